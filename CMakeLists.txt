@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.25)
+project(cinn_like VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Contraction is off because the evaluator and the simulator must round exactly where they say.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
+                    -ffp-contract=off -fno-semantic-interposition)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE} base_dir=${PROJECT_SOURCE_DIR}/.. hash_dir=false)
+endif()
+
+option(CINN_LIKE_TESTS "Build the tests" ON)
+
+find_package(absl REQUIRED)
+find_package(gflags REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(glog REQUIRED IMPORTED_TARGET libglog)
+if(CINN_LIKE_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR})
+
+# Makes the current folder a library NAME that depends on the remaining arguments.
+function(cinn_like_library name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+# Makes the current folder's *_test.cc files one executable NAME.
+function(cinn_like_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+# Every folder with a CMakeLists.txt is a target.
+set(roots proto hlir passes runtime cinn_like)
+if(CINN_LIKE_TESTS)
+  list(APPEND roots tests)
+endif()
+foreach(root IN LISTS roots)
+  file(GLOB_RECURSE lists CONFIGURE_DEPENDS ${root}/CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endforeach()

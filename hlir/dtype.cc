@@ -1,0 +1,137 @@
+#include "hlir/dtype.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace cinn_like {
+namespace {
+
+constexpr std::array<absl::string_view, kAllDTypes.size()> kNames = {
+    "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
+    "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Rounds to a 16-bit IEEE format with `kFraction` fraction bits.
+template <int kFraction>
+uint16_t Narrow(double value) {
+  constexpr int kBias = (1 << (14 - kFraction)) - 1;
+  constexpr uint64_t kInfinityBits = (2 * kBias + 1) << kFraction;
+  const auto bits = std::bit_cast<uint64_t>(value);
+  const uint64_t sign = bits >> 63 << 15;
+  if (std::isnan(value)) return sign | kInfinityBits | 1U << (kFraction - 1);
+  const int exponent = static_cast<int>(bits >> 52 & 0x7ff) - 1023 + kBias;
+  const int dropped = 52 - kFraction + std::max(0, 1 - exponent);
+  if (dropped > 53) return sign;
+  const uint64_t significand = (bits & ((1ULL << 52) - 1)) | 1ULL << 52;
+  const uint64_t rounded =
+      (significand + (1ULL << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
+  // The leading one of `rounded` adds the last unit of the exponent, and so does a carry.
+  const uint64_t magnitude =
+      (static_cast<uint64_t>(std::max(0, exponent - 1)) << kFraction) + rounded;
+  return sign | std::min(magnitude, kInfinityBits);
+}
+
+// A double that rounds to any narrower float as `magnitude` itself does.
+double RoundToOdd(uint64_t magnitude) {
+  if (magnitude >> 53 == 0) return static_cast<double>(magnitude);
+  return static_cast<double>((magnitude & ~0x7ffULL) | ((magnitude & 0x7ff) != 0 ? 0x800 : 0));
+}
+
+}  // namespace
+
+absl::string_view Name(DType type) { return kNames[type]; }
+
+std::optional<DType> ParseDType(absl::string_view name) {
+  for (DType type : kAllDTypes) {
+    if (Name(type) == name) return type;
+  }
+  return std::nullopt;
+}
+
+uint16_t ToF16Bits(double value) { return Narrow<10>(value); }
+uint16_t ToBF16Bits(double value) { return Narrow<7>(value); }
+
+float FromF16Bits(uint16_t bits) {
+  const uint32_t sign = static_cast<uint32_t>(bits >> 15) << 31;
+  const uint32_t magnitude = (bits & 0x7fffU) << 13;
+  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | magnitude | 0x7f800000);
+  return std::bit_cast<float>(sign | magnitude) * 0x1p112F;
+}
+
+float FromBF16Bits(uint16_t bits) {
+  return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16);
+}
+
+Scalar Scalar::FromBits(DType type, uint64_t bits) {
+  Scalar scalar;
+  scalar.type_ = type;
+  scalar.bits_ = bits & (~0ULL >> (64 - 8 * SizeOf(type)));
+  if (type == kBool) scalar.bits_ = scalar.bits_ != 0 ? 1 : 0;
+  return scalar;
+}
+
+Scalar Scalar::FromDouble(DType type, double value) {
+  switch (type) {
+    case kBool:
+      return FromBits(type, value != 0 ? 1 : 0);
+    case kF16:
+      return FromBits(type, ToF16Bits(value));
+    case kBF16:
+      return FromBits(type, ToBF16Bits(value));
+    case kF32:
+      return FromBits(type, std::bit_cast<uint32_t>(static_cast<float>(value)));
+    case kF64:
+      return FromBits(type, std::bit_cast<uint64_t>(value));
+    default:
+      if (std::isnan(value)) return FromBits(type, 0);
+      if (value <= Lowest(type).ToDouble()) return Lowest(type);
+      if (value >= Highest(type).ToDouble()) return Highest(type);
+      return IsSigned(type) ? FromInt(type, static_cast<int64_t>(value))
+                            : FromBits(type, static_cast<uint64_t>(value));
+  }
+}
+
+Scalar Scalar::FromInt(DType type, int64_t value) { return FromBits(kI64, value).CastTo(type); }
+
+Scalar Scalar::Lowest(DType type) {
+  if (IsFloat(type)) return FromDouble(type, -kInfinity);
+  return FromBits(type, IsSigned(type) ? 1ULL << (8 * SizeOf(type) - 1) : 0);
+}
+
+Scalar Scalar::Highest(DType type) {
+  return IsFloat(type) ? FromDouble(type, kInfinity) : FromBits(type, ~Lowest(type).bits());
+}
+
+double Scalar::ToDouble() const {
+  switch (type_) {
+    case kF16:
+      return FromF16Bits(bits_);
+    case kBF16:
+      return FromBF16Bits(bits_);
+    case kF32:
+      return std::bit_cast<float>(static_cast<uint32_t>(bits_));
+    case kF64:
+      return std::bit_cast<double>(bits_);
+    default:
+      return IsSigned(type_) ? static_cast<double>(ToInt()) : static_cast<double>(bits_);
+  }
+}
+
+int64_t Scalar::ToInt() const {
+  const int unused = IsSigned(type_) ? 64 - 8 * SizeOf(type_) : 0;
+  return static_cast<int64_t>(bits_ << unused) >> unused;
+}
+
+Scalar Scalar::CastTo(DType type) const {
+  if (type == type_) return *this;
+  if (IsFloat(type_) || type == kF64 || type == kBool) return FromDouble(type, ToDouble());
+  if (!IsFloat(type)) return FromBits(type, ToInt());
+  const bool negative = IsSigned(type_) && ToInt() < 0;
+  return FromDouble(type,
+                    negative ? -RoundToOdd(-static_cast<uint64_t>(ToInt())) : RoundToOdd(bits_));
+}
+
+}  // namespace cinn_like

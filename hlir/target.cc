@@ -1,0 +1,56 @@
+#include "hlir/target.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+
+namespace cinn_like {
+namespace {
+
+constexpr int64_t kKiB = 1024;
+constexpr int64_t kMiB = kKiB * kKiB;
+
+}  // namespace
+
+int Target::ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const {
+  if (shared_bytes > shared_bytes_per_block || registers_per_thread > kMaxRegistersPerThread)
+    return 0;
+  const int warps = (threads + kWarpSize - 1) / kWarpSize;
+  // Each of an SM's four schedulers hands out its quarter of the registers, 8 per thread at a time.
+  const int registers_per_warp = (std::max(registers_per_thread, 1) + 7) / 8 * 8 * kWarpSize;
+  const int by_registers = kRegistersPerSm / 4 / registers_per_warp * 4 / warps;
+  const auto by_shared =
+      static_cast<int>((shared_bytes_per_block + kKiB) / ((shared_bytes + 127) / 128 * 128 + kKiB));
+  return std::min({blocks_per_sm, threads_per_sm / kWarpSize / warps, by_registers, by_shared});
+}
+
+const std::vector<Target>& KnownTargets() {
+  // Bandwidths are 90% of the datasheet's, and instruction rates are lanes times the clock.
+  static const auto* const kTargets = new std::vector<Target>{
+      {80, 108, 2048, 32, 163 * kKiB, 1, 40 * kMiB, 1.8e6, 64 * 1410.0},     // A100
+      {86, 72, 1536, 16, 99 * kKiB, 1, 6 * kMiB, 0.54e6, 128 * 1695.0},      // A10
+      {89, 142, 1536, 24, 99 * kKiB, 1, 96 * kMiB, 0.78e6, 128 * 2520.0},    // L40S
+      {90, 132, 2048, 32, 227 * kKiB, 8, 50 * kMiB, 3.0e6, 128 * 1755.0},    // H100
+      {100, 148, 2048, 32, 227 * kKiB, 8, 126 * kMiB, 7.0e6, 128 * 1900.0},  // B200
+      {120, 170, 1536, 24, 99 * kKiB, 8, 96 * kMiB, 1.6e6, 128 * 2410.0},    // RTX 5090
+  };
+  return *kTargets;
+}
+
+absl::StatusOr<Target> TargetNamed(absl::string_view name) {
+  std::vector<std::string> known;
+  for (const Target& target : KnownTargets()) {
+    if (target.name() == name) return target;
+    known.push_back(target.name());
+  }
+  int arch = 0;
+  const bool old = absl::SimpleAtoi(absl::StripPrefix(name, "sm_"), &arch) && arch < 80;
+  return BadInput("target '", name, old ? "' is too old" : "' is unknown", ": the targets are ",
+                  absl::StrJoin(known, ", "));
+}
+
+Target H100() { return TargetNamed("sm_90").value(); }
+
+}  // namespace cinn_like

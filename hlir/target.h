@@ -1,0 +1,47 @@
+// A described GPU. The planner's limits and costs, and the simulator's launch limits, all come from
+// this record, so tests can plan for a card that the machine lacks, or for a tiny one.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "hlir/status.h"
+
+namespace cinn_like {
+
+struct Target {
+  // Compute capability times ten: 90 for sm_90.
+  int arch = 0;
+  int sm_count = 0;
+  int threads_per_sm = 0;
+  int blocks_per_sm = 0;
+  // The most that one block can opt in to. An SM has 1 KiB more, and each block takes 1 KiB extra.
+  int64_t shared_bytes_per_block = 0;
+  // The largest portable cluster; 1 where there are none.
+  int max_cluster = 1;
+  int64_t l2_bytes = 0;
+  // Attainable, in bytes per microsecond.
+  double dram_bandwidth = 0;
+  // In thread-instructions per microsecond on one SM.
+  double sm_instruction_rate = 0;
+
+  static constexpr int kWarpSize = 32;
+  static constexpr int kMaxThreadsPerBlock = 1024;
+  static constexpr int kRegistersPerSm = 65536;
+  static constexpr int kMaxRegistersPerThread = 255;
+  static constexpr int kMaxParameterBytes = 4096;
+
+  // Such as "sm_90".
+  std::string name() const { return absl::StrCat("sm_", arch); }
+
+  // How many blocks with these needs fit on one SM at once.
+  int ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const;
+};
+
+// The usual card of an architecture such as "sm_90", or an error that lists the known ones.
+absl::StatusOr<Target> TargetNamed(absl::string_view name);
+const std::vector<Target>& KnownTargets();
+Target H100();
+
+}  // namespace cinn_like

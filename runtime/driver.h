@@ -1,0 +1,86 @@
+// The narrow interface through which the executor reaches a GPU. The CUDA driver and the simulator
+// both implement it, so everything above it is the same code with and without a card.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "hlir/status.h"
+#include "hlir/target.h"
+
+namespace cinn_like {
+
+using DeviceAddress = uint64_t;
+
+// A word that kernels write through `device` and the host reads through `host`.
+struct MappedWord {
+  DeviceAddress device = 0;
+  volatile uint32_t* host = nullptr;
+};
+
+// One entry point, in both forms: a GPU loads the cubin, and the simulator interprets the PTX.
+struct KernelImage {
+  std::string name;
+  absl::string_view ptx;
+  absl::string_view cubin;
+};
+
+// Valid for the life of the driver that returned it.
+using KernelHandle = int;
+
+struct Dim3 {
+  int64_t x = 1, y = 1, z = 1;
+};
+
+// A kernel parameter of up to 8 bytes. For a pointer, `extent` and `written` say what the kernel
+// may do through it; the simulator holds it to that.
+struct KernelArgument {
+  uint64_t bits = 0;
+  int64_t extent = 0;
+  bool written = false;
+  // For messages and counters.
+  std::string name;
+};
+
+struct KernelLaunch {
+  KernelHandle kernel = 0;
+  Dim3 grid;
+  Dim3 block;
+  int64_t shared_bytes = 0;
+  // Blocks per cluster, along x.
+  int cluster = 1;
+  // All blocks are resident at once, or the launch fails.
+  bool cooperative = false;
+  std::vector<KernelArgument> arguments;
+};
+
+// Work runs in the order in which it was given. Destroying a driver frees all that it allocated.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // Such as "NVIDIA H100 80GB HBM3" or "simulator".
+  virtual std::string name() const = 0;
+  virtual const Target& target() const = 0;
+
+  // `bytes` is positive. The memory is aligned to 256 bytes and its contents are undefined.
+  virtual absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) = 0;
+  // The word starts as zero.
+  virtual absl::StatusOr<MappedWord> AllocateMappedWord() = 0;
+  // Takes either kind of allocation.
+  virtual void Free(DeviceAddress address) = 0;
+  // Copies wait for earlier work, and are complete when they return.
+  virtual absl::Status Upload(DeviceAddress to, const void* from, int64_t bytes) = 0;
+  virtual absl::Status Download(void* to, DeviceAddress from, int64_t bytes) = 0;
+
+  virtual absl::StatusOr<KernelHandle> Load(const KernelImage& image) = 0;
+  // May return before the launches finish; their failures then come from a later call.
+  virtual absl::Status Launch(absl::Span<const KernelLaunch> launches) = 0;
+  virtual absl::Status Synchronize() = 0;
+  // Runs the launches and returns the microseconds that they took on this device.
+  virtual absl::StatusOr<double> Time(absl::Span<const KernelLaunch> launches) = 0;
+};
+
+}  // namespace cinn_like
