@@ -81,6 +81,8 @@ class Driver {
   virtual absl::Status Synchronize() = 0;
   // Runs the launches and returns the microseconds that they took on this device.
   virtual absl::StatusOr<double> Time(absl::Span<const KernelLaunch> launches) = 0;
+  // Whether Time reads a clock, so that noise and warm caches affect it, rather than a model.
+  virtual bool measures_time() const { return false; }
 };
 
 }  // namespace cinn_like

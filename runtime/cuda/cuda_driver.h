@@ -1,0 +1,29 @@
+// The Driver for a real GPU. libcuda is opened at run time, so a build works without it.
+#pragma once
+
+#include <memory>
+
+#include "hlir/status.h"
+#include "runtime/driver.h"
+
+namespace cinn_like {
+
+struct CudaOptions {
+  // Among the cards that CUDA_VISIBLE_DEVICES leaves.
+  int device = 0;
+  // A sequence of launches that is given again is replayed as a CUDA graph.
+  bool graphs = true;
+  // On sm_90 and later, a kernel that has `griddepcontrol.wait` may start before the last one ends.
+  bool dependent_launch = true;
+
+  // The defaults, less what CINN_LIKE_CUDA_GRAPHS=0 or CINN_LIKE_CUDA_DEPENDENT_LAUNCH=0 turns off.
+  static CudaOptions FromEnvironment();
+};
+
+// Fails with kUnavailable if the machine has no driver or no card, and with kFailedPrecondition if
+// either is too old. The driver's target has the card's exact architecture, which may be one that
+// TargetNamed does not know. One thread uses a driver at a time, but it may be any thread.
+absl::StatusOr<std::unique_ptr<Driver>> OpenCudaDriver(
+    const CudaOptions& options = CudaOptions::FromEnvironment());
+
+}  // namespace cinn_like

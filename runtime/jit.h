@@ -1,0 +1,29 @@
+// Turns the CUDA C++ of a program's kernels into PTX and machine code.
+#pragma once
+
+#include <string>
+
+#include "hlir/status.h"
+
+namespace cinn_like {
+
+namespace proto {
+class Program;
+}  // namespace proto
+
+struct JitOptions {
+  // Empty for no cache. A cache that is corrupt or cannot be written only costs time.
+  std::string cache_dir;
+  // 0 for one per core.
+  int threads = 0;
+};
+
+// $XDG_CACHE_HOME/cinn_like, else ~/.cache/cinn_like, else empty.
+std::string DefaultCacheDir();
+
+// Fills ptx, cubin, registers and spill_bytes of each kernel, for program->target(). A kernel's
+// source defines its name as an extern "C" entry point and includes no headers. NVRTC is loaded
+// only if some kernel is not in the cache.
+absl::Status CompileKernels(const JitOptions& options, proto::Program* program);
+
+}  // namespace cinn_like
