@@ -1,0 +1,37 @@
+// Interning for expr.cc and expr_division.cc. Nothing else includes this.
+#pragma once
+
+#include "absl/container/inlined_vector.h"
+#include "hlir/expr.h"
+
+namespace cinn_like {
+
+using Addends = absl::InlinedVector<Addend, 8>;
+
+struct Expr::Sum {
+  // Ordered by their atoms' fingerprints, with no atom twice and no coefficient 0.
+  std::vector<Addend> addends;
+  uint64_t fingerprint = 0;
+  Range range;
+  int64_t divisor = 0;
+};
+
+class ExprTable {
+ public:
+  // Orders and collects the addends, and nothing more.
+  static Expr MakeSum(Addends addends, int64_t constant);
+  // Takes an atom whose derived fields, other than `quotient`, are not yet set.
+  static Expr MakeAtom(Atom atom);
+};
+
+// Puts digits back together: x%m + m*(x/m) is x.
+Expr RecombineDigits(Expr sum);
+
+// Splits a product into atoms that are not products.
+absl::InlinedVector<const Atom*, 4> FactorsOf(const Atom* atom);
+
+// Interval arithmetic, where an unbounded end stays unbounded and an overflow becomes so.
+Range AddRanges(Range a, Range b);
+Range MultiplyRanges(Range a, Range b);
+
+}  // namespace cinn_like

@@ -1,0 +1,82 @@
+#include "hlir/graph.h"
+
+#include <glog/logging.h>
+
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
+
+namespace cinn_like {
+
+absl::StatusOr<NodeId> Graph::Add(Op op, std::vector<NodeId> operands, std::string name) {
+  absl::InlinedVector<const Type*, 4> types;
+  for (NodeId operand : operands) {
+    CHECK(operand >= 0 && operand < size());
+    types.push_back(&nodes_[operand].type);
+  }
+  absl::StatusOr<Type> type = InferType(op, types);
+  if (!type.ok()) return Within(OpName(op), type.status());
+
+  const NodeId id = size();
+  for (NodeId operand : operands) {
+    std::vector<NodeId>& readers = consumers_[operand];
+    if (readers.empty() || readers.back() != id) readers.push_back(id);
+  }
+  if (std::holds_alternative<op::Parameter>(op)) inputs_.push_back(id);
+  nodes_.push_back({std::move(op), std::move(operands), *std::move(type), std::move(name)});
+  consumers_.emplace_back();
+  is_output_.push_back(false);
+  return id;
+}
+
+void Graph::AddOutput(std::string name, NodeId node) {
+  CHECK(node >= 0 && node < size());
+  outputs_.push_back({std::move(name), node});
+  is_output_[node] = true;
+}
+
+absl::Status Verify(const Graph& graph) {
+  if (graph.outputs().empty()) return BadInput("the graph has no outputs");
+  absl::flat_hash_set<absl::string_view> names;
+  const auto claim = [&](absl::string_view role, const std::string& name) {
+    if (name.empty()) return BadInput("an ", role, " has no name");
+    if (!names.insert(name).second) return BadInput("two ", role, "s are named '", name, "'");
+    return absl::OkStatus();
+  };
+  for (NodeId id : graph.inputs())
+    RETURN_IF_ERROR(claim("input", graph[id].As<op::Parameter>()->name));
+  names.clear();
+  for (const Output& output : graph.outputs()) RETURN_IF_ERROR(claim("output", output.name));
+  return absl::OkStatus();
+}
+
+bool StructurallyEqual(const Graph& a, const Graph& b) {
+  if (a.inputs().size() != b.inputs().size() || a.outputs().size() != b.outputs().size())
+    return false;
+  std::vector<std::pair<NodeId, NodeId>> pending;
+  for (size_t i = 0; i < a.inputs().size(); ++i) pending.emplace_back(a.inputs()[i], b.inputs()[i]);
+  for (size_t i = 0; i < a.outputs().size(); ++i) {
+    if (a.outputs()[i].name != b.outputs()[i].name) return false;
+    pending.emplace_back(a.outputs()[i].node, b.outputs()[i].node);
+  }
+  std::vector<NodeId> partner_in_b(a.size(), -1);
+  std::vector<bool> taken(b.size());
+  while (!pending.empty()) {
+    const auto [x, y] = pending.back();
+    pending.pop_back();
+    if (partner_in_b[x] == y) continue;
+    if (partner_in_b[x] != -1 || taken[y] || a[x].op != b[y].op ||
+        a[x].operands.size() != b[y].operands.size()) {
+      return false;
+    }
+    partner_in_b[x] = y;
+    taken[y] = true;
+    for (size_t i = 0; i < a[x].operands.size(); ++i) {
+      pending.emplace_back(a[x].operands[i], b[y].operands[i]);
+    }
+  }
+  return true;
+}
+
+}  // namespace cinn_like

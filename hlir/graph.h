@@ -1,0 +1,83 @@
+// The op graph: immutable nodes with dense ids, each after its operands.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "hlir/op.h"
+#include "hlir/status.h"
+
+namespace cinn_like {
+
+using NodeId = int32_t;
+
+// One op and its one result.
+struct Node {
+  Op op;
+  std::vector<NodeId> operands;
+  Type type;
+  // The model's name for the op that this came from. It is for people: it need not be unique, and
+  // takes no part in equality.
+  std::string name;
+
+  // The op if it is a Kind, else null.
+  template <typename Kind>
+  const Kind* As() const {
+    return std::get_if<Kind>(&op);
+  }
+  template <typename Kind>
+  bool Is() const {
+    return std::holds_alternative<Kind>(op);
+  }
+  bool Is(ScalarOp scalar) const { return Is<op::Map>() && As<op::Map>()->op == scalar; }
+};
+
+struct Output {
+  std::string name;
+  NodeId node;
+  bool operator==(const Output&) const = default;
+};
+
+// A Graph is a value: copying clones it, and shares only the constants' elements.
+class Graph {
+ public:
+  // Appends a node if InferType accepts it. Invalidates references to nodes.
+  absl::StatusOr<NodeId> Add(Op op, std::vector<NodeId> operands, std::string name = "");
+  void AddOutput(std::string name, NodeId node);
+
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  // The parameters, in order.
+  const std::vector<NodeId>& inputs() const { return inputs_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+
+  // The nodes that read `id`, ascending and each once. Its producers are its operands.
+  const std::vector<NodeId>& consumers(NodeId id) const { return consumers_[id]; }
+  bool IsOutput(NodeId id) const { return is_output_[id]; }
+
+ private:
+  std::vector<Node> nodes_;
+  std::vector<NodeId> inputs_;
+  std::vector<Output> outputs_;
+  std::vector<std::vector<NodeId>> consumers_;
+  std::vector<bool> is_output_;
+};
+
+// Checks what Add cannot see node by node: there is an output, and inputs and outputs have names
+// that tell them apart.
+absl::Status Verify(const Graph& graph);
+
+// The same inputs and outputs, computed by the same ops with the same sharing. Node order, node
+// names and dead nodes do not count.
+bool StructurallyEqual(const Graph& a, const Graph& b);
+
+// One line per node, such as "%2 = add(%0, %1) : float16[4, 8]".
+std::string ToString(const Graph& graph);
+
+// The numeric contracts of docs/numerics.md.
+enum class Numerics : uint8_t { kDefault, kStrict };
+
+}  // namespace cinn_like

@@ -1,0 +1,159 @@
+// The primitive ops. Everything else, from softmax to padding, is a function in ops.h that builds
+// these, so every spelling of a computation reaches the same plan.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "hlir/dtype.h"
+#include "hlir/expr.h"
+#include "hlir/scalar_op.h"
+#include "hlir/status.h"
+#include "hlir/tensor.h"
+
+namespace cinn_like {
+
+using Shape = std::vector<Expr>;
+
+// Such as "[batch, 3]".
+std::string ToString(const Shape& shape);
+// The extents, if all are constant.
+std::optional<std::vector<int64_t>> StaticShape(const Shape& shape);
+
+struct Type {
+  DType dtype = kF32;
+  Shape shape;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  Expr elements() const { return Product(shape); }
+  Expr bytes() const { return elements() * SizeOf(dtype); }
+  // Such as "float16[batch, 3]".
+  std::string ToString() const;
+
+  bool operator==(const Type&) const = default;
+};
+
+// How a reduction folds its elements. A combiner with several results gives each to a node of its
+// own, by `field`; nodes that differ only in that are computed together.
+enum class Combiner : uint8_t {
+  kSum,
+  kProduct,
+  // NaN wins. On bools these are "any" and "all".
+  kMax,
+  kMin,
+  // The int64 row-major position among the reduced axes of the first extreme element, or first NaN.
+  kArgMax,
+  kArgMin,
+  // The mean, and the sum of squared deviations from it.
+  kMoments,
+  // The maximum, and the sum of exp(x - maximum).
+  kMaxAndExpSum,
+};
+
+absl::string_view Name(Combiner combiner);
+std::optional<Combiner> ParseCombiner(absl::string_view name);
+int FieldCount(Combiner combiner);
+
+namespace op {
+
+struct Parameter {
+  std::string name;
+  Type type;
+  bool operator==(const Parameter&) const = default;
+};
+
+struct Constant {
+  Tensor value;
+  bool operator==(const Constant&) const = default;
+};
+
+// The int64 vector start, start + 1, ...
+struct Iota {
+  Expr extent;
+  Expr start;
+  bool operator==(const Iota&) const = default;
+};
+
+// A scalar op on operands of one shape.
+struct Map {
+  ScalarOp op = ScalarOp::kCopy;
+  // The result's type, for a cast alone.
+  std::optional<DType> to;
+  // May use the op's hardware approximation.
+  bool approximate = false;
+  bool operator==(const Map&) const = default;
+};
+
+// The same elements in the same row-major order.
+struct Reshape {
+  Shape shape;
+  bool operator==(const Reshape&) const = default;
+};
+
+// Transposes, broadcasts, slices and windows. The operand's coordinate on axis a is starts[a] plus
+// step * coordinate for each of the result's axes whose source is a.
+struct View {
+  static constexpr int kRepeat = -1;
+  struct Axis {
+    Expr extent;
+    // An axis of the operand, or kRepeat with a step of 0.
+    int source = kRepeat;
+    int64_t step = 0;
+    bool operator==(const Axis&) const = default;
+  };
+  std::vector<Axis> axes;
+  std::vector<Expr> starts;
+  bool operator==(const View&) const = default;
+};
+
+struct Concat {
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+// Operands: data, and integer indices of the result's shape. The data's coordinate on axis a is the
+// result's on axis follows[a], except on the one axis marked kIndexed, where it is the index. A
+// negative index counts from the end, and one out of range is an error at run time.
+struct Gather {
+  static constexpr int kIndexed = -1;
+  std::vector<int> follows;
+  bool operator==(const Gather&) const = default;
+};
+
+// Folds away `axes`, which ascend.
+struct Reduce {
+  Combiner combiner = Combiner::kSum;
+  std::vector<int> axes;
+  int field = 0;
+  bool operator==(const Reduce&) const = default;
+};
+
+// [batch..., m, k] times [batch..., k, n], with equal batch axes.
+struct Dot {
+  bool operator==(const Dot&) const = default;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Map, op::Reshape, op::View,
+                        op::Concat, op::Gather, op::Reduce, op::Dot>;
+
+// For std::visit over an Op, with one lambda for each kind.
+template <typename... Lambdas>
+struct Cases : Lambdas... {
+  using Lambdas::operator()...;
+};
+template <typename... Lambdas>
+Cases(Lambdas...) -> Cases<Lambdas...>;
+
+// Such as "add", "view" or "reduce_sum".
+std::string OpName(const Op& op);
+
+// Checks an op against its operands' types, and returns its own. This is the whole definition of a
+// well-formed node. A bound that depends on a symbol passes unless it provably fails.
+absl::StatusOr<Type> InferType(const Op& op, absl::Span<const Type* const> operands);
+
+}  // namespace cinn_like
