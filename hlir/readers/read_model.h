@@ -1,0 +1,36 @@
+// Turns a model file into a Graph. Every message names the file, the node and the cause.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "hlir/graph.h"
+#include "hlir/status.h"
+#include "hlir/tensor.h"
+
+namespace cinn_like {
+
+// What fixes a model's symbolic dimensions. One that neither field binds takes its default size if
+// the model gives it one, and otherwise stays a symbol.
+struct ReadOptions {
+  // Sizes by name. A name that the model lacks is an error.
+  std::map<std::string, int64_t> dims;
+  // The tensors that the model will run on. Only their shapes count, and some may be missing.
+  const NamedTensors* inputs = nullptr;
+};
+
+// Chooses the format by the extension, in any case: .onnx, or our own graph as .pb or .pbtxt.
+absl::StatusOr<Graph> ReadModel(const std::string& path, const ReadOptions& options = {});
+
+// Reads input_0.pb, input_1.pb, ... from `folder`, as ONNX's test data lays them out. A tensor
+// without a name takes that of the input of the model at `model_path` in the same position.
+absl::StatusOr<NamedTensors> ReadOnnxTensorFolder(const std::string& folder,
+                                                  const std::string& model_path);
+
+// The same for a model that is read already: `input_names` are its inputs, in order.
+absl::StatusOr<NamedTensors> ReadOnnxTensorFolder(const std::string& folder,
+                                                  const std::vector<std::string>& input_names);
+
+}  // namespace cinn_like
