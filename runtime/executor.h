@@ -14,6 +14,7 @@
 namespace cinn_like {
 
 namespace proto {
+class Argument;
 class Program;
 }  // namespace proto
 
@@ -61,10 +62,17 @@ class Executor {
 
   explicit Executor(Driver* driver);
 
-  absl::Status Prepare(const proto::Program& program);
+  absl::Status AllocateBuffers(const proto::Program& program);
+  absl::Status LoadLaunches(const proto::Program& program);
+  void AddArgument(const proto::Argument& argument);
+  size_t arena_index() const;
+  size_t counters_index() const;
+  std::vector<KernelLaunch> LaunchesOn(const Buffers& buffers) const;
+
   absl::Status StartRun(const NamedTensors& inputs);
   absl::Status FinishRun();
-  std::vector<KernelLaunch> LaunchesOn(const Buffers& buffers) const;
+
+  absl::StatusOr<double> Measure(const TimingOptions& options);
   absl::StatusOr<std::vector<Buffers>> CopiesToOutgrowL2();
 
   Driver* driver_;

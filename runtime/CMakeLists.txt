@@ -1,0 +1,19 @@
+# Only headers are needed to build: NVRTC and the driver are opened at run time. scripts/setup puts
+# NVIDIA's wheels in .deps/ when the machine has no toolkit that is new enough.
+find_path(CINN_LIKE_CUDA_INCLUDE_DIR nvrtc.h
+          HINTS ${PROJECT_SOURCE_DIR}/.deps/nvidia/cu13 ENV CUDA_HOME /usr/local/cuda
+          PATH_SUFFIXES include REQUIRED)
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${CINN_LIKE_CUDA_INCLUDE_DIR})
+cmake_path(GET CINN_LIKE_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
+set_source_files_properties(nvrtc.cc PROPERTIES COMPILE_DEFINITIONS
+                            CINN_LIKE_CUDA_ROOT="${cuda_root}")
+
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+cinn_like_library(runtime hlir proto_program)
+target_link_libraries(runtime PRIVATE absl::cleanup absl::random_distributions cuda_headers
+                      nlohmann_json::nlohmann_json PkgConfig::libzip PkgConfig::xxhash
+                      Threads::Threads ${CMAKE_DL_LIBS})

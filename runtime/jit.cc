@@ -1,0 +1,76 @@
+#include "runtime/jit.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_join.h"
+#include "proto/program.pb.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/nvrtc.h"
+#include "runtime/program_check.h"
+
+namespace cinn_like {
+namespace {
+
+// Runs task(0) to task(count - 1), starting no more once one has failed. Tasks start in order, so
+// the error returned is that of the first to fail whatever the timing.
+absl::Status RunInParallel(int count, int threads, absl::FunctionRef<absl::Status(int)> task) {
+  std::vector<absl::Status> results(count);
+  std::atomic<int> next = 0;
+  const auto work = [&] {
+    for (int index = next++; index < count; index = next++) {
+      results[index] = task(index);
+      if (!results[index].ok()) next = count;
+    }
+  };
+  {
+    std::vector<std::jthread> others;
+    for (int i = 1; i < std::min(threads, count); ++i) others.emplace_back(work);
+    work();
+  }
+  for (const absl::Status& result : results) RETURN_IF_ERROR(result);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string DefaultCacheDir() {
+  // The XDG specification says to ignore a relative path.
+  for (const auto& [variable, below] : {std::pair("XDG_CACHE_HOME", ""), {"HOME", "/.cache"}}) {
+    const char* base = std::getenv(variable);
+    if (base != nullptr && base[0] == '/') return absl::StrCat(base, below, "/cinn_like");
+  }
+  return "";
+}
+
+absl::Status CompileKernels(const JitOptions& options, proto::Program* program) {
+  ASSIGN_OR_RETURN(const int arch, ParseArch(program->target()));
+  if (program->kernels().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const NvrtcFile nvrtc, FindNvrtc());
+  const KernelCache cache(options.cache_dir);
+  const std::string compiler =
+      absl::StrCat(nvrtc.version, "\n", absl::StrJoin(NvrtcOptions(arch), " "));
+
+  auto& kernels = *program->mutable_kernels();
+  const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  return RunInParallel(kernels.size(), options.threads > 0 ? options.threads : cores, [&](int i) {
+    proto::Kernel& kernel = kernels[i];
+    const std::string key = absl::StrCat(compiler, "\n", kernel.name(), "\n", kernel.source());
+    std::optional<CompiledKernel> compiled = cache.Find(key);
+    if (!compiled) {
+      ASSIGN_OR_RETURN(compiled, CompileWithNvrtc(nvrtc, kernel.name(), kernel.source(), arch));
+      cache.Store(key, *compiled);
+    }
+    kernel.set_ptx(std::move(compiled->ptx));
+    kernel.set_cubin(std::move(compiled->cubin));
+    kernel.set_registers(compiled->registers);
+    kernel.set_spill_bytes(compiled->spill_bytes);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,108 @@
+#include "runtime/kernel_cache.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "runtime/files.h"
+#include "runtime/little_endian.h"
+
+namespace cinn_like {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Entries are spread over folders by the first hex digit of their name. Each folder keeps to its
+// share of the limit, so a store lists only a small part of the cache.
+constexpr int kShards = 16;
+
+// Seeded with the key, so that an entry under the wrong name fails too.
+uint64_t Checksum(absl::string_view key, absl::string_view body) {
+  return XXH3_64bits_withSeed(body.data(), body.size(), XXH3_64bits(key.data(), key.size()));
+}
+
+bool MakePrivateFolder(const fs::path& folder) {
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  mkdir(folder.c_str(), 0700);
+  struct stat info = {};
+  return lstat(folder.c_str(), &info) == 0 && S_ISDIR(info.st_mode) && info.st_uid == geteuid() &&
+         (info.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+// This also clears away, in time, the partial files of writers that were killed.
+void Trim(const fs::path& folder, int64_t byte_limit) {
+  std::vector<std::tuple<int64_t, int64_t, int64_t, fs::path>> files;
+  int64_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error), end; file != end; file.increment(error)) {
+    struct stat info = {};
+    if (lstat(file->path().c_str(), &info) != 0) continue;
+    files.emplace_back(info.st_mtim.tv_sec, info.st_mtim.tv_nsec, info.st_size, file->path());
+    total += info.st_size;
+  }
+  if (total <= byte_limit) return;
+  std::ranges::sort(files);
+  for (const auto& [seconds, nanoseconds, size, path] : files) {
+    if (total <= byte_limit) break;
+    unlink(path.c_str());
+    total -= size;
+  }
+}
+
+}  // namespace
+
+KernelCache::KernelCache(const std::string& folder, int64_t byte_limit) : byte_limit_(byte_limit) {
+  // The number changes with the layout of an entry.
+  const fs::path root = fs::path(folder) / "kernels-1";
+  if (!folder.empty() && MakePrivateFolder(root)) root_ = root;
+}
+
+fs::path KernelCache::PathOf(absl::string_view key) const {
+  const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
+  const std::string name = absl::StrFormat("%016x%016x", hash.high64, hash.low64);
+  return root_ / name.substr(0, 1) / name;
+}
+
+std::optional<CompiledKernel> KernelCache::Find(absl::string_view key) const {
+  if (root_.empty()) return std::nullopt;
+  const fs::path path = PathOf(key);
+  const absl::StatusOr<std::string> entry = ReadFile(path);
+  if (!entry.ok()) return std::nullopt;
+
+  absl::string_view rest = *entry;
+  const std::optional checksum = ConsumeInteger<uint64_t>(&rest);
+  if (checksum != Checksum(key, rest)) return std::nullopt;
+  const std::optional registers = ConsumeInteger<int32_t>(&rest);
+  const std::optional spill_bytes = ConsumeInteger<int64_t>(&rest);
+  const std::optional ptx_size = ConsumeInteger<uint64_t>(&rest);
+  if (!registers || !spill_bytes || !ptx_size || *ptx_size > rest.size()) return std::nullopt;
+
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // Marks it as recently used.
+  return CompiledKernel{std::string(rest.substr(0, *ptx_size)), std::string(rest.substr(*ptx_size)),
+                        *registers, *spill_bytes};
+}
+
+void KernelCache::Store(absl::string_view key, const CompiledKernel& kernel) const {
+  if (root_.empty()) return;
+  std::string body;
+  AppendInteger<int32_t>(kernel.registers, &body);
+  AppendInteger<int64_t>(kernel.spill_bytes, &body);
+  AppendInteger<uint64_t>(kernel.ptx.size(), &body);
+  absl::StrAppend(&body, kernel.ptx, kernel.cubin);
+  std::string checksum;
+  AppendInteger<uint64_t>(Checksum(key, body), &checksum);
+
+  const fs::path path = PathOf(key);
+  mkdir(path.parent_path().c_str(), 0700);
+  WritePartsAtomically(path, {checksum, body}, FileAccess::kOwnerOnly).IgnoreError();
+  Trim(path.parent_path(), byte_limit_ / kShards);
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,36 @@
+// Compiled kernels on disk, shared by all of one user's processes.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "runtime/nvrtc.h"
+
+namespace cinn_like {
+
+// No failure is reported: whatever goes wrong, the kernel is just compiled again. Entries are
+// checksummed and appear by rename, so threads and processes need no lock. They hold code, so a
+// folder that another user could write is not used.
+class KernelCache {
+ public:
+  static constexpr int64_t kDefaultByteLimit = int64_t{256} << 20;
+
+  // Keeps nothing if `folder` is empty. Past the limit, the entries unused for longest go.
+  explicit KernelCache(const std::string& folder, int64_t byte_limit = kDefaultByteLimit);
+
+  // `key` is any text that determines the kernel.
+  std::optional<CompiledKernel> Find(absl::string_view key) const;
+  void Store(absl::string_view key, const CompiledKernel& kernel) const;
+
+ private:
+  std::filesystem::path PathOf(absl::string_view key) const;
+
+  // Empty if there is no usable cache.
+  std::filesystem::path root_;
+  int64_t byte_limit_;
+};
+
+}  // namespace cinn_like

@@ -1,0 +1,172 @@
+#include "runtime/program_file.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/util/field_mask_util.h>
+#include <xxhash.h>
+
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "proto/program.pb.h"
+#include "runtime/files.h"
+#include "runtime/little_endian.h"
+#include "runtime/program_check.h"
+
+namespace cinn_like {
+namespace {
+
+// As in PNG, the odd bytes catch a transfer that took the file for text.
+constexpr absl::string_view kMagic = "\211CINN\r\n\032";
+constexpr uint64_t kFormatVersion = 1;
+constexpr uint64_t kHeaderBytes = 32;
+// Lets a reader that maps the file use constants in place.
+constexpr uint64_t kSectionAlignment = 64;
+// Protobuf cannot hold more, which is why constants have sections of their own.
+constexpr size_t kMaxProgramBytes = std::numeric_limits<int32_t>::max();
+
+enum SectionKind : uint64_t { kProgram = 1, kConstant = 2 };
+
+struct Section {
+  uint64_t kind;
+  absl::string_view bytes;
+};
+
+uint64_t Checksum(absl::Span<const absl::string_view> parts) {
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
+                                                                       XXH3_freeState);
+  XXH3_64bits_reset(state.get());
+  for (absl::string_view part : parts) XXH3_64bits_update(state.get(), part.data(), part.size());
+  return XXH3_64bits_digest(state.get());
+}
+
+uint64_t PaddingAfter(uint64_t offset) { return -offset % kSectionAlignment; }
+
+absl::StatusOr<std::string> SerializeProgramSection(const proto::Program& program) {
+  using google::protobuf::util::FieldMaskUtil;
+  auto fields = FieldMaskUtil::GetFieldMaskForAllFields<proto::Program>();
+  fields.mutable_paths()->erase(std::ranges::find(fields.paths(), "constants"));
+  proto::Program stored;
+  FieldMaskUtil::MergeMessageTo(program, fields, {}, &stored);
+  if (stored.has_report()) {
+    proto::Report& report = *stored.mutable_report();
+    report.clear_device();
+    report.clear_median_us();
+    report.clear_compile_ms();
+    for (proto::LaunchReport& launch : *report.mutable_launches()) launch.clear_simulated();
+  }
+  if (stored.ByteSizeLong() > kMaxProgramBytes) return BadInput("the kernels take over 2 GB");
+
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream sink(&bytes);
+    google::protobuf::io::CodedOutputStream stream(&sink);
+    stream.SetSerializationDeterministic(true);
+    stored.SerializeToCodedStream(&stream);
+  }
+  return bytes;
+}
+
+absl::Status Corrupt(absl::string_view cause) {
+  return absl::DataLossError(absl::StrCat("the file is corrupt: ", cause));
+}
+
+// Checks the header, and returns what follows it.
+absl::StatusOr<absl::string_view> CheckedBody(absl::string_view file) {
+  absl::string_view rest = file;
+  if (!absl::ConsumePrefix(&rest, kMagic) && !absl::StartsWith(kMagic, file)) {
+    return BadInput("not a compiled cinn_like program");
+  }
+  if (file.size() < kHeaderBytes) {
+    return absl::DataLossError(
+        absl::StrCat("the file is truncated: it has ", file.size(), " bytes"));
+  }
+  const uint64_t version = *ConsumeInteger<uint64_t>(&rest);
+  const uint64_t size = *ConsumeInteger<uint64_t>(&rest);
+  const uint64_t checksum = *ConsumeInteger<uint64_t>(&rest);
+  if (version > kFormatVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the file is from a newer version of cinn_like: its format is ", version,
+                     ", and this version reads format ", kFormatVersion));
+  }
+  if (version == 0) return Corrupt("its format version is 0");
+  if (file.size() < size) {
+    return absl::DataLossError(
+        absl::StrCat("the file is truncated: it has ", file.size(), " of ", size, " bytes"));
+  }
+  if (file.size() > size) return Corrupt("it is longer than its header says");
+  if (checksum != Checksum({rest})) return Corrupt("its checksum does not match");
+  return rest;
+}
+
+absl::StatusOr<std::vector<Section>> ParseSections(absl::string_view file) {
+  ASSIGN_OR_RETURN(absl::string_view table, CheckedBody(file));
+  const uint64_t count = ConsumeInteger<uint64_t>(&table).value_or(0);
+  std::vector<Section> sections;
+  // Sections follow each other, so a small file cannot describe a large program.
+  for (uint64_t end = kHeaderBytes; sections.size() < count;) {
+    const std::optional kind = ConsumeInteger<uint64_t>(&table);
+    const std::optional offset = ConsumeInteger<uint64_t>(&table);
+    const std::optional size = ConsumeInteger<uint64_t>(&table);
+    if (!kind || !offset || !size || *offset < end || *offset > file.size() ||
+        *size > file.size() - *offset) {
+      return Corrupt("a section is out of place");
+    }
+    sections.push_back({*kind, file.substr(*offset, *size)});
+    end = *offset + *size;
+  }
+  return sections;
+}
+
+absl::StatusOr<proto::Program> ParseProgram(absl::string_view file) {
+  ASSIGN_OR_RETURN(const std::vector<Section> sections, ParseSections(file));
+  const auto section = std::ranges::find(sections, kProgram, &Section::kind);
+  proto::Program program;
+  if (section == sections.end() || section->bytes.size() > kMaxProgramBytes ||
+      !program.ParseFromArray(section->bytes.data(), static_cast<int>(section->bytes.size()))) {
+    return Corrupt("it holds no readable program");
+  }
+  for (const auto& [kind, bytes] : sections) {
+    if (kind == kConstant) program.add_constants(bytes.data(), bytes.size());
+  }
+  RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
+  return program;
+}
+
+}  // namespace
+
+absl::Status SaveProgram(const proto::Program& program, const std::string& path) {
+  const absl::StatusOr<std::string> serialized = SerializeProgramSection(program);
+  RETURN_IF_ERROR(Within(path, serialized.status()));
+  std::vector<Section> sections = {{kProgram, *serialized}};
+  for (const std::string& constant : program.constants()) sections.push_back({kConstant, constant});
+
+  static constexpr char kZeros[kSectionAlignment] = {};
+  std::string header(kMagic), table;
+  // The header and the table go first, once they are known.
+  std::vector<absl::string_view> parts(2);
+  AppendInteger<uint64_t>(sections.size(), &table);
+  uint64_t end = kHeaderBytes + sizeof(uint64_t) * (1 + 3 * sections.size());
+  for (const auto& [kind, bytes] : sections) {
+    parts.insert(parts.end(), {absl::string_view(kZeros, PaddingAfter(end)), bytes});
+    const uint64_t offset = end + PaddingAfter(end);
+    for (const uint64_t field : {kind, offset, bytes.size()}) AppendInteger(field, &table);
+    end = offset + bytes.size();
+  }
+  parts[1] = table;
+  for (const uint64_t field : {kFormatVersion, end, Checksum(parts)}) AppendInteger(field, &header);
+  parts[0] = header;
+  return WritePartsAtomically(path, parts);
+}
+
+absl::StatusOr<proto::Program> LoadProgram(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
+  absl::StatusOr<proto::Program> program = ParseProgram(file);
+  RETURN_IF_ERROR(Within(path, program.status()));
+  return program;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,135 @@
+#include "runtime/tensor_spec.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
+#include "proto/program.pb.h"
+
+namespace cinn_like {
+namespace {
+
+absl::StatusOr<std::vector<TensorSpec>> ParseSpecs(
+    absl::string_view role, const google::protobuf::RepeatedPtrField<proto::TensorSpec>& stored) {
+  std::vector<TensorSpec> specs;
+  for (const proto::TensorSpec& spec : stored) {
+    const std::string place = absl::StrCat(role, " '", spec.name(), "'");
+    const std::optional<DType> dtype = ParseDType(spec.dtype());
+    if (!dtype) return BadInput(place, " has the unknown type '", spec.dtype(), "'");
+    RETURN_IF_ERROR(Within(place, CountElements(spec.shape()).status()));
+    specs.push_back({spec.name(), *dtype, {spec.shape().begin(), spec.shape().end()}});
+  }
+  return specs;
+}
+
+// Such as "'x', 'y'", cut short where there are many.
+template <typename Named>
+std::string QuotedNames(const Named& items) {
+  constexpr size_t kMostShown = 8;
+  if (items.empty()) return "none";
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(items.size(), kMostShown); ++i) {
+    names.push_back(absl::StrCat("'", items[i].name, "'"));
+  }
+  if (items.size() > kMostShown) {
+    names.push_back(absl::StrCat("and ", items.size() - kMostShown, " more"));
+  }
+  return absl::StrJoin(names, ", ");
+}
+
+absl::StatusOr<Tensor> RoundToBF16(const Tensor& wide) {
+  ASSIGN_OR_RETURN(Tensor narrow, AllocateTensor(kBF16, wide.shape()));
+  for (int64_t i = 0; i < wide.size(); ++i) {
+    float value;
+    std::memcpy(&value, wide.data() + i * sizeof(value), sizeof(value));
+    const uint16_t bits = ToBF16Bits(value);
+    std::memcpy(narrow.data() + i * sizeof(bits), &bits, sizeof(bits));
+  }
+  return narrow;
+}
+
+absl::StatusOr<Tensor> Conform(const TensorSpec& spec, const Tensor& tensor) {
+  const auto mismatch = [&](const auto&... detail) {
+    return BadInput("input '", spec.name, "' is ", tensor.TypeString(), ", but the model takes ",
+                    spec.TypeString(), ": ", detail...);
+  };
+  const bool needs_rounding = spec.dtype == kBF16 && tensor.dtype() == kF32;
+  if (tensor.dtype() != spec.dtype && !needs_rounding) return mismatch("the type differs");
+  if (tensor.shape().size() != spec.shape.size()) return mismatch("the rank differs");
+  for (size_t axis = 0; axis < spec.shape.size(); ++axis) {
+    if (tensor.shape()[axis] != spec.shape[axis]) return mismatch("axis ", axis, " differs");
+  }
+  return needs_rounding ? RoundToBF16(tensor) : tensor;
+}
+
+}  // namespace
+
+int64_t TensorSpec::byte_size() const { return CountElements(shape).value() * SizeOf(dtype); }
+
+std::string TensorSpec::TypeString() const {
+  return absl::StrCat(Name(dtype), "[", absl::StrJoin(shape, ", "), "]");
+}
+
+absl::StatusOr<std::vector<TensorSpec>> InputSpecs(const proto::Program& program) {
+  absl::flat_hash_set<absl::string_view> names;
+  for (const proto::TensorSpec& input : program.inputs()) {
+    if (!names.insert(input.name()).second) {
+      return BadInput("two inputs are named '", input.name(), "'");
+    }
+  }
+  return ParseSpecs("input", program.inputs());
+}
+
+absl::StatusOr<std::vector<TensorSpec>> OutputSpecs(const proto::Program& program) {
+  return ParseSpecs("output", program.outputs());
+}
+
+absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::vector<int64_t> shape) {
+  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
+  const int64_t bytes = count * SizeOf(dtype);
+  // Linux may grant more than the machine has, and then kill the process as it fills the pages.
+  static const int64_t kHostBytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const auto too_large = [bytes] {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(bytes, " bytes are too many for this host's memory"));
+  };
+  if (bytes > kHostBytes) return too_large();
+  try {
+    return Tensor(dtype, std::move(shape));
+  } catch (const std::bad_alloc&) {
+    return too_large();
+  }
+}
+
+absl::StatusOr<NamedTensors> MatchInputs(absl::Span<const TensorSpec> specs,
+                                         const NamedTensors& inputs) {
+  absl::flat_hash_map<absl::string_view, const Tensor*> unmatched;
+  for (const auto& [name, tensor] : inputs) {
+    if (!unmatched.emplace(name, &tensor).second) {
+      return BadInput("input '", name, "' is given twice");
+    }
+  }
+  NamedTensors matched;
+  for (const TensorSpec& spec : specs) {
+    const auto given = unmatched.extract(spec.name);
+    if (given.empty()) {
+      return BadInput("input '", spec.name, "' (", spec.TypeString(),
+                      ") is missing; given: ", QuotedNames(inputs));
+    }
+    ASSIGN_OR_RETURN(Tensor tensor, Conform(spec, *given.mapped()));
+    matched.push_back({spec.name, std::move(tensor)});
+  }
+  for (const NamedTensor& input : inputs) {
+    if (unmatched.contains(input.name)) {
+      return BadInput("input '", input.name, "' is unknown; the model takes: ", QuotedNames(specs));
+    }
+  }
+  return matched;
+}
+
+}  // namespace cinn_like
