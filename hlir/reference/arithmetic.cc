@@ -1,0 +1,231 @@
+// The primitives that compute. Floats work as double and everything else as int64_t.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <type_traits>
+#include <utility>
+
+#include "hlir/reference/primitives.h"
+
+namespace cinn_like::reference {
+namespace {
+
+// Columns of a dot's right operand that are unpacked together, so that they stay in cache.
+constexpr int64_t kPanelWidth = 64;
+
+template <typename T>
+T Apply(const ScalarOpInfo& info, DType type, T a, T b, T c = 0) {
+  if constexpr (std::is_same_v<T, double>) {
+    return info.real(a, b, c);
+  } else {
+    return info.integer(a, b, type);
+  }
+}
+
+template <typename T>
+void MapRange(const ScalarOpInfo& info, std::vector<Cursor>& cursors, DType type, Tensor& result,
+              int64_t begin, int64_t end) {
+  const bool narrow = IsNarrowFloat(result.dtype());
+  const bool select = info.op == ScalarOp::kSelect;
+  for (int64_t i = begin; i < end; ++i) {
+    std::array<T, 3> x{};
+    x[0] = select ? static_cast<T>(cursors[0].Next<int64_t>()) : cursors[0].Next<T>();
+    if (info.arity > 1) x[1] = cursors[1].Next<T>();
+    if (info.arity > 2) x[2] = cursors[2].Next<T>();
+    const T value = select ? x[x[0] != 0 ? 1 : 2] : Apply(info, type, x[0], x[1], x[2]);
+    // A 16-bit float is computed in float32, and then rounded again.
+    Store(result, i, narrow ? static_cast<T>(static_cast<float>(value)) : value);
+  }
+}
+
+absl::StatusOr<Tensor> MapEveryElement(ScalarOp op, const std::vector<Strided>& operands,
+                                       DType dtype) {
+  if (op == ScalarOp::kCast || op == ScalarOp::kCopy) return Materialize(operands[0], dtype);
+  ASSIGN_OR_RETURN(Tensor result, Allocate(dtype, operands[0].shape()));
+  const DType type = operands.back().dtype();
+  ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
+    std::vector<Cursor> cursors;
+    for (const Strided& operand : operands) cursors.emplace_back(operand, begin);
+    (IsFloat(type) ? MapRange<double> : MapRange<int64_t>)(Info(op), cursors, type, result, begin,
+                                                           end);
+  });
+  return result;
+}
+
+// Folds the next `length` elements with a scalar op. The first of them starts the fold, so that a
+// sum of negative zeros is one too.
+template <typename T>
+T Fold(ScalarOp op, DType type, Cursor& row, int64_t length) {
+  const ScalarOpInfo& info = Info(op);
+  T total = row.Next<T>();
+  for (int64_t i = 1; i < length; ++i) total = Apply(info, type, total, row.Next<T>());
+  return total;
+}
+
+template <typename T>
+int64_t FirstExtreme(bool greatest, DType type, Cursor& row, int64_t length) {
+  const ScalarOpInfo& less = Info(ScalarOp::kLess);
+  T best = row.Next<T>();
+  int64_t position = 0;
+  for (int64_t i = 1; i < length; ++i) {
+    const T x = row.Next<T>();
+    const bool better = (greatest ? Apply(less, type, best, x) : Apply(less, type, x, best)) != 0;
+    if (better || (std::isnan(x) && !std::isnan(best))) {
+      best = x;
+      position = i;
+    }
+  }
+  return position;
+}
+
+// Both statistics take two passes, by their definitions; `again` follows `row` over each row.
+double Statistic(const op::Reduce& reduce, Cursor& row, Cursor& again, int64_t length) {
+  const bool moments = reduce.combiner == Combiner::kMoments;
+  const double centre = moments ? Fold<double>(ScalarOp::kAdd, kF64, row, length) / length
+                                : Fold<double>(ScalarOp::kMax, kF64, row, length);
+  if (reduce.field == 0) return centre;
+  double sum = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    const double deviation = again.Next<double>() - centre;
+    sum += moments ? deviation * deviation : std::exp(deviation);
+  }
+  return sum;
+}
+
+// `rows` has its reduced axes last, and they hold `length` elements.
+template <typename T>
+void ReduceRange(const op::Reduce& reduce, const Strided& rows, int64_t length, Tensor& result,
+                 int64_t begin, int64_t end) {
+  Cursor row(rows, begin * length);
+  Cursor again = row;
+  const DType type = rows.dtype();
+  for (int64_t i = begin; i < end; ++i) {
+    switch (reduce.combiner) {
+      case Combiner::kSum:
+        Store(result, i, Fold<T>(ScalarOp::kAdd, type, row, length));
+        break;
+      case Combiner::kProduct:
+        Store(result, i, Fold<T>(ScalarOp::kMul, type, row, length));
+        break;
+      case Combiner::kMax:
+        Store(result, i, Fold<T>(ScalarOp::kMax, type, row, length));
+        break;
+      case Combiner::kMin:
+        Store(result, i, Fold<T>(ScalarOp::kMin, type, row, length));
+        break;
+      case Combiner::kArgMax:
+      case Combiner::kArgMin:
+        Store(result, i, FirstExtreme<T>(reduce.combiner == Combiner::kArgMax, type, row, length));
+        break;
+      case Combiner::kMoments:
+      case Combiner::kMaxAndExpSum:
+        Store(result, i, Statistic(reduce, row, again, length));
+        break;
+    }
+  }
+}
+
+// What a reduction of no elements gives.
+Scalar OfNothing(const op::Reduce& reduce, DType type) {
+  if (reduce.field == 1 || reduce.combiner == Combiner::kSum) return Scalar::FromInt(type, 0);
+  if (reduce.combiner == Combiner::kProduct) return Scalar::FromInt(type, 1);
+  if (reduce.combiner == Combiner::kMoments) return Scalar::FromDouble(type, std::nan(""));
+  return reduce.combiner == Combiner::kMin ? Scalar::Highest(type) : Scalar::Lowest(type);
+}
+
+Strided Repeated(Scalar value, const std::vector<int64_t>& shape) {
+  Strided result{Tensor::FromScalar(value)};
+  for (int64_t extent : shape) result.axes.push_back({extent, 0});
+  return result;
+}
+
+// Multiplies all the rows of `a`, of all batches, by the columns [column, column + width) of `b`.
+template <typename T>
+void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor& result) {
+  // Unsigned, because integers wrap.
+  using Sum = std::conditional_t<std::is_same_v<T, double>, double, uint64_t>;
+  const int64_t m = a.axes.end()[-2].extent;
+  const int64_t k = a.axes.back().extent;
+  const int64_t n = std::exchange(b.axes.back().extent, width);
+  b.offset += column * b.axes.back().stride;
+  ParallelFor(result.size() / n, k * width, [&](int64_t begin, int64_t end) {
+    Cursor left(a, begin * k);
+    Cursor right(b, begin / m * k * width);
+    std::vector<Sum> panel(k * width);
+    for (int64_t row = begin; row < end; ++row) {
+      if (row == begin || row % m == 0) {
+        for (Sum& element : panel) element = right.Next<T>();
+      }
+      std::array<Sum, kPanelWidth> sums{};
+      for (int64_t i = 0; i < k; ++i) {
+        const Sum factor = left.Next<T>();
+        for (int64_t j = 0; j < width; ++j) sums[j] += factor * panel[i * width + j];
+      }
+      for (int64_t j = 0; j < width; ++j) {
+        Store(result, row * n + column + j, static_cast<T>(sums[j]));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<Strided> Run(const op::Iota& iota, const Call& call) {
+  if (!iota.start.is_constant()) {
+    return BadInput("its start ", iota.start.ToString(), " is not constant");
+  }
+  ASSIGN_OR_RETURN(Tensor result, Allocate(kI64, call.shape));
+  for (int64_t i = 0; i < result.size(); ++i) Store(result, i, iota.start.value() + i);
+  return Strided::RowMajor(std::move(result));
+}
+
+absl::StatusOr<Strided> Run(const op::Map& map, const Call& call) {
+  // Where every operand repeats, so does the result.
+  std::vector<Strided> operands = call.operands;
+  for (size_t axis = 0; axis < call.shape.size(); ++axis) {
+    const auto repeats = [&](const Strided& operand) { return operand.axes[axis].stride == 0; };
+    if (!std::all_of(operands.begin(), operands.end(), repeats)) continue;
+    for (Strided& operand : operands) operand.axes[axis].extent = 1;
+  }
+  ASSIGN_OR_RETURN(Tensor distinct, MapEveryElement(map.op, operands, call.dtype));
+  Strided result = Strided::RowMajor(std::move(distinct));
+  for (size_t axis = 0; axis < call.shape.size(); ++axis) {
+    if (result.axes[axis].extent == 1) result.axes[axis] = {call.shape[axis], 0};
+  }
+  return result;
+}
+
+absl::StatusOr<Strided> Run(const op::Reduce& reduce, const Call& call) {
+  const Strided& operand = call.operands[0];
+  Strided rows{operand.storage, {}, operand.offset};
+  for (int axis = 0; axis < operand.axes.size(); ++axis) {
+    if (std::binary_search(reduce.axes.begin(), reduce.axes.end(), axis)) continue;
+    rows.axes.push_back(operand.axes[axis]);
+  }
+  int64_t length = 1;
+  for (int axis : reduce.axes) {
+    rows.axes.push_back(operand.axes[axis]);
+    length *= operand.axes[axis].extent;
+  }
+  if (length == 0) return Repeated(OfNothing(reduce, call.dtype), call.shape);
+
+  ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
+  const auto reduce_range = IsFloat(rows.dtype()) ? ReduceRange<double> : ReduceRange<int64_t>;
+  ParallelFor(result.size(), length, [&](int64_t begin, int64_t end) {
+    reduce_range(reduce, rows, length, result, begin, end);
+  });
+  return Strided::RowMajor(std::move(result));
+}
+
+absl::StatusOr<Strided> Run(const op::Dot& /*dot*/, const Call& call) {
+  ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
+  const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double> : DotPanel<int64_t>;
+  const int64_t n = call.shape.back();
+  for (int64_t column = 0; column < n; column += kPanelWidth) {
+    dot_panel(call.operands[0], call.operands[1], column, std::min(kPanelWidth, n - column),
+              result);
+  }
+  return Strided::RowMajor(std::move(result));
+}
+
+}  // namespace cinn_like::reference

@@ -1,0 +1,131 @@
+#include "hlir/reference/evaluate.h"
+
+#include <new>
+#include <optional>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "hlir/reference/primitives.h"
+
+namespace cinn_like {
+namespace {
+
+using reference::Strided;
+
+constexpr NodeId kNever = -1;
+
+// The operands whose elements `node` passes on unchanged.
+absl::Span<const NodeId> MovedOperands(const Node& node) {
+  if (node.Is<op::Concat>()) return node.operands;
+  const bool moves = node.Is(ScalarOp::kCopy) || node.Is<op::Reshape>() || node.Is<op::View>() ||
+                     node.Is<op::Gather>();
+  return absl::MakeConstSpan(node.operands).first(moves ? 1 : 0);
+}
+
+class Evaluation {
+ public:
+  Evaluation(const Graph& graph, Numerics numerics)
+      : graph_(graph),
+        numerics_(numerics),
+        last_reader_(graph.size(), kNever),
+        stored_(graph.size()),
+        values_(graph.size()) {
+    for (const Output& output : graph.outputs()) {
+      last_reader_[output.node] = graph.size();
+      stored_[output.node] = true;
+    }
+    for (NodeId id = graph.size() - 1; id >= 0; --id) {
+      if (last_reader_[id] == kNever) continue;
+      for (NodeId operand : graph[id].operands) {
+        if (last_reader_[operand] == kNever) last_reader_[operand] = id;
+      }
+      if (!stored_[id]) continue;
+      for (NodeId operand : MovedOperands(graph[id])) stored_[operand] = true;
+    }
+  }
+
+  absl::StatusOr<NamedTensors> Run(const NamedTensors& inputs) {
+    absl::flat_hash_map<absl::string_view, const Tensor*> by_name;
+    for (const auto& [name, tensor] : inputs) by_name[name] = &tensor;
+    for (NodeId id : graph_.inputs()) {
+      const std::string& name = graph_[id].As<op::Parameter>()->name;
+      RETURN_IF_ERROR(Within(absl::StrCat("input '", name, "'"), Bind(id, by_name[name])));
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (last_reader_[id] == kNever || values_[id]) continue;
+      absl::StatusOr<Strided> value = Compute(id);
+      if (!value.ok()) return Within(Describe(id), value.status());
+      values_[id] = *std::move(value);
+      for (NodeId operand : graph_[id].operands) {
+        if (last_reader_[operand] == id) values_[operand].reset();
+      }
+    }
+    NamedTensors outputs;
+    for (const auto& [name, id] : graph_.outputs()) {
+      absl::StatusOr<Tensor> tensor = Materialize(*values_[id], graph_[id].type.dtype);
+      if (!tensor.ok()) return Within(absl::StrCat("output '", name, "'"), tensor.status());
+      outputs.push_back({name, *std::move(tensor)});
+    }
+    return outputs;
+  }
+
+ private:
+  absl::Status Bind(NodeId id, const Tensor* given) {
+    const Type& type = graph_[id].type;
+    if (given == nullptr) return BadInput("is missing; it must be ", type.ToString());
+    const bool widened = type.dtype == kBF16 && given->dtype() == kF32;
+    if ((given->dtype() != type.dtype && !widened) || StaticShape(type.shape) != given->shape()) {
+      return BadInput("is ", given->TypeString(), ", but must be ", type.ToString());
+    }
+    ASSIGN_OR_RETURN(Tensor tensor, Materialize(Strided::RowMajor(*given), type.dtype));
+    values_[id] = Strided::RowMajor(std::move(tensor));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Strided> Compute(NodeId id) const {
+    const Node& node = graph_[id];
+    std::optional<std::vector<int64_t>> shape = StaticShape(node.type.shape);
+    if (!shape) return BadInput("its type ", node.type.ToString(), " has an unknown extent");
+    const bool rounds = numerics_ == Numerics::kStrict || stored_[id] || node.Is(ScalarOp::kCast);
+    reference::Call call{.shape = *std::move(shape),
+                         .dtype = rounds ? node.type.dtype : ComputeType(node.type.dtype)};
+    if (node.type.elements() == 0) return Strided::RowMajor(Tensor(call.dtype, call.shape));
+    for (NodeId operand : node.operands) call.operands.push_back(*values_[operand]);
+
+    using Result = absl::StatusOr<Strided>;
+    return std::visit(Cases{[&](const op::Parameter&) -> Result { return *values_[id]; },
+                            [](const op::Constant& constant) -> Result {
+                              return Strided::RowMajor(constant.value);
+                            },
+                            [&](const auto& primitive) { return reference::Run(primitive, call); }},
+                      node.op);
+  }
+
+  std::string Describe(NodeId id) const {
+    const Node& node = graph_[id];
+    const std::string label =
+        node.name.empty() ? absl::StrCat("%", id) : absl::StrCat("'", node.name, "'");
+    return absl::StrCat("node ", label, ": ", OpName(node.op));
+  }
+
+  const Graph& graph_;
+  const Numerics numerics_;
+  // Past the last node for an output, and kNever for a node that no output needs.
+  std::vector<NodeId> last_reader_;
+  // The node's elements reach an output unchanged.
+  std::vector<bool> stored_;
+  std::vector<std::optional<Strided>> values_;
+};
+
+}  // namespace
+
+absl::StatusOr<NamedTensors> Evaluate(const Graph& graph, const NamedTensors& inputs,
+                                      Numerics numerics) {
+  try {
+    return Evaluation(graph, numerics).Run(inputs);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the reference evaluator ran out of memory");
+  }
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,35 @@
+// What each primitive computes. Only this folder includes it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "hlir/op.h"
+#include "hlir/reference/strided.h"
+
+namespace cinn_like::reference {
+
+// One node, ready to run. Its result is not empty.
+struct Call {
+  // A 16-bit float may come in float32 storage.
+  std::vector<Strided> operands;
+  std::vector<int64_t> shape;
+  // What the result is rounded to, if it is computed. Elements that only move may keep their
+  // storage.
+  DType dtype;
+};
+
+// In arithmetic.cc.
+absl::StatusOr<Strided> Run(const op::Iota& iota, const Call& call);
+absl::StatusOr<Strided> Run(const op::Map& map, const Call& call);
+absl::StatusOr<Strided> Run(const op::Reduce& reduce, const Call& call);
+absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call);
+
+// In movement.cc.
+absl::StatusOr<Strided> Run(const op::Reshape& reshape, const Call& call);
+absl::StatusOr<Strided> Run(const op::View& view, const Call& call);
+absl::StatusOr<Strided> Run(const op::Concat& concat, const Call& call);
+absl::StatusOr<Strided> Run(const op::Gather& gather, const Call& call);
+
+}  // namespace cinn_like::reference

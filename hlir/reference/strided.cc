@@ -1,0 +1,120 @@
+#include "hlir/reference/strided.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+
+namespace cinn_like::reference {
+namespace {
+
+constexpr double kOperationsPerThread = 1 << 18;
+
+bool IsWholeStorage(const Strided& value) {
+  int64_t stride = 1;
+  for (auto axis = value.axes.rbegin(); axis != value.axes.rend(); ++axis) {
+    if (axis->extent != 1 && axis->stride != stride) return false;
+    stride *= axis->extent;
+  }
+  return value.offset == 0 && stride == value.storage.size();
+}
+
+}  // namespace
+
+Strided Strided::RowMajor(Tensor tensor) {
+  std::vector<Axis> axes(tensor.shape().size());
+  int64_t stride = 1;
+  for (size_t i = axes.size(); i-- > 0; stride *= axes[i].extent) {
+    axes[i] = {tensor.shape()[i], stride};
+  }
+  return {std::move(tensor), std::move(axes)};
+}
+
+std::vector<int64_t> Strided::shape() const {
+  std::vector<int64_t> extents;
+  for (const Axis& axis : axes) extents.push_back(axis.extent);
+  return extents;
+}
+
+int64_t Strided::size() const {
+  int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.extent;
+  return count;
+}
+
+Cursor::Cursor(const Strided& value, int64_t start)
+    : storage_(value.storage),
+      data_(storage_.data()),
+      dtype_(storage_.dtype()),
+      offset_(value.offset) {
+  for (auto axis = value.axes.rbegin(); axis != value.axes.rend(); ++axis) {
+    if (axis->extent <= 1) continue;
+    const Wheel wheel{axis->extent, axis->stride, start % axis->extent};
+    start /= wheel.extent;
+    offset_ += wheel.coordinate * wheel.stride;
+    if (inner_.extent == 1) {
+      inner_ = wheel;
+    } else {
+      outer_.push_back(wheel);
+    }
+  }
+}
+
+void Cursor::Carry() {
+  offset_ -= inner_.extent * inner_.stride;
+  inner_.coordinate = 0;
+  for (Wheel& wheel : outer_) {
+    offset_ += wheel.stride;
+    if (++wheel.coordinate < wheel.extent) return;
+    offset_ -= wheel.extent * wheel.stride;
+    wheel.coordinate = 0;
+  }
+}
+
+absl::StatusOr<Tensor> Allocate(DType dtype, std::vector<int64_t> shape) {
+  // The system may promise more than it has, and kill the process that takes it up.
+  static const int64_t kMemory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
+  if (count * SizeOf(dtype) > kMemory) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(Name(dtype), "[", absl::StrJoin(shape, ", "), "] does not fit in memory"));
+  }
+  return Tensor(dtype, std::move(shape));
+}
+
+absl::StatusOr<Tensor> Materialize(const Strided& value, DType dtype) {
+  if (dtype == value.dtype() && IsWholeStorage(value)) return value.storage.Reshaped(value.shape());
+  ASSIGN_OR_RETURN(Tensor result, Allocate(dtype, value.shape()));
+  const bool converts_floats = dtype != value.dtype() && IsFloat(value.dtype());
+  ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
+    Cursor cursor(value, begin);
+    for (int64_t i = begin; i < end; ++i) {
+      if (converts_floats) {
+        Store(result, i, cursor.Next<double>());
+      } else {
+        result.Set(i, cursor.Next<Scalar>());
+      }
+    }
+  });
+  return result;
+}
+
+void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body) {
+  if (count == 0) return;
+  static const int64_t kCores = std::max(std::thread::hardware_concurrency(), 1U);
+  const double work = static_cast<double>(count) * static_cast<double>(cost);
+  const auto threads = static_cast<int64_t>(
+      std::clamp<double>(work / kOperationsPerThread, 1, std::min(count, kCores)));
+  std::vector<std::future<void>> others;
+  for (int64_t i = 1; i < threads; ++i) {
+    others.push_back(std::async(body, count * i / threads, count * (i + 1) / threads));
+  }
+  body(0, count / threads);
+  for (std::future<void>& other : others) other.get();
+}
+
+}  // namespace cinn_like::reference
