@@ -257,4 +257,11 @@ Value Gelu(Value x) {
   return Narrow(wide * 0.5 * (erf + 1), x.dtype());
 }
 
+Value GeluTanh(Value x) {
+  const Value wide = Widen(RequireFloat(x, "gelu_tanh"));
+  const Value cubic = wide + wide * 0.044715 * wide * wide;
+  const Value tanh = Tanh(cubic * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi));
+  return Narrow(wide * 0.5 * (tanh + 1), x.dtype());
+}
+
 }  // namespace cinn_like

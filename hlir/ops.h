@@ -95,5 +95,7 @@ Value RmsNorm(Value x, const std::vector<int64_t>& axes, double epsilon,
               std::optional<Value> scale = {});
 // The exact form, with erf.
 Value Gelu(Value x);
+// The approximation with tanh.
+Value GeluTanh(Value x);
 
 }  // namespace cinn_like
