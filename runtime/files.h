@@ -11,6 +11,20 @@ namespace cinn_like {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
+// Reads a file and parses its bytes, which the result may not point into.
+template <typename Result>
+absl::StatusOr<Result> ParseFile(const std::string& path,
+                                 absl::StatusOr<Result> (*parse)(absl::string_view)) {
+  const absl::StatusOr<std::string> bytes = ReadFile(path);
+  if (!bytes.ok()) return bytes.status();
+  if (bytes->starts_with("version https://git-lfs")) {
+    return BadInput(path, ": this is a Git LFS pointer, not the data: run `git lfs pull`");
+  }
+  absl::StatusOr<Result> result = parse(*bytes);
+  RETURN_IF_ERROR(Within(path, result.status()));
+  return result;
+}
+
 enum class FileAccess { kByUmask, kOwnerOnly };
 
 // Afterwards `path` holds either all of `contents` or what it held before, also if the process is

@@ -9,8 +9,6 @@
 #include <memory>
 #include <vector>
 
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "proto/program.pb.h"
 #include "runtime/files.h"
 #include "runtime/little_endian.h"
@@ -76,14 +74,14 @@ absl::Status Corrupt(absl::string_view cause) {
 
 // Checks the header, and returns what follows it.
 absl::StatusOr<absl::string_view> CheckedBody(absl::string_view file) {
-  absl::string_view rest = file;
-  if (!absl::ConsumePrefix(&rest, kMagic) && !absl::StartsWith(kMagic, file)) {
+  if (file.substr(0, kMagic.size()) != kMagic.substr(0, file.size())) {
     return BadInput("not a compiled cinn_like program");
   }
   if (file.size() < kHeaderBytes) {
     return absl::DataLossError(
         absl::StrCat("the file is truncated: it has ", file.size(), " bytes"));
   }
+  absl::string_view rest = file.substr(kMagic.size());
   const uint64_t version = *ConsumeInteger<uint64_t>(&rest);
   const uint64_t size = *ConsumeInteger<uint64_t>(&rest);
   const uint64_t checksum = *ConsumeInteger<uint64_t>(&rest);
@@ -163,10 +161,7 @@ absl::Status SaveProgram(const proto::Program& program, const std::string& path)
 }
 
 absl::StatusOr<proto::Program> LoadProgram(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
-  absl::StatusOr<proto::Program> program = ParseProgram(file);
-  RETURN_IF_ERROR(Within(path, program.status()));
-  return program;
+  return ParseFile(path, ParseProgram);
 }
 
 }  // namespace cinn_like

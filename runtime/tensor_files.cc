@@ -13,18 +13,6 @@
 namespace cinn_like {
 namespace {
 
-template <typename Result>
-absl::StatusOr<Result> ParseFile(const std::string& path,
-                                 absl::StatusOr<Result> (*parse)(absl::string_view)) {
-  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  if (absl::StartsWith(bytes, "version https://git-lfs")) {
-    return BadInput(path, ": this is a Git LFS pointer, not the data: run `git lfs pull`");
-  }
-  absl::StatusOr<Result> result = parse(bytes);
-  RETURN_IF_ERROR(Within(path, result.status()));
-  return result;
-}
-
 absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
   return ReadNpy(bytes.size(), [&](char* to, int64_t count) {
     bytes.remove_prefix(bytes.copy(to, count));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "hlir/status.h"
 #include "runtime/driver.h"
@@ -9,6 +10,8 @@
 namespace cinn_like {
 
 struct CudaOptions {
+  // A name for the loader to find, or a path.
+  std::string library = "libcuda.so.1";
   // Among the cards that CUDA_VISIBLE_DEVICES leaves.
   int device = 0;
   // A sequence of launches that is given again is replayed as a CUDA graph.
