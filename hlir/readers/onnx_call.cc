@@ -1,0 +1,78 @@
+#include "hlir/readers/onnx_call.h"
+
+namespace cinn_like {
+
+Value OnnxCall::Input(int index) const {
+  const std::optional<Value> input = OptionalInput(index);
+  return input ? *input : builder_.Fail(BadInput("input ", index, " is missing"));
+}
+
+std::optional<Value> OnnxCall::OptionalInput(int index) const {
+  return index < inputs_.size() ? inputs_[index] : std::nullopt;
+}
+
+Values OnnxCall::Inputs() const {
+  Values all = {Input(0)};
+  for (int i = 1; i < inputs_.size(); ++i) all.push_back(Input(i));
+  return all;
+}
+
+std::optional<Tensor> OnnxCall::KnownInput(int index) {
+  const std::optional<Value> input = OptionalInput(index);
+  if (!input || !builder_.status().ok()) return std::nullopt;
+  const absl::StatusOr<Tensor> value = known_.Of(input->id());
+  if (value.ok()) return *value;
+  Fail("'", node_.inputs[index], "' decides a shape and must be constant, but ",
+       value.status().message());
+  return std::nullopt;
+}
+
+std::optional<Ints> OnnxCall::KnownInts(int index) {
+  const std::optional<Tensor> tensor = KnownInput(index);
+  if (!tensor) return std::nullopt;
+  if (!IsInteger(tensor->dtype()) || tensor->shape().size() > 1) {
+    Fail("'", node_.inputs[index], "' is ", tensor->TypeString(), ", not a list of integers");
+    return std::nullopt;
+  }
+  Ints ints;
+  for (int64_t i = 0; i < tensor->size(); ++i) ints.push_back(tensor->Get(i).ToInt());
+  return ints;
+}
+
+std::optional<Ints> OnnxCall::AttributeOrInput(absl::string_view name, int64_t moved_in,
+                                               int index) {
+  if (opset_ >= moved_in) return KnownInts(index);
+  if (OptionalInput(index))
+    Fail("'", name, "' is an attribute in opset ", opset_, ", not an input");
+  return Attribute<Ints>(name);
+}
+
+int64_t OnnxCall::Int(absl::string_view name, int64_t fallback) {
+  return Attribute<int64_t>(name).value_or(fallback);
+}
+
+double OnnxCall::Float(absl::string_view name, double fallback) {
+  return Attribute<double>(name).value_or(fallback);
+}
+
+std::string OnnxCall::String(absl::string_view name, absl::string_view fallback) {
+  return Attribute<std::string>(name).value_or(std::string(fallback));
+}
+
+void OnnxCall::RejectUnreadAttributes() const {
+  for (const auto& [name, attribute] : node_.attributes) {
+    if (!read_.contains(name)) Fail("attribute '", name, "' is not supported in opset ", opset_);
+  }
+}
+
+const OnnxAttribute* OnnxCall::Find(absl::string_view name) {
+  const auto found = node_.attributes.find(name);
+  if (found == node_.attributes.end()) return nullptr;
+  read_.insert(found->first);
+  if (const auto* error = std::get_if<absl::Status>(&found->second)) {
+    Fail("attribute '", name, "': ", error->message());
+  }
+  return &found->second;
+}
+
+}  // namespace cinn_like

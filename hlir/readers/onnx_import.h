@@ -1,0 +1,12 @@
+// Builds the Graph of an ONNX model, node by node, through the tables of onnx_ops.h.
+#pragma once
+
+#include "hlir/graph.h"
+#include "hlir/readers/onnx_model.h"
+#include "hlir/readers/read_model.h"
+
+namespace cinn_like {
+
+absl::StatusOr<Graph> ImportOnnx(const OnnxModel& model, const ReadOptions& options);
+
+}  // namespace cinn_like

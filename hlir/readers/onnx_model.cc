@@ -1,0 +1,211 @@
+#include "hlir/readers/onnx_model.h"
+
+#include <onnx/onnx_pb.h>
+
+#include <array>
+#include <bit>
+#include <filesystem>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "hlir/readers/model_file.h"
+
+namespace cinn_like {
+namespace {
+
+namespace fs = std::filesystem;
+
+// By ONNX's code. Where we have the type, this is our name for it.
+constexpr auto kElementTypes = std::to_array<absl::string_view>(
+    {"undefined",      "float32",  "uint8",        "int8",           "uint16",
+     "int16",          "int32",    "int64",        "string",         "bool",
+     "float16",        "float64",  "uint32",       "uint64",         "complex64",
+     "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+     "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0"});
+
+bool IsStandardDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+bool IsInside(const fs::path& file, const fs::path& folder) {
+  const fs::path relative = file.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+// A model is not trusted to name the user's other files, whether directly or through a link.
+absl::StatusOr<std::string> ExternalPath(const std::string& location, const std::string& owner) {
+  const absl::Status outside = BadInput("is outside the model's folder");
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || location.find('\0') != std::string::npos) {
+    return BadInput("is not a file name");
+  }
+  if (relative.is_absolute() || *relative.begin() == "..") return outside;
+  std::error_code error;
+  const fs::path folder = fs::canonical(fs::absolute(owner, error).parent_path(), error);
+  const fs::path file = fs::canonical(folder / relative, error);
+  if (error) return BadInput("cannot read: ", error.message());
+  // Download caches keep a model and its data as links into one other folder.
+  const fs::path linked_folder = fs::canonical(owner, error).parent_path();
+  if (!IsInside(file, folder) && !IsInside(file, linked_folder)) return outside;
+  return file.string();
+}
+
+absl::StatusOr<std::string> ExternalBytes(const onnx::TensorProto& proto, int64_t needed,
+                                          const std::string& owner) {
+  std::string location;
+  int64_t offset = 0;
+  int64_t length = needed;
+  for (const onnx::StringStringEntryProto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    int64_t* number = entry.key() == "offset"   ? &offset
+                      : entry.key() == "length" ? &length
+                                                : nullptr;
+    if (number != nullptr && !absl::SimpleAtoi(entry.value(), number)) {
+      return BadInput("its external data has the ", entry.key(), " '", entry.value(), "'");
+    }
+  }
+  if (length != needed) return BadInput("needs ", needed, " bytes of data, but has ", length);
+  absl::StatusOr<std::string> result = ExternalPath(location, owner);
+  if (result.ok()) result = ReadModelBytes(*result, offset, length);
+  RETURN_IF_ERROR(Within(absl::StrCat("external data '", location, "'"), result.status()));
+  return result;
+}
+
+// The low bytes of each number: ONNX widens small types, and keeps 16-bit floats as their bits.
+template <typename Number>
+std::string LowBytes(const google::protobuf::RepeatedField<Number>& numbers, int size) {
+  static_assert(std::endian::native == std::endian::little);
+  std::string bytes;
+  for (const Number& number : numbers) bytes.append(reinterpret_cast<const char*>(&number), size);
+  return bytes;
+}
+
+std::string TypedBytes(const onnx::TensorProto& proto, DType dtype) {
+  const int size = SizeOf(dtype);
+  if (dtype == kF32) return LowBytes(proto.float_data(), size);
+  if (dtype == kF64) return LowBytes(proto.double_data(), size);
+  if (dtype == kI64) return LowBytes(proto.int64_data(), size);
+  if (dtype == kU32 || dtype == kU64) return LowBytes(proto.uint64_data(), size);
+  return LowBytes(proto.int32_data(), size);
+}
+
+// `owner` is the path of the file that `proto` came from.
+absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, const std::string& owner) {
+  ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(proto.data_type()));
+  const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
+  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    ASSIGN_OR_RETURN(const std::string bytes, ExternalBytes(proto, count * SizeOf(dtype), owner));
+    return Tensor::FromBytes(dtype, shape, bytes);
+  }
+  if (!proto.raw_data().empty()) return Tensor::FromBytes(dtype, shape, proto.raw_data());
+  return Tensor::FromBytes(dtype, shape, TypedBytes(proto, dtype));
+}
+
+OnnxAttribute ToAttribute(const onnx::AttributeProto& proto, const std::string& owner) {
+  switch (proto.type()) {
+    case onnx::AttributeProto::INT:
+      return proto.i();
+    case onnx::AttributeProto::FLOAT:
+      return static_cast<double>(proto.f());
+    case onnx::AttributeProto::STRING:
+      return proto.s();
+    case onnx::AttributeProto::INTS:
+      return std::vector<int64_t>(proto.ints().begin(), proto.ints().end());
+    case onnx::AttributeProto::FLOATS:
+      return std::vector<double>(proto.floats().begin(), proto.floats().end());
+    case onnx::AttributeProto::TENSOR: {
+      const absl::StatusOr<Tensor> tensor = ToTensor(proto.t(), owner);
+      return tensor.ok() ? OnnxAttribute(*tensor) : OnnxAttribute(tensor.status());
+    }
+    default:
+      return BadInput("its type, ", onnx::AttributeProto::AttributeType_Name(proto.type()),
+                      ", is not supported");
+  }
+}
+
+OnnxNode ToNode(const onnx::NodeProto& proto, const std::string& owner) {
+  OnnxNode node{.name = proto.name(),
+                .type = proto.op_type(),
+                .inputs = {proto.input().begin(), proto.input().end()},
+                .outputs = {proto.output().begin(), proto.output().end()}};
+  if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
+  if (!IsStandardDomain(proto.domain())) node.type = absl::StrCat(proto.domain(), ".", node.type);
+  for (const onnx::AttributeProto& attribute : proto.attribute()) {
+    node.attributes[attribute.name()] = ToAttribute(attribute, owner);
+  }
+  return node;
+}
+
+OnnxDeclaration ToDeclaration(const onnx::ValueInfoProto& proto) {
+  const onnx::TypeProto::Tensor& type = proto.type().tensor_type();
+  OnnxDeclaration declaration{.name = proto.name(), .element_type = type.elem_type()};
+  if (!type.has_shape()) return declaration;
+  auto& shape = declaration.shape.emplace();
+  for (const onnx::TensorShapeProto::Dimension& extent : type.shape().dim()) {
+    // Some converters write -1 or "?" for a dimension without a name.
+    if (extent.has_dim_value() && extent.dim_value() >= 0) {
+      shape.emplace_back(extent.dim_value());
+    } else {
+      shape.emplace_back(extent.dim_param() == "?" ? "" : extent.dim_param());
+    }
+  }
+  return declaration;
+}
+
+// The file's bytes are freed on return, before the weights are copied again.
+absl::Status ParseFile(const std::string& path, absl::string_view what,
+                       google::protobuf::MessageLite& message) {
+  ASSIGN_OR_RETURN(const std::string bytes, ReadMessageFile(path));
+  if (message.ParseFromString(bytes)) return absl::OkStatus();
+  return BadInput("is not an ONNX ", what, ", or is cut short");
+}
+
+}  // namespace
+
+absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path) {
+  onnx::ModelProto proto;
+  RETURN_IF_ERROR(ParseFile(path, "model", proto));
+  if (!proto.has_graph()) return BadInput("is not an ONNX model: it has no graph");
+  onnx::GraphProto& graph = *proto.mutable_graph();
+
+  OnnxModel model;
+  for (const onnx::OperatorSetIdProto& imported : proto.opset_import()) {
+    if (IsStandardDomain(imported.domain())) model.opset = imported.version();
+  }
+  for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
+    if (!model.initializers.emplace(initializer.name(), ToTensor(initializer, path)).second) {
+      return BadInput("two initializers are named '", initializer.name(), "'");
+    }
+    std::string().swap(*initializer.mutable_raw_data());
+  }
+  for (const onnx::SparseTensorProto& sparse : graph.sparse_initializer()) {
+    model.initializers.emplace(sparse.values().name(), BadInput("sparse data is not supported"));
+  }
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    if (!model.initializers.contains(input.name())) model.inputs.push_back(ToDeclaration(input));
+  }
+  for (const auto& output : graph.output()) model.outputs.push_back(ToDeclaration(output));
+  for (const onnx::NodeProto& node : graph.node()) model.nodes.push_back(ToNode(node, path));
+  return model;
+}
+
+absl::StatusOr<NamedTensor> LoadOnnxTensor(const std::string& path) {
+  onnx::TensorProto proto;
+  RETURN_IF_ERROR(ParseFile(path, "tensor", proto));
+  ASSIGN_OR_RETURN(Tensor tensor, ToTensor(proto, path));
+  return NamedTensor{proto.name(), std::move(tensor)};
+}
+
+bool IsOnnxModel(const std::string& bytes) {
+  onnx::ModelProto proto;
+  return proto.ParseFromString(bytes) && proto.has_graph() && proto.opset_import_size() > 0;
+}
+
+absl::StatusOr<DType> OnnxElementType(int64_t code) {
+  if (code < 0 || code >= kElementTypes.size()) {
+    return BadInput("element type ", code, " is not supported");
+  }
+  if (const std::optional<DType> dtype = ParseDType(kElementTypes[code])) return *dtype;
+  return BadInput("element type ", kElementTypes[code], " is not supported");
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,62 @@
+// An ONNX model as plain data. Only onnx_model.cc sees ONNX's Protobuf classes, which are slow to
+// compile.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "hlir/status.h"
+#include "hlir/tensor.h"
+
+namespace cinn_like {
+
+// The status says why an attribute could not be read. It matters only if a supported op asks for
+// it.
+using OnnxAttribute = std::variant<absl::Status, int64_t, double, std::string, Tensor,
+                                   std::vector<int64_t>, std::vector<double>>;
+
+struct OnnxNode {
+  // Its first output's, if the file gives it none.
+  std::string name;
+  // With the domain in front, unless that is the standard one.
+  std::string type;
+  // An empty name stands for one that is left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, OnnxAttribute, std::less<>> attributes;
+};
+
+// An input or output as the model declares it.
+struct OnnxDeclaration {
+  // A size, or the name of a dimension, which is empty if it has none.
+  using Extent = std::variant<int64_t, std::string>;
+
+  std::string name;
+  // ONNX's code for the element type; 0 if it is not declared as a tensor.
+  int element_type = 0;
+  std::optional<std::vector<Extent>> shape;
+};
+
+struct OnnxModel {
+  int64_t opset = 0;
+  // Without those that have an initializer.
+  std::vector<OnnxDeclaration> inputs;
+  std::vector<OnnxDeclaration> outputs;
+  std::map<std::string, absl::StatusOr<Tensor>> initializers;
+  std::vector<OnnxNode> nodes;
+};
+
+// Reads external data too, from the folder of `path`.
+absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path);
+// Reads a file that holds one TensorProto.
+absl::StatusOr<NamedTensor> LoadOnnxTensor(const std::string& path);
+bool IsOnnxModel(const std::string& bytes);
+
+// Our type for one of ONNX's codes.
+absl::StatusOr<DType> OnnxElementType(int64_t code);
+
+}  // namespace cinn_like

@@ -1,0 +1,73 @@
+#include "hlir/readers/read_model.h"
+
+#include <filesystem>
+#include <new>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "hlir/readers/onnx_import.h"
+
+namespace cinn_like {
+namespace {
+
+absl::StatusOr<Graph> ReadByExtension(const std::string& path, const ReadOptions& options) {
+  if (absl::EndsWithIgnoreCase(path, ".onnx")) {
+    ASSIGN_OR_RETURN(const OnnxModel model, LoadOnnxModel(path));
+    return ImportOnnx(model, options);
+  }
+  return BadInput("a model's name ends in .onnx, .pb or .pbtxt");
+}
+
+// Names `path` in any failure. A file within all limits may still be too much for this machine.
+template <typename Read>
+auto ReadFrom(const std::string& path, Read read) -> decltype(read()) {
+  try {
+    auto result = read();
+    RETURN_IF_ERROR(Within(path, result.status()));
+    return result;
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError(absl::StrCat(path, ": not enough memory to read it"));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> ReadModel(const std::string& path, const ReadOptions& options) {
+  return ReadFrom(path, [&] { return ReadByExtension(path, options); });
+}
+
+absl::StatusOr<NamedTensors> ReadOnnxTensorFolder(const std::string& folder,
+                                                  const std::string& model_path) {
+  std::vector<std::string> names;
+  if (absl::EndsWithIgnoreCase(model_path, ".onnx")) {
+    // Not through ReadModel, since the graph may need these very tensors for its shapes.
+    ASSIGN_OR_RETURN(const OnnxModel model,
+                     ReadFrom(model_path, [&] { return LoadOnnxModel(model_path); }));
+    for (const OnnxDeclaration& input : model.inputs) names.push_back(input.name);
+  } else {
+    ASSIGN_OR_RETURN(const Graph graph, ReadModel(model_path));
+    for (NodeId id : graph.inputs()) names.push_back(graph[id].As<op::Parameter>()->name);
+  }
+  return ReadOnnxTensorFolder(folder, names);
+}
+
+absl::StatusOr<NamedTensors> ReadOnnxTensorFolder(const std::string& folder,
+                                                  const std::vector<std::string>& input_names) {
+  NamedTensors tensors;
+  for (size_t i = 0;; ++i) {
+    const std::string path = std::filesystem::path(folder) / absl::StrCat("input_", i, ".pb");
+    if (std::error_code error; !std::filesystem::exists(path, error)) break;
+    ASSIGN_OR_RETURN(NamedTensor named, ReadFrom(path, [&] { return LoadOnnxTensor(path); }));
+    if (named.name.empty()) {
+      if (i >= input_names.size()) {
+        return BadInput(path, ": has no name, and the model has no input ", i);
+      }
+      named.name = input_names[i];
+    }
+    tensors.push_back(std::move(named));
+  }
+  if (tensors.empty() && !input_names.empty()) return BadInput(folder, ": has no input_0.pb");
+  return tensors;
+}
+
+}  // namespace cinn_like
