@@ -11,7 +11,7 @@ set_source_files_properties(nvrtc.cc PROPERTIES COMPILE_DEFINITIONS
 
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 
 cinn_like_library(runtime hlir proto_program)
 target_link_libraries(runtime PRIVATE absl::cleanup absl::random_distributions cuda_headers

@@ -1,7 +1,5 @@
 #include "runtime/cuda/cuda_driver.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <list>
@@ -192,11 +190,8 @@ class CudaDriver : public Driver {
     }
     sequences_.splice(sequences_.begin(), sequences_, known);
     LaunchSequence* sequence = known->get();
-    RETURN_IF_ERROR(sequence->SetArguments(launches));
-    if (options_.graphs && launches.size() > 1) {
-      const absl::Status captured = sequence->CaptureOnce();
-      LOG_IF(WARNING, !captured.ok()) << "running without a CUDA graph: " << captured.message();
-    }
+    sequence->SetArguments(launches);
+    if (options_.graphs && launches.size() > 1) sequence->CaptureOnce();
     return sequence;
   }
 

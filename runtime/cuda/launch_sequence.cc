@@ -1,6 +1,9 @@
 #include "runtime/cuda/launch_sequence.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <tuple>
 #include <utility>
@@ -178,27 +181,23 @@ bool LaunchSequence::Matches(absl::Span<const KernelLaunch> launches) const {
   });
 }
 
-absl::Status LaunchSequence::SetArguments(absl::Span<const KernelLaunch> launches) {
-  constexpr auto kBits = &KernelArgument::bits;
+void LaunchSequence::SetArguments(absl::Span<const KernelLaunch> launches) {
   for (size_t i = 0; i < steps_.size(); ++i) {
     Step& step = steps_[i];
-    if (std::ranges::equal(step.launch.arguments, launches[i].arguments, {}, kBits, kBits))
-      continue;
+    bool changed = false;
     for (size_t j = 0; j < step.launch.arguments.size(); ++j) {
-      step.launch.arguments[j].bits = launches[i].arguments[j].bits;
+      const uint64_t bits = launches[i].arguments[j].bits;
+      changed |= std::exchange(step.launch.arguments[j].bits, bits) != bits;
     }
-    if (executable_ == nullptr) continue;
+    if (!changed || executable_ == nullptr) continue;
 
     auto pointers = ArgumentPointers(step.launch);
     auto parameters = WithSizesOf<CUDA_KERNEL_NODE_PARAMS_v2>(step.launch);
     parameters.func = step.function;
     parameters.kernelParams = pointers.data();
     const CUresult result = api_->GraphExecKernelNodeSetParams(executable_, step.node, &parameters);
-    // A graph that still holds an old pointer must never run.
-    if (result != CUDA_SUCCESS) api_->GraphExecDestroy(std::exchange(executable_, nullptr));
-    RETURN_IF_ERROR(api_->Check(result, "updating a CUDA graph"));
+    if (result != CUDA_SUCCESS) DropGraph(api_->Check(result, "updating it"));
   }
-  return absl::OkStatus();
 }
 
 absl::Status LaunchSequence::LaunchStep(Step& step) const {
@@ -227,8 +226,7 @@ absl::Status LaunchSequence::CaptureSteps() {
   return absl::OkStatus();
 }
 
-absl::Status LaunchSequence::CaptureOnce() {
-  if (std::exchange(tried_capture_, true)) return absl::OkStatus();
+absl::Status LaunchSequence::MakeGraph() {
   // This mode leaves other threads, such as PyTorch's, free to allocate meanwhile.
   RETURN_IF_ERROR(
       api_->Check(api_->StreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
@@ -237,10 +235,20 @@ absl::Status LaunchSequence::CaptureOnce() {
   captured.Update(api_->Check(api_->StreamEndCapture(stream_, &graph_), "ending a capture"));
   RETURN_IF_ERROR(captured);
   CUgraphExec executable = nullptr;
-  RETURN_IF_ERROR(api_->Check(api_->GraphInstantiateWithFlags(&executable, graph_, 0),
-                              "instantiating a CUDA graph"));
+  RETURN_IF_ERROR(
+      api_->Check(api_->GraphInstantiateWithFlags(&executable, graph_, 0), "instantiating it"));
   executable_ = executable;
   return absl::OkStatus();
+}
+
+void LaunchSequence::CaptureOnce() {
+  if (std::exchange(tried_capture_, true)) return;
+  if (const absl::Status made = MakeGraph(); !made.ok()) DropGraph(made);
+}
+
+void LaunchSequence::DropGraph(const absl::Status& cause) {
+  LOG(WARNING) << "running without a CUDA graph: " << cause.message();
+  if (executable_ != nullptr) api_->GraphExecDestroy(std::exchange(executable_, nullptr));
 }
 
 absl::Status LaunchSequence::Run() {

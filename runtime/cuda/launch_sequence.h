@@ -38,11 +38,11 @@ class LaunchSequence {
   // Whether `launches` differ from these in nothing but the values of their arguments.
   bool Matches(absl::Span<const KernelLaunch> launches) const;
   // Takes the arguments of matching launches, for later runs. Runs under way keep theirs.
-  absl::Status SetArguments(absl::Span<const KernelLaunch> launches);
+  void SetArguments(absl::Span<const KernelLaunch> launches);
 
-  // Makes later runs replay one CUDA graph. Only the first call tries; should that fail, runs go on
-  // launching kernel by kernel.
-  absl::Status CaptureOnce();
+  // Makes later runs replay one CUDA graph. Only the first call tries. If the graph cannot be made
+  // or updated, a warning is logged and runs go on kernel by kernel.
+  void CaptureOnce();
   absl::Status Run();
 
  private:
@@ -54,6 +54,8 @@ class LaunchSequence {
   absl::StatusOr<int64_t> ResidentBlocks(const Target& target, const Step& step) const;
   absl::Status LaunchStep(Step& step) const;
   absl::Status CaptureSteps();
+  absl::Status MakeGraph();
+  void DropGraph(const absl::Status& cause);
 
   const Api* api_;
   CUstream stream_;

@@ -1,0 +1,1 @@
+cinn_like_test(runtime_test runtime PkgConfig::xxhash)

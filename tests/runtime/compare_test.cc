@@ -1,0 +1,74 @@
+#include "runtime/compare.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+namespace cinn_like {
+namespace {
+
+Tensor Row(DType type, const std::vector<double>& values) {
+  return Tensor::FromDoubles(type, {std::ssize(values)}, values);
+}
+
+TEST(Compare, FindsTheWorstElementAndScalesByTheRootMeanSquare) {
+  const Comparison result = Compare(Tensor::FromDoubles(kF16, {2, 2}, {4.0625, 0, 0.125, 0}),
+                                    Tensor::FromDoubles(kF32, {2, 2}, {4, 0, 0, 0}));
+  EXPECT_DOUBLE_EQ(result.ratio, 0.125 / (5e-3 * 2));
+  EXPECT_EQ(result.position, 2);
+  EXPECT_EQ(result.description, "at [1, 0]: 0.125, expected 0 (12.5 times the allowance)");
+}
+
+TEST(Compare, EachFloatTypeHasItsOwnTolerance) {
+  for (const DType type : {kF16, kBF16, kF32, kF64}) {
+    // The allowance here is twice the tolerance.
+    EXPECT_TRUE(Compare(Row(type, {1 + 1.5 * Tolerance(type)}), Row(type, {1})).ok());
+    EXPECT_FALSE(Compare(Row(type, {1 + 2.5 * Tolerance(type)}), Row(type, {1})).ok());
+  }
+  EXPECT_FALSE(Compare(Row(kF64, {2e300}), Row(kF64, {1e300})).ok());
+  EXPECT_FALSE(Compare(Row(kF32, {1e-20}), Row(kF32, {0})).ok());
+}
+
+TEST(Compare, NonFiniteValuesMustMatchInPlace) {
+  const Tensor expected = Row(kF32, {NAN, INFINITY, 0, 1});
+  EXPECT_EQ(Compare(Row(kF32, {-NAN, INFINITY, -0.0, 1}), expected).description, "exact");
+  EXPECT_EQ(Compare(Row(kF32, {0, INFINITY, 0, 1}), expected).position, 0);
+  EXPECT_EQ(Compare(Row(kF32, {NAN, -INFINITY, 0, 1}), expected).position, 1);
+  EXPECT_EQ(Compare(Row(kF32, {NAN, INFINITY, NAN, 1}), expected).ratio, INFINITY);
+  EXPECT_FALSE(Compare(Row(kF32, {NAN, INFINITY, 0, 2}), expected).ok());
+}
+
+TEST(Compare, IntegersAreExactEvenBeyondADoublesPrecision) {
+  const Comparison result = Compare(Tensor::FromScalar(Scalar::FromInt(kI64, (1LL << 60) + 1)),
+                                    Tensor::FromScalar(Scalar::FromInt(kI64, 1LL << 60)));
+  EXPECT_FALSE(result.ok());
+  EXPECT_EQ(result.description, "at []: 1152921504606846977, expected 1152921504606846976");
+}
+
+TEST(Compare, Int8MayBeOffByOneInOnePlaceInAThousand) {
+  const auto ratio = [](const std::vector<int>& errors) {
+    Tensor actual(kI8, {2000});
+    for (size_t i = 0; i < errors.size(); ++i) actual.Set(i, Scalar::FromInt(kI8, errors[i]));
+    return Compare(actual, Tensor(kI8, {2000})).ratio;
+  };
+  EXPECT_DOUBLE_EQ(ratio({1, -1}), 1);
+  EXPECT_DOUBLE_EQ(ratio({1, -1, 1}), 1.5);
+  EXPECT_DOUBLE_EQ(ratio({-128}), 128);
+}
+
+TEST(Compare, MaskedElementsCountForNothing) {
+  const std::vector<bool> mask = {true, false};
+  EXPECT_TRUE(Compare(Row(kF32, {1, NAN}), Row(kF32, {1, 2}), &mask).ok());
+  EXPECT_FALSE(Compare(Row(kF32, {2, 0}), Row(kF32, {1, 1e30}), &mask).ok());
+  EXPECT_TRUE(Compare(Row(kI32, {1, 5}), Row(kI32, {1, 2}), &mask).ok());
+}
+
+TEST(Compare, ShapesAndTypesMustAgree) {
+  EXPECT_EQ(Compare(Tensor(kF32, {2}), Tensor(kF32, {1, 2})).description,
+            "float32[2], expected float32[1, 2]");
+  EXPECT_FALSE(Compare(Tensor(kI32, {2}), Tensor(kF32, {2})).ok());
+  EXPECT_TRUE(Compare(Tensor(kF16, {0}), Tensor(kF32, {0})).ok());
+}
+
+}  // namespace
+}  // namespace cinn_like

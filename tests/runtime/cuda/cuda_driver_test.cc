@@ -1,0 +1,242 @@
+#include "runtime/cuda/cuda_driver.h"
+
+#include <thread>
+
+#include "tests/runtime/cuda/mock_cuda.h"
+#include "tests/runtime/scratch.h"
+#include "tests/runtime/status_matchers.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::ElementsAre;
+
+class CudaDriver : public ::testing::Test {
+ protected:
+  CudaDriver() {
+    // *to = *from + 1
+    mock_.kernels["increment"] = {2, [](const std::vector<uint64_t>& arguments) {
+                                    if (arguments[0] == 0) return CUDA_ERROR_ILLEGAL_ADDRESS;
+                                    *reinterpret_cast<int*>(arguments[0]) =
+                                        *reinterpret_cast<int*>(arguments[1]) + 1;
+                                    return CUDA_SUCCESS;
+                                  }};
+  }
+  ~CudaDriver() override {
+    driver_.reset();
+    EXPECT_EQ(mock_.live_objects, 0);
+    EXPECT_EQ(MockContextDepth(), 0);
+  }
+
+  absl::Status Open() {
+    ASSIGN_OR_RETURN(driver_, OpenCudaDriver(options_));
+    ASSIGN_OR_RETURN(plain_, driver_->Load({"increment", "", "\177ELF"}));
+    ASSIGN_OR_RETURN(waiting_, driver_->Load({"increment", "griddepcontrol.wait;", "\177ELF"}));
+    return absl::OkStatus();
+  }
+
+  DeviceAddress Cell(int value = 0) {
+    const DeviceAddress address = driver_->Allocate(sizeof(value)).value();
+    EXPECT_THAT(driver_->Upload(address, &value, sizeof(value)), Succeeds());
+    return address;
+  }
+  int ValueOf(DeviceAddress address) {
+    int value = 0;
+    EXPECT_THAT(driver_->Download(&value, address, sizeof(value)), Succeeds());
+    return value;
+  }
+  KernelLaunch Increment(DeviceAddress to, DeviceAddress from) const {
+    return {.kernel = plain_, .arguments = {{to}, {from}}};
+  }
+  // Runs `launch` on some cell.
+  absl::Status Try(KernelLaunch launch) {
+    launch.arguments = {{Cell()}, {Cell()}};
+    RETURN_IF_ERROR(driver_->Launch({launch}));
+    return driver_->Synchronize();
+  }
+  // One flag of each launch that has run.
+  std::vector<bool> Flags(bool MockLaunch::* flag) {
+    EXPECT_THAT(driver_->Synchronize(), Succeeds());
+    std::vector<bool> flags;
+    for (const MockLaunch& launch : mock_.launches) flags.push_back(launch.*flag);
+    return flags;
+  }
+  void SetArch(int major, int minor) {
+    mock_.attributes[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = major;
+    mock_.attributes[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = minor;
+  }
+
+  MockCuda& mock_ = ResetMockCuda();
+  // This executable is linked to it, so the loader finds it by name.
+  CudaOptions options_ = {.library = "libmock_cuda.so"};
+  std::unique_ptr<Driver> driver_;
+  KernelHandle plain_ = 0;
+  KernelHandle waiting_ = 0;
+};
+
+TEST_F(CudaDriver, SaysWhyItCannotOpen) {
+  EXPECT_THAT(OpenCudaDriver({.library = "libabsent.so.1"}), FailsWith("no NVIDIA driver"));
+  mock_.failures["cuEventCreate"] = CUDA_ERROR_OUT_OF_MEMORY;
+  EXPECT_THAT(Open(), FailsWith("creating an event failed"));
+  SetArch(7, 5);
+  EXPECT_THAT(Open(), FailsWith("Mock GPU (sm_75) is too old"));
+  options_.device = 1;
+  EXPECT_THAT(Open(), FailsWith("there is no GPU 1"));
+  mock_.devices = 0;
+  EXPECT_EQ(Open(), absl::UnavailableError("no NVIDIA GPU is visible"));
+  mock_.missing_symbol = "cuLaunchKernelEx";
+  EXPECT_THAT(Open(), FailsWith("the NVIDIA driver lacks cuLaunchKernelEx"));
+  mock_.driver_version = 11080;
+  EXPECT_THAT(Open(), FailsWith("it supports CUDA 11.8, and CUDA 12.3 or later is needed"));
+}
+
+TEST_F(CudaDriver, TheTargetIsTheNearestKnownOneCorrectedByTheCard) {
+  SetArch(10, 3);
+  mock_.attributes[CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 2'619'000;
+  mock_.attributes[CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120;
+  ASSERT_THAT(Open(), Succeeds());
+  EXPECT_EQ(driver_->name(), "Mock GPU");
+  EXPECT_EQ(driver_->target().name(), "sm_103");
+  EXPECT_EQ(driver_->target().sm_count, 114);
+  EXPECT_NEAR(driver_->target().dram_bandwidth, 0.9 * 3.35e6, 1e4);
+  EXPECT_EQ(driver_->target().l2_bytes, TargetNamed("sm_100")->l2_bytes);
+}
+
+TEST_F(CudaDriver, WorksFromAnyThreadAndLeavesNoContextCurrent) {
+  ASSERT_THAT(Open(), Succeeds());
+  std::jthread([&] {
+    const MappedWord word = driver_->AllocateMappedWord().value();
+    EXPECT_EQ(*word.host, 0);
+    EXPECT_THAT(driver_->Launch({Increment(word.device, Cell(41))}), Succeeds());
+    EXPECT_THAT(driver_->Synchronize(), Succeeds());
+    EXPECT_EQ(*word.host, 42);
+    driver_->Free(word.device);
+    EXPECT_EQ(MockContextDepth(), 0);
+  }).join();
+  EXPECT_EQ(mock_.calls["cuMemFreeHost"], 1);
+}
+
+TEST_F(CudaDriver, FreeWaitsForTheLaunchesThatUseTheMemory) {
+  ASSERT_THAT(Open(), Succeeds());
+  const DeviceAddress from = Cell(1), to = Cell();
+  ASSERT_THAT(driver_->Launch({Increment(to, from)}), Succeeds());
+  driver_->Free(from);
+  EXPECT_EQ(ValueOf(to), 2);
+}
+
+TEST_F(CudaDriver, FailuresNameWhatWasBeingDone) {
+  ASSERT_THAT(Open(), Succeeds());
+  EXPECT_THAT(driver_->Load({"increment", "", ""}), FailsWith("no machine code"));
+  EXPECT_THAT(driver_->Load({"other", "", "\177ELF"}), FailsWith("finding its entry point"));
+  EXPECT_THAT(Try({.kernel = 7}), FailsWith("no kernel has the handle 7"));
+  EXPECT_THAT(Try({.grid = {.x = (1LL << 32) + 1}}), FailsWith("kernel 'increment': a size"));
+
+  mock_.failures["cuMemAlloc"] = CUDA_ERROR_OUT_OF_MEMORY;
+  EXPECT_EQ(driver_->Allocate(64).status(),
+            absl::ResourceExhaustedError(
+                "taking 64 bytes of GPU memory failed: mock error (CUDA_ERROR_OUT_OF_MEMORY)"));
+  ASSERT_THAT(driver_->Launch({Increment(0, 0)}), Succeeds());
+  EXPECT_THAT(driver_->Synchronize(), FailsWith("(700); this process can no longer use CUDA"));
+}
+
+TEST_F(CudaDriver, PassesSizesOnAndOptsInToSharedMemoryAndLargeClusters) {
+  ASSERT_THAT(Open(), Succeeds());
+  const KernelLaunch large = {
+      .grid = {32, 2, 3}, .block = {4, 5, 6}, .shared_bytes = 200'000, .cluster = 16};
+  ASSERT_THAT(Try(large), Succeeds());
+  EXPECT_THAT(mock_.launches[0].grid_and_block, ElementsAre(32, 2, 3, 4, 5, 6));
+  EXPECT_EQ(mock_.launches[0].shared_bytes, 200'000);
+  EXPECT_EQ(mock_.launches[0].cluster, 16);
+  ASSERT_THAT(Try({.shared_bytes = 100}), Succeeds());
+  EXPECT_THAT(Try(large), Succeeds());
+  EXPECT_THAT(Try({.shared_bytes = 300'000}), FailsWith("needs 300000 bytes of shared memory"));
+}
+
+TEST_F(CudaDriver, ACooperativeGridMustBeResident) {
+  ASSERT_THAT(Open(), Succeeds());
+  EXPECT_THAT(Try({.grid = {228}, .shared_bytes = 100'000, .cooperative = true}), Succeeds());
+  EXPECT_THAT(Try({.grid = {229}, .cooperative = true}),
+              FailsWith("needs 229 blocks resident at once, and the card holds 228"));
+  EXPECT_THAT(Try({.grid = {64}, .cluster = 8, .cooperative = true}), FailsWith("card holds 56"));
+  EXPECT_THAT(Flags(&MockLaunch::cooperative), ElementsAre(true));
+}
+
+TEST_F(CudaDriver, RefusesClustersOnACardWithoutThem) {
+  mock_.attributes[CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH] = 0;
+  ASSERT_THAT(Open(), Succeeds());
+  EXPECT_THAT(Try({.grid = {2}, .cluster = 2}), FailsWith("the card has no clusters"));
+}
+
+TEST_F(CudaDriver, ARepeatedSequenceReplaysAsAGraphThatFollowsItsPointers) {
+  ASSERT_THAT(Open(), Succeeds());
+  const DeviceAddress in = Cell(10), middle = Cell();
+  const std::vector outs = {Cell(), Cell(), Cell(), Cell()};
+  for (const DeviceAddress out : outs) {
+    ASSERT_THAT(driver_->Launch({Increment(middle, in), Increment(out, middle)}), Succeeds());
+  }
+  for (const DeviceAddress out : outs) EXPECT_EQ(ValueOf(out), 12);
+  EXPECT_THAT(Flags(&MockLaunch::from_graph), ElementsAre(0, 0, 1, 1, 1, 1, 1, 1));
+  EXPECT_EQ(mock_.calls["cuGraphInstantiateWithFlags"], 1);
+  EXPECT_EQ(mock_.calls["cuGraphExecKernelNodeSetParams"], 2);
+}
+
+TEST_F(CudaDriver, EachShapeHasItsOwnGraphAndOnlySomeAreKept) {
+  ASSERT_THAT(Open(), Succeeds());
+  const DeviceAddress cell = Cell();
+  std::vector launches(2, Increment(cell, cell));
+  for (int blocks = 1; blocks <= 100; ++blocks) {
+    launches[1].grid.x = blocks;
+    for (int run = 0; run < 2; ++run) ASSERT_THAT(driver_->Launch(launches), Succeeds());
+    ASSERT_EQ(ValueOf(cell), 4 * blocks);
+    ASSERT_EQ(mock_.launches.back().grid_and_block[0], blocks);
+  }
+  EXPECT_LT(mock_.live_objects, 50);
+}
+
+TEST_F(CudaDriver, GoesOnWithoutAGraphThatCannotBeMadeOrUpdated) {
+  for (const char* function : {"cuStreamGetCaptureInfo", "cuGraphInstantiateWithFlags",
+                               "cuGraphExecKernelNodeSetParams"}) {
+    ASSERT_THAT(Open(), Succeeds());
+    mock_.failures = {{function, CUDA_ERROR_NOT_SUPPORTED}};
+    for (int run = 0; run < 4; ++run) {
+      const DeviceAddress cell = Cell();
+      ASSERT_THAT(driver_->Launch({Increment(cell, cell), Increment(cell, cell)}), Succeeds());
+      EXPECT_EQ(ValueOf(cell), 2) << function;
+    }
+  }
+}
+
+TEST_F(CudaDriver, OnlyNeighboursThatWaitAndAreNotCooperativeOverlap) {
+  ASSERT_THAT(Open(), Succeeds());
+  std::vector launches(8, Increment(Cell(), Cell()));
+  for (const int i : {0, 1, 3, 4, 5, 6, 7}) launches[i].kernel = waiting_;
+  launches[5].cooperative = true;
+  for (const char* way : {"directly", "as a graph"}) {
+    mock_.launches.clear();
+    ASSERT_THAT(driver_->Launch(launches), Succeeds());
+    EXPECT_THAT(Flags(&MockLaunch::dependent), ElementsAre(0, 1, 0, 0, 1, 0, 0, 1)) << way;
+  }
+}
+
+TEST_F(CudaDriver, TheEnvironmentTurnsGraphsAndOverlapOff) {
+  const ScratchVariable graphs("CINN_LIKE_CUDA_GRAPHS", "0");
+  const ScratchVariable overlap("CINN_LIKE_CUDA_DEPENDENT_LAUNCH", "0");
+  const std::string library = std::exchange(options_, CudaOptions::FromEnvironment()).library;
+  options_.library = library;
+  ASSERT_THAT(Open(), Succeeds());
+  std::vector launches(2, Increment(Cell(), Cell()));
+  launches[0].kernel = launches[1].kernel = waiting_;
+  for (int run = 0; run < 2; ++run) ASSERT_THAT(driver_->Launch(launches), Succeeds());
+  EXPECT_THAT(Flags(&MockLaunch::from_graph), ElementsAre(0, 0, 0, 0));
+  EXPECT_THAT(Flags(&MockLaunch::dependent), ElementsAre(0, 0, 0, 0));
+}
+
+TEST_F(CudaDriver, TimeCoversTheGivenLaunchesAlone) {
+  ASSERT_THAT(Open(), Succeeds());
+  const KernelLaunch launch = Increment(Cell(), Cell());
+  ASSERT_THAT(driver_->Launch({launch}), Succeeds());
+  for (int run = 0; run < 2; ++run) EXPECT_EQ(driver_->Time({launch, launch}).value(), 2000);
+}
+
+}  // namespace
+}  // namespace cinn_like

@@ -1,0 +1,325 @@
+#include "tests/runtime/cuda/mock_cuda.h"
+
+#include <cudaTypedefs.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <utility>
+
+// cuda.h leaves the types behind its handles for the driver to define.
+struct CUfunc_st {
+  std::string name;
+  int shared_limit = 48 * 1024;
+  unsigned cluster_limit = 8;
+};
+struct CUmod_st {
+  CUfunc_st function;
+};
+struct CUgraphNode_st {
+  cinn_like::MockLaunch launch;
+};
+struct CUgraph_st {
+  std::vector<std::unique_ptr<CUgraphNode_st>> nodes;
+  CUgraphNode last = nullptr;
+};
+struct CUgraphExec_st {
+  std::vector<std::pair<CUgraphNode, cinn_like::MockLaunch>> nodes;
+};
+struct CUevent_st {
+  // Negative until the stream reaches it.
+  float milliseconds = -1;
+};
+struct CUstream_st {
+  std::vector<std::function<CUresult()>> pending;
+  CUgraph capture = nullptr;
+  CUresult lasting_error = CUDA_SUCCESS;
+};
+struct CUctx_st {};
+
+namespace cinn_like {
+namespace {
+
+MockCuda mock;
+CUctx_st primary_context;
+thread_local int context_depth = 0;
+
+constexpr CUresult kOk = CUDA_SUCCESS;
+
+template <typename Value, typename Given>
+CUresult Give(Value* out, Given value) {
+  *out = value;
+  return kOk;
+}
+
+template <typename Object>
+CUresult Make(Object** handle) {
+  ++mock.live_objects;
+  return Give(handle, new Object);
+}
+
+template <typename Object>
+CUresult Destroy(Object* handle) {
+  --mock.live_objects;
+  delete handle;
+  return kOk;
+}
+
+CUresult AllocateHost(void** memory, size_t bytes, unsigned /*flags*/) {
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  ++mock.live_objects;
+  return Give(memory, std::memset(std::malloc(bytes), 0x55, bytes));
+}
+
+CUresult FreeHost(void* memory) {
+  --mock.live_objects;
+  std::free(memory);
+  return kOk;
+}
+
+CUresult Enqueue(CUstream stream, std::function<CUresult()> work) {
+  if (stream->capture != nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  stream->pending.push_back(std::move(work));
+  return stream->lasting_error;
+}
+
+CUresult EnqueueCopy(CUstream stream, void* to, const void* from, size_t bytes) {
+  return Enqueue(stream, [=] {
+    std::memcpy(to, from, bytes);
+    return kOk;
+  });
+}
+
+CUresult EnqueueLaunch(CUstream stream, const MockLaunch& launch) {
+  return Enqueue(stream, [=] {
+    mock.launches.push_back(launch);
+    return mock.kernels.at(launch.kernel).body(launch.arguments);
+  });
+}
+
+CUresult Synchronize(CUstream stream) {
+  if (stream->capture != nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  for (const auto& work : std::exchange(stream->pending, {})) {
+    if (stream->lasting_error == kOk) stream->lasting_error = work();
+  }
+  return stream->lasting_error;
+}
+
+// For CUlaunchConfig and CUDA_KERNEL_NODE_PARAMS.
+void Describe(const auto& sizes, CUfunction function, void** parameters, MockLaunch* launch) {
+  launch->kernel = function->name;
+  launch->grid_and_block = {sizes.gridDimX,  sizes.gridDimY,  sizes.gridDimZ,
+                            sizes.blockDimX, sizes.blockDimY, sizes.blockDimZ};
+  launch->shared_bytes = sizes.sharedMemBytes;
+  launch->arguments.clear();
+  for (int i = 0; i < mock.kernels.at(function->name).parameters; ++i) {
+    launch->arguments.push_back(*static_cast<uint64_t*>(parameters[i]));
+  }
+}
+
+CUresult LaunchKernel(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                      void** /*extra*/) {
+  MockLaunch launch;
+  Describe(*config, function, parameters, &launch);
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    const CUlaunchAttributeID id = config->attrs[i].id;
+    const CUlaunchAttributeValue& value = config->attrs[i].value;
+    if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+      launch.cluster = value.clusterDim.x * value.clusterDim.y * value.clusterDim.z;
+    } else if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+      launch.cooperative = value.cooperative != 0;
+    } else if (id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+      launch.dependent = value.programmaticStreamSerializationAllowed != 0;
+    } else {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+  }
+  if (launch.shared_bytes > function->shared_limit) return CUDA_ERROR_INVALID_VALUE;
+  if (launch.cluster > function->cluster_limit || config->gridDimX % launch.cluster != 0) {
+    return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  }
+  CUgraph graph = config->hStream->capture;
+  if (graph == nullptr) return EnqueueLaunch(config->hStream, launch);
+  launch.from_graph = true;
+  graph->nodes.push_back(std::make_unique<CUgraphNode_st>(CUgraphNode_st{launch}));
+  return Give(&graph->last, graph->nodes.back().get());
+}
+
+CUresult SetFunctionAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+    return Give(&function->cluster_limit, value != 0 ? 16 : 8);
+  }
+  if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
+      value <= mock.attributes[CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN]) {
+    return Give(&function->shared_limit, value);
+  }
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult GetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph*,
+                        const CUgraphNode** nodes, const CUgraphEdgeData**, size_t* count) {
+  if (stream->capture == nullptr) return Give(status, CU_STREAM_CAPTURE_STATUS_NONE);
+  *nodes = &stream->capture->last;
+  *count = stream->capture->last != nullptr ? 1 : 0;
+  return Give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+}
+
+CUresult Instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
+  Make(executable);
+  for (const auto& node : graph->nodes) (*executable)->nodes.emplace_back(node.get(), node->launch);
+  return kOk;
+}
+
+CUresult SetNodeParameters(CUgraphExec executable, CUgraphNode node,
+                           const CUDA_KERNEL_NODE_PARAMS_v2* parameters) {
+  for (auto& [original, launch] : executable->nodes) {
+    if (original != node) continue;
+    Describe(*parameters, parameters->func, parameters->kernelParams, &launch);
+    return kOk;
+  }
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult LaunchGraph(CUgraphExec executable, CUstream stream) {
+  CUresult result = kOk;
+  for (const auto& [node, launch] : executable->nodes) result = EnqueueLaunch(stream, launch);
+  return result;
+}
+
+enum class Needs { kNothing, kContext };
+
+// The function that cuGetProcAddress hands out for `Body`: it counts calls, fails when told to, and
+// insists on a current context where the real one does.
+template <typename Pointer, typename Body>
+struct Entry;
+template <typename... Parameters, typename Body>
+struct Entry<CUresult (*)(Parameters...), Body> {
+  static inline const char* name;
+  static inline Needs needs;
+  static CUresult Call(Parameters... parameters) {
+    ++mock.calls[name];
+    if (needs == Needs::kContext && context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+    return mock.failures.contains(name) ? mock.failures[name] : Body()(parameters...);
+  }
+};
+
+using Table = std::map<std::pair<std::string, int>, void*>;
+
+template <typename Pointer, typename Body>
+Table::value_type Row(const char* name, int version, Needs needs, Body /*body*/) {
+  Entry<Pointer, Body>::name = name;
+  Entry<Pointer, Body>::needs = needs;
+  return {{name, version}, reinterpret_cast<void*>(Entry<Pointer, Body>::Call)};
+}
+
+// `result` is an expression in the parameters.
+#define ROW(name, version, needs, parameters, result) \
+  Row<PFN_##name##_v##version>(#name, version, Needs::needs, [] parameters { return result; })
+#define FORWARD(name, version, function)                        \
+  Row<PFN_##name##_v##version>(#name, version, Needs::kContext, \
+                               [](auto... all) { return function(all...); })
+
+void* Host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+const char* ErrorName(CUresult error) {
+  return error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : nullptr;
+}
+
+CUresult Count(int* counter, int change) { return Give(counter, *counter + change); }
+
+CUresult GetFunction(CUfunction* function, CUmodule module, const char* name) {
+  module->function.name = name;
+  return mock.kernels.contains(name) ? Give(function, &module->function) : CUDA_ERROR_NOT_FOUND;
+}
+
+// Each kernel takes a millisecond.
+CUresult RecordEvent(CUevent event, CUstream stream) {
+  event->milliseconds = -1;
+  return Enqueue(stream, [=] { return Give(&event->milliseconds, mock.launches.size()); });
+}
+
+CUresult ElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
+  if (start->milliseconds < 0 || stop->milliseconds < 0) return CUDA_ERROR_NOT_READY;
+  return Give(milliseconds, stop->milliseconds - start->milliseconds);
+}
+
+Table Functions() {
+  return {
+      ROW(cuGetErrorName, 6000, kNothing, (auto error, auto name), Give(name, ErrorName(error))),
+      ROW(cuGetErrorString, 6000, kNothing, (auto, auto text), Give(text, "mock error")),
+      ROW(cuInit, 2000, kNothing, (auto), mock.devices > 0 ? kOk : CUDA_ERROR_NO_DEVICE),
+      ROW(cuDeviceGetCount, 2000, kNothing, (auto count), Give(count, mock.devices)),
+      ROW(cuDeviceGet, 2000, kNothing, (auto device, auto ordinal), Give(device, ordinal)),
+      ROW(cuDeviceGetName, 2000, kNothing, (auto name, auto size, auto),
+          (std::snprintf(name, size, "Mock GPU"), kOk)),
+      ROW(cuDeviceGetAttribute, 2000, kNothing, (auto value, auto which, auto),
+          Give(value, mock.attributes[which])),
+      ROW(cuDevicePrimaryCtxRetain, 7000, kNothing, (auto context, auto),
+          (++mock.live_objects, Give(context, &primary_context))),
+      ROW(cuDevicePrimaryCtxRelease, 11000, kNothing, (auto), Count(&mock.live_objects, -1)),
+      ROW(cuCtxPushCurrent, 4000, kNothing, (auto context),
+          context == &primary_context ? Count(&context_depth, 1) : CUDA_ERROR_INVALID_CONTEXT),
+      ROW(cuCtxPopCurrent, 4000, kContext, (auto), Count(&context_depth, -1)),
+      ROW(cuMemAlloc, 3020, kContext, (auto address, auto bytes),
+          AllocateHost(reinterpret_cast<void**>(address), bytes, 0)),
+      ROW(cuMemFree, 3020, kContext, (auto address), FreeHost(Host(address))),
+      FORWARD(cuMemHostAlloc, 2020, AllocateHost),
+      FORWARD(cuMemFreeHost, 2000, FreeHost),
+      ROW(cuMemHostGetDevicePointer, 3020, kContext, (auto address, auto host, auto),
+          Give(address, reinterpret_cast<CUdeviceptr>(host))),
+      ROW(cuMemcpyHtoDAsync, 3020, kContext, (auto to, auto from, auto bytes, auto stream),
+          EnqueueCopy(stream, Host(to), from, bytes)),
+      ROW(cuMemcpyDtoHAsync, 3020, kContext, (auto to, auto from, auto bytes, auto stream),
+          EnqueueCopy(stream, to, Host(from), bytes)),
+      ROW(cuModuleLoadData, 2000, kContext, (auto module, auto), Make(module)),
+      FORWARD(cuModuleUnload, 2000, Destroy),
+      FORWARD(cuModuleGetFunction, 2000, GetFunction),
+      FORWARD(cuFuncSetAttribute, 9000, SetFunctionAttribute),
+      ROW(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, kContext,
+          (auto count, auto function, auto, auto shared_bytes),
+          Give(count, shared_bytes <= function->shared_limit ? mock.resident_blocks_per_sm : 0)),
+      ROW(cuOccupancyMaxActiveClusters, 11070, kContext, (auto count, auto, auto config),
+          config->numAttrs > 0 ? Give(count, mock.resident_clusters) : CUDA_ERROR_INVALID_VALUE),
+      FORWARD(cuLaunchKernelEx, 11060, LaunchKernel),
+      ROW(cuStreamCreate, 2000, kContext, (auto stream, auto), Make(stream)),
+      FORWARD(cuStreamDestroy, 4000, Destroy),
+      FORWARD(cuStreamSynchronize, 2000, Synchronize),
+      ROW(cuStreamBeginCapture, 10010, kContext, (auto stream, auto), Make(&stream->capture)),
+      FORWARD(cuStreamGetCaptureInfo, 12030, GetCaptureInfo),
+      ROW(cuStreamEndCapture, 10000, kContext, (auto stream, auto graph),
+          Give(graph, std::exchange(stream->capture, nullptr))),
+      FORWARD(cuGraphInstantiateWithFlags, 11040, Instantiate),
+      FORWARD(cuGraphExecKernelNodeSetParams, 12000, SetNodeParameters),
+      FORWARD(cuGraphLaunch, 10000, LaunchGraph),
+      FORWARD(cuGraphExecDestroy, 10000, Destroy),
+      FORWARD(cuGraphDestroy, 10000, Destroy),
+      ROW(cuEventCreate, 2000, kContext, (auto event, auto), Make(event)),
+      FORWARD(cuEventDestroy, 4000, Destroy),
+      FORWARD(cuEventRecord, 2000, RecordEvent),
+      FORWARD(cuEventElapsedTime, 2000, ElapsedTime),
+  };
+}
+
+}  // namespace
+
+MockCuda& ResetMockCuda() { return mock = {}; }
+int MockContextDepth() { return context_depth; }
+
+}  // namespace cinn_like
+
+// cuda.h declares these two, and gives the second its _v2 name.
+
+CUresult cuDriverGetVersion(int* version) {
+  return cinn_like::Give(version, cinn_like::mock.driver_version);
+}
+
+CUresult cuGetProcAddress(const char* symbol, void** address, int version, cuuint64_t /*flags*/,
+                          CUdriverProcAddressQueryResult* /*status*/) {
+  using cinn_like::mock;
+  static const cinn_like::Table kFunctions = cinn_like::Functions();
+  if (version > mock.driver_version) return CUDA_ERROR_INVALID_VALUE;
+  const auto row = kFunctions.find({symbol, version});
+  *address = row != kFunctions.end() && symbol != mock.missing_symbol ? row->second : nullptr;
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,62 @@
+// The controls of a stand-in for libcuda. It is written against cuda.h, and returns the errors that
+// the real one documents for misuse. Work is held back until the stream is synchronised, so a
+// missing wait gives a wrong result.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace cinn_like {
+
+struct MockKernel {
+  int parameters = 0;
+  // Runs on the host, whose memory stands for the device's.
+  std::function<CUresult(const std::vector<uint64_t>& arguments)> body;
+};
+
+struct MockLaunch {
+  std::string kernel;
+  std::vector<unsigned> grid_and_block;
+  unsigned shared_bytes = 0;
+  unsigned cluster = 1;
+  bool cooperative = false;
+  bool dependent = false;
+  bool from_graph = false;
+  std::vector<uint64_t> arguments;
+};
+
+struct MockCuda {
+  // What the machine has.
+  int driver_version = 13000;
+  int devices = 1;
+  std::map<CUdevice_attribute, int> attributes = {
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 114},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 227 * 1024},
+      {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 1}};
+  int resident_blocks_per_sm = 2;
+  int resident_clusters = 7;
+  std::map<std::string, MockKernel> kernels;
+  std::string missing_symbol;
+  // Functions, such as "cuMemAlloc", that fail with the given code.
+  std::map<std::string, CUresult> failures;
+
+  // What has happened.
+  std::vector<MockLaunch> launches;
+  std::map<std::string, int> calls;
+  // Allocations, modules, streams, events, graphs and context references that are still held.
+  int live_objects = 0;
+};
+
+// Starts afresh, and returns the state that the library's functions use.
+MockCuda& ResetMockCuda();
+// How many contexts this thread has pushed and not popped.
+int MockContextDepth();
+
+}  // namespace cinn_like

@@ -1,0 +1,191 @@
+#include "runtime/executor.h"
+
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "tests/runtime/sample_program.h"
+#include "tests/runtime/status_matchers.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::_;
+using ::testing::ElementsAre;
+using ::testing::FieldsAre;
+using ::testing::IsEmpty;
+
+// Device memory is host memory, and every kernel is SampleProgram's: it adds two arrays, reports a
+// negative value, and refuses to start on a counter that is not zero.
+struct HostDriver : Driver {
+  template <typename T>
+  static T* At(DeviceAddress address) {
+    return reinterpret_cast<T*>(address);
+  }
+
+  std::string name() const override { return "the host"; }
+  const Target& target() const override { return card; }
+  bool measures_time() const override { return has_clock; }
+
+  absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override {
+    EXPECT_GT(bytes, 0);
+    if (bytes > largest_allocation) return absl::ResourceExhaustedError("out of memory");
+    std::vector<char> garbage(bytes, '\x55');
+    const auto address = reinterpret_cast<DeviceAddress>(garbage.data());
+    memory[address] = std::move(garbage);
+    return address;
+  }
+  absl::StatusOr<MappedWord> AllocateMappedWord() override {
+    ASSIGN_OR_RETURN(const DeviceAddress address, Allocate(4));
+    *At<uint32_t>(address) = 0;
+    return MappedWord{address, At<uint32_t>(address)};
+  }
+  void Free(DeviceAddress address) override { EXPECT_EQ(memory.erase(address), 1); }
+  absl::Status Upload(DeviceAddress to, const void* from, int64_t bytes) override {
+    std::memcpy(At<char>(to), from, bytes);
+    return absl::OkStatus();
+  }
+  absl::Status Download(void* to, DeviceAddress from, int64_t bytes) override {
+    std::memcpy(to, At<char>(from), bytes);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<KernelHandle> Load(const KernelImage&) override { return 0; }
+  absl::Status Launch(absl::Span<const KernelLaunch> launches) override {
+    last.assign(launches.begin(), launches.end());
+    for (const KernelLaunch& launch : launches) {
+      const auto floats = [&](int index) { return At<float>(launch.arguments[index].bits); };
+      uint32_t& counter = *At<uint32_t>(launch.arguments[4].bits);
+      if (counter++ != 0) return absl::InternalError("the counter is not zero");
+      if (std::exchange(fail_once, false)) return absl::InternalError("stopped half way");
+      for (int i = 0; i < launch.block.x; ++i) {
+        if (floats(0)[i] < 0) *At<uint32_t>(launch.arguments[3].bits) = 1;
+        floats(2)[i] = floats(0)[i] + floats(1)[i];
+      }
+      counter = 0;
+      sums_seen.insert(floats(2)[0]);
+    }
+    return absl::OkStatus();
+  }
+  absl::Status Synchronize() override { return absl::OkStatus(); }
+  // The nth timing takes n * n microseconds for each launch.
+  absl::StatusOr<double> Time(absl::Span<const KernelLaunch> launches) override {
+    RETURN_IF_ERROR(Launch(launches));
+    ++timings;
+    return timings * timings * launches.size();
+  }
+
+  Target card = H100();
+  bool has_clock = false;
+  bool fail_once = false;
+  int64_t largest_allocation = 1 << 20;
+  std::map<DeviceAddress, std::vector<char>> memory;
+  std::vector<KernelLaunch> last;
+  std::set<float> sums_seen;
+  int timings = 0;
+};
+
+NamedTensors X(double first, double second) {
+  return {{"x", Tensor::FromDoubles(kF32, {2}, {first, second})}};
+}
+
+class ExecutorTest : public ::testing::Test {
+ protected:
+  ~ExecutorTest() override { EXPECT_THAT(driver_.memory, IsEmpty()); }
+
+  std::unique_ptr<Executor> Create() { return Executor::Create(program_, &driver_).value(); }
+
+  proto::Program program_ = SampleProgram();
+  HostDriver driver_;
+};
+
+TEST_F(ExecutorTest, RunsAgainOnNewInputs) {
+  const auto executor = Create();
+  EXPECT_THAT(executor->Run(X(1, 2)).value(),
+              ElementsAre(FieldsAre("y", Tensor::FromDoubles(kF32, {2}, {3, 6}))));
+  EXPECT_THAT(executor->Run(X(10, 20)).value()[0].tensor.ToDoubles(), ElementsAre(12, 24));
+  EXPECT_EQ(*HostDriver::At<float>(executor->output_address(0)), 12);
+}
+
+TEST_F(ExecutorTest, DescribesEachArgument) {
+  ASSERT_THAT(Create()->Launch(X(1, 2)), Succeeds());
+  EXPECT_THAT(driver_.last[0].arguments,
+              ElementsAre(FieldsAre(_, 8, false, "x"), FieldsAre(_, 8, false, "constant 0"),
+                          FieldsAre(_, 8, true, "arena+256"), FieldsAre(_, 4, true, "status"),
+                          FieldsAre(_, 4, true, "counters")));
+}
+
+TEST_F(ExecutorTest, TheRunAfterAnyFailureWorks) {
+  const auto executor = Create();
+  EXPECT_THAT(executor->Run({}), FailsWith("input 'x' (float32[2]) is missing"));
+  EXPECT_THAT(executor->Run(X(1, 2)), Succeeds());
+  EXPECT_THAT(executor->Run(X(1, -2)), FailsWith("a value is negative"));
+  EXPECT_THAT(executor->Run(X(1, 2)), Succeeds());
+  driver_.fail_once = true;
+  EXPECT_THAT(executor->Run(X(1, 2)), FailsWith("stopped half way"));
+  EXPECT_THAT(executor->Run(X(1, 2)), Succeeds());
+}
+
+TEST_F(ExecutorTest, AFaultWithoutAMessageIsStillAnError) {
+  program_.clear_faults();
+  EXPECT_THAT(Create()->Run(X(-1, 0)), FailsWith("unknown fault 1"));
+}
+
+TEST_F(ExecutorTest, EmptyTensorsNeedNoMemoryAndNoLaunch) {
+  program_.clear_launches();
+  program_.mutable_inputs(0)->set_shape(0, 0);
+  program_.mutable_outputs(0)->add_shape(0);
+  const auto executor = Create();
+  const NamedTensors inputs = {{"x", Tensor(kF32, {0})}};
+  EXPECT_EQ(executor->Run(inputs).value()[0].tensor, Tensor(kF32, {2, 0}));
+  EXPECT_EQ(executor->output_address(0), 0);
+  EXPECT_EQ(executor->MedianMicroseconds(inputs).value(), 0);
+}
+
+TEST_F(ExecutorTest, RefusesWhatCannotRun) {
+  const auto create = [&] { return Executor::Create(program_, &driver_).status(); };
+  driver_.largest_allocation = 100;
+  EXPECT_THAT(create(), FailsWith("allocating 'arena': out of memory"));
+  program_.set_target("sm_80");
+  EXPECT_THAT(create(), FailsWith("compiled for sm_80, but the host is sm_90"));
+  program_.mutable_launches(0)->set_kernel(1);
+  EXPECT_THAT(create(), FailsWith("invalid program: launch 0"));
+}
+
+TEST_F(ExecutorTest, RunsOnALaterCardOfTheSameGeneration) {
+  program_.set_target("sm_80");
+  driver_.card = TargetNamed("sm_89").value();
+  EXPECT_THAT(Create()->Run(X(1, 2)), Succeeds());
+}
+
+TEST_F(ExecutorTest, WithoutARealClockOneRunIsTimed) {
+  EXPECT_EQ(Create()->MedianMicroseconds(X(1, 2)).value(), 2);
+  EXPECT_EQ(driver_.timings, 1);
+}
+
+TEST_F(ExecutorTest, TimingTakesTheMedianPerRunAfterWarmingUp) {
+  driver_.has_clock = true;
+  const TimingOptions options = {.warm_up_samples = 2, .samples = 3};
+  EXPECT_EQ(Create()->MedianMicroseconds(X(1, 2), options).value(), 4 * 4 * 2);
+  EXPECT_THAT(Create()->MedianMicroseconds(X(-1, 2), options), FailsWith("a value is negative"));
+}
+
+TEST_F(ExecutorTest, TimingRotatesThroughFullCopiesThatOutgrowL2) {
+  driver_.has_clock = true;
+  driver_.card.l2_bytes = 2000;
+  const auto distinct_inputs = [&](bool rotate) {
+    EXPECT_THAT(Create()->MedianMicroseconds(X(1, 2), {.rotate_buffers = rotate}), Succeeds());
+    std::set<uint64_t> addresses;
+    for (size_t i = 0; i < driver_.last.size(); i += 2) {
+      addresses.insert(driver_.last[i].arguments[0].bits);
+    }
+    return addresses.size();
+  };
+  constexpr int kBytesPerCopy = 3 * 8 + 264 + 4;
+  EXPECT_GE(distinct_inputs(true) * kBytesPerCopy, 3 * driver_.card.l2_bytes);
+  EXPECT_THAT(driver_.sums_seen, ElementsAre(2, 3));
+  EXPECT_EQ(distinct_inputs(false), 1);
+}
+
+}  // namespace
+}  // namespace cinn_like

@@ -1,0 +1,69 @@
+#include "runtime/files.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "tests/runtime/scratch.h"
+#include "tests/runtime/status_matchers.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::ElementsAre;
+
+TEST(Files, ReadsBackWhatWasWritten) {
+  const ScratchFolder folder;
+  const std::string binary("a\0b", 3), large(100'000, 'x');
+  ASSERT_THAT(WritePartsAtomically(folder / "f", {binary, "", large}), Succeeds());
+  EXPECT_EQ(ReadFile(folder / "f").value(), binary + large);
+  ASSERT_THAT(WriteFileAtomically(folder / "f", ""), Succeeds());
+  EXPECT_EQ(ReadFile(folder / "f").value(), "");
+}
+
+TEST(Files, ErrorsNameTheFileAndTheCause) {
+  const ScratchFolder folder;
+  EXPECT_THAT(ReadFile(folder / "gone"), FailsWith("gone: cannot read: No such file"));
+  EXPECT_THAT(ReadFile(folder.path()), FailsWith("Is a directory"));
+  EXPECT_THAT(WriteFileAtomically(folder / "no/f", "x"), FailsWith("no/f: cannot write: No such"));
+  EXPECT_THAT(WriteFileAtomically(folder.path(), "x"), FailsWith("Is a directory"));
+}
+
+TEST(Files, AWriteThatRunsOutOfRoomLeavesTheOldFileAndNothingElse) {
+  const ScratchFolder folder;
+  ASSERT_THAT(WriteFileAtomically(folder / "f", "old"), Succeeds());
+  rlimit usual;
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit tight = {10, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tight);
+  const absl::Status status = WriteFileAtomically(folder / "f", std::string(100, 'x'));
+  setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+
+  EXPECT_THAT(status, FailsWith("cannot write"));
+  EXPECT_THAT(folder.Files(), ElementsAre(folder / "f"));
+  EXPECT_EQ(ReadFile(folder / "f").value(), "old");
+}
+
+TEST(Files, WritesThroughASymbolicLink) {
+  const ScratchFolder folder;
+  ASSERT_THAT(WriteFileAtomically(folder / "real", "old"), Succeeds());
+  std::filesystem::create_symlink("real", folder / "link");
+  ASSERT_THAT(WriteFileAtomically(folder / "link", "new"), Succeeds());
+  EXPECT_EQ(ReadFile(folder / "real").value(), "new");
+}
+
+TEST(Files, WritesIntoAPipeAndReadsOneToItsEnd) {
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  const std::string contents(10'000, 'x');
+  EXPECT_THAT(WriteFileAtomically(absl::StrCat("/dev/fd/", ends[1]), contents), Succeeds());
+  close(ends[1]);
+  EXPECT_EQ(ReadFile(absl::StrCat("/dev/fd/", ends[0])).value(), contents);
+  close(ends[0]);
+}
+
+}  // namespace
+}  // namespace cinn_like

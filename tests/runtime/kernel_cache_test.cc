@@ -1,0 +1,102 @@
+#include "runtime/kernel_cache.h"
+
+#include <atomic>
+#include <thread>
+
+#include "runtime/files.h"
+#include "tests/runtime/scratch.h"
+#include "tests/runtime/status_matchers.h"
+
+namespace cinn_like {
+namespace {
+
+namespace fs = std::filesystem;
+
+CompiledKernel Sample() { return {"ptx", std::string("cu\0bin", 6), 32, 8}; }
+
+TEST(KernelCache, FindsWhatAnotherInstanceStored) {
+  const ScratchFolder folder;
+  KernelCache(folder / "new/folder").Store("key", Sample());
+  EXPECT_EQ(KernelCache(folder / "new/folder").Find("key"), Sample());
+  EXPECT_EQ(KernelCache(folder / "new/folder").Find("other key"), std::nullopt);
+}
+
+TEST(KernelCache, AnyDamageIsAMissThatTheNextStoreMends) {
+  const ScratchFolder folder;
+  const KernelCache cache(folder.path());
+  cache.Store("key", Sample());
+  const std::string path = folder.Files().at(0), entry = ReadFile(path).value();
+  for (size_t i = 0; i < entry.size(); ++i) {
+    std::string flipped = entry;
+    flipped[i] ^= 1;
+    for (const std::string& damaged : {flipped, entry.substr(0, i)}) {
+      ASSERT_THAT(WriteFileAtomically(path, damaged), Succeeds());
+      EXPECT_EQ(cache.Find("key"), std::nullopt) << "at byte " << i;
+    }
+  }
+  cache.Store("key", Sample());
+  EXPECT_EQ(cache.Find("key"), Sample());
+}
+
+TEST(KernelCache, KeepsNothingWithoutAUsableFolder) {
+  const ScratchFolder folder;
+  ASSERT_THAT(WriteFileAtomically(folder / "file", ""), Succeeds());
+  for (const std::string& place : {std::string(), folder / "file", folder / "file/below"}) {
+    const KernelCache cache(place);
+    cache.Store("key", Sample());
+    EXPECT_EQ(cache.Find("key"), std::nullopt);
+  }
+}
+
+TEST(KernelCache, IsPrivateAndDistrustsAFolderThatIsNot) {
+  const ScratchFolder folder;
+  KernelCache(folder.path()).Store("key", Sample());
+  for (const auto& entry : fs::recursive_directory_iterator(folder.path())) {
+    EXPECT_EQ(entry.status().permissions() & ~fs::perms::owner_all, fs::perms::none);
+  }
+  fs::permissions(*fs::directory_iterator(folder.path()), fs::perms::all);
+  EXPECT_EQ(KernelCache(folder.path()).Find("key"), std::nullopt);
+}
+
+TEST(KernelCache, PastItsLimitDropsWhatWasUnusedForLongest) {
+  const ScratchFolder folder;
+  constexpr int64_t kLimit = 64'000;
+  const KernelCache cache(folder.path(), kLimit);
+  const CompiledKernel kernel = {std::string(1000, 'p'), "cubin"};
+  cache.Store("favourite", kernel);
+  for (int i = 0; i < 200; ++i) {
+    // The file system's clock is too coarse to order these, so each round is made a day old.
+    for (const std::string& file : folder.Files()) {
+      fs::last_write_time(file, fs::last_write_time(file) - std::chrono::days(1));
+    }
+    ASSERT_EQ(cache.Find("favourite"), kernel);
+    cache.Store(absl::StrCat(i), kernel);
+  }
+  int64_t total = 0;
+  for (const std::string& file : folder.Files()) total += fs::file_size(file);
+  EXPECT_LE(total, kLimit);
+  EXPECT_EQ(cache.Find("199"), kernel);
+}
+
+TEST(KernelCache, ReadersNeverSeeAWriteInProgress) {
+  const ScratchFolder folder;
+  const CompiledKernel kernel = {std::string(50'000, 'p'), "cubin"};
+  std::atomic<int> hits = 0;
+  {
+    std::vector<std::jthread> users;
+    for (int i = 0; i < 8; ++i) {
+      users.emplace_back([&] {
+        const KernelCache cache(folder.path());
+        for (int round = 0; round < 20; ++round) {
+          cache.Store("key", kernel);
+          hits += cache.Find("key") == kernel ? 1 : 0;
+        }
+      });
+    }
+  }
+  EXPECT_EQ(hits, 160);
+  EXPECT_EQ(folder.Files().size(), 1);
+}
+
+}  // namespace
+}  // namespace cinn_like
