@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "hlir/readers/graph_format.h"
+#include "hlir/readers/model_file.h"
 #include "hlir/readers/onnx_import.h"
 
 namespace cinn_like {
@@ -15,7 +17,12 @@ absl::StatusOr<Graph> ReadByExtension(const std::string& path, const ReadOptions
     ASSIGN_OR_RETURN(const OnnxModel model, LoadOnnxModel(path));
     return ImportOnnx(model, options);
   }
-  return BadInput("a model's name ends in .onnx, .pb or .pbtxt");
+  const bool text = absl::EndsWithIgnoreCase(path, ".pbtxt");
+  if (!text && !absl::EndsWithIgnoreCase(path, ".pb")) {
+    return BadInput("the extension is not that of a model: .onnx, .pb or .pbtxt");
+  }
+  ASSIGN_OR_RETURN(const std::string contents, ReadMessageFile(path));
+  return ReadGraph(contents, text ? GraphEncoding::kText : GraphEncoding::kBinary, options);
 }
 
 // Names `path` in any failure. A file within all limits may still be too much for this machine.

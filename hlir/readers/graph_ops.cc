@@ -1,0 +1,385 @@
+#include "hlir/readers/graph_ops.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "hlir/ops.h"
+#include "hlir/readers/constant_syntax.h"
+#include "hlir/readers/dimensions.h"
+#include "hlir/readers/suggestion.h"
+
+namespace cinn_like {
+namespace {
+
+using Axes = std::vector<int64_t>;
+
+// One node, as the function that builds it sees it. A mistake is recorded in the builder and a
+// harmless value returned, so that the function reads straight through.
+struct Call {
+  const proto::Graph::Node& node;
+  const GraphScope& scope;
+  Builder& builder;
+
+  template <typename T>
+  T Checked(const absl::StatusOr<T>& result) const {
+    if (!result.ok()) builder.Fail(result.status());
+    return result.value_or(T{});
+  }
+  Expr Extent(const std::string& text, Expr fallback) const {
+    return text.empty() ? fallback : Checked(ParseExtent(text, scope.dimensions));
+  }
+  Shape ShapeOf(const std::string& text) const {
+    return Checked(ParseShape(text, scope.dimensions));
+  }
+  Axes axes() const { return {node.axes().begin(), node.axes().end()}; }
+  int AxisOr(int fallback) const { return node.has_axis() ? node.axis() : fallback; }
+
+  // A name comes before a number that is spelled the same.
+  bool IsLiteral(int index) const {
+    return !scope.values.contains(node.args(index)) && IsNumber(node.args(index));
+  }
+  // If the operand is a number, it gets `literal_type`.
+  Value Arg(int index, std::optional<DType> literal_type = {}) const {
+    const std::string& text = node.args(index);
+    if (!IsLiteral(index)) {
+      const absl::StatusOr<Value> value = scope.Find(text);
+      return value.ok() ? *value : builder.Fail(value.status());
+    }
+    if (!literal_type) {
+      return builder.Fail(BadInput("nothing gives ", text, " a type; make it a constant node"));
+    }
+    return builder.Constant(Tensor::FromScalar(Checked(ParseNumber(text, *literal_type))));
+  }
+  std::optional<Value> OptionalArg(int index, DType literal_type) const {
+    return index < node.args_size() ? std::optional(Arg(index, literal_type)) : std::nullopt;
+  }
+  // The operands from `first` on, which share a type.
+  std::vector<Value> Args(int first = 0) const {
+    std::optional<DType> dtype;
+    for (int i = first; i < node.args_size() && !dtype; ++i) {
+      if (!IsLiteral(i)) dtype = Arg(i).dtype();
+    }
+    std::vector<Value> args;
+    for (int i = first; i < node.args_size(); ++i) args.push_back(Arg(i, dtype));
+    return args;
+  }
+};
+
+// Sources ----------------------------------------------------------------------------------------
+
+Value BuildConstant(const Call& call) {
+  Builder& b = call.builder;
+  const Type type = call.Checked(ParseType(call.node.type(), call.scope.dimensions));
+  if (call.node.has_value() == call.node.has_data()) {
+    return b.Fail(BadInput("a constant has either a value or data"));
+  }
+  const std::optional<std::vector<int64_t>> shape = StaticShape(type.shape);
+  if (call.node.has_data()) {
+    if (!shape) return b.Fail(BadInput("data cannot fill the symbolic ", type.ToString()));
+    return b.Constant(call.Checked(Tensor::FromBytes(type.dtype, *shape, call.node.data())));
+  }
+  const Tensor numbers = call.Checked(ParseNumbers(call.node.value(), type.dtype));
+  if (shape && call.Checked(CountElements(*shape)) == numbers.size() && b.status().ok()) {
+    return b.Constant(numbers.Reshaped(*shape));
+  }
+  if (numbers.size() == 1) return BroadcastTo(b.Constant(numbers.Reshaped({})), type.shape);
+  return b.Fail(BadInput("has ", numbers.size(), " numbers for ", type.ToString()));
+}
+
+Value BuildIota(const Call& call) {
+  const Shape shape = call.ShapeOf(call.node.shape());
+  if (shape.size() != 1) return call.builder.Fail(BadInput("the shape of an iota has one axis"));
+  return call.builder.Iota(shape[0], call.Extent(call.node.start(), 0));
+}
+
+Value BuildExtent(const Call& call) {
+  return call.builder.Extent(call.Checked(ParseExtent(call.node.value(), call.scope.dimensions)));
+}
+
+// Elementwise ------------------------------------------------------------------------------------
+
+Value BuildScalarOp(const Call& call) {
+  const ScalarOp scalar = *ParseScalarOp(call.node.op());
+  const bool selects = Info(scalar).rule == TypeRule::kSelect;
+  std::vector<Value> args = call.Args(selects ? 1 : 0);
+  if (selects) args.insert(args.begin(), call.Arg(0, kBool));
+  Shape shape;
+  for (Value arg : args) shape = call.Checked(BroadcastShapes(shape, arg.shape()));
+  for (Value& arg : args) arg = BroadcastTo(arg, shape);
+  return call.builder.Add(op::Map{.op = scalar, .approximate = call.node.approximate()}, args);
+}
+
+// Here and for other primitives, a node that changes nothing is kept, as it was in the graph that
+// was written.
+Value BuildCast(const Call& call) {
+  const DType to = call.Checked(ParseElementType(call.node.to()));
+  return call.builder.Add(op::Map{ScalarOp::kCast, to}, {call.Arg(0, to)});
+}
+
+template <Value (*kFunction)(Value)>
+Value Unary(const Call& call) {
+  return kFunction(call.Arg(0));
+}
+
+template <ScalarOp kOp>
+Value Swapped(const Call& call) {
+  const std::vector<Value> args = call.Args();
+  return Map(kOp, {args[1], args[0]});
+}
+
+Value Silu(Value x) { return x * Sigmoid(x); }
+
+Value BuildClamp(const Call& call) {
+  const std::vector<Value> args = call.Args();
+  return Clamp(args[0], args[1], args[2]);
+}
+
+// Moving elements --------------------------------------------------------------------------------
+
+Value BuildReshape(const Call& call) {
+  const Value x = call.Arg(0);
+  const Shape shape = call.Checked(InferMissingExtent(call.ShapeOf(call.node.shape()), x.type()));
+  return call.builder.Add(op::Reshape{shape}, {x});
+}
+
+Value BuildTranspose(const Call& call) {
+  const Value x = call.Arg(0);
+  Axes reversed(x.rank());
+  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  return Transpose(x, call.node.axes().empty() ? reversed : call.axes());
+}
+
+Value BuildBroadcast(const Call& call) {
+  const Value x = call.Arg(0);
+  return BroadcastTo(x, call.ShapeOf(call.node.shape()));
+}
+
+Value BuildSlice(const Call& call) {
+  const Value x = call.Arg(0);
+  const std::optional<int> axis = NormalizeAxis(x, call.node.axis(), x.rank());
+  if (!axis) return x;
+  const int64_t step = call.node.step();
+  if (step == 0 || step < -kMaxElements || step > kMaxElements) {
+    return call.builder.Fail(BadInput("cannot step by ", step));
+  }
+  const Expr extent = x.shape()[*axis];
+  const auto bound = [&](const std::string& text, Expr fallback) {
+    const Expr given = call.Extent(text, fallback);
+    return !text.empty() && ProvablyLess(given, 0) ? extent + given : given;
+  };
+  const Expr start = bound(call.node.start(), step > 0 ? 0 : extent - 1);
+  const Expr end = bound(call.node.end(), step > 0 ? extent : -1);
+  return Slice(x, *axis, start, CeilDiv(step > 0 ? end - start : start - end, std::abs(step)),
+               step);
+}
+
+Value BuildPad(const Call& call) {
+  const Value x = call.Arg(0);
+  const Value fill = call.node.args_size() > 1 ? call.Arg(1, x.dtype()) : ScalarLike(x, 0);
+  const Expr before = call.Extent(call.node.before(), 0);
+  return Pad(x, call.node.axis(), before, call.Extent(call.node.after(), 0), fill);
+}
+
+Value BuildConcat(const Call& call) {
+  const std::vector<Value> parts = call.Args();
+  const std::optional<int> axis = NormalizeAxis(parts[0], call.node.axis(), parts[0].rank());
+  return call.builder.Add(op::Concat{axis.value_or(0)}, parts);
+}
+
+template <Value (*kFunction)(Value, Value, int64_t)>
+Value BuildGather(const Call& call) {
+  const Value data = call.Arg(0);
+  return kFunction(data, call.Arg(1, kI64), call.node.axis());
+}
+
+Value BuildGeneralGather(const Call& call) {
+  return call.builder.Add(op::Gather{{call.node.axes().begin(), call.node.axes().end()}},
+                          {call.Arg(0), call.Arg(1, kI64)});
+}
+
+Value BuildView(const Call& call) {
+  const Value x = call.Arg(0);
+  const Shape shape = call.ShapeOf(call.node.shape());
+  if (call.node.axes_size() != shape.size() || call.node.steps_size() != shape.size()) {
+    return call.builder.Fail(BadInput("its shape, axes and steps differ in length"));
+  }
+  op::View view{.starts =
+                    call.node.has_starts() ? call.ShapeOf(call.node.starts()) : Shape(x.rank())};
+  for (int i = 0; i < shape.size(); ++i) {
+    view.axes.push_back({shape[i], call.node.axes(i), call.node.steps(i)});
+  }
+  return call.builder.Add(view, {x});
+}
+
+// Reductions -------------------------------------------------------------------------------------
+
+Axes AxesOrAll(const Call& call, Value x) {
+  Axes all(x.rank());
+  std::iota(all.begin(), all.end(), 0);
+  return call.node.axes().empty() ? all : call.axes();
+}
+
+Axes AxesOrLast(const Call& call) { return call.node.axes().empty() ? Axes{-1} : call.axes(); }
+
+KeepDims KeepsDims(const Call& call) { return call.node.keep_dims() ? kKeepDims : kDropDims; }
+
+template <Combiner kCombiner>
+Value BuildReduction(const Call& call) {
+  const Value x = call.Arg(0);
+  return Reduce(kCombiner, x, AxesOrAll(call, x), KeepsDims(call));
+}
+
+Value BuildMean(const Call& call) {
+  const Value x = call.Arg(0);
+  return ReduceMean(x, AxesOrAll(call, x), KeepsDims(call));
+}
+
+Value BuildReduce(const Call& call) {
+  const std::optional<Combiner> combiner = ParseCombiner(call.node.combiner());
+  if (!combiner)
+    return call.builder.Fail(BadInput("no combiner is named ", Quoted(call.node.combiner())));
+  const std::vector<int> axes(call.node.axes().begin(), call.node.axes().end());
+  return call.builder.Add(op::Reduce{*combiner, axes, call.node.field()}, {call.Arg(0)});
+}
+
+template <Value (*kFunction)(Value, int64_t)>
+Value BuildSoftmax(const Call& call) {
+  return kFunction(call.Arg(0), call.AxisOr(-1));
+}
+
+Value BuildLayerNorm(const Call& call) {
+  const Value x = call.Arg(0);
+  const std::optional<Value> scale = call.OptionalArg(1, x.dtype());
+  return LayerNorm(x, AxesOrLast(call), call.node.epsilon(), scale, call.OptionalArg(2, x.dtype()));
+}
+
+Value BuildRmsNorm(const Call& call) {
+  const Value x = call.Arg(0);
+  return RmsNorm(x, AxesOrLast(call), call.node.epsilon(), call.OptionalArg(1, x.dtype()));
+}
+
+Value BuildMatMul(const Call& call) {
+  const std::vector<Value> args = call.Args();
+  return MatMul(args[0], args[1]);
+}
+
+Value BuildDot(const Call& call) { return call.builder.Add(op::Dot{}, call.Args()); }
+
+// The table --------------------------------------------------------------------------------------
+
+struct GraphOp {
+  absl::string_view name;
+  int fewest_args;
+  int most_args;
+  // Names of fields, with spaces between them.
+  absl::string_view required;
+  absl::string_view optional;
+  Value (*build)(const Call& call);
+};
+
+constexpr int kAnyNumber = std::numeric_limits<int>::max();
+
+// Each scalar op that is not here is an op too, under its own name.
+constexpr auto kOps = std::to_array<GraphOp>({
+    {"constant", 0, 0, "type", "value data", BuildConstant},
+    {"iota", 0, 0, "shape", "start", BuildIota},
+    {"extent", 0, 0, "value", "", BuildExtent},
+
+    {"cast", 1, 1, "to", "", BuildCast},
+    {"greater", 2, 2, "", "", Swapped<ScalarOp::kLess>},
+    {"greater_equal", 2, 2, "", "", Swapped<ScalarOp::kLessEqual>},
+    {"clamp", 3, 3, "", "", BuildClamp},
+    {"reciprocal", 1, 1, "", "", Unary<Reciprocal>},
+    {"relu", 1, 1, "", "", Unary<Relu>},
+    {"silu", 1, 1, "", "", Unary<Silu>},
+    {"gelu", 1, 1, "", "", Unary<Gelu>},
+    {"gelu_tanh", 1, 1, "", "", Unary<GeluTanh>},
+
+    {"reshape", 1, 1, "shape", "", BuildReshape},
+    {"transpose", 1, 1, "", "axes", BuildTranspose},
+    {"broadcast", 1, 1, "shape", "", BuildBroadcast},
+    {"slice", 1, 1, "axis", "start end step", BuildSlice},
+    {"pad", 1, 2, "axis", "before after", BuildPad},
+    {"concat", 1, kAnyNumber, "axis", "", BuildConcat},
+    {"gather", 2, 2, "", "axis", BuildGather<Gather>},
+    {"gather_elements", 2, 2, "", "axis", BuildGather<GatherElements>},
+    {"general_gather", 2, 2, "axes", "", BuildGeneralGather},
+    {"view", 1, 1, "shape", "axes steps starts", BuildView},
+
+    {"sum", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kSum>},
+    {"product", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kProduct>},
+    {"reduce_max", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kMax>},
+    {"reduce_min", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kMin>},
+    {"argmax", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kArgMax>},
+    {"argmin", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kArgMin>},
+    {"mean", 1, 1, "", "axes keep_dims", BuildMean},
+    {"reduce", 1, 1, "combiner", "axes field", BuildReduce},
+    {"softmax", 1, 1, "", "axis", BuildSoftmax<Softmax>},
+    {"log_softmax", 1, 1, "", "axis", BuildSoftmax<LogSoftmax>},
+    {"layer_norm", 1, 3, "", "axes epsilon", BuildLayerNorm},
+    {"rms_norm", 1, 2, "", "axes epsilon", BuildRmsNorm},
+    {"matmul", 2, 2, "", "", BuildMatMul},
+    {"dot", 2, 2, "", "", BuildDot},
+});
+
+absl::StatusOr<GraphOp> FindOp(const std::string& name) {
+  for (const GraphOp& op : kOps) {
+    if (op.name == name) return op;
+  }
+  if (const std::optional<ScalarOp> scalar = ParseScalarOp(name)) {
+    const ScalarOpInfo& info = Info(*scalar);
+    const absl::string_view optional = info.cuda.approximate != nullptr ? "approximate" : "";
+    return GraphOp{info.name, info.arity, info.arity, "", optional, BuildScalarOp};
+  }
+  if (name.empty()) return BadInput("has no op");
+  std::vector<absl::string_view> names;
+  for (const GraphOp& op : kOps) names.push_back(op.name);
+  for (const ScalarOpInfo& info : ScalarOps()) names.push_back(info.name);
+  return BadInput("no op is named ", Quoted(name), Suggestion(name, names));
+}
+
+absl::Status CheckFields(const proto::Graph::Node& node, const GraphOp& op) {
+  if (node.args_size() < op.fewest_args || node.args_size() > op.most_args) {
+    const std::string range = op.most_args == op.fewest_args ? ""
+                              : op.most_args == kAnyNumber   ? " or more"
+                                                             : absl::StrCat(" to ", op.most_args);
+    return BadInput(op.name, " takes ", op.fewest_args, range, op.most_args == 1 ? " arg" : " args",
+                    ", but has ", node.args_size());
+  }
+  std::vector<absl::string_view> missing = absl::StrSplit(op.required, ' ', absl::SkipEmpty());
+  std::vector<absl::string_view> taken = absl::StrSplit(op.optional, ' ', absl::SkipEmpty());
+  taken.insert(taken.begin(), missing.begin(), missing.end());
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  proto::Graph::Node::GetReflection()->ListFields(node, &fields);
+  for (const google::protobuf::FieldDescriptor* field : fields) {
+    std::erase(missing, field->name());
+    const bool common = field->number() <= proto::Graph::Node::kTypeFieldNumber;
+    if (common || std::count(taken.begin(), taken.end(), field->name()) > 0) continue;
+    return BadInput(op.name, " takes no '", field->name(), "'", taken.empty() ? "" : "; it takes ",
+                    absl::StrJoin(taken, ", "));
+  }
+  return missing.empty() ? absl::OkStatus() : BadInput(op.name, " needs '", missing[0], "'");
+}
+
+}  // namespace
+
+absl::StatusOr<Value> GraphScope::Find(const std::string& name) const {
+  if (const auto found = values.find(name); found != values.end()) return found->second;
+  std::vector<absl::string_view> names;
+  for (const auto& [known, value] : values) names.push_back(known);
+  return BadInput("no input or earlier node is named ", Quoted(name), Suggestion(name, names));
+}
+
+Value BuildGraphNode(const proto::Graph::Node& node, const GraphScope& scope, Builder& builder) {
+  const absl::StatusOr<GraphOp> op = FindOp(node.op());
+  const absl::Status usable = op.ok() ? CheckFields(node, *op) : op.status();
+  return usable.ok() ? op->build({node, scope, builder}) : builder.Fail(usable);
+}
+
+}  // namespace cinn_like

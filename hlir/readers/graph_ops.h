@@ -1,0 +1,25 @@
+// The ops of the graph format: what each takes, and how it is built from hlir/ops.h.
+#pragma once
+
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "hlir/builder.h"
+#include "hlir/readers/extent_syntax.h"
+#include "proto/graph.pb.h"
+
+namespace cinn_like {
+
+// The names that a node can use.
+struct GraphScope {
+  DimensionScope dimensions;
+  absl::flat_hash_map<std::string, Value> values;
+
+  // An input or an earlier node.
+  absl::StatusOr<Value> Find(const std::string& name) const;
+};
+
+// A mistake becomes the builder's error.
+Value BuildGraphNode(const proto::Graph::Node& node, const GraphScope& scope, Builder& builder);
+
+}  // namespace cinn_like
