@@ -17,9 +17,11 @@ struct SimulatorOptions {
   int host_threads = 0;
   // Runs only about this many blocks of each launch, spread evenly from the first to the last, in
   // whole clusters; 0 runs all. A cooperative grid always runs whole, since its blocks wait for
-  // each other. What the other blocks would have written stays undefined, and in this mode
+  // each other. What the other blocks would have written stays undefined, and once that happens
   // undefined values may be stored and downloaded: ask DefinedBytes which results are real.
   int64_t sample_blocks = 0;
+  // A warp that runs more instructions than this is taken to be in an endless loop.
+  int64_t instruction_limit = int64_t{1} << 31;
 };
 
 // Launches finish before they return. A fault is a Status that names the kernel, block, thread, PTX

@@ -1,0 +1,249 @@
+#include "runtime/sim/memory_access.h"
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/sim/region.h"
+
+namespace cinn_like::sim {
+namespace {
+
+constexpr int kFirstDataInput = 2;
+
+template <int kBytes>
+constexpr int kWords = (kBytes + 3) / 4;
+
+// One lane's data.
+template <int kBytes>
+using Payload = std::array<uint32_t, kWords<kBytes>>;
+
+// A bit for each undefined byte that a lane holds in the op's data inputs.
+uint32_t UndefinedInputBytes(const Op& op, const Warp& warp, int lane) {
+  uint32_t mask = 0;
+  for (int byte = 0; byte < op.access.bytes; ++byte) {
+    const Word& word = warp.Read(op.inputs[kFirstDataInput + byte / 4]);
+    mask |= (word.undefined[byte % 4] >> lane & 1) << byte;
+  }
+  return mask;
+}
+
+// The accesses of one op to one region, with the checks that loads, stores and atomics share.
+class Accessor {
+ public:
+  Accessor(const Op& op, Warp& warp, const RegionSplitter& splitter)
+      : op_(op),
+        warp_(warp),
+        splitter_(splitter),
+        region_(splitter.region()),
+        ordering_(warp.block().ordering()),
+        now_(ordering_.Now(warp.index(), op.access)),
+        cursor_(region_.shadow, ordering_, op.access.bytes) {}
+
+  // These two return false after a fault.
+  bool CheckRead(int lane, uint64_t offset) {
+    const Conflict conflict = cursor_.Read(offset, now_.InLane(lane));
+    if (conflict.stamp.empty()) return true;
+    ReportRace(lane, conflict);
+    return false;
+  }
+
+  bool CheckWrite(int lane, uint64_t offset, const void* data) {
+    const Conflict conflict = cursor_.Write(offset, now_.InLane(lane));
+    if (conflict.stamp.empty() || IsHarmless(conflict, offset, data)) return true;
+    ReportRace(lane, conflict);
+    return false;
+  }
+
+  void SynchronizeRead(int lane, uint64_t offset, uint64_t value) {
+    ordering_.StrongRead(warp_.thread(lane), op_.access, channels(),
+                         region_.memory->data() + offset);
+    warp_.NotePoll(offset, value);
+  }
+
+  // Precedes the write itself.
+  void SynchronizeWrite(int lane, uint64_t offset, const void* data) {
+    ordering_.StrongWrite(warp_.thread(lane), op_.access, channels(),
+                          region_.memory->data() + offset);
+    if (!Holds(offset, data)) warp_.block().cluster().NoteProgress();
+  }
+
+ private:
+  Channels& channels() const {
+    Block& block = warp_.block();
+    return region_.buffer != nullptr ? block.grid().channels : block.cluster().channels();
+  }
+
+  bool Holds(uint64_t offset, const void* data) const {
+    return std::memcmp(region_.memory->data() + offset, data, op_.access.bytes) == 0;
+  }
+
+  // Lanes of one warp may store the same value to the same place.
+  bool IsHarmless(const Conflict& conflict, uint64_t offset, const void* data) const {
+    return conflict.is_write && Distance(conflict.stamp, now_) <= 1 &&
+           op_.access.update == nullptr && Holds(offset, data);
+  }
+
+  void ReportRace(int lane, const Conflict& conflict) const {
+    const std::string other = absl::StrCat(
+        conflict.is_write ? "write" : "read", " by ",
+        DescribeThread(warp_.block().grid(), conflict.stamp.block(), conflict.stamp.thread()));
+    if (now_.non_coherent() || conflict.stamp.non_coherent()) {
+      splitter_.Fail(
+          lane, "ld.global.nc of data that this launch writes: ", absl::StrCat(" and a ", other));
+    } else {
+      splitter_.Fail(lane, "race: ", absl::StrCat(" is not ordered after a ", other));
+    }
+  }
+
+  const Op& op_;
+  Warp& warp_;
+  const RegionSplitter& splitter_;
+  const Region& region_;
+  Ordering& ordering_;
+  Stamp now_;
+  RaceShadow::Cursor cursor_;
+};
+
+// What a load or an atomic has read, until all lanes have used their addresses.
+template <int kBytes>
+class Loaded {
+ public:
+  // Returns the first word.
+  uint32_t Take(const Memory& memory, uint64_t offset, int lane) {
+    Payload<kBytes> payload{};
+    std::memcpy(payload.data(), memory.data() + offset, kBytes);
+    for (int word = 0; word < kWords<kBytes>; ++word) words_[word][lane] = payload[word];
+    if (const uint32_t mask = memory.UndefinedMask<kBytes>(offset); mask != 0) {
+      for (int byte = 0; byte < kBytes; ++byte)
+        undefined_[byte / 4][byte % 4] |= (mask >> byte & 1) << lane;
+      saw_undefined_ = true;
+    }
+    return payload[0];
+  }
+
+  void Deliver(const Op& op, Warp& warp, LaneMask lanes, const Region& region) {
+    if (saw_undefined_)
+      warp.block().cluster().NoteUndefinedLoad(op, region.Name(), region.buffer != nullptr);
+    for (size_t word = 0; word < op.outputs.size(); ++word) {
+      warp.Write(op.outputs[word]).Set(lanes, words_[word], undefined_[word]);
+    }
+  }
+
+ private:
+  std::array<Lanes, kWords<kBytes>> words_{};
+  std::array<UndefinedBytes, kWords<kBytes>> undefined_{};
+  bool saw_undefined_ = false;
+};
+
+template <int kBytes>
+void Load(const Op& op, Warp& warp, LaneMask lanes) {
+  const bool strong = op.access.reach != Reach::kNone;
+  for (RegionSplitter splitter(op, warp, lanes, "load"); splitter.Next();) {
+    const Request& request = splitter.request();
+    const Memory& memory = *splitter.region().memory;
+    Loaded<kBytes> loaded;
+    if (splitter.region().shadow == nullptr && !strong) {
+      for (const int lane : LanesOf(request.lanes))
+        loaded.Take(memory, request.offsets[lane], lane);
+    } else {
+      Accessor accessor(op, warp, splitter);
+      for (const int lane : LanesOf(request.lanes)) {
+        const uint64_t offset = request.offsets[lane];
+        if (!accessor.CheckRead(lane, offset)) return;
+        const uint32_t value = loaded.Take(memory, offset, lane);
+        if (strong) accessor.SynchronizeRead(lane, offset, value);
+      }
+    }
+    loaded.Deliver(op, warp, request.lanes, splitter.region());
+  }
+}
+
+// Undefined bytes may pass through shared and local memory, but not into a buffer.
+template <int kBytes>
+void Store(const Op& op, Warp& warp, LaneMask lanes) {
+  std::array<const Word*, kWords<kBytes>> words;
+  LaneMask suspects = 0;
+  for (int word = 0; word < kWords<kBytes>; ++word) {
+    words[word] = &warp.Read(op.inputs[kFirstDataInput + word]);
+    suspects |= words[word]->undefined_lanes();
+  }
+  Cluster& cluster = warp.block().cluster();
+  for (RegionSplitter splitter(op, warp, lanes, "store"); splitter.Next();) {
+    const Request& request = splitter.request();
+    Memory& memory = *splitter.region().memory;
+    const bool global = splitter.region().buffer != nullptr;
+    const uint32_t taint = global && cluster.tainted() ? ~0U : 0;
+    if (global && op.access.reach == Reach::kNone) cluster.NoteProgress();
+    Accessor accessor(op, warp, splitter);
+    for (const int lane : LanesOf(request.lanes)) {
+      const uint64_t offset = request.offsets[lane];
+      const uint32_t undefined =
+          (suspects >> lane & 1) != 0 ? UndefinedInputBytes(op, warp, lane) : 0;
+      if (undefined != 0 && global && !cluster.excuses_undefined()) {
+        return warp.UseUndefined(op, lane,
+                                 absl::StrCat("stored at ", splitter.region().Place(offset)));
+      }
+      Payload<kBytes> payload;
+      for (int word = 0; word < kWords<kBytes>; ++word) payload[word] = words[word]->lanes[lane];
+      if (!accessor.CheckWrite(lane, offset, payload.data())) return;
+      if (op.access.reach != Reach::kNone) accessor.SynchronizeWrite(lane, offset, payload.data());
+      std::memcpy(memory.data() + offset, payload.data(), kBytes);
+      memory.SetUndefinedMask<kBytes>(offset, undefined | taint);
+    }
+  }
+}
+
+template <int kBytes>
+void Atomic(const Op& op, Warp& warp, LaneMask lanes) {
+  std::array<const Word*, 4> words;
+  LaneMask undefined_operands = 0;
+  for (int word = 0; word < 4; ++word) {
+    words[word] = &warp.Read(op.inputs[kFirstDataInput + word]);
+    undefined_operands |= words[word]->undefined_lanes();
+  }
+  Cluster& cluster = warp.block().cluster();
+  for (RegionSplitter splitter(op, warp, lanes, "atomic"); splitter.Next();) {
+    const Request& request = splitter.request();
+    const Region& region = splitter.region();
+    Loaded<kBytes> loaded;
+    Accessor accessor(op, warp, splitter);
+    for (const int lane : LanesOf(request.lanes)) {
+      const uint64_t offset = request.offsets[lane];
+      uint64_t old = 0;
+      std::memcpy(&old, region.memory->data() + offset, kBytes);
+      const uint64_t value = op.access.update(old, ReadLane<uint64_t>(words.data(), lane),
+                                              ReadLane<uint64_t>(words.data() + 2, lane));
+      const bool undefined = (undefined_operands >> lane & 1) != 0 ||
+                             region.memory->UndefinedMask<kBytes>(offset) != 0;
+      if (undefined && region.buffer != nullptr && !warp.block().grid().sampled) {
+        return warp.UseUndefined(op, lane, absl::StrCat("in an atomic at ", region.Place(offset)));
+      }
+      // What it acquires orders the access itself, and what it releases includes it.
+      accessor.SynchronizeRead(lane, offset, old);
+      if (!accessor.CheckWrite(lane, offset, &value)) return;
+      accessor.SynchronizeWrite(lane, offset, &value);
+      loaded.Take(*region.memory, offset, lane);
+      std::memcpy(region.memory->data() + offset, &value, kBytes);
+      region.memory->SetUndefinedMask<kBytes>(offset, undefined || cluster.tainted() ? ~0U : 0);
+    }
+    loaded.Deliver(op, warp, request.lanes, region);
+  }
+}
+
+int Log2(int bytes) { return std::countr_zero(static_cast<unsigned>(bytes)); }
+
+}  // namespace
+
+Handler LoadHandler(int bytes) {
+  return std::array{Load<1>, Load<2>, Load<4>, Load<8>, Load<16>, Load<32>}[Log2(bytes)];
+}
+
+Handler StoreHandler(int bytes) {
+  return std::array{Store<1>, Store<2>, Store<4>, Store<8>, Store<16>, Store<32>}[Log2(bytes)];
+}
+
+Handler AtomicHandler(int bytes) { return bytes == 8 ? Atomic<8> : Atomic<4>; }
+
+}  // namespace cinn_like::sim

@@ -1,0 +1,58 @@
+// Finds the memory that a warp's addresses refer to, and checks that they may.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "runtime/sim/cluster.h"
+#include "runtime/sim/traffic.h"
+
+namespace cinn_like::sim {
+
+// A buffer, a block's shared memory or a warp's local memory.
+struct Region {
+  Memory* memory = nullptr;
+  // Null where races are impossible.
+  RaceShadow* shadow = nullptr;
+  // Set for global and for shared memory.
+  Buffer* buffer = nullptr;
+  Block* owner = nullptr;
+
+  // Such as "buffer 'x'".
+  std::string Name() const;
+  // Such as "offset 64 of buffer 'x'", for an offset in `memory`.
+  std::string Place(uint64_t offset) const;
+};
+
+// Splits one op's accesses by region. Nearly always there is just one.
+class RegionSplitter {
+ public:
+  // `verb` is "load", "store" or "atomic"; all but the first write.
+  RegionSplitter(const Op& op, Warp& warp, LaneMask lanes, absl::string_view verb);
+
+  // Moves to the next region, checks its request and counts it. False at the end or after a fault.
+  bool Next();
+  const Region& region() const { return region_; }
+  const Request& request() const { return request_; }
+
+  // Reports a fault in the lane's access, as in "misaligned load of 4 bytes at offset 2 of ...".
+  void Fail(int lane, absl::string_view before, absl::string_view after) const;
+
+ private:
+  bool EnterGlobal(uint64_t tag);
+  bool EnterShared(uint32_t rank_field);
+  bool EnterLocal();
+  // Makes the request's offsets from `base`, and checks that they lie within a range.
+  bool Locate(uint64_t base, uint64_t first, uint64_t extent);
+
+  const Op& op_;
+  Warp& warp_;
+  LaneMask remaining_;
+  absl::string_view verb_;
+  // Generic ones, whatever the op's space.
+  PerLane<uint64_t> addresses_;
+  Region region_;
+  Request request_;
+};
+
+}  // namespace cinn_like::sim

@@ -1,0 +1,26 @@
+// What a warp's memory request would cost the hardware.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/sim/counters.h"
+#include "runtime/sim/lanes.h"
+
+namespace cinn_like::sim {
+
+// The aligned accesses that some lanes of one instruction make to one memory.
+struct Request {
+  PerLane<uint64_t> offsets;
+  LaneMask lanes;
+  int bytes;
+};
+
+// Adds a global request to `traffic`. `touched` has a bit for each byte of the buffer from offset
+// `origin`, a multiple of 64, and may be shared by host threads.
+void CountTraffic(const Request& request, uint64_t origin, uint64_t* touched,
+                  BufferTraffic& traffic);
+
+// The wavefronts that a shared request needs beyond one for each 128 bytes of its lanes.
+int CountBankConflicts(const Request& request);
+
+}  // namespace cinn_like::sim
