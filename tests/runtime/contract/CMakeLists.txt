@@ -1,0 +1,1 @@
+cinn_like_test(driver_contract_test runtime runtime_cuda runtime_sim)
