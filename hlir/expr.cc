@@ -28,24 +28,16 @@ const Atom* MultiplyAtoms(const Atom* a, const Atom* b) {
   return product;
 }
 
-Expr UpperBound(Expr expr);
-
-Expr UpperBound(const Atom* atom) {
+Expr AtomUpperBound(const Atom* atom) {
   const bool is_index = atom->kind == Atom::kSymbol && atom->b != 0;
   if (is_index || atom->kind == Atom::kMod) return atom->b - 1;
+  if (atom->kind == Atom::kDiv) {
+    if (const Expr most = UpperBound(atom->a); most != atom->a) return most / atom->b;
+  }
   if (atom->kind == Atom::kProduct && atom->a.range().min >= 0 && atom->b.range().min >= 0) {
     return UpperBound(atom->a) * UpperBound(atom->b);
   }
   return Expr::Of(atom);
-}
-
-// A bound in terms of extents, which numeric ranges lose: i*n + j is at most m*n - 1.
-Expr UpperBound(Expr expr) {
-  Expr bound = expr.constant_part();
-  for (const auto& [coefficient, atom] : expr.addends()) {
-    bound = bound + coefficient * (coefficient > 0 ? UpperBound(atom) : Expr::Of(atom));
-  }
-  return bound;
 }
 
 Expr Extremum(Atom::Kind kind, Expr a, Expr b) {
@@ -232,6 +224,14 @@ Expr Product(absl::Span<const Expr> factors) {
   Expr product = 1;
   for (Expr factor : factors) product = product * factor;
   return product;
+}
+
+Expr UpperBound(Expr expr) {
+  Expr bound = expr.constant_part();
+  for (const auto& [coefficient, atom] : expr.addends()) {
+    bound = bound + coefficient * (coefficient > 0 ? AtomUpperBound(atom) : Expr::Of(atom));
+  }
+  return bound;
 }
 
 bool ProvablyLess(Expr a, Expr b) {

@@ -65,6 +65,24 @@ bool HasConstantDivisor(const Atom* atom, Atom::Kind kind) {
   return atom != nullptr && atom->kind == kind && atom->b.is_constant();
 }
 
+// The rules for a dividend that is one quotient or remainder. They hold for any divisors.
+std::optional<Expr> DivideNested(Expr x, Expr d) {
+  const Atom* inner = x.atom();
+  if (inner == nullptr) return std::nullopt;
+  // (y / a) / d = y / (a*d)
+  if (inner->kind == Atom::kDiv && (inner->b * d).valid()) return inner->a / (inner->b * d);
+  // (y % (d*k)) / d = (y / d) % k
+  if (inner->kind == Atom::kMod && inner->b % d == 0) return (inner->a / d) % (inner->b / d);
+  return std::nullopt;
+}
+
+// (y % (m*k)) % m = y % m
+std::optional<Expr> RemainderNested(Expr x, Expr m) {
+  const Atom* inner = x.atom();
+  if (inner == nullptr || inner->kind != Atom::kMod || inner->b % m != 0) return std::nullopt;
+  return inner->a % m;
+}
+
 Expr DivideByConstant(Expr dividend, int64_t d) {
   const auto [high, x, exact] = SplitAt(dividend, d);
   if (exact) return high;
@@ -76,10 +94,7 @@ Expr DivideByConstant(Expr dividend, int64_t d) {
     const Expr merged = (atom->a + atom->b * (x - Expr::Of(atom))) / (atom->b * d);
     if (merged.valid()) return high + merged;
   }
-  // (y % (d*k)) / d = (y / d) % k
-  if (const Atom* mod = x.atom(); HasConstantDivisor(mod, Atom::kMod) && mod->b.value() % d == 0) {
-    return high + (mod->a / d) % (mod->b / d);
-  }
+  if (const auto nested = DivideNested(x, d)) return high + *nested;
   const int64_t divisor = x.divisor() % d == 0 ? x.divisor() / d : 1;
   return high + ExprTable::MakeAtom({.kind = Atom::kDiv,
                                      .a = x,
@@ -103,6 +118,7 @@ Expr RemainderByConstant(Expr dividend, int64_t m) {
     const Expr unwrapped = x - coefficient * Expr::Of(atom) + coefficient * atom->a;
     if (unwrapped.valid()) return unwrapped % m;
   }
+  if (const auto nested = RemainderNested(x, m)) return *nested;
   return ExprTable::MakeAtom(
       {.kind = Atom::kMod, .a = x, .b = m, .range = {0, m - 1}, .quotient = x / m});
 }
@@ -134,6 +150,47 @@ Split SplitAtSymbolic(Expr x, Expr radix) {
   return exact || simpler ? Split{high, low, exact} : Split{0, x, false};
 }
 
+// The range of x / d, for a divisor that is not constant.
+Range QuotientRange(Expr x, Expr d) {
+  const Range widest = DivideRange(x.range(), std::max<int64_t>(d.range().min, 1));
+  Range range{std::min<int64_t>(widest.min, 0), std::max<int64_t>(widest.max, -1)};
+  if (const Expr most = UpperBound(x); most != x) {
+    range.max = std::clamp((most / d).range().max, range.min, range.max);
+  }
+  return range;
+}
+
+bool Contains(Expr sum, Addend addend) {
+  return std::find(sum.addends().begin(), sum.addends().end(), addend) != sum.addends().end();
+}
+
+// `sum` less the addends of `part`, if it has them all.
+std::optional<Expr> Without(Expr sum, Expr part) {
+  Addends others;
+  for (const Addend& addend : sum.addends()) {
+    if (!Contains(part, addend)) others.push_back(addend);
+  }
+  if (others.size() + part.addends().size() != sum.addends().size()) return std::nullopt;
+  return ExprTable::MakeSum(std::move(others), sum.constant_part());
+}
+
+// Joins the addend c*(x%m) of `sum` with c*m*high, if that is there too and is the next digit of x.
+std::optional<Expr> JoinDigits(Expr sum, Addend low, const Atom* high) {
+  const Expr x = low.atom->a;
+  const Expr m = low.atom->b;
+  const Atom* quotient = low.atom->quotient.atom();
+  const bool wraps = high->kind == Atom::kMod && Contains(high->a, {1, quotient});
+  if (high != quotient && !wraps) return std::nullopt;
+  std::optional<Expr> rest = Without(sum, low.coefficient * Expr::Of(low.atom));
+  rest = Without(*rest, low.coefficient * m * Expr::Of(high));
+  if (!rest) return std::nullopt;
+  // x%m + m*(x/m) = x
+  // x%m + m*((x/m + s) % n) = (x + m*s) % (m*n)
+  const Expr whole = wraps ? (x + m * (high->a - Expr::Of(quotient))) % (m * high->b) : x;
+  if (!whole.valid()) return std::nullopt;
+  return RecombineDigits(*rest) + whole * low.coefficient;
+}
+
 bool CanDivide(Expr a, Expr b) { return a.valid() && b.valid() && b.range().max > 0; }
 
 }  // namespace
@@ -146,8 +203,9 @@ Expr operator/(Expr a, Expr b) {
   }
   const auto [high, x, exact] = SplitAtSymbolic(a, b);
   if (exact) return high;
-  const Range range{std::min<int64_t>(x.range().min, 0), std::max<int64_t>(x.range().max, 0)};
-  return high + ExprTable::MakeAtom({.kind = Atom::kDiv, .a = x, .b = b, .range = range});
+  if (const auto nested = DivideNested(x, b)) return high + *nested;
+  return high +
+         ExprTable::MakeAtom({.kind = Atom::kDiv, .a = x, .b = b, .range = QuotientRange(x, b)});
 }
 
 Expr operator%(Expr a, Expr b) {
@@ -158,6 +216,7 @@ Expr operator%(Expr a, Expr b) {
   }
   const auto [high, x, exact] = SplitAtSymbolic(a, b);
   if (exact) return x;
+  if (const auto nested = RemainderNested(x, b)) return *nested;
   return ExprTable::MakeAtom({.kind = Atom::kMod,
                               .a = x,
                               .b = b,
@@ -166,29 +225,13 @@ Expr operator%(Expr a, Expr b) {
 }
 
 Expr RecombineDigits(Expr sum) {
-  for (const auto& [c, low] : sum.addends()) {
-    if (!HasConstantDivisor(low, Atom::kMod)) continue;
-    const Atom* quotient = low->quotient.atom();
-    if (!HasConstantDivisor(quotient, Atom::kDiv)) continue;
-    for (const auto& [coefficient, high] : sum.addends()) {
-      if (low->b * c != coefficient) continue;
-      Expr whole = Expr::Invalid();
-      if (high == quotient) {
-        // x%m + m*(x/m) = x
-        whole = low->a;
-      } else if (HasConstantDivisor(high, Atom::kMod) &&
-                 std::count(high->a.addends().begin(), high->a.addends().end(),
-                            Addend{1, quotient})) {
-        // x%m + m*((x/m + s) % n) = (x + m*s) % (m*n)
-        whole = (low->a + low->b * (high->a - low->quotient)) % (low->b * high->b);
+  for (const Addend& low : sum.addends()) {
+    const Atom* quotient = low.atom->quotient.atom();
+    if (quotient == nullptr || quotient->kind != Atom::kDiv) continue;
+    for (const Addend& other : sum.addends()) {
+      for (const Atom* high : FactorsOf(other.atom)) {
+        if (const auto joined = JoinDigits(sum, low, high)) return *joined;
       }
-      if (!whole.valid()) continue;
-      Addends others;
-      for (const Addend& addend : sum.addends()) {
-        if (addend.atom != low && addend.atom != high) others.push_back(addend);
-      }
-      return RecombineDigits(ExprTable::MakeSum(std::move(others), sum.constant_part())) +
-             whole * c;
     }
   }
   return sum;

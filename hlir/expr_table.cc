@@ -13,11 +13,6 @@ __extension__ using Wide = __int128;
 
 constexpr Range kUnbounded;
 
-// An unbounded end as a number that no sum or product with a bounded one brings back in range.
-Wide Widen(int64_t end) {
-  return end == kUnbounded.min || end == kUnbounded.max ? Wide{end} * 4 : Wide{end};
-}
-
 int64_t Saturate(Wide value) {
   return static_cast<int64_t>(std::clamp<Wide>(value, kUnbounded.min, kUnbounded.max));
 }
@@ -60,18 +55,18 @@ auto Identity(const Atom& atom) {
 }  // namespace
 
 Range AddRanges(Range a, Range b) {
-  return {Saturate(Widen(a.min) + Widen(b.min)), Saturate(Widen(a.max) + Widen(b.max))};
+  const bool no_min = a.min == kUnbounded.min || b.min == kUnbounded.min;
+  const bool no_max = a.max == kUnbounded.max || b.max == kUnbounded.max;
+  return {no_min ? kUnbounded.min : Saturate(Wide{a.min} + b.min),
+          no_max ? kUnbounded.max : Saturate(Wide{a.max} + b.max)};
 }
 
 Range MultiplyRanges(Range a, Range b) {
-  // Saturating first makes a product with an unbounded end unbounded again, whatever its sign.
-  const auto times = [](int64_t x, int64_t y) {
-    const Wide product = Wide{x} * y;
-    return product == -Wide{kUnbounded.max} ? kUnbounded.min : Saturate(product);
-  };
+  const auto times = [](int64_t x, int64_t y) { return Saturate(Wide{x} * y); };
   const auto [min, max] = std::minmax(
       {times(a.min, b.min), times(a.min, b.max), times(a.max, b.min), times(a.max, b.max)});
-  return {min, max};
+  // An unbounded end times -1 is the one product that stops short of the other end.
+  return {min == -kUnbounded.max ? kUnbounded.min : min, max};
 }
 
 uint64_t Expr::fingerprint() const { return Mix(sum_ ? sum_->fingerprint : 0, constant_); }

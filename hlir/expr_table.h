@@ -27,6 +27,9 @@ class ExprTable {
 // Puts digits back together: x%m + m*(x/m) is x.
 Expr RecombineDigits(Expr sum);
 
+// A bound in terms of extents, which numeric ranges lose: i*n + j is at most m*n - 1.
+Expr UpperBound(Expr expr);
+
 // Splits a product into atoms that are not products.
 absl::InlinedVector<const Atom*, 4> FactorsOf(const Atom* atom);
 
