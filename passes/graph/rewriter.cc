@@ -1,0 +1,163 @@
+#include "passes/graph/rewriter.h"
+
+#include <glog/logging.h>
+
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/hash/hash.h"
+
+namespace cinn_like {
+namespace {
+
+using absl::HashOf;
+
+// Bounds the work and the stack for one node, whatever the rules do.
+constexpr int kMaxDepth = 32;
+
+// Whether the first two operands may change places.
+bool Commutes(const Node& node) {
+  using enum ScalarOp;
+  for (ScalarOp op : {kAdd, kMul, kMax, kMin, kAnd, kOr, kXor, kEqual, kNotEqual, kFma}) {
+    if (node.Is(op)) return true;
+  }
+  return false;
+}
+
+absl::InlinedVector<NodeId, 4> OrderedOperands(const Node& node) {
+  absl::InlinedVector<NodeId, 4> operands(node.operands.begin(), node.operands.end());
+  if (Commutes(node) && operands[0] > operands[1]) std::swap(operands[0], operands[1]);
+  return operands;
+}
+
+// Covers the attributes that a node's type does not show.
+size_t HashAttributes(const Op& op) {
+  return std::visit(
+      Cases{
+          [](const op::Parameter& parameter) { return HashOf(parameter.name); },
+          [](const op::Constant& constant) { return HashOf(constant.value); },
+          [](const op::Iota& iota) { return HashOf(iota.start); },
+          [](const op::Map& map) { return HashOf(map.op); },
+          [](const op::Reduce& reduce) { return HashOf(reduce.combiner, reduce.axes); },
+          [](const op::View& view) {
+            size_t hash = HashOf(view.starts);
+            for (const op::View::Axis& axis : view.axes)
+              hash = HashOf(hash, axis.source, axis.step);
+            return hash;
+          },
+          [](const auto& /*few_variants*/) { return size_t{0}; },
+      },
+      op);
+}
+
+}  // namespace
+
+Graph ApplyRules(const Graph& graph, Numerics numerics, absl::Span<const Rule> rules) {
+  return Rewriter(numerics, rules).Copy(graph, [](NodeId, Rewriter&) { return kKeep; });
+}
+
+Graph ReplaceNodes(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace) {
+  return Rewriter(Numerics::kDefault, {}).Copy(graph, replace);
+}
+
+Graph Rewriter::Copy(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace) {
+  distinct_.reserve(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    name_ = graph[id].name;
+    NodeId copy = replace(id, *this);
+    if (copy == kKeep) {
+      Node node = graph[id];
+      for (NodeId& operand : node.operands) operand = copies_[operand];
+      // A parameter stays even if a rule leaves it without readers.
+      if (node.Is<op::Parameter>()) Intern(node);
+      copy = Simplified(node);
+      if (copy == kKeep) copy = Intern(std::move(node));
+    }
+    CHECK(nodes_[copy].type == graph[id].type) << name_;
+    copies_.push_back(copy);
+  }
+  return LiveNodes(graph.outputs());
+}
+
+NodeId Rewriter::Add(Op op, std::vector<NodeId> operands) {
+  absl::InlinedVector<const Type*, 4> types;
+  for (NodeId operand : operands) {
+    if (operand == kKeep) return kKeep;
+    types.push_back(&nodes_[operand].type);
+  }
+  absl::StatusOr<Type> type = InferType(op, types);
+  if (!type.ok()) return kKeep;
+  Node node{std::move(op), std::move(operands), *std::move(type), name_};
+  const NodeId simpler = Simplified(node);
+  return simpler != kKeep ? simpler : Intern(std::move(node));
+}
+
+NodeId Rewriter::Map(ScalarOp op, std::vector<NodeId> operands) {
+  return Add(op::Map{op}, std::move(operands));
+}
+
+NodeId Rewriter::Cast(NodeId x, DType to) { return Add(op::Map{ScalarOp::kCast, to}, {x}); }
+
+NodeId Rewriter::Splat(Scalar value, const Shape& shape) {
+  const NodeId scalar = Add(op::Constant{Tensor::FromScalar(value)}, {});
+  op::View repeat;
+  for (Expr extent : shape) repeat.axes.push_back({extent});
+  return shape.empty() ? scalar : Add(std::move(repeat), {scalar});
+}
+
+std::optional<Scalar> Rewriter::SplatValue(NodeId id) const {
+  const Node& source = nodes_[nodes_[id].Is<op::View>() ? nodes_[id].operands[0] : id];
+  if (!source.Is<op::Constant>() || source.type.rank() > 0) return std::nullopt;
+  return source.As<op::Constant>()->value.Get(0);
+}
+
+NodeId Rewriter::Simplified(const Node& node) {
+  if (depth_ == kMaxDepth) return kKeep;
+  for (Rule rule : rules_) {
+    ++depth_;
+    const NodeId simpler = rule(node, *this);
+    --depth_;
+    // Symbolic extents that are summed in another order may be equal without looking it.
+    if (simpler != kKeep && nodes_[simpler].type == node.type) return simpler;
+  }
+  return kKeep;
+}
+
+NodeId Rewriter::Intern(Node node) {
+  nodes_.push_back(std::move(node));
+  const auto [found, is_new] = distinct_.insert(static_cast<NodeId>(nodes_.size() - 1));
+  if (!is_new) nodes_.pop_back();
+  return *found;
+}
+
+Graph Rewriter::LiveNodes(const std::vector<Output>& outputs) {
+  std::vector<bool> live(nodes_.size());
+  for (const Output& output : outputs) live[copies_[output.node]] = true;
+  for (size_t id = nodes_.size(); id-- > 0;) {
+    if (!live[id]) continue;
+    for (NodeId operand : nodes_[id].operands) live[operand] = true;
+  }
+  Graph graph;
+  std::vector<NodeId> ids(nodes_.size());
+  for (size_t id = 0; id < nodes_.size(); ++id) {
+    Node& node = nodes_[id];
+    if (!live[id] && !node.Is<op::Parameter>()) continue;
+    for (NodeId& operand : node.operands) operand = ids[operand];
+    ids[id] = graph.Add(std::move(node.op), std::move(node.operands), std::move(node.name)).value();
+  }
+  for (const auto& [name, old] : outputs) graph.AddOutput(name, ids[copies_[old]]);
+  return graph;
+}
+
+size_t Rewriter::Computation::operator()(NodeId id) const {
+  const Node& node = (*nodes)[id];
+  return HashOf(HashAttributes(node.op), OrderedOperands(node), node.type.shape);
+}
+
+bool Rewriter::Computation::operator()(NodeId a, NodeId b) const {
+  const Node& x = (*nodes)[a];
+  const Node& y = (*nodes)[b];
+  return OrderedOperands(x) == OrderedOperands(y) && x.op == y.op;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,82 @@
+// What all graph passes share. A pass copies a graph node by node, in order, and changes what it
+// wants on the way. Every copy merges common subexpressions and leaves out dead code; it keeps the
+// nodes' names, every parameter in its order, and every output.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "hlir/graph.h"
+
+namespace cinn_like {
+
+class Rewriter;
+
+// Stands for "leave the node as it is".
+inline constexpr NodeId kKeep = -1;
+
+// Looks at a node that is about to be added, whose operands are in the rewriter and already
+// simplified. Returns a node of the same type to use instead, or kKeep.
+using Rule = NodeId (*)(const Node& node, Rewriter& rewriter);
+
+// Copies `graph`, offering each node to the first rule that takes it. What a rule adds is offered
+// to the rules in turn, so one sweep is enough.
+Graph ApplyRules(const Graph& graph, Numerics numerics, absl::Span<const Rule> rules);
+
+// Copies `graph`, with what `replace` builds in place of the node that it is given. For passes that
+// decide by looking at the whole of the old graph.
+Graph ReplaceNodes(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace);
+
+// The graph under construction.
+class Rewriter {
+ public:
+  Rewriter(Numerics numerics, absl::Span<const Rule> rules) : numerics_(numerics), rules_(rules) {}
+  Rewriter(const Rewriter&) = delete;
+  Rewriter& operator=(const Rewriter&) = delete;
+
+  Graph Copy(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace);
+
+  Numerics numerics() const { return numerics_; }
+  // The reference stays valid.
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  // What an earlier node of the old graph became.
+  NodeId CopyOf(NodeId old) const { return copies_[old]; }
+
+  // Returns kKeep if the node is ill-formed or an operand is kKeep, so a rewrite that meets a limit
+  // of the graph is simply not made.
+  NodeId Add(Op op, std::vector<NodeId> operands);
+  NodeId Map(ScalarOp op, std::vector<NodeId> operands);
+  NodeId Cast(NodeId x, DType to);
+
+  // A splat is a scalar constant, under a view that repeats it unless the shape is [].
+  NodeId Splat(Scalar value, const Shape& shape);
+  std::optional<Scalar> SplatValue(NodeId id) const;
+
+ private:
+  // Hashes and compares nodes by what they compute.
+  struct Computation {
+    size_t operator()(NodeId id) const;
+    bool operator()(NodeId a, NodeId b) const;
+    const std::deque<Node>* nodes;
+  };
+
+  NodeId Simplified(const Node& node);
+  NodeId Intern(Node node);
+  Graph LiveNodes(const std::vector<Output>& outputs);
+
+  const Numerics numerics_;
+  const absl::Span<const Rule> rules_;
+  std::deque<Node> nodes_;
+  absl::flat_hash_set<NodeId, Computation, Computation> distinct_{0, {&nodes_}, {&nodes_}};
+  std::vector<NodeId> copies_;
+  // Of the old node that is being copied; all that is added for it takes this name.
+  std::string name_;
+  int depth_ = 0;
+};
+
+}  // namespace cinn_like
