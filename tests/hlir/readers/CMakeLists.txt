@@ -1,0 +1,1 @@
+cinn_like_test(hlir_readers_test hlir_readers)

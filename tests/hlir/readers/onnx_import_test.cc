@@ -1,0 +1,177 @@
+// The structure of models and the mistakes in them. tests/cinn_like/onnx_ops_test.py checks what
+// each op computes.
+#include "hlir/readers/onnx_import.h"
+
+#include <gmock/gmock.h>
+
+#include <limits>
+#include <random>
+
+#include "hlir/readers/onnx_ops.h"
+#include "tests/hlir/readers/graph_text.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr int kOnnxFloat = 1;
+constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
+
+Tensor List(const Ints& ints) {
+  Tensor tensor(kI64, {std::ssize(ints)});
+  for (int i = 0; i < ints.size(); ++i) tensor.Set(i, Scalar::FromInt(kI64, ints[i]));
+  return tensor;
+}
+
+// A node that is named as its output.
+OnnxNode NodeOf(const std::string& output, const std::string& type, std::vector<std::string> inputs,
+                decltype(OnnxNode::attributes) attributes = {}) {
+  return {output, type, std::move(inputs), {output}, std::move(attributes)};
+}
+
+// From the input x, float32[batch, 6], to the output y.
+OnnxModel ModelOf(std::vector<OnnxNode> nodes, const std::map<std::string, Ints>& lists = {}) {
+  OnnxModel model{.opset = 18,
+                  .inputs = {{"x", kOnnxFloat, {{"batch", int64_t{6}}}}},
+                  .outputs = {{"y"}},
+                  .nodes = std::move(nodes)};
+  for (const auto& [name, ints] : lists) model.initializers.emplace(name, List(ints));
+  return model;
+}
+
+std::string Import(const OnnxModel& model, const ReadOptions& options = {}) {
+  return ResultOf(ImportOnnx(model, options));
+}
+
+TEST(OnnxImport, SortsNodesAndKeepsTheirNames) {
+  const Graph graph =
+      ImportOnnx(ModelOf({NodeOf("y", "Exp", {"a"}), NodeOf("a", "Neg", {"x"})}), {}).value();
+  EXPECT_EQ(graph[1].name, "a");
+  EXPECT_EQ(graph[2].name, "y");
+}
+
+TEST(OnnxImport, ALongChainInReverseNeedsNoStack) {
+  std::vector<OnnxNode> nodes = {NodeOf("y", "Reshape", {"x", "s0"})};
+  constexpr int kLength = 20'000;
+  for (int i = 0; i < kLength; ++i) {
+    nodes.push_back(NodeOf(absl::StrCat("s", i), "Neg", {absl::StrCat("s", i + 1)}));
+  }
+  EXPECT_EQ(Import(ModelOf(nodes, {{absl::StrCat("s", kLength), {-1}}})), "float32[6*batch]");
+}
+
+TEST(OnnxImport, SymbolsPassThroughViews) {
+  const std::map<std::string, Ints> lists = {
+      {"shape", {0, -1, 2}}, {"zero", {0}}, {"end", {kHighest}}};
+  EXPECT_EQ(Import(ModelOf({NodeOf("a", "Slice", {"x", "zero", "end"}),
+                            NodeOf("y", "Reshape", {"a", "shape"})},
+                           lists)),
+            "float32[batch, 3, 2]");
+}
+
+TEST(OnnxImport, UnnamedDimensionsAndRanksComeFromTheInputs) {
+  OnnxModel model = ModelOf({NodeOf("y", "Neg", {"x"})});
+  const NamedTensors inputs = {{"x", Tensor(kF32, {2, 3})}};
+  model.inputs[0].shape = std::vector<OnnxDeclaration::Extent>(2, std::string());
+  EXPECT_EQ(Import(model, {.dims = {{"x_1", 5}}}), "float32[x_0, 5]");
+  EXPECT_EQ(Import(model, {.inputs = &inputs}), "float32[2, 3]");
+  model.inputs[0].shape.reset();
+  EXPECT_EQ(Import(model, {.inputs = &inputs}), "float32[2, 3]");
+  EXPECT_THAT(Import(model), HasSubstr("input 'x' has no declared shape"));
+}
+
+TEST(OnnxImport, ShapeArithmeticNeedsBoundDimensions) {
+  const OnnxModel model = ModelOf({NodeOf("s", "Shape", {"x"}), NodeOf("twice", "Add", {"s", "s"}),
+                                   NodeOf("y", "ConstantOfShape", {"twice"})});
+  EXPECT_EQ(Import(model, {.dims = {{"batch", 2}}}), "float32[4, 12]");
+  EXPECT_THAT(Import(model), HasSubstr("depends on batch, which has no size; give it with --dims"));
+}
+
+TEST(OnnxImport, AShapeMayNotComeFromAnInputOrFromAHugeTensor) {
+  EXPECT_EQ(Import(ModelOf({NodeOf("y", "Reshape", {"x", "x"})})),
+            "node 'y' (Reshape): 'x' decides a shape and must be constant, but it depends on the "
+            "model's input 'x'");
+  EXPECT_THAT(Import(ModelOf({NodeOf("a", "Expand", {"n", "n"}), NodeOf("s", "ReduceSum", {"a"}),
+                              NodeOf("y", "Reshape", {"x", "s"})},
+                             {{"n", {int64_t{1} << 39}}})),
+              HasSubstr("too large to evaluate"));
+}
+
+TEST(OnnxImport, OneMessageListsAllUnsupportedOps) {
+  EXPECT_EQ(Import(ModelOf({NodeOf("a", "Loop", {}), NodeOf("b", "com.example.Add", {}),
+                            NodeOf("y", "Loop", {})})),
+            "these ops are not supported:\n  Loop at 'a', 'y'\n  com.example.Add at 'b'");
+}
+
+TEST(OnnxImport, AnOutputMustBeWhatItIsDeclaredAs) {
+  OnnxModel model = ModelOf({NodeOf("y", "Neg", {"x"})});
+  model.outputs[0] = {"y", kOnnxFloat, {{"any name", int64_t{6}}}};
+  EXPECT_EQ(Import(model), "float32[batch, 6]");
+  model.outputs[0].shape->back() = 7;
+  EXPECT_EQ(Import(model),
+            "output 'y': is declared with size 7 on axis 1, but is computed as float32[batch, 6]");
+  model.outputs[0].shape->pop_back();
+  EXPECT_THAT(Import(model), HasSubstr("with rank 1"));
+  model.outputs[0].element_type = 7;
+  EXPECT_THAT(Import(model), HasSubstr("is declared as int64"));
+}
+
+TEST(OnnxImport, MistakesNameTheNodeAndTheCause) {
+  const std::vector<std::pair<OnnxNode, std::string>> mistakes = {
+      {NodeOf("y", "Neg", {"y"}), "depends on a cycle"},
+      {NodeOf("y", "Neg", {"z"}), "nothing defines 'z'"},
+      {NodeOf("x", "Neg", {"two"}), "'x' is defined twice"},
+      {NodeOf("y", "Neg", {"x", "x"}), "has 2 inputs, but takes at most 1"},
+      {NodeOf("y", "Add", {"x", ""}), "input 1 is missing"},
+      {NodeOf("y", "Add", {"x", "two"}), "element types differ"},
+      {NodeOf("y", "Concat", {"x"}), "needs the attribute 'axis'"},
+      {NodeOf("y", "Softmax", {"x"}, {{"axis", 1.0}}), "attribute 'axis' has the wrong type"},
+      {NodeOf("y", "ReduceSum", {"x"}, {{"axes", Ints{1}}}), "'axes' is not supported in opset 18"},
+      {NodeOf("y", "Cast", {"x"}, {{"to", int64_t{8}}}), "element type string is not supported"},
+      {NodeOf("y", "Split", {"x", "two"}), "cannot split axis 0"},
+      {NodeOf("y", "Squeeze", {"x"}), "its rank depends on batch"},
+  };
+  for (const auto& [node, message] : mistakes) {
+    const std::string error = Import(ModelOf({node}, {{"two", {2}}}));
+    EXPECT_THAT(error, HasSubstr(absl::StrCat("node '", node.name, "' (", node.type, ")")));
+    EXPECT_THAT(error, HasSubstr(message));
+  }
+}
+
+TEST(OnnxImport, RefusesOpsetsBeforeNine) {
+  OnnxModel model = ModelOf({NodeOf("y", "Neg", {"x"})});
+  model.opset = 8;
+  EXPECT_THAT(Import(model), HasSubstr("opset 8 is older than 9"));
+}
+
+TEST(OnnxImport, NonsenseGivesAGraphOrAnErrorThatNamesTheNode) {
+  const Ints numbers = {0, 1, -1, 2, -2, 3, 6, kHighest, -kHighest - 1, int64_t{1} << 40};
+  const std::vector<std::string> names = {"x", "x", "a", "b", "c", "scalar", ""};
+  std::mt19937 random(1);
+  const auto pick = [&](const auto& from) { return from[random() % from.size()]; };
+  const auto list = [&] {
+    Ints ints(random() % 5);
+    for (int64_t& number : ints) number = pick(numbers);
+    return ints;
+  };
+  for (auto family : {OnnxElementwiseOps(), OnnxShapeOps(), OnnxReductionOps(), OnnxSourceOps()}) {
+    for (const OnnxOp& op : family) {
+      for (int trial = 0; trial < 300; ++trial) {
+        OnnxNode node = NodeOf("y", std::string(op.type), {});
+        node.inputs.resize(random() % (std::min(op.most_inputs, 5) + 1));
+        for (std::string& input : node.inputs) input = pick(names);
+        if (random() % 3 == 0) node.attributes["axis"] = pick(numbers);
+        if (random() % 3 == 0) node.attributes[pick(std::array{"axes", "perm", "pads"})] = list();
+        OnnxModel model = ModelOf({node}, {{"a", list()}, {"b", list()}, {"c", list()}});
+        model.initializers.emplace("scalar", List({pick(numbers)}).Reshaped({}));
+        model.opset = pick(Ints{9, 11, 13, 18});
+        const absl::StatusOr<Graph> graph = ImportOnnx(model, {});
+        ASSERT_TRUE(graph.ok() || graph.status().message().substr(0, 8) == "node 'y'")
+            << graph.status();
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace cinn_like
