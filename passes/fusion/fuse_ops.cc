@@ -1,0 +1,132 @@
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "passes/fusion/plan.h"
+#include "passes/group/prepare.h"
+
+namespace cinn_like {
+namespace {
+
+// Where a node is read. Two uses with the same `path` are in one group and at one position, so a
+// node whose uses all agree adds a single term there.
+struct Use {
+  static constexpr int kNone = -1;
+  static constexpr int kSeveral = -2;
+
+  int path = kNone;
+  int group = 0;
+  // The reading op, with the views on the way to it.
+  Pattern reader;
+
+  void Join(const Use& other) {
+    if (path == kNone) *this = other;
+    if (path != other.path) path = kSeveral;
+  }
+};
+
+Pattern PatternOf(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  Pattern pattern{KindOf(graph, id), ElementsOf(node), ElementsOf(node)};
+  if (IsReduction(node)) pattern.elements = ElementsOf(graph[node.operands[0]]);
+  return pattern;
+}
+
+// At least the terms, and the operands, that a node adds to a group.
+int WeightOf(const Graph& graph, const Node& node) {
+  int weight = 1;
+  for (NodeId operand : node.operands) {
+    weight += node.Is<op::Concat>() ? 6 : 1;
+    for (; IsInlinedEverywhere(graph[operand]) && !graph[operand].operands.empty(); ++weight) {
+      operand = graph[operand].operands[0];
+    }
+  }
+  return weight;
+}
+
+class OpFusion {
+ public:
+  explicit OpFusion(const Graph& graph) : graph_(graph), uses_(graph.size()) {
+    for (const Output& output : graph.outputs())
+      uses_[StorageOf(graph, output.node)].path = Use::kSeveral;
+    for (NodeId id = graph.size(); id-- > 0;) Visit(id);
+  }
+
+  std::vector<Group> Groups() && {
+    const auto by_first_store = [](const GroupRequest& a, const GroupRequest& b) {
+      return a.stores[0] < b.stores[0];
+    };
+    for (GroupRequest& request : requests_) {
+      std::reverse(request.members.begin(), request.members.end());
+      std::reverse(request.stores.begin(), request.stores.end());
+    }
+    std::sort(requests_.begin(), requests_.end(), by_first_store);
+    std::vector<Group> groups;
+    groups.reserve(requests_.size());
+    for (const GroupRequest& request : requests_) {
+      OrRefusal<Group> made = MakeGroup(graph_, request);
+      CHECK(std::holds_alternative<Group>(made)) << std::get<Refusal>(made).reason;
+      groups.push_back(std::get<Group>(std::move(made)));
+    }
+    return groups;
+  }
+
+ private:
+  void Visit(NodeId id) {
+    const Node& node = graph_[id];
+    Use use = uses_[id];
+    if (use.path == Use::kNone || node.operands.empty()) return;
+    const Pattern pattern = PatternOf(graph_, id);
+    if (IsComputed(node)) {
+      const int weight = WeightOf(graph_, node);
+      if (use.path == Use::kSeveral || weights_[use.group] + weight >= kMaxOperands ||
+          !Propose(Relation::kVertical, pattern, use.reader).Has(Placement::kInline)) {
+        use = StartGroup(id);
+      }
+      requests_[use.group].members.push_back(id);
+      weights_[use.group] += weight;
+      use.reader = pattern;
+    } else {
+      use.reader.kind = std::max(use.reader.kind, pattern.kind);
+      use.reader.elements = std::max(use.reader.elements, pattern.elements);
+    }
+    const bool same_position =
+        node.Is<op::Map>() || node.Is<op::Reshape>() || node.Is<op::Reduce>();
+    for (NodeId operand : node.operands) {
+      if (use.path != Use::kSeveral && !same_position) use.path = paths_++;
+      uses_[operand].Join(use);
+    }
+  }
+
+  Use StartGroup(NodeId root) {
+    const Node& node = graph_[root];
+    const auto* reduce = node.As<op::Reduce>();
+    Use use{.path = paths_++, .group = static_cast<int>(requests_.size())};
+    if (reduce != nullptr) {
+      // The fields of one reduction are one stage.
+      use = reductions_.try_emplace({node.operands[0], reduce->combiner, reduce->axes}, use)
+                .first->second;
+    }
+    if (use.group == requests_.size()) {
+      requests_.emplace_back();
+      weights_.push_back(0);
+    }
+    requests_[use.group].stores.push_back(root);
+    return use;
+  }
+
+  const Graph& graph_;
+  std::vector<Use> uses_;
+  std::vector<GroupRequest> requests_;
+  std::vector<int> weights_;
+  absl::flat_hash_map<std::tuple<NodeId, Combiner, std::vector<int>>, Use> reductions_;
+  int paths_ = 0;
+};
+
+}  // namespace
+
+std::vector<Group> FuseOps(const Graph& graph) { return OpFusion(graph).Groups(); }
+
+}  // namespace cinn_like

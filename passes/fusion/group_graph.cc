@@ -1,0 +1,111 @@
+#include "passes/fusion/group_graph.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "passes/group/prepare.h"
+
+namespace cinn_like {
+namespace {
+
+std::vector<GroupId> Distinct(std::vector<GroupId> ids) {
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  return ids;
+}
+
+}  // namespace
+
+GroupGraph::GroupGraph(const Graph& graph)
+    : writers_(graph.size(), kNoGroup), readers_(graph.size()), is_output_(graph.size()) {
+  for (const Output& output : graph.outputs()) is_output_[StorageOf(graph, output.node)] = true;
+}
+
+GroupId GroupGraph::Add(Group group, int rank) {
+  const GroupId id = size();
+  for (const Operand& input : group.inputs) readers_[input.node].insert(id);
+  for (const Operand& output : group.outputs) writers_[output.node] = id;
+  groups_.push_back(std::make_unique<Group>(std::move(group)));
+  ranks_.push_back(rank);
+  return id;
+}
+
+int GroupGraph::Remove(GroupId id) {
+  for (const Operand& input : groups_[id]->inputs) readers_[input.node].erase(id);
+  for (const Operand& output : groups_[id]->outputs) writers_[output.node] = kNoGroup;
+  groups_[id].reset();
+  return ranks_[id];
+}
+
+bool GroupGraph::IsNeededBeyond(NodeId node, GroupId a, GroupId b) const {
+  const auto other = [&](GroupId reader) { return reader != a && reader != b; };
+  return is_output_[node] || std::any_of(readers_[node].begin(), readers_[node].end(), other);
+}
+
+std::vector<GroupId> GroupGraph::Producers(GroupId id) const {
+  std::vector<GroupId> found;
+  for (const Operand& input : groups_[id]->inputs) {
+    if (writers_[input.node] != kNoGroup) found.push_back(writers_[input.node]);
+  }
+  return Distinct(std::move(found));
+}
+
+std::vector<GroupId> GroupGraph::Consumers(GroupId id, size_t most) const {
+  std::vector<GroupId> found;
+  for (const Operand& output : groups_[id]->outputs) {
+    const std::set<GroupId>& readers = readers_[output.node];
+    std::copy_n(readers.begin(), std::min(readers.size(), most), std::back_inserter(found));
+  }
+  found = Distinct(std::move(found));
+  found.resize(std::min(found.size(), most));
+  return found;
+}
+
+std::optional<std::vector<GroupId>> GroupGraph::Between(GroupId from, GroupId to) const {
+  const bool forward = ranks_[from] < ranks_[to];
+  std::vector<GroupId> reached;
+  std::vector<GroupId> pending = {from};
+  absl::flat_hash_set<GroupId> seen;
+  while (!pending.empty()) {
+    const GroupId id = pending.back();
+    pending.pop_back();
+    for (GroupId next : forward ? Consumers(id) : Producers(id)) {
+      if (next == to && id != from) return std::nullopt;
+      if (next == to || (ranks_[next] < ranks_[to]) != forward || !seen.insert(next).second)
+        continue;
+      reached.push_back(next);
+      pending.push_back(next);
+    }
+  }
+  std::sort(reached.begin(), reached.end(),
+            [&](GroupId a, GroupId b) { return ranks_[a] < ranks_[b]; });
+  return reached;
+}
+
+bool GroupGraph::BringTogether(GroupId a, GroupId b) {
+  if (ranks_[a] > ranks_[b]) std::swap(a, b);
+  std::optional<std::vector<GroupId>> order = Between(b, a);
+  if (!order) return false;
+  const std::vector<GroupId> after = Between(a, b).value_or(std::vector<GroupId>());
+  order->insert(order->end(), {a, b});
+  order->insert(order->end(), after.begin(), after.end());
+  std::vector<int> ranks;
+  for (GroupId id : *order) ranks.push_back(ranks_[id]);
+  std::sort(ranks.begin(), ranks.end());
+  for (size_t i = 0; i < ranks.size(); ++i) ranks_[(*order)[i]] = ranks[i];
+  return true;
+}
+
+std::vector<Group> GroupGraph::Take() && {
+  std::vector<std::pair<int, GroupId>> order;
+  for (GroupId id = 0; id < size(); ++id) {
+    if (alive(id)) order.emplace_back(ranks_[id], id);
+  }
+  std::sort(order.begin(), order.end());
+  std::vector<Group> groups;
+  groups.reserve(order.size());
+  for (const auto& [rank, id] : order) groups.push_back(std::move(*groups_[id]));
+  return groups;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,346 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <queue>
+#include <tuple>
+
+#include "absl/strings/str_format.h"
+#include "passes/fusion/group_graph.h"
+#include "passes/fusion/plan.h"
+
+namespace cinn_like {
+namespace {
+
+// After each move, only this many neighbours of each sort are looked at. The rest wait for the
+// next round, which keeps a value with very many readers from making the search quadratic.
+constexpr size_t kNeighbours = 4;
+constexpr size_t kSharedInputs = 3;
+constexpr size_t kMostReadersRescored = 16;
+
+struct Candidate {
+  Group group;
+  double microseconds = 0;
+};
+
+// A change to the plan: some groups go, and these come.
+struct Outcome {
+  double saved = 0;
+  // A merge removes two groups for one. Recomputing replaces each reader.
+  std::vector<std::pair<GroupId, Candidate>> replacements;
+};
+
+struct Move {
+  // In nanoseconds, so that rounding noise does not reorder equal moves.
+  int64_t saved;
+  int64_t age;
+  // With no `second`, the move is to recompute `first` in its readers.
+  GroupId first;
+  GroupId second;
+
+  bool operator<(const Move& other) const {
+    return std::tie(saved, other.age) < std::tie(other.saved, age);
+  }
+};
+
+std::vector<NodeId> Union(const std::vector<NodeId>& a, const std::vector<NodeId>& b) {
+  std::vector<NodeId> both;
+  std::set_union(a.begin(), a.end(), b.begin(), b.end(), std::back_inserter(both));
+  return both;
+}
+
+class GroupMerger {
+ public:
+  GroupMerger(const Graph& graph, std::vector<Group> groups, const Target& target)
+      : graph_(graph), target_(target), groups_(graph) {
+    for (Group& group : groups) {
+      const double microseconds = RankSchedules(group, target).front().estimate.microseconds;
+      Add({std::move(group), microseconds}, groups_.size());
+    }
+  }
+
+  std::vector<Group> Run(std::vector<Cut>& cuts) && {
+    for (bool changed = true; changed;) {
+      for (GroupId id = 0; id < groups_.size(); ++id) {
+        if (!groups_.alive(id)) continue;
+        for (GroupId producer : groups_.Producers(id)) ConsiderMerge(producer, id);
+        ConsiderRecompute(id);
+        ConsiderSiblings(id);
+      }
+      changed = false;
+      while (!moves_.empty()) {
+        const Move move = moves_.top();
+        moves_.pop();
+        changed |= Apply(move);
+      }
+    }
+    for (auto& [pair, refusal] : tried_) {
+      if (refusal && groups_.alive(pair.first) && groups_.alive(pair.second)) {
+        cuts.push_back(Describe(pair.first, pair.second, *std::move(refusal)));
+      }
+    }
+    return std::move(groups_).Take();
+  }
+
+ private:
+  // Rating ---------------------------------------------------------------------------------------
+
+  OrRefusal<Candidate> Rate(const GroupRequest& request) const {
+    OrRefusal<Group> made = MakeGroup(graph_, request);
+    if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
+    Group& group = std::get<Group>(made);
+    const std::vector<RatedSchedule> schedules = RankSchedules(group, target_);
+    if (schedules.empty()) return Refusal{"limit", "its partial results do not fit in registers"};
+    return Candidate{std::move(group), schedules.front().estimate.microseconds};
+  }
+
+  // The group's stores that are needed by others than `a` and `b`.
+  std::vector<NodeId> Stores(GroupId id, GroupId a = kNoGroup, GroupId b = kNoGroup) const {
+    std::vector<NodeId> stores;
+    for (const Operand& output : groups_[id].outputs) {
+      if (groups_.IsNeededBeyond(output.node, a, b)) stores.push_back(output.node);
+    }
+    return stores;
+  }
+
+  GroupRequest RequestFor(GroupId id) const {
+    const Group& group = groups_[id];
+    return {group.members, Stores(id), group.anchor, group.Has(Stage::kCrossRow)};
+  }
+
+  // A tensor that goes from one to the other, if any does.
+  NodeId Link(GroupId producer, GroupId consumer) const {
+    for (const Operand& input : groups_[consumer].inputs) {
+      if (groups_.writer(input.node) == producer) return input.node;
+    }
+    return kNoNode;
+  }
+
+  OrRefusal<Outcome> RateMerge(GroupId first, GroupId second) const {
+    const Group& a = groups_[first];
+    const Group& b = groups_[second];
+    const Relation relation =
+        Link(first, second) == kNoNode ? Relation::kHorizontal : Relation::kVertical;
+    const Proposal proposal = Propose(relation, a.pattern, b.pattern);
+    const bool cross_row = proposal.Has(Placement::kCrossRow);
+    if (!cross_row && !proposal.Has(Placement::kShareRows)) {
+      if (proposal.Has(Placement::kRecompute))
+        return Refusal{"cost", "recomputing it where it is read does not pay"};
+      return Refusal{proposal.condition,
+                     proposal.placements == 0 ? proposal.reason : "they have no rows in common"};
+    }
+
+    GroupRequest request{Union(a.members, b.members),
+                         Union(Stores(first, first, second), Stores(second, first, second)),
+                         a.reduces() ? a.anchor : b.anchor,
+                         cross_row || a.Has(Stage::kCrossRow) || b.Has(Stage::kCrossRow)};
+    OrRefusal<Candidate> best = Rate(request);
+    const auto* found = std::get_if<Candidate>(&best);
+    if (cross_row && a.reduces() && b.reduces() &&
+        (found == nullptr || found->group.Has(Stage::kCrossRow))) {
+      // Either one's rows may be those that the other reduces across.
+      request.anchor = b.anchor;
+      OrRefusal<Candidate> other = Rate(request);
+      const auto* rival = std::get_if<Candidate>(&other);
+      if (rival != nullptr && (found == nullptr || rival->microseconds < found->microseconds))
+        best = std::move(other);
+    }
+    if (auto* refusal = std::get_if<Refusal>(&best)) return std::move(*refusal);
+
+    auto& merged = std::get<Candidate>(best);
+    const double apart = costs_[first] + costs_[second];
+    if (merged.microseconds >= apart) {
+      return Refusal{"cost", absl::StrFormat("an estimated %.1f us fused against %.1f us apart",
+                                             merged.microseconds, apart)};
+    }
+    Outcome outcome{apart - merged.microseconds};
+    outcome.replacements.emplace_back(second, std::move(merged));
+    return outcome;
+  }
+
+  // The better of copying the producer into every reader, and into only those that get faster.
+  Outcome RateRecompute(GroupId id) const {
+    const Group& producer = groups_[id];
+    Outcome all{costs_[id]};
+    const std::vector<GroupId> consumers = groups_.Consumers(id);
+    for (GroupId consumer : consumers) {
+      if (!Propose(Relation::kVertical, producer.pattern, groups_[consumer].pattern)
+               .Has(Placement::kRecompute))
+        continue;
+      GroupRequest request = RequestFor(consumer);
+      request.members = Union(request.members, producer.members);
+      OrRefusal<Candidate> rated = Rate(request);
+      if (auto* candidate = std::get_if<Candidate>(&rated)) {
+        all.saved += costs_[consumer] - candidate->microseconds;
+        all.replacements.emplace_back(consumer, std::move(*candidate));
+      }
+    }
+    const bool vanishes = all.replacements.size() == consumers.size() && !StoresAnOutput(producer);
+    const auto slower = [&](const auto& replacement) {
+      return replacement.second.microseconds >= costs_[replacement.first];
+    };
+    Outcome some;
+    for (const auto& [consumer, candidate] : all.replacements)
+      some.saved += std::max(0.0, costs_[consumer] - candidate.microseconds);
+    if (vanishes && all.saved >= some.saved) return all;
+    std::erase_if(all.replacements, slower);
+    some.replacements = std::move(all.replacements);
+    return some;
+  }
+
+  bool StoresAnOutput(const Group& group) const {
+    return std::any_of(group.outputs.begin(), group.outputs.end(),
+                       [&](const Operand& output) { return groups_.is_output(output.node); });
+  }
+
+  // Finding moves --------------------------------------------------------------------------------
+
+  void Push(double saved, GroupId first, GroupId second) {
+    if (const int64_t nanoseconds = std::llround(std::min(saved, 1e15) * 1000); nanoseconds > 0) {
+      moves_.push({nanoseconds, age_++, first, second});
+    }
+  }
+
+  void ConsiderMerge(GroupId first, GroupId second) {
+    if (groups_.rank(first) > groups_.rank(second)) std::swap(first, second);
+    if (tried_.contains({second, first})) return;
+    const auto [entry, fresh] = tried_.try_emplace({first, second});
+    if (!fresh) return;
+    OrRefusal<Outcome> rated = RateMerge(first, second);
+    if (const auto* outcome = std::get_if<Outcome>(&rated)) {
+      entry->second = Refusal{"cost", "fusing them saves nothing"};
+      Push(outcome->saved, first, second);
+    } else {
+      entry->second = std::get<Refusal>(std::move(rated));
+    }
+  }
+
+  void ConsiderRecompute(GroupId id) {
+    if (groups_[id].reduces()) return;
+    const std::vector<GroupId> consumers = groups_.Consumers(id);
+    // Ids only grow, so the last one tells whether any reader has changed.
+    if (consumers.empty() ||
+        std::exchange(newest_reader_[id], consumers.back()) == consumers.back())
+      return;
+    Push(RateRecompute(id).saved, id, kNoGroup);
+  }
+
+  void ConsiderSiblings(GroupId id) {
+    std::vector<Operand> inputs = groups_[id].inputs;
+    std::erase_if(inputs,
+                  [&](const Operand& input) { return groups_.readers(input.node).size() < 2; });
+    std::stable_sort(inputs.begin(), inputs.end(),
+                     [](const Operand& a, const Operand& b) { return a.bytes > b.bytes; });
+    inputs.resize(std::min(inputs.size(), kSharedInputs));
+    for (const Operand& input : inputs) {
+      const std::set<GroupId>& readers = groups_.readers(input.node);
+      auto sibling = readers.find(id);
+      for (size_t i = 0; i < kNeighbours && sibling != readers.begin(); ++i)
+        ConsiderMerge(*--sibling, id);
+    }
+  }
+
+  void ConsiderNeighbours(GroupId id) {
+    std::vector<GroupId> producers = groups_.Producers(id);
+    producers.resize(std::min(producers.size(), kNeighbours));
+    for (GroupId producer : producers) ConsiderMerge(producer, id);
+    for (GroupId consumer : groups_.Consumers(id, kNeighbours)) ConsiderMerge(id, consumer);
+    producers.push_back(id);
+    for (GroupId copied : producers) {
+      if (groups_.Consumers(copied, kMostReadersRescored).size() < kMostReadersRescored)
+        ConsiderRecompute(copied);
+    }
+    ConsiderSiblings(id);
+  }
+
+  // Making them ----------------------------------------------------------------------------------
+
+  GroupId Add(Candidate candidate, int rank) {
+    costs_.push_back(candidate.microseconds);
+    newest_reader_.push_back(kNoGroup);
+    return groups_.Add(std::move(candidate.group), rank);
+  }
+
+  // A move is rated again, since other moves may have changed what must be stored.
+  bool Apply(const Move& move) {
+    const bool merges = move.second != kNoGroup;
+    if (!groups_.alive(move.first) || (merges && !groups_.alive(move.second))) return false;
+    if (merges && !groups_.BringTogether(move.first, move.second)) {
+      tried_[{move.first, move.second}] =
+          Refusal{"cycle", "a path through another group joins them"};
+      return false;
+    }
+    OrRefusal<Outcome> rated =
+        merges ? RateMerge(move.first, move.second) : RateRecompute(move.first);
+    auto* outcome = std::get_if<Outcome>(&rated);
+    if (outcome == nullptr) tried_[{move.first, move.second}] = std::get<Refusal>(rated);
+    if (outcome == nullptr || outcome->saved <= 0) return false;
+
+    std::vector<GroupId> sources;
+    const auto remove = [&](GroupId id) {
+      for (GroupId producer : groups_.Producers(id)) sources.push_back(producer);
+      return groups_.Remove(id);
+    };
+    const GroupId first_new = groups_.size();
+    if (merges) remove(move.first);
+    for (auto& [old, candidate] : outcome->replacements) Add(std::move(candidate), remove(old));
+    DropUnreadStores(std::move(sources));
+    for (GroupId id = first_new, end = groups_.size(); id < end; ++id) {
+      if (groups_.alive(id)) ConsiderNeighbours(id);
+    }
+    return true;
+  }
+
+  void DropUnreadStores(std::vector<GroupId> pending) {
+    while (!pending.empty()) {
+      const GroupId id = pending.back();
+      pending.pop_back();
+      if (!groups_.alive(id) || Stores(id).size() == groups_[id].outputs.size()) continue;
+      const GroupRequest request = RequestFor(id);
+      OrRefusal<Candidate> rest = request.stores.empty() ? Refusal() : Rate(request);
+      // In the rare case that what is left finds no rows, the needless store stays.
+      if (!request.stores.empty() && std::holds_alternative<Refusal>(rest)) continue;
+      for (GroupId producer : groups_.Producers(id)) pending.push_back(producer);
+      const int rank = groups_.Remove(id);
+      if (auto* candidate = std::get_if<Candidate>(&rest)) Add(std::move(*candidate), rank);
+    }
+  }
+
+  Cut Describe(GroupId first, GroupId second, Refusal refusal) const {
+    const NodeId link = Link(first, second);
+    const NodeId last = groups_[second].outputs.front().node;
+    if (link == kNoNode)
+      return {Relation::kHorizontal, groups_[first].outputs.front().node, last, std::move(refusal)};
+    const auto reads_link = [&](NodeId operand) {
+      while (IsInlinedEverywhere(graph_[operand]) && !graph_[operand].operands.empty())
+        operand = graph_[operand].operands[0];
+      return operand == link;
+    };
+    const std::vector<NodeId>& members = groups_[second].members;
+    const auto reader = std::find_if(members.begin(), members.end(), [&](NodeId member) {
+      return std::any_of(graph_[member].operands.begin(), graph_[member].operands.end(),
+                         reads_link);
+    });
+    return {Relation::kVertical, link, *reader, std::move(refusal)};
+  }
+
+  const Graph& graph_;
+  const Target& target_;
+  GroupGraph groups_;
+  // By group.
+  std::vector<double> costs_;
+  std::vector<GroupId> newest_reader_;
+
+  std::priority_queue<Move> moves_;
+  int64_t age_ = 0;
+  // Each pair that was rated, and why it is apart if both groups last.
+  std::map<std::pair<GroupId, GroupId>, std::optional<Refusal>> tried_;
+};
+
+}  // namespace
+
+std::vector<Group> MergeGroups(const Graph& graph, std::vector<Group> groups, const Target& target,
+                               std::vector<Cut>& cuts) {
+  return GroupMerger(graph, std::move(groups), target).Run(cuts);
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,40 @@
+#include "passes/fusion/plan.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace cinn_like {
+
+Plan PlanFusion(const Graph& graph, const Target& target) {
+  Plan plan;
+  plan.launches = PackGroups(MergeGroups(graph, FuseOps(graph), target, plan.cuts), target);
+  return plan;
+}
+
+int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch) {
+  int64_t bytes = 0;
+  absl::flat_hash_map<NodeId, int64_t> counted;
+  for (const ScheduledGroup& part : launch) {
+    const Group& group = part.group;
+    for (const Operand& output : group.outputs) bytes += output.bytes;
+    const std::vector<Operand> traffic = InputTraffic(group, part.schedule().residence);
+    for (size_t i = 0; i < traffic.size(); ++i) {
+      // The first reading of an element counts once for the whole launch.
+      const auto [node, once] = group.inputs[i];
+      const int64_t first = std::min(once, graph[node].type.bytes().value() - counted[node]);
+      counted[node] += first;
+      bytes += first + traffic[i].bytes - once;
+    }
+  }
+  return bytes;
+}
+
+double EstimatedMicroseconds(const PlannedLaunch& launch) {
+  double microseconds = kLaunchMicroseconds;
+  for (const ScheduledGroup& part : launch)
+    microseconds += part.microseconds() - kLaunchMicroseconds;
+  return microseconds;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,57 @@
+// Fusion: from a graph to the launches that compute it.
+#pragma once
+
+#include <vector>
+
+#include "hlir/target.h"
+#include "passes/fusion/conditions.h"
+#include "passes/group/group.h"
+#include "passes/schedule/choose.h"
+
+namespace cinn_like {
+
+struct ScheduledGroup {
+  Group group;
+  // Best first, and never empty. The others are there for when the first one spills.
+  std::vector<RatedSchedule> schedules;
+
+  const Schedule& schedule() const { return schedules.front().schedule; }
+  double microseconds() const { return schedules.front().estimate.microseconds; }
+};
+
+// One or more independent groups, side by side in one grid.
+using PlannedLaunch = std::vector<ScheduledGroup>;
+
+// Two groups that stayed apart, each named by a node: for a vertical cut, the tensor that goes
+// through global memory and the node that reads it.
+struct Cut {
+  Relation relation;
+  NodeId first;
+  NodeId second;
+  Refusal refusal;
+};
+
+struct Plan {
+  // In the order in which they run.
+  std::vector<PlannedLaunch> launches;
+  std::vector<Cut> cuts;
+};
+
+// Takes a graph from PrepareForFusion. The same graph and target always give the same plan.
+Plan PlanFusion(const Graph& graph, const Target& target);
+
+// The passes of PlanFusion, in order. Groups always come after those that they read.
+
+// Absorbs each op into its reader where that is certain to pay, in linear time.
+std::vector<Group> FuseOps(const Graph& graph);
+// Merges groups, the largest estimated saving first, while any merge saves time.
+std::vector<Group> MergeGroups(const Graph& graph, std::vector<Group> groups, const Target& target,
+                               std::vector<Cut>& cuts);
+// Schedules the groups, and lets independent ones share launches.
+std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target);
+
+// The launch's global memory traffic as docs/command_line.md defines it, without its workspace.
+int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch);
+double EstimatedMicroseconds(const PlannedLaunch& launch);
+
+}  // namespace cinn_like

@@ -1,0 +1,100 @@
+#include "passes/group/group.h"
+
+#include <algorithm>
+
+#include "passes/group/subgraph.h"
+
+namespace cinn_like {
+namespace {
+
+// Below this, a transpose stays within a few sectors and needs no tiles.
+constexpr int64_t kLeastTileSide = 16;
+
+NodeId ChooseAnchor(const Subgraph& subgraph, const GroupRequest& request) {
+  NodeId first = kNoNode;
+  for (const Subgraph::Entry& entry : subgraph.entries()) {
+    if (entry.loaded || !IsReduction(subgraph.graph()[entry.id])) continue;
+    if (entry.id == request.anchor) return entry.id;
+    if (first == kNoNode) first = entry.id;
+  }
+  if (first != kNoNode) return first;
+  return *std::max_element(request.stores.begin(), request.stores.end(), [&](NodeId a, NodeId b) {
+    return subgraph[a].elements < subgraph[b].elements;
+  });
+}
+
+// In a group without reductions each element is a row. If a large load is transposed, this returns
+// a longer row instead: then stores run along the inner axis and that load across the rows.
+int64_t RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
+  for (const Term& term : group.terms) {
+    if (term.kind != Term::kLoad || subgraph[term.node].used < group.rows) continue;
+    for (const Digit& digit : DigitsOf(term.position, group.row(), group.rows).value_or(Digits())) {
+      if (digit.weight == 1 && std::min(digit.stride, digit.size) >= kLeastTileSide)
+        return digit.stride;
+    }
+  }
+  return 1;
+}
+
+OrRefusal<Group> WithRows(Subgraph& subgraph, const GroupRequest& request, Group group,
+                          int64_t rows) {
+  group.rows = rows;
+  subgraph.FindRows(group.anchor, rows);
+  if (auto refusal = BuildStages(subgraph, request, group)) return *std::move(refusal);
+  group.pattern.rows = rows;
+  group.pattern.elements = std::min(rows, Range().max / group.length) * group.length;
+  return group;
+}
+
+}  // namespace
+
+bool Group::Has(Stage::Kind kind) const {
+  return std::any_of(stages.begin(), stages.end(),
+                     [&](const Stage& stage) { return stage.kind == kind; });
+}
+
+OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
+  Subgraph subgraph(graph, request);
+  Group outline{.anchor = ChooseAnchor(subgraph, request)};
+  for (const Subgraph::Entry& entry : subgraph.entries()) {
+    const Node& node = graph[entry.id];
+    if (entry.loaded) {
+      outline.inputs.push_back({entry.id, entry.used * SizeOf(node.type.dtype)});
+      continue;
+    }
+    if (IsComputed(node)) outline.members.push_back(entry.id);
+    outline.pattern.kind = std::max(outline.pattern.kind, KindOf(graph, entry.id));
+  }
+  for (NodeId store : request.stores)
+    outline.outputs.push_back({store, graph[store].type.bytes().value()});
+  if (outline.inputs.size() + outline.outputs.size() > kMaxOperands) {
+    return Refusal{"limit",
+                   absl::StrCat("it would read and write more than ", kMaxOperands, " tensors")};
+  }
+
+  const int64_t rows = subgraph[outline.anchor].elements;
+  OrRefusal<Group> made = WithRows(subgraph, request, outline, rows);
+  const Group* group = std::get_if<Group>(&made);
+  if (group == nullptr || group->pattern.kind != PatternKind::kInjective) return made;
+  const int64_t length = RowLengthForTranspose(subgraph, *group);
+  if (length == 1) return made;
+  OrRefusal<Group> tiled = WithRows(subgraph, request, outline, rows / length);
+  return std::holds_alternative<Group>(tiled) ? tiled : made;
+}
+
+bool IsInlinedEverywhere(const Node& node) {
+  const auto* constant = node.As<op::Constant>();
+  return node.Is<op::View>() || node.Is<op::Reshape>() || node.Is<op::Iota>() ||
+         (constant != nullptr && constant->value.size() == 1);
+}
+
+bool IsComputed(const Node& node) { return !node.operands.empty() && !IsInlinedEverywhere(node); }
+
+bool AreFieldsOfOneReduction(const Node& a, const Node& b) {
+  const auto* first = a.As<op::Reduce>();
+  const auto* second = b.As<op::Reduce>();
+  return first != nullptr && second != nullptr && a.operands == b.operands &&
+         first->combiner == second->combiner && first->axes == second->axes;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,148 @@
+// A Group is a set of ops that one kernel computes, in the form that lowering consumes, so a group
+// that could be made can always be generated.
+//
+// Its work is split into independent *rows*. For each row it runs its *stages* in order: each
+// visits that row's points along an *inner* axis of its own, and reduces or stores a value. Values
+// are *terms*: maps and views inlined down to loads, at positions written in the row and inner
+// symbols. The one legality rule is that a stage reads a reduction only in the row that made it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "hlir/graph.h"
+#include "passes/group/pattern.h"
+
+namespace cinn_like {
+
+// Why something was not fused. This is a decision, not a failure.
+struct Refusal {
+  // The condition function, proof, limit or comparison that refused.
+  absl::string_view rule;
+  std::string reason;
+};
+template <typename T>
+using OrRefusal = std::variant<T, Refusal>;
+
+using TermId = int32_t;
+inline constexpr TermId kNoTerm = -1;
+inline constexpr NodeId kNoNode = -1;
+
+// One scalar at one point of a row.
+struct Term {
+  enum Kind : uint8_t {
+    kConstant,  // The one element of `node`.
+    kPosition,  // `position` as an int64.
+    kNegative,  // Whether `position` is below zero.
+    kMap,       // `map` on the operands; any beyond its arity are only evaluated.
+    kLoad,      // The element of `node` at `position`. The operands define the symbols in that.
+    kIndex,     // Checks the operand as an index for the gather `node`, and defines `position`.
+    kResult,    // The reduction `node`, from `stage`.
+  };
+
+  Kind kind = kConstant;
+  DType dtype = kBool;
+  // The node whose value this is, if there is one.
+  NodeId node = kNoNode;
+  op::Map map;
+  Expr position;
+  absl::InlinedVector<TermId, 3> operands;
+  // A load or an index check happens only where this bool term holds: it keeps each part of a
+  // concat to its own stretch. Positions are in range even where it does not.
+  TermId guard = kNoTerm;
+  int stage = -1;
+
+  bool varies_by_row = false;
+  // The length of the inner axis along which it varies, or 1.
+  int64_t length = 1;
+  // The first pass in which it can be known, and the passes that need it, as bits.
+  int ready = 0;
+  uint32_t passes = 0;
+};
+
+struct Stage {
+  enum Kind : uint8_t {
+    kReduce,    // Folds a row into one result.
+    kStore,     // Writes `node` at `position`.
+    kCrossRow,  // Folds all rows into `columns` results: one, or one for each inner point.
+    kFinish,    // A store that reads cross-row results, and runs once they are complete.
+  };
+
+  Kind kind = kStore;
+  NodeId node = kNoNode;
+  TermId value = kNoTerm;
+  // Of its inner axis.
+  int64_t length = 1;
+  Expr position;
+  Combiner combiner = Combiner::kSum;
+  int64_t columns = 1;
+  // A pass is one visit to the row. A stage runs in the pass after the last reduction that it
+  // reads.
+  int pass = 0;
+};
+
+// A tensor in global memory that a group reads or writes.
+struct Operand {
+  NodeId node;
+  // How much of it, counting each element once.
+  int64_t bytes;
+};
+
+struct Group {
+  // The symbols in which positions are written. Stages of one length share their inner symbol.
+  Expr row() const { return Expr::Index("row", rows); }
+  static Expr Inner(int64_t length) { return Expr::Index("inner", length); }
+
+  bool Has(Stage::Kind kind) const;
+  bool reduces() const { return Has(Stage::kReduce) || Has(Stage::kCrossRow); }
+
+  // The nodes that it computes, ascending. Views and scalar constants belong to no group: each
+  // group inlines those that it reads.
+  std::vector<NodeId> members;
+  // The node whose elements define the rows.
+  NodeId anchor = kNoNode;
+  Pattern pattern;
+  int64_t rows = 1;
+  // The longest inner axis.
+  int64_t length = 1;
+  int passes = 1;
+
+  // Each comes after what it reads.
+  std::vector<Term> terms;
+  std::vector<Stage> stages;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+};
+
+// The limits on one group. They bound compile time, and leave room in a kernel's parameters for
+// its workspace.
+inline constexpr int kMaxTerms = 1024;
+inline constexpr int kMaxOperands = 480;
+inline constexpr int kMaxPasses = 8;
+
+// What a group is to compute.
+struct GroupRequest {
+  // Ascending. Members that no store needs are dropped.
+  std::vector<NodeId> members;
+  std::vector<NodeId> stores;
+  // A reduction among the members, or kNoNode to take the first, or else the largest store.
+  NodeId anchor = kNoNode;
+  bool allow_cross_row = false;
+};
+
+// Finds rows that all the stages share, and proves the legality rule for them. The graph must come
+// from PrepareForFusion.
+OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request);
+
+// Whether every group inlines this node for itself.
+bool IsInlinedEverywhere(const Node& node);
+// Whether some group has to compute it: it is neither inlined everywhere nor already in memory.
+bool IsComputed(const Node& node);
+inline bool IsReduction(const Node& node) { return node.Is<op::Reduce>() || node.Is<op::Dot>(); }
+bool AreFieldsOfOneReduction(const Node& a, const Node& b);
+inline int64_t ElementsOf(const Node& node) { return node.type.elements().value(); }
+
+}  // namespace cinn_like

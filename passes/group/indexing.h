@@ -1,0 +1,57 @@
+// Index arithmetic on row-major positions. Maps and reshapes leave a position as it is, so only
+// the other ops need any.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "hlir/graph.h"
+
+namespace cinn_like {
+
+using Coordinates = absl::InlinedVector<Expr, 6>;
+
+Coordinates Unflatten(Expr position, const Shape& shape);
+Expr Flatten(const Coordinates& coordinates, const Shape& shape);
+
+// Where the element at `position` of a view lies in its operand.
+Expr PositionInOperand(const op::View& view, const Shape& operand, Expr position);
+
+// For each axis of the node's result, the axis of that operand which it copies whole, or -1.
+absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operand);
+
+// A stretch of a position's mixed-radix digits, moved to another place value:
+// weight * ((position / stride) % size).
+struct Digit {
+  int64_t stride;
+  int64_t size;
+  int64_t weight;
+};
+using Digits = absl::InlinedVector<Digit, 4>;
+
+// Reads `expr` as a constant plus disjoint digits of `position`, which runs over [0, extent).
+// They come by ascending stride.
+std::optional<Digits> DigitsOf(Expr expr, Expr position, int64_t extent);
+
+// A split of a tensor's elements into equal rows, by digits of their positions.
+class RowSplit {
+ public:
+  // The symbol in which Create's `row` is written.
+  static Expr Position(int64_t elements) { return Expr::Index("position", elements); }
+  // Succeeds if `row` sends the elements evenly to [0, rows).
+  static std::optional<RowSplit> Create(Expr row, int64_t elements, int64_t rows);
+
+  int64_t row_length() const { return row_length_; }
+  // The row that holds a position.
+  Expr RowOf(Expr position) const;
+  // The inverse: the position of a row's element number `inner`.
+  Expr PositionOf(Expr row, Expr inner) const;
+
+ private:
+  Digits digits_;
+  int64_t row_length_ = 1;
+};
+
+}  // namespace cinn_like

@@ -1,0 +1,33 @@
+// Pattern kinds: how an op, or a group of ops, maps its operands' elements to its result's.
+#pragma once
+
+#include <cstdint>
+
+#include "hlir/graph.h"
+
+namespace cinn_like {
+
+// From the easiest to fuse to the hardest. A group has the hardest kind among its ops.
+enum class PatternKind : uint8_t {
+  kElementwise,  // Element i from the operands' elements i.
+  kBroadcast,    // An operand's element is read for several results.
+  kInjective,    // Elements move: transposes, slices, concats, gathers.
+  kReduction,    // Many elements fold into one.
+  kContraction,  // A reduction whose operands are also reused: dot.
+  kOpaque,       // Nothing to look into, such as a parameter.
+};
+inline constexpr int kPatternKinds = 6;
+
+absl::string_view Name(PatternKind kind);
+PatternKind KindOf(const Graph& graph, NodeId id);
+
+// All that a condition function knows about one side of a fusion.
+struct Pattern {
+  PatternKind kind = PatternKind::kElementwise;
+  // The points that its largest loop nest visits.
+  int64_t elements = 1;
+  // How many independent rows those points form.
+  int64_t rows = 1;
+};
+
+}  // namespace cinn_like

@@ -1,0 +1,59 @@
+#include "passes/group/prepare.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "passes/group/group.h"
+
+namespace cinn_like {
+
+Graph PrepareForFusion(const Graph& graph) {
+  Graph prepared;
+  const auto copy = [&](NodeId id, const std::string& name) {
+    return prepared.Add(op::Map{ScalarOp::kCopy}, {id}, name).value();
+  };
+  std::vector<NodeId> renumbered(graph.size());
+  std::vector<int> stacked(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    std::vector<NodeId> operands = node.operands;
+    for (NodeId& operand : operands) operand = renumbered[operand];
+    renumbered[id] = prepared.Add(node.op, std::move(operands), node.name).value();
+    if (!IsInlinedEverywhere(node) || node.operands.empty()) continue;
+    stacked[id] = (stacked[node.operands[0]] + 1) % kMaxStackedViews;
+    if (stacked[id] == 0) renumbered[id] = copy(renumbered[id], node.name);
+  }
+
+  absl::flat_hash_set<NodeId> taken;
+  for (const Output& output : graph.outputs()) {
+    NodeId id = renumbered[output.node];
+    const NodeId storage = StorageOf(prepared, id);
+    if (ElementsOf(prepared[id]) > 0 &&
+        !(IsComputed(prepared[storage]) && taken.insert(storage).second)) {
+      id = copy(id, output.name);
+    }
+    prepared.AddOutput(output.name, id);
+  }
+  return prepared;
+}
+
+NodeId StorageOf(const Graph& graph, NodeId id) {
+  while (!graph[id].operands.empty() && IsInlinedEverywhere(graph[id]) &&
+         KindOf(graph, id) == PatternKind::kElementwise) {
+    id = graph[id].operands[0];
+  }
+  return id;
+}
+
+std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& stored,
+                               Numerics numerics) {
+  std::vector<bool> rounded(graph.size(), numerics == Numerics::kStrict);
+  for (NodeId id : stored) rounded[id] = true;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || IsReduction(node));
+    if (!rounded[id] || !moves) continue;
+    for (NodeId operand : node.operands) rounded[operand] = true;
+  }
+  return rounded;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,26 @@
+// The last graph pass: it gives fusion a graph in which every store is of a computed node.
+#pragma once
+
+#include <vector>
+
+#include "hlir/graph.h"
+
+namespace cinn_like {
+
+// The most views that follow each other after PrepareForFusion.
+inline constexpr int kMaxStackedViews = 16;
+
+// Adds a copy for each output that has no storage of its own, such as a view, an input or another
+// output, and after every kMaxStackedViews views, which lets a kernel end there. Takes a simplified
+// graph whose extents are all constant.
+Graph PrepareForFusion(const Graph& graph);
+
+// The node whose bytes an output has: reshapes move nothing.
+NodeId StorageOf(const Graph& graph, NodeId id);
+
+// For each node, whether its readers must see it rounded to its 16-bit type. One value has one
+// result, so what is stored anywhere is rounded everywhere.
+std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& stored,
+                               Numerics numerics);
+
+}  // namespace cinn_like

@@ -1,0 +1,91 @@
+#include "passes/group/subgraph.h"
+
+#include <algorithm>
+#include <queue>
+
+namespace cinn_like {
+
+Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(graph) {
+  // Going from the last node to the first, all the uses of a node are known when it is reached.
+  std::priority_queue<std::pair<NodeId, int64_t>> uses;
+  for (NodeId store : request.stores) uses.emplace(store, kMaxElements);
+  while (!uses.empty()) {
+    Entry entry{.id = uses.top().first};
+    const Node& node = graph[entry.id];
+    entry.elements = ElementsOf(node);
+    for (; !uses.empty() && uses.top().first == entry.id; uses.pop()) {
+      entry.used = std::min(entry.elements, entry.used + uses.top().second);
+    }
+    entry.loaded = !IsInlinedEverywhere(node) &&
+                   !std::binary_search(request.members.begin(), request.members.end(), entry.id);
+    entries_.push_back(entry);
+    if (entry.loaded) continue;
+    for (NodeId operand : node.operands)
+      uses.emplace(operand, IsReduction(node) ? kMaxElements : entry.used);
+  }
+  std::reverse(entries_.begin(), entries_.end());
+  place_.reserve(entries_.size());
+  for (size_t i = 0; i < entries_.size(); ++i) place_[entries_[i].id] = static_cast<int>(i);
+}
+
+void Subgraph::FindRows(NodeId anchor, int64_t rows) {
+  rows_ = rows;
+  for (Entry& entry : entries_) entry.split.reset();
+  const int64_t elements = At(anchor).elements;
+  At(anchor).split =
+      RowSplit::Create(RowSplit::Position(elements) / (elements / rows), elements, rows);
+  // Results come first, so that whatever reads the anchor takes its rows from there.
+  for (bool spread = true; spread;) {
+    spread = false;
+    for (Entry& entry : entries_) spread |= SpreadToResult(entry);
+    for (size_t i = entries_.size(); i-- > 0;) spread |= SpreadToOperands(entries_[i]);
+  }
+}
+
+bool Subgraph::SpreadToResult(Entry& entry) {
+  if (entry.loaded) return false;
+  const Node& node = graph_[entry.id];
+  for (NodeId operand : node.operands) entry.after_rows |= At(operand).after_rows;
+  if (entry.split || entry.after_rows) return false;
+  for (int i = 0; i < node.operands.size(); ++i) {
+    if (!At(node.operands[i]).split) continue;
+    entry.split = Carry(entry, i, /*to_result=*/true);
+    if (entry.split) return true;
+    entry.after_rows = node.Is<op::Reduce>();
+  }
+  return false;
+}
+
+bool Subgraph::SpreadToOperands(const Entry& entry) {
+  if (entry.loaded || !entry.split) return false;
+  const Node& node = graph_[entry.id];
+  bool spread = false;
+  for (int i = 0; i < node.operands.size(); ++i) {
+    Entry& operand = At(node.operands[i]);
+    if (operand.split || operand.elements % rows_ != 0) continue;
+    operand.split = Carry(entry, i, /*to_result=*/false);
+    spread |= operand.split.has_value();
+  }
+  return spread;
+}
+
+std::optional<RowSplit> Subgraph::Carry(const Entry& result, int operand, bool to_result) const {
+  const Node& node = graph_[result.id];
+  const Entry& source = (*this)[node.operands[operand]];
+  const Entry& known = to_result ? source : result;
+  const Entry& sought = to_result ? result : source;
+  if (!known.split || node.Is<op::Map>() || node.Is<op::Reshape>()) return known.split;
+
+  const Shape& known_shape = graph_[known.id].type.shape;
+  const Coordinates at =
+      Unflatten(RowSplit::Position(sought.elements), graph_[sought.id].type.shape);
+  Coordinates there(known_shape.size());
+  const auto shared = SharedAxes(graph_, result.id, operand);
+  for (int axis = 0; axis < shared.size(); ++axis) {
+    if (shared[axis] < 0) continue;
+    there[to_result ? shared[axis] : axis] = at[to_result ? axis : shared[axis]];
+  }
+  return RowSplit::Create(known.split->RowOf(Flatten(there, known_shape)), sought.elements, rows_);
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,57 @@
+// The part of a graph that one group reaches, and the search for rows through it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "passes/group/group.h"
+#include "passes/group/indexing.h"
+
+namespace cinn_like {
+
+class Subgraph {
+ public:
+  struct Entry {
+    NodeId id;
+    // It comes from global memory, and the subgraph ends there.
+    bool loaded = false;
+    int64_t elements = 0;
+    // At most this many of its elements are used.
+    int64_t used = 0;
+
+    // Set by FindRows.
+    std::optional<RowSplit> split;
+    // It is a reduction across rows, or reads one.
+    bool after_rows = false;
+  };
+
+  Subgraph(const Graph& graph, const GroupRequest& request);
+
+  // Spreads the anchor's split to every node that shares those axes with it. This only proposes:
+  // a split that it gets wrong fails the proof in BuildStages, and costs no more than a fusion.
+  void FindRows(NodeId anchor, int64_t rows);
+
+  const Graph& graph() const { return graph_; }
+  // Ascending.
+  const std::vector<Entry>& entries() const { return entries_; }
+  const Entry& operator[](NodeId id) const { return entries_[place_.at(id)]; }
+
+ private:
+  Entry& At(NodeId id) { return entries_[place_.at(id)]; }
+  // Each returns whether it gave a node its split.
+  bool SpreadToResult(Entry& entry);
+  bool SpreadToOperands(const Entry& entry);
+  std::optional<RowSplit> Carry(const Entry& result, int operand, bool to_result) const;
+
+  const Graph& graph_;
+  std::vector<Entry> entries_;
+  absl::flat_hash_map<NodeId, int> place_;
+  int64_t rows_ = 1;
+};
+
+// Fills in the group's terms and stages for the rows that were found.
+std::optional<Refusal> BuildStages(const Subgraph& subgraph, const GroupRequest& request,
+                                   Group& group);
+
+}  // namespace cinn_like

@@ -1,0 +1,151 @@
+#include "passes/group/term_builder.h"
+
+#include <algorithm>
+
+namespace cinn_like {
+
+void TermBuilder::BeginStage(int64_t length) {
+  length_ = length;
+  inner_ = Group::Inner(length);
+}
+
+TermId TermBuilder::Emit(NodeId node, Expr position, TermId guard) {
+  // Views make no terms, so they are bounded through the count of all that was visited.
+  if (!refusal_ && (group_.terms.size() > kMaxTerms || made_.size() > size_t{4} * kMaxTerms)) {
+    refusal_ = Refusal{
+        "limit", absl::StrCat("it would compute more than ", kMaxTerms, " values per element")};
+  }
+  if (refusal_) return group_.terms.empty() ? Add({}) : 0;
+  const std::tuple key(node, position, guard);
+  if (const auto found = made_.find(key); found != made_.end()) return found->second;
+  const TermId term = Make(node, position, guard);
+  return made_[key] = term;
+}
+
+TermId TermBuilder::Apply(ScalarOp op, DType dtype, absl::InlinedVector<TermId, 3> operands) {
+  return Add({.kind = Term::kMap, .dtype = dtype, .map = {op}, .operands = std::move(operands)});
+}
+
+TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
+  const Graph& graph = subgraph_.graph();
+  const Node& node = graph[id];
+  Term term{.dtype = node.type.dtype, .node = id};
+  if (subgraph_[id].loaded) {
+    term.kind = Term::kLoad;
+    term.position = position;
+    term.guard = guard;
+  } else if (const auto* map = node.As<op::Map>()) {
+    term.kind = Term::kMap;
+    term.map = *map;
+    for (NodeId operand : node.operands) term.operands.push_back(Emit(operand, position, guard));
+  } else if (const auto* iota = node.As<op::Iota>()) {
+    term.kind = Term::kPosition;
+    term.position = position;
+    // The start may be any int64, so it stays out of index arithmetic.
+    if (iota->start != 0)
+      return Apply(
+          ScalarOp::kAdd, kI64,
+          {Add(term), Add({.kind = Term::kPosition, .dtype = kI64, .position = iota->start})});
+  } else if (const auto* view = node.As<op::View>()) {
+    const NodeId operand = node.operands[0];
+    return Emit(operand, PositionInOperand(*view, graph[operand].type.shape, position), guard);
+  } else if (node.Is<op::Reshape>()) {
+    return Emit(node.operands[0], position, guard);
+  } else if (node.Is<op::Concat>()) {
+    return MakeConcat(node, position, guard);
+  } else if (node.Is<op::Gather>()) {
+    return MakeGather(id, position, guard);
+  } else if (IsReduction(node)) {
+    return MakeResult(id, position);
+  }
+  return Add(std::move(term));
+}
+
+TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
+  const int axis = node.As<op::Concat>()->axis;
+  Coordinates at = Unflatten(position, node.type.shape);
+  const Expr along = at[axis];
+  TermId value = kNoTerm;
+  Expr start = node.type.shape[axis];
+  for (size_t i = node.operands.size(); i-- > 0;) {
+    const Shape& shape = subgraph_.graph()[node.operands[i]].type.shape;
+    const Expr end = std::exchange(start, start - shape[axis]);
+    if (ProvablyLess(along, start) || ProvablyAtMost(end, along)) continue;
+    // Wrapping keeps the position in range outside the part too, so that every proof stays sound.
+    at[axis] = (along - start) % shape[axis];
+    const TermId inside = Narrow(Narrow(guard, along - end), start - 1 - along);
+    const TermId part = Emit(node.operands[i], Flatten(at, shape), inside);
+    value =
+        value == kNoTerm ? part : Apply(ScalarOp::kSelect, node.type.dtype, {inside, part, value});
+  }
+  return value;
+}
+
+TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
+  const Node& node = subgraph_.graph()[id];
+  const Shape& data = subgraph_.graph()[node.operands[0]].type.shape;
+  const Coordinates at = Unflatten(position, node.type.shape);
+  const TermId index = Emit(node.operands[1], position, guard);
+  Coordinates source;
+  for (int followed : node.As<op::Gather>()->follows) {
+    if (followed != op::Gather::kIndexed) {
+      source.push_back(at[followed]);
+      continue;
+    }
+    source.push_back(Expr::Index(absl::StrCat("gathered", indices_.size()), data[source.size()]));
+    indices_.push_back(Add({.kind = Term::kIndex,
+                            .dtype = kI64,
+                            .node = id,
+                            .position = source.back(),
+                            .operands = {index},
+                            .guard = guard}));
+  }
+  const TermId check = indices_.back();
+  const TermId value = Emit(node.operands[0], Flatten(source, data), guard);
+  // The index is checked even if the value turns out not to depend on it.
+  return Apply(ScalarOp::kCopy, node.type.dtype, {value, check});
+}
+
+TermId TermBuilder::MakeResult(NodeId id, Expr position) {
+  const Node& node = subgraph_.graph()[id];
+  const auto [stage, own] = provided_.at(id);
+  if (position != own) {
+    refusal_ = Refusal{
+        "rows", absl::StrCat("'", node.name, "' would be read outside the row that computes it")};
+  }
+  return Add({.kind = Term::kResult, .dtype = node.type.dtype, .node = id, .stage = stage});
+}
+
+TermId TermBuilder::Narrow(TermId guard, Expr below) {
+  if (ProvablyLess(below, 0)) return guard;
+  const TermId holds = Add({.kind = Term::kNegative, .position = below});
+  return guard == kNoTerm ? holds : Apply(ScalarOp::kAnd, kBool, {guard, holds});
+}
+
+TermId TermBuilder::Add(Term term) {
+  if (term.kind != Term::kIndex && !term.position.is_constant()) {
+    term.varies_by_row = term.position.DependsOn(row_);
+    if (term.position.DependsOn(inner_)) term.length = length_;
+    for (TermId index : indices_) {
+      if (term.position.DependsOn(group_.terms[index].position)) term.operands.push_back(index);
+    }
+  }
+  const auto inherit = [&](TermId id) {
+    const Term& from = group_.terms[id];
+    term.varies_by_row |= from.varies_by_row;
+    term.length = std::max(term.length, from.length);
+    term.ready = std::max(term.ready, from.ready);
+  };
+  for (TermId operand : term.operands) inherit(operand);
+  if (term.guard != kNoTerm) inherit(term.guard);
+  if (term.kind == Term::kResult) {
+    const Stage& stage = group_.stages[term.stage];
+    term.varies_by_row = stage.kind == Stage::kReduce;
+    term.length = stage.columns;
+    term.ready = stage.pass + 1;
+  }
+  group_.terms.push_back(std::move(term));
+  return static_cast<TermId>(group_.terms.size()) - 1;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,49 @@
+// Inlines maps and views into a group's terms.
+#pragma once
+
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "passes/group/subgraph.h"
+
+namespace cinn_like {
+
+class TermBuilder {
+ public:
+  TermBuilder(const Subgraph& subgraph, Group& group) : subgraph_(subgraph), group_(group) {}
+
+  // Says that the terms from now on are for a stage with an inner axis of this length.
+  void BeginStage(int64_t length);
+  // Says that `stage` computes the reduction `node`, of which a row has the element at `position`.
+  void Provide(NodeId node, int stage, Expr position) { provided_[node] = {stage, position}; }
+
+  // The element of `node` at `position`, made once for each set of arguments. After a refusal the
+  // result means nothing.
+  TermId Emit(NodeId node, Expr position, TermId guard = kNoTerm);
+  TermId Apply(ScalarOp op, DType dtype, absl::InlinedVector<TermId, 3> operands);
+
+  const std::optional<Refusal>& refusal() const { return refusal_; }
+
+ private:
+  TermId Make(NodeId id, Expr position, TermId guard);
+  TermId MakeConcat(const Node& node, Expr position, TermId guard);
+  TermId MakeGather(NodeId id, Expr position, TermId guard);
+  TermId MakeResult(NodeId id, Expr position);
+  // `guard` and `below < 0`.
+  TermId Narrow(TermId guard, Expr below);
+  TermId Add(Term term);
+
+  const Subgraph& subgraph_;
+  Group& group_;
+  const Expr row_ = group_.row();
+  Expr inner_;
+  int64_t length_ = 1;
+  absl::flat_hash_map<std::tuple<NodeId, Expr, TermId>, TermId> made_;
+  absl::flat_hash_map<NodeId, std::pair<int, Expr>> provided_;
+  std::vector<TermId> indices_;
+  std::optional<Refusal> refusal_;
+};
+
+}  // namespace cinn_like

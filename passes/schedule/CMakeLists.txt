@@ -1,0 +1,1 @@
+cinn_like_library(passes_schedule passes_group)

@@ -1,0 +1,260 @@
+#include "passes/schedule/choose.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace cinn_like {
+namespace {
+
+constexpr int kWarp = Target::kWarpSize;
+constexpr int64_t kMostBlocks = int64_t{1} << 30;
+// Another proposal must look this many times faster than the first. The estimate is too coarse to
+// overrule the heuristics for less.
+constexpr double kMargin = 1.03;
+
+int PowerOfTwo(int64_t at_least, int low, int high) {
+  return static_cast<int>(std::clamp<int64_t>(std::bit_ceil<uint64_t>(at_least), low, high));
+}
+
+// The proposals for one group, in order of preference.
+class Proposals {
+ public:
+  Proposals(const Group& group, const Target& target, Company company)
+      : group(group), target(target), profile(group), packed(company == Company::kPacked) {}
+
+  // Completes a schedule in which the inner axis is settled: rows get the rest of a block of at
+  // least `threads`, and as many blocks as they need unless that is set.
+  Schedule Complete(Schedule schedule, int threads) const {
+    schedule.rows.threads = std::max(schedule.rows.threads,
+                                     (packed ? kPackedThreads : threads) / schedule.inner.threads);
+    schedule.rows.blocks = std::min(Tiles(schedule), kMostBlocks / schedule.inner.blocks);
+    if (schedule.residence == Residence::kRegisters) schedule.inner.unroll = 1;
+    return schedule;
+  }
+  int64_t Tiles(const Schedule& schedule) const {
+    return DivideUp(group.rows, schedule.rows_per_block());
+  }
+
+  void Offer(const Schedule& schedule) {
+    const bool waits = IsCooperative(group, schedule) || schedule.exchange == Exchange::kCluster;
+    if (packed && (waits || schedule.threads() != kPackedThreads)) return;
+    const auto same = [&](const RatedSchedule& other) { return other.schedule == schedule; };
+    if (std::any_of(rated.begin(), rated.end(), same)) return;
+    if (const auto estimate = EstimateCost(profile, schedule, target))
+      rated.push_back({schedule, *estimate});
+  }
+
+  const Group& group;
+  const Target& target;
+  const Profile profile;
+  const bool packed;
+  std::vector<RatedSchedule> rated;
+};
+
+// One vector for each thread, or several where that is too little to keep memory busy.
+void Pointwise(Proposals& p) {
+  if (p.group.length > 1 || p.group.Has(Stage::kCrossRow)) return;
+  Schedule schedule{.rows_fastest = true, .residence = Residence::kRegisters};
+  const auto affordable =
+      static_cast<int64_t>(std::bit_floor(size_t{2} * kMaxTerms / p.group.terms.size()));
+  schedule.rows.vector =
+      static_cast<int>(std::min<int64_t>(p.profile.VectorAlongRows(), affordable));
+  const int loaded = std::max(p.profile.loaded_bytes, 1) * schedule.rows.vector;
+  const bool large = p.group.rows >= int64_t{1024} * schedule.rows.vector;
+  schedule.rows.unroll = large && p.profile.loaded_bytes > 0 ? PowerOfTwo(16 / loaded, 1, 4) : 1;
+  p.Offer(p.Complete(schedule, 128));
+  if (!large || p.profile.thread_cost < p.profile.row_cost) return;
+  // Work that is the same for every element is shared by more of them.
+  schedule.rows.unroll = 4;
+  p.Offer(p.Complete(schedule, 128));
+}
+
+// A transposing group: each thread turns a tile in its registers, so that every access is a vector
+// in its own direction and a warp covers whole sectors both ways.
+void RegisterTiles(Proposals& p) {
+  const double lesser = std::min(p.profile.bytes_along_rows, p.profile.bytes_along_inner);
+  if (p.group.length == 1 || p.group.Has(Stage::kCrossRow) || lesser * 8 < p.profile.bytes) return;
+  Schedule schedule{.rows = {.threads = 8, .vector = p.profile.VectorAlongRows()},
+                    .inner = {.threads = p.packed ? kPackedThreads / 8 : 16,
+                              .vector = p.profile.VectorAlongInner()},
+                    .rows_fastest = true};
+  schedule.rows.vector = std::min(schedule.rows.vector, 8);
+  schedule.inner.vector = std::min(schedule.inner.vector, 8);
+  schedule.inner.unroll = schedule.rows.vector * schedule.inner.vector < 16 ? 4 : 1;
+  if (!p.group.reduces()) {
+    schedule.inner.blocks = DivideUp(schedule.StepsFor(p.group.length), schedule.inner.unroll);
+  }
+  p.Offer(p.Complete(schedule, 0));
+}
+
+// Spreads each row over several blocks, for rows too long for one or too few to fill the GPU.
+// `shape` has the vector widths, the direction, and the threads across rows.
+void AcrossBlocks(Proposals& p, Schedule shape) {
+  const auto with_threads = [&](int threads, Residence residence, Exchange exchange) {
+    Schedule schedule = shape;
+    schedule.inner = {
+        .unroll = 4, .threads = threads / shape.rows.threads, .vector = shape.inner.vector};
+    schedule.residence = residence;
+    schedule.exchange = exchange;
+    return schedule;
+  };
+  const int64_t tiles = p.Tiles(shape);
+  const int64_t sms = p.target.sm_count;
+  const int64_t steps =
+      with_threads(256, Residence::kStreamed, Exchange::kNone).StepsFor(p.group.length);
+  if (steps < 8) return;
+
+  const auto ends_in_scalars = [](const Stage& stage) {
+    return stage.pass == 0 || (stage.kind == Stage::kStore && stage.length == 1);
+  };
+  if (std::all_of(p.group.stages.begin(), p.group.stages.end(), ends_in_scalars)) {
+    Schedule split = with_threads(256, Residence::kStreamed,
+                                  p.group.reduces() ? Exchange::kLastBlock : Exchange::kNone);
+    split.inner.blocks = std::min(sms * 4 / tiles, steps / 4);
+    if (split.inner.blocks > 1) p.Offer(p.Complete(split, 0));
+    return;
+  }
+
+  for (Residence residence : {Residence::kRegisters, Residence::kShared}) {
+    for (int blocks = 2; blocks <= p.target.max_cluster; blocks *= 2) {
+      for (int threads : {256, 512}) {
+        Schedule cluster = with_threads(threads, residence, Exchange::kCluster);
+        cluster.inner.blocks = blocks;
+        const int64_t points =
+            cluster.StepsFor(p.group.length) * cluster.inner.vector * cluster.rows_per_thread();
+        if (residence == Residence::kRegisters ? points <= 64 : points > 32)
+          p.Offer(p.Complete(cluster, 0));
+      }
+    }
+  }
+
+  // In waves of as many tiles as the shared memory of the whole GPU holds.
+  Schedule grid = with_threads(512, Residence::kShared, Exchange::kGrid);
+  grid.blocks_per_sm = 1;
+  for (int64_t together = std::min(tiles, sms / 2); together > 0; --together) {
+    grid.rows.blocks = DivideUp(tiles, DivideUp(tiles, together));
+    grid.inner.blocks = std::min(sms / grid.rows.blocks, steps / 2);
+    if (EstimateSharedBytes(p.profile, grid) > p.target.shared_bytes_per_block) continue;
+    p.Offer(grid);
+    break;
+  }
+  grid.residence = Residence::kStreamed;
+  grid.rows.blocks = tiles;
+  grid.inner.blocks = std::min(sms / tiles, steps / 2);
+  if (grid.inner.blocks > 1) p.Offer(grid);
+}
+
+// Each row within one block: in registers if it fits, else in shared memory, else read again.
+void WithinBlock(Proposals& p, Schedule schedule, int threads) {
+  const int64_t steps = schedule.StepsFor(p.group.length);
+  schedule.residence = Residence::kRegisters;
+  if (steps <= (p.group.passes == 1 ? 4 : 16)) p.Offer(p.Complete(schedule, threads));
+  if (steps <= 4) return;
+  schedule.inner.unroll = 4;
+  schedule.residence = Residence::kShared;
+  if (p.profile.kept_bytes > 0) p.Offer(p.Complete(schedule, threads));
+  schedule.residence = Residence::kStreamed;
+  p.Offer(p.Complete(schedule, threads));
+}
+
+// Threads run along the inner axis: norms, softmax and sums over the last axis.
+void AlongRows(Proposals& p) {
+  const Profile& profile = p.profile;
+  if (p.group.length == 1 || p.group.Has(Stage::kCrossRow) ||
+      profile.bytes_along_inner * 8 < profile.bytes_along_rows) {
+    return;
+  }
+  Schedule schedule{.inner = {.vector = profile.VectorAlongInner()}};
+  const int64_t vectors = schedule.StepsFor(p.group.length);
+  // Four vectors for each thread, but a short row has enough threads to fill its sectors.
+  const int usual =
+      PowerOfTwo(DivideUp(vectors, 4), PowerOfTwo(vectors, 1, 16), p.packed ? kPackedThreads : 512);
+  for (int threads : {usual, usual * 2, usual / 2, usual * 4}) {
+    if (threads != usual &&
+        (threads < kWarp || threads > std::min<int64_t>(vectors, Target::kMaxThreadsPerBlock)))
+      continue;
+    schedule.inner.threads = threads;
+    const int64_t loaded = std::max(profile.loaded_bytes, 1) * schedule.StepsFor(p.group.length) *
+                           schedule.inner.vector;
+    const bool may_unroll = p.group.length % schedule.inner.vector == 0 && p.group.rows >= 4096;
+    schedule.rows.unroll = may_unroll ? PowerOfTwo(16 / loaded, 1, 4) : 1;
+    WithinBlock(p, schedule, 128);
+  }
+  AcrossBlocks(p, {.inner = {.vector = schedule.inner.vector}});
+}
+
+// Threads run across the rows: reductions over outer and middle axes.
+void AlongColumns(Proposals& p) {
+  const Profile& profile = p.profile;
+  if (p.group.length == 1 || p.group.rows == 1 || p.group.Has(Stage::kCrossRow) ||
+      profile.bytes_along_rows * 8 <= profile.bytes_along_inner) {
+    return;
+  }
+  Schedule shape{.rows = {.vector = std::min(profile.VectorAlongRows(), 8)}, .rows_fastest = true};
+  // 128 bytes across, or a warp of scalars.
+  shape.rows.threads =
+      PowerOfTwo(DivideUp(p.group.rows, shape.rows.vector), 1, shape.rows.vector >= 4 ? 8 : kWarp);
+  Schedule schedule = shape;
+  schedule.inner.threads = PowerOfTwo(DivideUp(p.group.length, 4), 1, 256 / shape.rows.threads);
+  WithinBlock(p, schedule, 256);
+  // With rows enough, each thread folds its own and nothing is shared.
+  schedule.inner.threads = 1;
+  WithinBlock(p, schedule, 128);
+  AcrossBlocks(p, shape);
+}
+
+// A grid that stays resident walks the rows, with the sums across them in registers.
+void AcrossRows(Proposals& p) {
+  if (!p.group.Has(Stage::kCrossRow)) return;
+  const bool has_columns = p.profile.column_state > 0;
+  Schedule schedule{.inner = {.unroll = 4, .vector = p.profile.VectorAlongInner()}};
+  // A column must stay with one thread, which a row's own head would undo.
+  for (const Stage& stage : p.group.stages) {
+    while (stage.columns > 1 && stage.columns % schedule.inner.vector != 0)
+      schedule.inner.vector /= 2;
+  }
+  const int64_t vectors = schedule.StepsFor(p.group.length);
+  for (int steps : {1, 2, 4, 8}) {
+    schedule.inner.threads = PowerOfTwo(DivideUp(vectors, has_columns ? steps : 4), 1, 512);
+    schedule.residence =
+        has_columns || vectors <= 2048 ? Residence::kRegisters : Residence::kStreamed;
+    for (auto [threads, blocks_per_sm] : {std::pair(512, 2), {256, 3}, {512, 1}, {256, 1}}) {
+      Schedule resident = p.Complete(schedule, threads);
+      resident.blocks_per_sm = blocks_per_sm;
+      resident.rows.blocks =
+          std::min<int64_t>(resident.rows.blocks, int64_t{blocks_per_sm} * p.target.sm_count);
+      p.Offer(resident);
+    }
+  }
+}
+
+// Fits any group that has no stage across rows, whatever its size.
+void General(Proposals& p) {
+  if (p.group.Has(Stage::kCrossRow)) return;
+  p.Offer(p.Complete({.inner = {.threads = PowerOfTwo(p.group.length, 1, kPackedThreads)}}, 128));
+}
+
+constexpr std::array kHeuristics = {Pointwise,    RegisterTiles, AlongRows,
+                                    AlongColumns, AcrossRows,    General};
+
+}  // namespace
+
+std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& target,
+                                         Company company) {
+  Proposals proposals(group, target, company);
+  for (const auto& heuristic : kHeuristics) heuristic(proposals);
+
+  std::vector<std::pair<double, size_t>> order;
+  order.reserve(proposals.rated.size());
+  for (size_t i = 0; i < proposals.rated.size(); ++i) {
+    order.emplace_back(proposals.rated[i].estimate.microseconds * (i == 0 ? 1 : kMargin), i);
+  }
+  std::sort(order.begin(), order.end());
+  std::vector<RatedSchedule> ranked;
+  ranked.reserve(order.size());
+  for (const auto& [cost, i] : order) ranked.push_back(proposals.rated[i]);
+  return ranked;
+}
+
+}  // namespace cinn_like

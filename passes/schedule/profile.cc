@@ -1,0 +1,234 @@
+#include "passes/schedule/profile.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace cinn_like {
+namespace {
+
+constexpr int kVectorBytes = 16;
+// An access with less than this share of the traffic does not decide a vector width.
+constexpr double kSignificantShare = 1.0 / 32;
+
+size_t InputNumber(const Group& group, NodeId node) {
+  const auto before = [](const Operand& input, NodeId id) { return input.node < id; };
+  return std::lower_bound(group.inputs.begin(), group.inputs.end(), node, before) -
+         group.inputs.begin();
+}
+
+int RegistersOf(DType type) { return SizeOf(type) > 4 ? 2 : 1; }
+int FirstPass(const Term& term) { return std::countr_zero(term.passes); }
+
+int64_t StepAlong(Expr position, Expr symbol) {
+  if (!position.DependsOn(symbol)) return 0;
+  for (const Addend& addend : position.addends()) {
+    if (addend.atom->kind != Atom::kSymbol)
+      return Substitution{{symbol, 1}}(position).hint() - position.hint();
+    if (addend.atom == symbol.atom()) return addend.coefficient;
+  }
+  return 0;
+}
+
+// Whether `lanes` steps of `symbol` from `first` cover one aligned vector, in either direction.
+bool FormsVector(Expr position, Expr symbol, Expr first, int lanes) {
+  const Expr from = Substitution{{symbol, first}}(position);
+  const Expr to = Substitution{{symbol, first + (lanes - 1)}}(position);
+  if (from == to) return true;
+  if (to == from + (lanes - 1)) return ProvablyDivisible(from, lanes);
+  return from == to + (lanes - 1) && ProvablyDivisible(to, lanes);
+}
+
+// `allows(access, lanes)` is asked only of accesses that `varies` along the axis.
+template <typename Varies, typename Allows>
+int WidestVector(const Profile& profile, const Varies& varies, const Allows& allows) {
+  double total = 0;
+  for (const Access& access : profile.accesses) total += varies(access) ? access.bytes : 0;
+  // Going by the widest type keeps each warp's request dense for all of them.
+  int widest = 0;
+  for (const Access& access : profile.accesses) {
+    if (varies(access) && access.bytes >= total * kSignificantShare)
+      widest = std::max(widest, access.element_bytes);
+  }
+  for (int lanes = kVectorBytes / (widest == 0 ? 4 : widest); lanes > 1; lanes /= 2) {
+    double allowed = 0;
+    for (const Access& access : profile.accesses) {
+      if (allowed * 2 < total && varies(access) && allows(access, lanes)) allowed += access.bytes;
+    }
+    if (allowed * 2 >= total) return lanes;
+  }
+  return 1;
+}
+
+double CostOf(const Term& term) {
+  switch (term.kind) {
+    case Term::kMap: {
+      const ScalarOpInfo& info = Info(term.map.op);
+      return (term.map.approximate ? info.approximate_cost : info.cost) * RegistersOf(term.dtype);
+    }
+    case Term::kConstant:
+    case Term::kResult:
+      return 0;
+    case Term::kIndex:
+      return 5;
+    default:
+      return 1;
+  }
+}
+
+void AddAccesses(Profile& profile) {
+  const Group& group = profile.group;
+  const Expr row = group.row();
+  absl::flat_hash_map<std::pair<Expr, int>, size_t> place;
+  const auto at = [&](Expr position, int64_t length, DType type, double bytes) -> Access& {
+    const auto [found, added] =
+        place.try_emplace(std::pair(position, SizeOf(type)), profile.accesses.size());
+    if (added) {
+      profile.accesses.push_back({.position = position,
+                                  .length = length,
+                                  .element_bytes = SizeOf(type),
+                                  .row_step = StepAlong(position, row),
+                                  .inner_step = StepAlong(position, Group::Inner(length))});
+    }
+    profile.accesses[found->second].bytes += bytes;
+    return profile.accesses[found->second];
+  };
+  std::vector<int> loads(group.inputs.size());
+  for (const Term& term : group.terms) {
+    if (term.kind == Term::kLoad) ++loads[InputNumber(group, term.node)];
+  }
+  for (const Term& term : group.terms) {
+    if (term.kind != Term::kLoad) continue;
+    const size_t input = InputNumber(group, term.node);
+    ++at(term.position, term.length, term.dtype,
+         static_cast<double>(group.inputs[input].bytes) / loads[input])
+          .loads;
+  }
+  for (const Stage& stage : group.stages) {
+    if (stage.kind != Stage::kStore) continue;
+    const DType type = group.terms[stage.value].dtype;
+    ++at(stage.position, stage.length, type,
+         static_cast<double>(group.rows * stage.length * SizeOf(type)))
+          .stores;
+  }
+  for (const Access& access : profile.accesses) {
+    profile.bytes += access.bytes;
+    const bool along_rows = std::abs(access.row_step) == 1;
+    const bool along_inner = std::abs(access.inner_step) == 1;
+    if (along_rows && !along_inner) profile.bytes_along_rows += access.bytes;
+    if (along_inner && !along_rows) profile.bytes_along_inner += access.bytes;
+  }
+}
+
+void AddCosts(Profile& profile) {
+  const Group& group = profile.group;
+  for (const Term& term : group.terms) {
+    const double cost = CostOf(term);
+    if (term.length == 1) {
+      (term.varies_by_row ? profile.row_cost : profile.thread_cost) += cost;
+    } else {
+      const double share =
+          cost * static_cast<double>(term.length) / static_cast<double>(group.length);
+      profile.point_cost += share;
+      profile.recomputed_point_cost += share * std::popcount(term.passes);
+    }
+    if (IsStreamed(group, term) && FirstPass(term) == 0) profile.loaded_bytes += SizeOf(term.dtype);
+    if (IsKeptInShared(group, term)) profile.kept_bytes += SizeOf(term.dtype);
+  }
+  uint32_t reducing = 0;
+  for (const Stage& stage : group.stages) {
+    const bool tuple = stage.combiner >= Combiner::kArgMax;
+    const double share =
+        (tuple ? 5.0 : 1.0) * static_cast<double>(stage.length) / static_cast<double>(group.length);
+    profile.point_cost += share;
+    profile.recomputed_point_cost += share;
+    if (stage.kind != Stage::kReduce && stage.kind != Stage::kCrossRow) continue;
+    const int state = (tuple ? 3 : 1) * RegistersOf(group.terms[stage.value].dtype);
+    (stage.columns > 1 ? profile.column_state : profile.row_state) += state;
+    if (stage.kind == Stage::kReduce) reducing |= 1U << stage.pass;
+  }
+  profile.reducing_passes = std::popcount(reducing);
+}
+
+// The most registers that one point carries from a pass to a later one.
+int LiveRegisters(const Group& group) {
+  if (group.passes == 1) return 0;
+  std::vector<int> last_use(group.terms.size());
+  for (const Term& term : group.terms) {
+    if (term.passes == 0) continue;
+    for (TermId operand : term.operands)
+      last_use[operand] = std::max(last_use[operand], FirstPass(term));
+  }
+  for (const Stage& stage : group.stages)
+    last_use[stage.value] = std::max(last_use[stage.value], stage.pass);
+  std::vector<int> live(group.passes);
+  for (size_t id = 0; id < group.terms.size(); ++id) {
+    const Term& term = group.terms[id];
+    if (term.length == 1) continue;
+    for (int pass = FirstPass(term); pass < last_use[id]; ++pass)
+      live[pass] += RegistersOf(term.dtype);
+  }
+  return *std::max_element(live.begin(), live.end());
+}
+
+}  // namespace
+
+Profile::Profile(const Group& group) : group(group), live_registers(LiveRegisters(group)) {
+  AddAccesses(*this);
+  AddCosts(*this);
+}
+
+int Profile::VectorAlongRows() const {
+  const Expr row = group.row();
+  return WidestVector(
+      *this,
+      [&](const Access& access) {
+        return group.length == 1 ? access.position.DependsOn(row) : std::abs(access.row_step) == 1;
+      },
+      [&](const Access& access, int lanes) {
+        const Expr first = Expr::Index("vector", group.rows / lanes) * lanes;
+        return group.rows >= lanes && FormsVector(access.position, row, first, lanes);
+      });
+}
+
+int Profile::VectorAlongInner() const {
+  return WidestVector(
+      *this, [](const Access& access) { return std::abs(access.inner_step) == 1; },
+      [&](const Access& access, int lanes) {
+        const int64_t length = access.length;
+        const Expr first =
+            Expr::Index("vector", length / lanes) * lanes + HeadOfRow(group.row(), length, lanes);
+        return length >= lanes && FormsVector(access.position, Group::Inner(length), first, lanes);
+      });
+}
+
+bool IsStreamed(const Group& group, const Term& term) {
+  if (term.kind != Term::kLoad || term.passes == 0) return false;
+  if ((term.length == 1 && group.length > 1) || (!term.varies_by_row && group.rows > 1))
+    return false;
+  const bool gathered = !term.operands.empty();
+  const int64_t elements = group.inputs[InputNumber(group, term.node)].bytes / SizeOf(term.dtype);
+  return gathered || elements * 2 / group.rows >= term.length;
+}
+
+bool IsKeptInShared(const Group& group, const Term& term) {
+  return term.length > 1 && std::popcount(term.passes) > 1 && IsStreamed(group, term);
+}
+
+std::vector<Operand> InputTraffic(const Group& group, Residence residence) {
+  std::vector<Operand> traffic = group.inputs;
+  if (group.passes == 1) return traffic;
+  std::vector<uint32_t> reading(traffic.size());
+  for (const Term& term : group.terms) {
+    if (!IsStreamed(group, term)) continue;
+    const int pass = residence == Residence::kRegisters ? term.ready : FirstPass(term);
+    reading[InputNumber(group, term.node)] |=
+        residence == Residence::kStreamed ? term.passes : 1U << pass;
+  }
+  for (size_t i = 0; i < traffic.size(); ++i)
+    traffic[i].bytes *= std::max(std::popcount(reading[i]), 1);
+  return traffic;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,45 @@
+#include "passes/schedule/schedule.h"
+
+#include <array>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace cinn_like {
+namespace {
+
+void Describe(absl::string_view name, const AxisSplit& split, std::vector<std::string>& clauses) {
+  std::vector<std::string> factors;
+  if (split.blocks > 1) factors.push_back(absl::StrCat(split.blocks, " blocks"));
+  if (split.unroll > 1) factors.push_back(absl::StrCat(split.unroll, " unrolled"));
+  if (split.threads > 1) factors.push_back(absl::StrCat(split.threads, " threads"));
+  if (split.vector > 1) factors.push_back(absl::StrCat(split.vector, " lanes"));
+  if (!factors.empty()) clauses.push_back(absl::StrCat(name, " ", absl::StrJoin(factors, " x ")));
+}
+
+}  // namespace
+
+int Schedule::VectorFor(int64_t length) const {
+  const bool fits_head = rows_per_thread() == 1 && length >= int64_t{4} * inner.vector;
+  return length % inner.vector == 0 || fits_head ? inner.vector : 1;
+}
+
+int64_t Schedule::StepsFor(int64_t length) const {
+  return DivideUp(length / VectorFor(length), inner.blocks * inner.threads);
+}
+
+std::string Schedule::ToString() const {
+  constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
+  constexpr std::array kExchanges = {"", "across a cluster", "across the grid",
+                                     "finished by the last block"};
+  std::vector<std::string> clauses;
+  Describe("rows", rows, clauses);
+  Describe("inner", inner, clauses);
+  if (rows_fastest && rows.threads > 1 && inner.threads > 1) clauses.emplace_back("rows fastest");
+  clauses.emplace_back(kResidences[static_cast<int>(residence)]);
+  if (exchange != Exchange::kNone) clauses.emplace_back(kExchanges[static_cast<int>(exchange)]);
+  return absl::StrJoin(clauses, ", ");
+}
+
+}  // namespace cinn_like
