@@ -1,0 +1,1 @@
+cinn_like_test(hlir_reference_test hlir_reference)
