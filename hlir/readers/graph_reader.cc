@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "hlir/readers/dimensions.h"
@@ -52,7 +53,9 @@ absl::Status ParseText(absl::string_view contents, proto::Graph& file,
   if (absl::StartsWith(contents, "\xFF\xFE") || absl::StartsWith(contents, "\xFE\xFF")) {
     return BadInput("is in UTF-16; save it as UTF-8");
   }
-  const std::string text(absl::StripPrefix(contents, "\xEF\xBB\xBF"));
+  // Protobuf ends a comment at a line feed alone.
+  const std::string text = absl::StrReplaceAll(absl::StripPrefix(contents, "\xEF\xBB\xBF"),
+                                               {{"\r\n", "\n"}, {"\r", "\n"}});
   FirstError error;
   TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);

@@ -12,8 +12,6 @@
 namespace cinn_like {
 namespace {
 
-constexpr int kOldestOpset = 9;
-
 const OnnxOp* FindOp(absl::string_view type) {
   for (absl::Span<const OnnxOp> family :
        {OnnxElementwiseOps(), OnnxShapeOps(), OnnxReductionOps(), OnnxSourceOps()}) {
@@ -42,11 +40,7 @@ absl::Status CheckSupport(const OnnxModel& model) {
     if (more > 0) absl::StrAppend(&list, " and ", more, " more");
   }
   if (!list.empty()) return BadInput("these ops are not supported:", list);
-  if (model.opset == 0) return BadInput("the model names no opset; it may be cut short");
-  if (model.opset < kOldestOpset) {
-    return BadInput("opset ", model.opset, " is older than ", kOldestOpset,
-                    ", the first that is supported; convert it with onnx.version_converter");
-  }
+  if (model.opset < 1) return BadInput("the model names no opset; it may be cut short");
   return absl::OkStatus();
 }
 

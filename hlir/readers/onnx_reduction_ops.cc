@@ -1,5 +1,6 @@
 // ONNX ops that combine elements: reductions, norms and matrix products.
 #include <array>
+#include <utility>
 
 #include "hlir/ops.h"
 #include "hlir/readers/onnx_ops.h"
@@ -113,14 +114,23 @@ Values BuildRmsNormalization(OnnxCall& call) {
 
 Values BuildMatMul(OnnxCall& call) { return {MatMul(call.Input(0), call.Input(1))}; }
 
+Value SwapLastAxes(Value x) {
+  if (x.rank() < 2) return x;
+  Ints axes = AxesFrom(x, 0);
+  std::swap(axes[axes.size() - 2], axes.back());
+  return Transpose(x, axes);
+}
+
 Values BuildGemm(OnnxCall& call) {
-  const auto matrix = [&](int index, absl::string_view transposed) {
+  const auto operand = [&](int index, absl::string_view transposed, bool any_rank) {
     const Value x = call.Input(index);
-    if (x.rank() != 2) call.Fail("input ", index, " is ", x.type().ToString(), ", not a matrix");
-    return call.Flag(transposed, false) ? Transpose(x, {1, 0}) : x;
+    if (x.rank() != 2 && !any_rank) {
+      call.Fail("input ", index, " is ", x.type().ToString(), ", not a matrix");
+    }
+    return call.Flag(transposed, false) ? SwapLastAxes(x) : x;
   };
-  const Value a = matrix(0, "transA");
-  const Value b = matrix(1, "transB");
+  const Value a = operand(0, "transA", /*any_rank=*/call.opset() >= 29);
+  const Value b = operand(1, "transB", /*any_rank=*/false);
   const double alpha = call.Float("alpha", 1);
   const double beta = call.Float("beta", 1);
   const std::optional<Value> c = call.OptionalInput(2);

@@ -83,7 +83,9 @@ Values BuildPad(OnnxCall& call) {
     const int64_t before = pads[i];
     const int64_t after = pads[i + axes.size()];
     if (mode == "constant") {
-      x = Pad(x, axes[i], before, after, fill);
+      // Padding comes first, since the other end may remove more than x has.
+      x = Pad(x, axes[i], Max(before, 0), Max(after, 0), fill);
+      x = Pad(x, axes[i], Min(before, 0), Min(after, 0), fill);
       continue;
     }
     x = Pad(x, axes[i], Min(before, 0), Min(after, 0), fill);

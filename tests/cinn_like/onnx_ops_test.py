@@ -117,6 +117,9 @@ BY_OPSET = {
     range(23, 99): """
         RMSNormalization(x, row); RMSNormalization<axis=1, epsilon=0.5>(x, positive)
     """,
+    range(29, 99): """
+        Gemm(x, square, row); Gemm<transA=1>(row, square); Gemm<transA=1>(x, positive)
+    """,
 }
 
 
@@ -174,13 +177,13 @@ def check_calls(cinn_like, opset: int, device: str) -> None:
         assert_same(actual[name], np.asarray(value), call)
 
 
-@pytest.mark.parametrize("opset", [9, 10, 11, 12, 13, 17, 18, 20])
+@pytest.mark.parametrize("opset", [9, 10, 11, 12, 13, 17, 18, 20, 23])
 def test_ops_follow_their_opset(cinn_like, opset: int) -> None:
     check_calls(cinn_like, opset, "reference")
 
 
 def test_ops_of_a_recent_opset(cinn_like, device: str) -> None:
-    check_calls(cinn_like, 23, device)
+    check_calls(cinn_like, 29, device)
 
 
 def test_every_supported_op_is_tested_and_documented() -> None:
@@ -199,6 +202,7 @@ def test_what_the_onnx_reference_lacks(cinn_like) -> None:
         "Softmax(x)": weights,
         "LogSoftmax<axis=-2>(x)": np.log(weights),
         "Pad(positive, {-1, 1, 0, -2})": np.pad(positive[1:, :2], ((0, 0), (1, 0))),
+        "Pad(row, {-5, 2}, {7.0})": np.float32([7]),
         'Pad<mode="edge">(positive, {0, -1, 0, 2})': positive[:, [1, 2, 3, 3, 3]],
     }
     model, sources = model_of_calls(list(expected), opset=12)

@@ -65,7 +65,7 @@ TEST(GraphReader, OneNumberFillsAConstantWithoutStoringIt) {
 
 TEST(GraphReader, TakesWindowsFilesCommentsAndAnyScript) {
   const std::string text =
-      "\xEF\xBB\xBF# größe\r\nversion: 1\r\ndim { name: \"长度\" size: 3 }\r\n"
+      "\xEF\xBB\xBF# größe\rversion: 1\r\ndim { name: \"长度\" size: 3 }\r\n"
       "input { name: \"naïve #1\" type: \"int32[2*长度]\" }  # é\r\n"
       "output { name: \"naïve #1\" }";
   EXPECT_EQ(ResultOf(ReadGraph(text, GraphEncoding::kText)), "int32[6]");

@@ -138,10 +138,12 @@ TEST(OnnxImport, MistakesNameTheNodeAndTheCause) {
   }
 }
 
-TEST(OnnxImport, RefusesOpsetsBeforeNine) {
-  OnnxModel model = ModelOf({NodeOf("y", "Neg", {"x"})});
-  model.opset = 8;
-  EXPECT_THAT(Import(model), HasSubstr("opset 8 is older than 9"));
+TEST(OnnxImport, AnOldOpsetIsReadOnlyWhereItsOpsHaveNotChanged) {
+  OnnxModel model = ModelOf({NodeOf("y", "Add", {"x", "x"})});
+  model.opset = 6;
+  EXPECT_EQ(Import(model), "float32[batch, 6]");
+  model.nodes[0].attributes["broadcast"] = int64_t{1};
+  EXPECT_THAT(Import(model), HasSubstr("'broadcast' is not supported in opset 6"));
 }
 
 TEST(OnnxImport, NonsenseGivesAGraphOrAnErrorThatNamesTheNode) {
