@@ -63,6 +63,11 @@ constexpr auto kReverse = []<typename T>(T a) {
   return result;
 };
 
+// Written with a mask, because a conditional does not vectorize.
+constexpr auto kSelect = []<typename T>(T a, T b, uint32_t predicate) -> T {
+  return b ^ ((a ^ b) & -static_cast<T>(predicate & 1));
+};
+
 constexpr auto kPopulation = [](auto a) { return std::popcount(a); };
 constexpr auto kLeadingZeros = [](auto a) { return std::countl_zero(a); };
 
@@ -96,8 +101,7 @@ void Select(Instruction& in) {
   const Value b = in.Read(2, type);
   const Value choice = in.Read(3, kPred);
   in.Write(0, type, WithUnsigned(in, {Type::kBits, type.bytes}, [&]<typename T>(T) {
-             return in.ComputeBits<T(T, T, bool)>([](T a, T b, bool c) { return c ? a : b; },
-                                                  {a, b, choice});
+             return in.ComputeBits<T(T, T, uint32_t)>(kSelect, {a, b, choice});
            }));
 }
 
@@ -123,16 +127,19 @@ void Shift(Instruction& in) {
 void FunnelShift(Instruction& in) {
   in.Require({"b32"});
   const bool left = in.Require({"r", "l"}) == 1;
-  const bool wrap = in.Require({"clamp", "wrap"}) == 1;
-  const auto shift = [](uint64_t both, uint32_t count, bool left, bool wrap) {
-    count = wrap ? count & 31 : std::min(count, 32U);
-    return both >> (left ? 32 - count : count);
-  };
+  const Value count_mask = in.Constant(in.Require({"clamp", "wrap"}) == 1 ? 31 : ~0U);
   const Value both = {in.Read(1, kB32).low, in.Read(2, kB32).low};
-  in.Write(
-      0, kB32,
-      in.ComputeBits<uint32_t(uint64_t, uint32_t, bool, bool)>(
-          shift, {both, in.Read(3, kB32), in.Constant(left ? 1 : 0), in.Constant(wrap ? 1 : 0)}));
+  const auto emit = [&](auto shift) {
+    return in.ComputeBits<uint32_t(uint64_t, uint32_t, uint32_t)>(
+        shift, {both, in.Read(3, kB32), count_mask});
+  };
+  const auto to_left = [](uint64_t bits, uint32_t count, uint32_t mask) {
+    return bits << std::min(count & mask, 32U) >> 32;
+  };
+  const auto to_right = [](uint64_t bits, uint32_t count, uint32_t mask) {
+    return bits >> std::min(count & mask, 32U);
+  };
+  in.Write(0, kB32, left ? emit(to_left) : emit(to_right));
 }
 
 void ExtractField(Instruction& in) {

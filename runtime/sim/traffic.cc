@@ -42,12 +42,16 @@ int Wavefronts(const Request& request, LaneMask lanes, int shift) {
 
 void CountTraffic(const Request& request, uint64_t origin, uint64_t* touched,
                   BufferTraffic& traffic) {
-  PerLane<uint64_t> sorted{};
-  int64_t count = 0;
-  for (const int lane : LanesOf(request.lanes)) sorted[count++] = request.offsets[lane] - origin;
-  if (!std::is_sorted(sorted.begin(), sorted.begin() + count)) {
-    std::sort(sorted.begin(), sorted.begin() + count);
+  PerLane<uint64_t> sorted;
+  sorted[0] = request.offsets[FirstLane(request.lanes)] - origin;
+  int64_t count = 1;
+  bool rising = true;
+  for (const int lane : LanesOf(request.lanes & (request.lanes - 1))) {
+    sorted[count] = request.offsets[lane] - origin;
+    rising &= sorted[count - 1] <= sorted[count];
+    ++count;
   }
+  if (!rising) std::sort(sorted.begin(), sorted.begin() + count);
 
   const uint64_t access_bits = (uint64_t{1} << request.bytes) - 1;
   int64_t addresses = 1;

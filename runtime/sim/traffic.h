@@ -8,7 +8,7 @@
 
 namespace cinn_like::sim {
 
-// The aligned accesses that some lanes of one instruction make to one memory.
+// The aligned accesses that one or more lanes of an instruction make to one memory.
 struct Request {
   PerLane<uint64_t> offsets;
   LaneMask lanes;

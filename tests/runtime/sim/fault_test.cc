@@ -190,6 +190,18 @@ TEST(Shuffles, TheMaskMustBeMet) {
       {"shfl.sync.idx.b32 %r0, %t, 0, 31, ?;", "0xffff", "-1", "thread 16.*own lane"});
 }
 
+TEST(Shuffles, WaitForALaneThatIsStillSpinning) {
+  Rig rig;
+  ASSERT_THAT(rig.RunBody(R"(st.shared.u32 [%slot], 0; bar.sync 0;
+      mov.u32 %r0, 0; setp.ne.u32 %p0, %t, 32; @%p0 bra skip;
+      spin: ld.volatile.shared.u32 %r0, [array]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin;
+      skip: setp.eq.u32 %p0, %t, 0; @%p0 st.volatile.shared.u32 [array], 5; @%p0 mov.u32 %r0, 5;
+      shfl.sync.idx.b32 %r1, %r0, 0, 31, -1; st.global.u32 [%mine], %r1;)",
+                          64),
+              Succeeds());
+  EXPECT_THAT(rig.out(), Each(5));
+}
+
 TEST(Shuffles, AnExitedLaneGivesAnUndefinedValue) {
   ExpectOnlyTheFaultyTwinFails(
       {"setp.ge.u32 %p0, %t, 16; @%p0 ret; shfl.sync.bfly.b32 %r0, %t, ?, 31, -1; st.global.u32 "

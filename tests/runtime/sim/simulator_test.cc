@@ -98,6 +98,21 @@ TEST(Limits, ACooperativeGridMustBeResident) {
               FailsWith("132 that can be resident"));
 }
 
+TEST(Limits, RegistersCountWhenTheCubinGivesThem) {
+  Simulator simulator(H100());
+  const KernelHandle kernel =
+      simulator.Load({"k", KernelWith(""), Fixture("many_registers", "cubin")}).value();
+  const auto run = [&](int64_t blocks) {
+    return simulator.Launch({{.kernel = kernel,
+                              .grid = {blocks},
+                              .block = {1024},
+                              .cooperative = true,
+                              .arguments = {Number(0), Number(0)}}});
+  };
+  EXPECT_THAT(run(132), Succeeds());
+  EXPECT_THAT(run(133), FailsWith("132 that can be resident"));
+}
+
 TEST(Limits, Parameters) {
   const auto run = [](int parameters, int arguments) {
     std::string ptx = ".version 9.0\n.target sm_80\n.entry k(.param .u64 p";
