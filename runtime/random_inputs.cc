@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <array>
 #include <cstring>
 #include <limits>
 
@@ -30,6 +31,31 @@ class SplitMix64 {
   uint64_t state_;
 };
 
+// A fixed sample of the normal distribution, with a mean of exactly 0. Picking from it is several
+// times faster than drawing and rounding each value.
+struct NormalPool {
+  static constexpr size_t kSize = 1 << 16;
+
+  NormalPool() {
+    SplitMix64 random(0);
+    absl::gaussian_distribution<double> normal;
+    for (size_t i = 0; i < kSize; ++i) {
+      values[i] = i % 2 == 0 ? normal(random) : -values[i - 1];
+      f16[i] = ToF16Bits(values[i]);
+      bf16[i] = ToBF16Bits(values[i]);
+    }
+  }
+
+  // Mixes two picks, so that wide types seldom repeat a value. 0.6^2 + 0.8^2 is 1.
+  double Wide(uint64_t bits) const {
+    return 0.6 * values[bits % kSize] + 0.8 * values[bits / kSize % kSize];
+  }
+
+  std::array<double, kSize> values;
+  std::array<uint16_t, kSize> f16;
+  std::array<uint16_t, kSize> bf16;
+};
+
 template <typename Element>
 void Fill(Tensor& tensor, auto next) {
   char* const end = tensor.data() + tensor.byte_size();
@@ -40,7 +66,7 @@ void Fill(Tensor& tensor, auto next) {
 }
 
 void Randomize(Tensor& tensor, SplitMix64 random) {
-  absl::gaussian_distribution<double> normal;
+  static const NormalPool* const kPool = new NormalPool;
   const auto zero_or_one = [&] { return random() & 1; };
   switch (tensor.dtype()) {
     case kBool:
@@ -58,13 +84,13 @@ void Randomize(Tensor& tensor, SplitMix64 random) {
     case kU64:
       return Fill<uint64_t>(tensor, zero_or_one);
     case kF16:
-      return Fill<uint16_t>(tensor, [&] { return ToF16Bits(normal(random)); });
+      return Fill<uint16_t>(tensor, [&] { return kPool->f16[random() % NormalPool::kSize]; });
     case kBF16:
-      return Fill<uint16_t>(tensor, [&] { return ToBF16Bits(normal(random)); });
+      return Fill<uint16_t>(tensor, [&] { return kPool->bf16[random() % NormalPool::kSize]; });
     case kF32:
-      return Fill<float>(tensor, [&] { return normal(random); });
+      return Fill<float>(tensor, [&] { return kPool->Wide(random()); });
     case kF64:
-      return Fill<double>(tensor, [&] { return normal(random); });
+      return Fill<double>(tensor, [&] { return kPool->Wide(random()); });
   }
 }
 

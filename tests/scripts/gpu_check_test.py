@@ -1,0 +1,91 @@
+"""Runs the GPU half of scripts/gpu_check on a bundle whose programs are shell scripts."""
+
+import json
+import os
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts/gpu_check"
+CLI = """
+for argument; do
+  case $argument in --report=*)
+    echo '{"device": "card", "median_us": 1'"$CINN_LIKE_CUDA_GRAPHS"'}' > "${argument#*=}"
+  esac
+done
+"""
+
+
+class Bundle:
+    def __init__(self, root: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+        self.root, self.monkeypatch = root, monkeypatch
+        for folder in ("bin", "scripts", "examples/workloads"):
+            (root / folder).mkdir(parents=True)
+        shutil.copy(SCRIPT, root / "scripts")
+        (root / "REVISION").write_text("abc\n")
+        (root / "examples/workloads/softmax.pbtxt").touch()
+        self.program("cinn_like", CLI)
+        self.program("kernel_test", '[ "$CINN_LIKE_TEST_DEVICE" = cuda ]')
+        self.program("driver_contract_test", "true")
+        self.program("compute-sanitizer", "true")
+        monkeypatch.setenv("PATH", str(root / "bin"), prepend=os.pathsep)
+        monkeypatch.setenv("CINN_LIKE_NVRTC", "unused")
+        monkeypatch.delenv("CINN_LIKE_CUDA_GRAPHS", raising=False)
+
+    def program(self, name: str, body: str) -> None:
+        path = self.root / "bin" / name
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+
+    def check(self, *arguments: str) -> tuple[int, dict[str, dict]]:
+        """Returns the exit status, and the steps of the result file by name."""
+        output = self.root / "result.json"
+        self.monkeypatch.setattr(sys, "argv", ["gpu_check", f"--output={output}", *arguments])
+        main = runpy.run_path(str(self.root / "scripts/gpu_check"))["main"]
+        main.__globals__["find_card"] = lambda: {"name": "card"}
+        status = main()
+        return status, {step["name"]: step for step in json.loads(output.read_text())["steps"]}
+
+
+@pytest.fixture
+def bundle(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bundle:
+    return Bundle(tmp_path, monkeypatch)
+
+
+def test_times_each_workload_with_and_without_graphs(bundle: Bundle) -> None:
+    status, steps = bundle.check()
+    assert status == 0
+    assert steps["bench softmax (default)"]["report"]["median_us"] == 1
+    assert steps["bench softmax (plain launches)"]["report"]["median_us"] == 10
+    assert steps["run softmax (default)"]["command"] == (
+        "bin/cinn_like run examples/workloads/softmax.pbtxt --device=cuda --check"
+    )
+
+
+def test_a_failure_is_named_and_the_rest_still_runs(bundle: Bundle) -> None:
+    bundle.program("kernel_test", "echo '[  FAILED  ] Hazard.Nan (3 ms)'; exit 1")
+    status, steps = bundle.check()
+    assert status == 1
+    assert steps["kernel_test (default)"]["failed_tests"] == ["Hazard.Nan"]
+    assert steps["bench softmax (default)"]["status"] == "passed"
+
+
+def test_a_filter_that_matches_no_test_is_a_failure(bundle: Bundle) -> None:
+    bundle.program("compute-sanitizer", "echo '[  PASSED  ] 0 tests.'")
+    status, steps = bundle.check()
+    assert (status, steps["memcheck"]["status"]) == (1, "failed")
+
+
+def test_a_sanitizer_that_refuses_the_card_is_not_a_failure(bundle: Bundle) -> None:
+    bundle.program("compute-sanitizer", "echo 'Error: Device not supported'; exit 1")
+    status, steps = bundle.check()
+    assert (status, steps["racecheck"]["status"]) == (0, "unavailable")
+
+
+def test_the_budget_stops_a_step_that_hangs(bundle: Bundle) -> None:
+    bundle.program("kernel_test", "sleep 60")
+    status, steps = bundle.check("--budget=1")
+    assert (status, steps["kernel_test (default)"]["status"]) == (1, "out of time")
