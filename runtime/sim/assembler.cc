@@ -17,7 +17,8 @@ void Assembler::StartInstruction(int line, Slot guard, bool guard_negated) {
 }
 
 Slot Assembler::ConstantWord(uint32_t bits) {
-  const auto [entry, added] = constants_.try_emplace(bits, ~Slot(kernel_.constants.size()));
+  const auto [entry, added] =
+      constants_.try_emplace(bits, ~static_cast<Slot>(kernel_.constants.size()));
   if (added) kernel_.constants.emplace_back().lanes.fill(bits);
   return entry->second;
 }
@@ -25,7 +26,7 @@ Slot Assembler::ConstantWord(uint32_t bits) {
 Value Assembler::Constant(uint64_t bits) { return {ConstantWord(bits), ConstantWord(bits >> 32)}; }
 
 Value Assembler::Placeholder() {
-  const Slot slot = ~Slot(kernel_.constants.size());
+  const Slot slot = ~static_cast<Slot>(kernel_.constants.size());
   kernel_.constants.emplace_back();
   return {slot, ConstantWord(0)};
 }
