@@ -25,16 +25,22 @@ T Apply(const ScalarOpInfo& info, DType type, T a, T b, T c = 0) {
 template <typename T>
 void MapRange(const ScalarOpInfo& info, std::vector<Cursor>& cursors, DType type, Tensor& result,
               int64_t begin, int64_t end) {
-  const bool narrow = IsNarrowFloat(result.dtype());
   const bool select = info.op == ScalarOp::kSelect;
-  for (int64_t i = begin; i < end; ++i) {
-    std::array<T, 3> x{};
-    x[0] = select ? static_cast<T>(cursors[0].Next<int64_t>()) : cursors[0].Next<T>();
-    if (info.arity > 1) x[1] = cursors[1].Next<T>();
-    if (info.arity > 2) x[2] = cursors[2].Next<T>();
-    const T value = select ? x[x[0] != 0 ? 1 : 2] : Apply(info, type, x[0], x[1], x[2]);
+  std::array<std::array<T, kChunk>, 3> x{};
+  for (int64_t first = begin; first < end; first += kChunk) {
+    const int64_t count = std::min(kChunk, end - first);
+    for (int k = select ? 1 : 0; k < info.arity; ++k)
+      cursors[k].Read({x[k].data(), static_cast<size_t>(count)});
+    const absl::Span<T> y(x[0].data(), count);
+    for (int64_t i = 0; i < count; ++i) {
+      y[i] = select ? x[cursors[0].Next<int64_t>() != 0 ? 1 : 2][i]
+                    : Apply(info, type, x[0][i], x[1][i], x[2][i]);
+    }
     // A 16-bit float is computed in float32, and then rounded again.
-    Store(result, i, narrow ? static_cast<T>(static_cast<float>(value)) : value);
+    if (IsNarrowFloat(result.dtype())) {
+      for (T& value : y) value = static_cast<T>(static_cast<float>(value));
+    }
+    Store(result, first, y);
   }
 }
 

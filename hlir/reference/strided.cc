@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <future>
 #include <thread>
 #include <utility>
@@ -13,6 +14,16 @@ namespace cinn_like::reference {
 namespace {
 
 constexpr double kOperationsPerThread = 1 << 18;
+
+template <typename Convert>
+void StoreAs(Tensor& tensor, int64_t position, absl::Span<const double> values, Convert convert) {
+  char* out = tensor.data() + position * SizeOf(tensor.dtype());
+  for (double value : values) {
+    const auto element = convert(value);
+    std::memcpy(out, &element, sizeof(element));
+    out += sizeof(element);
+  }
+}
 
 bool IsWholeStorage(const Strided& value) {
   int64_t stride = 1;
@@ -64,6 +75,25 @@ Cursor::Cursor(const Strided& value, int64_t start)
   }
 }
 
+void Cursor::Read(absl::Span<double> values) {
+  if (dtype_ != kF32) {
+    for (double& value : values) value = Next<double>();
+    return;
+  }
+  while (!values.empty()) {
+    const int64_t run = std::min<int64_t>(values.size(), inner_.extent - inner_.coordinate);
+    for (int64_t i = 0; i < run; ++i) values[i] = Load<float>(offset_ + i * inner_.stride);
+    values.remove_prefix(run);
+    offset_ += run * inner_.stride;
+    inner_.coordinate += run;
+    if (inner_.coordinate == inner_.extent) Carry();
+  }
+}
+
+void Cursor::Read(absl::Span<int64_t> values) {
+  for (int64_t& value : values) value = Next<int64_t>();
+}
+
 void Cursor::Carry() {
   offset_ -= inner_.extent * inner_.stride;
   inner_.coordinate = 0;
@@ -73,6 +103,20 @@ void Cursor::Carry() {
     offset_ -= wheel.extent * wheel.stride;
     wheel.coordinate = 0;
   }
+}
+
+void Store(Tensor& tensor, int64_t position, absl::Span<const double> values) {
+  if (tensor.dtype() == kF32) {
+    StoreAs(tensor, position, values, [](double value) { return static_cast<float>(value); });
+  } else if (IsNarrowFloat(tensor.dtype())) {
+    StoreAs(tensor, position, values, tensor.dtype() == kF16 ? ToF16Bits : ToBF16Bits);
+  } else {
+    for (double value : values) tensor.Set(position++, Scalar::FromDouble(tensor.dtype(), value));
+  }
+}
+
+void Store(Tensor& tensor, int64_t position, absl::Span<const int64_t> values) {
+  for (int64_t value : values) tensor.Set(position++, Scalar::FromBits(tensor.dtype(), value));
 }
 
 absl::StatusOr<Tensor> Allocate(DType dtype, std::vector<int64_t> shape) {
@@ -92,12 +136,15 @@ absl::StatusOr<Tensor> Materialize(const Strided& value, DType dtype) {
   const bool converts_floats = dtype != value.dtype() && IsFloat(value.dtype());
   ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
     Cursor cursor(value, begin);
-    for (int64_t i = begin; i < end; ++i) {
-      if (converts_floats) {
-        Store(result, i, cursor.Next<double>());
-      } else {
-        result.Set(i, cursor.Next<Scalar>());
-      }
+    if (!converts_floats) {
+      for (int64_t i = begin; i < end; ++i) result.Set(i, cursor.Next<Scalar>());
+      return;
+    }
+    std::array<double, kChunk> buffer;
+    for (int64_t i = begin; i < end; i += kChunk) {
+      const auto chunk = absl::MakeSpan(buffer).subspan(0, end - i);
+      cursor.Read(chunk);
+      Store(result, i, chunk);
     }
   });
   return result;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "hlir/tensor.h"
 
 namespace cinn_like::reference {
@@ -60,6 +61,10 @@ class Cursor {
     }
   }
 
+  // The next elements, as by Next but faster.
+  void Read(absl::Span<double> values);
+  void Read(absl::Span<int64_t> values);
+
  private:
   struct Wheel {
     int64_t extent = 1;
@@ -84,17 +89,16 @@ class Cursor {
   std::vector<Wheel> outer_;
 };
 
-// These round or wrap `value` to the tensor's type.
-inline void Store(Tensor& tensor, int64_t position, double value) {
-  if (tensor.dtype() == kF32) {
-    const auto rounded = static_cast<float>(value);
-    std::memcpy(tensor.data() + position * sizeof(float), &rounded, sizeof(float));
-  } else {
-    tensor.Set(position, Scalar::FromDouble(tensor.dtype(), value));
-  }
-}
-inline void Store(Tensor& tensor, int64_t position, int64_t value) {
-  tensor.Set(position, Scalar::FromBits(tensor.dtype(), value));
+// How many elements are worth reading or storing together.
+inline constexpr int64_t kChunk = 512;
+
+// These round or wrap to the tensor's type.
+void Store(Tensor& tensor, int64_t position, absl::Span<const double> values);
+void Store(Tensor& tensor, int64_t position, absl::Span<const int64_t> values);
+template <typename T>
+  requires std::is_arithmetic_v<T>
+void Store(Tensor& tensor, int64_t position, T value) {
+  Store(tensor, position, absl::MakeConstSpan(&value, 1));
 }
 
 // A tensor of zeros, or an error if it is larger than the machine's memory.
