@@ -1,0 +1,13 @@
+# One shared library holds every folder, for the command line and the end-to-end tests.
+set(folders hlir hlir_readers hlir_reference passes_codegen passes_fusion passes_graph passes_group
+            passes_lower passes_memory passes_schedule proto_graph proto_program proto_report
+            runtime runtime_cuda runtime_sim)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(cinn_like SHARED ${sources})
+foreach(folder IN LISTS folders)
+  target_sources(cinn_like PRIVATE $<TARGET_OBJECTS:${folder}>)
+endforeach()
+target_link_libraries(cinn_like
+  PRIVATE ${folders}
+  PUBLIC absl::flat_hash_map absl::status absl::statusor absl::str_format absl::strings
+         PkgConfig::glog protobuf::libprotobuf)

@@ -1,0 +1,124 @@
+#include "cinn_like/assemble.h"
+
+#include "passes/group/prepare.h"
+#include "passes/memory/arena.h"
+#include "proto/program.pb.h"
+
+namespace cinn_like {
+namespace {
+
+using proto::Argument;
+
+void Declare(const std::string& name, const Type& type, proto::TensorSpec& spec) {
+  spec.set_name(name);
+  spec.set_dtype(std::string(Name(type.dtype)));
+  for (Expr extent : type.shape) spec.add_shape(extent.value());
+}
+
+class Assembler {
+ public:
+  Assembler(const Graph& graph, proto::Program& program) : graph_(graph), program_(program) {
+    for (NodeId id : graph.inputs()) {
+      homes_[id] = {Argument::INPUT, program.inputs_size()};
+      Declare(graph[id].As<op::Parameter>()->name, graph[id].type, *program.add_inputs());
+    }
+    for (const Output& output : graph.outputs()) {
+      const Node& node = graph[output.node];
+      if (ElementsOf(node) > 0)
+        homes_[StorageOf(graph, output.node)] = {Argument::OUTPUT, program.outputs_size()};
+      Declare(output.name, node.type, *program.add_outputs());
+    }
+  }
+
+  void Add(const BuiltLaunch& built) {
+    const kir::Kernel& kernel = built.lowered.kernel;
+    now_ = program_.launches_size();
+    proto::Launch& launch = *program_.add_launches();
+    const auto [number, is_new] = kernels_.try_emplace(built.code.get(), program_.kernels_size());
+    if (is_new) *program_.add_kernels() = *built.code;
+    launch.set_kernel(number->second);
+    launch.set_blocks(kernel.blocks);
+    launch.set_threads(kernel.threads);
+    launch.set_shared_bytes(kernel.shared_bytes);
+    launch.set_cluster(kernel.cluster);
+    launch.set_cooperative(kernel.cooperative);
+
+    const auto pass = [&](Home home, int64_t bytes, bool written) {
+      Argument* argument = launch.add_arguments();
+      argument->set_space(home.space);
+      argument->set_index(home.index);
+      argument->set_size(bytes);
+      argument->set_written(written);
+      if (home.space == Argument::ARENA) lifetimes_[home.index].last = now_;
+      return argument;
+    };
+    for (size_t i = 0; i < built.lowered.tensors.size(); ++i) {
+      const NodeId id = built.lowered.tensors[i];
+      pass(HomeOf(id), graph_[id].type.bytes().value(), !kernel.buffers[i].is_read_only());
+    }
+    if (kernel.workspace_bytes > 0)
+      pass(Temporary(kernel.workspace_bytes), kernel.workspace_bytes, true);
+    if (const int64_t bytes = kernel.counters * int64_t{sizeof(uint32_t)}; bytes > 0) {
+      pass({Argument::COUNTERS}, bytes, true)->set_offset(program_.counter_bytes());
+      program_.set_counter_bytes(program_.counter_bytes() + DivideUp(bytes, 16) * 16);
+    }
+    if (kernel.reports_faults) pass({Argument::STATUS}, sizeof(uint32_t), true);
+  }
+
+  // Until now, an argument in the arena has held the number of its lifetime.
+  void PlaceTemporaries() {
+    const Arena arena = PlanArena(lifetimes_);
+    program_.set_arena_bytes(arena.bytes);
+    for (proto::Launch& launch : *program_.mutable_launches()) {
+      for (Argument& argument : *launch.mutable_arguments()) {
+        if (argument.space() != Argument::ARENA) continue;
+        argument.set_offset(arena.offsets[argument.index()]);
+        argument.clear_index();
+      }
+    }
+  }
+
+ private:
+  struct Home {
+    Argument::Space space;
+    int index = 0;
+  };
+
+  Home Temporary(int64_t bytes) {
+    lifetimes_.push_back({bytes, now_, now_});
+    return {Argument::ARENA, static_cast<int>(lifetimes_.size()) - 1};
+  }
+
+  Home HomeOf(NodeId id) {
+    if (const auto found = homes_.find(id); found != homes_.end()) return found->second;
+    const auto* constant = graph_[id].As<op::Constant>();
+    if (constant == nullptr) return homes_[id] = Temporary(graph_[id].type.bytes().value());
+    program_.add_constants(std::string(constant->value.bytes()));
+    return homes_[id] = {Argument::CONSTANT, program_.constants_size() - 1};
+  }
+
+  const Graph& graph_;
+  proto::Program& program_;
+  absl::flat_hash_map<NodeId, Home> homes_;
+  absl::flat_hash_map<const proto::Kernel*, int> kernels_;
+  std::vector<Lifetime> lifetimes_;
+  int now_ = 0;
+};
+
+}  // namespace
+
+proto::Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
+                        const std::vector<NodeId>& gathers, const Target& target) {
+  proto::Program program;
+  program.set_target(target.name());
+  Assembler assembler(graph, program);
+  for (const BuiltLaunch& launch : launches) assembler.Add(launch);
+  assembler.PlaceTemporaries();
+  for (NodeId id : gathers) {
+    program.add_faults(absl::StrCat("node '", graph[id].name, "': an index is out of range for ",
+                                    graph[graph[id].operands[0]].type.ToString()));
+  }
+  return program;
+}
+
+}  // namespace cinn_like

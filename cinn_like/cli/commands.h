@@ -1,0 +1,10 @@
+// What the commands do.
+#pragma once
+
+#include "cinn_like/cli/flags.h"
+
+namespace cinn_like::cli {
+
+absl::Status Execute(const Invocation& invocation);
+
+}  // namespace cinn_like::cli

@@ -1,0 +1,211 @@
+#include "cinn_like/cli/flags.h"
+
+#include <gflags/gflags.h>
+
+#include <algorithm>
+#include <array>
+#include <iostream>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "runtime/jit.h"
+
+// Each description starts with how the flag is written.
+DEFINE_string(target, "",
+              "=ARCH\nsm_80, sm_86, sm_89, sm_90, sm_100 or sm_120. The default is the GPU's "
+              "own\nwhen running on one, and otherwise sm_90.");
+DEFINE_string(output, "",
+              "=FILE.cinn\nWrite the compiled program, which `run` and `bench` accept as a model.");
+DEFINE_string(dump_dir, "",
+              "=DIR\nWrite each kernel as a .cu file that nvcc compiles alone, and its .ptx.");
+DEFINE_string(
+    device, "auto",
+    "=auto|cuda|sim|reference\n`sim` interprets the GPU code on the CPU, with checks. `reference` "
+    "evaluates\nthe graph without compiling it. `auto` takes a GPU, or else `sim`.");
+DEFINE_string(inputs, "",
+              "=PATH\nAn .npz or .safetensors file, a folder of ONNX input_N.pb files, "
+              "or\nname=file.npy,... The default is seeded random values.");
+DEFINE_string(outputs, "",
+              "=FILE.npz\nWrite each output under its name; bfloat16 is written as float32.");
+DEFINE_bool(check, false, "\nCompare with the reference evaluator, and fail on a mismatch.");
+DEFINE_int64(sample_blocks, 0,
+             "=N\nSimulate only about N blocks of a one-launch program. --check then "
+             "compares\nwhat those wrote.");
+DEFINE_string(dims, "",
+              "=NAME=SIZE,...\nSizes of symbolic dimensions, such as batch=8,sequence=128.");
+DEFINE_string(numerics, "default",
+              "=default|strict\n`strict` rounds after every op, and uses no approximation or "
+              "fused\nmultiply-add. Sums may be reordered in both.");
+DEFINE_bool(libraries, true,
+            "=true|false\nAllow calls to vendor libraries. Every kernel is generated either way.");
+DEFINE_string(cache_dir, "",
+              "=DIR\nWhere compiled kernels are kept; empty for nowhere. The default "
+              "is\n$XDG_CACHE_HOME/cinn_like, or ~/.cache/cinn_like.");
+DEFINE_string(
+    report, "",
+    "=FILE.json\nWrite the launches, their resources and traffic, and what was measured.");
+DECLARE_bool(help);
+DECLARE_bool(version);
+
+namespace cinn_like::cli {
+namespace {
+
+struct CommandInfo {
+  Command command;
+  absl::string_view name;
+  absl::string_view summary;
+  absl::string_view example;
+  // Beside kCommonFlags.
+  absl::string_view flags;
+};
+
+constexpr absl::string_view kCommonFlags =
+    "target dims numerics libraries cache_dir report dump_dir";
+constexpr std::array<CommandInfo, 4> kCommands = {{
+    {Command::kCompile, "compile", "Compile a model to CUDA kernels. This needs no GPU.",
+     "model.onnx --dims=batch=8 --target=sm_90 --output=model.cinn", "output"},
+    {Command::kRun, "run", "Compile a model and run it once.",
+     "model.onnx --inputs=in.npz --outputs=out.npz --check",
+     "device inputs outputs check sample_blocks"},
+    {Command::kBench, "bench", "Compile a model and report the median time of a run.",
+     "model.onnx --device=cuda", "device inputs"},
+    {Command::kExplain, "explain",
+     "Show what is fused, how it is scheduled, and why the rest is not.",
+     "model.onnx --target=sm_80", ""},
+}};
+constexpr absl::string_view kAboutModels =
+    "MODEL is an .onnx file, a graph as .pbtxt or .pb, or a compiled .cinn.\n";
+
+std::vector<std::string> FlagsOf(const CommandInfo& info) {
+  return absl::StrSplit(absl::StrCat(info.flags, " ", kCommonFlags), ' ', absl::SkipEmpty());
+}
+
+bool IsGiven(const std::string& flag) {
+  return !gflags::GetCommandLineFlagInfoOrDie(flag.c_str()).is_default;
+}
+
+std::string Overview() {
+  std::string text =
+      "cinn_like fuses the ops of a model into CUDA kernels, and runs them.\n\nUsage: cinn_like "
+      "COMMAND MODEL [FLAG...]\n\n";
+  for (const CommandInfo& info : kCommands)
+    absl::StrAppendFormat(&text, "  %-9s%s\n", info.name, info.summary);
+  return absl::StrCat(text, "\n", kAboutModels,
+                      "`cinn_like COMMAND --help` lists a command's flags.\n");
+}
+
+std::string Help(const CommandInfo& info) {
+  std::string text = absl::StrCat(info.summary, "\n\nUsage: cinn_like ", info.name,
+                                  " MODEL [FLAG...]\n", kAboutModels, "\n");
+  for (const std::string& flag : FlagsOf(info)) {
+    const std::string description = gflags::GetCommandLineFlagInfoOrDie(flag.c_str()).description;
+    absl::StrAppend(&text, "  --", flag, absl::StrReplaceAll(description, {{"\n", "\n      "}}),
+                    "\n");
+  }
+  return absl::StrCat(text, "\nExample: cinn_like ", info.name, " ", info.example, "\n");
+}
+
+absl::Status RefuseOtherFlags(const CommandInfo& info) {
+  const std::vector<std::string> own = FlagsOf(info);
+  for (const CommandInfo& other : kCommands) {
+    for (const std::string& flag : FlagsOf(other)) {
+      if (IsGiven(flag) && std::find(own.begin(), own.end(), flag) == own.end()) {
+        return BadInput("--", flag, " is a flag of `", other.name, "`, not of `", info.name, "`");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+template <typename Choice>
+absl::StatusOr<Choice> Choose(absl::string_view flag, const std::string& word,
+                              const std::vector<std::pair<absl::string_view, Choice>>& choices) {
+  std::vector<absl::string_view> names;
+  for (const auto& [name, choice] : choices) {
+    if (name == word) return choice;
+    names.push_back(name);
+  }
+  return BadInput("--", flag, "=", word, ": choose one of ", absl::StrJoin(names, ", "));
+}
+
+absl::StatusOr<std::map<std::string, int64_t>> ParseDims(absl::string_view text) {
+  std::map<std::string, int64_t> dims;
+  for (absl::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    const size_t equals = item.rfind('=');
+    int64_t size = 0;
+    if (equals == absl::string_view::npos || !absl::SimpleAtoi(item.substr(equals + 1), &size) ||
+        size < 0) {
+      return BadInput("--dims: '", item, "' is not NAME=SIZE with a whole SIZE of 0 or more");
+    }
+    const std::string name(absl::StripAsciiWhitespace(item.substr(0, equals)));
+    if (!dims.emplace(name, size).second) return BadInput("--dims: '", name, "' is given twice");
+  }
+  return dims;
+}
+
+absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
+  Invocation invocation{.command = command,
+                        .model = std::move(model),
+                        .cache_dir = IsGiven("cache_dir") ? FLAGS_cache_dir : DefaultCacheDir(),
+                        .report = FLAGS_report,
+                        .output = FLAGS_output,
+                        .dump_dir = FLAGS_dump_dir,
+                        .inputs = FLAGS_inputs,
+                        .outputs = FLAGS_outputs,
+                        .check = FLAGS_check,
+                        .sample_blocks = FLAGS_sample_blocks};
+  ASSIGN_OR_RETURN(invocation.dims, ParseDims(FLAGS_dims));
+  ASSIGN_OR_RETURN(invocation.numerics, Choose<Numerics>("numerics", FLAGS_numerics,
+                                                         {{"default", Numerics::kDefault},
+                                                          {"strict", Numerics::kStrict}}));
+  if (FLAGS_device == "cpu")
+    return BadInput(
+        "--device=cpu: there is no native CPU target; without a GPU, use sim or reference");
+  ASSIGN_OR_RETURN(invocation.device, Choose<Device>("device", FLAGS_device,
+                                                     {{"auto", Device::kAuto},
+                                                      {"cuda", Device::kCuda},
+                                                      {"sim", Device::kSimulator},
+                                                      {"reference", Device::kReference}}));
+  if (IsGiven("target")) {
+    ASSIGN_OR_RETURN(invocation.target, TargetNamed(FLAGS_target));
+  }
+  if (invocation.sample_blocks < 0) return BadInput("--sample_blocks cannot be negative");
+  if (invocation.sample_blocks > 0 && invocation.device != Device::kSimulator)
+    return BadInput("--sample_blocks needs --device=sim");
+  if (invocation.sample_blocks > 0 && !invocation.outputs.empty()) {
+    return BadInput(
+        "--sample_blocks leaves the outputs incomplete, so --outputs cannot write them");
+  }
+  return invocation;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Invocation>> ParseCommandLine(int argc, char** argv) {
+  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, /*remove_flags=*/true);
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  if (FLAGS_version || (FLAGS_help && words.empty())) {
+    std::cout << (FLAGS_version ? "cinn_like " CINN_LIKE_VERSION "\n" : Overview());
+    return std::nullopt;
+  }
+  if (words.empty()) return BadInput("no command was given\n\n", Overview());
+  const auto* info = std::find_if(kCommands.begin(), kCommands.end(),
+                                  [&](const CommandInfo& c) { return c.name == words[0]; });
+  if (info == kCommands.end()) return BadInput("'", words[0], "' is not a command\n\n", Overview());
+  if (FLAGS_help) {
+    std::cout << Help(*info);
+    return std::nullopt;
+  }
+  if (words.size() != 2) {
+    return BadInput("`", info->name, "` takes one model, but got ", words.size() - 1,
+                    "; see `cinn_like ", info->name, " --help`");
+  }
+  RETURN_IF_ERROR(RefuseOtherFlags(*info));
+  return ReadFlags(info->command, words[1]);
+}
+
+}  // namespace cinn_like::cli

@@ -1,0 +1,31 @@
+#include <glog/logging.h>
+
+#include <iostream>
+#include <new>
+
+#include "cinn_like/cli/commands.h"
+#include "cinn_like/cli/flags.h"
+
+namespace cinn_like::cli {
+namespace {
+
+absl::Status Main(int argc, char** argv) {
+  ASSIGN_OR_RETURN(const std::optional<Invocation> invocation, ParseCommandLine(argc, argv));
+  try {
+    return invocation ? Execute(*invocation) : absl::OkStatus();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory");
+  }
+}
+
+}  // namespace
+}  // namespace cinn_like::cli
+
+int main(int argc, char** argv) {
+  FLAGS_logtostderr = true;
+  google::InitGoogleLogging(argv[0]);
+  const absl::Status status = cinn_like::cli::Main(argc, argv);
+  std::cout.flush();
+  if (!status.ok()) std::cerr << "cinn_like: " << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}

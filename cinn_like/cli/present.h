@@ -1,0 +1,30 @@
+// What the commands print, and the files in which they describe a program.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hlir/status.h"
+#include "hlir/tensor.h"
+#include "runtime/sim/counters.h"
+
+namespace cinn_like::proto {
+class Program;
+class Report;
+}  // namespace cinn_like::proto
+
+namespace cinn_like::cli {
+
+// The first launches with their ops, and the traffic that fusion saves.
+std::string Summary(const proto::Report& report);
+// Every launch with its schedule and resources, and the reason for each cut.
+std::string Explanation(const proto::Report& report);
+std::string Timing(const proto::Report& report, bool on_gpu);
+// One line for each tensor, with its remark if there are any.
+std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks = {});
+
+void AddCounters(const std::vector<LaunchCounters>& counters, proto::Report& report);
+absl::Status WriteReport(const proto::Report& report, const std::string& path);
+absl::Status DumpKernels(const proto::Program& program, const std::string& folder);
+
+}  // namespace cinn_like::cli

@@ -1,0 +1,37 @@
+// The compiler's pipeline: from a graph to a program that the executor can run.
+#pragma once
+
+#include <string>
+
+#include "hlir/graph.h"
+#include "hlir/target.h"
+#include "passes/fusion/plan.h"
+
+namespace cinn_like {
+
+namespace proto {
+class Program;
+}  // namespace proto
+
+struct CompileOptions {
+  Target target = H100();
+  Numerics numerics = Numerics::kDefault;
+  // Empty for no cache.
+  std::string cache_dir;
+};
+
+// Every extent of the graph must be constant.
+absl::StatusOr<proto::Program> Compile(const Graph& graph, const CompileOptions& options);
+
+// The steps of Compile, with PlanFusion between them.
+
+// Fails if a dimension has no size.
+absl::Status RequireSizes(const Graph& graph);
+// Runs the graph passes.
+Graph Optimize(const Graph& graph, Numerics numerics);
+// Lowers and compiles each launch. One that spills, or does not fit the GPU, takes its next
+// schedule, and `plan` is left with the chosen ones first.
+absl::StatusOr<proto::Program> Generate(const Graph& optimized, Plan& plan,
+                                        const CompileOptions& options);
+
+}  // namespace cinn_like

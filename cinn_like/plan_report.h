@@ -1,0 +1,18 @@
+// Describes a plan in the model's own names, for `explain` and `--report`.
+#pragma once
+
+#include <vector>
+
+#include "cinn_like/kernel_set.h"
+
+namespace cinn_like {
+
+namespace proto {
+class Report;
+}  // namespace proto
+
+// `launches` is parallel to the plan's.
+proto::Report ReportPlan(const Graph& graph, const Plan& plan,
+                         const std::vector<BuiltLaunch>& launches, const Target& target);
+
+}  // namespace cinn_like

@@ -1,0 +1,404 @@
+// The primitives of generated kernels. This text starts every kernel's source, so that none needs a
+// header and users need no toolkit.
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+#define DEVICE static __device__ __forceinline__
+
+template <class A, class B>
+constexpr bool same = false;
+template <class A>
+constexpr bool same<A, A> = true;
+template <class T>
+constexpr bool is_narrow = same<T, f16> || same<T, bf16>;
+template <class T>
+constexpr bool is_real = same<T, f32> || same<T, f64>;
+template <class T>
+constexpr bool is_signed = same<T, i8> || same<T, i16> || same<T, i32> || same<T, i64>;
+
+// Bits
+// ---------------------------------------------------------------------------------------------
+
+template <bool kWide>
+struct WordOf {
+  using Type = u32;
+};
+template <>
+struct WordOf<true> {
+  using Type = u64;
+};
+// The unsigned type of the register that holds a T.
+template <class T>
+using Word = typename WordOf<sizeof(T) == 8>::Type;
+
+template <class T>
+DEVICE Word<T> to_bits(T x) {
+  if constexpr (is_narrow<T>)
+    return x.bits;
+  else if constexpr (same<T, f32>)
+    return __float_as_uint(x);
+  else if constexpr (same<T, f64>)
+    return __double_as_longlong(x);
+  else if constexpr (sizeof(T) == 1)
+    return (u8)x;
+  else if constexpr (sizeof(T) == 2)
+    return (u16)x;
+  else
+    return x;
+}
+
+template <class T>
+DEVICE T from_bits(Word<T> bits) {
+  if constexpr (is_narrow<T>)
+    return {(u16)bits};
+  else if constexpr (same<T, f32>)
+    return __uint_as_float(bits);
+  else if constexpr (same<T, f64>)
+    return __longlong_as_double(bits);
+  else if constexpr (same<T, bool>)
+    return (u8)bits != 0;
+  else
+    return (T)bits;
+}
+
+// Conversions
+// --------------------------------------------------------------------------------------
+
+// A float32 that rounds to 16 bits as x itself does.
+template <class T>
+DEVICE f32 round_to_odd(T x) {
+  f32 cut;
+  if constexpr (same<T, f64>)
+    cut = __double2float_rz(x);
+  else if constexpr (is_signed<T>)
+    cut = __ll2float_rz(x);
+  else
+    cut = __ull2float_rz(x);
+  return __uint_as_float(__float_as_uint(cut) | ((T)cut != x));
+}
+
+// Truncates and saturates, with NaN as 0.
+template <class To, class From>
+DEVICE To to_integer(From x) {
+  if constexpr (sizeof(To) < 4) {
+    constexpr i32 kMost = (1 << (8 * sizeof(To) - is_signed<To>)) - 1;
+    return (To)max(min(to_integer<i32>(x), kMost), is_signed<To> ? ~kMost : 0);
+  } else if constexpr (same<From, f32> && sizeof(To) == 4) {
+    return is_signed<To> ? (To)__float2int_rz(x) : (To)__float2uint_rz(x);
+  } else if constexpr (same<From, f32>) {
+    return x != x ? 0 : is_signed<To> ? (To)__float2ll_rz(x) : (To)__float2ull_rz(x);
+  } else if constexpr (sizeof(To) == 4) {
+    return x != x ? 0 : is_signed<To> ? (To)__double2int_rz(x) : (To)__double2uint_rz(x);
+  } else {
+    return x != x ? 0 : is_signed<To> ? (To)__double2ll_rz(x) : (To)__double2ull_rz(x);
+  }
+}
+
+template <class To, class From>
+DEVICE To convert(From x) {
+  if constexpr (same<From, f16>) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return wide;
+  } else if constexpr (same<From, bf16>) {
+    return __uint_as_float((u32)x.bits << 16);
+  } else if constexpr (is_narrow<To> && !same<From, f32>) {
+    return convert<To>(sizeof(From) < 4 ? (f32)x : round_to_odd(x));
+  } else if constexpr (is_narrow<To>) {
+    To narrow;
+    if constexpr (same<To, f16>)
+      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+    else
+      asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+    return narrow;
+  } else if constexpr (is_real<From> && !is_real<To> && !same<To, bool>) {
+    return to_integer<To>(x);
+  } else {
+    return (To)x;
+  }
+}
+
+// Vectors
+// ------------------------------------------------------------------------------------------
+
+template <class T, int kLanes>
+struct Vector {
+  u32 word[(kLanes * sizeof(T) + 3) / 4];
+};
+
+template <int kLanes, class T>
+DEVICE Vector<T, kLanes> load(const T* from) {
+  if constexpr (kLanes * sizeof(T) == 16) {
+    const uint4 v = *(const uint4*)from;
+    return {{v.x, v.y, v.z, v.w}};
+  } else if constexpr (kLanes * sizeof(T) == 8) {
+    const uint2 v = *(const uint2*)from;
+    return {{v.x, v.y}};
+  } else if constexpr (kLanes * sizeof(T) == 4) {
+    return {{*(const u32*)from}};
+  } else {
+    return {{*(const u16*)from}};
+  }
+}
+
+template <class T, int kLanes>
+DEVICE void store(T* to, Vector<T, kLanes> v) {
+  if constexpr (kLanes * sizeof(T) == 16)
+    *(uint4*)to = {v.word[0], v.word[1], v.word[2], v.word[3]};
+  else if constexpr (kLanes * sizeof(T) == 8)
+    *(uint2*)to = {v.word[0], v.word[1]};
+  else if constexpr (kLanes * sizeof(T) == 4)
+    *(u32*)to = v.word[0];
+  else
+    *(u16*)to = v.word[0];
+}
+
+template <class T, int kLanes>
+DEVICE T lane(Vector<T, kLanes> v, int i) {
+  if constexpr (sizeof(T) == 8) {
+    return from_bits<T>(v.word[2 * i] | (u64)v.word[2 * i + 1] << 32);
+  } else if constexpr (is_narrow<T>) {
+    T low, high;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(low.bits), "=h"(high.bits) : "r"(v.word[i / 2]));
+    return i % 2 == 0 ? low : high;
+  } else {
+    return from_bits<T>(v.word[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8);
+  }
+}
+
+// Lanes of a 16-bit float type may be given as float32, which rounds two at a time.
+template <class T, class Lane, class... Rest>
+DEVICE Vector<T, 1 + sizeof...(Rest)> pack(Lane first, Rest... rest) {
+  const Lane x[] = {first, rest...};
+  Vector<T, 1 + sizeof...(Rest)> v = {};
+#pragma unroll
+  for (int i = 0; i <= (int)sizeof...(Rest); ++i) {
+    if constexpr (sizeof(T) == 8) {
+      v.word[2 * i] = to_bits(x[i]);
+      v.word[2 * i + 1] = to_bits(x[i]) >> 32;
+    } else if constexpr (sizeof(Lane) == sizeof(T)) {
+      v.word[i * sizeof(T) / 4] |= to_bits(x[i]) << i * sizeof(T) % 4 * 8;
+    } else if (i % 2 == 0 && same<T, f16>) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(v.word[i / 2]) : "f"(x[i + 1]), "f"(x[i]));
+    } else if (i % 2 == 0) {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(v.word[i / 2]) : "f"(x[i + 1]), "f"(x[i]));
+    }
+  }
+  return v;
+}
+
+// Indices
+// ------------------------------------------------------------------------------------------
+
+// For a dividend that is not negative, and then for any.
+template <class T>
+DEVICE T quotient(T x, u64 divisor) {
+  return (Word<T>)x / (Word<T>)divisor;
+}
+template <class T>
+DEVICE T residue(T x, u64 divisor) {
+  return (Word<T>)x % (Word<T>)divisor;
+}
+template <class T>
+DEVICE T floor_quotient(T x, u64 divisor) {
+  return x < 0 ? ~quotient(~x, divisor) : quotient(x, divisor);
+}
+template <class T>
+DEVICE T floor_residue(T x, u64 divisor) {
+  return x < 0 ? (T)divisor - 1 - residue(~x, divisor) : residue(x, divisor);
+}
+
+// Scalar ops
+// ---------------------------------------------------------------------------------------
+
+template <class T>
+DEVICE T wrap_add(T a, T b) {
+  return (Word<T>)a + (Word<T>)b;
+}
+template <class T>
+DEVICE T wrap_sub(T a, T b) {
+  return (Word<T>)a - (Word<T>)b;
+}
+template <class T>
+DEVICE T wrap_mul(T a, T b) {
+  return (Word<T>)a * (Word<T>)b;
+}
+template <class T>
+DEVICE T wrap_neg(T a) {
+  return 0 - (Word<T>)a;
+}
+template <class T>
+DEVICE bool is_negative(T a) {
+  return is_signed<T> && (i64)a < 0;
+}
+template <class T>
+DEVICE T wrap_abs(T a) {
+  return is_negative(a) ? wrap_neg(a) : a;
+}
+template <class T>
+DEVICE T sign(T a) {
+  return a > 0 ? 1 : a != 0 && a == a ? (T)-1 : a;
+}
+
+template <class T>
+DEVICE T int_div(T a, T b) {
+  return b == 0 ? 0 : is_signed<T> && b == (T)-1 ? wrap_neg(a) : (T)(a / b);
+}
+template <class T>
+DEVICE T int_rem(T a, T b) {
+  return b == 0 || (is_signed<T> && b == (T)-1) ? 0 : (T)(a % b);
+}
+template <class T>
+DEVICE T int_mod(T a, T b) {
+  const T r = int_rem(a, b);
+  return r != 0 && is_negative(r) != is_negative(b) ? (T)(r + b) : r;
+}
+template <class T>
+DEVICE T int_pow(T base, T exponent) {
+  if (is_negative(exponent) && base != 1 && base != (T)-1) return 0;
+  T result = 1;
+  for (Word<T> bits = to_bits(exponent); bits != 0; bits >>= 1, base = wrap_mul(base, base)) {
+    if (bits & 1) result = wrap_mul(result, base);
+  }
+  return result;
+}
+template <class T>
+DEVICE T float_mod(T a, T b) {
+  const T r = fmod(a, b);
+  return r == 0 ? copysign((T)0, b) : (r < 0) != (b < 0) ? r + b : r;
+}
+
+// NaN wins.
+template <class T>
+DEVICE T maximum(T a, T b) {
+  if constexpr (same<T, f32>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  } else if constexpr (same<T, f64>) {
+    return a != a || b != b ? a + b : fmax(a, b);
+  } else {
+    return a < b ? b : a;
+  }
+}
+template <class T>
+DEVICE T minimum(T a, T b) {
+  if constexpr (same<T, f32>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  } else if constexpr (same<T, f64>) {
+    return a != a || b != b ? a + b : fmin(a, b);
+  } else {
+    return a < b ? a : b;
+  }
+}
+
+template <class T>
+DEVICE T sigmoid(T x) {
+  return 1 / (1 + exp(-x));
+}
+
+DEVICE f32 div_approx(f32 a, f32 b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE f32 exp_approx(f32 x) {
+  x *= 1.442695041f;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE f32 sigmoid_approx(f32 x) {
+  x = 1 + exp_approx(-x);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE f32 sqrt_approx(f32 x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE f32 tanh_approx(f32 x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Threads
+// ------------------------------------------------------------------------------------------
+
+template <class T>
+DEVICE T shuffle_xor(T x, int distance) {
+  return from_bits<T>(__shfl_xor_sync(~0u, to_bits(x), distance));
+}
+
+template <class T, int kLanes>
+DEVICE Vector<T, 2 * kLanes> swap_halves(Vector<T, kLanes> a, Vector<T, kLanes> b) {
+  const bool odd = threadIdx.x & 1;
+  const u32 low = shuffle_xor(odd ? a.word[0] : b.word[0], 1);
+  const u32 high = shuffle_xor(odd ? a.word[1] : b.word[1], 1);
+  return {{odd ? low : a.word[0], odd ? high : a.word[1], odd ? b.word[0] : low,
+           odd ? b.word[1] : high}};
+}
+
+DEVICE void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+}
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory"); }
+
+template <class T>
+DEVICE T load_from_peer(const T* own, u32 block) {
+  u64 address;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(address) : "l"(own), "r"(block));
+  return *(const T*)address;
+}
+
+// The blocks' additions come to 2^31, so the top bit flips when the last one arrives and the other
+// bits are zero again for the next use.
+DEVICE void grid_barrier(u32* counter, u32 blocks) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    const u32 share = blockIdx.x % blocks == 0 ? 0x80000000u - (blocks - 1) : 1;
+    u32 before, now;
+    asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(counter), "r"(share)
+                 : "memory");
+    do {
+      asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
+    } while ((i32)(before ^ now) >= 0);
+  }
+  __syncthreads();
+}
+
+// The last arrival wraps the counter back to zero.
+DEVICE bool arrive_last(u32* counter, u32 blocks) {
+  __syncthreads();
+  u32 before = 0;
+  if (threadIdx.x == 0) {
+    asm volatile("atom.inc.acq_rel.gpu.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(counter), "r"(blocks - 1)
+                 : "memory");
+  }
+  return __syncthreads_or(before == blocks - 1);
+}
+
+DEVICE void await_previous() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+}
+
+DEVICE void report_fault(u32* status, u32 number) {
+  asm volatile("st.relaxed.sys.u32 [%0], %1;" ::"l"(status), "r"(number));
+}

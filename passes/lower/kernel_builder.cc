@@ -1,0 +1,209 @@
+#include "passes/lower/kernel_builder.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "absl/hash/hash.h"
+
+namespace cinn_like::kir {
+
+size_t Builder::Hash::operator()(const Instruction& i) const {
+  const auto fields = std::tie(i.opcode, i.dtype, i.operands, i.mask, i.map.op, i.map.approximate,
+                               i.constant, i.buffer, i.immediate, i.index);
+  return absl::Hash<std::remove_const_t<decltype(fields)>>()(fields);
+}
+
+Builder::Builder(int64_t blocks, int threads)
+    : thread_(Expr::Index("thread", threads)), block_(Expr::Index("block", blocks)) {
+  kernel_.blocks = blocks;
+  kernel_.threads = threads;
+  if (threads > 1) Append({.opcode = Opcode::kThreadIndex, .symbol = thread_});
+  if (blocks > 1) Append({.opcode = Opcode::kBlockIndex, .symbol = block_});
+}
+
+Kernel Builder::Finish() && {
+  kernel_.body = std::move(current_);
+  return std::move(kernel_);
+}
+
+int Builder::AddParameter(Buffer::Space space, DType dtype, int64_t elements) {
+  kernel_.buffers.push_back({space, dtype, elements});
+  return static_cast<int>(kernel_.buffers.size()) - 1;
+}
+
+int Builder::Allocate(Buffer::Space space, DType dtype, int64_t elements) {
+  // Whole sectors in global memory, and whole vectors in shared memory.
+  const int64_t unit = space == Buffer::kShared ? 16 : 32;
+  int64_t& used = space == Buffer::kShared ? shared_in_use_ : kernel_.workspace_bytes;
+  kernel_.buffers.push_back({space, dtype, elements, used});
+  used += (elements * SizeOf(dtype) + unit - 1) / unit * unit;
+  kernel_.shared_bytes = std::max(kernel_.shared_bytes, shared_in_use_);
+  return static_cast<int>(kernel_.buffers.size()) - 1;
+}
+
+int64_t Builder::AllocateCounters(int64_t count) {
+  return std::exchange(kernel_.counters, kernel_.counters + count);
+}
+
+Id Builder::Constant(Scalar value) {
+  return Reuse({.opcode = Opcode::kConstant, .dtype = value.type(), .constant = value});
+}
+
+Id Builder::Apply(const op::Map& map, absl::Span<const Id> operands) {
+  if (map.op == ScalarOp::kCopy) return operands[0];
+  const DType dtype =
+      Info(map.op).rule == TypeRule::kPredicate ? kBool : map.to.value_or(TypeOf(operands.back()));
+  return Reuse({.opcode = Opcode::kScalar,
+                .dtype = dtype,
+                .operands = {operands.begin(), operands.end()},
+                .map = map});
+}
+
+Id Builder::Convert(Id value, DType to) {
+  const Instruction& from = kernel_[value];
+  if (from.dtype == to) return value;
+  if (from.opcode == Opcode::kConstant) return Constant(from.constant.CastTo(to));
+  const bool widened = from.opcode == Opcode::kScalar && from.map.to == kF32 && IsNarrowFloat(to);
+  if (widened && TypeOf(from.operands[0]) == to) return from.operands[0];
+  return Apply(op::Map{ScalarOp::kCast, to}, {value});
+}
+
+Id Builder::IndexValue(Expr index) {
+  if (index.is_constant()) return Constant(Scalar::FromInt(kI64, index.value()));
+  return Reuse({.opcode = Opcode::kIndexValue, .dtype = kI64, .index = index});
+}
+
+Id Builder::Below(Expr index, Expr limit) {
+  Expr excess = index - limit;
+  if (excess.range().max < 0) return kNone;
+  if (excess.range().min >= 0) return Constant(kBool, 0);
+  // g*x + c < 0 is x + c/g < 0, which gives the lanes of a vector one mask where they agree.
+  excess = excess / excess.variable_part().divisor();
+  return Reuse({.opcode = Opcode::kNegative, .index = excess});
+}
+
+Id Builder::Both(Id a, Id b) {
+  if (a == kNone || a == b || IsNever(b)) return b;
+  if (b == kNone || IsNever(a)) return a;
+  return Apply(ScalarOp::kAnd, {a, b});
+}
+
+Id Builder::Select(Id mask, Id chosen, Id otherwise) {
+  if (mask == kNone || chosen == otherwise) return chosen;
+  if (kernel_[mask].opcode == Opcode::kConstant) return IsNever(mask) ? otherwise : chosen;
+  return Apply(ScalarOp::kSelect, {mask, chosen, otherwise});
+}
+
+bool Builder::IsNever(Id mask) const {
+  return mask != kNone && kernel_[mask].opcode == Opcode::kConstant &&
+         kernel_[mask].constant.bits() == 0;
+}
+
+Id Builder::Load(int buffer, Expr index, Id mask) {
+  const Buffer& from = kernel_.buffers[buffer];
+  if (IsNever(mask)) return Constant(from.dtype, 0);
+  Instruction load{
+      .opcode = Opcode::kLoad, .dtype = from.dtype, .mask = mask, .buffer = buffer, .index = index};
+  return from.is_read_only() ? Reuse(std::move(load)) : Append(std::move(load));
+}
+
+void Builder::Store(int buffer, Expr index, Id value, Id mask) {
+  if (IsNever(mask)) return;
+  const DType dtype = kernel_.buffers[buffer].dtype;
+  Append({.opcode = Opcode::kStore,
+          .dtype = dtype,
+          .operands = {Convert(value, dtype)},
+          .mask = mask,
+          .buffer = buffer,
+          .index = index});
+}
+
+Id Builder::Emit(Instruction instruction) {
+  const bool is_fault = instruction.opcode == Opcode::kFault;
+  kernel_.reports_faults |= is_fault;
+  return is_fault ? Reuse(std::move(instruction)) : Append(std::move(instruction));
+}
+
+Expr Builder::Bind(absl::string_view name, Expr index, int64_t extent) {
+  const Expr symbol = NewSymbol(name, extent);
+  if (extent > 1) Append({.opcode = Opcode::kBind, .index = index, .symbol = symbol});
+  return symbol;
+}
+
+Expr Builder::BindValue(absl::string_view name, Id value, int64_t extent) {
+  if (extent == 1) return 0;
+  const Id bind = Reuse({.opcode = Opcode::kBind,
+                         .operands = {value},
+                         .immediate = extent,
+                         .symbol = Expr::Index(absl::StrCat(name, value, "_", extent), extent)});
+  return kernel_[bind].symbol;
+}
+
+void Builder::For(const Loop& loop, absl::Span<Id* const> carried,
+                  absl::FunctionRef<void(Expr)> body) {
+  // A symbol with one value would be a constant, which cannot count.
+  Instruction instruction{.opcode = Opcode::kFor,
+                          .immediate = loop.step,
+                          .index = loop.first,
+                          .second = loop.limit,
+                          .symbol = NewSymbol(loop.name, std::max<int64_t>(loop.limit, 2))};
+  for (Id* value : carried) {
+    instruction.operands.push_back(*value);
+    *value = kernel_.Add({.opcode = Opcode::kCarried, .dtype = TypeOf(*value)});
+    instruction.carried.push_back(*value);
+  }
+  instruction.body = Nested([&] { body(instruction.symbol); });
+  for (size_t i = 0; i < carried.size(); ++i) {
+    instruction.yields.push_back(std::exchange(*carried[i], instruction.carried[i]));
+  }
+  Append(std::move(instruction));
+}
+
+void Builder::If(Id condition, absl::FunctionRef<void()> body,
+                 absl::FunctionRef<void()> otherwise) {
+  if (condition == kNone) return body();
+  if (IsNever(condition)) return otherwise();
+  Instruction instruction{.opcode = Opcode::kIf, .operands = {condition}};
+  const int64_t before = shared_in_use_;
+  instruction.body = Nested(body);
+  const int64_t first = std::exchange(shared_in_use_, before);
+  instruction.otherwise = Nested(otherwise);
+  shared_in_use_ = std::max(shared_in_use_, first);
+  Append(std::move(instruction));
+}
+
+void Builder::Forgetting(absl::FunctionRef<void()> body) {
+  const size_t known = available_order_.size();
+  body();
+  for (; available_order_.size() > known; available_order_.pop_back())
+    available_.erase(available_order_.back());
+}
+
+Id Builder::Append(Instruction instruction) {
+  current_.push_back(kernel_.Add(std::move(instruction)));
+  return current_.back();
+}
+
+Id Builder::Reuse(Instruction instruction) {
+  // A collision moves on to the next key.
+  size_t key = Hash()(instruction);
+  for (auto found = available_.find(key); found != available_.end();
+       found = available_.find(++key)) {
+    if (kernel_[found->second] == instruction) return found->second;
+  }
+  available_order_.push_back(key);
+  return available_[key] = Append(std::move(instruction));
+}
+
+Block Builder::Nested(absl::FunctionRef<void()> body) {
+  Block outer = std::exchange(current_, {});
+  Forgetting(body);
+  return std::exchange(current_, std::move(outer));
+}
+
+Expr Builder::NewSymbol(absl::string_view name, int64_t extent) {
+  return Expr::Index(absl::StrCat(name, symbols_++), extent);
+}
+
+}  // namespace cinn_like::kir

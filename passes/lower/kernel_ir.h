@@ -1,0 +1,172 @@
+// The kernel IR: typed, structured SSA for one thread of a kernel.
+//
+// Data are values, each defined by one instruction. Indices are Exprs over symbols that
+// instructions define, so that passes can prove alignment and bounds with the one algebra. Control
+// flow is uniform across a block, which keeps barriers and shuffles safe anywhere; what only some
+// threads do is masked.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "hlir/dtype.h"
+#include "hlir/expr.h"
+#include "hlir/op.h"
+
+namespace cinn_like::kir {
+
+using Id = int32_t;
+using Block = std::vector<Id>;
+// As a mask, this is "always".
+inline constexpr Id kNone = -1;
+
+enum class Opcode : uint8_t {
+  // Values without effects.
+  kConstant,    // `constant`.
+  kScalar,      // `map` on the operands. Only casts take or give 16-bit floats.
+  kIndexValue,  // `index` as an int64.
+  kNegative,    // Whether `index` is below zero.
+  kLane,        // Element `immediate` of a vector.
+  kPack,        // A vector of the operands, which may be float32 for a 16-bit float type.
+  kLoad,        // `lanes` elements of `buffer` from `index`; zeros where `mask` fails.
+  kPeerLoad,    // An element of the shared `buffer` of block `second` of the cluster.
+  kShuffle,     // The operand of the lane whose number differs by xor `immediate`.
+  kSwapHalves,  // From vectors a and b: both a's of a pair of lanes for the even one, both b's for
+                // the odd.
+
+  // Definitions of `symbol`.
+  kThreadIndex,
+  kBlockIndex,
+  kBind,  // As the operand if there is one, else as `index`.
+
+  // Effects.
+  kStore,          // The operand to `buffer` at `index`, where `mask` holds.
+  kFault,          // Reports fault number `immediate` where `mask` holds.
+  kBarrier,        // For the block.
+  kClusterArrive,  // The two halves of a barrier for the cluster.
+  kClusterWait,
+  kGridBarrier,    // For the `immediate` blocks that share counter `index`.
+  kArriveLast,     // Whether this block is the last of them to get here. It does not wait.
+  kAwaitPrevious,  // Waits for the launch before this one, and lets the next one start.
+
+  // Control.
+  kFor,      // `symbol` runs from `index` to below `second` by `immediate`.
+  kCarried,  // A value that its loop updates. After the loop it has its last value.
+  kIf,       // `body` if the operand holds, else `otherwise`.
+};
+
+absl::string_view Name(Opcode opcode);
+// Whether it matters even if nothing reads its value.
+inline bool HasEffect(Opcode opcode) { return opcode >= Opcode::kThreadIndex; }
+
+struct Instruction {
+  Opcode opcode = Opcode::kConstant;
+  DType dtype = kBool;
+  int lanes = 1;
+  absl::InlinedVector<Id, 3> operands;
+  Id mask = kNone;
+  op::Map map;
+  Scalar constant;
+  int buffer = -1;
+  int64_t immediate = 0;
+  Expr index;
+  Expr second;
+  Expr symbol;
+
+  // A loop sets `carried` from its operands at first, and from `yields` after each trip.
+  std::vector<Id> carried;
+  std::vector<Id> yields;
+  Block body;
+  Block otherwise;
+
+  bool operator==(const Instruction&) const = default;
+};
+
+// An array that is aligned to 16 bytes and overlaps no other that is in use at the same time.
+struct Buffer {
+  enum Space : uint8_t {
+    kInput,      // A parameter that nothing writes while the kernel is resident.
+    kProduced,   // A parameter that the launch before may still be writing until kAwaitPrevious.
+    kOutput,     // A parameter that the kernel only writes.
+    kWorkspace,  // Global scratch, `offset` bytes into the launch's own.
+    kShared,     // `offset` bytes into the block's shared memory.
+  };
+
+  Space space;
+  DType dtype;
+  int64_t elements;
+  int64_t offset = 0;
+
+  bool is_parameter() const { return space <= kOutput; }
+  bool is_read_only() const { return space <= kProduced; }
+};
+
+// A value: copying clones it. The parameters are the buffers that are parameters, in order, and
+// then the workspace, the counters and the status word if each is used.
+struct Kernel {
+  std::string name;
+  std::string comment;
+  int64_t blocks = 1;
+  int threads = 1;
+  int cluster = 1;
+  int blocks_per_sm = 0;
+  bool cooperative = false;
+  DType index_type = kI64;
+
+  std::vector<Buffer> buffers;
+  int64_t shared_bytes = 0;
+  int64_t workspace_bytes = 0;
+  // 32-bit words.
+  int64_t counters = 0;
+  bool reports_faults = false;
+
+  // Instructions that `body` does not reach are dead.
+  std::vector<Instruction> instructions;
+  Block body;
+
+  Instruction& operator[](Id id) { return instructions[id]; }
+  const Instruction& operator[](Id id) const { return instructions[id]; }
+  // Invalidates references to instructions.
+  Id Add(Instruction instruction) {
+    instructions.push_back(std::move(instruction));
+    return static_cast<Id>(instructions.size()) - 1;
+  }
+};
+
+// Calls `visit(id)` on each instruction of the block and of those within it, in order.
+template <typename Visit>
+void ForEachInstruction(const Kernel& kernel, const Block& block, const Visit& visit) {
+  for (Id id : block) {
+    visit(id);
+    ForEachInstruction(kernel, kernel[id].body, visit);
+    ForEachInstruction(kernel, kernel[id].otherwise, visit);
+  }
+}
+
+// Replaces each block, innermost first, by `rewrite(block)`, which may add instructions.
+template <typename Rewrite>
+Block RewriteBlocks(Kernel& kernel, Block block, const Rewrite& rewrite) {
+  for (Id id : block) {
+    if (kernel[id].opcode != Opcode::kFor && kernel[id].opcode != Opcode::kIf) continue;
+    Block body = RewriteBlocks(kernel, kernel[id].body, rewrite);
+    Block otherwise = RewriteBlocks(kernel, kernel[id].otherwise, rewrite);
+    kernel[id].body = std::move(body);
+    kernel[id].otherwise = std::move(otherwise);
+  }
+  return rewrite(std::move(block));
+}
+
+// Calls `visit(id)` on each value that the instruction reads.
+template <typename Visit>
+void ForEachUse(const Instruction& instruction, const Visit& visit) {
+  for (Id id : instruction.operands) visit(id);
+  for (Id id : instruction.yields) visit(id);
+  if (instruction.mask != kNone) visit(instruction.mask);
+}
+
+// One line per instruction, such as "%7 = load.float16x8 b0[8*thread]".
+std::string ToString(const Kernel& kernel);
+
+}  // namespace cinn_like::kir

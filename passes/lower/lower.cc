@@ -1,0 +1,99 @@
+#include "passes/lower/lower.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "passes/lower/kernel_passes.h"
+#include "passes/lower/lower_group.h"
+
+namespace cinn_like {
+namespace {
+
+constexpr size_t kOpsInName = 3;
+
+// Names a kernel after its ops' kinds. The model's own names never enter generated code.
+void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kernel) {
+  std::vector<std::string> notable;
+  for (const ScheduledGroup& part : launch) {
+    std::vector<std::string> ops;
+    for (NodeId member : part.group.members) {
+      ops.push_back(OpName(graph[member].op));
+      const bool is_new = std::find(notable.begin(), notable.end(), ops.back()) == notable.end();
+      if (is_new && notable.size() < kOpsInName && !graph[member].Is(ScalarOp::kCast))
+        notable.push_back(ops.back());
+    }
+    absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", part.group.rows,
+                    " x ", part.group.length, ": ", absl::StrJoin(ops, ", "), "\n",
+                    part.schedule().ToString(), "\n");
+  }
+  kernel.name = absl::StrCat(launch.size() > 1 ? "packed_" : "fused_",
+                             notable.empty() ? "cast" : absl::StrJoin(notable, "_"));
+}
+
+// Gives each part its own range of blocks, found by bisection.
+void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts,
+                int64_t first_block) {
+  kir::Builder& b = context.builder;
+  if (parts.size() == 1) {
+    const Schedule& schedule = parts[0].schedule();
+    const bool alone = schedule.blocks() == b.kernel().blocks;
+    LowerGroup(context, parts[0].group, schedule,
+               alone ? b.block() : b.Bind("block", b.block() - first_block, schedule.blocks()));
+    return;
+  }
+  const auto lower = parts.first(parts.size() / 2);
+  int64_t middle = first_block;
+  for (const ScheduledGroup& part : lower) middle += part.schedule().blocks();
+  b.If(
+      b.Below(b.block(), middle), [&] { LowerParts(context, lower, first_block); },
+      [&] { LowerParts(context, parts.subspan(lower.size()), middle); });
+}
+
+}  // namespace
+
+LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const LowerOptions& options) {
+  const Schedule& schedule = launch.front().schedule();
+  int64_t blocks = 0;
+  for (const ScheduledGroup& part : launch) blocks += part.schedule().blocks();
+  kir::Builder builder(blocks, schedule.threads());
+  LoweringContext context{graph, options.rounded, builder};
+
+  LoweredLaunch lowered;
+  const auto add_parameter = [&](NodeId id, kir::Buffer::Space space) {
+    if (context.buffers.contains(id)) return;
+    context.buffers[id] = builder.AddParameter(space, graph[id].type.dtype, ElementsOf(graph[id]));
+    lowered.tensors.push_back(id);
+  };
+  for (const ScheduledGroup& part : launch) {
+    for (const Term& term : part.group.terms) {
+      if (term.kind == Term::kLoad) {
+        const bool in_flux = options.overlaps_previous && IsComputed(graph[term.node]);
+        add_parameter(term.node, in_flux ? kir::Buffer::kProduced : kir::Buffer::kInput);
+      } else if (term.kind == Term::kIndex) {
+        const auto place =
+            std::lower_bound(options.gathers.begin(), options.gathers.end(), term.node);
+        context.faults[term.node] = static_cast<int>(place - options.gathers.begin()) + 1;
+      }
+    }
+    for (const Operand& output : part.group.outputs)
+      add_parameter(output.node, kir::Buffer::kOutput);
+  }
+
+  if (options.overlaps_previous) builder.Emit({.opcode = kir::Opcode::kAwaitPrevious});
+  LowerParts(context, launch, 0);
+  kir::Kernel& kernel = lowered.kernel = std::move(builder).Finish();
+  Describe(graph, launch, kernel);
+  kernel.cluster =
+      schedule.exchange == Exchange::kCluster ? static_cast<int>(schedule.inner.blocks) : 1;
+  kernel.cooperative = IsCooperative(launch.front().group, schedule);
+  kernel.blocks_per_sm = schedule.blocks_per_sm;
+
+  kir::RemoveDeadCode(kernel);
+  kir::Vectorize(kernel);
+  kir::WidenNarrowStores(kernel);
+  kir::RemoveDeadCode(kernel);
+  kir::ChooseIndexType(kernel);
+  return lowered;
+}
+
+}  // namespace cinn_like

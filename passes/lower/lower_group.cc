@@ -1,0 +1,362 @@
+#include "passes/lower/lower_group.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "passes/schedule/profile.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+using kir::kNone;
+using kir::Opcode;
+
+// The places along an inner axis that one thread visits together.
+struct Batch {
+  int64_t length = 1;
+  int vector = 1;
+  std::vector<Place> places;
+  // The step of the first vector; nothing for a row's head and tail.
+  std::optional<Expr> first_step;
+};
+
+void AddStates(Accumulator& accumulator, std::vector<Id*>& carried) {
+  for (Id& value : accumulator.state) carried.push_back(&value);
+}
+
+class GroupLowering {
+ public:
+  GroupLowering(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block)
+      : context_(context),
+        b_(context.builder),
+        group_(group),
+        schedule_(schedule),
+        layout_(schedule, block, b_.thread()) {}
+
+  void Run() {
+    for (int i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (stage.kind != Stage::kCrossRow) continue;
+      const int64_t count = stage.columns == 1 ? 1
+                                               : schedule_.StepsFor(stage.columns) *
+                                                     schedule_.VectorFor(stage.columns);
+      sums_.push_back({i, std::vector<Accumulator>(count, NewAccumulator(stage))});
+    }
+    const int64_t tiles = DivideUp(group_.rows, schedule_.rows_per_block());
+    if (schedule_.rows.blocks == tiles) {
+      Tile(layout_.row_block);
+    } else {
+      b_.For({"tile", layout_.row_block, tiles, schedule_.rows.blocks}, ColumnStates(),
+             [&](Expr tile) {
+               Tile(tile);
+               // The next tile writes the scratch that this one read.
+               if (b_.kernel().shared_bytes > 0) b_.Emit({.opcode = Opcode::kBarrier});
+             });
+    }
+    if (!sums_.empty()) FinishAcrossRows(context_, group_, schedule_, layout_, sums_);
+  }
+
+ private:
+  // Rows -----------------------------------------------------------------------------------------
+
+  // Unswitches: one test picks a body without masks for every tile but a partial last one.
+  void Tile(Expr tile) {
+    const int64_t whole = group_.rows / schedule_.rows_per_block();
+    const bool masks_differ =
+        group_.rows % schedule_.rows_per_block() != 0 && schedule_.rows_per_thread() > 1;
+    if (!masks_differ || whole == 0 || schedule_.exchange != Exchange::kNone) return Rows(tile);
+    b_.If(b_.Below(tile, whole), [&] { Rows(b_.Bind("tile", tile, whole)); }, [&] { Rows(whole); });
+  }
+
+  void Rows(Expr tile) {
+    const AxisSplit& split = schedule_.rows;
+    tile_ = tile;
+    rows_.clear();
+    kept_.clear();
+    for (int copy = 0; copy < split.unroll; ++copy) {
+      const Expr first =
+          ((tile * split.unroll + copy) * split.threads + layout_.row_thread) * split.vector;
+      for (int lane = 0; lane < split.vector; ++lane)
+        rows_.push_back({first + lane, b_.Below(first + lane, group_.rows)});
+    }
+    results_.assign(rows_.size(), RowResults(group_.stages.size()));
+    inner_blocks_ = schedule_.inner.blocks;
+    inner_block_ = layout_.inner_block;
+    Passes(0);
+    if (schedule_.exchange == Exchange::kCluster) {
+      b_.Emit({.opcode = Opcode::kClusterArrive});
+      b_.Emit({.opcode = Opcode::kClusterWait});
+    }
+  }
+
+  // Runs the passes from `first` on.
+  void Passes(int first) {
+    for (pass_ = first; pass_ < group_.passes; ++pass_) {
+      const Accumulators accumulators = Pass();
+      if (accumulators.empty()) continue;
+      AllReduceInBlock(b_, layout_.inner_axis, accumulators);
+      if (schedule_.exchange == Exchange::kCluster) {
+        AllReduceInCluster(b_, layout_.inner_axis, schedule_.inner.blocks, accumulators);
+      } else if (schedule_.exchange != Exchange::kNone && inner_blocks_ > 1) {
+        return ExchangeThroughWorkspace(accumulators);
+      }
+    }
+  }
+
+  // Then runs the remaining passes.
+  void ExchangeThroughWorkspace(const Accumulators& accumulators) {
+    const int64_t blocks = schedule_.inner.blocks;
+    const int rows = schedule_.rows.threads;
+    const Mailbox mailbox(b_, kir::Buffer::kWorkspace, accumulators,
+                          DivideUp(group_.rows, schedule_.rows_per_block()) * blocks * rows);
+    const auto slot_of = [&](Expr block) {
+      return (tile_ * blocks + block) * rows + layout_.row_thread;
+    };
+    mailbox.Put(slot_of(inner_block_), b_.Below(layout_.inner_thread, 1));
+
+    const bool all_wait = schedule_.exchange == Exchange::kGrid;
+    const Id arrival =
+        b_.Emit({.opcode = all_wait ? Opcode::kGridBarrier : Opcode::kArriveLast,
+                 .immediate = blocks,
+                 .index = layout_.row_block + b_.AllocateCounters(schedule_.rows.blocks)});
+    b_.If(all_wait ? kNone : arrival, [&] {
+      mailbox.Collect(layout_.inner_thread, schedule_.inner.threads, blocks, slot_of);
+      AllReduceInBlock(b_, layout_.inner_axis, accumulators);
+      if (!all_wait) {
+        inner_blocks_ = 1;
+        inner_block_ = 0;
+      }
+      Passes(pass_ + 1);
+    });
+  }
+
+  // One pass over the rows -----------------------------------------------------------------------
+
+  // Returns the accumulators that it filled.
+  Accumulators Pass() {
+    Accumulators accumulators;
+    std::set<int64_t> lengths;
+    for (size_t i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (!Runs(stage)) continue;
+      lengths.insert(stage.length);
+      if (stage.kind != Stage::kReduce) continue;
+      for (RowResults& results : results_)
+        accumulators.push_back(&results[i].emplace(NewAccumulator(stage)));
+    }
+    FindLoads();
+    for (TermId load : loads_) lengths.insert(group_.terms[load].length);
+    // What is the same along the row is computed before any loop over it.
+    for (size_t row = 0; row < rows_.size() && group_.length > 1; ++row) {
+      Point start(context_, group_, rows_[row], {}, 1, results_[row]);
+      for (TermId id = 0; id < group_.terms.size(); ++id) {
+        if (group_.terms[id].length == 1 && IsNeeded(group_.terms[id])) start.Value(id);
+      }
+    }
+    for (int64_t length : lengths) Sweep(length);
+    return accumulators;
+  }
+
+  bool Runs(const Stage& stage) const {
+    return stage.pass == pass_ && stage.kind != Stage::kFinish;
+  }
+  bool IsNeeded(const Term& term) const { return (term.passes >> pass_ & 1) != 0; }
+
+  // A row in registers reads each input in one pass, even those parts that a later pass needs at
+  // other positions.
+  void FindLoads() {
+    std::set<NodeId> read;
+    for (const Term& term : group_.terms) {
+      if (IsNeeded(term) && IsStreamed(group_, term)) read.insert(term.node);
+    }
+    loads_.clear();
+    for (TermId id = 0; id < group_.terms.size(); ++id) {
+      const Term& term = group_.terms[id];
+      const bool early = schedule_.residence == Residence::kRegisters && term.ready == pass_ &&
+                         IsStreamed(group_, term) && read.contains(term.node);
+      if (term.kind == Term::kLoad && (IsNeeded(term) || early)) loads_.push_back(id);
+    }
+  }
+
+  // Visits this thread's points on an inner axis: the whole vectors, then what lies around them.
+  void Sweep(int64_t length) {
+    const int vector = schedule_.VectorFor(length);
+    const int64_t width = inner_blocks_ * schedule_.inner.threads;
+    const Expr self = inner_block_ * schedule_.inner.threads + layout_.inner_thread;
+    const Expr head = HeadOfRow(rows_[0].index, length, vector);
+    const auto visit_steps = [&](Expr first, int64_t count) {
+      Batch batch{length, vector, {}, first};
+      for (int64_t step = 0; step < count; ++step) {
+        const Expr start = head + ((first + step) * width + self) * vector;
+        const Id mask = b_.Below(start + (vector - 1), length);
+        for (int lane = 0; lane < vector; ++lane) batch.places.push_back({start + lane, mask});
+      }
+      Visit(batch);
+    };
+
+    const int64_t steps = DivideUp(length / vector, width);
+    if (schedule_.residence == Residence::kRegisters) {
+      visit_steps(0, steps);
+    } else {
+      const int unroll = schedule_.inner.unroll;
+      const int64_t trips = (length - head.range().max) / vector / width / unroll;
+      if (trips > 0)
+        b_.For({"trip", 0, trips}, States(length),
+               [&](Expr trip) { visit_steps(trip * unroll, unroll); });
+      b_.Forgetting([&] { visit_steps(trips * unroll, steps - trips * unroll); });
+    }
+
+    if (length % vector == 0) return;
+    Batch edges{length};
+    const Expr tail = head + (length - head) / vector * vector;
+    for (int64_t offset = 0; offset < vector - 1; offset += width) {
+      edges.places.push_back({self + offset, b_.Below(self + offset, head)});
+      edges.places.push_back({tail + self + offset, b_.Below(tail + self + offset, length)});
+    }
+    std::erase_if(edges.places, [&](const Place& place) { return b_.IsNever(place.mask); });
+    Visit(edges);
+  }
+
+  void Visit(const Batch& batch) {
+    std::vector<Point> points;
+    points.reserve(rows_.size() * batch.places.size());
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      for (const Place& place : batch.places)
+        points.emplace_back(context_, group_, rows_[row], place, batch.length, results_[row]);
+    }
+    // All loads come first, to be in flight together.
+    for (TermId load : loads_) {
+      if (group_.terms[load].length == batch.length) Load(load, batch, points);
+    }
+    for (size_t i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (!Runs(stage) || stage.length != batch.length) continue;
+      if (stage.kind == Stage::kStore) {
+        for (Point& point : points) point.Store(stage);
+      } else {
+        Accumulate(static_cast<int>(i), points);
+      }
+    }
+  }
+
+  void Load(TermId load, const Batch& batch, std::vector<Point>& points) {
+    const Term& term = group_.terms[load];
+    if (schedule_.residence != Residence::kShared || !IsKeptInShared(group_, term) ||
+        !batch.first_step) {
+      for (Point& point : points) point.Loaded(load);
+      return;
+    }
+    // Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
+    const auto per_step = static_cast<int64_t>(rows_.size()) * batch.vector;
+    const int64_t piece = std::min<int64_t>(per_step, 16 / SizeOf(term.dtype));
+    const bool first_time = std::countr_zero(term.passes) == pass_;
+    if (!kept_.contains(load)) {
+      kept_[load] = b_.Allocate(kir::Buffer::kShared, term.dtype,
+                                schedule_.StepsFor(batch.length) * per_step * schedule_.threads());
+    }
+    for (size_t i = 0; first_time && i < points.size(); ++i) points[i].Loaded(load);
+    for (size_t i = 0; i < points.size(); ++i) {
+      const auto row = static_cast<int64_t>(i / batch.places.size());
+      const auto place = static_cast<int64_t>(i % batch.places.size());
+      const Expr own = (*batch.first_step + place / batch.vector) * per_step + row * batch.vector +
+                       place % batch.vector;
+      const Expr slot = (own / piece * schedule_.threads() + b_.thread()) * piece + own % piece;
+      if (first_time) {
+        b_.Store(kept_[load], slot, points[i].Loaded(load));
+      } else {
+        points[i].SetLoaded(load, b_.Load(kept_[load], slot));
+      }
+    }
+  }
+
+  // `points` are those of each row in turn.
+  void Accumulate(int index, std::vector<Point>& points) {
+    const Stage& stage = group_.stages[index];
+    const bool own_row = stage.kind == Stage::kReduce;
+    std::vector<Contribution> all;
+    all.reserve(points.size());
+    // A row that does not exist may fold anything, since nothing stores its result.
+    for (Point& point : points)
+      all.push_back(
+          {point.Value(stage.value), own_row ? point.inner_mask() : point.Mask(), point.inner()});
+    Accumulators targets;
+    if (own_row) {
+      for (RowResults& results : results_) targets.push_back(&results[index].value());
+    } else {
+      for (Accumulator& accumulator : SumsOf(index)) targets.push_back(&accumulator);
+    }
+    const size_t each = all.size() / targets.size();
+    for (size_t i = 0; i < targets.size(); ++i)
+      targets[i]->Add(absl::MakeSpan(all).subspan(i * each, each));
+  }
+
+  // Accumulators ---------------------------------------------------------------------------------
+
+  Accumulator NewAccumulator(const Stage& stage) const {
+    return {b_, stage.combiner, group_.terms[stage.value].dtype};
+  }
+
+  std::vector<Accumulator>& SumsOf(int stage) {
+    return std::find_if(sums_.begin(), sums_.end(),
+                        [&](const ColumnSums& sums) { return sums.stage == stage; })
+        ->accumulators;
+  }
+
+  std::vector<Id*> ColumnStates() {
+    std::vector<Id*> carried;
+    for (ColumnSums& sums : sums_) {
+      for (Accumulator& accumulator : sums.accumulators) AddStates(accumulator, carried);
+    }
+    return carried;
+  }
+
+  // All that a sweep along an axis of this length may update.
+  std::vector<Id*> States(int64_t length) {
+    std::vector<Id*> carried = ColumnStates();
+    for (size_t i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (stage.kind != Stage::kReduce || !Runs(stage) || stage.length != length) continue;
+      for (RowResults& results : results_) AddStates(results[i].value(), carried);
+    }
+    return carried;
+  }
+
+  LoweringContext& context_;
+  kir::Builder& b_;
+  const Group& group_;
+  const Schedule& schedule_;
+  const ThreadLayout layout_;
+  std::vector<ColumnSums> sums_;
+
+  // Of the tile: this thread's rows and their results, the blocks that still share them, and the
+  // shared buffer of each load that is kept.
+  Expr tile_;
+  std::vector<Place> rows_;
+  std::vector<RowResults> results_;
+  int64_t inner_blocks_ = 1;
+  Expr inner_block_;
+  absl::flat_hash_map<TermId, int> kept_;
+
+  // Of the pass.
+  int pass_ = 0;
+  std::vector<TermId> loads_;
+};
+
+}  // namespace
+
+ThreadLayout::ThreadLayout(const Schedule& schedule, Expr block, Expr thread)
+    : row_axis{schedule.rows.threads, schedule.rows_fastest ? 1 : schedule.inner.threads},
+      inner_axis{schedule.inner.threads, schedule.rows_fastest ? schedule.rows.threads : 1},
+      row_thread(row_axis.Along(thread)),
+      inner_thread(inner_axis.Along(thread)),
+      row_block(block / schedule.inner.blocks),
+      inner_block(block % schedule.inner.blocks) {}
+
+void LowerGroup(LoweringContext& context, const Group& group, const Schedule& schedule,
+                Expr block) {
+  GroupLowering(context, group, schedule, block).Run();
+}
+
+}  // namespace cinn_like
