@@ -17,17 +17,17 @@ void Declare(const std::string& name, const Type& type, proto::TensorSpec& spec)
 
 class Assembler {
  public:
-  Assembler(const Graph& graph, proto::Program& program) : graph_(graph), program_(program) {
-    for (NodeId id : graph.inputs()) {
-      homes_[id] = {Argument::INPUT, program.inputs_size()};
-      Declare(graph[id].As<op::Parameter>()->name, graph[id].type, *program.add_inputs());
-    }
-    for (const Output& output : graph.outputs()) {
-      const Node& node = graph[output.node];
-      if (ElementsOf(node) > 0)
-        homes_[StorageOf(graph, output.node)] = {Argument::OUTPUT, program.outputs_size()};
-      Declare(output.name, node.type, *program.add_outputs());
-    }
+  Assembler(const Graph& graph, proto::Program& program) : graph_(graph), program_(program) {}
+
+  void AddInput(const std::string& name, NodeId id) {
+    homes_[id] = {Argument::INPUT, program_.inputs_size()};
+    Declare(name, graph_[id].type, *program_.add_inputs());
+  }
+
+  void AddOutput(const std::string& name, NodeId id) {
+    if (ElementsOf(graph_[id]) > 0)
+      homes_[StorageOf(graph_, id)] = {Argument::OUTPUT, program_.outputs_size()};
+    Declare(name, graph_[id].type, *program_.add_outputs());
   }
 
   void Add(const BuiltLaunch& built) {
@@ -65,8 +65,14 @@ class Assembler {
     if (kernel.reports_faults) pass({Argument::STATUS}, sizeof(uint32_t), true);
   }
 
-  // Until now, an argument in the arena has held the number of its lifetime.
-  void PlaceTemporaries() {
+  void Finish(const std::vector<NodeId>& gathers, const Target& target) {
+    program_.set_target(target.name());
+    for (NodeId id : gathers) {
+      program_.add_faults(absl::StrCat("node '", graph_[id].name,
+                                       "': an index is out of range for ",
+                                       graph_[graph_[id].operands[0]].type.ToString()));
+    }
+    // Until now, an argument in the arena has held the number of its lifetime.
     const Arena arena = PlanArena(lifetimes_);
     program_.set_arena_bytes(arena.bytes);
     for (proto::Launch& launch : *program_.mutable_launches()) {
@@ -110,14 +116,27 @@ class Assembler {
 proto::Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
                         const std::vector<NodeId>& gathers, const Target& target) {
   proto::Program program;
-  program.set_target(target.name());
   Assembler assembler(graph, program);
+  for (NodeId id : graph.inputs()) assembler.AddInput(graph[id].As<op::Parameter>()->name, id);
+  for (const Output& output : graph.outputs()) assembler.AddOutput(output.name, output.node);
   for (const BuiltLaunch& launch : launches) assembler.Add(launch);
-  assembler.PlaceTemporaries();
-  for (NodeId id : gathers) {
-    program.add_faults(absl::StrCat("node '", graph[id].name, "': an index is out of range for ",
-                                    graph[graph[id].operands[0]].type.ToString()));
+  assembler.Finish(gathers, target);
+  return program;
+}
+
+proto::Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
+                             const std::vector<NodeId>& gathers, const Target& target) {
+  proto::Program program;
+  Assembler assembler(graph, program);
+  for (size_t i = 0; i < launch.lowered.tensors.size(); ++i) {
+    if (launch.lowered.kernel.buffers[i].is_read_only()) {
+      assembler.AddInput(absl::StrCat(i), launch.lowered.tensors[i]);
+    } else {
+      assembler.AddOutput(absl::StrCat(i), launch.lowered.tensors[i]);
+    }
   }
+  assembler.Add(launch);
+  assembler.Finish(gathers, target);
   return program;
 }
 

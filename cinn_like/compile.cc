@@ -5,6 +5,7 @@
 #include "cinn_like/assemble.h"
 #include "cinn_like/kernel_set.h"
 #include "cinn_like/plan_report.h"
+#include "cinn_like/tune.h"
 #include "passes/graph/combine_statistics.h"
 #include "passes/graph/relax_numerics.h"
 #include "passes/graph/simplify.h"
@@ -57,6 +58,7 @@ Graph Optimize(const Graph& graph, Numerics numerics) {
 absl::StatusOr<proto::Program> Generate(const Graph& optimized, Plan& plan,
                                         const CompileOptions& options) {
   KernelSet kernels(optimized, plan, options);
+  if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
   ASSIGN_OR_RETURN(const std::vector<BuiltLaunch> launches, kernels.BuildFitting(plan));
   proto::Program program = Assemble(optimized, launches, kernels.gathers(), options.target);
   *program.mutable_report() = ReportPlan(optimized, plan, launches, options.target);

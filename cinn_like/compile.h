@@ -9,6 +9,7 @@
 
 namespace cinn_like {
 
+class Driver;
 namespace proto {
 class Program;
 }  // namespace proto
@@ -18,6 +19,10 @@ struct CompileOptions {
   Numerics numerics = Numerics::kDefault;
   // Empty for no cache.
   std::string cache_dir;
+  // Prefer the schedules that won a timing on this kind of GPU, as the cache remembers them.
+  bool tune = false;
+  // If set too, launches that have no winner yet are timed on it.
+  Driver* tuning_device = nullptr;
 };
 
 // Every extent of the graph must be constant.

@@ -11,8 +11,10 @@
 namespace cinn_like {
 namespace {
 
-// A kernel that still spills after this many other schedules is run as it is.
+// A kernel that spills is run as it is once this many other schedules have spilled too, or if the
+// next is estimated to be this many times slower.
 constexpr int kMostRetriesForSpills = 4;
+constexpr double kSpillPenalty = 2;
 
 // Drops the first schedule of the part that needs the most registers and has another.
 bool TakeNextSchedule(PlannedLaunch& launch) {
@@ -45,6 +47,10 @@ KernelSet::KernelSet(const Graph& graph, const Plan& plan, const CompileOptions&
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].Is<op::Gather>()) gathers_.push_back(id);
   }
+}
+
+std::string KernelSet::Text(const PlannedLaunch& launch) const {
+  return PrintCuda(Lower(graph_, launch, {rounded_, gathers_, overlapping_launches_}).kernel);
 }
 
 absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
@@ -93,7 +99,9 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::BuildFitting(Plan& plan) {
       const bool fits = best[i].code != nullptr;
       if (fits && (best[i].code->spill_bytes() == 0 || round >= kMostRetriesForSpills)) continue;
       if (TakeNextSchedule(launch)) {
-        again.emplace_back(i, std::move(launch));
+        const bool worthwhile =
+            EstimatedMicroseconds(launch) < kSpillPenalty * EstimatedMicroseconds(plan.launches[i]);
+        if (!fits || worthwhile) again.emplace_back(i, std::move(launch));
       } else if (!fits) {
         return absl::InternalError(absl::StrCat("no schedule of '",
                                                 graph_[launch[0].group.anchor].name, "' fits ",

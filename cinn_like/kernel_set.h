@@ -26,6 +26,8 @@ class KernelSet {
  public:
   KernelSet(const Graph& graph, const Plan& plan, const CompileOptions& options);
 
+  // The kernel's own text under its first schedules, without compiling it.
+  std::string Text(const PlannedLaunch& launch) const;
   // Builds each launch with its first schedules.
   absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches);
   // Builds the plan, moving on to other schedules where the compiled kernel disappoints.

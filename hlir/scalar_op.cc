@@ -77,7 +77,7 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   {kAbs, "abs", 1, kSame, 1, 0, REAL(std::fabs(a)), INT(Less(a, 0, t) ? -U(a) : a), {"fabs($0)", "wrap_abs($0)"}},
   {kSign, "sign", 1, kSame, 3, 0, REAL(a > 0 ? 1 : a < 0 ? -1 : a), INT(Less(a, 0, t) ? -1 : a != 0), {"sign($0)", "sign($0)"}},
   {kNot, "not", 1, kSame, 1, 0, nullptr, INT(t == kBool ? a ^ 1 : ~a), {nullptr, "($T)~$0", "!$0"}},
-  {kIsNan, "is_nan", 1, kPredicate, 1, 0, REAL(std::isnan(a)), nullptr, Real("isnan($0)")},
+  {kIsNan, "is_nan", 1, kPredicate, 1, 0, REAL(std::isnan(a)), nullptr, Real("(bool)isnan($0)")},
   {kFloor, "floor", 1, kSame, 4, 0, REAL(std::floor(a)), nullptr, Real("floor($0)")},
   {kCeil, "ceil", 1, kSame, 4, 0, REAL(std::ceil(a)), nullptr, Real("ceil($0)")},
   {kRound, "round", 1, kSame, 4, 0, REAL(std::nearbyint(a)), nullptr, Real("rint($0)")},

@@ -70,39 +70,46 @@ fs::path KernelCache::PathOf(absl::string_view key) const {
   return root_ / name.substr(0, 1) / name;
 }
 
-std::optional<CompiledKernel> KernelCache::Find(absl::string_view key) const {
+std::optional<std::string> KernelCache::FindBytes(absl::string_view key) const {
   if (root_.empty()) return std::nullopt;
   const fs::path path = PathOf(key);
   const absl::StatusOr<std::string> entry = ReadFile(path);
   if (!entry.ok()) return std::nullopt;
-
   absl::string_view rest = *entry;
   const std::optional checksum = ConsumeInteger<uint64_t>(&rest);
   if (checksum != Checksum(key, rest)) return std::nullopt;
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // Marks it as recently used.
+  return std::string(rest);
+}
+
+void KernelCache::StoreBytes(absl::string_view key, absl::string_view bytes) const {
+  if (root_.empty()) return;
+  std::string checksum;
+  AppendInteger<uint64_t>(Checksum(key, bytes), &checksum);
+  const fs::path path = PathOf(key);
+  mkdir(path.parent_path().c_str(), 0700);
+  WritePartsAtomically(path, {checksum, bytes}, FileAccess::kOwnerOnly).IgnoreError();
+  Trim(path.parent_path(), byte_limit_ / kShards);
+}
+
+std::optional<CompiledKernel> KernelCache::Find(absl::string_view key) const {
+  const std::string entry = FindBytes(key).value_or("");
+  absl::string_view rest = entry;
   const std::optional registers = ConsumeInteger<int32_t>(&rest);
   const std::optional spill_bytes = ConsumeInteger<int64_t>(&rest);
   const std::optional ptx_size = ConsumeInteger<uint64_t>(&rest);
   if (!registers || !spill_bytes || !ptx_size || *ptx_size > rest.size()) return std::nullopt;
-
-  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // Marks it as recently used.
   return CompiledKernel{std::string(rest.substr(0, *ptx_size)), std::string(rest.substr(*ptx_size)),
                         *registers, *spill_bytes};
 }
 
 void KernelCache::Store(absl::string_view key, const CompiledKernel& kernel) const {
-  if (root_.empty()) return;
-  std::string body;
-  AppendInteger<int32_t>(kernel.registers, &body);
-  AppendInteger<int64_t>(kernel.spill_bytes, &body);
-  AppendInteger<uint64_t>(kernel.ptx.size(), &body);
-  absl::StrAppend(&body, kernel.ptx, kernel.cubin);
-  std::string checksum;
-  AppendInteger<uint64_t>(Checksum(key, body), &checksum);
-
-  const fs::path path = PathOf(key);
-  mkdir(path.parent_path().c_str(), 0700);
-  WritePartsAtomically(path, {checksum, body}, FileAccess::kOwnerOnly).IgnoreError();
-  Trim(path.parent_path(), byte_limit_ / kShards);
+  std::string entry;
+  AppendInteger<int32_t>(kernel.registers, &entry);
+  AppendInteger<int64_t>(kernel.spill_bytes, &entry);
+  AppendInteger<uint64_t>(kernel.ptx.size(), &entry);
+  absl::StrAppend(&entry, kernel.ptx, kernel.cubin);
+  StoreBytes(key, entry);
 }
 
 }  // namespace cinn_like

@@ -25,6 +25,10 @@ class KernelCache {
   std::optional<CompiledKernel> Find(absl::string_view key) const;
   void Store(absl::string_view key, const CompiledKernel& kernel) const;
 
+  // The same for any other bytes, such as what tuning found.
+  std::optional<std::string> FindBytes(absl::string_view key) const;
+  void StoreBytes(absl::string_view key, absl::string_view bytes) const;
+
  private:
   std::filesystem::path PathOf(absl::string_view key) const;
 

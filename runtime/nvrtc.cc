@@ -198,7 +198,9 @@ std::vector<std::string> NvrtcOptions(int arch) {
   // sm_90a adds wgmma and runs on every sm_90 card. Contraction is off because the compiler forms
   // its own fused multiply-adds, so that a recomputed value has the same bits everywhere.
   return {absl::StrCat("--gpu-architecture=sm_", arch, arch == 90 ? "a" : ""), "--std=c++17",
-          "--fmad=false", "--ptxas-options=-v"};
+          "--fmad=false", "--ptxas-options=-v",
+          // Each kernel leaves most of the prelude unused.
+          "--diag-suppress=177"};
 }
 
 absl::StatusOr<CompiledKernel> CompileWithNvrtc(const NvrtcFile& nvrtc, const std::string& name,

@@ -135,8 +135,11 @@ class Job {
 
   absl::Status Build() {
     if (graph_) {
+      Driver* const gpu = driver_ != nullptr && driver_->measures_time() ? driver_.get() : nullptr;
+      if (flags_.tune && gpu == nullptr)
+        std::cout << "No GPU is in use, so --tune applies only the winners that the cache has.\n";
       const CompileOptions options{flags_.target.value_or(H100()), flags_.numerics,
-                                   flags_.cache_dir};
+                                   flags_.cache_dir, flags_.tune, gpu};
       double microseconds = 0;
       absl::StatusOr<proto::Program> program =
           Timed(microseconds, [&] { return Compile(*graph_, options); });

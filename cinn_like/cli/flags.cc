@@ -42,6 +42,9 @@ DEFINE_string(numerics, "default",
               "fused\nmultiply-add. Sums may be reordered in both.");
 DEFINE_bool(libraries, true,
             "=true|false\nAllow calls to vendor libraries. Every kernel is generated either way.");
+DEFINE_bool(tune, false,
+            "\nOn a GPU, time a few schedules for each launch and keep the winners in the\ncache. "
+            "Elsewhere, use the winners that the cache has.");
 DEFINE_string(cache_dir, "",
               "=DIR\nWhere compiled kernels are kept; empty for nowhere. The default "
               "is\n$XDG_CACHE_HOME/cinn_like, or ~/.cache/cinn_like.");
@@ -64,7 +67,7 @@ struct CommandInfo {
 };
 
 constexpr absl::string_view kCommonFlags =
-    "target dims numerics libraries cache_dir report dump_dir";
+    "target dims numerics libraries tune cache_dir report dump_dir";
 constexpr std::array<CommandInfo, 4> kCommands = {{
     {Command::kCompile, "compile", "Compile a model to CUDA kernels. This needs no GPU.",
      "model.onnx --dims=batch=8 --target=sm_90 --output=model.cinn", "output"},
@@ -156,6 +159,7 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
                         .dump_dir = FLAGS_dump_dir,
                         .inputs = FLAGS_inputs,
                         .outputs = FLAGS_outputs,
+                        .tune = FLAGS_tune,
                         .check = FLAGS_check,
                         .sample_blocks = FLAGS_sample_blocks};
   ASSIGN_OR_RETURN(invocation.dims, ParseDims(FLAGS_dims));

@@ -29,6 +29,7 @@ struct Invocation {
   std::string dump_dir;
   std::string inputs;
   std::string outputs;
+  bool tune = false;
   bool check = false;
   int64_t sample_blocks = 0;
 };

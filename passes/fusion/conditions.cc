@@ -30,9 +30,10 @@ Proposal PointwiseIntoContraction(const Pattern& /*producer*/, const Pattern& /*
 
 // The reader takes the reduction's rows, whether it scales one result or broadcasts it back.
 Proposal ReductionIntoPointwise(const Pattern& producer, const Pattern& consumer) {
-  if (consumer.elements % producer.rows != 0)
-    return Refuse("the reader's elements do not divide into the reduction's rows");
-  return Try(kShareRows, kCrossRow);
+  if (consumer.elements % producer.rows == 0) return Try(kShareRows, kCrossRow);
+  // It may still finish a sum across the rows.
+  if (producer.elements % consumer.elements == 0) return Try(kCrossRow);
+  return Refuse("the reader's elements match neither the reduction's rows nor its columns");
 }
 
 Proposal ReductionIntoReduction(const Pattern& producer, const Pattern& consumer) {

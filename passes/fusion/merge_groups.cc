@@ -16,10 +16,13 @@ namespace {
 constexpr size_t kNeighbours = 4;
 constexpr size_t kSharedInputs = 3;
 constexpr size_t kMostReadersRescored = 16;
+// How many producers or readers of one group are taken to be packed together.
+constexpr size_t kLeastPeers = 8;
+constexpr size_t kMostPeers = 64;
 
 struct Candidate {
   Group group;
-  double microseconds = 0;
+  Estimate cost;
 };
 
 // A change to the plan: some groups go, and these come.
@@ -53,8 +56,8 @@ class GroupMerger {
   GroupMerger(const Graph& graph, std::vector<Group> groups, const Target& target)
       : graph_(graph), target_(target), groups_(graph) {
     for (Group& group : groups) {
-      const double microseconds = RankSchedules(group, target).front().estimate.microseconds;
-      Add({std::move(group), microseconds}, groups_.size());
+      const Estimate cost = RankSchedules(group, target).front().estimate;
+      Add({std::move(group), cost}, groups_.size());
     }
   }
 
@@ -90,7 +93,7 @@ class GroupMerger {
     Group& group = std::get<Group>(made);
     const std::vector<RatedSchedule> schedules = RankSchedules(group, target_);
     if (schedules.empty()) return Refusal{"limit", "its partial results do not fit in registers"};
-    return Candidate{std::move(group), schedules.front().estimate.microseconds};
+    return Candidate{std::move(group), schedules.front().estimate};
   }
 
   // The group's stores that are needed by others than `a` and `b`.
@@ -113,6 +116,15 @@ class GroupMerger {
       if (groups_.writer(input.node) == producer) return input.node;
     }
     return kNoNode;
+  }
+
+  // One of many producers or readers would share a launch with the others, so taking it away saves
+  // only its part of the launch and of the latency.
+  double CostAmong(GroupId id, size_t peers) const {
+    const Estimate& cost = costs_[id];
+    if (peers < kLeastPeers) return cost.microseconds;
+    return std::lerp(cost.throughput_microseconds, cost.microseconds,
+                     1.0 / static_cast<double>(peers));
   }
 
   OrRefusal<Outcome> RateMerge(GroupId first, GroupId second) const {
@@ -141,18 +153,22 @@ class GroupMerger {
       request.anchor = b.anchor;
       OrRefusal<Candidate> other = Rate(request);
       const auto* rival = std::get_if<Candidate>(&other);
-      if (rival != nullptr && (found == nullptr || rival->microseconds < found->microseconds))
+      if (rival != nullptr &&
+          (found == nullptr || rival->cost.microseconds < found->cost.microseconds))
         best = std::move(other);
     }
     if (auto* refusal = std::get_if<Refusal>(&best)) return std::move(*refusal);
 
     auto& merged = std::get<Candidate>(best);
-    const double apart = costs_[first] + costs_[second];
-    if (merged.microseconds >= apart) {
+    const bool vertical = relation == Relation::kVertical;
+    const double apart =
+        CostAmong(first, vertical ? groups_.Producers(second).size() : 1) +
+        CostAmong(second, vertical ? groups_.Consumers(first, kMostPeers).size() : 1);
+    if (merged.cost.microseconds >= apart) {
       return Refusal{"cost", absl::StrFormat("an estimated %.1f us fused against %.1f us apart",
-                                             merged.microseconds, apart)};
+                                             merged.cost.microseconds, apart)};
     }
-    Outcome outcome{apart - merged.microseconds};
+    Outcome outcome{apart - merged.cost.microseconds};
     outcome.replacements.emplace_back(second, std::move(merged));
     return outcome;
   }
@@ -160,7 +176,7 @@ class GroupMerger {
   // The better of copying the producer into every reader, and into only those that get faster.
   Outcome RateRecompute(GroupId id) const {
     const Group& producer = groups_[id];
-    Outcome all{costs_[id]};
+    Outcome all{costs_[id].microseconds};
     const std::vector<GroupId> consumers = groups_.Consumers(id);
     for (GroupId consumer : consumers) {
       if (!Propose(Relation::kVertical, producer.pattern, groups_[consumer].pattern)
@@ -170,17 +186,17 @@ class GroupMerger {
       request.members = Union(request.members, producer.members);
       OrRefusal<Candidate> rated = Rate(request);
       if (auto* candidate = std::get_if<Candidate>(&rated)) {
-        all.saved += costs_[consumer] - candidate->microseconds;
+        all.saved += costs_[consumer].microseconds - candidate->cost.microseconds;
         all.replacements.emplace_back(consumer, std::move(*candidate));
       }
     }
     const bool vanishes = all.replacements.size() == consumers.size() && !StoresAnOutput(producer);
     const auto slower = [&](const auto& replacement) {
-      return replacement.second.microseconds >= costs_[replacement.first];
+      return replacement.second.cost.microseconds >= costs_[replacement.first].microseconds;
     };
     Outcome some;
     for (const auto& [consumer, candidate] : all.replacements)
-      some.saved += std::max(0.0, costs_[consumer] - candidate.microseconds);
+      some.saved += std::max(0.0, costs_[consumer].microseconds - candidate.cost.microseconds);
     if (vanishes && all.saved >= some.saved) return all;
     std::erase_if(all.replacements, slower);
     some.replacements = std::move(all.replacements);
@@ -255,7 +271,7 @@ class GroupMerger {
   // Making them ----------------------------------------------------------------------------------
 
   GroupId Add(Candidate candidate, int rank) {
-    costs_.push_back(candidate.microseconds);
+    costs_.push_back(candidate.cost);
     newest_reader_.push_back(kNoGroup);
     return groups_.Add(std::move(candidate.group), rank);
   }
@@ -327,7 +343,7 @@ class GroupMerger {
   const Target& target_;
   GroupGraph groups_;
   // By group.
-  std::vector<double> costs_;
+  std::vector<Estimate> costs_;
   std::vector<GroupId> newest_reader_;
 
   std::priority_queue<Move> moves_;

@@ -31,10 +31,15 @@ int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch) {
 }
 
 double EstimatedMicroseconds(const PlannedLaunch& launch) {
-  double microseconds = kLaunchMicroseconds;
-  for (const ScheduledGroup& part : launch)
-    microseconds += part.microseconds() - kLaunchMicroseconds;
-  return microseconds;
+  // The parts hide each other's latencies, all but the longest.
+  double throughput = 0;
+  double latency = 0;
+  for (const ScheduledGroup& part : launch) {
+    const Estimate& estimate = part.schedules.front().estimate;
+    throughput += estimate.throughput_microseconds;
+    latency = std::max(latency, estimate.microseconds - estimate.throughput_microseconds);
+  }
+  return throughput + latency;
 }
 
 }  // namespace cinn_like

@@ -202,7 +202,8 @@ class GroupLowering {
     } else {
       const int unroll = schedule_.inner.unroll;
       const int64_t trips = (length - head.range().max) / vector / width / unroll;
-      if (trips > 0)
+      if (trips == 1) b_.Forgetting([&] { visit_steps(0, unroll); });
+      if (trips > 1)
         b_.For({"trip", 0, trips}, States(length),
                [&](Expr trip) { visit_steps(trip * unroll, unroll); });
       b_.Forgetting([&] { visit_steps(trips * unroll, steps - trips * unroll); });
@@ -227,9 +228,17 @@ class GroupLowering {
         points.emplace_back(context_, group_, rows_[row], place, batch.length, results_[row]);
     }
     // All loads come first, to be in flight together.
+    std::vector<TermId> transposed;
     for (TermId load : loads_) {
-      if (group_.terms[load].length == batch.length) Load(load, batch, points);
+      const Term& term = group_.terms[load];
+      if (term.length != batch.length) continue;
+      if (schedule_.transposes_in_shared && IsTransposed(group_, term)) {
+        transposed.push_back(load);
+      } else {
+        Load(load, batch, points);
+      }
     }
+    if (!transposed.empty() && !points.empty()) LoadTransposed(transposed, batch, points);
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (!Runs(stage) || stage.length != batch.length) continue;
@@ -269,6 +278,45 @@ class GroupLowering {
         points[i].SetLoaded(load, b_.Load(kept_[load], slot));
       }
     }
+  }
+
+  // The block reads each square with its threads across the rows. A pitch one longer than the side
+  // puts a column's elements in different banks.
+  void LoadTransposed(const std::vector<TermId>& loads, const Batch& batch,
+                      std::vector<Point>& points) {
+    const int64_t side = schedule_.inner.threads;
+    const auto steps = static_cast<int64_t>(batch.places.size());
+    const auto slot = [&](int64_t step, Expr inner, Expr row) {
+      return (step * side + inner) * (side + 1) + row;
+    };
+    // Point i is at this step, and this far down the square.
+    const auto step_of = [&](size_t i) { return static_cast<int64_t>(i) % steps; };
+    const auto depth_of = [&](size_t i) { return rows_[i / steps].index - tile_ * side; };
+
+    std::vector<int> squares;
+    for (TermId load : loads) {
+      squares.push_back(
+          b_.Allocate(kir::Buffer::kShared, group_.terms[load].dtype, steps * side * (side + 1)));
+      std::vector<Id> values;
+      const Expr row = tile_ * side + layout_.inner_thread;
+      for (size_t i = 0; i < points.size(); ++i) {
+        const Expr inner = points[i].inner() - layout_.inner_thread + depth_of(i);
+        values.push_back(Point(context_, group_, {row, b_.Below(row, group_.rows)},
+                               {inner, b_.Below(inner, batch.length)}, batch.length, results_[0])
+                             .Loaded(load));
+      }
+      for (size_t i = 0; i < points.size(); ++i)
+        b_.Store(squares.back(), slot(step_of(i), depth_of(i), layout_.inner_thread), values[i]);
+    }
+    b_.Emit({.opcode = Opcode::kBarrier});
+    for (size_t k = 0; k < loads.size(); ++k) {
+      for (size_t i = 0; i < points.size(); ++i) {
+        points[i].SetLoaded(
+            loads[k], b_.Load(squares[k], slot(step_of(i), layout_.inner_thread, depth_of(i))));
+      }
+    }
+    // The next trip of a loop writes the same squares.
+    if (!batch.first_step.value_or(0).is_constant()) b_.Emit({.opcode = Opcode::kBarrier});
   }
 
   // `points` are those of each row in turn.

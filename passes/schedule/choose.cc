@@ -60,32 +60,17 @@ void Pointwise(Proposals& p) {
       static_cast<int64_t>(std::bit_floor(size_t{2} * kMaxTerms / p.group.terms.size()));
   schedule.rows.vector =
       static_cast<int>(std::min<int64_t>(p.profile.VectorAlongRows(), affordable));
-  const int loaded = std::max(p.profile.loaded_bytes, 1) * schedule.rows.vector;
+  const int loaded = std::max(p.profile.longest().loaded_bytes, 1) * schedule.rows.vector;
   const bool large = p.group.rows >= int64_t{1024} * schedule.rows.vector;
-  schedule.rows.unroll = large && p.profile.loaded_bytes > 0 ? PowerOfTwo(16 / loaded, 1, 4) : 1;
+  schedule.rows.unroll =
+      large && p.profile.longest().loaded_bytes > 0 ? PowerOfTwo(16 / loaded, 1, 4) : 1;
   p.Offer(p.Complete(schedule, 128));
-  if (!large || p.profile.thread_cost < p.profile.row_cost) return;
-  // Work that is the same for every element is shared by more of them.
-  schedule.rows.unroll = 4;
-  p.Offer(p.Complete(schedule, 128));
-}
-
-// A transposing group: each thread turns a tile in its registers, so that every access is a vector
-// in its own direction and a warp covers whole sectors both ways.
-void RegisterTiles(Proposals& p) {
-  const double lesser = std::min(p.profile.bytes_along_rows, p.profile.bytes_along_inner);
-  if (p.group.length == 1 || p.group.Has(Stage::kCrossRow) || lesser * 8 < p.profile.bytes) return;
-  Schedule schedule{.rows = {.threads = 8, .vector = p.profile.VectorAlongRows()},
-                    .inner = {.threads = p.packed ? kPackedThreads / 8 : 16,
-                              .vector = p.profile.VectorAlongInner()},
-                    .rows_fastest = true};
-  schedule.rows.vector = std::min(schedule.rows.vector, 8);
-  schedule.inner.vector = std::min(schedule.inner.vector, 8);
-  schedule.inner.unroll = schedule.rows.vector * schedule.inner.vector < 16 ? 4 : 1;
-  if (!p.group.reduces()) {
-    schedule.inner.blocks = DivideUp(schedule.StepsFor(p.group.length), schedule.inner.unroll);
+  if (!large) return;
+  // More elements for each thread share the work that is the same for all of them.
+  for (int unroll : {2, 4}) {
+    schedule.rows.unroll = unroll;
+    p.Offer(p.Complete(schedule, 256));
   }
-  p.Offer(p.Complete(schedule, 0));
 }
 
 // Spreads each row over several blocks, for rows too long for one or too few to fill the GPU.
@@ -93,8 +78,10 @@ void RegisterTiles(Proposals& p) {
 void AcrossBlocks(Proposals& p, Schedule shape) {
   const auto with_threads = [&](int threads, Residence residence, Exchange exchange) {
     Schedule schedule = shape;
-    schedule.inner = {
-        .unroll = 4, .threads = threads / shape.rows.threads, .vector = shape.inner.vector};
+    // A transposing tile keeps its shape.
+    if (shape.inner.threads == 1)
+      schedule.inner = {
+          .unroll = 4, .threads = threads / shape.rows.threads, .vector = shape.inner.vector};
     schedule.residence = residence;
     schedule.exchange = exchange;
     return schedule;
@@ -116,6 +103,7 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
     return;
   }
 
+  if (shape.transposes_in_shared) return;
   for (Residence residence : {Residence::kRegisters, Residence::kShared}) {
     for (int blocks = 2; blocks <= p.target.max_cluster; blocks *= 2) {
       for (int threads : {256, 512}) {
@@ -149,11 +137,12 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
 void WithinBlock(Proposals& p, Schedule schedule, int threads) {
   const int64_t steps = schedule.StepsFor(p.group.length);
   schedule.residence = Residence::kRegisters;
-  if (steps <= (p.group.passes == 1 ? 4 : 16)) p.Offer(p.Complete(schedule, threads));
+  if (steps <= (std::has_single_bit(p.profile.longest().passes) ? 4 : 16))
+    p.Offer(p.Complete(schedule, threads));
   if (steps <= 4) return;
   schedule.inner.unroll = 4;
   schedule.residence = Residence::kShared;
-  if (p.profile.kept_bytes > 0) p.Offer(p.Complete(schedule, threads));
+  if (p.profile.longest().kept_bytes > 0) p.Offer(p.Complete(schedule, threads));
   schedule.residence = Residence::kStreamed;
   p.Offer(p.Complete(schedule, threads));
 }
@@ -175,8 +164,8 @@ void AlongRows(Proposals& p) {
         (threads < kWarp || threads > std::min<int64_t>(vectors, Target::kMaxThreadsPerBlock)))
       continue;
     schedule.inner.threads = threads;
-    const int64_t loaded = std::max(profile.loaded_bytes, 1) * schedule.StepsFor(p.group.length) *
-                           schedule.inner.vector;
+    const int64_t loaded = std::max(profile.longest().loaded_bytes, 1) *
+                           schedule.StepsFor(p.group.length) * schedule.inner.vector;
     const bool may_unroll = p.group.length % schedule.inner.vector == 0 && p.group.rows >= 4096;
     schedule.rows.unroll = may_unroll ? PowerOfTwo(16 / loaded, 1, 4) : 1;
     WithinBlock(p, schedule, 128);
@@ -204,10 +193,37 @@ void AlongColumns(Proposals& p) {
   AcrossBlocks(p, shape);
 }
 
+// Some tensors run along the rows and others across them.
+void Transposing(Proposals& p) {
+  const double lesser = std::min(p.profile.bytes_along_rows, p.profile.bytes_along_inner);
+  if (p.group.length == 1 || p.group.Has(Stage::kCrossRow) || lesser * 8 < p.profile.bytes) return;
+  const auto offer = [&](Schedule schedule) {
+    if (!p.group.reduces())
+      schedule.inner.blocks = DivideUp(schedule.StepsFor(p.group.length), schedule.inner.unroll);
+    p.Offer(p.Complete(schedule, 0));
+    if (p.group.reduces()) AcrossBlocks(p, schedule);
+  };
+  // Each thread turns a tile in its registers, so that every access is a vector in its own
+  // direction, and a warp covers whole sectors both ways.
+  const int across = std::min(p.profile.VectorAlongRows(), 8);
+  const int along = std::min(p.profile.VectorAlongInner(), 8);
+  if (across > 1 && along > 1 && p.group.length % along == 0) {
+    offer({.rows = {.threads = 8, .vector = across},
+           .inner = {.unroll = std::max(1, 16 / (across * along)),
+                     .threads = p.packed || p.group.reduces() ? 32 : 16,
+                     .vector = along},
+           .rows_fastest = true});
+  }
+  offer({.rows = {.unroll = 4, .threads = 8},
+         .inner = {.unroll = 2, .threads = kWarp},
+         .transposes_in_shared = true});
+}
+
 // A grid that stays resident walks the rows, with the sums across them in registers.
 void AcrossRows(Proposals& p) {
   if (!p.group.Has(Stage::kCrossRow)) return;
-  const bool has_columns = p.profile.column_state > 0;
+  const bool has_columns = std::any_of(p.group.stages.begin(), p.group.stages.end(),
+                                       [](const Stage& stage) { return stage.columns > 1; });
   Schedule schedule{.inner = {.unroll = 4, .vector = p.profile.VectorAlongInner()}};
   // A column must stay with one thread, which a row's own head would undo.
   for (const Stage& stage : p.group.stages) {
@@ -235,8 +251,8 @@ void General(Proposals& p) {
   p.Offer(p.Complete({.inner = {.threads = PowerOfTwo(p.group.length, 1, kPackedThreads)}}, 128));
 }
 
-constexpr std::array kHeuristics = {Pointwise,    RegisterTiles, AlongRows,
-                                    AlongColumns, AcrossRows,    General};
+constexpr std::array kHeuristics = {Pointwise,    Transposing, AlongRows,
+                                    AlongColumns, AcrossRows,  General};
 
 }  // namespace
 

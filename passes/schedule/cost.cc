@@ -21,23 +21,51 @@ constexpr double kCacheSpeedup = 2.5;
 constexpr double kBurstBytes = 64;
 // The share of the shorter of memory and compute time that the longer fails to hide.
 constexpr double kUnhidden = 0.05;
+// And more for a block that has an SM to itself, since it loads in one pass and computes in the
+// next.
+constexpr double kUnhiddenAlone = 0.3;
 // An SM issues at its full rate with this many threads.
 constexpr double kThreadsToFillSm = 256;
+constexpr double kSetUpInstructions = 8;
 constexpr int kAddressRegisters = 24;
+constexpr int kMostRegistersInFlight = 32;
 // Scalar instructions in one kernel, beyond which compiling takes seconds.
 constexpr int64_t kMostUnrolledTerms = 8192;
 
-// The steps along the longest inner axis that are unrolled together.
-int64_t UnrolledSteps(const Group& group, const Schedule& schedule) {
-  const int64_t steps = schedule.StepsFor(group.length);
-  return schedule.residence == Residence::kRegisters
-             ? steps
-             : std::min<int64_t>(steps, schedule.inner.unroll);
+// How one thread covers an inner axis.
+struct Coverage {
+  Coverage(const Sweep& sweep, const Schedule& schedule)
+      : steps(schedule.StepsFor(sweep.length)),
+        unrolled(schedule.residence == Residence::kRegisters
+                     ? steps
+                     : std::min<int64_t>(steps, schedule.inner.unroll)),
+        step_points(int64_t{schedule.VectorFor(sweep.length)} * schedule.rows_per_thread()) {}
+
+  int64_t points() const { return steps * step_points; }
+  int64_t unrolled_points() const { return unrolled * step_points; }
+
+  int64_t steps;
+  int64_t unrolled;
+  int64_t step_points;
+};
+
+int64_t UnrolledTerms(const Profile& profile, const Schedule& schedule) {
+  int64_t terms = 0;
+  for (const Sweep& sweep : profile.sweeps)
+    terms += sweep.terms * Coverage(sweep, schedule).unrolled_points();
+  return terms;
 }
 
-int64_t UnrolledPoints(const Group& group, const Schedule& schedule) {
-  return UnrolledSteps(group, schedule) * schedule.VectorFor(group.length) *
-         schedule.rows_per_thread();
+// The batches of loads that a thread waits for, one after another, in each tile of rows.
+double BatchesPerTile(const Profile& profile, const Schedule& schedule) {
+  int64_t batches = 0;
+  for (const Sweep& sweep : profile.sweeps) {
+    if (sweep.length == 1) continue;
+    const Coverage coverage(sweep, schedule);
+    const int passes = schedule.residence == Residence::kStreamed ? std::popcount(sweep.passes) : 1;
+    batches += DivideUp(coverage.steps, coverage.unrolled) * passes;
+  }
+  return static_cast<double>(std::max<int64_t>(batches, 1));
 }
 
 // The share of each burst that a warp's request uses.
@@ -68,31 +96,32 @@ double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Ta
   for (const Access& access : profile.accesses) {
     // Neighbouring blocks find the rest of a small operand's bursts in cache.
     const bool small = access.bytes * 32 < profile.bytes;
-    bytes += small ? access.bytes : access.bytes / Coalescing(access, schedule);
+    const bool turned = schedule.transposes_in_shared && access.stores == 0 && access.row_step == 1;
+    bytes += small || turned ? access.bytes : access.bytes / Coalescing(access, schedule);
   }
-  const Group& group = profile.group;
-  double again = 0;
-  const std::vector<Operand> traffic = InputTraffic(group, schedule.residence);
-  for (size_t i = 0; i < traffic.size(); ++i)
-    again += static_cast<double>(traffic[i].bytes - group.inputs[i].bytes);
+  // Partial sums across rows are written and read back.
+  for (const Sweep& sweep : profile.sweeps) {
+    bytes += 8.0 * sweep.column_state * static_cast<double>(sweep.length * schedule.rows.blocks);
+  }
+  const double again = profile.reread_bytes[static_cast<int>(schedule.residence)];
   const bool cached = profile.bytes * concurrent_share * 2 < static_cast<double>(target.l2_bytes);
-  const double partials =
-      8.0 * profile.column_state * static_cast<double>(group.length * schedule.rows.blocks);
-  return bytes + (cached ? again / kCacheSpeedup : again) + partials;
+  return bytes + (cached ? again / kCacheSpeedup : again);
 }
 
 double InstructionsPerThreadAndTile(const Profile& profile, const Schedule& schedule) {
-  const Group& group = profile.group;
-  const auto steps = static_cast<double>(schedule.StepsFor(group.length));
-  const double point = schedule.residence == Residence::kRegisters ? profile.point_cost
-                                                                   : profile.recomputed_point_cost;
-  const double shuffles =
-      2.0 * profile.row_state * std::countr_zero<unsigned>(schedule.inner.threads);
-  double addressing = 0;
-  for (const Access& access : profile.accesses) addressing += 2.0 * (access.loads + access.stores);
-  return 8 + profile.thread_cost + addressing * steps * schedule.rows.unroll +
-         schedule.rows_per_thread() *
-             (profile.row_cost + shuffles + point * steps * schedule.VectorFor(group.length));
+  const int shuffles = profile.row_state * std::countr_zero<unsigned>(schedule.inner.threads);
+  double count =
+      kSetUpInstructions + profile.thread_cost + 2.0 * shuffles * schedule.rows_per_thread();
+  for (const Sweep& sweep : profile.sweeps) {
+    const double point =
+        schedule.residence == Residence::kRegisters ? sweep.cost : sweep.recomputed_cost;
+    count += point * static_cast<double>(Coverage(sweep, schedule).points());
+  }
+  for (const Access& access : profile.accesses) {
+    const int64_t vectors = schedule.StepsFor(access.length) * schedule.rows.unroll;
+    count += 2.0 * (access.loads + access.stores) * static_cast<double>(vectors);
+  }
+  return count;
 }
 
 // The time for which a block waits, in each tile of rows, with no loads in flight.
@@ -109,29 +138,38 @@ double StallPerTile(const Profile& profile, const Schedule& schedule) {
 }  // namespace
 
 int EstimateRegisters(const Profile& profile, const Schedule& schedule) {
-  const int64_t points = UnrolledPoints(profile.group, schedule);
-  const int64_t live =
-      schedule.residence == Residence::kRegisters ? profile.live_registers * points : 0;
-  const int64_t in_flight = std::min<int64_t>(profile.loaded_bytes * points / 4, 32);
-  const int64_t state =
-      int64_t{profile.row_state} * schedule.rows_per_thread() + profile.column_state * points;
+  int64_t live = 0;
+  int64_t in_flight = 0;
+  int64_t state = int64_t{profile.row_state} * schedule.rows_per_thread();
+  for (const Sweep& sweep : profile.sweeps) {
+    const int64_t points = Coverage(sweep, schedule).unrolled_points();
+    if (schedule.residence == Residence::kRegisters) live += sweep.live_registers * points;
+    in_flight =
+        std::clamp<int64_t>(sweep.loaded_bytes * points / 4, in_flight, kMostRegistersInFlight);
+    state += sweep.column_state * points;
+  }
   return static_cast<int>(
       std::min<int64_t>(kAddressRegisters + std::max(live, in_flight) + state, 1 << 20));
 }
 
 int64_t EstimateSharedBytes(const Profile& profile, const Schedule& schedule) {
-  const Group& group = profile.group;
-  const int64_t points = schedule.StepsFor(group.length) * schedule.VectorFor(group.length) *
-                         schedule.rows_per_thread();
-  const int64_t kept = schedule.residence == Residence::kShared ? points * profile.kept_bytes : 0;
+  int64_t per_thread = 0;
+  for (const Sweep& sweep : profile.sweeps) {
+    const Coverage coverage(sweep, schedule);
+    if (schedule.residence == Residence::kShared)
+      per_thread += sweep.kept_bytes * coverage.points();
+    if (schedule.rows.threads > 1) per_thread += sweep.column_state * coverage.points() * 4;
+    // One square for the loop, one for its remainder, and their padding.
+    if (schedule.transposes_in_shared)
+      per_thread += sweep.transposed_bytes * (2 * coverage.unrolled_points() + 1);
+  }
   // Each warp leaves a partial result for each row that it holds.
   const int rows_per_warp =
       schedule.rows_fastest ? std::min(schedule.rows.threads, Target::kWarpSize) : 1;
   const int64_t partials =
       int64_t{schedule.threads() / Target::kWarpSize} * rows_per_warp * schedule.rows_per_thread();
   const int rounds = schedule.exchange == Exchange::kNone ? 1 : 2;
-  const int64_t across_rows = schedule.rows.threads > 1 ? profile.column_state * points * 4 : 0;
-  return (kept + across_rows) * schedule.threads() + partials * profile.row_state * 4 * rounds;
+  return per_thread * schedule.threads() + partials * profile.row_state * 4 * rounds;
 }
 
 std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& schedule,
@@ -143,8 +181,7 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
       target.ResidentBlocks(schedule.threads(), estimate.registers, estimate.shared_bytes);
   const int64_t room = int64_t{resident} * target.sm_count;
   if (resident < std::max(schedule.blocks_per_sm, 1) ||
-      UnrolledPoints(group, schedule) * static_cast<int64_t>(group.terms.size()) >
-          kMostUnrolledTerms ||
+      UnrolledTerms(profile, schedule) > kMostUnrolledTerms ||
       (schedule.exchange == Exchange::kCluster && schedule.inner.blocks > target.max_cluster) ||
       (IsCooperative(group, schedule) && schedule.blocks() > room)) {
     return std::nullopt;
@@ -157,15 +194,14 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
   const double threads_per_sm = concurrent / busy_sms * schedule.threads();
   const double waves = std::ceil(tiles / concurrent);
 
-  const auto in_flight =
-      static_cast<double>(std::max(profile.loaded_bytes, 4) * UnrolledPoints(group, schedule));
+  const Sweep& longest = profile.longest();
+  const auto in_flight = static_cast<double>(std::max(longest.loaded_bytes, 2) *
+                                             Coverage(longest, schedule).unrolled_points());
   const double bandwidth = std::min(
       target.dram_bandwidth,
       busy_sms * std::min(kMostBytesInFlightPerSm, threads_per_sm * in_flight) / kMemoryLatency);
-  const auto batches = static_cast<double>(
-      DivideUp(schedule.StepsFor(group.length), UnrolledSteps(group, schedule)));
   const double memory = std::max(EffectiveBytes(profile, schedule, target, 1 / waves) / bandwidth,
-                                 waves * (batches - 1) * group.passes * kCacheLatency);
+                                 waves * (BatchesPerTile(profile, schedule) - 1) * kCacheLatency);
   const double compute =
       InstructionsPerThreadAndTile(profile, schedule) * tiles * schedule.threads() /
       (busy_sms * target.sm_instruction_rate * std::min(1.0, threads_per_sm / kThreadsToFillSm));
@@ -174,8 +210,12 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
       schedule.exchange == Exchange::kGrid ? 1 : std::ceil(concurrent / busy_sms);
   const double stalls = StallPerTile(profile, schedule) * std::max(1.0, waves / overlap / overlap);
 
+  const double unhidden =
+      kUnhidden + (std::popcount(longest.passes) > 1 ? kUnhiddenAlone / overlap / overlap : 0);
+
+  estimate.throughput_microseconds = profile.bytes / target.dram_bandwidth;
   estimate.microseconds = kLaunchMicroseconds + std::max(memory, compute) +
-                          kUnhidden * std::min(memory, compute) + stalls +
+                          unhidden * std::min(memory, compute) + stalls +
                           (group.Has(Stage::kCrossRow) ? kGridExchange : 0);
   return estimate;
 }

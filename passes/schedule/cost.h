@@ -16,6 +16,8 @@ inline constexpr double kLaunchMicroseconds = 2.0;
 
 struct Estimate {
   double microseconds = 0;
+  // What is left of that when enough other work runs beside it to hide every latency.
+  double throughput_microseconds = 0;
   int registers = 0;
   int64_t shared_bytes = 0;
 };

@@ -9,6 +9,8 @@ namespace cinn_like {
 namespace {
 
 constexpr int kVectorBytes = 16;
+// Instructions for each element of a reduction that keeps several values.
+constexpr int kTupleCost = 5;
 // An access with less than this share of the traffic does not decide a vector width.
 constexpr double kSignificantShare = 1.0 / 32;
 
@@ -94,15 +96,21 @@ void AddAccesses(Profile& profile) {
     profile.accesses[found->second].bytes += bytes;
     return profile.accesses[found->second];
   };
-  std::vector<int> loads(group.inputs.size());
+  // An input's bytes are shared out among its loads by how many points each visits.
+  const auto visits = [&](const Term& term) {
+    return static_cast<double>(term.length) *
+           static_cast<double>(term.varies_by_row ? group.rows : 1);
+  };
+  std::vector<double> all_visits(group.inputs.size());
   for (const Term& term : group.terms) {
-    if (term.kind == Term::kLoad) ++loads[InputNumber(group, term.node)];
+    if (term.kind == Term::kLoad) all_visits[InputNumber(group, term.node)] += visits(term);
   }
   for (const Term& term : group.terms) {
     if (term.kind != Term::kLoad) continue;
     const size_t input = InputNumber(group, term.node);
+    const double share = visits(term) / all_visits[input];
     ++at(term.position, term.length, term.dtype,
-         static_cast<double>(group.inputs[input].bytes) / loads[input])
+         share * static_cast<double>(group.inputs[input].bytes))
           .loads;
   }
   for (const Stage& stage : group.stages) {
@@ -121,39 +129,55 @@ void AddAccesses(Profile& profile) {
   }
 }
 
-void AddCosts(Profile& profile) {
+Sweep& SweepOf(Profile& profile, int64_t length) {
+  const auto longer = [](const Sweep& sweep, int64_t other) { return sweep.length > other; };
+  const auto place = std::lower_bound(profile.sweeps.begin(), profile.sweeps.end(), length, longer);
+  return place != profile.sweeps.end() && place->length == length
+             ? *place
+             : *profile.sweeps.insert(place, {length});
+}
+
+void AddTerms(Profile& profile) {
   const Group& group = profile.group;
   for (const Term& term : group.terms) {
-    const double cost = CostOf(term);
-    if (term.length == 1) {
-      (term.varies_by_row ? profile.row_cost : profile.thread_cost) += cost;
-    } else {
-      const double share =
-          cost * static_cast<double>(term.length) / static_cast<double>(group.length);
-      profile.point_cost += share;
-      profile.recomputed_point_cost += share * std::popcount(term.passes);
+    if (term.length == 1 && !term.varies_by_row) {
+      profile.thread_cost += CostOf(term);
+      continue;
     }
-    if (IsStreamed(group, term) && FirstPass(term) == 0) profile.loaded_bytes += SizeOf(term.dtype);
-    if (IsKeptInShared(group, term)) profile.kept_bytes += SizeOf(term.dtype);
+    Sweep& sweep = SweepOf(profile, term.length);
+    ++sweep.terms;
+    sweep.cost += CostOf(term);
+    sweep.recomputed_cost += CostOf(term) * (term.length == 1 ? 1 : std::popcount(term.passes));
+    if (!IsStreamed(group, term)) continue;
+    if (FirstPass(term) == 0) sweep.loaded_bytes += SizeOf(term.dtype);
+    if (IsKeptInShared(group, term)) sweep.kept_bytes += SizeOf(term.dtype);
+    if (profile.bytes_along_rows > 0 && IsTransposed(group, term)) {
+      sweep.transposed_bytes += SizeOf(term.dtype) * std::popcount(term.passes);
+    }
   }
+}
+
+void AddStages(Profile& profile) {
   uint32_t reducing = 0;
-  for (const Stage& stage : group.stages) {
+  for (const Stage& stage : profile.group.stages) {
+    if (stage.kind == Stage::kFinish) continue;
     const bool tuple = stage.combiner >= Combiner::kArgMax;
-    const double share =
-        (tuple ? 5.0 : 1.0) * static_cast<double>(stage.length) / static_cast<double>(group.length);
-    profile.point_cost += share;
-    profile.recomputed_point_cost += share;
-    if (stage.kind != Stage::kReduce && stage.kind != Stage::kCrossRow) continue;
-    const int state = (tuple ? 3 : 1) * RegistersOf(group.terms[stage.value].dtype);
-    (stage.columns > 1 ? profile.column_state : profile.row_state) += state;
+    Sweep& sweep = SweepOf(profile, stage.length);
+    ++sweep.terms;
+    sweep.passes |= 1U << stage.pass;
+    sweep.cost += tuple ? kTupleCost : 1;
+    sweep.recomputed_cost += tuple ? kTupleCost : 1;
+    if (stage.kind == Stage::kStore) continue;
+    const int state = (tuple ? 3 : 1) * RegistersOf(profile.group.terms[stage.value].dtype);
+    (stage.columns > 1 ? sweep.column_state : profile.row_state) += state;
     if (stage.kind == Stage::kReduce) reducing |= 1U << stage.pass;
   }
   profile.reducing_passes = std::popcount(reducing);
 }
 
-// The most registers that one point carries from a pass to a later one.
-int LiveRegisters(const Group& group) {
-  if (group.passes == 1) return 0;
+// What each point carries from one pass to a later one.
+void AddLiveValues(Profile& profile) {
+  const Group& group = profile.group;
   std::vector<int> last_use(group.terms.size());
   for (const Term& term : group.terms) {
     if (term.passes == 0) continue;
@@ -162,21 +186,30 @@ int LiveRegisters(const Group& group) {
   }
   for (const Stage& stage : group.stages)
     last_use[stage.value] = std::max(last_use[stage.value], stage.pass);
-  std::vector<int> live(group.passes);
+  absl::flat_hash_map<std::pair<int64_t, int>, int> live;
   for (size_t id = 0; id < group.terms.size(); ++id) {
     const Term& term = group.terms[id];
-    if (term.length == 1) continue;
-    for (int pass = FirstPass(term); pass < last_use[id]; ++pass)
-      live[pass] += RegistersOf(term.dtype);
+    for (int pass = FirstPass(term); term.length > 1 && pass < last_use[id]; ++pass) {
+      int& most = SweepOf(profile, term.length).live_registers;
+      most = std::max(most, live[{term.length, pass}] += RegistersOf(term.dtype));
+    }
   }
-  return *std::max_element(live.begin(), live.end());
+  for (Residence residence : {Residence::kRegisters, Residence::kShared, Residence::kStreamed}) {
+    const std::vector<Operand> traffic = InputTraffic(group, residence);
+    for (size_t i = 0; i < traffic.size(); ++i) {
+      profile.reread_bytes[static_cast<int>(residence)] +=
+          static_cast<double>(traffic[i].bytes - group.inputs[i].bytes);
+    }
+  }
 }
 
 }  // namespace
 
-Profile::Profile(const Group& group) : group(group), live_registers(LiveRegisters(group)) {
+Profile::Profile(const Group& group) : group(group), sweeps(1) {
   AddAccesses(*this);
-  AddCosts(*this);
+  AddTerms(*this);
+  AddStages(*this);
+  if (group.passes > 1) AddLiveValues(*this);
 }
 
 int Profile::VectorAlongRows() const {
@@ -214,6 +247,11 @@ bool IsStreamed(const Group& group, const Term& term) {
 
 bool IsKeptInShared(const Group& group, const Term& term) {
   return term.length > 1 && std::popcount(term.passes) > 1 && IsStreamed(group, term);
+}
+
+bool IsTransposed(const Group& group, const Term& term) {
+  return term.length > 1 && term.operands.empty() && term.guard == kNoTerm &&
+         IsStreamed(group, term) && StepAlong(term.position, group.row()) == 1;
 }
 
 std::vector<Operand> InputTraffic(const Group& group, Residence residence) {

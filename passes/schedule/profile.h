@@ -2,6 +2,7 @@
 // are hints: nothing here is relied on for correctness.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -24,6 +25,24 @@ struct Access {
   int64_t inner_step = 0;
 };
 
+// The work along one inner axis. All figures are for one point.
+struct Sweep {
+  int64_t length = 1;
+  int terms = 0;
+  // The passes that visit the axis, as bits.
+  uint32_t passes = 0;
+  // Instructions: once if values stay in registers, and summed over the passes if not.
+  double cost = 0;
+  double recomputed_cost = 0;
+  // Bytes that a pass loads, that shared memory would keep, and that it would transpose.
+  int loaded_bytes = 0;
+  int kept_bytes = 0;
+  int transposed_bytes = 0;
+  // Registers that would stay live between passes, and those of accumulators across rows.
+  int live_registers = 0;
+  int column_state = 0;
+};
+
 struct Profile {
   explicit Profile(const Group& group);
 
@@ -31,28 +50,23 @@ struct Profile {
   int VectorAlongRows() const;
   int VectorAlongInner() const;
 
+  const Sweep& longest() const { return sweeps.front(); }
+
   const Group& group;
   std::vector<Access> accesses;
+  // Longest first. The last has length 1: it is the work done once for each row.
+  std::vector<Sweep> sweeps;
   // Every operand once, and the part of that which lies contiguous along one axis only.
   double bytes = 0;
   double bytes_along_rows = 0;
   double bytes_along_inner = 0;
+  // By Residence: what is read again in later passes.
+  std::array<double, 3> reread_bytes = {};
 
-  // Instructions for each thread, for each row, and for each point of the longest inner axis: once
-  // if values stay in registers, and summed over the passes that need them if not.
+  // Instructions that are the same for every row.
   double thread_cost = 0;
-  double row_cost = 0;
-  double point_cost = 0;
-  double recomputed_point_cost = 0;
-
-  // For each point: bytes loaded in the first pass, bytes that shared memory would keep, and
-  // registers that would stay live between passes.
-  int loaded_bytes = 0;
-  int kept_bytes = 0;
-  int live_registers = 0;
-  // Accumulator registers for each row, and for each point across rows.
+  // Accumulator registers for each row.
   int row_state = 0;
-  int column_state = 0;
   // The passes that end in a reduction.
   int reducing_passes = 0;
 };
@@ -62,6 +76,8 @@ struct Profile {
 bool IsStreamed(const Group& group, const Term& term);
 // Whether Residence::kShared keeps this load between passes.
 bool IsKeptInShared(const Group& group, const Term& term);
+// Whether Schedule::transposes_in_shared applies to this load.
+bool IsTransposed(const Group& group, const Term& term);
 
 // What each of the group's inputs costs in global memory traffic under this residence.
 std::vector<Operand> InputTraffic(const Group& group, Residence residence);

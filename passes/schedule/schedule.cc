@@ -37,8 +37,10 @@ std::string Schedule::ToString() const {
   Describe("rows", rows, clauses);
   Describe("inner", inner, clauses);
   if (rows_fastest && rows.threads > 1 && inner.threads > 1) clauses.emplace_back("rows fastest");
+  if (transposes_in_shared) clauses.emplace_back("transposing in shared memory");
   clauses.emplace_back(kResidences[static_cast<int>(residence)]);
   if (exchange != Exchange::kNone) clauses.emplace_back(kExchanges[static_cast<int>(exchange)]);
+  if (blocks_per_sm > 0) clauses.push_back(absl::StrCat(blocks_per_sm, " resident per SM"));
   return absl::StrJoin(clauses, ", ");
 }
 

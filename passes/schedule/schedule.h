@@ -43,6 +43,9 @@ struct Schedule {
   bool rows_fastest = false;
   Residence residence = Residence::kStreamed;
   Exchange exchange = Exchange::kNone;
+  // Loads that run across the rows do so, and turn in a padded square of shared memory. The side of
+  // the square is both rows_per_block and inner.threads, and there are no vectors.
+  bool transposes_in_shared = false;
   // How many blocks the register allocator must leave room for on an SM; 0 leaves it free.
   int blocks_per_sm = 0;
 

@@ -1,0 +1,116 @@
+#include "cinn_like/tune.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "cinn_like/assemble.h"
+#include "proto/program.pb.h"
+#include "runtime/executor.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/random_inputs.h"
+
+namespace cinn_like {
+namespace {
+
+constexpr size_t kMostVariants = 6;
+// A schedule that is estimated to be this many times slower than the best is not worth compiling.
+constexpr double kHopeless = 2;
+// A later variant must be this many times faster, so that noise does not pick it.
+constexpr double kMargin = 1.01;
+
+// Variant k has the k-th best schedule of each part that has so many.
+std::vector<PlannedLaunch> VariantsOf(const PlannedLaunch& launch) {
+  std::vector<PlannedLaunch> variants = {launch};
+  for (size_t k = 1; k < kMostVariants; ++k) {
+    PlannedLaunch variant = launch;
+    bool differs = false;
+    for (ScheduledGroup& part : variant) {
+      if (k >= part.schedules.size() ||
+          part.schedules[k].estimate.microseconds > kHopeless * part.microseconds())
+        continue;
+      std::swap(part.schedules[0], part.schedules[k]);
+      differs = true;
+    }
+    if (differs) variants.push_back(std::move(variant));
+  }
+  return variants;
+}
+
+std::string NameOf(const PlannedLaunch& variant) {
+  std::string name;
+  for (const ScheduledGroup& part : variant)
+    absl::StrAppend(&name, part.schedule().ToString(), "\n");
+  return name;
+}
+
+class Tuner {
+ public:
+  Tuner(const Graph& graph, KernelSet& kernels, const CompileOptions& options)
+      : graph_(graph), kernels_(kernels), options_(options), cache_(options.cache_dir) {}
+
+  absl::Status Choose(PlannedLaunch& launch) {
+    const std::vector<PlannedLaunch> variants = VariantsOf(launch);
+    if (variants.size() == 1) return absl::OkStatus();
+    const Target& target = options_.target;
+    const std::string key = absl::StrCat("winner on ", target.name(), " with ", target.sm_count,
+                                         " SMs\n", kernels_.Text(launch));
+    std::string& winner = winners_[key];
+    if (winner.empty()) winner = cache_.FindBytes(key).value_or("");
+    if (winner.empty() && options_.tuning_device != nullptr) {
+      ASSIGN_OR_RETURN(winner, Race(variants));
+      cache_.StoreBytes(key, winner);
+    }
+    const auto won = [&](const PlannedLaunch& variant) { return NameOf(variant) == winner; };
+    if (const auto found = std::find_if(variants.begin(), variants.end(), won);
+        found != variants.end())
+      launch = *found;
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<std::string> Race(const std::vector<PlannedLaunch>& variants) {
+    std::vector<const PlannedLaunch*> runners;
+    runners.reserve(variants.size());
+    for (const PlannedLaunch& variant : variants) runners.push_back(&variant);
+    ASSIGN_OR_RETURN(const std::vector<BuiltLaunch> built, kernels_.Build(runners));
+
+    NamedTensors inputs;
+    size_t winner = 0;
+    double best = std::numeric_limits<double>::infinity();
+    for (size_t k = 0; k < built.size(); ++k) {
+      if (!kernels_.Fits(built[k]) || built[k].code->spill_bytes() > 0) continue;
+      const proto::Program program =
+          AssembleAlone(graph_, built[k], kernels_.gathers(), options_.target);
+      ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor,
+                       Executor::Create(program, options_.tuning_device));
+      if (inputs.empty()) {
+        ASSIGN_OR_RETURN(inputs, RandomInputs(executor->inputs()));
+      }
+      const absl::StatusOr<double> time = executor->MedianMicroseconds(inputs, {.samples = 7});
+      // Random values need not be valid indices.
+      if (!time.ok() && built[k].lowered.kernel.reports_faults) break;
+      RETURN_IF_ERROR(time.status());
+      if (*time * kMargin >= best) continue;
+      best = *time;
+      winner = k;
+    }
+    return NameOf(variants[winner]);
+  }
+
+  const Graph& graph_;
+  KernelSet& kernels_;
+  const CompileOptions& options_;
+  const KernelCache cache_;
+  absl::flat_hash_map<std::string, std::string> winners_;
+};
+
+}  // namespace
+
+absl::Status Tune(const Graph& graph, KernelSet& kernels, const CompileOptions& options,
+                  Plan& plan) {
+  Tuner tuner(graph, kernels, options);
+  for (PlannedLaunch& launch : plan.launches) RETURN_IF_ERROR(tuner.Choose(launch));
+  return absl::OkStatus();
+}
+
+}  // namespace cinn_like

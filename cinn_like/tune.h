@@ -1,0 +1,13 @@
+// Replaces the cost model's choice of schedules by the GPU's own.
+#pragma once
+
+#include "cinn_like/kernel_set.h"
+
+namespace cinn_like {
+
+// Puts each launch's winning schedules first. A winner comes from the cache or, failing that, from
+// timing a few on options.tuning_device, if there is one. Which ops are fused does not change.
+absl::Status Tune(const Graph& graph, KernelSet& kernels, const CompileOptions& options,
+                  Plan& plan);
+
+}  // namespace cinn_like

@@ -1,0 +1,2 @@
+add_executable(planner_benchmark planner_benchmark.cc)
+target_link_libraries(planner_benchmark PRIVATE cinn_like)
