@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).resolve().parents[2] / "scripts/gpu_check"
+SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 CLI = """
 for argument; do
   case $argument in --report=*)
@@ -22,11 +22,10 @@ done
 class Bundle:
     def __init__(self, root: Path, monkeypatch: pytest.MonkeyPatch) -> None:
         self.root, self.monkeypatch = root, monkeypatch
-        for folder in ("bin", "scripts", "examples/workloads"):
-            (root / folder).mkdir(parents=True)
-        shutil.copy(SCRIPT, root / "scripts")
+        (root / "bin").mkdir()
+        shutil.copytree(SCRIPTS, root / "scripts")
         (root / "REVISION").write_text("abc\n")
-        (root / "examples/workloads/softmax.pbtxt").touch()
+        monkeypatch.syspath_prepend(root / "scripts")
         self.program("cinn_like", CLI)
         self.program("kernel_test", '[ "$CINN_LIKE_TEST_DEVICE" = cuda ]')
         self.program("driver_contract_test", "true")
@@ -46,6 +45,9 @@ class Bundle:
         self.monkeypatch.setattr(sys, "argv", ["gpu_check", f"--output={output}", *arguments])
         main = runpy.run_path(str(self.root / "scripts/gpu_check"))["main"]
         main.__globals__["find_card"] = lambda: {"name": "card"}
+        catalog = main.__globals__["catalog"]
+        self.monkeypatch.setattr(catalog, "ROOT", self.root)
+        self.monkeypatch.setattr(catalog, "make_inputs", lambda name: {})
         status = main()
         return status, {step["name"]: step for step in json.loads(output.read_text())["steps"]}
 
@@ -58,11 +60,28 @@ def bundle(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bundle:
 def test_times_each_workload_with_and_without_graphs(bundle: Bundle) -> None:
     status, steps = bundle.check()
     assert status == 0
-    assert steps["bench softmax (default)"]["report"]["median_us"] == 1
-    assert steps["bench softmax (plain launches)"]["report"]["median_us"] == 10
-    assert steps["run softmax (default)"]["command"] == (
-        "bin/cinn_like run examples/workloads/softmax.pbtxt --device=cuda --check"
+    assert steps["bench swiglu (default)"]["report"]["median_us"] == 1
+    assert steps["bench swiglu (plain launches)"]["report"]["median_us"] == 10
+    assert steps["run swiglu (default)"]["command"] == (
+        "bin/cinn_like run examples/workloads/swiglu.pbtxt --device=cuda --check"
     )
+
+
+def test_indices_come_from_a_file(bundle: Bundle) -> None:
+    _, steps = bundle.check()
+    assert "--inputs=" in steps["bench embedding_layer_norm (default)"]["command"]
+
+
+def test_matmuls_are_timed_last_and_may_run_out_of_time(bundle: Bundle) -> None:
+    _, steps = bundle.check()
+    assert list(steps)[-6:-4] == [
+        "bench clip_grad_norm (no dependent launch)",
+        "bench linear_gelu (default)",
+    ]
+    assert "--dims=" in steps["run linear_gelu (default)"]["command"]
+    _, steps = bundle.check("--budget=0")
+    assert steps["bench linear_gelu (default)"]["ok"]
+    assert not steps["bench swiglu (default)"]["ok"]
 
 
 def test_a_failure_is_named_and_the_rest_still_runs(bundle: Bundle) -> None:
@@ -70,7 +89,7 @@ def test_a_failure_is_named_and_the_rest_still_runs(bundle: Bundle) -> None:
     status, steps = bundle.check()
     assert status == 1
     assert steps["kernel_test (default)"]["failed_tests"] == ["Hazard.Nan"]
-    assert steps["bench softmax (default)"]["status"] == "passed"
+    assert steps["bench swiglu (default)"]["status"] == "passed"
 
 
 def test_a_filter_that_matches_no_test_is_a_failure(bundle: Bundle) -> None:

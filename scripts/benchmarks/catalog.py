@@ -1,0 +1,170 @@
+"""The workloads of examples/workloads/, inputs for them, and what the benchmarks share."""
+
+import argparse
+import json
+import math
+import os
+import re
+import subprocess
+import tempfile
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROOT = Path(__file__).resolve().parents[2]
+
+Dims = dict[str, int]
+Arrays = dict[str, NDArray[Any]]
+
+# Each name comes with a small size that no vector or warp divides.
+POINTWISE_AND_ROWS: dict[str, Dims] = {
+    "bias_gelu": {"rows": 131, "columns": 1003},
+    "swiglu": {"rows": 67, "columns": 689},
+    "add_layer_norm": {"rows": 131, "columns": 771},
+    "add_rms_norm": {"rows": 67, "columns": 1500},
+    "masked_softmax": {"batch": 3, "heads": 5, "queries": 77, "keys": 93},
+    "embedding_layer_norm": {"batch": 3, "length": 77, "vocabulary": 501, "columns": 200},
+    "rms_norm_quantize": {"rows": 67, "columns": 1500},
+}
+MEMORY_BOUND: dict[str, Dims] = POINTWISE_AND_ROWS | {
+    "long_softmax": {"rows": 3, "columns": 70001},
+    "cross_entropy": {"rows": 37, "classes": 5003},
+    "layer_norm_backward": {"rows": 131, "columns": 771},
+    "gelu_backward_bias": {"rows": 131, "columns": 1003},
+    "batch_norm_relu": {"batch": 6, "channels": 37, "height": 23, "width": 19},
+    "batch_norm_relu_nhwc": {"batch": 6, "height": 23, "width": 19, "channels": 37},
+    "group_norm_silu": {"batch": 3, "channels": 96, "height": 23, "width": 19},
+    "qkv_norm_rope": {"batch": 3, "length": 37, "kv_heads": 3, "depth": 40},
+    "transpose_add": {"rows": 301, "columns": 403},
+    "adamw": {"rows": 7, "columns": 33},
+    "clip_grad_norm": {"rows": 7, "columns": 33},
+}
+MATMUL: dict[str, Dims] = {
+    "linear_gelu": {"m": 131, "n": 300, "k": 200},
+    "linear_residual": {"m": 131, "n": 200, "k": 300},
+    "swiglu_mlp": {"m": 67, "n": 344, "k": 120},
+    "dequant_linear": {"m": 13, "n": 300, "k": 520},
+    "attention": {"batch": 2, "heads": 3, "length": 149, "depth": 40},
+}
+SMALL_DIMS = MEMORY_BOUND | MATMUL
+
+# By an input's name without its number. Any other float is standard normal.
+MEAN_AND_DEVIATION = {
+    **dict.fromkeys(("gamma", "q_gamma", "k_gamma"), (1, 0.2)),
+    **dict.fromkeys(("w", "w_gate", "w_up", "w_down"), (0, 0.05)),
+    "residual": (0.5, 1),
+    "scores": (0, 8),
+    "logits": (0, 3),
+    "row_mean": (0, 0.03),
+    "lr": (1e-3, 0),
+    "step": (100, 0),
+    "p": (0, 0.02),
+    "g": (0, 0.1),
+    "m": (0, 0.03),
+}
+# The upper bound is left out. An integer's may be the name of a dimension.
+BOUNDS: dict[str, tuple[float, float | str]] = {
+    "keep": (0, 5),
+    "word_ids": (0, "vocabulary"),
+    "position_ids": (0, "length"),
+    "type_ids": (0, 2),
+    "target": (0, "classes"),
+    "row_rstd": (0.9, 1.1),
+    "cos": (-1, 1),
+    "sin": (-1, 1),
+    "v": (1e-4, 1e-2),
+    "scale": (2e-4, 1e-3),
+}
+# Large tensors repeat this many values. It is prime, so no two rows or tiles line up.
+PERIOD = 1_000_003
+
+
+class CommandFailed(Exception):
+    pass
+
+
+def model_path(name: str) -> Path:
+    return ROOT / f"examples/workloads/{name}.pbtxt"
+
+
+def dims_flag(dims: Dims) -> str:
+    return "--dims=" + ",".join(f"{name}={size}" for name, size in dims.items())
+
+
+def family(tensor: str) -> str:
+    """What the numbered tensors of a list, such as g0 and g1, have in common."""
+    return tensor.rstrip("0123456789")
+
+
+def draw(tensor: str, dtype: str, count: int, dims: Dims) -> NDArray[Any]:
+    random = np.random.default_rng(zlib.crc32(tensor.encode()))
+    if dtype == "int8":
+        return random.integers(-127, 128, count)
+    if family(tensor) not in BOUNDS:
+        return random.normal(*MEAN_AND_DEVIATION.get(family(tensor), (0, 1)), count)
+    low, high = BOUNDS[family(tensor)]
+    values = random.uniform(low, dims[high] if isinstance(high, str) else high, count)
+    return values if dtype.startswith("float") else np.floor(values)
+
+
+def make_inputs(name: str, dims: Dims | None = None) -> Arrays:
+    """Inputs as a model would see them: indices cover their table, and variances are positive."""
+    text = model_path(name).read_text()
+    defaults = re.findall(r'^dim \{ name: "(\w+)" size: (\d+)', text, re.MULTILINE)
+    sizes = {dim: int(size) for dim, size in defaults} | (dims or {})
+    declared = r'^input \{ name: "(\w+)" type: "(\w+)(?:\[(.*)\])?"'
+    inputs = {}
+    for tensor, dtype, extents in re.findall(declared, text, re.MULTILINE):
+        shape = [
+            math.prod(int(sizes.get(factor, factor)) for factor in extent.split("*"))
+            for extent in re.findall(r"[\w*]+", extents)
+        ]
+        values = draw(tensor, dtype, min(math.prod(shape), PERIOD), sizes)
+        inputs[tensor] = np.resize(values.astype(dtype), shape)
+    return inputs
+
+
+def save_inputs(inputs: Arrays, path: Path) -> str:
+    """Returns the flag that reads them."""
+    np.savez(path, allow_pickle=False, **inputs)
+    return f"--inputs={path}"
+
+
+def invoke(binary: Path, command: str, name: str, *flags: str) -> tuple[dict[str, Any], str]:
+    """Runs a command on a workload, and returns its report and what it printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        words = [str(binary), command, str(model_path(name)), f"--report={report}", *flags]
+        done = subprocess.run(words, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise CommandFailed(done.stderr.strip() or f"exit status {done.returncode}")
+        return json.loads(report.read_text()), done.stdout
+
+
+def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> argparse.Namespace:
+    """Adds the workloads' names and the binary to the script's own arguments."""
+    bundled = ROOT / "bin/cinn_like"
+    built = Path(os.environ.get("BUILD_DIR", ROOT / "build"), "bin/cinn_like")
+    default = os.environ.get("CINN_LIKE", bundled if bundled.is_file() else built)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD")
+    parser.add_argument("--binary", type=Path, default=default, help="default: %(default)s")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in known]:
+        parser.error(f"no workload '{unknown[0]}'; choose from {', '.join(known)}")
+    if not args.binary.is_file():
+        parser.error(f"{args.binary} is not built")
+    args.binary = args.binary.resolve()
+    return args
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_heading(columns: Sequence[str]) -> None:
+    print_row(columns)
+    print("|" + "---|" * len(columns), flush=True)

@@ -1,0 +1,301 @@
+"""The memory-bound workloads in PyTorch, and their timing in eager and compiled modes."""
+
+# mypy: disable-error-code="import-not-found"
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import catalog
+import torch
+import torch.nn.functional as F
+from timing import Batch
+from torch import Tensor
+
+VERSION = torch.__version__
+EPS = 1e-5
+GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+Tensors = tuple[Tensor, ...]
+Spelling = Callable[..., Tensors]
+
+
+# Spelled out as in examples/workloads/.
+
+
+def standardize(x: Tensor, *axes: int) -> Tensors:
+    mean = x.float().mean(axes, keepdim=True)
+    centered = x.float() - mean
+    variance = centered.square().mean(axes, keepdim=True)
+    return centered * torch.rsqrt(variance + EPS), mean.flatten(), variance.flatten()
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return (standardize(x, -1)[0] * gamma + beta).half()
+
+
+def unit_rms(x: Tensor) -> Tensor:
+    return x.float() * torch.rsqrt(x.float().square().mean(-1, keepdim=True) + EPS)
+
+
+def rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
+    return gamma * unit_rms(x).half()
+
+
+def gelu_tanh(h: Tensor) -> Tensor:
+    return torch.tanh(GELU_SCALE * (h + GELU_CUBIC * h * h * h))
+
+
+def bias_gelu(x: Tensor, bias: Tensor) -> Tensors:
+    h = x + bias
+    return (0.5 * h * (1 + gelu_tanh(h)),)
+
+
+def swiglu(x: Tensor) -> Tensors:
+    gate, value = x.chunk(2, -1)
+    return (F.silu(gate) * value,)
+
+
+def add_norm(norm: Callable[..., Tensor], x: Tensor, residual: Tensor, *affine: Tensor) -> Tensors:
+    total = x + residual
+    return total, norm(total, *affine)
+
+
+def masked_softmax(scores: Tensor, keep: Tensor) -> Tensors:
+    return (torch.where(keep, scores * 0.125, -math.inf).softmax(-1),)
+
+
+def embedding_norm(norm: Callable[..., Tensor], *inputs: Tensor) -> Tensors:
+    word_ids, position_ids, type_ids, words, positions, types, gamma, beta = inputs
+    x = F.embedding(word_ids, words) + F.embedding(type_ids, types)
+    return (norm(x + F.embedding(position_ids, positions), gamma, beta),)
+
+
+def rms_norm_quantize(x: Tensor, gamma: Tensor) -> Tensors:
+    h = unit_rms(x) * gamma
+    scales = h.abs().amax(-1, keepdim=True).clamp(min=1e-8) / 127
+    return (h / scales).round().clamp(-127, 127).to(torch.int8), scales
+
+
+def cross_entropy(logits: Tensor, target: Tensor) -> Tensors:
+    return (-logits.float().log_softmax(-1).gather(1, target[:, None]).mean(),)
+
+
+def layer_norm_backward(
+    dy: Tensor, x: Tensor, gamma: Tensor, mean: Tensor, rstd: Tensor
+) -> Tensors:
+    grad, xhat = dy.float(), (x.float() - mean) * rstd
+    g = grad * gamma
+    dx = rstd * (g - g.mean(-1, keepdim=True) - xhat * (g * xhat).mean(-1, keepdim=True))
+    return dx.half(), (grad * xhat).sum(0).half(), grad.sum(0).half()
+
+
+def gelu_backward_bias(dy: Tensor, x: Tensor, bias: Tensor) -> Tensors:
+    h = x.float() + bias
+    t = gelu_tanh(h)
+    dx = dy * 0.5 * (1 + t + h * (1 - t * t) * GELU_SCALE * (1 + 3 * GELU_CUBIC * h * h))
+    return dx.half(), dx.sum(0).half()
+
+
+def batch_norm_relu(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensors:
+    h, mean, variance = standardize(x, 0, 2, 3)
+    return (h * gamma[:, None, None] + beta[:, None, None]).relu().half(), mean, variance
+
+
+def batch_norm_relu_nhwc(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensors:
+    h, mean, variance = standardize(x, 0, 1, 2)
+    return (h * gamma + beta).relu().half(), mean, variance
+
+
+def group_norm_silu(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensors:
+    h = standardize(x.reshape(len(x), 32, -1), -1)[0].reshape(x.shape)
+    return (F.silu(h * gamma[:, None, None] + beta[:, None, None]).half(),)
+
+
+def qkv_norm_rope(norm: Callable[..., Tensor], *inputs: Tensor) -> Tensors:
+    qkv, q_gamma, k_gamma, cos, sin = inputs
+
+    def rope(x: Tensor) -> Tensor:
+        low, high = x.chunk(2, -1)
+        return x * cos + torch.cat((-high, low), -1) * sin
+
+    heads = qkv.unflatten(-1, (-1, len(q_gamma))).transpose(1, 2)
+    q, k, v = heads.split([share * heads.shape[1] // 6 for share in (4, 1, 1)], 1)
+    return tuple(x.contiguous() for x in (rope(norm(q, q_gamma)), rope(norm(k, k_gamma)), v))
+
+
+def quarters(tensors: Tensors) -> list[Tensors]:
+    count = len(tensors) // 4
+    return [tensors[i * count : (i + 1) * count] for i in range(4)]
+
+
+def adamw(lr: Tensor, step: Tensor, *tensors: Tensor) -> Tensors:
+    step_size, correction, shrink = lr / (1 - 0.9**step), (1 - 0.95**step).sqrt(), 1 - 0.1 * lr
+    new_p, new_m, new_v = [], [], []
+    for p, g, m, v in zip(*quarters(tensors), strict=True):
+        new_m.append(0.9 * m + 0.1 * g)
+        new_v.append(0.95 * v + 0.05 * g * g)
+        new_p.append(p * shrink - step_size * new_m[-1] / (new_v[-1].sqrt() / correction + 1e-8))
+    return *new_p, *new_m, *new_v
+
+
+def clip_grad_norm(*grads: Tensor) -> Tensors:
+    norm = torch.stack([g.square().sum() for g in grads]).sum().sqrt()
+    scale = (1 / (norm + 1e-6)).clamp(max=1)
+    return *(g * scale for g in grads), norm
+
+
+# With PyTorch's built-in ops, which have their own kernels and their own decompositions.
+
+
+def builtin_layer_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return F.layer_norm(x, gamma.shape, gamma, beta, EPS)
+
+
+def builtin_rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
+    return F.rms_norm(x, gamma.shape, gamma, EPS)
+
+
+def builtin_layer_norm_backward(
+    dy: Tensor, x: Tensor, gamma: Tensor, mean: Tensor, rstd: Tensor
+) -> Tensors:
+    backward = torch.ops.aten.native_layer_norm_backward
+    if not x.is_cuda:  # The CPU's kernel wants parameters of the statistics' type.
+        gamma = gamma.float()
+    return tuple(
+        d.half() for d in backward(dy, x, gamma.shape, mean, rstd, gamma, gamma, [True] * 3)
+    )
+
+
+def builtin_gelu_backward_bias(dy: Tensor, x: Tensor, bias: Tensor) -> Tensors:
+    dx = torch.ops.aten.gelu_backward(dy, x + bias, approximate="tanh")
+    return dx, dx.sum(0)
+
+
+def builtin_batch_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensors:
+    """The op behind F.batch_norm, which unlike it returns the batch's statistics."""
+    y, mean, rstd = torch.native_batch_norm(
+        x, gamma.float(), beta.float(), None, None, True, 0, EPS
+    )
+    return y.relu(), mean, rstd**-2 - EPS
+
+
+def builtin_batch_norm_nhwc(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensors:
+    y, *statistics = builtin_batch_norm(x.permute(0, 3, 1, 2), gamma, beta)
+    return y.permute(0, 2, 3, 1), *statistics
+
+
+def builtin_adamw(lr: Tensor, step: Tensor, *tensors: Tensor) -> Tensors:
+    add, mul, div = torch._foreach_add, torch._foreach_mul, torch._foreach_div
+    p, g, m, v = quarters(tensors)
+    m = torch._foreach_lerp(m, g, 0.1)
+    v = torch._foreach_addcmul(mul(v, 0.95), g, g, 0.05)
+    divisors = add(div(torch._foreach_sqrt(v), (1 - 0.95**step).sqrt()), 1e-8)
+    updates = mul(div(m, divisors), lr / (1 - 0.9**step))
+    return *torch._foreach_sub(mul(p, 1 - 0.1 * lr), updates), *m, *v
+
+
+def builtin_clip_grad_norm(*grads: Tensor) -> Tensors:
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+    return *torch._foreach_mul(grads, (1 / (norm + 1e-6)).clamp(max=1)), norm
+
+
+SPELLED_OUT: dict[str, Spelling] = {
+    "bias_gelu": bias_gelu,
+    "swiglu": swiglu,
+    "add_layer_norm": partial(add_norm, layer_norm),
+    "add_rms_norm": partial(add_norm, rms_norm),
+    "masked_softmax": masked_softmax,
+    "embedding_layer_norm": partial(embedding_norm, layer_norm),
+    "rms_norm_quantize": rms_norm_quantize,
+    "long_softmax": lambda x: (x.softmax(-1),),
+    "cross_entropy": cross_entropy,
+    "layer_norm_backward": layer_norm_backward,
+    "gelu_backward_bias": gelu_backward_bias,
+    "batch_norm_relu": batch_norm_relu,
+    "batch_norm_relu_nhwc": batch_norm_relu_nhwc,
+    "group_norm_silu": group_norm_silu,
+    "qkv_norm_rope": partial(qkv_norm_rope, rms_norm),
+    "transpose_add": lambda a, b: ((b + a.t()).contiguous(),),
+    "adamw": adamw,
+    "clip_grad_norm": clip_grad_norm,
+}
+BUILT_IN: dict[str, Spelling] = {
+    "bias_gelu": lambda x, bias: (F.gelu(x + bias, approximate="tanh"),),
+    "add_layer_norm": partial(add_norm, builtin_layer_norm),
+    "add_rms_norm": partial(add_norm, builtin_rms_norm),
+    "embedding_layer_norm": partial(embedding_norm, builtin_layer_norm),
+    "cross_entropy": lambda logits, target: (F.cross_entropy(logits.float(), target),),
+    "layer_norm_backward": builtin_layer_norm_backward,
+    "gelu_backward_bias": builtin_gelu_backward_bias,
+    "batch_norm_relu": builtin_batch_norm,
+    "batch_norm_relu_nhwc": builtin_batch_norm_nhwc,
+    "group_norm_silu": lambda x, gamma, beta: (F.silu(F.group_norm(x, 32, gamma, beta, EPS)),),
+    "qkv_norm_rope": partial(qkv_norm_rope, builtin_rms_norm),
+    "adamw": builtin_adamw,
+    "clip_grad_norm": builtin_clip_grad_norm,
+}
+# Inductor packs independent kernels into one launch only when asked.
+INDEPENDENT_PARTS = ("qkv_norm_rope", "adamw", "clip_grad_norm")
+# What mode="max-autotune" sets, less its own CUDA graphs.
+MAX_AUTOTUNE = {"max_autotune": True, "coordinate_descent_tuning": True}
+
+
+def card() -> tuple[str, int] | None:
+    """The GPU's name and the size of its L2."""
+    if not torch.cuda.is_available():
+        return None
+    properties = torch.cuda.get_device_properties(0)
+    return properties.name, properties.L2_cache_size
+
+
+def replayed_us(function: Spelling, inputs: list[Tensor], batch: Batch) -> float:
+    copies = [[tensor.clone() for tensor in inputs] for _ in range(batch.copies)]
+    # Holding on to the results makes the outputs rotate too.
+    results = [function(*copy) for copy in copies]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for run in range(batch.runs):
+            results[run % batch.copies] = function(*copies[run % batch.copies])
+    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+
+    def sample_us() -> float:
+        start.record()
+        graph.replay()
+        stop.record()
+        stop.synchronize()
+        return float(1000 * start.elapsed_time(stop))
+
+    return batch.median_us(sample_us)
+
+
+def copy_gb_per_s() -> float:
+    """Counts the bytes read and the bytes written."""
+    source = torch.randn(1 << 28, device="cuda")
+    return float(2e-3 * source.nbytes / replayed_us(lambda x: (x.clone(),), [source], Batch(1, 10)))
+
+
+def measure(
+    spelling: Spelling, options: dict[str, bool] | None, arrays: catalog.Arrays, batch: Batch | None
+) -> tuple[list[Any], float | None]:
+    """Without a batch there is no GPU: the spelling is only traced and run."""
+    torch.compiler.reset()
+    torch.cuda.empty_cache()
+    function = spelling
+    if options is not None:
+        how = {"options": options} if batch else {"backend": "aot_eager"}
+        function = torch.compile(spelling, fullgraph=True, dynamic=False, **how)
+    inputs = [torch.from_numpy(a).to("cuda" if batch else "cpu") for a in arrays.values()]
+    outputs = [output.cpu().numpy() for output in function(*inputs)]
+    return outputs, replayed_us(function, inputs, batch) if batch else None
+
+
+def variants(name: str) -> Iterator[tuple[str, str, Callable[..., Any]]]:
+    """Each peer and spelling, with a function of the inputs and the batch that measures it."""
+    modes = {"eager": None, "compile": {}, "max-autotune": MAX_AUTOTUNE}
+    for label, spellings in (("spelled out", SPELLED_OUT), ("built in", BUILT_IN)):
+        for peer, options in modes.items() if name in spellings else ():
+            if options is not None and name in INDEPENDENT_PARTS:
+                options = options | {"combo_kernels": True}
+            yield peer, label, partial(measure, spellings[name], options)

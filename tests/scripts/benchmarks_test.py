@@ -1,0 +1,173 @@
+"""The benchmark scripts' arithmetic and verdicts, on made-up reports and made-up peers."""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+BENCHMARKS = Path(__file__).resolve().parents[2] / "scripts/benchmarks"
+MIB = 1 << 20
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Imports a script, as it is when run with these arguments."""
+    monkeypatch.syspath_prepend(BENCHMARKS)
+
+    def load(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, f"--binary={sys.executable}", *arguments])
+        return importlib.import_module(name)
+
+    return load
+
+
+def test_indices_cover_their_table_and_second_moments_are_positive(script):
+    catalog = script("catalog")
+    target = catalog.make_inputs("cross_entropy", {"rows": 500, "classes": 7})["target"]
+    assert (target.dtype, set(target)) == (np.int64, set(range(7)))
+    adamw = catalog.make_inputs("adamw", {"rows": 2, "columns": 3})
+    assert (adamw["step"].shape, adamw["step"], adamw["v4"].shape) == ((), 100, (6, 3))
+    assert adamw["v4"].min() > 0
+
+
+def traffic(size=MIB, vector=3200, used=3200):
+    counters = {"accessed_bytes": 3200, "vector_bytes": vector, "sectors": 100}
+    return {"size_bytes": size, "sector_bytes_used": used, **counters}
+
+
+def report_of(*buffers, schedule="rows", conflicts=0, spills=0):
+    simulated = {"blocks_run": 10, "thread_instructions": 600, "bank_conflicts": conflicts}
+    launch = {"grid": [40, 1, 1], "bytes_moved": 150, "registers": 32, "occupancy": 0.5}
+    launch |= {"schedule": schedule, "spill_bytes": spills}
+    launch["simulated"] = {**simulated, "buffers": buffers}
+    return {"floor_bytes": 100, "launches": [launch]}
+
+
+@pytest.fixture
+def tabulate(script, monkeypatch, capsys):
+    """Runs workloads.py on a report. Returns its status, what it printed and the flags it gave."""
+
+    def run(name, report):
+        workloads, flags = script("workloads", name), []
+
+        def invoke(binary, command, name, *given):
+            flags.extend(given)
+            return report, "  y0  float16[10, 20]  ok: exact\n  y1  float16[100]  ok: exact\n"
+
+        monkeypatch.setattr(workloads.catalog, "invoke", invoke)
+        monkeypatch.setattr(workloads.catalog, "make_inputs", lambda name: {"x": np.zeros(7)})
+        return workloads.main(), "".join(capsys.readouterr()), flags
+
+    return run
+
+
+def test_the_table_scales_a_sample_up_and_ignores_small_tensors(tabulate):
+    status, printed, flags = tabulate("swiglu", report_of(traffic(), traffic(64, 0, 200)))
+    assert status == 0
+    row = "| swiglu | 1 | 1.50 | 32 | 50% | 8.0 | 100.0% | 100.0% | 0 | passed on 10 of 40 blocks |"
+    assert row in printed
+    assert {"--check", "--sample_blocks=256"} <= set(flags)
+
+
+@pytest.mark.parametrize("schedule", ["finished by the last block", "3 groups side by side"])
+def test_a_launch_that_a_sample_would_not_finish_runs_whole(tabulate, schedule):
+    _, _, flags = tabulate("adamw", report_of(traffic(), schedule=schedule))
+    assert "--sample_blocks=0" in flags
+
+
+@pytest.mark.parametrize(
+    ("name", "report", "shortfall"),
+    [
+        ("swiglu", report_of(traffic(used=3000)), "sector use is under 95%"),
+        ("swiglu", report_of(traffic(vector=3000)), "narrower than 16 bytes"),
+        ("adamw", report_of(traffic(vector=0, used=3000)), None),
+        ("adamw", report_of(traffic(), traffic(used=2800)), "sector use is under 90%"),
+        ("adamw", report_of(traffic(), conflicts=2), "2 bank conflicts"),
+        ("adamw", report_of(traffic(), spills=8), "8 bytes are spilled"),
+    ],
+)
+def test_a_shortfall_is_named_and_fails(tabulate, name, report, shortfall):
+    status, printed, _ = tabulate(name, report)
+    assert status == (1 if shortfall else 0)
+    assert shortfall is None or shortfall in printed
+
+
+@pytest.mark.parametrize(("warm_ms", "status"), [(20, 0), (60, 1)])
+def test_compile_time_holds_the_median_against_the_targets(
+    script, monkeypatch, capsys, warm_ms, status
+):
+    compile_time = script("compile_time", "swiglu", "--repeats=3")
+    times = iter([900, warm_ms, 100, warm_ms, 200, 1])
+    monkeypatch.setattr(compile_time, "compile_ms", lambda *_: next(times))
+    assert compile_time.main() == status
+    assert f"| swiglu | 200 | {warm_ms} |" in capsys.readouterr().out
+
+
+def test_a_batch_outgrows_l2_in_whole_rotations(script):
+    batch = script("timing").Batch
+    assert batch.outgrowing(50, 1000) == batch(copies=1, runs=10)
+    assert batch.outgrowing(50, 67) == batch(copies=3, runs=12)
+
+
+@pytest.fixture
+def compare(script, monkeypatch, capsys, tmp_path):
+    """Runs peers.py on a card where we take 10 us. Each peer gives a value and a time."""
+
+    def invoke(binary, command, name, *flags):
+        if command == "run":
+            np.savez(flags[-1].removeprefix("--outputs="), y=np.ones(3))
+        return {"floor_bytes": 10_000_000, "median_us": 10}, ""
+
+    def run(torch_variants, *arguments):
+        def variants(name):
+            for peer, value, us in torch_variants(name):
+                yield peer, "plain", lambda *_, v=value, us=us: ([np.full(3, v)], us)
+
+        torch = SimpleNamespace(VERSION="1", variants=variants, card=lambda: ("card", MIB))
+        torch.copy_gb_per_s = lambda: 3000
+        jax = SimpleNamespace(VERSION="1", variants=lambda name: [])
+        monkeypatch.setitem(sys.modules, "peers_torch", torch)
+        monkeypatch.setitem(sys.modules, "peers_jax", jax)
+        monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        peers = script("peers", f"--output={tmp_path}/peers.json", *arguments)
+        monkeypatch.setattr(peers.catalog, "invoke", invoke)
+        monkeypatch.setattr(peers.catalog, "make_inputs", lambda *_: {})
+        return peers.main(), "".join(capsys.readouterr())
+
+    return run
+
+
+def test_we_are_held_against_the_fastest_peer(compare):
+    def variants(name):
+        return [("eager", 1.0, 90), ("compile", 1.0, 70), ("compile", 1.0, fastest[name])]
+
+    fastest = {"swiglu": 10, "long_softmax": 40}
+    status, printed = compare(variants, *fastest)
+    assert status == 0
+    assert "| long_softmax | 10.0 | 1000.0 | 90.0 | 40.0 | - | - | 4.00 | 3 of 3 |" in printed
+    assert "1.00, on swiglu" in printed
+    assert "2 of the 18 workloads: 2.00" in printed
+    assert "1 of the 6 where the peers move more bytes: 4.00" in printed
+
+
+@pytest.mark.parametrize("wrong", [1.1, np.nan])
+def test_a_peer_with_other_results_fails_and_is_not_timed(compare, wrong):
+    status, printed = compare(lambda _: [("eager", 1.0, 30), ("compile", wrong, 5)], "swiglu")
+    assert status == 1
+    assert "| 30.0 | - | - | - | 3.00 | 1 of 2 |" in printed
+    assert "swiglu, compile, plain: its results differ" in printed
+
+
+def test_a_run_that_is_out_of_time_can_be_resumed(compare, tmp_path):
+    compare(lambda _: [("eager", 1.0, 30)], "swiglu")
+    status, printed = compare(lambda _: [], "swiglu", "adamw", "--resume", "--budget=0")
+    assert status == 1
+    assert "Out of time for adamw." in printed
+    status, _ = compare(lambda _: [("eager", 1.0, 50)], "swiglu", "adamw", "--resume")
+    results = json.loads((tmp_path / "peers.json").read_text())["results"]
+    assert status == 0
+    assert [result["peers"][0]["median_us"] for result in results.values()] == [30, 50]
