@@ -308,22 +308,28 @@ DEVICE T minimum(T a, T b) {
 
 template <class T>
 DEVICE T sigmoid(T x) {
-  return 1 / (1 + exp(-x));
+  // exp(-x) would overflow while the result is still above zero.
+  const T small = exp(-fabs(x));
+  return (x < 0 ? small : 1) / (1 + small);
 }
 
 DEVICE f32 div_approx(f32 a, f32 b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+// The bare instructions flush subnormals, which bfloat16 has too. These two end in a multiplication
+// that reaches them, for a third of what the instructions' own subnormal handling costs.
 DEVICE f32 exp_approx(f32 x) {
-  x *= 1.442695041f;
+  x *= 1.442695041f / 2;
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+  return x * x;
 }
 DEVICE f32 sigmoid_approx(f32 x) {
-  x = 1 + exp_approx(-x);
+  x = fma(x, -1.442695041f, -8.0f);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  x += 0x1p-8f;
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+  return x * 0x1p-8f;
 }
 DEVICE f32 sqrt_approx(f32 x) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
