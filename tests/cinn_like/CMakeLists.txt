@@ -1,0 +1,2 @@
+cinn_like_test(kernel_test cinn_like)
+target_sources(kernel_test PRIVATE kernel_harness.cc random_graph.cc)

@@ -1,0 +1,217 @@
+#include "tests/cinn_like/kernel_harness.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <random>
+
+#include "hlir/reference/evaluate.h"
+#include "proto/program.pb.h"
+#include "runtime/compare.h"
+#include "runtime/cuda/cuda_driver.h"
+#include "runtime/executor.h"
+#include "runtime/jit.h"
+#include "runtime/random_inputs.h"
+#include "runtime/sim/simulator.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::Matcher;
+using ::testing::MatchResultListener;
+
+// Null if kernels run in the simulator.
+std::shared_ptr<Driver> OpenGpu() {
+  const absl::string_view forced = absl::NullSafeStringView(std::getenv("CINN_LIKE_TEST_DEVICE"));
+  CHECK(forced.empty() || forced == "cuda" || forced == "sim")
+      << "CINN_LIKE_TEST_DEVICE must be cuda or sim";
+  if (forced == "sim") return nullptr;
+  absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver();
+  CHECK(gpu.ok() || forced.empty()) << gpu.status();
+  return gpu.ok() ? *std::move(gpu) : nullptr;
+}
+
+const std::shared_ptr<Driver>& Gpu() {
+  static const auto* const kGpu = new std::shared_ptr<Driver>(OpenGpu());
+  return *kGpu;
+}
+
+absl::Status BuildProgram(const Builder& builder, const TestOptions& options, Outcome& outcome) {
+  ASSIGN_OR_RETURN(const Graph graph, builder.Build());
+  outcome.optimized = Optimize(graph, options.numerics);
+  outcome.plan = PlanFusion(outcome.optimized, options.target);
+  if (options.edit_plan) options.edit_plan(outcome.plan);
+  ASSIGN_OR_RETURN(proto::Program program,
+                   Generate(outcome.optimized, outcome.plan,
+                            {options.target, options.numerics, DefaultCacheDir()}));
+  outcome.program = std::make_shared<proto::Program>(std::move(program));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NamedTensors> CompleteInputs(std::vector<TensorSpec> specs,
+                                            const NamedTensors& given) {
+  for (const NamedTensor& input : given)
+    std::erase_if(specs, [&](const TensorSpec& spec) { return spec.name == input.name; });
+  ASSIGN_OR_RETURN(NamedTensors inputs, RandomInputs(specs));
+  inputs.insert(inputs.end(), given.begin(), given.end());
+  return inputs;
+}
+
+// Without this, a second run that wrote nothing would pass with the results of the first.
+absl::Status Scramble(const NamedTensors& outputs, const Executor& executor, Driver& driver) {
+  for (int i = 0; i < outputs.size(); ++i) {
+    std::string bytes(outputs[i].tensor.bytes());
+    if (bytes.empty()) continue;
+    for (char& byte : bytes) byte ^= 1;
+    RETURN_IF_ERROR(driver.Upload(executor.output_address(i), bytes.data(), std::ssize(bytes)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunTwice(const Graph& graph, const TestOptions& options, Outcome& outcome) {
+  const std::shared_ptr<Driver> driver = options.simulate
+                                             ? std::make_shared<Simulator>(options.target)
+                                             : OpenTestDevice(options.target);
+  ASSIGN_OR_RETURN(const auto executor, Executor::Create(*outcome.program, driver.get()));
+  ASSIGN_OR_RETURN(const NamedTensors inputs, CompleteInputs(executor->inputs(), options.inputs));
+  ASSIGN_OR_RETURN(outcome.outputs, executor->Run(inputs));
+  RETURN_IF_ERROR(Scramble(outcome.outputs, *executor, *driver));
+  ASSIGN_OR_RETURN(const NamedTensors again, executor->Run(inputs));
+  for (size_t i = 0; i < again.size(); ++i) {
+    if (again[i].tensor != outcome.outputs[i].tensor)
+      return absl::InternalError(absl::StrCat("a second run changed '", again[i].name, "'"));
+  }
+  if (const auto* simulator = dynamic_cast<const Simulator*>(driver.get()))
+    outcome.counters = simulator->counters();
+  ASSIGN_OR_RETURN(outcome.expected, Evaluate(graph, inputs, options.numerics));
+  return absl::OkStatus();
+}
+
+// Empty if there is none.
+std::string Difference(const Tensor& actual, const Tensor& expected, bool exact) {
+  const Comparison comparison = Compare(actual, expected);
+  if (!comparison.ok()) return comparison.description;
+  return exact && comparison.ratio > 0 ? comparison.description + ", which must be exact" : "";
+}
+
+struct ReferenceMatcher {
+  using is_gtest_matcher = void;
+
+  bool MatchAndExplain(const Outcome& outcome, MatchResultListener* listener) const {
+    bool matches = outcome.status.ok() && !outcome.expected.empty();
+    for (size_t i = 0; i < outcome.expected.size(); ++i) {
+      const auto& [name, expected] = outcome.expected[i];
+      const bool exact = !IsFloat(expected.dtype()) || (is_exact && is_exact(name));
+      const std::string difference = Difference(outcome.outputs[i].tensor, expected, exact);
+      if (difference.empty()) continue;
+      *listener << "\n'" << name << "' " << difference;
+      matches = false;
+    }
+    return matches;
+  }
+  static void DescribeTo(std::ostream* out) { *out << "matches the reference"; }
+  static void DescribeNegationTo(std::ostream* out) { *out << "differs from the reference"; }
+
+  std::function<bool(absl::string_view)> is_exact;
+};
+
+MATCHER_P(HasOnlySchedule, schedule,
+          "is one kernel whose schedule " + ::testing::DescribeMatcher<const Schedule&>(schedule)) {
+  const std::vector<PlannedLaunch>& launches = arg.plan.launches;
+  return launches.size() == 1 && launches[0].size() == 1 &&
+         schedule.Matches(launches[0][0].schedule());
+}
+
+}  // namespace
+
+Target TestGpu() { return Gpu() != nullptr ? Gpu()->target() : H100(); }
+
+Target SmallGpu() {
+  // All but the architecture is the H100's on every card, so that plans are the same there.
+  Target small = H100();
+  small.arch = TestGpu().arch;
+  small.max_cluster = TestGpu().max_cluster;
+  small.threads_per_sm = std::min(small.threads_per_sm, TestGpu().threads_per_sm);
+  small.dram_bandwidth *= 8.0 / small.sm_count;
+  small.sm_count = 8;
+  small.shared_bytes_per_block = int64_t{32} << 10;
+  small.l2_bytes = int64_t{64} << 10;
+  return small;
+}
+
+Target WithoutClusters(Target target) {
+  target.max_cluster = 1;
+  return target;
+}
+
+std::shared_ptr<Driver> OpenTestDevice(const Target& target) {
+  return Gpu() != nullptr ? Gpu() : std::make_shared<Simulator>(target);
+}
+
+std::function<void(Plan&)> PreferRank(int rank) {
+  return [rank](Plan& plan) {
+    for (PlannedLaunch& launch : plan.launches) {
+      for (ScheduledGroup& part : launch) {
+        const auto first = part.schedules.begin();
+        if (rank < part.schedules.size()) std::rotate(first, first + rank, first + rank + 1);
+      }
+    }
+  };
+}
+
+int Outcome::ranks() const {
+  size_t most = 0;
+  for (const PlannedLaunch& launch : plan.launches) {
+    for (const ScheduledGroup& part : launch) most = std::max(most, part.schedules.size());
+  }
+  return static_cast<int>(most);
+}
+
+void PrintTo(const Outcome& outcome, std::ostream* out) {
+  *out << outcome.status;
+  for (size_t i = 0; i < outcome.plan.launches.size(); ++i) {
+    for (const ScheduledGroup& part : outcome.plan.launches[i]) {
+      *out << "\n  launch " << i << ", " << part.group.rows << " x " << part.group.length << ": "
+           << part.schedule().ToString();
+    }
+  }
+}
+
+void PrintTo(const Schedule& schedule, std::ostream* out) { *out << schedule.ToString(); }
+
+Outcome CompileOnly(const Builder& builder, const TestOptions& options) {
+  Outcome outcome;
+  outcome.status = BuildProgram(builder, options, outcome);
+  return outcome;
+}
+
+Outcome Execute(const Builder& builder, const TestOptions& options) {
+  Outcome outcome = CompileOnly(builder, options);
+  if (outcome.status.ok()) outcome.status = RunTwice(builder.graph(), options, outcome);
+  return outcome;
+}
+
+Matcher<const Outcome&> MatchesReference(std::function<bool(absl::string_view)> is_exact) {
+  return ReferenceMatcher{std::move(is_exact)};
+}
+
+Matcher<const Outcome&> MatchesReferenceExactly() {
+  return MatchesReference([](absl::string_view) { return true; });
+}
+
+Matcher<const Outcome&> IsOneKernel(Matcher<const Schedule&> schedule) {
+  return HasOnlySchedule(std::move(schedule));
+}
+
+Tensor RandomIntegers(DType dtype, std::vector<int64_t> shape, int64_t low, int64_t high,
+                      uint64_t seed) {
+  Tensor tensor(dtype, std::move(shape));
+  std::mt19937_64 random(seed);
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    tensor.Set(i, Scalar::FromInt(dtype, low + static_cast<int64_t>(random() % (high - low + 1))));
+  return tensor;
+}
+
+}  // namespace cinn_like

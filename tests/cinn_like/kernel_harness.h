@@ -1,0 +1,83 @@
+// Compiles a graph, runs it, and holds the result against the reference evaluator:
+//
+//   Builder b;
+//   b.Output("y", Softmax(b.Input("x", kF16, {64, 1031}), /*axis=*/-1));
+//   EXPECT_THAT(Execute(b), MatchesReference());
+//
+// Kernels run on the GPU if there is one and in the simulator otherwise;
+// CINN_LIKE_TEST_DEVICE=cuda or sim forces one.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <functional>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "cinn_like/compile.h"
+#include "hlir/ops.h"
+#include "runtime/driver.h"
+#include "runtime/sim/counters.h"
+
+namespace cinn_like {
+
+// The card under test, which in the simulator is an H100.
+Target TestGpu();
+// Its architecture with 8 SMs of 32 KiB, so that rows outgrow a block and a cluster at small sizes.
+Target SmallGpu();
+Target WithoutClusters(Target target);
+// The GPU, or a simulator of `target`. A simulator enforces the limits of a described card.
+std::shared_ptr<Driver> OpenTestDevice(const Target& target);
+
+struct TestOptions {
+  Target target = TestGpu();
+  Numerics numerics = Numerics::kDefault;
+  // Inputs that are not here are random.
+  NamedTensors inputs;
+  // Runs between planning and code generation.
+  std::function<void(Plan&)> edit_plan;
+  // Runs in the simulator even if there is a GPU, for its counters.
+  bool simulate = false;
+};
+
+// An `edit_plan` that gives each group its schedule of this rank, if it has so many.
+std::function<void(Plan&)> PreferRank(int rank);
+
+// What became of a graph. After a failure, the later fields are empty.
+struct Outcome {
+  absl::Status status;
+  Graph optimized;
+  Plan plan;
+  std::shared_ptr<const proto::Program> program;
+  NamedTensors outputs;
+  NamedTensors expected;
+  // One for each launch, in the simulator.
+  std::vector<LaunchCounters> counters;
+
+  // The most schedules that any group has.
+  int ranks() const;
+};
+void PrintTo(const Outcome& outcome, std::ostream* out);
+void PrintTo(const Schedule& schedule, std::ostream* out);
+
+// Stops once there is a program.
+Outcome CompileOnly(const Builder& builder, const TestOptions& options = {});
+// Runs the program twice, and fails unless both runs write the same bits.
+Outcome Execute(const Builder& builder, const TestOptions& options = {});
+
+// Floats follow the accuracy rule of runtime/compare.h, and all else is exact. `is_exact` names
+// float outputs that must be equal too, though a zero may have either sign.
+::testing::Matcher<const Outcome&> MatchesReference(
+    std::function<bool(absl::string_view output)> is_exact = nullptr);
+::testing::Matcher<const Outcome&> MatchesReferenceExactly();
+// One launch of one group, whose schedule matches.
+::testing::Matcher<const Outcome&> IsOneKernel(
+    ::testing::Matcher<const Schedule&> schedule = ::testing::_);
+
+// Whole numbers from `low` to `high`, whose sums are exact in any order.
+Tensor RandomIntegers(DType dtype, std::vector<int64_t> shape, int64_t low, int64_t high,
+                      uint64_t seed = 0);
+
+}  // namespace cinn_like

@@ -1,0 +1,349 @@
+#include "tests/cinn_like/random_graph.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "absl/strings/match.h"
+#include "tests/cinn_like/kernel_harness.h"
+
+namespace cinn_like {
+namespace {
+
+using enum ScalarOp;
+using Extents = std::vector<int64_t>;
+
+constexpr int64_t kMostElements = 300000;
+// The magnitude of inputs, and of values that were brought back down.
+constexpr int64_t kSmall = 6;
+constexpr double kExactInFloat32 = 1 << 24;
+
+// A value, and for a float the greatest magnitude that it can have.
+struct Bounded {
+  Value value;
+  double bound = kSmall;
+};
+
+Extents ExtentsOf(Value x) { return StaticShape(x.shape()).value(); }
+Shape ShapeOf(const Extents& extents) { return {extents.begin(), extents.end()}; }
+int64_t Count(const Extents& extents) { return CountElements(extents).value(); }
+
+// Each draw is a statement of its own, since C++ leaves the order of arguments open.
+class Generator {
+ public:
+  Generator(uint64_t seed, Builder& builder) : random_(seed), b_(builder) {}
+
+  NamedTensors Run() && {
+    const DType type = AnyType();
+    pool_.push_back(Input(type, AnyExtents()));
+    for (int64_t steps = Between(2, 12); steps > 0; --steps) Step();
+    for (size_t i = 0; i < pool_.size(); ++i) {
+      const bool unread = b_.graph().consumers(pool_[i].value.id()).empty();
+      if (unread || OneIn(6) || i + 1 == pool_.size())
+        b_.Output(absl::StrCat("exact", i), pool_[i].value);
+    }
+    if (OneIn(3)) AddStatistic(Recent());
+    return std::move(inputs_);
+  }
+
+ private:
+  // Draws
+  // ------------------------------------------------------------------------------------------
+
+  int64_t Between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(random_() % (high - low + 1));
+  }
+  bool OneIn(int count) { return Between(1, count) == 1; }
+  template <typename T>
+  T OneOf(const std::vector<T>& choices) {
+    return choices[Between(0, std::ssize(choices) - 1)];
+  }
+  void Shuffle(Extents& values) {
+    for (int64_t i = 1; i < values.size(); ++i) std::swap(values[i], values[Between(0, i)]);
+  }
+
+  DType AnyType() {
+    if (OneIn(2)) return OneOf<DType>({kF32, kF32, kF16, kI32});
+    return kAllDTypes[Between(0, kAllDTypes.size() - 1)];
+  }
+
+  // Around the widths of vectors, warps and blocks, and the lengths at which schedules change.
+  Extents AnyExtents() {
+    Extents extents;
+    int64_t room = OneOf<int64_t>({300, 10000, 50000, kMostElements / 2});
+    for (int rank = OneOf<int>({1, 2, 2, 2, 2, 3, 3, 3, 4}); rank > 0; --rank) {
+      int64_t extent = int64_t{1} << Between(0, 10);
+      if (rank == 1 && !OneIn(3)) extent = room / 16 * 16;
+      extent *= OneOf<int>({1, 1, 1, 3, 5});
+      while (extent > room) extent /= 2;
+      extent = std::max<int64_t>(extent + OneOf<int>({0, 0, 0, 0, -1, 1, 2, 4}), 1);
+      room = std::max<int64_t>(room / extent, 1);
+      extents.push_back(OneIn(100) ? 0 : extent);
+    }
+    Shuffle(extents);
+    return extents;
+  }
+
+  Extents SomeAxes(int rank) {
+    Extents axes;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (OneIn(3)) axes.push_back(axis);
+    }
+    if (axes.empty() && rank > 0) axes.push_back(OneIn(2) ? rank - 1 : Between(0, rank - 1));
+    return axes;
+  }
+
+  Bounded Recent() { return OneIn(2) ? pool_.back() : OneOf(pool_); }
+
+  // Values
+  // -----------------------------------------------------------------------------------------
+
+  Value Feed(Tensor tensor) {
+    if (OneIn(12)) return b_.Constant(std::move(tensor));
+    inputs_.push_back({absl::StrCat("x", inputs_.size()), tensor});
+    return b_.Input(inputs_.back().name, tensor.dtype(), ShapeOf(tensor.shape()));
+  }
+
+  Bounded Input(DType type, const Extents& extents) {
+    const int64_t most = type == kBool ? 1 : kSmall;
+    return {Feed(RandomIntegers(type, extents, type == kBool ? 0 : -most, most, random_()))};
+  }
+
+  // A 16-bit float that may be inexact is rounded at once, or else the result would depend on
+  // whether the plan stores it. Float16 would overflow beyond this bound.
+  static Bounded Settle(Value value, double bound) {
+    if (!IsNarrowFloat(value.dtype()) || bound <= 256) return {value, bound};
+    return {Cast(value, value.dtype()), bound * 1.01};
+  }
+  static double Limit(DType type) { return type == kF16 ? 60000 : kExactInFloat32; }
+
+  static Bounded Shrink(Bounded x, double bound, int64_t to = kSmall) {
+    if (!IsFloat(x.value.dtype()) || x.bound <= bound) return x;
+    const Value whole = Cast(x.value, kI32);
+    const Value small = Map(kRem, {whole, ScalarLike(whole, static_cast<double>(to + 1))});
+    return {Cast(small, x.value.dtype()), static_cast<double>(to)};
+  }
+
+  static Bounded Convert(Bounded x, DType to) {
+    const DType from = x.value.dtype();
+    if (from == to) return x;
+    if (IsInteger(from) && IsFloat(to))
+      return {Cast(Map(kRem, {x.value, ScalarLike(x.value, kSmall + 1)}), to)};
+    if (from == kBool) return {Cast(x.value, to), 1};
+    x = Shrink(x, Limit(to));
+    return {Cast(x.value, to), x.bound * 1.01};
+  }
+
+  // A value that broadcasts to x's shape, from the graph so far where one does.
+  Bounded Partner(Value x, DType type) {
+    for (int tries = 0; tries < 4; ++tries) {
+      const Bounded other = OneOf(pool_);
+      if (other.value.id() == x.id()) continue;
+      if (BroadcastShapes(x.shape(), other.value.shape()).value_or(Shape{-1}) == x.shape())
+        return Convert(other, type);
+    }
+    Extents extents = ExtentsOf(x);
+    if (OneIn(4) && x.rank() > 1) {
+      std::swap(extents[x.rank() - 1], extents[x.rank() - 2]);
+      return {SwapLastAxes(Input(type, extents).value)};
+    }
+    if (OneIn(6) && x.rank() > 0) return Convert({b_.Iota(extents.back(), Between(-3, 3))}, type);
+    const bool broadcasts = OneIn(2);
+    for (int64_t& extent : extents) extent = broadcasts && OneIn(2) ? 1 : extent;
+    return Input(type, extents);
+  }
+
+  static Value SwapLastAxes(Value x) {
+    Extents order(x.rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[x.rank() - 1], order[x.rank() - 2]);
+    return Transpose(x, order);
+  }
+
+  // Ops
+  // --------------------------------------------------------------------------------------------
+
+  void Step() {
+    const Bounded x = Recent();
+    const int64_t kind = Between(0, 19);
+    const bool has_elements = x.value.rank() > 0 && Count(ExtentsOf(x.value)) > 0;
+    if (kind < 5) return pool_.push_back(Combine(x, Partner(x.value, x.value.dtype())));
+    if (kind < 6) return pool_.push_back(Convert(x, AnyType()));
+    if (kind < 9) return pool_.push_back(Fold(x, static_cast<KeepDims>(OneIn(2))));
+    if (kind < 12) {
+      pool_.push_back(Fold(x, kKeepDims));
+      return pool_.push_back(Combine(x, Convert(pool_.back(), x.value.dtype())));
+    }
+    if (kind < 16 || !has_elements) {
+      Value view = x.value;
+      for (int64_t count = Between(1, 3); count > 0; --count) view = AnyView(view);
+      return pool_.push_back({view, x.bound});
+    }
+    if (kind < 17) return pool_.push_back(Join(x));
+    if (kind < 19) return pool_.push_back({Take(x.value), x.bound});
+    pool_.push_back(Multiply(x));
+  }
+
+  Bounded Combine(Bounded x, Bounded y) {
+    const DType type = x.value.dtype();
+    ScalarOp op = kSelect;
+    if (type == kBool) {
+      op = OneOf<ScalarOp>({kXor, kXor, kAnd, kOr, kMax, kEqual, kSelect});
+    } else if (IsInteger(type) && OneIn(4)) {
+      op = OneOf<ScalarOp>({kXor, kDiv, kMod, kOr});
+    } else {
+      op = OneOf<ScalarOp>({kAdd, kAdd, kSub, kSub, kMul, kMul, kMax, kMin, kLess, kSelect});
+    }
+    x = Shrink(x, op == kMul ? 200 : Limit(type) / 2);
+    y = Shrink(y, op == kMul ? 200 : Limit(type) / 2);
+    std::vector<Value> operands = {x.value, y.value};
+    if (op == kSelect) operands.insert(operands.begin(), Partner(x.value, kBool).value);
+    return Settle(Map(op, operands), op == kMul ? x.bound * y.bound : x.bound + y.bound);
+  }
+
+  Bounded Fold(Bounded x, KeepDims keep) {
+    using enum Combiner;
+    const Extents axes = SomeAxes(x.value.rank());
+    double length = 1;
+    for (int64_t axis : axes) length *= static_cast<double>(ExtentsOf(x.value)[axis]);
+    auto combiner =
+        OneOf<Combiner>({kSum, kSum, kSum, kSum, kProduct, kMax, kMin, kArgMax, kArgMin});
+    if (length == 0) combiner = kSum;
+    if (combiner != kSum && combiner != kProduct)
+      return {Reduce(combiner, x.value, axes, keep), x.bound};
+
+    if (x.value.dtype() == kBool) x = Convert(x, kI32);
+    if (combiner == kProduct) {
+      // Factors that neither vanish nor, for floats, grow.
+      const Value one = ScalarLike(x.value, 1);
+      const Value factor = IsFloat(x.value.dtype()) ? Select(Less(x.value, one), -one, one)
+                                                    : Map(kOr, {x.value, one});
+      return {Reduce(combiner, factor, axes, keep), 1};
+    }
+    if (length * kSmall > Limit(x.value.dtype())) x = Convert(x, kF32);
+    x = Shrink(x, Limit(x.value.dtype()) / length);
+    return Settle(ReduceSum(x.value, axes, keep), x.bound * length);
+  }
+
+  Value AnyView(Value x) {
+    Extents extents = ExtentsOf(x);
+    const int64_t count = Count(extents);
+    const int64_t kind = Between(0, 9);
+    if (x.rank() == 0 || kind < 1) {
+      const int64_t copies = std::clamp<int64_t>(kMostElements / (count + 1), 1, Between(1, 9));
+      const auto added = extents.insert(extents.begin() + Between(0, x.rank()), 1);
+      const Value spread = Reshape(x, ShapeOf(extents));
+      *added = copies;
+      return BroadcastTo(spread, ShapeOf(extents));
+    }
+    if (kind < 4) {
+      std::iota(extents.begin(), extents.end(), 0);
+      Shuffle(extents);
+      return Transpose(x, extents);
+    }
+    const int axis = static_cast<int>(Between(0, x.rank() - 1));
+    if (count == 0) return Slice(x, axis, 0, 0);
+    if (kind < 7) return Reshape(x, ShapeOf(Factors(count)));
+    if (kind < 8 && extents[axis] > 2 && count * 3 < kMostElements) return Windows(x, axis);
+    const auto step = OneOf<int64_t>({1, 1, 1, 2, 3, -1, -2});
+    const int64_t skipped =
+        std::min(OneOf<int64_t>({0, 0, 1, 8, extents[axis] / 2}), extents[axis] - 1);
+    const int64_t most = DivideUp(extents[axis] - skipped, std::abs(step));
+    const int64_t taken = OneIn(2) ? most : Between(OneIn(20) ? 0 : DivideUp(most, 2), most);
+    return Slice(x, axis, step > 0 ? skipped : extents[axis] - 1 - skipped, taken, step);
+  }
+
+  Extents Factors(int64_t count) {
+    Extents factors(Between(1, 3), 1);
+    for (int64_t prime = 2; count > 1; ++prime) {
+      for (; count % prime == 0; count /= prime)
+        factors[Between(0, std::ssize(factors) - 1)] *= prime;
+    }
+    return factors;
+  }
+
+  // Overlapping windows of three along `axis`, as a new last axis.
+  Value Windows(Value x, int axis) {
+    op::View view{.starts = Shape(x.rank())};
+    for (int i = 0; i < x.rank(); ++i) view.axes.push_back({x.shape()[i], i, 1});
+    const int64_t stride = Between(1, 2);
+    view.axes[axis] = {(x.shape()[axis] - 3) / stride + 1, axis, stride};
+    view.axes.push_back({3, axis, 1});
+    return b_.Add(view, {x});
+  }
+
+  Bounded Join(Bounded x) {
+    const int64_t axis = Between(0, x.value.rank() - 1);
+    Extents extents = ExtentsOf(x.value);
+    if (Count(extents) * 2 > kMostElements) return x;
+    const int64_t whole = extents[axis];
+    std::vector<Value> parts = {x.value};
+    for (int64_t more = Between(1, 2); more > 0; --more) {
+      extents[axis] = std::min(whole, OneOf<int64_t>({0, 1, 3, 8, whole / 2, whole}));
+      Extents own = extents;
+      if (OneIn(3)) own = {};
+      Bounded part = Input(x.value.dtype(), own);
+      if (OneIn(2)) {
+        part = Partner(x.value, x.value.dtype());
+        part.value = Slice(BroadcastTo(part.value, x.value.shape()), axis, 0, extents[axis]);
+      }
+      x.bound = std::max(x.bound, part.bound);
+      const Value placed = BroadcastTo(part.value, ShapeOf(extents));
+      parts.insert(OneIn(2) ? parts.begin() : parts.end(), placed);
+    }
+    return {Concat(parts, axis), x.bound};
+  }
+
+  Value Take(Value x) {
+    const int64_t axis = Between(0, x.rank() - 1);
+    Extents extents = ExtentsOf(x);
+    const int64_t extent = extents[axis];
+    if (OneIn(4)) return GatherElements(x, Reduce(Combiner::kArgMax, x, {axis}, kKeepDims), axis);
+    if (OneIn(3)) {
+      const Value computed = Partner(x, kI32).value;
+      return GatherElements(x, Map(kMod, {computed, b_.Constant(kI32, extent)}), axis);
+    }
+    const auto type = OneOf<DType>({kI64, kI32, kI8, kU16, kU64});
+    const int64_t reach = std::min<int64_t>(extent, SizeOf(type) < 4 ? 127 : extent);
+    const int64_t least = IsSigned(type) ? -reach : 0;
+    extents[axis] = OneIn(2) ? extent : Between(1, extent);
+    if (OneIn(2))
+      return Gather(x, Feed(RandomIntegers(type, {extents[axis]}, least, reach - 1, extent)), axis);
+    return GatherElements(x, Feed(RandomIntegers(type, extents, least, reach - 1, extent)), axis);
+  }
+
+  Bounded Multiply(Bounded x) {
+    const Extents extents = ExtentsOf(x.value);
+    const int64_t depth = extents.back();
+    const int64_t width = std::min(Between(1, 40), kMostElements * 2 / Count(extents));
+    if (width == 0 || depth * kSmall * kSmall > kExactInFloat32) return x;
+    const auto growth = static_cast<double>(depth * kSmall);
+    if (x.value.dtype() == kBool || growth * kSmall > Limit(x.value.dtype())) x = Convert(x, kF32);
+    x = Shrink(x, Limit(x.value.dtype()) / growth);
+    return Settle(MatMul(x.value, Input(x.value.dtype(), {depth, width}).value), x.bound * growth);
+  }
+
+  // The epsilon and the offset keep rows of equal elements from magnifying rounding errors.
+  void AddStatistic(Bounded x) {
+    if (x.value.rank() == 0) return;
+    const Value small = Shrink(Convert(x, OneOf<DType>({kF16, kF32, kF32, kF64})), kSmall).value;
+    const Extents axes = SomeAxes(small.rank());
+    b_.Output("rounded", OneIn(2) ? Softmax(small, axes[0]) : LayerNorm(small, axes, 1) + 1);
+  }
+
+  std::mt19937_64 random_;
+  Builder& b_;
+  std::vector<Bounded> pool_;
+  NamedTensors inputs_;
+};
+
+}  // namespace
+
+NamedTensors BuildRandomGraph(uint64_t seed, Builder& builder) {
+  return Generator(seed, builder).Run();
+}
+
+bool IsExactOutput(absl::string_view name) { return absl::StartsWith(name, "exact"); }
+
+}  // namespace cinn_like
