@@ -1,10 +1,12 @@
 """The workloads of examples/workloads/, inputs for them, and what the benchmarks share."""
 
 import argparse
+import importlib.util
 import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import zlib
@@ -145,6 +147,18 @@ def invoke(binary: Path, command: str, name: str, *flags: str) -> tuple[dict[str
         return json.loads(report.read_text()), done.stdout
 
 
+def find_nvrtc() -> str:
+    """In the toolkit of the nvcc on PATH, else in PyTorch's wheels, else left to cinn_like."""
+    roots = []
+    if nvcc := shutil.which("nvcc"):
+        roots.append(Path(nvcc).resolve().parent.parent)
+    if wheels := importlib.util.find_spec("nvidia"):
+        for folder in wheels.submodule_search_locations or []:
+            roots += sorted(Path(folder).iterdir())
+    found = (library for root in roots for library in root.glob("lib*/libnvrtc.so.1[23]"))
+    return os.environ.get("CINN_LIKE_NVRTC") or str(next(found, ""))
+
+
 def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> argparse.Namespace:
     """Adds the workloads' names and the binary to the script's own arguments."""
     bundled = ROOT / "bin/cinn_like"
@@ -158,6 +172,8 @@ def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> ar
     if not args.binary.is_file():
         parser.error(f"{args.binary} is not built")
     args.binary = args.binary.resolve()
+    if args.binary == bundled:
+        os.environ["CINN_LIKE_NVRTC"] = find_nvrtc()
     return args
 
 
