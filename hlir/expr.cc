@@ -40,6 +40,31 @@ Expr AtomUpperBound(const Atom* atom) {
   return Expr::Of(atom);
 }
 
+Expr AddVariables(Expr a, Expr b) {
+  Addends addends(a.addends().begin(), a.addends().end());
+  addends.insert(addends.end(), b.addends().begin(), b.addends().end());
+  return RecombineDigits(ExprTable::MakeSum(std::move(addends), 0));
+}
+
+Expr MultiplyOut(Expr a, Expr b) {
+  bool overflow = !a.valid() || !b.valid();
+  const auto times = [&](int64_t x, int64_t y) {
+    overflow |= __builtin_mul_overflow(x, y, &x);
+    return x;
+  };
+  const int64_t constant = times(a.constant_part(), b.constant_part());
+  Addends addends;
+  for (const Addend& x : a.addends()) {
+    addends.push_back({times(x.coefficient, b.constant_part()), x.atom});
+    for (const Addend& y : b.addends()) {
+      addends.push_back({times(x.coefficient, y.coefficient), MultiplyAtoms(x.atom, y.atom)});
+    }
+  }
+  for (const Addend& y : b.addends())
+    addends.push_back({times(y.coefficient, a.constant_part()), y.atom});
+  return overflow ? Expr::Invalid() : ExprTable::MakeSum(std::move(addends), constant);
+}
+
 Expr Extremum(Atom::Kind kind, Expr a, Expr b) {
   if (!a.valid() || !b.valid()) return Expr::Invalid();
   const bool least = kind == Atom::kMin;
@@ -192,29 +217,14 @@ Expr operator+(Expr a, Expr b) {
     return Expr::Invalid();
   }
   if (a.is_constant() || b.is_constant()) return {constant, a.is_constant() ? b.sum_ : a.sum_};
-  Addends addends(a.addends().begin(), a.addends().end());
-  addends.insert(addends.end(), b.addends().begin(), b.addends().end());
-  return RecombineDigits(ExprTable::MakeSum(std::move(addends), constant));
+  return Remembered<AddVariables>(a.variable_part(), b.variable_part()) + constant;
 }
 
 Expr operator*(Expr a, Expr b) {
   if (a == 1 || b == 1) return a == 1 ? b : a;
-  bool overflow = !a.valid() || !b.valid();
-  const auto times = [&](int64_t x, int64_t y) {
-    overflow |= __builtin_mul_overflow(x, y, &x);
-    return x;
-  };
-  const int64_t constant = times(a.constant_, b.constant_);
-  Addends addends;
-  for (const Addend& x : a.addends()) {
-    addends.push_back({times(x.coefficient, b.constant_), x.atom});
-    for (const Addend& y : b.addends()) {
-      addends.push_back({times(x.coefficient, y.coefficient), MultiplyAtoms(x.atom, y.atom)});
-    }
-  }
-  for (const Addend& y : b.addends())
-    addends.push_back({times(y.coefficient, a.constant_), y.atom});
-  return overflow ? Expr::Invalid() : ExprTable::MakeSum(std::move(addends), constant);
+  if (!a.is_constant() || !b.is_constant()) return Remembered<MultiplyOut>(a, b);
+  int64_t product = 0;
+  return __builtin_mul_overflow(a.constant_, b.constant_, &product) ? Expr::Invalid() : product;
 }
 
 Expr Min(Expr a, Expr b) { return Extremum(Atom::kMin, a, b); }

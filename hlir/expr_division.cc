@@ -83,7 +83,8 @@ std::optional<Expr> RemainderNested(Expr x, Expr m) {
   return inner->a % m;
 }
 
-Expr DivideByConstant(Expr dividend, int64_t d) {
+Expr DivideByConstant(Expr dividend, Expr constant) {
+  const int64_t d = constant.value();
   const auto [high, x, exact] = SplitAt(dividend, d);
   if (exact) return high;
   // (g*h + l) / (g*k) = h / k
@@ -103,7 +104,8 @@ Expr DivideByConstant(Expr dividend, int64_t d) {
                                      .divisor = divisor});
 }
 
-Expr RemainderByConstant(Expr dividend, int64_t m) {
+Expr RemainderByConstant(Expr dividend, Expr constant) {
+  const int64_t m = constant.value();
   const auto [high, x, exact] = SplitAt(dividend, m);
   if (exact) return x;
   if (x.divisor() % m == 0) return 0;
@@ -199,7 +201,7 @@ Expr operator/(Expr a, Expr b) {
   if (!CanDivide(a, b)) return Expr::Invalid();
   if (b == 1) return a;
   if (b.is_constant()) {
-    return a.is_constant() ? FloorDiv(a.value(), b.value()) : DivideByConstant(a, b.value());
+    return a.is_constant() ? FloorDiv(a.value(), b.value()) : Remembered<DivideByConstant>(a, b);
   }
   const auto [high, x, exact] = SplitAtSymbolic(a, b);
   if (exact) return high;
@@ -212,7 +214,7 @@ Expr operator%(Expr a, Expr b) {
   if (!CanDivide(a, b)) return Expr::Invalid();
   if (b == 1) return 0;
   if (b.is_constant()) {
-    return a.is_constant() ? FloorMod(a.value(), b.value()) : RemainderByConstant(a, b.value());
+    return a.is_constant() ? FloorMod(a.value(), b.value()) : Remembered<RemainderByConstant>(a, b);
   }
   const auto [high, x, exact] = SplitAtSymbolic(a, b);
   if (exact) return x;

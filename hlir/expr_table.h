@@ -2,6 +2,7 @@
 #pragma once
 
 #include "absl/container/inlined_vector.h"
+#include "absl/hash/hash.h"
 #include "hlir/expr.h"
 
 namespace cinn_like {
@@ -23,6 +24,20 @@ class ExprTable {
   // Takes an atom whose derived fields, other than `quotient`, are not yet set.
   static Expr MakeAtom(Atom atom);
 };
+
+// Remembers the recent results of one operation on this thread. Planning asks the same questions
+// for each merge that it tries, and for each layer of a model.
+template <Expr (*kOperation)(Expr, Expr)>
+Expr Remembered(Expr a, Expr b) {
+  struct Entry {
+    Expr a, b, result;
+    bool filled = false;
+  };
+  thread_local std::vector<Entry> entries(1024);
+  Entry& entry = entries[absl::Hash<std::pair<Expr, Expr>>()({a, b}) % 1024];
+  if (!entry.filled || entry.a != a || entry.b != b) entry = {a, b, kOperation(a, b), true};
+  return entry.result;
+}
 
 // Puts digits back together: x%m + m*(x/m) is x.
 Expr RecombineDigits(Expr sum);

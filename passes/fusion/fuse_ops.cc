@@ -1,5 +1,3 @@
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <tuple>
 
@@ -54,7 +52,7 @@ class OpFusion {
     for (NodeId id = graph.size(); id-- > 0;) Visit(id);
   }
 
-  std::vector<Group> Groups() && {
+  std::vector<GroupRequest> Groups() && {
     const auto by_first_store = [](const GroupRequest& a, const GroupRequest& b) {
       return a.stores[0] < b.stores[0];
     };
@@ -63,14 +61,7 @@ class OpFusion {
       std::reverse(request.stores.begin(), request.stores.end());
     }
     std::sort(requests_.begin(), requests_.end(), by_first_store);
-    std::vector<Group> groups;
-    groups.reserve(requests_.size());
-    for (const GroupRequest& request : requests_) {
-      OrRefusal<Group> made = MakeGroup(graph_, request);
-      CHECK(std::holds_alternative<Group>(made)) << std::get<Refusal>(made).reason;
-      groups.push_back(std::get<Group>(std::move(made)));
-    }
-    return groups;
+    return std::move(requests_);
   }
 
  private:
@@ -127,6 +118,6 @@ class OpFusion {
 
 }  // namespace
 
-std::vector<Group> FuseOps(const Graph& graph) { return OpFusion(graph).Groups(); }
+std::vector<GroupRequest> FuseOps(const Graph& graph) { return OpFusion(graph).Groups(); }
 
 }  // namespace cinn_like

@@ -61,12 +61,13 @@ std::vector<GroupId> GroupGraph::Consumers(GroupId id, size_t most) const {
   return found;
 }
 
-std::optional<std::vector<GroupId>> GroupGraph::Between(GroupId from, GroupId to) const {
+std::optional<std::vector<GroupId>> GroupGraph::Between(GroupId from, GroupId to,
+                                                        size_t most) const {
   const bool forward = ranks_[from] < ranks_[to];
   std::vector<GroupId> reached;
   std::vector<GroupId> pending = {from};
   absl::flat_hash_set<GroupId> seen;
-  while (!pending.empty()) {
+  while (!pending.empty() && reached.size() < most) {
     const GroupId id = pending.back();
     pending.pop_back();
     for (GroupId next : forward ? Consumers(id) : Producers(id)) {
@@ -96,16 +97,14 @@ bool GroupGraph::BringTogether(GroupId a, GroupId b) {
   return true;
 }
 
-std::vector<Group> GroupGraph::Take() && {
-  std::vector<std::pair<int, GroupId>> order;
+std::vector<GroupId> GroupGraph::InOrder() const {
+  std::vector<GroupId> order;
   for (GroupId id = 0; id < size(); ++id) {
-    if (alive(id)) order.emplace_back(ranks_[id], id);
+    if (alive(id)) order.push_back(id);
   }
-  std::sort(order.begin(), order.end());
-  std::vector<Group> groups;
-  groups.reserve(order.size());
-  for (const auto& [rank, id] : order) groups.push_back(std::move(*groups_[id]));
-  return groups;
+  std::sort(order.begin(), order.end(),
+            [&](GroupId a, GroupId b) { return ranks_[a] < ranks_[b]; });
+  return order;
 }
 
 }  // namespace cinn_like

@@ -40,6 +40,10 @@ class GroupGraph {
   std::vector<GroupId> Producers(GroupId id) const;
   std::vector<GroupId> Consumers(GroupId id, size_t most = SIZE_MAX) const;
 
+  // Whether a quick search finds a path through a third group from `first` to `second`, which has
+  // the higher rank.
+  bool HasShortDetour(GroupId first, GroupId second) const { return !Between(second, first, 32); }
+
   // Reorders so that nothing that depends on one of the two lies between them, after which a merged
   // group may take the rank of either. False if a path through a third group joins them, so that
   // merging would make a cycle. This is Pearce and Kelly's algorithm: it visits only the groups
@@ -47,12 +51,13 @@ class GroupGraph {
   bool BringTogether(GroupId a, GroupId b);
 
   // The living groups, by rank.
-  std::vector<Group> Take() &&;
+  std::vector<GroupId> InOrder() const;
 
  private:
-  // What `from` reaches, forward or backward, before the rank of `to`. Nothing if that leads to
-  // `to`.
-  std::optional<std::vector<GroupId>> Between(GroupId from, GroupId to) const;
+  // Up to about `most` of what `from` reaches, forward or backward, before the rank of `to`.
+  // Nothing if that leads to `to`.
+  std::optional<std::vector<GroupId>> Between(GroupId from, GroupId to,
+                                              size_t most = SIZE_MAX) const;
 
   std::vector<std::unique_ptr<Group>> groups_;
   std::vector<int> ranks_;

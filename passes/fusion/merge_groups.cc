@@ -1,9 +1,12 @@
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <limits>
 #include <queue>
 #include <tuple>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "passes/fusion/group_graph.h"
 #include "passes/fusion/plan.h"
@@ -19,6 +22,8 @@ constexpr size_t kMostReadersRescored = 16;
 // How many producers or readers of one group are taken to be packed together.
 constexpr size_t kLeastPeers = 8;
 constexpr size_t kMostPeers = 64;
+
+constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
 struct Candidate {
   Group group;
@@ -45,6 +50,15 @@ struct Move {
   }
 };
 
+// For what is known to be legal.
+template <typename T>
+T Expect(OrRefusal<T> decision) {
+  CHECK(std::holds_alternative<T>(decision)) << std::get<Refusal>(decision).reason;
+  return std::get<T>(std::move(decision));
+}
+
+Refusal Cycle() { return {"cycle", "a path through another group joins them"}; }
+
 std::vector<NodeId> Union(const std::vector<NodeId>& a, const std::vector<NodeId>& b) {
   std::vector<NodeId> both;
   std::set_union(a.begin(), a.end(), b.begin(), b.end(), std::back_inserter(both));
@@ -53,12 +67,9 @@ std::vector<NodeId> Union(const std::vector<NodeId>& a, const std::vector<NodeId
 
 class GroupMerger {
  public:
-  GroupMerger(const Graph& graph, std::vector<Group> groups, const Target& target)
+  GroupMerger(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target)
       : graph_(graph), target_(target), groups_(graph) {
-    for (Group& group : groups) {
-      const Estimate cost = RankSchedules(group, target).front().estimate;
-      Add({std::move(group), cost}, groups_.size());
-    }
+    for (const GroupRequest& request : requests) Add(Expect(Rate(request)), groups_.size());
   }
 
   std::vector<Group> Run(std::vector<Cut>& cuts) && {
@@ -76,12 +87,25 @@ class GroupMerger {
         changed |= Apply(move);
       }
     }
-    for (auto& [pair, refusal] : tried_) {
-      if (refusal && groups_.alive(pair.first) && groups_.alive(pair.second)) {
-        cuts.push_back(Describe(pair.first, pair.second, *std::move(refusal)));
-      }
+    std::vector<std::pair<GroupId, GroupId>> apart;
+    for (const auto& [pair, refusal] : tried_) {
+      if (groups_.alive(pair.first) && groups_.alive(pair.second)) apart.push_back(pair);
     }
-    return std::move(groups_).Take();
+    const auto ranks = [&](const auto& pair) {
+      return std::pair(groups_.rank(pair.second), groups_.rank(pair.first));
+    };
+    std::sort(apart.begin(), apart.end(),
+              [&](const auto& a, const auto& b) { return ranks(a) < ranks(b); });
+    for (const auto& pair : apart)
+      cuts.push_back(Describe(pair.first, pair.second, std::move(tried_[pair])));
+    std::vector<Group> groups;
+    for (GroupId id : groups_.InOrder()) {
+      GroupRequest request = RequestFor(id);
+      request.stores.clear();
+      for (const Operand& output : groups_[id].outputs) request.stores.push_back(output.node);
+      groups.push_back(Expect(MakeGroup(graph_, request)));
+    }
+    return groups;
   }
 
  private:
@@ -173,34 +197,48 @@ class GroupMerger {
     return outcome;
   }
 
+  // `consumer` with a copy of `producer` in it.
+  std::optional<Candidate> RateCopy(GroupId producer, GroupId consumer) const {
+    const Group& copied = groups_[producer];
+    if (!Propose(Relation::kVertical, copied.pattern, groups_[consumer].pattern)
+             .Has(Placement::kRecompute))
+      return std::nullopt;
+    GroupRequest request = RequestFor(consumer);
+    request.members = Union(request.members, copied.members);
+    OrRefusal<Candidate> rated = Rate(request);
+    if (std::holds_alternative<Refusal>(rated)) return std::nullopt;
+    return std::get<Candidate>(std::move(rated));
+  }
+
   // The better of copying the producer into every reader, and into only those that get faster.
-  Outcome RateRecompute(GroupId id) const {
-    const Group& producer = groups_[id];
-    Outcome all{costs_[id].microseconds};
+  // Returns the saving, and those readers.
+  std::pair<double, std::vector<GroupId>> ChooseCopies(GroupId id) {
     const std::vector<GroupId> consumers = groups_.Consumers(id);
+    double all = StoresAnOutput(groups_[id]) ? kImpossible : costs_[id].microseconds;
+    double some = 0;
+    std::vector<GroupId> faster;
     for (GroupId consumer : consumers) {
-      if (!Propose(Relation::kVertical, producer.pattern, groups_[consumer].pattern)
-               .Has(Placement::kRecompute))
-        continue;
-      GroupRequest request = RequestFor(consumer);
-      request.members = Union(request.members, producer.members);
-      OrRefusal<Candidate> rated = Rate(request);
-      if (auto* candidate = std::get_if<Candidate>(&rated)) {
-        all.saved += costs_[consumer].microseconds - candidate->cost.microseconds;
-        all.replacements.emplace_back(consumer, std::move(*candidate));
+      const auto [entry, fresh] = copy_savings_.try_emplace({id, consumer}, kImpossible);
+      if (const std::optional<Candidate> copy = fresh ? RateCopy(id, consumer) : std::nullopt) {
+        entry->second = costs_[consumer].microseconds - copy->cost.microseconds;
       }
+      all += entry->second;
+      if (entry->second <= 0) continue;
+      some += entry->second;
+      faster.push_back(consumer);
     }
-    const bool vanishes = all.replacements.size() == consumers.size() && !StoresAnOutput(producer);
-    const auto slower = [&](const auto& replacement) {
-      return replacement.second.cost.microseconds >= costs_[replacement.first].microseconds;
-    };
-    Outcome some;
-    for (const auto& [consumer, candidate] : all.replacements)
-      some.saved += std::max(0.0, costs_[consumer].microseconds - candidate.cost.microseconds);
-    if (vanishes && all.saved >= some.saved) return all;
-    std::erase_if(all.replacements, slower);
-    some.replacements = std::move(all.replacements);
-    return some;
+    return all >= some ? std::pair(all, consumers) : std::pair(some, faster);
+  }
+
+  Outcome RateRecompute(GroupId id) {
+    const auto [saved, consumers] = ChooseCopies(id);
+    Outcome outcome{saved};
+    for (GroupId consumer : consumers) {
+      if (std::optional<Candidate> copy = RateCopy(id, consumer))
+        outcome.replacements.emplace_back(consumer, *std::move(copy));
+    }
+    if (outcome.replacements.empty()) outcome.saved = 0;
+    return outcome;
   }
 
   bool StoresAnOutput(const Group& group) const {
@@ -221,7 +259,8 @@ class GroupMerger {
     if (tried_.contains({second, first})) return;
     const auto [entry, fresh] = tried_.try_emplace({first, second});
     if (!fresh) return;
-    OrRefusal<Outcome> rated = RateMerge(first, second);
+    OrRefusal<Outcome> rated =
+        groups_.HasShortDetour(first, second) ? Cycle() : RateMerge(first, second);
     if (const auto* outcome = std::get_if<Outcome>(&rated)) {
       entry->second = Refusal{"cost", "fusing them saves nothing"};
       Push(outcome->saved, first, second);
@@ -232,12 +271,14 @@ class GroupMerger {
 
   void ConsiderRecompute(GroupId id) {
     if (groups_[id].reduces()) return;
-    const std::vector<GroupId> consumers = groups_.Consumers(id);
-    // Ids only grow, so the last one tells whether any reader has changed.
-    if (consumers.empty() ||
-        std::exchange(newest_reader_[id], consumers.back()) == consumers.back())
+    // For an only reader, merging is the same move.
+    const std::vector<GroupId> consumers = groups_.Consumers(id, 2);
+    if (consumers.size() == 1 && !StoresAnOutput(groups_[id]) &&
+        Propose(Relation::kVertical, groups_[id].pattern, groups_[consumers[0]].pattern)
+            .Has(Placement::kShareRows)) {
       return;
-    Push(RateRecompute(id).saved, id, kNoGroup);
+    }
+    if (!consumers.empty()) Push(ChooseCopies(id).first, id, kNoGroup);
   }
 
   void ConsiderSiblings(GroupId id) {
@@ -250,8 +291,8 @@ class GroupMerger {
     for (const Operand& input : inputs) {
       const std::set<GroupId>& readers = groups_.readers(input.node);
       auto sibling = readers.find(id);
-      for (size_t i = 0; i < kNeighbours && sibling != readers.begin(); ++i)
-        ConsiderMerge(*--sibling, id);
+      const size_t most = readers.size() < kMostReadersRescored ? kNeighbours : kNeighbours / 2;
+      for (size_t i = 0; i < most && sibling != readers.begin(); ++i) ConsiderMerge(*--sibling, id);
     }
   }
 
@@ -272,7 +313,9 @@ class GroupMerger {
 
   GroupId Add(Candidate candidate, int rank) {
     costs_.push_back(candidate.cost);
-    newest_reader_.push_back(kNoGroup);
+    // Terms are most of a group's memory, and no move reads them: the last groups are made again.
+    candidate.group.terms = std::vector<Term>();
+
     return groups_.Add(std::move(candidate.group), rank);
   }
 
@@ -281,8 +324,7 @@ class GroupMerger {
     const bool merges = move.second != kNoGroup;
     if (!groups_.alive(move.first) || (merges && !groups_.alive(move.second))) return false;
     if (merges && !groups_.BringTogether(move.first, move.second)) {
-      tried_[{move.first, move.second}] =
-          Refusal{"cycle", "a path through another group joins them"};
+      tried_[{move.first, move.second}] = Cycle();
       return false;
     }
     OrRefusal<Outcome> rated =
@@ -344,19 +386,20 @@ class GroupMerger {
   GroupGraph groups_;
   // By group.
   std::vector<Estimate> costs_;
-  std::vector<GroupId> newest_reader_;
+  // By producer and consumer: what the consumer gains from a copy of the producer.
+  absl::flat_hash_map<std::pair<GroupId, GroupId>, double> copy_savings_;
 
   std::priority_queue<Move> moves_;
   int64_t age_ = 0;
   // Each pair that was rated, and why it is apart if both groups last.
-  std::map<std::pair<GroupId, GroupId>, std::optional<Refusal>> tried_;
+  absl::flat_hash_map<std::pair<GroupId, GroupId>, Refusal> tried_;
 };
 
 }  // namespace
 
-std::vector<Group> MergeGroups(const Graph& graph, std::vector<Group> groups, const Target& target,
-                               std::vector<Cut>& cuts) {
-  return GroupMerger(graph, std::move(groups), target).Run(cuts);
+std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
+                               const Target& target, std::vector<Cut>& cuts) {
+  return GroupMerger(graph, requests, target).Run(cuts);
 }
 
 }  // namespace cinn_like

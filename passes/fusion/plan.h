@@ -43,10 +43,10 @@ Plan PlanFusion(const Graph& graph, const Target& target);
 // The passes of PlanFusion, in order. Groups always come after those that they read.
 
 // Absorbs each op into its reader where that is certain to pay, in linear time.
-std::vector<Group> FuseOps(const Graph& graph);
+std::vector<GroupRequest> FuseOps(const Graph& graph);
 // Merges groups, the largest estimated saving first, while any merge saves time.
-std::vector<Group> MergeGroups(const Graph& graph, std::vector<Group> groups, const Target& target,
-                               std::vector<Cut>& cuts);
+std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
+                               const Target& target, std::vector<Cut>& cuts);
 // Schedules the groups, and lets independent ones share launches.
 std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target);
 
