@@ -132,7 +132,9 @@ double StallPerTile(const Profile& profile, const Schedule& schedule) {
   if (schedule.exchange != Exchange::kNone) {
     reduce += schedule.exchange == Exchange::kCluster ? kClusterExchange : kGridExchange;
   }
-  return kMemoryLatency + reduce * profile.reducing_passes;
+  const int rereads =
+      schedule.residence == Residence::kStreamed ? std::popcount(profile.longest().passes) - 1 : 0;
+  return kMemoryLatency + kCacheLatency * rereads + reduce * profile.reducing_passes;
 }
 
 }  // namespace

@@ -1,2 +1,4 @@
+cinn_like_test(planning_test cinn_like)
+
 add_executable(planner_benchmark planner_benchmark.cc)
 target_link_libraries(planner_benchmark PRIVATE cinn_like)

@@ -1,4 +1,6 @@
 // Times the graph passes and fusion on large graphs of three shapes, at 10,000 and 100,000 ops.
+#include <glog/logging.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -60,50 +62,60 @@ void ManyUsers(Builder& b, int ops) {
   }
 }
 
-// Each measurement has a process of its own, so that none inherits memory or interned expressions.
-// Returns the processor seconds that planning took.
-double Measure(absl::string_view name, void (*build)(Builder&, int), int ops, double baseline) {
-  std::array<int, 2> pipe_ends = {};
+struct Sample {
   double seconds = 0;
-  if (pipe(pipe_ends.data()) != 0) return 0;
+  int64_t launches = 0;
+  int64_t peak_kilobytes = 0;
+};
+
+// In a process of its own, so that it inherits neither memory nor interned expressions.
+Sample Measure(void (*build)(Builder&, int), int ops) {
+  void* const page =
+      mmap(nullptr, sizeof(Sample), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  PCHECK(page != MAP_FAILED);
+  auto* const shared = new (page) Sample;
   if (fork() == 0) {
     Builder b;
     build(b, ops);
     const Graph graph = b.Build().value();
     const std::clock_t start = std::clock();
     const Plan plan = PlanFusion(Optimize(graph, Numerics::kDefault), H100());
-    seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-    rusage usage = {};
-    getrusage(RUSAGE_SELF, &usage);
-    absl::PrintF("| %s | %d | %d | %.2f | %s | %d |\n", name, graph.size(), plan.launches.size(),
-                 seconds, baseline > 0 ? absl::StrFormat("%.1f", seconds / baseline) : "",
-                 usage.ru_maxrss / 1024);
-    std::fflush(stdout);
-    _exit(write(pipe_ends[1], &seconds, sizeof(seconds)) == sizeof(seconds) ? 0 : 1);
+    *shared = {static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC,
+               std::ssize(plan.launches)};
+    _exit(0);
   }
-  close(pipe_ends[1]);
-  const bool reported = read(pipe_ends[0], &seconds, sizeof(seconds)) == sizeof(seconds);
-  close(pipe_ends[0]);
-  wait(nullptr);
-  return reported ? seconds : 0;
+  int status = 0;
+  rusage usage = {};
+  CHECK(wait3(&status, 0, &usage) > 0 && status == 0) << "planning failed";
+  const Sample sample{shared->seconds, shared->launches, usage.ru_maxrss};
+  munmap(page, sizeof(Sample));
+  return sample;
 }
 
-bool Run(absl::string_view name, void (*build)(Builder&, int)) {
-  const double small = Measure(name, build, 10'000, 0);
-  return small > 0 && Measure(name, build, 100'000, small) > 0;
+Sample Median(void (*build)(Builder&, int), int ops) {
+  std::array<Sample, 3> samples;
+  for (Sample& sample : samples) sample = Measure(build, ops);
+  std::sort(samples.begin(), samples.end(),
+            [](const Sample& a, const Sample& b) { return a.seconds < b.seconds; });
+  return samples[1];
+}
+
+void PrintRow(absl::string_view name, void (*build)(Builder&, int)) {
+  const Sample small = Median(build, 10'000);
+  const Sample large = Median(build, 100'000);
+  absl::PrintF("| %s | %.2f s | %.2f s | %.1f | %d MB | %d |\n", name, small.seconds, large.seconds,
+               large.seconds / small.seconds, large.peak_kilobytes / 1024, large.launches);
+  std::fflush(stdout);
 }
 
 }  // namespace
 }  // namespace cinn_like
 
 int main() {
-  using cinn_like::Run;
-  absl::PrintF(
-      "| graph | ops | launches | seconds | times the smaller | peak MB "
-      "|\n|---|--:|--:|--:|--:|--:|\n");
-  std::fflush(stdout);
-  const bool ran = Run("repeated layers", cinn_like::RepeatedLayers) &&
-                   Run("stacked diamonds", cinn_like::StackedDiamonds) &&
-                   Run("many users", cinn_like::ManyUsers);
-  return ran ? 0 : 1;
+  absl::PrintF("| graph | 10,000 ops | 100,000 ops | ratio | peak memory | launches |\n");
+  absl::PrintF("|---|--:|--:|--:|--:|--:|\n");
+  cinn_like::PrintRow("repeated layers", cinn_like::RepeatedLayers);
+  cinn_like::PrintRow("stacked diamonds", cinn_like::StackedDiamonds);
+  cinn_like::PrintRow("one value with many users", cinn_like::ManyUsers);
+  return 0;
 }

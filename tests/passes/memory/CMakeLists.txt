@@ -1,0 +1,1 @@
+cinn_like_test(memory_test passes_memory)
