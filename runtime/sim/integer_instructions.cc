@@ -117,6 +117,29 @@ void MultiplyAdd(Instruction& in) {
   WriteSum<std::plus<>>(in, type, product, in.Read(3, type));
 }
 
+// c plus the products of a's `kLanes` parts with as many of b's bytes.
+template <int kLanes>
+void DotProduct(Instruction& in) {
+  const int first_byte = kLanes == 2 ? 2 * in.Require({"lo", "hi"}) : 0;
+  const int a_is_signed = in.TakeType().kind == Type::kSigned ? 1 : 0;
+  const int b_is_signed = in.TakeType().kind == Type::kSigned ? 1 : 0;
+  const auto dot = [](uint32_t a, uint32_t b, uint32_t c, uint32_t form) {
+    const auto part = [](uint32_t word, uint32_t index, uint32_t bits, bool is_signed) {
+      const uint32_t top = word << (32 - bits * (index + 1));
+      return is_signed ? static_cast<uint32_t>(static_cast<int32_t>(top) >> (32 - bits))
+                       : top >> (32 - bits);
+    };
+    for (uint32_t i = 0; i < kLanes; ++i) {
+      c += part(a, i, 32 / kLanes, (form & 4) != 0) * part(b, (form & 2) + i, 8, (form & 8) != 0);
+    }
+    return c;
+  };
+  in.Write(0, kB32,
+           in.Compute<uint32_t(uint32_t, uint32_t, uint32_t, uint32_t)>(
+               dot, {in.Read(1, kB32), in.Read(2, kB32), in.Read(3, kB32),
+                     in.Constant(first_byte + 4 * a_is_signed + 8 * b_is_signed)}));
+}
+
 }  // namespace
 
 std::vector<Opcode> IntegerOpcodes() {
@@ -128,6 +151,8 @@ std::vector<Opcode> IntegerOpcodes() {
       {"mul", Multiply},
       {"mad", MultiplyAdd},
       {"madc", MultiplyAdd},
+      {"dp2a", DotProduct<2>},
+      {"dp4a", DotProduct<4>},
       {"div", Binary<kQuotient>},
       {"rem", Binary<kRemainder>},
       {"min", Binary<kMinimum>},

@@ -46,6 +46,9 @@ TEST(Instructions, IntegerArithmeticWraps) {
       {"mul.wide.s32 %d0, -2, 3", 0xfffffffffffffffa},
       {"mul.wide.u16 %r0, 0xffff, 0xffff", 0xfffe0001},
       {"mad.wide.u32 %d0, -1, 2, 0x100000002", 0x300000000},
+      {"dp2a.lo.u32.u32 %r0, 0xffff0002, 0x09090103, 1", 0x10006},
+      {"dp2a.hi.s32.u32 %r0, 0xffff0002, 0xff030909, 250", 1},
+      {"dp4a.u32.s32 %r0, 0x80030201, 0xff010101, 256", 134},
       {"div.s32 %r0, -7, 2", 0xfffffffd},
       {"rem.s32 %r0, -7, 2", 0xffffffff},
       {"div.s32 %r0, 0x80000000, -1", 0x80000000},
@@ -230,8 +233,7 @@ TEST(Instructions, SixteenBitConversionsAgreeWithTheHost) {
 
 TEST(Instructions, WhatIsNotUnderstoodIsAnErrorEvenIfUnreachable) {
   const std::pair<const char*, const char*> cases[] = {
-      {"dp4a.u32.u32 %r0, 1, 2, 3;",
-       "kernel 'k': PTX line 10: 'dp4a.u32.u32': unknown instruction"},
+      {"fns.b32 %r0, 1, 2, 3;", "kernel 'k': PTX line 10: 'fns.b32': unknown instruction"},
       {"max.xorsign.abs.f32 %r0, 1.0, 2.0;", "unknown modifier .xorsign"},
       {"add.ftz.f64 %d0, 1.0, 2.0;", "unknown modifier .ftz"},
       {"cvt.f32.f64 %r0, 1.0;", "needs one of .rn"},
