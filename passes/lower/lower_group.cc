@@ -85,10 +85,7 @@ class GroupLowering {
     inner_blocks_ = schedule_.inner.blocks;
     inner_block_ = layout_.inner_block;
     Passes(0);
-    if (schedule_.exchange == Exchange::kCluster) {
-      b_.Emit({.opcode = Opcode::kClusterArrive});
-      b_.Emit({.opcode = Opcode::kClusterWait});
-    }
+    if (schedule_.exchange == Exchange::kCluster) b_.Emit({.opcode = Opcode::kClusterWait});
   }
 
   // Runs the passes from `first` on.
@@ -99,6 +96,13 @@ class GroupLowering {
       AllReduceInBlock(b_, layout_.inner_axis, accumulators);
       if (schedule_.exchange == Exchange::kCluster) {
         AllReduceInCluster(b_, layout_.inner_axis, schedule_.inner.blocks, accumulators);
+        // A block leaves only once its peers have read it. Arriving before the stores keeps the
+        // barrier from waiting for them.
+        const auto later = [&](const Stage& stage) {
+          return stage.kind == Stage::kReduce && stage.pass > pass_;
+        };
+        if (std::none_of(group_.stages.begin(), group_.stages.end(), later))
+          b_.Emit({.opcode = Opcode::kClusterArrive});
       } else if (schedule_.exchange != Exchange::kNone && inner_blocks_ > 1) {
         return ExchangeThroughWorkspace(accumulators);
       }
