@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "cinn_like/cli/destinations.h"
 #include "cinn_like/cli/present.h"
 #include "cinn_like/compile.h"
 #include "hlir/readers/read_model.h"
@@ -49,6 +50,7 @@ class Job {
 
   absl::Status Run() {
     const bool executes = flags_.command == Command::kRun || flags_.command == Command::kBench;
+    RETURN_IF_ERROR(CheckDestinations(flags_));
     RETURN_IF_ERROR(Read());
     if (executes) {
       RETURN_IF_ERROR(OpenDevice());
@@ -196,9 +198,14 @@ class Job {
         simulator_->DefinedBytes(executor_->output_address(index), actual.byte_size()));
     std::vector<bool> written(actual.size());
     for (int64_t i = 0; i < actual.size(); ++i) written[i] = bytes[i * SizeOf(actual.dtype())];
+    const int64_t sampled = std::count(written.begin(), written.end(), true);
+    if (sampled == 0) {
+      return BadInput(flags_.model, ": the sampled blocks wrote nothing of output '",
+                      outputs_[index].name,
+                      "', so it cannot be checked: raise --sample_blocks, or leave it out");
+    }
     Comparison comparison = Compare(actual, expected, &written);
-    absl::StrAppend(&comparison.description, ", over the ",
-                    std::count(written.begin(), written.end(), true), " elements sampled");
+    absl::StrAppend(&comparison.description, ", over the ", sampled, " elements sampled");
     return comparison;
   }
 

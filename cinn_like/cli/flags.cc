@@ -5,13 +5,17 @@
 #include <algorithm>
 #include <array>
 #include <iostream>
+#include <set>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "hlir/readers/suggestion.h"
 #include "runtime/jit.h"
 
 // Each description starts with how the flag is written.
@@ -51,6 +55,7 @@ DEFINE_string(cache_dir, "",
 DEFINE_string(
     report, "",
     "=FILE.json\nWrite the launches, their resources and traffic, and what was measured.");
+DEFINE_bool(h, false, "\nThe same as --help.");
 DECLARE_bool(help);
 DECLARE_bool(version);
 
@@ -110,6 +115,25 @@ std::string Help(const CommandInfo& info) {
                     "\n");
   }
   return absl::StrCat(text, "\nExample: cinn_like ", info.name, " ", info.example, "\n");
+}
+
+// gflags would accept its own flags and glog's, and keep only the last of two lists.
+absl::Status RefuseStrayFlags(const std::vector<std::string>& arguments) {
+  std::string names = absl::StrCat("help h version ", kCommonFlags);
+  for (const CommandInfo& info : kCommands) absl::StrAppend(&names, " ", info.flags);
+  const std::vector<absl::string_view> known = absl::StrSplit(names, ' ', absl::SkipEmpty());
+  std::set<std::string> seen;
+  for (absl::string_view argument : arguments) {
+    if (argument == "--") break;
+    if (!absl::ConsumePrefix(&argument, "--") && !absl::ConsumePrefix(&argument, "-")) continue;
+    const std::string flag =
+        absl::StrReplaceAll(argument.substr(0, argument.find('=')), {{"-", "_"}});
+    if (std::ranges::count(known, absl::StripPrefix(flag, "no")) == 0)
+      return BadInput("--", flag, " is not a flag", Suggestion(flag, known));
+    if (!seen.insert(flag).second && (flag == "dims" || flag == "inputs"))
+      return BadInput("--", flag, " is given twice: write one list, with commas");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status RefuseOtherFlags(const CommandInfo& info) {
@@ -177,6 +201,15 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
   if (IsGiven("target")) {
     ASSIGN_OR_RETURN(invocation.target, TargetNamed(FLAGS_target));
   }
+  const auto is_model = [&](absl::string_view extension) {
+    return absl::EndsWithIgnoreCase(invocation.model, extension);
+  };
+  if (std::ranges::none_of(std::array{".onnx", ".pbtxt", ".pb", ".cinn"}, is_model)) {
+    return BadInput("'", invocation.model,
+                    "' lacks the extension of a model: .onnx, .pbtxt, .pb or .cinn");
+  }
+  if (invocation.device == Device::kReference && !invocation.dump_dir.empty())
+    return BadInput("--device=reference makes no kernels for --dump_dir");
   if (invocation.sample_blocks < 0) return BadInput("--sample_blocks cannot be negative");
   if (invocation.sample_blocks > 0 && invocation.device != Device::kSimulator)
     return BadInput("--sample_blocks needs --device=sim");
@@ -190,9 +223,13 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
 }  // namespace
 
 absl::StatusOr<std::optional<Invocation>> ParseCommandLine(int argc, char** argv) {
+  RETURN_IF_ERROR(RefuseStrayFlags({argv + 1, argv + argc}));
   gflags::ParseCommandLineNonHelpFlags(&argc, &argv, /*remove_flags=*/true);
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  if (FLAGS_version || (FLAGS_help && words.empty())) {
+  std::vector<std::string> words(argv + 1, argv + argc);
+  const bool help_word = !words.empty() && words[0] == "help";
+  if (help_word) words.erase(words.begin());
+  const bool help = help_word || FLAGS_help || FLAGS_h;
+  if (FLAGS_version || (help && words.empty())) {
     std::cout << (FLAGS_version ? "cinn_like " CINN_LIKE_VERSION "\n" : Overview());
     return std::nullopt;
   }
@@ -200,7 +237,7 @@ absl::StatusOr<std::optional<Invocation>> ParseCommandLine(int argc, char** argv
   const auto* info = std::find_if(kCommands.begin(), kCommands.end(),
                                   [&](const CommandInfo& c) { return c.name == words[0]; });
   if (info == kCommands.end()) return BadInput("'", words[0], "' is not a command\n\n", Overview());
-  if (FLAGS_help) {
+  if (help) {
     std::cout << Help(*info);
     return std::nullopt;
   }

@@ -24,8 +24,8 @@ absl::Status Main(int argc, char** argv) {
 int main(int argc, char** argv) {
   FLAGS_logtostderr = true;
   google::InitGoogleLogging(argv[0]);
-  const absl::Status status = cinn_like::cli::Main(argc, argv);
-  std::cout.flush();
+  absl::Status status = cinn_like::cli::Main(argc, argv);
+  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
   if (!status.ok()) std::cerr << "cinn_like: " << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

@@ -1,0 +1,12 @@
+// Checks the files that a command will write, before it does any work.
+#pragma once
+
+#include "cinn_like/cli/flags.h"
+
+namespace cinn_like::cli {
+
+// Fails if one cannot be written, or would replace the model, the inputs or another of them. A
+// mistyped path then costs no time, and leaves none of the other files behind.
+absl::Status CheckDestinations(const Invocation& invocation);
+
+}  // namespace cinn_like::cli
