@@ -120,6 +120,11 @@ class StageBuilder {
 
   // The finishing step has no row, and each of its threads holds the results of one column.
   bool CanFinish(const Stage& finish) const {
+    // A store may read no results after all, if it takes only another part of a concat.
+    const auto has_its_columns = [&](const Stage& stage) {
+      return stage.kind == Stage::kCrossRow && stage.columns == finish.length;
+    };
+    if (std::none_of(group_.stages.begin(), group_.stages.end(), has_its_columns)) return false;
     std::vector<bool> needed(finish.value + 1);
     needed[finish.value] = true;
     for (TermId id = finish.value; id >= 0; --id) {
