@@ -279,12 +279,25 @@ class Printer {
          counter, " += ", loop.immediate, ") {");
     Indented([&] {
       PrintBlock(loop.body);
-      for (size_t i = 0; i < loop.carried.size(); ++i) {
-        if (loop.yields[i] != loop.carried[i])
-          Line(texts_[loop.carried[i]], " = ", texts_[loop.yields[i]], ";");
-      }
+      PrintYields(loop);
     });
     Line("}");
+  }
+
+  // The updates are simultaneous, so a carried value that another takes is copied first.
+  void PrintYields(const Instruction& loop) {
+    std::vector<std::string> updates;
+    for (size_t i = 0; i < loop.carried.size(); ++i) {
+      if (loop.yields[i] == loop.carried[i]) continue;
+      std::string next = texts_[loop.yields[i]];
+      if (const Instruction& yielded = kernel_[loop.yields[i]];
+          yielded.opcode == Opcode::kCarried) {
+        Line("const ", ValueType(yielded), " v", names_, " = ", next, ";");
+        next = StrCat("v", names_++);
+      }
+      updates.push_back(StrCat(texts_[loop.carried[i]], " = ", next, ";"));
+    }
+    for (const std::string& update : updates) Line(update);
   }
 
   std::string Values(absl::Span<const Id> ids) const {

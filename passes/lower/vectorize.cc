@@ -32,7 +32,11 @@ std::vector<Family> FindFamilies(const Kernel& kernel, const Block& block) {
     const auto [found, added] = open.try_emplace(
         std::tuple(access.buffer, eras[access.buffer], access.index.variable_part(), access.mask),
         families.size());
-    if (added) families.emplace_back();
+    // A second access to an element starts afresh, so that the first cannot move past it.
+    if (added || families[found->second].contains(access.index.constant_part())) {
+      found->second = families.size();
+      families.emplace_back();
+    }
     families[found->second].emplace(access.index.constant_part(), place);
   }
   return families;
