@@ -41,7 +41,7 @@ const std::shared_ptr<Driver>& Gpu() {
 absl::Status BuildProgram(const Builder& builder, const TestOptions& options, Outcome& outcome) {
   ASSIGN_OR_RETURN(const Graph graph, builder.Build());
   outcome.optimized = Optimize(graph, options.numerics);
-  outcome.plan = PlanFusion(outcome.optimized, options.target);
+  outcome.plan = options.planner(outcome.optimized, options.target);
   if (options.edit_plan) options.edit_plan(outcome.plan);
   ASSIGN_OR_RETURN(proto::Program program,
                    Generate(outcome.optimized, outcome.plan,
@@ -161,14 +161,6 @@ std::function<void(Plan&)> PreferRank(int rank) {
   };
 }
 
-int Outcome::ranks() const {
-  size_t most = 0;
-  for (const PlannedLaunch& launch : plan.launches) {
-    for (const ScheduledGroup& part : launch) most = std::max(most, part.schedules.size());
-  }
-  return static_cast<int>(most);
-}
-
 void PrintTo(const Outcome& outcome, std::ostream* out) {
   *out << outcome.status;
   for (size_t i = 0; i < outcome.plan.launches.size(); ++i) {
@@ -203,6 +195,21 @@ Matcher<const Outcome&> MatchesReferenceExactly() {
 
 Matcher<const Outcome&> IsOneKernel(Matcher<const Schedule&> schedule) {
   return HasOnlySchedule(std::move(schedule));
+}
+
+void ExpectUnderEverySchedule(const Matcher<const Outcome&>& matcher, const Builder& builder,
+                              TestOptions options) {
+  for (int rank = 0, ranks = 1; rank < ranks; ++rank) {
+    options.edit_plan = [&](Plan& plan) {
+      for (const PlannedLaunch& launch : plan.launches) {
+        for (const ScheduledGroup& part : launch)
+          ranks = std::max(ranks, static_cast<int>(part.schedules.size()));
+      }
+      PreferRank(rank)(plan);
+    };
+    ASSERT_THAT(Execute(builder, options), matcher) << "at rank " << rank << " of\n"
+                                                    << ToString(builder.graph());
+  }
 }
 
 Tensor RandomIntegers(DType dtype, std::vector<int64_t> shape, int64_t low, int64_t high,

@@ -36,6 +36,7 @@ struct TestOptions {
   Numerics numerics = Numerics::kDefault;
   // Inputs that are not here are random.
   NamedTensors inputs;
+  Plan (*planner)(const Graph&, const Target&) = PlanFusion;
   // Runs between planning and code generation.
   std::function<void(Plan&)> edit_plan;
   // Runs in the simulator even if there is a GPU, for its counters.
@@ -55,9 +56,6 @@ struct Outcome {
   NamedTensors expected;
   // One for each launch, in the simulator.
   std::vector<LaunchCounters> counters;
-
-  // The most schedules that any group has.
-  int ranks() const;
 };
 void PrintTo(const Outcome& outcome, std::ostream* out);
 void PrintTo(const Schedule& schedule, std::ostream* out);
@@ -75,6 +73,10 @@ Outcome Execute(const Builder& builder, const TestOptions& options = {});
 // One launch of one group, whose schedule matches.
 ::testing::Matcher<const Outcome&> IsOneKernel(
     ::testing::Matcher<const Schedule&> schedule = ::testing::_);
+
+// Executes the graph once for each rank of schedule that any of its groups has.
+void ExpectUnderEverySchedule(const ::testing::Matcher<const Outcome&>& matcher,
+                              const Builder& builder, TestOptions options = {});
 
 // Whole numbers from `low` to `high`, whose sums are exact in any order.
 Tensor RandomIntegers(DType dtype, std::vector<int64_t> shape, int64_t low, int64_t high,

@@ -301,7 +301,7 @@ class Generator {
     const int64_t extent = extents[axis];
     if (OneIn(4)) return GatherElements(x, Reduce(Combiner::kArgMax, x, {axis}, kKeepDims), axis);
     if (OneIn(3)) {
-      const Value computed = Partner(x, kI32).value;
+      const Value computed = BroadcastTo(Partner(x, kI32).value, x.shape());
       return GatherElements(x, Map(kMod, {computed, b_.Constant(kI32, extent)}), axis);
     }
     const auto type = OneOf<DType>({kI64, kI32, kI8, kU16, kU64});

@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "tests/cinn_like/greedy_plan.h"
 #include "tests/cinn_like/kernel_harness.h"
 
 namespace cinn_like {
@@ -28,16 +29,12 @@ TEST_P(RandomGraph, MatchesTheReferenceUnderEverySchedule) {
   const int seed = GetParam();
   const std::array targets = {SmallGpu(), TestGpu(), WithoutClusters(SmallGpu())};
   Builder b;
-  TestOptions options{.target = targets[seed % targets.size()],
-                      .numerics = seed % 5 == 4 ? Numerics::kStrict : Numerics::kDefault,
-                      .inputs = BuildRandomGraph(seed, b)};
-  for (int rank = 0, ranks = 1; rank < ranks; ++rank) {
-    options.edit_plan = PreferRank(rank);
-    const Outcome outcome = Execute(b, options);
-    ASSERT_THAT(outcome, MatchesReference(IsExactOutput)) << "rank " << rank << " of\n"
-                                                          << ToString(b.graph());
-    ranks = std::max(ranks, outcome.ranks());
-  }
+  const NamedTensors inputs = BuildRandomGraph(seed, b);
+  ExpectUnderEverySchedule(MatchesReference(IsExactOutput), b,
+                           {.target = targets[seed % targets.size()],
+                            .numerics = seed % 5 == 4 ? Numerics::kStrict : Numerics::kDefault,
+                            .inputs = inputs,
+                            .planner = seed % 2 == 0 ? PlanFusion : PlanGreedily});
 }
 
 INSTANTIATE_TEST_SUITE_P(Seed, RandomGraph, Seeds(), ::testing::PrintToStringParamName());

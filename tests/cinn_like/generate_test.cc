@@ -1,0 +1,144 @@
+// From a plan to a program: targets, fallbacks, shared kernels, faults and wide indices.
+#include "proto/program.pb.h"
+#include "runtime/executor.h"
+#include "runtime/sim/simulator.h"
+#include "tests/cinn_like/kernel_harness.h"
+#include "tests/runtime/status_matchers.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Ne;
+
+TEST(Generate, KernelsCompileAndRunForEveryTarget) {
+  Builder b;
+  const Value probabilities = Softmax(b.Input("x", kBF16, {1, 40000}), -1);
+  const Value table = Tanh(Cast(Reshape(probabilities, {625, 64}) * 1000, kF16));
+  b.Output("y", Gather(table, b.Input("ids", kI32, {5}), 0));
+  b.Output("columns", ReduceMax(table, {0}));
+  for (const Target& target : KnownTargets()) {
+    const Outcome outcome = Execute(b, {.target = target, .simulate = true});
+    ASSERT_THAT(outcome, MatchesReference()) << target.name();
+    EXPECT_EQ(outcome.program->target(), target.name());
+  }
+}
+
+TEST(Generate, IdenticalGroupsCompileOnce) {
+  Builder b;
+  Value x = b.Input("x", kF32, {8, 96});
+  for (int layer = 0; layer < 6; ++layer)
+    x = Softmax(MatMul(x, b.Input(absl::StrCat("w", layer), kF32, {96, 96})), -1);
+  b.Output("y", x);
+  const Outcome outcome = Execute(b, {.target = SmallGpu()});
+  ASSERT_THAT(outcome, MatchesReference());
+  EXPECT_EQ(outcome.program->launches_size(), 12);
+  // The first reads an input, and so may load before the launch ahead of it ends.
+  EXPECT_LE(outcome.program->kernels_size(), 3);
+}
+
+// Plans a softmax with `first` ahead of the schedules that were ranked.
+Outcome SoftmaxTryingFirst(const Schedule& first) {
+  Builder b;
+  b.Output("y", Softmax(b.Input("x", kF32, {2, 16384}), -1));
+  const auto insert = [&](Plan& plan) {
+    std::vector<RatedSchedule>& schedules = plan.launches[0][0].schedules;
+    schedules.insert(schedules.begin(), {first, schedules[0].estimate});
+  };
+  return Execute(b, {.target = SmallGpu(), .edit_plan = insert});
+}
+
+TEST(Generate, AKernelThatSpillsTakesAnotherSchedule) {
+  // 64 values for each thread, in at most 40 registers.
+  const Schedule cramped{.rows = {.blocks = 2},
+                         .inner = {.threads = 256, .vector = 4},
+                         .residence = Residence::kRegisters,
+                         .blocks_per_sm = 6};
+  const Outcome outcome = SoftmaxTryingFirst(cramped);
+  ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel(Ne(cramped))));
+  EXPECT_EQ(outcome.program->report().launches(0).spill_bytes(), 0);
+}
+
+TEST(Generate, ACooperativeGridThatDoesNotFitTakesAnotherSchedule) {
+  const Schedule crowded{
+      .rows = {.blocks = 2}, .inner = {.blocks = 32, .threads = 512}, .exchange = Exchange::kGrid};
+  EXPECT_THAT(SoftmaxTryingFirst(crowded), AllOf(MatchesReference(), IsOneKernel(Ne(crowded))));
+}
+
+TEST(Generate, AnIndexOutOfRangeNamesItsNodeAndTheNextRunWorks) {
+  Builder b;
+  const Value table = b.Input("table", kF32, {5});
+  const Value signed_ids = b.Input("signed", kI64, {2});
+  const Value unsigned_ids = b.Input("unsigned", kU64, {2});
+  b.SetName("first_lookup");
+  const Value first = Gather(table, signed_ids, 0);
+  b.SetName("second_lookup");
+  b.Output("y", first + Gather(table, unsigned_ids, 0));
+  const Outcome outcome = CompileOnly(b);
+  ASSERT_THAT(outcome.status, Succeeds());
+  const std::shared_ptr<Driver> driver = OpenTestDevice(TestGpu());
+  const auto executor = Executor::Create(*outcome.program, driver.get()).value();
+  const auto run = [&](int64_t as_signed, int64_t as_unsigned) {
+    NamedTensors inputs = {{"table", Tensor::FromDoubles(kF32, {5}, {1, 2, 4, 8, 16})},
+                           {"signed", Tensor(kI64, {2})},
+                           {"unsigned", Tensor(kU64, {2})}};
+    inputs[1].tensor.Set(1, Scalar::FromInt(kI64, as_signed));
+    inputs[2].tensor.Set(1, Scalar::FromInt(kU64, as_unsigned));
+    return executor->Run(inputs);
+  };
+  for (int64_t outside : {int64_t{5}, int64_t{-6}, int64_t{1} << 32, Range().min, Range().max}) {
+    EXPECT_THAT(run(outside, 0), FailsWith("node 'first_lookup': an index is out of range"));
+    EXPECT_THAT(run(0, outside), FailsWith("node 'second_lookup': an index is out of range"));
+  }
+  EXPECT_THAT(run(0, -1), FailsWith("second_lookup"));
+  const absl::StatusOr<NamedTensors> outputs = run(-5, 4);
+  ASSERT_THAT(outputs, Succeeds());
+  EXPECT_THAT((*outputs)[0].tensor.ToDoubles(), ::testing::ElementsAre(2, 17));
+}
+
+// Runs the first and last blocks of a graph without inputs, and checks its output's last elements.
+void ExpectTail(const Builder& b, const std::function<int64_t(int64_t position)>& expected) {
+  constexpr int64_t kTail = 2;
+  const Outcome outcome = CompileOnly(b, {.target = H100()});
+  ASSERT_THAT(outcome, IsOneKernel());
+  Simulator simulator(H100(), {.sample_blocks = 4});
+  const auto executor = Executor::Create(*outcome.program, &simulator).value();
+  ASSERT_THAT(executor->Launch({}), Succeeds());
+  const TensorSpec& spec = executor->outputs()[0];
+  Tensor tail(spec.dtype, {kTail});
+  const int64_t offset = spec.byte_size() - tail.byte_size();
+  const DeviceAddress address = executor->output_address(0) + offset;
+  EXPECT_THAT(simulator.DefinedBytes(address, tail.byte_size()).value(), ::testing::Each(true));
+  ASSERT_THAT(simulator.Download(tail.data(), address, tail.byte_size()), Succeeds());
+  for (int64_t i = 0; i < kTail; ++i)
+    EXPECT_EQ(tail.Get(i).ToInt(), expected(offset / SizeOf(spec.dtype) + i));
+}
+
+TEST(WideIndices, StoresReachPastTwoToThe31) {
+  Builder b;
+  const Value positions = b.Iota((int64_t{1} << 31) + 4096);
+  b.Output("y", Cast(Map(ScalarOp::kRem, {positions, ScalarLike(positions, 251)}), kU8));
+  ExpectTail(b, [](int64_t position) { return position % 251; });
+}
+
+TEST(WideIndices, ASmallResultMayReadPositionsPastTwoToThe32) {
+  constexpr int64_t kRows = int64_t{1} << 20;
+  constexpr int64_t kLength = 5003;
+  Builder b;
+  const Value turned = Transpose(Reshape(b.Iota(kRows * kLength), {kLength, kRows}), {1, 0});
+  b.Output("y", ReduceSum(turned, {1}));
+  ExpectTail(b, [](int64_t row) { return row * kLength + kLength * (kLength - 1) / 2 * kRows; });
+}
+
+TEST(WideIndices, ABroadcastIsDividedIn64Bits) {
+  constexpr int64_t kRows = 1000003;
+  constexpr int64_t kLength = 4999;
+  Builder b;
+  const Value copies = BroadcastTo(b.Iota(kRows), {kLength, kRows});
+  b.Output("y", ReduceMax(Reshape(copies, {kRows, kLength}), {1}) -
+                    Reduce(Combiner::kMin, Reshape(copies, {kRows, kLength}), {1}) + b.Iota(kRows));
+  ExpectTail(b, [](int64_t row) { return kLength - 1 + row; });
+}
+
+}  // namespace
+}  // namespace cinn_like

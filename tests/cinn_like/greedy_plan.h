@@ -1,0 +1,12 @@
+// A planner that ignores cost, so that tests reach groups which today's cost model would not choose
+// and tomorrow's may.
+#pragma once
+
+#include "passes/fusion/plan.h"
+
+namespace cinn_like {
+
+// Joins the longest runs of FuseOps's groups that MakeGroup allows.
+Plan PlanGreedily(const Graph& graph, const Target& target);
+
+}  // namespace cinn_like

@@ -1,0 +1,1 @@
+cinn_like_test(group_test passes_group)

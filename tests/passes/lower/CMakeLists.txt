@@ -1,0 +1,1 @@
+cinn_like_test(lower_test passes_codegen)
