@@ -23,12 +23,19 @@ NodeId ChooseAnchor(const Subgraph& subgraph, const GroupRequest& request) {
   });
 }
 
-// In a group without reductions each element is a row. If a large load is transposed, this returns
-// a longer row instead: then stores run along the inner axis and that load across the rows.
+// In a group without reductions each element is a row. If a large access is transposed, this
+// returns a longer row instead: then the anchor runs along the inner axis and that access across
+// the rows.
 int64_t RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
+  std::vector<Expr> positions;
   for (const Term& term : group.terms) {
-    if (term.kind != Term::kLoad || subgraph[term.node].used < group.rows) continue;
-    for (const Digit& digit : DigitsOf(term.position, group.row(), group.rows).value_or(Digits())) {
+    if (term.kind == Term::kLoad && subgraph[term.node].used >= group.rows)
+      positions.push_back(term.position);
+  }
+  for (const Stage& stage : group.stages) positions.push_back(stage.position);
+  const Expr row = group.row();
+  for (Expr position : positions) {
+    for (const Digit& digit : DigitsOf(position, row, group.rows).value_or(Digits())) {
       if (digit.weight == 1 && std::min(digit.stride, digit.size) >= kLeastTileSide)
         return digit.stride;
     }

@@ -96,10 +96,14 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
     return stage.pass == 0 || (stage.kind == Stage::kStore && stage.length == 1);
   };
   if (std::all_of(p.group.stages.begin(), p.group.stages.end(), ends_in_scalars)) {
-    Schedule split = with_threads(256, Residence::kStreamed,
-                                  p.group.reduces() ? Exchange::kLastBlock : Exchange::kNone);
-    split.inner.blocks = std::min(sms * 4 / tiles, steps / 4);
-    if (split.inner.blocks > 1) p.Offer(p.Complete(split, 0));
+    // Fewer, larger blocks leave the last one less to sum.
+    for (auto [threads, blocks_per_sm] : {std::pair(256, 4), {512, 1}}) {
+      Schedule split = with_threads(threads, Residence::kStreamed,
+                                    p.group.reduces() ? Exchange::kLastBlock : Exchange::kNone);
+      split.inner.blocks =
+          std::min(sms * blocks_per_sm / tiles, split.StepsFor(p.group.length) / 4);
+      if (split.inner.blocks > 1) p.Offer(p.Complete(split, 0));
+    }
     return;
   }
 
@@ -155,10 +159,19 @@ void AlongRows(Proposals& p) {
     return;
   }
   Schedule schedule{.inner = {.vector = profile.VectorAlongInner()}};
+  schedule.inner.vector = schedule.VectorFor(p.group.length);
   const int64_t vectors = schedule.StepsFor(p.group.length);
+  // Too few rows to fill the GPU are better split.
+  const Schedule shape = schedule;
+  const bool few = p.group.rows < p.target.sm_count;
+  if (few) AcrossBlocks(p, shape);
+  if (p.group.length < 8 && p.group.length % 4 != 0 && p.group.rows >= 4096) {
+    // Rows shorter than a vector: a thread takes enough whole ones to make vectors of them.
+    p.Offer(p.Complete({.rows = {.vector = 8}, .residence = Residence::kRegisters}, 128));
+  }
   // Four vectors for each thread, but a short row has enough threads to fill its sectors.
-  const int usual =
-      PowerOfTwo(DivideUp(vectors, 4), PowerOfTwo(vectors, 1, 16), p.packed ? kPackedThreads : 512);
+  const int least = PowerOfTwo(static_cast<int64_t>(std::bit_floor<uint64_t>(vectors)), 1, 16);
+  const int usual = PowerOfTwo(DivideUp(vectors, 4), least, p.packed ? kPackedThreads : 512);
   for (int threads : {usual, usual * 2, usual / 2, usual * 4}) {
     if (threads != usual &&
         (threads < kWarp || threads > std::min<int64_t>(vectors, Target::kMaxThreadsPerBlock)))
@@ -170,7 +183,7 @@ void AlongRows(Proposals& p) {
     schedule.rows.unroll = may_unroll ? PowerOfTwo(16 / loaded, 1, 4) : 1;
     WithinBlock(p, schedule, 128);
   }
-  AcrossBlocks(p, {.inner = {.vector = schedule.inner.vector}});
+  if (!few) AcrossBlocks(p, shape);
 }
 
 // Threads run across the rows: reductions over outer and middle axes.
@@ -198,8 +211,13 @@ void Transposing(Proposals& p) {
   const double lesser = std::min(p.profile.bytes_along_rows, p.profile.bytes_along_inner);
   if (p.group.length == 1 || p.group.Has(Stage::kCrossRow) || lesser * 8 < p.profile.bytes) return;
   const auto offer = [&](Schedule schedule) {
-    if (!p.group.reduces())
+    if (!p.group.reduces()) {
       schedule.inner.blocks = DivideUp(schedule.StepsFor(p.group.length), schedule.inner.unroll);
+    } else if (p.profile.longest().kept_bytes > 0 && !schedule.transposes_in_shared) {
+      Schedule kept = schedule;
+      kept.residence = Residence::kShared;
+      p.Offer(p.Complete(kept, 0));
+    }
     p.Offer(p.Complete(schedule, 0));
     if (p.group.reduces()) AcrossBlocks(p, schedule);
   };
@@ -207,13 +225,17 @@ void Transposing(Proposals& p) {
   // direction, and a warp covers whole sectors both ways.
   const int across = std::min(p.profile.VectorAlongRows(), 8);
   const int along = std::min(p.profile.VectorAlongInner(), 8);
-  if (across > 1 && along > 1 && p.group.length % along == 0) {
-    offer({.rows = {.threads = 8, .vector = across},
+  const auto offer_register_tiles = [&](int row_threads, int threads) {
+    if (across == 1 || along == 1 || p.group.length % along != 0) return;
+    offer({.rows = {.threads = row_threads, .vector = across},
            .inner = {.unroll = std::max(1, 16 / (across * along)),
-                     .threads = p.packed || p.group.reduces() ? 32 : 16,
+                     .threads = (p.packed ? kPackedThreads : threads) / row_threads,
                      .vector = along},
            .rows_fastest = true});
-  }
+  };
+  offer_register_tiles(8, p.group.reduces() ? 256 : 128);
+  // Fewer rows in a block make more blocks, and leave room for longer rows.
+  if (p.group.reduces()) offer_register_tiles(4, 128);
   offer({.rows = {.unroll = 4, .threads = 8},
          .inner = {.unroll = 2, .threads = kWarp},
          .transposes_in_shared = true});
@@ -248,7 +270,10 @@ void AcrossRows(Proposals& p) {
 // Fits any group that has no stage across rows, whatever its size.
 void General(Proposals& p) {
   if (p.group.Has(Stage::kCrossRow)) return;
-  p.Offer(p.Complete({.inner = {.threads = PowerOfTwo(p.group.length, 1, kPackedThreads)}}, 128));
+  Schedule schedule{.inner = {.threads = PowerOfTwo(p.group.length, 1, kPackedThreads)}};
+  if (p.group.length <= kPackedThreads && p.group.terms.size() <= kMaxTerms / 8)
+    schedule.residence = Residence::kRegisters;
+  p.Offer(p.Complete(schedule, 128));
 }
 
 constexpr std::array kHeuristics = {Pointwise,    Transposing, AlongRows,

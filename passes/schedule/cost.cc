@@ -1,6 +1,7 @@
 #include "passes/schedule/cost.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -14,6 +15,7 @@ constexpr double kWarpReduce = 0.05;
 constexpr double kBlockReduce = 0.15;
 constexpr double kClusterExchange = 0.4;
 constexpr double kGridExchange = 2.0;
+constexpr double kLastBlockExchange = 1.0;
 
 constexpr double kMostBytesInFlightPerSm = 32 * 1024;
 constexpr double kCacheSpeedup = 2.5;
@@ -70,6 +72,9 @@ double BatchesPerTile(const Profile& profile, const Schedule& schedule) {
 
 // The share of each burst that a warp's request uses.
 double Coalescing(const Access& access, const Schedule& schedule) {
+  // Short rows that lie end to end are read whole by one warp, in however many requests.
+  const bool dense = access.inner_step == 1 && access.row_step == access.length;
+  if (dense && access.length * access.element_bytes <= kBurstBytes) return 1;
   const AxisSplit& fast = schedule.rows_fastest ? schedule.rows : schedule.inner;
   const AxisSplit& slow = schedule.rows_fastest ? schedule.inner : schedule.rows;
   const auto fast_step =
@@ -109,9 +114,10 @@ double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Ta
 }
 
 double InstructionsPerThreadAndTile(const Profile& profile, const Schedule& schedule) {
-  const int shuffles = profile.row_state * std::countr_zero<unsigned>(schedule.inner.threads);
-  double count =
-      kSetUpInstructions + profile.thread_cost + 2.0 * shuffles * schedule.rows_per_thread();
+  const int merges = std::countr_zero<unsigned>(schedule.inner.threads) *
+                     (schedule.exchange == Exchange::kNone ? 1 : 2);
+  double count = kSetUpInstructions + profile.thread_cost +
+                 2.0 * profile.row_state * merges * schedule.rows_per_thread();
   for (const Sweep& sweep : profile.sweeps) {
     const double point =
         schedule.residence == Residence::kRegisters ? sweep.cost : sweep.recomputed_cost;
@@ -129,8 +135,12 @@ double StallPerTile(const Profile& profile, const Schedule& schedule) {
   const int64_t warp_span =
       int64_t{schedule.inner.threads} * (schedule.rows_fastest ? schedule.rows.threads : 1);
   double reduce = warp_span > Target::kWarpSize ? kBlockReduce : kWarpReduce;
-  if (schedule.exchange != Exchange::kNone) {
-    reduce += schedule.exchange == Exchange::kCluster ? kClusterExchange : kGridExchange;
+  constexpr std::array kExchanges = {0.0, kClusterExchange, kGridExchange, kLastBlockExchange};
+  reduce += kExchanges[static_cast<int>(schedule.exchange)];
+  if (schedule.exchange == Exchange::kGrid || schedule.exchange == Exchange::kLastBlock) {
+    // One block reads the partial results of all.
+    const int64_t bytes = schedule.inner.blocks * schedule.rows_per_block() * profile.row_state * 4;
+    reduce += static_cast<double>(bytes) / kMostBytesInFlightPerSm * kCacheLatency * 2;
   }
   const int rereads =
       schedule.residence == Residence::kStreamed ? std::popcount(profile.longest().passes) - 1 : 0;
@@ -170,7 +180,8 @@ int64_t EstimateSharedBytes(const Profile& profile, const Schedule& schedule) {
       schedule.rows_fastest ? std::min(schedule.rows.threads, Target::kWarpSize) : 1;
   const int64_t partials =
       int64_t{schedule.threads() / Target::kWarpSize} * rows_per_warp * schedule.rows_per_thread();
-  const int rounds = schedule.exchange == Exchange::kNone ? 1 : 2;
+  const int rounds =
+      schedule.exchange == Exchange::kNone && schedule.rows_per_thread() == 1 ? 1 : 2;
   return per_thread * schedule.threads() + partials * profile.row_state * 4 * rounds;
 }
 
