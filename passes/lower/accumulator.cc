@@ -72,6 +72,12 @@ Id Share(const Arithmetic& f, Id count) {
   return f(kDiv, f.Number(1), f(kMax, count, f.Number(1)));
 }
 
+// Within 2 ulp, which is plenty for a correction to a mean.
+Id Mean(const Arithmetic& f, Id sum, Id count) {
+  return f.b.Apply(op::Map{.op = kDiv, .approximate = f.dtype == kF32},
+                   {sum, f(kMax, count, f.Number(1))});
+}
+
 State MomentsOf(const Arithmetic& f, Batch batch) {
   const Id zero = f.Number(0);
   const Id count = f.Tree(kAdd, zero, batch, [&](const Contribution&) { return f.Number(1); });
@@ -91,11 +97,28 @@ State MergeMoments(const Arithmetic& f, const State& a, const State& b) {
   const Id base = f.b.Select(b_leads, b[0], a[0]);
   const Id delta = f(kSub, f.b.Select(b_leads, a[0], b[0]), base);
   const Id count = f(kAdd, a[2], b[2]);
-  const op::Map divide{.op = kDiv, .approximate = f.dtype == kF32};
-  const Id shift =
-      f(kMul, delta, f.b.Apply(divide, {f(kMin, a[2], b[2]), f(kMax, count, f.Number(1))}));
+  const Id shift = f(kMul, delta, Mean(f, f(kMin, a[2], b[2]), count));
   const Id mean = f.b.Select(f.IsFinite(delta), f(kAdd, base, shift), f(kAdd, a[0], b[0]));
   return {mean, f(kFma, f(kMul, shift, f(kMax, a[2], b[2])), delta, f(kAdd, a[1], b[1])), count};
+}
+
+// The same for many parts at once, measured from the first one's mean.
+State PoolMoments(const Arithmetic& f, absl::Span<const State> parts) {
+  const Id pivot = f.b.Select(f.IsFinite(parts[0][0]), parts[0][0], f.Number(0));
+  Id count = parts[0][2];
+  Id moment = f(kMul, count, f(kSub, parts[0][0], pivot));
+  for (const State& part : parts.subspan(1)) {
+    count = f(kAdd, count, part[2]);
+    moment = f(kFma, part[2], f(kSub, part[0], pivot), moment);
+  }
+  const Id shift = Mean(f, moment, count);
+  Id squares = parts[0][1];
+  for (const State& part : parts.subspan(1)) squares = f(kAdd, squares, part[1]);
+  for (const State& part : parts) {
+    const Id deviation = f(kSub, f(kSub, part[0], pivot), shift);
+    squares = f(kFma, f(kMul, part[2], deviation), deviation, squares);
+  }
+  return {f(kAdd, pivot, shift), squares, count};
 }
 
 // Softmax statistics: the state is (maximum, sum of exp(x - maximum)).
@@ -166,7 +189,8 @@ void Accumulator::Add(Batch batch) {
   if (combiner_ == Combiner::kMaxAndExpSum) {
     state = AddToExpSum(f, state, batch);
   } else if (combiner_ == Combiner::kMoments) {
-    Merge(MomentsOf(f, batch));
+    const State moments = MomentsOf(f, batch);
+    state = state == identity ? moments : PoolMoments(f, {state, moments});
   } else if (identity.size() == 1) {
     Merge({f.Tree(OpOf(combiner_), identity[0], batch)});
   } else {
@@ -191,6 +215,15 @@ void Accumulator::Merge(const State& other) {
   } else {
     state = MergePositions(f, combiner_ == Combiner::kArgMax, state, other);
   }
+}
+
+void Accumulator::Assign(absl::Span<const State> parts) {
+  if (combiner_ == Combiner::kMoments && parts.size() > 1) {
+    state = PoolMoments(Arithmetic(*builder_, dtype_), parts);
+    return;
+  }
+  state = parts[0];
+  for (const State& part : parts.subspan(1)) Merge(part);
 }
 
 Id Accumulator::Result(int field) const {

@@ -26,6 +26,8 @@ class Accumulator {
   // Merging a into b gives the same bits as merging b into a, so the threads of a butterfly
   // exchange all end up with one result.
   void Merge(const State& other);
+  // Becomes the merger of `parts`, in their order. That is cheaper than merging them one by one.
+  void Assign(absl::Span<const State> parts);
   kir::Id Result(int field) const;
 
   // The state with no elements.

@@ -10,6 +10,9 @@ namespace {
 using kir::Id;
 using kir::Opcode;
 
+// Bounds the registers that merging many partial results takes.
+constexpr size_t kMostStatesHeld = 9;
+
 // How many of the axis's threads one warp holds.
 int LanesInWarp(ThreadAxis axis) {
   return std::clamp(Target::kWarpSize / axis.stride, 1, axis.threads);
@@ -60,39 +63,82 @@ void Mailbox::Put(Expr slot, Id mask) const {
 void Mailbox::Collect(Expr first, int64_t stride, int64_t count,
                       absl::FunctionRef<Expr(Expr)> slot_of, Id mask) const {
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    Accumulator& accumulator = *accumulators_[i];
-    const State identity = accumulator.Identity();
+    const State identity = accumulators_[i]->Identity();
+    std::vector<State> states;
     for (int64_t offset = 0; offset < count; offset += stride) {
+      if (states.size() == kMostStatesHeld) {
+        accumulators_[i]->Assign(states);
+        states = {accumulators_[i]->state};
+      }
       const Id exists = builder_->Both(mask, builder_->Below(first + offset, count));
-      State other;
+      State& state = states.emplace_back();
       for (size_t part = 0; part < identity.size(); ++part) {
         const Id value = builder_->Load(buffers_[i][part], slot_of(first + offset), exists);
-        other.push_back(builder_->Select(exists, value, identity[part]));
-      }
-      if (offset == 0) {
-        accumulator.state = other;
-      } else {
-        accumulator.Merge(other);
+        state.push_back(builder_->Select(exists, value, identity[part]));
       }
     }
+    accumulators_[i]->Assign(states);
   }
 }
 
 void Mailbox::CollectFromPeers(Expr first, int64_t stride, int64_t count, Expr slot) const {
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    accumulators_[i]->state = accumulators_[i]->Identity();
+    std::vector<State> states;
     for (int64_t offset = 0; offset < count; offset += stride) {
-      State other;
+      State& state = states.emplace_back();
       for (int buffer : buffers_[i]) {
-        other.push_back(builder_->Emit({.opcode = Opcode::kPeerLoad,
+        state.push_back(builder_->Emit({.opcode = Opcode::kPeerLoad,
                                         .dtype = builder_->kernel().buffers[buffer].dtype,
                                         .buffer = buffer,
                                         .index = slot,
                                         .second = first + offset}));
       }
-      accumulators_[i]->Merge(other);
     }
+    accumulators_[i]->Assign(states);
   }
+}
+
+SharedRows::SharedRows(kir::Builder& builder, ThreadAxis axis, std::vector<Accumulators> rows)
+    : builder_(builder), own_axis_(axis), axis_(axis), rows_(std::move(rows)) {
+  const auto count = static_cast<int>(rows_.size());
+  const int lanes = LanesInWarp(axis);
+  if (count == 1 || axis.stride == 1 || axis.threads < std::max(count, 2 * lanes)) {
+    for (const Accumulators& row : rows_)
+      accumulators_.insert(accumulators_.end(), row.begin(), row.end());
+    return;
+  }
+  axis_ = {axis.threads / count, axis.stride * count};
+  dealt_.reserve(rows_[0].size());
+  for (const Accumulator* accumulator : rows_[0])
+    accumulators_.push_back(&dealt_.emplace_back(*accumulator));
+
+  const int warps = axis.threads / lanes;
+  const Expr along = axis.Along(builder.thread());
+  const Mailbox mailbox(builder, kir::Buffer::kShared, accumulators_,
+                        int64_t{warps} * axis_.stride);
+  for (int row = 0; row < count; ++row) {
+    Butterfly(builder, axis, lanes, rows_[row]);
+    mailbox.For(rows_[row])
+        .Put(along / lanes * axis_.stride + SlotOf(row), builder.Below(along % lanes, 1));
+  }
+  builder.Emit({.opcode = Opcode::kBarrier});
+  mailbox.Collect(axis_.Along(builder.thread()), axis_.threads, warps,
+                  [&](Expr warp) { return warp * axis_.stride + axis_.Across(builder.thread()); });
+}
+
+void SharedRows::HandBack() const {
+  if (dealt_.empty()) return;
+  const Expr thread = builder_.thread();
+  const Mailbox mailbox(builder_, kir::Buffer::kShared, accumulators_, axis_.stride);
+  mailbox.Put(axis_.Across(thread), builder_.Below(axis_.Along(thread), 1));
+  builder_.Emit({.opcode = Opcode::kBarrier});
+  for (int row = 0; row < rows_.size(); ++row) {
+    mailbox.For(rows_[row]).Collect(0, 1, 1, [&](Expr /*only*/) { return SlotOf(row); });
+  }
+}
+
+Expr SharedRows::SlotOf(int row) const {
+  return own_axis_.Across(builder_.thread()) + int64_t{row} * own_axis_.stride;
 }
 
 void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators) {

@@ -46,6 +46,31 @@ class Mailbox {
   std::vector<std::vector<int>> buffers_;
 };
 
+// The rows of a block while their accumulators are combined. Where each thread has several rows, as
+// in a column reduction, it would repeat every merge for each of them. So they are dealt out
+// instead, one to a thread, with fewer threads for each.
+class SharedRows {
+ public:
+  // `rows` has the accumulators of each of the thread's rows.
+  SharedRows(kir::Builder& builder, ThreadAxis axis, std::vector<Accumulators> rows);
+
+  // What is still to be combined, and across which threads.
+  const Accumulators& accumulators() const { return accumulators_; }
+  ThreadAxis axis() const { return axis_; }
+  // Gives each thread the results of its own rows.
+  void HandBack() const;
+
+ private:
+  Expr SlotOf(int row) const;
+
+  kir::Builder& builder_;
+  ThreadAxis own_axis_;
+  ThreadAxis axis_;
+  std::vector<Accumulators> rows_;
+  std::vector<Accumulator> dealt_;
+  Accumulators accumulators_;
+};
+
 void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators);
 
 // Goes on from there to the `blocks` of a cluster. A block must then pass a cluster barrier before

@@ -9,20 +9,31 @@ namespace {
 
 using kir::Opcode;
 
-// Float32 partial sums in one sector.
-constexpr int64_t kColumnsPerTile = 8;
+// Whole sectors both of the table below and of a 16-bit result.
+constexpr int64_t kColumnsPerTile = 16;
 
-// Writes this block's sums for one stage, as row `block` of a table with one entry per column.
+// The table of partial sums has a row for each block. A thread's columns lie in it in 16-byte
+// pieces beside its neighbours', so that each store fills its sectors.
+Expr SlotOf(const Schedule& schedule, int64_t columns, Expr block, Expr column) {
+  const int vector = schedule.VectorFor(columns);
+  const int piece = std::min(vector, 4);
+  const int64_t width = columns == 1 ? 1 : int64_t{schedule.inner.threads} * vector;
+  return (block * DivideUp(columns, width) + column / width) * width +
+         column % vector / piece * piece * schedule.inner.threads +
+         column % width / vector * piece + column % piece;
+}
+
+// Writes this block's sums for one stage.
 Mailbox Publish(kir::Builder& b, const Schedule& schedule, const ThreadLayout& layout,
                 int64_t columns, std::vector<Accumulator>& accumulators) {
   const Mailbox table(b, kir::Buffer::kWorkspace, {accumulators.data()},
-                      schedule.rows.blocks * columns);
+                      SlotOf(schedule, columns, schedule.rows.blocks, 0).value());
   const int vector = schedule.VectorFor(columns);
   for (int64_t i = 0; i < accumulators.size(); ++i) {
     const Expr column =
         (layout.inner_thread + i / vector * schedule.inner.threads) * vector + i % vector;
     table.For({&accumulators[i]})
-        .Put(layout.row_block * columns + column,
+        .Put(SlotOf(schedule, columns, layout.row_block, column),
              b.Both(b.Below(layout.row_thread, 1), b.Below(column, columns)));
   }
   return table;
@@ -68,7 +79,7 @@ void FinishAcrossRows(LoweringContext& context, const Group& group, const Schedu
         table.For({accumulators.back()})
             .Collect(
                 down.Along(b.thread()), down.threads, blocks,
-                [&](Expr block) { return block * columns + index; }, column.mask);
+                [&](Expr block) { return SlotOf(schedule, columns, block, index); }, column.mask);
       }
       AllReduceInBlock(b, down, accumulators);
       Point point(context, group, {0, b.Below(down.Along(b.thread()), 1)}, column, columns,

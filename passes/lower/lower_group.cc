@@ -91,34 +91,41 @@ class GroupLowering {
   // Runs the passes from `first` on.
   void Passes(int first) {
     for (pass_ = first; pass_ < group_.passes; ++pass_) {
-      const Accumulators accumulators = Pass();
-      if (accumulators.empty()) continue;
-      AllReduceInBlock(b_, layout_.inner_axis, accumulators);
+      std::vector<Accumulators> filled = Pass();
+      if (filled[0].empty()) continue;
+      const SharedRows shared(b_, layout_.inner_axis, std::move(filled));
+      AllReduceInBlock(b_, shared.axis(), shared.accumulators());
       if (schedule_.exchange == Exchange::kCluster) {
-        AllReduceInCluster(b_, layout_.inner_axis, schedule_.inner.blocks, accumulators);
-        // A block leaves only once its peers have read it. Arriving before the stores keeps the
-        // barrier from waiting for them.
-        const auto later = [&](const Stage& stage) {
-          return stage.kind == Stage::kReduce && stage.pass > pass_;
-        };
-        if (std::none_of(group_.stages.begin(), group_.stages.end(), later))
-          b_.Emit({.opcode = Opcode::kClusterArrive});
+        ExchangeInCluster(shared);
       } else if (schedule_.exchange != Exchange::kNone && inner_blocks_ > 1) {
-        return ExchangeThroughWorkspace(accumulators);
+        return ExchangeThroughWorkspace(shared);
       }
+      shared.HandBack();
     }
   }
 
+  void ExchangeInCluster(const SharedRows& shared) {
+    AllReduceInCluster(b_, shared.axis(), schedule_.inner.blocks, shared.accumulators());
+    // A block leaves only once its peers have read it. Arriving before the stores keeps the barrier
+    // from waiting for them.
+    const auto later = [&](const Stage& stage) {
+      return stage.kind == Stage::kReduce && stage.pass > pass_;
+    };
+    if (std::none_of(group_.stages.begin(), group_.stages.end(), later))
+      b_.Emit({.opcode = Opcode::kClusterArrive});
+  }
+
   // Then runs the remaining passes.
-  void ExchangeThroughWorkspace(const Accumulators& accumulators) {
+  void ExchangeThroughWorkspace(const SharedRows& shared) {
     const int64_t blocks = schedule_.inner.blocks;
-    const int rows = schedule_.rows.threads;
-    const Mailbox mailbox(b_, kir::Buffer::kWorkspace, accumulators,
+    const ThreadAxis axis = shared.axis();
+    const int rows = schedule_.threads() / axis.threads;
+    const Mailbox mailbox(b_, kir::Buffer::kWorkspace, shared.accumulators(),
                           DivideUp(group_.rows, schedule_.rows_per_block()) * blocks * rows);
     const auto slot_of = [&](Expr block) {
-      return (tile_ * blocks + block) * rows + layout_.row_thread;
+      return (tile_ * blocks + block) * rows + axis.Across(b_.thread());
     };
-    mailbox.Put(slot_of(inner_block_), b_.Below(layout_.inner_thread, 1));
+    mailbox.Put(slot_of(inner_block_), b_.Below(axis.Along(b_.thread()), 1));
 
     const bool all_wait = schedule_.exchange == Exchange::kGrid;
     const Id arrival =
@@ -126,8 +133,9 @@ class GroupLowering {
                  .immediate = blocks,
                  .index = layout_.row_block + b_.AllocateCounters(schedule_.rows.blocks)});
     b_.If(all_wait ? kNone : arrival, [&] {
-      mailbox.Collect(layout_.inner_thread, schedule_.inner.threads, blocks, slot_of);
-      AllReduceInBlock(b_, layout_.inner_axis, accumulators);
+      mailbox.Collect(axis.Along(b_.thread()), axis.threads, blocks, slot_of);
+      AllReduceInBlock(b_, axis, shared.accumulators());
+      shared.HandBack();
       if (!all_wait) {
         inner_blocks_ = 1;
         inner_block_ = 0;
@@ -138,17 +146,17 @@ class GroupLowering {
 
   // One pass over the rows -----------------------------------------------------------------------
 
-  // Returns the accumulators that it filled.
-  Accumulators Pass() {
-    Accumulators accumulators;
+  // Returns the accumulators that it filled, for each of the thread's rows.
+  std::vector<Accumulators> Pass() {
+    std::vector<Accumulators> accumulators(rows_.size());
     std::set<int64_t> lengths;
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (!Runs(stage)) continue;
       lengths.insert(stage.length);
       if (stage.kind != Stage::kReduce) continue;
-      for (RowResults& results : results_)
-        accumulators.push_back(&results[i].emplace(NewAccumulator(stage)));
+      for (size_t row = 0; row < rows_.size(); ++row)
+        accumulators[row].push_back(&results_[row][i].emplace(NewAccumulator(stage)));
     }
     FindLoads();
     for (TermId load : loads_) lengths.insert(group_.terms[load].length);
