@@ -128,6 +128,12 @@ struct Reduce {
   Combiner combiner = Combiner::kSum;
   std::vector<int> axes;
   int field = 0;
+
+  // Whether each result is one of the elements, unchanged.
+  bool picks_element() const {
+    return combiner == Combiner::kMax || combiner == Combiner::kMin ||
+           (combiner == Combiner::kMaxAndExpSum && field == 0);
+  }
   bool operator==(const Reduce&) const = default;
 };
 

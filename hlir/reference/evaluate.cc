@@ -17,8 +17,9 @@ constexpr NodeId kNever = -1;
 // The operands whose elements `node` passes on unchanged.
 absl::Span<const NodeId> MovedOperands(const Node& node) {
   if (node.Is<op::Concat>()) return node.operands;
+  const auto* reduce = node.As<op::Reduce>();
   const bool moves = node.Is(ScalarOp::kCopy) || node.Is<op::Reshape>() || node.Is<op::View>() ||
-                     node.Is<op::Gather>();
+                     node.Is<op::Gather>() || (reduce != nullptr && reduce->picks_element());
   return absl::MakeConstSpan(node.operands).first(moves ? 1 : 0);
 }
 

@@ -49,7 +49,9 @@ std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& st
   for (NodeId id : stored) rounded[id] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
-    const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || IsReduction(node));
+    const auto* reduce = node.As<op::Reduce>();
+    const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || IsReduction(node)) ||
+                       (reduce != nullptr && reduce->picks_element());
     if (!rounded[id] || !moves) continue;
     for (NodeId operand : node.operands) rounded[operand] = true;
   }

@@ -19,7 +19,8 @@ Graph PrepareForFusion(const Graph& graph);
 NodeId StorageOf(const Graph& graph, NodeId id);
 
 // For each node, whether its readers must see it rounded to its 16-bit type. One value has one
-// result, so what is stored anywhere is rounded everywhere.
+// result, so what is stored anywhere is rounded everywhere. That reaches back through views, and
+// through a maximum or minimum, which must still equal the element that it came from.
 std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& stored,
                                Numerics numerics);
 

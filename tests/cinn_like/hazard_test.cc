@@ -65,5 +65,16 @@ TEST(Hazard, AStoreThatOnlySeemsToReadColumnSumsIsWritten) {
   EXPECT_THAT(Execute(b, {.planner = PlanGreedily}), MatchesReference());
 }
 
+TEST(Hazard, AStoredSixteenBitMaximumEqualsTheElementThatItCameFrom) {
+  Builder b;
+  const Value x = b.Input("x", kF16, {33, 200}) * b.Input("scale", kF16, {200});
+  const Value largest = ReduceMax(x, {1}, kKeepDims);
+  b.Output("found", ReduceMax(Map(ScalarOp::kEqual, {x, largest}), {1}));
+  b.Output("largest", largest);
+  const Outcome outcome = Execute(b);
+  ASSERT_THAT(outcome, MatchesReferenceExactly());
+  EXPECT_THAT(outcome.outputs[0].tensor.ToDoubles(), ::testing::Each(1));
+}
+
 }  // namespace
 }  // namespace cinn_like

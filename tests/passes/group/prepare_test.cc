@@ -57,5 +57,14 @@ TEST(RoundedNodes, ReachBackThroughMovesButNotThroughArithmetic) {
   EXPECT_THAT(RoundedNodes(b.graph(), {}, Numerics::kStrict), ::testing::Each(true));
 }
 
+TEST(RoundedNodes, ReachBackThroughAMaximumButNotThroughASum) {
+  Builder b;
+  const Value x = Exp(b.Input("x", kF16, {2, 3}));
+  const NodeId largest = ReduceMax(x, {1}).id();
+  const NodeId sum = ReduceSum(x, {1}).id();
+  EXPECT_TRUE(RoundedNodes(b.graph(), {largest}, Numerics::kDefault)[x.id()]);
+  EXPECT_FALSE(RoundedNodes(b.graph(), {sum}, Numerics::kDefault)[x.id()]);
+}
+
 }  // namespace
 }  // namespace cinn_like
