@@ -9,7 +9,11 @@ namespace cinn_like {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Gt;
+using ::testing::HasSubstr;
+using ::testing::Lt;
 using ::testing::Ne;
+using ::testing::Not;
 
 TEST(Generate, KernelsCompileAndRunForEveryTarget) {
   Builder b;
@@ -94,6 +98,39 @@ TEST(Generate, AnIndexOutOfRangeNamesItsNodeAndTheNextRunWorks) {
   const absl::StatusOr<NamedTensors> outputs = run(-5, 4);
   ASSERT_THAT(outputs, Succeeds());
   EXPECT_THAT((*outputs)[0].tensor.ToDoubles(), ::testing::ElementsAre(2, 17));
+}
+
+TEST(Generate, WhatAnEarlierLaunchWritesIsNeverLoadedAsReadOnly) {
+  Builder b;
+  const Value x = b.Input("x", kF32, {64, 64});
+  b.Output("y", Softmax(MatMul(x, x), -1));
+  const Outcome outcome = CompileOnly(b, {.target = H100()});
+  ASSERT_THAT(outcome.status, Succeeds());
+  ASSERT_EQ(outcome.program->kernels_size(), 2);
+  // Such a load could move above the wait, which the simulator would never show.
+  EXPECT_THAT(outcome.program->kernels(1).ptx(),
+              AllOf(HasSubstr("griddepcontrol.wait"), Not(HasSubstr("ld.global.nc"))));
+}
+
+TEST(WideIndices, TheLargestTensorsGetGridsThatCanBeLaunched) {
+  constexpr int64_t kLong = kMaxElements / 16;
+  const std::vector<std::function<Value(Value)>> computations = {
+      [](Value x) { return -x; },
+      [](Value x) {
+        return Transpose(x, {1, 0});
+      },
+      [](Value x) { return ReduceSum(x, {0}); }, [](Value x) { return Softmax(x, 1); }};
+  for (const Shape& shape : {Shape{kLong, 16}, Shape{16, kLong}}) {
+    for (const auto& compute : computations) {
+      Builder b;
+      b.Output("y", compute(b.Input("x", kF32, shape)));
+      const Outcome outcome = CompileOnly(b);
+      ASSERT_THAT(outcome.status, Succeeds()) << ToString(b.graph());
+      for (const proto::Launch& launch : outcome.program->launches()) {
+        EXPECT_THAT(launch.blocks(), AllOf(Gt(0), Lt(int64_t{1} << 31))) << ToString(b.graph());
+      }
+    }
+  }
 }
 
 // Runs the first and last blocks of a graph without inputs, and checks its output's last elements.

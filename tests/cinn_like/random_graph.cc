@@ -70,6 +70,11 @@ class Generator {
 
   // Around the widths of vectors, warps and blocks, and the lengths at which schedules change.
   Extents AnyExtents() {
+    // Equal extents let the wrong axis pass for the right one.
+    if (OneIn(4)) {
+      const auto side = OneOf<int64_t>({2, 4, 6, 16, 24, 33});
+      return Extents(Between(2, side > 6 ? 3 : 4), side);
+    }
     Extents extents;
     int64_t room = OneOf<int64_t>({300, 10000, 50000, kMostElements / 2});
     for (int rank = OneOf<int>({1, 2, 2, 2, 2, 3, 3, 3, 4}); rank > 0; --rank) {
@@ -140,6 +145,10 @@ class Generator {
     for (int tries = 0; tries < 4; ++tries) {
       const Bounded other = OneOf(pool_);
       if (other.value.id() == x.id()) continue;
+      Extents part = ExtentsOf(x);
+      for (int64_t& extent : part) extent = OneIn(3) ? 1 : extent;
+      if (Count(part) == Count(ExtentsOf(other.value)))
+        return Convert({Reshape(other.value, ShapeOf(part)), other.bound}, type);
       if (BroadcastShapes(x.shape(), other.value.shape()).value_or(Shape{-1}) == x.shape())
         return Convert(other, type);
     }
