@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "proto/program.pb.h"
@@ -267,6 +268,23 @@ absl::StatusOr<double> Executor::MedianMicroseconds(const NamedTensors& inputs,
   RETURN_IF_ERROR(microseconds.status());
   RETURN_IF_ERROR(FinishRun());
   return microseconds;
+}
+
+absl::StatusOr<double> Executor::MedianHostMicroseconds(const NamedTensors& inputs,
+                                                        const TimingOptions& options) {
+  RETURN_IF_ERROR(StartRun(inputs));
+  std::vector<double> samples;
+  for (int i = -options.warm_up_samples; i < std::max(options.samples, 1); ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    RETURN_IF_ERROR(driver_->Launch(launches_));
+    const std::chrono::duration<double, std::micro> taken =
+        std::chrono::steady_clock::now() - start;
+    if (i >= 0) samples.push_back(taken.count());
+    RETURN_IF_ERROR(driver_->Synchronize());
+  }
+  RETURN_IF_ERROR(FinishRun());
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
 }
 
 absl::StatusOr<double> Executor::Measure(const TimingOptions& options) {

@@ -56,6 +56,10 @@ class Executor {
   absl::StatusOr<double> MedianMicroseconds(const NamedTensors& inputs,
                                             const TimingOptions& options = {});
 
+  // The median time for which starting a run keeps the calling thread, once it is replayed.
+  absl::StatusOr<double> MedianHostMicroseconds(const NamedTensors& inputs,
+                                                const TimingOptions& options = {});
+
  private:
   class Buffers;
   struct Binding;

@@ -53,6 +53,7 @@ absl::StatusOr<std::string> SerializeProgramSection(const proto::Program& progra
     proto::Report& report = *stored.mutable_report();
     report.clear_device();
     report.clear_median_us();
+    report.clear_host_us();
     report.clear_compile_ms();
     for (proto::LaunchReport& launch : *report.mutable_launches()) launch.clear_simulated();
   }

@@ -183,7 +183,12 @@ class Job {
       ASSIGN_OR_RETURN(executor_, Executor::Create(program_, driver_.get()));
       ASSIGN_OR_RETURN(median, executor_->MedianMicroseconds(
                                    inputs_, simulator_ != nullptr ? once : TimingOptions()));
-      if (simulator_ != nullptr) AddCounters(simulator_->counters(), *program_.mutable_report());
+      if (simulator_ != nullptr) {
+        AddCounters(simulator_->counters(), *program_.mutable_report());
+      } else {
+        ASSIGN_OR_RETURN(const double host, executor_->MedianHostMicroseconds(inputs_));
+        program_.mutable_report()->set_host_us(host);
+      }
     }
     program_.mutable_report()->set_median_us(median);
     std::cout << Timing(program_.report(), /*on_gpu=*/driver_ != nullptr && simulator_ == nullptr);

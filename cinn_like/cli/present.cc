@@ -113,9 +113,11 @@ std::string Timing(const proto::Report& report, bool on_gpu) {
         "\nOne run on the %s took %.1f ms of this machine's time. That says nothing about a GPU.\n",
         report.device(), report.median_us() / 1000);
   }
+  const double gigabytes_per_second =
+      static_cast<double>(TotalBytes(report)) / std::max(report.median_us(), 1e-3) / 1000;
   return absl::StrFormat(
-      "\nMedian on the %s: %.2f us, %.0f GB/s.\n", report.device(), report.median_us(),
-      static_cast<double>(TotalBytes(report)) / std::max(report.median_us(), 1e-3) / 1000);
+      "\nMedian on the %s: %.2f us, %.0f GB/s. Starting a run takes the host %.1f us.\n",
+      report.device(), report.median_us(), gigabytes_per_second, report.host_us());
 }
 
 std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks) {

@@ -128,8 +128,8 @@ Id Pivot(const Arithmetic& f, Id maximum) {
   return f.b.Select(f(kEqual, maximum, f.Number(-INFINITY)), f.Number(0), maximum);
 }
 
-// The approximation's error grows with the distance from the pivot, as the term's weight in the sum
-// shrinks exponentially: the sum stays within 4 ulp.
+// The approximation's error grows linearly with the distance from the pivot, while the term's
+// weight shrinks exponentially: the sum is off by a few ulp, as it is from being reordered.
 Id Weight(const Arithmetic& f, Id x, Id pivot) {
   return f.b.Apply(op::Map{.op = kExp, .approximate = f.dtype == kF32}, {f(kSub, x, pivot)});
 }

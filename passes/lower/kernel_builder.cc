@@ -103,9 +103,9 @@ bool Builder::IsNever(Id mask) const {
 Id Builder::Load(int buffer, Expr index, Id mask) {
   const Buffer& from = kernel_.buffers[buffer];
   if (IsNever(mask)) return Constant(from.dtype, 0);
-  Instruction load{
+  const Instruction load{
       .opcode = Opcode::kLoad, .dtype = from.dtype, .mask = mask, .buffer = buffer, .index = index};
-  return from.is_read_only() ? Reuse(std::move(load)) : Append(std::move(load));
+  return from.is_read_only() ? Reuse(load) : Append(load);
 }
 
 void Builder::Store(int buffer, Expr index, Id value, Id mask) {

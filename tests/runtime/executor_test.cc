@@ -170,6 +170,13 @@ TEST_F(ExecutorTest, TimingTakesTheMedianPerRunAfterWarmingUp) {
   EXPECT_THAT(Create()->MedianMicroseconds(X(-1, 2), options), FailsWith("a value is negative"));
 }
 
+TEST_F(ExecutorTest, HostTimingRunsTheProgramAndReportsItsFaults) {
+  EXPECT_THAT(Create()->MedianHostMicroseconds(X(1, 2)), Succeeds());
+  EXPECT_EQ(driver_.last.size(), program_.launches_size());
+  EXPECT_EQ(driver_.timings, 0);
+  EXPECT_THAT(Create()->MedianHostMicroseconds(X(-1, 2)), FailsWith("a value is negative"));
+}
+
 TEST_F(ExecutorTest, TimingRotatesThroughFullCopiesThatOutgrowL2) {
   driver_.has_clock = true;
   driver_.card.l2_bytes = 2000;
