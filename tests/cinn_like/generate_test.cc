@@ -115,10 +115,7 @@ TEST(Generate, WhatAnEarlierLaunchWritesIsNeverLoadedAsReadOnly) {
 TEST(WideIndices, TheLargestTensorsGetGridsThatCanBeLaunched) {
   constexpr int64_t kLong = kMaxElements / 16;
   const std::vector<std::function<Value(Value)>> computations = {
-      [](Value x) { return -x; },
-      [](Value x) {
-        return Transpose(x, {1, 0});
-      },
+      [](Value x) { return -x; }, [](Value x) { return Transpose(x, {1, 0}); },
       [](Value x) { return ReduceSum(x, {0}); }, [](Value x) { return Softmax(x, 1); }};
   for (const Shape& shape : {Shape{kLong, 16}, Shape{16, kLong}}) {
     for (const auto& compute : computations) {

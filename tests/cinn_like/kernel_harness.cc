@@ -150,17 +150,6 @@ std::shared_ptr<Driver> OpenTestDevice(const Target& target) {
   return Gpu() != nullptr ? Gpu() : std::make_shared<Simulator>(target);
 }
 
-std::function<void(Plan&)> PreferRank(int rank) {
-  return [rank](Plan& plan) {
-    for (PlannedLaunch& launch : plan.launches) {
-      for (ScheduledGroup& part : launch) {
-        const auto first = part.schedules.begin();
-        if (rank < part.schedules.size()) std::rotate(first, first + rank, first + rank + 1);
-      }
-    }
-  };
-}
-
 void PrintTo(const Outcome& outcome, std::ostream* out) {
   *out << outcome.status;
   for (size_t i = 0; i < outcome.plan.launches.size(); ++i) {
@@ -201,11 +190,13 @@ void ExpectUnderEverySchedule(const Matcher<const Outcome&>& matcher, const Buil
                               TestOptions options) {
   for (int rank = 0, ranks = 1; rank < ranks; ++rank) {
     options.edit_plan = [&](Plan& plan) {
-      for (const PlannedLaunch& launch : plan.launches) {
-        for (const ScheduledGroup& part : launch)
+      for (PlannedLaunch& launch : plan.launches) {
+        for (ScheduledGroup& part : launch) {
           ranks = std::max(ranks, static_cast<int>(part.schedules.size()));
+          const auto first = part.schedules.begin();
+          if (rank < part.schedules.size()) std::rotate(first, first + rank, first + rank + 1);
+        }
       }
-      PreferRank(rank)(plan);
     };
     ASSERT_THAT(Execute(builder, options), matcher) << "at rank " << rank << " of\n"
                                                     << ToString(builder.graph());

@@ -43,9 +43,6 @@ struct TestOptions {
   bool simulate = false;
 };
 
-// An `edit_plan` that gives each group its schedule of this rank, if it has so many.
-std::function<void(Plan&)> PreferRank(int rank);
-
 // What became of a graph. After a failure, the later fields are empty.
 struct Outcome {
   absl::Status status;

@@ -91,9 +91,9 @@ class OpsOnEdges {
   }
   void Output(Value value) { builder_.Output(absl::StrCat("y", value.id()), value); }
 
-  void ExpectReference(Numerics numerics, int rank = 0) const {
+  void ExpectReference(Numerics numerics, const std::function<void(Plan&)>& edit_plan = {}) const {
     const Outcome outcome =
-        Execute(builder_, {.numerics = numerics, .inputs = inputs_, .edit_plan = PreferRank(rank)});
+        Execute(builder_, {.numerics = numerics, .inputs = inputs_, .edit_plan = edit_plan});
     ASSERT_EQ(outcome.status, absl::OkStatus());
     for (size_t i = 0; i < outcome.outputs.size(); ++i) {
       const Node& node = builder_.graph()[builder_.graph().outputs()[i].node];
@@ -126,6 +126,17 @@ class OpsOnEdges {
   NamedTensors inputs_;
 };
 
+// Compiles each op once and not for every lane, which is ten times quicker.
+void DropVectors(Plan& plan) {
+  for (PlannedLaunch& launch : plan.launches) {
+    for (ScheduledGroup& part : launch) {
+      std::ranges::stable_partition(part.schedules, [](const RatedSchedule& rated) {
+        return rated.schedule.rows_per_thread() == 1;
+      });
+    }
+  }
+}
+
 class OnEachType : public ::testing::TestWithParam<DType> {};
 
 TEST_P(OnEachType, EveryOpMatchesTheReferenceOnEdgeValues) {
@@ -144,9 +155,8 @@ TEST_P(OnEachType, EveryOpMatchesTheReferenceOnEdgeValues) {
     if (info.rule == TypeRule::kSelect) taken[0] = condition;
     graph.Output(Map(info.op, taken));
   }
-  // The runner-up has no vectors, and so compiles each op once and not for every lane.
-  graph.ExpectReference(Numerics::kStrict, /*rank=*/1);
-  graph.ExpectReference(Numerics::kDefault, /*rank=*/1);
+  graph.ExpectReference(Numerics::kStrict, DropVectors);
+  graph.ExpectReference(Numerics::kDefault, DropVectors);
 }
 
 TEST_P(OnEachType, CastsToEveryTypeRoundOnceAndSaturate) {

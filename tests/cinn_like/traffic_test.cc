@@ -27,22 +27,13 @@ std::vector<Workload> Workloads() {
                                  b.Input("scale", kF16, {1024})));
        }},
       {"ShortSoftmax",
-       [](Builder& b) {
-         b.Output("y", Softmax(b.Input("x", kF16, {2048, 64}), -1));
-       }},
-      {"OddSoftmax",
-       [](Builder& b) {
-         b.Output("y", Softmax(b.Input("x", kF16, {64, 4099}), -1));
-       },
+       [](Builder& b) { b.Output("y", Softmax(b.Input("x", kF16, {2048, 64}), -1)); }},
+      {"OddSoftmax", [](Builder& b) { b.Output("y", Softmax(b.Input("x", kF16, {64, 4099}), -1)); },
        0.99, 0.9},
       {"LongSoftmax",
-       [](Builder& b) {
-         b.Output("y", Softmax(b.Input("x", kF16, {4, 65536}), -1));
-       }},
+       [](Builder& b) { b.Output("y", Softmax(b.Input("x", kF16, {4, 65536}), -1)); }},
       {"ColumnSums",
-       [](Builder& b) {
-         b.Output("y", ReduceSum(b.Input("x", kF32, {2048, 128}), {0}));
-       }},
+       [](Builder& b) { b.Output("y", ReduceSum(b.Input("x", kF32, {2048, 128}), {0})); }},
       {"RowsAndColumns",
        [](Builder& b) {
          const Value y = Softmax(b.Input("x", kF32, {512, 512}), -1);
@@ -50,14 +41,10 @@ std::vector<Workload> Workloads() {
          b.Output("columns", ReduceSum(y, {0}));
        }},
       {"Transpose",
-       [](Builder& b) {
-         b.Output("y", Transpose(b.Input("x", kF16, {256, 384}), {1, 0}));
-       }},
+       [](Builder& b) { b.Output("y", Transpose(b.Input("x", kF16, {256, 384}), {1, 0})); }},
       {"OddTranspose",
-       [](Builder& b) {
-         b.Output("y", Transpose(b.Input("x", kF32, {255, 383}), {1, 0}));
-       },
-       0, 0.8},
+       [](Builder& b) { b.Output("y", Transpose(b.Input("x", kF32, {255, 383}), {1, 0})); }, 0,
+       0.8},
   };
 }
 

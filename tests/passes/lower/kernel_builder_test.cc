@@ -85,9 +85,8 @@ TEST_F(KernelBuilder, ALoopCarriesValuesInAndOut) {
   const Id zero = b.Constant(kF32, 0);
   Id sum = zero;
   Id next = kNone;
-  b.For({"i", 0, 8}, {&sum}, [&](Expr i) {
-    next = sum = b.Apply(ScalarOp::kAdd, {sum, b.Load(in, i)});
-  });
+  b.For({"i", 0, 8}, {&sum},
+        [&](Expr i) { next = sum = b.Apply(ScalarOp::kAdd, {sum, b.Load(in, i)}); });
   const Instruction loop = All(Finish(), Opcode::kFor).at(0);
   EXPECT_THAT(loop.operands, ElementsAre(zero));
   EXPECT_THAT(loop.yields, ElementsAre(next));

@@ -24,9 +24,8 @@ class Printing : public KernelTest {
 
   void SumRows() {
     Id sum = b.Constant(kF32, 0);
-    b.For({"i", 0, 8}, {&sum}, [&](Expr i) {
-      sum = b.Apply(kAdd, {sum, b.Load(in, i * kThreads + b.thread())});
-    });
+    b.For({"i", 0, 8}, {&sum},
+          [&](Expr i) { sum = b.Apply(kAdd, {sum, b.Load(in, i * kThreads + b.thread())}); });
     b.Store(out, b.thread(), sum, b.Below(b.thread(), 50));
   }
 };
