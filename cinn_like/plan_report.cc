@@ -73,7 +73,11 @@ proto::Report ReportPlan(const Graph& graph, const Plan& plan,
   AddTotals(graph, report);
   for (size_t i = 0; i < launches.size(); ++i)
     Describe(graph, plan.launches[i], launches[i], target, *report.add_launches());
+  // Several primitives can have one name, and then their cuts read the same.
+  absl::flat_hash_set<std::tuple<absl::string_view, absl::string_view, absl::string_view>> listed;
   for (const Cut& cut : plan.cuts) {
+    if (!listed.emplace(graph[cut.first].name, graph[cut.second].name, cut.refusal.reason).second)
+      continue;
     proto::RefusalReport& refusal = *report.add_refusals();
     refusal.set_producer(graph[cut.first].name);
     refusal.set_consumer(graph[cut.second].name);

@@ -37,7 +37,27 @@ struct Outcome {
   std::vector<std::pair<GroupId, Candidate>> replacements;
 };
 
+struct Gain {
+  double saved = 0;
+  // False for a copy that makes its readers read more than they did, such as that of a residual
+  // sum. Those wait for all other moves: a merge may yet store the value on the way, and if not,
+  // each layer of a model would recompute it from all the layers before.
+  bool eager = true;
+};
+
+// The readers that would get a copy of one producer.
+struct Copies {
+  Gain gain;
+  std::vector<GroupId> readers;
+
+  void Add(GroupId reader, Gain its) {
+    gain = {gain.saved + its.saved, gain.eager && its.eager};
+    readers.push_back(reader);
+  }
+};
+
 struct Move {
+  bool eager;
   // In nanoseconds, so that rounding noise does not reorder equal moves.
   int64_t saved;
   int64_t age;
@@ -46,7 +66,7 @@ struct Move {
   GroupId second;
 
   bool operator<(const Move& other) const {
-    return std::tie(saved, other.age) < std::tie(other.saved, age);
+    return std::tie(eager, saved, other.age) < std::tie(other.eager, other.saved, age);
   }
 };
 
@@ -55,6 +75,12 @@ template <typename T>
 T Expect(OrRefusal<T> decision) {
   CHECK(std::holds_alternative<T>(decision)) << std::get<Refusal>(decision).reason;
   return std::get<T>(std::move(decision));
+}
+
+int64_t TotalBytes(const std::vector<Operand>& operands) {
+  int64_t bytes = 0;
+  for (const Operand& operand : operands) bytes += operand.bytes;
+  return bytes;
 }
 
 Refusal Cycle() { return {"cycle", "a path through another group joins them"}; }
@@ -211,29 +237,27 @@ class GroupMerger {
   }
 
   // The better of copying the producer into every reader, and into only those that get faster.
-  // Returns the saving, and those readers.
-  std::pair<double, std::vector<GroupId>> ChooseCopies(GroupId id) {
-    const std::vector<GroupId> consumers = groups_.Consumers(id);
-    double all = StoresAnOutput(groups_[id]) ? kImpossible : costs_[id].microseconds;
-    double some = 0;
-    std::vector<GroupId> faster;
-    for (GroupId consumer : consumers) {
-      const auto [entry, fresh] = copy_savings_.try_emplace({id, consumer}, kImpossible);
+  Copies ChooseCopies(GroupId id) {
+    Copies all{{StoresAnOutput(groups_[id]) ? kImpossible : costs_[id].microseconds}};
+    Copies some;
+    for (GroupId consumer : groups_.Consumers(id)) {
+      const auto [entry, fresh] = copy_gains_.try_emplace({id, consumer}, Gain{kImpossible});
       if (const std::optional<Candidate> copy = fresh ? RateCopy(id, consumer) : std::nullopt) {
-        entry->second = costs_[consumer].microseconds - copy->cost.microseconds;
+        // A small operand, such as a bias, does not count as reading more.
+        entry->second = {
+            costs_[consumer].microseconds - copy->cost.microseconds,
+            8 * TotalBytes(copy->group.inputs) <= 9 * TotalBytes(groups_[consumer].inputs)};
       }
-      all += entry->second;
-      if (entry->second <= 0) continue;
-      some += entry->second;
-      faster.push_back(consumer);
+      all.Add(consumer, entry->second);
+      if (entry->second.saved > 0) some.Add(consumer, entry->second);
     }
-    return all >= some ? std::pair(all, consumers) : std::pair(some, faster);
+    return all.gain.saved >= some.gain.saved ? all : some;
   }
 
   Outcome RateRecompute(GroupId id) {
-    const auto [saved, consumers] = ChooseCopies(id);
-    Outcome outcome{saved};
-    for (GroupId consumer : consumers) {
+    const Copies copies = ChooseCopies(id);
+    Outcome outcome{copies.gain.saved};
+    for (GroupId consumer : copies.readers) {
       if (std::optional<Candidate> copy = RateCopy(id, consumer))
         outcome.replacements.emplace_back(consumer, *std::move(copy));
     }
@@ -248,10 +272,9 @@ class GroupMerger {
 
   // Finding moves --------------------------------------------------------------------------------
 
-  void Push(double saved, GroupId first, GroupId second) {
-    if (const int64_t nanoseconds = std::llround(std::min(saved, 1e15) * 1000); nanoseconds > 0) {
-      moves_.push({nanoseconds, age_++, first, second});
-    }
+  void Push(Gain gain, GroupId first, GroupId second) {
+    const int64_t nanoseconds = std::llround(std::clamp(gain.saved, 0.0, 1e15) * 1000);
+    if (nanoseconds > 0) moves_.push({gain.eager, nanoseconds, age_++, first, second});
   }
 
   void ConsiderMerge(GroupId first, GroupId second) {
@@ -263,7 +286,7 @@ class GroupMerger {
         groups_.HasShortDetour(first, second) ? Cycle() : RateMerge(first, second);
     if (const auto* outcome = std::get_if<Outcome>(&rated)) {
       entry->second = Refusal{"cost", "fusing them saves nothing"};
-      Push(outcome->saved, first, second);
+      Push({outcome->saved}, first, second);
     } else {
       entry->second = std::get<Refusal>(std::move(rated));
     }
@@ -278,7 +301,7 @@ class GroupMerger {
             .Has(Placement::kShareRows)) {
       return;
     }
-    if (!consumers.empty()) Push(ChooseCopies(id).first, id, kNoGroup);
+    if (!consumers.empty()) Push(ChooseCopies(id).gain, id, kNoGroup);
   }
 
   void ConsiderSiblings(GroupId id) {
@@ -387,7 +410,7 @@ class GroupMerger {
   // By group.
   std::vector<Estimate> costs_;
   // By producer and consumer: what the consumer gains from a copy of the producer.
-  absl::flat_hash_map<std::pair<GroupId, GroupId>, double> copy_savings_;
+  absl::flat_hash_map<std::pair<GroupId, GroupId>, Gain> copy_gains_;
 
   std::priority_queue<Move> moves_;
   int64_t age_ = 0;

@@ -13,6 +13,8 @@ using kir::Id;
 using kir::kNone;
 using kir::Opcode;
 
+constexpr int kMostLoadsAhead = 8;
+
 // The places along an inner axis that one thread visits together.
 struct Batch {
   int64_t length = 1;
@@ -239,15 +241,19 @@ class GroupLowering {
       for (const Place& place : batch.places)
         points.emplace_back(context_, group_, rows_[row], place, batch.length, results_[row]);
     }
-    // All loads come first, to be in flight together.
+    // Loads come first, to be in flight together. Past a few, they would only take registers.
+    int ahead = 0;
     std::vector<TermId> transposed;
     for (TermId load : loads_) {
       const Term& term = group_.terms[load];
       if (term.length != batch.length) continue;
       if (schedule_.transposes_in_shared && IsTransposed(group_, term)) {
         transposed.push_back(load);
-      } else {
-        Load(load, batch, points);
+      } else if (schedule_.residence == Residence::kShared && IsKeptInShared(group_, term) &&
+                 batch.first_step) {
+        LoadKept(load, batch, points);
+      } else if (!IsNeeded(term) || ahead++ < kMostLoadsAhead) {
+        for (Point& point : points) point.Loaded(load);
       }
     }
     if (!transposed.empty() && !points.empty()) LoadTransposed(transposed, batch, points);
@@ -262,14 +268,9 @@ class GroupLowering {
     }
   }
 
-  void Load(TermId load, const Batch& batch, std::vector<Point>& points) {
+  // Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
+  void LoadKept(TermId load, const Batch& batch, std::vector<Point>& points) {
     const Term& term = group_.terms[load];
-    if (schedule_.residence != Residence::kShared || !IsKeptInShared(group_, term) ||
-        !batch.first_step) {
-      for (Point& point : points) point.Loaded(load);
-      return;
-    }
-    // Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
     const auto per_step = static_cast<int64_t>(rows_.size()) * batch.vector;
     const int64_t piece = std::min<int64_t>(per_step, 16 / SizeOf(term.dtype));
     const bool first_time = std::countr_zero(term.passes) == pass_;

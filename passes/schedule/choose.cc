@@ -39,6 +39,7 @@ class Proposals {
   void Offer(const Schedule& schedule) {
     const bool waits = IsCooperative(group, schedule) || schedule.exchange == Exchange::kCluster;
     if (packed && (waits || schedule.threads() != kPackedThreads)) return;
+    if (schedule.inner.blocks > kMostBlocks) return;
     const auto same = [&](const RatedSchedule& other) { return other.schedule == schedule; };
     if (std::any_of(rated.begin(), rated.end(), same)) return;
     if (const auto estimate = EstimateCost(profile, schedule, target))

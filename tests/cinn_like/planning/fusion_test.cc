@@ -88,6 +88,18 @@ TEST(Fusion, ACheapProducerIsRecomputedInReadersThatCannotMerge) {
   EXPECT_THAT(PlanFor(b), IsOneKernelAtTheFloor());
 }
 
+TEST(Fusion, AResidualStreamIsNotRecomputedFromEveryEarlierLayer) {
+  Builder b;
+  Value x = b.Input("x", kF16, {64, 256});
+  for (int i = 0; i < 12; ++i)
+    x = x + MatMul(LayerNorm(x, {-1}, 1e-5), b.Input(absl::StrCat("w", i), kF16, {256, 256}));
+  b.Output("y", x);
+  const Planned planned = PlanFor(b);
+  EXPECT_THAT(planned, HasLaunches(24));
+  for (const PlannedLaunch& launch : planned.plan.launches)
+    EXPECT_LE(launch[0].group.inputs.size(), 4) << planned;
+}
+
 TEST(Fusion, IndependentTensorsOfDifferentSizesShareALaunch) {
   Builder b;
   for (int i = 1; i <= 20; ++i) {
