@@ -42,6 +42,13 @@ bool GroupGraph::IsNeededBeyond(NodeId node, GroupId a, GroupId b) const {
   return is_output_[node] || std::any_of(readers_[node].begin(), readers_[node].end(), other);
 }
 
+NodeId GroupGraph::Link(GroupId producer, GroupId consumer) const {
+  for (const Operand& input : groups_[consumer]->inputs) {
+    if (writers_[input.node] == producer) return input.node;
+  }
+  return kNoNode;
+}
+
 std::vector<GroupId> GroupGraph::Producers(GroupId id) const {
   std::vector<GroupId> found;
   for (const Operand& input : groups_[id]->inputs) {

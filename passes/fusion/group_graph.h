@@ -31,11 +31,13 @@ class GroupGraph {
   int rank(GroupId id) const { return ranks_[id]; }
 
   bool is_output(NodeId node) const { return is_output_[node]; }
-  GroupId writer(NodeId node) const { return writers_[node]; }
+
   const std::set<GroupId>& readers(NodeId node) const { return readers_[node]; }
   // Whether it must be stored even if `a` and `b` no longer read it.
   bool IsNeededBeyond(NodeId node, GroupId a, GroupId b) const;
 
+  // A tensor that goes from one to the other, if any does.
+  NodeId Link(GroupId producer, GroupId consumer) const;
   // Each ascending and without repeats. Consumers stops once it has `most`.
   std::vector<GroupId> Producers(GroupId id) const;
   std::vector<GroupId> Consumers(GroupId id, size_t most = SIZE_MAX) const;

@@ -1,0 +1,251 @@
+#include "passes/fusion/draft.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "absl/strings/str_format.h"
+#include "passes/fusion/conditions.h"
+#include "passes/schedule/choose.h"
+
+namespace cinn_like {
+namespace {
+
+// How many producers or readers of one group are taken to be packed together.
+constexpr size_t kLeastPeers = 8;
+constexpr size_t kMostPeers = 64;
+constexpr double kImpossible = -std::numeric_limits<double>::infinity();
+
+// For what is known to be legal.
+template <typename T>
+T Expect(OrRefusal<T> decision) {
+  CHECK(std::holds_alternative<T>(decision)) << std::get<Refusal>(decision).reason;
+  return std::get<T>(std::move(decision));
+}
+
+Refusal Cycle() { return {"cycle", "a path through another group joins them"}; }
+
+int64_t BytesRead(const Group& group) {
+  int64_t bytes = 0;
+  for (const Operand& input : group.inputs) bytes += input.bytes;
+  return bytes;
+}
+
+std::vector<NodeId> Union(const std::vector<NodeId>& a, const std::vector<NodeId>& b) {
+  std::vector<NodeId> both;
+  both.reserve(a.size() + b.size());
+  std::set_union(a.begin(), a.end(), b.begin(), b.end(), std::back_inserter(both));
+  return both;
+}
+
+// One of many producers or readers would share a launch with the others, so taking it away saves
+// only its part of the launch and of the latency.
+double CostAmong(const Estimate& cost, size_t peers) {
+  if (peers < kLeastPeers) return cost.microseconds;
+  return std::lerp(cost.throughput_microseconds, cost.microseconds,
+                   1.0 / static_cast<double>(peers));
+}
+
+}  // namespace
+
+Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target)
+    : graph_(graph), target_(target), groups_(graph) {
+  for (const GroupRequest& request : requests) Add(Expect(Rate(request)), groups_.size());
+}
+
+std::vector<Group> Draft::Finish() const {
+  std::vector<Group> groups;
+  for (GroupId id : groups_.InOrder()) {
+    GroupRequest request = RequestFor(id);
+    request.stores.clear();
+    for (const Operand& output : groups_[id].outputs) request.stores.push_back(output.node);
+    groups.push_back(Expect(MakeGroup(graph_, request)));
+  }
+  return groups;
+}
+
+OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
+  OrRefusal<Group> made = MakeGroup(graph_, request);
+  if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
+  auto& group = std::get<Group>(made);
+  const std::vector<RatedSchedule> schedules = RankSchedules(group, target_);
+  if (schedules.empty()) return Refusal{"limit", "its partial results do not fit in registers"};
+  return Candidate{std::move(group), schedules.front().estimate};
+}
+
+// Merging ----------------------------------------------------------------------------------------
+
+OrRefusal<Gain> Draft::RateMerge(GroupId first, GroupId second) const {
+  if (groups_.HasShortDetour(first, second)) return Cycle();
+  OrRefusal<Candidate> merged = Merged(first, second);
+  if (auto* refusal = std::get_if<Refusal>(&merged)) return std::move(*refusal);
+  return Gain{CostApart(first, second) - std::get<Candidate>(merged).cost.microseconds};
+}
+
+std::optional<Refusal> Draft::Merge(GroupId first, GroupId second) {
+  if (!groups_.BringTogether(first, second)) return Cycle();
+  OrRefusal<Candidate> merged = Merged(first, second);
+  if (auto* refusal = std::get_if<Refusal>(&merged)) return std::move(*refusal);
+  Remove(first);
+  Add(std::get<Candidate>(std::move(merged)), Remove(second));
+  DropUnreadStores();
+  return std::nullopt;
+}
+
+OrRefusal<Draft::Candidate> Draft::Merged(GroupId first, GroupId second) const {
+  const Group& a = groups_[first];
+  const Group& b = groups_[second];
+  const Relation relation =
+      groups_.Link(first, second) == kNoNode ? Relation::kHorizontal : Relation::kVertical;
+  const Proposal proposal = Propose(relation, a.pattern, b.pattern);
+  const bool cross_row = proposal.Has(Placement::kCrossRow);
+  if (!cross_row && !proposal.Has(Placement::kShareRows)) {
+    if (proposal.Has(Placement::kRecompute))
+      return Refusal{"cost", "recomputing it where it is read does not pay"};
+    return Refusal{proposal.condition,
+                   proposal.placements == 0 ? proposal.reason : "they have no rows in common"};
+  }
+
+  GroupRequest request{
+      .members = Union(a.members, b.members),
+      .stores = Union(Stores(first, first, second), Stores(second, first, second)),
+      .anchor = a.reduces() ? a.anchor : b.anchor,
+      .allow_cross_row = cross_row || a.Has(Stage::kCrossRow) || b.Has(Stage::kCrossRow)};
+  OrRefusal<Candidate> best = Rate(request);
+  const auto* found = std::get_if<Candidate>(&best);
+  if (cross_row && a.reduces() && b.reduces() &&
+      (found == nullptr || found->group.Has(Stage::kCrossRow))) {
+    // Either one's rows may be those that the other reduces across.
+    request.anchor = b.anchor;
+    OrRefusal<Candidate> other = Rate(request);
+    const auto* rival = std::get_if<Candidate>(&other);
+    if (rival != nullptr &&
+        (found == nullptr || rival->cost.microseconds < found->cost.microseconds))
+      best = std::move(other);
+  }
+  if (std::holds_alternative<Refusal>(best)) return best;
+
+  const double fused = std::get<Candidate>(best).cost.microseconds;
+  const double apart = CostApart(first, second);
+  if (fused < apart) return best;
+  return Refusal{"cost",
+                 absl::StrFormat("an estimated %.1f us fused against %.1f us apart", fused, apart)};
+}
+
+double Draft::CostApart(GroupId first, GroupId second) const {
+  const bool vertical = groups_.Link(first, second) != kNoNode;
+  return CostAmong(costs_[first], vertical ? groups_.Producers(second).size() : 1) +
+         CostAmong(costs_[second], vertical ? groups_.Consumers(first, kMostPeers).size() : 1);
+}
+
+// Recomputing ------------------------------------------------------------------------------------
+
+Gain Draft::RateRecompute(GroupId producer) {
+  const Group& group = groups_[producer];
+  if (group.reduces()) return {};
+  // For an only reader, merging is the same move.
+  const std::vector<GroupId> consumers = groups_.Consumers(producer, 2);
+  const bool merges_instead =
+      consumers.size() == 1 && !StoresAnOutput(producer) &&
+      Propose(Relation::kVertical, group.pattern, groups_[consumers[0]].pattern)
+          .Has(Placement::kShareRows);
+  return consumers.empty() || merges_instead ? Gain() : ChooseCopies(producer).gain;
+}
+
+void Draft::Recompute(GroupId producer) {
+  // All are made before any is added, since adding one changes what the others must store.
+  std::vector<std::pair<GroupId, Candidate>> copies;
+  for (GroupId consumer : ChooseCopies(producer).readers) {
+    if (std::optional<Candidate> copy = WithCopy(producer, consumer))
+      copies.emplace_back(consumer, *std::move(copy));
+  }
+  for (auto& [consumer, copy] : copies) Add(std::move(copy), Remove(consumer));
+  DropUnreadStores();
+}
+
+std::optional<Draft::Candidate> Draft::WithCopy(GroupId producer, GroupId consumer) const {
+  const Group& copied = groups_[producer];
+  if (!Propose(Relation::kVertical, copied.pattern, groups_[consumer].pattern)
+           .Has(Placement::kRecompute))
+    return std::nullopt;
+  GroupRequest request = RequestFor(consumer);
+
+  request.members = Union(request.members, copied.members);
+  OrRefusal<Candidate> rated = Rate(request);
+  if (std::holds_alternative<Refusal>(rated)) return std::nullopt;
+  return std::get<Candidate>(std::move(rated));
+}
+
+Draft::Copies Draft::ChooseCopies(GroupId producer) {
+  Copies all{{StoresAnOutput(producer) ? kImpossible : costs_[producer].microseconds}};
+  Copies some;
+  for (GroupId consumer : groups_.Consumers(producer)) {
+    const auto [entry, fresh] = copy_gains_.try_emplace({producer, consumer}, Gain{kImpossible});
+    if (const std::optional<Candidate> copy = fresh ? WithCopy(producer, consumer) : std::nullopt) {
+      // A small operand, such as a bias, does not count as reading more.
+      entry->second = {costs_[consumer].microseconds - copy->cost.microseconds,
+                       8 * BytesRead(copy->group) <= 9 * BytesRead(groups_[consumer])};
+    }
+    all.Add(consumer, entry->second);
+    if (entry->second.saved > 0) some.Add(consumer, entry->second);
+  }
+  return all.gain.saved >= some.gain.saved ? all : some;
+}
+
+void Draft::Copies::Add(GroupId reader, Gain its) {
+  gain = {gain.saved + its.saved, gain.eager && its.eager};
+  readers.push_back(reader);
+}
+
+// Bookkeeping ------------------------------------------------------------------------------------
+
+std::vector<NodeId> Draft::Stores(GroupId id, GroupId a, GroupId b) const {
+  std::vector<NodeId> stores;
+  for (const Operand& output : groups_[id].outputs) {
+    if (groups_.IsNeededBeyond(output.node, a, b)) stores.push_back(output.node);
+  }
+  return stores;
+}
+
+GroupRequest Draft::RequestFor(GroupId id) const {
+  const Group& group = groups_[id];
+  return {group.members, Stores(id), group.anchor, group.Has(Stage::kCrossRow)};
+}
+
+bool Draft::StoresAnOutput(GroupId id) const {
+  const std::vector<Operand>& outputs = groups_[id].outputs;
+  return std::any_of(outputs.begin(), outputs.end(),
+                     [&](const Operand& output) { return groups_.is_output(output.node); });
+}
+
+void Draft::Add(Candidate candidate, int rank) {
+  costs_.push_back(candidate.cost);
+  // Terms are most of a group's memory, and no move reads them: Finish makes them again.
+  candidate.group.terms = std::vector<Term>();
+  groups_.Add(std::move(candidate.group), rank);
+}
+
+int Draft::Remove(GroupId id) {
+  for (GroupId producer : groups_.Producers(id)) lost_a_reader_.push_back(producer);
+  return groups_.Remove(id);
+}
+
+void Draft::DropUnreadStores() {
+  while (!lost_a_reader_.empty()) {
+    const GroupId id = lost_a_reader_.back();
+    lost_a_reader_.pop_back();
+    if (!groups_.alive(id) || Stores(id).size() == groups_[id].outputs.size()) continue;
+    const GroupRequest request = RequestFor(id);
+    if (request.stores.empty()) {
+      Remove(id);
+      continue;
+    }
+    // In the rare case that what is left finds no rows, the needless store stays.
+    OrRefusal<Candidate> rest = Rate(request);
+    if (auto* candidate = std::get_if<Candidate>(&rest)) Add(std::move(*candidate), Remove(id));
+  }
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,81 @@
+// A plan in the making: it rates the moves that group merging may make, and makes them.
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "hlir/target.h"
+#include "passes/fusion/group_graph.h"
+#include "passes/schedule/cost.h"
+
+namespace cinn_like {
+
+struct Gain {
+  // In estimated microseconds.
+  double saved = 0;
+  // False for a copy that makes its readers read more than they did, such as that of a residual
+  // sum. Those wait for all other moves: a merge may yet store the value on the way, and if not,
+  // each layer of a model would recompute it from all the layers before.
+  bool eager = true;
+};
+
+class Draft {
+ public:
+  Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target);
+
+  const GroupGraph& groups() const { return groups_; }
+
+  // `first` has the lower rank. Merge rates the move again, since others may have changed what must
+  // be stored, and returns why it did not make it.
+  OrRefusal<Gain> RateMerge(GroupId first, GroupId second) const;
+  std::optional<Refusal> Merge(GroupId first, GroupId second);
+
+  // Copies a producer into every reader, or into only those that get faster, whichever is better.
+  Gain RateRecompute(GroupId producer);
+  void Recompute(GroupId producer);
+
+  // The groups, in an order in which they can run.
+  std::vector<Group> Finish() const;
+
+ private:
+  struct Candidate {
+    Group group;
+    Estimate cost;
+  };
+  struct Copies {
+    Gain gain;
+    std::vector<GroupId> readers;
+
+    void Add(GroupId reader, Gain its);
+  };
+
+  OrRefusal<Candidate> Rate(const GroupRequest& request) const;
+  OrRefusal<Candidate> Merged(GroupId first, GroupId second) const;
+  double CostApart(GroupId first, GroupId second) const;
+  // `consumer` with a copy of `producer` in it.
+  std::optional<Candidate> WithCopy(GroupId producer, GroupId consumer) const;
+  Copies ChooseCopies(GroupId producer);
+
+  // The group's stores that are needed by others than `a` and `b`.
+  std::vector<NodeId> Stores(GroupId id, GroupId a = kNoGroup, GroupId b = kNoGroup) const;
+  GroupRequest RequestFor(GroupId id) const;
+  bool StoresAnOutput(GroupId id) const;
+
+  void Add(Candidate candidate, int rank);
+  // Returns the group's rank. Its producers may now store what nothing reads.
+  int Remove(GroupId id);
+  void DropUnreadStores();
+
+  const Graph& graph_;
+  const Target& target_;
+  GroupGraph groups_;
+  // By group.
+  std::vector<Estimate> costs_;
+  // By producer and consumer: what the consumer gains from a copy of the producer.
+  absl::flat_hash_map<std::pair<GroupId, GroupId>, Gain> copy_gains_;
+  std::vector<GroupId> lost_a_reader_;
+};
+
+}  // namespace cinn_like
