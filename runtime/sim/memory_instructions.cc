@@ -113,12 +113,9 @@ void RunLoadParameter(const Op& op, Warp& warp, LaneMask lanes) {
   }
 }
 
-void Load(Instruction& in) {
-  Access access = TakeAccess(in);
-  access.non_coherent = access.space == Space::kGlobal && in.Take("nc");
-  const Type type = in.TakeType();
-  const std::vector<Operand> elements = ReadElements(in, 0, type, access);
-  Address address = ReadAddress(in, 1, access);
+void LoadElements(Instruction& in, Access access, Address address, Type type,
+                  absl::Span<const Operand> elements) {
+  access.bytes = elements.size() * type.bytes;
   const std::vector<Slot> words = NewWords(in, access.bytes);
   Handler handler = LoadHandler(access.bytes);
   if (address.parameter) {
@@ -131,6 +128,22 @@ void Load(Instruction& in) {
   EmitAccess(in, handler, access, address, {}, words);
   for (int i = 0; i < elements.size(); ++i)
     in.Write(elements[i], type, UnpackElement(in, words, type, i));
+}
+
+void Load(Instruction& in) {
+  Access access = TakeAccess(in);
+  access.non_coherent = access.space == Space::kGlobal && in.Take("nc");
+  const Type type = in.TakeType();
+  const std::vector<Operand> elements = ReadElements(in, 0, type, access);
+  Address address = ReadAddress(in, 1, access);
+  // NVRTC widens three aligned loads to a vector of four, whose last element it never reads and
+  // which may lie past the tensor. That cannot fault on a GPU, so only the three count.
+  const auto is_read = [&](int i) { return in.symbols().IsMentionedTwice(elements[i].name); };
+  if (elements.size() != 4 || !is_read(2) || is_read(3))
+    return LoadElements(in, access, address, type, elements);
+  LoadElements(in, access, address, type, {elements[0], elements[1]});
+  address.offset += int64_t{2} * type.bytes;
+  LoadElements(in, access, address, type, {elements[2]});
 }
 
 void Store(Instruction& in) {

@@ -31,6 +31,18 @@ std::optional<Type> RegisterType(const Scope& scope, const std::string& name) {
 
 }  // namespace
 
+bool Symbols::IsMentionedTwice(const std::string& name) {
+  if (mentions_.empty()) {
+    for (const Statement& statement : function_.statements) {
+      for (const Operand& operand : statement.operands) {
+        ++mentions_[operand.name];
+        for (const Operand& element : operand.elements) ++mentions_[element.name];
+      }
+    }
+  }
+  return mentions_[name] > 1;
+}
+
 Value VariableLayout::AddressOf(const Variable& variable) {
   if (variable.space == Space::kLocal || variable.space == Space::kParam) {
     return assembler_.Constant(Reserve(kernel_.local_bytes, variable.bytes, variable.alignment));

@@ -57,6 +57,9 @@ class Symbols {
   std::optional<int> FindLabel(int scope, const std::string& name) const;
   const std::vector<Operand>* FindBranchTable(int scope, const std::string& name) const;
 
+  // Whether more than one operand of the function has this name.
+  bool IsMentionedTwice(const std::string& name);
+
   // The label of a statement; one past the last names the function's end.
   int LabelAt(size_t statement) const { return labels_[statement]; }
 
@@ -71,6 +74,8 @@ class Symbols {
   // By scope.
   std::vector<std::unordered_map<std::string, Symbol>> declared_;
   std::vector<int> labels_;
+  // Counted when first needed.
+  std::unordered_map<std::string, int> mentions_;
 };
 
 }  // namespace cinn_like::sim

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <ctime>
 #include <string>
@@ -92,17 +93,15 @@ Sample Measure(void (*build)(Builder&, int), int ops) {
   return sample;
 }
 
-Sample Median(void (*build)(Builder&, int), int ops) {
-  std::array<Sample, 3> samples;
-  for (Sample& sample : samples) sample = Measure(build, ops);
-  std::sort(samples.begin(), samples.end(),
-            [](const Sample& a, const Sample& b) { return a.seconds < b.seconds; });
-  return samples[1];
-}
-
+// The fastest of several tries, since other work on the machine only ever adds time.
 void PrintRow(absl::string_view name, void (*build)(Builder&, int)) {
-  const Sample small = Median(build, 10'000);
-  const Sample large = Median(build, 100'000);
+  Sample small{.seconds = INFINITY};
+  Sample large = small;
+  const auto faster = [](const Sample& a, const Sample& b) { return a.seconds < b.seconds; };
+  for (int i = 0; i < 5; ++i) {
+    small = std::min(small, Measure(build, 10'000), faster);
+    large = std::min(large, Measure(build, 100'000), faster);
+  }
   absl::PrintF("| %s | %.2f s | %.2f s | %.1f | %d MB | %d |\n", name, small.seconds, large.seconds,
                large.seconds / small.seconds, large.peak_kilobytes / 1024, large.launches);
   std::fflush(stdout);

@@ -59,6 +59,19 @@ TEST(Bounds, OnlyWrittenArgumentsTakeStores) {
   ExpectOnlyTheFaultyTwinFails({"st.global.u32 [?], 1;", "%in", "%out", "not marked as written"});
 }
 
+TEST(Bounds, TheLastOfFourElementsMayLieOutsideIfNothingReadsIt) {
+  Rig rig;
+  KernelArgument three = rig.Output<uint32_t>(4);
+  three.extent = 12;
+  const auto run = [&](absl::string_view read) {
+    const std::string body = absl::StrCat(
+        "ld.global.v4.u32 {%r4, %r5, %r6, %r7}, [%out]; add.u32 %r0, %r6, ", read, ";");
+    return rig.Run(KernelWith(body), "k", {.block = {1}, .arguments = {three, three}});
+  };
+  EXPECT_THAT(run("%r5"), Succeeds());
+  EXPECT_THAT(run("%r7"), FailsWith("out-of-bounds load of 16 bytes"));
+}
+
 TEST(Bounds, SharedAndLocalMemoryEnd) {
   ExpectOnlyTheFaultyTwinFails(
       {"st.shared.u32 [%slot+?], 1;", "3972", "3968", "thread 31.*out-of-bounds.*shared"});
