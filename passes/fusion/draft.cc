@@ -16,6 +16,8 @@ namespace {
 // How many producers or readers of one group are taken to be packed together.
 constexpr size_t kLeastPeers = 8;
 constexpr size_t kMostPeers = 64;
+// A look for cycles through this many groups costs less than rating a merge.
+constexpr size_t kQuickSearch = 32;
 constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
 // For what is known to be legal.
@@ -77,21 +79,29 @@ OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
 
 // Merging ----------------------------------------------------------------------------------------
 
-OrRefusal<Gain> Draft::RateMerge(GroupId first, GroupId second) const {
-  if (groups_.HasShortDetour(first, second)) return Cycle();
-  OrRefusal<Candidate> merged = Merged(first, second);
-  if (auto* refusal = std::get_if<Refusal>(&merged)) return std::move(*refusal);
-  return Gain{CostApart(first, second) - std::get<Candidate>(merged).cost.microseconds};
+Gain Draft::RateMerge(GroupId first, GroupId second) const {
+  if (groups_.HasDetour(first, second, kQuickSearch)) return {};
+  const OrRefusal<Candidate> merged = Merged(first, second);
+  const auto* candidate = std::get_if<Candidate>(&merged);
+  return candidate == nullptr ? Gain()
+                              : Gain{CostApart(first, second) - candidate->cost.microseconds};
 }
 
-std::optional<Refusal> Draft::Merge(GroupId first, GroupId second) {
-  if (!groups_.BringTogether(first, second)) return Cycle();
+void Draft::Merge(GroupId first, GroupId second) {
+  if (!groups_.BringTogether(first, second)) return;
   OrRefusal<Candidate> merged = Merged(first, second);
-  if (auto* refusal = std::get_if<Refusal>(&merged)) return std::move(*refusal);
+  if (std::holds_alternative<Refusal>(merged)) return;
   Remove(first);
   Add(std::get<Candidate>(std::move(merged)), Remove(second));
   DropUnreadStores();
-  return std::nullopt;
+}
+
+Refusal Draft::WhyApart(GroupId first, GroupId second) const {
+  if (groups_.HasDetour(first, second, kQuickSearch)) return Cycle();
+  OrRefusal<Candidate> merged = Merged(first, second);
+  if (auto* refusal = std::get_if<Refusal>(&merged)) return std::move(*refusal);
+  if (groups_.HasDetour(first, second, SIZE_MAX)) return Cycle();
+  return {"cost", "it saved nothing when it was rated"};
 }
 
 OrRefusal<Draft::Candidate> Draft::Merged(GroupId first, GroupId second) const {
@@ -178,18 +188,26 @@ std::optional<Draft::Candidate> Draft::WithCopy(GroupId producer, GroupId consum
   return std::get<Candidate>(std::move(rated));
 }
 
+Gain Draft::GainFromCopy(GroupId producer, GroupId consumer) {
+  for (const auto& [tried, gain] : copy_gains_[consumer]) {
+    if (tried == producer) return gain;
+  }
+  Gain gain{kImpossible};
+  if (const std::optional<Candidate> copy = WithCopy(producer, consumer)) {
+    // A small operand, such as a bias, does not count as reading more.
+    gain = {costs_[consumer].microseconds - copy->cost.microseconds,
+            8 * BytesRead(copy->group) <= 9 * BytesRead(groups_[consumer])};
+  }
+  return copy_gains_[consumer].emplace_back(producer, gain).second;
+}
+
 Draft::Copies Draft::ChooseCopies(GroupId producer) {
   Copies all{{StoresAnOutput(producer) ? kImpossible : costs_[producer].microseconds}};
   Copies some;
   for (GroupId consumer : groups_.Consumers(producer)) {
-    const auto [entry, fresh] = copy_gains_.try_emplace({producer, consumer}, Gain{kImpossible});
-    if (const std::optional<Candidate> copy = fresh ? WithCopy(producer, consumer) : std::nullopt) {
-      // A small operand, such as a bias, does not count as reading more.
-      entry->second = {costs_[consumer].microseconds - copy->cost.microseconds,
-                       8 * BytesRead(copy->group) <= 9 * BytesRead(groups_[consumer])};
-    }
-    all.Add(consumer, entry->second);
-    if (entry->second.saved > 0) some.Add(consumer, entry->second);
+    const Gain gain = GainFromCopy(producer, consumer);
+    all.Add(consumer, gain);
+    if (gain.saved > 0) some.Add(consumer, gain);
   }
   return all.gain.saved >= some.gain.saved ? all : some;
 }
@@ -222,6 +240,7 @@ bool Draft::StoresAnOutput(GroupId id) const {
 
 void Draft::Add(Candidate candidate, int rank) {
   costs_.push_back(candidate.cost);
+  copy_gains_.emplace_back();
   // Terms are most of a group's memory, and no move reads them: Finish makes them again.
   candidate.group.terms = std::vector<Term>();
   groups_.Add(std::move(candidate.group), rank);

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "hlir/target.h"
 #include "passes/fusion/group_graph.h"
 #include "passes/schedule/cost.h"
@@ -28,9 +28,10 @@ class Draft {
   const GroupGraph& groups() const { return groups_; }
 
   // `first` has the lower rank. Merge rates the move again, since others may have changed what must
-  // be stored, and returns why it did not make it.
-  OrRefusal<Gain> RateMerge(GroupId first, GroupId second) const;
-  std::optional<Refusal> Merge(GroupId first, GroupId second);
+  // be stored, and does nothing unless it is legal and still pays.
+  Gain RateMerge(GroupId first, GroupId second) const;
+  void Merge(GroupId first, GroupId second);
+  Refusal WhyApart(GroupId first, GroupId second) const;
 
   // Copies a producer into every reader, or into only those that get faster, whichever is better.
   Gain RateRecompute(GroupId producer);
@@ -56,6 +57,7 @@ class Draft {
   double CostApart(GroupId first, GroupId second) const;
   // `consumer` with a copy of `producer` in it.
   std::optional<Candidate> WithCopy(GroupId producer, GroupId consumer) const;
+  Gain GainFromCopy(GroupId producer, GroupId consumer);
   Copies ChooseCopies(GroupId producer);
 
   // The group's stores that are needed by others than `a` and `b`.
@@ -73,8 +75,8 @@ class Draft {
   GroupGraph groups_;
   // By group.
   std::vector<Estimate> costs_;
-  // By producer and consumer: what the consumer gains from a copy of the producer.
-  absl::flat_hash_map<std::pair<GroupId, GroupId>, Gain> copy_gains_;
+  // By group: what it gains from a copy of each producer that was tried.
+  std::vector<absl::InlinedVector<std::pair<GroupId, Gain>, 2>> copy_gains_;
   std::vector<GroupId> lost_a_reader_;
 };
 

@@ -42,9 +42,11 @@ class GroupGraph {
   std::vector<GroupId> Producers(GroupId id) const;
   std::vector<GroupId> Consumers(GroupId id, size_t most = SIZE_MAX) const;
 
-  // Whether a quick search finds a path through a third group from `first` to `second`, which has
-  // the higher rank.
-  bool HasShortDetour(GroupId first, GroupId second) const { return !Between(second, first, 32); }
+  // Whether a search of about `most` groups finds a path through a third one from `first` to
+  // `second`, which has the higher rank.
+  bool HasDetour(GroupId first, GroupId second, size_t most) const {
+    return !Between(second, first, most);
+  }
 
   // Reorders so that nothing that depends on one of the two lies between them, after which a merged
   // group may take the rank of either. False if a path through a third group joins them, so that

@@ -4,7 +4,7 @@
 #include <queue>
 #include <tuple>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "passes/fusion/draft.h"
 #include "passes/fusion/plan.h"
 
@@ -34,7 +34,7 @@ struct Move {
 class GroupMerger {
  public:
   GroupMerger(const Graph& graph, Draft& draft)
-      : graph_(graph), draft_(draft), groups_(draft.groups()) {}
+      : graph_(graph), draft_(draft), groups_(draft.groups()), tried_(groups_.size()) {}
 
   // Returns whether anything changed.
   bool Round() {
@@ -55,8 +55,12 @@ class GroupMerger {
 
   std::vector<Cut> Cuts() const {
     std::vector<std::pair<GroupId, GroupId>> apart;
-    for (const auto& [pair, refusal] : tried_) {
-      if (groups_.alive(pair.first) && groups_.alive(pair.second)) apart.push_back(pair);
+    for (GroupId id : groups_.InOrder()) {
+      for (GroupId other : tried_[id]) {
+        if (!groups_.alive(other)) continue;
+        apart.push_back(groups_.rank(id) < groups_.rank(other) ? std::pair(id, other)
+                                                               : std::pair(other, id));
+      }
     }
     const auto ranks = [&](const auto& pair) {
       return std::pair(groups_.rank(pair.second), groups_.rank(pair.first));
@@ -65,8 +69,7 @@ class GroupMerger {
               [&](const auto& a, const auto& b) { return ranks(a) < ranks(b); });
     std::vector<Cut> cuts;
     cuts.reserve(apart.size());
-    for (const auto& pair : apart)
-      cuts.push_back(Describe(pair.first, pair.second, tried_.at(pair)));
+    for (const auto& [first, second] : apart) cuts.push_back(Describe(first, second));
     return cuts;
   }
 
@@ -79,9 +82,9 @@ class GroupMerger {
       const Gain now = draft_.RateRecompute(move.first);
       if (now.saved > 0 && (now.eager || !move.eager)) draft_.Recompute(move.first);
     } else if (groups_.alive(move.second)) {
-      if (auto refusal = draft_.Merge(move.first, move.second))
-        tried_[{move.first, move.second}] = *std::move(refusal);
+      draft_.Merge(move.first, move.second);
     }
+    tried_.resize(groups_.size());
     for (GroupId id = first_new; id < groups_.size(); ++id) {
       if (groups_.alive(id)) ConsiderNeighbours(id);
     }
@@ -93,17 +96,13 @@ class GroupMerger {
   }
 
   void ConsiderMerge(GroupId first, GroupId second) {
+    // A pair is listed under its younger group.
+    auto& partners = tried_[std::max(first, second)];
+    if (std::find(partners.begin(), partners.end(), std::min(first, second)) != partners.end())
+      return;
+    partners.push_back(std::min(first, second));
     if (groups_.rank(first) > groups_.rank(second)) std::swap(first, second);
-    if (tried_.contains({second, first})) return;
-    const auto [entry, fresh] = tried_.try_emplace({first, second});
-    if (!fresh) return;
-    OrRefusal<Gain> rated = draft_.RateMerge(first, second);
-    if (const auto* gain = std::get_if<Gain>(&rated)) {
-      entry->second = Refusal{"cost", "it saves nothing"};
-      Push(*gain, first, second);
-    } else {
-      entry->second = std::get<Refusal>(std::move(rated));
-    }
+    Push(draft_.RateMerge(first, second), first, second);
   }
 
   void ConsiderSiblings(GroupId id) {
@@ -134,7 +133,8 @@ class GroupMerger {
     ConsiderSiblings(id);
   }
 
-  Cut Describe(GroupId first, GroupId second, const Refusal& refusal) const {
+  Cut Describe(GroupId first, GroupId second) const {
+    const Refusal refusal = draft_.WhyApart(first, second);
     const NodeId link = groups_.Link(first, second);
     if (link == kNoNode) {
       return {Relation::kHorizontal, groups_[first].outputs.front().node,
@@ -158,8 +158,8 @@ class GroupMerger {
   const GroupGraph& groups_;
   std::priority_queue<Move> moves_;
   int64_t age_ = 0;
-  // Each pair that was rated, and why it is apart if both groups last.
-  absl::flat_hash_map<std::pair<GroupId, GroupId>, Refusal> tried_;
+  // The pairs that were rated.
+  std::vector<absl::InlinedVector<GroupId, 6>> tried_;
 };
 
 }  // namespace

@@ -98,7 +98,7 @@ void PrintRow(absl::string_view name, void (*build)(Builder&, int)) {
   Sample small{.seconds = INFINITY};
   Sample large = small;
   const auto faster = [](const Sample& a, const Sample& b) { return a.seconds < b.seconds; };
-  for (int i = 0; i < 5; ++i) {
+  for (int i = 0; i < 3; ++i) {
     small = std::min(small, Measure(build, 10'000), faster);
     large = std::min(large, Measure(build, 100'000), faster);
   }
