@@ -1,7 +1,7 @@
 #include "cinn_like/kernel_set.h"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "passes/codegen/print_cuda.h"
 #include "passes/group/prepare.h"
@@ -15,6 +15,12 @@ namespace {
 // next is estimated to be this many times slower.
 constexpr int kMostRetriesForSpills = 4;
 constexpr double kSpillPenalty = 2;
+
+// Left to itself, ptxas may spill a little to fit more blocks on an SM. This tells it not to.
+bool FreeTheRegisters(PlannedLaunch& launch) {
+  int& blocks_per_sm = launch.front().schedules.front().schedule.blocks_per_sm;
+  return std::exchange(blocks_per_sm, std::max(blocks_per_sm, 1)) == 0;
+}
 
 // Drops the first schedule of the part that needs the most registers and has another.
 bool TakeNextSchedule(PlannedLaunch& launch) {
@@ -98,7 +104,7 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::BuildFitting(Plan& plan) {
       }
       const bool fits = best[i].code != nullptr;
       if (fits && (best[i].code->spill_bytes() == 0 || round >= kMostRetriesForSpills)) continue;
-      if (TakeNextSchedule(launch)) {
+      if ((fits && round == 0 && FreeTheRegisters(launch)) || TakeNextSchedule(launch)) {
         const bool worthwhile =
             EstimatedMicroseconds(launch) < kSpillPenalty * EstimatedMicroseconds(plan.launches[i]);
         if (!fits || worthwhile) again.emplace_back(i, std::move(launch));

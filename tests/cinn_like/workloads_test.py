@@ -64,3 +64,11 @@ def test_the_full_size_plan_is_within_its_ceilings(cinn_like, name):
     assert 0.98 <= sum(moved) / int(report["floor_bytes"]) <= most_moved
     assert all(int(launch["spill_bytes"]) == 0 for launch in launches)
     assert math.prod(map(int, launches[moved.index(max(moved))]["grid"])) >= FEWEST_BLOCKS
+
+
+def test_a_packed_launch_does_not_spill_for_the_sake_of_occupancy(cinn_like):
+    model = catalog.model_path("clip_grad_norm")
+    done = cinn_like("compile", model, "--target=sm_80", "--report=report.json")
+    assert done.returncode == 0, done.stderr
+    launches = json.loads((cinn_like.folder / "report.json").read_text())["launches"]
+    assert {int(launch["spill_bytes"]) for launch in launches} == {0}
