@@ -136,7 +136,7 @@ Expr Builder::BindValue(absl::string_view name, Id value, int64_t extent) {
   const Id bind = Reuse({.opcode = Opcode::kBind,
                          .operands = {value},
                          .immediate = extent,
-                         .symbol = Expr::Index(absl::StrCat(name, value, "_", extent), extent)});
+                         .symbol = NewSymbol(name, extent)});
   return kernel_[bind].symbol;
 }
 
@@ -190,7 +190,10 @@ Id Builder::Reuse(Instruction instruction) {
   size_t key = Hash()(instruction);
   for (auto found = available_.find(key); found != available_.end();
        found = available_.find(++key)) {
+    // Each binding proposes a new symbol, which is no difference.
+    const Expr proposed = std::exchange(instruction.symbol, kernel_[found->second].symbol);
     if (kernel_[found->second] == instruction) return found->second;
+    instruction.symbol = proposed;
   }
   available_order_.push_back(key);
   return available_[key] = Append(std::move(instruction));

@@ -116,5 +116,15 @@ TEST_F(KernelBuilder, ReportsEachFaultOnce) {
   EXPECT_THAT(All(kernel, Opcode::kFault), SizeIs(2));
 }
 
+TEST_F(KernelBuilder, AValueThatIsBoundAgainAfterBeingForgottenGetsAnotherName) {
+  const Id value = b.Constant(kI64, 0);
+  Expr first;
+  b.Forgetting([&] {
+    first = b.BindValue("index", value, 10);
+    EXPECT_EQ(b.BindValue("index", value, 10), first);
+  });
+  EXPECT_NE(b.BindValue("index", value, 10).ToString(), first.ToString());
+}
+
 }  // namespace
 }  // namespace cinn_like::kir
