@@ -1,7 +1,4 @@
 foreach(name graph program report)
-  if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto)
-    continue()
-  endif()
   add_custom_command(
     OUTPUT ${name}.pb.cc ${name}.pb.h
     COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} -I${PROJECT_SOURCE_DIR}

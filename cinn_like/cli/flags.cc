@@ -210,6 +210,8 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
   }
   if (invocation.device == Device::kReference && !invocation.dump_dir.empty())
     return BadInput("--device=reference makes no kernels for --dump_dir");
+  if (invocation.device == Device::kReference && invocation.check)
+    return BadInput("--check would compare --device=reference with itself; use sim or cuda");
   if (invocation.sample_blocks < 0) return BadInput("--sample_blocks cannot be negative");
   if (invocation.sample_blocks > 0 && invocation.device != Device::kSimulator)
     return BadInput("--sample_blocks needs --device=sim");
