@@ -204,14 +204,22 @@ DEVICE Vector<T, 1 + sizeof...(Rest)> pack(Lane first, Rest... rest) {
 // Indices
 // ------------------------------------------------------------------------------------------
 
+// Hides a digit's range from NVRTC. Version 13.0 turns sums of products of small digits into dp2a,
+// and can crash while doing so.
+DEVICE u32 opaque(u32 x) {
+  asm("" : "+r"(x));
+  return x;
+}
+DEVICE u64 opaque(u64 x) { return x; }
+
 // For a dividend that is not negative, and then for any.
 template <class T>
 DEVICE T quotient(T x, u64 divisor) {
-  return (Word<T>)x / (Word<T>)divisor;
+  return opaque((Word<T>)x / (Word<T>)divisor);
 }
 template <class T>
 DEVICE T residue(T x, u64 divisor) {
-  return (Word<T>)x % (Word<T>)divisor;
+  return opaque((Word<T>)x % (Word<T>)divisor);
 }
 template <class T>
 DEVICE T floor_quotient(T x, u64 divisor) {

@@ -1,6 +1,8 @@
 // From a plan to a program: targets, fallbacks, shared kernels, faults and wide indices.
+#include "passes/codegen/print_cuda.h"
 #include "proto/program.pb.h"
 #include "runtime/executor.h"
+#include "runtime/jit.h"
 #include "runtime/sim/simulator.h"
 #include "tests/cinn_like/kernel_harness.h"
 #include "tests/runtime/status_matchers.h"
@@ -67,6 +69,24 @@ TEST(Generate, ACooperativeGridThatDoesNotFitTakesAnotherSchedule) {
   const Schedule crowded{
       .rows = {.blocks = 2}, .inner = {.blocks = 32, .threads = 512}, .exchange = Exchange::kGrid};
   EXPECT_THAT(SoftmaxTryingFirst(crowded), AllOf(MatchesReference(), IsOneKernel(Ne(crowded))));
+}
+
+TEST(Generate, ASumOfSmallDigitsIsNotOfferedToTheDp2aMatcher) {
+  proto::Program program;
+  program.set_target("sm_90");
+  proto::Kernel& kernel = *program.add_kernels();
+  kernel.set_name("digits");
+  kernel.set_source(absl::StrCat(DevicePrelude(), R"(
+      extern "C" __global__ void __launch_bounds__(128) digits(const u16* in, u16* out) {
+        const i32 thread = threadIdx.x;
+        const i32 row = blockIdx.x * 8 + (thread >> 4);
+        const i32 inner = thread & 15;
+        const i64 given = convert<i64>(int_mod(convert<i32>(in[row]), i32(159)));
+        const i32 gathered = u64(159u) <= convert<u64>(given) ? i64(0) : given;
+        out[thread] = in[quotient(inner, 3) * 954 + residue(inner, 3) * 477 + gathered * 3 + residue(row, 3)];
+      })"));
+  ASSERT_TRUE(CompileKernels({}, &program).ok());
+  EXPECT_EQ(kernel.ptx().find("dp2a"), std::string::npos);
 }
 
 TEST(Generate, AnIndexOutOfRangeNamesItsNodeAndTheNextRunWorks) {
