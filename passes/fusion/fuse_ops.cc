@@ -37,7 +37,7 @@ int WeightOf(const Graph& graph, const Node& node) {
   int weight = 1;
   for (NodeId operand : node.operands) {
     weight += node.Is<op::Concat>() ? 6 : 1;
-    for (; IsInlinedEverywhere(graph[operand]) && !graph[operand].operands.empty(); ++weight) {
+    for (; IsView(graph[operand]); ++weight) {
       operand = graph[operand].operands[0];
     }
   }

@@ -141,8 +141,7 @@ class GroupMerger {
               groups_[second].outputs.front().node, refusal};
     }
     const auto reads_link = [&](NodeId operand) {
-      while (IsInlinedEverywhere(graph_[operand]) && !graph_[operand].operands.empty())
-        operand = graph_[operand].operands[0];
+      while (IsView(graph_[operand])) operand = graph_[operand].operands[0];
       return operand == link;
     };
     const std::vector<NodeId>& members = groups_[second].members;

@@ -91,7 +91,7 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
 
 bool IsInlinedEverywhere(const Node& node) {
   const auto* constant = node.As<op::Constant>();
-  return node.Is<op::View>() || node.Is<op::Reshape>() || node.Is<op::Iota>() ||
+  return IsView(node) || node.Is<op::Iota>() ||
          (constant != nullptr && constant->value.size() == 1);
 }
 

@@ -137,6 +137,7 @@ struct GroupRequest {
 // from PrepareForFusion.
 OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request);
 
+inline bool IsView(const Node& node) { return node.Is<op::View>() || node.Is<op::Reshape>(); }
 // Whether every group inlines this node for itself.
 bool IsInlinedEverywhere(const Node& node);
 // Whether some group has to compute it: it is neither inlined everywhere nor already in memory.

@@ -17,7 +17,7 @@ Graph PrepareForFusion(const Graph& graph) {
     std::vector<NodeId> operands = node.operands;
     for (NodeId& operand : operands) operand = renumbered[operand];
     renumbered[id] = prepared.Add(node.op, std::move(operands), node.name).value();
-    if (!IsInlinedEverywhere(node) || node.operands.empty()) continue;
+    if (!IsView(node)) continue;
     stacked[id] = (stacked[node.operands[0]] + 1) % kMaxStackedViews;
     if (stacked[id] == 0) renumbered[id] = copy(renumbered[id], node.name);
   }
@@ -36,8 +36,7 @@ Graph PrepareForFusion(const Graph& graph) {
 }
 
 NodeId StorageOf(const Graph& graph, NodeId id) {
-  while (!graph[id].operands.empty() && IsInlinedEverywhere(graph[id]) &&
-         KindOf(graph, id) == PatternKind::kElementwise) {
+  while (IsView(graph[id]) && KindOf(graph, id) == PatternKind::kElementwise) {
     id = graph[id].operands[0];
   }
   return id;
