@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
@@ -91,6 +92,8 @@ Expr Rebuild(Atom::Kind kind, Expr a, Expr b) {
     case Atom::kMin:
     case Atom::kMax:
       return Extremum(kind, a, b);
+    case Atom::kXor:
+      return Xor(a, b);
     default:
       return Expr::Invalid();
   }
@@ -114,6 +117,8 @@ std::string AtomToString(const Atom& atom) {
     case Atom::kMax:
       return absl::StrCat(atom.kind == Atom::kMin ? "min(" : "max(", atom.a.ToString(), ", ",
                           atom.b.ToString(), ")");
+    case Atom::kXor:
+      return absl::StrCat("xor(", atom.a.ToString(), ", ", atom.b.ToString(), ")");
     default:
       return "<overflow>";
   }
@@ -229,6 +234,17 @@ Expr operator*(Expr a, Expr b) {
 
 Expr Min(Expr a, Expr b) { return Extremum(Atom::kMin, a, b); }
 Expr Max(Expr a, Expr b) { return Extremum(Atom::kMax, a, b); }
+
+Expr Xor(Expr a, Expr b) {
+  const int64_t most = std::max(a.range().max, b.range().max);
+  if (!a.valid() || !b.valid() || a.range().min < 0 || b.range().min < 0 || most >> 62 != 0)
+    return Expr::Invalid();
+  if (a.is_constant() && b.is_constant()) return a.value() ^ b.value();
+  if (a == 0 || b == 0) return a + b;
+  if (a.fingerprint() > b.fingerprint()) std::swap(a, b);
+  const auto ones = static_cast<int64_t>(std::bit_ceil<uint64_t>(most + 1)) - 1;
+  return ExprTable::MakeAtom({.kind = Atom::kXor, .a = a, .b = b, .range = {0, ones}});
+}
 
 Expr Product(absl::Span<const Expr> factors) {
   Expr product = 1;

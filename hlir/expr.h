@@ -89,7 +89,7 @@ class Expr {
 
 // A part of an Expr that is not a sum. Atoms live as long as the process.
 struct Atom {
-  enum Kind : uint8_t { kSymbol, kProduct, kDiv, kMod, kMin, kMax, kInvalid };
+  enum Kind : uint8_t { kSymbol, kProduct, kDiv, kMod, kMin, kMax, kXor, kInvalid };
 
   Kind kind = kInvalid;
   // The operands. An index symbol keeps its extent in `b`.
@@ -116,6 +116,8 @@ Expr operator%(Expr a, Expr b);
 inline Expr CeilDiv(Expr a, Expr b) { return (a + b - 1) / b; }
 Expr Min(Expr a, Expr b);
 Expr Max(Expr a, Expr b);
+// For the swizzles of shared memory. Both must be provably in [0, 2^62).
+Expr Xor(Expr a, Expr b);
 Expr Product(absl::Span<const Expr> factors);
 
 bool ProvablyLess(Expr a, Expr b);

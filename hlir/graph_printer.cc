@@ -51,6 +51,13 @@ std::string Attributes(const Op& op) {
                 "axes=[", absl::StrJoin(reduce.axes, ", "), "]",
                 FieldCount(reduce.combiner) > 1 ? absl::StrCat(", field=", reduce.field) : "");
           },
+          [](const op::Scan& scan) {
+            return absl::StrCat(Name(scan.combiner), ", axis=", scan.axis);
+          },
+          [](const op::Scatter& scatter) {
+            return std::string(scatter.combiner ? Name(*scatter.combiner) : "");
+          },
+          [](const op::Dot& dot) { return std::string(dot.tf32 ? "tf32" : ""); },
           [](const auto& /*no_attributes*/) { return std::string(); },
       },
       op);

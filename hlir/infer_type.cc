@@ -184,18 +184,49 @@ Inferred Infer(const op::Reduce& reduce, Operands operands) {
   return type;
 }
 
-Inferred Infer(const op::Dot& /*dot*/, Operands operands) {
+absl::Status ExpectPlainFold(Combiner combiner, DType dtype) {
+  if (combiner > Combiner::kMin) return BadInput("cannot fold by ", Name(combiner));
+  if (dtype == kBool && combiner < Combiner::kMax) return BadInput("does not apply to bool");
+  return absl::OkStatus();
+}
+
+Inferred Infer(const op::Scan& scan, Operands operands) {
+  RETURN_IF_ERROR(ExpectOperands(operands, 1));
+  const Type& operand = *operands[0];
+  RETURN_IF_ERROR(ExpectPlainFold(scan.combiner, operand.dtype));
+  if (scan.axis < 0 || scan.axis >= operand.rank())
+    return BadInput(operand.ToString(), " has no axis ", scan.axis);
+  return operand;
+}
+
+Inferred Infer(const op::Scatter& scatter, Operands operands) {
+  RETURN_IF_ERROR(ExpectOperands(operands, 3));
+  const Type& data = *operands[0];
+  const Type& indices = *operands[1];
+  const Type& updates = *operands[2];
+  if (scatter.combiner) RETURN_IF_ERROR(ExpectPlainFold(*scatter.combiner, data.dtype));
+  if (data.rank() != 2 || indices.rank() != 1 || indices.dtype != kI64 ||
+      updates != Type{data.dtype, {indices.shape[0], data.shape[1]}}) {
+    return BadInput("cannot scatter ", updates.ToString(), " into ", data.ToString(), " by ",
+                    indices.ToString());
+  }
+  return data;
+}
+
+Inferred Infer(const op::Dot& dot, Operands operands) {
   RETURN_IF_ERROR(ExpectOperands(operands, 2));
   const Type& a = *operands[0];
   const Type& b = *operands[1];
-  if (a.dtype != b.dtype) return Mismatch("element types", a, b);
-  if (a.dtype == kBool) return BadInput("does not apply to bool");
+  const bool softmax = dot.left != op::Dot::kAsGiven;
+  if (a.dtype != (softmax ? ComputeType(b.dtype) : b.dtype)) return Mismatch("element types", a, b);
+  if (a.dtype == kBool || (softmax && !IsFloat(a.dtype)))
+    return BadInput("does not apply to ", Name(a.dtype));
   if (a.rank() < 2 || a.rank() != b.rank() ||
       !std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin()) ||
       a.shape.back() != b.shape[b.rank() - 2]) {
     return BadInput("cannot multiply ", a.ToString(), " by ", b.ToString());
   }
-  Type type = a;
+  Type type{b.dtype, a.shape};
   type.shape.back() = b.shape.back();
   return type;
 }

@@ -41,14 +41,21 @@ int FieldCount(Combiner combiner) {
   return combiner == Combiner::kMoments || combiner == Combiner::kMaxAndExpSum ? 2 : 1;
 }
 
+ScalarOp StepOf(Combiner combiner) {
+  constexpr std::array kOps = {ScalarOp::kAdd, ScalarOp::kMul, ScalarOp::kMax, ScalarOp::kMin};
+  return kOps.at(static_cast<int>(combiner));
+}
+
 std::string OpName(const Op& op) {
   constexpr std::array<absl::string_view, std::variant_size_v<Op>> kNames = {
-      "parameter", "constant", "iota",   "map",    "reshape",
-      "view",      "concat",   "gather", "reduce", "dot"};
+      "parameter", "constant", "iota",   "map", "reshape", "view",
+      "concat",    "gather",   "reduce", "dot", "scan",    "scatter"};
   if (const auto* map = std::get_if<op::Map>(&op)) return std::string(Info(map->op).name);
   if (const auto* reduce = std::get_if<op::Reduce>(&op)) {
     return absl::StrCat("reduce_", Name(reduce->combiner));
   }
+  if (const auto* dot = std::get_if<op::Dot>(&op); dot != nullptr && dot->left != op::Dot::kAsGiven)
+    return "softmax_dot";
   return std::string(kNames[op.index()]);
 }
 

@@ -56,6 +56,8 @@ enum class Combiner : uint8_t {
 absl::string_view Name(Combiner combiner);
 std::optional<Combiner> ParseCombiner(absl::string_view name);
 int FieldCount(Combiner combiner);
+// The scalar op of a sum, product, maximum or minimum.
+ScalarOp StepOf(Combiner combiner);
 
 namespace op {
 
@@ -137,15 +139,41 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
+// Each element folded with all those before it on `axis`, by a sum, product, maximum or minimum.
+struct Scan {
+  Combiner combiner = Combiner::kSum;
+  int axis = 0;
+  bool operator==(const Scan&) const = default;
+};
+
+// Operands: data [rows, width], int64 indices [count] and updates [count, width]. Update i goes to
+// row indices[i], in order of i, and is dropped if there is no such row. It replaces what is there,
+// or is folded into it by a sum, product, maximum or minimum.
+struct Scatter {
+  std::optional<Combiner> combiner;
+  bool operator==(const Scatter&) const = default;
+};
+
 // [batch..., m, k] times [batch..., k, n], with equal batch axes.
 struct Dot {
+  // What the left operand goes through first. Only graph passes choose a softmax, which runs over k
+  // and takes the compute type of the right operand.
+  enum Left : uint8_t {
+    kAsGiven,
+    kSoftmax,
+    kSoftmaxOrZeroIfMasked,  // A row that is -inf throughout gives zeros.
+    kSoftmaxOrZeroIfNan,     // So does every other row whose softmax is NaN.
+  };
+  Left left = kAsGiven;
+  // May round float32 operands to the 11 significant bits of TF32.
+  bool tf32 = false;
   bool operator==(const Dot&) const = default;
 };
 
 }  // namespace op
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Map, op::Reshape, op::View,
-                        op::Concat, op::Gather, op::Reduce, op::Dot>;
+                        op::Concat, op::Gather, op::Reduce, op::Dot, op::Scan, op::Scatter>;
 
 // For std::visit over an Op, with one lambda for each kind.
 template <typename... Lambdas>

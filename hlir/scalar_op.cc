@@ -1,5 +1,6 @@
 #include "hlir/scalar_op.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -42,6 +43,11 @@ int64_t Power(int64_t base, int64_t exponent, DType type) {
     if ((bits & 1) != 0) result *= square;
   }
   return static_cast<int64_t>(result);
+}
+
+int64_t ShiftRight(int64_t a, int64_t count, DType type) {
+  if (IsSigned(type)) return a >> std::min<uint64_t>(count, 63);
+  return U(count) < 64 ? static_cast<int64_t>(U(a) >> count) : 0;
 }
 
 // NaN wins, and -0.0 is less than 0.0.
@@ -93,6 +99,15 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   {kErf, "erf", 1, kSame, 26, 0, REAL(std::erf(a)), nullptr, Real("erf($0)")},
   {kSin, "sin", 1, kSame, 30, 0, REAL(std::sin(a)), nullptr, Real("sin($0)")},
   {kCos, "cos", 1, kSame, 30, 0, REAL(std::cos(a)), nullptr, Real("cos($0)")},
+  {kTan, "tan", 1, kSame, 40, 0, REAL(std::tan(a)), nullptr, Real("tan($0)")},
+  {kAsin, "asin", 1, kSame, 25, 0, REAL(std::asin(a)), nullptr, Real("asin($0)")},
+  {kAcos, "acos", 1, kSame, 25, 0, REAL(std::acos(a)), nullptr, Real("acos($0)")},
+  {kAtan, "atan", 1, kSame, 25, 0, REAL(std::atan(a)), nullptr, Real("atan($0)")},
+  {kSinh, "sinh", 1, kSame, 25, 0, REAL(std::sinh(a)), nullptr, Real("sinh($0)")},
+  {kCosh, "cosh", 1, kSame, 20, 0, REAL(std::cosh(a)), nullptr, Real("cosh($0)")},
+  {kAsinh, "asinh", 1, kSame, 50, 0, REAL(std::asinh(a)), nullptr, Real("asinh($0)")},
+  {kAcosh, "acosh", 1, kSame, 45, 0, REAL(std::acosh(a)), nullptr, Real("acosh($0)")},
+  {kAtanh, "atanh", 1, kSame, 40, 0, REAL(std::atanh(a)), nullptr, Real("atanh($0)")},
 
   {kAdd, "add", 2, kSame, 1, 0, REAL(a + b), INT(U(a) + U(b)), {"$0 + $1", "wrap_add($0, $1)"}},
   {kSub, "sub", 2, kSame, 1, 0, REAL(a - b), INT(U(a) - U(b)), {"$0 - $1", "wrap_sub($0, $1)"}},
@@ -107,6 +122,9 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   {kAnd, "and", 2, kSame, 1, 0, nullptr, INT(a & b), {nullptr, "($T)($0 & $1)", "$0 && $1"}},
   {kOr, "or", 2, kSame, 1, 0, nullptr, INT(a | b), {nullptr, "($T)($0 | $1)", "$0 || $1"}},
   {kXor, "xor", 2, kSame, 1, 0, nullptr, INT(a ^ b), {nullptr, "($T)($0 ^ $1)", "$0 != $1"}},
+  // A count that is negative, or the type's width or more, shifts every bit out.
+  {kShiftLeft, "shift_left", 2, kSame, 2, 0, nullptr, INT(U(b) < 64 ? U(a) << b : 0), {nullptr, "shift_left($0, $1)"}},
+  {kShiftRight, "shift_right", 2, kSame, 2, 0, nullptr, INT(ShiftRight(a, b, t)), {nullptr, "shift_right($0, $1)"}},
 
   {kEqual, "equal", 2, kPredicate, 1, 0, REAL(a == b), INT(a == b), AnyType("$0 == $1")},
   {kNotEqual, "not_equal", 2, kPredicate, 1, 0, REAL(a != b), INT(a != b), AnyType("$0 != $1")},

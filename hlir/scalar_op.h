@@ -15,7 +15,9 @@ enum class ScalarOp : uint8_t {
   kCopy, kCast, kSelect,
   kNeg, kAbs, kSign, kNot, kIsNan, kFloor, kCeil, kRound,
   kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid, kErf, kSin, kCos,
+  kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kAsinh, kAcosh, kAtanh,
   kAdd, kSub, kMul, kDiv, kRem, kMod, kPow, kMax, kMin, kAnd, kOr, kXor,
+  kShiftLeft, kShiftRight,
   kEqual, kNotEqual, kLess, kLessEqual,
   kFma,
 };

@@ -27,14 +27,15 @@ int Target::ResidentBlocks(int threads, int registers_per_thread, int64_t shared
 }
 
 const std::vector<Target>& KnownTargets() {
-  // Bandwidths are 90% of the datasheet's, and instruction rates are lanes times the clock.
+  // Bandwidths are 90% of the datasheet's, and rates are lanes times the clock. The B200's
+  // tensor rate is what `mma.sync` reaches there.
   static const auto* const kTargets = new std::vector<Target>{
-      {80, 108, 2048, 32, 163 * kKiB, 1, 40 * kMiB, 1.8e6, 64 * 1410.0},     // A100
-      {86, 72, 1536, 16, 99 * kKiB, 1, 6 * kMiB, 0.54e6, 128 * 1695.0},      // A10
-      {89, 142, 1536, 24, 99 * kKiB, 1, 96 * kMiB, 0.78e6, 128 * 2520.0},    // L40S
-      {90, 132, 2048, 32, 227 * kKiB, 8, 50 * kMiB, 3.0e6, 128 * 1755.0},    // H100
-      {100, 148, 2048, 32, 227 * kKiB, 8, 126 * kMiB, 7.0e6, 128 * 1900.0},  // B200
-      {120, 170, 1536, 24, 99 * kKiB, 8, 96 * kMiB, 1.6e6, 128 * 2410.0},    // RTX 5090
+      {80, 108, 2048, 32, 163 * kKiB, 1, 40 * kMiB, 1.8e6, 64 * 1410.0, 1024 * 1410.0},     // A100
+      {86, 72, 1536, 16, 99 * kKiB, 1, 6 * kMiB, 0.54e6, 128 * 1695.0, 512 * 1695.0},       // A10
+      {89, 142, 1536, 24, 99 * kKiB, 1, 96 * kMiB, 0.78e6, 128 * 2520.0, 512 * 2520.0},     // L40S
+      {90, 132, 2048, 32, 227 * kKiB, 8, 50 * kMiB, 3.0e6, 128 * 1755.0, 2048 * 1755.0},    // H100
+      {100, 148, 2048, 32, 227 * kKiB, 8, 126 * kMiB, 7.0e6, 128 * 1900.0, 1024 * 1900.0},  // B200
+      {120, 170, 1536, 24, 99 * kKiB, 8, 96 * kMiB, 1.6e6, 128 * 2410.0, 256 * 2410.0},  // RTX 5090
   };
   return *kTargets;
 }

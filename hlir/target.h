@@ -25,6 +25,8 @@ struct Target {
   double dram_bandwidth = 0;
   // In thread-instructions per microsecond on one SM.
   double sm_instruction_rate = 0;
+  // Dense 16-bit multiply-adds into float32, per microsecond on one SM's tensor cores.
+  double sm_tensor_rate = 0;
 
   static constexpr int kWarpSize = 32;
   static constexpr int kMaxThreadsPerBlock = 1024;
@@ -34,6 +36,9 @@ struct Target {
 
   // Such as "sm_90".
   std::string name() const { return absl::StrCat("sm_", arch); }
+
+  // Whether it has `wgmma`, which no later architecture kept.
+  bool has_warpgroup_mma() const { return arch == 90; }
 
   // How many blocks with these needs fit on one SM at once.
   int ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,22 @@ struct Dim3 {
   int64_t x = 1, y = 1, z = 1;
 };
 
+// What the tensor memory accelerator needs to copy boxes of a strided array to shared memory. Axes
+// run from the innermost, whose elements are adjacent. What lies outside the extents reads as zero.
+struct TensorMap {
+  // Of the first element, from the argument's pointer.
+  int64_t offset_bytes = 0;
+  int element_bytes = 0;
+  std::vector<int64_t> extents;
+  // For each axis but the first; multiples of 16.
+  std::vector<int64_t> stride_bytes;
+  std::vector<int> box;
+  // 32, 64 or 128; 0 for none.
+  int swizzle_bytes = 0;
+
+  bool operator==(const TensorMap&) const = default;
+};
+
 // A kernel parameter of up to 8 bytes. For a pointer, `extent` and `written` say what the kernel
 // may do through it; the simulator holds it to that.
 struct KernelArgument {
@@ -42,6 +59,8 @@ struct KernelArgument {
   bool written = false;
   // For messages and counters.
   std::string name;
+  // If set, the kernel takes this map of the pointer's memory instead, as a 128-byte parameter.
+  std::optional<TensorMap> tensor_map;
 };
 
 struct KernelLaunch {

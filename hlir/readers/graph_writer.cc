@@ -127,6 +127,8 @@ struct OpWriter {
   }
 
   void operator()(const op::Dot& /*dot*/) const { node.set_op("dot"); }
+  void operator()(const op::Scan& /*scan*/) const { node.set_op("scan"); }
+  void operator()(const op::Scatter& /*scatter*/) const { node.set_op("scatter"); }
 };
 
 // One line for each entry, with lists in brackets. Protobuf's own layout takes a line for each

@@ -10,9 +10,6 @@
 namespace cinn_like::reference {
 namespace {
 
-// Columns of a dot's right operand that are unpacked together, so that they stay in cache.
-constexpr int64_t kPanelWidth = 64;
-
 template <typename T>
 T Apply(const ScalarOpInfo& info, DType type, T a, T b, T c = 0) {
   if constexpr (std::is_same_v<T, double>) {
@@ -108,16 +105,10 @@ void ReduceRange(const op::Reduce& reduce, const Strided& rows, int64_t length, 
   for (int64_t i = begin; i < end; ++i) {
     switch (reduce.combiner) {
       case Combiner::kSum:
-        Store(result, i, Fold<T>(ScalarOp::kAdd, type, row, length));
-        break;
       case Combiner::kProduct:
-        Store(result, i, Fold<T>(ScalarOp::kMul, type, row, length));
-        break;
       case Combiner::kMax:
-        Store(result, i, Fold<T>(ScalarOp::kMax, type, row, length));
-        break;
       case Combiner::kMin:
-        Store(result, i, Fold<T>(ScalarOp::kMin, type, row, length));
+        Store(result, i, Fold<T>(StepOf(reduce.combiner), type, row, length));
         break;
       case Combiner::kArgMax:
       case Combiner::kArgMin:
@@ -145,33 +136,36 @@ Strided Repeated(Scalar value, const std::vector<int64_t>& shape) {
   return result;
 }
 
-// Multiplies all the rows of `a`, of all batches, by the columns [column, column + width) of `b`.
+// `rows` and `result` both have the scanned axis last.
 template <typename T>
-void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor& result) {
-  // Unsigned, because integers wrap.
-  using Sum = std::conditional_t<std::is_same_v<T, double>, double, uint64_t>;
-  const int64_t m = a.axes.end()[-2].extent;
-  const int64_t k = a.axes.back().extent;
-  const int64_t n = std::exchange(b.axes.back().extent, width);
-  b.offset += column * b.axes.back().stride;
-  ParallelFor(result.size() / n, k * width, [&](int64_t begin, int64_t end) {
-    Cursor left(a, begin * k);
-    Cursor right(b, begin / m * k * width);
-    std::vector<Sum> panel(k * width);
-    for (int64_t row = begin; row < end; ++row) {
-      if (row == begin || row % m == 0) {
-        for (Sum& element : panel) element = right.Next<T>();
-      }
-      std::array<Sum, kPanelWidth> sums{};
-      for (int64_t i = 0; i < k; ++i) {
-        const Sum factor = left.Next<T>();
-        for (int64_t j = 0; j < width; ++j) sums[j] += factor * panel[i * width + j];
-      }
-      for (int64_t j = 0; j < width; ++j) {
-        Store(result, row * n + column + j, static_cast<T>(sums[j]));
-      }
+void ScanRows(Combiner combiner, const Strided& rows, Tensor& result) {
+  Cursor row(rows, 0);
+  T total = 0;
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const T x = row.Next<T>();
+    total = i % rows.axes.back().extent == 0
+                ? x
+                : Apply(Info(StepOf(combiner)), rows.dtype(), total, x);
+    Store(result, i, total);
+  }
+}
+
+template <typename T>
+void ScatterRows(const op::Scatter& scatter, const Call& call, Tensor& result) {
+  const int64_t width = call.shape[1];
+  std::vector<T> elements(result.size());
+  Cursor(call.operands[0], 0).Read(absl::MakeSpan(elements));
+  for (int64_t i = 0; i < call.operands[1].size(); ++i) {
+    const auto row = Cursor(call.operands[1], i).Next<int64_t>();
+    if (row < 0 || row >= call.shape[0]) continue;
+    Cursor update(call.operands[2], i * width);
+    for (T& element : absl::MakeSpan(elements).subspan(row * width, width)) {
+      const T x = update.Next<T>();
+      element =
+          scatter.combiner ? Apply(Info(StepOf(*scatter.combiner)), call.dtype, element, x) : x;
     }
-  });
+  }
+  Store(result, 0, absl::MakeConstSpan(elements));
 }
 
 }  // namespace
@@ -223,14 +217,19 @@ absl::StatusOr<Strided> Run(const op::Reduce& reduce, const Call& call) {
   return Strided::RowMajor(std::move(result));
 }
 
-absl::StatusOr<Strided> Run(const op::Dot& /*dot*/, const Call& call) {
+absl::StatusOr<Strided> Run(const op::Scan& scan, const Call& call) {
+  Strided rows = call.operands[0];
+  std::swap(rows.axes[scan.axis], rows.axes.back());
+  ASSIGN_OR_RETURN(Tensor scanned, Allocate(call.dtype, rows.shape()));
+  (IsFloat(call.dtype) ? ScanRows<double> : ScanRows<int64_t>)(scan.combiner, rows, scanned);
+  Strided result = Strided::RowMajor(std::move(scanned));
+  std::swap(result.axes[scan.axis], result.axes.back());
+  return result;
+}
+
+absl::StatusOr<Strided> Run(const op::Scatter& scatter, const Call& call) {
   ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
-  const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double> : DotPanel<int64_t>;
-  const int64_t n = call.shape.back();
-  for (int64_t column = 0; column < n; column += kPanelWidth) {
-    dot_panel(call.operands[0], call.operands[1], column, std::min(kPanelWidth, n - column),
-              result);
-  }
+  (IsFloat(call.dtype) ? ScatterRows<double> : ScatterRows<int64_t>)(scatter, call, result);
   return Strided::RowMajor(std::move(result));
 }
 

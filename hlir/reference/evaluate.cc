@@ -39,6 +39,8 @@ class Evaluation {
       if (last_reader_[id] == kNever) continue;
       for (NodeId operand : graph[id].operands) {
         if (last_reader_[operand] == kNever) last_reader_[operand] = id;
+        // Tensor cores take their operands in 16 bits.
+        if (graph[id].Is<op::Dot>()) stored_[operand] = true;
       }
       if (!stored_[id]) continue;
       for (NodeId operand : MovedOperands(graph[id])) stored_[operand] = true;

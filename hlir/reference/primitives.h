@@ -24,6 +24,10 @@ struct Call {
 absl::StatusOr<Strided> Run(const op::Iota& iota, const Call& call);
 absl::StatusOr<Strided> Run(const op::Map& map, const Call& call);
 absl::StatusOr<Strided> Run(const op::Reduce& reduce, const Call& call);
+absl::StatusOr<Strided> Run(const op::Scan& scan, const Call& call);
+absl::StatusOr<Strided> Run(const op::Scatter& scatter, const Call& call);
+
+// In dot.cc.
 absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call);
 
 // In movement.cc.

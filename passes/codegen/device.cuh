@@ -285,6 +285,14 @@ DEVICE T int_pow(T base, T exponent) {
   return result;
 }
 template <class T>
+DEVICE T shift_left(T a, T count) {
+  return (u64)count < 8 * sizeof(T) ? (Word<T>)a << count : 0;
+}
+template <class T>
+DEVICE T shift_right(T a, T count) {
+  return (u64)count < 8 * sizeof(T) ? a >> count : is_negative(a) ? (T)-1 : 0;
+}
+template <class T>
 DEVICE T float_mod(T a, T b) {
   const T r = fmod(a, b);
   return r == 0 ? copysign((T)0, b) : (r < 0) != (b < 0) ? r + b : r;

@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "hlir/reference/primitives.h"
+
+namespace cinn_like::reference {
+namespace {
+
+// Columns of a dot's right operand that are unpacked together, so that they stay in cache.
+constexpr int64_t kPanelWidth = 64;
+
+// Multiplies all the rows of `a`, of all batches, by the columns [column, column + width) of `b`.
+template <typename T>
+void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor& result) {
+  // Unsigned, because integers wrap.
+  using Sum = std::conditional_t<std::is_same_v<T, double>, double, uint64_t>;
+  const int64_t m = a.axes.end()[-2].extent;
+  const int64_t k = a.axes.back().extent;
+  const int64_t n = std::exchange(b.axes.back().extent, width);
+  b.offset += column * b.axes.back().stride;
+  ParallelFor(result.size() / n, k * width, [&](int64_t begin, int64_t end) {
+    Cursor left(a, begin * k);
+    Cursor right(b, begin / m * k * width);
+    std::vector<Sum> panel(k * width);
+    for (int64_t row = begin; row < end; ++row) {
+      if (row == begin || row % m == 0) {
+        for (Sum& element : panel) element = right.Next<T>();
+      }
+      std::array<Sum, kPanelWidth> sums{};
+      for (int64_t i = 0; i < k; ++i) {
+        const Sum factor = left.Next<T>();
+        for (int64_t j = 0; j < width; ++j) sums[j] += factor * panel[i * width + j];
+      }
+      for (int64_t j = 0; j < width; ++j) {
+        Store(result, row * n + column + j, static_cast<T>(sums[j]));
+      }
+    }
+  });
+}
+
+// Calls `change(row)` on each stretch along the last axis.
+template <typename Change>
+absl::StatusOr<Strided> ChangeRows(const Strided& value, const Change& change) {
+  ASSIGN_OR_RETURN(Tensor result, Allocate(ComputeType(value.dtype()), value.shape()));
+  std::vector<double> row(value.axes.back().extent);
+  for (int64_t first = 0; first < result.size(); first += std::ssize(row)) {
+    Cursor(value, first).Read(absl::MakeSpan(row));
+    change(row);
+    Store(result, first, absl::MakeConstSpan(row));
+  }
+  return Strided::RowMajor(std::move(result));
+}
+
+void Softmax(op::Dot::Left left, std::vector<double>& row) {
+  const auto masked = [](double x) { return x == -std::numeric_limits<double>::infinity(); };
+  const bool all_masked = std::all_of(row.begin(), row.end(), masked);
+  const double most = *std::max_element(row.begin(), row.end());
+  double sum = 0;
+  for (double& x : row) sum += x = std::exp(x - most);
+  const bool zero = (left == op::Dot::kSoftmaxOrZeroIfMasked && all_masked) ||
+                    (left == op::Dot::kSoftmaxOrZeroIfNan && std::isnan(sum));
+  for (double& x : row) x = zero ? 0 : x / sum;
+}
+
+// To nearest, with ties away from zero.
+void RoundToTf32(std::vector<double>& row) {
+  for (double& x : row) {
+    if (std::isfinite(x))
+      x = std::bit_cast<float>((std::bit_cast<uint32_t>(static_cast<float>(x)) + 0x1000) &
+                               ~0x1fffU);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call) {
+  ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
+  std::vector<Strided> operands = call.operands;
+  if (dot.left != op::Dot::kAsGiven) {
+    ASSIGN_OR_RETURN(operands[0],
+                     ChangeRows(operands[0], [&](auto& row) { Softmax(dot.left, row); }));
+  }
+  for (size_t i = 0; dot.tf32 && i < operands.size(); ++i) {
+    ASSIGN_OR_RETURN(operands[i], ChangeRows(operands[i], RoundToTf32));
+  }
+  const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double> : DotPanel<int64_t>;
+  const int64_t n = call.shape.back();
+  for (int64_t column = 0; column < n; column += kPanelWidth)
+    dot_panel(operands[0], operands[1], column, std::min(kPanelWidth, n - column), result);
+  return Strided::RowMajor(std::move(result));
+}
+
+}  // namespace cinn_like::reference
