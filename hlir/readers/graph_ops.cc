@@ -9,10 +9,12 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "hlir/index_ops.h"
 #include "hlir/ops.h"
 #include "hlir/readers/constant_syntax.h"
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/suggestion.h"
+#include "hlir/window_ops.h"
 
 namespace cinn_like {
 namespace {
@@ -240,12 +242,23 @@ Value BuildMean(const Call& call) {
   return ReduceMean(x, AxesOrAll(call, x), KeepsDims(call));
 }
 
-Value BuildReduce(const Call& call) {
+Combiner CombinerOf(const Call& call) {
   const std::optional<Combiner> combiner = ParseCombiner(call.node.combiner());
-  if (!combiner)
-    return call.builder.Fail(BadInput("no combiner is named ", Quoted(call.node.combiner())));
+  if (!combiner) call.builder.Fail(BadInput("no combiner is named ", Quoted(call.node.combiner())));
+  return combiner.value_or(Combiner::kSum);
+}
+
+Value BuildReduce(const Call& call) {
   const std::vector<int> axes(call.node.axes().begin(), call.node.axes().end());
-  return call.builder.Add(op::Reduce{*combiner, axes, call.node.field()}, {call.Arg(0)});
+  return call.builder.Add(op::Reduce{CombinerOf(call), axes, call.node.field()}, {call.Arg(0)});
+}
+
+Value BuildScan(const Call& call) { return Scan(CombinerOf(call), call.Arg(0), call.AxisOr(-1)); }
+
+Value BuildScatter(const Call& call) {
+  op::Scatter scatter;
+  if (call.node.has_combiner()) scatter.combiner = CombinerOf(call);
+  return call.builder.Add(scatter, {call.Arg(0), call.Arg(1), call.Arg(2)});
 }
 
 template <Value (*kFunction)(Value, int64_t)>
@@ -269,7 +282,65 @@ Value BuildMatMul(const Call& call) {
   return MatMul(args[0], args[1]);
 }
 
-Value BuildDot(const Call& call) { return call.builder.Add(op::Dot{}, call.Args()); }
+Value BuildDot(const Call& call) {
+  op::Dot dot{.tf32 = call.node.tf32()};
+  if (call.node.has_left()) {
+    const auto* left = std::find(kDotLeftNames.begin(), kDotLeftNames.end(), call.node.left());
+    if (left == kDotLeftNames.end()) {
+      return call.builder.Fail(BadInput("left is ", Quoted(call.node.left()), ", not one of ",
+                                        absl::StrJoin(kDotLeftNames, ", ")));
+    }
+    dot.left = static_cast<op::Dot::Left>(left - kDotLeftNames.begin());
+  }
+  return call.builder.Add(dot, call.Args());
+}
+
+// Windows ----------------------------------------------------------------------------------------
+
+Window WindowOf(const Call& call, const Axes& sizes) {
+  const int rank = static_cast<int>(sizes.size());
+  const auto number = [&](absl::string_view name, const auto& list, int count, int i,
+                          int64_t fallback) -> int64_t {
+    if (list.size() == count) return list[i];
+    if (list.size() > 1) {
+      call.builder.Fail(BadInput("'", name, "' has ", list.size(), " numbers, not 1 or ", count));
+    }
+    return list.empty() ? fallback : list[0];
+  };
+  Window window;
+  for (int i = 0; i < rank; ++i) {
+    window.push_back({.size = sizes[i],
+                      .stride = number("strides", call.node.strides(), rank, i, 1),
+                      .dilation = number("dilations", call.node.dilations(), rank, i, 1),
+                      .before = number("pads", call.node.pads(), 2 * rank, i, 0),
+                      .after = number("pads", call.node.pads(), 2 * rank, rank + i, 0),
+                      .round_up = call.node.round_up()});
+  }
+  return window;
+}
+
+template <Value (*kFunction)(Value, Value, std::optional<Value>, const Window&, int64_t)>
+Value BuildConvolution(const Call& call) {
+  const Value x = call.Arg(0);
+  const Value weights = call.Arg(1);
+  const std::optional<Axes> shape = StaticShape(weights.shape());
+  if (!shape || shape->size() < 3) {
+    return call.builder.Fail(BadInput("its weights are ", weights.type().ToString(),
+                                      ", not three or more axes of known size"));
+  }
+  const Window window = WindowOf(call, {shape->begin() + 2, shape->end()});
+  return kFunction(x, weights, call.OptionalArg(2, x.dtype()), window, call.node.groups());
+}
+
+Window PoolWindow(const Call& call) {
+  return WindowOf(call, {call.node.window().begin(), call.node.window().end()});
+}
+
+Value BuildMaxPool(const Call& call) { return MaxPool(call.Arg(0), PoolWindow(call)); }
+
+Value BuildAveragePool(const Call& call) {
+  return AveragePool(call.Arg(0), PoolWindow(call), call.node.count_padding());
+}
 
 // The table --------------------------------------------------------------------------------------
 
@@ -325,7 +396,16 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"layer_norm", 1, 3, "", "axes epsilon", BuildLayerNorm},
     {"rms_norm", 1, 2, "", "axes epsilon", BuildRmsNorm},
     {"matmul", 2, 2, "", "", BuildMatMul},
-    {"dot", 2, 2, "", "", BuildDot},
+    {"dot", 2, 2, "", "left tf32", BuildDot},
+    {"scan", 1, 1, "combiner", "axis", BuildScan},
+    {"scatter", 3, 3, "", "combiner", BuildScatter},
+
+    {"conv", 2, 3, "", "strides dilations pads groups", BuildConvolution<Convolution>},
+    {"conv_transpose", 2, 3, "", "strides dilations pads groups",
+     BuildConvolution<TransposedConvolution>},
+    {"max_pool", 1, 1, "window", "strides dilations pads round_up", BuildMaxPool},
+    {"average_pool", 1, 1, "window", "strides dilations pads round_up count_padding",
+     BuildAveragePool},
 });
 
 absl::StatusOr<GraphOp> FindOp(const std::string& name) {

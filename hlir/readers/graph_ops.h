@@ -1,6 +1,7 @@
 // The ops of the graph format: what each takes, and how it is built from hlir/ops.h.
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -9,6 +10,10 @@
 #include "proto/graph.pb.h"
 
 namespace cinn_like {
+
+// By op::Dot::Left.
+inline constexpr auto kDotLeftNames = std::to_array<absl::string_view>(
+    {"as_given", "softmax", "softmax_or_zero_if_masked", "softmax_or_zero_if_nan"});
 
 // The names that a node can use.
 struct GraphScope {

@@ -10,6 +10,7 @@
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/extent_syntax.h"
 #include "hlir/readers/graph_format.h"
+#include "hlir/readers/graph_ops.h"
 #include "proto/graph.pb.h"
 
 namespace cinn_like {
@@ -126,9 +127,22 @@ struct OpWriter {
     if (reduce.field != 0) node.set_field(reduce.field);
   }
 
-  void operator()(const op::Dot& /*dot*/) const { node.set_op("dot"); }
-  void operator()(const op::Scan& /*scan*/) const { node.set_op("scan"); }
-  void operator()(const op::Scatter& /*scatter*/) const { node.set_op("scatter"); }
+  void operator()(const op::Dot& dot) const {
+    node.set_op("dot");
+    if (dot.left != op::Dot::kAsGiven) node.set_left(std::string(kDotLeftNames[dot.left]));
+    if (dot.tf32) node.set_tf32(true);
+  }
+
+  void operator()(const op::Scan& scan) const {
+    node.set_op("scan");
+    node.set_combiner(std::string(Name(scan.combiner)));
+    node.set_axis(scan.axis);
+  }
+
+  void operator()(const op::Scatter& scatter) const {
+    node.set_op("scatter");
+    if (scatter.combiner) node.set_combiner(std::string(Name(*scatter.combiner)));
+  }
 };
 
 // One line for each entry, with lists in brackets. Protobuf's own layout takes a line for each

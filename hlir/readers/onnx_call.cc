@@ -1,5 +1,9 @@
 #include "hlir/readers/onnx_call.h"
 
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+
 namespace cinn_like {
 
 Value OnnxCall::Input(int index) const {
@@ -57,6 +61,14 @@ double OnnxCall::Float(absl::string_view name, double fallback) {
 
 std::string OnnxCall::String(absl::string_view name, absl::string_view fallback) {
   return Attribute<std::string>(name).value_or(std::string(fallback));
+}
+
+int OnnxCall::Choice(absl::string_view name, absl::Span<const absl::string_view> choices) {
+  const std::string given = String(name, choices[0]);
+  const auto* found = std::find(choices.begin(), choices.end(), given);
+  if (found != choices.end()) return static_cast<int>(found - choices.begin());
+  Fail(name, " is '", given, "', not one of '", absl::StrJoin(choices, "', '"), "'");
+  return 0;
 }
 
 void OnnxCall::RejectUnreadAttributes() const {

@@ -28,6 +28,10 @@ class OnnxCall {
   int64_t opset() const { return opset_; }
   Builder& builder() const { return builder_; }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
+  bool HasOutput(int index) const {
+    return index < output_count() && !node_.outputs[index].empty();
+  }
+  bool failed() const { return !builder_.status().ok(); }
 
   Value Input(int index) const;
   std::optional<Value> OptionalInput(int index) const;
@@ -53,6 +57,8 @@ class OnnxCall {
   bool Flag(absl::string_view name, bool fallback) { return Int(name, fallback ? 1 : 0) != 0; }
   double Float(absl::string_view name, double fallback);
   std::string String(absl::string_view name, absl::string_view fallback);
+  // The position among `choices` of a string attribute. The first is the default.
+  int Choice(absl::string_view name, absl::Span<const absl::string_view> choices);
   // Accepts an attribute that makes no difference to us.
   void Ignore(absl::string_view name) { Find(name); }
 

@@ -13,8 +13,8 @@ namespace cinn_like {
 namespace {
 
 const OnnxOp* FindOp(absl::string_view type) {
-  for (absl::Span<const OnnxOp> family :
-       {OnnxElementwiseOps(), OnnxShapeOps(), OnnxReductionOps(), OnnxSourceOps()}) {
+  for (absl::Span<const OnnxOp> family : {OnnxElementwiseOps(), OnnxShapeOps(), OnnxReductionOps(),
+                                          OnnxSourceOps(), OnnxWindowOps()}) {
     for (const OnnxOp& op : family) {
       if (op.type == type) return &op;
     }

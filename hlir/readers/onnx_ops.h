@@ -23,9 +23,21 @@ struct OnnxOp {
 // Unlike Cast, adds no rounding where the type stays the same.
 inline Value Converted(Value x, DType to) { return x.dtype() == to ? x : Cast(x, to); }
 
+inline Value Widened(Value x) { return Converted(x, ComputeType(x.dtype())); }
+
+// `first` and every axis after it.
+inline Ints AxesFrom(Value x, int64_t first) {
+  Ints axes;
+  for (int axis = NormalizeAxis(x, first, x.rank()).value_or(0); axis < x.rank(); ++axis) {
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
 absl::Span<const OnnxOp> OnnxElementwiseOps();
 absl::Span<const OnnxOp> OnnxReductionOps();
 absl::Span<const OnnxOp> OnnxShapeOps();
 absl::Span<const OnnxOp> OnnxSourceOps();
+absl::Span<const OnnxOp> OnnxWindowOps();
 
 }  // namespace cinn_like

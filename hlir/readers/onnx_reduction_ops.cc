@@ -1,4 +1,5 @@
 // ONNX ops that combine elements: reductions, norms and matrix products.
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -11,18 +12,7 @@ namespace {
 // ONNX's attributes are float32, and so is this default.
 constexpr double kDefaultEpsilon = 1e-5F;
 
-Value Widened(Value x) { return Converted(x, ComputeType(x.dtype())); }
-
 KeepDims KeepsDims(OnnxCall& call) { return call.Flag("keepdims", true) ? kKeepDims : kDropDims; }
-
-// `first` and every axis after it.
-Ints AxesFrom(Value x, int64_t first) {
-  Ints axes;
-  for (int axis = NormalizeAxis(x, first, x.rank()).value_or(0); axis < x.rank(); ++axis) {
-    axes.push_back(axis);
-  }
-  return axes;
-}
 
 Ints ReducedAxes(OnnxCall& call, int64_t input_since) {
   const Ints axes = call.AttributeOrInput("axes", input_since, 1).value_or(Ints{});
@@ -112,6 +102,41 @@ Values BuildRmsNormalization(OnnxCall& call) {
   return {Cast(RmsNorm(x, axes, epsilon), scale.dtype()) * scale};
 }
 
+// A vector with one element for each channel, shaped to broadcast against `x` and in its type.
+Value PerChannel(OnnxCall& call, int index, Value x) {
+  const Value vector = call.Input(index);
+  Shape shape(std::max(x.rank() - 1, 1), 1);
+  if (x.rank() > 1) shape[0] = x.shape()[1];
+  if (vector.shape() != Shape{shape[0]}) {
+    call.Fail("input ", index, " is ", vector.type().ToString(), ", but ",
+              call.Input(0).type().ToString(), " has ", shape[0].ToString(), " channels");
+  }
+  return Reshape(Converted(vector, x.dtype()), shape);
+}
+
+Values BuildBatchNormalization(OnnxCall& call) {
+  const Value x = Widened(call.Input(0));
+  const double epsilon = call.Float("epsilon", kDefaultEpsilon);
+  const double momentum = call.Float("momentum", 0.9F);
+  const auto normalized = [&](Value mean, Value variance) {
+    const Value factor = PerChannel(call, 1, x) / Sqrt(variance + epsilon);
+    return Converted((x - mean) * factor + PerChannel(call, 2, x), call.Input(0).dtype());
+  };
+  if (call.opset() < 14 || !call.Flag("training_mode", false)) {
+    return {normalized(PerChannel(call, 3, x), PerChannel(call, 4, x))};
+  }
+  Ints axes = AxesFrom(x, 0);
+  std::erase(axes, 1);
+  const Value mean = ReduceMean(x, axes, kKeepDims);
+  const Value centered = x - mean;
+  const Value variance = ReduceMean(centered * centered, axes, kKeepDims);
+  const auto running = [&](int index, Value current) {
+    const Value mixed = PerChannel(call, index, x) * momentum + current * (1 - momentum);
+    return Converted(Reshape(mixed, call.Input(index).shape()), call.Input(index).dtype());
+  };
+  return {normalized(mean, variance), running(3, mean), running(4, variance)};
+}
+
 Values BuildMatMul(OnnxCall& call) { return {MatMul(call.Input(0), call.Input(1))}; }
 
 Value SwapLastAxes(Value x) {
@@ -149,6 +174,7 @@ Values BuildGemm(OnnxCall& call) {
 constexpr auto kOps = std::to_array<OnnxOp>({
     {"ArgMax", 1, BuildPosition<Combiner::kArgMax>},
     {"ArgMin", 1, BuildPosition<Combiner::kArgMin>},
+    {"BatchNormalization", 5, BuildBatchNormalization},
     {"Gemm", 3, BuildGemm},
     {"LayerNormalization", 3, BuildLayerNormalization},
     {"LogSoftmax", 1, BuildSoftmax<LogSoftmax>},

@@ -3,6 +3,7 @@
 #include <array>
 #include <numeric>
 
+#include "hlir/index_ops.h"
 #include "hlir/ops.h"
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/onnx_ops.h"
@@ -52,6 +53,10 @@ Values BuildFlatten(OnnxCall& call) {
 template <Value (*kFunction)(Value, Value, int64_t)>
 Values BuildGather(OnnxCall& call) {
   return {kFunction(call.Input(0), call.Input(1), call.Int("axis", 0))};
+}
+
+Values BuildGatherNd(OnnxCall& call) {
+  return {GatherNd(call.Input(0), call.Input(1), call.Int("batch_dims", 0))};
 }
 
 // Pads with x's own elements, by gathering at positions that are folded back into the axis.
@@ -222,6 +227,7 @@ constexpr auto kOps = std::to_array<OnnxOp>({
     {"Flatten", 1, BuildFlatten},
     {"Gather", 2, BuildGather<Gather>},
     {"GatherElements", 2, BuildGather<GatherElements>},
+    {"GatherND", 2, BuildGatherNd},
     {"Pad", 4, BuildPad},
     {"Reshape", 2, BuildReshape},
     {"Slice", 5, BuildSlice},

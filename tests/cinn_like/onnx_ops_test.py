@@ -26,6 +26,12 @@ INPUTS = {
     "p": np.array([[True], [False], [True]]),
     "q": np.array([True, False, False, True]),
     "thin": RANDOM.normal(0, 1, (1, 3, 1)).astype(np.float32),
+    "image": RANDOM.normal(0, 1, (2, 4, 6, 5)).astype(np.float32),
+    "filters": RANDOM.normal(0, 1, (4, 4, 3, 2)).astype(np.float32),
+    "pairs": RANDOM.normal(0, 1, (4, 2, 2, 2)).astype(np.float32),
+    "taps": RANDOM.normal(0, 1, (8, 1, 3, 3)).astype(np.float32),
+    "variance": RANDOM.uniform(0.5, 3, 4).astype(np.float32),
+    "points": np.int64([[[1, -1], [0, 2]], [[-2, 0], [1, 1]]]),
     "empty": np.zeros((2, 0), np.float32),
 }
 
@@ -52,6 +58,11 @@ EVERY_OPSET = """
     2: Split<axis=2>(x)
     Shape(x); ConstantOfShape({2, 3}); ConstantOfShape<value=int32[1] {7}>({0, 2})
     Constant<value=float[2] {1.5, -2}>()
+    Conv(image, filters); Conv<strides=[2, 1], pads=[1, 0, 2, 1]>(image, filters, row)
+    Conv<group=2, dilations=[2, 1]>(image, pairs, row); Conv<group=4, pads=[1, 1, 1, 1]>(image, taps)
+    ConvTranspose<strides=[2, 3], pads=[1, 0, 0, 1], output_padding=[1, 0]>(image, filters, row)
+    MaxPool<kernel_shape=[3, 2], strides=[2, 2], pads=[1, 1, 1, 0]>(image); GlobalMaxPool(image)
+    AveragePool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(image); GlobalAveragePool(image)
 """
 
 BY_OPSET = {
@@ -99,6 +110,8 @@ BY_OPSET = {
         3: Split<axis=-1>(x, {1, 0, 3})
     """,
     range(15, 99): """
+        BatchNormalization(image, row, row, row, variance)
+        GatherND(x, points); GatherND<batch_dims=1>(x, points)
         Reshape<allowzero=1>(empty, {0, 5}); CastLike(x, half); Shape<start=-2>(x)
         Shape<start=1, end=9>(x); Shape<start=2, end=1>(x)
     """,

@@ -1,0 +1,50 @@
+// Convolution and pooling, as dots and reductions over window views.
+//
+// Tensors come and go as [batch, channels, spatial...]. In between the channels are last, which
+// tensor cores need; the transposes between two layers cancel.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "hlir/builder.h"
+
+namespace cinn_like {
+
+// How a window slides along one spatial axis.
+struct WindowAxis {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  // Padding.
+  Expr before;
+  Expr after;
+  // Adds a last window that hangs over the padding, unless it would start beyond the elements.
+  bool round_up = false;
+
+  // From the window's first element to its last.
+  Expr span() const { return Expr(size - 1) * dilation + 1; }
+};
+// One entry for each spatial axis.
+using Window = std::vector<WindowAxis>;
+
+// Whether `window` suits `x`. If not, x's builder has an error.
+bool CheckWindow(Value x, const Window& window);
+
+// `weights` are [outputs, channels / groups, window sizes...], and `bias` is [outputs].
+Value Convolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
+                  int64_t groups = 1);
+// The gradient of a convolution with respect to its input, so `weights` are [channels,
+// outputs / groups, window sizes...] and padding is taken off the result. Negative padding extends
+// it.
+Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
+                            int64_t groups = 1);
+
+Value MaxPool(Value x, const Window& window);
+// The int64 row-major position among x's spatial axes of each window's first maximum.
+Value MaxPoolPositions(Value x, const Window& window);
+// In float32 for 16-bit floats. Padding adds to the divisor only if `count_padding`.
+Value AveragePool(Value x, const Window& window, bool count_padding = false);
+
+}  // namespace cinn_like
