@@ -2,22 +2,21 @@
 
 #include "passes/group/prepare.h"
 #include "passes/memory/arena.h"
-#include "proto/program.pb.h"
+#include "runtime/program.h"
+#include "runtime/size_writer.h"
 
 namespace cinn_like {
 namespace {
 
 using proto::Argument;
 
-void Declare(const std::string& name, const Type& type, proto::TensorSpec& spec) {
-  spec.set_name(name);
-  spec.set_dtype(std::string(Name(type.dtype)));
-  for (Expr extent : type.shape) spec.add_shape(extent.value());
-}
-
 class Assembler {
  public:
-  Assembler(const Graph& graph, proto::Program& program) : graph_(graph), program_(program) {}
+  Assembler(const Graph& graph, Program& program)
+      : graph_(graph),
+        program_(program.code),
+        constants_(program.constants),
+        size_(&program.code) {}
 
   void AddInput(const std::string& name, NodeId id) {
     homes_[id] = {Argument::INPUT, program_.inputs_size()};
@@ -32,35 +31,35 @@ class Assembler {
 
   void Add(const BuiltLaunch& built) {
     const kir::Kernel& kernel = built.lowered.kernel;
-    now_ = program_.launches_size();
-    proto::Launch& launch = *program_.add_launches();
+    now_ = program_.steps_size();
+    proto::Launch& launch = *program_.add_steps()->add_variants();
     const auto [number, is_new] = kernels_.try_emplace(built.code.get(), program_.kernels_size());
     if (is_new) *program_.add_kernels() = *built.code;
     launch.set_kernel(number->second);
-    launch.set_blocks(kernel.blocks);
+    *launch.mutable_blocks() = size_(kernel.blocks);
     launch.set_threads(kernel.threads);
-    launch.set_shared_bytes(kernel.shared_bytes);
+    *launch.mutable_shared_bytes() = size_(kernel.shared_bytes);
     launch.set_cluster(kernel.cluster);
     launch.set_cooperative(kernel.cooperative);
 
-    const auto pass = [&](Home home, int64_t bytes, bool written) {
+    const auto pass = [&](Home home, Expr bytes, bool written) {
       Argument* argument = launch.add_arguments();
       argument->set_space(home.space);
       argument->set_index(home.index);
-      argument->set_size(bytes);
+      *argument->mutable_size() = size_(bytes);
       argument->set_written(written);
       if (home.space == Argument::ARENA) lifetimes_[home.index].last = now_;
       return argument;
     };
     for (size_t i = 0; i < built.lowered.tensors.size(); ++i) {
       const NodeId id = built.lowered.tensors[i];
-      pass(HomeOf(id), graph_[id].type.bytes().value(), !kernel.buffers[i].is_read_only());
+      pass(HomeOf(id), graph_[id].type.bytes(), !kernel.buffers[i].is_read_only());
     }
     if (kernel.workspace_bytes > 0)
       pass(Temporary(kernel.workspace_bytes), kernel.workspace_bytes, true);
     if (const int64_t bytes = kernel.counters * int64_t{sizeof(uint32_t)}; bytes > 0) {
-      pass({Argument::COUNTERS}, bytes, true)->set_offset(program_.counter_bytes());
-      program_.set_counter_bytes(program_.counter_bytes() + DivideUp(bytes, 16) * 16);
+      *pass({Argument::COUNTERS}, bytes, true)->mutable_offset() = size_(counter_bytes_);
+      counter_bytes_ = counter_bytes_ + CeilDiv(bytes, 16) * 16;
     }
     if (kernel.reports_faults) pass({Argument::STATUS}, sizeof(uint32_t), true);
   }
@@ -72,15 +71,12 @@ class Assembler {
                                        "': an index is out of range for ",
                                        graph_[graph_[id].operands[0]].type.ToString()));
     }
-    // Until now, an argument in the arena has held the number of its lifetime.
+    *program_.mutable_counter_bytes() = size_(counter_bytes_);
     const Arena arena = PlanArena(lifetimes_);
-    program_.set_arena_bytes(arena.bytes);
-    for (proto::Launch& launch : *program_.mutable_launches()) {
-      for (Argument& argument : *launch.mutable_arguments()) {
-        if (argument.space() != Argument::ARENA) continue;
-        argument.set_offset(arena.offsets[argument.index()]);
-        argument.clear_index();
-      }
+    for (size_t i = 0; i < lifetimes_.size(); ++i) {
+      proto::Slice& slice = *program_.add_arena();
+      *slice.mutable_bytes() = size_(lifetimes_[i].bytes);
+      *slice.mutable_offset() = size_(arena.offsets[i]);
     }
   }
 
@@ -89,6 +85,12 @@ class Assembler {
     Argument::Space space;
     int index = 0;
   };
+
+  void Declare(const std::string& name, const Type& type, proto::TensorSpec& spec) {
+    spec.set_name(name);
+    spec.set_dtype(std::string(Name(type.dtype)));
+    for (Expr extent : type.shape) *spec.add_shape() = size_(extent);
+  }
 
   Home Temporary(int64_t bytes) {
     lifetimes_.push_back({bytes, now_, now_});
@@ -99,12 +101,15 @@ class Assembler {
     if (const auto found = homes_.find(id); found != homes_.end()) return found->second;
     const auto* constant = graph_[id].As<op::Constant>();
     if (constant == nullptr) return homes_[id] = Temporary(graph_[id].type.bytes().value());
-    program_.add_constants(std::string(constant->value.bytes()));
-    return homes_[id] = {Argument::CONSTANT, program_.constants_size() - 1};
+    constants_.emplace_back(constant->value);
+    return homes_[id] = {Argument::CONSTANT, static_cast<int>(constants_.size()) - 1};
   }
 
   const Graph& graph_;
   proto::Program& program_;
+  std::vector<SharedBytes>& constants_;
+  SizeWriter size_;
+  Expr counter_bytes_;
   absl::flat_hash_map<NodeId, Home> homes_;
   absl::flat_hash_map<const proto::Kernel*, int> kernels_;
   std::vector<Lifetime> lifetimes_;
@@ -113,9 +118,9 @@ class Assembler {
 
 }  // namespace
 
-proto::Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
-                        const std::vector<NodeId>& gathers, const Target& target) {
-  proto::Program program;
+Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
+                 const std::vector<NodeId>& gathers, const Target& target) {
+  Program program;
   Assembler assembler(graph, program);
   for (NodeId id : graph.inputs()) assembler.AddInput(graph[id].As<op::Parameter>()->name, id);
   for (const Output& output : graph.outputs()) assembler.AddOutput(output.name, output.node);
@@ -124,9 +129,9 @@ proto::Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& laun
   return program;
 }
 
-proto::Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
-                             const std::vector<NodeId>& gathers, const Target& target) {
-  proto::Program program;
+Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
+                      const std::vector<NodeId>& gathers, const Target& target) {
+  Program program;
   Assembler assembler(graph, program);
   for (size_t i = 0; i < launch.lowered.tensors.size(); ++i) {
     if (launch.lowered.kernel.buffers[i].is_read_only()) {

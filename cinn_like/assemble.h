@@ -8,11 +8,11 @@
 namespace cinn_like {
 
 // Everything but the report. `gathers` are in the order of their fault numbers.
-proto::Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
-                        const std::vector<NodeId>& gathers, const Target& target);
+Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
+                 const std::vector<NodeId>& gathers, const Target& target);
 
 // A program of one launch, whose inputs and outputs are the tensors that it reads and writes.
-proto::Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
-                             const std::vector<NodeId>& gathers, const Target& target);
+Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
+                      const std::vector<NodeId>& gathers, const Target& target);
 
 }  // namespace cinn_like

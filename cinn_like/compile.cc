@@ -10,7 +10,7 @@
 #include "passes/graph/relax_numerics.h"
 #include "passes/graph/simplify.h"
 #include "passes/group/prepare.h"
-#include "proto/program.pb.h"
+#include "runtime/program.h"
 
 namespace cinn_like {
 namespace {
@@ -55,17 +55,17 @@ Graph Optimize(const Graph& graph, Numerics numerics) {
   return PrepareForFusion(optimized);
 }
 
-absl::StatusOr<proto::Program> Generate(const Graph& optimized, Plan& plan,
-                                        const CompileOptions& options) {
+absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan,
+                                 const CompileOptions& options) {
   KernelSet kernels(optimized, plan, options);
   if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
   ASSIGN_OR_RETURN(const std::vector<BuiltLaunch> launches, kernels.BuildFitting(plan));
-  proto::Program program = Assemble(optimized, launches, kernels.gathers(), options.target);
-  *program.mutable_report() = ReportPlan(optimized, plan, launches, options.target);
+  Program program = Assemble(optimized, launches, kernels.gathers(), options.target);
+  *program.code.mutable_report() = ReportPlan(optimized, plan, launches, options.target);
   return program;
 }
 
-absl::StatusOr<proto::Program> Compile(const Graph& graph, const CompileOptions& options) {
+absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
   RETURN_IF_ERROR(Verify(graph));
   RETURN_IF_ERROR(RequireSizes(graph));
   const Graph optimized = Optimize(graph, options.numerics);

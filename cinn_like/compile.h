@@ -10,9 +10,7 @@
 namespace cinn_like {
 
 class Driver;
-namespace proto {
-class Program;
-}  // namespace proto
+struct Program;
 
 struct CompileOptions {
   Target target = H100();
@@ -26,7 +24,7 @@ struct CompileOptions {
 };
 
 // Every extent of the graph must be constant.
-absl::StatusOr<proto::Program> Compile(const Graph& graph, const CompileOptions& options);
+absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options);
 
 // The steps of Compile, with PlanFusion between them.
 
@@ -36,7 +34,6 @@ absl::Status RequireSizes(const Graph& graph);
 Graph Optimize(const Graph& graph, Numerics numerics);
 // Lowers and compiles each launch. One that spills, or does not fit the GPU, takes its next
 // schedule, and `plan` is left with the chosen ones first.
-absl::StatusOr<proto::Program> Generate(const Graph& optimized, Plan& plan,
-                                        const CompileOptions& options);
+absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options);
 
 }  // namespace cinn_like

@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "cinn_like/assemble.h"
-#include "proto/program.pb.h"
 #include "runtime/executor.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/program.h"
 #include "runtime/random_inputs.h"
 
 namespace cinn_like {
@@ -79,8 +79,7 @@ class Tuner {
     double best = std::numeric_limits<double>::infinity();
     for (size_t k = 0; k < built.size(); ++k) {
       if (!kernels_.Fits(built[k]) || built[k].code->spill_bytes() > 0) continue;
-      const proto::Program program =
-          AssembleAlone(graph_, built[k], kernels_.gathers(), options_.target);
+      const Program program = AssembleAlone(graph_, built[k], kernels_.gathers(), options_.target);
       ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor,
                        Executor::Create(program, options_.tuning_device));
       if (inputs.empty()) {

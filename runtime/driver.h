@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "hlir/dtype.h"
 #include "hlir/status.h"
 #include "hlir/target.h"
 
@@ -63,6 +64,31 @@ struct KernelArgument {
   std::optional<TensorMap> tensor_map;
 };
 
+// A batch of matrices in the memory of one of a launch's arguments. All sizes are in elements.
+struct MatrixArgument {
+  int argument = 0;
+  int64_t offset = 0;
+  int64_t leading = 0;
+  int64_t batch_stride = 0;
+  bool column_major = false;
+
+  bool operator==(const MatrixArgument&) const = default;
+};
+
+// proto::MatmulCall, with its sizes known.
+struct MatmulCall {
+  enum Activation : uint8_t { kNone, kRelu, kGeluTanh };
+
+  DType dtype = kF32;
+  bool tf32 = false;
+  int64_t m = 0, n = 0, k = 0, batch = 1;
+  MatrixArgument a, b, d;
+  std::optional<MatrixArgument> c, bias;
+  Activation activation = kNone;
+
+  bool operator==(const MatmulCall&) const = default;
+};
+
 struct KernelLaunch {
   KernelHandle kernel = 0;
   Dim3 grid;
@@ -73,6 +99,8 @@ struct KernelLaunch {
   // All blocks are resident at once, or the launch fails.
   bool cooperative = false;
   std::vector<KernelArgument> arguments;
+  // Does what the kernel does. A driver whose library can make this call makes it instead.
+  std::optional<MatmulCall> library;
 };
 
 // Work runs in the order in which it was given. Destroying a driver frees all that it allocated.
@@ -102,6 +130,8 @@ class Driver {
   virtual absl::StatusOr<double> Time(absl::Span<const KernelLaunch> launches) = 0;
   // Whether Time reads a clock, so that noise and warm caches affect it, rather than a model.
   virtual bool measures_time() const { return false; }
+  // Whether Launch would make the launch's library call rather than run its kernel.
+  virtual bool UsesLibrary(const KernelLaunch& /*launch*/) { return false; }
 };
 
 }  // namespace cinn_like

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "proto/program.pb.h"
+#include "runtime/program.h"
 #include "runtime/program_check.h"
 
 namespace cinn_like {
@@ -29,154 +29,116 @@ absl::Status CheckRunsOn(const proto::Program& program, const Driver& driver) {
 
 }  // namespace
 
-// A list of device allocations, freed with it. An empty buffer has the address 0.
+// Device memory for the buffers of a run, by their numbers. A buffer grows and never shrinks.
 class Executor::Buffers {
  public:
-  struct Buffer {
-    std::string name;
-    int64_t bytes = 0;
-    DeviceAddress address = 0;
-  };
-
-  explicit Buffers(Driver* driver) : driver_(driver) {}
+  Buffers(Driver* driver, BufferNumbers numbers, DeviceAddress status_word)
+      : driver_(driver), addresses_(numbers.count()), capacities_(numbers.status()) {
+    addresses_[numbers.status()] = status_word;
+  }
   Buffers(Buffers&&) = default;
   ~Buffers() {
-    for (const Buffer& buffer : list_) {
-      if (buffer.bytes > 0) driver_->Free(buffer.address);
-    }
+    for (int number = 0; number < capacities_.size(); ++number) Release(number);
   }
 
-  const std::vector<Buffer>& list() const { return list_; }
+  const std::vector<DeviceAddress>& addresses() const { return addresses_; }
 
-  absl::Status Add(std::string name, int64_t bytes) {
-    absl::StatusOr<DeviceAddress> address = DeviceAddress{0};
-    if (bytes > 0) address = driver_->Allocate(bytes);
+  // Loses the buffer's contents if it has to grow.
+  absl::Status Reserve(int number, absl::string_view name, int64_t bytes) {
+    if (bytes <= capacities_[number]) return absl::OkStatus();
+    Release(number);
+    const absl::StatusOr<DeviceAddress> address = driver_->Allocate(bytes);
     RETURN_IF_ERROR(Within(absl::StrCat("allocating '", name, "'"), address.status()));
-    list_.push_back({std::move(name), bytes, *address});
+    addresses_[number] = *address;
+    capacities_[number] = bytes;
     return absl::OkStatus();
   }
 
-  absl::Status Upload(size_t index, const char* from) {
-    const Buffer& to = list_[index];
-    return to.bytes > 0 ? driver_->Upload(to.address, from, to.bytes) : absl::OkStatus();
+  absl::Status Upload(int number, absl::string_view bytes) {
+    if (bytes.empty()) return absl::OkStatus();
+    return driver_->Upload(addresses_[number], bytes.data(), std::ssize(bytes));
   }
 
-  absl::Status Download(size_t index, char* to) const {
-    const Buffer& from = list_[index];
-    return from.bytes > 0 ? driver_->Download(to, from.address, from.bytes) : absl::OkStatus();
+  absl::Status Download(int number, char* to, int64_t bytes) const {
+    return bytes > 0 ? driver_->Download(to, addresses_[number], bytes) : absl::OkStatus();
   }
 
  private:
+  void Release(int number) {
+    if (std::exchange(capacities_[number], 0) > 0)
+      driver_->Free(std::exchange(addresses_[number], 0));
+  }
+
   Driver* driver_;
-  std::vector<Buffer> list_;
+  std::vector<DeviceAddress> addresses_;
+  std::vector<int64_t> capacities_;
 };
 
-// One argument of one launch points `offset` bytes into a buffer.
-struct Executor::Binding {
-  size_t launch;
-  size_t argument;
-  size_t buffer;
-  int64_t offset;
-};
-
-Executor::Executor(Driver* driver) : driver_(driver), buffers_(std::make_unique<Buffers>(driver)) {}
+Executor::Executor(Driver* driver) : driver_(driver) {}
 
 Executor::~Executor() {
   if (status_word_.host != nullptr) driver_->Free(status_word_.device);
 }
 
-absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const proto::Program& program,
-                                                           Driver* driver) {
+absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Driver* driver) {
   RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
-  RETURN_IF_ERROR(CheckRunsOn(program, *driver));
+  RETURN_IF_ERROR(CheckRunsOn(program.code, *driver));
   std::unique_ptr<Executor> executor(new Executor(driver));
-  RETURN_IF_ERROR(executor->AllocateBuffers(program));
-  RETURN_IF_ERROR(executor->LoadLaunches(program));
+  RETURN_IF_ERROR(executor->Load(program));
+  if (program.code.dimensions().empty()) RETURN_IF_ERROR(executor->FixDimensions({}));
   return executor;
 }
 
-absl::Status Executor::AllocateBuffers(const proto::Program& program) {
-  ASSIGN_OR_RETURN(inputs_, InputSpecs(program));
-  ASSIGN_OR_RETURN(outputs_, OutputSpecs(program));
-  for (const auto* specs : {&inputs_, &outputs_}) {
-    for (const TensorSpec& spec : *specs)
-      RETURN_IF_ERROR(buffers_->Add(spec.name, spec.byte_size()));
-  }
-  for (int i = 0; i < program.constants_size(); ++i) {
-    const std::string& constant = program.constants(i);
-    RETURN_IF_ERROR(buffers_->Add(absl::StrCat("constant ", i), std::ssize(constant)));
-    RETURN_IF_ERROR(buffers_->Upload(buffers_->list().size() - 1, constant.data()));
-  }
-  RETURN_IF_ERROR(buffers_->Add("arena", program.arena_bytes()));
-  RETURN_IF_ERROR(buffers_->Add("counters", program.counter_bytes()));
-  ASSIGN_OR_RETURN(status_word_, driver_->AllocateMappedWord());
-  faults_.assign(program.faults().begin(), program.faults().end());
-  return absl::OkStatus();
-}
-
-absl::Status Executor::LoadLaunches(const proto::Program& program) {
-  std::vector<KernelHandle> kernels;
-  for (const proto::Kernel& kernel : program.kernels()) {
+absl::Status Executor::Load(const Program& program) {
+  code_ = std::make_unique<proto::Program>(program.code);
+  for (proto::Kernel& kernel : *code_->mutable_kernels()) {
     const absl::StatusOr<KernelHandle> handle =
         driver_->Load({kernel.name(), kernel.ptx(), kernel.cubin()});
     RETURN_IF_ERROR(Within(absl::StrCat("loading kernel '", kernel.name(), "'"), handle.status()));
-    kernels.push_back(*handle);
+    kernels_.push_back(*handle);
   }
-  for (const proto::Launch& launch : program.launches()) {
-    launches_.push_back({.kernel = kernels[launch.kernel()],
-                         .grid = {.x = launch.blocks()},
-                         .block = {.x = launch.threads()},
-                         .shared_bytes = launch.shared_bytes(),
-                         .cluster = std::max(launch.cluster(), 1),
-                         .cooperative = launch.cooperative()});
-    for (const proto::Argument& argument : launch.arguments()) AddArgument(argument);
+  code_->mutable_kernels()->DeleteSubrange(0, code_->kernels_size());
+  code_->clear_report();
+
+  constant_bytes_ = program.ConstantBytes();
+  const BufferNumbers numbers = {code_->inputs_size(), code_->outputs_size(),
+                                 static_cast<int>(constant_bytes_.size())};
+  ASSIGN_OR_RETURN(status_word_, driver_->AllocateMappedWord());
+  buffers_ = std::make_unique<Buffers>(driver_, numbers, status_word_.device);
+  for (int i = 0; i < numbers.constants; ++i) {
+    RETURN_IF_ERROR(
+        buffers_->Reserve(numbers.constant(i), absl::StrCat("constant ", i), constant_bytes_[i]));
+    RETURN_IF_ERROR(buffers_->Upload(numbers.constant(i), program.constants[i].view()));
   }
-  launches_ = LaunchesOn(*buffers_);
   return absl::OkStatus();
 }
 
-void Executor::AddArgument(const proto::Argument& argument) {
-  std::vector<KernelArgument>& arguments = launches_.back().arguments;
-  KernelArgument& added = arguments.emplace_back();
-  added.extent = argument.size();
-  added.written = argument.written();
-  size_t buffer = 0;
-  switch (argument.space()) {
-    case proto::Argument::INPUT:
-      buffer = argument.index();
-      break;
-    case proto::Argument::OUTPUT:
-      buffer = inputs_.size() + argument.index();
-      break;
-    case proto::Argument::CONSTANT:
-      buffer = inputs_.size() + outputs_.size() + argument.index();
-      break;
-    case proto::Argument::ARENA:
-      buffer = arena_index();
-      break;
-    case proto::Argument::COUNTERS:
-      buffer = counters_index();
-      break;
-    default:
-      added.bits = status_word_.device + argument.offset();
-      added.name = "status";
-      return;
-  }
-  added.name = buffers_->list()[buffer].name;
-  if (argument.offset() > 0) absl::StrAppend(&added.name, "+", argument.offset());
-  bindings_.push_back({launches_.size() - 1, arguments.size() - 1, buffer, argument.offset()});
+absl::Status Executor::FixDimensions(NamedSizes fixed) {
+  ASSIGN_OR_RETURN(const Sizes sizes, TypicalSizes(*code_, fixed));
+  fixed_ = std::move(fixed);
+  return Resize(sizes);
 }
 
-size_t Executor::arena_index() const { return buffers_->list().size() - 2; }
-size_t Executor::counters_index() const { return buffers_->list().size() - 1; }
-
-std::vector<KernelLaunch> Executor::LaunchesOn(const Buffers& buffers) const {
-  std::vector<KernelLaunch> launches = launches_;
-  for (const Binding& binding : bindings_) {
-    launches[binding.launch].arguments[binding.argument].bits =
-        buffers.list()[binding.buffer].address + binding.offset;
-  }
-  return launches;
+absl::Status Executor::Resize(const Sizes& sizes) {
+  if (sizes_ && sizes_->dimensions() == sizes.dimensions()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Layout layout, LayOut(*code_, constant_bytes_, sizes));
+  sizes_.reset();
+  layout_ = {};
+  counters_ready_ = false;
+  const auto reserve = [&](int number, absl::string_view name) {
+    return buffers_->Reserve(number, name, layout.buffer_bytes[number]);
+  };
+  const BufferNumbers& numbers = layout.numbers;
+  for (int i = 0; i < numbers.inputs; ++i) RETURN_IF_ERROR(reserve(i, layout.inputs[i].name));
+  for (int i = 0; i < numbers.outputs; ++i)
+    RETURN_IF_ERROR(reserve(numbers.output(i), layout.outputs[i].name));
+  RETURN_IF_ERROR(reserve(numbers.arena(), "arena"));
+  RETURN_IF_ERROR(reserve(numbers.counters(), "counters"));
+  for (KernelLaunch& launch : layout.launches) launch.kernel = kernels_[launch.kernel];
+  layout.Aim(buffers_->addresses(), absl::MakeSpan(layout.launches));
+  layout_ = std::move(layout);
+  sizes_ = sizes;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<NamedTensors> Executor::Run(const NamedTensors& inputs) {
@@ -186,19 +148,21 @@ absl::StatusOr<NamedTensors> Executor::Run(const NamedTensors& inputs) {
 
 absl::Status Executor::Launch(const NamedTensors& inputs) {
   RETURN_IF_ERROR(StartRun(inputs));
-  if (!launches_.empty()) RETURN_IF_ERROR(driver_->Launch(launches_));
+  if (!layout_.launches.empty()) RETURN_IF_ERROR(driver_->Launch(layout_.launches));
   return FinishRun();
 }
 
 absl::Status Executor::StartRun(const NamedTensors& inputs) {
-  ASSIGN_OR_RETURN(const NamedTensors matched, MatchInputs(inputs_, inputs));
-  for (size_t i = 0; i < matched.size(); ++i) {
-    RETURN_IF_ERROR(buffers_->Upload(i, matched[i].tensor.data()));
+  ASSIGN_OR_RETURN(const Sizes sizes, SizesForInputs(*code_, inputs, fixed_));
+  RETURN_IF_ERROR(Resize(sizes));
+  ASSIGN_OR_RETURN(const NamedTensors matched, MatchInputs(layout_.inputs, inputs));
+  for (int i = 0; i < matched.size(); ++i) {
+    RETURN_IF_ERROR(buffers_->Upload(i, matched[i].tensor.bytes()));
   }
   if (!std::exchange(counters_ready_, false)) {
     ASSIGN_OR_RETURN(const Tensor zeros,
-                     AllocateTensor(kU8, {buffers_->list()[counters_index()].bytes}));
-    RETURN_IF_ERROR(buffers_->Upload(counters_index(), zeros.data()));
+                     AllocateTensor(kU8, {layout_.buffer_bytes[layout_.numbers.counters()]}));
+    RETURN_IF_ERROR(buffers_->Upload(layout_.numbers.counters(), zeros.bytes()));
   }
   *status_word_.host = 0;
   return absl::OkStatus();
@@ -207,21 +171,23 @@ absl::Status Executor::StartRun(const NamedTensors& inputs) {
 absl::Status Executor::FinishRun() {
   RETURN_IF_ERROR(driver_->Synchronize());
   const uint32_t fault = *status_word_.host;
-  if (fault > faults_.size()) {
+  if (fault > code_->faults_size()) {
     return absl::InternalError(absl::StrCat("a kernel reported the unknown fault ", fault));
   }
-  if (fault > 0) return BadInput(faults_[fault - 1]);
+  if (fault > 0) return BadInput(code_->faults(static_cast<int>(fault) - 1));
   counters_ready_ = true;
   return absl::OkStatus();
 }
 
 absl::StatusOr<NamedTensors> Executor::DownloadOutputs() {
   NamedTensors outputs;
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    const TensorSpec& spec = outputs_[i];
+  for (int i = 0; i < layout_.outputs.size(); ++i) {
+    const TensorSpec& spec = layout_.outputs[i];
     absl::StatusOr<Tensor> tensor = AllocateTensor(spec.dtype, spec.shape);
     const absl::Status copied =
-        tensor.ok() ? buffers_->Download(inputs_.size() + i, tensor->data()) : tensor.status();
+        tensor.ok()
+            ? buffers_->Download(layout_.numbers.output(i), tensor->data(), tensor->byte_size())
+            : tensor.status();
     RETURN_IF_ERROR(Within(absl::StrCat("output '", spec.name, "'"), copied));
     outputs.push_back({spec.name, *std::move(tensor)});
   }
@@ -229,30 +195,27 @@ absl::StatusOr<NamedTensors> Executor::DownloadOutputs() {
 }
 
 DeviceAddress Executor::output_address(int index) const {
-  return buffers_->list()[inputs_.size() + index].address;
+  return buffers_->addresses()[layout_.numbers.output(index)];
 }
 
 absl::StatusOr<std::vector<Executor::Buffers>> Executor::CopiesToOutgrowL2() {
-  const std::vector<Buffers::Buffer>& originals = buffers_->list();
+  const BufferNumbers& numbers = layout_.numbers;
   int64_t bytes = 1;
-  for (const Buffers::Buffer& original : originals) bytes += original.bytes;
+  for (int number = 0; number < numbers.status(); ++number) bytes += layout_.buffer_bytes[number];
   const int64_t count = std::min(kL2Multiple * driver_->target().l2_bytes / bytes,
-                                 kMostLaunchesPerSample / std::ssize(launches_));
+                                 kMostLaunchesPerSample / std::ssize(layout_.launches));
   std::vector<Buffers> copies;
-  for (int64_t i = 0; i < count; ++i) copies.emplace_back(driver_);
+  for (int64_t i = 0; i < count; ++i) copies.emplace_back(driver_, numbers, status_word_.device);
   if (copies.empty()) return copies;
 
-  std::vector<char> contents;
-  for (size_t i = 0; i < originals.size(); ++i) {
-    const bool is_output = i >= inputs_.size() && i < inputs_.size() + outputs_.size();
-    const bool has_contents = !is_output && i != arena_index();
-    if (has_contents) {
-      contents.resize(originals[i].bytes);
-      RETURN_IF_ERROR(buffers_->Download(i, contents.data()));
-    }
+  for (int number = 0; number < numbers.status(); ++number) {
+    const bool is_output = number >= numbers.output(0) && number < numbers.constant(0);
+    std::string contents(is_output || number == numbers.arena() ? 0 : layout_.buffer_bytes[number],
+                         '\0');
+    RETURN_IF_ERROR(buffers_->Download(number, contents.data(), std::ssize(contents)));
     for (Buffers& copy : copies) {
-      RETURN_IF_ERROR(copy.Add(originals[i].name, originals[i].bytes));
-      if (has_contents) RETURN_IF_ERROR(copy.Upload(i, contents.data()));
+      RETURN_IF_ERROR(copy.Reserve(number, "a copy for timing", layout_.buffer_bytes[number]));
+      RETURN_IF_ERROR(copy.Upload(number, contents));
     }
   }
   return copies;
@@ -262,8 +225,8 @@ absl::StatusOr<double> Executor::MedianMicroseconds(const NamedTensors& inputs,
                                                     const TimingOptions& options) {
   RETURN_IF_ERROR(StartRun(inputs));
   absl::StatusOr<double> microseconds = 0.0;
-  if (!launches_.empty()) {
-    microseconds = driver_->measures_time() ? Measure(options) : driver_->Time(launches_);
+  if (!layout_.launches.empty()) {
+    microseconds = driver_->measures_time() ? Measure(options) : driver_->Time(layout_.launches);
   }
   RETURN_IF_ERROR(microseconds.status());
   RETURN_IF_ERROR(FinishRun());
@@ -276,7 +239,7 @@ absl::StatusOr<double> Executor::MedianHostMicroseconds(const NamedTensors& inpu
   std::vector<double> samples;
   for (int i = -options.warm_up_samples; i < std::max(options.samples, 1); ++i) {
     const auto start = std::chrono::steady_clock::now();
-    RETURN_IF_ERROR(driver_->Launch(launches_));
+    RETURN_IF_ERROR(driver_->Launch(layout_.launches));
     const std::chrono::duration<double, std::micro> taken =
         std::chrono::steady_clock::now() - start;
     if (i >= 0) samples.push_back(taken.count());
@@ -299,7 +262,8 @@ absl::StatusOr<double> Executor::Measure(const TimingOptions& options) {
   int64_t runs = 0;
   while (runs < kFewestRunsPerSample && std::ssize(batch) < kMostLaunchesPerSample) {
     for (const Buffers* buffers : rotation) {
-      std::ranges::move(LaunchesOn(*buffers), std::back_inserter(batch));
+      batch.insert(batch.end(), layout_.launches.begin(), layout_.launches.end());
+      layout_.Aim(buffers->addresses(), absl::MakeSpan(batch).last(layout_.launches.size()));
       ++runs;
     }
   }

@@ -3,20 +3,23 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "hlir/status.h"
 #include "hlir/tensor.h"
 #include "runtime/driver.h"
+#include "runtime/layout.h"
+#include "runtime/signature.h"
 #include "runtime/tensor_spec.h"
 
 namespace cinn_like {
 
 namespace proto {
-class Argument;
 class Program;
 }  // namespace proto
+struct Program;
 
 // For devices that measure time. On one that models it, a single run gives the answer.
 struct TimingOptions {
@@ -32,24 +35,30 @@ class Executor {
  public:
   // Validates the program, loads its kernels and uploads its constants. `driver` must outlive the
   // executor; `program` need not.
-  static absl::StatusOr<std::unique_ptr<Executor>> Create(const proto::Program& program,
-                                                          Driver* driver);
+  static absl::StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Driver* driver);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
-  const std::vector<TensorSpec>& inputs() const { return inputs_; }
-  const std::vector<TensorSpec>& outputs() const { return outputs_; }
+  // Later runs must have these sizes, which serve for a dimension that no input's shape decides.
+  // Until the next run, the other dimensions have their typical sizes.
+  absl::Status FixDimensions(NamedSizes fixed);
+
+  // These describe the last run. With open dimensions, they are empty before it or FixDimensions.
+  const Layout& layout() const { return layout_; }
+  const std::vector<TensorSpec>& inputs() const { return layout_.inputs; }
+  const std::vector<TensorSpec>& outputs() const { return layout_.outputs; }
 
   // Launch, then DownloadOutputs.
   absl::StatusOr<NamedTensors> Run(const NamedTensors& inputs);
 
-  // Checks the inputs as MatchInputs does, uploads them, runs every launch and waits for the last.
-  // A fault that a kernel reports comes back as an error with the program's message for it.
+  // Takes the dimensions' sizes from the inputs, checks those as MatchInputs does, uploads them,
+  // runs every launch and waits for the last. A fault that a kernel reports comes back as an error
+  // with the program's message for it.
   absl::Status Launch(const NamedTensors& inputs);
   // The outputs of the last Launch, in the program's order.
   absl::StatusOr<NamedTensors> DownloadOutputs();
-  // Where outputs()[index] lies on the device: the same for every launch, and 0 if it is empty.
+  // Where outputs()[index] lies on the device: the same for every launch at the same sizes.
   DeviceAddress output_address(int index) const;
 
   // The median time of a steady-state run, without the copies to and from the host.
@@ -62,16 +71,11 @@ class Executor {
 
  private:
   class Buffers;
-  struct Binding;
 
   explicit Executor(Driver* driver);
 
-  absl::Status AllocateBuffers(const proto::Program& program);
-  absl::Status LoadLaunches(const proto::Program& program);
-  void AddArgument(const proto::Argument& argument);
-  size_t arena_index() const;
-  size_t counters_index() const;
-  std::vector<KernelLaunch> LaunchesOn(const Buffers& buffers) const;
+  absl::Status Load(const Program& program);
+  absl::Status Resize(const Sizes& sizes);
 
   absl::Status StartRun(const NamedTensors& inputs);
   absl::Status FinishRun();
@@ -80,16 +84,17 @@ class Executor {
   absl::StatusOr<std::vector<Buffers>> CopiesToOutgrowL2();
 
   Driver* driver_;
-  std::vector<TensorSpec> inputs_;
-  std::vector<TensorSpec> outputs_;
-  std::vector<std::string> faults_;
-  // Inputs, outputs, constants, the arena and the counters, in that order.
+  // Without its kernels and its report.
+  std::unique_ptr<proto::Program> code_;
+  std::vector<KernelHandle> kernels_;
+  std::vector<int64_t> constant_bytes_;
+  NamedSizes fixed_;
+  // Those of `layout_`, whose launches point into `buffers_`.
+  std::optional<Sizes> sizes_;
+  Layout layout_;
   std::unique_ptr<Buffers> buffers_;
   MappedWord status_word_;
-  // These point into `buffers_`. `bindings_` says how, so that they can be aimed at a copy.
-  std::vector<KernelLaunch> launches_;
-  std::vector<Binding> bindings_;
-  // False before the first run, and after one that did not finish.
+  // False before the first run at some sizes, and after one that did not finish.
   bool counters_ready_ = false;
 };
 

@@ -1,99 +1,207 @@
 #include "runtime/program_check.h"
 
+#include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "hlir/target.h"
-#include "proto/program.pb.h"
-#include "runtime/tensor_spec.h"
+#include "runtime/layout.h"
+#include "runtime/program.h"
+#include "runtime/sizes.h"
 
 namespace cinn_like {
 namespace {
 
 using proto::Argument;
 
-// Far beyond any device, and small enough that sums of sizes cannot overflow.
-constexpr int64_t kMaxBytes = kMaxElements * 8;
 // The most that CUDA takes, in pointers.
 constexpr int kMaxArguments = 32764 / 8;
 
-absl::Status CheckRange(absl::string_view what, int64_t value, int64_t least, int64_t most) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  return BadInput(what, " is ", value, ", outside [", least, ", ", most, "]");
+// Applies `check` to each of `items`, and says which one fails.
+template <typename Items, typename Check>
+absl::Status CheckEach(absl::string_view what, const Items& items, const Check& check) {
+  for (int i = 0; i < items.size(); ++i) {
+    if (const absl::Status checked = check(items[i], i); !checked.ok()) {
+      return Within(absl::StrCat(what, " ", i), checked);
+    }
+  }
+  return absl::OkStatus();
 }
 
-// The size of each buffer of each space.
-class Spaces {
+class Validator {
  public:
-  Spaces(const proto::Program& program, absl::Span<const TensorSpec> inputs,
-         absl::Span<const TensorSpec> outputs) {
-    for (const TensorSpec& input : inputs) sizes_[Argument::INPUT].push_back(input.byte_size());
-    for (const TensorSpec& output : outputs) sizes_[Argument::OUTPUT].push_back(output.byte_size());
-    for (const std::string& constant : program.constants()) {
-      sizes_[Argument::CONSTANT].push_back(std::ssize(constant));
+  explicit Validator(const Program& program)
+      : code_(program.code),
+        constants_(static_cast<int>(program.constants.size())),
+        written_(code_.outputs_size()) {}
+
+  absl::Status Run() {
+    RETURN_IF_ERROR(ParseArch(code_.target()).status());
+    RETURN_IF_ERROR(CheckDimensions());
+    const auto check = [this](const auto& item, int index) { return Check(item, index); };
+    RETURN_IF_ERROR(CheckEach("formula", code_.formulas(), check));
+    RETURN_IF_ERROR(CheckTensors());
+    RETURN_IF_ERROR(CheckEach("slice", code_.arena(), check));
+    RETURN_IF_ERROR(CheckSizes({&code_.counter_bytes()}));
+    for (const proto::Kernel& kernel : code_.kernels()) {
+      if (kernel.ptx().empty() || kernel.cubin().empty()) {
+        return BadInput("kernel '", kernel.name(), "' has not been compiled");
+      }
     }
-    sizes_[Argument::ARENA] = {program.arena_bytes()};
-    sizes_[Argument::COUNTERS] = {program.counter_bytes()};
-    sizes_[Argument::STATUS] = {sizeof(uint32_t)};
+    RETURN_IF_ERROR(CheckEach("step", code_.steps(), check));
+    if (code_.has_report() && code_.report().launches_size() != code_.steps_size()) {
+      return BadInput("the report has ", code_.report().launches_size(),
+                      " launches, but the program has ", code_.steps_size());
+    }
+    return CheckOutputsAreWritten();
   }
 
-  absl::Status Check(const Argument& argument) const {
-    const Argument::Space space = argument.space();
-    RETURN_IF_ERROR(CheckRange("the space", space, 0, Argument::Space_MAX));
-    // The last three spaces are one buffer each, and take no index.
-    const int index = space <= Argument::CONSTANT ? argument.index() : 0;
-    RETURN_IF_ERROR(CheckRange("the index", index, 0, std::ssize(sizes_[space]) - 1));
-    const int64_t size = sizes_[space][index];
-    RETURN_IF_ERROR(CheckRange("the offset", argument.offset(), 0, size));
-    RETURN_IF_ERROR(CheckRange("the size", argument.size(), 0, size - argument.offset()));
-    if (argument.written() && (space == Argument::INPUT || space == Argument::CONSTANT)) {
-      return BadInput("it writes to an input or a constant");
+ private:
+  absl::Status CheckSizes(absl::Span<const proto::Size* const> sizes) const {
+    for (const proto::Size* size : sizes) {
+      RETURN_IF_ERROR(CheckRange("a formula's number", size->formula(), 0, code_.formulas_size()));
+    }
+    return absl::OkStatus();
+  }
+  absl::Status CheckList(const google::protobuf::RepeatedPtrField<proto::Size>& sizes) const {
+    for (const proto::Size& size : sizes) RETURN_IF_ERROR(CheckSizes({&size}));
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckDimensions() const {
+    absl::flat_hash_set<absl::string_view> names;
+    for (const proto::Dimension& dimension : code_.dimensions()) {
+      const std::string& name = dimension.name();
+      if (!names.insert(name).second) return BadInput("two dimensions are named '", name, "'");
+      if (dimension.divisor() < 1 || dimension.typical() % dimension.divisor() != 0 ||
+          dimension.typical() < dimension.min() || dimension.typical() > dimension.max()) {
+        return BadInput("the typical size of dimension '", name, "' is not within its limits");
+      }
     }
     return absl::OkStatus();
   }
 
- private:
-  std::array<std::vector<int64_t>, Argument::Space_ARRAYSIZE> sizes_;
-};
-
-absl::Status CheckLaunch(const proto::Launch& launch, int kernels, const Spaces& spaces) {
-  constexpr int64_t kMaxInt = std::numeric_limits<int32_t>::max();
-  RETURN_IF_ERROR(CheckRange("the kernel", launch.kernel(), 0, kernels - 1));
-  RETURN_IF_ERROR(CheckRange("the block count", launch.blocks(), 1, kMaxInt));
-  RETURN_IF_ERROR(CheckRange("the block size", launch.threads(), 1, Target::kMaxThreadsPerBlock));
-  RETURN_IF_ERROR(CheckRange("the shared memory", launch.shared_bytes(), 0, kMaxInt));
-  RETURN_IF_ERROR(CheckRange("the cluster size", launch.cluster(), 0, launch.blocks()));
-  if (launch.cluster() > 1 && launch.blocks() % launch.cluster() != 0) {
-    return BadInput("clusters of ", launch.cluster(), " do not divide ", launch.blocks(),
-                    " blocks");
-  }
-  RETURN_IF_ERROR(CheckRange("the argument count", launch.arguments_size(), 0, kMaxArguments));
-  for (int i = 0; i < launch.arguments_size(); ++i) {
-    RETURN_IF_ERROR(Within(absl::StrCat("argument ", i), spaces.Check(launch.arguments(i))));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckOutputsAreWritten(const proto::Program& program,
-                                    absl::Span<const TensorSpec> outputs) {
-  std::vector<bool> written(outputs.size());
-  for (const proto::Launch& launch : program.launches()) {
-    for (const Argument& argument : launch.arguments()) {
-      if (argument.space() == Argument::OUTPUT && argument.written()) {
-        written[argument.index()] = true;
+  absl::Status CheckTensors() const {
+    absl::flat_hash_set<absl::string_view> names;
+    for (const proto::TensorSpec& input : code_.inputs()) {
+      if (!names.insert(input.name()).second)
+        return BadInput("two inputs are named '", input.name(), "'");
+    }
+    for (const auto* specs : {&code_.inputs(), &code_.outputs()}) {
+      for (const proto::TensorSpec& spec : *specs) {
+        if (!ParseDType(spec.dtype())) {
+          return BadInput("'", spec.name(), "' has the unknown type '", spec.dtype(), "'");
+        }
+        RETURN_IF_ERROR(CheckList(spec.shape()));
       }
     }
+    return absl::OkStatus();
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!written[i] && outputs[i].byte_size() > 0) {
-      return BadInput("no launch writes output '", outputs[i].name, "'");
+
+  absl::Status Check(const proto::Formula& formula, int index) const {
+    RETURN_IF_ERROR(CheckRange("the operation", formula.op(), 0, proto::Formula::Op_MAX));
+    RETURN_IF_ERROR(CheckRange("an operand", formula.a().formula(), 0, index));
+    RETURN_IF_ERROR(CheckRange("an operand", formula.b().formula(), 0, index));
+    if (formula.op() != proto::Formula::DIMENSION) return absl::OkStatus();
+    return CheckRange("the dimension", formula.dimension(), 0, code_.dimensions_size() - 1);
+  }
+
+  absl::Status Check(const proto::Slice& slice, int index) const {
+    for (const int earlier : slice.after()) {
+      RETURN_IF_ERROR(CheckRange("a slice before it", earlier, 0, index - 1));
     }
+    return CheckSizes({&slice.bytes(), &slice.offset()});
   }
-  return absl::OkStatus();
-}
+
+  absl::Status Check(const proto::Step& step, int /*index*/) {
+    if (step.variants().empty() || !step.variants().rbegin()->conditions().empty()) {
+      return BadInput("it does not end with a variant that always applies");
+    }
+    return CheckEach("variant", step.variants(),
+                     [this](const proto::Launch& launch, int) { return CheckLaunch(launch); });
+  }
+
+  absl::Status CheckLaunch(const proto::Launch& launch) {
+    RETURN_IF_ERROR(CheckRange("the kernel", launch.kernel(), 0, code_.kernels_size() - 1));
+    RETURN_IF_ERROR(CheckRange("the block size", launch.threads(), 1, Target::kMaxThreadsPerBlock));
+    RETURN_IF_ERROR(CheckRange("the cluster size", launch.cluster(), 0, INT32_MAX));
+    RETURN_IF_ERROR(CheckSizes({&launch.blocks(), &launch.shared_bytes()}));
+    RETURN_IF_ERROR(CheckList(launch.conditions()));
+    RETURN_IF_ERROR(CheckRange("the argument count", launch.arguments_size(), 0, kMaxArguments));
+    RETURN_IF_ERROR(
+        CheckEach("argument", launch.arguments(),
+                  [this](const Argument& argument, int) { return CheckArgument(argument); }));
+    return launch.has_library() ? Within("the library call", CheckCall(launch)) : absl::OkStatus();
+  }
+
+  absl::Status CheckArgument(const Argument& argument) {
+    const Argument::Space space = argument.space();
+    RETURN_IF_ERROR(CheckRange("the space", space, 0, Argument::Space_MAX));
+    const int counts[] = {code_.inputs_size(), code_.outputs_size(), constants_,
+                          code_.arena_size()};
+    if (space <= Argument::ARENA) {
+      RETURN_IF_ERROR(CheckRange("the index", argument.index(), 0, counts[space] - 1));
+    }
+    if (argument.written() && (space == Argument::INPUT || space == Argument::CONSTANT)) {
+      return BadInput("it writes to an input or a constant");
+    }
+    if (argument.written() && space == Argument::OUTPUT) written_[argument.index()] = true;
+    RETURN_IF_ERROR(CheckSizes({&argument.offset(), &argument.size(), &argument.value()}));
+    return argument.has_tensor_map() ? CheckMap(argument.tensor_map()) : absl::OkStatus();
+  }
+
+  // The drivers check the hardware's own limits.
+  absl::Status CheckMap(const proto::TensorMap& map) const {
+    RETURN_IF_ERROR(CheckRange("the map's rank", map.extents_size(), 1, 5));
+    RETURN_IF_ERROR(CheckRange("the map's element size", map.element_bytes(), 1, 8));
+    if (map.stride_bytes_size() + 1 != map.extents_size() || map.box_size() != map.extents_size()) {
+      return BadInput("the map's extents, strides and box differ in rank");
+    }
+    RETURN_IF_ERROR(CheckList(map.extents()));
+    RETURN_IF_ERROR(CheckList(map.stride_bytes()));
+    return CheckSizes({&map.offset_bytes()});
+  }
+
+  absl::Status CheckCall(const proto::Launch& launch) const {
+    const proto::MatmulCall& call = launch.library();
+    if (!IsFloat(ParseDType(call.dtype()).value_or(kBool))) {
+      return BadInput("'", call.dtype(), "' is not a float type");
+    }
+    RETURN_IF_ERROR(
+        CheckRange("the activation", call.activation(), 0, proto::MatmulCall::Activation_MAX));
+    if (!call.has_a() || !call.has_b() || !call.has_d() || !call.has_batch()) {
+      return BadInput("it lacks A, B, D or the batch");
+    }
+    for (const proto::Matrix* matrix : {&call.a(), &call.b(), &call.c(), &call.d(), &call.bias()}) {
+      RETURN_IF_ERROR(
+          CheckRange("a matrix's argument", matrix->argument(), 0, launch.arguments_size() - 1));
+      RETURN_IF_ERROR(CheckSizes({&matrix->offset(), &matrix->leading(), &matrix->batch_stride()}));
+    }
+    if (call.c().column_major() || call.d().column_major() || call.bias().column_major()) {
+      return BadInput("only A and B may be column-major");
+    }
+    if (!launch.arguments(call.d().argument()).written()) return BadInput("D is not writable");
+    return CheckSizes({&call.m(), &call.n(), &call.k(), &call.batch()});
+  }
+
+  absl::Status CheckOutputsAreWritten() const {
+    const auto is_zero = [](const proto::Size& size) {
+      return size.formula() == 0 && size.constant() == 0;
+    };
+    for (int i = 0; i < code_.outputs_size(); ++i) {
+      if (written_[i] || std::ranges::any_of(code_.outputs(i).shape(), is_zero)) continue;
+      return BadInput("no launch writes output '", code_.outputs(i).name(), "'");
+    }
+    return absl::OkStatus();
+  }
+
+  const proto::Program& code_;
+  const int constants_;
+  std::vector<bool> written_;
+};
 
 }  // namespace
 
@@ -106,27 +214,10 @@ absl::StatusOr<int> ParseArch(absl::string_view target) {
   return arch;
 }
 
-absl::Status ValidateProgram(const proto::Program& program) {
-  RETURN_IF_ERROR(ParseArch(program.target()).status());
-  ASSIGN_OR_RETURN(const std::vector<TensorSpec> inputs, InputSpecs(program));
-  ASSIGN_OR_RETURN(const std::vector<TensorSpec> outputs, OutputSpecs(program));
-  RETURN_IF_ERROR(CheckRange("the arena's size", program.arena_bytes(), 0, kMaxBytes));
-  RETURN_IF_ERROR(CheckRange("the counters' size", program.counter_bytes(), 0, kMaxElements));
-  for (const proto::Kernel& kernel : program.kernels()) {
-    if (kernel.ptx().empty() || kernel.cubin().empty()) {
-      return BadInput("kernel '", kernel.name(), "' has not been compiled");
-    }
-  }
-  const Spaces spaces(program, inputs, outputs);
-  for (int i = 0; i < program.launches_size(); ++i) {
-    RETURN_IF_ERROR(Within(absl::StrCat("launch ", i),
-                           CheckLaunch(program.launches(i), program.kernels_size(), spaces)));
-  }
-  if (program.has_report() && program.report().launches_size() != program.launches_size()) {
-    return BadInput("the report has ", program.report().launches_size(),
-                    " launches, but the program has ", program.launches_size());
-  }
-  return CheckOutputsAreWritten(program, outputs);
+absl::Status ValidateProgram(const Program& program) {
+  RETURN_IF_ERROR(Validator(program).Run());
+  if (!program.code.dimensions().empty()) return absl::OkStatus();
+  return LayOut(program.code, program.ConstantBytes(), Sizes(program.code, {})).status();
 }
 
 }  // namespace cinn_like

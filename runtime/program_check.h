@@ -5,16 +5,15 @@
 
 namespace cinn_like {
 
-namespace proto {
-class Program;
-}  // namespace proto
+struct Program;
 
 // 90 for "sm_90". Unlike TargetNamed, it takes any architecture from sm_80 on, since a program is
 // compiled for the exact card that is present.
 absl::StatusOr<int> ParseArch(absl::string_view target);
 
-// Checks that every index, size and slice is in range, that only writable spaces are written, and
-// that each output is. The kernels' code is trusted, as any executable is.
-absl::Status ValidateProgram(const proto::Program& program);
+// Checks that every index is in range, that only writable spaces are written, and that each output
+// is. Sizes are checked by LayOut, which this calls if no dimension is open. The kernels' code is
+// trusted, as any executable is.
+absl::Status ValidateProgram(const Program& program);
 
 }  // namespace cinn_like

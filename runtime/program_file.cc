@@ -2,16 +2,16 @@
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <google/protobuf/util/field_mask_util.h>
 #include <xxhash.h>
 
 #include <limits>
 #include <memory>
 #include <vector>
 
-#include "proto/program.pb.h"
 #include "runtime/files.h"
 #include "runtime/little_endian.h"
+#include "runtime/migrate.h"
+#include "runtime/program.h"
 #include "runtime/program_check.h"
 
 namespace cinn_like {
@@ -19,7 +19,7 @@ namespace {
 
 // As in PNG, the odd bytes catch a transfer that took the file for text.
 constexpr absl::string_view kMagic = "\211CINN\r\n\032";
-constexpr uint64_t kFormatVersion = 1;
+constexpr uint64_t kFormatVersion = 2;
 constexpr uint64_t kHeaderBytes = 32;
 // Lets a reader that maps the file use constants in place.
 constexpr uint64_t kSectionAlignment = 64;
@@ -43,12 +43,7 @@ uint64_t Checksum(absl::Span<const absl::string_view> parts) {
 
 uint64_t PaddingAfter(uint64_t offset) { return -offset % kSectionAlignment; }
 
-absl::StatusOr<std::string> SerializeProgramSection(const proto::Program& program) {
-  using google::protobuf::util::FieldMaskUtil;
-  auto fields = FieldMaskUtil::GetFieldMaskForAllFields<proto::Program>();
-  fields.mutable_paths()->erase(std::ranges::find(fields.paths(), "constants"));
-  proto::Program stored;
-  FieldMaskUtil::MergeMessageTo(program, fields, {}, &stored);
+absl::StatusOr<std::string> SerializeProgramSection(proto::Program stored) {
   if (stored.has_report()) {
     proto::Report& report = *stored.mutable_report();
     report.clear_device();
@@ -120,16 +115,28 @@ absl::StatusOr<std::vector<Section>> ParseSections(absl::string_view file) {
   return sections;
 }
 
-absl::StatusOr<proto::Program> ParseProgram(absl::string_view file) {
+absl::StatusOr<proto::Program> ParseCode(absl::string_view bytes, uint64_t version) {
+  if (bytes.size() <= kMaxProgramBytes) {
+    if (version == 1) {
+      if (std::optional<proto::Program> migrated = MigrateVersion1(bytes))
+        return *std::move(migrated);
+    } else if (proto::Program code;
+               code.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+      return code;
+    }
+  }
+  return Corrupt("it holds no readable program");
+}
+
+absl::StatusOr<Program> ParseProgram(absl::string_view file) {
   ASSIGN_OR_RETURN(const std::vector<Section> sections, ParseSections(file));
   const auto section = std::ranges::find(sections, kProgram, &Section::kind);
-  proto::Program program;
-  if (section == sections.end() || section->bytes.size() > kMaxProgramBytes ||
-      !program.ParseFromArray(section->bytes.data(), static_cast<int>(section->bytes.size()))) {
-    return Corrupt("it holds no readable program");
-  }
+  if (section == sections.end()) return Corrupt("it holds no readable program");
+  absl::string_view header = file.substr(kMagic.size());
+  Program program;
+  ASSIGN_OR_RETURN(program.code, ParseCode(section->bytes, *ConsumeInteger<uint64_t>(&header)));
   for (const auto& [kind, bytes] : sections) {
-    if (kind == kConstant) program.add_constants(bytes.data(), bytes.size());
+    if (kind == kConstant) program.constants.emplace_back(std::string(bytes));
   }
   RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
   return program;
@@ -137,11 +144,12 @@ absl::StatusOr<proto::Program> ParseProgram(absl::string_view file) {
 
 }  // namespace
 
-absl::Status SaveProgram(const proto::Program& program, const std::string& path) {
-  const absl::StatusOr<std::string> serialized = SerializeProgramSection(program);
+absl::Status SaveProgram(const Program& program, const std::string& path) {
+  const absl::StatusOr<std::string> serialized = SerializeProgramSection(program.code);
   RETURN_IF_ERROR(Within(path, serialized.status()));
   std::vector<Section> sections = {{kProgram, *serialized}};
-  for (const std::string& constant : program.constants()) sections.push_back({kConstant, constant});
+  for (const SharedBytes& constant : program.constants)
+    sections.push_back({kConstant, constant.view()});
 
   static constexpr char kZeros[kSectionAlignment] = {};
   std::string header(kMagic), table;
@@ -161,7 +169,7 @@ absl::Status SaveProgram(const proto::Program& program, const std::string& path)
   return WritePartsAtomically(path, parts);
 }
 
-absl::StatusOr<proto::Program> LoadProgram(const std::string& path) {
+absl::StatusOr<Program> LoadProgram(const std::string& path) {
   return ParseFile(path, ParseProgram);
 }
 

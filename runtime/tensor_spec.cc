@@ -7,34 +7,26 @@
 #include <new>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
-#include "proto/program.pb.h"
 
 namespace cinn_like {
 namespace {
 
-absl::StatusOr<std::vector<TensorSpec>> ParseSpecs(
-    absl::string_view role, const google::protobuf::RepeatedPtrField<proto::TensorSpec>& stored) {
-  std::vector<TensorSpec> specs;
-  for (const proto::TensorSpec& spec : stored) {
-    const std::string place = absl::StrCat(role, " '", spec.name(), "'");
-    const std::optional<DType> dtype = ParseDType(spec.dtype());
-    if (!dtype) return BadInput(place, " has the unknown type '", spec.dtype(), "'");
-    RETURN_IF_ERROR(Within(place, CountElements(spec.shape()).status()));
-    specs.push_back({spec.name(), *dtype, {spec.shape().begin(), spec.shape().end()}});
-  }
-  return specs;
+template <typename Named>
+std::vector<std::string> NamesOf(const Named& items) {
+  std::vector<std::string> names;
+  names.reserve(items.size());
+  for (const auto& item : items) names.push_back(item.name);
+  return names;
 }
 
 // Such as "'x', 'y'", cut short where there are many.
-template <typename Named>
-std::string QuotedNames(const Named& items) {
+std::string QuotedNames(absl::Span<const std::string> items) {
   constexpr size_t kMostShown = 8;
   if (items.empty()) return "none";
   std::vector<std::string> names;
   for (size_t i = 0; i < std::min(items.size(), kMostShown); ++i) {
-    names.push_back(absl::StrCat("'", items[i].name, "'"));
+    names.push_back(absl::StrCat("'", items[i], "'"));
   }
   if (items.size() > kMostShown) {
     names.push_back(absl::StrCat("and ", items.size() - kMostShown, " more"));
@@ -75,20 +67,6 @@ std::string TensorSpec::TypeString() const {
   return absl::StrCat(Name(dtype), "[", absl::StrJoin(shape, ", "), "]");
 }
 
-absl::StatusOr<std::vector<TensorSpec>> InputSpecs(const proto::Program& program) {
-  absl::flat_hash_set<absl::string_view> names;
-  for (const proto::TensorSpec& input : program.inputs()) {
-    if (!names.insert(input.name()).second) {
-      return BadInput("two inputs are named '", input.name(), "'");
-    }
-  }
-  return ParseSpecs("input", program.inputs());
-}
-
-absl::StatusOr<std::vector<TensorSpec>> OutputSpecs(const proto::Program& program) {
-  return ParseSpecs("output", program.outputs());
-}
-
 absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::vector<int64_t> shape) {
   ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
   const int64_t bytes = count * SizeOf(dtype);
@@ -106,7 +84,8 @@ absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::vector<int64_t> shape) {
   }
 }
 
-absl::StatusOr<NamedTensors> MatchInputs(absl::Span<const TensorSpec> specs,
+absl::StatusOr<NamedTensors> OrderInputs(absl::Span<const std::string> names,
+                                         absl::FunctionRef<std::string(int)> type_of,
                                          const NamedTensors& inputs) {
   absl::flat_hash_map<absl::string_view, const Tensor*> unmatched;
   for (const auto& [name, tensor] : inputs) {
@@ -114,20 +93,29 @@ absl::StatusOr<NamedTensors> MatchInputs(absl::Span<const TensorSpec> specs,
       return BadInput("input '", name, "' is given twice");
     }
   }
-  NamedTensors matched;
-  for (const TensorSpec& spec : specs) {
-    const auto given = unmatched.extract(spec.name);
+  NamedTensors ordered;
+  for (int i = 0; i < names.size(); ++i) {
+    const auto given = unmatched.extract(names[i]);
     if (given.empty()) {
-      return BadInput("input '", spec.name, "' (", spec.TypeString(),
-                      ") is missing; given: ", QuotedNames(inputs));
+      return BadInput("input '", names[i], "' (", type_of(i),
+                      ") is missing; given: ", QuotedNames(NamesOf(inputs)));
     }
-    ASSIGN_OR_RETURN(Tensor tensor, Conform(spec, *given.mapped()));
-    matched.push_back({spec.name, std::move(tensor)});
+    ordered.push_back({names[i], *given.mapped()});
   }
   for (const NamedTensor& input : inputs) {
     if (unmatched.contains(input.name)) {
-      return BadInput("input '", input.name, "' is unknown; the model takes: ", QuotedNames(specs));
+      return BadInput("input '", input.name, "' is unknown; the model takes: ", QuotedNames(names));
     }
+  }
+  return ordered;
+}
+
+absl::StatusOr<NamedTensors> MatchInputs(absl::Span<const TensorSpec> specs,
+                                         const NamedTensors& inputs) {
+  const auto type_of = [&](int i) { return specs[i].TypeString(); };
+  ASSIGN_OR_RETURN(NamedTensors matched, OrderInputs(NamesOf(specs), type_of, inputs));
+  for (size_t i = 0; i < specs.size(); ++i) {
+    ASSIGN_OR_RETURN(matched[i].tensor, Conform(specs[i], matched[i].tensor));
   }
   return matched;
 }

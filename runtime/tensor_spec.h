@@ -5,17 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "hlir/status.h"
 #include "hlir/tensor.h"
 
 namespace cinn_like {
 
-namespace proto {
-class Program;
-}  // namespace proto
-
-// The checked form of proto::TensorSpec: `shape` passes CountElements.
+// A proto::TensorSpec with its sizes known. `shape` passes CountElements.
 struct TensorSpec {
   std::string name;
   DType dtype = kF32;
@@ -26,11 +23,14 @@ struct TensorSpec {
   std::string TypeString() const;
 };
 
-absl::StatusOr<std::vector<TensorSpec>> InputSpecs(const proto::Program& program);
-absl::StatusOr<std::vector<TensorSpec>> OutputSpecs(const proto::Program& program);
-
 // A tensor of zeros, or an error if the shape is invalid or the host's memory cannot hold it.
 absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::vector<int64_t> shape);
+
+// Puts `inputs` in the order of `names`, or names the one that is missing, unknown or repeated.
+// `type_of` describes an input, given its position, for that message.
+absl::StatusOr<NamedTensors> OrderInputs(absl::Span<const std::string> names,
+                                         absl::FunctionRef<std::string(int)> type_of,
+                                         const NamedTensors& inputs);
 
 // Puts `inputs` in the order of `specs`, or names the one that is missing, unknown, repeated, or
 // of the wrong type or shape. A float32 tensor is rounded for a bfloat16 input, since NumPy's files

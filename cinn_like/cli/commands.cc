@@ -12,10 +12,10 @@
 #include "cinn_like/compile.h"
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
-#include "proto/program.pb.h"
 #include "runtime/compare.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
+#include "runtime/program.h"
 #include "runtime/program_file.h"
 #include "runtime/random_inputs.h"
 #include "runtime/sim/simulator.h"
@@ -59,8 +59,8 @@ class Job {
     if (flags_.device != Device::kReference) RETURN_IF_ERROR(Build());
     if (executes) RETURN_IF_ERROR(flags_.command == Command::kRun ? RunOnce() : Bench());
 
-    if (!flags_.dump_dir.empty()) RETURN_IF_ERROR(DumpKernels(program_, flags_.dump_dir));
-    if (!flags_.report.empty()) RETURN_IF_ERROR(WriteReport(program_.report(), flags_.report));
+    if (!flags_.dump_dir.empty()) RETURN_IF_ERROR(DumpKernels(program_.code, flags_.dump_dir));
+    if (!flags_.report.empty()) RETURN_IF_ERROR(WriteReport(program_.code.report(), flags_.report));
     if (!flags_.output.empty()) RETURN_IF_ERROR(SaveProgram(program_, flags_.output));
     if (!flags_.outputs.empty()) RETURN_IF_ERROR(WriteNpz(outputs_, flags_.outputs));
     return flags_.check ? Check() : absl::OkStatus();
@@ -73,7 +73,7 @@ class Job {
     std::error_code not_a_folder;
     if (std::filesystem::is_directory(flags_.inputs, not_a_folder)) {
       std::vector<std::string> names;
-      for (const proto::TensorSpec& input : program_.inputs()) names.push_back(input.name());
+      for (const proto::TensorSpec& input : program_.code.inputs()) names.push_back(input.name());
       ASSIGN_OR_RETURN(inputs_, compiled ? ReadOnnxTensorFolder(flags_.inputs, names)
                                          : ReadOnnxTensorFolder(flags_.inputs, flags_.model));
     } else if (!flags_.inputs.empty()) {
@@ -91,17 +91,17 @@ class Job {
                       ": a compiled program holds no graph for the reference evaluator");
     }
     if (!flags_.dims.empty() || flags_.numerics != Numerics::kDefault ||
-        (flags_.target && flags_.target->name() != program_.target())) {
-      return BadInput(flags_.model, ": it is compiled already, for ", program_.target(),
+        (flags_.target && flags_.target->name() != program_.code.target())) {
+      return BadInput(flags_.model, ": it is compiled already, for ", program_.code.target(),
                       "; --dims, --numerics and --target cannot change it");
     }
-    ASSIGN_OR_RETURN(flags_.target, TargetNamed(program_.target()));
+    ASSIGN_OR_RETURN(flags_.target, TargetNamed(program_.code.target()));
     return absl::OkStatus();
   }
 
   absl::Status OpenDevice() {
     if (flags_.device == Device::kReference) {
-      program_.mutable_report()->set_device("reference evaluator");
+      program_.code.mutable_report()->set_device("reference evaluator");
       return absl::OkStatus();
     }
     if (flags_.device != Device::kSimulator) {
@@ -126,8 +126,11 @@ class Job {
   }
 
   absl::Status BindInputs() {
+    ASSIGN_OR_RETURN(const Sizes sizes, graph_ || flags_.inputs.empty()
+                                            ? TypicalSizes(program_.code)
+                                            : SizesForInputs(program_.code, inputs_));
     ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs,
-                     graph_ ? SpecsOfInputs(*graph_) : InputSpecs(program_));
+                     graph_ ? SpecsOfInputs(*graph_) : InputSpecs(program_.code, sizes));
     absl::StatusOr<NamedTensors> bound =
         flags_.inputs.empty() ? RandomInputs(specs) : MatchInputs(specs, inputs_);
     RETURN_IF_ERROR(Within(flags_.inputs.empty() ? flags_.model : flags_.inputs, bound.status()));
@@ -143,16 +146,16 @@ class Job {
       const CompileOptions options{flags_.target.value_or(H100()), flags_.numerics,
                                    flags_.cache_dir, flags_.tune, gpu};
       double microseconds = 0;
-      absl::StatusOr<proto::Program> program =
+      absl::StatusOr<Program> program =
           Timed(microseconds, [&] { return Compile(*graph_, options); });
       RETURN_IF_ERROR(Within(flags_.model, program.status()));
       program_ = *std::move(program);
-      program_.mutable_report()->set_compile_ms(microseconds / 1000);
+      program_.code.mutable_report()->set_compile_ms(microseconds / 1000);
     }
-    if (driver_ != nullptr) program_.mutable_report()->set_device(driver_->name());
-    std::cout << (flags_.command == Command::kExplain ? Explanation(program_.report())
-                                                      : Summary(program_.report()));
-    if (flags_.sample_blocks > 0 && program_.launches_size() > 1) {
+    if (driver_ != nullptr) program_.code.mutable_report()->set_device(driver_->name());
+    std::cout << (flags_.command == Command::kExplain ? Explanation(program_.code.report())
+                                                      : Summary(program_.code.report()));
+    if (flags_.sample_blocks > 0 && program_.code.steps_size() > 1) {
       return BadInput(
           "--sample_blocks needs a program of one launch: a later one would read what was not "
           "computed");
@@ -166,9 +169,10 @@ class Job {
     } else {
       ASSIGN_OR_RETURN(executor_, Executor::Create(program_, driver_.get()));
       ASSIGN_OR_RETURN(outputs_, executor_->Run(inputs_));
-      if (simulator_ != nullptr) AddCounters(simulator_->counters(), *program_.mutable_report());
+      if (simulator_ != nullptr)
+        AddCounters(simulator_->counters(), executor_->layout(), *program_.code.mutable_report());
     }
-    std::cout << "\nRan on the " << program_.report().device() << ".\n";
+    std::cout << "\nRan on the " << program_.code.report().device() << ".\n";
     if (!flags_.check) std::cout << Listing(outputs_);
     return absl::OkStatus();
   }
@@ -184,14 +188,15 @@ class Job {
       ASSIGN_OR_RETURN(median, executor_->MedianMicroseconds(
                                    inputs_, simulator_ != nullptr ? once : TimingOptions()));
       if (simulator_ != nullptr) {
-        AddCounters(simulator_->counters(), *program_.mutable_report());
+        AddCounters(simulator_->counters(), executor_->layout(), *program_.code.mutable_report());
       } else {
         ASSIGN_OR_RETURN(const double host, executor_->MedianHostMicroseconds(inputs_));
-        program_.mutable_report()->set_host_us(host);
+        program_.code.mutable_report()->set_host_us(host);
       }
     }
-    program_.mutable_report()->set_median_us(median);
-    std::cout << Timing(program_.report(), /*on_gpu=*/driver_ != nullptr && simulator_ == nullptr);
+    program_.code.mutable_report()->set_median_us(median);
+    std::cout << Timing(program_.code.report(),
+                        /*on_gpu=*/driver_ != nullptr && simulator_ == nullptr);
     return absl::OkStatus();
   }
 
@@ -235,7 +240,7 @@ class Job {
   Invocation flags_;
   // Nothing for a compiled model.
   std::optional<Graph> graph_;
-  proto::Program program_;
+  Program program_;
   NamedTensors inputs_;
   NamedTensors outputs_;
   // Null for the reference evaluator.

@@ -131,9 +131,12 @@ std::string Listing(const NamedTensors& tensors, const std::vector<std::string>&
   return text;
 }
 
-void AddCounters(const std::vector<LaunchCounters>& counters, proto::Report& report) {
-  for (int i = 0; i < std::min<int64_t>(std::ssize(counters), report.launches_size()); ++i) {
-    proto::SimulatedLaunch& launch = *report.mutable_launches(i)->mutable_simulated();
+void AddCounters(const std::vector<LaunchCounters>& counters, const Layout& layout,
+                 proto::Report& report) {
+  if (report.launches().empty()) return;
+  for (size_t i = 0; i < std::min(counters.size(), layout.origins.size()); ++i) {
+    proto::SimulatedLaunch& launch =
+        *report.mutable_launches(layout.origins[i].step)->mutable_simulated();
     launch.set_blocks_run(counters[i].blocks_run);
     launch.set_thread_instructions(counters[i].thread_instructions);
     launch.set_bank_conflicts(counters[i].bank_conflicts);

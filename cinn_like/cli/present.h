@@ -6,6 +6,7 @@
 
 #include "hlir/status.h"
 #include "hlir/tensor.h"
+#include "runtime/layout.h"
 #include "runtime/sim/counters.h"
 
 namespace cinn_like::proto {
@@ -23,7 +24,9 @@ std::string Timing(const proto::Report& report, bool on_gpu);
 // One line for each tensor, with its remark if there are any.
 std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks = {});
 
-void AddCounters(const std::vector<LaunchCounters>& counters, proto::Report& report);
+// `counters` are those of the layout's launches.
+void AddCounters(const std::vector<LaunchCounters>& counters, const Layout& layout,
+                 proto::Report& report);
 absl::Status WriteReport(const proto::Report& report, const std::string& path);
 absl::Status DumpKernels(const proto::Program& program, const std::string& folder);
 

@@ -38,7 +38,7 @@ TEST(Generate, IdenticalGroupsCompileOnce) {
   b.Output("y", x);
   const Outcome outcome = Execute(b, {.target = SmallGpu()});
   ASSERT_THAT(outcome, MatchesReference());
-  EXPECT_EQ(outcome.program->launches_size(), 12);
+  EXPECT_EQ(outcome.program->steps_size(), 12);
   // The first reads an input, and so may load before the launch ahead of it ends.
   EXPECT_LE(outcome.program->kernels_size(), 3);
 }
@@ -101,7 +101,7 @@ TEST(Generate, AnIndexOutOfRangeNamesItsNodeAndTheNextRunWorks) {
   const Outcome outcome = CompileOnly(b);
   ASSERT_THAT(outcome.status, Succeeds());
   const std::shared_ptr<Driver> driver = OpenTestDevice(TestGpu());
-  const auto executor = Executor::Create(*outcome.program, driver.get()).value();
+  const auto executor = Executor::Create(*outcome.runnable, driver.get()).value();
   const auto run = [&](int64_t as_signed, int64_t as_unsigned) {
     NamedTensors inputs = {{"table", Tensor::FromDoubles(kF32, {5}, {1, 2, 4, 8, 16})},
                            {"signed", Tensor(kI64, {2})},
@@ -143,8 +143,9 @@ TEST(WideIndices, TheLargestTensorsGetGridsThatCanBeLaunched) {
       b.Output("y", compute(b.Input("x", kF32, shape)));
       const Outcome outcome = CompileOnly(b);
       ASSERT_THAT(outcome.status, Succeeds()) << ToString(b.graph());
-      for (const proto::Launch& launch : outcome.program->launches()) {
-        EXPECT_THAT(launch.blocks(), AllOf(Gt(0), Lt(int64_t{1} << 31))) << ToString(b.graph());
+      for (const proto::Step& step : outcome.program->steps()) {
+        EXPECT_THAT(step.variants(0).blocks().constant(), AllOf(Gt(0), Lt(int64_t{1} << 31)))
+            << ToString(b.graph());
       }
     }
   }
@@ -156,7 +157,7 @@ void ExpectTail(const Builder& b, const std::function<int64_t(int64_t position)>
   const Outcome outcome = CompileOnly(b, {.target = H100()});
   ASSERT_THAT(outcome, IsOneKernel());
   Simulator simulator(H100(), {.sample_blocks = 4});
-  const auto executor = Executor::Create(*outcome.program, &simulator).value();
+  const auto executor = Executor::Create(*outcome.runnable, &simulator).value();
   ASSERT_THAT(executor->Launch({}), Succeeds());
   const TensorSpec& spec = executor->outputs()[0];
   Tensor tail(spec.dtype, {kTail});

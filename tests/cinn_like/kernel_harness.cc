@@ -8,11 +8,11 @@
 #include <random>
 
 #include "hlir/reference/evaluate.h"
-#include "proto/program.pb.h"
 #include "runtime/compare.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
 #include "runtime/jit.h"
+#include "runtime/program.h"
 #include "runtime/random_inputs.h"
 #include "runtime/sim/simulator.h"
 
@@ -43,10 +43,11 @@ absl::Status BuildProgram(const Builder& builder, const TestOptions& options, Ou
   outcome.optimized = Optimize(graph, options.numerics);
   outcome.plan = options.planner(outcome.optimized, options.target);
   if (options.edit_plan) options.edit_plan(outcome.plan);
-  ASSIGN_OR_RETURN(proto::Program program,
+  ASSIGN_OR_RETURN(Program program,
                    Generate(outcome.optimized, outcome.plan,
                             {options.target, options.numerics, DefaultCacheDir()}));
-  outcome.program = std::make_shared<proto::Program>(std::move(program));
+  outcome.runnable = std::make_shared<Program>(std::move(program));
+  outcome.program = {outcome.runnable, &outcome.runnable->code};
   return absl::OkStatus();
 }
 
@@ -74,7 +75,7 @@ absl::Status RunTwice(const Graph& graph, const TestOptions& options, Outcome& o
   const std::shared_ptr<Driver> driver = options.simulate
                                              ? std::make_shared<Simulator>(options.target)
                                              : OpenTestDevice(options.target);
-  ASSIGN_OR_RETURN(const auto executor, Executor::Create(*outcome.program, driver.get()));
+  ASSIGN_OR_RETURN(const auto executor, Executor::Create(*outcome.runnable, driver.get()));
   ASSIGN_OR_RETURN(const NamedTensors inputs, CompleteInputs(executor->inputs(), options.inputs));
   ASSIGN_OR_RETURN(outcome.outputs, executor->Run(inputs));
   RETURN_IF_ERROR(Scramble(outcome.outputs, *executor, *driver));

@@ -23,6 +23,10 @@
 
 namespace cinn_like {
 
+namespace proto {
+class Program;
+}  // namespace proto
+
 // The card under test, which in the simulator is an H100.
 Target TestGpu();
 // Its architecture with 8 SMs of 32 KiB, so that rows outgrow a block and a cluster at small sizes.
@@ -48,6 +52,8 @@ struct Outcome {
   absl::Status status;
   Graph optimized;
   Plan plan;
+  std::shared_ptr<const Program> runnable;
+  // Its code.
   std::shared_ptr<const proto::Program> program;
   NamedTensors outputs;
   NamedTensors expected;

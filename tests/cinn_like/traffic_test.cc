@@ -61,7 +61,7 @@ class Traffic : public ::testing::TestWithParam<Workload> {
 };
 
 TEST_P(Traffic, IsWhatTheReportSays) {
-  const proto::Launch& launch = outcome_.program->launches(0);
+  const proto::Launch& launch = outcome_.program->steps(0).variants(0);
   int64_t bytes = 0;
   for (int i = 0; i < launch.arguments_size(); ++i) {
     const proto::Argument::Space space = launch.arguments(i).space();

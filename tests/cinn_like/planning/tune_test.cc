@@ -4,7 +4,7 @@
 
 #include "cinn_like/compile.h"
 #include "hlir/ops.h"
-#include "proto/program.pb.h"
+#include "runtime/program.h"
 #include "runtime/sim/simulator.h"
 
 namespace cinn_like {
@@ -35,7 +35,7 @@ class Tuning : public ::testing::Test {
     Builder b;
     b.Output("y", Exp(b.Input("x", kF32, {1 << 16})));
     const CompileOptions options{.cache_dir = cache_, .tune = tune, .tuning_device = device};
-    return Compile(b.Build().value(), options).value().launches(0).threads();
+    return Compile(b.Build().value(), options).value().code.steps(0).variants(0).threads();
   }
 
   const std::string cache_ = absl::StrCat(::testing::TempDir(), "cinn_like_tuning_", getpid());
