@@ -11,6 +11,9 @@ inline constexpr int kTagShift = 48;
 // Tags 1 to n name the launch's arguments, and the next ones the kernel's variables.
 inline constexpr uint64_t kSharedTag = 0x7ff0;
 inline constexpr uint64_t kLocalTag = 0x7ff1;
+// A tensor map among the parameters is at its position times its size.
+inline constexpr uint64_t kParameterTag = 0x7ff2;
+inline constexpr int64_t kTensorMapBytes = 128;
 
 constexpr uint64_t TagOf(uint64_t address) { return address >> kTagShift; }
 constexpr uint64_t Tagged(uint64_t tag, uint64_t address) { return (tag << kTagShift) + address; }
@@ -22,5 +25,13 @@ inline constexpr uint64_t kVariableAddress = uint64_t{1} << 40;
 // more than the rank in the cluster of the block that owns it.
 inline constexpr int kRankShift = 24;
 inline constexpr uint32_t kSharedOffsetMask = (1U << kRankShift) - 1;
+
+// Swizzles, ldmatrix, wgmma and tensor copies all move shared memory in chunks of this size.
+inline constexpr int kChunkBytes = 16;
+
+// Where a swizzle over `span` bytes (32, 64 or 128; 16 for none) puts the byte at a shared address.
+constexpr uint32_t Swizzled(uint32_t address, uint32_t span) {
+  return address ^ (address >> 3 & (span - kChunkBytes));
+}
 
 }  // namespace cinn_like::sim

@@ -93,7 +93,7 @@ void Assembler::AssignWord(Slot destination, Slot value) {
       return;
     }
   }
-  Effect(&RunCopy, {value}, {destination});
+  Effect(&RunCopy, {value}, {destination}).overlaps_wgmma = true;
 }
 
 void Assembler::Assign(Value destination, Value value) {

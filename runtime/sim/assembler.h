@@ -34,6 +34,11 @@ class Assembler {
   // Lives within one instruction.
   Value Temporary(int bytes);
 
+  // For a register that an instruction goes on reading after its op.
+  void Pin(Slot slot) {
+    if (slot >= 0) kernel_.pinned.push_back(slot);
+  }
+
   int NewLabel();
   // The label names the next op.
   void Bind(int label);

@@ -27,9 +27,11 @@ Block::Block(Cluster& cluster, Grid& grid, int rank)
       grid_(grid),
       rank_(rank),
       shared_memory_(grid.shared_bytes()),
-      shared_shadow_(grid.shared_bytes()) {
+      shared_shadow_(grid.shared_bytes()),
+      async_shadow_(grid.shared_bytes()) {
   for (int warp = 0; warp * kLanes < grid.threads_per_block(); ++warp)
     warps_.emplace_back(*this, warp);
+  copies_.resize(warps_.size());
 }
 
 void Block::Start(int64_t index) {
@@ -38,6 +40,10 @@ void Block::Start(int64_t index) {
   for (Warp& warp : warps_) warp.Start();
   shared_memory_.Reset();
   shared_shadow_.Reset();
+  async_shadow_.Reset();
+  mbarriers_.Reset();
+  warpgroups_.Start(grid_);
+  for (CopyGroups& copies : copies_) copies.Reset();
   ordering_.Start(index, grid_.launch.cluster);
   for (Barrier& barrier : barriers_) {
     if (barrier.op != nullptr) barrier = {};
@@ -103,6 +109,7 @@ void Block::Exit(const Op& op, Warp& warp, LaneMask lanes) {
   for (Barrier& barrier : barriers_) {
     if (barrier.op != nullptr) OpenIfComplete(barrier);
   }
+  if (live_threads_ == 0) mbarriers_.CheckAllCopiesAwaited(op, warp, FirstLane(lanes));
   cluster_.Exit(op, warp, lanes);
 }
 

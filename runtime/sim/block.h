@@ -5,9 +5,14 @@
 #include <cstdint>
 #include <deque>
 #include <string>
+#include <vector>
 
+#include "runtime/sim/async_shadow.h"
+#include "runtime/sim/copy_groups.h"
 #include "runtime/sim/grid.h"
+#include "runtime/sim/mbarriers.h"
 #include "runtime/sim/warp.h"
+#include "runtime/sim/warpgroups.h"
 
 namespace cinn_like::sim {
 
@@ -49,7 +54,11 @@ class Block {
   std::deque<Warp>& warps() { return warps_; }
   Memory& shared_memory() { return shared_memory_; }
   RaceShadow& shared_shadow() { return shared_shadow_; }
+  AsyncShadow& async_shadow() { return async_shadow_; }
   Ordering& ordering() { return ordering_; }
+  Mbarriers& mbarriers() { return mbarriers_; }
+  Warpgroups& warpgroups() { return warpgroups_; }
+  CopyGroups& copies(const Warp& warp) { return copies_[warp.index()]; }
 
   void Arrive(const Op& op, Warp& warp, LaneMask lanes, const Arrival& arrival);
   // Of the last barrier that the warp passed.
@@ -78,7 +87,12 @@ class Block {
   std::deque<Warp> warps_;
   Memory shared_memory_;
   RaceShadow shared_shadow_;
+  AsyncShadow async_shadow_;
   Ordering ordering_;
+  Mbarriers mbarriers_;
+  Warpgroups warpgroups_;
+  // By warp.
+  std::vector<CopyGroups> copies_;
   std::array<Barrier, kBarriers> barriers_;
   std::array<Tally, 32> tallies_;
 };

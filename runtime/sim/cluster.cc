@@ -72,10 +72,17 @@ absl::Status Cluster::Deadlock() {
   static constexpr std::array kReasons = {
       "member mask not met: other lanes that it names never reach this instruction",
       "deadlock: the thread spins on memory that no running thread changes",
+      "deadlock: setmaxnreg.inc asks for more registers than the block's other warps give up",
+      "deadlock: the other warps of the warpgroup never reach this instruction",
       "deadlock: too few threads reach the barrier",
       "deadlock: too few threads arrive at the cluster's barrier",
       "deadlock: the block loops on memory that no running thread changes"};
   const bool needs_others = worst.wait == Wait::kSpin && !grid_.launch.cooperative;
+  const std::string mbarriers = stuck->block().mbarriers().DescribeWaits();
+  if (worst.wait == Wait::kSpin && !mbarriers.empty()) {
+    stuck->Fail(*worst.op, FirstLane(worst.lanes), absl::StrCat("deadlock: ", mbarriers));
+    return status_;
+  }
   stuck->Fail(
       *worst.op, FirstLane(worst.lanes),
       absl::StrCat(kReasons[static_cast<int>(worst.wait)],

@@ -6,8 +6,6 @@
 namespace cinn_like::sim {
 namespace {
 
-void RunNothing(const Op& /*op*/, Warp& /*warp*/, LaneMask /*lanes*/) {}
-
 void RunBranch(const Op& op, Warp& warp, LaneMask lanes) { warp.Jump(op, op.targets[0], lanes); }
 
 void RunIndexedBranch(const Op& op, Warp& warp, LaneMask lanes) {

@@ -171,7 +171,18 @@ Value Converted(Instruction& in, Type to, Type from) {
   return FloatToFloat(in, to, from, value, TakeFloatConversion(in, to, from));
 }
 
+// To nearest, with ties away from zero.
+constexpr auto kToTensorFloat = [](uint32_t bits) {
+  return ((bits & 0x7fffffff) > 0x7f800000 ? 0x7fffffff : bits + 0x1000) & kTensorFloatBits;
+};
+
 void Convert(Instruction& in) {
+  if (in.Take("tf32")) {
+    in.Require({"rna"});
+    in.Require({"f32"});
+    return in.Write(0, kB32,
+                    in.Compute<uint32_t(uint32_t)>(kToTensorFloat, {in.Read(1, kFloat32)}));
+  }
   const Type to = in.TakeType();
   const Type from = in.TakeType();
   in.Write(0, to, Converted(in, to, from));

@@ -1,4 +1,4 @@
-// What the simulator measures in a launch. The fields mirror SimulatedLaunch in report.proto.
+// What the simulator measures in a launch. SimulatedLaunch in report.proto reports it.
 #pragma once
 
 #include <cstdint>
@@ -32,6 +32,9 @@ struct LaunchCounters {
   int64_t bank_conflicts = 0;
   // One per argument with a positive extent, in the arguments' order.
   std::vector<BufferTraffic> buffers;
+  // mma.sync counts once for a warp, and wgmma.mma_async once for a warpgroup.
+  int64_t mma_instructions = 0;
+  int64_t wgmma_instructions = 0;
 
   friend bool operator==(const LaunchCounters&, const LaunchCounters&) = default;
 };

@@ -8,16 +8,6 @@ namespace cinn_like::sim {
 namespace {
 
 constexpr uint32_t kNarrowNaN = 0x7fff;
-constexpr uint32_t kHalfInfinity = 0x7c00;
-
-constexpr auto kFromHalf = [](uint32_t bits) {
-  const uint32_t magnitude = bits & 0x7fff;
-  const float subnormal = static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F;
-  uint32_t wide = (magnitude << 13) + ((127 - 15) << 23);
-  if (magnitude < 0x400) wide = std::bit_cast<uint32_t>(subnormal);
-  if (magnitude >= kHalfInfinity) wide = 0x7f800000;
-  return magnitude > kHalfInfinity ? 0x7fffffff : wide | (bits & 0x8000) << 16;
-};
 
 // The two common roundings are free of branches, so that they vectorize.
 constexpr auto kNearestHalf = [](uint32_t bits) {

@@ -12,6 +12,20 @@
 
 namespace cinn_like::sim {
 
+inline constexpr uint32_t kHalfInfinity = 0x7c00;
+// The bits of a float32 that tf32 keeps.
+inline constexpr uint32_t kTensorFloatBits = 0xffffe000;
+
+// The bits of the float32 that equals the float16 in the low half.
+inline constexpr auto kFromHalf = [](uint32_t bits) {
+  const uint32_t magnitude = bits & 0x7fff;
+  const float subnormal = static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F;
+  uint32_t wide = (magnitude << 13) + ((127 - 15) << 23);
+  if (magnitude < 0x400) wide = std::bit_cast<uint32_t>(subnormal);
+  if (magnitude >= kHalfInfinity) wide = 0x7f800000;
+  return magnitude > kHalfInfinity ? 0x7fffffff : wide | (bits & 0x8000) << 16;
+};
+
 // Every float32 operation gives this one NaN; float64 keeps payloads.
 template <typename T>
 T Canonical(T value) {

@@ -53,6 +53,8 @@ struct Grid {
   // Blocks have been skipped, so undefined global memory may be no fault of the kernel's.
   bool sampled = false;
   int64_t instruction_limit = 0;
+  // For each thread at the start; 0 if there is no cubin to say.
+  int registers = 0;
 
   TaskQueue tasks;
   // For global memory. Only the cluster that has the turn may use them.

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "runtime/sim/address.h"
 #include "runtime/sim/special_registers.h"
 
 namespace cinn_like::sim {
@@ -105,7 +106,11 @@ Value Instruction::Read(const Operand& operand, Type type) {
     assembler_.Effect(special, {}, {value.low});
     return value;
   }
-  if (symbol->kind == Symbol::kKernelParameter) return Fail("a kernel parameter has no address");
+  if (symbol->kind == Symbol::kKernelParameter) {
+    if (symbols_.function().parameters[symbol->index].bytes != kTensorMapBytes)
+      return Fail("a kernel parameter has no address, unless it is a tensor map");
+    return Constant(symbol->index * kTensorMapBytes + operand.bits);
+  }
   if (symbol->kind == Symbol::kRegister && symbol->bytes < type.bytes) {
     return Fail(absl::StrCat(operand.name, " is too narrow"));
   }
@@ -127,6 +132,27 @@ void Instruction::Write(const Operand& operand, Type type, Value value) {
                                        : Value{value.low};
   }
   assembler_.Assign(symbol->value, value);
+}
+
+std::vector<Slot> Instruction::ReadWords(int index, int count) {
+  std::vector<Slot> words;
+  for (const Operand& member : Members(index)) words.push_back(Read(member, kB32).low);
+  if (words.size() != count) words.assign(count, Fail("wrong number of registers").low);
+  return words;
+}
+
+std::vector<Slot> Instruction::WrittenWords(int index, int count) {
+  for (const Operand& member : Members(index)) {
+    const std::optional<Symbol> symbol = symbols_.Find(scope(), member.name);
+    if (!symbol || symbol->kind != Symbol::kRegister || symbol->bytes != 4 || member.bits != 0)
+      Fail(absl::StrCat("'", member.name, "' is not a register that can take the result"));
+  }
+  return ReadWords(index, count);
+}
+
+int64_t Instruction::Literal(int index) {
+  if (operand(index).kind != Operand::kInteger) Fail("expected an integer literal");
+  return static_cast<int64_t>(operand(index).bits);
 }
 
 int Instruction::Label(const Operand& operand) {

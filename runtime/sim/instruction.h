@@ -53,6 +53,10 @@ class Instruction {
   // A register that is wider than `type` gets the value extended by the type's sign.
   void Write(const Operand& operand, Type type, Value value);
   void Write(int index, Type type, Value value) { Write(operand(index), type, value); }
+  // A list of `count` 32-bit values, and one of registers that an op is to write in place.
+  std::vector<Slot> ReadWords(int index, int count);
+  std::vector<Slot> WrittenWords(int index, int count);
+  int64_t Literal(int index);
   int Label(const Operand& operand);
 
   template <typename Signature, typename Scalar>

@@ -25,6 +25,17 @@ std::vector<Opcode> ConversionOpcodes();
 std::vector<Opcode> MemoryOpcodes();
 std::vector<Opcode> ControlOpcodes();
 std::vector<Opcode> WarpOpcodes();
+std::vector<Opcode> CopyOpcodes();
+std::vector<Opcode> MbarrierOpcodes();
+std::vector<Opcode> MatrixOpcodes();
+std::vector<Opcode> WarpgroupOpcodes();
+
+// For an instruction whose effect the simulator cannot tell from none.
+inline void RunNothing(const Op& /*op*/, Warp& /*warp*/, LaneMask /*lanes*/) {}
+
+Space TakeSpace(Instruction& instruction);
+// The two words of the address in brackets at `index`, with its offset added.
+std::vector<Slot> AddressWords(Instruction& instruction, int index);
 
 // These call `emit` with a zero of the C++ type that stands for a PTX type of 16 to 64 bits.
 template <typename Emit>

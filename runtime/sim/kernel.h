@@ -51,6 +51,8 @@ struct Op {
   bool ends_block = false;
   // Lanes that execute it never reach the next op.
   bool diverts = false;
+  // It may name the registers of a wgmma that has not been waited for.
+  bool overlaps_wgmma = false;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
 
@@ -83,6 +85,8 @@ struct Kernel {
   int register_words = 0;
   // The words that some path reads before writing them. They start undefined.
   std::vector<Slot> uninitialized;
+  // Until registers are packed: words that must share their storage with no other.
+  std::vector<Slot> pinned;
 
   std::vector<Parameter> parameters;
   int64_t parameter_bytes = 0;

@@ -27,7 +27,8 @@ void Dispatch(Instruction& instruction) {
   static const OpcodeIndex* const kFloat = NewIndex({FloatOpcodes()});
   static const OpcodeIndex* const kOther =
       NewIndex({IntegerOpcodes(), BitOpcodes(), ComparisonOpcodes(), ConversionOpcodes(),
-                MemoryOpcodes(), ControlOpcodes(), WarpOpcodes()});
+                MemoryOpcodes(), ControlOpcodes(), WarpOpcodes(), CopyOpcodes(), MbarrierOpcodes(),
+                MatrixOpcodes(), WarpgroupOpcodes()});
   const bool is_float = instruction.LastType().value_or(kB32).is_float();
   const OpcodeIndex& index = is_float && kFloat->contains(instruction.name()) ? *kFloat : *kOther;
   if (const auto opcode = index.find(instruction.name()); opcode != index.end()) {

@@ -55,9 +55,22 @@ using UndefinedBytes = std::array<LaneMask, 4>;
 
 constexpr UndefinedBytes WhollyUndefined(LaneMask mask) { return {mask, mask, mask, mask}; }
 
+// Where a register's value came from, as far as wgmma cares. A plain copy keeps it, since ptxas
+// gives the two names one register.
+struct Origin {
+  // The group of the wgmma that made it, from 1, and that instruction's N; or else 0.
+  uint32_t group = 0;
+  uint16_t columns = 0;
+  // Another instruction made it after the last wgmma.fence.
+  bool unfenced = false;
+};
+
 struct alignas(32) Word {
   Lanes lanes{};
   UndefinedBytes undefined{};
+  Origin origin;
+  // The last group with a wgmma that took this register as part of its A.
+  uint32_t read_by_group = 0;
 
   LaneMask undefined_lanes() const {
     return undefined[0] | undefined[1] | undefined[2] | undefined[3];
@@ -75,6 +88,7 @@ struct alignas(32) Word {
   // Lanes outside `mask` keep what they hold.
   void Set(LaneMask mask, const Lanes& values, const UndefinedBytes& bytes = {}) {
     SetUndefined(mask, bytes);
+    origin = {.unfenced = true};
     if (mask == kAllLanes) {
       lanes = values;
       return;

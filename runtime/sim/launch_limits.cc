@@ -2,7 +2,9 @@
 
 #include <optional>
 
+#include "runtime/sim/address.h"
 #include "runtime/sim/grid.h"
+#include "runtime/sim/tensor_copy.h"
 
 namespace cinn_like::sim {
 namespace {
@@ -10,6 +12,7 @@ namespace {
 constexpr int64_t kMaxGridX = (int64_t{1} << 31) - 1;
 constexpr int64_t kMaxGridYZ = 65535;
 constexpr int64_t kMaxBlockZ = 64;
+constexpr int64_t kTensorMapAlignment = 64;
 constexpr int64_t kMaxStaticSharedBytes = int64_t{48} * 1024;
 
 std::string Describe(const Dim3& size) { return absl::StrCat(size.x, "x", size.y, "x", size.z); }
@@ -79,7 +82,14 @@ absl::Status CheckParameters(const Kernel& kernel, const KernelLaunch& launch) {
   }
   for (size_t i = 0; i < kernel.parameters.size(); ++i) {
     const int64_t bytes = kernel.parameters[i].bytes;
-    if (bytes > 8 || (launch.arguments[i].extent > 0 && bytes != 8)) {
+    if (const KernelArgument& argument = launch.arguments[i]; argument.tensor_map) {
+      if (bytes != kTensorMapBytes || kernel.entry->parameters[i].alignment < kTensorMapAlignment) {
+        return BadInput("argument ", i, " is a tensor map, whose parameter must have ",
+                        kTensorMapBytes, " bytes aligned to ", kTensorMapAlignment);
+      }
+      RETURN_IF_ERROR(Within(absl::StrCat("the tensor map of argument '", argument.name, "'"),
+                             CheckTensorMap(argument)));
+    } else if (bytes > 8 || (launch.arguments[i].extent > 0 && bytes != 8)) {
       return BadInput("argument ", i, " does not fit a parameter of ", bytes, " bytes");
     }
   }

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/sim/region.h"
+#include "runtime/sim/accessor.h"
 
 namespace cinn_like::sim {
 namespace {
@@ -28,83 +28,6 @@ uint32_t UndefinedInputBytes(const Op& op, const Warp& warp, int lane) {
   }
   return mask;
 }
-
-// The accesses of one op to one region, with the checks that loads, stores and atomics share.
-class Accessor {
- public:
-  Accessor(const Op& op, Warp& warp, const RegionSplitter& splitter)
-      : op_(op),
-        warp_(warp),
-        splitter_(splitter),
-        region_(splitter.region()),
-        ordering_(warp.block().ordering()),
-        now_(ordering_.Now(warp.index(), op.access)),
-        cursor_(region_.shadow, ordering_, op.access.bytes) {}
-
-  // These two return false after a fault.
-  bool CheckRead(int lane, uint64_t offset) {
-    const Conflict conflict = cursor_.Read(offset, now_.InLane(lane));
-    if (conflict.stamp.empty()) return true;
-    ReportRace(lane, conflict);
-    return false;
-  }
-
-  bool CheckWrite(int lane, uint64_t offset, const void* data) {
-    const Conflict conflict = cursor_.Write(offset, now_.InLane(lane));
-    if (conflict.stamp.empty() || IsHarmless(conflict, offset, data)) return true;
-    ReportRace(lane, conflict);
-    return false;
-  }
-
-  void SynchronizeRead(int lane, uint64_t offset, uint64_t value) {
-    ordering_.StrongRead(warp_.thread(lane), op_.access, channels(),
-                         region_.memory->data() + offset);
-    warp_.NotePoll(offset, value);
-  }
-
-  // Precedes the write itself.
-  void SynchronizeWrite(int lane, uint64_t offset, const void* data) {
-    ordering_.StrongWrite(warp_.thread(lane), op_.access, channels(),
-                          region_.memory->data() + offset);
-    if (!Holds(offset, data)) warp_.block().cluster().NoteProgress();
-  }
-
- private:
-  Channels& channels() const {
-    Block& block = warp_.block();
-    return region_.buffer != nullptr ? block.grid().channels : block.cluster().channels();
-  }
-
-  bool Holds(uint64_t offset, const void* data) const {
-    return std::memcmp(region_.memory->data() + offset, data, op_.access.bytes) == 0;
-  }
-
-  // Lanes of one warp may store the same value to the same place.
-  bool IsHarmless(const Conflict& conflict, uint64_t offset, const void* data) const {
-    return conflict.is_write && Distance(conflict.stamp, now_) <= 1 &&
-           op_.access.update == nullptr && Holds(offset, data);
-  }
-
-  void ReportRace(int lane, const Conflict& conflict) const {
-    const std::string other = absl::StrCat(
-        conflict.is_write ? "write" : "read", " by ",
-        DescribeThread(warp_.block().grid(), conflict.stamp.block(), conflict.stamp.thread()));
-    if (now_.non_coherent() || conflict.stamp.non_coherent()) {
-      splitter_.Fail(
-          lane, "ld.global.nc of data that this launch writes: ", absl::StrCat(" and a ", other));
-    } else {
-      splitter_.Fail(lane, "race: ", absl::StrCat(" is not ordered after a ", other));
-    }
-  }
-
-  const Op& op_;
-  Warp& warp_;
-  const RegionSplitter& splitter_;
-  const Region& region_;
-  Ordering& ordering_;
-  Stamp now_;
-  RaceShadow::Cursor cursor_;
-};
 
 // What a load or an atomic has read, until all lanes have used their addresses.
 template <int kBytes>
@@ -148,7 +71,7 @@ void Load(const Op& op, Warp& warp, LaneMask lanes) {
       for (const int lane : LanesOf(request.lanes))
         loaded.Take(memory, request.offsets[lane], lane);
     } else {
-      Accessor accessor(op, warp, splitter);
+      Accessor accessor(warp, splitter);
       for (const int lane : LanesOf(request.lanes)) {
         const uint64_t offset = request.offsets[lane];
         if (!accessor.CheckRead(lane, offset)) return;
@@ -176,7 +99,7 @@ void Store(const Op& op, Warp& warp, LaneMask lanes) {
     const bool global = splitter.region().buffer != nullptr;
     const uint32_t taint = global && cluster.tainted() ? ~0U : 0;
     if (global && op.access.reach == Reach::kNone) cluster.NoteProgress();
-    Accessor accessor(op, warp, splitter);
+    Accessor accessor(warp, splitter);
     for (const int lane : LanesOf(request.lanes)) {
       const uint64_t offset = request.offsets[lane];
       const uint32_t undefined =
@@ -208,7 +131,7 @@ void Atomic(const Op& op, Warp& warp, LaneMask lanes) {
     const Request& request = splitter.request();
     const Region& region = splitter.region();
     Loaded<kBytes> loaded;
-    Accessor accessor(op, warp, splitter);
+    Accessor accessor(warp, splitter);
     for (const int lane : LanesOf(request.lanes)) {
       const uint64_t offset = request.offsets[lane];
       uint64_t old = 0;

@@ -12,16 +12,6 @@
 namespace cinn_like::sim {
 namespace {
 
-Space TakeSpace(Instruction& in) {
-  if (in.Take("global")) return Space::kGlobal;
-  if (in.Take("const")) return Space::kConst;
-  if (in.TakeOneOf({"shared", "shared::cta"})) return Space::kShared;
-  if (in.Take("shared::cluster")) return Space::kSharedCluster;
-  if (in.Take("local")) return Space::kLocal;
-  if (in.TakeOneOf({"param", "param::entry", "param::func"})) return Space::kParam;
-  return Space::kGeneric;
-}
-
 // There is one device, so the system reaches no further than it.
 Reach TakeReach(Instruction& in) {
   if (in.Take("cta")) return Reach::kBlock;
@@ -120,6 +110,7 @@ void LoadElements(Instruction& in, Access access, Address address, Type type,
   Handler handler = LoadHandler(access.bytes);
   if (address.parameter) {
     const int64_t size = in.symbols().function().parameters[*address.parameter].bytes;
+    if (size == kTensorMapBytes) in.Fail("a tensor map is opaque");
     if (address.offset < 0 || address.offset > size - access.bytes)
       in.Fail("outside the parameter");
     address.words = {in.Constant(*address.parameter).low};
@@ -237,8 +228,24 @@ void RunFence(const Op& op, Warp& warp, LaneMask lanes) {
   warp.block().ordering().Fence(warp.index(), lanes, op.access);
 }
 
+void RunProxyFence(const Op& /*op*/, Warp& warp, LaneMask lanes) {
+  warp.block().ordering().ProxyFence(warp.index(), lanes);
+}
+
 // fence, and the older membar.
 void Fence(Instruction& in) {
+  if (in.Take("proxy")) {
+    in.Require({"async"});
+    in.assembler().Effect(TakeSpace(in) == Space::kGlobal ? RunNothing : RunProxyFence);
+    return;
+  }
+  if (in.Take("mbarrier_init")) {
+    // It matters only to other blocks, whose use of an mbarrier is refused.
+    in.Require({"release"});
+    in.Require({"cluster"});
+    in.assembler().Effect(RunNothing);
+    return;
+  }
   enum Kind : uint8_t { kAcquire, kRelease, kBoth };
   const int kind = in.TakeOneOf({"acquire", "release", "acq_rel", "sc"}).value_or(kBoth);
   const Reach reach = in.Take("gl") ? Reach::kDevice : TakeReach(in);
@@ -251,10 +258,12 @@ void ConvertAddress(Instruction& in) {
   const bool to_generic = !in.Take("to");
   const Space space = TakeSpace(in);
   in.Require({"u64"});
-  if (space == Space::kGeneric || space == Space::kParam) in.Fail("unsupported space");
+  if (space == Space::kGeneric) in.Fail("unsupported space");
   Value address = in.Read(1, kB64);
   if (space != Space::kGlobal && space != Space::kConst) {
-    const uint64_t tag = space == Space::kLocal ? kLocalTag : kSharedTag;
+    const uint64_t tag = space == Space::kLocal   ? kLocalTag
+                         : space == Space::kParam ? kParameterTag
+                                                  : kSharedTag;
     address.high = in.Constant(to_generic ? Tagged(tag, 0) : 0).high;
   }
   in.Write(0, kB64, address);
@@ -272,13 +281,39 @@ void MapToRank(Instruction& in) {
   in.Write(0, type, address);
 }
 
+// prefetch.tensormap, a hint.
+void Prefetch(Instruction& in) {
+  in.Require({"tensormap"});
+  in.TakeOneOf({"param", "const"});
+  in.assembler().Effect(RunNothing, AddressWords(in, 0));
+}
+
 }  // namespace
+
+Space TakeSpace(Instruction& in) {
+  if (in.Take("global")) return Space::kGlobal;
+  if (in.Take("const")) return Space::kConst;
+  if (in.TakeOneOf({"shared", "shared::cta"})) return Space::kShared;
+  if (in.Take("shared::cluster")) return Space::kSharedCluster;
+  if (in.Take("local")) return Space::kLocal;
+  if (in.TakeOneOf({"param", "param::entry", "param::func"})) return Space::kParam;
+  return Space::kGeneric;
+}
+
+std::vector<Slot> AddressWords(Instruction& in, int index) {
+  Access access;
+  const Address address = ReadAddress(in, index, access);
+  if (address.offset == 0) return address.words;
+  const Value sum = in.Compute<uint64_t(uint64_t, uint64_t)>(
+      std::plus(), {{address.words[0], address.words[1]}, in.Constant(address.offset)});
+  return {sum.low, sum.high};
+}
 
 std::vector<Opcode> MemoryOpcodes() {
   return {
-      {"ld", Load},        {"ldu", Load},    {"st", Store},     {"atom", Atomic},
-      {"red", Atomic},     {"fence", Fence}, {"membar", Fence}, {"cvta", ConvertAddress},
-      {"mapa", MapToRank},
+      {"ld", Load},        {"ldu", Load},          {"st", Store},     {"atom", Atomic},
+      {"red", Atomic},     {"fence", Fence},       {"membar", Fence}, {"cvta", ConvertAddress},
+      {"mapa", MapToRank}, {"prefetch", Prefetch},
   };
 }
 

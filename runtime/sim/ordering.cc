@@ -28,9 +28,32 @@ bool Knowledge::Covers(Stamp access, Reach needed) const {
   });
 }
 
+bool Knowledge::Includes(Completion completion) const {
+  return std::ranges::any_of(prefixes_, [&](const Prefix& prefix) {
+    return prefix.channel == completion.channel && prefix.length > completion.position;
+  });
+}
+
+Knowledge Knowledge::Through(Completion completion) {
+  Knowledge knowledge;
+  knowledge.Add({completion.channel, completion.position + 1, Reach::kBlock});
+  return knowledge;
+}
+
+bool Release::Covers(Stamp access) const {
+  uint32_t epoch = block_epoch;
+  if (access.thread() / kLanes == warp) {
+    const bool own = (lanes & kLaneBit[access.thread() % kLanes]) != 0;
+    epoch = std::max(epoch, own ? lane_epoch : warp_epoch);
+  }
+  return access.epoch() < epoch;
+}
+
 void Channel::Publish(const Release& release, const Knowledge& known) {
   const std::unique_lock lock(mutex_);
-  by_block_[release.block].push_back({length_++, release});
+  std::vector<Entry>& entries = by_block_[release.block];
+  const uint32_t horizon = entries.empty() ? 0 : entries.back().horizon;
+  entries.push_back({length_++, release, std::max(horizon, release.lane_epoch)});
   inherited_.Join(known, release.reach);
 }
 
@@ -44,15 +67,12 @@ bool Channel::Covers(Stamp access, int64_t length, Reach needed) const {
   const std::shared_lock lock(mutex_);
   const auto entries = by_block_.find(access.block());
   if (entries == by_block_.end()) return false;
-  return std::any_of(entries->second.rbegin(), entries->second.rend(), [&](const Entry& entry) {
-    const Release& release = entry.release;
-    uint32_t epoch = release.block_epoch;
-    if (access.thread() / kLanes == release.warp) {
-      const bool own = (release.lanes & kLaneBit[access.thread() % kLanes]) != 0;
-      epoch = std::max(epoch, own ? release.lane_epoch : release.warp_epoch);
-    }
-    return entry.position < length && release.reach >= needed && access.epoch() < epoch;
-  });
+  for (auto entry = entries->second.rbegin();
+       entry != entries->second.rend() && access.epoch() < entry->horizon; ++entry) {
+    if (entry->position < length && entry->release.reach >= needed && entry->release.Covers(access))
+      return true;
+  }
+  return false;
 }
 
 Channel* Channels::Find(const void* place, uint32_t variant) const {
@@ -106,6 +126,37 @@ Knowledge Ordering::KnownTo(int warp, LaneMask lanes) const {
     if ((lanes & kLaneBit[thread->first % kLanes]) != 0) known.Join(thread->second.known);
   }
   return known;
+}
+
+bool Ordering::WarpFollows(int warp, Completion completion) const {
+  if (block_known_.Includes(completion)) return true;
+  const auto of_warp = warp_known_.find(warp);
+  return of_warp != warp_known_.end() && of_warp->second.Includes(completion);
+}
+
+bool Ordering::ThreadFollows(int thread, Completion completion) const {
+  const auto own = threads_.find(thread);
+  if (own != threads_.end() && own->second.known.Includes(completion)) return true;
+  return WarpFollows(thread / kLanes, completion);
+}
+
+void Ordering::ProxyFence(int warp, LaneMask lanes) {
+  ++clock_;
+  proxy_fences_.push_back({ReleaseBy(warp, lanes, Reach::kBlock), KnownTo(warp, lanes)});
+}
+
+bool Ordering::ProxyFenced(Stamp write, Stamp now) const {
+  const bool local = write.block() == block_;
+  for (auto fence = proxy_fences_.rbegin(); fence != proxy_fences_.rend(); ++fence) {
+    const Release& release = fence->release;
+    if (local && release.lane_epoch <= write.epoch()) break;
+    if (!(local && release.Covers(write)) && !fence->known.Covers(write, Reach::kBlock)) continue;
+    const Stamp first(block_, static_cast<uint64_t>(release.warp) * kLanes, release.lane_epoch, {});
+    for (const int lane : LanesOf(release.lanes)) {
+      if (!Races(first.InLane(lane), now)) return true;
+    }
+  }
+  return false;
 }
 
 void Ordering::BlockBarrier() {

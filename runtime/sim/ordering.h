@@ -56,6 +56,13 @@ class Stamp {
 
 class Channel;
 
+// A point in a channel's log that stands for the end of an asynchronous operation.
+struct Completion {
+  // Null if nothing yet tells when it ends.
+  const Channel* channel = nullptr;
+  int64_t position = 0;
+};
+
 // The releases that some threads have acquired, directly or through others.
 class Knowledge {
  public:
@@ -63,6 +70,9 @@ class Knowledge {
   void Join(const Knowledge& other, Reach reach = Reach::kDevice);
   // Whether the access precedes a release of at least the reach `needed`.
   bool Covers(Stamp access, Reach needed) const;
+  bool Includes(Completion completion) const;
+  // Of that completion and the earlier ones of its channel.
+  static Knowledge Through(Completion completion);
 
  private:
   friend class Channel;
@@ -87,6 +97,9 @@ struct Release {
   uint32_t warp_epoch = 0;
   uint32_t block_epoch = 0;
   Reach reach = Reach::kNone;
+
+  // For an access by the same block.
+  bool Covers(Stamp access) const;
 };
 
 // One host thread at a time may publish and observe, while others look up their knowledge.
@@ -94,6 +107,8 @@ class Channel {
  public:
   // `known` is what the releasing threads had acquired themselves.
   void Publish(const Release& release, const Knowledge& known);
+  // Logs the end of an asynchronous operation, which releases nothing else.
+  Completion Complete() { return {this, length_++}; }
   // Everything published so far.
   Knowledge Observe() const;
   bool Covers(Stamp access, int64_t length, Reach needed) const;
@@ -102,6 +117,8 @@ class Channel {
   struct Entry {
     int64_t position;
     Release release;
+    // No release up to this one covers an access from this time on.
+    uint32_t horizon;
   };
 
   mutable std::shared_mutex mutex_;
@@ -145,6 +162,14 @@ class Ordering {
     return !Synchronized(earlier, now);
   }
 
+  // Whether all threads of the warp, or this one thread, come after the completion.
+  bool WarpFollows(int warp, Completion completion) const;
+  bool ThreadFollows(int thread, Completion completion) const;
+
+  // fence.proxy.async, and whether one lies between an ordinary write and `now`.
+  void ProxyFence(int warp, LaneMask lanes);
+  bool ProxyFenced(Stamp write, Stamp now) const;
+
   void BlockBarrier();
   void WarpBarrier(int warp);
   void Publish(Channel& channel, int warp, LaneMask lanes, Reach reach);
@@ -166,6 +191,11 @@ class Ordering {
     Knowledge known_at_fence;
   };
 
+  struct ProxyFenceRecord {
+    Release release;
+    Knowledge known;
+  };
+
   bool Synchronized(Stamp earlier, Stamp now) const;
   Release ReleaseBy(int warp, LaneMask lanes, Reach reach) const;
   Knowledge KnownTo(int warp, LaneMask lanes) const;
@@ -179,6 +209,7 @@ class Ordering {
   Knowledge block_known_;
   std::map<int, Knowledge> warp_known_;
   std::map<int, Thread> threads_;
+  std::vector<ProxyFenceRecord> proxy_fences_;
 };
 
 }  // namespace cinn_like::sim

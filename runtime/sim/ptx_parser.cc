@@ -187,6 +187,7 @@ class Parser {
     if (Accept(".target")) {
       const absl::string_view number = absl::StripPrefix(Peek(), "sm_");
       std::from_chars(number.begin(), number.end(), module_.arch);
+      module_.only_that_arch = absl::EndsWith(number, "a");
       return SkipLine();
     }
     const std::optional<Space> space = AcceptSpace();
@@ -345,10 +346,20 @@ class Parser {
     return terms;
   }
 
+  Operand ParseAddress() {
+    Operand address{.kind = Operand::kAddress, .elements = {ParseTerm()}};
+    if (Accept(",")) {
+      Expect("{");
+      for (Operand& coordinate : ParseTerms("}")) address.elements.push_back(std::move(coordinate));
+    }
+    Expect("]");
+    return address;
+  }
+
   Operand ParseOperand() {
     if (Accept("{")) return {.kind = Operand::kList, .elements = ParseTerms("}")};
     if (Accept("(")) return {.kind = Operand::kList, .elements = ParseTerms(")")};
-    if (Accept("[")) return {.kind = Operand::kAddress, .elements = ParseTerms("]")};
+    if (Accept("[")) return ParseAddress();
     Operand term = ParseTerm();
     if (Accept("|")) return {.kind = Operand::kPair, .elements = {term, ParseTerm()}};
     return term;

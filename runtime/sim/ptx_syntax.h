@@ -39,7 +39,7 @@ inline constexpr Type kFloat64{Type::kFloat, 8};
 std::optional<Type> ParseType(absl::string_view name);
 
 struct Operand {
-  // kList is {a, b} or (a, b), and kPair is a|b.
+  // kList is {a, b} or (a, b), and kPair is a|b. The kAddress [map, {x, y}] has three elements.
   enum Kind : uint8_t { kName, kInteger, kSingle, kDouble, kAddress, kList, kPair };
 
   Kind kind = kName;
@@ -102,6 +102,8 @@ struct Function {
 struct Module {
   // 90 for ".target sm_90".
   int arch = 0;
+  // As for ".target sm_90a".
+  bool only_that_arch = false;
   std::map<std::string, Variable, std::less<>> variables;
   std::map<std::string, Function, std::less<>> functions;
 };

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "runtime/sim/ordering.h"
 
 namespace cinn_like::sim {
@@ -45,6 +46,15 @@ class RaceShadow {
   // Forgets every access.
   void Reset();
 
+  // The last writes to the cells of an aligned access, some perhaps empty. It takes no lock, so it
+  // is for shared memory.
+  absl::Span<const Stamp> Writes(uint64_t offset, int bytes) const {
+    const Page& page = pages_[offset / kPageBytes];
+    if (page.writes.empty()) return {};
+    return {&page.writes[offset % kPageBytes >> page.shift],
+            ((bytes - size_t{1}) >> page.shift) + 1};
+  }
+
   // Records one request, whose accesses are aligned and of one size. The page of the latest access
   // stays locked against other host threads, and the lock also covers that page's own bytes.
   class Cursor {
@@ -70,7 +80,12 @@ class RaceShadow {
     }
 
     // A conflict with a read is reported ahead of one with a write.
-    Conflict Write(uint64_t offset, Stamp now) {
+    Conflict Write(uint64_t offset, Stamp now) { return Write(offset, now, now); }
+    // Checks a write that an AsyncShadow will remember instead.
+    Conflict HandOver(uint64_t offset, Stamp now) { return Write(offset, now, Stamp()); }
+
+   private:
+    Conflict Write(uint64_t offset, Stamp now, Stamp remembered) {
       if (shadow_ == nullptr) return {};
       const auto [first, end] = Seek(offset, /*writing=*/true);
       Conflict conflict;
@@ -84,12 +99,11 @@ class RaceShadow {
           if (now.reach() == Reach::kNone) readers = {};
         }
         if (ordering_.Races(page_->writes[cell], now)) conflict = {page_->writes[cell], true};
-        page_->writes[cell] = now;
+        page_->writes[cell] = remembered;
       }
       return conflict;
     }
 
-   private:
     struct Cells {
       uint64_t first;
       uint64_t end;

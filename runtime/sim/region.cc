@@ -16,21 +16,21 @@ std::string Region::Place(uint64_t offset) const {
   return absl::StrCat("offset ", static_cast<int64_t>(offset) - start, " of ", Name());
 }
 
-RegionSplitter::RegionSplitter(const Op& op, Warp& warp, LaneMask lanes, absl::string_view verb)
-    : op_(op), warp_(warp), remaining_(lanes), verb_(verb) {
-  const Lanes& low = warp.ReadDefined(op, op.inputs[0], lanes, "used as an address").lanes;
-  const Lanes& high = warp.ReadDefined(op, op.inputs[1], lanes, "used as an address").lanes;
-  const Space space = op.access.space;
+RegionSplitter::RegionSplitter(const Op& op, Warp& warp, LaneMask lanes, absl::string_view verb,
+                               const Access& access, int input, uint64_t offset)
+    : op_(op), warp_(warp), access_(access), remaining_(lanes), verb_(verb) {
+  const Lanes& low = warp.ReadDefined(op, op.inputs[input], lanes, "used as an address").lanes;
+  const Lanes& high = warp.ReadDefined(op, op.inputs[input + 1], lanes, "used as an address").lanes;
+  const Space space = access.space;
   const bool shared = space == Space::kShared || space == Space::kSharedCluster;
   const uint64_t window = shared                   ? Tagged(kSharedTag, 0)
                           : space == Space::kLocal ? Tagged(kLocalTag, 0)
                                                    : 0;
   const uint64_t kept = window != 0 ? 0xffffffff : ~uint64_t{0};
-  const uint64_t offset = op.immediate;
   for (int lane = 0; lane < kLanes; ++lane) {
     addresses_[lane] = window | (((uint64_t{high[lane]} << 32 | low[lane]) + offset) & kept);
   }
-  request_.bytes = op.access.bytes;
+  request_.bytes = access.bytes;
 }
 
 bool RegionSplitter::Next() {
@@ -47,11 +47,20 @@ bool RegionSplitter::Next() {
   }
   remaining_ &= ~request_.lanes;
 
-  const bool global_only = op_.access.space == Space::kGlobal || op_.access.space == Space::kConst;
+  const bool global_only = access_.space == Space::kGlobal || access_.space == Space::kConst;
   if (tag == kSharedTag && !global_only)
     return EnterShared(static_cast<uint32_t>(first) >> kRankShift);
   if (tag == kLocalTag && !global_only) return EnterLocal();
   return EnterGlobal(tag);
+}
+
+bool RegionSplitter::NextInOwnBlock() {
+  if (!Next()) return false;
+  if (remaining_ == 0 && region_.owner == &warp_.block()) return true;
+  warp_.Fail(
+      op_, FirstLane(remaining_ != 0 ? remaining_ : request_.lanes),
+      absl::StrCat("out-of-bounds ", verb_, ": it must be in the block's own shared memory"));
+  return false;
 }
 
 bool RegionSplitter::EnterGlobal(uint64_t tag) {
@@ -71,7 +80,7 @@ bool RegionSplitter::EnterGlobal(uint64_t tag) {
     return false;
   }
   Cluster& cluster = warp_.block().cluster();
-  if (op_.access.reach != Reach::kNone || buffer.mapped) cluster.TakeTurn();
+  if (access_.reach != Reach::kNone || buffer.mapped) cluster.TakeTurn();
   CountTraffic(request_, buffer.offset / 64 * 64, buffer.touched.get(),
                cluster.counters().buffers[tag - 1]);
   return true;
@@ -81,8 +90,7 @@ bool RegionSplitter::EnterShared(uint32_t rank_field) {
   Block& block = warp_.block();
   Cluster& cluster = block.cluster();
   // Any other field is left in the offset, which is then out of bounds.
-  if (op_.access.space == Space::kShared || rank_field > block.grid().launch.cluster)
-    rank_field = 0;
+  if (access_.space == Space::kShared || rank_field > block.grid().launch.cluster) rank_field = 0;
   Block& owner = rank_field == 0 ? block : cluster.block(static_cast<int>(rank_field) - 1);
   region_ = {.memory = &owner.shared_memory(), .shadow = &owner.shared_shadow(), .owner = &owner};
   if (!Locate(Tagged(kSharedTag, rank_field << kRankShift), 0, region_.memory->size()))

@@ -27,11 +27,18 @@ struct Region {
 // Splits one op's accesses by region. Nearly always there is just one.
 class RegionSplitter {
  public:
-  // `verb` is "load", "store" or "atomic"; all but the first write.
-  RegionSplitter(const Op& op, Warp& warp, LaneMask lanes, absl::string_view verb);
+  // `verb` is such as "load", "store" or "atomic"; all but "load" write.
+  RegionSplitter(const Op& op, Warp& warp, LaneMask lanes, absl::string_view verb)
+      : RegionSplitter(op, warp, lanes, verb, op.access, 0, op.immediate) {}
+  // For an op with several addresses: this one is at `offset` from the two inputs at `input`.
+  RegionSplitter(const Op& op, Warp& warp, LaneMask lanes, absl::string_view verb,
+                 const Access& access, int input, uint64_t offset);
 
   // Moves to the next region, checks its request and counts it. False at the end or after a fault.
   bool Next();
+  // The one Next of an op whose lanes must all address their own block's shared memory.
+  bool NextInOwnBlock();
+  const Access& access() const { return access_; }
   const Region& region() const { return region_; }
   const Request& request() const { return request_; }
 
@@ -47,6 +54,7 @@ class RegionSplitter {
 
   const Op& op_;
   Warp& warp_;
+  Access access_;
   LaneMask remaining_;
   absl::string_view verb_;
   // Generic ones, whatever the op's space.

@@ -97,6 +97,8 @@ void PackRegisters(const std::vector<BasicBlock>& blocks, const std::vector<bool
                    Kernel& kernel) {
   std::vector<Lifetime> words = FindUses(blocks, is_temporary, kernel.ops);
   ExtendAcrossBlocks(blocks, kernel.ops, words);
+  for (const Slot slot : std::exchange(kernel.pinned, {}))
+    words[slot] = {.first = 0, .last = std::numeric_limits<int>::max(), .uninitialized = true};
   const std::vector<Slot> packed = AssignSlots(words, kernel);
   const auto renumber = [&](Slot& slot) {
     if (slot >= 0) slot = packed[slot];

@@ -89,7 +89,10 @@ void RunLanewise(const Op& op, Warp& warp, LaneMask lanes) {
 
 void RunCopy(const Op& op, Warp& warp, LaneMask lanes) {
   const Word& source = warp.Read(op.inputs[0]);
-  warp.Write(op.outputs[0]).Set(lanes | ~warp.live(), source.lanes, source.undefined);
+  const Origin origin = source.origin;
+  Word& copy = warp.Write(op.outputs[0]);
+  copy.Set(lanes | ~warp.live(), source.lanes, source.undefined);
+  copy.origin = origin;
 }
 
 }  // namespace cinn_like::sim

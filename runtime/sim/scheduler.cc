@@ -54,6 +54,8 @@ void Accumulate(LaunchCounters& total, const LaunchCounters& part) {
   total.blocks_run += part.blocks_run;
   total.thread_instructions += part.thread_instructions;
   total.bank_conflicts += part.bank_conflicts;
+  total.mma_instructions += part.mma_instructions;
+  total.wgmma_instructions += part.wgmma_instructions;
   total.buffers.resize(part.buffers.size());
   for (size_t i = 0; i < part.buffers.size(); ++i) {
     for (const auto field : {&BufferTraffic::distinct_bytes, &BufferTraffic::accessed_bytes,

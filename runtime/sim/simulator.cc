@@ -41,8 +41,10 @@ absl::StatusOr<Simulator::State::LoadedKernel> Simulator::State::Decode(const Ke
     ASSIGN_OR_RETURN(sim::Module parsed, sim::ParsePtx(image.ptx));
     module = modules.emplace(image.ptx, std::move(parsed)).first;
   }
-  if (module->second.arch > target.arch) {
-    return BadInput("PTX for sm_", module->second.arch, " cannot run on ", target.name());
+  const bool exact = module->second.only_that_arch;
+  if (exact ? module->second.arch != target.arch : module->second.arch > target.arch) {
+    return BadInput("PTX for sm_", module->second.arch, exact ? "a" : "", " cannot run on ",
+                    target.name());
   }
   ASSIGN_OR_RETURN(sim::Kernel code, sim::DecodeKernel(module->second, image.name));
   return LoadedKernel{std::move(code), sim::RegistersPerThread(image.cubin, image.name)};
@@ -52,8 +54,10 @@ absl::StatusOr<LaunchCounters> Simulator::State::Run(const LoadedKernel& kernel,
                                                      const KernelLaunch& launch) {
   RETURN_IF_ERROR(sim::CheckLaunchLimits(target, kernel.code, kernel.registers, launch));
   const int64_t clusters = sim::SampledClusters(launch, options.sample_blocks);
-  sim::Grid grid{
-      .kernel = kernel.code, .launch = launch, .instruction_limit = options.instruction_limit};
+  sim::Grid grid{.kernel = kernel.code,
+                 .launch = launch,
+                 .instruction_limit = options.instruction_limit,
+                 .registers = kernel.registers};
   RETURN_IF_ERROR(memory.Bind(grid));
   skipped_blocks |= clusters * launch.cluster < sim::Volume(launch.grid);
   grid.sampled = skipped_blocks;

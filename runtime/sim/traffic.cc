@@ -72,6 +72,21 @@ void CountTraffic(const Request& request, uint64_t origin, uint64_t* touched,
   traffic.sector_bytes_used += addresses * request.bytes;
 }
 
+void CountRun(uint64_t offset, int64_t bytes, uint64_t origin, uint64_t* touched,
+              BufferTraffic& traffic) {
+  const uint64_t first = offset - origin;
+  const uint64_t end = first + bytes;
+  for (uint64_t at = first; at < end;) {
+    const uint64_t count = std::min(end - at, 64 - at % 64);
+    traffic.distinct_bytes += Touch(touched[at / 64], ~uint64_t{0} >> (64 - count) << at % 64);
+    at += count;
+  }
+  traffic.accessed_bytes += bytes;
+  traffic.vector_bytes += bytes;
+  traffic.sectors += static_cast<int64_t>((end - 1) / kSectorBytes - first / kSectorBytes + 1);
+  traffic.sector_bytes_used += bytes;
+}
+
 int CountBankConflicts(const Request& request) {
   // Wide accesses are served a half or a quarter of the warp at a time.
   const int shift = std::countr_zero(static_cast<unsigned>(std::max(request.bytes, kBankBytes)));

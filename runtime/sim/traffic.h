@@ -20,6 +20,10 @@ struct Request {
 void CountTraffic(const Request& request, uint64_t origin, uint64_t* touched,
                   BufferTraffic& traffic);
 
+// The same for `bytes` adjacent bytes that a tensor copy reads.
+void CountRun(uint64_t offset, int64_t bytes, uint64_t origin, uint64_t* touched,
+              BufferTraffic& traffic);
+
 // The wavefronts that a shared request needs beyond one for each 128 bytes of its lanes.
 int CountBankConflicts(const Request& request);
 

@@ -30,6 +30,7 @@ void Warp::Start() {
   paths_.assign(1, {kernel_.ops.data(), live_});
   for (const Slot slot : kernel_.uninitialized) registers_[slot] = {{}, WhollyUndefined(kAllLanes)};
   local_memory_.Reset();
+  wgmma_ = {};
   instructions_ = thread_instructions_ = 0;
   polls_ = previous_polls_ = 0;
 }
@@ -66,6 +67,7 @@ void Warp::RunPath(Path path) {
       lanes = active_ & (op->guard_negated ? ~truth : truth);
     }
     instructions += op->counted ? 1 : 0;
+    if (wgmma_.issued > wgmma_.retired && lanes != 0 && !AvoidsWgmma(*op, lanes)) break;
     if (lanes != 0) op->run(*op, *this, lanes);
     if (active_ != path.lanes || (op->ends_block && !paths_.empty())) break;
   }
@@ -116,7 +118,7 @@ void Warp::Retry(const Op& op, LaneMask lanes, Wait wait) {
   Park({&op, lanes, wait});
 }
 
-void Warp::Hold(const Op& op, LaneMask lanes) { Park({&op, lanes, Wait::kBarrier}); }
+void Warp::Hold(const Op& op, LaneMask lanes, Wait wait) { Park({&op, lanes, wait}); }
 
 void Warp::Wake(Wait wait) {
   for (auto path = paths_.begin(); path != paths_.end();) {
@@ -151,6 +153,35 @@ bool Warp::Converge(const Op& op, LaneMask lanes, const Lanes& members) {
   if ((named & live_ & ~lanes) == 0) return true;
   Retry(op, lanes, Wait::kMask);
   return false;
+}
+
+bool Warp::ConvergeWhole(const Op& op, LaneMask lanes) {
+  if (lanes == kAllLanes) return true;
+  if (live_ == kAllLanes) {
+    Retry(op, lanes, Wait::kMask);
+  } else {
+    Fail(op, FirstLane(lanes), "member mask not met: the instruction needs all 32 lanes");
+  }
+  return false;
+}
+
+void Warp::FenceRegisters() {
+  wgmma_.fenced = true;
+  for (Word& word : registers_) word.origin.unfenced = false;
+}
+
+bool Warp::AvoidsWgmma(const Op& op, LaneMask lanes) {
+  if (op.overlaps_wgmma) return true;
+  const auto being_written = [&](Slot slot) { return Read(slot).origin.group > wgmma_.retired; };
+  const auto being_read = [&](Slot slot) { return Read(slot).read_by_group > wgmma_.retired; };
+  if (std::ranges::any_of(op.inputs, being_written)) {
+    Fail(op, FirstLane(lanes),
+         "an accumulator is used before the wgmma.wait_group that retires it");
+  } else if (std::ranges::any_of(op.outputs, being_read)) {
+    Fail(op, FirstLane(lanes),
+         "a register of a wgmma's A is overwritten before the wgmma.wait_group that retires it");
+  }
+  return active_ != 0;
 }
 
 void Warp::NotePoll(uint64_t address, uint64_t value) {

@@ -19,6 +19,10 @@ enum class Wait : uint8_t {
   kMask,
   // They poll memory that has not changed.
   kSpin,
+  // For setmaxnreg.inc.
+  kRegisters,
+  // For the other warps at a wgmma or setmaxnreg.
+  kWarpgroup,
   kBarrier,
   kClusterBarrier,
   kNone,
@@ -29,6 +33,15 @@ struct Path {
   const Op* op = nullptr;
   LaneMask lanes = 0;
   Wait wait = Wait::kNone;
+};
+
+// A warp's groups of wgmma instructions, numbered from 1.
+struct WgmmaGroups {
+  bool fenced = false;
+  // The last group that has an instruction, that is committed, and that has been waited for.
+  uint32_t issued = 0;
+  uint32_t committed = 0;
+  uint32_t retired = 0;
 };
 
 class Warp {
@@ -70,13 +83,21 @@ class Warp {
   // The lanes execute `op` again when they are woken.
   void Retry(const Op& op, LaneMask lanes, Wait wait);
   // The lanes stay at `op` until Pass moves them on.
-  void Hold(const Op& op, LaneMask lanes);
+  void Hold(const Op& op, LaneMask lanes, Wait wait = Wait::kBarrier);
 
+  // Gives a warp that is held whole another reason to wait.
+  void Rehold(Wait wait) { paths_.front().wait = wait; }
   void Wake(Wait wait);
   void Pass(LaneMask lanes);
 
   // Whether all live lanes that the member masks name are at `op`. If not, `lanes` wait for them.
   bool Converge(const Op& op, LaneMask lanes, const Lanes& members);
+
+  // The same for an instruction that needs all 32 lanes.
+  bool ConvergeWhole(const Op& op, LaneMask lanes);
+
+  WgmmaGroups& wgmma() { return wgmma_; }
+  void FenceRegisters();
 
   // Records a strong read. A loop that sees the same as in its last round is spinning, and yields.
   void NotePoll(uint64_t address, uint64_t value);
@@ -85,6 +106,8 @@ class Warp {
   std::optional<Path> TakeNextPath();
   void RunPath(Path path);
   void Park(Path path);
+  // False after a fault: the op touches a register of a wgmma that may be running.
+  bool AvoidsWgmma(const Op& op, LaneMask lanes);
 
   Block& block_;
   const Kernel& kernel_;
@@ -93,6 +116,7 @@ class Warp {
   std::vector<Word> registers_;
   Memory local_memory_;
 
+  WgmmaGroups wgmma_;
   LaneMask live_ = 0;
   // The lanes of the running path. The other live ones are in `paths_`.
   LaneMask active_ = 0;

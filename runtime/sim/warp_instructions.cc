@@ -139,6 +139,34 @@ void Reduce(Instruction& in) {
                  kB32);
 }
 
+// The ISA leaves the choice of the leader open, but makes it the same each time.
+void RunElect(const Op& op, Warp& warp, LaneMask lanes) {
+  const Lanes* members = Members(op, warp, lanes);
+  if (members == nullptr) return;
+  Lanes leaders;
+  Lanes elected;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    leaders[lane] = FirstLane((*members)[lane] & lanes);
+    elected[lane] = leaders[lane] == lane ? 1 : 0;
+  }
+  warp.Write(op.outputs[0]).Set(lanes, leaders);
+  warp.Write(op.outputs[1]).Set(lanes, elected);
+}
+
+void Elect(Instruction& in) {
+  in.Require({"sync"});
+  const Value leader = in.assembler().Temporary(4);
+  const Value elected = in.assembler().Temporary(4);
+  in.assembler().Effect(RunElect, {in.Read(1, kB32).low}, {leader.low, elected.low});
+  const std::vector<Operand> to = in.Members(0);
+  if (to.size() != 2) {
+    in.Fail("expected a pair of results");
+    return;
+  }
+  in.Write(to[0], kB32, leader);
+  in.Write(to[1], kPred, elected);
+}
+
 void RunActiveMask(const Op& op, Warp& warp, LaneMask lanes) {
   warp.Write(op.outputs[0]).Fill(lanes, lanes);
 }
@@ -153,7 +181,11 @@ void ActiveMask(Instruction& in) {
 }  // namespace
 
 std::vector<Opcode> WarpOpcodes() {
-  return {{"shfl", Shuffle}, {"vote", Vote}, {"redux", Reduce}, {"activemask", ActiveMask}};
+  return {{"shfl", Shuffle},
+          {"vote", Vote},
+          {"redux", Reduce},
+          {"activemask", ActiveMask},
+          {"elect", Elect}};
 }
 
 }  // namespace cinn_like::sim
