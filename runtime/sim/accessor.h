@@ -32,7 +32,7 @@ class Accessor {
   }
 
   // These return false after a fault.
-  bool CheckRead(int lane, uint64_t offset) {
+  [[gnu::always_inline]] bool CheckRead(int lane, uint64_t offset) {
     if (async_ != nullptr &&
         !Admits(lane, async_->UnfinishedWrite(offset, access_.bytes, Viewer(lane))))
       return false;
@@ -42,7 +42,7 @@ class Accessor {
     return false;
   }
 
-  bool CheckWrite(int lane, uint64_t offset, const void* data) {
+  [[gnu::always_inline]] bool CheckWrite(int lane, uint64_t offset, const void* data) {
     if (async_ != nullptr) {
       if (!Admits(lane, async_->UnfinishedAccess(offset, access_.bytes, Viewer(lane))))
         return false;

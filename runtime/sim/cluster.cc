@@ -71,8 +71,8 @@ absl::Status Cluster::Deadlock() {
   }
   static constexpr std::array kReasons = {
       "member mask not met: other lanes that it names never reach this instruction",
-      "deadlock: the thread spins on memory that no running thread changes",
       "deadlock: setmaxnreg.inc asks for more registers than the block's other warps give up",
+      "deadlock: the thread spins on memory that no running thread changes",
       "deadlock: the other warps of the warpgroup never reach this instruction",
       "deadlock: too few threads reach the barrier",
       "deadlock: too few threads arrive at the cluster's barrier",

@@ -225,7 +225,7 @@ absl::Status CheckTensorMap(const KernelArgument& argument) {
   if (row_bytes > map.swizzle_bytes)
     return BadInput("a box's row of ", row_bytes, " bytes exceeds the swizzle of ",
                     map.swizzle_bytes);
-  // The driver takes these, but nothing that we could calibrate on shows where their rows go.
+  // The driver takes these, but no fixture shows where their rows go.
   if (row_bytes < map.swizzle_bytes)
     return absl::UnimplementedError(
         "a box's row that is narrower than its swizzle is not simulated");

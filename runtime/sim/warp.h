@@ -17,10 +17,10 @@ class Block;
 enum class Wait : uint8_t {
   // For the rest of a shuffle's or vote's mask.
   kMask,
-  // They poll memory that has not changed.
-  kSpin,
   // For setmaxnreg.inc.
   kRegisters,
+  // They poll memory that has not changed.
+  kSpin,
   // For the other warps at a wgmma or setmaxnreg.
   kWarpgroup,
   kBarrier,

@@ -14,7 +14,8 @@ constexpr int kScaleInput = 0;
 constexpr int kBInput = 1;
 constexpr int kAInput = 3;
 
-// The end of one of a warpgroup's groups. They end in order, and for all four warps at once.
+// The end of one of a warpgroup's groups. They end in order, and for all four warps at once:
+// in a cluster, CUTLASS lets one thread release a stage for its whole warpgroup.
 Completion EndOfGroup(const Warp& warp, uint32_t group) {
   Block& block = warp.block();
   return {&block.cluster().channels().Get(&block.warpgroups(), WarpgroupOf(warp)), group};

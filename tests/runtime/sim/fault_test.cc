@@ -1,30 +1,10 @@
 // Each kind of fault within a block or an ordinary grid, beside a twin that is correct.
-#include "absl/strings/str_replace.h"
-#include "tests/runtime/sim/rig.h"
+#include "tests/runtime/sim/twins.h"
 
 namespace cinn_like {
 namespace {
 
 using testing::Each;
-
-struct Twins {
-  // The kernel's body, with a "?" where the two differ.
-  const char* body;
-  const char* faulty;
-  const char* correct;
-  const char* message;
-  int threads = 32;
-  int blocks = 1;
-};
-
-void ExpectOnlyTheFaultyTwinFails(const Twins& twins) {
-  const auto run = [&](const char* part) {
-    return Rig({.instruction_limit = 100000})
-        .RunBody(absl::StrReplaceAll(twins.body, {{"?", part}}), twins.threads, twins.blocks);
-  };
-  EXPECT_THAT(run(twins.faulty), FailsWith(twins.message)) << twins.body;
-  EXPECT_THAT(run(twins.correct), Succeeds()) << twins.body;
-}
 
 TEST(Bounds, AFaultNamesKernelBlockThreadLineAndBuffer) {
   ExpectOnlyTheFaultyTwinFails({"st.global.u32 [%mine+?], 1;", "4", "0",

@@ -1,4 +1,5 @@
-// Prints how fast the simulator runs the kernels of fixtures/fused.cu, with all checks on.
+// Prints how fast the simulator runs the kernels of fixtures/fused.cu and two of Triton's matrix
+// products, with all checks on.
 //
 //     sim_benchmark [HOST_THREADS]
 #include <cstdio>
@@ -18,6 +19,8 @@ namespace {
 
 constexpr int64_t kBytes = int64_t{32} << 20;
 constexpr int kThreads = 128;
+constexpr int64_t kDepth = kBytes / 256;
+constexpr int64_t kProductSharedBytes = int64_t{80} * 1024;
 
 struct Workload {
   std::string kernel;
@@ -54,9 +57,41 @@ absl::Status Measure(Simulator& simulator, const std::string& ptx, const Workloa
   return absl::OkStatus();
 }
 
+std::string ReadFixture(const std::string& name) {
+  return (std::ostringstream() << std::ifstream(SIM_FIXTURES "/" + name + ".ptx").rdbuf()).str();
+}
+
+// One block makes a tile of `rows` by 128 over a long depth.
+absl::Status MeasureProduct(Simulator& simulator, const std::string& fixture, const char* name,
+                            int64_t rows, const std::vector<KernelArgument>& arguments) {
+  const std::string ptx = ReadFixture(fixture);
+  ASSIGN_OR_RETURN(const KernelHandle kernel, simulator.Load({name, ptx}));
+  const std::clock_t start = std::clock();
+  RETURN_IF_ERROR(simulator.Launch({{.kernel = kernel,
+                                     .block = {kThreads},
+                                     .shared_bytes = kProductSharedBytes,
+                                     .arguments = arguments}}));
+  const double core_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  std::printf("%-21s %6.1f G multiply-adds per second\n", fixture.c_str(),
+              static_cast<double>(rows * 128 * kDepth) / 1e9 / core_seconds);
+  return absl::OkStatus();
+}
+
+absl::Status MeasureProducts(Simulator& simulator, const KernelArgument& x,
+                             const KernelArgument& y) {
+  const KernelArgument depth = {.bits = kDepth};
+  RETURN_IF_ERROR(
+      MeasureProduct(simulator, "triton_mma_f16_large", "matmul", 128, {x, x, y, depth, {}, {}}));
+  KernelArgument a = x;
+  KernelArgument b = x;
+  a.tensor_map = {0, 2, {kDepth, 64}, {2 * kDepth}, {64, 64}, 128};
+  b.tensor_map = {0, 2, {128, kDepth}, {256}, {64, 64}, 128};
+  return MeasureProduct(simulator, "triton_tma_f16", "tma_matmul", 64,
+                        {a, {}, {}, {}, {}, b, {}, {}, {}, {}, y, depth, {}, {}});
+}
+
 absl::Status RunBenchmark(int host_threads) {
-  const std::string ptx =
-      (std::ostringstream() << std::ifstream(SIM_FIXTURES "/fused_sm90.ptx").rdbuf()).str();
+  const std::string ptx = ReadFixture("fused_sm90");
   Simulator simulator(H100(), {.host_threads = host_threads});
   ASSIGN_OR_RETURN(const KernelArgument halves, RandomInput(simulator, ToF16Bits));
   ASSIGN_OR_RETURN(const KernelArgument floats,
@@ -72,7 +107,7 @@ absl::Status RunBenchmark(int host_threads) {
   std::printf("%-10s %14s %8s %22s\n", "kernel", "M instructions", "seconds",
               "M per second per core");
   for (const Workload& workload : workloads) RETURN_IF_ERROR(Measure(simulator, ptx, workload));
-  return absl::OkStatus();
+  return MeasureProducts(simulator, halves, y);
 }
 
 }  // namespace

@@ -78,6 +78,10 @@ TEST_F(TritonMatmul, MmaOfHalves) {
   EXPECT_EQ(counters().buffers[0].distinct_bytes, 32 * 176 * 2);
 }
 
+TEST_F(TritonMatmul, MmaOverSeveralFragmentsAWarp) {
+  EXPECT_THAT(MultiplyHalves("mma_f16_large", 128), Succeeds());
+}
+
 TEST_F(TritonMatmul, MmaOfTransposedBrainFloats) {
   const Matrix a = Matrix::Random(32, 80, 1);
   const Matrix b = Matrix::Random(80, 32, 2);
