@@ -1,5 +1,6 @@
 #include "cinn_like/assemble.h"
 
+#include "cinn_like/matmul_arguments.h"
 #include "passes/group/prepare.h"
 #include "passes/memory/arena.h"
 #include "runtime/program.h"
@@ -55,13 +56,20 @@ class Assembler {
       const NodeId id = built.lowered.tensors[i];
       pass(HomeOf(id), graph_[id].type.bytes(), !kernel.buffers[i].is_read_only());
     }
-    if (kernel.workspace_bytes > 0)
-      pass(Temporary(kernel.workspace_bytes), kernel.workspace_bytes, true);
-    if (const int64_t bytes = kernel.counters * int64_t{sizeof(uint32_t)}; bytes > 0) {
+    if (kernel.workspace_bytes != 0)
+      pass(Temporary(kernel.workspace_bytes.value()), kernel.workspace_bytes, true);
+    if (const Expr bytes = kernel.counters * int64_t{sizeof(uint32_t)}; bytes != 0) {
       *pass({Argument::COUNTERS}, bytes, true)->mutable_offset() = size_(counter_bytes_);
       counter_bytes_ = counter_bytes_ + CeilDiv(bytes, 16) * 16;
     }
     if (kernel.reports_faults) pass({Argument::STATUS}, sizeof(uint32_t), true);
+    for (const kir::TensorMap& map : kernel.tensor_maps) {
+      const Argument mapped = launch.arguments(map.buffer);
+      WriteTensorMap(map, kernel.buffers[map.buffer].dtype, size_,
+                     *(*launch.add_arguments() = mapped).mutable_tensor_map());
+    }
+    if (const auto& call = built.lowered.library)
+      WriteLibraryCall(*call, built.lowered.tensors, size_, *launch.mutable_library());
   }
 
   void Finish(const std::vector<NodeId>& gathers, const Target& target) {

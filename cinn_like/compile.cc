@@ -6,26 +6,9 @@
 #include "cinn_like/kernel_set.h"
 #include "cinn_like/plan_report.h"
 #include "cinn_like/tune.h"
-#include "passes/graph/combine_statistics.h"
-#include "passes/graph/relax_numerics.h"
-#include "passes/graph/simplify.h"
-#include "passes/group/prepare.h"
 #include "runtime/program.h"
 
 namespace cinn_like {
-namespace {
-
-// A shorter row stays in one block's registers, where a second pass costs less than a tuple does.
-constexpr int64_t kShortestCombinedRow = 16384;
-
-bool IsLongRow(const Type& operand, const op::Reduce& reduce) {
-  int64_t length = 1;
-  for (int axis : reduce.axes) length *= operand.shape[axis].value();
-  return length > kShortestCombinedRow;
-}
-
-}  // namespace
-
 absl::Status RequireSizes(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     for (int axis = 0; axis < node.type.rank(); ++axis) {
@@ -45,16 +28,6 @@ absl::Status RequireSizes(const Graph& graph) {
   return absl::OkStatus();
 }
 
-Graph Optimize(const Graph& graph, Numerics numerics) {
-  Graph optimized = Simplify(graph, numerics);
-  if (numerics == Numerics::kDefault) {
-    optimized = CombineStatistics(optimized, IsLongRow);
-    optimized = FormFusedMultiplyAdds(optimized);
-    optimized = ChooseApproximations(optimized);
-  }
-  return PrepareForFusion(optimized);
-}
-
 absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan,
                                  const CompileOptions& options) {
   KernelSet kernels(optimized, plan, options);
@@ -69,7 +42,10 @@ absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& option
   RETURN_IF_ERROR(Verify(graph));
   RETURN_IF_ERROR(RequireSizes(graph));
   const Graph optimized = Optimize(graph, options.numerics);
-  Plan plan = PlanFusion(optimized, options.target);
+  // The library would not round between the steps of an epilogue.
+  const Libraries libraries =
+      options.numerics == Numerics::kStrict ? Libraries::kUnused : options.libraries;
+  Plan plan = PlanFusion(optimized, options.target, libraries);
   return Generate(optimized, plan, options);
 }
 

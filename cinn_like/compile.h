@@ -1,6 +1,7 @@
 // The compiler's pipeline: from a graph to a program that the executor can run.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "hlir/graph.h"
@@ -15,12 +16,16 @@ struct Program;
 struct CompileOptions {
   Target target = H100();
   Numerics numerics = Numerics::kDefault;
+
   // Empty for no cache.
   std::string cache_dir;
   // Prefer the schedules that won a timing on this kind of GPU, as the cache remembers them.
   bool tune = false;
   // If set too, launches that have no winner yet are timed on it.
   Driver* tuning_device = nullptr;
+  Libraries libraries = Libraries::kAllowed;
+  // If set, it hears how many of the kernels that wait for NVRTC are done.
+  std::function<void(int64_t done, int64_t total)> progress;
 };
 
 // Every extent of the graph must be constant.

@@ -122,7 +122,7 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::BuildFitting(Plan& plan) {
 bool KernelSet::Fits(const BuiltLaunch& launch) const {
   const kir::Kernel& kernel = launch.lowered.kernel;
   const int64_t room = int64_t{ResidentBlocks(launch, options_.target)} * options_.target.sm_count;
-  return room >= (kernel.cooperative ? kernel.blocks : 1);
+  return room >= (kernel.cooperative ? kernel.blocks.value() : 1);
 }
 
 int ResidentBlocks(const BuiltLaunch& launch, const Target& target) {

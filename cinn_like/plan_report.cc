@@ -39,6 +39,7 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
               const Target& target, proto::LaunchReport& launch) {
   const kir::Kernel& kernel = built.lowered.kernel;
   launch.set_name(kernel.name);
+  launch.set_library(built.lowered.library.has_value());
   PatternKind kind = PatternKind::kElementwise;
   absl::flat_hash_set<std::string> named;
   for (const ScheduledGroup& part : planned) {
@@ -52,7 +53,7 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
   launch.set_pattern_kind(std::string(Name(kind)));
   launch.set_schedule(planned.size() == 1 ? planned[0].schedule().ToString()
                                           : absl::StrCat(planned.size(), " groups side by side"));
-  for (int64_t extent : {kernel.blocks, int64_t{1}, int64_t{1}}) launch.add_grid(extent);
+  for (int64_t extent : {kernel.blocks.hint(), int64_t{1}, int64_t{1}}) launch.add_grid(extent);
   for (int extent : {kernel.threads, 1, 1}) launch.add_block(extent);
   launch.set_registers(built.code->registers());
   launch.set_spill_bytes(built.code->spill_bytes());
@@ -60,7 +61,8 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
   launch.set_occupancy(static_cast<double>(ResidentBlocks(built, target) * kernel.threads) /
                        target.threads_per_sm);
   // Workspace is written once and read back.
-  launch.set_bytes_moved(BytesMoved(graph, planned) + 2 * kernel.workspace_bytes);
+  launch.set_bytes_moved(BytesMoved(graph, planned) +
+                         (built.lowered.library ? 0 : 2 * kernel.workspace_bytes.hint()));
   launch.set_estimated_us(EstimatedMicroseconds(planned));
 }
 

@@ -1,5 +1,7 @@
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS device.cuh)
-file(READ device.cuh prelude)
-file(CONFIGURE OUTPUT device.inc CONTENT [[R"cuda(@prelude@)cuda"]] @ONLY)
+foreach(header device tensor_cores)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header}.cuh)
+  file(READ ${header}.cuh text)
+  file(CONFIGURE OUTPUT ${header}.inc CONTENT [[R"cuda(@text@)cuda"]] @ONLY)
+endforeach()
 
 cinn_like_library(passes_codegen passes_lower)

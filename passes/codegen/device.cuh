@@ -168,7 +168,7 @@ DEVICE void store(T* to, Vector<T, kLanes> v) {
 }
 
 template <class T, int kLanes>
-DEVICE T lane(Vector<T, kLanes> v, int i) {
+DEVICE T lane(const Vector<T, kLanes>& v, int i) {
   if constexpr (sizeof(T) == 8) {
     return from_bits<T>(v.word[2 * i] | (u64)v.word[2 * i + 1] << 32);
   } else if constexpr (is_narrow<T>) {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "passes/codegen/tensor_core_primitives.h"
 
 namespace cinn_like {
 namespace {
@@ -86,6 +87,7 @@ class Printer {
 
   std::string Print() && {
     CountUses(kernel_.body);
+    out_ = TensorCorePrimitives(kernel_);
     PrintHead();
     PrintBlock(kernel_.body);
     return std::move(out_) + "}\n";
@@ -98,9 +100,9 @@ class Printer {
     absl::flat_hash_map<Id, bool> local;
     for (Id id : block) {
       const Instruction& instruction = kernel_[id];
-      const bool is_loop = instruction.opcode == Opcode::kFor;
+      const bool carries = !instruction.carried.empty();
       kir::ForEachUse(instruction,
-                      [&](Id used) { uses_[used] += local.contains(used) && !is_loop ? 1 : 2; });
+                      [&](Id used) { uses_[used] += local.contains(used) && !carries ? 1 : 2; });
       CountUses(instruction.body);
       CountUses(instruction.otherwise);
       local[id] = true;
@@ -124,17 +126,18 @@ class Printer {
       } else {
         arrays.push_back(StrCat(type, "* const ", name, " = (", type, "*)(",
                                 buffer.space == kir::Buffer::kShared ? "shared" : "workspace",
-                                " + ", buffer.offset, ");"));
+                                " + ", buffer.offset.ToString(), ");"));
       }
     }
-    if (kernel_.workspace_bytes > 0) parameters.emplace_back("char* workspace");
-    if (kernel_.counters > 0) parameters.emplace_back("u32* counters");
+    if (kernel_.workspace_bytes != 0) parameters.emplace_back("char* workspace");
+    if (kernel_.counters != 0) parameters.emplace_back("u32* counters");
     if (kernel_.reports_faults) parameters.emplace_back("u32* status");
+for (size_t i = 0; i < kernel_.tensor_maps.size(); ++i) parameters.push_back(StrCat("const __grid_constant__ TensorMap map", i));
     absl::StrAppend(&out_, WrapComment(kernel_.comment),
                     "extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
                     kernel_.blocks_per_sm > 0 ? StrCat(", ", kernel_.blocks_per_sm) : "", ") ",
                     kernel_.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n");
-    if (kernel_.shared_bytes > 0) Line("extern __shared__ __align__(16) char shared[];");
+    if (kernel_.shared_bytes > 0) Line("extern __shared__ __align__(", kernel_.shared_alignment, ") char shared[];");
     for (const std::string& array : arrays) Line(array);
   }
 
@@ -154,7 +157,7 @@ class Printer {
     const Instruction& instruction = kernel_[id];
     const bool movable = instruction.opcode <= Opcode::kPack && uses_[id] == 1 &&
                          (text.size() <= kLongestInlined || instruction.opcode == Opcode::kPack);
-    if (instruction.opcode == Opcode::kConstant || movable) {
+    if (instruction.opcode == Opcode::kConstant || instruction.opcode == Opcode::kAddress || movable) {
       texts_[id] = std::move(text);
       return;
     }
@@ -164,6 +167,7 @@ class Printer {
 
   static std::string ValueType(const Instruction& instruction) {
     const absl::string_view type = TypeName(instruction.dtype);
+    if (instruction.opcode == Opcode::kDescriptor) return StrCat("Descriptor<", type, ">");
     return instruction.lanes == 1 ? std::string(type)
                                   : StrCat("Vector<", type, ", ", instruction.lanes, ">");
   }
@@ -174,7 +178,7 @@ class Printer {
     };
     switch (instruction.opcode) {
       case Opcode::kConstant:
-        return Literal(instruction.constant);
+        return instruction.lanes == 1 ? Literal(instruction.constant) : ValueType(instruction) + "{}";
       case Opcode::kScalar:
         return ScalarExpression(instruction);
       case Opcode::kIndexValue:
@@ -182,6 +186,8 @@ class Printer {
       case Opcode::kNegative:
         return StrCat(Index(instruction.index.variable_part()), " < ",
                       -instruction.index.constant_part());
+      case Opcode::kAddress:
+        return StrCat("&", Element(instruction));
       case Opcode::kLane:
         return StrCat("lane(", operand(0), ", ", instruction.immediate, ")");
       case Opcode::kPack:
@@ -201,8 +207,18 @@ class Printer {
       case Opcode::kShuffle:
         return StrCat("shuffle_xor(", operand(0), ", ", instruction.immediate, ")");
       default:
-        return StrCat(Name(instruction.opcode), "(", Values(instruction.operands), ")");
+        return Call(instruction);
     }
+  }
+
+  // The rest are functions of the device headers, which have the opcodes' names.
+  std::string Call(const Instruction& instruction) const {
+    const Opcode opcode = instruction.opcode;
+    constexpr std::array kTemplates = {Opcode::kLoadMatrices, Opcode::kMma, Opcode::kSetRegisters, Opcode::kAsyncCopy, Opcode::kAwaitCopies,
+      Opcode::kInitPhases, Opcode::kArriveExpecting, Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
+    const bool is_template = std::find(kTemplates.begin(), kTemplates.end(), opcode) != kTemplates.end();
+    return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(", Values(instruction.operands),
+                  opcode == Opcode::kTensorCopy ? StrCat(", map", instruction.immediate) : "", ")");
   }
 
   std::string ScalarExpression(const Instruction& instruction) const {
@@ -251,25 +267,34 @@ class Printer {
         return Line(on_counter(), ";");
       case Opcode::kArriveLast:
         return Define(id, on_counter());
+      case Opcode::kPin:
+      case Opcode::kWarpgroupMma:
+        return Define(id, Call(instruction));
       case Opcode::kFor:
         return PrintLoop(instruction);
       case Opcode::kIf:
-        Line("if (", Values(instruction.operands), ") {");
-        Indented([&] { PrintBlock(instruction.body); });
+        DeclareCarried(instruction);
+        Line("if (", texts_[instruction.operands[0]], ") {");
+        Indented([&] { PrintBlock(instruction.body); PrintYields(instruction); });
         if (!instruction.otherwise.empty()) Line("} else {");
         Indented([&] { PrintBlock(instruction.otherwise); });
         return Line("}");
       default:
-        return Line(Name(instruction.opcode), "();");
+        return Line(guard, Call(instruction), ";");
+    }
+  }
+
+  void DeclareCarried(const Instruction& owner) {
+    const size_t first = owner.operands.size() - owner.carried.size();
+    for (size_t i = 0; i < owner.carried.size(); ++i) {
+      texts_[owner.carried[i]] = StrCat("acc", names_++);
+      Line(ValueType(kernel_[owner.carried[i]]), " ", texts_[owner.carried[i]], " = ",
+           texts_[owner.operands[first + i]], ";");
     }
   }
 
   void PrintLoop(const Instruction& loop) {
-    for (size_t i = 0; i < loop.carried.size(); ++i) {
-      texts_[loop.carried[i]] = StrCat("acc", names_++);
-      Line(ValueType(kernel_[loop.carried[i]]), " ", texts_[loop.carried[i]], " = ",
-           texts_[loop.operands[i]], ";");
-    }
+    DeclareCarried(loop);
     const std::string& counter = loop.symbol.atom()->name;
     const std::string first = Index(loop.index);
     const std::string limit = Index(loop.second);
@@ -339,6 +364,7 @@ class Printer {
     const std::string a = Index(atom.a);
     const std::string b = Index(atom.b);
     if (atom.kind == Atom::kProduct) return StrCat(a, " * ", b);
+if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
     if (atom.kind == Atom::kMin || atom.kind == Atom::kMax) {
       return StrCat(atom.kind == Atom::kMin ? "minimum<" : "maximum<", index_type_, ">(", a, ", ",
                     b, ")");

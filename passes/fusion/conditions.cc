@@ -46,9 +46,9 @@ Proposal Epilogue(const Pattern& producer, const Pattern& consumer) {
   return Try(kShareRows);
 }
 
-// As in a gated unit, where one dot's epilogue reads the other's result.
-Proposal ContractionIntoContraction(const Pattern& producer, const Pattern& consumer) {
-  if (producer.rows != consumer.rows) return Refuse("the dots have different numbers of results");
+// In a gated unit one dot's epilogue reads the other's result, and in attention the first gives
+// the scores of the second.
+Proposal ContractionIntoContraction(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
   return Try(kShareRows);
 }
 
@@ -74,7 +74,9 @@ Proposal ContractionBesideContraction(const Pattern& a, const Pattern& b) {
   return a.rows == b.rows ? Try(kShareRows, kPack) : Try(kPack);
 }
 
-Proposal SideBySide(const Pattern& /*a*/, const Pattern& /*b*/) { return Try(kPack); }
+Proposal DotBesideOthers(const Pattern& /*a*/, const Pattern& /*b*/) {
+  return Refuse("a dot's blocks leave no room on an SM for those of other ops");
+}
 
 Proposal Opaque(const Pattern& /*a*/, const Pattern& /*b*/) {
   return Refuse("an opaque op fuses with nothing");
@@ -116,7 +118,7 @@ constexpr std::array kRules = {
     RULE(kHorizontal, kReduction,   kPointwise,              ReductionBesidePointwise),
     RULE(kHorizontal, kReduction,   kReduction,              ReductionBesideReduction),
     RULE(kHorizontal, kContraction, kContraction,            ContractionBesideContraction),
-    RULE(kHorizontal, kContraction, kPointwise | kReduction, SideBySide),
+    RULE(kHorizontal, kContraction, kPointwise | kReduction, DotBesideOthers),
     RULE(kHorizontal, kAny,         kAny,                    Opaque),
 };
 // clang-format on

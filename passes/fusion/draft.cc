@@ -52,8 +52,8 @@ double CostAmong(const Estimate& cost, size_t peers) {
 
 }  // namespace
 
-Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target)
-    : graph_(graph), target_(target), groups_(graph) {
+Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target, Libraries libraries)
+    : graph_(graph), target_(target), libraries_(libraries), groups_(graph) {
   for (const GroupRequest& request : requests) Add(Expect(Rate(request)), groups_.size());
 }
 
@@ -72,8 +72,8 @@ OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
   OrRefusal<Group> made = MakeGroup(graph_, request);
   if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
   auto& group = std::get<Group>(made);
-  const std::vector<RatedSchedule> schedules = RankSchedules(group, target_);
-  if (schedules.empty()) return Refusal{"limit", "its partial results do not fit in registers"};
+  const std::vector<RatedSchedule> schedules = RankSchedules(group, target_, Company::kAlone, libraries_);
+  if (schedules.empty()) return Refusal{"limit", "its partial results do not fit on an SM"};
   return Candidate{std::move(group), schedules.front().estimate};
 }
 

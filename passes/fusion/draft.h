@@ -8,7 +8,7 @@
 #include "absl/container/inlined_vector.h"
 #include "hlir/target.h"
 #include "passes/fusion/group_graph.h"
-#include "passes/schedule/cost.h"
+#include "passes/schedule/choose.h"
 
 namespace cinn_like {
 
@@ -23,7 +23,7 @@ struct Gain {
 
 class Draft {
  public:
-  Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target);
+  Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target, Libraries libraries);
 
   const GroupGraph& groups() const { return groups_; }
 
@@ -72,6 +72,7 @@ class Draft {
 
   const Graph& graph_;
   const Target& target_;
+ const Libraries libraries_;
   GroupGraph groups_;
   // By group.
   std::vector<Estimate> costs_;

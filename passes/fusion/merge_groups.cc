@@ -164,8 +164,8 @@ class GroupMerger {
 }  // namespace
 
 std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
-                               const Target& target, std::vector<Cut>& cuts) {
-  Draft draft(graph, requests, target);
+                               const Target& target, Libraries libraries, std::vector<Cut>& cuts) {
+  Draft draft(graph, requests, target, libraries);
   GroupMerger merger(graph, draft);
   while (merger.Round()) {
   }

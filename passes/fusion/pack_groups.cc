@@ -86,13 +86,15 @@ class Pack {
 
 }  // namespace
 
-std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target) {
+std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target, Libraries libraries) {
   std::vector<PlannedLaunch> launches;
   for (std::vector<Group>& level : ByLevel(std::move(groups))) {
     Pack pack;
+ std::vector<ScheduledGroup> dots;
     for (Group& group : level) {
       ScheduledGroup alone{std::move(group)};
-      alone.schedules = RankSchedules(alone.group, target);
+      alone.schedules = RankSchedules(alone.group, target, Company::kAlone, libraries);
+if (alone.group.dot) { dots.push_back(std::move(alone)); continue; }
       std::vector<RatedSchedule> packed;
       if (level.size() > 1) packed = PackedSchedules(alone, target);
       if (packed.empty()) {
@@ -103,6 +105,7 @@ std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& t
       pack.Add(std::move(alone), std::move(packed));
     }
     pack.MoveTo(launches);
+  PackDots(std::move(dots), launches);
   }
   return launches;
 }

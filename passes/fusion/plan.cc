@@ -6,9 +6,9 @@
 
 namespace cinn_like {
 
-Plan PlanFusion(const Graph& graph, const Target& target) {
+Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries) {
   Plan plan;
-  plan.launches = PackGroups(MergeGroups(graph, FuseOps(graph), target, plan.cuts), target);
+  plan.launches = PackGroups(MergeGroups(graph, FuseOps(graph), target, libraries, plan.cuts), target, libraries);
   return plan;
 }
 

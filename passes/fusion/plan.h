@@ -38,7 +38,7 @@ struct Plan {
 };
 
 // Takes a graph from PrepareForFusion. The same graph and target always give the same plan.
-Plan PlanFusion(const Graph& graph, const Target& target);
+Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries = Libraries::kUnused);
 
 // The passes of PlanFusion, in order. Groups always come after those that they read.
 
@@ -46,9 +46,11 @@ Plan PlanFusion(const Graph& graph, const Target& target);
 std::vector<GroupRequest> FuseOps(const Graph& graph);
 // Merges groups, the largest estimated saving first, while any merge saves time.
 std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
-                               const Target& target, std::vector<Cut>& cuts);
+                               const Target& target, Libraries libraries, std::vector<Cut>& cuts);
 // Schedules the groups, and lets independent ones share launches.
-std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target);
+std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target, Libraries libraries = Libraries::kUnused);
+// The part of that for independent groups of dots.
+void PackDots(std::vector<ScheduledGroup> dots, std::vector<PlannedLaunch>& launches);
 
 // The launch's global memory traffic as docs/command_line.md defines it, without its workspace.
 int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch);

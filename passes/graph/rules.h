@@ -19,6 +19,13 @@ NodeId ShrinkUniformConstant(const Node& node, Rewriter& rewriter);
 // 16-bit float that would have kept float32 precision.
 NodeId FoldConstants(const Node& node, Rewriter& rewriter);
 
+// In mask_rules.cc -------------------------------------------------------------------------------
+
+// Exporters fold positions and causal masks into constants. These give them back their structure,
+// which saves reading them and lets attention skip what is masked.
+NodeId CountingConstantToIota(const Node& node, Rewriter& rewriter);
+NodeId TriangularConstantToComparison(const Node& node, Rewriter& rewriter);
+
 // In view_rules.cc -------------------------------------------------------------------------------
 
 // Composes reshapes, and turns one that only adds or drops axes of size 1 into a view.

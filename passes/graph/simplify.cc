@@ -11,6 +11,8 @@ Graph Simplify(const Graph& graph, Numerics numerics) {
                     {
                         RemoveEmptyTensors,
                         ShrinkUniformConstant,
+                        CountingConstantToIota,
+                        TriangularConstantToComparison,
                         SimplifyReshape,
                         SimplifyView,
                         MapBeforeBroadcast,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/group/dot_group.h"
+#include "passes/group/ordered_group.h"
 #include "passes/group/subgraph.h"
 
 namespace cinn_like {
@@ -78,6 +80,9 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
     return Refusal{"limit",
                    absl::StrCat("it would read and write more than ", kMaxOperands, " tensors")};
   }
+
+  if (outline.pattern.kind == PatternKind::kOpaque) return MakeOrderedGroup(subgraph, std::move(outline));
+  if (outline.pattern.kind == PatternKind::kContraction) return MakeDotGroup(subgraph, std::move(outline));
 
   const int64_t rows = subgraph[outline.anchor].elements;
   OrRefusal<Group> made = WithRows(subgraph, request, outline, rows);

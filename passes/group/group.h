@@ -5,9 +5,11 @@
 // visits that row's points along an *inner* axis of its own, and reduces or stores a value. Values
 // are *terms*: maps and views inlined down to loads, at positions written in the row and inner
 // symbols. The one legality rule is that a stage reads a reduction only in the row that made it.
+// A group of dots has the dots' own axes in place of those two, and each result is a row.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -34,7 +36,7 @@ inline constexpr NodeId kNoNode = -1;
 // One scalar at one point of a row.
 struct Term {
   enum Kind : uint8_t {
-    kConstant,  // The one element of `node`.
+    kConstant,  // `constant`.
     kPosition,  // `position` as an int64.
     kNegative,  // Whether `position` is below zero.
     kMap,       // `map` on the operands; any beyond its arity are only evaluated.
@@ -48,6 +50,7 @@ struct Term {
   // The node whose value this is, if there is one.
   NodeId node = kNoNode;
   op::Map map;
+  Scalar constant;
   Expr position;
   absl::InlinedVector<TermId, 3> operands;
   // A load or an index check happens only where this bool term holds: it keeps each part of a
@@ -69,11 +72,15 @@ struct Stage {
     kStore,     // Writes `node` at `position`.
     kCrossRow,  // Folds all rows into `columns` results: one, or one for each inner point.
     kFinish,    // A store that reads cross-row results, and runs once they are complete.
+    kDot,       // Multiplies `value` at (m, k), or its softmax, by `right` at (k, n).
+    kScores,    // Multiplies `value` at (m, depth) by `right` at (depth, k), for a softmax.
+    kInOrder,   // An operand of a scan or scatter, whose results depend on each other.
   };
 
   Kind kind = kStore;
   NodeId node = kNoNode;
   TermId value = kNoTerm;
+  TermId right = kNoTerm;
   // Of its inner axis.
   int64_t length = 1;
   Expr position;
@@ -91,13 +98,30 @@ struct Operand {
   int64_t bytes;
 };
 
+// What the dots of a group have in common: they give [batch, m, n] by summing over k.
+struct DotShape {
+  Expr batch = 1, m = 1, n = 1, k = 1;
+  // What the scores sum over, if there is such a stage.
+  Expr depth = 1;
+  op::Dot op;
+
+  // The symbols in which the group's positions are written.
+  Expr batch_index() const { return Expr::Index("matrix", batch); }
+  Expr m_index() const { return Expr::Index("m", m); }
+  Expr n_index() const { return Expr::Index("n", n); }
+  Expr k_index() const { return Expr::Index("k", k); }
+  Expr depth_index() const { return Expr::Index("depth", depth); }
+
+  bool operator==(const DotShape&) const = default;
+};
+
 struct Group {
   // The symbols in which positions are written. Stages of one length share their inner symbol.
   Expr row() const { return Expr::Index("row", rows); }
   static Expr Inner(int64_t length) { return Expr::Index("inner", length); }
 
   bool Has(Stage::Kind kind) const;
-  bool reduces() const { return Has(Stage::kReduce) || Has(Stage::kCrossRow); }
+  bool reduces() const { return Has(Stage::kReduce) || Has(Stage::kCrossRow) || dot.has_value(); }
 
   // The nodes that it computes, ascending. Views and scalar constants belong to no group: each
   // group inlines those that it reads.
@@ -109,6 +133,7 @@ struct Group {
   // The longest inner axis.
   int64_t length = 1;
   int passes = 1;
+  std::optional<DotShape> dot;
 
   // Each comes after what it reads.
   std::vector<Term> terms;

@@ -51,8 +51,6 @@ absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operan
     for (size_t axis = 0; axis < from.size(); ++axis) {
       if (gather->follows[axis] >= 0) axes[gather->follows[axis]] = static_cast<int>(axis);
     }
-  } else if (node.Is<op::Dot>()) {
-    axes[rank - 1 - operand] = -1;
   }
   for (int i = 0; i < rank; ++i) {
     if (axes[i] >= 0 && from[axes[i]] != node.type.shape[i]) axes[i] = -1;

@@ -14,7 +14,7 @@ enum class PatternKind : uint8_t {
   kInjective,    // Elements move: transposes, slices, concats, gathers.
   kReduction,    // Many elements fold into one.
   kContraction,  // A reduction whose operands are also reused: dot.
-  kOpaque,       // Nothing to look into, such as a parameter.
+  kOpaque,       // Nothing to look into, such as a parameter, a scan or a scatter.
 };
 inline constexpr int kPatternKinds = 6;
 

@@ -24,27 +24,15 @@ class StageBuilder {
     const Expr position = split->PositionOf(group_.row(), 0);
     if (ShareStage(id, position)) return std::nullopt;
 
-    const Coordinates kept = Unflatten(position, node.type.shape);
-    Stage stage{.kind = Stage::kReduce, .node = id};
-    if (const auto* reduce = node.As<op::Reduce>()) {
-      const Shape& shape = graph_[node.operands[0]].type.shape;
-      Shape folded;
-      for (int axis : reduce->axes) folded.push_back(shape[axis]);
-      const Coordinates inner = Unflatten(Begin(stage, Product(folded).value()), folded);
-      Coordinates at = kept;
-      for (size_t i = 0; i < inner.size(); ++i) at.insert(at.begin() + reduce->axes[i], inner[i]);
-      stage.combiner = reduce->combiner;
-      stage.value = terms_.Emit(node.operands[0], Flatten(at, shape));
-    } else {
-      const Expr k = Begin(stage, graph_[node.operands[0]].type.shape.back().value());
-      const auto factor = [&](int operand) {
-        Coordinates at = kept;
-        at[at.size() - 1 - operand] = k;
-        return terms_.Emit(node.operands[operand],
-                           Flatten(at, graph_[node.operands[operand]].type.shape));
-      };
-      stage.value = terms_.Apply(ScalarOp::kMul, node.type.dtype, {factor(0), factor(1)});
-    }
+    const op::Reduce& reduce = *node.As<op::Reduce>();
+    Stage stage{.kind = Stage::kReduce, .node = id, .combiner = reduce.combiner};
+    const Shape& shape = graph_[node.operands[0]].type.shape;
+    Shape folded;
+    for (int axis : reduce.axes) folded.push_back(shape[axis]);
+    const Coordinates inner = Unflatten(Begin(stage, Product(folded).value()), folded);
+    Coordinates at = Unflatten(position, node.type.shape);
+    for (size_t i = 0; i < inner.size(); ++i) at.insert(at.begin() + reduce.axes[i], inner[i]);
+    stage.value = terms_.Emit(node.operands[0], Flatten(at, shape));
     terms_.Provide(id, static_cast<int>(group_.stages.size()), position);
     return End(stage);
   }
@@ -53,7 +41,7 @@ class StageBuilder {
     const Node& node = graph_[id];
     const auto* reduce = node.As<op::Reduce>();
     const Subgraph::Entry& operand = subgraph_[node.operands[0]];
-    if (reduce == nullptr || operand.after_rows || !operand.split) {
+    if (operand.after_rows || !operand.split) {
       return RowsDiffer(node, "would need a reduction across rows to be complete");
     }
     if (reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin) {
@@ -106,7 +94,7 @@ class StageBuilder {
   // Another field of the same reduction needs no stage of its own.
   bool ShareStage(NodeId id, Expr position) {
     const auto* reduce = graph_[id].As<op::Reduce>();
-    if (reduce == nullptr || FieldCount(reduce->combiner) == 1) return false;
+    if (FieldCount(reduce->combiner) == 1) return false;
     for (int i = 0; i < group_.stages.size(); ++i) {
       const NodeId other = group_.stages[i].node;
       if (AreFieldsOfOneReduction(graph_[id], graph_[other]) && positions_[other] == position) {

@@ -57,6 +57,8 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
     return MakeGather(id, position, guard);
   } else if (IsReduction(node)) {
     return MakeResult(id, position);
+  } else {
+    term.constant = node.As<op::Constant>()->value.Get(0);
   }
   return Add(std::move(term));
 }
@@ -108,12 +110,13 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
 
 TermId TermBuilder::MakeResult(NodeId id, Expr position) {
   const Node& node = subgraph_.graph()[id];
-  const auto [stage, own] = provided_.at(id);
-  if (position != own) {
+  const auto found = provided_.find(id);
+  if (found == provided_.end() || position != found->second.second) {
     refusal_ = Refusal{
         "rows", absl::StrCat("'", node.name, "' would be read outside the row that computes it")};
+    return Add({});
   }
-  return Add({.kind = Term::kResult, .dtype = node.type.dtype, .node = id, .stage = stage});
+  return Add({.kind = Term::kResult, .dtype = node.type.dtype, .node = id, .stage = found->second.first});
 }
 
 TermId TermBuilder::Narrow(TermId guard, Expr below) {

@@ -14,12 +14,12 @@ size_t Builder::Hash::operator()(const Instruction& i) const {
   return absl::Hash<std::remove_const_t<decltype(fields)>>()(fields);
 }
 
-Builder::Builder(int64_t blocks, int threads)
+Builder::Builder(Expr blocks, int threads)
     : thread_(Expr::Index("thread", threads)), block_(Expr::Index("block", blocks)) {
   kernel_.blocks = blocks;
   kernel_.threads = threads;
   if (threads > 1) Append({.opcode = Opcode::kThreadIndex, .symbol = thread_});
-  if (blocks > 1) Append({.opcode = Opcode::kBlockIndex, .symbol = block_});
+  if (block_ != 0) Append({.opcode = Opcode::kBlockIndex, .symbol = block_});
 }
 
 Kernel Builder::Finish() && {
@@ -27,27 +27,37 @@ Kernel Builder::Finish() && {
   return std::move(kernel_);
 }
 
-int Builder::AddParameter(Buffer::Space space, DType dtype, int64_t elements) {
-  kernel_.buffers.push_back({space, dtype, elements});
+int Builder::AddParameter(Buffer::Space space, DType dtype) {
+  kernel_.buffers.push_back({space, dtype});
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
 
-int Builder::Allocate(Buffer::Space space, DType dtype, int64_t elements) {
-  // Whole sectors in global memory, and whole vectors in shared memory.
-  const int64_t unit = space == Buffer::kShared ? 16 : 32;
-  int64_t& used = space == Buffer::kShared ? shared_in_use_ : kernel_.workspace_bytes;
-  kernel_.buffers.push_back({space, dtype, elements, used});
-  used += (elements * SizeOf(dtype) + unit - 1) / unit * unit;
-  kernel_.shared_bytes = std::max(kernel_.shared_bytes, shared_in_use_);
+int Builder::Allocate(Buffer::Space space, DType dtype, Expr elements, int alignment) {
+  const Expr bytes = elements * SizeOf(dtype);
+  if (space == Buffer::kShared) {
+    const Expr offset = CeilDiv(shared_in_use_, alignment) * alignment;
+    kernel_.buffers.push_back({space, dtype, offset});
+    shared_in_use_ = (offset + CeilDiv(bytes, 16) * 16).value();
+    kernel_.shared_bytes = std::max(kernel_.shared_bytes, shared_in_use_);
+    kernel_.shared_alignment = std::max(kernel_.shared_alignment, alignment);
+  } else {
+    // In whole sectors.
+    kernel_.buffers.push_back({space, dtype, kernel_.workspace_bytes});
+    kernel_.workspace_bytes = kernel_.workspace_bytes + CeilDiv(bytes, 32) * 32;
+  }
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
 
-int64_t Builder::AllocateCounters(int64_t count) {
+Expr Builder::AllocateCounters(Expr count) {
   return std::exchange(kernel_.counters, kernel_.counters + count);
 }
 
 Id Builder::Constant(Scalar value) {
   return Reuse({.opcode = Opcode::kConstant, .dtype = value.type(), .constant = value});
+}
+
+Id Builder::Zeros(DType dtype, int lanes) {
+  return Reuse({.opcode = Opcode::kConstant, .dtype = dtype, .lanes = lanes, .constant = Scalar::FromInt(dtype, 0)});
 }
 
 Id Builder::Apply(const op::Map& map, absl::Span<const Id> operands) {
@@ -72,6 +82,23 @@ Id Builder::Convert(Id value, DType to) {
 Id Builder::IndexValue(Expr index) {
   if (index.is_constant()) return Constant(Scalar::FromInt(kI64, index.value()));
   return Reuse({.opcode = Opcode::kIndexValue, .dtype = kI64, .index = index});
+}
+
+Id Builder::Address(int buffer, Expr index) {
+  return Reuse({.opcode = Opcode::kAddress, .dtype = kU64, .buffer = buffer, .index = index});
+}
+
+Id Builder::Lane(Id vector, int lane) {
+  const Instruction& from = kernel_[vector];
+  if (from.lanes == 1) return vector;
+ if (from.opcode == Opcode::kConstant) return Zeros(from.dtype, 1);
+  if (from.opcode == Opcode::kPack && TypeOf(from.operands[lane]) == from.dtype) return from.operands[lane];
+  return Reuse({.opcode = Opcode::kLane, .dtype = from.dtype, .operands = {vector}, .immediate = lane});
+}
+
+Id Builder::Pack(DType dtype, absl::Span<const Id> lanes) {
+  if (lanes.size() == 1) return lanes[0];
+  return Reuse({.opcode = Opcode::kPack, .dtype = dtype, .lanes = static_cast<int>(lanes.size()), .operands = {lanes.begin(), lanes.end()}});
 }
 
 Id Builder::Below(Expr index, Expr limit) {
@@ -125,17 +152,21 @@ Id Builder::Emit(Instruction instruction) {
   return is_fault ? Reuse(std::move(instruction)) : Append(std::move(instruction));
 }
 
-Expr Builder::Bind(absl::string_view name, Expr index, int64_t extent) {
+void Builder::Do(Opcode opcode, absl::InlinedVector<Id, 3> operands, int64_t immediate, Id mask) {
+  if (!IsNever(mask)) Append({.opcode = opcode, .operands = std::move(operands), .mask = mask, .immediate = immediate});
+}
+
+Expr Builder::Bind(absl::string_view name, Expr index, Expr extent) {
   const Expr symbol = NewSymbol(name, extent);
-  if (extent > 1) Append({.opcode = Opcode::kBind, .index = index, .symbol = symbol});
+  if (symbol != 0) Append({.opcode = Opcode::kBind, .index = index, .symbol = symbol});
   return symbol;
 }
 
-Expr Builder::BindValue(absl::string_view name, Id value, int64_t extent) {
-  if (extent == 1) return 0;
+Expr Builder::BindValue(absl::string_view name, Id value, Expr extent) {
+  if (extent.range().max <= 1) return 0;
   const Id bind = Reuse({.opcode = Opcode::kBind,
                          .operands = {value},
-                         .immediate = extent,
+                         .second = extent,
                          .symbol = NewSymbol(name, extent)});
   return kernel_[bind].symbol;
 }
@@ -143,17 +174,23 @@ Expr Builder::BindValue(absl::string_view name, Id value, int64_t extent) {
 void Builder::For(const Loop& loop, absl::Span<Id* const> carried,
                   absl::FunctionRef<void(Expr)> body) {
   // A symbol with one value would be a constant, which cannot count.
-  Instruction instruction{.opcode = Opcode::kFor,
-                          .immediate = loop.step,
-                          .index = loop.first,
-                          .second = loop.limit,
-                          .symbol = NewSymbol(loop.name, std::max<int64_t>(loop.limit, 2))};
+  const Expr counter = NewSymbol(loop.name, loop.limit.range().max < 2 ? 2 : loop.limit);
+  AppendCarrying({.opcode = Opcode::kFor, .immediate = loop.step, .index = loop.first, .second = loop.limit, .symbol = counter},
+                 carried, [&] { body(counter); });
+}
+
+void Builder::If(Id condition, absl::Span<Id* const> carried, absl::FunctionRef<void()> body) {
+  if (condition == kNone) return body();
+  if (!IsNever(condition)) AppendCarrying({.opcode = Opcode::kIf, .operands = {condition}}, carried, body);
+}
+
+void Builder::AppendCarrying(Instruction instruction, absl::Span<Id* const> carried, absl::FunctionRef<void()> body) {
   for (Id* value : carried) {
     instruction.operands.push_back(*value);
-    *value = kernel_.Add({.opcode = Opcode::kCarried, .dtype = TypeOf(*value)});
+    *value = kernel_.Add({.opcode = Opcode::kCarried, .dtype = TypeOf(*value), .lanes = kernel_[*value].lanes});
     instruction.carried.push_back(*value);
   }
-  instruction.body = Nested([&] { body(instruction.symbol); });
+  instruction.body = Nested(body);
   for (size_t i = 0; i < carried.size(); ++i) {
     instruction.yields.push_back(std::exchange(*carried[i], instruction.carried[i]));
   }
@@ -205,7 +242,7 @@ Block Builder::Nested(absl::FunctionRef<void()> body) {
   return std::exchange(current_, std::move(outer));
 }
 
-Expr Builder::NewSymbol(absl::string_view name, int64_t extent) {
+Expr Builder::NewSymbol(absl::string_view name, Expr extent) {
   return Expr::Index(absl::StrCat(name, symbols_++), extent);
 }
 

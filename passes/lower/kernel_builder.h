@@ -13,7 +13,7 @@ namespace cinn_like::kir {
 
 class Builder {
  public:
-  Builder(int64_t blocks, int threads);
+  Builder(Expr blocks, int threads);
 
   Expr thread() const { return thread_; }
   Expr block() const { return block_; }
@@ -21,18 +21,23 @@ class Builder {
   DType TypeOf(Id id) const { return kernel_[id].dtype; }
   Kernel Finish() &&;
 
-  int AddParameter(Buffer::Space space, DType dtype, int64_t elements);
+  int AddParameter(Buffer::Space space, DType dtype);
   // In shared memory or the workspace.
-  int Allocate(Buffer::Space space, DType dtype, int64_t elements);
+  int Allocate(Buffer::Space space, DType dtype, Expr elements, int alignment = 16);
   // Returns the number of the first.
-  int64_t AllocateCounters(int64_t count);
+  Expr AllocateCounters(Expr count);
 
   Id Constant(Scalar value);
   Id Constant(DType dtype, double value) { return Constant(Scalar::FromDouble(dtype, value)); }
-  Id Apply(const op::Map& map, absl::Span<const Id> operands);
+  Id Zeros(DType dtype, int lanes);
+ Id Apply(const op::Map& map, absl::Span<const Id> operands);
   Id Apply(ScalarOp op, absl::Span<const Id> operands) { return Apply(op::Map{op}, operands); }
   Id Convert(Id value, DType to);
   Id IndexValue(Expr index);
+  Id Address(int buffer, Expr index);
+  // A scalar is a vector of one lane.
+  Id Lane(Id vector, int lane);
+  Id Pack(DType dtype, absl::Span<const Id> lanes);
 
   // Masks. These take and give kNone for "always".
   Id Below(Expr index, Expr limit);
@@ -44,15 +49,17 @@ class Builder {
   void Store(int buffer, Expr index, Id value, Id mask = kNone);
   // For the opcodes that need no folding.
   Id Emit(Instruction instruction);
+  // Likewise, for an effect that needs no more than this.
+  void Do(Opcode opcode, absl::InlinedVector<Id, 3> operands = {}, int64_t immediate = 0, Id mask = kNone);
 
   // A symbol for an index or a value, which the caller knows to lie in [0, extent).
-  Expr Bind(absl::string_view name, Expr index, int64_t extent);
-  Expr BindValue(absl::string_view name, Id value, int64_t extent);
+  Expr Bind(absl::string_view name, Expr index, Expr extent);
+  Expr BindValue(absl::string_view name, Id value, Expr extent);
 
   struct Loop {
     absl::string_view name;
     Expr first;
-    int64_t limit;
+    Expr limit;
     int64_t step = 1;
   };
   // `body` reads and updates the values that `carried` points to, and so does the loop as a whole.
@@ -60,6 +67,8 @@ class Builder {
   // All threads of a block must agree on `condition`. The branches overlay their shared memory.
   void If(
       Id condition, absl::FunctionRef<void()> body, absl::FunctionRef<void()> otherwise = [] {});
+  // `body` may update the values that `carried` points to.
+  void If(Id condition, absl::Span<Id* const> carried, absl::FunctionRef<void()> body);
   // Values made in `body` are not reused after it, so they need not stay in registers.
   void Forgetting(absl::FunctionRef<void()> body);
 
@@ -72,7 +81,9 @@ class Builder {
   // An equal instruction that is in scope, or else a new one.
   Id Reuse(Instruction instruction);
   Block Nested(absl::FunctionRef<void()> body);
-  Expr NewSymbol(absl::string_view name, int64_t extent);
+  // Gives a loop or branch its body.
+  void AppendCarrying(Instruction instruction, absl::Span<Id* const> carried, absl::FunctionRef<void()> body);
+  Expr NewSymbol(absl::string_view name, Expr extent);
 
   Kernel kernel_;
   Expr thread_;

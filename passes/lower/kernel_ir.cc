@@ -13,7 +13,7 @@ std::string Values(absl::Span<const Id> ids) {
 
 std::string Line(const Instruction& instruction, Id id) {
   const Opcode opcode = instruction.opcode;
-  const bool has_value = !HasEffect(opcode) || opcode == Opcode::kArriveLast;
+  const bool has_value = HasValue(opcode);
   std::string line = has_value ? absl::StrCat("%", id, " = ") : "";
   if (instruction.symbol != 0) line = absl::StrCat(instruction.symbol.ToString(), " = ");
   absl::StrAppend(&line, opcode == Opcode::kScalar ? Info(instruction.map.op).name : Name(opcode));
@@ -53,11 +53,12 @@ void Print(const Kernel& kernel, const Block& block, const std::string& indent, 
 absl::string_view Name(Opcode opcode) {
   constexpr auto kNames = std::to_array<absl::string_view>(
       {"constant",       "scalar",       "index_value",  "negative",
-       "lane",           "pack",         "load",         "peer_load",
-       "shuffle",        "swap_halves",  "thread_index", "block_index",
+       "address", "lane",           "pack",         "load",         "peer_load",
+       "shuffle",        "swap_halves", "fast_exp2", "uniform", "load_matrices", "mma", "descriptor",  "thread_index", "block_index",
        "bind",           "store",        "fault",        "barrier",
        "cluster_arrive", "cluster_wait", "grid_barrier", "arrive_last",
-       "await_previous", "for",          "carried",      "if"});
+       "await_previous", "warp_barrier", "set_registers", "async_copy", "commit_copies", "await_copies", "tensor_copy",
+"init_phases", "publish_phases", "arrive", "arrive_expecting", "arrive_after_copies", "await_phase", "proxy_fence", "pin", "begin_mmas", "warpgroup_mma", "commit_mmas", "await_mmas", "for",          "carried",      "if"});
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kIf) + 1);
   return kNames[static_cast<int>(opcode)];
 }

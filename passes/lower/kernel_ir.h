@@ -3,9 +3,11 @@
 // Data are values, each defined by one instruction. Indices are Exprs over symbols that
 // instructions define, so that passes can prove alignment and bounds with the one algebra. Control
 // flow is uniform across a block, which keeps barriers and shuffles safe anywhere; what only some
-// threads do is masked.
+// threads do is masked. The one exception gives warpgroups their roles, and those then meet only at
+// phase barriers in shared memory.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -24,10 +26,11 @@ inline constexpr Id kNone = -1;
 
 enum class Opcode : uint8_t {
   // Values without effects.
-  kConstant,    // `constant`.
+  kConstant,    // `constant`, or a vector of zeros.
   kScalar,      // `map` on the operands. Only casts take or give 16-bit floats.
   kIndexValue,  // `index` as an int64.
   kNegative,    // Whether `index` is below zero.
+  kAddress,     // Of `buffer` at `index`.
   kLane,        // Element `immediate` of a vector.
   kPack,        // A vector of the operands, which may be float32 for a 16-bit float type.
   kLoad,        // `lanes` elements of `buffer` from `index`; zeros where `mask` fails.
@@ -35,6 +38,11 @@ enum class Opcode : uint8_t {
   kShuffle,     // The operand of the lane whose number differs by xor `immediate`.
   kSwapHalves,  // From vectors a and b: both a's of a pair of lanes for the even one, both b's for
                 // the odd.
+  kFastExp2,  // 2 to the power of the operand, approximately, and 0 for a subnormal.
+  kUniform,     // The operand, which a warp's threads share, in a form that shows it.
+  kLoadMatrices,  // Four 8x8 matrices from the rows at a warp's addresses; `immediate` transposes.
+  kMma,           // a times half number `immediate` of b, plus c, as a warp's fragments.
+  kDescriptor,    // Of the matrix at an address, with the other operand's bits for its layout.
 
   // Definitions of `symbol`.
   kThreadIndex,
@@ -51,15 +59,45 @@ enum class Opcode : uint8_t {
   kArriveLast,     // Whether this block is the last of them to get here. It does not wait.
   kAwaitPrevious,  // Waits for the launch before this one, and lets the next one start.
 
+  kWarpBarrier,
+  kSetRegisters,  // Gives up or claims registers, so that the warpgroup has |`immediate`| each.
+
+  // Asynchronous copies. Their first operands are the addresses to write and to read.
+  kAsyncCopy,     // `immediate` bytes, or zeros if a third operand fails.
+  kCommitCopies,  // Closes a batch of those.
+  kAwaitCopies,   // Waits for all but the last `immediate` batches.
+  kTensorCopy,    // A box of the tensor map `immediate`, for a phase barrier and at 3 coordinates.
+
+  // Phase barriers, by their address.
+  kInitPhases,         // A phase takes `immediate` arrivals.
+  kPublishPhases,      // Makes that known to the asynchronous units.
+  kArrive,
+  kArriveExpecting,    // The phase then also waits for `immediate` bytes of tensor copies.
+  kArriveAfterCopies,  // Once the thread's asynchronous copies so far are complete.
+  kAwaitPhase,         // Waits for the end of the phase with the parity of the second operand.
+
+  // Asynchronous multiplication by a warpgroup.
+  kProxyFence,     // Lets it read what ordinary copies have written.
+  kPin,            // The operand, which the compiler may then not compute or read across this.
+  kBeginMmas,      // Orders it after the thread's own writes to its operands.
+  kWarpgroupMma,   // c, plus a (fragment or descriptor) times b. Bits 0 and 1 of `immediate` say that
+                   // a and b are not contiguous along k, and bit 2 that c is zero.
+  kCommitMmas,
+  kAwaitMmas,      // Waits for all but the last `immediate` batches.
+
   // Control.
   kFor,      // `symbol` runs from `index` to below `second` by `immediate`.
-  kCarried,  // A value that its loop updates. After the loop it has its last value.
-  kIf,       // `body` if the operand holds, else `otherwise`.
+  kCarried,  // A value that its loop or branch updates. After that it has its last value.
+  kIf,       // `body` if the first operand holds, else `otherwise`.
 };
 
 absl::string_view Name(Opcode opcode);
 // Whether it matters even if nothing reads its value.
 inline bool HasEffect(Opcode opcode) { return opcode >= Opcode::kThreadIndex; }
+
+inline bool HasValue(Opcode opcode) {
+  return !HasEffect(opcode) || opcode == Opcode::kArriveLast || opcode == Opcode::kPin || opcode == Opcode::kWarpgroupMma;
+}
 
 struct Instruction {
   Opcode opcode = Opcode::kConstant;
@@ -75,7 +113,7 @@ struct Instruction {
   Expr second;
   Expr symbol;
 
-  // A loop sets `carried` from its operands at first, and from `yields` after each trip.
+  // A loop or branch sets `carried` from its last operands at first, and from `yields` after `body`.
   std::vector<Id> carried;
   std::vector<Id> yields;
   Block body;
@@ -96,19 +134,27 @@ struct Buffer {
 
   Space space;
   DType dtype;
-  int64_t elements;
-  int64_t offset = 0;
+  Expr offset;
 
   bool is_parameter() const { return space <= kOutput; }
   bool is_read_only() const { return space <= kProduced; }
 };
 
-// A value: copying clones it. The parameters are the buffers that are parameters, in order, and
-// then the workspace, the counters and the status word if each is used.
+// A strided array within a parameter, of which kTensorCopy reads boxes. Axes run from the one that
+// is contiguous, and all figures are in elements.
+struct TensorMap {
+  int buffer;
+  Expr offset;
+  std::array<Expr, 3> extents;
+  std::array<Expr, 2> strides;
+  std::array<int, 2> box;
+};
+
+// A value: copying clones it. The parameters are the buffers that are parameters, in order, // then the workspace, the counters and the status word if each is used, and then the tensor maps.
 struct Kernel {
   std::string name;
   std::string comment;
-  int64_t blocks = 1;
+  Expr blocks = 1;
   int threads = 1;
   int cluster = 1;
   int blocks_per_sm = 0;
@@ -117,10 +163,12 @@ struct Kernel {
 
   std::vector<Buffer> buffers;
   int64_t shared_bytes = 0;
-  int64_t workspace_bytes = 0;
+  int shared_alignment = 16;
+ Expr workspace_bytes;
   // 32-bit words.
-  int64_t counters = 0;
+  Expr counters;
   bool reports_faults = false;
+ std::vector<TensorMap> tensor_maps;
 
   // Instructions that `body` does not reach are dead.
   std::vector<Instruction> instructions;

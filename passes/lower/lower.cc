@@ -4,7 +4,9 @@
 
 #include "absl/strings/str_join.h"
 #include "passes/lower/kernel_passes.h"
+#include "passes/lower/lower_dots.h"
 #include "passes/lower/lower_group.h"
+#include "passes/lower/lower_ordered.h"
 
 namespace cinn_like {
 namespace {
@@ -22,28 +24,46 @@ void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kern
       if (is_new && notable.size() < kOpsInName && !graph[member].Is(ScalarOp::kCast))
         notable.push_back(ops.back());
     }
+    // A library call's alternative is the kernel that there would be without it.
+    Schedule schedule = part.schedule();
+    if (schedule.tiling) schedule.tiling->library = false;
     absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", part.group.rows,
                     " x ", part.group.length, ": ", absl::StrJoin(ops, ", "), "\n",
-                    part.schedule().ToString(), "\n");
+                    schedule.ToString(), "\n");
   }
   kernel.name = absl::StrCat(launch.size() > 1 ? "packed_" : "fused_",
                              notable.empty() ? "cast" : absl::StrJoin(notable, "_"));
 }
 
+Expr BlocksOf(const Graph& graph, absl::Span<const ScheduledGroup> parts) {
+  Expr blocks = 0;
+  for (const ScheduledGroup& part : parts) {
+    const Schedule& schedule = part.schedule();
+    blocks =
+        blocks + (schedule.tiling                   ? schedule.tiling->Blocks(*part.group.dot)
+                  : part.group.Has(Stage::kInOrder) ? OrderedBlocks(graph, part.group, schedule)
+                                                    : schedule.blocks());
+  }
+  return blocks;
+}
+
 // Gives each part its own range of blocks, found by bisection.
 void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts,
-                int64_t first_block) {
+                Expr first_block) {
   kir::Builder& b = context.builder;
   if (parts.size() == 1) {
-    const Schedule& schedule = parts[0].schedule();
-    const bool alone = schedule.blocks() == b.kernel().blocks;
-    LowerGroup(context, parts[0].group, schedule,
-               alone ? b.block() : b.Bind("block", b.block() - first_block, schedule.blocks()));
+    const Group& group = parts[0].group;
+    const Expr blocks = BlocksOf(context.graph, parts);
+    const auto lower = group.dot                    ? LowerDots
+                       : group.Has(Stage::kInOrder) ? LowerOrdered
+                                                    : LowerGroup;
+    lower(
+        context, group, parts[0].schedule(),
+        blocks == b.kernel().blocks ? b.block() : b.Bind("block", b.block() - first_block, blocks));
     return;
   }
   const auto lower = parts.first(parts.size() / 2);
-  int64_t middle = first_block;
-  for (const ScheduledGroup& part : lower) middle += part.schedule().blocks();
+  const Expr middle = first_block + BlocksOf(context.graph, lower);
   b.If(
       b.Below(b.block(), middle), [&] { LowerParts(context, lower, first_block); },
       [&] { LowerParts(context, parts.subspan(lower.size()), middle); });
@@ -53,15 +73,13 @@ void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts
 
 LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const LowerOptions& options) {
   const Schedule& schedule = launch.front().schedule();
-  int64_t blocks = 0;
-  for (const ScheduledGroup& part : launch) blocks += part.schedule().blocks();
-  kir::Builder builder(blocks, schedule.threads());
+  kir::Builder builder(BlocksOf(graph, launch), schedule.threads());
   LoweringContext context{graph, options.rounded, builder};
 
   LoweredLaunch lowered;
   const auto add_parameter = [&](NodeId id, kir::Buffer::Space space) {
     if (context.buffers.contains(id)) return;
-    context.buffers[id] = builder.AddParameter(space, graph[id].type.dtype, ElementsOf(graph[id]));
+    context.buffers[id] = builder.AddParameter(space, graph[id].type.dtype);
     lowered.tensors.push_back(id);
   };
   for (const ScheduledGroup& part : launch) {
@@ -87,6 +105,8 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
       schedule.exchange == Exchange::kCluster ? static_cast<int>(schedule.inner.blocks) : 1;
   kernel.cooperative = IsCooperative(launch.front().group, schedule);
   kernel.blocks_per_sm = schedule.blocks_per_sm;
+  if (schedule.tiling && schedule.tiling->library)
+    lowered.library = MatchLibraryCall(launch.front().group);
 
   kir::RemoveDeadCode(kernel);
   kir::Vectorize(kernel);

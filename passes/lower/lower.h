@@ -1,10 +1,12 @@
 // From a planned launch to a finished kernel.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "passes/fusion/plan.h"
 #include "passes/lower/kernel_ir.h"
+#include "passes/schedule/library_call.h"
 
 namespace cinn_like {
 
@@ -21,6 +23,8 @@ struct LoweredLaunch {
   kir::Kernel kernel;
   // The tensor for each of the kernel's buffers that is a parameter.
   std::vector<NodeId> tensors;
+  // To be preferred to the kernel, where the library is there.
+  std::optional<LibraryCall> library;
 };
 
 // The kernel depends on no name or number from the graph, other than those of its faults, so equal

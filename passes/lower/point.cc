@@ -2,112 +2,19 @@
 
 namespace cinn_like {
 
-using kir::Id;
-using kir::kNone;
-
 Point::Point(LoweringContext& context, const Group& group, Place row, Place inner, int64_t length,
              const RowResults& results)
-    : context_(&context),
-      group_(&group),
+    : TermValues(context, group, {{group.row(), row.index}, {Group::Inner(length), inner.index}}),
       results_(&results),
       row_(row),
-      inner_(inner),
-      here_{{group.row(), row.index}, {Group::Inner(length), inner.index}},
-      values_(group.terms.size(), kNone) {}
+      inner_(inner) {}
 
-Id Point::Value(TermId id) {
-  if (values_[id] == kNone) values_[id] = Compute(id);
-  return values_[id];
+kir::Id Point::Exists(const Term& term) const {
+  return context().builder.Both(term.varies_by_row ? row_.mask : kir::kNone, term.length > 1 ? inner_.mask : kir::kNone);
 }
 
-Id Point::Loaded(TermId id) {
-  const Term& term = group_->terms[id];
-  for (TermId index : term.operands) Value(index);
-  return context_->builder.Load(context_->buffers.at(term.node), here_(term.position),
-                                MaskOf(term));
-}
-
-void Point::SetLoaded(TermId id, Id value) {
-  values_[id] = context_->builder.Convert(value, ComputeType(group_->terms[id].dtype));
-}
-
-void Point::Store(const Stage& stage) {
-  const Id value = Value(stage.value);
-  context_->builder.Store(context_->buffers.at(stage.node), here_(stage.position), value, Mask());
-}
-
-Id Point::Compute(TermId id) {
-  kir::Builder& b = context_->builder;
-  const Term& term = group_->terms[id];
-  absl::InlinedVector<Id, 3> operands;
-  for (TermId operand : term.operands) operands.push_back(Value(operand));
-  switch (term.kind) {
-    case Term::kConstant:
-      return b.Constant(context_->graph[term.node].As<op::Constant>()->value.Get(0).CastTo(
-          ComputeType(term.dtype)));
-    case Term::kPosition:
-      return b.IndexValue(here_(term.position));
-    case Term::kNegative: {
-      const Id negative = b.Below(here_(term.position), 0);
-      return negative == kNone ? b.Constant(kBool, 1) : negative;
-    }
-    case Term::kLoad:
-      return b.Convert(Loaded(id), ComputeType(term.dtype));
-    case Term::kIndex:
-      return CheckIndex(term);
-    case Term::kResult: {
-      const auto* reduce = context_->graph[term.node].As<op::Reduce>();
-      return Round(term,
-                   (*results_)[term.stage].value().Result(reduce != nullptr ? reduce->field : 0));
-    }
-    case Term::kMap:
-      break;
-  }
-  if (term.map.to) return b.Convert(b.Convert(operands[0], term.dtype), ComputeType(term.dtype));
-  if (term.map.op == ScalarOp::kSelect)
-    return Round(term, b.Select(operands[0], operands[1], operands[2]));
-  return Round(term, b.Apply(term.map, operands));
-}
-
-Id Point::CheckIndex(const Term& term) {
-  using enum ScalarOp;
-  kir::Builder& b = context_->builder;
-  const Node& gather = context_->graph[term.node];
-  const std::vector<int>& follows = gather.As<op::Gather>()->follows;
-  const auto axis =
-      std::find(follows.begin(), follows.end(), op::Gather::kIndexed) - follows.begin();
-  const int64_t extent = context_->graph[gather.operands[0]].type.shape[axis].value();
-
-  const Id given = Value(term.operands[0]);
-  const Id zero = b.Constant(kI64, 0);
-  Id index = b.Convert(given, kI64);
-  if (IsSigned(b.TypeOf(given))) {
-    index = b.Select(b.Apply(kLess, {index, zero}), b.Apply(kAdd, {index, b.IndexValue(extent)}),
-                     index);
-  }
-  const Id outside =
-      b.Apply(kLessEqual, {b.Constant(Scalar::FromInt(kU64, extent)), b.Convert(index, kU64)});
-  b.Emit({.opcode = kir::Opcode::kFault,
-          .mask = b.Both(MaskOf(term), outside),
-          .immediate = context_->faults.at(term.node)});
-  index = b.Select(outside, zero, index);
-  here_.Replace(term.position, b.BindValue("gathered", index, extent));
-  return index;
-}
-
-Id Point::Round(const Term& term, Id value) const {
-  if (!IsNarrowFloat(term.dtype) || term.node == kNoNode || !context_->rounded[term.node])
-    return value;
-  return context_->builder.Convert(context_->builder.Convert(value, term.dtype), kF32);
-}
-
-Id Point::MaskOf(const Term& term) {
-  kir::Builder& b = context_->builder;
-  const Id exists =
-      b.Both(term.varies_by_row ? row_.mask : kNone, term.length > 1 ? inner_.mask : kNone);
-  if (term.guard == kNoTerm) return exists;
-  const Id guard = Value(term.guard);
-  return guard == b.Constant(kBool, 1) ? exists : b.Both(exists, guard);
+kir::Id Point::Result(const Term& term) const {
+  return (*results_)[term.stage].value().Result(context().graph[term.node].As<op::Reduce>()->field);
 }
 
 }  // namespace cinn_like

@@ -5,11 +5,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "passes/lower/kernel_passes.h"
+#include "passes/schedule/schedule.h"
 
 namespace cinn_like::kir {
 namespace {
 
-constexpr int kVectorBytes = 16;
+
 
 // Accesses that differ only in a constant offset, with nothing between them that they may not
 // cross: by offset, the place of each in its block.

@@ -4,6 +4,9 @@
 #include <array>
 #include <bit>
 
+#include "passes/schedule/choose_ordered.h"
+#include "passes/schedule/choose_tiling.h"
+
 namespace cinn_like {
 namespace {
 
@@ -283,7 +286,9 @@ constexpr std::array kHeuristics = {Pointwise,    Transposing, AlongRows,
 }  // namespace
 
 std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& target,
-                                         Company company) {
+                                         Company company, Libraries libraries) {
+  if (group.dot) return RankTilings(group, target, libraries);
+  if (group.Has(Stage::kInOrder)) return RankOrderedSchedules(group, target, company);
   Proposals proposals(group, target, company);
   for (const auto& heuristic : kHeuristics) heuristic(proposals);
 

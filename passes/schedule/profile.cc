@@ -8,7 +8,6 @@
 namespace cinn_like {
 namespace {
 
-constexpr int kVectorBytes = 16;
 constexpr int64_t kInteriorPoint = 60;
 // So few interleaved streams still use all of each burst, through the cache.
 constexpr int kMostInterleaved = 4;
@@ -25,34 +24,6 @@ size_t InputNumber(const Group& group, NodeId node) {
 
 int RegistersOf(DType type) { return SizeOf(type) > 4 ? 2 : 1; }
 int FirstPass(const Term& term) { return std::countr_zero(term.passes); }
-
-// The distance to the nearest of the elements that the next `reach` steps along an axis visit, or 0
-// if the next step stays. It looks from inside the axis, where no padding or concat is in the way.
-int64_t StepAlong(Expr position, Expr symbol, int reach = 1) {
-  if (!position.DependsOn(symbol)) return 0;
-  const auto through_digits = [&](const Addend& addend) {
-    return addend.atom->kind != Atom::kSymbol && Expr::Of(addend.atom).DependsOn(symbol);
-  };
-  const auto addends = position.addends();
-  if (std::none_of(addends.begin(), addends.end(), through_digits)) {
-    return std::find_if(addends.begin(), addends.end(),
-                        [&](Addend a) { return a.atom == symbol.atom(); })
-        ->coefficient;
-  }
-  const int64_t extent = symbol.range().max + 1;
-  const auto at = [&](int64_t index) {
-    return Substitution{{symbol, index % extent}}(position).hint();
-  };
-  // A multiple of every small digit's size, so that the first step carries into none.
-  const int64_t from = extent > 2 * kInteriorPoint ? kInteriorPoint : 0;
-  const int64_t origin = at(from);
-  int64_t step = at(from + 1) - origin;
-  for (int k = 2; k <= reach && std::abs(step) > 1; ++k) {
-    if (const int64_t other = at(from + k) - origin; other != 0 && std::abs(other) < std::abs(step))
-      step = other;
-  }
-  return step;
-}
 
 // Whether `lanes` steps of `symbol` from `first` cover one aligned vector, in either direction.
 bool FormsVector(Expr position, Expr symbol, Expr first, int lanes) {
@@ -256,6 +227,32 @@ int Profile::VectorAlongInner() const {
             Expr::Index("vector", length / lanes) * lanes + HeadOfRow(group.row(), length, lanes);
         return length >= lanes && FormsVector(access.position, Group::Inner(length), first, lanes);
       });
+}
+
+int64_t StepAlong(Expr position, Expr symbol, int reach) {
+  if (!position.DependsOn(symbol)) return 0;
+  const auto through_digits = [&](const Addend& addend) {
+    return addend.atom->kind != Atom::kSymbol && Expr::Of(addend.atom).DependsOn(symbol);
+  };
+  const auto addends = position.addends();
+  if (std::none_of(addends.begin(), addends.end(), through_digits)) {
+    return std::find_if(addends.begin(), addends.end(),
+                        [&](Addend a) { return a.atom == symbol.atom(); })
+        ->coefficient;
+  }
+  const int64_t extent = symbol.range().max + 1;
+  const auto at = [&](int64_t index) {
+    return Substitution{{symbol, index % extent}}(position).hint();
+  };
+  // A multiple of every small digit's size, so that the first step carries into none.
+  const int64_t from = extent > 2 * kInteriorPoint ? kInteriorPoint : 0;
+  const int64_t origin = at(from);
+  int64_t step = at(from + 1) - origin;
+  for (int k = 2; k <= reach && std::abs(step) > 1; ++k) {
+    if (const int64_t other = at(from + k) - origin; other != 0 && std::abs(other) < std::abs(step))
+      step = other;
+  }
+  return step;
 }
 
 bool IsStreamed(const Group& group, const Term& term) {

@@ -71,6 +71,10 @@ struct Profile {
   int reducing_passes = 0;
 };
 
+// The distance to the nearest of the elements that the next `reach` steps along an axis visit, or 0
+// if the next step stays. It looks from inside the axis, where no padding or concat is in the way.
+int64_t StepAlong(Expr position, Expr symbol, int reach = 1);
+
 // Whether a load brings a new element at most points of the group. The others are of broadcast
 // operands, which stay in cache.
 bool IsStreamed(const Group& group, const Term& term);

@@ -30,7 +30,8 @@ int64_t Schedule::StepsFor(int64_t length) const {
 }
 
 std::string Schedule::ToString() const {
-  constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
+  if (tiling) return tiling->ToString();
+constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
   constexpr std::array kExchanges = {"", "across a cluster", "across the grid",
                                      "finished by the last block"};
   std::vector<std::string> clauses;

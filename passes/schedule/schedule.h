@@ -3,12 +3,17 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "hlir/expr.h"
 #include "passes/group/group.h"
+#include "passes/schedule/tiling.h"
 
 namespace cinn_like {
+
+// The widest access.
+inline constexpr int kVectorBytes = 16;
 
 // From the outside in, an axis is factored into: a serial loop over whatever is left, `blocks`,
 // `unroll`, `threads` and `vector`. All but `blocks` are powers of two.
@@ -49,7 +54,10 @@ struct Schedule {
   // How many blocks the register allocator must leave room for on an SM; 0 leaves it free.
   int blocks_per_sm = 0;
 
-  int threads() const { return rows.threads * inner.threads; }
+  // A group of dots follows this, and of the rest only `blocks_per_sm`.
+  std::optional<Tiling> tiling;
+
+  int threads() const { return tiling ? tiling->threads() : rows.threads * inner.threads; }
   int64_t blocks() const { return rows.blocks * inner.blocks; }
   int rows_per_thread() const { return rows.unroll * rows.vector; }
   int64_t rows_per_block() const { return int64_t{rows_per_thread()} * rows.threads; }

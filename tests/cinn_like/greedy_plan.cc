@@ -39,7 +39,7 @@ std::optional<ScheduledGroup> Join(const Graph& graph, const Target& target,
 
 }  // namespace
 
-Plan PlanGreedily(const Graph& graph, const Target& target) {
+Plan PlanGreedily(const Graph& graph, const Target& target, Libraries /*libraries*/) {
   std::vector<Group> groups;
   for (const GroupRequest& request : FuseOps(graph))
     groups.push_back(std::get<Group>(MakeGroup(graph, request)));

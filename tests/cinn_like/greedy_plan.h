@@ -7,6 +7,6 @@
 namespace cinn_like {
 
 // Joins the longest runs of FuseOps's groups that MakeGroup allows.
-Plan PlanGreedily(const Graph& graph, const Target& target);
+Plan PlanGreedily(const Graph& graph, const Target& target, Libraries libraries);
 
 }  // namespace cinn_like

@@ -41,7 +41,7 @@ const std::shared_ptr<Driver>& Gpu() {
 absl::Status BuildProgram(const Builder& builder, const TestOptions& options, Outcome& outcome) {
   ASSIGN_OR_RETURN(const Graph graph, builder.Build());
   outcome.optimized = Optimize(graph, options.numerics);
-  outcome.plan = options.planner(outcome.optimized, options.target);
+  outcome.plan = options.planner(outcome.optimized, options.target, options.libraries);
   if (options.edit_plan) options.edit_plan(outcome.plan);
   ASSIGN_OR_RETURN(Program program,
                    Generate(outcome.optimized, outcome.plan,

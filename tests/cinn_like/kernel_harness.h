@@ -40,7 +40,8 @@ struct TestOptions {
   Numerics numerics = Numerics::kDefault;
   // Inputs that are not here are random.
   NamedTensors inputs;
-  Plan (*planner)(const Graph&, const Target&) = PlanFusion;
+  Libraries libraries = Libraries::kUnused;
+  Plan (*planner)(const Graph&, const Target&, Libraries) = PlanFusion;
   // Runs between planning and code generation.
   std::function<void(Plan&)> edit_plan;
   // Runs in the simulator even if there is a GPU, for its counters.

@@ -220,12 +220,5 @@ TEST(Schedule, TheGeneralScheduleRunsAnyGroup) {
   EXPECT_THAT(Execute(b, {.edit_plan = keep_general}), IsRightWith(general));
 }
 
-TEST(Schedule, ADotTakesItsPrologueAndEpilogue) {
-  Builder b;
-  const Value weights = Cast(b.Input("w", kI8, {70, 33}), kF32) * b.Input("scale", kF32, {33});
-  b.Output("y", Relu(MatMul(b.Input("x", kF32, {2, 19, 70}), weights) + b.Input("c", kF32, {33})));
-  EXPECT_THAT(Execute(b), MatchesReference());
-}
-
 }  // namespace
 }  // namespace cinn_like

@@ -74,7 +74,7 @@ TEST_F(KernelBuilder, FoldsMasksThatAreKnown) {
 }
 
 TEST_F(KernelBuilder, UndoesWideningButNeverRounding) {
-  const Id narrow = b.Load(b.AddParameter(Buffer::kInput, kF16, 1), 0);
+  const Id narrow = b.Load(b.AddParameter(Buffer::kInput, kF16), 0);
   const Id wide = b.Load(in, 0);
   EXPECT_EQ(b.Convert(b.Convert(narrow, kF32), kF16), narrow);
   EXPECT_NE(b.Convert(b.Convert(narrow, kF32), kBF16), narrow);

@@ -17,8 +17,8 @@ class KernelTest : public ::testing::Test {
   Kernel Finish() { return std::move(b).Finish(); }
 
   Builder b{/*blocks=*/4, kThreads};
-  const int in = b.AddParameter(Buffer::kInput, kF32, kElements);
-  const int out = b.AddParameter(Buffer::kOutput, kF32, kElements);
+  const int in = b.AddParameter(Buffer::kInput, kF32);
+  const int out = b.AddParameter(Buffer::kOutput, kF32);
 };
 
 // The live instructions with this opcode, in order.

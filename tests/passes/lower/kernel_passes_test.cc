@@ -50,8 +50,8 @@ class Vectorization : public KernelTest {
 
 TEST_F(Vectorization, JoinsAlignedNeighboursIntoSixteenBytes) {
   Copy(in, out, b.thread() * 8, 8, b.Below(b.thread(), 9));
-  const int bytes = b.AddParameter(Buffer::kInput, kU8, kElements);
-  Copy(bytes, b.AddParameter(Buffer::kOutput, kU8, kElements), b.thread() * 16, 16);
+  const int bytes = b.AddParameter(Buffer::kInput, kU8);
+  Copy(bytes, b.AddParameter(Buffer::kOutput, kU8), b.thread() * 16, 16);
   const Kernel kernel = Vectorized();
   EXPECT_THAT(LanesOf(kernel, Opcode::kLoad), ElementsAre(4, 4, 16));
   EXPECT_THAT(LanesOf(kernel, Opcode::kStore), ElementsAre(4, 4, 16));
@@ -114,7 +114,7 @@ TEST_F(Vectorization, TheLastStoreToAnElementStaysLast) {
 }
 
 TEST_F(Vectorization, RoundsToSixteenBitsWhilePacking) {
-  Copy(in, b.AddParameter(Buffer::kOutput, kF16, kElements), b.thread() * 8, 8);
+  Copy(in, b.AddParameter(Buffer::kOutput, kF16), b.thread() * 8, 8);
   const Kernel kernel = Vectorized();
   EXPECT_THAT(LanesOf(kernel, Opcode::kStore), ElementsAre(8));
   EXPECT_THAT(All(kernel, Opcode::kScalar), IsEmpty());
@@ -124,7 +124,7 @@ class NarrowStores : public Vectorization {
  protected:
   // Each thread stores eight bytes at `first`, and again 1024 further on.
   Kernel Widened(Expr first, Id mask = kNone) {
-    const int bytes = b.AddParameter(Buffer::kOutput, kI8, kElements);
+    const int bytes = b.AddParameter(Buffer::kOutput, kI8);
     for (int offset : {0, 1024}) Copy(in, bytes, first + offset, 8, mask);
     Kernel kernel = Vectorized();
     WidenNarrowStores(kernel);

@@ -114,7 +114,7 @@ TEST_F(Printing, CarriedValuesThatTradePlacesAreReadBeforeEitherIsWritten) {
 }
 
 TEST_F(Printing, WhatThePreviousLaunchWritesIsNotRestrict) {
-  b.AddParameter(Buffer::kProduced, kF16, 1);
+  b.AddParameter(Buffer::kProduced, kF16);
   EXPECT_THAT(Cuda(), HasSubstr("const f16* in1)"));
 }
 

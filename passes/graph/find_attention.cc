@@ -1,0 +1,221 @@
+#include "passes/graph/find_attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "passes/graph/row_values.h"
+
+namespace cinn_like {
+namespace {
+
+using enum ScalarOp;
+
+// A tile holds whole heads, and wider values would have the softmax computed several times.
+constexpr int64_t kWidestHead = 256;
+constexpr int kMostScoreOps = 32;
+// A scale beyond this is there to keep the products in range.
+constexpr double kMostMovedScale = 64;
+
+bool IsPrivate(const Graph& graph, NodeId id, size_t readers = 1) {
+  return graph.consumers(id).size() == readers && !graph.IsOutput(id);
+}
+
+// NaN if it is no repeated constant.
+double SplatOf(const Graph& graph, NodeId id) {
+  const Node& source = graph[graph[id].Is<op::View>() ? graph[id].operands[0] : id];
+  const bool is_splat = source.Is<op::Constant>() && source.type.rank() == 0;
+  return is_splat ? source.As<op::Constant>()->value.Get(0).ToDouble()
+                  : std::numeric_limits<double>::quiet_NaN();
+}
+
+Shape AnyIndex(const Shape& shape) {
+  Shape index;
+  for (Expr extent : shape) index.push_back(Expr::Index(absl::StrCat("row", index.size()), extent));
+  return index;
+}
+
+// Whether the node has its operand's rows, in their order.
+bool KeepsRows(const Graph& graph, const Node& node) {
+  if (!Moves(node)) return false;
+  const Type& from = graph[node.operands[0]].type;
+  if (from.rank() == 0 || from.shape.back() != node.type.shape.back()) return false;
+  const Shape index = AnyIndex(node.type.shape);
+  return node.Is<op::Reshape>() ||
+         (from.elements() == node.type.elements() &&
+          OperandIndex(graph, node, index) ==
+              OperandIndex(graph, {op::Reshape{}, node.operands, node.type}, index));
+}
+
+// The operand that is compared with -inf for equality, either way.
+std::optional<NodeId> ComparedWithMasked(const Graph& graph, const Node& node) {
+  for (int side = 0; side < 2 && (node.Is(kEqual) || node.Is(kNotEqual)); ++side) {
+    if (SplatOf(graph, node.operands[side]) == -std::numeric_limits<double>::infinity())
+      return node.operands[1 - side];
+  }
+  return std::nullopt;
+}
+
+// If the bool `id` says whether its row of `x` is -inf throughout, its value for such a row.
+std::optional<bool> TestsMaskedRow(const Graph& graph, NodeId id, NodeId x) {
+  Shape index = AnyIndex(graph[x].type.shape);
+  const Shape row(index.begin(), index.end() - 1);
+  // Whether `id` is the opposite of the test, and what the reduction on the way asks of a row.
+  bool flipped = false;
+  std::optional<bool> asks_all;
+  for (int step = 0; step < 2 * kMaxSteps; ++step) {
+    const Node& node = graph[id];
+    if (const std::optional<NodeId> compared = ComparedWithMasked(graph, node)) {
+      const bool when_masked = node.Is(kEqual) != flipped;
+      if (asks_all)
+        return Unwidened(graph, *compared) == Unwidened(graph, x) && *asks_all == when_masked
+                   ? std::optional(when_masked)
+                   : std::nullopt;
+      for (id = *compared; Moves(graph[id]); id = graph[id].operands[0])
+        index = OperandIndex(graph, graph[id], index);
+      const Node& most = graph[id];
+      const bool is_maximum =
+          most.op == Op(op::Reduce{Combiner::kMax, {graph[x].type.rank() - 1}}) &&
+          Unwidened(graph, most.operands[0]) == Unwidened(graph, x);
+      return is_maximum && index == row ? std::optional(when_masked) : std::nullopt;
+    }
+    const auto* reduce = node.As<op::Reduce>();
+    if (reduce != nullptr && reduce->picks_element() && !asks_all && index == row &&
+        reduce->axes == Axes{graph[x].type.rank() - 1}) {
+      asks_all = (reduce->combiner == Combiner::kMin) != flipped;
+    } else if (Moves(node) && !asks_all) {
+      index = OperandIndex(graph, node, index);
+    } else if (node.Is(kNot) && node.type.dtype == kBool) {
+      flipped = !flipped;
+    } else if (!node.Is(kCast)) {
+      break;
+    }
+    id = node.operands[0];
+  }
+  return std::nullopt;
+}
+
+// The x for which `id` is softmax(x) along the last axis.
+std::optional<NodeId> ArgumentOfSoftmax(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!node.Is(kDiv) || !IsPrivate(graph, node.operands[0], 2)) return std::nullopt;
+  const Axes axes = {node.type.rank() - 1};
+  const Node& weights = graph[node.operands[0]];
+  const std::optional<RowValue> sum =
+      TraceRowValue(graph, node.operands[1], node.operands[0], axes);
+  if (!sum || sum->mean || sum->rounding ||
+      graph[sum->reduction].As<op::Reduce>()->combiner != Combiner::kSum ||
+      !MatchExpSum(graph, weights, axes))
+    return std::nullopt;
+  return graph[Unwidened(graph, weights.operands[0])].operands[0];
+}
+
+struct Attention {
+  NodeId scores;
+  op::Dot::Left left;
+};
+
+std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
+  const DType dtype = dot.type.dtype;
+  if (!IsFloat(dtype) || dot.type.shape.back().range().max > kWidestHead) return std::nullopt;
+  // A select that gives zeros in place of some weights, and the side on which they are.
+  const Node* guard = nullptr;
+  int zeros = 0;
+  size_t readers = 1;
+  NodeId id = dot.operands[0];
+  for (int step = 0; step < kMaxSteps && IsPrivate(graph, id, std::exchange(readers, 1)); ++step) {
+    const Node& node = graph[id];
+    if (node.Is(kSelect) && guard == nullptr) {
+      guard = &node;
+      zeros = SplatOf(graph, node.operands[1]) == 0 ? 1 : 2;
+      if (SplatOf(graph, node.operands[zeros]) != 0) break;
+      id = node.operands[3 - zeros];
+      if (graph[node.operands[0]].Is(kIsNan)) readers = 2;
+    } else if (KeepsRows(graph, node) ||
+               (node.Is(kCast) &&
+                (node.type.dtype == dtype || node.type.dtype == ComputeType(dtype)))) {
+      id = node.operands[0];
+    } else if (const std::optional<NodeId> x = ArgumentOfSoftmax(graph, id)) {
+      if (ComputeType(graph[*x].type.dtype) != ComputeType(dtype)) break;
+      if (guard == nullptr) return Attention{*x, op::Dot::kSoftmax};
+      const Node& test = graph[guard->operands[0]];
+      if (test.Is(kIsNan) && zeros == 1 && test.operands[0] == guard->operands[2])
+        return Attention{*x, op::Dot::kSoftmaxOrZeroIfNan};
+      if (guard->type.shape != graph[*x].type.shape ||
+          TestsMaskedRow(graph, guard->operands[0], *x) != std::optional(zeros == 1))
+        break;
+      return Attention{*x, op::Dot::kSoftmaxOrZeroIfMasked};
+    } else {
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
+// Exporters scale the queries and the keys. Without that, both can be copied as they are.
+NodeId Unscaled(const Graph& graph, NodeId id, std::vector<Scalar>& scales, Rewriter& r) {
+  const Node& node = graph[id];
+  if (!IsPrivate(graph, id)) return r.CopyOf(id);
+  if (Moves(node)) return r.Add(node.op, {Unscaled(graph, node.operands[0], scales, r)});
+  for (int side = 0; side < 2 && node.Is(kMul); ++side) {
+    const double scale = SplatOf(graph, node.operands[side]);
+    if (!(scale >= 1 / kMostMovedScale && scale <= kMostMovedScale)) continue;
+    scales.push_back(Scalar::FromDouble(node.type.dtype, scale));
+    return r.CopyOf(node.operands[1 - side]);
+  }
+  return r.CopyOf(id);
+}
+
+}  // namespace
+
+std::optional<NodeId> DotBehindScores(const Graph& graph, NodeId scores) {
+  std::vector<NodeId> pending = {scores};
+  for (size_t next = 0; next < std::min<size_t>(pending.size(), kMostScoreOps); ++next) {
+    const Node& node = graph[pending[next]];
+    if (node.Is<op::Dot>()) {
+      const bool fits = graph[node.operands[0]].type.shape.back().range().max <= kWidestHead;
+      return fits ? std::optional(pending[next]) : std::nullopt;
+    }
+    if (!node.Is<op::Map>() && !KeepsRows(graph, node)) continue;
+    for (NodeId operand : node.operands) {
+      // The scores themselves are also read by the softmax's maximum.
+      if (IsPrivate(graph, operand)) pending.push_back(operand);
+    }
+  }
+  return std::nullopt;
+}
+
+Graph FindAttention(const Graph& graph) {
+  absl::flat_hash_map<NodeId, Attention> found;
+  absl::flat_hash_set<NodeId> score_dots;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].Is<op::Dot>()) continue;
+    const std::optional<Attention> attention = MatchAttention(graph, graph[id]);
+    if (!attention) continue;
+    found[id] = *attention;
+    if (const auto dot = DotBehindScores(graph, attention->scores)) score_dots.insert(*dot);
+  }
+  if (found.empty()) return graph;
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+    const Node& node = graph[id];
+    if (score_dots.contains(id) && !found.contains(id)) {
+      std::vector<Scalar> scales;
+      NodeId scaled = r.Add(node.op, {Unscaled(graph, node.operands[0], scales, r),
+                                      Unscaled(graph, node.operands[1], scales, r)});
+      for (Scalar scale : scales) scaled = r.Map(kMul, {scaled, r.Splat(scale, node.type.shape)});
+      return scaled;
+    }
+    const auto attention = found.find(id);
+    if (attention == found.end()) return kKeep;
+    NodeId scores = r.CopyOf(attention->second.scores);
+    if (IsNarrowFloat(r[scores].type.dtype)) scores = r.Cast(scores, kF32);
+    if (const Shape& shape = graph[node.operands[0]].type.shape; r[scores].type.shape != shape)
+      scores = r.Add(op::Reshape{shape}, {scores});
+    return r.Add(op::Dot{attention->second.left, node.As<op::Dot>()->tf32},
+                 {scores, r.CopyOf(node.operands[1])});
+  });
+}
+
+}  // namespace cinn_like

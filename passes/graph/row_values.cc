@@ -1,0 +1,114 @@
+#include "passes/graph/row_values.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace cinn_like {
+namespace {
+
+using enum ScalarOp;
+
+// Whether `id` repeats count^power, to the precision of its arithmetic.
+bool IsPowerOfCount(const Graph& graph, NodeId id, Expr count, int power) {
+  const DType dtype = graph[id].type.dtype;
+  if (graph[id].Is<op::View>()) id = graph[id].operands[0];
+  const Node& node = graph[id];
+  if (node.type.rank() > 0) return false;
+  if (node.Is<op::Constant>() && count.is_constant()) {
+    const double ratio = node.As<op::Constant>()->value.Get(0).ToDouble() /
+                         std::pow(static_cast<double>(count.value()), power);
+    return std::abs(ratio - 1) <= (dtype == kF64 ? 0x1p-52 : 0x1p-23);
+  }
+  // A symbolic count is a cast of the one element of an iota.
+  if (power != 1 || !node.Is(kCast) || IsNarrowFloat(dtype)) return false;
+  const Node& scalar = graph[node.operands[0]];
+  return scalar.Is<op::View>() && graph[scalar.operands[0]].op == Op(op::Iota{1, count});
+}
+
+}  // namespace
+
+Shape OperandIndex(const Node& node, const Shape& operand, const Shape& index) {
+  if (const auto* view = node.As<op::View>()) {
+    Shape result = view->starts;
+    for (size_t i = 0; i < index.size(); ++i) {
+      const op::View::Axis& axis = view->axes[i];
+      if (axis.step != 0) result[axis.source] = result[axis.source] + index[i] * axis.step;
+    }
+    return result;
+  }
+  Expr flat = 0;
+  for (size_t i = 0; i < index.size(); ++i) flat = flat * node.type.shape[i] + index[i];
+  Shape result(operand.size());
+  for (size_t i = operand.size(); i-- > 0; flat = flat / operand[i]) result[i] = flat % operand[i];
+  return result;
+}
+
+NodeId Unwidened(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const bool widens = node.Is(kCast) && node.type.dtype == kF32 &&
+                      IsNarrowFloat(graph[node.operands[0]].type.dtype);
+  return widens ? node.operands[0] : id;
+}
+
+std::optional<NodeId> Dividend(const Graph& graph, const Node& node, Expr count) {
+  const std::vector<NodeId>& x = node.operands;
+  if (node.Is(kDiv) && IsPowerOfCount(graph, x[1], count, 1)) return x[0];
+  if (node.Is(kMul) && IsPowerOfCount(graph, x[1], count, -1)) return x[0];
+  if (node.Is(kMul) && IsPowerOfCount(graph, x[0], count, -1)) return x[1];
+  return std::nullopt;
+}
+
+std::optional<RowValue> TraceRowValue(const Graph& graph, NodeId id, NodeId x, const Axes& axes) {
+  RowValue value;
+  Shape index;
+  Shape row;
+  for (Expr extent : graph[x].type.shape) {
+    const bool reduced = std::ranges::count(axes, index.size()) > 0;
+    index.push_back(Expr::Index(absl::StrCat("row", index.size()), extent));
+    if (reduced) value.count = value.count * extent;
+    if (!reduced) row.push_back(index.back());
+  }
+  for (int step = 0; step < kMaxSteps; ++step) {
+    id = Unwidened(graph, id);
+    const Node& node = graph[id];
+    if (const auto* reduce = node.As<op::Reduce>()) {
+      value.reduction = id;
+      const bool same = Unwidened(graph, node.operands[0]) == Unwidened(graph, x);
+      return same && reduce->axes == axes && index == row ? std::optional(value) : std::nullopt;
+    }
+    if (const auto sum = value.mean ? std::nullopt : Dividend(graph, node, value.count)) {
+      value.mean = std::exchange(id, *sum);
+      continue;
+    }
+    if (Moves(node)) {
+      index = OperandIndex(graph, node, index);
+    } else if (node.Is(kCast) && IsNarrowFloat(node.type.dtype) && !value.mean && !value.rounding) {
+      value.rounding = node.type.dtype;
+    } else {
+      break;
+    }
+    id = node.operands[0];
+  }
+  return std::nullopt;
+}
+
+std::optional<RowValue> Subtrahend(const Graph& graph, NodeId id, const Axes& axes,
+                                   Combiner combiner, bool either_order) {
+  const Node& node = graph[Unwidened(graph, id)];
+  if (!node.Is(kSub)) return std::nullopt;
+  for (int side = 0; side < (either_order ? 2 : 1); ++side) {
+    const auto value = TraceRowValue(graph, node.operands[1 - side], node.operands[side], axes);
+    if (value && graph[value->reduction].As<op::Reduce>()->combiner == combiner) return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<RowValue> MatchExpSum(const Graph& graph, const Node& weights, const Axes& axes) {
+  if (!weights.Is(kExp)) return std::nullopt;
+  const auto value =
+      Subtrahend(graph, weights.operands[0], axes, Combiner::kMax, /*either_order=*/false);
+  return value && !value->mean && !value->rounding ? value : std::nullopt;
+}
+
+}  // namespace cinn_like

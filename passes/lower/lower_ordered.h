@@ -1,0 +1,13 @@
+// Turns a scan or a scatter and its schedule into the instructions of a kernel.
+#pragma once
+
+#include "passes/lower/term_values.h"
+#include "passes/schedule/schedule.h"
+
+namespace cinn_like {
+
+Expr OrderedBlocks(const Graph& graph, const Group& group, const Schedule& schedule);
+// `block` runs over those.
+void LowerOrdered(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block);
+
+}  // namespace cinn_like

@@ -1,0 +1,13 @@
+// The schedules for a group of dots.
+#pragma once
+
+#include <vector>
+
+#include "passes/schedule/choose.h"
+
+namespace cinn_like {
+
+// Best first, with one for each shape of tile. A dot of plain operands always has some.
+std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target, Libraries libraries);
+
+}  // namespace cinn_like

@@ -1,0 +1,51 @@
+// The schedule of a group of dots: how its results and its sums are cut into tiles. Like Schedule,
+// it is plain data that lowering follows.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "passes/group/group.h"
+
+namespace cinn_like {
+
+struct Tiling {
+  // All three leave their results in the same layout, so the rest of a kernel is the same for each.
+  enum Instruction : uint8_t {
+    kScalar,     // Multiply-adds of any type, exactly.
+    kWarp,       // `mma.sync`, on 16-bit floats and TF32.
+    kWarpgroup,  // `wgmma`, on 16-bit floats, fed by a warpgroup that only loads.
+  };
+  static constexpr int kWarpgroupWarps = 4;
+
+  Instruction instruction = kScalar;
+  // A block takes m by n results, and k of each sum in one step.
+  int m = 16, n = 16, k = 16;
+  // The warps that compute. Each has a multiple of 16 rows and of 16 columns.
+  int warps_m = 1, warps_n = 1;
+  // Steps that shared memory holds.
+  int stages = 2;
+  // Blocks that share a tile's steps. The last to finish adds up their results, in a fixed order.
+  int splits = 1;
+  // Tiles are taken in bands of this many rows, so that those in flight share operands in L2.
+  int band = 1;
+  // If not 0, this many blocks take turns at the tiles.
+  int persistent_blocks = 0;
+  // cuBLASLt does the work where it is there, and the tiles are the alternative.
+  bool library = false;
+
+  int warps() const { return warps_m * warps_n; }
+  int threads() const { return 32 * (warps() + (instruction == kWarpgroup ? kWarpgroupWarps : 0)); }
+  Expr Tiles(const DotShape& shape) const {
+    return shape.batch * CeilDiv(shape.m, m) * CeilDiv(shape.n, n);
+  }
+  Expr Blocks(const DotShape& shape) const {
+    return persistent_blocks > 0 ? Min(Tiles(shape), persistent_blocks) : Tiles(shape) * splits;
+  }
+
+  // Such as "wgmma, tiles 128 x 256 x 64, 8 x 1 warps, 4 stages, 132 persistent blocks".
+  std::string ToString() const;
+  bool operator==(const Tiling&) const = default;
+};
+
+}  // namespace cinn_like

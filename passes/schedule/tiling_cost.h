@@ -1,0 +1,21 @@
+// The cost model for groups of dots. docs/matmul.md gives the formula.
+#pragma once
+
+#include <optional>
+
+#include "passes/schedule/cost.h"
+#include "passes/schedule/dot_profile.h"
+
+namespace cinn_like {
+
+// The epilogue stages this many rows and columns of results for each warp.
+inline constexpr int kStagedRows = 16;
+inline constexpr int kStagedColumns = 32;
+
+// Nothing if the tiling cannot compute the group, or passes one of the target's limits.
+std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling, const Target& target);
+
+// For cuBLASLt, given the estimate for our own best kernel.
+double LibraryMicroseconds(double generated);
+
+}  // namespace cinn_like
