@@ -234,6 +234,11 @@ Value MaxPoolPositions(Value x, const Window& window) {
       Reduce(Combiner::kMin, Select(wins, positions, nowhere), AxesWithin(window)));
 }
 
+Value SumPool(Value x, const Window& window) {
+  if (!CheckWindow(x, window)) return x;
+  return ChannelsFirst(ReduceSum(Slide(x, window, ScalarLike(x, 0)).Build(), AxesWithin(window)));
+}
+
 Value AveragePool(Value x, const Window& window, bool count_padding) {
   if (!CheckWindow(x, window)) return x;
   Builder& b = x.builder();

@@ -44,6 +44,7 @@ Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, c
 Value MaxPool(Value x, const Window& window);
 // The int64 row-major position among x's spatial axes of each window's first maximum.
 Value MaxPoolPositions(Value x, const Window& window);
+Value SumPool(Value x, const Window& window);
 // In float32 for 16-bit floats. Padding adds to the divisor only if `count_padding`.
 Value AveragePool(Value x, const Window& window, bool count_padding = false);
 

@@ -13,65 +13,15 @@
 #include "hlir/ops.h"
 #include "hlir/readers/constant_syntax.h"
 #include "hlir/readers/dimensions.h"
+#include "hlir/readers/graph_window_ops.h"
 #include "hlir/readers/suggestion.h"
-#include "hlir/window_ops.h"
 
 namespace cinn_like {
 namespace {
 
 using Axes = std::vector<int64_t>;
 
-// One node, as the function that builds it sees it. A mistake is recorded in the builder and a
-// harmless value returned, so that the function reads straight through.
-struct Call {
-  const proto::Graph::Node& node;
-  const GraphScope& scope;
-  Builder& builder;
-
-  template <typename T>
-  T Checked(const absl::StatusOr<T>& result) const {
-    if (!result.ok()) builder.Fail(result.status());
-    return result.value_or(T{});
-  }
-  Expr Extent(const std::string& text, Expr fallback) const {
-    return text.empty() ? fallback : Checked(ParseExtent(text, scope.dimensions));
-  }
-  Shape ShapeOf(const std::string& text) const {
-    return Checked(ParseShape(text, scope.dimensions));
-  }
-  Axes axes() const { return {node.axes().begin(), node.axes().end()}; }
-  int AxisOr(int fallback) const { return node.has_axis() ? node.axis() : fallback; }
-
-  // A name comes before a number that is spelled the same.
-  bool IsLiteral(int index) const {
-    return !scope.values.contains(node.args(index)) && IsNumber(node.args(index));
-  }
-  // If the operand is a number, it gets `literal_type`.
-  Value Arg(int index, std::optional<DType> literal_type = {}) const {
-    const std::string& text = node.args(index);
-    if (!IsLiteral(index)) {
-      const absl::StatusOr<Value> value = scope.Find(text);
-      return value.ok() ? *value : builder.Fail(value.status());
-    }
-    if (!literal_type) {
-      return builder.Fail(BadInput("nothing gives ", text, " a type; make it a constant node"));
-    }
-    return builder.Constant(Tensor::FromScalar(Checked(ParseNumber(text, *literal_type))));
-  }
-  std::optional<Value> OptionalArg(int index, DType literal_type) const {
-    return index < node.args_size() ? std::optional(Arg(index, literal_type)) : std::nullopt;
-  }
-  // The operands from `first` on, which share a type.
-  std::vector<Value> Args(int first = 0) const {
-    std::optional<DType> dtype;
-    for (int i = first; i < node.args_size() && !dtype; ++i) {
-      if (!IsLiteral(i)) dtype = Arg(i).dtype();
-    }
-    std::vector<Value> args;
-    for (int i = first; i < node.args_size(); ++i) args.push_back(Arg(i, dtype));
-    return args;
-  }
-};
+using Call = GraphCall;
 
 // Sources ----------------------------------------------------------------------------------------
 
@@ -295,53 +245,6 @@ Value BuildDot(const Call& call) {
   return call.builder.Add(dot, call.Args());
 }
 
-// Windows ----------------------------------------------------------------------------------------
-
-Window WindowOf(const Call& call, const Axes& sizes) {
-  const int rank = static_cast<int>(sizes.size());
-  const auto number = [&](absl::string_view name, const auto& list, int count, int i,
-                          int64_t fallback) -> int64_t {
-    if (list.size() == count) return list[i];
-    if (list.size() > 1) {
-      call.builder.Fail(BadInput("'", name, "' has ", list.size(), " numbers, not 1 or ", count));
-    }
-    return list.empty() ? fallback : list[0];
-  };
-  Window window;
-  for (int i = 0; i < rank; ++i) {
-    window.push_back({.size = sizes[i],
-                      .stride = number("strides", call.node.strides(), rank, i, 1),
-                      .dilation = number("dilations", call.node.dilations(), rank, i, 1),
-                      .before = number("pads", call.node.pads(), 2 * rank, i, 0),
-                      .after = number("pads", call.node.pads(), 2 * rank, rank + i, 0),
-                      .round_up = call.node.round_up()});
-  }
-  return window;
-}
-
-template <Value (*kFunction)(Value, Value, std::optional<Value>, const Window&, int64_t)>
-Value BuildConvolution(const Call& call) {
-  const Value x = call.Arg(0);
-  const Value weights = call.Arg(1);
-  const std::optional<Axes> shape = StaticShape(weights.shape());
-  if (!shape || shape->size() < 3) {
-    return call.builder.Fail(BadInput("its weights are ", weights.type().ToString(),
-                                      ", not three or more axes of known size"));
-  }
-  const Window window = WindowOf(call, {shape->begin() + 2, shape->end()});
-  return kFunction(x, weights, call.OptionalArg(2, x.dtype()), window, call.node.groups());
-}
-
-Window PoolWindow(const Call& call) {
-  return WindowOf(call, {call.node.window().begin(), call.node.window().end()});
-}
-
-Value BuildMaxPool(const Call& call) { return MaxPool(call.Arg(0), PoolWindow(call)); }
-
-Value BuildAveragePool(const Call& call) {
-  return AveragePool(call.Arg(0), PoolWindow(call), call.node.count_padding());
-}
-
 // The table --------------------------------------------------------------------------------------
 
 struct GraphOp {
@@ -400,9 +303,8 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"scan", 1, 1, "combiner", "axis", BuildScan},
     {"scatter", 3, 3, "", "combiner", BuildScatter},
 
-    {"conv", 2, 3, "", "strides dilations pads groups", BuildConvolution<Convolution>},
-    {"conv_transpose", 2, 3, "", "strides dilations pads groups",
-     BuildConvolution<TransposedConvolution>},
+    {"conv", 2, 3, "", "strides dilations pads groups", BuildConv},
+    {"conv_transpose", 2, 3, "", "strides dilations pads groups", BuildConvTranspose},
     {"max_pool", 1, 1, "window", "strides dilations pads round_up", BuildMaxPool},
     {"average_pool", 1, 1, "window", "strides dilations pads round_up count_padding",
      BuildAveragePool},

@@ -1,8 +1,15 @@
-// Computes, while a model is read, the operands that decide shapes.
+// Computes, while a model is read, the operands that decide shapes: from constants as tensors, and
+// from open dimensions as expressions.
 #pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "hlir/graph.h"
+#include "hlir/readers/symbolic_number.h"
 
 namespace cinn_like {
 
@@ -13,13 +20,39 @@ class KnownValues {
 
   // The value of a node that depends on constants alone. Each node is evaluated at most once.
   absl::StatusOr<Tensor> Of(NodeId id);
+  // The elements of a node, if they are whole numbers that follow from constants and dimensions.
+  absl::StatusOr<Shape> ExtentsOf(NodeId id);
+
+  // Whether the node is computed from open dimensions, and otherwise from constants. It is cheap.
+  bool IsShapeArithmetic(NodeId id);
+  // An input whose elements the node depends on, and which kept Of or ExtentsOf from succeeding.
+  const std::optional<std::string>& wanted_input() const { return wanted_input_; }
 
  private:
-  // Needs the values of the node's operands.
-  absl::StatusOr<Tensor> Compute(const Node& node) const;
+  // What a node is computed from.
+  struct Origin {
+    // An input, or a node whose size is open or too large.
+    std::optional<NodeId> obstacle;
+    bool symbolic = false;
+  };
+  // Numbers stand in for the tensor only if one of them depends on a dimension.
+  struct Known {
+    Tensor tensor;
+    std::vector<SymbolicNumber> numbers;
+  };
+
+  const Origin& OriginOf(NodeId id);
+  absl::Status Explain(const Node& obstacle);
+  absl::StatusOr<const Known*> Resolve(NodeId id);
+  // These need the values of the node's operands.
+  absl::StatusOr<Known> Compute(const Node& node) const;
+  absl::StatusOr<std::vector<SymbolicNumber>> ComputeNumbers(const Node& node) const;
+  std::optional<std::vector<SymbolicNumber>> NumbersOf(NodeId id) const;
 
   const Graph& graph_;
-  absl::flat_hash_map<NodeId, Tensor> values_;
+  std::vector<Origin> origins_;
+  absl::flat_hash_map<NodeId, absl::StatusOr<Known>> values_;
+  std::optional<std::string> wanted_input_;
 };
 
 }  // namespace cinn_like

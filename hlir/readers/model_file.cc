@@ -1,5 +1,6 @@
 #include "hlir/readers/model_file.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -13,6 +14,7 @@ namespace {
 
 constexpr absl::string_view kLfsPointerStart = "version https://git-lfs";
 constexpr int64_t kLargestLfsPointer = 1024;
+constexpr int kReadBlockBytes = 1 << 18;
 
 absl::Status LastError() {
   const int error = errno;
@@ -20,12 +22,30 @@ absl::Status LastError() {
           absl::StrCat("cannot read: ", std::generic_category().message(error))};
 }
 
-absl::StatusOr<std::string> ReadRange(const std::string& path, int64_t offset, int64_t count) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+File Open(const std::string& path) { return {std::fopen(path.c_str(), "rbe"), std::fclose}; }
+
+absl::Status ReadInto(char* bytes, const std::string& path, int64_t offset, int64_t count) {
+  const File file = Open(path);
   if (file == nullptr || fseeko(file.get(), offset, SEEK_SET) != 0) return LastError();
-  std::string bytes(count, '\0');
-  if (std::fread(bytes.data(), 1, count, file.get()) == count) return bytes;
+  if (count == 0 || std::fread(bytes, 1, count, file.get()) == count) return absl::OkStatus();
   return std::ferror(file.get()) != 0 ? LastError() : BadInput("it shrank while it was read");
+}
+
+absl::StatusOr<std::string> ReadStart(const std::string& path, int64_t count) {
+  std::string bytes(count, '\0');
+  RETURN_IF_ERROR(ReadInto(bytes.data(), path, 0, count));
+  return bytes;
+}
+
+absl::StatusOr<int64_t> MessageFileSize(const std::string& path) {
+  ASSIGN_OR_RETURN(const int64_t size, ModelFileSize(path));
+  if (size == 0) return BadInput("the file is empty");
+  if (size > std::numeric_limits<int32_t>::max()) {
+    return BadInput("has ", size, " bytes, more than the 2 GiB that Protobuf can read");
+  }
+  return size;
 }
 
 }  // namespace
@@ -36,7 +56,7 @@ absl::StatusOr<int64_t> ModelFileSize(const std::string& path) {
   if (S_ISDIR(info.st_mode)) return BadInput("is a folder, not a file");
   if (!S_ISREG(info.st_mode)) return BadInput("is not a regular file");
   if (info.st_size >= kLfsPointerStart.size() && info.st_size <= kLargestLfsPointer) {
-    ASSIGN_OR_RETURN(const std::string start, ReadRange(path, 0, kLfsPointerStart.size()));
+    ASSIGN_OR_RETURN(const std::string start, ReadStart(path, kLfsPointerStart.size()));
     if (start == kLfsPointerStart) {
       return BadInput("is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`");
     }
@@ -44,21 +64,33 @@ absl::StatusOr<int64_t> ModelFileSize(const std::string& path) {
   return info.st_size;
 }
 
-absl::StatusOr<std::string> ReadModelBytes(const std::string& path, int64_t offset, int64_t count) {
+absl::StatusOr<Tensor> ReadModelTensor(const std::string& path, int64_t offset, DType dtype,
+                                       const std::vector<int64_t>& shape) {
   ASSIGN_OR_RETURN(const int64_t size, ModelFileSize(path));
-  if (offset < 0 || count < 0 || offset > size || count > size - offset) {
+  const int64_t count = CountElements(shape).value() * SizeOf(dtype);
+  if (offset < 0 || offset > size || count > size - offset) {
     return BadInput("has ", size, " bytes, too few for ", count, " at offset ", offset);
   }
-  return ReadRange(path, offset, count);
+  Tensor tensor(dtype, shape);
+  RETURN_IF_ERROR(ReadInto(tensor.data(), path, offset, count));
+  return dtype == kBool ? Tensor::FromBytes(dtype, shape, tensor.bytes()) : tensor;
 }
 
 absl::StatusOr<std::string> ReadMessageFile(const std::string& path) {
-  ASSIGN_OR_RETURN(const int64_t size, ModelFileSize(path));
-  if (size == 0) return BadInput("the file is empty");
-  if (size > std::numeric_limits<int32_t>::max()) {
-    return BadInput("has ", size, " bytes, more than the 2 GiB that Protobuf can read");
-  }
-  return ReadRange(path, 0, size);
+  ASSIGN_OR_RETURN(const int64_t size, MessageFileSize(path));
+  return ReadStart(path, size);
+}
+
+absl::StatusOr<bool> ParseMessageFile(const std::string& path,
+                                      google::protobuf::MessageLite& message) {
+  ASSIGN_OR_RETURN(const int64_t size, MessageFileSize(path));
+  const File file = Open(path);
+  if (file == nullptr) return LastError();
+  google::protobuf::io::FileInputStream stream(fileno(file.get()), kReadBlockBytes);
+  const bool parsed = message.ParseFromBoundedZeroCopyStream(&stream, static_cast<int>(size));
+  errno = stream.GetErrno();
+  if (errno != 0) return LastError();
+  return parsed;
 }
 
 }  // namespace cinn_like

@@ -26,8 +26,7 @@ std::optional<Tensor> OnnxCall::KnownInput(int index) {
   if (!input || !builder_.status().ok()) return std::nullopt;
   const absl::StatusOr<Tensor> value = known_.Of(input->id());
   if (value.ok()) return *value;
-  Fail("'", node_.inputs[index], "' decides a shape and must be constant, but ",
-       value.status().message());
+  FailUnknown(index, value.status());
   return std::nullopt;
 }
 
@@ -43,11 +42,38 @@ std::optional<Ints> OnnxCall::KnownInts(int index) {
   return ints;
 }
 
+std::optional<Shape> OnnxCall::KnownExtents(int index) {
+  const std::optional<Value> input = OptionalInput(index);
+  if (!input || failed()) return std::nullopt;
+  if (input->rank() > 1 || input->dtype() == kBool) {
+    Fail("'", node_.inputs[index], "' is ", input->type().ToString(), ", not a list of integers");
+    return std::nullopt;
+  }
+  const absl::StatusOr<Shape> extents = known_.ExtentsOf(input->id());
+  if (extents.ok()) return *extents;
+  FailUnknown(index, extents.status());
+  return std::nullopt;
+}
+
+Expr OnnxCall::KnownExtent(int index) {
+  const Shape extents = KnownExtents(index).value_or(Shape{});
+  if (extents.size() == 1) return extents[0];
+  Fail("input ", index, " is ", Input(index).type().ToString(), ", not one number");
+  return 0;
+}
+
+std::optional<Shape> OnnxCall::ExtentsInAttributeOrInput(absl::string_view name, int64_t moved_in,
+                                                         int index) {
+  if (opset() >= moved_in) return KnownExtents(index);
+  const std::optional<Ints> ints = AttributeOrInput(name, moved_in, index);
+  return ints ? std::optional(Shape(ints->begin(), ints->end())) : std::nullopt;
+}
+
 std::optional<Ints> OnnxCall::AttributeOrInput(absl::string_view name, int64_t moved_in,
                                                int index) {
-  if (opset_ >= moved_in) return KnownInts(index);
+  if (opset() >= moved_in) return KnownInts(index);
   if (OptionalInput(index))
-    Fail("'", name, "' is an attribute in opset ", opset_, ", not an input");
+    Fail("'", name, "' is an attribute in opset ", opset(), ", not an input");
   return Attribute<Ints>(name);
 }
 
@@ -71,9 +97,22 @@ int OnnxCall::Choice(absl::string_view name, absl::Span<const absl::string_view>
   return 0;
 }
 
+std::optional<DType> OnnxCall::ElementType(absl::string_view name) {
+  const int64_t code = Int(name, 0);
+  if (code == 0) return std::nullopt;
+  const absl::StatusOr<DType> type = OnnxElementType(code);
+  if (!type.ok()) Fail("attribute '", name, "': ", type.status().message());
+  return type.value_or(kF32);
+}
+
+void OnnxCall::FailUnknown(int index, const absl::Status& cause) const {
+  Fail("'", node_.inputs[index], "' must be known when the model is compiled, but ",
+       cause.message());
+}
+
 void OnnxCall::RejectUnreadAttributes() const {
   for (const auto& [name, attribute] : node_.attributes) {
-    if (!read_.contains(name)) Fail("attribute '", name, "' is not supported in opset ", opset_);
+    if (!read_.contains(name)) Fail("attribute '", name, "' is not supported in opset ", opset());
   }
 }
 

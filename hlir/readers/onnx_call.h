@@ -21,11 +21,11 @@ using Values = std::vector<Value>;
 // function reads straight through.
 class OnnxCall {
  public:
-  OnnxCall(const OnnxNode& node, int64_t opset, std::vector<std::optional<Value>> inputs,
-           Builder& builder, KnownValues& known)
-      : node_(node), opset_(opset), inputs_(std::move(inputs)), builder_(builder), known_(known) {}
+  OnnxCall(const OnnxNode& node, std::vector<std::optional<Value>> inputs, Builder& builder,
+           KnownValues& known)
+      : node_(node), inputs_(std::move(inputs)), builder_(builder), known_(known) {}
 
-  int64_t opset() const { return opset_; }
+  int64_t opset() const { return node_.opset; }
   Builder& builder() const { return builder_; }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
   bool HasOutput(int index) const {
@@ -41,8 +41,17 @@ class OnnxCall {
   // The value of an input that decides a shape; nothing if it is left out or is not constant.
   std::optional<Tensor> KnownInput(int index);
   std::optional<Ints> KnownInts(int index);
+  // Whether the input's value depends on open dimensions, and on no input's elements.
+  bool IsOpen(int index) {
+    return OptionalInput(index) && known_.IsShapeArithmetic(Input(index).id());
+  }
+  // The value of an input of whole numbers that decide a shape, and may depend on open dimensions.
+  std::optional<Shape> KnownExtents(int index);
+  Expr KnownExtent(int index);
   // A list that was the attribute `name` until opset `moved_in` made it input `index`.
   std::optional<Ints> AttributeOrInput(absl::string_view name, int64_t moved_in, int index);
+  std::optional<Shape> ExtentsInAttributeOrInput(absl::string_view name, int64_t moved_in,
+                                                 int index);
 
   // T is one of OnnxAttribute's types.
   template <typename T>
@@ -59,6 +68,8 @@ class OnnxCall {
   std::string String(absl::string_view name, absl::string_view fallback);
   // The position among `choices` of a string attribute. The first is the default.
   int Choice(absl::string_view name, absl::Span<const absl::string_view> choices);
+  // An attribute that holds one of ONNX's codes for element types. 0 counts as left out.
+  std::optional<DType> ElementType(absl::string_view name);
   // Accepts an attribute that makes no difference to us.
   void Ignore(absl::string_view name) { Find(name); }
 
@@ -78,10 +89,10 @@ class OnnxCall {
   void RejectUnreadAttributes() const;
 
  private:
+  void FailUnknown(int index, const absl::Status& cause) const;
   const OnnxAttribute* Find(absl::string_view name);
 
   const OnnxNode& node_;
-  int64_t opset_;
   std::vector<std::optional<Value>> inputs_;
   Builder& builder_;
   KnownValues& known_;

@@ -1,6 +1,7 @@
 // ONNX ops that work on each element alone.
 #include <array>
 
+#include "hlir/bit_cast.h"
 #include "hlir/ops.h"
 #include "hlir/readers/onnx_ops.h"
 
@@ -42,9 +43,7 @@ Values CastTo(OnnxCall& call, DType to) {
 }
 
 Values BuildCast(OnnxCall& call) {
-  const absl::StatusOr<DType> to =
-      OnnxElementType(call.Require(call.Attribute<int64_t>("to"), "the attribute 'to'"));
-  return to.ok() ? CastTo(call, *to) : call.Fail(to.status().message());
+  return CastTo(call, call.Require(call.ElementType("to"), "the attribute 'to'"));
 }
 
 Values BuildCastLike(OnnxCall& call) { return CastTo(call, call.Input(1).dtype()); }
@@ -62,11 +61,43 @@ Values BuildClip(OnnxCall& call) {
   return {x};
 }
 
-Values BuildGelu(OnnxCall& call) {
-  const std::string form = call.String("approximate", "none");
-  if (form == "none") return {Gelu(call.Input(0))};
-  if (form == "tanh") return {GeluTanh(call.Input(0))};
-  return call.Fail("approximate is '", form, "', not 'none' or 'tanh'");
+Values BuildBitCast(OnnxCall& call) {
+  return {BitCast(call.Input(0), call.Require(call.ElementType("to"), "the attribute 'to'"))};
+}
+
+Values BuildBitShift(OnnxCall& call) {
+  call.Require(call.Attribute<std::string>("direction"), "the attribute 'direction'");
+  const bool left = call.Choice("direction", {"LEFT", "RIGHT"}) == 0;
+  return {Map(left ? kShiftLeft : kShiftRight, call.Inputs())};
+}
+
+Values BuildDropout(OnnxCall& call) {
+  call.Ignore("ratio");
+  call.Ignore("seed");
+  const auto is_set = [&](int index, bool fallback) {
+    const std::optional<Tensor> known = call.KnownInput(index);
+    return known && known->size() > 0 ? known->Get(0).ToDouble() != 0 : fallback;
+  };
+  if (is_set(2, false) && is_set(1, true)) return call.Fail("training mode is not supported");
+  const Value x = call.Input(0);
+  const Value kept = call.builder().Constant(call.opset() < 10 ? x.dtype() : kBool, 1);
+  return {x, BroadcastTo(kept, x.shape())};
+}
+
+Values BuildIsInf(OnnxCall& call) {
+  const Value x = call.Input(0);
+  const bool negative = call.Flag("detect_negative", true);
+  const bool positive = call.Flag("detect_positive", true);
+  if (!IsFloat(x.dtype())) return call.Fail("does not apply to ", Name(x.dtype()));
+  if (!negative && !positive) return {BroadcastTo(call.builder().Constant(kBool, 0), x.shape())};
+  return {Equal(!negative ? x : positive ? Abs(x) : -x, InfinityLike(x))};
+}
+
+Values BuildMean(OnnxCall& call) {
+  const Values inputs = call.Inputs();
+  Value sum = Widened(inputs[0]);
+  for (size_t i = 1; i < inputs.size(); ++i) sum = sum + Widened(inputs[i]);
+  return {Converted(sum / static_cast<double>(inputs.size()), inputs[0].dtype())};
 }
 
 Values BuildMod(OnnxCall& call) {
@@ -87,27 +118,44 @@ Values BuildPow(OnnxCall& call) {
 
 constexpr auto kOps = std::to_array<OnnxOp>({
     {"Abs", 1, Plain<kAbs>},
+    {"Acos", 1, Plain<kAcos>},
+    {"Acosh", 1, Plain<kAcosh>},
     {"Add", 2, Plain<kAdd>},
     {"And", 2, Plain<kAnd>},
+    {"Asin", 1, Plain<kAsin>},
+    {"Asinh", 1, Plain<kAsinh>},
+    {"Atan", 1, Plain<kAtan>},
+    {"Atanh", 1, Plain<kAtanh>},
+    {"BitCast", 1, BuildBitCast},
+    {"BitShift", 2, BuildBitShift},
+    {"BitwiseAnd", 2, Plain<kAnd>},
+    {"BitwiseNot", 1, Plain<kNot>},
+    {"BitwiseOr", 2, Plain<kOr>},
+    {"BitwiseXor", 2, Plain<kXor>},
     {"Cast", 1, BuildCast},
     {"CastLike", 2, BuildCastLike},
     {"Ceil", 1, Plain<kCeil>},
     {"Clip", 3, BuildClip},
     {"Cos", 1, Plain<kCos>},
+    {"Cosh", 1, Plain<kCosh>},
     {"Div", 2, Plain<kDiv>},
+    {"Dropout", 3, BuildDropout},
     {"Equal", 2, Plain<kEqual>},
     {"Erf", 1, Plain<kErf>},
     {"Exp", 1, Plain<kExp>},
+    {"Expm1", 1, Plain<kExpm1>},
     {"Floor", 1, Plain<kFloor>},
-    {"Gelu", 1, BuildGelu},
     {"Greater", 2, Swapped<kLess>},
     {"GreaterOrEqual", 2, Swapped<kLessEqual>},
     {"Identity", 1, BuildIdentity},
+    {"IsInf", 1, BuildIsInf},
     {"IsNaN", 1, Plain<kIsNan>},
     {"Less", 2, Plain<kLess>},
     {"LessOrEqual", 2, Plain<kLessEqual>},
     {"Log", 1, Plain<kLog>},
+    {"Log1p", 1, Plain<kLog1p>},
     {"Max", OnnxOp::kAnyNumber, Folded<kMax>},
+    {"Mean", OnnxOp::kAnyNumber, BuildMean},
     {"Min", OnnxOp::kAnyNumber, Folded<kMin>},
     {"Mod", 2, BuildMod},
     {"Mul", 2, Plain<kMul>},
@@ -121,9 +169,11 @@ constexpr auto kOps = std::to_array<OnnxOp>({
     {"Sigmoid", 1, Plain<kSigmoid>},
     {"Sign", 1, Plain<kSign>},
     {"Sin", 1, Plain<kSin>},
+    {"Sinh", 1, Plain<kSinh>},
     {"Sqrt", 1, Plain<kSqrt>},
     {"Sub", 2, Plain<kSub>},
     {"Sum", OnnxOp::kAnyNumber, Folded<kAdd>},
+    {"Tan", 1, Plain<kTan>},
     {"Tanh", 1, Plain<kTanh>},
     {"Where", 3, Plain<kSelect>},
     {"Xor", 2, Plain<kXor>},

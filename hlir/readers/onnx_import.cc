@@ -1,36 +1,27 @@
 #include "hlir/readers/onnx_import.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <queue>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "hlir/readers/dimensions.h"
+#include "hlir/readers/onnx_functions.h"
 #include "hlir/readers/onnx_ops.h"
+#include "hlir/readers/onnx_translation.h"
+#include "hlir/readers/restrictions.h"
 
 namespace cinn_like {
 namespace {
 
-const OnnxOp* FindOp(absl::string_view type) {
-  for (absl::Span<const OnnxOp> family : {OnnxElementwiseOps(), OnnxShapeOps(), OnnxReductionOps(),
-                                          OnnxSourceOps(), OnnxWindowOps()}) {
-    for (const OnnxOp& op : family) {
-      if (op.type == type) return &op;
-    }
-  }
-  return nullptr;
-}
-
-std::string Place(const OnnxNode& node) {
-  return absl::StrCat("node '", node.name, "' (", node.type, ")");
-}
-
-absl::Status CheckSupport(const OnnxModel& model) {
+absl::Status CheckSupport(const std::vector<OnnxNode>& nodes) {
   constexpr size_t kMostNodesShown = 5;
   std::map<std::string, std::vector<absl::string_view>> unsupported;
-  for (const OnnxNode& node : model.nodes) {
-    if (FindOp(node.type) == nullptr) unsupported[node.type].push_back(node.name);
+  for (const OnnxNode& node : nodes) {
+    if (FindOnnxOp(node.type) == nullptr) unsupported[node.type].push_back(node.name);
   }
   std::string list;
   for (const auto& [type, names] : unsupported) {
@@ -40,7 +31,9 @@ absl::Status CheckSupport(const OnnxModel& model) {
     if (more > 0) absl::StrAppend(&list, " and ", more, " more");
   }
   if (!list.empty()) return BadInput("these ops are not supported:", list);
-  if (model.opset < 1) return BadInput("the model names no opset; it may be cut short");
+  for (const OnnxNode& node : nodes) {
+    if (node.opset < 1) return BadInput("the model names no opset; it may be cut short");
+  }
   return absl::OkStatus();
 }
 
@@ -73,7 +66,7 @@ absl::StatusOr<std::vector<const OnnxNode*>> SortNodes(const std::vector<OnnxNod
     }
   }
   for (size_t i = 0; i < nodes.size(); ++i) {
-    if (awaited[i] > 0) return BadInput(Place(nodes[i]), " depends on a cycle of nodes");
+    if (awaited[i] > 0) return BadInput(nodes[i].Place(), " depends on a cycle of nodes");
   }
   return sorted;
 }
@@ -123,110 +116,106 @@ absl::StatusOr<std::vector<op::Parameter>> BindInputs(const OnnxModel& model,
   return inputs;
 }
 
-// Exporters invent names for the dimensions of outputs, so only sizes are compared.
-absl::Status CheckDeclaration(const OnnxDeclaration& declared, const Type& type) {
-  const auto contradiction = [&](const auto&... claim) {
-    return BadInput("is declared ", claim..., ", but is computed as ", type.ToString());
-  };
-  if (declared.element_type != 0) {
-    ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(declared.element_type));
-    if (dtype != type.dtype) return contradiction("as ", Name(dtype));
+OnnxInputs Restricted(OnnxInputs inputs, const Restriction& restriction) {
+  for (op::Parameter& input : inputs.parameters) {
+    for (Expr& extent : input.type.shape) extent = Restricted(extent, restriction);
   }
-  if (!declared.shape) return absl::OkStatus();
-  if (declared.shape->size() != type.rank()) {
-    return contradiction("with rank ", declared.shape->size());
-  }
-  for (int axis = 0; axis < type.rank(); ++axis) {
-    const auto* size = std::get_if<int64_t>(&(*declared.shape)[axis]);
-    if (size != nullptr && type.shape[axis].is_constant() && type.shape[axis] != *size) {
-      return contradiction("with size ", *size, " on axis ", axis);
-    }
-  }
-  return absl::OkStatus();
+  return inputs;
 }
 
+// Makes the input `name` a constant, if its value is given. Returns whether it is.
+absl::StatusOr<bool> FixInput(const std::string& name, const ReadOptions& options,
+                              OnnxInputs& inputs) {
+  if (options.inputs == nullptr) return false;
+  const auto given = std::ranges::find(*options.inputs, name, &NamedTensor::name);
+  if (given == options.inputs->end()) return false;
+  const auto input = std::ranges::find(inputs.parameters, name, &op::Parameter::name);
+  if (given->tensor.dtype() != input->type.dtype) {
+    return BadInput("input '", name, "' is given as ", given->tensor.TypeString(),
+                    ", but the model needs ", input->type.ToString());
+  }
+  inputs.fixed.emplace(name, given->tensor);
+  inputs.parameters.erase(input);
+  return true;
+}
+
+// Reads the model again whenever a node shows that it needs more of the inputs than they declare.
 class Importer {
  public:
-  explicit Importer(const OnnxModel& model) : model_(model) {}
+  Importer(const OnnxModel& model, std::vector<const OnnxNode*> nodes, OnnxInputs inputs)
+      : model_(model), nodes_(std::move(nodes)), inputs_(std::move(inputs)) {}
 
-  absl::Status AddInput(const op::Parameter& input) {
-    const Value value = builder_.Input(input.name, input.type.dtype, input.type.shape);
-    RETURN_IF_ERROR(builder_.status());
-    return Define(input.name, value);
-  }
-
-  absl::Status AddNode(const OnnxNode& node) {
-    const OnnxOp& op = *FindOp(node.type);
-    if (node.outputs.empty()) return BadInput("has no outputs");
-    if (node.inputs.size() > op.most_inputs) {
-      return BadInput("has ", node.inputs.size(), " inputs, but takes at most ", op.most_inputs);
+  absl::StatusOr<Graph> Import(const ReadOptions& options) {
+    while (true) {
+      OnnxTranslation attempt = TranslateOnnx(model_, nodes_, inputs_);
+      if (attempt.graph.ok()) {
+        const auto is_fixed = [&](const NamedTensor& x) { return inputs_.fixed.contains(x.name); };
+        if (options.inputs != nullptr) std::erase_if(*options.inputs, is_fixed);
+        return std::move(attempt.graph);
+      }
+      if (attempt.wanted_input) {
+        ASSIGN_OR_RETURN(const bool fixed, FixInput(*attempt.wanted_input, options, inputs_));
+        if (!fixed) return attempt.graph.status();
+      } else if (const std::optional<Restriction> restriction = FindRestriction(attempt)) {
+        inputs_ = Restricted(inputs_, *restriction);
+      } else {
+        return WithAdvice(attempt);
+      }
     }
-    std::vector<std::optional<Value>> inputs(node.inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (node.inputs[i].empty()) continue;
-      ASSIGN_OR_RETURN(inputs[i], Find(node.inputs[i]));
-    }
-    builder_.SetName(node.name);
-    OnnxCall call(node, model_.opset, std::move(inputs), builder_, known_);
-    const Values results = op.build(call);
-    call.RejectUnreadAttributes();
-    RETURN_IF_ERROR(builder_.status());
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.outputs[i].empty()) continue;
-      if (i >= results.size()) return BadInput("has no output ", i, " for '", node.outputs[i], "'");
-      RETURN_IF_ERROR(Define(node.outputs[i], results[i]));
-    }
-    return absl::OkStatus();
   }
-
-  absl::Status AddOutput(const OnnxDeclaration& output) {
-    ASSIGN_OR_RETURN(const Value value, Find(output.name));
-    builder_.Output(output.name, value);
-    return CheckDeclaration(output, value.type());
-  }
-
-  absl::StatusOr<Graph> Build() const { return builder_.Build(); }
 
  private:
-  absl::Status Define(const std::string& name, Value value) {
-    if (model_.initializers.contains(name) || !values_.emplace(name, value).second) {
-      return BadInput("'", name, "' is defined twice");
-    }
-    return absl::OkStatus();
+  bool Mends(const Restriction& restriction, const OnnxTranslation& failed) const {
+    if (restriction.empty()) return false;
+    const auto nodes = absl::MakeConstSpan(nodes_).subspan(0, failed.nodes_built + 1);
+    return TranslateOnnx(model_, nodes, Restricted(inputs_, restriction)).nodes_built >
+           failed.nodes_built;
   }
 
-  // An initializer becomes a node when it is first read.
-  absl::StatusOr<Value> Find(const std::string& name) {
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    const auto initializer = model_.initializers.find(name);
-    if (initializer == model_.initializers.end()) return BadInput("nothing defines '", name, "'");
-    const absl::StatusOr<Tensor>& tensor = initializer->second;
-    RETURN_IF_ERROR(Within(absl::StrCat("initializer '", name, "'"), tensor.status()));
-    builder_.SetName(name);
-    return values_.emplace(name, builder_.Constant(*tensor)).first->second;
+  std::optional<Restriction> FindRestriction(const OnnxTranslation& failed) const {
+    for (Restriction guess : GuessRestrictions(failed.shapes)) {
+      if (!Mends(guess, failed)) continue;
+      for (size_t i = guess.size(); i-- > 0;) {
+        Restriction milder = guess;
+        milder.erase(milder.begin() + static_cast<int64_t>(i));
+        if (Mends(milder, failed)) guess = std::move(milder);
+      }
+      return guess;
+    }
+    return std::nullopt;
+  }
+
+  // Points to --dims if the node that failed works for some sizes.
+  absl::Status WithAdvice(const OnnxTranslation& failed) const {
+    const absl::Status& error = failed.graph.status();
+    if (absl::StrContains(error.message(), "--dims")) return error;
+    for (int64_t size : {kTypicalExtent, int64_t{1}}) {
+      Restriction sizes;
+      for (const Shape& shape : failed.shapes) {
+        for (Expr extent : shape) {
+          for (const Atom* symbol : SymbolsOf(extent)) sizes.emplace_back(Expr::Of(symbol), size);
+        }
+      }
+      if (Mends(sizes, failed)) {
+        return BadInput(error.message(), "; give the dimensions sizes with --dims");
+      }
+    }
+    return error;
   }
 
   const OnnxModel& model_;
-  Builder builder_;
-  KnownValues known_{builder_.graph()};
-  absl::flat_hash_map<std::string, Value> values_;
+  std::vector<const OnnxNode*> nodes_;
+  OnnxInputs inputs_;
 };
 
 }  // namespace
 
 absl::StatusOr<Graph> ImportOnnx(const OnnxModel& model, const ReadOptions& options) {
-  RETURN_IF_ERROR(CheckSupport(model));
-  ASSIGN_OR_RETURN(const std::vector<const OnnxNode*> nodes, SortNodes(model.nodes));
-  ASSIGN_OR_RETURN(const std::vector<op::Parameter> inputs, BindInputs(model, options));
-  Importer importer(model);
-  for (const op::Parameter& input : inputs) {
-    RETURN_IF_ERROR(Within(absl::StrCat("input '", input.name, "'"), importer.AddInput(input)));
-  }
-  for (const OnnxNode* node : nodes) RETURN_IF_ERROR(Within(Place(*node), importer.AddNode(*node)));
-  for (const OnnxDeclaration& output : model.outputs) {
-    RETURN_IF_ERROR(Within(absl::StrCat("output '", output.name, "'"), importer.AddOutput(output)));
-  }
-  return importer.Build();
+  ASSIGN_OR_RETURN(const std::vector<OnnxNode> nodes, InlineFunctions(model));
+  RETURN_IF_ERROR(CheckSupport(nodes));
+  ASSIGN_OR_RETURN(std::vector<const OnnxNode*> sorted, SortNodes(nodes));
+  ASSIGN_OR_RETURN(std::vector<op::Parameter> inputs, BindInputs(model, options));
+  return Importer(model, std::move(sorted), {std::move(inputs)}).Import(options);
 }
 
 }  // namespace cinn_like

@@ -1,4 +1,4 @@
-// Builds the Graph of an ONNX model, node by node, through the tables of onnx_ops.h.
+// Builds the Graph of an ONNX model, and finds what it needs of its inputs.
 #pragma once
 
 #include "hlir/graph.h"

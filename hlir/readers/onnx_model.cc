@@ -1,5 +1,6 @@
 #include "hlir/readers/onnx_model.h"
 
+#include <google/protobuf/unknown_field_set.h>
 #include <onnx/onnx_pb.h>
 
 #include <array>
@@ -48,8 +49,10 @@ absl::StatusOr<std::string> ExternalPath(const std::string& location, const std:
   return file.string();
 }
 
-absl::StatusOr<std::string> ExternalBytes(const onnx::TensorProto& proto, int64_t needed,
-                                          const std::string& owner) {
+absl::StatusOr<Tensor> ExternalTensor(const onnx::TensorProto& proto, DType dtype,
+                                      const std::vector<int64_t>& shape, const std::string& owner) {
+  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
+  const int64_t needed = count * SizeOf(dtype);
   std::string location;
   int64_t offset = 0;
   int64_t length = needed;
@@ -63,8 +66,9 @@ absl::StatusOr<std::string> ExternalBytes(const onnx::TensorProto& proto, int64_
     }
   }
   if (length != needed) return BadInput("needs ", needed, " bytes of data, but has ", length);
-  absl::StatusOr<std::string> result = ExternalPath(location, owner);
-  if (result.ok()) result = ReadModelBytes(*result, offset, length);
+  const absl::StatusOr<std::string> path = ExternalPath(location, owner);
+  absl::StatusOr<Tensor> result =
+      path.ok() ? ReadModelTensor(*path, offset, dtype, shape) : path.status();
   RETURN_IF_ERROR(Within(absl::StrCat("external data '", location, "'"), result.status()));
   return result;
 }
@@ -91,16 +95,21 @@ std::string TypedBytes(const onnx::TensorProto& proto, DType dtype) {
 absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, const std::string& owner) {
   ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(proto.data_type()));
   const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
-  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    ASSIGN_OR_RETURN(const std::string bytes, ExternalBytes(proto, count * SizeOf(dtype), owner));
-    return Tensor::FromBytes(dtype, shape, bytes);
+    return ExternalTensor(proto, dtype, shape, owner);
   }
   if (!proto.raw_data().empty()) return Tensor::FromBytes(dtype, shape, proto.raw_data());
   return Tensor::FromBytes(dtype, shape, TypedBytes(proto, dtype));
 }
 
-OnnxAttribute ToAttribute(const onnx::AttributeProto& proto, const std::string& owner) {
+// Frees the message's copy, so that the weights are never all held twice.
+absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto, const std::string& owner) {
+  absl::StatusOr<Tensor> tensor = ToTensor(proto, owner);
+  onnx::TensorProto().Swap(&proto);
+  return tensor;
+}
+
+OnnxAttribute ToAttribute(onnx::AttributeProto& proto, const std::string& owner) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
       return proto.i();
@@ -113,7 +122,7 @@ OnnxAttribute ToAttribute(const onnx::AttributeProto& proto, const std::string& 
     case onnx::AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
     case onnx::AttributeProto::TENSOR: {
-      const absl::StatusOr<Tensor> tensor = ToTensor(proto.t(), owner);
+      const absl::StatusOr<Tensor> tensor = TakeTensor(*proto.mutable_t(), owner);
       return tensor.ok() ? OnnxAttribute(*tensor) : OnnxAttribute(tensor.status());
     }
     default:
@@ -122,17 +131,74 @@ OnnxAttribute ToAttribute(const onnx::AttributeProto& proto, const std::string& 
   }
 }
 
-OnnxNode ToNode(const onnx::NodeProto& proto, const std::string& owner) {
+// The values of a field of strings or messages that is newer than the ONNX library may be.
+std::vector<std::string> FieldByNumber(const google::protobuf::Message& message, int number) {
+  const google::protobuf::UnknownFieldSet* fields =
+      &message.GetReflection()->GetUnknownFields(message);
+  google::protobuf::UnknownFieldSet all;
+  if (message.GetDescriptor()->FindFieldByNumber(number) != nullptr) {
+    all.ParseFromString(message.SerializeAsString());
+    fields = &all;
+  }
+  std::vector<std::string> values;
+  for (int i = 0; i < fields->field_count(); ++i) {
+    const google::protobuf::UnknownField& field = fields->field(i);
+    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED) {
+      values.emplace_back(field.length_delimited());
+    }
+  }
+  return values;
+}
+
+constexpr int kNodeOverloadField = 8;
+constexpr int kFunctionDefaultsField = 11;
+constexpr int kFunctionOverloadField = 13;
+
+std::string FullType(const std::string& domain, const std::string& name,
+                     const std::vector<std::string>& overload) {
+  std::string type = IsStandardDomain(domain) ? name : absl::StrCat(domain, ".", name);
+  if (!overload.empty() && !overload.back().empty()) absl::StrAppend(&type, ":", overload.back());
+  return type;
+}
+
+template <typename Proto>
+int64_t StandardOpset(const Proto& proto) {
+  for (const onnx::OperatorSetIdProto& imported : proto.opset_import()) {
+    if (IsStandardDomain(imported.domain())) return imported.version();
+  }
+  return 0;
+}
+
+OnnxNode ToNode(onnx::NodeProto& proto, const std::string& owner) {
   OnnxNode node{.name = proto.name(),
-                .type = proto.op_type(),
                 .inputs = {proto.input().begin(), proto.input().end()},
                 .outputs = {proto.output().begin(), proto.output().end()}};
   if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
-  if (!IsStandardDomain(proto.domain())) node.type = absl::StrCat(proto.domain(), ".", node.type);
-  for (const onnx::AttributeProto& attribute : proto.attribute()) {
-    node.attributes[attribute.name()] = ToAttribute(attribute, owner);
+  for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
+    if (attribute.ref_attr_name().empty()) {
+      node.attributes[attribute.name()] = ToAttribute(attribute, owner);
+    } else {
+      node.forwarded_attributes[attribute.name()] = attribute.ref_attr_name();
+    }
   }
+  node.type = FullType(proto.domain(), proto.op_type(), FieldByNumber(proto, kNodeOverloadField));
   return node;
+}
+
+absl::Status AddFunction(onnx::FunctionProto& proto, const std::string& owner, OnnxModel& model) {
+  OnnxFunction function{.opset = StandardOpset(proto),
+                        .inputs = {proto.input().begin(), proto.input().end()},
+                        .outputs = {proto.output().begin(), proto.output().end()}};
+  for (onnx::NodeProto& node : *proto.mutable_node()) function.nodes.push_back(ToNode(node, owner));
+  const std::string type =
+      FullType(proto.domain(), proto.name(), FieldByNumber(proto, kFunctionOverloadField));
+  for (const std::string& bytes : FieldByNumber(proto, kFunctionDefaultsField)) {
+    onnx::AttributeProto attribute;
+    if (!attribute.ParseFromString(bytes)) return BadInput("function '", type, "' is damaged");
+    function.defaults[attribute.name()] = ToAttribute(attribute, owner);
+  }
+  if (model.functions.emplace(type, std::move(function)).second) return absl::OkStatus();
+  return BadInput("two functions are named '", type, "'");
 }
 
 OnnxDeclaration ToDeclaration(const onnx::ValueInfoProto& proto) {
@@ -151,11 +217,10 @@ OnnxDeclaration ToDeclaration(const onnx::ValueInfoProto& proto) {
   return declaration;
 }
 
-// The file's bytes are freed on return, before the weights are copied again.
 absl::Status ParseFile(const std::string& path, absl::string_view what,
                        google::protobuf::MessageLite& message) {
-  ASSIGN_OR_RETURN(const std::string bytes, ReadMessageFile(path));
-  if (message.ParseFromString(bytes)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool parsed, ParseMessageFile(path, message));
+  if (parsed) return absl::OkStatus();
   return BadInput("is not an ONNX ", what, ", or is cut short");
 }
 
@@ -167,15 +232,12 @@ absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path) {
   if (!proto.has_graph()) return BadInput("is not an ONNX model: it has no graph");
   onnx::GraphProto& graph = *proto.mutable_graph();
 
-  OnnxModel model;
-  for (const onnx::OperatorSetIdProto& imported : proto.opset_import()) {
-    if (IsStandardDomain(imported.domain())) model.opset = imported.version();
-  }
+  OnnxModel model{.opset = StandardOpset(proto)};
   for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
-    if (!model.initializers.emplace(initializer.name(), ToTensor(initializer, path)).second) {
-      return BadInput("two initializers are named '", initializer.name(), "'");
+    const std::string name = initializer.name();
+    if (!model.initializers.emplace(name, TakeTensor(initializer, path)).second) {
+      return BadInput("two initializers are named '", name, "'");
     }
-    std::string().swap(*initializer.mutable_raw_data());
   }
   for (const onnx::SparseTensorProto& sparse : graph.sparse_initializer()) {
     model.initializers.emplace(sparse.values().name(), BadInput("sparse data is not supported"));
@@ -184,7 +246,10 @@ absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path) {
     if (!model.initializers.contains(input.name())) model.inputs.push_back(ToDeclaration(input));
   }
   for (const auto& output : graph.output()) model.outputs.push_back(ToDeclaration(output));
-  for (const onnx::NodeProto& node : graph.node()) model.nodes.push_back(ToNode(node, path));
+  for (onnx::NodeProto& node : *graph.mutable_node()) model.nodes.push_back(ToNode(node, path));
+  for (onnx::FunctionProto& function : *proto.mutable_functions()) {
+    RETURN_IF_ERROR(AddFunction(function, path, model));
+  }
   return model;
 }
 

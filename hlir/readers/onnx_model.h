@@ -19,15 +19,31 @@ namespace cinn_like {
 using OnnxAttribute = std::variant<absl::Status, int64_t, double, std::string, Tensor,
                                    std::vector<int64_t>, std::vector<double>>;
 
+using OnnxAttributes = std::map<std::string, OnnxAttribute, std::less<>>;
+
 struct OnnxNode {
   // Its first output's, if the file gives it none.
   std::string name;
-  // With the domain in front, unless that is the standard one.
+  // With the domain in front, unless that is the standard one, and any overload after it.
   std::string type;
   // An empty name stands for one that is left out.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::map<std::string, OnnxAttribute, std::less<>> attributes;
+  OnnxAttributes attributes;
+  // Set by InlineFunctions, since a function may have another than the model.
+  int64_t opset = 0;
+  // In a function: attributes, each with the attribute of the call that gives its value.
+  std::map<std::string, std::string> forwarded_attributes;
+
+  std::string Place() const { return absl::StrCat("node '", name, "' (", type, ")"); }
+};
+
+struct OnnxFunction {
+  int64_t opset = 0;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  OnnxAttributes defaults;
+  std::vector<OnnxNode> nodes;
 };
 
 // An input or output as the model declares it.
@@ -48,6 +64,8 @@ struct OnnxModel {
   std::vector<OnnxDeclaration> outputs;
   std::map<std::string, absl::StatusOr<Tensor>> initializers;
   std::vector<OnnxNode> nodes;
+  // By the type of the nodes that call them.
+  std::map<std::string, OnnxFunction> functions;
 };
 
 // Reads external data too, from the folder of `path`.

@@ -20,24 +20,49 @@ struct OnnxOp {
   Values (*build)(OnnxCall& call);
 };
 
-// Unlike Cast, adds no rounding where the type stays the same.
-inline Value Converted(Value x, DType to) { return x.dtype() == to ? x : Cast(x, to); }
+absl::Span<const OnnxOp> AllOnnxOps();
+// Null if the op is not supported.
+const OnnxOp* FindOnnxOp(absl::string_view type);
 
-inline Value Widened(Value x) { return Converted(x, ComputeType(x.dtype())); }
-
-// `first` and every axis after it.
-inline Ints AxesFrom(Value x, int64_t first) {
-  Ints axes;
-  for (int axis = NormalizeAxis(x, first, x.rank()).value_or(0); axis < x.rank(); ++axis) {
-    axes.push_back(axis);
-  }
-  return axes;
-}
-
+absl::Span<const OnnxOp> OnnxActivationOps();
+absl::Span<const OnnxOp> OnnxAttentionOps();
 absl::Span<const OnnxOp> OnnxElementwiseOps();
+absl::Span<const OnnxOp> OnnxIndexOps();
+absl::Span<const OnnxOp> OnnxLossOps();
+absl::Span<const OnnxOp> OnnxNormOps();
+absl::Span<const OnnxOp> OnnxProductOps();
+absl::Span<const OnnxOp> OnnxQuantizeOps();
 absl::Span<const OnnxOp> OnnxReductionOps();
+absl::Span<const OnnxOp> OnnxResizeOps();
 absl::Span<const OnnxOp> OnnxShapeOps();
+absl::Span<const OnnxOp> OnnxSliceOps();
 absl::Span<const OnnxOp> OnnxSourceOps();
 absl::Span<const OnnxOp> OnnxWindowOps();
+
+// What several families need ---------------------------------------------------------------------
+
+// Unlike Cast, adds no rounding where the type stays the same.
+inline Value Converted(Value x, DType to) { return x.dtype() == to ? x : Cast(x, to); }
+inline Value Widened(Value x) { return Converted(x, ComputeType(x.dtype())); }
+inline Value Equal(Value a, Value b) { return Map(ScalarOp::kEqual, {a, b}); }
+inline Value AtMost(Value a, Value b) { return Map(ScalarOp::kLessEqual, {a, b}); }
+inline Value Both(Value a, Value b) { return Map(ScalarOp::kAnd, {a, b}); }
+inline Value InfinityLike(Value x) {
+  return ScalarLike(x, std::numeric_limits<double>::infinity());
+}
+
+Ints FirstAxes(size_t count);
+// `first` and every axis after it.
+Ints AxesFrom(Value x, int64_t first);
+// For each of `rank` axes, whether `axes` names it.
+std::vector<bool> MarkAxes(OnnxCall& call, const Ints& axes, int rank);
+// Shapes `vector` to broadcast along `axis` of a tensor of `rank` axes.
+Value Along(Value vector, int axis, int rank);
+// Adds an axis of extent 1.
+Value Unsqueezed(Value x, int axis);
+// Each element `count` times in a row on `axis`, as numpy.repeat gives.
+Value Repeated(Value x, int axis, Expr count);
+// An int64 vector.
+Value ExtentList(Builder& builder, const Shape& extents);
 
 }  // namespace cinn_like

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 
 #include "hlir/ops.h"
 #include "hlir/readers/onnx_ops.h"
@@ -10,18 +11,13 @@
 namespace cinn_like {
 namespace {
 
-Tensor Int64Vector(const Ints& ints) {
-  Tensor tensor(kI64, {std::ssize(ints)});
-  for (int64_t i = 0; i < tensor.size(); ++i) tensor.Set(i, Scalar::FromInt(kI64, ints[i]));
-  return tensor;
-}
-
 Values BuildConstant(OnnxCall& call) {
   Builder& b = call.builder();
   if (auto tensor = call.Attribute<Tensor>("value")) return {b.Constant(*tensor)};
   if (auto real = call.Attribute<double>("value_float")) return {b.Constant(kF32, *real)};
   if (auto integer = call.Attribute<int64_t>("value_int")) return {b.Extent(*integer)};
-  if (auto ints = call.Attribute<Ints>("value_ints")) return {b.Constant(Int64Vector(*ints))};
+  if (auto ints = call.Attribute<Ints>("value_ints"))
+    return {ExtentList(b, {ints->begin(), ints->end()})};
   if (auto reals = call.Attribute<std::vector<double>>("value_floats")) {
     return {b.Constant(Tensor::FromDoubles(kF32, {std::ssize(*reals)}, *reals))};
   }
@@ -30,10 +26,10 @@ Values BuildConstant(OnnxCall& call) {
 }
 
 Values BuildConstantOfShape(OnnxCall& call) {
-  const Ints shape = call.Require(call.KnownInts(0), "a shape");
+  const Shape shape = call.Require(call.KnownExtents(0), "a shape");
   const Tensor value = call.Attribute<Tensor>("value").value_or(Tensor(kF32, {}));
   if (value.size() != 1) return call.Fail("its value is ", value.TypeString(), ", not one element");
-  return {BroadcastTo(call.builder().Constant(value.Reshaped({})), {shape.begin(), shape.end()})};
+  return {BroadcastTo(call.builder().Constant(value.Reshaped({})), shape)};
 }
 
 // How many steps of `delta` from `start` stay short of `limit`. It may be too many for a tensor.
@@ -50,8 +46,25 @@ double CountSteps(Scalar start, Scalar limit, Scalar delta) {
   return static_cast<double>(count);
 }
 
+// For bounds that depend on open dimensions.
+Values BuildOpenRange(OnnxCall& call) {
+  const Expr start = call.KnownExtent(0);
+  const Expr limit = call.KnownExtent(1);
+  const Expr delta = call.KnownExtent(2);
+  const bool down = ProvablyLess(delta, 0);
+  if (delta == 0 || (!down && !ProvablyAtMost(0, delta))) {
+    return call.Fail("its delta is ", delta.ToString());
+  }
+  const Expr count = Max(down ? CeilDiv(start - limit, -delta) : CeilDiv(limit - start, delta), 0);
+  Builder& b = call.builder();
+  const Value values =
+      delta == 1 ? b.Iota(count, start) : b.Iota(count) * b.Extent(delta) + b.Extent(start);
+  return {Cast(values, call.Input(0).dtype())};
+}
+
 Values BuildRange(OnnxCall& call) {
   call.Ignore("stash_type");  // 16-bit floats are always computed in float32.
+  if (call.IsOpen(0) || call.IsOpen(1) || call.IsOpen(2)) return BuildOpenRange(call);
   const DType dtype = call.Input(0).dtype();
   std::array<Scalar, 3> scalars;
   for (int i = 0; i < scalars.size(); ++i) {
@@ -83,19 +96,55 @@ Values BuildShape(OnnxCall& call) {
   };
   const auto first = position(call.Int("start", 0));
   const Shape shape(first, std::max(first, position(call.Int("end", rank))));
-  Builder& b = call.builder();
-  if (const std::optional<Ints> sizes = StaticShape(shape))
-    return {b.Constant(Int64Vector(*sizes))};
-  Values extents;
-  for (Expr extent : shape) extents.push_back(b.Iota(1, extent));
-  return {Concat(extents, 0)};
+  return {ExtentList(call.builder(), shape)};
 }
 
+Values BuildSize(OnnxCall& call) {
+  return {call.builder().Extent(call.Input(0).type().elements())};
+}
+
+Values BuildEyeLike(OnnxCall& call) {
+  Builder& b = call.builder();
+  const Type like = call.Input(0).type();
+  if (like.rank() != 2) return call.Fail(like.ToString(), " is not a matrix");
+  const int64_t offset = std::clamp(call.Int("k", 0), -kMaxElements, kMaxElements);
+  const Value diagonal = Along(b.Iota(like.shape[0], offset), 0, 2);
+  return {
+      Cast(Equal(diagonal, b.Iota(like.shape[1])), call.ElementType("dtype").value_or(like.dtype))};
+}
+
+// Term k is a coefficient times the cosine of k turns over the window.
+Values CosineSum(OnnxCall& call, const std::vector<double>& coefficients) {
+  Builder& b = call.builder();
+  const Expr size = call.KnownExtent(0);
+  const Expr period = call.Flag("periodic", true) ? size : size - 1;
+  const Value turns = Cast(b.Iota(size), kF64) / Cast(b.Extent(period), kF64);
+  Value sum = ScalarLike(turns, coefficients[0]);
+  for (int k = 1; k < coefficients.size(); ++k) {
+    sum = sum + Map(ScalarOp::kCos, {turns * (2 * std::numbers::pi * k)}) * coefficients[k];
+  }
+  return {Cast(sum, call.ElementType("output_datatype").value_or(kF32))};
+}
+
+Values BuildBlackmanWindow(OnnxCall& call) { return CosineSum(call, {0.42, -0.5, 0.08}); }
+
+Values BuildHammingWindow(OnnxCall& call) {
+  if (call.opset() < 29) return CosineSum(call, {25.0 / 46, -21.0 / 46});
+  return CosineSum(call, {call.Float("alpha", 0.54F), -call.Float("beta", 0.46F)});
+}
+
+Values BuildHannWindow(OnnxCall& call) { return CosineSum(call, {0.5, -0.5}); }
+
 constexpr auto kOps = std::to_array<OnnxOp>({
+    {"BlackmanWindow", 1, BuildBlackmanWindow},
     {"Constant", 0, BuildConstant},
     {"ConstantOfShape", 1, BuildConstantOfShape},
+    {"EyeLike", 1, BuildEyeLike},
+    {"HammingWindow", 1, BuildHammingWindow},
+    {"HannWindow", 1, BuildHannWindow},
     {"Range", 3, BuildRange},
     {"Shape", 1, BuildShape},
+    {"Size", 1, BuildSize},
 });
 
 }  // namespace

@@ -136,6 +136,27 @@ Values BuildAveragePool(OnnxCall& call) {
   return {AveragePool(call.Input(0), PoolWindow(call), call.Flag("count_include_pad", false))};
 }
 
+// `sum` adds up each window.
+template <typename Sum>
+Values LpNorm(OnnxCall& call, Sum sum) {
+  const Value x = Widened(call.Input(0));
+  const auto p = static_cast<double>(call.Int("p", 2));
+  if (p < 1) return call.Fail("p is ", p, ", not positive");
+  const auto power = [&](Value base, double exponent) {
+    return exponent == 1 ? base : Map(ScalarOp::kPow, {base, ScalarLike(x, exponent)});
+  };
+  const Value norm = p == 2 ? Sqrt(sum(x * x)) : power(sum(power(Abs(x), p)), 1 / p);
+  return {Converted(norm, call.Input(0).dtype())};
+}
+
+Values BuildLpPool(OnnxCall& call) {
+  return LpNorm(call, [&](Value x) { return SumPool(x, PoolWindow(call)); });
+}
+
+Values BuildGlobalLpPool(OnnxCall& call) {
+  return LpNorm(call, [](Value x) { return ReduceSum(x, AxesFrom(x, 2), kKeepDims); });
+}
+
 template <Value (*kReduce)(Value, const Ints&, KeepDims)>
 Values BuildGlobalPool(OnnxCall& call) {
   const Value x = call.Input(0);
@@ -147,7 +168,9 @@ constexpr auto kOps = std::to_array<OnnxOp>({
     {"Conv", 3, BuildConv},
     {"ConvTranspose", 3, BuildConvTranspose},
     {"GlobalAveragePool", 1, BuildGlobalPool<ReduceMean>},
+    {"GlobalLpPool", 1, BuildGlobalLpPool},
     {"GlobalMaxPool", 1, BuildGlobalPool<ReduceMax>},
+    {"LpPool", 1, BuildLpPool},
     {"MaxPool", 1, BuildMaxPool},
 });
 

@@ -45,6 +45,9 @@ absl::StatusOr<Graph> ReadModel(const std::string& path, const ReadOptions& opti
 
 absl::StatusOr<NamedTensors> ReadOnnxTensorFolder(const std::string& folder,
                                                   const std::string& model_path) {
+  // Tensors that all have names spare us reading the model twice.
+  absl::StatusOr<NamedTensors> named = ReadOnnxTensorFolder(folder, std::vector<std::string>());
+  if (named.ok() && !named->empty()) return named;
   std::vector<std::string> names;
   if (absl::EndsWithIgnoreCase(model_path, ".onnx")) {
     // Not through ReadModel, since the graph may need these very tensors for its shapes.

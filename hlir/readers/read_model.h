@@ -17,8 +17,9 @@ namespace cinn_like {
 struct ReadOptions {
   // Sizes by name. A name that the model lacks is an error.
   std::map<std::string, int64_t> dims;
-  // The tensors that the model will run on. Only their shapes count, and some may be missing.
-  const NamedTensors* inputs = nullptr;
+  // The tensors that the model will run on; some may be missing. One whose value decides a shape
+  // becomes a constant of the graph, and is taken out of this list. Of the rest only shapes count.
+  NamedTensors* inputs = nullptr;
 };
 
 // Chooses the format by the extension, in any case: .onnx, or our own graph as .pb or .pbtxt.

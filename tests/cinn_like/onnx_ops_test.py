@@ -1,14 +1,17 @@
-"""Each supported ONNX op against onnx.reference, and the ways in which ONNX files are stored."""
+"""Each supported ONNX op against onnx.reference."""
 
 import itertools
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx_models import assert_same, make_model
 
 ROOT = Path(__file__).parents[2]
 RANDOM = np.random.default_rng(0)
@@ -32,13 +35,25 @@ INPUTS = {
     "taps": RANDOM.normal(0, 1, (8, 1, 3, 3)).astype(np.float32),
     "variance": RANDOM.uniform(0.5, 3, 4).astype(np.float32),
     "points": np.int64([[[1, -1], [0, 2]], [[-2, 0], [1, 1]]]),
+    "bytes": np.uint8([[1, 2, 130, 255], [7, 0, 64, 3]]),
+    "shifts": np.uint8([0, 1, 3, 7]),
+    "labels": np.int64([3, 1, 0]),
+    "lengths": np.int64([1, 2]),
+    "keys": RANDOM.normal(0, 1, (2, 2, 4, 5)).astype(np.float32),
+    "angles": RANDOM.normal(0, 1, (2, 6, 2)).astype(np.float32),
+    "update": RANDOM.normal(0, 1, (2, 4, 2, 5)).astype(np.float32),
+    "changes": RANDOM.normal(0, 1, (2, 3)).astype(np.float32),
+    "slabs": RANDOM.normal(0, 1, (2, 2, 4)).astype(np.float32),
+    "cubes": RANDOM.normal(0, 1, (2, 3, 4, 4)).astype(np.float32),
+    "unit": RANDOM.uniform(-0.9, 0.9, 5).astype(np.float32),
     "empty": np.zeros((2, 0), np.float32),
 }
 
 LAST = 2**63 - 1
 
 # Calls in ONNX's text syntax, with a semicolon or a new line between them. `{1, 2}` is an int64
-# list, and `{1.5}` or `{3;}` a scalar. A call that starts with "2:" has two outputs.
+# list, `{1.0, 2.5}` a float32 list, and `{1.5}` or `{3;}` a scalar.
+# A call that starts with "2:" has two outputs.
 EVERY_OPSET = """
     Abs(x); Neg(ints); Exp(x); Log(positive); Sqrt(positive); Reciprocal(x); Sin(x); Cos(x); Erf(x)
     Tanh(x); Sigmoid(x); Relu(x); Floor(odd); Ceil(odd); Sign(x); Sign(ints); IsNaN(odd); Not(p)
@@ -59,10 +74,20 @@ EVERY_OPSET = """
     Shape(x); ConstantOfShape({2, 3}); ConstantOfShape<value=int32[1] {7}>({0, 2})
     Constant<value=float[2] {1.5, -2}>()
     Conv(image, filters); Conv<strides=[2, 1], pads=[1, 0, 2, 1]>(image, filters, row)
-    Conv<group=2, dilations=[2, 1]>(image, pairs, row); Conv<group=4, pads=[1, 1, 1, 1]>(image, taps)
+    Conv<group=2, dilations=[2, 1]>(image, pairs, row)
+    Conv<group=4, pads=[1, 1, 1, 1]>(image, taps)
     ConvTranspose<strides=[2, 3], pads=[1, 0, 0, 1], output_padding=[1, 0]>(image, filters, row)
     MaxPool<kernel_shape=[3, 2], strides=[2, 2], pads=[1, 1, 1, 0]>(image); GlobalMaxPool(image)
     AveragePool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(image); GlobalAveragePool(image)
+    2: MaxPool<kernel_shape=[2, 2], strides=[2, 2], storage_order=1>(image)
+    Tan(unit); Asin(unit); Acos(unit); Atan(x); Sinh(x); Cosh(x); Asinh(x); Atanh(unit)
+    Acosh(variance); Elu<alpha=2.0>(x); Selu(x); HardSigmoid(x); LeakyRelu<alpha=0.2>(x)
+    PRelu(x, row); Shrink<bias=0.25>(x); Softplus(x); Softsign(x); Mean(x, row, positive)
+    Dropout(x)
+    ReduceL1(x); ReduceL2(x); ReduceLogSum(positive); ReduceLogSumExp(x); Hardmax(positive)
+    InstanceNormalization(image, row, variance); LpNormalization<axis=1>(x); Size(x)
+    Tile(positive, {2, 3}); EyeLike<k=1>(positive); LpPool<kernel_shape=[2, 3], p=3>(image)
+    SpaceToDepth<blocksize=2>(cubes); DepthToSpace<blocksize=2>(image); OneHot(labels, {5;}, {2, 7})
 """
 
 BY_OPSET = {
@@ -88,6 +113,11 @@ BY_OPSET = {
         Slice(x, {{1}}, {{{LAST}}}, {{2}}, {{{LAST}}})
     """,
     range(11, 99): """
+        IsInf(odd); IsInf<detect_positive=0>(odd); ThresholdedRelu(x)
+        3: DynamicQuantizeLinear(x)
+        BitShift<direction="LEFT">(bytes, shifts); BitShift<direction="RIGHT">(bytes, shifts)
+        ReverseSequence<batch_axis=0, time_axis=1>(x, lengths); OneHot<axis=0>(ints, {8;}, {0, 1})
+        DepthToSpace<blocksize=2, mode="CRD">(image)
         Round(odd); Clip(x, {-1.0}, {0.5}); Clip(x, "", {0.0}); Clip(x); Clip(x, {2.0}, {1.0})
         Pad(positive, {1, 0, 0, 2}); Pad(positive, {0, 1, 2, 0}, {1.5}); Gemm(positive, square)
         Pad<mode="edge">(positive, {2, 1, 0, 3}); Pad<mode="reflect">(positive, {2, 0, 1, 3})
@@ -104,6 +134,11 @@ BY_OPSET = {
         Constant<value_floats=[0.5, 2.0]>()
     """,
     range(13, 99): """
+        Celu<alpha=0.5>(x); Hardmax<axis=1>(x); MeanVarianceNormalization(image)
+        Einsum<equation="bij,jk">(x, square); Einsum<equation="...i,i,ij->j...">(x, row, square)
+        Einsum<equation="abii->ia">(cubes); Einsum<equation="i, j -> ji">(row, unit)
+        NegativeLogLikelihoodLoss<ignore_index=1>(positive, labels, variance)
+        2: SoftmaxCrossEntropyLoss<reduction="none">(positive, labels)
         Softmax(x); Softmax<axis=0>(x); LogSoftmax<axis=1>(x); Softmax(half); ReduceSum(x, {-1, 0})
         ReduceSum<noop_with_empty_axes=1>(x); ReduceSum(empty, {1}); Squeeze(thin, {-1})
         Unsqueeze(positive, {-1, 0})
@@ -116,6 +151,10 @@ BY_OPSET = {
         Shape<start=1, end=9>(x); Shape<start=2, end=1>(x)
     """,
     range(18, 99): """
+        HardSwish(x); Mish(x); Trilu(x); Trilu<upper=0>(x, {-1;}); CenterCropPad(positive, {6, 1})
+        BitwiseAnd(ints, divisors); BitwiseOr(ints, divisors); BitwiseXor(bytes, shifts)
+        BitwiseNot(ints); HannWindow({7;}); HammingWindow<periodic=0>({7;}); BlackmanWindow({7;})
+        Resize(image, "", {1.0, 1.0, 2.0, 1.5}); Resize<mode="linear", axes=[2]>(x, "", "", {7})
         LayerNormalization(x, row); LayerNormalization<axis=1, epsilon=0.5>(x, positive, row)
         3: LayerNormalization(x, row, row)
         ReduceMax(x, {1}); ReduceMin<keepdims=0>(x, {0, 1}); ReduceMean(x, {-1}); ReduceProd(x, {1})
@@ -128,26 +167,55 @@ BY_OPSET = {
         Pad<mode="wrap">(positive, {1, 5, 4, 0})
     """,
     range(23, 99): """
+        GroupNormalization<num_groups=2>(image, row, variance); QuantizeLinear(x, {0.02})
+        QuantizeLinear<axis=2, output_dtype=3>(x, variance)
+        DequantizeLinear(bytes, variance, shifts)
+        Attention(image, keys, keys, q); Attention<is_causal=1, softcap=2.0>(image, keys, keys)
+        3: Attention<is_causal=1, scale=0.5>(image, keys, keys, "", keys, keys)
+        RotaryEmbedding<rotary_embedding_dim=4, interleaved=1>(image, angles, angles)
         RMSNormalization(x, row); RMSNormalization<axis=1, epsilon=0.5>(x, positive)
     """,
     range(29, 99): """
+        Swish<alpha=2.0>(x); SwiGLU(x, x); GeGLU(x, x); Expm1(x); Log1p(positive); BitCast<to=6>(x)
+        TensorScatter(image, update, lengths); Attention(image, keys, keys, "", "", "", lengths)
         Gemm(x, square, row); Gemm<transA=1>(row, square); Gemm<transA=1>(x, positive)
     """,
+}
+
+SCANS_AND_SCATTERS = """
+    CumSum(x, {1;}); CumSum<exclusive=1, reverse=1>(ints, {-1;}); CumProd<exclusive=1>(x, {0;})
+    ScatterElements(positive, indices, changes); ScatterND(x, points, slabs)
+    ScatterElements<axis=1, reduction="add">(positive, indices, changes)
+    ScatterND<reduction="max">(x, points, slabs); ScatterND<reduction="mean">(x, points, slabs)
+"""
+
+# Calls that onnx.reference lacks or gets wrong, by opset. It ignores the old meaning of Softmax's
+# axis, and refuses negative pads.
+x, positive, image = INPUTS["x"], INPUTS["positive"], INPUTS["image"]
+SPREAD = np.exp(x) / np.exp(x).sum((1, 2), keepdims=True)
+PADDED_SQUARES = np.pad(image**2, ((0, 0), (0, 1), (0, 0), (0, 0)))
+SCATTERED = positive.copy()
+np.put_along_axis(SCATTERED[:2], np.int64([[0, 3, 1], [2, 2, 1]]), INPUTS["changes"], axis=1)
+BY_NUMPY = {
+    9: {
+        "Upsample(positive, {2.0, 1.5})": positive.repeat(2, 0)[:, [0, 0, 1, 2, 2, 3]],
+        "Scatter<axis=1>(positive, indices, changes)": SCATTERED,
+    },
+    12: {
+        "Softmax(x)": SPREAD,
+        "LogSoftmax<axis=-2>(x)": np.log(SPREAD),
+        "Pad(positive, {-1, 1, 0, -2})": np.pad(positive[1:, :2], ((0, 0), (1, 0))),
+        "Pad(row, {-5, 2}, {7.0})": np.float32([7]),
+        'Pad<mode="edge">(positive, {0, -1, 0, 2})': positive[:, [1, 2, 3, 3, 3]],
+        "GlobalLpPool<p=1>(image)": np.abs(image).sum((2, 3), keepdims=True),
+        "LRN<size=2, alpha=2.0, beta=1.0>(image)": image
+        / (1 + PADDED_SQUARES[:, :-1] + PADDED_SQUARES[:, 1:]),
+    },
 }
 
 
 def split_calls(text: str) -> list[str]:
     return [call.strip() for call in re.split(r"(?<=\));|\n", text) if call.strip()]
-
-
-def make_model(nodes, inputs, outputs, constants=(), opset=18) -> onnx.ModelProto:
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(t.dtype), t.shape)
-        for name, t in inputs.items()
-    ]
-    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
-    graph = helper.make_graph(nodes, "g", declared, results, constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
 
 
 def model_of_calls(calls: list[str], opset: int) -> tuple[onnx.ModelProto, dict[str, str]]:
@@ -157,7 +225,7 @@ def model_of_calls(calls: list[str], opset: int) -> tuple[onnx.ModelProto, dict[
     def add_constant(match: re.Match[str]) -> str:
         text = match[1]
         if "." in text:
-            value = np.float32(text)
+            value = np.float32(text.split(",") if "," in text else text)
         else:
             value = np.int64(text[:-1] if text.endswith(";") else text.split(","))
         constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(constants)}"))
@@ -172,19 +240,15 @@ def model_of_calls(calls: list[str], opset: int) -> tuple[onnx.ModelProto, dict[
     return make_model(nodes, INPUTS, sources, constants, opset), sources
 
 
-def assert_same(actual: np.ndarray, expected: np.ndarray, what: str) -> None:
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), what
-    if expected.dtype.kind != "f":
-        np.testing.assert_array_equal(actual, expected, err_msg=what)
-        return
-    tolerance = 4e-3 if expected.dtype == np.float16 else 1e-5
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=what)
-
-
-def check_calls(cinn_like, opset: int, device: str) -> None:
+def calls_of(opset: int) -> list[str]:
     texts = [EVERY_OPSET, *(text for opsets, text in BY_OPSET.items() if opset in opsets)]
-    model, sources = model_of_calls(split_calls("\n".join(texts)), opset)
-    expected = ReferenceEvaluator(model).run(None, INPUTS)
+    return split_calls("\n".join(texts))
+
+
+def check_calls(cinn_like, calls: list[str], opset: int, device: str = "reference") -> None:
+    model, sources = model_of_calls(calls, opset)
+    with np.errstate(invalid="ignore"):
+        expected = ReferenceEvaluator(model).run(None, INPUTS)
     actual = cinn_like.run(model, INPUTS, device=device)
     for (name, call), value in zip(sources.items(), expected, strict=True):
         assert_same(actual[name], np.asarray(value), call)
@@ -192,36 +256,106 @@ def check_calls(cinn_like, opset: int, device: str) -> None:
 
 @pytest.mark.parametrize("opset", [9, 10, 11, 12, 13, 17, 18, 20, 23])
 def test_ops_follow_their_opset(cinn_like, opset: int) -> None:
-    check_calls(cinn_like, opset, "reference")
+    check_calls(cinn_like, calls_of(opset), opset)
 
 
 def test_ops_of_a_recent_opset(cinn_like, device: str) -> None:
-    check_calls(cinn_like, 29, device)
+    check_calls(cinn_like, calls_of(29), 29, device)
+
+
+def test_scans_and_scatters(cinn_like, device: str) -> None:
+    check_calls(cinn_like, split_calls(SCANS_AND_SCATTERS), 29, device)
+
+
+def test_a_sample_of_the_node_tests_of_onnx(cinn_like) -> None:
+    script = ROOT / "scripts/onnx_conformance.py"
+    command = [sys.executable, script, cinn_like.binary, "--device=reference", "--every=7"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 200
 
 
 def test_every_supported_op_is_tested_and_documented() -> None:
     sources = "".join(path.read_text() for path in ROOT.glob("hlir/readers/onnx_*_ops.cc"))
-    supported = set(re.findall(r'^ +\{"(\w+)", ', sources, re.MULTILINE))
-    tested = set(re.findall(r"\b([A-Z]\w+)[<(]", EVERY_OPSET + "".join(BY_OPSET.values())))
-    assert supported == tested
-    assert supported <= set(re.findall(r"\w+", (ROOT / "docs/onnx.md").read_text()))
+    supported = set(re.findall(r'^ +\{"([A-Z]\w+)", ', sources, re.MULTILINE))
+    texts = [
+        EVERY_OPSET,
+        SCANS_AND_SCATTERS,
+        *BY_OPSET.values(),
+        *itertools.chain(*BY_NUMPY.values()),
+    ]
+    assert supported == set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join(texts)))
+    table = (ROOT / "docs/onnx.md").read_text().split("| family | ops |")[1].split("\n\n")[0]
+    assert supported == set(re.findall(r"(\w+)(?:,| \|$)", table, re.MULTILINE))
 
 
-def test_what_the_onnx_reference_lacks(cinn_like) -> None:
-    """It ignores the old meaning of Softmax's axis, and refuses negative pads."""
-    x, positive = INPUTS["x"], INPUTS["positive"]
-    weights = np.exp(x) / np.exp(x).sum((1, 2), keepdims=True)
-    expected = {
-        "Softmax(x)": weights,
-        "LogSoftmax<axis=-2>(x)": np.log(weights),
-        "Pad(positive, {-1, 1, 0, -2})": np.pad(positive[1:, :2], ((0, 0), (1, 0))),
-        "Pad(row, {-5, 2}, {7.0})": np.float32([7]),
-        'Pad<mode="edge">(positive, {0, -1, 0, 2})': positive[:, [1, 2, 3, 3, 3]],
-    }
-    model, sources = model_of_calls(list(expected), opset=12)
+@pytest.mark.parametrize("opset", BY_NUMPY)
+def test_what_the_onnx_reference_lacks(cinn_like, opset: int) -> None:
+    model, sources = model_of_calls(list(BY_NUMPY[opset]), opset)
     actual = cinn_like.run(model, INPUTS)
     for name, call in sources.items():
-        assert_same(actual[name], expected[call], call)
+        assert_same(actual[name], BY_NUMPY[opset][call], call)
+
+
+def test_resizing_in_every_way(cinn_like) -> None:
+    methods = [f'nearest_mode="{way}"' for way in ("round_prefer_floor", "round_prefer_ceil")]
+    methods += ['nearest_mode="floor"', 'nearest_mode="ceil"', 'mode="linear"', 'mode="cubic"']
+    methods += ['mode="linear", antialias=1', 'mode="cubic", exclude_outside=1']
+    alignments = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
+    targets = ("{2.0, 3.0}", "{0.625, 1.75}", '"", {1, 10}', '"", {6, 4}')
+    calls = [
+        f'Resize<axes=[2, 3], {method}, coordinate_transformation_mode="{alignment}">'
+        f'(image, "", {target})'
+        for method, alignment, target in itertools.product(methods, alignments.split(), targets)
+    ]
+    check_calls(cinn_like, calls, 19)
+
+
+def test_windows_of_every_kind(cinn_like) -> None:
+    slides = [
+        f"strides={strides}, dilations={dilations}, {padding}"
+        for strides in ([1, 1], [2, 2])
+        for dilations in ([1, 1], [2, 1])
+        for padding in ("pads=[0, 1, 1, 0]", 'auto_pad="SAME_UPPER"', 'auto_pad="SAME_LOWER"')
+    ]
+    calls = []
+    for slide in slides:
+        calls += [
+            f"Conv<{slide}, group=2>(image, pairs, row)",
+            f"Conv<{slide}, group=4>(image, taps)",
+        ]
+        calls.append(f"ConvTranspose<{slide}>(image, filters, row)")
+        if "pads" in slide and "strides=[2" in slide:  # The reference misreads pads otherwise.
+            calls.append(f"2: MaxPool<{slide}, kernel_shape=[2, 2], ceil_mode=1>(image)")
+    check_calls(cinn_like, calls, 22)
+
+
+def test_grouped_transposed_convolution_is_the_adjoint_of_convolution(cinn_like) -> None:
+    slide = "<group=2, dilations=[2, 1], pads=[2, 0, 0, 1]>(image, pairs)"
+    model, _ = model_of_calls([f"Conv{slide}", f"ConvTranspose{slide}"], 22)
+    forward, backward = cinn_like.run(model, INPUTS).values()
+    assert not np.allclose(forward, backward)
+    assert (forward * image).sum() == pytest.approx((image * backward).sum(), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["float16", "float32", "float64"])
+def test_bit_casts_are_exact(cinn_like, name: str, device: str) -> None:
+    info = np.finfo(name)
+    integer = np.dtype(f"uint{info.bits}")
+    edges = np.array([0, info.smallest_subnormal, info.tiny, 1, info.max, np.inf], name)
+    random = np.frombuffer(np.random.default_rng(1).bytes(4096), name)
+    reals = np.concatenate([edges, -edges, random[~np.isnan(random)], np.array([np.nan], name)])
+    inputs = {"reals": reals, "bits": reals.view(integer)}
+    nodes = [
+        onnx.helper.make_node("BitCast", [given], [f"as_{other}"], to=code)
+        for given, other in itertools.permutations(inputs)
+        for code in [onnx.helper.np_dtype_to_tensor_dtype(inputs[other].dtype)]
+    ]
+    model = make_model(nodes, inputs, ["as_bits", "as_reals"], opset=26)
+    actual = cinn_like.run(model, inputs, device=device)
+    assert_same(actual["as_bits"], inputs["bits"], "as_bits")
+    assert actual["as_reals"][:-1].tobytes() == reals[:-1].tobytes()
+    assert np.isnan(actual["as_reals"][-1])
 
 
 def test_slices_match_python(cinn_like) -> None:
@@ -234,123 +368,3 @@ def test_slices_match_python(cinn_like) -> None:
     actual = cinn_like.run(model, INPUTS)
     for (name, call), bounds in zip(sources.items(), slices, strict=True):
         assert_same(actual[name], INPUTS["row"][slice(*bounds)], call)
-
-
-# Files
-
-X = {"x": np.float32([1, 2, 3])}
-SUM = np.float32([11, 22, 33])
-
-
-def add_weights() -> onnx.ModelProto:
-    weights = numpy_helper.from_array(np.float32([10, 20, 30]), "w")
-    return make_model([helper.make_node("Add", ["x", "w"], ["y"])], X, ["y"], [weights])
-
-
-def with_external_weights(path: Path, **entries: object) -> Path:
-    model = add_weights()
-    weights = model.graph.initializer[0]
-    weights.ClearField("raw_data")
-    weights.data_location = TensorProto.EXTERNAL
-    for key, value in entries.items():
-        weights.external_data.add(key=key, value=str(value))
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(model.SerializeToString())
-    return path
-
-
-def test_typed_data_fields(cinn_like) -> None:
-    types = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
-    expected = {name: np.array([-1, 0, 100]).astype(name) for name in types.split()}
-    constants = [
-        helper.make_tensor(name, helper.np_dtype_to_tensor_dtype(value.dtype), [3], value)
-        for name, value in expected.items()
-    ]
-    constants.append(helper.make_tensor("bfloat16", TensorProto.BFLOAT16, [3], [-1, 0, 100]))
-    expected["bfloat16"] = expected["float32"]
-    actual = cinn_like.run(make_model([], X, expected, constants), X)
-    for name, value in expected.items():
-        assert_same(actual[name], value, name)
-
-
-def test_an_initializer_that_is_listed_as_an_input(cinn_like) -> None:
-    model = add_weights()
-    model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [3]))
-    assert_same(cinn_like.run(model, X)["y"], SUM, "y")
-
-
-def test_external_data_as_onnx_saves_it(cinn_like, tmp_path: Path) -> None:
-    path = tmp_path / "my models/SUM.ONNX"
-    path.parent.mkdir()
-    onnx.save(add_weights(), path, "protobuf", save_as_external_data=True, size_threshold=0)
-    assert_same(cinn_like.run(path, X)["y"], SUM, "y")
-
-
-def test_external_data_at_an_offset_in_a_download_cache(cinn_like, tmp_path: Path) -> None:
-    blob = with_external_weights(tmp_path / "blobs/1", location="w.bin", offset=4)
-    (tmp_path / "blobs/2").write_bytes(np.float32([0, 10, 20, 30, 0]).tobytes())
-    (tmp_path / "snapshot").mkdir()
-    (tmp_path / "snapshot/m.onnx").symlink_to(blob)
-    (tmp_path / "snapshot/w.bin").symlink_to("../blobs/2")
-    assert_same(cinn_like.run(tmp_path / "snapshot/m.onnx", X)["y"], SUM, "y")
-
-
-def test_external_data_may_not_leave_the_folder(cinn_like, tmp_path: Path) -> None:
-    (tmp_path / "other.bin").write_bytes(bytes(12))
-    (tmp_path / "models").mkdir()
-    (tmp_path / "models/link.bin").symlink_to("../other.bin")
-    for location in ("../other.bin", tmp_path / "other.bin", "link.bin"):
-        model = with_external_weights(tmp_path / "models/m.onnx", location=location)
-        assert "is outside the model's folder" in cinn_like.error(model)
-
-
-@pytest.mark.parametrize(
-    ("entries", "message"),
-    [
-        ({"location": "lost.bin"}, "'lost.bin': cannot read: No such file"),
-        ({"location": "w.bin", "offset": 8}, "has 16 bytes, too few for 12 at offset 8"),
-        ({"location": "w.bin", "length": 2**60}, "needs 12 bytes of data"),
-        ({"location": "w.bin", "offset": "four"}, "has the offset 'four'"),
-        ({"location": "."}, "is a folder"),
-        ({}, "is not a file name"),
-    ],
-)
-def test_bad_external_data(cinn_like, tmp_path: Path, entries: dict, message: str) -> None:
-    (tmp_path / "w.bin").write_bytes(bytes(16))
-    error = cinn_like.error(with_external_weights(tmp_path / "m.onnx", **entries))
-    assert "m.onnx: node 'y' (Add): initializer 'w'" in error
-    assert message in error
-
-
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
-
-
-@pytest.mark.parametrize(
-    ("name", "contents", "message"),
-    [
-        pytest.param("m.onnx", LFS_POINTER, "is a Git LFS pointer", id="pointer"),
-        pytest.param("m.onnx", b"", "is empty", id="empty"),
-        pytest.param("m.onnx", b"<!DOCTYPE html>", "is not an ONNX model", id="web page"),
-        pytest.param("m.onnx", add_weights().SerializeToString()[:50], "cut short", id="part"),
-        pytest.param("m.pb", add_weights().SerializeToString(), "is an ONNX model", id="pb"),
-        pytest.param("m.pt", b"PK", ".onnx", id="extension"),
-    ],
-)
-def test_files_that_are_no_model(cinn_like, tmp_path, name, contents, message) -> None:
-    (tmp_path / name).write_bytes(contents)
-    error = cinn_like.error(tmp_path / name)
-    assert name in error
-    assert message in error
-
-
-def test_a_folder_of_tensors_is_matched_by_name_or_position(cinn_like, tmp_path: Path) -> None:
-    a, b = np.float32([5, 7]), np.float32([1, 2])
-    model = make_model([helper.make_node("Sub", ["a", "b"], ["y"])], {"a": a, "b": b}, ["y"])
-    for declared in model.graph.input:
-        declared.type.tensor_type.shape.dim[0].dim_param = "n"
-    folder = tmp_path / "test_data_set_0"
-    folder.mkdir()
-    for tensors in ([(a, None), (b, None)], [(b, "b"), (a, "a")]):
-        for i, (tensor, name) in enumerate(tensors):
-            onnx.save_tensor(numpy_helper.from_array(tensor, name), folder / f"input_{i}.pb")
-        assert_same(cinn_like.run(model, folder)["y"], a - b, "y")

@@ -8,7 +8,7 @@ namespace {
 using ::testing::HasSubstr;
 
 // The type of x, or the error.
-std::string Bind(const std::map<std::string, int64_t>& dims, const NamedTensors& inputs = {}) {
+std::string Bind(const std::map<std::string, int64_t>& dims, NamedTensors inputs = {}) {
   return ResultOf(FromText(R"(dim { name: "batch" }
                               dim { name: "heads" size: 8 min: 1 max: 64 }
                               dim { name: "depth" size: 16 divisor: 4 }

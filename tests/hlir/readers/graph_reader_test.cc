@@ -57,6 +57,34 @@ TEST(GraphReader, SlicesCountFromTheEndAndStepBackwards) {
   EXPECT_THAT(ResultOf(OneNode(slice + R"(end: "4")")), HasSubstr("reads 0 to 3 on axis 1"));
 }
 
+TEST(GraphReader, ScansRunAlongTheLastAxisByDefault) {
+  EXPECT_THAT(Apply(R"(op: "scan" args: "x" combiner: "sum")"), ElementsAre(0, 1, 3, 3, 7, 12));
+}
+
+TEST(GraphReader, WindowsSlide) {
+  const auto slide = [](const std::string& fields) {
+    return FromText(
+        R"(node { name: "x" op: "constant" type: "float32[1, 1, 4]" value: "1, 2, 4, 8" }
+                       node { name: "w" op: "constant" type: "float32[1, 1, 2]" value: "1, 10" }
+                       output { name: "y" } node { name: "y" )" +
+        fields + "}");
+  };
+  const std::string conv = R"(op: "conv" args: ["x", "w"] )";
+  const std::string average = R"(op: "average_pool" args: "x" window: 2 strides: 2 pads: 1 )";
+  EXPECT_THAT(ValuesOf(slide(conv + "pads: [1, 0] strides: 2")), ElementsAre(10, 42));
+  EXPECT_THAT(ValuesOf(slide(conv + "dilations: 2")), ElementsAre(41, 82));
+  EXPECT_THAT(ValuesOf(slide(R"(op: "conv_transpose" args: ["x", "w"] strides: 2 pads: 1)")),
+              ElementsAre(10, 2, 20, 4, 40, 8));
+  EXPECT_THAT(ValuesOf(slide(R"(op: "max_pool" args: "x" window: 3 strides: 2 round_up: true)")),
+              ElementsAre(4, 8));
+  EXPECT_THAT(ValuesOf(slide(average)), ElementsAre(1, 3, 8));
+  EXPECT_THAT(ValuesOf(slide(average + "count_padding: true")), ElementsAre(0.5, 3, 4));
+  EXPECT_THAT(ResultOf(slide(conv + "strides: [1, 1]")), HasSubstr("'strides' has 2 numbers"));
+  EXPECT_THAT(ResultOf(slide(conv + "strides: 0")), HasSubstr("must be from 1"));
+  EXPECT_THAT(ResultOf(slide(conv + "groups: 2")), HasSubstr("cannot convolve"));
+  EXPECT_THAT(ResultOf(slide(conv + "dilations: 4")), HasSubstr("spans 5 does not fit axis 2"));
+}
+
 TEST(GraphReader, OneNumberFillsAConstantWithoutStoringIt) {
   EXPECT_THAT(Apply(R"(op: "constant" type: "int8[3]" value: "7")"), ElementsAre(7, 7, 7));
   EXPECT_EQ(ResultOf(OneNode(R"(op: "constant" type: "int8[1000000, 1000000]" value: "7")")),
@@ -134,8 +162,7 @@ TEST(GraphReader, ABinaryFileThatIsCutShortAnywhereIsRefused) {
 }
 
 TEST(GraphReader, VersionOneFilesKeepTheirMeaning) {
-  const NamedTensors inputs = {
-      {"x", Tensor::FromDoubles(kF32, {2, 4}, {1, 2, 3, 4, -2, 0.5, 5, 1.5})}};
+  NamedTensors inputs = {{"x", Tensor::FromDoubles(kF32, {2, 4}, {1, 2, 3, 4, -2, 0.5, 5, 1.5})}};
   const absl::StatusOr<Graph> text =
       ReadModel("tests/hlir/readers/fixtures/version_1.pbtxt", {.inputs = &inputs});
   const absl::StatusOr<Graph> binary =

@@ -64,6 +64,21 @@ TEST(GraphWriter, EveryCombinerAndFieldRoundTrips) {
   }
 }
 
+TEST(GraphWriter, ScansScattersAndEveryKindOfDotRoundTrip) {
+  Builder b;
+  const Value x = b.Input("x", kF32, {3, 3});
+  const Value rows = b.Input("rows", kI64, {3});
+  b.Output("scan", b.Add(op::Scan{Combiner::kMin, 0}, {x}));
+  b.Output("replace", b.Add(op::Scatter{}, {x, rows, x}));
+  b.Output("add", b.Add(op::Scatter{Combiner::kSum}, {x, rows, x}));
+  b.Output("tf32", b.Add(op::Dot{.tf32 = true}, {x, x}));
+  for (op::Dot::Left left : {op::Dot::kAsGiven, op::Dot::kSoftmax, op::Dot::kSoftmaxOrZeroIfMasked,
+                             op::Dot::kSoftmaxOrZeroIfNan}) {
+    b.Output(absl::StrCat("dot", left), b.Add(op::Dot{left}, {x, x}));
+  }
+  ExpectRoundTrip(b.Build());
+}
+
 TEST(GraphWriter, NodesThatChangeNothingRoundTrip) {
   Builder b;
   const Value x = b.Input("x", kF32, {3});

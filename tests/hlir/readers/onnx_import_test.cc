@@ -4,45 +4,15 @@
 
 #include <gmock/gmock.h>
 
-#include <limits>
 #include <random>
 
 #include "hlir/readers/onnx_ops.h"
-#include "tests/hlir/readers/graph_text.h"
+#include "tests/hlir/readers/onnx_nodes.h"
 
 namespace cinn_like {
 namespace {
 
 using ::testing::HasSubstr;
-
-constexpr int kOnnxFloat = 1;
-constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
-
-Tensor List(const Ints& ints) {
-  Tensor tensor(kI64, {std::ssize(ints)});
-  for (int i = 0; i < ints.size(); ++i) tensor.Set(i, Scalar::FromInt(kI64, ints[i]));
-  return tensor;
-}
-
-// A node that is named as its output.
-OnnxNode NodeOf(const std::string& output, const std::string& type, std::vector<std::string> inputs,
-                decltype(OnnxNode::attributes) attributes = {}) {
-  return {output, type, std::move(inputs), {output}, std::move(attributes)};
-}
-
-// From the input x, float32[batch, 6], to the output y.
-OnnxModel ModelOf(std::vector<OnnxNode> nodes, const std::map<std::string, Ints>& lists = {}) {
-  OnnxModel model{.opset = 18,
-                  .inputs = {{"x", kOnnxFloat, {{"batch", int64_t{6}}}}},
-                  .outputs = {{"y"}},
-                  .nodes = std::move(nodes)};
-  for (const auto& [name, ints] : lists) model.initializers.emplace(name, List(ints));
-  return model;
-}
-
-std::string Import(const OnnxModel& model, const ReadOptions& options = {}) {
-  return ResultOf(ImportOnnx(model, options));
-}
 
 TEST(OnnxImport, SortsNodesAndKeepsTheirNames) {
   const Graph graph =
@@ -71,7 +41,7 @@ TEST(OnnxImport, SymbolsPassThroughViews) {
 
 TEST(OnnxImport, UnnamedDimensionsAndRanksComeFromTheInputs) {
   OnnxModel model = ModelOf({NodeOf("y", "Neg", {"x"})});
-  const NamedTensors inputs = {{"x", Tensor(kF32, {2, 3})}};
+  NamedTensors inputs = {{"x", Tensor(kF32, {2, 3})}};
   model.inputs[0].shape = std::vector<OnnxDeclaration::Extent>(2, std::string());
   EXPECT_EQ(Import(model, {.dims = {{"x_1", 5}}}), "float32[x_0, 5]");
   EXPECT_EQ(Import(model, {.inputs = &inputs}), "float32[2, 3]");
@@ -80,17 +50,22 @@ TEST(OnnxImport, UnnamedDimensionsAndRanksComeFromTheInputs) {
   EXPECT_THAT(Import(model), HasSubstr("input 'x' has no declared shape"));
 }
 
-TEST(OnnxImport, ShapeArithmeticNeedsBoundDimensions) {
-  const OnnxModel model = ModelOf({NodeOf("s", "Shape", {"x"}), NodeOf("twice", "Add", {"s", "s"}),
-                                   NodeOf("y", "ConstantOfShape", {"twice"})});
-  EXPECT_EQ(Import(model, {.dims = {{"batch", 2}}}), "float32[4, 12]");
-  EXPECT_THAT(Import(model), HasSubstr("depends on batch, which has no size; give it with --dims"));
+TEST(OnnxImport, AnInputThatDecidesAShapeBecomesAConstant) {
+  OnnxModel model = ModelOf({NodeOf("s", "Neg", {"n"}), NodeOf("y", "Reshape", {"x", "s"})});
+  model.inputs.push_back({"n", /*element_type=*/7, {{int64_t{2}}}});
+  EXPECT_EQ(Import(model),
+            "node 'y' (Reshape): 's' must be known when the model is compiled, but it depends on "
+            "the model's input 'n'; give its value with --inputs");
+  NamedTensors inputs = {{"n", Tensor(kI32, {2})}};
+  EXPECT_THAT(Import(model, {.inputs = &inputs}), HasSubstr("input 'n' is given as int32[2]"));
+  inputs = {{"n", List({1, -2})}};
+  const absl::StatusOr<Graph> graph = ImportOnnx(model, {.inputs = &inputs});
+  ASSERT_EQ(ResultOf(graph), "float32[3*batch, 2]");
+  EXPECT_EQ(graph->inputs().size(), 1);
+  EXPECT_TRUE(inputs.empty());
 }
 
-TEST(OnnxImport, AShapeMayNotComeFromAnInputOrFromAHugeTensor) {
-  EXPECT_EQ(Import(ModelOf({NodeOf("y", "Reshape", {"x", "x"})})),
-            "node 'y' (Reshape): 'x' decides a shape and must be constant, but it depends on the "
-            "model's input 'x'");
+TEST(OnnxImport, AShapeMayNotComeFromAHugeTensor) {
   EXPECT_THAT(Import(ModelOf({NodeOf("a", "Expand", {"n", "n"}), NodeOf("s", "ReduceSum", {"a"}),
                               NodeOf("y", "Reshape", {"x", "s"})},
                              {{"n", {int64_t{1} << 39}}})),
@@ -148,29 +123,44 @@ TEST(OnnxImport, AnOldOpsetIsReadOnlyWhereItsOpsHaveNotChanged) {
 
 TEST(OnnxImport, NonsenseGivesAGraphOrAnErrorThatNamesTheNode) {
   const Ints numbers = {0, 1, -1, 2, -2, 3, 6, kHighest, -kHighest - 1, int64_t{1} << 40};
-  const std::vector<std::string> names = {"x", "x", "a", "b", "c", "scalar", ""};
+  const std::vector<std::string> names = {"x", "x",      "image", "image", "kernel", "a",
+                                          "b", "scalar", "real",  "shape", ""};
+  // An op is built before the attributes that it does not know are refused.
+  const std::vector<std::string> int_names = {
+      "axis", "batch_dims", "block_size", "blocksize",   "ceil_mode", "group",
+      "k",    "num_groups", "num_heads",  "q_num_heads", "size",      "to"};
+  const std::vector<std::string> list_names = {"axes", "dilations", "kernel_shape", "output_shape",
+                                               "pads", "perm",      "strides"};
   std::mt19937 random(1);
   const auto pick = [&](const auto& from) { return from[random() % from.size()]; };
   const auto list = [&] {
-    Ints ints(random() % 5);
-    for (int64_t& number : ints) number = pick(numbers);
+    Ints ints(pick(std::array{0, 1, 2, 2, 2, 3, 4, 4}));
+    for (int64_t& number : ints) number = random() % 2 == 0 ? 1 : pick(numbers);
     return ints;
   };
-  for (auto family : {OnnxElementwiseOps(), OnnxShapeOps(), OnnxReductionOps(), OnnxSourceOps()}) {
-    for (const OnnxOp& op : family) {
-      for (int trial = 0; trial < 300; ++trial) {
-        OnnxNode node = NodeOf("y", std::string(op.type), {});
-        node.inputs.resize(random() % (std::min(op.most_inputs, 5) + 1));
-        for (std::string& input : node.inputs) input = pick(names);
-        if (random() % 3 == 0) node.attributes["axis"] = pick(numbers);
-        if (random() % 3 == 0) node.attributes[pick(std::array{"axes", "perm", "pads"})] = list();
-        OnnxModel model = ModelOf({node}, {{"a", list()}, {"b", list()}, {"c", list()}});
-        model.initializers.emplace("scalar", List({pick(numbers)}).Reshaped({}));
-        model.opset = pick(Ints{9, 11, 13, 18});
-        const absl::StatusOr<Graph> graph = ImportOnnx(model, {});
-        ASSERT_TRUE(graph.ok() || graph.status().message().substr(0, 8) == "node 'y'")
-            << graph.status();
+  for (const OnnxOp& op : AllOnnxOps()) {
+    for (int trial = 0; trial < 25; ++trial) {
+      OnnxNode node = NodeOf("y", std::string(op.type), {});
+      node.inputs.resize(random() % (std::min(op.most_inputs, 7) + 1));
+      for (std::string& input : node.inputs) input = pick(names);
+      for (const std::string& name : int_names) {
+        if (random() % 2 == 0) node.attributes[name] = pick(numbers);
       }
+      for (const std::string& name : list_names) {
+        if (random() % 3 == 0) node.attributes[name] = list();
+      }
+      node.attributes["equation"] = pick(
+          std::vector<std::string>{"", "ij,jk", "ii", "...i,...->i", "a...b..", "ab->abb", "->->"});
+      OnnxModel model =
+          ModelOf({NodeOf("shape", "Shape", {"x"}), node}, {{"a", list()}, {"b", list()}});
+      model.inputs.push_back({"image", kOnnxFloat, {{"batch", int64_t{2}, int64_t{4}, "width"}}});
+      model.initializers.emplace("kernel", Tensor(kF32, {2, 2, 1, 2}));
+      model.initializers.emplace("real", Tensor::FromDoubles(kF32, {2}, {0.3, 2}));
+      model.initializers.emplace("scalar", List({pick(numbers)}).Reshaped({}));
+      model.opset = pick(Ints{9, 11, 13, 18, 24});
+      const absl::StatusOr<Graph> graph = ImportOnnx(model, {});
+      ASSERT_TRUE(graph.ok() || graph.status().message().substr(0, 8) == "node 'y'")
+          << graph.status();
     }
   }
 }
