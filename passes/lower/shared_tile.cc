@@ -20,9 +20,11 @@ constexpr int kSwizzleRows = 8;
 
 }  // namespace
 
-AxisPoint DotContext::At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second, Id live) const {
+AxisPoint DotContext::At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second,
+                         Id live) const {
   const DotShape& shape = profile.shape;
-  return {lowering, profile.group,
+  return {lowering,
+          profile.group,
           {{IndexOf(shape, first), ExtentOf(shape, first), on_first},
            {IndexOf(shape, second), ExtentOf(shape, second), on_second},
            {shape.batch_index(), shape.batch, batch}},
@@ -37,7 +39,8 @@ SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int
       columns_(TileExtentOf(context.profile.shape, context.tiling, operand.fast)),
       panel_(std::gcd(columns_, kLineBytes / element_bytes_)),
       piece_(kVectorBytes / element_bytes_),
-      buffer_(context.builder.Allocate(kir::Buffer::kShared, context.profile.dtype, stages * rows_ * columns_, kLineBytes * kSwizzleRows)) {
+      buffer_(context.builder.Allocate(kir::Buffer::kShared, context.profile.dtype,
+                                       stages * rows_ * columns_, kLineBytes * kSwizzleRows)) {
   // A TF32 fragment takes 32 bytes from each of four neighbouring rows of such a tile.
   const bool tf32 = context.tiling.instruction == Tiling::kWarp && element_bytes_ == 4;
   if (tf32 && !sums_along_memory() && !context.profile.attends()) piece_ *= 2;
@@ -47,7 +50,8 @@ SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int
 Expr SharedTile::Index(Expr stage, Expr row, Expr column) const {
   const int rows_in_line = kLineBytes / (panel_ * element_bytes_);
   const Expr piece = Xor(column % panel_ / piece_, row / rows_in_line % (panel_ / piece_));
-  return ((stage * (columns_ / panel_) + column / panel_) * rows_ + row) * panel_ + piece * piece_ + column % piece_;
+  return ((stage * (columns_ / panel_) + column / panel_) * rows_ + row) * panel_ + piece * piece_ +
+         column % piece_;
 }
 
 Expr SharedTile::At(Expr stage, Expr kept, Expr summed) const {
@@ -63,13 +67,16 @@ Id SharedTile::Descriptor(Expr stage, Expr kept, Expr summed) const {
   const uint64_t between_panels = sums_along_memory() ? 1 : rows_ * width / kVectorBytes;
   const uint64_t between_eight_rows = kSwizzleRows * width / kVectorBytes;
   const uint64_t swizzle = 1 + std::countr_zero(kLineBytes / width);
-  const uint64_t bits = swizzle << 62 | between_eight_rows << 32 | between_panels << 16 | index.constant_part() * element_bytes_ / kVectorBytes;
+  const uint64_t bits = swizzle << 62 | between_eight_rows << 32 | between_panels << 16 |
+                        index.constant_part() * element_bytes_ / kVectorBytes;
   return b.Emit({.opcode = Opcode::kDescriptor,
                  .dtype = context_->profile.dtype,
-                 .operands = {b.Address(buffer_, index.variable_part()), b.Constant(Scalar::FromBits(kU64, bits))}});
+                 .operands = {b.Address(buffer_, index.variable_part()),
+                              b.Constant(Scalar::FromBits(kU64, bits))}});
 }
 
-std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr stage, Crew crew, Id live) const {
+std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr stage, Crew crew,
+                                                   Id live) const {
   kir::Builder& b = context_->builder;
   const Group& group = context_->profile.group;
   const DotOperand& operand = *operand_;
@@ -85,12 +92,17 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
     const Expr row = vector / across % rows_;
     const Expr column = vector / (across * rows_) * panel_ + vector % across * lanes;
     const auto point_at = [&](int lane) {
-      return context_->At(corner.batch, operand.slow(), corner[operand.slow()] + row, operand.fast, corner[operand.fast] + column + lane, operand.copied == kNoTerm ? mine : kNone);
+      return context_->At(corner.batch, operand.slow(), corner[operand.slow()] + row, operand.fast,
+                          corner[operand.fast] + column + lane,
+                          operand.copied == kNoTerm ? mine : kNone);
     };
     if (operand.copied != kNoTerm) {
       AxisPoint point = point_at(0);
-      absl::InlinedVector<Id, 3> operands = {b.Address(buffer_, Index(stage, row, column)), point.Address(operand.copied)};
-      if (const Id inside = b.Both(point.Mask(), point.MaskOf(group.terms[operand.copied])); inside != kNone) operands.push_back(inside);
+      absl::InlinedVector<Id, 3> operands = {b.Address(buffer_, Index(stage, row, column)),
+                                             point.Address(operand.copied)};
+      if (const Id inside = b.Both(point.Mask(), point.MaskOf(group.terms[operand.copied]));
+          inside != kNone)
+        operands.push_back(inside);
       b.Do(Opcode::kAsyncCopy, operands, int64_t{lanes} * element_bytes_, mine);
       continue;
     }
@@ -106,7 +118,7 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
 
 void SharedTile::Finish(std::vector<Passing> passing) const {
   kir::Builder& b = context_->builder;
-  
+
   for (auto& [point, index, mask] : passing) {
     // Past the end of the other axis any value will do, since no result there is stored.
     const Id is_summed = point.MaskAlong(sums_along_memory() ? 1 : 0);
@@ -124,12 +136,15 @@ void SharedTile::AddTensorMap() {
   const Expr first = Substitution{{shape.batch_index(), 0}}(offset);
   const int64_t step = offset == first ? piece_ : (offset - first).divisor();
   slab_ = (offset - first) / step;
-  const Expr slabs = offset == first ? 1 : CeilDiv(context_->lowering.graph[node].type.elements() - first, step);
+  const Expr columns = ExtentOf(shape, operand_->fast);
+  const Expr rows = ExtentOf(shape, operand_->slow());
+  const Expr room =
+      context_->lowering.graph[node].type.elements() - first - (rows - 1) * stride - columns;
   std::vector<kir::TensorMap>& maps = context_->builder.kernel().tensor_maps;
   map_ = static_cast<int>(maps.size());
   maps.push_back({.buffer = context_->lowering.buffers.at(node),
                   .offset = first,
-                  .extents = {ExtentOf(shape, operand_->fast), ExtentOf(shape, operand_->slow()), slabs},
+                  .extents = {columns, rows, offset == first ? 1 : room / step + 1},
                   .strides = {stride, step},
                   .box = {panel_, rows_}});
 }
@@ -139,8 +154,9 @@ void SharedTile::CopyByTensor(const Corner& corner, Expr stage, Id barrier, Id l
   const Expr slab = Substitution{{context_->profile.shape.batch_index(), corner.batch}}(slab_);
   for (int column = 0; column < columns_; column += panel_) {
     b.Do(Opcode::kTensorCopy,
-         {b.Address(buffer_, Index(stage, 0, column)), barrier, b.IndexValue(corner[operand_->fast] + column),
-          b.IndexValue(corner[operand_->slow()]), b.IndexValue(slab)},
+         {b.Address(buffer_, Index(stage, 0, column)), barrier,
+          b.IndexValue(corner[operand_->fast] + column), b.IndexValue(corner[operand_->slow()]),
+          b.IndexValue(slab)},
          map_, live);
   }
 }

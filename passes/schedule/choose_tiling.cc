@@ -35,11 +35,12 @@ constexpr int kMostSplits = 32;
 // Scalar code multiplies scores from registers, and so cannot loop over them.
 constexpr int kMostScalarKeys = 32;
 // A bigger ring or a split must look this many times faster.
-constexpr double kMargin = 1.01;
+constexpr double kMargin = 1.005;
 
 class TilingSearch {
  public:
-  TilingSearch(const Group& group, const Target& target) : profile_(group), shape_(*group.dot), target_(target) {}
+  TilingSearch(const Group& group, const Target& target)
+      : profile_(group), shape_(*group.dot), target_(target) {}
 
   void Matmuls() {
     for (TileShape tile : kWarpgroupShapes) Offer(Tiling::kWarpgroup, tile, {64});
@@ -57,7 +58,8 @@ class TilingSearch {
   void Attentions() {
     for (int most : {256, 64, 16}) {
       for (TileShape tile : kAttentionShapes) {
-        tile.n = static_cast<int>(std::clamp<int64_t>(DivideUp(shape_.n.hint(), 16) * 16, 16, most));
+        tile.n =
+            static_cast<int>(std::clamp<int64_t>(DivideUp(shape_.n.hint(), 16) * 16, 16, most));
         if (tile.warps_m % Tiling::kWarpgroupWarps == 0) Offer(Tiling::kWarpgroup, tile, {64, 128});
         Offer(plain(), tile, {16, 32, 64, 128});
       }
@@ -69,15 +71,27 @@ class TilingSearch {
   std::vector<RatedSchedule> rated;
 
  private:
-  Tiling::Instruction plain() const { return profile_.fits_tensor_cores() ? Tiling::kWarp : Tiling::kScalar; }
+  Tiling::Instruction plain() const {
+    return profile_.fits_tensor_cores() ? Tiling::kWarp : Tiling::kScalar;
+  }
 
   // Adds the best of the tilings that have this shape.
   void Offer(Tiling::Instruction instruction, TileShape tile, std::initializer_list<int> steps) {
-    Tiling tiling{.instruction = instruction, .m = tile.m, .n = tile.n, .warps_m = tile.warps_m, .warps_n = tile.warps_n};
+    Tiling tiling{.instruction = instruction,
+                  .m = tile.m,
+                  .n = tile.n,
+                  .warps_m = tile.warps_m,
+                  .warps_n = tile.warps_n};
     // The tiles in flight then cover about a square.
-    tiling.band = profile_.attends() ? 1 : static_cast<int>(std::bit_floor(std::max(1U, static_cast<unsigned>(std::sqrt(target_.sm_count * tile.n / tile.m)))));
-    // Masked tiles differ in length, and the hardware deals those out better than taking turns does.
-    if (instruction == Tiling::kWarpgroup && profile_.key_bounds.empty()) tiling.persistent_blocks = target_.sm_count;
+    tiling.band =
+        profile_.attends()
+            ? 1
+            : static_cast<int>(std::bit_floor(std::max(
+                  1U, static_cast<unsigned>(std::sqrt(target_.sm_count * tile.n / tile.m)))));
+    // Masked tiles differ in length, and the hardware deals those out better than taking turns
+    // does.
+    if (instruction == Tiling::kWarpgroup && profile_.key_bounds.empty())
+      tiling.persistent_blocks = target_.sm_count;
     std::optional<RatedSchedule> best;
     for (int k : steps) {
       if (instruction == Tiling::kScalar && profile_.attends() && k > kMostScalarKeys) break;
@@ -86,10 +100,10 @@ class TilingSearch {
         for (tiling.stages = 2; tiling.stages <= kMostStages; ++tiling.stages) {
           const std::optional<Estimate> estimate = EstimateCost(profile_, tiling, target_);
           if (!estimate) break;
-          // A loading warpgroup has the SM's shared memory to itself, and can only gain from more.
-          const double margin = instruction == Tiling::kWarpgroup && best && best->schedule.tiling->k == k ? 1 / kMargin : kMargin;
-          if (!best || estimate->microseconds * margin < best->estimate.microseconds)
-            best = {{.blocks_per_sm = 1, .tiling = tiling}, *estimate};
+
+          if (!best || estimate->microseconds * kMargin < best->estimate.microseconds)
+            best = {{.blocks_per_sm = ResidentBlocks(tiling, *estimate, target_), .tiling = tiling},
+                    *estimate};
         }
       }
     }
@@ -97,7 +111,8 @@ class TilingSearch {
   }
 
   bool IsWorthSplitting(const Tiling& tiling) const {
-    return tiling.splits <= kMostSplits && int64_t{2} * tiling.splits * tiling.k <= shape_.k.hint() &&
+    return tiling.splits <= kMostSplits &&
+           int64_t{2} * tiling.splits * tiling.k <= shape_.k.hint() &&
            tiling.Tiles(shape_).hint() <= int64_t{4} * target_.sm_count / tiling.splits;
   }
 
@@ -108,7 +123,8 @@ class TilingSearch {
 
 }  // namespace
 
-std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target, Libraries libraries) {
+std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
+                                       Libraries libraries) {
   TilingSearch search(group, target);
   if (search.profile().attends()) {
     search.Attentions();

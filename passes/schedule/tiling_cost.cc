@@ -10,6 +10,7 @@ namespace {
 
 // In microseconds.
 constexpr double kLoadLatency = 0.6;
+constexpr double kLatencyUnderLoad = 1.0;
 constexpr double kStepBarrier = 0.04;
 constexpr double kSplitExchange = 1.5;
 constexpr double kWarpgroupSetUp = 0.7;
@@ -28,7 +29,8 @@ constexpr double kIssueShare = 0.85;
 constexpr double kLibraryShare = 0.88;
 
 constexpr int kMostDepth = 256;
-constexpr int kAddressRegisters = 32;
+constexpr int kMostResidentBlocks = 4;
+constexpr int kAddressRegisters = 40;
 // What a computing warpgroup has once the loading one has given up its own.
 constexpr int kMostWarpgroupRegisters = 208;
 constexpr double kSoftmaxInstructions = 7;
@@ -37,7 +39,10 @@ constexpr double kMostUnrolledInstructions = 16384;
 class Model {
  public:
   Model(const DotProfile& profile, const Tiling& tiling, const Target& target)
-      : p_(profile), t_(tiling), target_(target), size_(SizeOf(profile.dtype)),
+      : p_(profile),
+        t_(tiling),
+        target_(target),
+        size_(SizeOf(profile.dtype)),
         depth_(profile.scores ? TileExtentOf(profile.shape, tiling, DotAxis::kDepth) : 0),
         columns_(tiling.n * static_cast<int>(profile.products.size())),
         threads_(tiling.warps() * Target::kWarpSize) {}
@@ -45,27 +50,34 @@ class Model {
   bool Applies() const {
     if (t_.instruction != Tiling::kScalar && !p_.fits_tensor_cores()) return false;
     if (p_.attends() && t_.warps_n > 1) return false;
-    double unrolled = (p_.epilogue_instructions * t_.n + p_.score_instructions * t_.k) * t_.m / threads_;
-    for (const DotOperand& operand : p_.operands) unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
+    double unrolled =
+        (p_.epilogue_instructions * t_.n + p_.score_instructions * t_.k) * t_.m / threads_;
+    for (const DotOperand& operand : p_.operands)
+      unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
     if (unrolled > kMostUnrolledInstructions) return false;
     const auto is_copied = [&](const DotOperand& operand) {
-      return operand.strided || (operand.copied != kNoTerm && operand.lanes * size_ == kVectorBytes);
+      return operand.strided ||
+             (operand.copied != kNoTerm && operand.lanes * size_ == kVectorBytes);
     };
     return t_.instruction != Tiling::kWarpgroup ||
-           (target_.has_warpgroup_mma() && IsNarrowFloat(p_.dtype) && t_.splits == 1 && Registers() <= kMostWarpgroupRegisters &&
+           (target_.has_warpgroup_mma() && IsNarrowFloat(p_.dtype) && t_.splits == 1 &&
+            Registers() <= kMostWarpgroupRegisters &&
             std::all_of(p_.operands.begin(), p_.operands.end(), is_copied));
   }
 
   int Registers() const {
     const int words = SizeOf(p_.sum_type()) > 4 ? 2 : 1;
-    double count = kAddressRegisters + 1.0 * words * t_.m * (columns_ + (p_.attends() ? t_.k * 1.25 : 0)) / threads_;
+    double count = kAddressRegisters +
+                   1.0 * words * t_.m * (columns_ + (p_.attends() ? t_.k * 1.25 : 0)) / threads_;
     const double sides = 1.0 * t_.m / t_.warps_m + 1.0 * columns_ / t_.warps_n;
     if (t_.instruction == Tiling::kWarpgroup) return static_cast<int>(count);
     count += std::min(sides / 2, p_.attends() ? 32.0 : 64.0) * words;
     for (const DotOperand& operand : p_.operands) {
       // A vector of addresses or of loaded data for each access.
       const double accesses = std::ceil(Elements(operand) / operand.lanes / threads_);
-      const double each = operand.copied != kNoTerm ? 1 : 0.5 + std::ceil(operand.loaded_bytes * operand.lanes / 4.0);
+      const double each = operand.copied != kNoTerm
+                              ? 1
+                              : 0.5 + std::ceil(operand.loaded_bytes * operand.lanes / 4.0);
       if (operand.is_streamed()) count += accesses * each;
     }
     return static_cast<int>(count);
@@ -73,40 +85,55 @@ class Model {
 
   int64_t SharedBytes() const {
     // Each tile may start at the next multiple of 1 KiB, and the barriers take less than another.
-    int64_t bytes = 1024 + int64_t{t_.warps()} * kStagedRows * kStagedColumns * SizeOf(p_.sum_type());
+    int64_t bytes =
+        1024 + int64_t{t_.warps()} * kStagedRows * kStagedColumns * SizeOf(p_.sum_type());
     for (const DotOperand& operand : p_.operands)
-      bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ * (operand.is_streamed() ? t_.stages : 1), 1024) * 1024;
+      bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ *
+                            (operand.is_streamed() ? t_.stages : 1),
+                        1024) *
+               1024;
     return bytes;
   }
 
   // For all the steps of all the tiles, with this many blocks resident on an SM.
   void AddTime(int resident, Estimate& estimate) const {
-    const double items = static_cast<double>(std::max<int64_t>(t_.Tiles(p_.shape).hint(), 1)) * t_.splits;
+    const double items =
+        static_cast<double>(std::max<int64_t>(t_.Tiles(p_.shape).hint(), 1)) * t_.splits;
     const double turns = std::ceil(items / target_.sm_count);
     const double together = std::min<double>(resident, turns);
-    const double feed = std::min(kFeedBandwidth, kCacheSpeedup * target_.dram_bandwidth / std::min<double>(items, target_.sm_count));
+    const double feed = std::min(kFeedBandwidth, kCacheSpeedup * target_.dram_bandwidth /
+                                                     std::min<double>(items, target_.sm_count));
 
     double steps = std::ceil(static_cast<double>(p_.shape.k.hint()) / t_.k / t_.splits);
     if (!p_.key_bounds.empty() && p_.shape.m.hint() > t_.m) steps = (steps + 1.0 * t_.m / t_.k) / 2;
-    const double busy = std::max({MathTime(), SharedTime(), IssueTime(together), StepBytes() / feed});
-    const double step = std::max(busy + (warpgroups() ? 0 : kStepBarrier / together / together), kLoadLatency / StepsInFlight() / together);
+    const double busy =
+        std::max({MathTime(), SharedTime(), IssueTime(together), StepBytes() / feed});
+    // A stage is in turn filled and read, and the two limits blend where they are close.
+    const double ring = (kLatencyUnderLoad / together + busy) / StagesInUse();
+    const double step = std::pow(std::pow(busy, 4) + std::pow(ring, 4), 0.25) +
+                        (warpgroups() ? 0 : kStepBarrier / together / together);
     const double epilogue = (p_.epilogue_instructions + 2) * t_.m * t_.n / IssueRate(together);
     const double idle = t_.persistent_blocks > 0 ? kLoadLatency / turns : kLoadLatency / together;
     const double on_chip = turns * (steps * step + epilogue / std::sqrt(together) + idle);
 
     const double partials = t_.splits > 1 ? 1.0 * t_.m * columns_ * SizeOf(p_.sum_type()) : 0;
-    const double memory = (p_.bytes + 2 * items * partials / kCacheSpeedup) / target_.dram_bandwidth;
-    estimate.throughput_microseconds = std::max(memory, items * (steps * busy + epilogue) / target_.sm_count);
-    estimate.microseconds = kLaunchMicroseconds + std::max(on_chip, memory + kLoadLatency) + kUnhidden * std::min(on_chip, memory);
+    const double memory =
+        (p_.bytes + 2 * items * partials / kCacheSpeedup) / target_.dram_bandwidth;
+    estimate.throughput_microseconds =
+        std::max(memory, items * (steps * busy + epilogue) / target_.sm_count);
+    estimate.microseconds = kLaunchMicroseconds + std::max(on_chip, memory + kLoadLatency) +
+                            kUnhidden * std::min(on_chip, memory);
     if (warpgroups()) estimate.microseconds += kWarpgroupSetUp;
-    if (t_.splits > 1) estimate.microseconds += kSplitExchange + t_.splits * (partials / feed + kLoadLatency / 4);
+    if (t_.splits > 1)
+      estimate.microseconds += kSplitExchange + t_.splits * (partials / feed + kLoadLatency / 4);
   }
 
  private:
   bool warpgroups() const { return t_.instruction == Tiling::kWarpgroup; }
-  
+
   double Elements(const DotOperand& operand) const {
-    return 1.0 * TileExtentOf(p_.shape, t_, operand.kept) * TileExtentOf(p_.shape, t_, operand.summed);
+    return 1.0 * TileExtentOf(p_.shape, t_, operand.kept) *
+           TileExtentOf(p_.shape, t_, operand.summed);
   }
 
   // The rest are for one step of one block.
@@ -116,33 +143,44 @@ class Model {
     double bytes = 0;
     for (const DotOperand& operand : p_.operands) {
       // The rows of a tile that lie past the end are not read.
-      const double filled = static_cast<double>(ExtentOf(p_.shape, operand.kept).hint()) / TileExtentOf(p_.shape, t_, operand.kept);
-      if (operand.is_streamed()) bytes += Elements(operand) * std::min(1.0, filled) * operand.loaded_bytes;
+      const double filled = static_cast<double>(ExtentOf(p_.shape, operand.kept).hint()) /
+                            TileExtentOf(p_.shape, t_, operand.kept);
+      if (operand.is_streamed())
+        bytes += Elements(operand) * std::min(1.0, filled) * operand.loaded_bytes;
     }
     return bytes;
   }
 
-  // What passes through registers is loaded only one step ahead.
-  int StepsInFlight() const {
-    const auto waits = [](const DotOperand& operand) { return operand.is_streamed() && operand.copied == kNoTerm; };
-    return std::any_of(p_.operands.begin(), p_.operands.end(), waits) ? 1 : t_.stages - 1;
+  // What passes through registers has only those to wait in.
+  double StagesInUse() const {
+    const auto waits = [](const DotOperand& operand) {
+      return operand.is_streamed() && operand.copied == kNoTerm;
+    };
+    return std::any_of(p_.operands.begin(), p_.operands.end(), waits) ? 1.25 : t_.stages;
   }
 
   double MathTime() const {
     if (t_.instruction == Tiling::kScalar) return 0;
-    const double share = !warpgroups() && target_.has_warpgroup_mma() ? kWarpShareBesideWarpgroups : kTensorShare;
+    const double share =
+        !warpgroups() && target_.has_warpgroup_mma() ? kWarpShareBesideWarpgroups : kTensorShare;
     // With nothing else to run meanwhile, the tensor cores wait for the softmax.
-    const double softmax = p_.attends() ? SoftmaxInstructions() / target_.sm_instruction_rate * (t_.warps() > 4 ? 0.4 : 0.8) : 0;
+    const double softmax = p_.attends() ? SoftmaxInstructions() / target_.sm_instruction_rate *
+                                              (t_.warps() > 4 ? 0.4 : 0.8)
+                                        : 0;
     return MultiplyAdds() * size_ / 2 / (target_.sm_tensor_rate * share) + softmax;
   }
 
   double SharedTime() const {
     // A warpgroup reads the right operand once for every 64 rows.
     const double readers = warpgroups() ? t_.m / 64.0 : t_.warps_m;
-    const double left = p_.attends() ? 1.0 * t_.m * depth_ : 1.0 * t_.m * t_.k * (warpgroups() ? columns_ / t_.n : t_.warps_n);
+    const double left = p_.attends()
+                            ? 1.0 * t_.m * depth_
+                            : 1.0 * t_.m * t_.k * (warpgroups() ? columns_ / t_.n : t_.warps_n);
     // Scalar code reads each element for several lanes, and half as many in a cycle.
     const double repeats = t_.instruction == Tiling::kScalar ? 2 : 1;
-    return ((left + readers * t_.k * (columns_ + depth_)) * size_ * repeats + (warpgroups() ? 0 : StepBytes())) / kSharedBandwidth;
+    return ((left + readers * t_.k * (columns_ + depth_)) * size_ * repeats +
+            (warpgroups() ? 0 : StepBytes())) /
+           kSharedBandwidth;
   }
 
   double SoftmaxInstructions() const {
@@ -150,18 +188,21 @@ class Model {
     return t_.m * (t_.k * (kSoftmaxInstructions + score) + t_.n);
   }
 
-  // An SM issues at its full rate with 8 warps.
+  // An SM needs 15 warps to issue at its full rate.
   double IssueRate(double together) const {
-    return target_.sm_instruction_rate * kIssueShare * std::min(1.0, std::sqrt(t_.warps() * together / 8) * std::min(1.0, t_.warps() * together / 4));
+    const double warps = t_.warps() * together;
+    return target_.sm_instruction_rate * kIssueShare * std::min(1.0, 1.2 * warps / (warps + 3));
   }
 
   double IssueTime(double together) const {
     double count = p_.attends() ? SoftmaxInstructions() : 0;
     for (const DotOperand& operand : p_.operands) {
-      if (operand.is_streamed() && !(warpgroups() && operand.strided)) count += operand.instructions * Elements(operand);
+      if (operand.is_streamed() && !(warpgroups() && operand.strided))
+        count += operand.instructions * Elements(operand);
     }
     const double loads_for_each = 4.0 * t_.warps_m / t_.m + 2.0 * t_.warps_n / t_.n;
-    if (t_.instruction == Tiling::kScalar) count += MultiplyAdds() * (std::max(1, size_ / 4) + loads_for_each);
+    if (t_.instruction == Tiling::kScalar)
+      count += MultiplyAdds() * (std::max(1, size_ / 4) + loads_for_each);
     if (t_.instruction == Tiling::kWarp) count += MultiplyAdds() * size_ * size_ / 128;
     return count / IssueRate(together);
   }
@@ -179,13 +220,22 @@ class Model {
 
 }  // namespace
 
-std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling, const Target& target) {
+int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Target& target) {
+  // Warpgroups share out all of an SM's registers among themselves.
+  if (tiling.instruction == Tiling::kWarpgroup)
+    return std::min(target.ResidentBlocks(tiling.threads(), 1, estimate.shared_bytes), 1);
+  return std::min(
+      target.ResidentBlocks(tiling.threads(), estimate.registers, estimate.shared_bytes),
+      kMostResidentBlocks);
+}
+
+std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling,
+                                     const Target& target) {
   if (profile.shape.depth.range().max > kMostDepth) return std::nullopt;
   const Model model(profile, tiling, target);
   if (!model.Applies()) return std::nullopt;
   Estimate estimate{.registers = model.Registers(), .shared_bytes = model.SharedBytes()};
-  const bool warpgroups = tiling.instruction == Tiling::kWarpgroup;
-  const int resident = target.ResidentBlocks(tiling.threads(), warpgroups ? Target::kRegistersPerSm / tiling.threads() / 8 * 8 - 8 : estimate.registers, estimate.shared_bytes);
+  const int resident = ResidentBlocks(tiling, estimate, target);
   if (resident == 0) return std::nullopt;
   model.AddTime(resident, estimate);
   return estimate;

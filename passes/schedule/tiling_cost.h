@@ -13,7 +13,11 @@ inline constexpr int kStagedRows = 16;
 inline constexpr int kStagedColumns = 32;
 
 // Nothing if the tiling cannot compute the group, or passes one of the target's limits.
-std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling, const Target& target);
+std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling,
+                                     const Target& target);
+
+// How many blocks the estimate counts on for each SM.
+int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Target& target);
 
 // For cuBLASLt, given the estimate for our own best kernel.
 double LibraryMicroseconds(double generated);

@@ -1,0 +1,69 @@
+// What the tests of dots share: they force a tiling, and ask which instructions ran.
+#pragma once
+
+#include <string>
+
+#include "passes/schedule/tiling_cost.h"
+#include "tests/cinn_like/kernel_harness.h"
+
+namespace cinn_like {
+
+// clang-format off
+inline constexpr Tiling kScalarTiles{Tiling::kScalar, 32, 32, 16, 2, 2};
+inline constexpr Tiling kWarpTiles{Tiling::kWarp, 64, 64, 32, 2, 2, /*stages=*/3};
+inline constexpr Tiling kWarpgroupTiles{Tiling::kWarpgroup, 128, 64, 64, 8, 1, /*stages=*/3};
+// clang-format on
+
+inline void PrintTo(const Tiling& tiling, std::ostream* out) { *out << tiling.ToString(); }
+
+// Gives every group of dots this tiling, which must be able to compute it. A card without `wgmma`
+// leaves that to the simulator.
+inline TestOptions Tiled(const Tiling& tiling, NamedTensors inputs = {}) {
+  const bool simulate = tiling.instruction == Tiling::kWarpgroup && !TestGpu().has_warpgroup_mma();
+  const Target target = simulate ? H100() : TestGpu();
+  const auto edit = [=](Plan& plan) {
+    for (PlannedLaunch& launch : plan.launches) {
+      for (ScheduledGroup& part : launch) {
+        if (!part.group.dot) continue;
+        const std::optional<Estimate> estimate =
+            EstimateCost(DotProfile(part.group), tiling, target);
+        ASSERT_TRUE(estimate.has_value()) << tiling.ToString();
+        part.schedules = {{{.blocks_per_sm = 1, .tiling = tiling}, *estimate}};
+      }
+    }
+  };
+  return {.target = target, .inputs = std::move(inputs), .edit_plan = edit, .simulate = simulate};
+}
+
+// Small whole numbers for each input, so that sums are exact in any order.
+inline NamedTensors SmallIntegers(const Builder& builder) {
+  NamedTensors inputs;
+  for (NodeId id : builder.graph().inputs()) {
+    const auto& [name, type] = *builder.graph()[id].As<op::Parameter>();
+    inputs.push_back(
+        {name, RandomIntegers(type.dtype, StaticShape(type.shape).value(), -3, 3, id)});
+  }
+  return inputs;
+}
+
+// A GPU has no counters, and there this holds of anything.
+MATCHER_P(RunsOn, instruction, "") {
+  int64_t warp = 0;
+  int64_t warpgroup = 0;
+  for (const LaunchCounters& counters : arg.counters) {
+    warp += counters.mma_instructions;
+    warpgroup += counters.wgmma_instructions;
+  }
+  *result_listener << warp << " mma.sync and " << warpgroup << " wgmma";
+  return arg.counters.empty() || ((warp > 0) == (instruction == Tiling::kWarp) &&
+                                  (warpgroup > 0) == (instruction == Tiling::kWarpgroup));
+}
+
+MATCHER(HasNoBankConflicts, "") {
+  int64_t conflicts = 0;
+  for (const LaunchCounters& counters : arg.counters) conflicts += counters.bank_conflicts;
+  *result_listener << conflicts << " bank conflicts";
+  return conflicts == 0;
+}
+
+}  // namespace cinn_like

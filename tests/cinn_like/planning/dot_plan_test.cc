@@ -1,0 +1,166 @@
+#include <limits>
+
+#include "passes/schedule/dot_profile.h"
+#include "passes/schedule/library_call.h"
+#include "tests/cinn_like/planning/plan_matchers.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::AllOf;
+
+Value Linear(Value x, const std::string& name, int64_t outputs) {
+  return MatMul(x,
+                Transpose(x.builder().Input(name, x.dtype(), {outputs, x.shape().back()}), {1, 0}));
+}
+
+const Tiling& TilingOf(const Planned& planned) { return planned.first().schedule().tiling.value(); }
+
+Planned PlanWithLibraries(const Builder& builder) {
+  Planned planned{Optimize(builder.Build().value(), Numerics::kDefault)};
+  planned.plan = PlanFusion(planned.graph, H100(), Libraries::kAllowed);
+  return planned;
+}
+
+std::optional<LibraryCall> CallFor(const Builder& builder) {
+  const Planned planned = PlanFor(builder);
+  EXPECT_THAT(planned, HasLaunches(1));
+  return MatchLibraryCall(planned.first().group);
+}
+
+TEST(DotPlan, ALargeLinearLayerIsOneKernelOnEachTargetsBestInstruction) {
+  for (const Target& target : KnownTargets()) {
+    Builder b;
+    b.Output("y", Gelu(Linear(b.Input("x", kBF16, {8, 1024, 1024}), "w", 4096) +
+                       b.Input("bias", kBF16, {4096})));
+    const Planned planned = PlanFor(b, target);
+    EXPECT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
+    EXPECT_EQ(planned.first().group.dot->m, 8192);
+    EXPECT_EQ(TilingOf(planned).instruction, target.arch == 90 ? Tiling::kWarpgroup : Tiling::kWarp)
+        << planned;
+    EXPECT_GE(TilingOf(planned).m * TilingOf(planned).n, 128 * 128) << planned;
+  }
+}
+
+TEST(DotPlan, GateAndUpShareAKernelWithTheirProduct) {
+  Builder b;
+  const Value x = b.Input("x", kF16, {4096, 2048});
+  const Value gate = Linear(x, "gate", 5632);
+  b.Output("y", gate * Sigmoid(gate) * Linear(x, "up", 5632));
+  EXPECT_THAT(PlanFor(b), AllOf(HasLaunches(1), MovesOnlyTheFloor()));
+}
+
+TEST(DotPlan, QueriesKeysAndValuesShareALaunchAtAnyWidths) {
+  for (int64_t narrow : {2048, 512}) {
+    Builder b;
+    const Value x = b.Input("x", kF16, {2048, 2048});
+    b.Output("q", Linear(x, "wq", 2048));
+    b.Output("k", Linear(x, "wk", narrow));
+    b.Output("v", Linear(x, "wv", narrow));
+    EXPECT_THAT(PlanFor(b), AllOf(HasLaunches(1), MovesOnlyTheFloor()));
+  }
+}
+
+TEST(DotPlan, FewRowsDequantiseOnTheWayAndFillTheGpu) {
+  Builder b;
+  const Value weights =
+      Cast(b.Input("w", kI8, {2048, 8192}), kF16) * b.Input("scale", kF16, {2048, 1});
+  b.Output("y", MatMul(b.Input("x", kF16, {5, 8192}), Transpose(weights, {1, 0})));
+  const Planned planned = PlanFor(b);
+  EXPECT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
+  EXPECT_EQ(TilingOf(planned).m, 16);
+  EXPECT_GE(TilingOf(planned).Blocks(*planned.first().group.dot).value(), 128) << planned;
+}
+
+TEST(DotPlan, ACostlyPrologueOfManyRowsIsStoredOnce) {
+  Builder b;
+  b.Output("y", Linear(Gelu(b.Input("x", kF16, {4096, 4096})), "w", 4096));
+  EXPECT_THAT(PlanFor(b), AllOf(HasLaunches(2), IsCutBy("cost")));
+}
+
+TEST(DotPlan, ChainedDotsStayApart) {
+  Builder b;
+  b.Output("y", Linear(Relu(Linear(b.Input("x", kF16, {256, 256}), "first", 256)), "second", 256));
+  EXPECT_THAT(PlanFor(b), AllOf(HasLaunches(2), IsCutBy("rows")));
+}
+
+TEST(DotPlan, CausalAttentionIsOneKernelThatKnowsItsBound) {
+  Builder b;
+  const Shape shape = {8, 16, 1024, 64};
+  const Value scores =
+      MatMul(b.Input("q", kF16, shape), Transpose(b.Input("k", kF16, shape), {0, 1, 3, 2}));
+  const Value seen = Map(ScalarOp::kLessEqual, {b.Iota(1024), Reshape(b.Iota(1024), {1024, 1})});
+  const Value mask =
+      Select(seen, b.Constant(kF16, 0), b.Constant(kF16, -std::numeric_limits<double>::infinity()));
+  b.Output("y", MatMul(Softmax(scores * 0.125 + mask, -1), b.Input("v", kF16, shape)));
+  const Planned planned = PlanFor(b);
+  ASSERT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
+  const DotProfile profile(planned.first().group);
+  ASSERT_EQ(profile.key_bounds.size(), 1);
+  EXPECT_TRUE(profile.key_bounds[0].above);
+  EXPECT_EQ(profile.key_bounds[0].last_seen, profile.shape.m_index());
+}
+
+// A row of nothing but such scores is uniform, and so depends on every key.
+TEST(DotPlan, AFiniteMaskSkipsNothing) {
+  Builder b;
+  const Value scores = MatMul(b.Input("q", kF16, {4, 512, 64}), b.Input("k", kF16, {4, 64, 512}));
+  const Value hidden = Less(Reshape(b.Iota(512), {512, 1}), b.Iota(512));
+  b.Output("y", MatMul(Softmax(Select(hidden, ScalarLike(scores, -65504), scores), -1),
+                       b.Input("v", kF16, {4, 512, 64})));
+  const Planned planned = PlanFor(b);
+  ASSERT_THAT(planned, HasLaunches(1));
+  EXPECT_TRUE(DotProfile(planned.first().group).key_bounds.empty());
+}
+
+TEST(Library, TakesALargePlainMatmulAndLeavesAnEpilogueThatItLacks) {
+  Builder plain;
+  plain.Output("y", Linear(plain.Input("x", kF16, {4096, 4096}), "w", 4096));
+  EXPECT_TRUE(TilingOf(PlanWithLibraries(plain)).library);
+  EXPECT_FALSE(TilingOf(PlanFor(plain)).library);
+
+  Builder fused;
+  fused.Output("y", Gelu(Linear(fused.Input("x", kF16, {8192, 768}), "w", 3072)));
+  const Planned planned = PlanWithLibraries(fused);
+  EXPECT_THAT(planned, HasLaunches(1));
+  EXPECT_FALSE(TilingOf(planned).library);
+}
+
+TEST(Library, DescribesViewsBiasResidualAndActivation) {
+  Builder b;
+  const Value x = Slice(b.Input("x", kF16, {3, 200, 96}), 2, 16, 64);
+  const Value w = Transpose(b.Input("w", kF16, {3, 40, 64}), {0, 2, 1});
+  b.Output("y", GeluTanh(b.Input("residual", kF16, {200, 40}) + MatMul(x, w) +
+                         b.Input("bias", kF16, {40})));
+  const std::optional<LibraryCall> call = CallFor(b);
+  ASSERT_TRUE(call && call->bias && call->residual);
+  const auto layout = [](const LibraryMatrix& matrix) {
+    return std::tuple(matrix.offset.value(), matrix.stride.value(), matrix.batch_stride.value(),
+                      matrix.transposed);
+  };
+  EXPECT_EQ(layout(call->a), std::tuple(16, 96, 200 * 96, false));
+  EXPECT_EQ(layout(call->b), std::tuple(0, 64, 40 * 64, true));
+  EXPECT_EQ(layout(*call->residual), std::tuple(0, 40, 0, false));
+  EXPECT_EQ(layout(call->d), std::tuple(0, 40, 200 * 40, false));
+  EXPECT_EQ(call->activation, LibraryCall::kGeluTanh);
+}
+
+TEST(Library, RefusesWhatOnlyLooksLikeItsEpilogues) {
+  const std::vector<std::function<Value(Value)>> epilogues = {
+      [](Value y) { return Gelu(y); },
+      [](Value y) { return y * 0.5 * (Tanh((y + y * y * y * 0.05) * 0.7978845608) + 1); },
+      [](Value y) { return Max(y, ScalarLike(y, 1)); },
+      [](Value y) { return Relu(y) + y.builder().Input("after", kF16, y.shape()); },
+      [](Value y) { return y + y.builder().Input("by_row", kF16, {64, 1}); },
+      [](Value y) { return y + y; },
+      [](Value y) { return Cast(y, kF32); },
+      [](Value y) { return Transpose(y, {1, 0}); }};
+  for (const auto& epilogue : epilogues) {
+    Builder b;
+    b.Output("y", epilogue(Linear(b.Input("x", kF16, {64, 64}), "w", 64)));
+    EXPECT_FALSE(CallFor(b)) << ToString(b.graph());
+  }
+}
+
+}  // namespace
+}  // namespace cinn_like
