@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <set>
 
 #include "passes/schedule/library_call.h"
 #include "passes/schedule/tiling_cost.h"
@@ -30,6 +31,7 @@ constexpr auto kAttentionShapes = std::to_array<TileShape>({
     {128, 0, 8, 1}, {128, 0, 4, 1}, {64, 0, 4, 1}, {32, 0, 2, 1}, {16, 0, 1, 1}});
 // clang-format on
 
+constexpr int kMostRivals = 4;
 constexpr int kMostStages = 6;
 constexpr int kMostSplits = 32;
 // Scalar code multiplies scores from registers, and so cannot loop over them.
@@ -136,6 +138,14 @@ std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
     return a.estimate.microseconds < b.estimate.microseconds;
   };
   std::stable_sort(rated.begin(), rated.end(), faster);
+  // Past the best few, a tiling is only of use for sharing a launch with blocks of its kind.
+  std::set<std::pair<Tiling::Instruction, int>> kinds;
+  int rank = 0;
+  std::erase_if(rated, [&](const RatedSchedule& each) {
+    const bool is_new =
+        kinds.emplace(each.schedule.tiling->instruction, each.schedule.threads()).second;
+    return ++rank > kMostRivals && !is_new;
+  });
   if (libraries == Libraries::kAllowed && !rated.empty() && MatchLibraryCall(group)) {
     RatedSchedule call = rated.front();
     call.schedule.tiling->library = true;

@@ -7,7 +7,8 @@
 
 namespace cinn_like {
 
-// Best first, with one for each shape of tile. A dot of plain operands always has some.
-std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target, Libraries libraries);
+// Best first, each with another shape of tile. A dot of plain operands always has some.
+std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
+                                       Libraries libraries);
 
 }  // namespace cinn_like

@@ -12,6 +12,8 @@ namespace {
 constexpr double kLoadLatency = 0.6;
 constexpr double kLatencyUnderLoad = 1.0;
 constexpr double kStepBarrier = 0.04;
+// For the two waits and the shuffles of an attention's step.
+constexpr double kSoftmaxLatency = 0.15;
 constexpr double kSplitExchange = 1.5;
 constexpr double kWarpgroupSetUp = 0.7;
 constexpr double kLibrarySetUp = 0.5;
@@ -112,9 +114,14 @@ class Model {
     const double ring = (kLatencyUnderLoad / together + busy) / StagesInUse();
     const double step = std::pow(std::pow(busy, 4) + std::pow(ring, 4), 0.25) +
                         (warpgroups() ? 0 : kStepBarrier / together / together);
-    const double epilogue = (p_.epilogue_instructions + 2) * t_.m * t_.n / IssueRate(together);
+    // An epilogue's points are independent, so 8 warps are enough to keep an SM busy with it.
+    const double epilogue =
+        (p_.epilogue_instructions + 2) * t_.m * t_.n /
+        (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8));
     const double idle = t_.persistent_blocks > 0 ? kLoadLatency / turns : kLoadLatency / together;
-    const double on_chip = turns * (steps * step + epilogue / std::sqrt(together) + idle);
+    const double on_chip =
+        turns * (steps * (step + (p_.attends() ? kSoftmaxLatency / together : 0)) +
+                 epilogue / std::sqrt(together) + idle);
 
     const double partials = t_.splits > 1 ? 1.0 * t_.m * columns_ * SizeOf(p_.sum_type()) : 0;
     const double memory =

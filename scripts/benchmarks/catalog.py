@@ -1,4 +1,4 @@
-"""The workloads of examples/workloads/, inputs for them, and what the benchmarks share."""
+"""The example workloads and layers, inputs for them, and what the benchmarks share."""
 
 import argparse
 import importlib.util
@@ -54,6 +54,27 @@ MATMUL: dict[str, Dims] = {
 }
 SMALL_DIMS = MEMORY_BOUND | MATMUL
 
+# As m, n and k: squares, the layers of BERT-base and Llama-2-7B, and few rows.
+MATMUL_SIZES = [
+    *((side, side, side) for side in (512, 1024, 2048, 4096, 8192)),
+    (4096, 3072, 768),
+    (4096, 768, 3072),
+    (2048, 11008, 4096),
+    (128, 4096, 4096),
+    (16, 4096, 4096),
+    (1, 4096, 4096),
+]
+# Each distinct one, with the side, channels and outputs of its input.
+RESNET18_CONVOLUTIONS = [
+    ("conv7x7_stride2", 224, 3, 64),
+    *(("conv3x3_stride1", 56 >> level, 64 << level, 64 << level) for level in range(4)),
+    *(
+        (name, 56 >> level, 64 << level, 128 << level)
+        for name in ("conv3x3_stride2", "conv1x1_stride2")
+        for level in range(3)
+    ),
+]
+
 # By an input's name without its number. Any other float is standard normal.
 MEAN_AND_DEVIATION = {
     **dict.fromkeys(("gamma", "q_gamma", "k_gamma"), (1, 0.2)),
@@ -90,7 +111,7 @@ class CommandFailed(Exception):
 
 
 def model_path(name: str) -> Path:
-    return ROOT / f"examples/workloads/{name}.pbtxt"
+    return ROOT / f"examples/{'workloads' if name in SMALL_DIMS else 'layers'}/{name}.pbtxt"
 
 
 def dims_flag(dims: Dims) -> str:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the memory-bound workloads in cinn_like, PyTorch and JAX on this machine's GPU.
+"""Times a suite of workloads in cinn_like, PyTorch and JAX on this machine's GPU.
 
 Each peer's column is its fastest spelling whose results agree with ours. Without a GPU, it compares
 the results at small sizes and times nothing. The exit status is 1 if a result differs, if anything
@@ -16,7 +16,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -24,43 +23,14 @@ from typing import Any
 
 import catalog
 import numpy as np
+from suites import FEWER_BYTES, SUITES, Case
 from timing import Batch
 
 PEERS = ("eager", "compile", "max-autotune", "jax")
-# Where the best peer's plan moves more bytes than ours.
-FEWER_BYTES = (
-    "long_softmax",
-    "layer_norm_backward",
-    "gelu_backward_bias",
-    "batch_norm_relu",
-    "batch_norm_relu_nhwc",
-    "group_norm_silu",
-)
-SWEPT = ("long_softmax", "add_rms_norm")
-SWEPT_LENGTHS = [4**power for power in range(3, 10)]
-SWEPT_ELEMENTS = 1 << 26
 # In the 2-norm. It is loose, since eager PyTorch rounds to float16 after every op.
 TOLERANCE = 1e-2
 
 Result = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Case:
-    label: str
-    workload: str
-    dims: catalog.Dims
-
-
-def list_cases(names: list[str], sweep: bool, on_gpu: bool) -> list[Case]:
-    if not sweep:
-        chosen = names or catalog.MEMORY_BOUND
-        return [Case(name, name, {} if on_gpu else catalog.SMALL_DIMS[name]) for name in chosen]
-    return [
-        Case(f"{name} {n}", name, {"rows": SWEPT_ELEMENTS // n if on_gpu else 2, "columns": n})
-        for name in names or SWEPT
-        for n in SWEPT_LENGTHS
-    ]
 
 
 def relative_error(actual: Iterable[Any], expected: Iterable[Any]) -> float:
@@ -91,11 +61,13 @@ def run_case(
     args: argparse.Namespace, case: Case, frameworks: list[ModuleType], l2_bytes: int | None
 ) -> Result | None:
     """Nothing if time ran out, since a comparison with only some of the peers would flatter us."""
-    inputs = catalog.make_inputs(case.workload, case.dims)
+    dims = case.dims if l2_bytes else case.small_dims
+    inputs = catalog.make_inputs(case.workload, dims)
     with tempfile.TemporaryDirectory() as folder:
         flags = [
             f"--device={'cuda' if l2_bytes else 'sim'}",
-            catalog.dims_flag(case.dims),
+            catalog.dims_flag(dims),
+            *case.flags,
             catalog.save_inputs(inputs, Path(folder, "inputs.npz")),
             *["--tune"] * args.tune,
         ]
@@ -144,12 +116,15 @@ def print_result(label: str, result: Result) -> None:
     )
 
 
-def summarize(results: dict[str, Result]) -> list[str]:
+def summarize(results: dict[str, Result], cases: list[Case]) -> list[str]:
     ratios = {label: ratio for label, result in results.items() if (ratio := speedup(result))}
     if not ratios:
         return []
     worst = min(ratios, key=lambda label: ratios[label])
-    lines = [f"Least speed-up over the best peer: {ratios[worst]:.2f}, on {worst} (goal: 0.97)"]
+    lines = [f"Least speed-up over the best peer: {ratios[worst]:.2f}, on {worst}"]
+    for case in cases:
+        if case.goal and ratios.get(case.label, math.inf) < case.goal:
+            lines.append(f"Short of its goal of {case.goal}: {case.label}")
     for what, names, goal in (
         ("workloads", catalog.MEMORY_BOUND, 1.15),
         ("where the peers move more bytes", FEWER_BYTES, 1.3),
@@ -193,14 +168,17 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("peers.json"), help="and a .png by it")
     parser.add_argument("--resume", action="store_true", help="keep what --output has already")
-    parser.add_argument("--sweep", action="store_true", help="row lengths from 64 to 256K")
+    parser.add_argument("--suite", choices=SUITES, default="memory", help="default: %(default)s")
+    parser.add_argument(
+        "--sweep", action="store_const", dest="suite", const="rows", help="--suite=rows"
+    )
     parser.add_argument("--tune", action="store_true", help="pass --tune to cinn_like")
     parser.add_argument(
         "--budget", type=float, default=480, metavar="SECONDS", help="start nothing after this"
     )
-    args = catalog.parse_arguments(parser, catalog.MEMORY_BOUND)
-    if args.sweep and not set(args.names) <= set(SWEPT):
-        parser.error(f"--sweep takes only {' and '.join(SWEPT)}")
+    suite = SUITES[parser.parse_known_args()[0].suite]
+    args = catalog.parse_arguments(parser, dict.fromkeys(case.workload for case in suite))
+    args.cases = [case for case in suite if not args.names or case.workload in args.names]
     if not args.output.parent.is_dir():
         parser.error(f"{args.output.parent} is not a folder")
     args.deadline = time.monotonic() + args.budget
@@ -232,7 +210,7 @@ def main() -> int:
     catalog.print_heading(
         ("workload", "ours", "GB/s", *PEERS, "best peer / ours", "peers agreeing")
     )
-    cases = list_cases(args.names, args.sweep, on_gpu=bool(l2_bytes))
+    cases: list[Case] = args.cases
     for case in cases:
         if case.label not in results and time.monotonic() < args.deadline:
             if result := run_case(args, case, [torch, jax], l2_bytes):
@@ -240,7 +218,7 @@ def main() -> int:
                 args.output.write_text(json.dumps(record, indent=1) + "\n")
         if case.label in results:
             print_result(case.label, results[case.label])
-    print("", *summarize(results), sep="\n", flush=True)
+    print("", *summarize(results, cases), sep="\n", flush=True)
 
     failures = list_failures(results)
     if left := [case.label for case in cases if case.label not in results]:

@@ -1,4 +1,4 @@
-"""The memory-bound workloads in PyTorch, and their timing in eager and compiled modes."""
+"""The workloads in PyTorch, and their timing in eager and compiled modes."""
 
 # mypy: disable-error-code="import-not-found"
 
@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from timing import Batch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 VERSION = torch.__version__
 EPS = 1e-5
@@ -146,6 +147,16 @@ def clip_grad_norm(*grads: Tensor) -> Tensors:
     return *(g * scale for g in grads), norm
 
 
+def swiglu_mlp(x: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor) -> Tensors:
+    return (F.linear(F.silu(F.linear(x, w_gate)) * F.linear(x, w_up), w_down),)
+
+
+def convolution(stride: int, x: Tensor, w: Tensor) -> Tensors:
+    """Channels are last in memory, which is also what cuDNN is fastest with."""
+    y = F.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), None, stride, w.shape[1] // 2)
+    return (y.permute(0, 2, 3, 1),)
+
+
 # With PyTorch's built-in ops, which have their own kernels and their own decompositions.
 
 
@@ -201,6 +212,11 @@ def builtin_clip_grad_norm(*grads: Tensor) -> Tensors:
     return *torch._foreach_mul(grads, (1 / (norm + 1e-6)).clamp(max=1)), norm
 
 
+def builtin_attention(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensors:
+    with sdpa_kernel(backend if q.is_cuda else SDPBackend.MATH):
+        return (F.scaled_dot_product_attention(q, k, v, is_causal=True),)
+
+
 SPELLED_OUT: dict[str, Spelling] = {
     "bias_gelu": bias_gelu,
     "swiglu": swiglu,
@@ -220,6 +236,10 @@ SPELLED_OUT: dict[str, Spelling] = {
     "transpose_add": lambda a, b: ((b + a.t()).contiguous(),),
     "adamw": adamw,
     "clip_grad_norm": clip_grad_norm,
+    "linear_gelu": lambda x, w, bias: bias_gelu(x @ w.t(), bias),
+    "linear_residual": lambda x, w, bias, residual: (x @ w.t() + bias + residual,),
+    "swiglu_mlp": swiglu_mlp,
+    "dequant_linear": lambda x, w, scale: (F.linear(x, w.half() * scale[:, None]),),
 }
 BUILT_IN: dict[str, Spelling] = {
     "bias_gelu": lambda x, bias: (F.gelu(x + bias, approximate="tanh"),),
@@ -235,6 +255,20 @@ BUILT_IN: dict[str, Spelling] = {
     "qkv_norm_rope": partial(qkv_norm_rope, builtin_rms_norm),
     "adamw": builtin_adamw,
     "clip_grad_norm": builtin_clip_grad_norm,
+    "linear_gelu": lambda x, w, bias: (F.gelu(F.linear(x, w, bias), approximate="tanh"),),
+    "linear_residual": lambda x, w, bias, residual: (F.linear(x, w, bias) + residual,),
+}
+# These are one call of a library, to which compiling adds nothing.
+LIBRARY_CALLS: dict[str, dict[str, Spelling]] = {
+    "matmul": {"cuBLAS": lambda x, w: (F.linear(x, w),)},
+    "attention": {
+        "FlashAttention": partial(builtin_attention, SDPBackend.FLASH_ATTENTION),
+        "cuDNN": partial(builtin_attention, SDPBackend.CUDNN_ATTENTION),
+    },
+    **{
+        name: {"cuDNN": partial(convolution, int(name[-1]))}
+        for name, *_ in catalog.RESNET18_CONVOLUTIONS
+    },
 }
 # Inductor packs independent kernels into one launch only when asked.
 INDEPENDENT_PARTS = ("qkv_norm_rope", "adamw", "clip_grad_norm")
@@ -282,6 +316,7 @@ def measure(
     """Without a batch there is no GPU: the spelling is only traced and run."""
     torch.compiler.reset()
     torch.cuda.empty_cache()
+    torch.backends.cudnn.benchmark = True
     function = spelling
     if options is not None:
         how = {"options": options} if batch else {"backend": "aot_eager"}
@@ -299,3 +334,5 @@ def variants(name: str) -> Iterator[tuple[str, str, Callable[..., Any]]]:
             if options is not None and name in INDEPENDENT_PARTS:
                 options = options | {"combo_kernels": True}
             yield peer, label, partial(measure, spellings[name], options)
+    for label, spelling in LIBRARY_CALLS.get(name, {}).items():
+        yield "eager", label, partial(measure, spelling, None)

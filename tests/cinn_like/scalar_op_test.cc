@@ -67,7 +67,9 @@ Tensor Cycle(const std::vector<Scalar>& values, int64_t period, int64_t size) {
 int AllowedUlps(const op::Map& map, DType type) {
   int ulps = 0;
   for (ScalarOp op : {kExpm1, kLog, kLog1p}) ulps = map.op == op ? 2 : ulps;
-  for (ScalarOp op : {kRsqrt, kExp, kTanh, kErf, kSin, kCos}) ulps = map.op == op ? 3 : ulps;
+  for (ScalarOp op : {kRsqrt, kExp, kTanh, kErf, kSin, kCos, kAsin, kAcos, kAtan, kCosh})
+    ulps = map.op == op ? 3 : ulps;
+  for (ScalarOp op : {kTan, kSinh, kAsinh, kAcosh, kAtanh}) ulps = map.op == op ? 4 : ulps;
   if (map.op == kPow || map.op == kSigmoid || map.approximate) ulps = 4;
   return IsNarrowFloat(type) ? std::min(ulps, 1) : ulps;
 }

@@ -35,6 +35,11 @@ CEILINGS = {
     "transpose_add": (1, 1.01),
     "adamw": (1, 1.01),
     "clip_grad_norm": (3, 1.51),
+    "linear_gelu": (1, 1.01),
+    "linear_residual": (1, 1.01),
+    "swiglu_mlp": (2, 1.90),
+    "dequant_linear": (2, 1.15),
+    "attention": (1, 1.01),
 }
 
 
@@ -52,9 +57,28 @@ def test_matches_the_evaluator_at_a_small_odd_size(cinn_like, name):
     assert all(np.isfinite(output).all() and output.any() for output in outputs.values())
 
 
-@pytest.mark.parametrize("name", catalog.MEMORY_BOUND)
+@pytest.mark.parametrize("name", catalog.MATMUL)
+def test_a_small_matmul_workload_runs_on_tensor_cores(cinn_like, name):
+    dims = catalog.dims_flag(catalog.SMALL_DIMS[name])
+    done = cinn_like("run", catalog.model_path(name), dims, "--device=sim", "--report=report.json")
+    assert done.returncode == 0, done.stderr
+    for launch in json.loads((cinn_like.folder / "report.json").read_text())["launches"]:
+        counts = launch["simulated"]
+        assert int(counts["mma_instructions"]) + int(counts["wgmma_instructions"]) > 0
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/layers/conv*")))
+def test_a_convolution_matches_the_evaluator(cinn_like, name):
+    dims = {"batch": 2, "side": 13, "channels": 3 if "7x7" in name else 24, "outputs": 40}
+    model, inputs = catalog.model_path(name), catalog.make_inputs(name, dims)
+    outputs = cinn_like.run(model, inputs, catalog.dims_flag(dims), "--check", device=KERNEL_DEVICE)
+    assert outputs["y"].any()
+
+
+@pytest.mark.parametrize("name", catalog.SMALL_DIMS)
 def test_the_full_size_plan_is_within_its_ceilings(cinn_like, name):
-    done = cinn_like("compile", catalog.model_path(name), "--target=sm_90", "--report=report.json")
+    flags = ("--target=sm_90", "--libraries=false", "--report=report.json")
+    done = cinn_like("compile", catalog.model_path(name), *flags)
     assert done.returncode == 0, done.stderr
     report = json.loads((cinn_like.folder / "report.json").read_text())
     launches = report["launches"]

@@ -154,6 +154,13 @@ def test_we_are_held_against_the_fastest_peer(compare):
     assert "1 of the 6 where the peers move more bytes: 4.00" in printed
 
 
+def test_only_large_matmuls_have_a_goal(compare):
+    status, printed = compare(lambda _: [("eager", 1.0, 8)], "--suite=matmul")
+    assert status == 0
+    short = [line for line in printed.splitlines() if line.startswith("Short of")]
+    assert short == [f"Short of its goal of 0.9: {n}x{n}x{n}" for n in (4096, 8192)]
+
+
 @pytest.mark.parametrize("wrong", [1.1, np.nan])
 def test_a_peer_with_other_results_fails_and_is_not_timed(compare, wrong):
     status, printed = compare(lambda _: [("eager", 1.0, 30), ("compile", wrong, 5)], "swiglu")

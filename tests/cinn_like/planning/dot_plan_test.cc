@@ -120,7 +120,8 @@ TEST(Library, TakesALargePlainMatmulAndLeavesAnEpilogueThatItLacks) {
   EXPECT_FALSE(TilingOf(PlanFor(plain)).library);
 
   Builder fused;
-  fused.Output("y", Gelu(Linear(fused.Input("x", kF16, {8192, 768}), "w", 3072)));
+  const Value wide = Linear(fused.Input("x", kF16, {8192, 768}), "w", 3072);
+  fused.Output("y", wide * Sigmoid(wide));
   const Planned planned = PlanWithLibraries(fused);
   EXPECT_THAT(planned, HasLaunches(1));
   EXPECT_FALSE(TilingOf(planned).library);
