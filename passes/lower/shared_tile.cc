@@ -98,8 +98,10 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
     };
     if (operand.copied != kNoTerm) {
       AxisPoint point = point_at(0);
-      absl::InlinedVector<Id, 3> operands = {b.Address(buffer_, Index(stage, row, column)),
-                                             point.Address(operand.copied)};
+      absl::InlinedVector<Id, 3> operands = {
+          b.Address(buffer_, Index(stage, row, column)),
+          b.Address(context_->lowering.buffers.at(group.terms[operand.copied].node),
+                    point.Here(operand.source))};
       if (const Id inside = b.Both(point.Mask(), point.MaskOf(group.terms[operand.copied]));
           inside != kNone)
         operands.push_back(inside);

@@ -95,20 +95,48 @@ int LanesOfLoad(const DotProfile& profile, const Term& load, DotAxis axis) {
   const std::vector<bool> behind = TermsBehind(profile.group, load.guard);
   for (TermId id = 0; id <= load.guard; ++id) {
     const Expr below = profile.group.terms[id].position;
-    while (behind[id] && lanes > 1 && (InVector(profile.shape, below, axis, lanes) / lanes).DependsOn(Lane(lanes)))
+    while (behind[id] && lanes > 1 &&
+           (InVector(profile.shape, below, axis, lanes) / lanes).DependsOn(Lane(lanes)))
       lanes /= 2;
   }
   return lanes;
+}
+
+// A concat wraps its coordinate, as x % extent, to keep it in range where the guard fails. Where it
+// holds, x itself will do, and saves a division for each copy.
+Expr Unwrapped(const Group& group, const Term& load) {
+  if (load.guard == kNoTerm) return load.position;
+  std::vector<Expr> negatives;
+  const std::vector<bool> behind = TermsBehind(group, load.guard);
+  for (TermId id = 0; id <= load.guard; ++id) {
+    if (behind[id] && group.terms[id].kind == Term::kNegative)
+      negatives.push_back(group.terms[id].position);
+  }
+  Expr position = load.position;
+  for (const auto& [coefficient, atom] : load.position.addends()) {
+    for (Expr negative : negatives) {
+      const Expr x = -negative - 1;
+      if (atom->kind != Atom::kMod || x % atom->b != Expr::Of(atom)) continue;
+      if (!ProvablyLess(x, atom->b) &&
+          std::count(negatives.begin(), negatives.end(), x - atom->b) == 0)
+        continue;
+      position = position - coefficient * Expr::Of(atom) + coefficient * x;
+      break;
+    }
+  }
+  return position;
 }
 
 std::optional<StridedMatrix> ForTensorCopies(const DotProfile& profile, const DotOperand& operand) {
   const Term& load = profile.group.terms[operand.copied];
   const auto strided = AsStrided(profile.shape, load.position, operand.slow(), operand.fast);
   const int unit = kVectorBytes / SizeOf(load.dtype);
-  if (load.guard != kNoTerm || !strided || strided->stride.range().min < 0 || strided->stride == 0) return std::nullopt;
+  if (load.guard != kNoTerm || !strided || strided->stride.range().min < 0 || strided->stride == 0)
+    return std::nullopt;
   const Expr first = Substitution{{profile.shape.batch_index(), 0}}(strided->offset);
   const bool fits = ProvablyDivisible(strided->stride, unit) && ProvablyDivisible(first, unit) &&
-                    (strided->offset - first).divisor() % unit == 0 && (strided->offset - first).range().min >= 0;
+                    (strided->offset - first).divisor() % unit == 0 &&
+                    (strided->offset - first).range().min >= 0;
   return fits ? strided : std::nullopt;
 }
 
@@ -117,13 +145,16 @@ void Describe(const DotProfile& profile, DotOperand& operand) {
   const DotShape& shape = profile.shape;
   const std::vector<bool> behind = TermsBehind(group, operand.value);
   const auto varies = [&](const Term& term, DotAxis axis) {
-    return ExtentOf(shape, axis) == 1 || term.position.DependsOn(IndexOf(shape, axis)) || !term.operands.empty();
+    return ExtentOf(shape, axis) == 1 || term.position.DependsOn(IndexOf(shape, axis)) ||
+           !term.operands.empty();
   };
   // A load along only one of the axes, such as a scale, stays in cache.
   const Term* widest = nullptr;
   for (TermId id = 0; id <= operand.value; ++id) {
     const Term& term = group.terms[id];
-    if (!behind[id] || term.kind != Term::kLoad || !varies(term, operand.kept) || !varies(term, operand.summed)) continue;
+    if (!behind[id] || term.kind != Term::kLoad || !varies(term, operand.kept) ||
+        !varies(term, operand.summed))
+      continue;
     operand.loaded_bytes += SizeOf(term.dtype);
     if (widest == nullptr || SizeOf(term.dtype) > SizeOf(widest->dtype)) widest = &term;
   }
@@ -135,8 +166,10 @@ void Describe(const DotProfile& profile, DotOperand& operand) {
   operand.lanes = LanesOfLoad(profile, *widest, operand.fast);
 
   std::vector<TermId> loads;
-  if (IsLoadsAmidZeros(group, operand.value, loads) && loads.size() == 1 && operand.lanes * SizeOf(profile.dtype) >= kLeastCopyBytes) {
+  if (IsLoadsAmidZeros(group, operand.value, loads) && loads.size() == 1 &&
+      operand.lanes * SizeOf(profile.dtype) >= kLeastCopyBytes) {
     operand.copied = loads[0];
+    operand.source = Unwrapped(group, group.terms[loads[0]]);
     operand.strided = ForTensorCopies(profile, operand);
     operand.instructions /= operand.lanes;
   }
@@ -155,7 +188,8 @@ void AddStores(DotProfile& profile) {
     const std::vector<bool> behind = TermsBehind(group, stage.value);
     for (size_t id = 0; id < needed.size(); ++id) needed[id] = needed[id] || behind[id];
     profile.store_axis = FasterAxis(profile.shape, stage.position, DotAxis::kN, DotAxis::kM);
-    const int most = std::min(kMostStoreLanes, kVectorBytes / SizeOf(group.terms[stage.value].dtype));
+    const int most =
+        std::min(kMostStoreLanes, kVectorBytes / SizeOf(group.terms[stage.value].dtype));
     profile.store_lanes = VectorLanes(profile.shape, stage.position, profile.store_axis, most);
     profile.epilogue_instructions += 1 + 3.0 / profile.store_lanes;
   }
@@ -169,7 +203,8 @@ Expr ExtentOf(const DotShape& shape, DotAxis axis) {
 }
 
 Expr IndexOf(const DotShape& shape, DotAxis axis) {
-  constexpr std::array kIndices = {&DotShape::m_index, &DotShape::n_index, &DotShape::k_index, &DotShape::depth_index};
+  constexpr std::array kIndices = {&DotShape::m_index, &DotShape::n_index, &DotShape::k_index,
+                                   &DotShape::depth_index};
   return (shape.*kIndices[static_cast<int>(axis)])();
 }
 
@@ -178,16 +213,20 @@ int TileExtentOf(const DotShape& shape, const Tiling& tiling, DotAxis axis) {
   return std::array{tiling.m, tiling.n, tiling.k}[static_cast<int>(axis)];
 }
 
-std::optional<StridedMatrix> AsStrided(const DotShape& shape, Expr position, DotAxis slow, DotAxis fast) {
+std::optional<StridedMatrix> AsStrided(const DotShape& shape, Expr position, DotAxis slow,
+                                       DotAxis fast) {
   const Expr row = IndexOf(shape, slow);
   const Expr column = IndexOf(shape, fast);
   const Expr offset = Substitution{{row, 0}, {column, 0}}(position);
-  const Expr stride = row == 0 ? ExtentOf(shape, fast) : Substitution{{row, 1}, {column, 0}}(position) - offset;
-  if (position != offset + stride * row + column || stride.DependsOn(shape.batch_index())) return std::nullopt;
+  const Expr stride =
+      row == 0 ? ExtentOf(shape, fast) : Substitution{{row, 1}, {column, 0}}(position)-offset;
+  if (position != offset + stride * row + column || stride.DependsOn(shape.batch_index()))
+    return std::nullopt;
   return StridedMatrix{offset, stride};
 }
 
-DotProfile::DotProfile(const Group& group) : group(group), shape(*group.dot), dtype(group.terms[group.stages[0].right].dtype) {
+DotProfile::DotProfile(const Group& group)
+    : group(group), shape(*group.dot), dtype(group.terms[group.stages[0].right].dtype) {
   using enum DotAxis;
   const auto number = [&](TermId value, DotAxis kept, DotAxis summed) {
     const auto found = std::find_if(operands.begin(), operands.end(), [&](const DotOperand& known) {
@@ -199,9 +238,11 @@ DotProfile::DotProfile(const Group& group) : group(group), shape(*group.dot), dt
   };
   for (int i = 0; i < group.stages.size(); ++i) {
     const Stage& stage = group.stages[i];
-    if (stage.kind == Stage::kScores) scores = {i, number(stage.value, kM, kDepth), number(stage.right, kK, kDepth)};
+    if (stage.kind == Stage::kScores)
+      scores = {i, number(stage.value, kM, kDepth), number(stage.right, kK, kDepth)};
     if (stage.kind != Stage::kDot) continue;
-    products.push_back({i, attends() ? DotProduct::kInRegisters : number(stage.value, kM, kK), number(stage.right, kN, kK)});
+    products.push_back({i, attends() ? DotProduct::kInRegisters : number(stage.value, kM, kK),
+                        number(stage.right, kN, kK)});
     if (!attends()) continue;
     key_bounds = FindKeyBounds(group, stage.value);
     score_instructions = Instructions(group, TermsBehind(group, stage.value));
@@ -210,7 +251,8 @@ DotProfile::DotProfile(const Group& group) : group(group), shape(*group.dot), dt
   for (DotOperand& operand : operands) Describe(*this, operand);
   AddStores(*this);
   for (const Operand& input : group.inputs) bytes += static_cast<double>(Expr(input.bytes).hint());
-  for (const Operand& output : group.outputs) bytes += static_cast<double>(Expr(output.bytes).hint());
+  for (const Operand& output : group.outputs)
+    bytes += static_cast<double>(Expr(output.bytes).hint());
 }
 
 }  // namespace cinn_like

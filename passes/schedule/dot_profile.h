@@ -23,7 +23,8 @@ struct StridedMatrix {
   Expr offset;
   Expr stride;
 };
-std::optional<StridedMatrix> AsStrided(const DotShape& shape, Expr position, DotAxis slow, DotAxis fast);
+std::optional<StridedMatrix> AsStrided(const DotShape& shape, Expr position, DotAxis slow,
+                                       DotAxis fast);
 
 // What fills one tile of shared memory.
 struct DotOperand {
@@ -36,6 +37,8 @@ struct DotOperand {
   int lanes = 1;
   // If the value is one load, or that amid zeros, and so needs no registers on its way.
   TermId copied = kNoTerm;
+  // The position of that load, wherever its guard holds.
+  Expr source;
   // If tensor copies can read it too.
   std::optional<StridedMatrix> strided;
   // For each element.
@@ -43,11 +46,12 @@ struct DotOperand {
   double instructions = 0;
 
   // All are but the queries of an attention, which stay for the whole tile.
- bool is_streamed() const { return kept == DotAxis::kK || summed == DotAxis::kK; }
- DotAxis slow() const { return fast == kept ? summed : kept; }
+  bool is_streamed() const { return kept == DotAxis::kK || summed == DotAxis::kK; }
+  DotAxis slow() const { return fast == kept ? summed : kept; }
 };
 
-// A stage, and the numbers of its two operands. The left of a softmax is in registers, and has none.
+// A stage, and the numbers of its two operands. The left of a softmax is in registers, and has
+// none.
 struct DotProduct {
   static constexpr int kInRegisters = -1;
   int stage, left, right;
@@ -58,7 +62,9 @@ struct DotProfile {
 
   bool attends() const { return shape.op.left != op::Dot::kAsGiven; }
   DType sum_type() const { return ComputeType(dtype); }
-  bool fits_tensor_cores() const { return IsNarrowFloat(dtype) || (dtype == kF32 && shape.op.tf32); }
+  bool fits_tensor_cores() const {
+    return IsNarrowFloat(dtype) || (dtype == kF32 && shape.op.tf32);
+  }
 
   const Group& group;
   const DotShape& shape;

@@ -21,7 +21,7 @@ constexpr double kLibrarySetUp = 0.5;
 // In bytes per microsecond, for one SM: 128 and 64 in a cycle.
 constexpr double kSharedBandwidth = 220e3;
 constexpr double kFeedBandwidth = 110e3;
-constexpr double kCacheSpeedup = 2.5;
+constexpr double kCacheSpeedup = 3;
 constexpr double kUnhidden = 0.05;
 // The shares of the peak rate that a main loop reaches.
 constexpr double kTensorShare = 0.9;
