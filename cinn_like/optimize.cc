@@ -1,7 +1,9 @@
 // The graph passes, in order.
 #include "cinn_like/compile.h"
+#include "passes/graph/choose_layouts.h"
 #include "passes/graph/combine_statistics.h"
 #include "passes/graph/find_attention.h"
+#include "passes/graph/fold_weights.h"
 #include "passes/graph/relax_numerics.h"
 #include "passes/graph/shape_dots.h"
 #include "passes/graph/simplify.h"
@@ -23,8 +25,15 @@ bool IsLongRow(const Type& operand, const op::Reduce& reduce) {
 
 Graph Optimize(const Graph& graph, Numerics numerics) {
   Graph optimized = Simplify(graph, numerics);
-  if (numerics == Numerics::kDefault) {
-    optimized = FindAttention(optimized);
+  const bool relaxed = numerics == Numerics::kDefault;
+  if (relaxed) optimized = FindAttention(optimized);
+  optimized = SinkTransposes(optimized);
+  optimized = FoldBatchesIntoRows(optimized);
+  if (relaxed) optimized = FoldColumnScales(optimized);
+  optimized = JoinSiblingDots(optimized);
+  optimized = ArrangeWindows(optimized);
+  optimized = LayOutWeights(optimized, numerics);
+  if (relaxed) {
     optimized = CombineStatistics(optimized, IsLongRow);
     optimized = FormFusedMultiplyAdds(optimized);
     optimized = ChooseApproximations(optimized);

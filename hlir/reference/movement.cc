@@ -40,11 +40,12 @@ absl::StatusOr<Strided> Run(const op::Concat& concat, const Call& call) {
   Strided::Axis& along = place.axes[concat.axis];
   for (const Strided& part : call.operands) {
     along.extent = part.axes[concat.axis].extent;
-    ParallelFor(part.size(), 1, [&](int64_t begin, int64_t end) {
-      Cursor from(part, begin);
-      Cursor to(place, begin);
-      for (int64_t i = begin; i < end; ++i) joined.Set(to.NextOffset(), from.Next<Scalar>());
-    });
+    if (part.dtype() == call.dtype) {
+      CopyElements(part, place);
+    } else {
+      ASSIGN_OR_RETURN(const Tensor converted, Materialize(part, call.dtype));
+      CopyElements(Strided::RowMajor(converted), place);
+    }
     place.offset += along.extent * along.stride;
   }
   return Strided::RowMajor(std::move(joined));

@@ -133,10 +133,19 @@ absl::StatusOr<Tensor> Allocate(DType dtype, std::vector<int64_t> shape) {
 absl::StatusOr<Tensor> Materialize(const Strided& value, DType dtype) {
   if (dtype == value.dtype() && IsWholeStorage(value)) return value.storage.Reshaped(value.shape());
   ASSIGN_OR_RETURN(Tensor result, Allocate(dtype, value.shape()));
-  const bool converts_floats = dtype != value.dtype() && IsFloat(value.dtype());
+  if (dtype == value.dtype()) {
+    CopyElements(value, Strided::RowMajor(result));
+    return result;
+  }
+  const bool narrows = value.dtype() == kF32 && IsNarrowFloat(dtype) && IsWholeStorage(value);
   ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
+    if (narrows) {
+      NarrowFloats(value.storage.data() + begin * SizeOf(kF32), end - begin, dtype,
+                   result.data() + begin * SizeOf(dtype));
+      return;
+    }
     Cursor cursor(value, begin);
-    if (!converts_floats) {
+    if (!IsFloat(value.dtype())) {
       for (int64_t i = begin; i < end; ++i) result.Set(i, cursor.Next<Scalar>());
       return;
     }

@@ -104,6 +104,12 @@ void Store(Tensor& tensor, int64_t position, T value) {
 // A tensor of zeros, or an error if it is larger than the machine's memory.
 absl::StatusOr<Tensor> Allocate(DType dtype, std::vector<int64_t> shape);
 
+// Moves each element of `from` to the same coordinates of `to`, which has the same type and shape.
+void CopyElements(const Strided& from, Strided to);
+
+// `count` float32 elements as 16-bit floats, rounded as by Store.
+void NarrowFloats(const char* from, int64_t count, DType dtype, char* to);
+
 // The elements in row-major order, cast to `dtype`. Shares the storage where it can.
 absl::StatusOr<Tensor> Materialize(const Strided& value, DType dtype);
 

@@ -39,12 +39,19 @@ const Node* KnownSource(NodeId id, const Rewriter& r) {
                                                                                   : nullptr;
 }
 
-// Broadcasts and iotas cost no memory as they are.
+bool TransposesMatrix(const Node& node, const Type& operand) {
+  return operand.rank() == 2 &&
+         node.op == Op(op::View{{{operand.shape[1], 1, 1}, {operand.shape[0], 0, 1}}, {0, 0}});
+}
+
+// Broadcasts and iotas cost no memory as they are, and a dot reads a matrix either way round.
 bool IsFreeAlready(const Node& node, const Rewriter& r) {
   if (node.Is<op::Iota>()) return node.type.elements() != 1;
   if (!node.Is<op::View>() && !node.Is<op::Reshape>()) return false;
   if (r[node.operands[0]].type.rank() == 0) return true;
   if (node.type.elements() == 1) return false;
+  if (TransposesMatrix(node, r[node.operands[0]].type))
+    return node.type.bytes().value() > kSmallBytes;
   const auto repeats = [](const op::View::Axis& axis) {
     return axis.step == 0 && axis.extent != 1;
   };
@@ -111,6 +118,7 @@ NodeId RemoveEmptyTensors(const Node& node, Rewriter& r) {
     std::erase_if(parts, is_empty);
     return parts.size() == 1 ? parts[0] : r.Add(node.op, std::move(parts));
   }
+  if (node.Is<op::Scatter>()) return node.operands[0];
   // A dot, or a node whose symbolic extent can only be 0.
   return zeros();
 }
@@ -132,7 +140,7 @@ NodeId FoldConstants(const Node& node, Rewriter& r) {
   const DType dtype = node.type.dtype;
   std::optional<Tensor> value = ValueOf(graph, id, dtype, r.numerics());
   if (!value) return kKeep;
-  const bool computes = node.Is<op::Map>() || node.Is<op::Reduce>() || node.Is<op::Dot>();
+  const bool computes = node.Is<op::Map>() || node.Is<op::Reduce>() || node.Is<op::Dot>() || node.Is<op::Scan>() || node.Is<op::Scatter>();
   if (computes && IsNarrowFloat(dtype) && r.numerics() == Numerics::kDefault) {
     const std::optional<Tensor> precise = ValueOf(graph, id, kF32, r.numerics());
     if (!precise || !SameValues(*value, *precise)) return kKeep;

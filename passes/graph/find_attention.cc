@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "passes/graph/row_values.h"
 
 namespace cinn_like {
@@ -19,34 +22,12 @@ constexpr int kMostScoreOps = 32;
 // A scale beyond this is there to keep the products in range.
 constexpr double kMostMovedScale = 64;
 
-bool IsPrivate(const Graph& graph, NodeId id, size_t readers = 1) {
-  return graph.consumers(id).size() == readers && !graph.IsOutput(id);
-}
-
 // NaN if it is no repeated constant.
 double SplatOf(const Graph& graph, NodeId id) {
   const Node& source = graph[graph[id].Is<op::View>() ? graph[id].operands[0] : id];
   const bool is_splat = source.Is<op::Constant>() && source.type.rank() == 0;
   return is_splat ? source.As<op::Constant>()->value.Get(0).ToDouble()
                   : std::numeric_limits<double>::quiet_NaN();
-}
-
-Shape AnyIndex(const Shape& shape) {
-  Shape index;
-  for (Expr extent : shape) index.push_back(Expr::Index(absl::StrCat("row", index.size()), extent));
-  return index;
-}
-
-// Whether the node has its operand's rows, in their order.
-bool KeepsRows(const Graph& graph, const Node& node) {
-  if (!Moves(node)) return false;
-  const Type& from = graph[node.operands[0]].type;
-  if (from.rank() == 0 || from.shape.back() != node.type.shape.back()) return false;
-  const Shape index = AnyIndex(node.type.shape);
-  return node.Is<op::Reshape>() ||
-         (from.elements() == node.type.elements() &&
-          OperandIndex(graph, node, index) ==
-              OperandIndex(graph, {op::Reshape{}, node.operands, node.type}, index));
 }
 
 // The operand that is compared with -inf for equality, either way.
@@ -154,22 +135,34 @@ std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
   return std::nullopt;
 }
 
-// Exporters scale the queries and the keys. Without that, both can be copied as they are.
-NodeId Unscaled(const Graph& graph, NodeId id, std::vector<Scalar>& scales, Rewriter& r) {
-  const Node& node = graph[id];
-  if (!IsPrivate(graph, id)) return r.CopyOf(id);
-  if (Moves(node)) return r.Add(node.op, {Unscaled(graph, node.operands[0], scales, r)});
-  for (int side = 0; side < 2 && node.Is(kMul); ++side) {
-    const double scale = SplatOf(graph, node.operands[side]);
-    if (!(scale >= 1 / kMostMovedScale && scale <= kMostMovedScale)) continue;
-    scales.push_back(Scalar::FromDouble(node.type.dtype, scale));
-    return r.CopyOf(node.operands[1 - side]);
+// Exporters scale the queries and the keys, maybe in float32. Without that, both can be copied as
+// they are. The scale is multiplied into `moved`.
+NodeId Unscaled(const Graph& graph, NodeId operand, double& moved, Rewriter& r) {
+  std::vector<NodeId> moves;
+  NodeId id = operand;
+  for (int step = 0; step < kMaxSteps && IsPrivate(graph, id); ++step, id = graph[id].operands[0]) {
+    const Node& node = graph[id];
+    for (int side = 0; side < 2 && node.Is(kMul); ++side) {
+      const double scale = SplatOf(graph, node.operands[side]);
+      NodeId x = r.CopyOf(Unwidened(graph, node.operands[1 - side]));
+      if (!(scale >= 1 / kMostMovedScale && scale <= kMostMovedScale) ||
+          r[x].type.dtype != graph[operand].type.dtype)
+        continue;
+      moved *= scale;
+      for (; !moves.empty(); moves.pop_back()) x = r.Add(graph[moves.back()].op, {x});
+      return x;
+    }
+    if (Moves(node)) {
+      moves.push_back(id);
+    } else if (!node.Is(kCast) || !IsNarrowFloat(node.type.dtype) || graph[node.operands[0]].type.dtype != kF32) {
+      break;
+    }
   }
-  return r.CopyOf(id);
+  return r.CopyOf(operand);
 }
 
-}  // namespace
-
+// The dot from which `scores` is computed element by element, if nothing else reads what is
+// between.
 std::optional<NodeId> DotBehindScores(const Graph& graph, NodeId scores) {
   std::vector<NodeId> pending = {scores};
   for (size_t next = 0; next < std::min<size_t>(pending.size(), kMostScoreOps); ++next) {
@@ -187,6 +180,19 @@ std::optional<NodeId> DotBehindScores(const Graph& graph, NodeId scores) {
   return std::nullopt;
 }
 
+}  // namespace
+
+std::vector<bool> AttendingDots(const Graph& graph) {
+  std::vector<bool> attending(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* dot = graph[id].As<op::Dot>();
+    if (dot == nullptr || dot->left == op::Dot::kAsGiven) continue;
+    attending[id] = true;
+    if (const auto scores = DotBehindScores(graph, graph[id].operands[0])) attending[*scores] = true;
+  }
+  return attending;
+}
+
 Graph FindAttention(const Graph& graph) {
   absl::flat_hash_map<NodeId, Attention> found;
   absl::flat_hash_set<NodeId> score_dots;
@@ -201,11 +207,11 @@ Graph FindAttention(const Graph& graph) {
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (score_dots.contains(id) && !found.contains(id)) {
-      std::vector<Scalar> scales;
-      NodeId scaled = r.Add(node.op, {Unscaled(graph, node.operands[0], scales, r),
-                                      Unscaled(graph, node.operands[1], scales, r)});
-      for (Scalar scale : scales) scaled = r.Map(kMul, {scaled, r.Splat(scale, node.type.shape)});
-      return scaled;
+      double scale = 1;
+      const NodeId product = r.Add(node.op, {Unscaled(graph, node.operands[0], scale, r),
+                                             Unscaled(graph, node.operands[1], scale, r)});
+      if (scale == 1) return product;
+      return r.Map(kMul, {product, r.Splat(Scalar::FromDouble(node.type.dtype, scale), node.type.shape)});
     }
     const auto attention = found.find(id);
     if (attention == found.end()) return kKeep;

@@ -2,7 +2,7 @@
 // that a kernel can stream over the keys. Fusion then adds the dot that gives the scores.
 #pragma once
 
-#include <optional>
+#include <vector>
 
 #include "hlir/graph.h"
 
@@ -12,8 +12,8 @@ namespace cinn_like {
 // across a dot, so it is for Numerics::kDefault alone.
 Graph FindAttention(const Graph& graph);
 
-// The dot from which `scores` is computed element by element, if nothing else reads what is
-// between.
-std::optional<NodeId> DotBehindScores(const Graph& graph, NodeId scores);
+// For each node, whether it is one of the two dots of an attention that has been found. They can
+// share a kernel only as long as they keep their shapes.
+std::vector<bool> AttendingDots(const Graph& graph);
 
 }  // namespace cinn_like

@@ -1,8 +1,153 @@
 #include "passes/graph/precision.h"
 
-#include "passes/graph/rewriter.h"
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "passes/graph/row_values.h"
+#include "passes/graph/weights.h"
 
 namespace cinn_like {
+namespace {
+
+using enum ScalarOp;
+
+// Whether each result is an element of an operand, so that rounding may come before it or after.
+bool OnlyMoves(const Node& node) {
+  const auto* reduce = node.As<op::Reduce>();
+  return Moves(node) || node.Is<op::Concat>() || node.Is<op::Gather>() || node.Is(kCopy) ||
+         (reduce != nullptr && reduce->picks_element() && FieldCount(reduce->combiner) == 1);
+}
+
+// Whether the op's results need no more range than its operands, or a product's.
+bool IsTame(const Node& node) {
+  return std::ranges::any_of(std::array{kAdd, kSub, kMul, kMax, kMin, kNeg, kAbs, kSelect, kSigmoid, kTanh},
+                             [&](ScalarOp op) { return node.Is(op); });
+}
+
+// Gives every float32 node a form in both types. Those that nothing reads are dropped as dead code.
+class Conversion {
+ public:
+  Conversion(const Graph& graph, DType dtype)
+      : graph_(graph), dtype_(dtype), fates_(graph.size()), kinds_(graph.size()), narrow_(graph.size(), kKeep) {
+    for (NodeId id = graph.size(); id-- > 0;) FindFate(id);
+  }
+
+  // Returns the float32 form.
+  NodeId Convert(NodeId id, Rewriter& r) {
+    const Node& node = graph_[id];
+    if (node.type.dtype != kF32) return kKeep;
+    const NodeId wide = r.Add(node.op, Operands(node, r, /*narrow=*/false));
+    kinds_[id] = KindOf(id);
+    if (node.Is<op::Constant>()) {
+      narrow_[id] = kinds_[id] == kTooLarge ? r.Cast(wide, dtype_) : Evaluated(r.Cast(wide, dtype_), r);
+    } else if (OnlyMoves(node) || kinds_[id] == kNarrow) {
+      narrow_[id] = r.Add(node.Is<op::Dot>() ? op::Dot{} : node.op, Operands(node, r, /*narrow=*/true));
+    } else {
+      narrow_[id] = r.Cast(wide, dtype_);
+      // A value that is stored in 16 bits for a dot need not be stored in 32 for the others.
+      if (fates_[id].is_operand && kinds_[id] == kWide && !node.Is<op::Parameter>() && !graph_.IsOutput(id)) kinds_[id] = kNarrow;
+    }
+    return kinds_[id] == kNarrow ? r.Cast(narrow_[id], kF32) : wide;
+  }
+
+ private:
+  enum Kind : uint8_t {
+    kWide,
+    // The 16-bit form is the value.
+    kNarrow,
+    // Constants, and views of them: a scalar that 16 bits hold exactly, any that they hold roughly,
+    // and one that they would make infinite.
+    kExact,
+    kRough,
+    kTooLarge,
+  };
+
+  struct Fate {
+    // A dot reads all its elements as they are.
+    bool is_operand = false;
+    bool reaches_dot = false;
+    // Nothing but sums and the like read it, or what they alone read.
+    bool only_summed = false;
+  };
+
+  void FindFate(NodeId id) {
+    Fate& fate = fates_[id];
+    fate.only_summed = !graph_.IsOutput(id);
+    for (NodeId reader : graph_.consumers(id)) {
+      const Node& node = graph_[reader];
+      if (node.type.dtype != kF32) {
+        fate.only_summed = false;
+        continue;
+      }
+      const bool moves = OnlyMoves(node);
+      const bool reads_all = !node.Is<op::Gather>() && (!Moves(node) || node.type.elements().hint() >= graph_[id].type.elements().hint());
+      fate.is_operand |= node.Is<op::Dot>() || (moves && reads_all && fates_[reader].is_operand);
+      fate.reaches_dot |= node.Is<op::Dot>() || fates_[reader].reaches_dot;
+      fate.only_summed &= (!moves && (node.Is<op::Reduce>() || node.Is<op::Scan>())) || (node.Is<op::Map>() && fates_[reader].only_summed);
+    }
+  }
+
+  Kind KindOfConstant(const Tensor& value) const {
+    const Scalar greatest = Scalar::FromDouble(kF32, GreatestFinite(value));
+    const Scalar rounded = greatest.CastTo(dtype_);
+    if (std::isinf(rounded.ToDouble())) return kTooLarge;
+    return value.size() == 1 && rounded.CastTo(kF32) == greatest ? kExact : kRough;
+  }
+
+  Kind KindOf(NodeId id) const {
+    const Node& node = graph_[id];
+    if (const auto* constant = node.As<op::Constant>()) return KindOfConstant(constant->value);
+    const auto count = [&](Kind kind) {
+      return std::ranges::count_if(node.operands, [&](NodeId x) { return graph_[x].type.dtype == kF32 && kinds_[x] == kind; });
+    };
+    if (Moves(node) || node.Is(kCopy)) return kinds_[node.operands[0]];
+    if (const auto* dot = node.As<op::Dot>())
+      return count(kTooLarge) == 0 && dot->left == op::Dot::kAsGiven ? kNarrow : kWide;
+    if (node.Is<op::Gather>()) {
+      const bool embeds = count(kRough) > 0 && graph_[node.operands[0]].type.rank() > 1 && fates_[id].reaches_dot;
+      return embeds || count(kNarrow) > 0 ? kNarrow : kWide;
+    }
+    if (count(kNarrow) == 0 || count(kWide) + count(kTooLarge) > 0) return kWide;
+    if (node.Is<op::Concat>()) return kNarrow;
+    if (node.Is<op::Reduce>()) return OnlyMoves(node) && fates_[id].is_operand ? kNarrow : kWide;
+    // A bias may be rounded, but not a norm's mean or gain, or a coefficient.
+    const bool rounds_constant = count(kRough) > 0 && !(node.Is(kAdd) && !AddsScalar(node));
+    return IsTame(node) && !rounds_constant && !fates_[id].only_summed ? kNarrow : kWide;
+  }
+
+  bool AddsScalar(const Node& node) const {
+    return std::ranges::any_of(node.operands, [&](NodeId x) {
+      for (int step = 0; step < kMaxSteps && Moves(graph_[x]); ++step) x = graph_[x].operands[0];
+      return graph_[x].Is<op::Constant>() && graph_[x].type.elements() == 1;
+    });
+  }
+
+  std::vector<NodeId> Operands(const Node& node, const Rewriter& r, bool narrow) const {
+    std::vector<NodeId> operands;
+    for (NodeId x : node.operands)
+      operands.push_back(narrow && graph_[x].type.dtype == kF32 ? narrow_[x] : r.CopyOf(x));
+    return operands;
+  }
+
+  const Graph& graph_;
+  const DType dtype_;
+  std::vector<Fate> fates_;
+  std::vector<Kind> kinds_;
+  std::vector<NodeId> narrow_;
+};
+
+}  // namespace
+
+Graph ConvertPrecision(const Graph& graph, DType dtype) {
+  CHECK(IsNarrowFloat(dtype));
+  Conversion conversion(graph, dtype);
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) { return conversion.Convert(id, r); });
+}
 
 Graph AllowTf32(const Graph& graph) {
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -97,6 +98,18 @@ NodeId Rewriter::Map(ScalarOp op, std::vector<NodeId> operands) {
 }
 
 NodeId Rewriter::Cast(NodeId x, DType to) { return Add(op::Map{ScalarOp::kCast, to}, {x}); }
+
+NodeId Rewriter::Transpose(NodeId x, const std::vector<int>& order) {
+  if (x == kKeep || std::ranges::is_sorted(order)) return x;
+  op::View view{.starts = Shape(order.size())};
+  for (int axis : order) view.axes.push_back({nodes_[x].type.shape[axis], axis, 1});
+  return Add(std::move(view), {x});
+}
+
+NodeId Rewriter::Reshape(NodeId x, Shape shape) {
+  if (x == kKeep || nodes_[x].type.shape == shape) return x;
+  return Add(op::Reshape{std::move(shape)}, {x});
+}
 
 NodeId Rewriter::Splat(Scalar value, const Shape& shape) {
   const NodeId scalar = Add(op::Constant{Tensor::FromScalar(value)}, {});

@@ -53,6 +53,10 @@ class Rewriter {
   NodeId Map(ScalarOp op, std::vector<NodeId> operands);
   NodeId Cast(NodeId x, DType to);
 
+  // Axis i of the result is axis order[i] of x.
+  NodeId Transpose(NodeId x, const std::vector<int>& order);
+  NodeId Reshape(NodeId x, Shape shape);
+
   // A splat is a scalar constant, under a view that repeats it unless the shape is [].
   NodeId Splat(Scalar value, const Shape& shape);
   std::optional<Scalar> SplatValue(NodeId id) const;

@@ -40,8 +40,26 @@ Shape OperandIndex(const Node& node, const Shape& operand, const Shape& index) {
   Expr flat = 0;
   for (size_t i = 0; i < index.size(); ++i) flat = flat * node.type.shape[i] + index[i];
   Shape result(operand.size());
-  for (size_t i = operand.size(); i-- > 0; flat = flat / operand[i]) result[i] = flat % operand[i];
+  for (size_t i = operand.size(); i-- > 1; flat = flat / operand[i]) result[i] = flat % operand[i];
+  if (!result.empty() && operand[0] != 1) result[0] = flat;
   return result;
+}
+
+Shape AnyIndex(const Shape& shape) {
+  Shape index;
+  for (Expr extent : shape) index.push_back(Expr::Index(absl::StrCat("row", index.size()), extent));
+  return index;
+}
+
+bool KeepsRows(const Graph& graph, const Node& node) {
+  if (!Moves(node)) return false;
+  const Type& from = graph[node.operands[0]].type;
+  if (from.rank() == 0 || from.shape.back() != node.type.shape.back()) return false;
+  const Shape index = AnyIndex(node.type.shape);
+  return node.Is<op::Reshape>() ||
+         (from.elements() == node.type.elements() &&
+          OperandIndex(graph, node, index) ==
+              OperandIndex(graph, {op::Reshape{}, node.operands, node.type}, index));
 }
 
 NodeId Unwidened(const Graph& graph, NodeId id) {

@@ -16,6 +16,11 @@ inline constexpr int kMaxSteps = 8;
 
 inline bool Moves(const Node& node) { return node.Is<op::View>() || node.Is<op::Reshape>(); }
 
+// Whether it is no output, and has just so many readers.
+inline bool IsPrivate(const Graph& graph, NodeId id, size_t readers = 1) {
+  return graph.consumers(id).size() == readers && !graph.IsOutput(id);
+}
+
 // A value that every element of a row shares, and that comes from reducing that same row.
 struct RowValue {
   NodeId reduction = kKeep;
@@ -32,6 +37,12 @@ Shape OperandIndex(const Node& node, const Shape& operand, const Shape& index);
 inline Shape OperandIndex(const Graph& graph, const Node& node, const Shape& index) {
   return OperandIndex(node, graph[node.operands[0]].type.shape, index);
 }
+
+// A symbol for each axis.
+Shape AnyIndex(const Shape& shape);
+
+// Whether the node has its operand's rows, in their order.
+bool KeepsRows(const Graph& graph, const Node& node);
 
 // Looks through a cast from 16 bits to float32, which changes no value.
 NodeId Unwidened(const Graph& graph, NodeId id);

@@ -15,8 +15,8 @@ NodeId RemoveEmptyTensors(const Node& node, Rewriter& rewriter);
 // A constant whose elements all have the same bits becomes a splat.
 NodeId ShrinkUniformConstant(const Node& node, Rewriter& rewriter);
 
-// Evaluates a node of constants, unless that would grow the data, take long, fail, or round a
-// 16-bit float that would have kept float32 precision.
+// Evaluates a node of constants, unless that would grow the data, take long, fail, only transpose a
+// large matrix, or round a 16-bit float that would have kept float32 precision.
 NodeId FoldConstants(const Node& node, Rewriter& rewriter);
 
 // In mask_rules.cc -------------------------------------------------------------------------------
@@ -39,6 +39,9 @@ NodeId MapBeforeBroadcast(const Node& node, Rewriter& rewriter);
 
 // Removes a reduction of single elements, and the axes of size 1 of a view that is reduced.
 NodeId SimplifyReduce(const Node& node, Rewriter& rewriter);
+
+// As ReplaceNodes, but with the four rules above applied to all that is added, so that views cancel.
+Graph ReplaceAndComposeViews(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace);
 
 // A kernel takes a pointer for each part of a concat, and has room for only so many.
 inline constexpr int kMaxConcatOperands = 64;

@@ -1,9 +1,10 @@
 #include "passes/graph/shape_dots.h"
 
-#include <algorithm>
+#include <vector>
 
 #include "passes/graph/find_attention.h"
-#include "passes/graph/row_values.h"
+#include "passes/graph/rules.h"
+#include "passes/graph/strides.h"
 
 namespace cinn_like {
 namespace {
@@ -11,22 +12,9 @@ namespace {
 // Whether `id` views all of a computed tensor, with last two axes that do not step evenly through
 // it.
 bool NeedsCopy(const Rewriter& r, NodeId id) {
-  const Type& type = r[id].type;
-  Shape index;
-  for (Expr extent : type.shape)
-    index.push_back(Expr::Index(absl::StrCat("axis", index.size()), extent));
-  const Expr row = index.end()[-2];
-  const Expr column = index.back();
-  for (; Moves(r[id]); id = r[id].operands[0])
-    index = OperandIndex(r[id], r[r[id].operands[0]].type.shape, index);
-  if (r[id].operands.empty() || r[id].type.elements() != type.elements()) return false;
-  Expr position = 0;
-  for (size_t axis = 0; axis < index.size(); ++axis)
-    position = position * r[id].type.shape[axis] + index[axis];
-  return std::ranges::any_of(position.addends(), [&](const Addend& addend) {
-    const Expr part = Expr::Of(addend.atom);
-    return addend.atom->kind > Atom::kProduct && (part.DependsOn(row) || part.DependsOn(column));
-  });
+  const Strides strides = StridesOf(id, r);
+  const Node& source = r[strides.source];
+  return !source.operands.empty() && source.type.elements() == r[id].type.elements() && !strides.is_matrix();
 }
 
 void FoldBatchIntoRows(NodeId& left, NodeId& right, Rewriter& r) {
@@ -69,37 +57,30 @@ NodeId SumOfProducts(NodeId left, NodeId right, Rewriter& r) {
 
 }  // namespace
 
-Graph ShapeDots(const Graph& graph) {
-  bool has_dots = false;
-  absl::flat_hash_set<NodeId> attending;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const auto* dot = graph[id].As<op::Dot>();
-    has_dots |= dot != nullptr;
-    if (dot == nullptr || dot->left == op::Dot::kAsGiven) continue;
-    attending.insert(id);
-    if (const auto scores = DotBehindScores(graph, graph[id].operands[0]))
-      attending.insert(*scores);
-  }
-  if (!has_dots) return graph;
-  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+Graph FoldBatchesIntoRows(const Graph& graph) {
+  const std::vector<bool> attending = AttendingDots(graph);
+  return ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (!node.Is<op::Dot>() || attending.contains(id)) return kKeep;
+    if (!node.Is<op::Dot>() || attending[id]) return kKeep;
     NodeId left = r.CopyOf(node.operands[0]);
     NodeId right = r.CopyOf(node.operands[1]);
     FoldBatchIntoRows(left, right, r);
+    return r.Reshape(r.Add(node.op, {left, right}), node.type.shape);
+  });
+}
+
+Graph ShapeDots(const Graph& graph) {
+  const std::vector<bool> attending = AttendingDots(graph);
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+    const Node& node = graph[id];
+    if (!node.Is<op::Dot>() || attending[id]) return kKeep;
+    const NodeId left = r.CopyOf(node.operands[0]);
+    const NodeId right = r.CopyOf(node.operands[1]);
     const Shape& shape = r[left].type.shape;
-    NodeId result = kKeep;
-    if (shape.end()[-2] == 1 || shape.back() == 1 || node.type.shape.back() == 1) {
-      result = SumOfProducts(left, right, r);
-    } else {
-      const auto strided = [&](NodeId x) {
-        return NeedsCopy(r, x) ? r.Map(ScalarOp::kCopy, {x}) : x;
-      };
-      result = r.Add(node.op, {strided(left), strided(right)});
-    }
-    return result == kKeep || r[result].type == node.type
-               ? result
-               : r.Add(op::Reshape{node.type.shape}, {result});
+    if (shape.end()[-2] == 1 || shape.back() == 1 || node.type.shape.back() == 1)
+      return SumOfProducts(left, right, r);
+    const auto strided = [&](NodeId x) { return NeedsCopy(r, x) ? r.Map(ScalarOp::kCopy, {x}) : x; };
+    return r.Add(node.op, {strided(left), strided(right)});
   });
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -159,6 +160,11 @@ NodeId SimplifyReduce(const Node& node, Rewriter& r) {
   // Maps shed such axes too, so this keeps a reduction on the same nodes as the maps beside it.
   if (!x.Is<View>() || kept.size() == x.type.rank()) return kKeep;
   return r.Add(restore, {r.Add(std::move(squeezed), {KeepAxes(node.operands[0], kept, r)})});
+}
+
+Graph ReplaceAndComposeViews(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace) {
+  constexpr std::array<Rule, 4> kRules = {SimplifyReshape, SimplifyView, MapBeforeBroadcast, SimplifyReduce};
+  return Rewriter(Numerics::kDefault, kRules).Copy(graph, replace);
 }
 
 NodeId SplitWideConcat(const Node& node, Rewriter& r) {

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 #include <string>
@@ -63,6 +64,12 @@ inline Tensor RandomTensor(DType dtype, std::vector<int64_t> shape, std::mt19937
   return tensor;
 }
 
+// A constant that differs from all those before it.
+inline Value RandomConstant(Builder& b, DType dtype, std::vector<int64_t> shape) {
+  std::mt19937 random(b.graph().size());
+  return b.Constant(RandomTensor(dtype, std::move(shape), random, /*special=*/false));
+}
+
 inline NamedTensors RandomInputs(const Graph& graph, bool special = false) {
   std::mt19937 random(7);
   NamedTensors inputs;
@@ -94,6 +101,20 @@ inline testing::AssertionResult SameResults(const Graph& before, const Graph& af
       if (std::abs(a - b) < tolerance * (1 + std::abs(a))) continue;
       return failure() << name << "[" << i << "] was " << a << " and is " << b;
     }
+  }
+  return testing::AssertionSuccess();
+}
+
+// For rewrites that round differently: each error is within `tolerance` of the largest result.
+inline testing::AssertionResult CloseResults(const Graph& before, const Graph& after, double tolerance) {
+  const NamedTensors inputs = RandomInputs(before);
+  const std::vector<double> want = Evaluate(before, inputs).value()[0].tensor.ToDoubles();
+  const std::vector<double> got = Evaluate(after, inputs).value()[0].tensor.ToDoubles();
+  double scale = 0;
+  for (double x : want) scale = std::max(scale, std::abs(x));
+  for (size_t i = 0; i < want.size(); ++i) {
+    if (std::abs(want[i] - got.at(i)) <= tolerance * scale) continue;
+    return testing::AssertionFailure() << ToString(after) << want[i] << " became " << got[i];
   }
   return testing::AssertionSuccess();
 }

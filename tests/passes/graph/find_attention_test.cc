@@ -1,0 +1,122 @@
+#include "passes/graph/find_attention.h"
+
+#include <limits>
+
+#include "passes/graph/precision.h"
+#include "tests/passes/graph/graph_matchers.h"
+
+namespace cinn_like {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+class FindAttentionTest : public testing::TestWithParam<DType> {
+ protected:
+  static Graph Found(const Graph& graph) {
+    return FindAttention(Simplify(graph, Numerics::kDefault));
+  }
+
+  // What the last dot does to its left operand. The values must stay, on masked rows too.
+  static op::Dot::Left Kind(const std::vector<Value>& outputs) {
+    const Graph before = GraphOf(outputs);
+    const Graph after = Found(before);
+    NamedTensors inputs = RandomInputs(before);
+    for (auto& [name, tensor] : inputs) {
+      for (int64_t i = 0; name == "seen" && i < 6; ++i) tensor.Set(i, Scalar::FromInt(kBool, 0));
+    }
+    EXPECT_TRUE(
+        SameResults(before, after, inputs, Numerics::kDefault, GetParam() == kF32 ? 1e-5 : 2e-2));
+    op::Dot::Left left = op::Dot::kAsGiven;
+    for (const Node& node : after.nodes())
+      left = node.Is<op::Dot>() ? node.As<op::Dot>()->left : left;
+    return left;
+  }
+
+  static Value Turn(Value x) { return Transpose(x, {0, 2, 1}); }
+  static Value IsMasked(Value x) { return Map(ScalarOp::kEqual, {x, ScalarLike(x, -kInfinity)}); }
+
+  Builder b;
+  const Value q = b.Input("q", GetParam(), {2, 6, 4});
+  const Value k = b.Input("k", GetParam(), {2, 6, 4});
+  const Value v = b.Input("v", GetParam(), {2, 6, 4});
+  const Value zero = ScalarLike(q, 0);
+  const Value scores =
+      Select(b.Input("seen", kBool, {6, 6}), MatMul(q, Turn(k)), ScalarLike(q, -kInfinity));
+  const Value weights = Softmax(scores, -1);
+};
+
+TEST_P(FindAttentionTest, FindsAPlainSoftmax) {
+  EXPECT_EQ(Kind({MatMul(weights, v)}), op::Dot::kSoftmax);
+  EXPECT_EQ(std::ranges::count(AttendingDots(Found(GraphOf({MatMul(weights, v)}))), true), 2);
+}
+
+TEST_P(FindAttentionTest, FindsEachGuardOfAMaskedRow) {
+  const auto guarded = [&](Value hidden) {
+    return Kind({MatMul(Select(hidden, zero, weights), v)});
+  };
+  const Value seen = Map(ScalarOp::kNot, {IsMasked(scores)});
+  EXPECT_EQ(guarded(Map(ScalarOp::kIsNan, {weights})), op::Dot::kSoftmaxOrZeroIfNan);
+  EXPECT_EQ(guarded(IsMasked(ReduceMax(scores, {-1}, kKeepDims))), op::Dot::kSoftmaxOrZeroIfMasked);
+  EXPECT_EQ(guarded(Map(ScalarOp::kNot, {ReduceMax(seen, {-1}, kKeepDims)})),
+            op::Dot::kSoftmaxOrZeroIfMasked);
+  EXPECT_EQ(guarded(Reduce(Combiner::kMin, IsMasked(scores), {-1}, kKeepDims)),
+            op::Dot::kSoftmaxOrZeroIfMasked);
+}
+
+TEST_P(FindAttentionTest, LeavesGuardsThatOnlyLookAlike) {
+  const Value is_nan = Map(ScalarOp::kIsNan, {weights});
+  for (Value other : {Select(ReduceMax(IsMasked(scores), {-1}, kKeepDims), zero, weights),
+                      Select(IsMasked(ReduceMax(scores, {1}, kKeepDims)), zero, weights),
+                      Select(Turn(IsMasked(ReduceMax(scores, {2}, kKeepDims))), zero, weights),
+                      Select(IsMasked(ReduceMax(scores, {2}, kKeepDims)), weights, zero),
+                      Select(IsMasked(scores), zero, weights), Select(is_nan, zero + 1, weights),
+                      Select(is_nan, weights, zero)}) {
+    EXPECT_EQ(Kind({MatMul(other, v)}), op::Dot::kAsGiven);
+  }
+}
+
+TEST_P(FindAttentionTest, LeavesWhatIsNoSoftmaxOverTheKeys) {
+  const Value powers = Exp(scores - ReduceMax(scores, {-1}, kKeepDims));
+  for (Value other :
+       {Softmax(scores, 1), Turn(weights), powers, powers / ReduceSum(powers, {1}, kKeepDims),
+        powers / ReduceMean(powers, {2}, kKeepDims)}) {
+    EXPECT_EQ(Kind({MatMul(other, v)}), op::Dot::kAsGiven);
+  }
+}
+
+TEST_P(FindAttentionTest, LeavesWeightsThatAreNeededElsewhereAndWideHeads) {
+  EXPECT_EQ(Kind({MatMul(weights, v), weights}), op::Dot::kAsGiven);
+  EXPECT_EQ(Kind({MatMul(weights, b.Input("wide", GetParam(), {2, 6, 264}))}), op::Dot::kAsGiven);
+}
+
+TEST_P(FindAttentionTest, MovesModestScalesBehindTheScores) {
+  const auto attend = [&](double scale) {
+    return MatMul(Softmax(MatMul(q * scale, Turn(k * 0.5)), -1), v);
+  };
+  EXPECT_EQ(Kind({attend(0.25)}), op::Dot::kSoftmax);
+  EXPECT_THAT(Formula(Found(GraphOf({attend(0.25)}))), HasSubstr("mul(dot(q, view(k)), 0.125)"));
+  EXPECT_THAT(Formula(Found(GraphOf({attend(1.0 / 1024)}))), HasSubstr("dot(mul(q, "));
+}
+
+TEST_P(FindAttentionTest, FindsItAtOpenSizesAndAfterAChangeOfPrecision) {
+  const Expr batch = Expr::Symbol("batch", {0, 1024});
+  const Expr length = Expr::Symbol("length", {0, 1024});
+  const Value x = b.Input("x", GetParam(), {batch, length, 8});
+  const Value projected = MatMul(x, RandomConstant(b, GetParam(), {8, 8}));
+  const Value heads = Transpose(Reshape(projected, {batch, length, 2, 4}), {0, 2, 1, 3});
+  const Value mask = b.Input("mask", GetParam(), {batch, 1, 1, length});
+  const Value p = Softmax(MatMul(heads * 0.3, Transpose(heads, {0, 1, 3, 2}) * 0.3) + mask, -1);
+  const Graph graph = GraphOf({MatMul(Select(Map(ScalarOp::kIsNan, {p}), zero, p), heads)});
+  for (const Graph& form : {graph, ConvertPrecision(graph, kF16), ConvertPrecision(graph, kBF16)}) {
+    const Graph found = Found(form);
+    EXPECT_EQ(std::ranges::count(AttendingDots(found), true), 2);
+    EXPECT_EQ(CountOps(found, "mul"), 1) << ToString(found);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, FindAttentionTest, testing::Values(kF32, kF16));
+
+}  // namespace
+}  // namespace cinn_like
