@@ -22,6 +22,8 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 
+include(GNUInstallDirs)
+
 option(CINN_LIKE_TESTS "Build the tests" ON)
 
 find_package(absl REQUIRED)

@@ -1,4 +1,4 @@
-# One shared library holds every folder, for the command line and the end-to-end tests.
+# One internal shared library holds every folder, for the command line and the end-to-end tests.
 set(folders hlir hlir_readers hlir_reference passes_codegen passes_fusion passes_graph passes_group
             passes_lower passes_memory passes_schedule proto_graph proto_program
             proto_program_v1 proto_report runtime runtime_cuda runtime_sim)
@@ -11,3 +11,6 @@ target_link_libraries(cinn_like
   PRIVATE ${folders}
   PUBLIC absl::flat_hash_map absl::status absl::statusor absl::str_format absl::strings
          PkgConfig::glog protobuf::libprotobuf)
+# It is installed only for the command line. Users link the library of api/.
+set_target_properties(cinn_like PROPERTIES OUTPUT_NAME cinn_like_internal)
+install(TARGETS cinn_like)

@@ -16,6 +16,11 @@ namespace cinn_like {
 
 using DeviceAddress = uint64_t;
 
+struct DeviceRange {
+  DeviceAddress address = 0;
+  int64_t bytes = 0;
+};
+
 // A word that kernels write through `device` and the host reads through `host`.
 struct MappedWord {
   DeviceAddress device = 0;
@@ -130,6 +135,23 @@ class Driver {
   virtual absl::StatusOr<double> Time(absl::Span<const KernelLaunch> launches) = 0;
   // Whether Time reads a clock, so that noise and warm caches affect it, rather than a model.
   virtual bool measures_time() const { return false; }
+
+  absl::Status Zero(DeviceRange range) {
+    if (range.bytes == 0) return absl::OkStatus();
+    return Upload(range.address, std::vector<char>(range.bytes).data(), range.bytes);
+  }
+  // Zero and Launch, but also in order with the work on a stream of the caller's, if the device has
+  // streams. If that stream is capturing, the work is recorded instead, and ordered with no other.
+  virtual absl::Status LaunchOn(void* /*stream*/, DeviceRange zeroed,
+                                absl::Span<const KernelLaunch> launches) {
+    RETURN_IF_ERROR(Zero(zeroed));
+    return Launch(launches);
+  }
+  // While it is, nothing but LaunchOn may be called.
+  virtual bool IsCapturing(void* /*stream*/) { return false; }
+
+  // Readies the library and its workspace now, if there is one, and not at the first library call.
+  virtual void OpenLibrary() {}
   // Whether Launch would make the launch's library call rather than run its kernel.
   virtual bool UsesLibrary(const KernelLaunch& /*launch*/) { return false; }
 };

@@ -1,7 +1,6 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "runtime/program.h"
@@ -10,106 +9,64 @@
 namespace cinn_like {
 namespace {
 
-// Timing cycles through buffers that add up to this many times L2.
-constexpr int64_t kL2Multiple = 3;
-// A sample times a batch of runs, which spreads the cost of starting and stopping the clock.
-constexpr int64_t kFewestRunsPerSample = 10;
-// Bounds the batch, and with it the copies, of a program with very little data.
-constexpr int64_t kMostLaunchesPerSample = 1024;
+bool HasLibraryCalls(const proto::Program& program) {
+  return std::ranges::any_of(program.steps(), [](const proto::Step& step) {
+    return std::ranges::any_of(step.variants(), &proto::Launch::has_library);
+  });
+}
 
-absl::Status CheckRunsOn(const proto::Program& program, const Driver& driver) {
-  ASSIGN_OR_RETURN(const int arch, ParseArch(program.target()));
-  // Machine code also runs on later cards of the same generation.
-  const Target& device = driver.target();
-  if (arch / 10 == device.arch / 10 && arch <= device.arch) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("the program is compiled for ",
-                                                    program.target(), ", but ", driver.name(),
-                                                    " is ", device.name(), ": compile it again"));
+bool IsOnHost(const TensorView& view) { return view.on_host; }
+
+bool HasShape(const TensorView& view, const TensorSpec& spec) {
+  return view.shape == absl::MakeConstSpan(spec.shape);
 }
 
 }  // namespace
 
-// Device memory for the buffers of a run, by their numbers. A buffer grows and never shrinks.
-class Executor::Buffers {
- public:
-  Buffers(Driver* driver, BufferNumbers numbers, DeviceAddress status_word)
-      : driver_(driver), addresses_(numbers.count()), capacities_(numbers.status()) {
-    addresses_[numbers.status()] = status_word;
-  }
-  Buffers(Buffers&&) = default;
-  ~Buffers() {
-    for (int number = 0; number < capacities_.size(); ++number) Release(number);
-  }
-
-  const std::vector<DeviceAddress>& addresses() const { return addresses_; }
-
-  // Loses the buffer's contents if it has to grow.
-  absl::Status Reserve(int number, absl::string_view name, int64_t bytes) {
-    if (bytes <= capacities_[number]) return absl::OkStatus();
-    Release(number);
-    const absl::StatusOr<DeviceAddress> address = driver_->Allocate(bytes);
-    RETURN_IF_ERROR(Within(absl::StrCat("allocating '", name, "'"), address.status()));
-    addresses_[number] = *address;
-    capacities_[number] = bytes;
-    return absl::OkStatus();
-  }
-
-  absl::Status Upload(int number, absl::string_view bytes) {
-    if (bytes.empty()) return absl::OkStatus();
-    return driver_->Upload(addresses_[number], bytes.data(), std::ssize(bytes));
-  }
-
-  absl::Status Download(int number, char* to, int64_t bytes) const {
-    return bytes > 0 ? driver_->Download(to, addresses_[number], bytes) : absl::OkStatus();
-  }
-
- private:
-  void Release(int number) {
-    if (std::exchange(capacities_[number], 0) > 0)
-      driver_->Free(std::exchange(addresses_[number], 0));
-  }
-
-  Driver* driver_;
-  std::vector<DeviceAddress> addresses_;
-  std::vector<int64_t> capacities_;
-};
-
-Executor::Executor(Driver* driver) : driver_(driver) {}
+Executor::Executor(const Program& program, Driver* driver, NamedSizes fixed)
+    : driver_(driver),
+      code_(std::make_unique<proto::Program>(program.code)),
+      constant_bytes_(program.ConstantBytes()),
+      numbers_{code_->inputs_size(), code_->outputs_size(),
+               static_cast<int>(constant_bytes_.size())},
+      fixed_(std::move(fixed)),
+      buffers_(driver, numbers_.count()) {
+  code_->mutable_kernels()->DeleteSubrange(0, code_->kernels_size());
+  code_->clear_report();
+}
 
 Executor::~Executor() {
   if (status_word_.host != nullptr) driver_->Free(status_word_.device);
 }
 
-absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Driver* driver) {
+absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Driver* driver,
+                                                           NamedSizes fixed) {
   RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
-  RETURN_IF_ERROR(CheckRunsOn(program.code, *driver));
-  std::unique_ptr<Executor> executor(new Executor(driver));
+  RETURN_IF_ERROR(ChooseProgram({&program, 1}, *driver).status());
+  ASSIGN_OR_RETURN(const Sizes sizes, TypicalSizes(program.code, fixed));
+  const bool has_all_sizes = fixed.size() == program.code.dimensions_size();
+  std::unique_ptr<Executor> executor(new Executor(program, driver, std::move(fixed)));
   RETURN_IF_ERROR(executor->Load(program));
-  if (program.code.dimensions().empty()) RETURN_IF_ERROR(executor->FixDimensions({}));
+  if (has_all_sizes) RETURN_IF_ERROR(executor->Resize(sizes));
   return executor;
 }
 
 absl::Status Executor::Load(const Program& program) {
-  code_ = std::make_unique<proto::Program>(program.code);
-  for (proto::Kernel& kernel : *code_->mutable_kernels()) {
+  for (const proto::Kernel& kernel : program.code.kernels()) {
     const absl::StatusOr<KernelHandle> handle =
         driver_->Load({kernel.name(), kernel.ptx(), kernel.cubin()});
     RETURN_IF_ERROR(Within(absl::StrCat("loading kernel '", kernel.name(), "'"), handle.status()));
     kernels_.push_back(*handle);
   }
-  code_->mutable_kernels()->DeleteSubrange(0, code_->kernels_size());
-  code_->clear_report();
-
-  constant_bytes_ = program.ConstantBytes();
-  const BufferNumbers numbers = {code_->inputs_size(), code_->outputs_size(),
-                                 static_cast<int>(constant_bytes_.size())};
-  ASSIGN_OR_RETURN(status_word_, driver_->AllocateMappedWord());
-  buffers_ = std::make_unique<Buffers>(driver_, numbers, status_word_.device);
-  for (int i = 0; i < numbers.constants; ++i) {
+  if (HasLibraryCalls(program.code)) driver_->OpenLibrary();
+  for (int i = 0; i < numbers_.constants; ++i) {
     RETURN_IF_ERROR(
-        buffers_->Reserve(numbers.constant(i), absl::StrCat("constant ", i), constant_bytes_[i]));
-    RETURN_IF_ERROR(buffers_->Upload(numbers.constant(i), program.constants[i].view()));
+        buffers_.Reserve(numbers_.constant(i), absl::StrCat("constant ", i), constant_bytes_[i]));
+    RETURN_IF_ERROR(buffers_.Upload(numbers_.constant(i), program.constants[i].view()));
   }
+  ASSIGN_OR_RETURN(status_word_, driver_->AllocateMappedWord());
+  addresses_ = buffers_.addresses();
+  addresses_[numbers_.status()] = status_word_.device;
   return absl::OkStatus();
 }
 
@@ -119,26 +76,58 @@ absl::Status Executor::FixDimensions(NamedSizes fixed) {
   return Resize(sizes);
 }
 
-absl::Status Executor::Resize(const Sizes& sizes) {
+absl::Status Executor::Resize(const Sizes& sizes, bool capturing) {
   if (sizes_ && sizes_->dimensions() == sizes.dimensions()) return absl::OkStatus();
   ASSIGN_OR_RETURN(Layout layout, LayOut(*code_, constant_bytes_, sizes));
   sizes_.reset();
   layout_ = {};
   counters_ready_ = false;
-  const auto reserve = [&](int number, absl::string_view name) {
-    return buffers_->Reserve(number, name, layout.buffer_bytes[number]);
-  };
-  const BufferNumbers& numbers = layout.numbers;
-  for (int i = 0; i < numbers.inputs; ++i) RETURN_IF_ERROR(reserve(i, layout.inputs[i].name));
-  for (int i = 0; i < numbers.outputs; ++i)
-    RETURN_IF_ERROR(reserve(numbers.output(i), layout.outputs[i].name));
-  RETURN_IF_ERROR(reserve(numbers.arena(), "arena"));
-  RETURN_IF_ERROR(reserve(numbers.counters(), "counters"));
+  for (const auto& [number, name] :
+       {std::pair(numbers_.arena(), "arena"), {numbers_.counters(), "counters"}}) {
+    if (capturing && !buffers_.Holds(number, layout.buffer_bytes[number])) {
+      return absl::FailedPreconditionError(
+          "these shapes need more memory, which cannot be allocated during a capture: run once "
+          "with them before it");
+    }
+    RETURN_IF_ERROR(buffers_.Reserve(number, name, layout.buffer_bytes[number]));
+    addresses_[number] = buffers_.addresses()[number];
+  }
   for (KernelLaunch& launch : layout.launches) launch.kernel = kernels_[launch.kernel];
-  layout.Aim(buffers_->addresses(), absl::MakeSpan(layout.launches));
+  layout.Aim(addresses_, absl::MakeSpan(layout.launches));
   layout_ = std::move(layout);
   sizes_ = sizes;
   return absl::OkStatus();
+}
+
+absl::Status Executor::Stage(int number) {
+  RETURN_IF_ERROR(buffers_.Reserve(number, layout_.NameOf(number), layout_.buffer_bytes[number]));
+  addresses_[number] = buffers_.addresses()[number];
+  return absl::OkStatus();
+}
+
+DeviceRange Executor::StaleCounters() {
+  if (std::exchange(counters_ready_, false) && !captured_) return {};
+  return {addresses_[numbers_.counters()], layout_.buffer_bytes[numbers_.counters()]};
+}
+
+absl::Status Executor::FaultNumbered(uint32_t number) const {
+  if (number == 0) return absl::OkStatus();
+  if (number <= code_->faults_size()) return BadInput(code_->faults(static_cast<int>(number) - 1));
+  return absl::InternalError(absl::StrCat("a kernel reported the unknown fault ", number));
+}
+
+absl::Status Executor::Drain() {
+  if (std::exchange(has_queued_runs_, false) || captured_) {
+    RETURN_IF_ERROR(driver_->Synchronize());
+    if (const uint32_t fault = *status_word_.host; fault != 0) queued_fault_ = fault;
+  }
+  *status_word_.host = 0;
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Wait() {
+  RETURN_IF_ERROR(Drain());
+  return FaultNumbered(std::exchange(queued_fault_, 0));
 }
 
 absl::StatusOr<NamedTensors> Executor::Run(const NamedTensors& inputs) {
@@ -148,7 +137,7 @@ absl::StatusOr<NamedTensors> Executor::Run(const NamedTensors& inputs) {
 
 absl::Status Executor::Launch(const NamedTensors& inputs) {
   RETURN_IF_ERROR(StartRun(inputs));
-  if (!layout_.launches.empty()) RETURN_IF_ERROR(driver_->Launch(layout_.launches));
+  RETURN_IF_ERROR(driver_->Launch(layout_.launches));
   return FinishRun();
 }
 
@@ -156,27 +145,20 @@ absl::Status Executor::StartRun(const NamedTensors& inputs) {
   ASSIGN_OR_RETURN(const Sizes sizes, SizesForInputs(*code_, inputs, fixed_));
   RETURN_IF_ERROR(Resize(sizes));
   ASSIGN_OR_RETURN(const NamedTensors matched, MatchInputs(layout_.inputs, inputs));
-  for (int i = 0; i < matched.size(); ++i) {
-    RETURN_IF_ERROR(buffers_->Upload(i, matched[i].tensor.bytes()));
-  }
-  if (!std::exchange(counters_ready_, false)) {
-    ASSIGN_OR_RETURN(const Tensor zeros,
-                     AllocateTensor(kU8, {layout_.buffer_bytes[layout_.numbers.counters()]}));
-    RETURN_IF_ERROR(buffers_->Upload(layout_.numbers.counters(), zeros.bytes()));
-  }
-  *status_word_.host = 0;
-  return absl::OkStatus();
+  RETURN_IF_ERROR(Drain());
+  for (int number = 0; number < numbers_.constant(0); ++number) RETURN_IF_ERROR(Stage(number));
+  for (int i = 0; i < numbers_.inputs; ++i)
+    RETURN_IF_ERROR(buffers_.Upload(i, matched[i].tensor.bytes()));
+  layout_.Aim(addresses_, absl::MakeSpan(layout_.launches));
+  return driver_->Zero(StaleCounters());
 }
 
 absl::Status Executor::FinishRun() {
   RETURN_IF_ERROR(driver_->Synchronize());
   const uint32_t fault = *status_word_.host;
-  if (fault > code_->faults_size()) {
-    return absl::InternalError(absl::StrCat("a kernel reported the unknown fault ", fault));
-  }
-  if (fault > 0) return BadInput(code_->faults(static_cast<int>(fault) - 1));
-  counters_ready_ = true;
-  return absl::OkStatus();
+  *status_word_.host = 0;
+  counters_ready_ = fault == 0;
+  return FaultNumbered(fault);
 }
 
 absl::StatusOr<NamedTensors> Executor::DownloadOutputs() {
@@ -185,9 +167,8 @@ absl::StatusOr<NamedTensors> Executor::DownloadOutputs() {
     const TensorSpec& spec = layout_.outputs[i];
     absl::StatusOr<Tensor> tensor = AllocateTensor(spec.dtype, spec.shape);
     const absl::Status copied =
-        tensor.ok()
-            ? buffers_->Download(layout_.numbers.output(i), tensor->data(), tensor->byte_size())
-            : tensor.status();
+        tensor.ok() ? buffers_.Download(numbers_.output(i), tensor->data(), tensor->byte_size())
+                    : tensor.status();
     RETURN_IF_ERROR(Within(absl::StrCat("output '", spec.name, "'"), copied));
     outputs.push_back({spec.name, *std::move(tensor)});
   }
@@ -195,86 +176,81 @@ absl::StatusOr<NamedTensors> Executor::DownloadOutputs() {
 }
 
 DeviceAddress Executor::output_address(int index) const {
-  return buffers_->addresses()[layout_.numbers.output(index)];
+  return buffers_.addresses()[numbers_.output(index)];
 }
 
-absl::StatusOr<std::vector<Executor::Buffers>> Executor::CopiesToOutgrowL2() {
-  const BufferNumbers& numbers = layout_.numbers;
-  int64_t bytes = 1;
-  for (int number = 0; number < numbers.status(); ++number) bytes += layout_.buffer_bytes[number];
-  const int64_t count = std::min(kL2Multiple * driver_->target().l2_bytes / bytes,
-                                 kMostLaunchesPerSample / std::ssize(layout_.launches));
-  std::vector<Buffers> copies;
-  for (int64_t i = 0; i < count; ++i) copies.emplace_back(driver_, numbers, status_word_.device);
-  if (copies.empty()) return copies;
-
-  for (int number = 0; number < numbers.status(); ++number) {
-    const bool is_output = number >= numbers.output(0) && number < numbers.constant(0);
-    std::string contents(is_output || number == numbers.arena() ? 0 : layout_.buffer_bytes[number],
-                         '\0');
-    RETURN_IF_ERROR(buffers_->Download(number, contents.data(), std::ssize(contents)));
-    for (Buffers& copy : copies) {
-      RETURN_IF_ERROR(copy.Reserve(number, "a copy for timing", layout_.buffer_bytes[number]));
-      RETURN_IF_ERROR(copy.Upload(number, contents));
-    }
+absl::StatusOr<Sizes> Executor::SizesFor(absl::Span<const TensorView> inputs) const {
+  if (inputs.size() != numbers_.inputs) {
+    return BadInput("the model has ", numbers_.inputs, " inputs, but ", inputs.size(),
+                    " are given");
   }
-  return copies;
+  std::vector<TensorSpec> given;
+  for (const TensorView& input : inputs)
+    given.push_back({"", input.dtype, {input.shape.begin(), input.shape.end()}});
+  return SizesForShapes(*code_, given, fixed_);
 }
 
-absl::StatusOr<double> Executor::MedianMicroseconds(const NamedTensors& inputs,
-                                                    const TimingOptions& options) {
-  RETURN_IF_ERROR(StartRun(inputs));
-  absl::StatusOr<double> microseconds = 0.0;
-  if (!layout_.launches.empty()) {
-    microseconds = driver_->measures_time() ? Measure(options) : driver_->Time(layout_.launches);
+absl::StatusOr<std::vector<TensorSpec>> Executor::OutputsFor(
+    absl::Span<const TensorView> inputs) const {
+  ASSIGN_OR_RETURN(const Sizes sizes, SizesFor(inputs));
+  return OutputSpecs(*code_, sizes);
+}
+
+absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
+                              absl::Span<const TensorView> outputs) {
+  for (int number = 0; number < numbers_.constant(0); ++number) {
+    const bool is_input = number < numbers_.inputs;
+    const TensorView& view = is_input ? inputs[number] : outputs[number - numbers_.inputs];
+    addresses_[number] = view.address();
+    if (!view.on_host) continue;
+    RETURN_IF_ERROR(Stage(number));
+    const size_t bytes = is_input ? layout_.buffer_bytes[number] : 0;
+    RETURN_IF_ERROR(buffers_.Upload(number, {static_cast<const char*>(view.data), bytes}));
   }
-  RETURN_IF_ERROR(microseconds.status());
-  RETURN_IF_ERROR(FinishRun());
-  return microseconds;
+  layout_.Aim(addresses_, absl::MakeSpan(layout_.launches));
+  return absl::OkStatus();
 }
 
-absl::StatusOr<double> Executor::MedianHostMicroseconds(const NamedTensors& inputs,
-                                                        const TimingOptions& options) {
-  RETURN_IF_ERROR(StartRun(inputs));
-  std::vector<double> samples;
-  for (int i = -options.warm_up_samples; i < std::max(options.samples, 1); ++i) {
-    const auto start = std::chrono::steady_clock::now();
+absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
+                             absl::Span<const TensorView> outputs, void* stream) {
+  const size_t on_host =
+      std::ranges::count_if(inputs, IsOnHost) + std::ranges::count_if(outputs, IsOnHost);
+  const bool uses_stream = on_host < inputs.size() + outputs.size();
+  const bool capturing = uses_stream && driver_->IsCapturing(stream);
+  if (capturing && on_host > 0) return BadInput("a run on the host's memory cannot be captured");
+  if (!sizes_ || !std::ranges::equal(inputs, layout_.inputs, HasShape)) {
+    ASSIGN_OR_RETURN(const Sizes sizes, SizesFor(inputs));
+    RETURN_IF_ERROR(Resize(sizes, capturing));
+  }
+  RETURN_IF_ERROR(CheckViews("input", layout_.inputs, inputs));
+  RETURN_IF_ERROR(CheckViews("output", layout_.outputs, outputs));
+  RETURN_IF_ERROR(overlap_check_(layout_, inputs, outputs));
+  if (on_host > 0) RETURN_IF_ERROR(Drain());
+  RETURN_IF_ERROR(Attach(inputs, outputs));
+  if (capturing) {
+    captured_ = true;
+    for (const int number : {numbers_.arena(), numbers_.counters()}) buffers_.Pin(number);
+  }
+
+  has_queued_runs_ = true;
+  if (uses_stream) {
+    RETURN_IF_ERROR(driver_->LaunchOn(stream, StaleCounters(), layout_.launches));
+  } else {
+    RETURN_IF_ERROR(driver_->Zero(StaleCounters()));
     RETURN_IF_ERROR(driver_->Launch(layout_.launches));
-    const std::chrono::duration<double, std::micro> taken =
-        std::chrono::steady_clock::now() - start;
-    if (i >= 0) samples.push_back(taken.count());
-    RETURN_IF_ERROR(driver_->Synchronize());
   }
+  // A kernel that reports a fault still runs to its end.
+  counters_ready_ = true;
+  if (on_host == 0) return absl::OkStatus();
+
+  has_queued_runs_ = false;
   RETURN_IF_ERROR(FinishRun());
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
-}
-
-absl::StatusOr<double> Executor::Measure(const TimingOptions& options) {
-  std::vector<Buffers> copies;
-  if (options.rotate_buffers) {
-    ASSIGN_OR_RETURN(copies, CopiesToOutgrowL2());
+  for (int i = 0; i < numbers_.outputs; ++i) {
+    if (!outputs[i].on_host) continue;
+    const int number = numbers_.output(i);
+    RETURN_IF_ERROR(buffers_.Download(number, outputs[i].data, layout_.buffer_bytes[number]));
   }
-  std::vector<const Buffers*> rotation = {buffers_.get()};
-  for (const Buffers& copy : copies) rotation.push_back(&copy);
-
-  std::vector<KernelLaunch> batch;
-  int64_t runs = 0;
-  while (runs < kFewestRunsPerSample && std::ssize(batch) < kMostLaunchesPerSample) {
-    for (const Buffers* buffers : rotation) {
-      batch.insert(batch.end(), layout_.launches.begin(), layout_.launches.end());
-      layout_.Aim(buffers->addresses(), absl::MakeSpan(batch).last(layout_.launches.size()));
-      ++runs;
-    }
-  }
-
-  for (int i = 0; i < options.warm_up_samples; ++i) RETURN_IF_ERROR(driver_->Time(batch).status());
-  std::vector<double> samples(std::max(options.samples, 1));
-  for (double& sample : samples) {
-    ASSIGN_OR_RETURN(sample, driver_->Time(batch));
-  }
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2] / static_cast<double>(runs);
+  return absl::OkStatus();
 }
 
 }  // namespace cinn_like

@@ -7,12 +7,15 @@
 #include <string>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "hlir/status.h"
 #include "hlir/tensor.h"
+#include "runtime/device_buffers.h"
 #include "runtime/driver.h"
 #include "runtime/layout.h"
 #include "runtime/signature.h"
 #include "runtime/tensor_spec.h"
+#include "runtime/tensor_view.h"
 
 namespace cinn_like {
 
@@ -29,22 +32,23 @@ struct TimingOptions {
   bool rotate_buffers = true;
 };
 
-// Owns the program's device memory. One thread uses an executor at a time. After an error the next
-// run starts afresh.
+// Owns the program's device memory, which a run allocates only if it needs more than any before it.
+// One thread uses an executor at a time. After an error the next run starts afresh.
 class Executor {
  public:
-  // Validates the program, loads its kernels and uploads its constants. `driver` must outlive the
-  // executor; `program` need not.
-  static absl::StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Driver* driver);
+  // Validates the program, loads its kernels and uploads its constants. Every run must have the
+  // sizes in `fixed`, which also serve for a dimension that no input's shape decides. `driver` must
+  // outlive the executor; `program` need not.
+  static absl::StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Driver* driver,
+                                                          NamedSizes fixed = {});
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
-  // Later runs must have these sizes, which serve for a dimension that no input's shape decides.
-  // Until the next run, the other dimensions have their typical sizes.
+  // Replaces `fixed`. Until the next run, the other dimensions have their typical sizes.
   absl::Status FixDimensions(NamedSizes fixed);
 
-  // These describe the last run. With open dimensions, they are empty before it or FixDimensions.
+  // These describe the last run. While a dimension has had no size, they are empty.
   const Layout& layout() const { return layout_; }
   const std::vector<TensorSpec>& inputs() const { return layout_.inputs; }
   const std::vector<TensorSpec>& outputs() const { return layout_.outputs; }
@@ -58,8 +62,20 @@ class Executor {
   absl::Status Launch(const NamedTensors& inputs);
   // The outputs of the last Launch, in the program's order.
   absl::StatusOr<NamedTensors> DownloadOutputs();
-  // Where outputs()[index] lies on the device: the same for every launch at the same sizes.
+  // Where the last Launch left outputs()[index] on the device.
   DeviceAddress output_address(int index) const;
+
+  // The outputs that these inputs give. Their data is not looked at.
+  absl::StatusOr<std::vector<TensorSpec>> OutputsFor(absl::Span<const TensorView> inputs) const;
+  // Runs on the caller's tensors, which are in the program's order. If they are all on the device,
+  // this only queues the run on the caller's `stream`, and Wait reports its faults. Otherwise the
+  // run is complete when this returns. It allocates nothing, not even on the host, if the shapes
+  // are those of the run before.
+  absl::Status RunOn(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs,
+                     void* stream);
+  // Waits for the queued runs, and reports one of the faults that they have had since the last
+  // call.
+  absl::Status Wait();
 
   // The median time of a steady-state run, without the copies to and from the host.
   absl::StatusOr<double> MedianMicroseconds(const NamedTensors& inputs,
@@ -70,32 +86,49 @@ class Executor {
                                                 const TimingOptions& options = {});
 
  private:
-  class Buffers;
-
-  explicit Executor(Driver* driver);
+  Executor(const Program& program, Driver* driver, NamedSizes fixed);
 
   absl::Status Load(const Program& program);
-  absl::Status Resize(const Sizes& sizes);
+  absl::StatusOr<Sizes> SizesFor(absl::Span<const TensorView> inputs) const;
+  absl::Status Resize(const Sizes& sizes, bool capturing = false);
+  // Aims the buffer of an input or an output at the executor's own memory for it.
+  absl::Status Stage(int number);
+  absl::Status Attach(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs);
+  // What must be zeroed before the run that is about to start.
+  DeviceRange StaleCounters();
+  absl::Status FaultNumbered(uint32_t number) const;
+  // Waits for the queued runs, and keeps their fault for Wait.
+  absl::Status Drain();
 
   absl::Status StartRun(const NamedTensors& inputs);
   absl::Status FinishRun();
 
   absl::StatusOr<double> Measure(const TimingOptions& options);
-  absl::StatusOr<std::vector<Buffers>> CopiesToOutgrowL2();
+  absl::StatusOr<std::vector<DeviceBuffers>> CopiesToOutgrowL2();
 
   Driver* driver_;
   // Without its kernels and its report.
   std::unique_ptr<proto::Program> code_;
   std::vector<KernelHandle> kernels_;
   std::vector<int64_t> constant_bytes_;
+  BufferNumbers numbers_;
   NamedSizes fixed_;
-  // Those of `layout_`, whose launches point into `buffers_`.
+
+  DeviceBuffers buffers_;
+  MappedWord status_word_;
+  // Of each buffer of a run: in `buffers_`, or in the caller's memory.
+  std::vector<DeviceAddress> addresses_;
+  OverlapCheck overlap_check_;
+
+  // Those of `layout_`.
   std::optional<Sizes> sizes_;
   Layout layout_;
-  std::unique_ptr<Buffers> buffers_;
-  MappedWord status_word_;
   // False before the first run at some sizes, and after one that did not finish.
   bool counters_ready_ = false;
+  // The caller has a graph of some run, which it may replay between any two others.
+  bool captured_ = false;
+  bool has_queued_runs_ = false;
+  uint32_t queued_fault_ = 0;
 };
 
 }  // namespace cinn_like

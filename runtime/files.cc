@@ -69,6 +69,12 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   }
 }
 
+absl::StatusOr<std::string> ReadDataFile(const std::string& path) {
+  ASSIGN_OR_RETURN(std::string bytes, ReadFile(path));
+  if (!bytes.starts_with("version https://git-lfs")) return bytes;
+  return BadInput(path, ": this is a Git LFS pointer, not the data: run `git lfs pull`");
+}
+
 absl::Status WriteFileAtomically(const std::string& path, absl::string_view contents,
                                  FileAccess access) {
   return WritePartsAtomically(path, {contents}, access);

@@ -10,17 +10,15 @@
 namespace cinn_like {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
+// The same, but refuses a Git LFS pointer that stands in for the file.
+absl::StatusOr<std::string> ReadDataFile(const std::string& path);
 
 // Reads a file and parses its bytes, which the result may not point into.
 template <typename Result>
 absl::StatusOr<Result> ParseFile(const std::string& path,
                                  absl::StatusOr<Result> (*parse)(absl::string_view)) {
-  const absl::StatusOr<std::string> bytes = ReadFile(path);
-  if (!bytes.ok()) return bytes.status();
-  if (bytes->starts_with("version https://git-lfs")) {
-    return BadInput(path, ": this is a Git LFS pointer, not the data: run `git lfs pull`");
-  }
-  absl::StatusOr<Result> result = parse(*bytes);
+  ASSIGN_OR_RETURN(const std::string bytes, ReadDataFile(path));
+  absl::StatusOr<Result> result = parse(bytes);
   RETURN_IF_ERROR(Within(path, result.status()));
   return result;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -57,6 +58,8 @@ absl::Status CompileKernels(const JitOptions& options, proto::Program* program) 
 
   auto& kernels = *program->mutable_kernels();
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  std::mutex mutex;
+  int done = 0;
   return RunInParallel(kernels.size(), options.threads > 0 ? options.threads : cores, [&](int i) {
     proto::Kernel& kernel = kernels[i];
     const std::string key = absl::StrCat(compiler, "\n", kernel.name(), "\n", kernel.source());
@@ -69,6 +72,8 @@ absl::Status CompileKernels(const JitOptions& options, proto::Program* program) 
     kernel.set_cubin(std::move(compiled->cubin));
     kernel.set_registers(compiled->registers);
     kernel.set_spill_bytes(compiled->spill_bytes);
+    const std::lock_guard lock(mutex);
+    if (options.progress) options.progress(++done, kernels.size());
     return absl::OkStatus();
   });
 }

@@ -1,6 +1,8 @@
 // Turns the CUDA C++ of a program's kernels into PTX and machine code.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <string>
 
 #include "hlir/status.h"
@@ -16,6 +18,8 @@ struct JitOptions {
   std::string cache_dir;
   // 0 for one per core.
   int threads = 0;
+  // If set, it hears of each kernel that is done, from any thread but from one at a time.
+  std::function<void(int64_t done, int64_t total)> progress;
 };
 
 // $XDG_CACHE_HOME/cinn_like, else ~/.cache/cinn_like, else empty.

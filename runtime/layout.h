@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -41,6 +42,10 @@ struct Layout {
     int variant;
   };
 
+  // Of the buffer of an input or an output.
+  const std::string& NameOf(int buffer) const {
+    return buffer < numbers.inputs ? inputs[buffer].name : outputs[buffer - numbers.inputs].name;
+  }
   // Aims `aimed`, which is `launches` or a copy, at buffers with these addresses.
   void Aim(absl::Span<const DeviceAddress> addresses, absl::Span<KernelLaunch> aimed) const;
 

@@ -18,6 +18,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "runtime/toolkit.h"
 
 namespace cinn_like {
 namespace {
@@ -64,29 +65,6 @@ std::optional<NvrtcFile> FileIn(const fs::path& folder) {
     if (std::optional<NvrtcFile> file = FileAt(folder / name)) return file;
   }
   return std::nullopt;
-}
-
-// The folder of the executable or shared library that holds this code.
-fs::path OwnFolder() {
-  Dl_info info;
-  link_map* object = nullptr;
-  dladdr1(&kLibraryNames, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
-  const bool in_library = object != nullptr && object->l_name[0] != '\0';
-  std::error_code ignored;
-  return fs::canonical(in_library ? object->l_name : "/proc/self/exe", ignored).parent_path();
-}
-
-std::vector<fs::path> UsualFolders() {
-  std::vector<fs::path> roots = {CINN_LIKE_CUDA_ROOT};
-  if (const char* home = std::getenv("CUDA_HOME"); home != nullptr) roots.emplace_back(home);
-  roots.emplace_back("/usr/local/cuda");
-  std::vector<fs::path> folders;
-  // An unknown folder must not turn into the current one.
-  if (const fs::path own = OwnFolder(); !own.empty()) folders = {own, own / "../lib"};
-  for (const fs::path& root : roots) {
-    if (root.is_absolute()) folders.insert(folders.end(), {root / "lib64", root / "lib"});
-  }
-  return folders;
 }
 
 absl::StatusOr<Library> Open(const fs::path& path) {
@@ -178,7 +156,7 @@ absl::StatusOr<NvrtcFile> FindNvrtc() {
     return absl::NotFoundError(
         absl::StrCat("CINN_LIKE_NVRTC is '", chosen, "', but there is no NVRTC library there"));
   }
-  for (const fs::path& folder : UsualFolders()) {
+  for (const fs::path& folder : ToolkitFolders()) {
     if (std::optional<NvrtcFile> file = FileIn(folder)) return *file;
   }
   // Only the loader knows its own path, so this last resort does pay for loading the library.

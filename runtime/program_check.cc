@@ -6,8 +6,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "hlir/target.h"
+#include "runtime/driver.h"
 #include "runtime/layout.h"
 #include "runtime/program.h"
 #include "runtime/sizes.h"
@@ -218,6 +220,24 @@ absl::Status ValidateProgram(const Program& program) {
   RETURN_IF_ERROR(Validator(program).Run());
   if (!program.code.dimensions().empty()) return absl::OkStatus();
   return LayOut(program.code, program.ConstantBytes(), Sizes(program.code, {})).status();
+}
+
+absl::StatusOr<size_t> ChooseProgram(absl::Span<const Program> programs, const Driver& driver) {
+  const Target& device = driver.target();
+  std::vector<absl::string_view> targets;
+  size_t best = 0;
+  int best_arch = 0;
+  for (size_t i = 0; i < programs.size(); ++i) {
+    ASSIGN_OR_RETURN(const int arch, ParseArch(targets.emplace_back(programs[i].code.target())));
+    // Machine code also runs on later cards of the same generation.
+    if (arch / 10 != device.arch / 10 || arch > device.arch || arch <= best_arch) continue;
+    best = i;
+    best_arch = arch;
+  }
+  if (best_arch > 0) return best;
+  return absl::FailedPreconditionError(
+      absl::StrCat("the program is compiled for ", absl::StrJoin(targets, " and "), ", but ",
+                   driver.name(), " is ", device.name(), ": compile it again"));
 }
 
 }  // namespace cinn_like

@@ -1,10 +1,12 @@
 // A Program may come from a file, so the runtime checks it before relying on it.
 #pragma once
 
+#include "absl/types/span.h"
 #include "hlir/status.h"
 
 namespace cinn_like {
 
+class Driver;
 struct Program;
 
 // 90 for "sm_90". Unlike TargetNamed, it takes any architecture from sm_80 on, since a program is
@@ -15,5 +17,8 @@ absl::StatusOr<int> ParseArch(absl::string_view target);
 // is. Sizes are checked by LayOut, which this calls if no dimension is open. The kernels' code is
 // trusted, as any executable is.
 absl::Status ValidateProgram(const Program& program);
+
+// The index of the program for the latest architecture whose machine code runs on the device.
+absl::StatusOr<size_t> ChooseProgram(absl::Span<const Program> programs, const Driver& driver);
 
 }  // namespace cinn_like

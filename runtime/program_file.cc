@@ -4,10 +4,13 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <xxhash.h>
 
+#include <deque>
 #include <limits>
 #include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "runtime/files.h"
 #include "runtime/little_endian.h"
 #include "runtime/migrate.h"
@@ -26,7 +29,7 @@ constexpr uint64_t kSectionAlignment = 64;
 // Protobuf cannot hold more, which is why constants have sections of their own.
 constexpr size_t kMaxProgramBytes = std::numeric_limits<int32_t>::max();
 
-enum SectionKind : uint64_t { kProgram = 1, kConstant = 2 };
+enum SectionKind : uint64_t { kProgram = 1, kConstant = 2, kConstantList = 3 };
 
 struct Section {
   uint64_t kind;
@@ -50,7 +53,12 @@ absl::StatusOr<std::string> SerializeProgramSection(proto::Program stored) {
     report.clear_median_us();
     report.clear_host_us();
     report.clear_compile_ms();
-    for (proto::LaunchReport& launch : *report.mutable_launches()) launch.clear_simulated();
+    report.clear_dims();
+    report.clear_arena_bytes();
+    for (proto::LaunchReport& launch : *report.mutable_launches()) {
+      launch.clear_simulated();
+      launch.clear_ran_in_library();
+    }
   }
   if (stored.ByteSizeLong() > kMaxProgramBytes) return BadInput("the kernels take over 2 GB");
 
@@ -128,28 +136,83 @@ absl::StatusOr<proto::Program> ParseCode(absl::string_view bytes, uint64_t versi
   return Corrupt("it holds no readable program");
 }
 
-absl::StatusOr<Program> ParseProgram(absl::string_view file) {
-  ASSIGN_OR_RETURN(const std::vector<Section> sections, ParseSections(file));
-  const auto section = std::ranges::find(sections, kProgram, &Section::kind);
-  if (section == sections.end()) return Corrupt("it holds no readable program");
-  absl::string_view header = file.substr(kMagic.size());
-  Program program;
-  ASSIGN_OR_RETURN(program.code, ParseCode(section->bytes, *ConsumeInteger<uint64_t>(&header)));
-  for (const auto& [kind, bytes] : sections) {
-    if (kind == kConstant) program.constants.emplace_back(std::string(bytes));
+absl::StatusOr<std::vector<SharedBytes>> ListedConstants(absl::string_view list,
+                                                         const std::vector<SharedBytes>& all) {
+  std::vector<SharedBytes> constants;
+  while (!list.empty()) {
+    const uint64_t number = ConsumeInteger<uint64_t>(&list).value_or(all.size());
+    if (number >= all.size()) return Corrupt("a program names a constant that it lacks");
+    constants.push_back(all[number]);
   }
-  RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
-  return program;
+  return constants;
+}
+
+absl::StatusOr<std::vector<Program>> ParsePrograms(const SharedBytes& file) {
+  ASSIGN_OR_RETURN(const std::vector<Section> sections, ParseSections(file.view()));
+  absl::string_view header = file.view().substr(kMagic.size());
+  const uint64_t version = ConsumeInteger<uint64_t>(&header).value_or(0);
+  std::vector<SharedBytes> constants;
+  for (const auto& [kind, bytes] : sections) {
+    if (kind == kConstant) constants.push_back(file.Part(bytes));
+  }
+  std::vector<Program> programs;
+  for (const auto& [kind, bytes] : sections) {
+    if (kind == kProgram && (version > 1 || programs.empty())) {
+      ASSIGN_OR_RETURN(programs.emplace_back().code, ParseCode(bytes, version));
+      if (version == 1) programs.back().constants = constants;
+    } else if (kind == kConstantList && version > 1 && !programs.empty()) {
+      ASSIGN_OR_RETURN(programs.back().constants, ListedConstants(bytes, constants));
+    }
+  }
+  if (programs.empty()) return Corrupt("it holds no readable program");
+  for (const Program& program : programs)
+    RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
+  return programs;
+}
+
+// Tells constants apart without reading all of them, where it can.
+struct ConstantKey {
+  absl::string_view bytes;
+
+  friend bool operator==(const ConstantKey& a, const ConstantKey& b) {
+    return a.bytes.size() == b.bytes.size() &&
+           (a.bytes.data() == b.bytes.data() || a.bytes == b.bytes);
+  }
+  template <typename H>
+  friend H AbslHashValue(H state, const ConstantKey& key) {
+    constexpr size_t kSampleBytes = 1024;
+    return H::combine(std::move(state), key.bytes.size(),
+                      key.bytes.substr(key.bytes.size() / 2, kSampleBytes));
+  }
+};
+
+// The sections point into the programs and into `storage`.
+absl::StatusOr<std::vector<Section>> SectionsOf(absl::Span<const Program> programs,
+                                                std::deque<std::string>& storage) {
+  std::vector<Section> sections, constants;
+  absl::flat_hash_map<ConstantKey, uint64_t> numbers;
+  for (const Program& program : programs) {
+    ASSIGN_OR_RETURN(std::string code, SerializeProgramSection(program.code));
+    sections.push_back({kProgram, storage.emplace_back(std::move(code))});
+    std::string& list = storage.emplace_back();
+    for (const SharedBytes& constant : program.constants) {
+      const auto [known, is_new] = numbers.try_emplace({constant.view()}, constants.size());
+      if (is_new) constants.push_back({kConstant, constant.view()});
+      AppendInteger(known->second, &list);
+    }
+    sections.push_back({kConstantList, list});
+  }
+  sections.insert(sections.end(), constants.begin(), constants.end());
+  return sections;
 }
 
 }  // namespace
 
-absl::Status SaveProgram(const Program& program, const std::string& path) {
-  const absl::StatusOr<std::string> serialized = SerializeProgramSection(program.code);
-  RETURN_IF_ERROR(Within(path, serialized.status()));
-  std::vector<Section> sections = {{kProgram, *serialized}};
-  for (const SharedBytes& constant : program.constants)
-    sections.push_back({kConstant, constant.view()});
+absl::Status SavePrograms(absl::Span<const Program> programs, const std::string& path) {
+  std::deque<std::string> storage;
+  const absl::StatusOr<std::vector<Section>> listed = SectionsOf(programs, storage);
+  RETURN_IF_ERROR(Within(path, listed.status()));
+  const std::vector<Section>& sections = *listed;
 
   static constexpr char kZeros[kSectionAlignment] = {};
   std::string header(kMagic), table;
@@ -169,8 +232,11 @@ absl::Status SaveProgram(const Program& program, const std::string& path) {
   return WritePartsAtomically(path, parts);
 }
 
-absl::StatusOr<Program> LoadProgram(const std::string& path) {
-  return ParseFile(path, ParseProgram);
+absl::StatusOr<std::vector<Program>> LoadPrograms(const std::string& path) {
+  ASSIGN_OR_RETURN(std::string bytes, ReadDataFile(path));
+  absl::StatusOr<std::vector<Program>> programs = ParsePrograms(SharedBytes(std::move(bytes)));
+  RETURN_IF_ERROR(Within(path, programs.status()));
+  return programs;
 }
 
 }  // namespace cinn_like

@@ -2,19 +2,23 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "absl/types/span.h"
 #include "hlir/status.h"
 
 namespace cinn_like {
 
 struct Program;
 
+// `programs` are one model for different targets. A constant that several have is stored once.
+//
 // Writes atomically. Equal programs give equal bytes: what the report says of one particular
 // compilation or run (times, the device, the simulator's counters) is left out.
-absl::Status SaveProgram(const Program& program, const std::string& path);
+absl::Status SavePrograms(absl::Span<const Program> programs, const std::string& path);
 
-// The program has passed ValidateProgram. A file that is truncated, corrupt or from a newer version
-// is called that.
-absl::StatusOr<Program> LoadProgram(const std::string& path);
+// At least one, and each has passed ValidateProgram. Their constants share one copy of the file. A
+// file that is truncated, corrupt or from a newer version is called that.
+absl::StatusOr<std::vector<Program>> LoadPrograms(const std::string& path);
 
 }  // namespace cinn_like

@@ -1,21 +1,25 @@
 #include "cinn_like/cli/commands.h"
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "cinn_like/cli/destinations.h"
 #include "cinn_like/cli/present.h"
+#include "cinn_like/cli/progress.h"
 #include "cinn_like/compile.h"
+#include "cinn_like/compile_model.h"
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
 #include "runtime/compare.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
 #include "runtime/program.h"
+#include "runtime/program_check.h"
 #include "runtime/program_file.h"
 #include "runtime/random_inputs.h"
 #include "runtime/sim/simulator.h"
@@ -49,88 +53,127 @@ class Job {
   explicit Job(const Invocation& invocation) : flags_(invocation) {}
 
   absl::Status Run() {
-    const bool executes = flags_.command == Command::kRun || flags_.command == Command::kBench;
     RETURN_IF_ERROR(CheckDestinations(flags_));
-    RETURN_IF_ERROR(Read());
-    if (executes) {
+    RETURN_IF_ERROR(absl::EndsWithIgnoreCase(flags_.model, ".cinn") ? ReadPrograms() : ReadGraph());
+    if (executes()) {
       RETURN_IF_ERROR(OpenDevice());
       RETURN_IF_ERROR(BindInputs());
     }
     if (flags_.device != Device::kReference) RETURN_IF_ERROR(Build());
-    if (executes) RETURN_IF_ERROR(flags_.command == Command::kRun ? RunOnce() : Bench());
+    if (executes()) RETURN_IF_ERROR(flags_.command == Command::kRun ? RunOnce() : Bench());
 
-    if (!flags_.dump_dir.empty()) RETURN_IF_ERROR(DumpKernels(program_.code, flags_.dump_dir));
-    if (!flags_.report.empty()) RETURN_IF_ERROR(WriteReport(program_.code.report(), flags_.report));
-    if (!flags_.output.empty()) RETURN_IF_ERROR(SaveProgram(program_, flags_.output));
+    if (!flags_.dump_dir.empty()) RETURN_IF_ERROR(DumpKernels(code(), flags_.dump_dir));
+    if (!flags_.report.empty()) RETURN_IF_ERROR(WriteReport(report_, flags_.report));
+    if (!flags_.output.empty()) RETURN_IF_ERROR(SavePrograms(programs_, flags_.output));
     if (!flags_.outputs.empty()) RETURN_IF_ERROR(WriteNpz(outputs_, flags_.outputs));
     return flags_.check ? Check() : absl::OkStatus();
   }
 
  private:
-  absl::Status Read() {
-    const bool compiled = absl::EndsWithIgnoreCase(flags_.model, ".cinn");
-    if (compiled) RETURN_IF_ERROR(ReadProgram());
-    std::error_code not_a_folder;
-    if (std::filesystem::is_directory(flags_.inputs, not_a_folder)) {
-      std::vector<std::string> names;
-      for (const proto::TensorSpec& input : program_.code.inputs()) names.push_back(input.name());
-      ASSIGN_OR_RETURN(inputs_, compiled ? ReadOnnxTensorFolder(flags_.inputs, names)
-                                         : ReadOnnxTensorFolder(flags_.inputs, flags_.model));
-    } else if (!flags_.inputs.empty()) {
-      ASSIGN_OR_RETURN(inputs_, ReadTensors(flags_.inputs));
-    }
-    if (compiled) return absl::OkStatus();
-    ASSIGN_OR_RETURN(graph_, ReadModel(flags_.model, {flags_.dims, &inputs_}));
-    return Within(flags_.model, RequireSizes(*graph_));
+  bool executes() const {
+    return flags_.command == Command::kRun || flags_.command == Command::kBench;
+  }
+  const proto::Program& code() const { return programs_.front().code; }
+
+  absl::Status ReadGraph() {
+    const ProgressLine progress("Reading the model");
+    ASSIGN_OR_RETURN(inputs_, ReadInputs(flags_.model, flags_));
+    ASSIGN_OR_RETURN(graph_, ReadGraphToCompile(flags_.model, flags_, inputs_));
+    return executes() ? Within(flags_.model, RequireSizes(*graph_)) : absl::OkStatus();
   }
 
-  absl::Status ReadProgram() {
-    ASSIGN_OR_RETURN(program_, LoadProgram(flags_.model));
+  absl::Status ReadPrograms() {
+    ASSIGN_OR_RETURN(programs_, LoadPrograms(flags_.model));
     if (flags_.check || flags_.device == Device::kReference) {
       return BadInput(flags_.model,
                       ": a compiled program holds no graph for the reference evaluator");
     }
-    if (!flags_.dims.empty() || flags_.numerics != Numerics::kDefault ||
-        (flags_.target && flags_.target->name() != program_.code.target())) {
-      return BadInput(flags_.model, ": it is compiled already, for ", program_.code.target(),
-                      "; --dims, --numerics and --target cannot change it");
+    std::vector<std::string> targets;
+    for (const Program& program : programs_) targets.push_back(program.code.target());
+    std::erase_if(programs_, [&](const Program& program) {
+      return !flags_.targets.empty() &&
+             std::ranges::count(flags_.targets, program.code.target(), &Target::name) == 0;
+    });
+    const bool takes_sizes =
+        !programs_.empty() && !code().dimensions().empty() && flags_.command != Command::kCompile;
+    if (programs_.size() < flags_.targets.size() || (!flags_.dims.empty() && !takes_sizes) ||
+        !flags_.open_dims.empty() || flags_.numerics != Numerics::kDefault || flags_.precision ||
+        flags_.tf32 || !flags_.libraries) {
+      return BadInput(
+          flags_.model, ": it is compiled already, for ", absl::StrJoin(targets, " and "),
+          "; --dims, --numerics, --precision, --tf32, --libraries and --target cannot change it");
     }
-    ASSIGN_OR_RETURN(flags_.target, TargetNamed(program_.code.target()));
+    std::error_code not_a_folder;
+    if (std::filesystem::is_directory(flags_.inputs, not_a_folder)) {
+      std::vector<std::string> names;
+      for (const proto::TensorSpec& input : code().inputs()) names.push_back(input.name());
+      ASSIGN_OR_RETURN(inputs_, ReadOnnxTensorFolder(flags_.inputs, names));
+    } else if (!flags_.inputs.empty()) {
+      ASSIGN_OR_RETURN(inputs_, ReadTensors(flags_.inputs));
+    }
     return absl::OkStatus();
   }
 
   absl::Status OpenDevice() {
     if (flags_.device == Device::kReference) {
-      program_.code.mutable_report()->set_device("reference evaluator");
+      report_.set_device("reference evaluator");
       return absl::OkStatus();
     }
     if (flags_.device != Device::kSimulator) {
       absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver();
       if (gpu.ok()) {
         driver_ = *std::move(gpu);
-        const std::string own = driver_->target().name();
-        if (flags_.target && flags_.target->name() != own) {
-          return BadInput("the GPU is ", own, ", and cannot run code for ", flags_.target->name());
-        }
-        flags_.target = driver_->target();
-        return absl::OkStatus();
+        return AimAtGpu();
       }
       if (flags_.device == Device::kCuda || !absl::IsUnavailable(gpu.status())) return gpu.status();
       std::cout << "There is no GPU, so this runs in the simulator.\n\n";
     }
-    auto simulator = std::make_unique<Simulator>(
-        flags_.target.value_or(H100()), SimulatorOptions{.sample_blocks = flags_.sample_blocks});
+    Target target = flags_.targets.empty() ? H100() : flags_.targets.front();
+    if (!graph_) {
+      programs_.resize(1);
+      ASSIGN_OR_RETURN(target, TargetNamed(code().target()));
+    }
+    auto simulator = std::make_unique<WatchedSimulator>(
+        target, SimulatorOptions{.sample_blocks = flags_.sample_blocks});
     simulator_ = simulator.get();
     driver_ = std::move(simulator);
     return absl::OkStatus();
   }
 
+  absl::Status AimAtGpu() {
+    if (!graph_) {
+      const absl::StatusOr<size_t> chosen = ChooseProgram(programs_, *driver_);
+      RETURN_IF_ERROR(Within(flags_.model, chosen.status()));
+      std::swap(programs_.front(), programs_[*chosen]);
+      programs_.resize(1);
+      return absl::OkStatus();
+    }
+    const Target& own = driver_->target();
+    if (!flags_.targets.empty() && flags_.targets.front().arch != own.arch) {
+      return BadInput("the GPU is ", own.name(), ", and cannot run code for ",
+                      flags_.targets.front().name());
+    }
+    flags_.targets = {own};
+    return absl::OkStatus();
+  }
+
+  // Of a compiled program, by --dims and --inputs.
+  absl::StatusOr<Sizes> GivenSizes() const {
+    absl::StatusOr<Sizes> sizes = flags_.inputs.empty()
+                                      ? TypicalSizes(code(), flags_.dims)
+                                      : SizesForInputs(code(), inputs_, flags_.dims);
+    RETURN_IF_ERROR(Within(flags_.inputs.empty() ? flags_.model : flags_.inputs, sizes.status()));
+    return sizes;
+  }
+
   absl::Status BindInputs() {
-    ASSIGN_OR_RETURN(const Sizes sizes, graph_ || flags_.inputs.empty()
-                                            ? TypicalSizes(program_.code)
-                                            : SizesForInputs(program_.code, inputs_));
-    ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs,
-                     graph_ ? SpecsOfInputs(*graph_) : InputSpecs(program_.code, sizes));
+    std::vector<TensorSpec> specs;
+    if (graph_) {
+      specs = SpecsOfInputs(*graph_);
+    } else {
+      ASSIGN_OR_RETURN(const Sizes sizes, GivenSizes());
+      ASSIGN_OR_RETURN(specs, InputSpecs(code(), sizes));
+    }
     absl::StatusOr<NamedTensors> bound =
         flags_.inputs.empty() ? RandomInputs(specs) : MatchInputs(specs, inputs_);
     RETURN_IF_ERROR(Within(flags_.inputs.empty() ? flags_.model : flags_.inputs, bound.status()));
@@ -138,41 +181,70 @@ class Job {
     return absl::OkStatus();
   }
 
+  absl::Status CompileGraph(const Graph& graph, double& microseconds) {
+    Driver* const gpu = driver_ != nullptr && driver_->measures_time() ? driver_.get() : nullptr;
+    if (flags_.tune && gpu == nullptr)
+      std::cout << "No GPU is in use, so --tune applies only the winners that the cache has.\n";
+    ProgressLine progress("Compiling");
+    absl::StatusOr<std::vector<Program>> programs = Timed(microseconds, [&] {
+      return CompileForTargets(graph, flags_, gpu,
+                               [&](absl::string_view text) { progress.Show(text); });
+    });
+    RETURN_IF_ERROR(Within(flags_.model, programs.status()));
+    programs_ = *std::move(programs);
+    return absl::OkStatus();
+  }
+
   absl::Status Build() {
-    if (graph_) {
-      Driver* const gpu = driver_ != nullptr && driver_->measures_time() ? driver_.get() : nullptr;
-      if (flags_.tune && gpu == nullptr)
-        std::cout << "No GPU is in use, so --tune applies only the winners that the cache has.\n";
-      const CompileOptions options{flags_.target.value_or(H100()), flags_.numerics,
-                                   flags_.cache_dir, flags_.tune, gpu};
-      double microseconds = 0;
-      absl::StatusOr<Program> program =
-          Timed(microseconds, [&] { return Compile(*graph_, options); });
-      RETURN_IF_ERROR(Within(flags_.model, program.status()));
-      program_ = *std::move(program);
-      program_.code.mutable_report()->set_compile_ms(microseconds / 1000);
+    double microseconds = 0;
+    if (graph_) RETURN_IF_ERROR(CompileGraph(*graph_, microseconds));
+    report_ = code().report();
+    report_.set_compile_ms(microseconds / 1000);
+    if (driver_ != nullptr) report_.set_device(driver_->name());
+    for (const Program& program : programs_) {
+      std::cout << (flags_.command == Command::kExplain ? Explanation
+                                                        : Summary)(program.code.report());
     }
-    if (driver_ != nullptr) program_.code.mutable_report()->set_device(driver_->name());
-    std::cout << (flags_.command == Command::kExplain ? Explanation(program_.code.report())
-                                                      : Summary(program_.code.report()));
-    if (flags_.sample_blocks > 0 && program_.code.steps_size() > 1) {
+    std::cout << OpenDimensions(code());
+    if (flags_.sample_blocks > 0 && code().steps_size() > 1) {
       return BadInput(
           "--sample_blocks needs a program of one launch: a later one would read what was not "
           "computed");
     }
+    ASSIGN_OR_RETURN(const Sizes sizes, graph_ ? TypicalSizes(code()) : GivenSizes());
+    for (int i = 0; i < code().dimensions_size(); ++i) {
+      const std::string& name = code().dimensions(i).name();
+      (*report_.mutable_dims())[name] = sizes_[name] = sizes.dimensions()[i].value_or(0);
+    }
+    // The typical sizes may be too large together. That only matters to a run, which says so.
+    const absl::StatusOr<Layout> layout = LayOut(code(), programs_.front().ConstantBytes(), sizes);
+    if (layout.ok()) report_.set_arena_bytes(layout->buffer_bytes[layout->numbers.arena()]);
     return absl::OkStatus();
+  }
+
+  void ReportLaunches() {
+    const Layout& layout = executor_->layout();
+    if (simulator_ != nullptr) AddCounters(simulator_->all_counters(), layout, report_);
+    for (size_t i = 0; i < layout.launches.size() && !report_.launches().empty(); ++i) {
+      report_.mutable_launches(layout.origins[i].step)
+          ->set_ran_in_library(driver_->UsesLibrary(layout.launches[i]));
+    }
+  }
+
+  absl::StatusOr<NamedTensors> EvaluateGraph() const {
+    const ProgressLine progress("Evaluating the reference");
+    return Evaluate(*graph_, inputs_, flags_.numerics);
   }
 
   absl::Status RunOnce() {
     if (driver_ == nullptr) {
-      ASSIGN_OR_RETURN(outputs_, Evaluate(*graph_, inputs_, flags_.numerics));
+      ASSIGN_OR_RETURN(outputs_, EvaluateGraph());
     } else {
-      ASSIGN_OR_RETURN(executor_, Executor::Create(program_, driver_.get()));
+      ASSIGN_OR_RETURN(executor_, Executor::Create(programs_.front(), driver_.get(), sizes_));
       ASSIGN_OR_RETURN(outputs_, executor_->Run(inputs_));
-      if (simulator_ != nullptr)
-        AddCounters(simulator_->counters(), executor_->layout(), *program_.code.mutable_report());
+      ReportLaunches();
     }
-    std::cout << "\nRan on the " << program_.code.report().device() << ".\n";
+    std::cout << "\nRan on the " << report_.device() << ".\n";
     if (!flags_.check) std::cout << Listing(outputs_);
     return absl::OkStatus();
   }
@@ -180,23 +252,20 @@ class Job {
   absl::Status Bench() {
     double median = 0;
     if (driver_ == nullptr) {
-      RETURN_IF_ERROR(
-          Timed(median, [&] { return Evaluate(*graph_, inputs_, flags_.numerics); }).status());
+      RETURN_IF_ERROR(Timed(median, [&] { return EvaluateGraph(); }).status());
     } else {
       const TimingOptions once{.warm_up_samples = 0, .samples = 1, .rotate_buffers = false};
-      ASSIGN_OR_RETURN(executor_, Executor::Create(program_, driver_.get()));
+      ASSIGN_OR_RETURN(executor_, Executor::Create(programs_.front(), driver_.get(), sizes_));
       ASSIGN_OR_RETURN(median, executor_->MedianMicroseconds(
                                    inputs_, simulator_ != nullptr ? once : TimingOptions()));
-      if (simulator_ != nullptr) {
-        AddCounters(simulator_->counters(), executor_->layout(), *program_.code.mutable_report());
-      } else {
+      if (simulator_ == nullptr) {
         ASSIGN_OR_RETURN(const double host, executor_->MedianHostMicroseconds(inputs_));
-        program_.code.mutable_report()->set_host_us(host);
+        report_.set_host_us(host);
       }
+      ReportLaunches();
     }
-    program_.code.mutable_report()->set_median_us(median);
-    std::cout << Timing(program_.code.report(),
-                        /*on_gpu=*/driver_ != nullptr && simulator_ == nullptr);
+    report_.set_median_us(median);
+    std::cout << Timing(report_, /*on_gpu=*/driver_ != nullptr && simulator_ == nullptr);
     return absl::OkStatus();
   }
 
@@ -220,7 +289,7 @@ class Job {
   }
 
   absl::Status Check() const {
-    ASSIGN_OR_RETURN(const NamedTensors expected, Evaluate(*graph_, inputs_, flags_.numerics));
+    ASSIGN_OR_RETURN(const NamedTensors expected, EvaluateGraph());
     absl::Status verdict;
     std::vector<std::string> remarks;
     for (int i = 0; i < outputs_.size(); ++i) {
@@ -240,12 +309,16 @@ class Job {
   Invocation flags_;
   // Nothing for a compiled model.
   std::optional<Graph> graph_;
-  Program program_;
+  // One for each target. Only the first is run, reported or dumped.
+  std::vector<Program> programs_;
+  // Of its open dimensions.
+  NamedSizes sizes_;
+  proto::Report report_;
   NamedTensors inputs_;
   NamedTensors outputs_;
   // Null for the reference evaluator.
   std::unique_ptr<Driver> driver_;
-  Simulator* simulator_ = nullptr;
+  WatchedSimulator* simulator_ = nullptr;
   std::unique_ptr<Executor> executor_;
 };
 

@@ -9,19 +9,17 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "hlir/readers/suggestion.h"
-#include "runtime/jit.h"
 
 // Each description starts with how the flag is written.
 DEFINE_string(target, "",
               "=ARCH\nsm_80, sm_86, sm_89, sm_90, sm_100 or sm_120. The default is the GPU's "
-              "own\nwhen running on one, and otherwise sm_90.");
+              "own\nwhen running on one, and otherwise sm_90. `compile` takes a list.");
 DEFINE_string(output, "",
               "=FILE.cinn\nWrite the compiled program, which `run` and `bench` accept as a model.");
 DEFINE_string(dump_dir, "",
@@ -32,20 +30,27 @@ DEFINE_string(
     "evaluates\nthe graph without compiling it. `auto` takes a GPU, or else `sim`.");
 DEFINE_string(inputs, "",
               "=PATH\nAn .npz or .safetensors file, a folder of ONNX input_N.pb files, "
-              "or\nname=file.npy,... The default is seeded random values.");
+              "or\nname=file.npy,... The model is specialised to their shapes. A run without\nthem "
+              "takes seeded random values.");
 DEFINE_string(outputs, "",
               "=FILE.npz\nWrite each output under its name; bfloat16 is written as float32.");
 DEFINE_bool(check, false, "\nCompare with the reference evaluator, and fail on a mismatch.");
 DEFINE_int64(sample_blocks, 0,
              "=N\nSimulate only about N blocks of a one-launch program. --check then "
              "compares\nwhat those wrote.");
-DEFINE_string(dims, "",
-              "=NAME=SIZE,...\nSizes of symbolic dimensions, such as batch=8,sequence=128.");
+DEFINE_string(
+    dims, "",
+    "=NAME=SIZE,...\nSizes of symbolic dimensions, such as batch=8,sequence=128. One that is\n"
+    "left open may have a range and a typical size, as in batch=1..64:8.");
+DEFINE_string(precision, "",
+              "=float16|bfloat16\nConvert a float32 model. Reductions and norms stay in float32.");
+DEFINE_bool(tf32, false, "\nLet float32 matmuls round their operands to TF32, for tensor cores.");
 DEFINE_string(numerics, "default",
               "=default|strict\n`strict` rounds after every op, and uses no approximation or "
               "fused\nmultiply-add. Sums may be reordered in both.");
-DEFINE_bool(libraries, true,
-            "=true|false\nAllow calls to vendor libraries. Every kernel is generated either way.");
+DEFINE_bool(
+    libraries, true,
+    "=true|false\nAllow calls to cuBLASLt. A generated kernel stands in where it is missing.");
 DEFINE_bool(tune, false,
             "\nOn a GPU, time a few schedules for each launch and keep the winners in the\ncache. "
             "Elsewhere, use the winners that the cache has.");
@@ -72,15 +77,14 @@ struct CommandInfo {
 };
 
 constexpr absl::string_view kCommonFlags =
-    "target dims numerics libraries tune cache_dir report dump_dir";
+    "inputs target dims numerics precision tf32 libraries tune cache_dir report dump_dir";
 constexpr std::array<CommandInfo, 4> kCommands = {{
     {Command::kCompile, "compile", "Compile a model to CUDA kernels. This needs no GPU.",
      "model.onnx --dims=batch=8 --target=sm_90 --output=model.cinn", "output"},
     {Command::kRun, "run", "Compile a model and run it once.",
-     "model.onnx --inputs=in.npz --outputs=out.npz --check",
-     "device inputs outputs check sample_blocks"},
+     "model.onnx --inputs=in.npz --outputs=out.npz --check", "device outputs check sample_blocks"},
     {Command::kBench, "bench", "Compile a model and report the median time of a run.",
-     "model.onnx --device=cuda", "device inputs"},
+     "model.onnx --device=cuda", "device"},
     {Command::kExplain, "explain",
      "Show what is fused, how it is scheduled, and why the rest is not.",
      "model.onnx --target=sm_80", ""},
@@ -159,37 +163,27 @@ absl::StatusOr<Choice> Choose(absl::string_view flag, const std::string& word,
   return BadInput("--", flag, "=", word, ": choose one of ", absl::StrJoin(names, ", "));
 }
 
-absl::StatusOr<std::map<std::string, int64_t>> ParseDims(absl::string_view text) {
-  std::map<std::string, int64_t> dims;
-  for (absl::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
-    const size_t equals = item.rfind('=');
-    int64_t size = 0;
-    if (equals == absl::string_view::npos || !absl::SimpleAtoi(item.substr(equals + 1), &size) ||
-        size < 0) {
-      return BadInput("--dims: '", item, "' is not NAME=SIZE with a whole SIZE of 0 or more");
-    }
-    const std::string name(absl::StripAsciiWhitespace(item.substr(0, equals)));
-    if (!dims.emplace(name, size).second) return BadInput("--dims: '", name, "' is given twice");
-  }
-  return dims;
-}
-
 absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
   Invocation invocation{.command = command,
                         .model = std::move(model),
-                        .cache_dir = IsGiven("cache_dir") ? FLAGS_cache_dir : DefaultCacheDir(),
                         .report = FLAGS_report,
                         .output = FLAGS_output,
                         .dump_dir = FLAGS_dump_dir,
-                        .inputs = FLAGS_inputs,
                         .outputs = FLAGS_outputs,
-                        .tune = FLAGS_tune,
                         .check = FLAGS_check,
                         .sample_blocks = FLAGS_sample_blocks};
-  ASSIGN_OR_RETURN(invocation.dims, ParseDims(FLAGS_dims));
-  ASSIGN_OR_RETURN(invocation.numerics, Choose<Numerics>("numerics", FLAGS_numerics,
-                                                         {{"default", Numerics::kDefault},
-                                                          {"strict", Numerics::kStrict}}));
+  for (const absl::string_view flag : kSettingFlags) {
+    const auto given = gflags::GetCommandLineFlagInfoOrDie(std::string(flag).c_str());
+    if (!given.is_default) RETURN_IF_ERROR(invocation.Set(flag, given.current_value));
+  }
+  if (invocation.targets.size() > 1 &&
+      (command != Command::kCompile || !invocation.report.empty() ||
+       !invocation.dump_dir.empty())) {
+    return BadInput(
+        "only `compile` takes several targets, and then neither --report nor --dump_dir");
+  }
+  if (!invocation.open_dims.empty() && (command == Command::kRun || command == Command::kBench))
+    return BadInput("--dims: a run needs sizes; ranges are for `compile` and `explain`");
   if (FLAGS_device == "cpu")
     return BadInput(
         "--device=cpu: there is no native CPU target; without a GPU, use sim or reference");
@@ -198,9 +192,6 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
                                                       {"cuda", Device::kCuda},
                                                       {"sim", Device::kSimulator},
                                                       {"reference", Device::kReference}}));
-  if (IsGiven("target")) {
-    ASSIGN_OR_RETURN(invocation.target, TargetNamed(FLAGS_target));
-  }
   const auto is_model = [&](absl::string_view extension) {
     return absl::EndsWithIgnoreCase(invocation.model, extension);
   };

@@ -107,6 +107,19 @@ std::string Explanation(const proto::Report& report) {
   return cuts.empty() ? text : absl::StrCat(text, "\nNot fused:\n", cuts);
 }
 
+std::string OpenDimensions(const proto::Program& program) {
+  if (program.dimensions().empty()) return "";
+  std::string text = "These figures are for the typical sizes of the open dimensions:\n";
+  for (const proto::Dimension& dimension : program.dimensions()) {
+    StrAppend(&text, "  ", Shown(dimension.name()), " = ", dimension.typical(), ", from ",
+              dimension.min());
+    if (dimension.max() < kMaxElements) StrAppend(&text, " to ", dimension.max());
+    if (dimension.divisor() > 1) StrAppend(&text, " in multiples of ", dimension.divisor());
+    text += "\n";
+  }
+  return text;
+}
+
 std::string Timing(const proto::Report& report, bool on_gpu) {
   if (!on_gpu) {
     return absl::StrFormat(
@@ -115,9 +128,11 @@ std::string Timing(const proto::Report& report, bool on_gpu) {
   }
   const double gigabytes_per_second =
       static_cast<double>(TotalBytes(report)) / std::max(report.median_us(), 1e-3) / 1000;
-  return absl::StrFormat(
-      "\nMedian on the %s: %.2f us, %.0f GB/s. Starting a run takes the host %.1f us.\n",
-      report.device(), report.median_us(), gigabytes_per_second, report.host_us());
+  // With open dimensions, the report's bytes need not be those of this run.
+  const std::string rate =
+      report.dims().empty() ? absl::StrFormat(", %.0f GB/s", gigabytes_per_second) : "";
+  return absl::StrFormat("\nMedian on the %s: %.2f us%s. Starting a run takes the host %.1f us.\n",
+                         report.device(), report.median_us(), rate, report.host_us());
 }
 
 std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks) {
@@ -140,6 +155,8 @@ void AddCounters(const std::vector<LaunchCounters>& counters, const Layout& layo
     launch.set_blocks_run(counters[i].blocks_run);
     launch.set_thread_instructions(counters[i].thread_instructions);
     launch.set_bank_conflicts(counters[i].bank_conflicts);
+    launch.set_mma_instructions(counters[i].mma_instructions);
+    launch.set_wgmma_instructions(counters[i].wgmma_instructions);
     for (const BufferTraffic& counted : counters[i].buffers) {
       proto::SimulatedTraffic& traffic = *launch.add_buffers();
       traffic.set_name(counted.name);

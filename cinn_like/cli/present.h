@@ -20,6 +20,8 @@ namespace cinn_like::cli {
 std::string Summary(const proto::Report& report);
 // Every launch with its schedule and resources, and the reason for each cut.
 std::string Explanation(const proto::Report& report);
+// Their typical sizes and limits; empty if there are none.
+std::string OpenDimensions(const proto::Program& program);
 std::string Timing(const proto::Report& report, bool on_gpu);
 // One line for each tensor, with its remark if there are any.
 std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks = {});

@@ -31,6 +31,8 @@ namespace cinn_like::cuda {
   X(MemFreeHost, 2000)                               \
   X(MemcpyHtoDAsync, 3020)                           \
   X(MemcpyDtoHAsync, 3020)                           \
+  X(MemsetD8Async, 3020)                             \
+  X(TensorMapEncodeTiled, 12000)                     \
   X(ModuleLoadData, 2000)                            \
   X(ModuleUnload, 2000)                              \
   X(ModuleGetFunction, 2000)                         \
@@ -41,6 +43,8 @@ namespace cinn_like::cuda {
   X(StreamCreate, 2000)                              \
   X(StreamDestroy, 4000)                             \
   X(StreamSynchronize, 2000)                         \
+  X(StreamWaitEvent, 3020)                           \
+  X(StreamIsCapturing, 10000)                        \
   X(StreamBeginCapture, 10010)                       \
   X(StreamGetCaptureInfo, 12030)                     \
   X(StreamEndCapture, 10000)                         \

@@ -1,5 +1,7 @@
 #include "runtime/cuda/cuda_driver.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <list>
@@ -9,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "runtime/cuda/api.h"
+#include "runtime/cuda/blas.h"
 #include "runtime/cuda/card.h"
 #include "runtime/cuda/launch_sequence.h"
 
@@ -36,7 +39,8 @@ class CurrentContext {
   bool pushed_;
 };
 
-// All work goes to one stream of the card's primary context, which is the one that PyTorch uses.
+// Works in the card's primary context, which is the one that PyTorch uses. Work goes to a stream of
+// its own or to the caller's, and an event keeps it in one order across them.
 class CudaDriver : public Driver {
  public:
   CudaDriver(const Api& api, Card card, CudaOptions options)
@@ -48,11 +52,12 @@ class CudaDriver : public Driver {
     if (context_ == nullptr) return;
     {
       const CurrentContext current(api_, context_);
-      if (stream_ != nullptr) api_.StreamSynchronize(stream_);
+      if (stream_ != nullptr) Wait().IgnoreError();
       sequences_.clear();
+      blas_.reset();
       for (const auto& [address, host] : allocations_) Release(address, host);
       for (const LoadedKernel& kernel : kernels_) api_.ModuleUnload(kernel.module);
-      for (CUevent event : {start_, stop_}) {
+      for (CUevent event : {start_, stop_, elsewhere_}) {
         if (event != nullptr) api_.EventDestroy(event);
       }
       if (stream_ != nullptr) api_.StreamDestroy(stream_);
@@ -69,7 +74,7 @@ class CudaDriver : public Driver {
     for (CUevent* event : {&start_, &stop_}) {
       RETURN_IF_ERROR(api_.Check(api_.EventCreate(event, CU_EVENT_DEFAULT), "creating an event"));
     }
-    return absl::OkStatus();
+    return api_.Check(api_.EventCreate(&elsewhere_, CU_EVENT_DISABLE_TIMING), "creating an event");
   }
 
   std::string name() const override { return card_.name; }
@@ -106,12 +111,13 @@ class CudaDriver : public Driver {
     if (allocation.empty()) return;
     const CurrentContext current(api_, context_);
     // A launch may still be using it. A launch's failure is lasting, so a later call reports it.
-    api_.StreamSynchronize(stream_);
+    Wait().IgnoreError();
     Release(address, allocation.mapped());
   }
 
   absl::Status Upload(DeviceAddress to, const void* from, int64_t bytes) override {
     const CurrentContext current(api_, context_);
+    RETURN_IF_ERROR(Rejoin());
     RETURN_IF_ERROR(
         api_.Check(api_.MemcpyHtoDAsync(to, from, bytes, stream_), "copying to the GPU"));
     return Wait();
@@ -119,6 +125,7 @@ class CudaDriver : public Driver {
 
   absl::Status Download(void* to, DeviceAddress from, int64_t bytes) override {
     const CurrentContext current(api_, context_);
+    RETURN_IF_ERROR(Rejoin());
     RETURN_IF_ERROR(
         api_.Check(api_.MemcpyDtoHAsync(to, from, bytes, stream_), "copying from the GPU"));
     return Wait();
@@ -145,7 +152,55 @@ class CudaDriver : public Driver {
   absl::Status Launch(absl::Span<const KernelLaunch> launches) override {
     const CurrentContext current(api_, context_);
     ASSIGN_OR_RETURN(LaunchSequence* const sequence, Prepare(launches));
-    return sequence->Run();
+    RETURN_IF_ERROR(Rejoin());
+    busy_here_ = true;
+    return sequence->Run(stream_);
+  }
+
+  absl::Status LaunchOn(void* given, DeviceRange zeroed,
+                        absl::Span<const KernelLaunch> launches) override {
+    const CurrentContext current(api_, context_);
+    auto* const stream = static_cast<CUstream>(given);
+    const bool capturing = Captures(stream);
+    ASSIGN_OR_RETURN(LaunchSequence* const sequence, Prepare(launches, /*may_capture=*/!capturing));
+    if (busy_here_ && !capturing) RETURN_IF_ERROR(Wait());
+    if (busy_elsewhere_ && !capturing) RETURN_IF_ERROR(Follow(stream));
+    absl::Status status;
+    if (zeroed.bytes > 0) {
+      status =
+          api_.Check(api_.MemsetD8Async(zeroed.address, 0, zeroed.bytes, stream), "zeroing memory");
+    }
+    if (status.ok())
+      status = capturing ? sequence->RunWithoutGraphs(stream) : sequence->Run(stream);
+    if (capturing) return status;
+    // Also after a failure, since some launches may have started.
+    busy_elsewhere_ = true;
+    status.Update(api_.Check(api_.EventRecord(elsewhere_, stream), "recording an event"));
+    return status;
+  }
+
+  bool IsCapturing(void* stream) override {
+    const CurrentContext current(api_, context_);
+    return Captures(static_cast<CUstream>(stream));
+  }
+
+  void OpenLibrary() override {
+    if (!options_.libraries || std::exchange(tried_blas_, true)) return;
+    const CurrentContext current(api_, context_);
+    absl::StatusOr<std::unique_ptr<Blas>> blas = Blas::Open(&api_, target(), options_.blas_library);
+    if (blas.ok()) {
+      blas_ = *std::move(blas);
+    } else {
+      LOG(WARNING) << "running generated kernels in place of library calls: "
+                   << blas.status().message();
+    }
+  }
+
+  bool UsesLibrary(const KernelLaunch& launch) override {
+    if (!launch.library) return false;
+    OpenLibrary();
+    const CurrentContext current(api_, context_);
+    return blas_ != nullptr && MatmulPlan::Create(*blas_, launch) != nullptr;
   }
 
   absl::Status Synchronize() override {
@@ -156,8 +211,10 @@ class CudaDriver : public Driver {
   absl::StatusOr<double> Time(absl::Span<const KernelLaunch> launches) override {
     const CurrentContext current(api_, context_);
     ASSIGN_OR_RETURN(LaunchSequence* const sequence, Prepare(launches));
+    RETURN_IF_ERROR(Rejoin());
+    busy_here_ = true;
     RETURN_IF_ERROR(api_.Check(api_.EventRecord(start_, stream_), "starting the clock"));
-    RETURN_IF_ERROR(sequence->Run());
+    RETURN_IF_ERROR(sequence->Run(stream_));
     RETURN_IF_ERROR(api_.Check(api_.EventRecord(stop_, stream_), "stopping the clock"));
     RETURN_IF_ERROR(Wait());
     float milliseconds = 0;
@@ -167,7 +224,29 @@ class CudaDriver : public Driver {
   }
 
  private:
-  absl::Status Wait() { return api_.Check(api_.StreamSynchronize(stream_), "work on the GPU"); }
+  bool Captures(CUstream stream) const {
+    // If this fails, so does the launch, which reports it.
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return api_.StreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  absl::Status Follow(CUstream stream) {
+    return api_.Check(api_.StreamWaitEvent(stream, elsewhere_, 0), "ordering two streams");
+  }
+
+  // Puts later work on the driver's own stream after what went to the caller's.
+  absl::Status Rejoin() {
+    if (!std::exchange(busy_elsewhere_, false)) return absl::OkStatus();
+    busy_here_ = true;
+    return Follow(stream_);
+  }
+
+  absl::Status Wait() {
+    RETURN_IF_ERROR(Rejoin());
+    busy_here_ = false;
+    return api_.Check(api_.StreamSynchronize(stream_), "work on the GPU");
+  }
 
   void Release(DeviceAddress address, void* mapped_host) {
     if (mapped_host != nullptr) {
@@ -177,21 +256,26 @@ class CudaDriver : public Driver {
     }
   }
 
-  // The sequence for `launches`, holding their arguments. It becomes a graph when it is seen again,
-  // unless it is a single launch, which costs no more than a graph's.
-  absl::StatusOr<LaunchSequence*> Prepare(absl::Span<const KernelLaunch> launches) {
+  // The sequence for `launches`, holding their arguments. It is captured when it is seen again.
+  absl::StatusOr<LaunchSequence*> Prepare(absl::Span<const KernelLaunch> launches,
+                                          bool may_capture = true) {
     const auto known = std::ranges::find_if(
         sequences_, [&](const auto& sequence) { return sequence->Matches(launches); });
     if (known == sequences_.end()) {
-      ASSIGN_OR_RETURN(auto created, LaunchSequence::Create(&api_, target(), stream_,
+      const auto has_call = [](const KernelLaunch& launch) { return launch.library.has_value(); };
+      if (may_capture && std::ranges::any_of(launches, has_call)) OpenLibrary();
+      ASSIGN_OR_RETURN(auto created, LaunchSequence::Create(&api_, target(), blas_.get(),
                                                             absl::MakeSpan(kernels_), launches));
       if (sequences_.size() == kMostSequences) sequences_.pop_back();
       return sequences_.emplace_front(std::move(created)).get();
     }
     sequences_.splice(sequences_.begin(), sequences_, known);
     LaunchSequence* sequence = known->get();
-    sequence->SetArguments(launches);
-    if (options_.graphs && launches.size() > 1) sequence->CaptureOnce();
+    if (absl::Status set = sequence->SetArguments(launches); !set.ok()) {
+      sequences_.pop_front();
+      return set;
+    }
+    if (options_.graphs && may_capture) sequence->Capture(stream_);
     return sequence;
   }
 
@@ -202,6 +286,13 @@ class CudaDriver : public Driver {
   CUstream stream_ = nullptr;
   CUevent start_ = nullptr;
   CUevent stop_ = nullptr;
+  // Marks the end of the last work that went to a caller's stream.
+  CUevent elsewhere_ = nullptr;
+  // Whether work may be under way on `stream_`, and before `elsewhere_`.
+  bool busy_here_ = false;
+  bool busy_elsewhere_ = false;
+  bool tried_blas_ = false;
+  std::unique_ptr<Blas> blas_;
   // With the host's address for mapped memory, and null for device memory.
   absl::flat_hash_map<DeviceAddress, void*> allocations_;
   std::vector<LoadedKernel> kernels_;
@@ -219,7 +310,9 @@ bool IsSwitchedOff(const char* variable) {
 
 CudaOptions CudaOptions::FromEnvironment() {
   return {.graphs = !cuda::IsSwitchedOff("CINN_LIKE_CUDA_GRAPHS"),
-          .dependent_launch = !cuda::IsSwitchedOff("CINN_LIKE_CUDA_DEPENDENT_LAUNCH")};
+          .dependent_launch = !cuda::IsSwitchedOff("CINN_LIKE_CUDA_DEPENDENT_LAUNCH"),
+          .libraries = !cuda::IsSwitchedOff("CINN_LIKE_CUBLASLT"),
+          .blas_library = std::string(absl::NullSafeStringView(std::getenv("CINN_LIKE_CUBLASLT")))};
 }
 
 absl::StatusOr<std::unique_ptr<Driver>> OpenCudaDriver(const CudaOptions& options) {

@@ -18,8 +18,13 @@ struct CudaOptions {
   bool graphs = true;
   // On sm_90 and later, a kernel that has `griddepcontrol.wait` may start before the last one ends.
   bool dependent_launch = true;
+  // Library calls go to cuBLASLt, where there is one.
+  bool libraries = true;
+  // A name or a path. Empty for the copy that the process has loaded, or else one that is
+  // installed.
+  std::string blas_library;
 
-  // The defaults, less what CINN_LIKE_CUDA_GRAPHS=0 or CINN_LIKE_CUDA_DEPENDENT_LAUNCH=0 turns off.
+  // The defaults, as changed by the variables in docs/runtime.md.
   static CudaOptions FromEnvironment();
 };
 

@@ -1,6 +1,9 @@
 """The command line as a user meets it: commands, flags, files, the report and bad input."""
 
+import contextlib
 import json
+import os
+import pty
 import re
 import shutil
 import subprocess
@@ -12,11 +15,11 @@ import pytest
 import safetensors.numpy
 
 ROOT = Path(__file__).parents[2]
-COMMON_FLAGS = "target dims numerics libraries tune cache_dir report dump_dir"
+COMMON_FLAGS = "inputs target dims numerics precision tf32 libraries tune cache_dir report dump_dir"
 OWN_FLAGS = {
     "compile": "output",
-    "run": "device inputs outputs check sample_blocks",
-    "bench": "device inputs",
+    "run": "device outputs check sample_blocks",
+    "bench": "device",
     "explain": "",
 }
 
@@ -43,6 +46,10 @@ MODELS = {
         node { name: "first" op: "matmul" args: ["x", "x"] }
         node { name: "second" op: "matmul" args: ["first", "first"] }
         output { name: "second" }""",
+    "square.pbtxt": """
+        input { name: "x" type: "float32[64, 64]" }
+        node { name: "y" op: "matmul" args: ["x", "x"] }
+        output { name: "y" }""",
     "there_and_back.pbtxt": """
         input { name: "x" type: "float16[2]" }
         input { name: "big" type: "float16[2]" }
@@ -299,7 +306,69 @@ def test_every_target_compiles_and_is_simulated(shell, target):
     np.testing.assert_equal(shell.outputs("run m.cinn --inputs=in.npz"), {"y": Y})
 
 
-@pytest.mark.parametrize("flag", ["--libraries=false", "--tune"])
+def test_one_file_holds_several_targets_and_their_weights_once(shell):
+    weights = np.random.default_rng(0).standard_normal(100_000, np.float32)
+    x, y = (onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [100_000]) for n in "xy")
+    add = onnx.helper.make_node("Add", ["x", "w"], ["y"])
+    graph = onnx.helper.make_graph(
+        [add], "g", [x], [y], [onnx.numpy_helper.from_array(weights, "w")]
+    )
+    onnx.save(onnx.helper.make_model(graph), shell.folder / "add.onnx")
+    np.savez(shell.folder / "in.npz", x=weights)
+
+    text = shell("compile add.onnx --target=sm_90,sm_80 --output=both.cinn")
+    assert re.findall(r"1 launch for (\w+)", text) == ["sm_80", "sm_90"]
+    assert shell.read("both.cinn").count(weights.tobytes()) == 1
+    for target in ("sm_80", "sm_90"):
+        line = f"run both.cinn --target={target} --inputs=in.npz"
+        assert shell.report(line)["target"] == target
+        np.testing.assert_equal(shell.outputs(line), {"y": 2 * weights})
+    shell("compile both.cinn --target=sm_90 --output=taken.cinn")
+    shell("compile add.onnx --output=direct.cinn")
+    assert shell.read("taken.cinn") == shell.read("direct.cinn")
+    assert "for sm_80 and sm_90" in shell.refusal("run both.cinn --target=sm_100")
+
+
+def test_compile_takes_its_sizes_from_inputs(shell):
+    np.savez(shell.folder / "in.npz", x=GAIN)
+    shell("compile unsized.pbtxt --inputs=in.npz --output=m.cinn")
+    assert shell.outputs("run m.cinn")["x"].shape == (4,)
+
+
+def test_tf32_rounds_a_matmuls_operands_on_every_device(shell):
+    x = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    np.savez(shell.folder / "in.npz", x=x)
+    line = "run square.pbtxt --inputs=in.npz"
+    exact = x.astype(np.float64) @ x
+    assert abs(shell.outputs(line)["y"] - exact).max() < 1e-4
+    for flags in ("--device=sim --check", "--device=reference"):
+        assert 1e-4 < abs(shell.outputs(f"{line} --tf32 {flags}")["y"] - exact).max() < 0.1
+    (launch,) = shell.report(f"{line} --tf32 --target=sm_80 --libraries=false")["launches"]
+    assert int(launch["simulated"]["mma_instructions"]) > 0
+    assert not launch["ran_in_library"]
+
+
+def test_a_terminal_sees_progress_which_is_then_wiped(shell, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    # The command cannot finish reading until the test has seen that it is.
+    os.mkfifo(shell.folder / "slow.npy")
+    np.save(shell.folder / "x.npy", GAIN)
+    screen, terminal = pty.openpty()
+    words = ["run", "unsized.pbtxt", "--inputs=x=slow.npy", "--device=reference"]
+    command = [shell.cinn_like.binary, *words]
+    with subprocess.Popen(command, cwd=shell.folder, stderr=terminal) as process:
+        os.close(terminal)
+        shown = os.read(screen, 4096)
+        (shell.folder / "slow.npy").write_bytes(shell.read("x.npy"))
+    with contextlib.suppress(OSError):
+        while more := os.read(screen, 4096):
+            shown += more
+    os.close(screen)
+    assert process.returncode == 0
+    assert re.fullmatch(rb"\r\x1b\[KReading the model \(\d+ s\)[^\n]*\r\x1b\[K", shown)
+
+
+@pytest.mark.parametrize("flag", ["--libraries=false", "--tune", "--tf32"])
 def test_a_flag_with_nothing_to_choose_from_changes_nothing(shell, flag):
     shell("compile scale.pbtxt --output=plain.cinn")
     shell(f"compile scale.pbtxt --output=flagged.cinn {flag}")
@@ -380,6 +449,15 @@ def test_the_report_can_go_to_a_pipe(shell):
         ("run scale.pbtxt --dims=rows=1,rows=2", "'rows' is given twice"),
         ("run scale.pbtxt --dims=rows=1 --dims=columns=2", "--dims is given twice"),
         ("run scale.pbtxt --inputs=x=x.npy --inputs=gain=g.npy", "--inputs is given twice"),
+        ("compile unsized.pbtxt --dims=n=1..", "'n=1..': a range is MIN..MAX"),
+        ("compile unsized.pbtxt --dims=n=2..1", "the range is empty"),
+        ("compile unsized.pbtxt --dims=n=1..2:3", "typical size is outside"),
+        ("compile unsized.pbtxt --dims=m=1..2", "gives 'm' a range.*are: n"),
+        ("run unsized.pbtxt --dims=n=1..2", "a run needs sizes"),
+        ("run scale.pbtxt --precision=int8", "float16, bfloat16"),
+        ("compile scale.pbtxt --target=sm_80,sm_80", "sm_80 is given twice"),
+        ("compile scale.pbtxt --target=sm_80,sm_90 --report=r.json", "several targets"),
+        ("run scale.pbtxt --target=sm_80,sm_90", "several targets"),
         ("run scale.pbtxt --numerics=fast", "default, strict"),
         ("run scale.pbtxt --device=gpu", "auto, cuda, sim, reference"),
         ("run scale.pbtxt --device=cpu", "use sim or reference"),
@@ -414,7 +492,6 @@ def test_a_bad_command_is_refused(shell, line, cause):
         ("unclosed.pbtxt", "line 3"),
         ("misspelled.pbtxt", "'sofmax'.*'softmax'"),
         ("mismatched.pbtxt", "'both'.*4.*5"),
-        ("unsized.pbtxt", "'x'.*--dims"),
         ("scale.pbtxt --dims=row=2", "'row'.*rows"),
         ("scale.pbtxt --dims=rows=1000000000000", "'x'.*limit"),
     ],
@@ -428,6 +505,10 @@ def test_a_bad_model_is_named_with_the_cause(shell, command, model, cause):
         (shell.folder / f"text.{extension}").write_text("<html>404: this is no model</html>\n" * 3)
     message = shell.refusal(f"{command} {model} --report=report.json --dump_dir=dump")
     assert re.match(rf"cinn_like: '?{model.split()[0]}\b.*({cause})", message)
+
+
+def test_a_run_needs_a_size_for_each_dimension(shell):
+    assert re.search("unsized.pbtxt.*'x'.*--dims", shell.refusal("run unsized.pbtxt"))
 
 
 @pytest.mark.parametrize(
@@ -485,6 +566,7 @@ def test_an_index_out_of_range_names_its_node(shell, command, device):
         ("--device=reference", "no graph"),
         ("--dims=rows=5", "compiled already"),
         ("--numerics=strict", "compiled already"),
+        ("--precision=float16", "compiled already"),
         ("--target=sm_80", "compiled already, for sm_90"),
     ],
 )

@@ -29,6 +29,7 @@ struct HostDriver : Driver {
 
   absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override {
     EXPECT_GT(bytes, 0);
+    ++allocations;
     if (bytes > largest_allocation) return absl::ResourceExhaustedError("out of memory");
     std::vector<char> garbage(bytes, '\x55');
     const auto address = reinterpret_cast<DeviceAddress>(garbage.data());
@@ -58,7 +59,7 @@ struct HostDriver : Driver {
       uint32_t& counter = *At<uint32_t>(launch.arguments[4].bits);
       if (counter++ != 0) return absl::InternalError("the counter is not zero");
       if (std::exchange(fail_once, false)) return absl::InternalError("stopped half way");
-      for (int i = 0; i < launch.block.x; ++i) {
+      for (int i = 0; i < launch.grid.x * launch.block.x; ++i) {
         if (floats(0)[i] < 0) *At<uint32_t>(launch.arguments[3].bits) = 1;
         floats(2)[i] = floats(0)[i] + floats(1)[i];
       }
@@ -83,6 +84,7 @@ struct HostDriver : Driver {
   std::vector<KernelLaunch> last;
   std::set<float> sums_seen;
   int timings = 0;
+  int allocations = 0;
 };
 
 NamedTensors X(double first, double second) {
@@ -95,7 +97,7 @@ class ExecutorTest : public ::testing::Test {
 
   std::unique_ptr<Executor> Create() { return Executor::Create(program_, &driver_).value(); }
 
-  proto::Program program_ = SampleProgram();
+  Program program_ = SampleProgram();
   HostDriver driver_;
 };
 
@@ -110,9 +112,9 @@ TEST_F(ExecutorTest, RunsAgainOnNewInputs) {
 TEST_F(ExecutorTest, DescribesEachArgument) {
   ASSERT_THAT(Create()->Launch(X(1, 2)), Succeeds());
   EXPECT_THAT(driver_.last[0].arguments,
-              ElementsAre(FieldsAre(_, 8, false, "x"), FieldsAre(_, 8, false, "constant 0"),
-                          FieldsAre(_, 8, true, "arena+256"), FieldsAre(_, 4, true, "status"),
-                          FieldsAre(_, 4, true, "counters")));
+              ElementsAre(FieldsAre(_, 8, false, "x", _), FieldsAre(_, 8, false, "constant 0", _),
+                          FieldsAre(_, 8, true, "arena+256", _), FieldsAre(_, 4, true, "status", _),
+                          FieldsAre(_, 4, true, "counters", _)));
 }
 
 TEST_F(ExecutorTest, TheRunAfterAnyFailureWorks) {
@@ -127,14 +129,14 @@ TEST_F(ExecutorTest, TheRunAfterAnyFailureWorks) {
 }
 
 TEST_F(ExecutorTest, AFaultWithoutAMessageIsStillAnError) {
-  program_.clear_faults();
+  program_.code.clear_faults();
   EXPECT_THAT(Create()->Run(X(-1, 0)), FailsWith("unknown fault 1"));
 }
 
 TEST_F(ExecutorTest, EmptyTensorsNeedNoMemoryAndNoLaunch) {
-  program_.clear_launches();
-  program_.mutable_inputs(0)->set_shape(0, 0);
-  program_.mutable_outputs(0)->add_shape(0);
+  program_.code.clear_steps();
+  program_.code.mutable_inputs(0)->mutable_shape(0)->Clear();
+  program_.code.mutable_outputs(0)->add_shape();
   const auto executor = Create();
   const NamedTensors inputs = {{"x", Tensor(kF32, {0})}};
   EXPECT_EQ(executor->Run(inputs).value()[0].tensor, Tensor(kF32, {2, 0}));
@@ -146,14 +148,14 @@ TEST_F(ExecutorTest, RefusesWhatCannotRun) {
   const auto create = [&] { return Executor::Create(program_, &driver_).status(); };
   driver_.largest_allocation = 100;
   EXPECT_THAT(create(), FailsWith("allocating 'arena': out of memory"));
-  program_.set_target("sm_80");
+  program_.code.set_target("sm_80");
   EXPECT_THAT(create(), FailsWith("compiled for sm_80, but the host is sm_90"));
-  program_.mutable_launches(0)->set_kernel(1);
-  EXPECT_THAT(create(), FailsWith("invalid program: launch 0"));
+  program_.code.mutable_steps(0)->mutable_variants(0)->set_kernel(1);
+  EXPECT_THAT(create(), FailsWith("invalid program: step 0"));
 }
 
 TEST_F(ExecutorTest, RunsOnALaterCardOfTheSameGeneration) {
-  program_.set_target("sm_80");
+  program_.code.set_target("sm_80");
   driver_.card = TargetNamed("sm_89").value();
   EXPECT_THAT(Create()->Run(X(1, 2)), Succeeds());
 }
@@ -172,7 +174,7 @@ TEST_F(ExecutorTest, TimingTakesTheMedianPerRunAfterWarmingUp) {
 
 TEST_F(ExecutorTest, HostTimingRunsTheProgramAndReportsItsFaults) {
   EXPECT_THAT(Create()->MedianHostMicroseconds(X(1, 2)), Succeeds());
-  EXPECT_EQ(driver_.last.size(), program_.launches_size());
+  EXPECT_EQ(driver_.last.size(), program_.code.steps_size());
   EXPECT_EQ(driver_.timings, 0);
   EXPECT_THAT(Create()->MedianHostMicroseconds(X(-1, 2)), FailsWith("a value is negative"));
 }
@@ -192,6 +194,87 @@ TEST_F(ExecutorTest, TimingRotatesThroughFullCopiesThatOutgrowL2) {
   EXPECT_GE(distinct_inputs(true) * kBytesPerCopy, 3 * driver_.card.l2_bytes);
   EXPECT_THAT(driver_.sums_seen, ElementsAre(2, 3));
   EXPECT_EQ(distinct_inputs(false), 1);
+}
+
+NamedTensors Ones(int n) {
+  return {{"x", Tensor::FromDoubles(kF32, {n}, std::vector<double>(n, 1))}};
+}
+
+TEST_F(ExecutorTest, TheFirstVariantThatAppliesRunsAndAnEmptyGridDoesNot) {
+  program_ = OpenProgram();
+  const auto executor = Create();
+  for (const auto& [n, threads] : {std::pair(8, 4), {7, 1}, {1, 1}, {1000, 4}}) {
+    EXPECT_EQ(executor->Run(Ones(n)).value()[0].tensor.ToDoubles(), std::vector<double>(n, 3));
+    EXPECT_EQ(driver_.last[1].block.x, threads);
+    EXPECT_EQ(driver_.last[1].arguments[5].bits, n);
+  }
+  EXPECT_EQ(executor->Run(Ones(0)).value()[0].tensor, Tensor(kF32, {0}));
+  EXPECT_THAT(driver_.last, IsEmpty());
+  EXPECT_THAT(executor->Run(Ones(1001)),
+              FailsWith("n is 1001 by axis 0 of input 'x', but must be from 0 to 1000"));
+}
+
+TEST_F(ExecutorTest, OnlyARunThatNeedsMoreMemoryAllocates) {
+  program_ = OpenProgram();
+  const auto executor = Create();
+  for (int n = 1; n <= 1000; ++n) ASSERT_THAT(executor->Launch(Ones(n)), Succeeds());
+  EXPECT_LT(std::exchange(driver_.allocations, 0), 50);
+  for (const int n : {3, 1000, 0, 500}) ASSERT_THAT(executor->Launch(Ones(n)), Succeeds());
+  EXPECT_EQ(driver_.allocations, 0);
+}
+
+TEST_F(ExecutorTest, TheRunAfterOneThatRanOutOfMemoryWorks) {
+  program_ = OpenProgram();
+  driver_.largest_allocation = 1000;
+  const auto executor = Create();
+  ASSERT_THAT(executor->Launch(Ones(150)), Succeeds());
+  EXPECT_THAT(executor->Launch(Ones(151)), Succeeds());
+  EXPECT_THAT(executor->Launch(Ones(200)), FailsWith("out of memory"));
+  EXPECT_EQ(executor->Run(Ones(151)).value()[0].tensor.ToDoubles(), std::vector<double>(151, 3));
+}
+
+class CallersTensors : public ExecutorTest {
+ protected:
+  TensorView At(int first, bool on_host = false) {
+    return {kF32, shape_, &floats_[first], on_host};
+  }
+
+  int64_t shape_[1] = {2};
+  alignas(16) float floats_[12] = {1, 2, 0, 0, 0, 0, 0, 0, -1, 0};
+};
+
+TEST_F(CallersTensors, MayEachBeOnTheHostOrOnTheDevice) {
+  const auto executor = Create();
+  for (const int sides : {0, 1, 2, 3}) {
+    floats_[1] = sides;
+    ASSERT_THAT(executor->RunOn({At(0, sides & 1)}, {At(4, sides & 2)}, nullptr), Succeeds());
+    EXPECT_EQ(floats_[5], sides + 4);
+    EXPECT_EQ(driver_.last[0].arguments[0].bits == At(0).address(), (sides & 1) == 0);
+  }
+}
+
+TEST_F(CallersTensors, AreChecked) {
+  const auto executor = Create();
+  const auto run = [&](TensorView x, TensorView y) { return executor->RunOn({x}, {y}, nullptr); };
+  EXPECT_THAT(executor->RunOn({}, {At(4)}, nullptr), FailsWith("has 1 inputs, but 0 are given"));
+  EXPECT_THAT(executor->RunOn({At(0)}, {}, nullptr), FailsWith("has 1 outputs, but 0 are given"));
+  EXPECT_THAT(run(At(1), At(4)), FailsWith("input 'x' is not aligned to 16 bytes"));
+  EXPECT_THAT(run(At(0), At(0)), FailsWith("output 'y' shares memory with 'x'"));
+  EXPECT_THAT(run(At(0), {kF32, shape_}), FailsWith("output 'y' has no data"));
+  EXPECT_THAT(run({kI32, shape_, floats_}, At(4)),
+              FailsWith("input 'x' is int32[2], but must be float32[2]"));
+  EXPECT_THAT(run(At(0), {kF32, {}, floats_}), FailsWith("output 'y' is float32[]"));
+  EXPECT_THAT(run(At(1, true), At(1, true)), Succeeds());
+}
+
+TEST_F(CallersTensors, AQueuedRunsFaultComesFromWaitAndNotFromALaterRun) {
+  const auto executor = Create();
+  EXPECT_THAT(executor->RunOn({At(8)}, {At(4)}, nullptr), Succeeds());
+  EXPECT_THAT(executor->RunOn({At(0, true)}, {At(4)}, nullptr), Succeeds());
+  EXPECT_THAT(executor->Wait(), FailsWith("a value is negative"));
+  EXPECT_THAT(executor->RunOn({At(8, true)}, {At(4)}, nullptr), FailsWith("a value is negative"));
+  EXPECT_THAT(executor->RunOn({At(0)}, {At(4)}, nullptr), Succeeds());
+  EXPECT_THAT(executor->Wait(), Succeeds());
 }
 
 }  // namespace

@@ -122,5 +122,14 @@ TEST(Jit, TheDefaultCacheFollowsXdg) {
   EXPECT_EQ(DefaultCacheDir(), "/caches/cinn_like");
 }
 
+TEST(JitProgress, CountsEachKernel) {
+  proto::Program program = OneKernel();
+  AddKernel("second", "x[0] = 2;", &program);
+  std::vector<std::pair<int64_t, int64_t>> heard;
+  const auto listen = [&](int64_t done, int64_t total) { heard.emplace_back(done, total); };
+  ASSERT_THAT(CompileKernels({.progress = listen}, &program), Succeeds());
+  EXPECT_THAT(heard, ::testing::ElementsAre(::testing::Pair(1, 2), ::testing::Pair(2, 2)));
+}
+
 }  // namespace
 }  // namespace cinn_like

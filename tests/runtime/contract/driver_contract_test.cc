@@ -134,12 +134,12 @@ TEST_F(DriverContract, ACooperativeGridMeetsAtABarrierOrIsRefused) {
 }
 
 TEST_F(DriverContract, AProgramRunsReportsAFaultAndIsTimed) {
-  proto::Program program = SampleProgram();
+  Program program = SampleProgram();
   Compile(R"((const float* a, const float* b, float* sum, unsigned* status, unsigned*) {
     if (a[threadIdx.x] < 0) *status = 1;
     sum[threadIdx.x] = a[threadIdx.x] + b[threadIdx.x];
   })",
-          &program);
+          &program.code);
   const auto executor = Executor::Create(program, driver_.get()).value();
   const NamedTensors good = {{"x", Tensor::FromDoubles(kF32, {2}, {1, 2})}};
   EXPECT_THAT(executor->Run({{"x", Tensor::FromDoubles(kF32, {2}, {1, -2})}}),
@@ -147,6 +147,55 @@ TEST_F(DriverContract, AProgramRunsReportsAFaultAndIsTimed) {
   EXPECT_THAT(executor->Run(good).value()[0].tensor.ToDoubles(), ElementsAre(3, 6));
   EXPECT_THAT(executor->MedianMicroseconds(good), Succeeds());
   EXPECT_THAT(executor->DownloadOutputs().value()[0].tensor.ToDoubles(), ElementsAre(3, 6));
+}
+
+TEST_F(DriverContract, OneProgramServesEverySize) {
+  Program program = OpenProgram();
+  Compile(R"((const float* a, const float* b, float* sum, unsigned*, unsigned*, long long n) {
+    const long long i = n - 1 - (blockIdx.x * blockDim.x + threadIdx.x);
+    sum[i] = a[i] + b[i];
+  })",
+          &program.code);
+  const auto executor = Executor::Create(program, driver_.get()).value();
+  for (const int n : {8, 0, 1, 1000, 7, 8, 8}) {
+    const Tensor x = Tensor::FromDoubles(kF32, {n}, std::vector<double>(n, n));
+    EXPECT_EQ(executor->Run({{"x", x}}).value()[0].tensor.ToDoubles(),
+              std::vector<double>(n, 3 * n));
+  }
+}
+
+// On a GPU with cuBLASLt, this holds the library's result to the kernel's.
+TEST_F(DriverContract, ALibraryCallAndItsKernelAgree) {
+  KernelLaunch launch = {.grid = {8}, .block = {16}};
+  launch.kernel =
+      Load(R"((const float* a, const float* b, const float* bias, const float* c, float* d) {
+    const int row = blockIdx.x, column = threadIdx.x;
+    float sum = bias[column] + c[row * 16 + column];
+    for (int k = 0; k < 32; ++k) sum += a[row * 32 + k] * b[column * 32 + k];
+    d[row * 16 + column] = sum > 0 ? sum : 0;
+  })");
+  for (const int count : {8 * 32, 16 * 32, 16, 8 * 16, 8 * 16}) {
+    std::vector<float> values(count);
+    for (int i = 0; i < count; ++i) values[i] = static_cast<float>(i * i % 7 - 2);
+    const KernelArgument& argument = launch.arguments.emplace_back(Ints(count));
+    ASSERT_THAT(driver_->Upload(argument.bits, values.data(), argument.extent), Succeeds());
+  }
+  ASSERT_THAT(driver_->Launch({launch}), Succeeds());
+  const std::vector<int> expected = ValuesOf(launch.arguments[4]);
+  launch.library = {.m = 8,
+                    .n = 16,
+                    .k = 32,
+                    .a = {0, 0, 32},
+                    .b = {1, 0, 32, 0, true},
+                    .d = {4, 0, 16},
+                    .c = MatrixArgument{3, 0, 16},
+                    .bias = MatrixArgument{2},
+                    .activation = MatmulCall::kRelu};
+  for (int run = 0; run < 4; ++run) {
+    if (run != 1) launch.arguments[4] = Ints(8 * 16);
+    ASSERT_THAT(driver_->Launch({launch, launch}), Succeeds());
+    EXPECT_EQ(ValuesOf(launch.arguments[4]), expected);
+  }
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "tests/runtime/cuda/mock_cuda.h"
+#include "tests/runtime/cuda/cuda_fixture.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"
 
@@ -10,69 +10,6 @@ namespace cinn_like {
 namespace {
 
 using ::testing::ElementsAre;
-
-class CudaDriver : public ::testing::Test {
- protected:
-  CudaDriver() {
-    // *to = *from + 1
-    mock_.kernels["increment"] = {2, [](const std::vector<uint64_t>& arguments) {
-                                    if (arguments[0] == 0) return CUDA_ERROR_ILLEGAL_ADDRESS;
-                                    *reinterpret_cast<int*>(arguments[0]) =
-                                        *reinterpret_cast<int*>(arguments[1]) + 1;
-                                    return CUDA_SUCCESS;
-                                  }};
-  }
-  ~CudaDriver() override {
-    driver_.reset();
-    EXPECT_EQ(mock_.live_objects, 0);
-    EXPECT_EQ(MockContextDepth(), 0);
-  }
-
-  absl::Status Open() {
-    ASSIGN_OR_RETURN(driver_, OpenCudaDriver(options_));
-    ASSIGN_OR_RETURN(plain_, driver_->Load({"increment", "", "\177ELF"}));
-    ASSIGN_OR_RETURN(waiting_, driver_->Load({"increment", "griddepcontrol.wait;", "\177ELF"}));
-    return absl::OkStatus();
-  }
-
-  DeviceAddress Cell(int value = 0) {
-    const DeviceAddress address = driver_->Allocate(sizeof(value)).value();
-    EXPECT_THAT(driver_->Upload(address, &value, sizeof(value)), Succeeds());
-    return address;
-  }
-  int ValueOf(DeviceAddress address) {
-    int value = 0;
-    EXPECT_THAT(driver_->Download(&value, address, sizeof(value)), Succeeds());
-    return value;
-  }
-  KernelLaunch Increment(DeviceAddress to, DeviceAddress from) const {
-    return {.kernel = plain_, .arguments = {{to}, {from}}};
-  }
-  // Runs `launch` on some cell.
-  absl::Status Try(KernelLaunch launch) {
-    launch.arguments = {{Cell()}, {Cell()}};
-    RETURN_IF_ERROR(driver_->Launch({launch}));
-    return driver_->Synchronize();
-  }
-  // One flag of each launch that has run.
-  std::vector<bool> Flags(bool MockLaunch::* flag) {
-    EXPECT_THAT(driver_->Synchronize(), Succeeds());
-    std::vector<bool> flags;
-    for (const MockLaunch& launch : mock_.launches) flags.push_back(launch.*flag);
-    return flags;
-  }
-  void SetArch(int major, int minor) {
-    mock_.attributes[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = major;
-    mock_.attributes[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = minor;
-  }
-
-  MockCuda& mock_ = ResetMockCuda();
-  // This executable is linked to it, so the loader finds it by name.
-  CudaOptions options_ = {.library = "libmock_cuda.so"};
-  std::unique_ptr<Driver> driver_;
-  KernelHandle plain_ = 0;
-  KernelHandle waiting_ = 0;
-};
 
 TEST_F(CudaDriver, SaysWhyItCannotOpen) {
   EXPECT_THAT(OpenCudaDriver({.library = "libabsent.so.1"}), FailsWith("no NVIDIA driver"));
@@ -229,6 +166,37 @@ TEST_F(CudaDriver, TheEnvironmentTurnsGraphsAndOverlapOff) {
   for (int run = 0; run < 2; ++run) ASSERT_THAT(driver_->Launch(launches), Succeeds());
   EXPECT_THAT(Flags(&MockLaunch::from_graph), ElementsAre(0, 0, 0, 0));
   EXPECT_THAT(Flags(&MockLaunch::dependent), ElementsAre(0, 0, 0, 0));
+}
+
+TEST_F(CudaDriver, ATensorMapIsEncodedAgainWhenItsPointerOrItsSizesChange) {
+  mock_.kernels["increment"].body = [](const std::vector<uint64_t>&) { return CUDA_SUCCESS; };
+  ASSERT_THAT(Open(), Succeeds());
+  KernelLaunch launch = Increment(7, 4096);
+  TensorMap& map =
+      launch.arguments[1].tensor_map.emplace(TensorMap{32, 2, {100, 9}, {208}, {64, 8}, 128});
+  const auto run = [&] {
+    EXPECT_THAT(driver_->Launch({launch, launch}), Succeeds());
+    EXPECT_THAT(driver_->Synchronize(), Succeeds());
+    EXPECT_EQ(mock_.launches.back().arguments[0], 7);
+    return mock_.maps.at(mock_.launches.back().arguments[1] - 1);
+  };
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_THAT(run(), ::testing::FieldsAre(CU_TENSOR_MAP_DATA_TYPE_UINT16, 4096 + 32,
+                                            ElementsAre(100, 9), ElementsAre(208),
+                                            ElementsAre(64, 8), CU_TENSOR_MAP_SWIZZLE_128B));
+  }
+  EXPECT_EQ(mock_.maps.size(), 2);
+  launch.arguments[1].bits = 8192;
+  EXPECT_EQ(run().address, 8192 + 32);
+  map.extents[1] = 10;
+  EXPECT_THAT(run().extents, ElementsAre(100, 10));
+  EXPECT_TRUE(mock_.launches.back().from_graph);
+
+  map.stride_bytes[0] = 200;
+  for (int i = 0; i < 2; ++i)
+    EXPECT_THAT(driver_->Launch({launch, launch}), FailsWith("encoding a tensor map failed"));
+  map.extents[1] = 0;
+  EXPECT_THAT(driver_->Launch({launch, launch}), Succeeds());
 }
 
 TEST_F(CudaDriver, TimeCoversTheGivenLaunchesAlone) {

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <memory>
 #include <utility>
 
@@ -30,9 +31,13 @@ struct CUgraphExec_st {
 struct CUevent_st {
   // Negative until the stream reaches it.
   float milliseconds = -1;
+  // It follows this many pieces of the stream's work.
+  CUstream stream = nullptr;
+  size_t position = 0;
 };
 struct CUstream_st {
-  std::vector<std::function<CUresult()>> pending;
+  std::deque<std::function<CUresult()>> pending;
+  size_t started = 0;
   CUgraph capture = nullptr;
   CUresult lasting_error = CUDA_SUCCESS;
 };
@@ -94,16 +99,57 @@ CUresult EnqueueCopy(CUstream stream, void* to, const void* from, size_t bytes) 
 CUresult EnqueueLaunch(CUstream stream, const MockLaunch& launch) {
   return Enqueue(stream, [=] {
     mock.launches.push_back(launch);
-    return mock.kernels.at(launch.kernel).body(launch.arguments);
+    return launch.work ? launch.work() : mock.kernels.at(launch.kernel).body(launch.arguments);
   });
+}
+
+CUresult RunUpTo(CUstream stream, size_t position) {
+  while (stream->started < position) {
+    const std::function<CUresult()> work = std::move(stream->pending.front());
+    stream->pending.pop_front();
+    ++stream->started;
+    if (stream->lasting_error == kOk) stream->lasting_error = work();
+  }
+  return stream->lasting_error;
 }
 
 CUresult Synchronize(CUstream stream) {
   if (stream->capture != nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  for (const auto& work : std::exchange(stream->pending, {})) {
-    if (stream->lasting_error == kOk) stream->lasting_error = work();
+  return RunUpTo(stream, stream->started + stream->pending.size());
+}
+
+CUresult WaitForEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  return Enqueue(stream, [mark = *event] { return RunUpTo(mark.stream, mark.position); });
+}
+
+CUresult Fill(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
+  return MockSubmit(stream, {.kernel = "memset", .work = [=] {
+                               std::memset(reinterpret_cast<void*>(address), value, bytes);
+                               return kOk;
+                             }});
+}
+
+CUresult EncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* first,
+                     const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* box,
+                     const cuuint32_t* steps, CUtensorMapInterleave interleave,
+                     CUtensorMapSwizzle swizzle, CUtensorMapL2promotion /*promotion*/,
+                     CUtensorMapFloatOOBfill fill) {
+  const auto address = reinterpret_cast<uint64_t>(first);
+  bool valid = reinterpret_cast<uint64_t>(map) % 64 == 0 && address % 16 == 0 && rank >= 1 &&
+               rank <= 5 && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
+               fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+  for (unsigned axis = 0; valid && axis < rank; ++axis) {
+    valid = extents[axis] > 0 && box[axis] > 0 && box[axis] <= 256 && steps[axis] == 1 &&
+            (axis == 0 || strides[axis - 1] % 16 == 0);
   }
-  return stream->lasting_error;
+  if (!valid) return CUDA_ERROR_INVALID_VALUE;
+  mock.maps.push_back({type,
+                       address,
+                       {extents, extents + rank},
+                       {strides, strides + rank - 1},
+                       {box, box + rank},
+                       swizzle});
+  return Give(&map->opaque[0], mock.maps.size());
 }
 
 // For CUlaunchConfig and CUDA_KERNEL_NODE_PARAMS.
@@ -139,11 +185,7 @@ CUresult LaunchKernel(const CUlaunchConfig* config, CUfunction function, void** 
   if (launch.cluster > function->cluster_limit || config->gridDimX % launch.cluster != 0) {
     return CUDA_ERROR_INVALID_CLUSTER_SIZE;
   }
-  CUgraph graph = config->hStream->capture;
-  if (graph == nullptr) return EnqueueLaunch(config->hStream, launch);
-  launch.from_graph = true;
-  graph->nodes.push_back(std::make_unique<CUgraphNode_st>(CUgraphNode_st{launch}));
-  return Give(&graph->last, graph->nodes.back().get());
+  return MockSubmit(config->hStream, launch);
 }
 
 CUresult SetFunctionAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
@@ -174,7 +216,7 @@ CUresult Instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long 
 CUresult SetNodeParameters(CUgraphExec executable, CUgraphNode node,
                            const CUDA_KERNEL_NODE_PARAMS_v2* parameters) {
   for (auto& [original, launch] : executable->nodes) {
-    if (original != node) continue;
+    if (original != node || launch.work) continue;
     Describe(*parameters, parameters->func, parameters->kernelParams, &launch);
     return kOk;
   }
@@ -182,6 +224,7 @@ CUresult SetNodeParameters(CUgraphExec executable, CUgraphNode node,
 }
 
 CUresult LaunchGraph(CUgraphExec executable, CUstream stream) {
+  if (stream->capture != nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   CUresult result = kOk;
   for (const auto& [node, launch] : executable->nodes) result = EnqueueLaunch(stream, launch);
   return result;
@@ -195,7 +238,7 @@ template <typename Pointer, typename Body>
 struct Entry;
 template <typename... Parameters, typename Body>
 struct Entry<CUresult (*)(Parameters...), Body> {
-  static inline const char* name;
+  static inline std::string name;
   static inline Needs needs;
   static CUresult Call(Parameters... parameters) {
     ++mock.calls[name];
@@ -235,7 +278,7 @@ CUresult GetFunction(CUfunction* function, CUmodule module, const char* name) {
 
 // Each kernel takes a millisecond.
 CUresult RecordEvent(CUevent event, CUstream stream) {
-  event->milliseconds = -1;
+  *event = {.stream = stream, .position = stream->started + stream->pending.size() + 1};
   return Enqueue(stream, [=] { return Give(&event->milliseconds, mock.launches.size()); });
 }
 
@@ -283,6 +326,12 @@ Table Functions() {
           config->numAttrs > 0 ? Give(count, mock.resident_clusters) : CUDA_ERROR_INVALID_VALUE),
       FORWARD(cuLaunchKernelEx, 11060, LaunchKernel),
       ROW(cuStreamCreate, 2000, kContext, (auto stream, auto), Make(stream)),
+      FORWARD(cuMemsetD8Async, 3020, Fill),
+      FORWARD(cuTensorMapEncodeTiled, 12000, EncodeTiled),
+      FORWARD(cuStreamWaitEvent, 3020, WaitForEvent),
+      ROW(cuStreamIsCapturing, 10000, kContext, (auto stream, auto status),
+          Give(status, stream->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                  : CU_STREAM_CAPTURE_STATUS_NONE)),
       FORWARD(cuStreamDestroy, 4000, Destroy),
       FORWARD(cuStreamSynchronize, 2000, Synchronize),
       ROW(cuStreamBeginCapture, 10010, kContext, (auto stream, auto), Make(&stream->capture)),
@@ -305,6 +354,30 @@ Table Functions() {
 
 MockCuda& ResetMockCuda() { return mock = {}; }
 int MockContextDepth() { return context_depth; }
+MockCuda& MockCudaState() { return mock; }
+
+CUresult MockSubmit(CUstream stream, MockLaunch launch) {
+  CUgraph graph = stream->capture;
+  if (graph == nullptr) return EnqueueLaunch(stream, launch);
+  launch.from_graph = true;
+  graph->nodes.push_back(std::make_unique<CUgraphNode_st>(CUgraphNode_st{launch}));
+  return Give(&graph->last, graph->nodes.back().get());
+}
+
+MockStream::MockStream() : stream_(new CUstream_st) {}
+MockStream::~MockStream() { delete stream_; }
+CUresult MockStream::Synchronize() const { return cinn_like::Synchronize(stream_); }
+
+std::function<CUresult()> MockStream::Capture(const std::function<void()>& work) const {
+  const auto graph = std::make_shared<CUgraph_st>();
+  stream_->capture = graph.get();
+  work();
+  stream_->capture = nullptr;
+  return [this, graph] {
+    for (const auto& node : graph->nodes) EnqueueLaunch(stream_, node->launch);
+    return Synchronize();
+  };
+}
 
 }  // namespace cinn_like
 

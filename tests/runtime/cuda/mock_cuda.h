@@ -28,6 +28,18 @@ struct MockLaunch {
   bool dependent = false;
   bool from_graph = false;
   std::vector<uint64_t> arguments;
+  // For a library's launch, which has no MockKernel.
+  std::function<CUresult()> work;
+};
+
+// A kernel's argument for one is its index in MockCuda::maps, plus 1.
+struct MockTensorMap {
+  CUtensorMapDataType type;
+  uint64_t address;
+  std::vector<uint64_t> extents;
+  std::vector<uint64_t> strides;
+  std::vector<uint32_t> box;
+  CUtensorMapSwizzle swizzle;
 };
 
 struct MockCuda {
@@ -49,6 +61,7 @@ struct MockCuda {
 
   // What has happened.
   std::vector<MockLaunch> launches;
+  std::vector<MockTensorMap> maps;
   std::map<std::string, int> calls;
   // Allocations, modules, streams, events, graphs and context references that are still held.
   int live_objects = 0;
@@ -58,5 +71,25 @@ struct MockCuda {
 MockCuda& ResetMockCuda();
 // How many contexts this thread has pushed and not popped.
 int MockContextDepth();
+MockCuda& MockCudaState();
+// Queues the launch, or records it if the stream is capturing.
+CUresult MockSubmit(CUstream stream, MockLaunch launch);
+
+// A stream of the driver's caller.
+class MockStream {
+ public:
+  MockStream();
+  MockStream(const MockStream&) = delete;
+  MockStream& operator=(const MockStream&) = delete;
+  ~MockStream();
+
+  CUstream get() const { return stream_; }
+  CUresult Synchronize() const;
+  // Captures what `work` gives to the stream. The result replays that, and waits for it.
+  std::function<CUresult()> Capture(const std::function<void()>& work) const;
+
+ private:
+  CUstream stream_;
+};
 
 }  // namespace cinn_like

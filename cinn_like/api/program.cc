@@ -1,0 +1,99 @@
+#include "cinn_like/api/program.h"
+
+#include <utility>
+
+#include "cinn_like/api/boundary.h"
+#include "cinn_like/compile_model.h"
+#include "runtime/program_file.h"
+#include "runtime/sizes.h"
+
+using cinn_like::boundary::Guard;
+using cinn_like::boundary::Require;
+
+namespace {
+
+absl::StatusOr<std::vector<cinn_like::Program>> CompileFile(const std::string& path,
+                                                            const char* const* flags) {
+  cinn_like::Settings settings;
+  RETURN_IF_ERROR(cinn_like::boundary::ForEachFlag(
+      flags,
+      [&](absl::string_view name, absl::string_view value) { return settings.Set(name, value); }));
+  ASSIGN_OR_RETURN(cinn_like::NamedTensors inputs, ReadInputs(path, settings));
+  ASSIGN_OR_RETURN(const cinn_like::Graph graph, ReadGraphToCompile(path, settings, inputs));
+  absl::StatusOr<std::vector<cinn_like::Program>> programs = CompileForTargets(graph, settings);
+  RETURN_IF_ERROR(cinn_like::Within(path, programs.status()));
+  return programs;
+}
+
+template <typename Read>
+cinn_like_status MakeProgram(const char* path, cinn_like_program** program, const Read& read) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require("program", static_cast<void*>(program)));
+    *program = nullptr;
+    RETURN_IF_ERROR(Require("path", path));
+    ASSIGN_OR_RETURN(std::vector<cinn_like::Program> programs, read());
+    *program = new cinn_like_program(std::move(programs));
+    return absl::OkStatus();
+  });
+}
+
+const cinn_like_spec* SpecAt(const std::deque<cinn_like_program::Spec>& specs, int32_t index) {
+  return index >= 0 && index < std::ssize(specs) ? &specs[index].exposed : nullptr;
+}
+
+}  // namespace
+
+cinn_like_program::Spec::Spec(const cinn_like::proto::Program& code,
+                              const cinn_like::proto::TensorSpec& declared) {
+  for (const cinn_like::proto::Size& extent : declared.shape()) {
+    shape.push_back(extent.formula() == 0 ? extent.constant() : -1);
+    axes.push_back(cinn_like::ToString(code, extent));
+  }
+  for (const std::string& axis : axes) axis_pointers.push_back(axis.c_str());
+  const cinn_like::DType type = cinn_like::ParseDType(declared.dtype()).value_or(cinn_like::kF32);
+  exposed = {declared.name().c_str(), cinn_like::boundary::ToDLPack(type), declared.shape_size(),
+             shape.data(), axis_pointers.data()};
+}
+
+cinn_like_program::cinn_like_program(std::vector<cinn_like::Program> compiled)
+    : programs(std::move(compiled)) {
+  const cinn_like::proto::Program& code = programs.front().code;
+  for (const cinn_like::proto::TensorSpec& input : code.inputs()) inputs.emplace_back(code, input);
+  for (const cinn_like::proto::TensorSpec& output : code.outputs())
+    outputs.emplace_back(code, output);
+}
+
+cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
+                                   cinn_like_program** program) {
+  return MakeProgram(path, program, [&] { return CompileFile(path, flags); });
+}
+
+cinn_like_status cinn_like_load(const char* path, cinn_like_program** program) {
+  return MakeProgram(path, program, [&] { return cinn_like::LoadPrograms(path); });
+}
+
+cinn_like_status cinn_like_save(const cinn_like_program* program, const char* path) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("program", program));
+    RETURN_IF_ERROR(Require("path", path));
+    return cinn_like::SavePrograms(program->programs, path);
+  });
+}
+
+void cinn_like_program_free(cinn_like_program* program) { delete program; }
+
+int32_t cinn_like_input_count(const cinn_like_program* program) {
+  return program != nullptr ? static_cast<int32_t>(program->inputs.size()) : 0;
+}
+
+int32_t cinn_like_output_count(const cinn_like_program* program) {
+  return program != nullptr ? static_cast<int32_t>(program->outputs.size()) : 0;
+}
+
+const cinn_like_spec* cinn_like_input(const cinn_like_program* program, int32_t index) {
+  return program != nullptr ? SpecAt(program->inputs, index) : nullptr;
+}
+
+const cinn_like_spec* cinn_like_output(const cinn_like_program* program, int32_t index) {
+  return program != nullptr ? SpecAt(program->outputs, index) : nullptr;
+}

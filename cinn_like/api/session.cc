@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "cinn_like/api/boundary.h"
+#include "cinn_like/api/program.h"
+#include "cinn_like/settings.h"
+#include "runtime/cuda/cuda_driver.h"
+#include "runtime/executor.h"
+#include "runtime/program_check.h"
+#include "runtime/sim/simulator.h"
+
+namespace cinn_like {
+namespace {
+
+class Session {
+ public:
+  absl::Status Open(const cinn_like_program& program, const char* const* flags) {
+    Settings settings;
+    RETURN_IF_ERROR(boundary::ForEachFlag(flags, [&](absl::string_view name,
+                                                     absl::string_view value) {
+      if (name == "device") return ChooseDevice(value);
+      if (name == "dims") return settings.Set(name, value);
+      return BadInput("--", name, " is not a flag of a session, which takes --device and --dims");
+    }));
+    if (!settings.open_dims.empty()) return BadInput("--dims: a session takes sizes, not ranges");
+    RETURN_IF_ERROR(OpenDriver(program));
+    ASSIGN_OR_RETURN(const size_t chosen, ChooseProgram(program.programs, *driver_));
+    ASSIGN_OR_RETURN(executor_,
+                     Executor::Create(program.programs[chosen], driver_.get(), settings.dims));
+    for (const auto& input : program.inputs) inputs_.names.emplace_back(input.exposed.name);
+    for (const auto& output : program.outputs) outputs_.names.emplace_back(output.exposed.name);
+    return absl::OkStatus();
+  }
+
+  absl::Status OutputShapes(const cinn_like_tensor* inputs, int input_count,
+                            cinn_like_tensor* outputs, int output_count) {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/false, inputs_));
+    RETURN_IF_ERROR(outputs_.CheckCount(outputs, output_count));
+    ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs, executor_->OutputsFor(inputs_.views));
+    for (int i = 0; i < output_count; ++i) {
+      const std::vector<int64_t>& shape = specs.at(i).shape;
+      if (outputs[i].ndim != std::ssize(shape) || (outputs[i].shape == nullptr && !shape.empty())) {
+        return BadInput("output '", specs[i].name, "' needs an ndim of ", shape.size(),
+                        ", and room for that shape");
+      }
+      std::ranges::copy(shape, outputs[i].shape);
+      outputs[i].dtype = boundary::ToDLPack(specs[i].dtype);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const cinn_like_tensor* inputs, int input_count, const cinn_like_tensor* outputs,
+                   int output_count, void* stream) {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/true, inputs_));
+    RETURN_IF_ERROR(View(outputs, output_count, /*has_data=*/true, outputs_));
+    return executor_->RunOn(inputs_.views, outputs_.views, stream);
+  }
+
+  absl::Status Wait() {
+    const std::lock_guard lock(mutex_);
+    return executor_->Wait();
+  }
+
+ private:
+  // The inputs or the outputs. The views are kept so that a run does not allocate them.
+  struct Side {
+    absl::Status CheckCount(const cinn_like_tensor* tensors, int count) const {
+      if (count == std::ssize(names) && (count == 0 || tensors != nullptr)) return absl::OkStatus();
+      return BadInput("the model has ", names.size(), " ", role, "s, but ",
+                      tensors != nullptr ? count : 0, " are given");
+    }
+
+    absl::string_view role;
+    std::vector<std::string> names;
+    std::vector<TensorView> views;
+  };
+
+  absl::Status ChooseDevice(absl::string_view device) {
+    if (device == "sim") {
+      gpu_.reset();
+    } else if (absl::string_view number = device;
+               device != "cuda" && !(absl::ConsumePrefix(&number, "cuda:") &&
+                                     absl::SimpleAtoi(number, &gpu_.emplace()) && gpu_ >= 0)) {
+      return BadInput("--device=", device, ": choose one of cuda, cuda:N, sim");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenDriver(const cinn_like_program& program) {
+    if (gpu_) {
+      CudaOptions options = CudaOptions::FromEnvironment();
+      options.device = *gpu_;
+      ASSIGN_OR_RETURN(driver_, OpenCudaDriver(options));
+    } else {
+      ASSIGN_OR_RETURN(const Target target, TargetNamed(program.programs.front().code.target()));
+      driver_ = std::make_unique<Simulator>(target);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckDevice(cinn_like_device device) const {
+    if (device.device_type == CINN_LIKE_CPU) return absl::OkStatus();
+    if (device.device_type != CINN_LIKE_CUDA)
+      return BadInput("its device type, ", device.device_type, ", is neither CPU nor CUDA");
+    if (device.device_id == gpu_) return absl::OkStatus();
+    return BadInput("it is on GPU ", device.device_id, ", but the session is on ",
+                    gpu_ ? absl::StrCat("GPU ", *gpu_) : "the simulator");
+  }
+
+  absl::Status View(const cinn_like_tensor* tensors, int count, bool has_data, Side& side) const {
+    RETURN_IF_ERROR(side.CheckCount(tensors, count));
+    side.views.clear();
+    for (int i = 0; i < count; ++i) {
+      const absl::StatusOr<TensorView> view = boundary::ViewOf(tensors[i]);
+      const absl::Status status =
+          view.ok() && has_data ? CheckDevice(tensors[i].device) : view.status();
+      if (!status.ok()) return Within(absl::StrCat(side.role, " '", side.names[i], "'"), status);
+      side.views.push_back(*view);
+    }
+    return absl::OkStatus();
+  }
+
+  std::mutex mutex_;
+  // Nothing for the simulator.
+  std::optional<int> gpu_ = 0;
+  std::unique_ptr<Driver> driver_;
+  std::unique_ptr<Executor> executor_;
+  Side inputs_ = {"input"};
+  Side outputs_ = {"output"};
+};
+
+}  // namespace
+}  // namespace cinn_like
+
+using cinn_like::boundary::Guard;
+using cinn_like::boundary::Require;
+
+struct cinn_like_session : cinn_like::Session {};  // NOLINT(readability-identifier-naming)
+
+cinn_like_status cinn_like_session_create(const cinn_like_program* program,
+                                          const char* const* flags, cinn_like_session** session) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", static_cast<void*>(session)));
+    *session = nullptr;
+    RETURN_IF_ERROR(Require("program", program));
+    auto created = std::make_unique<cinn_like_session>();
+    RETURN_IF_ERROR(created->Open(*program, flags));
+    *session = created.release();
+    return absl::OkStatus();
+  });
+}
+
+void cinn_like_session_free(cinn_like_session* session) { delete session; }
+
+cinn_like_status cinn_like_output_shapes(cinn_like_session* session, const cinn_like_tensor* inputs,
+                                         int32_t input_count, cinn_like_tensor* outputs,
+                                         int32_t output_count) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", session));
+    return session->OutputShapes(inputs, input_count, outputs, output_count);
+  });
+}
+
+cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tensor* inputs,
+                               int32_t input_count, const cinn_like_tensor* outputs,
+                               int32_t output_count, void* stream) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", session));
+    return session->Run(inputs, input_count, outputs, output_count, stream);
+  });
+}
+
+cinn_like_status cinn_like_wait(cinn_like_session* session) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", session));
+    return session->Wait();
+  });
+}

@@ -1,0 +1,61 @@
+#include "cinn_like/compile_model.h"
+
+#include <filesystem>
+#include <utility>
+
+#include "cinn_like/compile.h"
+#include "cinn_like/narrow_dimensions.h"
+#include "hlir/readers/read_model.h"
+#include "passes/graph/precision.h"
+#include "runtime/jit.h"
+#include "runtime/program.h"
+#include "runtime/tensor_files.h"
+
+namespace cinn_like {
+
+absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings& settings) {
+  if (settings.inputs.empty()) return NamedTensors();
+  std::error_code not_a_folder;
+  return std::filesystem::is_directory(settings.inputs, not_a_folder)
+             ? ReadOnnxTensorFolder(settings.inputs, model)
+             : ReadTensors(settings.inputs);
+}
+
+absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
+                                         NamedTensors& inputs) {
+  if (settings.precision) return absl::UnimplementedError("--precision is not available yet");
+  ASSIGN_OR_RETURN(Graph graph, ReadModel(model, {.dims = settings.dims, .inputs = &inputs}));
+  if (!settings.open_dims.empty()) {
+    absl::StatusOr<Graph> narrowed = NarrowDimensions(graph, settings.open_dims);
+    RETURN_IF_ERROR(Within(model, narrowed.status()));
+    graph = *std::move(narrowed);
+  }
+  if (settings.tf32) graph = AllowTf32(graph);
+  return graph;
+}
+
+absl::StatusOr<std::vector<Program>> CompileForTargets(
+    const Graph& graph, const Settings& settings, Driver* gpu,
+    const std::function<void(absl::string_view)>& progress) {
+  std::vector<Program> programs;
+  for (const Target& target : settings.targets.empty() ? std::vector{H100()} : settings.targets) {
+    CompileOptions options;
+    options.target = target;
+    options.numerics = settings.numerics;
+    options.cache_dir = settings.cache_dir.value_or(DefaultCacheDir());
+    options.tune = settings.tune;
+    options.tuning_device = gpu;
+    options.libraries = settings.libraries ? Libraries::kAllowed : Libraries::kUnused;
+    if (progress) {
+      progress(absl::StrCat("Planning for ", target.name()));
+      options.progress = [&](int64_t done, int64_t total) {
+        progress(
+            absl::StrCat("Compiling for ", target.name(), ": ", done, " of ", total, " kernels"));
+      };
+    }
+    ASSIGN_OR_RETURN(programs.emplace_back(), Compile(graph, options));
+  }
+  return programs;
+}
+
+}  // namespace cinn_like

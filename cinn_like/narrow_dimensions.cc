@@ -1,0 +1,87 @@
+#include "cinn_like/narrow_dimensions.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_join.h"
+#include "hlir/readers/dimensions.h"
+
+namespace cinn_like {
+namespace {
+
+Op WithExprs(Op op, absl::FunctionRef<Expr(Expr)> change) {
+  const auto change_all = [&](std::vector<Expr>& exprs) {
+    std::ranges::transform(exprs, exprs.begin(), change);
+  };
+  std::visit(Cases{[&](op::Parameter& parameter) { change_all(parameter.type.shape); },
+                   [&](op::Iota& iota) {
+                     iota.extent = change(iota.extent);
+                     iota.start = change(iota.start);
+                   },
+                   [&](op::Reshape& reshape) { change_all(reshape.shape); },
+                   [&](op::View& view) {
+                     for (auto& axis : view.axes) axis.extent = change(axis.extent);
+                     change_all(view.starts);
+                   },
+                   [](auto&) {}},
+             op);
+  return op;
+}
+
+std::map<std::string, const Atom*> OpenDimensionsOf(const Graph& graph) {
+  std::map<std::string, const Atom*> symbols;
+  for (const Node& node : graph.nodes()) {
+    WithExprs(node.op, [&](Expr expr) {
+      for (const Atom* symbol : SymbolsOf(expr)) symbols[symbol->name] = symbol;
+      return expr;
+    });
+  }
+  return symbols;
+}
+
+absl::StatusOr<Expr> Narrow(const Atom& symbol, const OpenDimension& given) {
+  const int64_t step = symbol.divisor;
+  const Range range = {(CeilDiv(std::max(symbol.range.min, given.range.min), step) * step).value(),
+                       (Expr(std::min(symbol.range.max, given.range.max)) / step * step).value()};
+  if (range.min > range.max) {
+    return BadInput("--dims leaves no size for '", symbol.name, "', which the model needs from ",
+                    symbol.range.min, " to ", symbol.range.max,
+                    step > 1 ? absl::StrCat(" in multiples of ", step) : "");
+  }
+  return Expr::Symbol(symbol.name, range, step, given.typical.value_or(symbol.hint));
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> NarrowDimensions(const Graph& graph,
+                                       const std::map<std::string, OpenDimension>& given) {
+  const std::map<std::string, const Atom*> symbols = OpenDimensionsOf(graph);
+  Substitution narrowed;
+  for (const auto& [name, limits] : given) {
+    const auto found = symbols.find(name);
+    if (found == symbols.end()) {
+      const auto append_name = [](std::string* text, const auto& entry) {
+        text->append(entry.first);
+      };
+      return BadInput(
+          "--dims gives '", name,
+          "' a range, but the dimensions that have no size from the model or from --inputs are: ",
+          symbols.empty() ? "none" : absl::StrJoin(symbols, ", ", append_name));
+    }
+    ASSIGN_OR_RETURN(const Expr symbol, Narrow(*found->second, limits));
+    narrowed.Replace(Expr::Of(found->second), symbol);
+  }
+  Graph result;
+  for (const Node& node : graph.nodes()) {
+    const absl::StatusOr<NodeId> added = result.Add(
+        WithExprs(node.op, [&](Expr expr) { return narrowed(expr); }), node.operands, node.name);
+    if (!added.ok())
+      return Within(absl::StrCat("with the ranges of --dims, node '", node.name, "'"),
+                    added.status());
+  }
+  for (const Output& output : graph.outputs()) result.AddOutput(output.name, output.node);
+  return result;
+}
+
+}  // namespace cinn_like

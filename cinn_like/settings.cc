@@ -1,0 +1,94 @@
+#include "cinn_like/settings.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "hlir/readers/suggestion.h"
+
+namespace cinn_like {
+namespace {
+
+bool ParseSize(absl::string_view text, int64_t* size) {
+  return absl::SimpleAtoi(text, size) && *size >= 0;
+}
+
+// MIN..MAX, or MIN..MAX:TYPICAL.
+absl::StatusOr<OpenDimension> ParseRange(absl::string_view text) {
+  const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::MaxSplits(':', 1));
+  const std::pair<absl::string_view, absl::string_view> ends =
+      absl::StrSplit(parts[0], absl::MaxSplits("..", 1));
+  OpenDimension open;
+  if (!ParseSize(ends.first, &open.range.min) || !ParseSize(ends.second, &open.range.max) ||
+      (parts.size() > 1 && !ParseSize(parts[1], &open.typical.emplace()))) {
+    return BadInput("a range is MIN..MAX or MIN..MAX:TYPICAL, with whole sizes of 0 or more");
+  }
+  const auto [min, max] = open.range;
+  if (min > max) return BadInput("the range is empty");
+  if (max > kMaxElements) return BadInput("the range passes the limit of 2^40");
+  if (open.typical && (*open.typical < min || *open.typical > max))
+    return BadInput("the typical size is outside the range");
+  return open;
+}
+
+absl::Status ParseDims(absl::string_view text, Settings& settings) {
+  for (absl::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    const size_t equals = item.rfind('=');
+    const absl::string_view value = equals == item.npos ? "" : item.substr(equals + 1);
+    const std::string name(absl::StripAsciiWhitespace(item.substr(0, equals)));
+    if (settings.dims.contains(name) || settings.open_dims.contains(name)) {
+      return BadInput("--dims: '", name, "' is given twice");
+    }
+    if (value.find("..") != value.npos) {
+      const absl::StatusOr<OpenDimension> open = ParseRange(value);
+      RETURN_IF_ERROR(Within(absl::StrCat("--dims: '", item, "'"), open.status()));
+      settings.open_dims[name] = *open;
+    } else if (!ParseSize(value, &settings.dims[name])) {
+      return BadInput("--dims: '", item,
+                      "' is not NAME=SIZE with a whole SIZE of 0 or more, or NAME=MIN..MAX");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseTargets(absl::string_view text, std::vector<Target>& targets) {
+  for (absl::string_view name : absl::StrSplit(text, ',')) {
+    ASSIGN_OR_RETURN(const Target target, TargetNamed(name));
+    if (std::ranges::count(targets, target.arch, &Target::arch) > 0) {
+      return BadInput("--target: ", name, " is given twice");
+    }
+    targets.push_back(target);
+  }
+  std::ranges::sort(targets, {}, &Target::arch);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
+  const auto choose_from = [&](absl::string_view choices) {
+    return BadInput("--", flag, "=", value, ": choose one of ", choices);
+  };
+  if (flag == "dims") return ParseDims(value, *this);
+  if (flag == "target") return ParseTargets(value, targets);
+  if (flag == "numerics") {
+    if (value != "default" && value != "strict") return choose_from("default, strict");
+    numerics = value == "strict" ? Numerics::kStrict : Numerics::kDefault;
+  } else if (flag == "precision") {
+    precision = ParseDType(value);
+    if (!precision || !IsNarrowFloat(*precision)) return choose_from("float16, bfloat16");
+  } else if (flag == "tf32" || flag == "libraries" || flag == "tune") {
+    bool& setting = flag == "tf32" ? tf32 : flag == "tune" ? tune : libraries;
+    if (!absl::SimpleAtob(value, &setting)) return choose_from("true, false");
+  } else if (flag == "cache_dir") {
+    cache_dir = std::string(value);
+  } else if (flag == "inputs") {
+    inputs = std::string(value);
+  } else {
+    return BadInput("--", flag, " is not a flag", Suggestion(flag, kSettingFlags));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,44 @@
+// How a model file becomes programs, in the words that the command line and the C API share.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hlir/graph.h"
+#include "hlir/status.h"
+#include "hlir/target.h"
+
+namespace cinn_like {
+
+// What --dims says of a dimension that it leaves open.
+struct OpenDimension {
+  Range range;
+  std::optional<int64_t> typical;
+};
+
+struct Settings {
+  // Takes a flag of docs/command_line.md, by its name without the dashes.
+  absl::Status Set(absl::string_view flag, absl::string_view value);
+
+  std::map<std::string, int64_t> dims;
+  std::map<std::string, OpenDimension> open_dims;
+  // In rising order.
+  std::vector<Target> targets;
+  Numerics numerics = Numerics::kDefault;
+  std::optional<DType> precision;
+  bool tf32 = false;
+  bool libraries = true;
+  bool tune = false;
+  // Nothing for the default, and empty for no cache.
+  std::optional<std::string> cache_dir;
+  std::string inputs;
+};
+
+// The flags that Settings::Set takes.
+inline constexpr absl::string_view kSettingFlags[] = {
+    "target", "dims", "numerics", "precision", "tf32", "libraries", "tune", "cache_dir", "inputs"};
+
+}  // namespace cinn_like

@@ -1,0 +1,134 @@
+/* The C API of cinn_like: compile or load a model, and run it. docs/api.md is its manual.
+ *
+ * Any function may be called from any thread, and none throws. */
+#ifndef CINN_LIKE_CINN_LIKE_H_
+#define CINN_LIKE_CINN_LIKE_H_
+
+/* NOLINTBEGIN: this is C. */
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Later versions may add codes. */
+typedef enum cinn_like_status {
+  CINN_LIKE_OK = 0,
+  /* A bad model, file, flag or tensor, or an index out of range in a run. */
+  CINN_LIKE_INVALID_ARGUMENT = 1,
+  CINN_LIKE_NOT_FOUND = 2,
+  /* There is no GPU, or no driver. */
+  CINN_LIKE_UNAVAILABLE = 3,
+  /* The request is sound, but this version, device or state cannot serve it. */
+  CINN_LIKE_UNSUPPORTED = 4,
+  CINN_LIKE_OUT_OF_MEMORY = 5,
+  CINN_LIKE_FAILED = 6
+} cinn_like_status;
+
+/* What went wrong in this thread's last call that failed. It is valid until the next one fails. */
+const char* cinn_like_last_error(void);
+/* Such as "0.1.0". */
+const char* cinn_like_version(void);
+
+/* Tensors. These numbers and layouts are DLPack's: a DLTensor may be copied into a
+ * cinn_like_tensor byte for byte. */
+
+enum { CINN_LIKE_CPU = 1, CINN_LIKE_CUDA = 2 };
+enum {
+  CINN_LIKE_INT = 0,
+  CINN_LIKE_UINT = 1,
+  CINN_LIKE_FLOAT = 2,
+  CINN_LIKE_BFLOAT = 4,
+  CINN_LIKE_BOOL = 6
+};
+
+typedef struct cinn_like_device {
+  int32_t device_type;
+  int32_t device_id;
+} cinn_like_device;
+
+typedef struct cinn_like_dtype {
+  uint8_t code;
+  uint8_t bits;
+  /* Always 1. */
+  uint16_t lanes;
+} cinn_like_dtype;
+
+typedef struct cinn_like_tensor {
+  void* data;
+  cinn_like_device device;
+  int32_t ndim;
+  cinn_like_dtype dtype;
+  int64_t* shape;
+  /* In elements, and those of a dense row-major tensor; or null. */
+  int64_t* strides;
+  uint64_t byte_offset;
+} cinn_like_tensor;
+
+/* Programs: a compiled model in host memory, for one or more targets. It never changes. */
+
+typedef struct cinn_like_program cinn_like_program;
+
+/* An input or an output. The program owns it, and later versions may add fields at its end. */
+typedef struct cinn_like_spec {
+  const char* name;
+  cinn_like_dtype dtype;
+  int32_t ndim;
+  /* -1 for an extent that depends on an open dimension. */
+  const int64_t* shape;
+  /* Each extent in words, such as "768", "batch" or "past + 1". */
+  const char* const* axes;
+} cinn_like_spec;
+
+/* Compiles an .onnx, .pbtxt or .pb file. This needs NVRTC and no GPU. `flags` is null, or a list
+ * that ends with null, of flags of `cinn_like compile` such as "--target=sm_80,sm_90". */
+cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
+                                   cinn_like_program** program);
+/* These read and write a .cinn file. */
+cinn_like_status cinn_like_load(const char* path, cinn_like_program** program);
+cinn_like_status cinn_like_save(const cinn_like_program* program, const char* path);
+/* Takes null too. Sessions do not need the program that they came from. */
+void cinn_like_program_free(cinn_like_program* program);
+
+int32_t cinn_like_input_count(const cinn_like_program* program);
+int32_t cinn_like_output_count(const cinn_like_program* program);
+/* Null if there is none of that index. */
+const cinn_like_spec* cinn_like_input(const cinn_like_program* program, int32_t index);
+const cinn_like_spec* cinn_like_output(const cinn_like_program* program, int32_t index);
+
+/* Sessions: a program on a device, with its weights and scratch memory. Threads may share one. Its
+ * runs take turns, on the device too, whichever streams they use. */
+
+typedef struct cinn_like_session cinn_like_session;
+
+/* `flags` is as above, and may hold "--device=cuda" (the default), "--device=cuda:N" or
+ * "--device=sim", and "--dims=NAME=SIZE,...". */
+cinn_like_status cinn_like_session_create(const cinn_like_program* program,
+                                          const char* const* flags, cinn_like_session** session);
+/* Waits for its runs. Takes null too. No other call on the session may be under way. */
+void cinn_like_session_free(cinn_like_session* session);
+
+/* Fills in the dtype and the shape of each output, for inputs of these shapes. The caller sets each
+ * output's `ndim`, and points its `shape` at that many elements. No data is touched. */
+cinn_like_status cinn_like_output_shapes(cinn_like_session* session, const cinn_like_tensor* inputs,
+                                         int32_t input_count, cinn_like_tensor* outputs,
+                                         int32_t output_count);
+
+/* Runs on the caller's tensors, which are in the program's order. Those on the GPU are aligned to
+ * 16 bytes, and are used in order with `stream`, a cudaStream_t or CUstream; null is CUDA's legacy
+ * default stream. If all are on the GPU, this only queues the run. If any is on the host, the run
+ * is complete when this returns. */
+cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tensor* inputs,
+                               int32_t input_count, const cinn_like_tensor* outputs,
+                               int32_t output_count, void* stream);
+
+/* Waits for the session's queued runs, and fails if any since the last call met a fault, such as an
+ * index out of range. */
+cinn_like_status cinn_like_wait(cinn_like_session* session);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND */
+
+#endif

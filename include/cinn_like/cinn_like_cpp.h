@@ -1,0 +1,128 @@
+// The C++17 API of cinn_like: the C API, with ownership and exceptions. docs/api.md is its manual.
+#ifndef CINN_LIKE_CINN_LIKE_CPP_H_
+#define CINN_LIKE_CINN_LIKE_CPP_H_
+
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "cinn_like.h"
+
+namespace cinn_like::api {
+
+using Tensor = cinn_like_tensor;
+using Spec = cinn_like_spec;
+using Flags = std::vector<std::string>;
+
+class Error : public std::runtime_error {
+ public:
+  Error(cinn_like_status status, const char* message)
+      : std::runtime_error(message), status_(status) {}
+  cinn_like_status status() const { return status_; }
+
+ private:
+  cinn_like_status status_;
+};
+
+// Takes the DLTensor of any version of DLPack. The result points to the same data and shape.
+template <typename DLTensor>
+Tensor FromDLPack(const DLTensor& given) {
+  static_assert(sizeof(given) == sizeof(Tensor) && sizeof(given.byte_offset) == sizeof(uint64_t));
+  Tensor tensor;
+  std::memcpy(&tensor, &given, sizeof(tensor));
+  return tensor;
+}
+
+namespace detail {
+
+inline void Check(cinn_like_status status) {
+  if (status != CINN_LIKE_OK) throw Error(status, cinn_like_last_error());
+}
+
+inline std::vector<const char*> ListOf(const Flags& flags) {
+  std::vector<const char*> list(flags.size() + 1);
+  for (size_t i = 0; i < flags.size(); ++i) list[i] = flags[i].c_str();
+  return list;
+}
+
+inline int32_t Count(const std::vector<Tensor>& tensors) {
+  return static_cast<int32_t>(tensors.size());
+}
+
+}  // namespace detail
+
+class Program {
+ public:
+  static Program Compile(const std::string& path, const Flags& flags = {}) {
+    cinn_like_program* program = nullptr;
+    detail::Check(cinn_like_compile(path.c_str(), detail::ListOf(flags).data(), &program));
+    return Program(program);
+  }
+  static Program Load(const std::string& path) {
+    cinn_like_program* program = nullptr;
+    detail::Check(cinn_like_load(path.c_str(), &program));
+    return Program(program);
+  }
+  void Save(const std::string& path) const { detail::Check(cinn_like_save(get(), path.c_str())); }
+
+  // Their pointers are valid as long as the program is.
+  std::vector<Spec> inputs() const { return List(cinn_like_input); }
+  std::vector<Spec> outputs() const { return List(cinn_like_output); }
+
+  const cinn_like_program* get() const { return program_.get(); }
+
+ private:
+  explicit Program(cinn_like_program* program) : program_(program, cinn_like_program_free) {}
+
+  std::vector<Spec> List(const Spec* (*at)(const cinn_like_program*, int32_t)) const {
+    std::vector<Spec> specs;
+    for (int32_t i = 0; const Spec* spec = at(get(), i); ++i) specs.push_back(*spec);
+    return specs;
+  }
+
+  std::unique_ptr<cinn_like_program, void (*)(cinn_like_program*)> program_;
+};
+
+class Session {
+ public:
+  explicit Session(const Program& program, const Flags& flags = {})
+      : session_(nullptr, cinn_like_session_free) {
+    for (const Spec& output : program.outputs()) ranks_.push_back(output.ndim);
+    cinn_like_session* session = nullptr;
+    detail::Check(cinn_like_session_create(program.get(), detail::ListOf(flags).data(), &session));
+    session_.reset(session);
+  }
+
+  std::vector<std::vector<int64_t>> OutputShapes(const std::vector<Tensor>& inputs) const {
+    std::vector<std::vector<int64_t>> shapes(ranks_.size());
+    std::vector<Tensor> outputs(ranks_.size());
+    for (size_t i = 0; i < ranks_.size(); ++i) {
+      shapes[i].resize(static_cast<size_t>(ranks_[i]));
+      outputs[i].ndim = ranks_[i];
+      outputs[i].shape = shapes[i].data();
+    }
+    detail::Check(cinn_like_output_shapes(get(), inputs.data(), detail::Count(inputs),
+                                          outputs.data(), detail::Count(outputs)));
+    return shapes;
+  }
+
+  void Run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+           void* stream = nullptr) const {
+    detail::Check(cinn_like_run(get(), inputs.data(), detail::Count(inputs), outputs.data(),
+                                detail::Count(outputs), stream));
+  }
+  void Wait() const { detail::Check(cinn_like_wait(get())); }
+
+  cinn_like_session* get() const { return session_.get(); }
+
+ private:
+  std::unique_ptr<cinn_like_session, void (*)(cinn_like_session*)> session_;
+  std::vector<int32_t> ranks_;
+};
+
+}  // namespace cinn_like::api
+
+#endif

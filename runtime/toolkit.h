@@ -1,0 +1,13 @@
+// Where NVIDIA's libraries, which are opened at run time, may be.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+namespace cinn_like {
+
+// In order: beside this binary, in the toolkit or wheels that the build used, in $CUDA_HOME and in
+// /usr/local/cuda.
+std::vector<std::filesystem::path> ToolkitFolders();
+
+}  // namespace cinn_like
