@@ -1,0 +1,2 @@
+add_executable(full_size_matmuls full_size_matmuls.cc)
+target_link_libraries(full_size_matmuls PRIVATE cinn_like)
