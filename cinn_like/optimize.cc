@@ -4,6 +4,7 @@
 #include "passes/graph/combine_statistics.h"
 #include "passes/graph/find_attention.h"
 #include "passes/graph/fold_weights.h"
+#include "passes/graph/harden_masks.h"
 #include "passes/graph/relax_numerics.h"
 #include "passes/graph/shape_dots.h"
 #include "passes/graph/simplify.h"
@@ -26,7 +27,7 @@ bool IsLongRow(const Type& operand, const op::Reduce& reduce) {
 Graph Optimize(const Graph& graph, Numerics numerics) {
   Graph optimized = Simplify(graph, numerics);
   const bool relaxed = numerics == Numerics::kDefault;
-  if (relaxed) optimized = FindAttention(optimized);
+  if (relaxed) optimized = HardenMasks(FindAttention(optimized));
   optimized = SinkTransposes(optimized);
   optimized = FoldBatchesIntoRows(optimized);
   if (relaxed) optimized = FoldColumnScales(optimized);

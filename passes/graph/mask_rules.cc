@@ -1,5 +1,9 @@
 #include <algorithm>
+#include <optional>
+#include <utility>
 
+#include "passes/graph/positions.h"
+#include "passes/graph/row_values.h"
 #include "passes/graph/rules.h"
 
 namespace cinn_like {
@@ -9,7 +13,61 @@ namespace {
 constexpr int64_t kLeastPositions = 16;
 constexpr int64_t kLeastMaskElements = 8192;
 
+// `formula`, in the symbols of `index`, as a view along the axis `source`, if it steps evenly.
+std::optional<op::View> AsView(Expr formula, const Shape& index, const Shape& shape, int source) {
+  op::View view;
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    int64_t step = 0;
+    for (const Addend& addend : formula.addends()) {
+      if (addend.atom == index[axis].atom()) step = addend.coefficient;
+    }
+    formula = formula - index[axis] * step;
+    if (!index[axis].is_constant() && formula.DependsOn(index[axis])) return std::nullopt;
+    view.axes.push_back({shape[axis], step == 0 ? op::View::kRepeat : source, step});
+  }
+  view.starts = {formula};
+  return view;
+}
+
 }  // namespace
+
+NodeId SolvePositions(const Node& node, Rewriter& r) {
+  if (node.operands.empty() || Moves(node) || (node.type.dtype != kI64 && node.type.dtype != kBool)) return kKeep;
+  const Shape index = AnyIndex(node.type.shape);
+  const std::optional<Expr> formula = ElementAt(node, index, r);
+  if (!formula || !(formula->is_constant() || CannotWrap(*formula))) return kKeep;
+  if (formula->is_constant()) return r.Splat(Scalar::FromInt(node.type.dtype, formula->value()), node.type.shape);
+  std::optional<op::View> view = AsView(*formula, index, node.type.shape, 0);
+  if (!view || std::ranges::count(view->axes, 0, &op::View::Axis::source) != 1) return kKeep;
+  const op::View::Axis counted = *std::ranges::find(view->axes, 0, &op::View::Axis::source);
+  const op::Iota iota{counted.extent, std::exchange(view->starts[0], 0)};
+  return counted.step == 1 ? r.Add(*std::move(view), {r.Add(iota, {})}) : kKeep;
+}
+
+NodeId GatherToView(const Node& node, Rewriter& r) {
+  const auto* gather = node.As<op::Gather>();
+  if (gather == nullptr) return kKeep;
+  const Type& data = r[node.operands[0]].type;
+  const Shape index = AnyIndex(node.type.shape);
+  const std::optional<Expr> chosen = GatheredIndex(node, index, r);
+  if (!chosen) return kKeep;
+  if (data.rank() == 1 && data.elements() == node.type.elements() &&
+      OperandIndex({op::Reshape{}, {}, node.type}, data.shape, index)[0] == *chosen)
+    return r.Reshape(node.operands[0], node.type.shape);
+  const auto indexed = static_cast<int>(std::ranges::find(gather->follows, op::Gather::kIndexed) - gather->follows.begin());
+  std::optional<op::View> view = AsView(*chosen, index, node.type.shape, indexed);
+  if (!view) return kKeep;
+  view->starts.resize(data.rank());
+  std::swap(view->starts[0], view->starts[indexed]);
+  for (int source = 0; source < data.rank(); ++source) {
+    if (source == indexed) continue;
+    op::View::Axis& axis = view->axes[gather->follows[source]];
+    // A diagonal is no view.
+    if (axis.step != 0) return kKeep;
+    axis = {axis.extent, source, 1};
+  }
+  return r.Add(*std::move(view), {node.operands[0]});
+}
 
 NodeId CountingConstantToIota(const Node& node, Rewriter& r) {
   const auto* constant = node.As<op::Constant>();

@@ -26,6 +26,12 @@ NodeId FoldConstants(const Node& node, Rewriter& rewriter);
 NodeId CountingConstantToIota(const Node& node, Rewriter& rewriter);
 NodeId TriangularConstantToComparison(const Node& node, Rewriter& rewriter);
 
+// Integer arithmetic on positions that comes to a constant, or counts along one axis, becomes that.
+NodeId SolvePositions(const Node& node, Rewriter& rewriter);
+
+// A gather whose indices step evenly, and are provably in range, becomes a view.
+NodeId GatherToView(const Node& node, Rewriter& rewriter);
+
 // In view_rules.cc -------------------------------------------------------------------------------
 
 // Composes reshapes, and turns one that only adds or drops axes of size 1 into a view.

@@ -19,6 +19,8 @@ Graph Simplify(const Graph& graph, Numerics numerics) {
                         SimplifyReduce,
                         SimplifyCast,
                         SimplifyAlgebra,
+                        SolvePositions,
+                        GatherToView,
                         FoldConstants,
                         SplitWideConcat,
                     });

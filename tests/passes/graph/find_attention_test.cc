@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "passes/graph/harden_masks.h"
 #include "passes/graph/precision.h"
 #include "tests/passes/graph/graph_matchers.h"
 
@@ -114,6 +115,28 @@ TEST_P(FindAttentionTest, FindsItAtOpenSizesAndAfterAChangeOfPrecision) {
     EXPECT_EQ(std::ranges::count(AttendingDots(found), true), 2);
     EXPECT_EQ(CountOps(found, "mul"), 1) << ToString(found);
   }
+}
+
+TEST_P(FindAttentionTest, HardensOnlyAMaskThatLeavesEveryQueryAKey) {
+  const Value lowest = ScalarLike(q, GetParam() == kF32 ? std::numeric_limits<float>::lowest() : -65504);
+  const auto hardens = [&](Value masked, Value values) {
+    const Graph before = GraphOf({MatMul(Softmax(masked, -1), values)});
+    const Graph after = HardenMasks(Found(before));
+    EXPECT_TRUE(SameResults(before, after, RandomInputs(before), Numerics::kDefault, 2e-2));
+    return Formula(after).find("-inf") != std::string::npos;
+  };
+  const Value x = b.Input("x", GetParam(), {2, 70, 4});
+  const Value product = MatMul(x, Turn(x)) * 0.25;
+  const Value key = b.Iota(70);
+  const Value query = Reshape(key, {70, 1});
+  const Value causal = Less(key, query + 1);
+  const Value padded = Map(ScalarOp::kAnd, {causal, b.Input("real", kBool, {2, 1, 70})});
+  EXPECT_TRUE(hardens(product + Select(causal, zero, lowest), x));
+  EXPECT_TRUE(hardens(Select(Less(key, query), lowest, product), x));
+  EXPECT_FALSE(hardens(product + Select(Less(key, query), zero, lowest), x));
+  EXPECT_FALSE(hardens(product + Select(padded, zero, lowest), x));
+  EXPECT_FALSE(hardens(product + Select(causal, zero, zero - 10000), x));
+  EXPECT_FALSE(hardens(product + Select(padded, zero, lowest) + Select(causal, zero, lowest), x));
 }
 
 INSTANTIATE_TEST_SUITE_P(Types, FindAttentionTest, testing::Values(kF32, kF16));

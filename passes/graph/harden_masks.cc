@@ -1,0 +1,75 @@
+#include "passes/graph/harden_masks.h"
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "passes/graph/positions.h"
+#include "passes/graph/row_values.h"
+
+namespace cinn_like {
+namespace {
+
+using enum ScalarOp;
+
+bool IsLowestFinite(std::optional<Scalar> value) {
+  return value && IsFloat(value->type()) && value->bits() + 1 == Scalar::Lowest(value->type()).bits();
+}
+
+// Whether `id` is a dot, perhaps scaled, and so has no mask of its own.
+bool IsProduct(NodeId id, const Rewriter& r) {
+  for (int step = 0; step < kMaxSteps && !r[id].Is<op::Dot>(); ++step) {
+    const Node& node = r[id];
+    const bool swapped = node.Is(kMul) && r.SplatValue(node.operands[0]);
+    const bool scales = swapped || ((node.Is(kMul) || node.Is(kDiv)) && r.SplatValue(node.operands[1]));
+    if (!scales && !Moves(node) && !node.Is(kCast)) break;
+    id = node.operands[swapped ? 1 : 0];
+  }
+  return r[id].Is<op::Dot>();
+}
+
+// `id` with its mask hardened, if that provably leaves the element at `index` alone; else kKeep.
+// `is_bias` says that `id` is added to the product, rather than holding it.
+NodeId Hardened(NodeId id, const Shape& index, bool is_bias, int depth, Rewriter& r) {
+  const Node& node = r[id];
+  std::vector<NodeId> x = node.operands;
+  if (depth == kMaxSteps) return kKeep;
+  if (Moves(node)) {
+    x[0] = Hardened(x[0], OperandIndex(node, r[x[0]].type.shape, index), is_bias, depth + 1, r);
+  } else if (node.Is(kCast) && node.type.dtype == kF32 && IsNarrowFloat(r[x[0]].type.dtype)) {
+    x[0] = Hardened(x[0], index, is_bias, depth + 1, r);
+  } else if (node.Is(kAdd) && !is_bias && (IsProduct(x[0], r) || IsProduct(x[1], r))) {
+    NodeId& bias = x[IsProduct(x[0], r) ? 1 : 0];
+    bias = Hardened(bias, index, /*is_bias=*/true, depth + 1, r);
+  } else if (node.Is(kSelect)) {
+    const int hidden = IsLowestFinite(r.SplatValue(x[1])) ? 1 : 2;
+    const std::optional<Scalar> seen = r.SplatValue(x[3 - hidden]);
+    const bool is_mask = IsLowestFinite(r.SplatValue(x[hidden])) && (is_bias ? seen && seen->ToDouble() == 0 : IsProduct(x[3 - hidden], r));
+    if (!is_mask || ElementAt(r[x[0]], index, r) != Expr(hidden == 2 ? 1 : 0)) return kKeep;
+    x[hidden] = r.Splat(Scalar::Lowest(node.type.dtype), node.type.shape);
+  } else {
+    return kKeep;
+  }
+  return r.Add(node.op, std::move(x));
+}
+
+}  // namespace
+
+Graph HardenMasks(const Graph& graph) {
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+    const Node& node = graph[id];
+    if (!node.Is<op::Dot>() || node.As<op::Dot>()->left == op::Dot::kAsGiven) return kKeep;
+    const NodeId scores = r.CopyOf(node.operands[0]);
+    const Shape& shape = r[scores].type.shape;
+    Shape index = AnyIndex(shape);
+    const bool has_own_key = ProvablyAtMost(shape.end()[-2], shape.back());
+    for (Expr key : {Expr(0), has_own_key ? index.end()[-2] : 0}) {
+      index.back() = key;
+      const NodeId hardened = Hardened(scores, index, /*is_bias=*/false, 0, r);
+      if (hardened != kKeep) return r.Add(node.op, {hardened, r.CopyOf(node.operands[1])});
+    }
+    return kKeep;
+  });
+}
+
+}  // namespace cinn_like
