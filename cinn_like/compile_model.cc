@@ -23,13 +23,13 @@ absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings
 
 absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
                                          NamedTensors& inputs) {
-  if (settings.precision) return absl::UnimplementedError("--precision is not available yet");
   ASSIGN_OR_RETURN(Graph graph, ReadModel(model, {.dims = settings.dims, .inputs = &inputs}));
   if (!settings.open_dims.empty()) {
     absl::StatusOr<Graph> narrowed = NarrowDimensions(graph, settings.open_dims);
     RETURN_IF_ERROR(Within(model, narrowed.status()));
     graph = *std::move(narrowed);
   }
+  if (settings.precision) graph = ConvertPrecision(graph, *settings.precision);
   if (settings.tf32) graph = AllowTf32(graph);
   return graph;
 }
@@ -47,7 +47,7 @@ absl::StatusOr<std::vector<Program>> CompileForTargets(
     options.tuning_device = gpu;
     options.libraries = settings.libraries ? Libraries::kAllowed : Libraries::kUnused;
     if (progress) {
-      progress(absl::StrCat("Planning for ", target.name()));
+      progress(absl::StrCat("Compiling for ", target.name()));
       options.progress = [&](int64_t done, int64_t total) {
         progress(
             absl::StrCat("Compiling for ", target.name(), ": ", done, " of ", total, " kernels"));

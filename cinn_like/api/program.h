@@ -8,7 +8,7 @@
 #include "include/cinn_like/cinn_like.h"
 #include "runtime/program.h"
 
-struct cinn_like_program {  // NOLINT(readability-identifier-naming)
+struct cinn_like_program {
   // Holds what a cinn_like_spec points to, so it never moves.
   struct Spec {
     Spec(const cinn_like::proto::Program& code, const cinn_like::proto::TensorSpec& declared);

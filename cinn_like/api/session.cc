@@ -143,7 +143,7 @@ class Session {
 using cinn_like::boundary::Guard;
 using cinn_like::boundary::Require;
 
-struct cinn_like_session : cinn_like::Session {};  // NOLINT(readability-identifier-naming)
+struct cinn_like_session : cinn_like::Session {};
 
 cinn_like_status cinn_like_session_create(const cinn_like_program* program,
                                           const char* const* flags, cinn_like_session** session) {

@@ -4,7 +4,6 @@
 #ifndef CINN_LIKE_CINN_LIKE_H_
 #define CINN_LIKE_CINN_LIKE_H_
 
-/* NOLINTBEGIN: this is C. */
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -129,6 +128,5 @@ cinn_like_status cinn_like_wait(cinn_like_session* session);
 #ifdef __cplusplus
 }
 #endif
-/* NOLINTEND */
 
 #endif

@@ -53,13 +53,9 @@ uint32_t EpilogueOf(const MatmulCall& call) {
   return epilogue != 0 ? epilogue : blas::kNoEpilogue;
 }
 
-void* Pointer(uint64_t address) {
-  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
+void* Pointer(uint64_t address) { return reinterpret_cast<void*>(address); }
 
-const MatmulCall& CallOf(const KernelLaunch& launch) {
-  return *launch.library;  // NOLINT(bugprone-unchecked-optional-access)
-}
+const MatmulCall& CallOf(const KernelLaunch& launch) { return *launch.library; }
 
 uint64_t AddressOf(const KernelLaunch& launch, const MatrixArgument& matrix) {
   return launch.arguments[matrix.argument].bits + matrix.offset * SizeOf(CallOf(launch).dtype);

@@ -12,7 +12,6 @@
 
 namespace cinn_like::cuda::blas {
 
-// NOLINTBEGIN(performance-enum-size): these are C enums.
 enum Status : int { kSuccess = 0, kInvalidValue = 7, kNotSupported = 15 };
 enum DataType : int { kFloat = 0, kDouble = 1, kHalf = 2, kBFloat = 14 };
 enum ComputeType : int { kCompute32 = 68, kCompute64 = 70, kComputeTf32 = 77 };
@@ -40,7 +39,6 @@ enum PreferenceAttribute : int {
   kAlignmentC = 7,
   kAlignmentD = 8,
 };
-// NOLINTEND(performance-enum-size)
 
 struct Context;
 struct Matmul;
@@ -82,7 +80,6 @@ struct Api {
   // `library` is a path, or a name for the loader to find. It stays loaded.
   static absl::StatusOr<Api> Open(const std::string& library);
 
-  // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define CINN_LIKE_DECLARE(name, parameters) Status(*cublasLt##name) parameters = nullptr;
   CINN_LIKE_BLAS_FUNCTIONS(CINN_LIKE_DECLARE)
 #undef CINN_LIKE_DECLARE

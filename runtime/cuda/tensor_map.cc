@@ -57,7 +57,6 @@ absl::Status EncodeTensorMap(const Api& api, const TensorMap& map, DeviceAddress
   std::ranges::copy(map.extents, extents.begin());
   std::ranges::copy(map.stride_bytes, strides.begin());
   std::ranges::copy(map.box, box.begin());
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   void* const first = reinterpret_cast<void*>(base + map.offset_bytes);
   return api.Check(api.TensorMapEncodeTiled(
                        encoded, type, rank, first, extents.data(), strides.data(), box.data(),

@@ -329,6 +329,21 @@ def test_one_file_holds_several_targets_and_their_weights_once(shell):
     assert "for sm_80 and sm_90" in shell.refusal("run both.cinn --target=sm_100")
 
 
+@pytest.mark.parametrize("n", [0, 1, 12])
+def test_an_open_dimension_is_bound_by_the_inputs_or_by_dims(shell, n):
+    # OpenProgram of sample_program.h, with a real kernel: y = 3 * x, for n up to 1000.
+    shutil.copy(ROOT / "tests/runtime/fixtures/triple.cinn", shell.folder)
+    x = np.arange(n, dtype=np.float32)
+    np.savez(shell.folder / "in.npz", x=x)
+    np.testing.assert_equal(shell.outputs("run triple.cinn --inputs=in.npz"), {"y": 3 * x})
+    assert shell.outputs("run triple.cinn")["y"].shape == (8,)
+    report = shell.report(f"bench triple.cinn --dims=n={n}")
+    assert (report["dims"], int(report["arena_bytes"])) == ({"n": str(n)}, 256 + 4 * n)
+    assert "n = 8, from 0 to 1000" in shell("explain triple.cinn")
+    assert "axis 0 differs; n is 5" in shell.refusal("run triple.cinn --inputs=in.npz --dims=n=5")
+    assert "from 0 to 1000" in shell.refusal("run triple.cinn --dims=n=1001")
+
+
 def test_compile_takes_its_sizes_from_inputs(shell):
     np.savez(shell.folder / "in.npz", x=GAIN)
     shell("compile unsized.pbtxt --inputs=in.npz --output=m.cinn")
@@ -346,6 +361,15 @@ def test_tf32_rounds_a_matmuls_operands_on_every_device(shell):
     (launch,) = shell.report(f"{line} --tf32 --target=sm_80 --libraries=false")["launches"]
     assert int(launch["simulated"]["mma_instructions"]) > 0
     assert not launch["ran_in_library"]
+
+
+@pytest.mark.parametrize(("precision", "bits"), [("float16", 11), ("bfloat16", 8)])
+def test_precision_narrows_a_matmul_and_keeps_the_outputs_type(shell, precision, bits):
+    x = np.random.default_rng(0).integers(-1, 2, (64, 64)).astype(np.float32)
+    np.savez(shell.folder / "in.npz", x=x * np.float32(1 + 2.0 ** -(bits + 1)))
+    for flags in ("--device=sim --check", "--device=reference"):
+        y = shell.outputs(f"run square.pbtxt --inputs=in.npz --precision={precision} {flags}")["y"]
+        np.testing.assert_array_equal(y, x @ x, strict=True)
 
 
 def test_a_terminal_sees_progress_which_is_then_wiped(shell, monkeypatch):

@@ -50,6 +50,22 @@ TEST_F(CppApi, DescribesItsTensors) {
   EXPECT_THAT(session_.OutputShapes({FromDLPack(On(none))}), ElementsAre(ElementsAre(1, 4)));
 }
 
+TEST_F(CppApi, OneSessionServesEverySize) {
+  const Program program = Program::Load("tests/runtime/fixtures/triple.cinn");
+  EXPECT_EQ(program.inputs().at(0).shape[0], -1);
+  EXPECT_STREQ(program.inputs().at(0).axes[0], "n");
+  const Session session(program, {"--device=sim"});
+  for (const int n : {12, 0, 1, 500}) {
+    std::vector<float> x(n, 2), y(n);
+    Tensor input = On(x), output = On(y);
+    input.ndim = output.ndim = 1;
+    shape_[0] = n;
+    EXPECT_THAT(session.OutputShapes({input}), ElementsAre(ElementsAre(n)));
+    session.Run({input}, {output});
+    EXPECT_EQ(y, std::vector<float>(n, 6));
+  }
+}
+
 TEST_F(CppApi, AnErrorCarriesItsStatus) {
   EXPECT_THAT([] { Program::Load("absent.cinn"); },
               ::testing::Throws<Error>(::testing::Property(&Error::status, CINN_LIKE_NOT_FOUND)));

@@ -138,7 +138,6 @@ struct Product {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
 Status cublasLtCreate(Context** context) {
@@ -213,7 +212,6 @@ Status cublasLtMatmul(Context*, Matmul* matmul, const void* alpha, const void* a
 }
 
 }  // extern "C"
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace cinn_like::cuda::blas
 

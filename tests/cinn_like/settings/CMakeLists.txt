@@ -1,0 +1,1 @@
+cinn_like_test(settings_test cinn_like)
