@@ -1,5 +1,8 @@
 #include "cinn_like/assemble.h"
 
+#include <algorithm>
+#include <optional>
+
 #include "cinn_like/matmul_arguments.h"
 #include "passes/group/prepare.h"
 #include "passes/memory/arena.h"
@@ -11,13 +14,47 @@ namespace {
 
 using proto::Argument;
 
+// 1 where a variant applies, and 0 elsewhere.
+Expr Applies(const kir::Kernel& kernel) {
+  Expr least = 0;
+  for (Expr condition : kernel.conditions) least = Min(least, condition);
+  return Max(least + 1, 0);
+}
+
+// Makes a limit on one dimension part of its range, where a size that breaks it is refused with the
+// name of its tensor. Returns false for any other limit.
+bool NarrowDimension(const SizeLimit& limit, proto::Program& program) {
+  if (limit.slack.addends().size() != 1) return false;
+  const auto [factor, symbol] = limit.slack.addends()[0];
+  // A size that is too small may be just what leaves nothing to read.
+  if (symbol->kind != Atom::kSymbol ||
+      (factor > 0 && limit.unless_empty.DependsOn(Expr::Of(symbol))))
+    return false;
+  auto& dimensions = *program.mutable_dimensions();
+  const auto dimension = std::ranges::find(dimensions, symbol->name, &proto::Dimension::name);
+  if (dimension == dimensions.end()) return false;
+  const int64_t step = dimension->divisor();
+  const int64_t edge = (Expr(limit.slack.constant_part()) / std::abs(factor) / step).value() * step;
+  if (factor > 0) {
+    dimension->set_min(std::max(dimension->min(), -edge));
+    dimension->set_typical(std::max(dimension->typical(), -edge));
+  } else {
+    dimension->set_max(std::min(dimension->max(), edge));
+    dimension->set_typical(std::min(dimension->typical(), edge));
+  }
+  return true;
+}
+
 class Assembler {
  public:
-  Assembler(const Graph& graph, Program& program)
+  // Every size goes through `resolve`.
+  Assembler(const Graph& graph, const KernelSet& kernels, Expr (*resolve)(Expr), Program& program)
       : graph_(graph),
+        kernel_set_(kernels),
+        resolve_(resolve),
         program_(program.code),
         constants_(program.constants),
-        size_(&program.code) {}
+        writer_(&program.code) {}
 
   void AddInput(const std::string& name, NodeId id) {
     homes_[id] = {Argument::INPUT, program_.inputs_size()};
@@ -25,67 +62,55 @@ class Assembler {
   }
 
   void AddOutput(const std::string& name, NodeId id) {
-    if (ElementsOf(graph_[id]) > 0)
+    if (graph_[id].type.elements() != 0)
       homes_[StorageOf(graph_, id)] = {Argument::OUTPUT, program_.outputs_size()};
     Declare(name, graph_[id].type, *program_.add_outputs());
   }
 
-  void Add(const BuiltLaunch& built) {
-    const kir::Kernel& kernel = built.lowered.kernel;
+  void AddStep(absl::Span<const BuiltLaunch> variants) {
     now_ = program_.steps_size();
-    proto::Launch& launch = *program_.add_steps()->add_variants();
-    const auto [number, is_new] = kernels_.try_emplace(built.code.get(), program_.kernels_size());
-    if (is_new) *program_.add_kernels() = *built.code;
-    launch.set_kernel(number->second);
-    *launch.mutable_blocks() = size_(kernel.blocks);
-    launch.set_threads(kernel.threads);
-    *launch.mutable_shared_bytes() = size_(kernel.shared_bytes);
-    launch.set_cluster(kernel.cluster);
-    launch.set_cooperative(kernel.cooperative);
-
-    const auto pass = [&](Home home, Expr bytes, bool written) {
-      Argument* argument = launch.add_arguments();
-      argument->set_space(home.space);
-      argument->set_index(home.index);
-      *argument->mutable_size() = size_(bytes);
-      argument->set_written(written);
-      if (home.space == Argument::ARENA) lifetimes_[home.index].last = now_;
-      return argument;
-    };
-    for (size_t i = 0; i < built.lowered.tensors.size(); ++i) {
-      const NodeId id = built.lowered.tensors[i];
-      pass(HomeOf(id), graph_[id].type.bytes(), !kernel.buffers[i].is_read_only());
+    workspace_.reset();
+    proto::Step& step = *program_.add_steps();
+    for (const BuiltLaunch& variant : variants) {
+      proto::Launch& launch = *step.add_variants();
+      const auto [number, is_new] =
+          kernels_.try_emplace(variant.code.get(), program_.kernels_size());
+      if (is_new) *program_.add_kernels() = *variant.code;
+      launch.set_kernel(number->second);
+      LoweredLaunch lowered = variant.lowered;
+      RewriteHostSizes(lowered, resolve_);
+      if (&variant == &variants.back()) lowered.kernel.conditions.clear();
+      const bool is_typical = &variant == variants.data();
+      WriteLaunch(lowered, is_typical ? variant.lowered.kernel.workspace_bytes.hint() : 0, launch);
     }
-    if (kernel.workspace_bytes != 0)
-      pass(Temporary(kernel.workspace_bytes.value()), kernel.workspace_bytes, true);
-    if (const Expr bytes = kernel.counters * int64_t{sizeof(uint32_t)}; bytes != 0) {
-      *pass({Argument::COUNTERS}, bytes, true)->mutable_offset() = size_(counter_bytes_);
-      counter_bytes_ = counter_bytes_ + CeilDiv(bytes, 16) * 16;
-    }
-    if (kernel.reports_faults) pass({Argument::STATUS}, sizeof(uint32_t), true);
-    for (const kir::TensorMap& map : kernel.tensor_maps) {
-      const Argument mapped = launch.arguments(map.buffer);
-      WriteTensorMap(map, kernel.buffers[map.buffer].dtype, size_,
-                     *(*launch.add_arguments() = mapped).mutable_tensor_map());
-    }
-    if (const auto& call = built.lowered.library)
-      WriteLibraryCall(*call, built.lowered.tensors, size_, *launch.mutable_library());
   }
 
-  void Finish(const std::vector<NodeId>& gathers, const Target& target) {
+  void Finish(const Target& target) {
     program_.set_target(target.name());
-    for (NodeId id : gathers) {
+    for (NodeId id : kernel_set_.gathers()) {
       program_.add_faults(absl::StrCat("node '", graph_[id].name,
                                        "': an index is out of range for ",
-                                       graph_[graph_[id].operands[0]].type.ToString()));
+                                       Resolved(graph_[graph_[id].operands[0]].type).ToString()));
     }
-    *program_.mutable_counter_bytes() = size_(counter_bytes_);
-    const Arena arena = PlanArena(lifetimes_);
-    for (size_t i = 0; i < lifetimes_.size(); ++i) {
-      proto::Slice& slice = *program_.add_arena();
-      *slice.mutable_bytes() = size_(lifetimes_[i].bytes);
-      *slice.mutable_offset() = size_(arena.offsets[i]);
+    *program_.mutable_counter_bytes() = Write(counter_bytes_);
+    WriteArena();
+  }
+
+  // After Finish.
+  absl::Status Enforce(const std::vector<SizeLimit>& limits) {
+    Expr least = 0;
+    for (const SizeLimit& limit : limits) {
+      if (!NarrowDimension(limit, program_))
+        least = Min(least, Max(limit.slack, -limit.unless_empty));
     }
+    // A slice of no bytes, whose size is negative and so refused where a limit is broken.
+    if (least != 0) *program_.add_arena()->mutable_bytes() = Write(least);
+    for (const proto::Dimension& dimension : program_.dimensions()) {
+      if (dimension.min() > dimension.max())
+        return BadInput("no size of '", dimension.name(),
+                        "' in its range keeps the model's slices within their tensors");
+    }
+    return absl::OkStatus();
   }
 
  private:
@@ -94,53 +119,149 @@ class Assembler {
     int index = 0;
   };
 
+  proto::Size Write(Expr size) { return writer_(resolve_(size)); }
+
+  Type Resolved(Type type) const {
+    for (Expr& extent : type.shape) extent = resolve_(extent);
+    return type;
+  }
+
+  void WriteLaunch(const LoweredLaunch& lowered, int64_t typical_workspace, proto::Launch& launch) {
+    const kir::Kernel& kernel = lowered.kernel;
+    for (Expr condition : kernel.conditions) *launch.add_conditions() = Write(condition);
+    *launch.mutable_blocks() = Write(kernel.blocks);
+    launch.set_threads(kernel.threads);
+    *launch.mutable_shared_bytes() = Write(kernel.shared_bytes);
+    launch.set_cluster(kernel.cluster);
+    launch.set_cooperative(kernel.cooperative);
+
+    const auto pass = [&](Home home, Expr bytes, bool written) {
+      Argument* argument = launch.add_arguments();
+      argument->set_space(home.space);
+      argument->set_index(home.index);
+      *argument->mutable_size() = Write(bytes);
+      argument->set_written(written);
+      if (home.space == Argument::ARENA) lifetimes_[home.index].last = now_;
+      return argument;
+    };
+    for (size_t i = 0; i < lowered.tensors.size(); ++i) {
+      const NodeId id = lowered.tensors[i];
+      pass(HomeOf(id), graph_[id].type.bytes(), !kernel.buffers[i].is_read_only());
+    }
+    if (kernel.workspace_bytes != 0) {
+      // The variants share one slice.
+      if (!workspace_) workspace_ = Temporary(0, typical_workspace);
+      Expr& bytes = slice_bytes_[workspace_->index];
+      bytes = Max(bytes, kernel.workspace_bytes * Applies(kernel));
+      pass(*workspace_, kernel.workspace_bytes, true);
+    }
+    if (const Expr bytes = kernel.counters * int64_t{sizeof(uint32_t)}; bytes != 0) {
+      *pass({Argument::COUNTERS}, bytes, true)->mutable_offset() = Write(counter_bytes_);
+      counter_bytes_ = counter_bytes_ + CeilDiv(bytes, 16) * 16;
+    }
+    if (kernel.reports_faults) pass({Argument::STATUS}, sizeof(uint32_t), true);
+    for (const kir::TensorMap& map : kernel.tensor_maps) {
+      const Argument mapped = launch.arguments(map.buffer);
+      WriteTensorMap(map, kernel.buffers[map.buffer].dtype, writer_,
+                     *(*launch.add_arguments() = mapped).mutable_tensor_map());
+    }
+    for (const kir::SizeParameter& size : kernel.sizes) {
+      PassValue(size.value, launch);
+      if (size.reciprocal != 0) PassValue(size.reciprocal, launch);
+    }
+    if (const auto& call = lowered.library)
+      WriteLibraryCall(*call, lowered.tensors, writer_, *launch.mutable_library());
+  }
+
+  void PassValue(Expr value, proto::Launch& launch) {
+    Argument& argument = *launch.add_arguments();
+    argument.set_space(Argument::VALUE);
+    *argument.mutable_value() = Write(value);
+  }
+
+  void WriteArena() {
+    const Arena arena = PlanArena(lifetimes_);
+    std::vector<int> numbers(lifetimes_.size());
+    for (int i : arena.order) {
+      numbers[i] = program_.arena_size();
+      proto::Slice& slice = *program_.add_arena();
+      *slice.mutable_bytes() = Write(slice_bytes_[i]);
+      for (int below : arena.after[i]) slice.add_after(numbers[below]);
+    }
+    for (proto::Step& step : *program_.mutable_steps()) {
+      for (proto::Launch& launch : *step.mutable_variants()) {
+        for (Argument& argument : *launch.mutable_arguments()) {
+          if (argument.space() == Argument::ARENA) argument.set_index(numbers[argument.index()]);
+        }
+      }
+    }
+    program_.mutable_report()->set_arena_bytes(arena.bytes);
+    program_.mutable_report()->set_peak_live_bytes(arena.peak_live_bytes);
+  }
+
   void Declare(const std::string& name, const Type& type, proto::TensorSpec& spec) {
     spec.set_name(name);
     spec.set_dtype(std::string(Name(type.dtype)));
-    for (Expr extent : type.shape) *spec.add_shape() = size_(extent);
+    for (Expr extent : type.shape) *spec.add_shape() = Write(extent);
   }
 
-  Home Temporary(int64_t bytes) {
-    lifetimes_.push_back({bytes, now_, now_});
+  Home Temporary(Expr bytes, int64_t typical) {
+    slice_bytes_.push_back(bytes);
+    lifetimes_.push_back({std::clamp<int64_t>(typical, 0, kMaxElements), now_, now_});
     return {Argument::ARENA, static_cast<int>(lifetimes_.size()) - 1};
   }
 
   Home HomeOf(NodeId id) {
     if (const auto found = homes_.find(id); found != homes_.end()) return found->second;
+    if (const auto taken = kernel_set_.overwrites().find(id);
+        taken != kernel_set_.overwrites().end()) {
+      const Home home = HomeOf(taken->second);
+      return homes_[id] = home;
+    }
     const auto* constant = graph_[id].As<op::Constant>();
-    if (constant == nullptr) return homes_[id] = Temporary(graph_[id].type.bytes().value());
+    if (constant == nullptr)
+      return homes_[id] = Temporary(graph_[id].type.bytes(), TypicalBytes(graph_[id]));
     constants_.emplace_back(constant->value);
     return homes_[id] = {Argument::CONSTANT, static_cast<int>(constants_.size()) - 1};
   }
 
   const Graph& graph_;
+  const KernelSet& kernel_set_;
+  Expr (*resolve_)(Expr);
   proto::Program& program_;
   std::vector<SharedBytes>& constants_;
-  SizeWriter size_;
+  SizeWriter writer_;
   Expr counter_bytes_;
   absl::flat_hash_map<NodeId, Home> homes_;
   absl::flat_hash_map<const proto::Kernel*, int> kernels_;
+  // By temporary.
   std::vector<Lifetime> lifetimes_;
+  std::vector<Expr> slice_bytes_;
+
+  // Of the step.
   int now_ = 0;
+  std::optional<Home> workspace_;
 };
 
 }  // namespace
 
-Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
-                 const std::vector<NodeId>& gathers, const Target& target) {
+absl::StatusOr<Program> Assemble(const Graph& graph, const std::vector<BuiltStep>& steps,
+                                 const KernelSet& kernels, const std::vector<SizeLimit>& limits,
+                                 const Target& target) {
   Program program;
-  Assembler assembler(graph, program);
+  Assembler assembler(graph, kernels, ForHost, program);
   for (NodeId id : graph.inputs()) assembler.AddInput(graph[id].As<op::Parameter>()->name, id);
   for (const Output& output : graph.outputs()) assembler.AddOutput(output.name, output.node);
-  for (const BuiltLaunch& launch : launches) assembler.Add(launch);
-  assembler.Finish(gathers, target);
+  for (const BuiltStep& step : steps) assembler.AddStep(step);
+  assembler.Finish(target);
+  RETURN_IF_ERROR(assembler.Enforce(limits));
   return program;
 }
 
-Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
-                      const std::vector<NodeId>& gathers, const Target& target) {
+Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch, const KernelSet& kernels,
+                      const Target& target) {
   Program program;
-  Assembler assembler(graph, program);
+  Assembler assembler(graph, kernels, [](Expr size) { return Expr(size.hint()); }, program);
   for (size_t i = 0; i < launch.lowered.tensors.size(); ++i) {
     if (launch.lowered.kernel.buffers[i].is_read_only()) {
       assembler.AddInput(absl::StrCat(i), launch.lowered.tensors[i]);
@@ -148,8 +269,8 @@ Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
       assembler.AddOutput(absl::StrCat(i), launch.lowered.tensors[i]);
     }
   }
-  assembler.Add(launch);
-  assembler.Finish(gathers, target);
+  assembler.AddStep({launch});
+  assembler.Finish(target);
   return program;
 }
 

@@ -4,15 +4,15 @@
 #include <vector>
 
 #include "cinn_like/kernel_set.h"
+#include "cinn_like/size_limits.h"
 
 namespace cinn_like {
 
-// Everything but the report. `gathers` are in the order of their fault numbers.
-Program Assemble(const Graph& graph, const std::vector<BuiltLaunch>& launches,
-                 const std::vector<NodeId>& gathers, const Target& target);
+// Of the report, it sets only the arena's figures. Fails if no size is within the limits.
+absl::StatusOr<Program> Assemble(const Graph& graph, const std::vector<BuiltStep>& steps, const KernelSet& kernels, const std::vector<SizeLimit>& limits, const Target& target);
 
-// A program of one launch, whose inputs and outputs are the tensors that it reads and writes.
-Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch,
-                      const std::vector<NodeId>& gathers, const Target& target);
+// A program of one launch at the typical sizes, whose inputs and outputs are the tensors that it
+// reads and writes.
+Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch, const KernelSet& kernels, const Target& target);
 
 }  // namespace cinn_like

@@ -29,24 +29,24 @@ absl::Status RequireSizes(const Graph& graph) {
 }
 
 absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan,
-                                 const CompileOptions& options) {
-  KernelSet kernels(optimized, plan, options);
+                                 const CompileOptions& options, const std::vector<SizeLimit>& limits) {
+ KernelSet kernels(optimized, plan, options);
   if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
-  ASSIGN_OR_RETURN(const std::vector<BuiltLaunch> launches, kernels.BuildFitting(plan));
-  Program program = Assemble(optimized, launches, kernels.gathers(), options.target);
-  *program.code.mutable_report() = ReportPlan(optimized, plan, launches, options.target);
+  ASSIGN_OR_RETURN(const std::vector<BuiltStep> steps, kernels.BuildSteps(plan));
+  ASSIGN_OR_RETURN(Program program, Assemble(optimized, steps, kernels, limits, options.target));
+  program.code.mutable_report()->MergeFrom(ReportPlan(optimized, plan, steps, options.target));
   return program;
 }
 
 absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
   RETURN_IF_ERROR(Verify(graph));
-  RETURN_IF_ERROR(RequireSizes(graph));
+  
   const Graph optimized = Optimize(graph, options.numerics);
   // The library would not round between the steps of an epilogue.
   const Libraries libraries =
       options.numerics == Numerics::kStrict ? Libraries::kUnused : options.libraries;
   Plan plan = PlanFusion(optimized, options.target, libraries);
-  return Generate(optimized, plan, options);
+  return Generate(optimized, plan, options, SizeLimitsOf(graph));
 }
 
 }  // namespace cinn_like

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "cinn_like/size_limits.h"
 #include "hlir/graph.h"
 #include "hlir/target.h"
 #include "passes/fusion/plan.h"
@@ -28,17 +29,18 @@ struct CompileOptions {
   std::function<void(int64_t done, int64_t total)> progress;
 };
 
-// Every extent of the graph must be constant.
+// The program serves every size of the graph's symbols, and is planned for their hints.
 absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options);
+
+// Fails if a dimension has no size, which the reference evaluator needs.
+absl::Status RequireSizes(const Graph& graph);
 
 // The steps of Compile, with PlanFusion between them.
 
-// Fails if a dimension has no size.
-absl::Status RequireSizes(const Graph& graph);
 // Runs the graph passes.
 Graph Optimize(const Graph& graph, Numerics numerics);
 // Lowers and compiles each launch. One that spills, or does not fit the GPU, takes its next
 // schedule, and `plan` is left with the chosen ones first.
-absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options);
+absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options, const std::vector<SizeLimit>& limits = {});
 
 }  // namespace cinn_like

@@ -3,45 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "cinn_like/fitting.h"
 #include "passes/codegen/print_cuda.h"
+#include "passes/fusion/variants.h"
 #include "passes/group/prepare.h"
 #include "proto/program.pb.h"
 #include "runtime/jit.h"
 
 namespace cinn_like {
-namespace {
-
-// A kernel that spills is run as it is once this many other schedules have spilled too, or if the
-// next is estimated to be this many times slower.
-constexpr int kMostRetriesForSpills = 4;
-constexpr double kSpillPenalty = 2;
-
-// Left to itself, ptxas may spill a little to fit more blocks on an SM. This tells it not to.
-bool FreeTheRegisters(PlannedLaunch& launch) {
-  int& blocks_per_sm = launch.front().schedules.front().schedule.blocks_per_sm;
-  return std::exchange(blocks_per_sm, std::max(blocks_per_sm, 1)) == 0;
-}
-
-// Drops the first schedule of the part that needs the most registers and has another.
-bool TakeNextSchedule(PlannedLaunch& launch) {
-  ScheduledGroup* hungriest = nullptr;
-  const auto registers = [](const ScheduledGroup& part) {
-    return part.schedules.front().estimate.registers;
-  };
-  for (ScheduledGroup& part : launch) {
-    if (part.schedules.size() > 1 &&
-        (hungriest == nullptr || registers(part) > registers(*hungriest)))
-      hungriest = &part;
-  }
-  if (hungriest != nullptr) hungriest->schedules.erase(hungriest->schedules.begin());
-  return hungriest != nullptr;
-}
-
-}  // namespace
 
 KernelSet::KernelSet(const Graph& graph, const Plan& plan, const CompileOptions& options)
     : graph_(graph),
       options_(options),
+      overwrites_(FindOverwrites(graph, plan)),
       overlapping_launches_(options.target.arch >= 90 && plan.launches.size() > 1) {
   std::vector<NodeId> stored;
   for (const PlannedLaunch& launch : plan.launches) {
@@ -55,18 +29,32 @@ KernelSet::KernelSet(const Graph& graph, const Plan& plan, const CompileOptions&
   }
 }
 
+LoweredLaunch KernelSet::Lowered(const PlannedLaunch& launch, bool may_guard) const {
+  LowerOptions options{.rounded = rounded_,
+                       .gathers = gathers_,
+                       .overlaps_previous = overlapping_launches_,
+                       .may_guard = may_guard};
+  for (const ScheduledGroup& part : launch) {
+    for (const Operand& output : part.group.outputs) {
+      if (const auto found = overwrites_.find(output.node); found != overwrites_.end())
+        options.in_place.insert(options.in_place.end(), {found->first, found->second});
+    }
+  }
+  return Lower(graph_, launch, options);
+}
+
 std::string KernelSet::Text(const PlannedLaunch& launch) const {
-  return PrintCuda(Lower(graph_, launch, {rounded_, gathers_, overlapping_launches_}).kernel);
+  return PrintCuda(Lowered(launch, /*may_guard=*/true).kernel);
 }
 
 absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
-    const std::vector<const PlannedLaunch*>& launches) {
+    const std::vector<const PlannedLaunch*>& launches, bool may_guard) {
   std::vector<BuiltLaunch> built;
   proto::Program batch;
   batch.set_target(options_.target.name());
   std::vector<proto::Kernel*> waiting;
   for (const PlannedLaunch* launch : launches) {
-    LoweredLaunch lowered = Lower(graph_, *launch, {rounded_, gathers_, overlapping_launches_});
+    LoweredLaunch lowered = Lowered(*launch, may_guard);
     const std::string text = PrintCuda(lowered.kernel);
     lowered.kernel.instructions = std::vector<kir::Instruction>();
     lowered.kernel.body.clear();
@@ -80,43 +68,78 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
     }
     built.push_back({std::move(lowered), code});
   }
-  RETURN_IF_ERROR(CompileKernels({.cache_dir = options_.cache_dir}, &batch));
+  RETURN_IF_ERROR(
+      CompileKernels({.cache_dir = options_.cache_dir, .progress = options_.progress}, &batch));
   for (int i = 0; i < batch.kernels_size(); ++i) waiting[i]->Swap(batch.mutable_kernels(i));
   return built;
 }
 
-absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::BuildFitting(Plan& plan) {
-  std::vector<BuiltLaunch> best(plan.launches.size());
-  std::vector<std::pair<size_t, PlannedLaunch>> trials;
-  for (size_t i = 0; i < plan.launches.size(); ++i) trials.emplace_back(i, plan.launches[i]);
-  for (int round = 0; !trials.empty(); ++round) {
-    std::vector<const PlannedLaunch*> launches;
-    launches.reserve(trials.size());
-    for (const auto& [i, launch] : trials) launches.push_back(&launch);
-    ASSIGN_OR_RETURN(std::vector<BuiltLaunch> built, Build(launches));
-    std::vector<std::pair<size_t, PlannedLaunch>> again;
-    for (size_t trial = 0; trial < trials.size(); ++trial) {
-      auto& [i, launch] = trials[trial];
-      if (Fits(built[trial]) && (best[i].code == nullptr ||
-                                 built[trial].code->spill_bytes() < best[i].code->spill_bytes())) {
-        best[i] = std::move(built[trial]);
-        plan.launches[i] = launch;
-      }
-      const bool fits = best[i].code != nullptr;
-      if (fits && (best[i].code->spill_bytes() == 0 || round >= kMostRetriesForSpills)) continue;
-      if ((fits && round == 0 && FreeTheRegisters(launch)) || TakeNextSchedule(launch)) {
-        const bool worthwhile =
-            EstimatedMicroseconds(launch) < kSpillPenalty * EstimatedMicroseconds(plan.launches[i]);
-        if (!fits || worthwhile) again.emplace_back(i, std::move(launch));
-      } else if (!fits) {
-        return absl::InternalError(absl::StrCat("no schedule of '",
-                                                graph_[launch[0].group.anchor].name, "' fits ",
-                                                options_.target.name()));
-      }
+absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::BuildFitting(
+    const std::vector<PlannedLaunch*>& launches, bool may_guard) {
+  std::vector<Fitting> fittings(launches.begin(), launches.end());
+  std::vector<Fitting*> unsettled;
+  unsettled.reserve(fittings.size());
+  for (Fitting& fitting : fittings) unsettled.push_back(&fitting);
+  // Each round is one batch for NVRTC's threads.
+  while (!unsettled.empty()) {
+    std::vector<const PlannedLaunch*> trials;
+    trials.reserve(unsettled.size());
+    for (const Fitting* fitting : unsettled) trials.push_back(&fitting->trial());
+    ASSIGN_OR_RETURN(const std::vector<BuiltLaunch> built, Build(trials, may_guard));
+    for (size_t i = 0; i < built.size(); ++i) {
+      if (Fits(built[i])) unsettled[i]->Offer(built[i]);
     }
-    trials = std::move(again);
+    std::erase_if(unsettled, [](Fitting* fitting) { return !fitting->MoveOn(); });
+  }
+  std::vector<BuiltLaunch> best;
+  for (const Fitting& fitting : fittings) {
+    if (!fitting.best()) return NoScheduleFor(fitting.trial());
+    best.push_back(*fitting.best());
   }
   return best;
+}
+
+absl::StatusOr<std::vector<BuiltStep>> KernelSet::BuildSteps(Plan& plan) {
+  std::vector<BuiltStep> steps(plan.launches.size());
+  // The variants that wait to be built, and the step of each.
+  std::vector<PlannedLaunch*> waiting;
+  std::vector<size_t> owners;
+  const auto wait = [&](size_t step, PlannedLaunch& variant) {
+    owners.push_back(step);
+    waiting.push_back(&variant);
+  };
+  const auto build = [&](bool may_guard) -> absl::Status {
+    ASSIGN_OR_RETURN(std::vector<BuiltLaunch> built,
+                     BuildFitting(std::exchange(waiting, {}), may_guard));
+    for (size_t i = 0; i < built.size(); ++i) steps[owners[i]].push_back(std::move(built[i]));
+    owners.clear();
+    return absl::OkStatus();
+  };
+
+  std::vector<std::vector<PlannedLaunch>> others(steps.size());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    auto variants = LessGuarded(plan.launches[i], options_.target);
+    if (!variants) return NoScheduleFor(plan.launches[i]);
+    others[i] = *std::move(variants);
+    wait(i, plan.launches[i]);
+    for (PlannedLaunch& variant : others[i]) wait(i, variant);
+  }
+  RETURN_IF_ERROR(build(/*may_guard=*/true));
+
+  // Only lowering tells whether 32-bit indices needed a guard.
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].back().lowered.kernel.conditions.empty()) continue;
+    others[i] = {
+        ForAnySize(others[i].empty() ? plan.launches[i] : others[i].back(), options_.target)};
+    wait(i, others[i][0]);
+  }
+  RETURN_IF_ERROR(build(/*may_guard=*/false));
+  return steps;
+}
+
+absl::Status KernelSet::NoScheduleFor(const PlannedLaunch& launch) const {
+  return absl::InternalError(absl::StrCat("no schedule of '", graph_[launch[0].group.anchor].name,
+                                          "' fits ", options_.target.name()));
 }
 
 bool KernelSet::Fits(const BuiltLaunch& launch) const {

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "cinn_like/compile.h"
 #include "passes/lower/lower.h"
+#include "passes/memory/in_place.h"
 
 namespace cinn_like {
 
@@ -22,6 +23,9 @@ struct BuiltLaunch {
   std::shared_ptr<proto::Kernel> code;
 };
 
+// The variants of one launch. The first is for the typical sizes, and the last has no conditions.
+using BuiltStep = std::vector<BuiltLaunch>;
+
 class KernelSet {
  public:
   KernelSet(const Graph& graph, const Plan& plan, const CompileOptions& options);
@@ -29,21 +33,29 @@ class KernelSet {
   // The kernel's own text under its first schedules, without compiling it.
   std::string Text(const PlannedLaunch& launch) const;
   // Builds each launch with its first schedules.
-  absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches);
-  // Builds the plan, moving on to other schedules where the compiled kernel disappoints.
-  absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(Plan& plan);
+  absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches, bool may_guard = true);
+  // Builds the plan for every size, and leaves it with the schedules of each first variant in front.
+  absl::StatusOr<std::vector<BuiltStep>> BuildSteps(Plan& plan);
 
   // Whether the GPU can run it: estimates of registers and shared memory may have been too low.
   bool Fits(const BuiltLaunch& launch) const;
   // In the order of their fault numbers.
   const std::vector<NodeId>& gathers() const { return gathers_; }
 
+ const Overwrites& overwrites() const { return overwrites_; }
+
  private:
+  LoweredLaunch Lowered(const PlannedLaunch& launch, bool may_guard) const;
+  // Builds the launches, moving each on to other schedules where the compiled kernel disappoints.
+  absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(const std::vector<PlannedLaunch*>& launches, bool may_guard);
+  absl::Status NoScheduleFor(const PlannedLaunch& launch) const;
+
   const Graph& graph_;
   const CompileOptions& options_;
   std::vector<bool> rounded_;
   std::vector<NodeId> gathers_;
-  bool overlapping_launches_;
+  Overwrites overwrites_;
+ bool overlapping_launches_;
   absl::flat_hash_map<std::string, std::shared_ptr<proto::Kernel>> by_text_;
 };
 

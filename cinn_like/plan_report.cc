@@ -10,23 +10,23 @@ namespace {
 
 // What reading this value costs: views move nothing, and read no more than any of them holds.
 int64_t BytesBehind(const Graph& graph, NodeId id) {
-  int64_t bytes = graph[id].type.bytes().value();
+  int64_t bytes = TypicalBytes(graph[id]);
   while (IsInlinedEverywhere(graph[id])) {
     if (graph[id].operands.empty()) return 0;
     id = graph[id].operands[0];
-    bytes = std::min(bytes, graph[id].type.bytes().value());
+    bytes = std::min(bytes, TypicalBytes(graph[id]));
   }
   return bytes;
 }
 
 void AddTotals(const Graph& graph, proto::Report& report) {
   int64_t floor = 0;
-  for (NodeId id : graph.inputs()) floor += graph[id].type.bytes().value();
-  for (const Output& output : graph.outputs()) floor += graph[output.node].type.bytes().value();
+  for (NodeId id : graph.inputs()) floor += TypicalBytes(graph[id]);
+  for (const Output& output : graph.outputs()) floor += TypicalBytes(graph[output.node]);
   report.set_floor_bytes(floor);
   for (const Node& node : graph.nodes()) {
     if (!IsComputed(node)) continue;
-    int64_t bytes = node.type.bytes().value();
+    int64_t bytes = TypicalBytes(node);
     for (NodeId operand : absl::flat_hash_set<NodeId>(node.operands.begin(), node.operands.end())) {
       bytes += BytesBehind(graph, operand);
     }
@@ -69,12 +69,12 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
 }  // namespace
 
 proto::Report ReportPlan(const Graph& graph, const Plan& plan,
-                         const std::vector<BuiltLaunch>& launches, const Target& target) {
+                         const std::vector<BuiltStep>& steps, const Target& target) {
   proto::Report report;
   report.set_target(target.name());
   AddTotals(graph, report);
-  for (size_t i = 0; i < launches.size(); ++i)
-    Describe(graph, plan.launches[i], launches[i], target, *report.add_launches());
+  for (size_t i = 0; i < steps.size(); ++i)
+    Describe(graph, plan.launches[i], steps[i].front(), target, *report.add_launches());
   // Several primitives can have one name, and then their cuts read the same.
   absl::flat_hash_set<std::tuple<absl::string_view, absl::string_view, absl::string_view>> listed;
   for (const Cut& cut : plan.cuts) {

@@ -11,8 +11,8 @@ namespace proto {
 class Report;
 }  // namespace proto
 
-// `launches` is parallel to the plan's.
+// `steps` is parallel to the plan's launches. All figures are for the typical sizes.
 proto::Report ReportPlan(const Graph& graph, const Plan& plan,
-                         const std::vector<BuiltLaunch>& launches, const Target& target);
+                         const std::vector<BuiltStep>& steps, const Target& target);
 
 }  // namespace cinn_like

@@ -12,33 +12,33 @@
 namespace cinn_like {
 namespace {
 
-constexpr size_t kMostVariants = 6;
+constexpr size_t kMostRivals = 6;
 // A schedule that is estimated to be this many times slower than the best is not worth compiling.
 constexpr double kHopeless = 2;
-// A later variant must be this many times faster, so that noise does not pick it.
+// A later rival must be this many times faster, so that noise does not pick it.
 constexpr double kMargin = 1.01;
 
-// Variant k has the k-th best schedule of each part that has so many.
-std::vector<PlannedLaunch> VariantsOf(const PlannedLaunch& launch) {
-  std::vector<PlannedLaunch> variants = {launch};
-  for (size_t k = 1; k < kMostVariants; ++k) {
-    PlannedLaunch variant = launch;
+// Rival k has the k-th best schedule of each part that has so many.
+std::vector<PlannedLaunch> RivalsOf(const PlannedLaunch& launch) {
+  std::vector<PlannedLaunch> rivals = {launch};
+  for (size_t k = 1; k < kMostRivals; ++k) {
+    PlannedLaunch rival = launch;
     bool differs = false;
-    for (ScheduledGroup& part : variant) {
+    for (ScheduledGroup& part : rival) {
       if (k >= part.schedules.size() ||
           part.schedules[k].estimate.microseconds > kHopeless * part.microseconds())
         continue;
       std::swap(part.schedules[0], part.schedules[k]);
       differs = true;
     }
-    if (differs) variants.push_back(std::move(variant));
+    if (differs) rivals.push_back(std::move(rival));
   }
-  return variants;
+  return rivals;
 }
 
-std::string NameOf(const PlannedLaunch& variant) {
+std::string NameOf(const PlannedLaunch& rival) {
   std::string name;
-  for (const ScheduledGroup& part : variant)
+  for (const ScheduledGroup& part : rival)
     absl::StrAppend(&name, part.schedule().ToString(), "\n");
   return name;
 }
@@ -49,29 +49,29 @@ class Tuner {
       : graph_(graph), kernels_(kernels), options_(options), cache_(options.cache_dir) {}
 
   absl::Status Choose(PlannedLaunch& launch) {
-    const std::vector<PlannedLaunch> variants = VariantsOf(launch);
-    if (variants.size() == 1) return absl::OkStatus();
+    const std::vector<PlannedLaunch> rivals = RivalsOf(launch);
+    if (rivals.size() == 1) return absl::OkStatus();
     const Target& target = options_.target;
     const std::string key = absl::StrCat("winner on ", target.name(), " with ", target.sm_count,
                                          " SMs\n", kernels_.Text(launch));
     std::string& winner = winners_[key];
     if (winner.empty()) winner = cache_.FindBytes(key).value_or("");
     if (winner.empty() && options_.tuning_device != nullptr) {
-      ASSIGN_OR_RETURN(winner, Race(variants));
+      ASSIGN_OR_RETURN(winner, Race(rivals));
       cache_.StoreBytes(key, winner);
     }
-    const auto won = [&](const PlannedLaunch& variant) { return NameOf(variant) == winner; };
-    if (const auto found = std::find_if(variants.begin(), variants.end(), won);
-        found != variants.end())
+    const auto won = [&](const PlannedLaunch& rival) { return NameOf(rival) == winner; };
+    if (const auto found = std::find_if(rivals.begin(), rivals.end(), won);
+        found != rivals.end())
       launch = *found;
     return absl::OkStatus();
   }
 
  private:
-  absl::StatusOr<std::string> Race(const std::vector<PlannedLaunch>& variants) {
+  absl::StatusOr<std::string> Race(const std::vector<PlannedLaunch>& rivals) {
     std::vector<const PlannedLaunch*> runners;
-    runners.reserve(variants.size());
-    for (const PlannedLaunch& variant : variants) runners.push_back(&variant);
+    runners.reserve(rivals.size());
+    for (const PlannedLaunch& rival : rivals) runners.push_back(&rival);
     ASSIGN_OR_RETURN(const std::vector<BuiltLaunch> built, kernels_.Build(runners));
 
     NamedTensors inputs;
@@ -79,7 +79,7 @@ class Tuner {
     double best = std::numeric_limits<double>::infinity();
     for (size_t k = 0; k < built.size(); ++k) {
       if (!kernels_.Fits(built[k]) || built[k].code->spill_bytes() > 0) continue;
-      const Program program = AssembleAlone(graph_, built[k], kernels_.gathers(), options_.target);
+      const Program program = AssembleAlone(graph_, built[k], kernels_, options_.target);
       ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor,
                        Executor::Create(program, options_.tuning_device));
       if (inputs.empty()) {
@@ -93,7 +93,7 @@ class Tuner {
       best = *time;
       winner = k;
     }
-    return NameOf(variants[winner]);
+    return NameOf(rivals[winner]);
   }
 
   const Graph& graph_;

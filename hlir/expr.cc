@@ -47,6 +47,20 @@ Expr AddVariables(Expr a, Expr b) {
   return RecombineDigits(ExprTable::MakeSum(std::move(addends), 0));
 }
 
+// d*(x/d) = x, where d divides x because of a symbol's divisor.
+Expr UndoExactDivisions(Expr sum) {
+  for (const Addend& addend : sum.addends()) {
+    for (const Atom* factor : FactorsOf(addend.atom)) {
+      if (factor->kind != Atom::kDiv || !factor->b.is_constant()) continue;
+      const int64_t d = factor->b.value();
+      if (addend.coefficient % d != 0 || factor->a.divisor() % d != 0) continue;
+      const Expr others = ExprTable::MakeSum({{-addend.coefficient, addend.atom}}, 0) + sum;
+      return UndoExactDivisions(others) + *DivideAddends(addend, {d, factor}) * factor->a;
+    }
+  }
+  return sum;
+}
+
 Expr MultiplyOut(Expr a, Expr b) {
   bool overflow = !a.valid() || !b.valid();
   const auto times = [&](int64_t x, int64_t y) {
@@ -63,7 +77,8 @@ Expr MultiplyOut(Expr a, Expr b) {
   }
   for (const Addend& y : b.addends())
     addends.push_back({times(y.coefficient, a.constant_part()), y.atom});
-  return overflow ? Expr::Invalid() : ExprTable::MakeSum(std::move(addends), constant);
+  if (overflow) return Expr::Invalid();
+ return UndoExactDivisions(ExprTable::MakeSum(std::move(addends), constant));
 }
 
 Expr Extremum(Atom::Kind kind, Expr a, Expr b) {
@@ -79,24 +94,6 @@ Expr Extremum(Atom::Kind kind, Expr a, Expr b) {
        .a = a,
        .b = b,
        .range = {pick(a.range().min, b.range().min), pick(a.range().max, b.range().max)}});
-}
-
-Expr Rebuild(Atom::Kind kind, Expr a, Expr b) {
-  switch (kind) {
-    case Atom::kProduct:
-      return a * b;
-    case Atom::kDiv:
-      return a / b;
-    case Atom::kMod:
-      return a % b;
-    case Atom::kMin:
-    case Atom::kMax:
-      return Extremum(kind, a, b);
-    case Atom::kXor:
-      return Xor(a, b);
-    default:
-      return Expr::Invalid();
-  }
 }
 
 std::string Operand(Expr expr) {
@@ -137,7 +134,8 @@ Expr Expr::Symbol(std::string name, Range range, int64_t divisor, int64_t hint) 
 
 Expr Expr::Index(std::string name, Expr extent) {
   if (!extent.valid()) return extent;
-  const int64_t last = std::max<int64_t>(AddRanges(extent.range(), {-1, -1}).max, 0);
+  // An index of what may be empty stays a symbol, so that what depends on it is masked.
+  const int64_t last = std::max<int64_t>(AddRanges(extent.range(), {-1, -1}).max, extent.is_constant() ? 0 : 1);
   return ExprTable::MakeAtom(
       {.kind = Atom::kSymbol, .b = extent, .name = std::move(name), .range = {0, last}});
 }
@@ -184,15 +182,7 @@ bool Expr::DependsOn(Expr symbol) const {
   });
 }
 
-int64_t Expr::hint() const {
-  if (is_constant()) return constant_;
-  Substitution hints;
-  for (const Addend& addend : addends()) {
-    if (addend.atom->kind == Atom::kSymbol) hints.Replace(Of(addend.atom), addend.atom->hint);
-    for (const Atom* symbol : addend.atom->symbols) hints.Replace(Of(symbol), symbol->hint);
-  }
-  return hints(*this).constant_part();
-}
+int64_t Expr::hint() const { return is_constant() ? constant_ : AddRanges({sum_->hint, sum_->hint}, {constant_, constant_}).max; }
 
 std::string Expr::ToString() const {
   std::vector<std::pair<int64_t, std::string>> parts;
@@ -250,6 +240,24 @@ Expr Product(absl::Span<const Expr> factors) {
   Expr product = 1;
   for (Expr factor : factors) product = product * factor;
   return product;
+}
+
+Expr Rebuild(Atom::Kind kind, Expr a, Expr b) {
+  switch (kind) {
+    case Atom::kProduct:
+      return a * b;
+    case Atom::kDiv:
+      return a / b;
+    case Atom::kMod:
+      return a % b;
+    case Atom::kMin:
+    case Atom::kMax:
+      return Extremum(kind, a, b);
+    case Atom::kXor:
+      return Xor(a, b);
+    default:
+      return Expr::Invalid();
+  }
 }
 
 Expr UpperBound(Expr expr) {

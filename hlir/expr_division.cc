@@ -13,36 +13,7 @@ namespace {
 int64_t FloorDiv(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 int64_t FloorMod(int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); }
 
-Range DivideRange(Range range, int64_t divisor) {
-  const Range unbounded;
-  return {range.min == unbounded.min ? range.min : FloorDiv(range.min, divisor),
-          range.max == unbounded.max ? range.max : FloorDiv(range.max, divisor)};
-}
 
-// x == high * radix + low.
-struct Split {
-  Expr high, low;
-  // `low` is provably in [0, radix).
-  bool exact;
-};
-
-// Moves to `high` every part of x that is plainly a multiple of `radix`.
-Split SplitAt(Expr x, int64_t radix) {
-  Addends high;
-  Addends low;
-  for (const auto& [coefficient, atom] : x.addends()) {
-    if (coefficient % radix == 0) {
-      high.push_back({coefficient / radix, atom});
-    } else {
-      low.push_back({coefficient, atom});
-    }
-  }
-  Split split{ExprTable::MakeSum(std::move(high), FloorDiv(x.constant_part(), radix)),
-              ExprTable::MakeSum(std::move(low), FloorMod(x.constant_part(), radix)), false};
-  const Range carry = DivideRange(split.low.range(), radix);
-  if (carry.min != carry.max) return split;
-  return {split.high + carry.min, split.low - Expr(carry.min) * radix, true};
-}
 
 // Splits x exactly at the largest factor of `divisor` that allows it.
 std::optional<std::pair<Split, int64_t>> SplitAtFactor(Expr x, int64_t divisor) {
@@ -65,23 +36,7 @@ bool HasConstantDivisor(const Atom* atom, Atom::Kind kind) {
   return atom != nullptr && atom->kind == kind && atom->b.is_constant();
 }
 
-// The rules for a dividend that is one quotient or remainder. They hold for any divisors.
-std::optional<Expr> DivideNested(Expr x, Expr d) {
-  const Atom* inner = x.atom();
-  if (inner == nullptr) return std::nullopt;
-  // (y / a) / d = y / (a*d)
-  if (inner->kind == Atom::kDiv && (inner->b * d).valid()) return inner->a / (inner->b * d);
-  // (y % (d*k)) / d = (y / d) % k
-  if (inner->kind == Atom::kMod && inner->b % d == 0) return (inner->a / d) % (inner->b / d);
-  return std::nullopt;
-}
 
-// (y % (m*k)) % m = y % m
-std::optional<Expr> RemainderNested(Expr x, Expr m) {
-  const Atom* inner = x.atom();
-  if (inner == nullptr || inner->kind != Atom::kMod || inner->b % m != 0) return std::nullopt;
-  return inner->a % m;
-}
 
 Expr DivideByConstant(Expr dividend, Expr constant) {
   const int64_t d = constant.value();
@@ -125,42 +80,7 @@ Expr RemainderByConstant(Expr dividend, Expr constant) {
       {.kind = Atom::kMod, .a = x, .b = m, .range = {0, m - 1}, .quotient = x / m});
 }
 
-// a / b where one divides the other as a product, as in 6*n*m / (2*n).
-std::optional<Expr> DivideAddends(Addend a, Addend b) {
-  if (a.coefficient % b.coefficient != 0) return std::nullopt;
-  auto factors = FactorsOf(a.atom);
-  for (const Atom* factor : FactorsOf(b.atom)) {
-    const auto* found = std::find(factors.begin(), factors.end(), factor);
-    if (found == factors.end()) return std::nullopt;
-    factors.erase(found);
-  }
-  Expr quotient = a.coefficient / b.coefficient;
-  for (const Atom* factor : factors) quotient = quotient * Expr::Of(factor);
-  return quotient;
-}
 
-// One step of long division, kept only if it leaves less to divide.
-Split SplitAtSymbolic(Expr x, Expr radix) {
-  const Addend leading = *std::max_element(
-      radix.addends().begin(), radix.addends().end(),
-      [](Addend a, Addend b) { return FactorsOf(a.atom).size() < FactorsOf(b.atom).size(); });
-  Expr high = 0;
-  for (const Addend& addend : x.addends()) high = high + DivideAddends(addend, leading).value_or(0);
-  const Expr low = x - high * radix;
-  const bool exact = low == 0 || (low.range().min >= 0 && ProvablyLess(low, radix));
-  const bool simpler = low.valid() && low.addends().size() < x.addends().size();
-  return exact || simpler ? Split{high, low, exact} : Split{0, x, false};
-}
-
-// The range of x / d, for a divisor that is not constant.
-Range QuotientRange(Expr x, Expr d) {
-  const Range widest = DivideRange(x.range(), std::max<int64_t>(d.range().min, 1));
-  Range range{std::min<int64_t>(widest.min, 0), std::max<int64_t>(widest.max, -1)};
-  if (const Expr most = UpperBound(x); most != x) {
-    range.max = std::clamp((most / d).range().max, range.min, range.max);
-  }
-  return range;
-}
 
 bool Contains(Expr sum, Addend addend) {
   return std::find(sum.addends().begin(), sum.addends().end(), addend) != sum.addends().end();
@@ -177,62 +97,90 @@ std::optional<Expr> Without(Expr sum, Expr part) {
 }
 
 // Joins the addend c*(x%m) of `sum` with c*m*high, if that is there too and is the next digit of x.
-std::optional<Expr> JoinDigits(Expr sum, Addend low, const Atom* high) {
-  const Expr x = low.atom->a;
-  const Expr m = low.atom->b;
-  const Atom* quotient = low.atom->quotient.atom();
+std::optional<Expr> JoinDigits(Expr sum, Addend addend, const Atom* low, const Atom* high) {
+  const Expr x = low->a;
+  const Expr m = low->b;
+  const Atom* quotient = low->quotient.atom();
   const bool wraps = high->kind == Atom::kMod && Contains(high->a, {1, quotient});
   if (high != quotient && !wraps) return std::nullopt;
-  std::optional<Expr> rest = Without(sum, low.coefficient * Expr::Of(low.atom));
-  rest = Without(*rest, low.coefficient * m * Expr::Of(high));
+  const Expr c = *DivideAddends(addend, {1, low});
+  std::optional<Expr> rest = Without(sum, c * Expr::Of(low));
+  if (rest) rest = Without(*rest, c * m * Expr::Of(high));
   if (!rest) return std::nullopt;
   // x%m + m*(x/m) = x
   // x%m + m*((x/m + s) % n) = (x + m*s) % (m*n)
   const Expr whole = wraps ? (x + m * (high->a - Expr::Of(quotient))) % (m * high->b) : x;
   if (!whole.valid()) return std::nullopt;
-  return RecombineDigits(*rest) + whole * low.coefficient;
+  return RecombineDigits(*rest) + whole * c;
 }
 
 bool CanDivide(Expr a, Expr b) { return a.valid() && b.valid() && b.range().max > 0; }
 
 }  // namespace
 
+Range DivideRange(Range range, int64_t divisor) {
+  const Range unbounded;
+  return {range.min == unbounded.min ? range.min : FloorDiv(range.min, divisor),
+          range.max == unbounded.max ? range.max : FloorDiv(range.max, divisor)};
+}
+
+Split SplitAt(Expr x, int64_t radix) {
+  Addends high;
+  Addends low;
+  for (const auto& [coefficient, atom] : x.addends()) {
+    if (coefficient % radix == 0) {
+      high.push_back({coefficient / radix, atom});
+    } else {
+      low.push_back({coefficient, atom});
+    }
+  }
+  Split split{ExprTable::MakeSum(std::move(high), FloorDiv(x.constant_part(), radix)),
+              ExprTable::MakeSum(std::move(low), FloorMod(x.constant_part(), radix)), false};
+  const Range carry = DivideRange(split.low.range(), radix);
+  if (carry.min != carry.max) return split;
+  return {split.high + carry.min, split.low - Expr(carry.min) * radix, true};
+}
+
+std::optional<Expr> DivideNested(Expr x, Expr d) {
+  const Atom* inner = x.atom();
+  if (inner == nullptr) return std::nullopt;
+  // (y / a) / d = y / (a*d)
+  if (inner->kind == Atom::kDiv && (inner->b * d).valid()) return inner->a / (inner->b * d);
+  // (y % (d*k)) / d = (y / d) % k
+  if (inner->kind == Atom::kMod && inner->b % d == 0) return (inner->a / d) % (inner->b / d);
+  return std::nullopt;
+}
+
+// (y % (m*k)) % m = y % m
+std::optional<Expr> RemainderNested(Expr x, Expr m) {
+  const Atom* inner = x.atom();
+  if (inner == nullptr || inner->kind != Atom::kMod || inner->b % m != 0) return std::nullopt;
+  return inner->a % m;
+}
+
 Expr operator/(Expr a, Expr b) {
   if (!CanDivide(a, b)) return Expr::Invalid();
   if (b == 1) return a;
-  if (b.is_constant()) {
-    return a.is_constant() ? FloorDiv(a.value(), b.value()) : Remembered<DivideByConstant>(a, b);
-  }
-  const auto [high, x, exact] = SplitAtSymbolic(a, b);
-  if (exact) return high;
-  if (const auto nested = DivideNested(x, b)) return high + *nested;
-  return high +
-         ExprTable::MakeAtom({.kind = Atom::kDiv, .a = x, .b = b, .range = QuotientRange(x, b)});
+  if (!b.is_constant()) return Remembered<DivideByOpen>(a, b);
+  return a.is_constant() ? FloorDiv(a.value(), b.value()) : Remembered<DivideByConstant>(a, b);
 }
 
 Expr operator%(Expr a, Expr b) {
   if (!CanDivide(a, b)) return Expr::Invalid();
   if (b == 1) return 0;
-  if (b.is_constant()) {
-    return a.is_constant() ? FloorMod(a.value(), b.value()) : Remembered<RemainderByConstant>(a, b);
-  }
-  const auto [high, x, exact] = SplitAtSymbolic(a, b);
-  if (exact) return x;
-  if (const auto nested = RemainderNested(x, b)) return *nested;
-  return ExprTable::MakeAtom({.kind = Atom::kMod,
-                              .a = x,
-                              .b = b,
-                              .range = {0, AddRanges(b.range(), {-1, -1}).max},
-                              .quotient = x / b});
+  if (!b.is_constant()) return Remembered<RemainderByOpen>(a, b);
+  return a.is_constant() ? FloorMod(a.value(), b.value()) : Remembered<RemainderByConstant>(a, b);
 }
 
 Expr RecombineDigits(Expr sum) {
-  for (const Addend& low : sum.addends()) {
-    const Atom* quotient = low.atom->quotient.atom();
-    if (quotient == nullptr || quotient->kind != Atom::kDiv) continue;
-    for (const Addend& other : sum.addends()) {
-      for (const Atom* high : FactorsOf(other.atom)) {
-        if (const auto joined = JoinDigits(sum, low, high)) return *joined;
+  for (const Addend& addend : sum.addends()) {
+    for (const Atom* low : FactorsOf(addend.atom)) {
+      const Atom* quotient = low->quotient.atom();
+      if (quotient == nullptr || quotient->kind != Atom::kDiv) continue;
+      for (const Addend& other : sum.addends()) {
+        for (const Atom* high : FactorsOf(other.atom)) {
+          if (const auto joined = JoinDigits(sum, addend, low, high)) return *joined;
+        }
       }
     }
   }

@@ -48,8 +48,16 @@ class Pool {
   absl::flat_hash_map<uint64_t, const T*> by_key_;
 };
 
+// The hint of an atom that is no symbol is derived.
 auto Identity(const Atom& atom) {
-  return std::tie(atom.kind, atom.a, atom.b, atom.name, atom.range, atom.divisor, atom.hint);
+  return std::tuple_cat(std::tie(atom.kind, atom.a, atom.b, atom.name, atom.range, atom.divisor), std::tuple(atom.kind == Atom::kSymbol ? atom.hint : 0));
+}
+
+int64_t DeriveHint(const Atom& atom) {
+  const int64_t a = atom.a.hint();
+  const int64_t b = atom.b.hint();
+  if (atom.kind == Atom::kProduct) return Saturate(Wide{a} * b);
+  return atom.kind == Atom::kInvalid ? 0 : Rebuild(atom.kind, a, b).constant_part();
 }
 
 }  // namespace
@@ -104,6 +112,7 @@ Expr ExprTable::MakeSum(Addends addends, int64_t constant) {
       if (__builtin_mul_overflow(std::abs(coefficient), atom->divisor, &divisor))
         divisor = coefficient;
       sum.divisor = std::gcd(sum.divisor, divisor);
+ sum.hint = Saturate(Wide{coefficient} * atom->hint + sum.hint);
     }
     return sum;
   };
@@ -118,9 +127,11 @@ Expr ExprTable::MakeAtom(Atom atom) {
     fingerprint = Mix(fingerprint, fact);
   }
   const auto matches = [&](const Atom& other) { return Identity(other) == Identity(atom); };
-  const auto make = [&](uint64_t key) {
-    atom.fingerprint = key;
+  // Deriving it may intern other atoms, so it cannot wait for the lock.
+ const int64_t hint = atom.kind == Atom::kSymbol ? 0 : DeriveHint(atom);
+ const auto make = [&](uint64_t key) { atom.fingerprint = key;
     if (atom.kind == Atom::kSymbol) return std::move(atom);
+ atom.hint = hint;
     for (Expr operand : {atom.a, atom.b}) {
       for (const Addend& addend : operand.addends()) {
         if (addend.atom->kind == Atom::kSymbol) atom.symbols.push_back(addend.atom);

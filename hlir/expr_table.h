@@ -1,5 +1,7 @@
-// Interning for expr.cc and expr_division.cc. Nothing else includes this.
+// What the files that implement Expr share. Nothing else includes this.
 #pragma once
+
+#include <optional>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/hash/hash.h"
@@ -15,6 +17,7 @@ struct Expr::Sum {
   uint64_t fingerprint = 0;
   Range range;
   int64_t divisor = 0;
+ int64_t hint = 0;
 };
 
 class ExprTable {
@@ -39,6 +42,28 @@ Expr Remembered(Expr a, Expr b) {
   return entry.result;
 }
 
+// Applies the operation of an atom that is no symbol.
+Expr Rebuild(Atom::Kind kind, Expr a, Expr b);
+
+// x == high * radix + low.
+struct Split {
+  Expr high, low;
+  // `low` is provably in [0, radix).
+  bool exact;
+};
+// Moves to `high` every part of x that is plainly a multiple of `radix`.
+Split SplitAt(Expr x, int64_t radix);
+
+// The rules for a dividend that is one quotient or remainder. They hold for any divisors.
+std::optional<Expr> DivideNested(Expr x, Expr d);
+std::optional<Expr> RemainderNested(Expr x, Expr m);
+
+// For a divisor that is not constant.
+Expr DivideByOpen(Expr dividend, Expr d);
+Expr RemainderByOpen(Expr dividend, Expr m);
+// a / b where one divides the other as a product, as in 6*n*m / (2*n).
+std::optional<Expr> DivideAddends(Addend a, Addend b);
+
 // Puts digits back together: x%m + m*(x/m) is x.
 Expr RecombineDigits(Expr sum);
 
@@ -51,5 +76,6 @@ absl::InlinedVector<const Atom*, 4> FactorsOf(const Atom* atom);
 // Interval arithmetic, where an unbounded end stays unbounded and an overflow becomes so.
 Range AddRanges(Range a, Range b);
 Range MultiplyRanges(Range a, Range b);
+Range DivideRange(Range range, int64_t divisor);
 
 }  // namespace cinn_like

@@ -230,6 +230,19 @@ DEVICE T floor_residue(T x, u64 divisor) {
   return x < 0 ? (T)divisor - 1 - residue(~x, divisor) : residue(x, divisor);
 }
 
+// An open size, with 2^62 / size rounded up. The rounding times a dividend stays below 2^62, so the
+// product's top bits are the quotient.
+struct Divisor {
+  i32 size;
+  u64 reciprocal;
+};
+DEVICE i32 quotient(i32 x, Divisor by) {
+  return opaque((u32)((u32)x * (by.reciprocal >> 32) + __umulhi(x, by.reciprocal) >> 30));
+}
+DEVICE i32 floor_quotient(i32 x, Divisor by) { return quotient(x ^ x >> 31, by) ^ x >> 31; }
+DEVICE i32 residue(i32 x, Divisor by) { return x - quotient(x, by) * by.size; }
+DEVICE i32 floor_residue(i32 x, Divisor by) { return x - (u32)floor_quotient(x, by) * by.size; }
+
 // Scalar ops
 // ---------------------------------------------------------------------------------------
 

@@ -111,7 +111,7 @@ class Printer {
 
   void PrintHead() {
     std::vector<std::string> parameters;
-    std::vector<std::string> arrays;
+    std::vector<size_t> scratch;
     constexpr std::array kPrefixes = {"in", "in", "out", "partial", "shared"};
     absl::flat_hash_map<absl::string_view, int> counts;
     for (const kir::Buffer& buffer : kernel_.buffers) {
@@ -122,23 +122,34 @@ class Printer {
         // With __restrict__, loads take the read-only path and may move above any wait.
         parameters.push_back(
             StrCat(buffer.is_read_only() ? "const " : "", type,
-                   buffer.space == kir::Buffer::kProduced ? "* " : "* __restrict__ ", name));
+                   buffer.space == kir::Buffer::kProduced || buffer.in_place ? "* " : "* __restrict__ ", name));
       } else {
-        arrays.push_back(StrCat(type, "* const ", name, " = (", type, "*)(",
-                                buffer.space == kir::Buffer::kShared ? "shared" : "workspace",
-                                " + ", buffer.offset.ToString(), ");"));
+        scratch.push_back(buffers_.size() - 1);
       }
     }
     if (kernel_.workspace_bytes != 0) parameters.emplace_back("char* workspace");
     if (kernel_.counters != 0) parameters.emplace_back("u32* counters");
     if (kernel_.reports_faults) parameters.emplace_back("u32* status");
 for (size_t i = 0; i < kernel_.tensor_maps.size(); ++i) parameters.push_back(StrCat("const __grid_constant__ TensorMap map", i));
-    absl::StrAppend(&out_, WrapComment(kernel_.comment),
+    for (const kir::SizeParameter& size : kernel_.sizes) {
+      parameters.push_back(StrCat("i64 given_", size.symbol.atom()->name));
+      if (size.reciprocal != 0) parameters.push_back(StrCat("u64 inverse_", size.symbol.atom()->name));
+    }
+absl::StrAppend(&out_, WrapComment(kernel_.comment),
                     "extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
                     kernel_.blocks_per_sm > 0 ? StrCat(", ", kernel_.blocks_per_sm) : "", ") ",
                     kernel_.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n");
     if (kernel_.shared_bytes > 0) Line("extern __shared__ __align__(", kernel_.shared_alignment, ") char shared[];");
-    for (const std::string& array : arrays) Line(array);
+    for (const kir::SizeParameter& size : kernel_.sizes) {
+      const std::string& name = size.symbol.atom()->name;
+      Line("const ", index_type_, " ", name, " = given_", name, ";");
+      if (size.reciprocal != 0) divisors_[size.symbol] = StrCat("Divisor{", name, ", inverse_", name, "}");
+    }
+    for (size_t i : scratch) {
+      const kir::Buffer& buffer = kernel_.buffers[i];
+      const absl::string_view type = TypeName(buffer.dtype);
+      Line(type, "* const ", buffers_[i], " = (", type, "*)(", buffer.space == kir::Buffer::kShared ? "shared" : "workspace", " + ", Index(buffer.offset), ");");
+    }
   }
 
   void PrintBlock(const kir::Block& block) {
@@ -375,8 +386,7 @@ if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
       return divides ? StrCat(Operand(a), " >> ", std::countr_zero(radix))
                      : StrCat(Operand(a), " & ", radix - 1);
     }
-    return StrCat(atom.a.range().min < 0 ? "floor_" : "", divides ? "quotient(" : "residue(", a,
-                  ", ", b, ")");
+    return StrCat(atom.a.range().min < 0 ? "floor_" : "", divides ? "quotient(" : "residue(", a, ", ", divisors_.contains(atom.b) ? divisors_[atom.b] : b, ")");
   }
 
   template <typename... Parts>
@@ -399,6 +409,8 @@ if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
   std::vector<int> uses_;
   absl::flat_hash_map<const Atom*, std::string> atoms_;
   std::vector<const Atom*> atom_order_;
+ // The sizes that come with a reciprocal.
+ absl::flat_hash_map<Expr, std::string> divisors_;
   int names_ = 0;
   std::string indent_ = "  ";
   std::string out_;

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "passes/fusion/conditions.h"
-#include "passes/schedule/choose.h"
+#include "passes/fusion/plan.h"
 
 namespace cinn_like {
 namespace {
@@ -71,10 +71,9 @@ std::vector<Group> Draft::Finish() const {
 OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
   OrRefusal<Group> made = MakeGroup(graph_, request);
   if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
-  auto& group = std::get<Group>(made);
-  const std::vector<RatedSchedule> schedules = RankSchedules(group, target_, Company::kAlone, libraries_);
-  if (schedules.empty()) return Refusal{"limit", "its partial results do not fit on an SM"};
-  return Candidate{std::move(group), schedules.front().estimate};
+  ScheduledGroup alone = ScheduleAlone(std::get<Group>(std::move(made)), target_, libraries_);
+  if (alone.schedules.empty()) return Refusal{"limit", "its partial results do not fit on an SM"};
+  return Candidate{std::move(alone.group), alone.schedules.front().estimate};
 }
 
 // Merging ----------------------------------------------------------------------------------------

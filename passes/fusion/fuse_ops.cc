@@ -27,8 +27,8 @@ struct Use {
 
 Pattern PatternOf(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  Pattern pattern{KindOf(graph, id), ElementsOf(node), ElementsOf(node)};
-  if (IsReduction(node)) pattern.elements = ElementsOf(graph[node.operands[0]]);
+  Pattern pattern{KindOf(graph, id), TypicalElements(node), TypicalElements(node)};
+  if (IsReduction(node)) pattern.elements = TypicalElements(graph[node.operands[0]]);
   return pattern;
 }
 

@@ -10,6 +10,8 @@ namespace {
 // that leave room for this many blocks on an SM share one.
 constexpr int kLeastResidentBlocks = 3;
 constexpr size_t kMostParts = 64;
+// Room among the parameters.
+constexpr size_t kSizesOfAPart = 12;
 constexpr size_t kMostTerms = size_t{2} * kMaxTerms;
 constexpr int64_t kMostBlocks = int64_t{1} << 24;
 
@@ -75,7 +77,7 @@ class Pack {
 
  private:
   static size_t OperandsOf(const Group& group) {
-    return group.inputs.size() + group.outputs.size();
+    return group.inputs.size() + group.outputs.size() + (group.open ? kSizesOfAPart : 0);
   }
 
   PlannedLaunch parts_;
@@ -92,8 +94,7 @@ std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& t
     Pack pack;
  std::vector<ScheduledGroup> dots;
     for (Group& group : level) {
-      ScheduledGroup alone{std::move(group)};
-      alone.schedules = RankSchedules(alone.group, target, Company::kAlone, libraries);
+      ScheduledGroup alone = ScheduleAlone(std::move(group), target, libraries);
 if (alone.group.dot) { dots.push_back(std::move(alone)); continue; }
       std::vector<RatedSchedule> packed;
       if (level.size() > 1) packed = PackedSchedules(alone, target);

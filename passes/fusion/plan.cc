@@ -1,10 +1,19 @@
 #include "passes/fusion/plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "passes/schedule/guards.h"
 
 namespace cinn_like {
+
+ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries libraries) {
+  ScheduledGroup alone{std::move(group)};
+  if (std::optional<Group> guarded = Guarded(alone.group, {.aligned = true, .bounded = true})) alone.unguarded = std::exchange(alone.group, *std::move(guarded));
+  alone.schedules = RankSchedules(alone.group, target, Company::kAlone, libraries);
+  return alone;
+}
 
 Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries) {
   Plan plan;
@@ -22,7 +31,7 @@ int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch) {
     for (size_t i = 0; i < traffic.size(); ++i) {
       // The first reading of an element counts once for the whole launch.
       const auto [node, once] = group.inputs[i];
-      const int64_t first = std::min(once, graph[node].type.bytes().value() - counted[node]);
+      const int64_t first = std::min(once, TypicalBytes(graph[node]) - counted[node]);
       counted[node] += first;
       bytes += first + traffic[i].bytes - once;
     }

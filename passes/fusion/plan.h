@@ -1,6 +1,7 @@
 // Fusion: from a graph to the launches that compute it.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "hlir/target.h"
@@ -14,10 +15,15 @@ struct ScheduledGroup {
   Group group;
   // Best first, and never empty. The others are there for when the first one spills.
   std::vector<RatedSchedule> schedules;
+  // If `group` has conditions, this is the same without them.
+  std::optional<Group> unguarded;
 
   const Schedule& schedule() const { return schedules.front().schedule; }
   double microseconds() const { return schedules.front().estimate.microseconds; }
 };
+
+// Ranks the schedules of a group, under the conditions that suit its typical sizes. There may be none.
+ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries libraries);
 
 // One or more independent groups, side by side in one grid.
 using PlannedLaunch = std::vector<ScheduledGroup>;

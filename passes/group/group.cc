@@ -1,6 +1,7 @@
 #include "passes/group/group.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "passes/group/dot_group.h"
 #include "passes/group/ordered_group.h"
@@ -21,37 +22,37 @@ NodeId ChooseAnchor(const Subgraph& subgraph, const GroupRequest& request) {
   }
   if (first != kNoNode) return first;
   return *std::max_element(request.stores.begin(), request.stores.end(), [&](NodeId a, NodeId b) {
-    return subgraph[a].elements < subgraph[b].elements;
+    return IsShorter(subgraph[a].elements, subgraph[b].elements);
   });
 }
 
 // In a group without reductions each element is a row. If a large access is transposed, this
 // returns a longer row instead: then the anchor runs along the inner axis and that access across
 // the rows.
-int64_t RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
+Expr RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
   std::vector<Expr> positions;
   for (const Term& term : group.terms) {
-    if (term.kind == Term::kLoad && subgraph[term.node].used >= group.rows)
+    if (term.kind == Term::kLoad && subgraph[term.node].used >= Typical(group.rows))
       positions.push_back(term.position);
   }
   for (const Stage& stage : group.stages) positions.push_back(stage.position);
   const Expr row = group.row();
   for (Expr position : positions) {
     for (const Digit& digit : DigitsOf(position, row, group.rows).value_or(Digits())) {
-      if (digit.weight == 1 && std::min(digit.stride, digit.size) >= kLeastTileSide)
+      if (digit.weight == 1 && std::min(Typical(digit.stride), Typical(digit.size)) >= kLeastTileSide)
         return digit.stride;
     }
   }
   return 1;
 }
 
-OrRefusal<Group> WithRows(Subgraph& subgraph, const GroupRequest& request, Group group,
-                          int64_t rows) {
+OrRefusal<Group> WithRows(Subgraph& subgraph, const GroupRequest& request, Group group, Expr rows) {
   group.rows = rows;
   subgraph.FindRows(group.anchor, rows);
   if (auto refusal = BuildStages(subgraph, request, group)) return *std::move(refusal);
-  group.pattern.rows = rows;
-  group.pattern.elements = std::min(rows, Range().max / group.length) * group.length;
+  const int64_t length = Typical(group.length);
+  group.pattern.rows = Typical(rows);
+  group.pattern.elements = std::min(Typical(rows), Range().max / length) * length;
   return group;
 }
 
@@ -67,7 +68,8 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
   Group outline{.anchor = ChooseAnchor(subgraph, request)};
   for (const Subgraph::Entry& entry : subgraph.entries()) {
     const Node& node = graph[entry.id];
-    if (entry.loaded) {
+ outline.open |= !entry.elements.is_constant();
+ if (entry.loaded) {
       outline.inputs.push_back({entry.id, entry.used * SizeOf(node.type.dtype)});
       continue;
     }
@@ -75,7 +77,7 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
     outline.pattern.kind = std::max(outline.pattern.kind, KindOf(graph, entry.id));
   }
   for (NodeId store : request.stores)
-    outline.outputs.push_back({store, graph[store].type.bytes().value()});
+    outline.outputs.push_back({store, TypicalBytes(graph[store])});
   if (outline.inputs.size() + outline.outputs.size() > kMaxOperands) {
     return Refusal{"limit",
                    absl::StrCat("it would read and write more than ", kMaxOperands, " tensors")};
@@ -84,14 +86,20 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
   if (outline.pattern.kind == PatternKind::kOpaque) return MakeOrderedGroup(subgraph, std::move(outline));
   if (outline.pattern.kind == PatternKind::kContraction) return MakeDotGroup(subgraph, std::move(outline));
 
-  const int64_t rows = subgraph[outline.anchor].elements;
+  const Expr rows = subgraph[outline.anchor].elements;
   OrRefusal<Group> made = WithRows(subgraph, request, outline, rows);
   const Group* group = std::get_if<Group>(&made);
   if (group == nullptr || group->pattern.kind != PatternKind::kInjective) return made;
-  const int64_t length = RowLengthForTranspose(subgraph, *group);
+  const Expr length = RowLengthForTranspose(subgraph, *group);
   if (length == 1) return made;
   OrRefusal<Group> tiled = WithRows(subgraph, request, outline, rows / length);
   return std::holds_alternative<Group>(tiled) ? tiled : made;
+}
+
+bool IsShorter(Expr a, Expr b) {
+  if (a.is_constant() && b.is_constant()) return a.value() < b.value();
+  const auto key = [](Expr length) { return std::tuple(Typical(length), !length.is_constant(), length.fingerprint()); };
+  return key(a) < key(b);
 }
 
 bool IsInlinedEverywhere(const Node& node) {

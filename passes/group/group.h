@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "hlir/expr_sizes.h"
 #include "hlir/graph.h"
 #include "passes/group/pattern.h"
 
@@ -60,7 +61,7 @@ struct Term {
 
   bool varies_by_row = false;
   // The length of the inner axis along which it varies, or 1.
-  int64_t length = 1;
+  Expr length = 1;
   // The first pass in which it can be known, and the passes that need it, as bits.
   int ready = 0;
   uint32_t passes = 0;
@@ -82,10 +83,10 @@ struct Stage {
   TermId value = kNoTerm;
   TermId right = kNoTerm;
   // Of its inner axis.
-  int64_t length = 1;
+  Expr length = 1;
   Expr position;
   Combiner combiner = Combiner::kSum;
-  int64_t columns = 1;
+   int64_t columns = 1;
   // A pass is one visit to the row. A stage runs in the pass after the last reduction that it
   // reads.
   int pass = 0;
@@ -94,7 +95,7 @@ struct Stage {
 // A tensor in global memory that a group reads or writes.
 struct Operand {
   NodeId node;
-  // How much of it, counting each element once.
+  // How much of it at the typical sizes, counting each element once.
   int64_t bytes;
 };
 
@@ -118,7 +119,7 @@ struct DotShape {
 struct Group {
   // The symbols in which positions are written. Stages of one length share their inner symbol.
   Expr row() const { return Expr::Index("row", rows); }
-  static Expr Inner(int64_t length) { return Expr::Index("inner", length); }
+  static Expr Inner(Expr length) { return Expr::Index("inner", length); }
 
   bool Has(Stage::Kind kind) const;
   bool reduces() const { return Has(Stage::kReduce) || Has(Stage::kCrossRow) || dot.has_value(); }
@@ -129,11 +130,15 @@ struct Group {
   // The node whose elements define the rows.
   NodeId anchor = kNoNode;
   Pattern pattern;
-  int64_t rows = 1;
-  // The longest inner axis.
-  int64_t length = 1;
+  Expr rows = 1;
+  // The inner axis that is typically longest.
+  Expr length = 1;
   int passes = 1;
   std::optional<DotShape> dot;
+  // Whether any of its tensors has an open size.
+  bool open = false;
+  // It is right only at sizes for which none of these is negative.
+  std::vector<Expr> conditions;
 
   // Each comes after what it reads.
   std::vector<Term> terms;
@@ -169,6 +174,10 @@ bool IsInlinedEverywhere(const Node& node);
 bool IsComputed(const Node& node);
 inline bool IsReduction(const Node& node) { return node.Is<op::Reduce>() || node.Is<op::Dot>(); }
 bool AreFieldsOfOneReduction(const Node& a, const Node& b);
-inline int64_t ElementsOf(const Node& node) { return node.type.elements().value(); }
+inline int64_t TypicalElements(const Node& node) { return Typical(node.type.elements()); }
+inline int64_t TypicalBytes(const Node& node) { return node.type.bytes().hint(); }
+// Orders lengths by their typical sizes. Nothing but 0 is shorter than the constant 1.
+bool IsShorter(Expr a, Expr b);
+inline Expr Longer(Expr a, Expr b) { return IsShorter(a, b) ? b : a; }
 
 }  // namespace cinn_like

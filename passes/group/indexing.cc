@@ -3,7 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
+#include "hlir/expr_sizes.h"
+
 namespace cinn_like {
+namespace {
+
+// Orders the digits so that each one's `key` divides those after it, if there is such an order.
+void SortByDivisibility(Digits& digits, Expr Digit::*key) {
+  for (size_t i = 0; i < digits.size(); ++i) {
+    for (size_t j = i + 1; j < digits.size(); ++j) {
+      if (ProvablyDivisible(digits[i].*key, digits[j].*key)) std::swap(digits[i], digits[j]);
+    }
+  }
+}
+
+}  // namespace
 
 Coordinates Unflatten(Expr position, const Shape& shape) {
   Coordinates coordinates(shape.size());
@@ -58,21 +72,23 @@ absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operan
   return axes;
 }
 
-std::optional<Digits> DigitsOf(Expr expr, Expr position, int64_t extent) {
+std::optional<Digits> DigitsOf(Expr expr, Expr position, Expr extent) {
   Digits digits;
-  for (auto [weight, atom] : expr.addends()) {
-    // Takes the constant right operand off the atom, if it is of this kind.
-    const auto peel = [&atom = atom](Atom::Kind kind) -> std::optional<int64_t> {
-      if (atom == nullptr || atom->kind != kind || !atom->b.is_constant()) return std::nullopt;
-      return std::exchange(atom, atom->a.atom())->b.value();
+  for (const auto& [weight, rest] : CollectScales(expr)) {
+    if (rest.is_constant()) continue;
+    const Atom* atom = rest.atom();
+    // Takes the right operand off the atom, if it is of this kind.
+    const auto peel = [&](Atom::Kind kind) -> std::optional<Expr> {
+      if (atom == nullptr || atom->kind != kind || !IsSize(atom->b)) return std::nullopt;
+      return std::exchange(atom, atom->a.atom())->b;
     };
-    const std::optional<int64_t> size = peel(Atom::kMod);
-    const int64_t stride = peel(Atom::kDiv).value_or(1);
+    const std::optional<Expr> size = peel(Atom::kMod);
+    const Expr stride = peel(Atom::kDiv).value_or(1);
     if (atom == nullptr || atom != position.atom() || extent % stride != 0) return std::nullopt;
     digits.push_back({stride, size.value_or(extent / stride), weight});
   }
-  std::sort(digits.begin(), digits.end(), [](Digit a, Digit b) { return a.stride < b.stride; });
-  int64_t end = 1;
+  SortByDivisibility(digits, &Digit::stride);
+  Expr end = 1;
   for (const Digit& digit : digits) {
     if (digit.stride % end != 0) return std::nullopt;
     end = digit.stride * digit.size;
@@ -81,16 +97,16 @@ std::optional<Digits> DigitsOf(Expr expr, Expr position, int64_t extent) {
   return digits;
 }
 
-std::optional<RowSplit> RowSplit::Create(Expr row, int64_t elements, int64_t rows) {
+std::optional<RowSplit> RowSplit::Create(Expr row, Expr elements, Expr rows) {
   std::optional<Digits> digits = DigitsOf(row, Position(elements), elements);
-  if (!digits || row.constant_part() != 0) return std::nullopt;
+  const auto is_offset = [](const Addend& addend) { return IsSize(addend.atom); };
+  if (!digits || row.constant_part() != 0 || std::ranges::any_of(row.addends(), is_offset)) return std::nullopt;
   Digits by_weight = *digits;
-  std::sort(by_weight.begin(), by_weight.end(),
-            [](Digit a, Digit b) { return a.weight < b.weight; });
-  int64_t count = 1;
+  SortByDivisibility(by_weight, &Digit::weight);
+  Expr count = 1;
   for (const Digit& digit : by_weight) {
     if (digit.weight != count) return std::nullopt;
-    count *= digit.size;
+    count = count * digit.size;
   }
   if (count != rows) return std::nullopt;
   RowSplit split;
@@ -109,9 +125,8 @@ Expr RowSplit::RowOf(Expr position) const {
 Expr RowSplit::PositionOf(Expr row, Expr inner) const {
   // The digits of `inner` fill the gaps between those of the row, in order.
   Expr position = 0;
-  int64_t end = 1;
-  for (const Digit& digit : digits_) {
-    const int64_t gap = digit.stride / end;
+  Expr end = 1;
+ for (const Digit& digit : digits_) { const Expr gap = digit.stride / end;
     position = position + inner % gap * end + row / digit.weight % digit.size * digit.stride;
     inner = inner / gap;
     end = digit.stride * digit.size;

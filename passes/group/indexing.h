@@ -25,25 +25,25 @@ absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operan
 // A stretch of a position's mixed-radix digits, moved to another place value:
 // weight * ((position / stride) % size).
 struct Digit {
-  int64_t stride;
-  int64_t size;
-  int64_t weight;
+  Expr stride;
+ Expr size;
+ Expr weight;
 };
 using Digits = absl::InlinedVector<Digit, 4>;
 
-// Reads `expr` as a constant plus disjoint digits of `position`, which runs over [0, extent).
+// Reads `expr` as a size plus disjoint digits of `position`, which runs over [0, extent).
 // They come by ascending stride.
-std::optional<Digits> DigitsOf(Expr expr, Expr position, int64_t extent);
+std::optional<Digits> DigitsOf(Expr expr, Expr position, Expr extent);
 
 // A split of a tensor's elements into equal rows, by digits of their positions.
 class RowSplit {
  public:
   // The symbol in which Create's `row` is written.
-  static Expr Position(int64_t elements) { return Expr::Index("position", elements); }
+  static Expr Position(Expr elements) { return Expr::Index("position", elements); }
   // Succeeds if `row` sends the elements evenly to [0, rows).
-  static std::optional<RowSplit> Create(Expr row, int64_t elements, int64_t rows);
+  static std::optional<RowSplit> Create(Expr row, Expr elements, Expr rows);
 
-  int64_t row_length() const { return row_length_; }
+  Expr row_length() const { return row_length_; }
   // The row that holds a position.
   Expr RowOf(Expr position) const;
   // The inverse: the position of a row's element number `inner`.
@@ -51,7 +51,7 @@ class RowSplit {
 
  private:
   Digits digits_;
-  int64_t row_length_ = 1;
+  Expr row_length_ = 1;
 };
 
 }  // namespace cinn_like

@@ -21,7 +21,7 @@ inline constexpr int kPatternKinds = 6;
 absl::string_view Name(PatternKind kind);
 PatternKind KindOf(const Graph& graph, NodeId id);
 
-// All that a condition function knows about one side of a fusion.
+// All that a condition function knows about one side of a fusion, at the typical sizes.
 struct Pattern {
   PatternKind kind = PatternKind::kElementwise;
   // The points that its largest loop nest visits.

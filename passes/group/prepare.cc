@@ -2,10 +2,13 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "passes/group/group.h"
+#include "passes/group/planning_sizes.h"
 
 namespace cinn_like {
 
-Graph PrepareForFusion(const Graph& graph) {
+Graph PrepareForFusion(const Graph& simplified) {
+ const std::optional<Graph> resized = WithPlanningSizes(simplified);
+ const Graph& graph = resized ? *resized : simplified;
   Graph prepared;
   const auto copy = [&](NodeId id, const std::string& name) {
     return prepared.Add(op::Map{ScalarOp::kCopy}, {id}, name).value();
@@ -26,7 +29,7 @@ Graph PrepareForFusion(const Graph& graph) {
   for (const Output& output : graph.outputs()) {
     NodeId id = renumbered[output.node];
     const NodeId storage = StorageOf(prepared, id);
-    if (ElementsOf(prepared[id]) > 0 &&
+    if (prepared[id].type.elements() != 0 &&
         !(IsComputed(prepared[storage]) && taken.insert(storage).second)) {
       id = copy(id, output.name);
     }

@@ -12,8 +12,8 @@ inline constexpr int kMaxStackedViews = 16;
 
 // Adds a copy for each output that has no storage of its own, such as a view, an input or another
 // output, and after every kMaxStackedViews views, which lets a kernel end there. Takes a simplified
-// graph whose extents are all constant.
-Graph PrepareForFusion(const Graph& graph);
+// graph, and gives it the symbols of WithPlanningSizes.
+Graph PrepareForFusion(const Graph& simplified);
 
 // The node whose bytes an output has: reshapes move nothing.
 NodeId StorageOf(const Graph& graph, NodeId id);

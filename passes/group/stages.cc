@@ -29,7 +29,7 @@ class StageBuilder {
     const Shape& shape = graph_[node.operands[0]].type.shape;
     Shape folded;
     for (int axis : reduce.axes) folded.push_back(shape[axis]);
-    const Coordinates inner = Unflatten(Begin(stage, Product(folded).value()), folded);
+    const Coordinates inner = Unflatten(Begin(stage, Product(folded)), folded);
     Coordinates at = Unflatten(position, node.type.shape);
     for (size_t i = 0; i < inner.size(); ++i) at.insert(at.begin() + reduce.axes[i], inner[i]);
     stage.value = terms_.Emit(node.operands[0], Flatten(at, shape));
@@ -47,10 +47,12 @@ class StageBuilder {
     if (reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin) {
       return RowsDiffer(node, "finds a position, which cannot be done across rows");
     }
-    Stage stage{.kind = Stage::kCrossRow,
+    // Each column has a register, and no schedule could serve every size.
+if (!node.type.elements().is_constant()) return RowsDiffer(node, "has an open number of results across the rows");
+Stage stage{.kind = Stage::kCrossRow,
                 .node = id,
                 .combiner = reduce->combiner,
-                .columns = ElementsOf(node)};
+                .columns = node.type.elements().value()};
     const Expr position =
         operand.split->PositionOf(group_.row(), Begin(stage, operand.split->row_length()));
     const Coordinates at = Unflatten(position, graph_[operand.id].type.shape);
@@ -126,7 +128,7 @@ class StageBuilder {
     return true;
   }
 
-  Expr Begin(Stage& stage, int64_t length) {
+  Expr Begin(Stage& stage, Expr length) {
     stage.length = length;
     terms_.BeginStage(length);
     return Group::Inner(length);
@@ -155,7 +157,7 @@ void MarkPasses(Group& group) {
     if (stage.kind == Stage::kFinish) continue;
     group.terms[stage.value].passes |= 1U << stage.pass;
     group.passes = std::max(group.passes, stage.pass + 1);
-    group.length = std::max(group.length, stage.length);
+    group.length = Longer(group.length, stage.length);
   }
   for (size_t i = group.terms.size(); i-- > 0;) {
     const Term& term = group.terms[i];

@@ -12,9 +12,9 @@ Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(gra
   while (!uses.empty()) {
     Entry entry{.id = uses.top().first};
     const Node& node = graph[entry.id];
-    entry.elements = ElementsOf(node);
+    entry.elements = node.type.elements();
     for (; !uses.empty() && uses.top().first == entry.id; uses.pop()) {
-      entry.used = std::min(entry.elements, entry.used + uses.top().second);
+      entry.used = std::min(Typical(entry.elements), entry.used + uses.top().second);
     }
     entry.loaded = !IsInlinedEverywhere(node) &&
                    !std::binary_search(request.members.begin(), request.members.end(), entry.id);
@@ -28,10 +28,10 @@ Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(gra
   for (size_t i = 0; i < entries_.size(); ++i) place_[entries_[i].id] = static_cast<int>(i);
 }
 
-void Subgraph::FindRows(NodeId anchor, int64_t rows) {
+void Subgraph::FindRows(NodeId anchor, Expr rows) {
   rows_ = rows;
   for (Entry& entry : entries_) entry.split.reset();
-  const int64_t elements = At(anchor).elements;
+  const Expr elements = At(anchor).elements;
   At(anchor).split =
       RowSplit::Create(RowSplit::Position(elements) / (elements / rows), elements, rows);
   // Results come first, so that whatever reads the anchor takes its rows from there.

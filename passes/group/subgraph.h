@@ -16,8 +16,8 @@ class Subgraph {
     NodeId id;
     // It comes from global memory, and the subgraph ends there.
     bool loaded = false;
-    int64_t elements = 0;
-    // At most this many of its elements are used.
+    Expr elements;
+    // At most this many of its elements are used, at the typical sizes.
     int64_t used = 0;
 
     // Set by FindRows.
@@ -30,7 +30,7 @@ class Subgraph {
 
   // Spreads the anchor's split to every node that shares those axes with it. This only proposes:
   // a split that it gets wrong fails the proof in BuildStages, and costs no more than a fusion.
-  void FindRows(NodeId anchor, int64_t rows);
+  void FindRows(NodeId anchor, Expr rows);
 
   const Graph& graph() const { return graph_; }
   // Ascending.
@@ -47,7 +47,7 @@ class Subgraph {
   const Graph& graph_;
   std::vector<Entry> entries_;
   absl::flat_hash_map<NodeId, int> place_;
-  int64_t rows_ = 1;
+  Expr rows_ = 1;
 };
 
 // Fills in the group's terms and stages for the rows that were found.

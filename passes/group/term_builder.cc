@@ -4,7 +4,7 @@
 
 namespace cinn_like {
 
-void TermBuilder::BeginStage(int64_t length) {
+void TermBuilder::BeginStage(Expr length) {
   length_ = length;
   inner_ = Group::Inner(length);
 }
@@ -34,6 +34,10 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
     term.kind = Term::kLoad;
     term.position = position;
     term.guard = guard;
+    // The index on an axis of at most one element may vanish from the position, and its mask too.
+    for (Expr extent : node.type.shape) {
+      if (extent.range().max == 1) term.guard = Narrow(term.guard, -extent);
+    }
   } else if (const auto* map = node.As<op::Map>()) {
     term.kind = Term::kMap;
     term.map = *map;
@@ -89,12 +93,19 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
   const Coordinates at = Unflatten(position, node.type.shape);
   const TermId index = Emit(node.operands[1], position, guard);
   Coordinates source;
-  for (int followed : node.As<op::Gather>()->follows) {
+ TermId found = guard;
+ for (int followed : node.As<op::Gather>()->follows) {
     if (followed != op::Gather::kIndexed) {
       source.push_back(at[followed]);
       continue;
     }
-    source.push_back(Expr::Index(absl::StrCat("gathered", indices_.size()), data[source.size()]));
+    const Expr extent = data[source.size()];
+    // An empty axis has no element to stand in for a bad index, and is no fault if nothing is taken.
+    if (extent.range().min < 1) {
+      guard = Narrow(guard, -node.type.elements());
+      found = Narrow(guard, -extent);
+    }
+    source.push_back(Expr::Index(absl::StrCat("gathered", indices_.size()), extent));
     indices_.push_back(Add({.kind = Term::kIndex,
                             .dtype = kI64,
                             .node = id,
@@ -103,7 +114,7 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
                             .guard = guard}));
   }
   const TermId check = indices_.back();
-  const TermId value = Emit(node.operands[0], Flatten(source, data), guard);
+  const TermId value = Emit(node.operands[0], Flatten(source, data), found);
   // The index is checked even if the value turns out not to depend on it.
   return Apply(ScalarOp::kCopy, node.type.dtype, {value, check});
 }
@@ -136,7 +147,7 @@ TermId TermBuilder::Add(Term term) {
   const auto inherit = [&](TermId id) {
     const Term& from = group_.terms[id];
     term.varies_by_row |= from.varies_by_row;
-    term.length = std::max(term.length, from.length);
+    term.length = Longer(term.length, from.length);
     term.ready = std::max(term.ready, from.ready);
   };
   for (TermId operand : term.operands) inherit(operand);

@@ -15,7 +15,7 @@ class TermBuilder {
   TermBuilder(const Subgraph& subgraph, Group& group) : subgraph_(subgraph), group_(group) {}
 
   // Says that the terms from now on are for a stage with an inner axis of this length.
-  void BeginStage(int64_t length);
+  void BeginStage(Expr length);
   // Says that `stage` computes the reduction `node`, of which a row has the element at `position`.
   void Provide(NodeId node, int stage, Expr position) { provided_[node] = {stage, position}; }
 
@@ -39,7 +39,7 @@ class TermBuilder {
   Group& group_;
   const Expr row_ = group_.row();
   Expr inner_;
-  int64_t length_ = 1;
+  Expr length_ = 1;
   absl::flat_hash_map<std::tuple<NodeId, Expr, TermId>, TermId> made_;
   absl::flat_hash_map<NodeId, std::pair<int, Expr>> provided_;
   std::vector<TermId> indices_;

@@ -37,7 +37,7 @@ void Butterfly(kir::Builder& builder, ThreadAxis axis, int64_t lanes,
 }  // namespace
 
 Mailbox::Mailbox(kir::Builder& builder, kir::Buffer::Space space, Accumulators accumulators,
-                 int64_t slots)
+                 Expr slots)
     : builder_(&builder), accumulators_(std::move(accumulators)) {
   for (const Accumulator* accumulator : accumulators_) {
     std::vector<int>& buffers = buffers_.emplace_back();

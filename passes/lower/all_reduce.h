@@ -26,7 +26,7 @@ struct ThreadAxis {
 class Mailbox {
  public:
   Mailbox(kir::Builder& builder, kir::Buffer::Space space, Accumulators accumulators,
-          int64_t slots);
+          Expr slots);
 
   void Put(Expr slot, kir::Id mask) const;
   // Sets each accumulator to the merger of slots `slot_of(first + i * stride)`, for all of those

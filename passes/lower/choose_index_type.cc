@@ -2,48 +2,116 @@
 #include <cmath>
 #include <limits>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "hlir/expr_sizes.h"
 #include "passes/lower/kernel_passes.h"
 
 namespace cinn_like::kir {
 namespace {
 
-// The largest magnitude that arises while computing some Exprs, in whatever order their sums go.
-class Magnitude {
+constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+// An atom with no larger a range is bounded by that, whatever the sizes.
+constexpr double kSmallRange = 1 << 10;
+
+double MostOf(const Atom* atom) {
+  return std::max(-static_cast<double>(atom->range.min), static_cast<double>(atom->range.max));
+}
+
+// Finds what may overflow 32 bits while some Exprs are computed, in whatever order their sums go.
+class Overflows {
  public:
   void Include(Expr expr) {
     double sum = std::abs(static_cast<double>(expr.constant_part()));
     for (const auto& [coefficient, atom] : expr.addends()) {
-      const double most =
-          std::max(-static_cast<double>(atom->range.min), static_cast<double>(atom->range.max));
-      sum += std::abs(static_cast<double>(coefficient)) * most;
+      sum += std::abs(static_cast<double>(coefficient)) * MostOf(atom);
       if (atom->kind == Atom::kSymbol || !seen_.insert(atom).second) continue;
       Include(atom->a);
       Include(atom->b);
     }
-    largest_ = std::max(largest_, sum);
+    if (sum > kLargest) AddBound(Magnitude(expr));
   }
 
-  double largest() const { return largest_; }
+  // Sizes. Nothing overflows unless one of them does.
+  std::vector<Expr> Bounds() const {
+    std::vector<Expr> bounds;
+    for (Expr variable : order_) {
+      const Expr bound = variable + constants_.at(variable);
+      const auto covers = [](Expr a, Expr b) { return (a - b).range().min >= 0; };
+      if (std::ranges::any_of(bounds, [&](Expr other) { return covers(other, bound); })) continue;
+      std::erase_if(bounds, [&](Expr other) { return covers(bound, other); });
+      bounds.push_back(bound);
+    }
+    return bounds;
+  }
 
  private:
-  double largest_ = 0;
+  void AddBound(Expr bound) {
+    const auto [found, added] = constants_.try_emplace(bound.variable_part(), 0);
+    if (added) order_.push_back(found->first);
+    found->second = std::max(found->second, bound.constant_part());
+  }
+
+  Expr Magnitude(Expr expr) {
+    Expr sum = Max(expr.constant_part(), -Expr(expr.constant_part()));
+    for (const auto& [coefficient, atom] : expr.addends()) {
+      if (!magnitudes_.contains(atom)) magnitudes_.emplace(atom, Magnitude(atom));
+      sum = sum + magnitudes_.at(atom) * std::abs(coefficient);
+    }
+    return sum;
+  }
+
+  Expr Magnitude(const Atom* atom) {
+    const Expr self = Expr::Of(atom);
+    if (IsSize(atom)) return atom->range.min >= 0 ? self : Max(self, -self);
+    if (MostOf(atom) <= kSmallRange || atom->kind == Atom::kXor || !HasOpenSize(self))
+      return Max(atom->range.max, -Expr(atom->range.min));
+    const Expr a = Magnitude(atom->a);
+    const Expr b = Magnitude(atom->b);
+    switch (atom->kind) {
+      case Atom::kSymbol:
+      case Atom::kMod:
+        return b;
+      case Atom::kProduct:
+        return a * b;
+      case Atom::kDiv:
+        return IsSize(atom->b) ? a / Max(atom->b, 1) + 1 : a;
+      default:
+        return Max(a, b);
+    }
+  }
+
   absl::flat_hash_set<const Atom*> seen_;
+  absl::flat_hash_map<const Atom*, Expr> magnitudes_;
+  // Bounds that differ only in their constants count once.
+  absl::flat_hash_map<Expr, int64_t> constants_;
+  std::vector<Expr> order_;
 };
 
 }  // namespace
 
-void ChooseIndexType(Kernel& kernel) {
-  Magnitude magnitude;
+void ChooseIndexType(Kernel& kernel, bool may_guard) {
+  Overflows overflows;
+  for (const Buffer& buffer : kernel.buffers) {
+    if (!buffer.offset.is_constant()) overflows.Include(buffer.offset);
+  }
   ForEachInstruction(kernel, kernel.body, [&](Id id) {
     const Instruction& instruction = kernel[id];
-    magnitude.Include(instruction.index);
-    magnitude.Include(instruction.symbol);
+    overflows.Include(instruction.index);
+    overflows.Include(instruction.symbol);
     // A loop's counter takes one step past its limit.
-    magnitude.Include(instruction.second +
+    overflows.Include(instruction.second +
                       (instruction.opcode == Opcode::kFor ? instruction.immediate : 0));
   });
-  kernel.index_type = magnitude.largest() <= std::numeric_limits<int32_t>::max() ? kI32 : kI64;
+  std::vector<Expr> bounds = overflows.Bounds();
+  std::erase_if(bounds, [](Expr bound) { return bound.range().max <= kLargest; });
+  const bool narrow = std::ranges::all_of(bounds, [&](Expr bound) {
+    return may_guard && bound.valid() && bound.hint() <= kLargest;
+  });
+  kernel.index_type = narrow ? kI32 : kI64;
+  // The grid has the same limit under either type.
+  if (!narrow) bounds.assign(may_guard && kernel.blocks.range().max > kLargest, kernel.blocks);
+  for (Expr bound : bounds) kernel.conditions.push_back(kLargest - bound);
 }
 
 }  // namespace cinn_like::kir

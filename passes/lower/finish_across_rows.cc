@@ -27,7 +27,7 @@ Expr SlotOf(const Schedule& schedule, int64_t columns, Expr block, Expr column) 
 Mailbox Publish(kir::Builder& b, const Schedule& schedule, const ThreadLayout& layout,
                 int64_t columns, std::vector<Accumulator>& accumulators) {
   const Mailbox table(b, kir::Buffer::kWorkspace, {accumulators.data()},
-                      SlotOf(schedule, columns, schedule.rows.blocks, 0).value());
+                      SlotOf(schedule, columns, schedule.rows.blocks, 0));
   const int vector = schedule.VectorFor(columns);
   for (int64_t i = 0; i < accumulators.size(); ++i) {
     const Expr column =

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/hash/hash.h"
+#include "hlir/expr_sizes.h"
 
 namespace cinn_like::kir {
 
@@ -103,7 +104,7 @@ Id Builder::Pack(DType dtype, absl::Span<const Id> lanes) {
 
 Id Builder::Below(Expr index, Expr limit) {
   Expr excess = index - limit;
-  if (excess.range().max < 0) return kNone;
+  if (excess.range().max < 0 || (HasOpenSize(excess) && ProvablyLess(excess, 0))) return kNone;
   if (excess.range().min >= 0) return Constant(kBool, 0);
   // g*x + c < 0 is x + c/g < 0, which gives the lanes of a vector one mask where they agree.
   excess = excess / excess.variable_part().divisor();

@@ -122,7 +122,7 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-// An array that is aligned to 16 bytes and overlaps no other that is in use at the same time.
+// An array that is aligned to 16 bytes and, unless it is `in_place`, overlaps no other that is in use at the same time.
 struct Buffer {
   enum Space : uint8_t {
     kInput,      // A parameter that nothing writes while the kernel is resident.
@@ -134,9 +134,11 @@ struct Buffer {
 
   Space space;
   DType dtype;
-  Expr offset;
+ Expr offset;
+ // An output and an input share their memory, and each element is read before it is written.
+ bool in_place = false;
 
-  bool is_parameter() const { return space <= kOutput; }
+ bool is_parameter() const { return space <= kOutput; }
   bool is_read_only() const { return space <= kProduced; }
 };
 
@@ -150,7 +152,17 @@ struct TensorMap {
   std::array<int, 2> box;
 };
 
-// A value: copying clones it. The parameters are the buffers that are parameters, in order, // then the workspace, the counters and the status word if each is used, and then the tensor maps.
+// A size that the host works out, and passes as an int64.
+struct SizeParameter {
+  // What the instructions call it.
+  Expr symbol;
+  Expr value;
+  // If not 0, it is passed too, and turns division by the size into multiplication.
+  Expr reciprocal;
+};
+
+// A value: copying clones it. The parameters are the buffers that are parameters, in order; the
+// workspace, the counters and the status word if each is used; the tensor maps; and the sizes.
 struct Kernel {
   std::string name;
   std::string comment;
@@ -160,6 +172,8 @@ struct Kernel {
   int blocks_per_sm = 0;
   bool cooperative = false;
   DType index_type = kI64;
+ // It is right only at sizes for which none of these is negative.
+ std::vector<Expr> conditions;
 
   std::vector<Buffer> buffers;
   int64_t shared_bytes = 0;
@@ -169,6 +183,7 @@ struct Kernel {
   Expr counters;
   bool reports_faults = false;
  std::vector<TensorMap> tensor_maps;
+ std::vector<SizeParameter> sizes;
 
   // Instructions that `body` does not reach are dead.
   std::vector<Instruction> instructions;

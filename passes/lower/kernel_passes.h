@@ -17,6 +17,11 @@ void Vectorize(Kernel& kernel);
 void WidenNarrowStores(Kernel& kernel);
 
 // Picks 32-bit index arithmetic if no part of any index can overflow it. Data keep their types.
-void ChooseIndexType(Kernel& kernel);
+// If `may_guard`, it does so too where that holds at the typical sizes, and adds the conditions.
+void ChooseIndexType(Kernel& kernel, bool may_guard = false);
+
+// Replaces each open size by a parameter, so that the kernel holds nothing of the model's symbols
+// and divides by no zero. This comes last: the indices lose what was known of their extents.
+void PassSizes(Kernel& kernel);
 
 }  // namespace cinn_like::kir

@@ -13,6 +13,11 @@ namespace {
 
 constexpr size_t kOpsInName = 3;
 
+std::string SizesOf(const Group& group) {
+  if (!group.open) return absl::StrCat(group.rows.ToString(), " x ", group.length.ToString());
+  return "open sizes";
+}
+
 // Names a kernel after its ops' kinds. The model's own names never enter generated code.
 void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kernel) {
   std::vector<std::string> notable;
@@ -27,8 +32,7 @@ void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kern
     // A library call's alternative is the kernel that there would be without it.
     Schedule schedule = part.schedule();
     if (schedule.tiling) schedule.tiling->library = false;
-    absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", part.group.rows,
-                    " x ", part.group.length, ": ", absl::StrJoin(ops, ", "), "\n",
+    absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", SizesOf(part.group), ": ", absl::StrJoin(ops, ", "), "\n",
                     schedule.ToString(), "\n");
   }
   kernel.name = absl::StrCat(launch.size() > 1 ? "packed_" : "fused_",
@@ -42,7 +46,7 @@ Expr BlocksOf(const Graph& graph, absl::Span<const ScheduledGroup> parts) {
     blocks =
         blocks + (schedule.tiling                   ? schedule.tiling->Blocks(*part.group.dot)
                   : part.group.Has(Stage::kInOrder) ? OrderedBlocks(graph, part.group, schedule)
-                                                    : schedule.blocks());
+                                                    : schedule.RowBlocks(part.group.rows) * schedule.inner.blocks);
   }
   return blocks;
 }
@@ -80,7 +84,8 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
   const auto add_parameter = [&](NodeId id, kir::Buffer::Space space) {
     if (context.buffers.contains(id)) return;
     context.buffers[id] = builder.AddParameter(space, graph[id].type.dtype);
-    lowered.tensors.push_back(id);
+    builder.kernel().buffers.back().in_place = std::ranges::count(options.in_place, id) > 0;
+ lowered.tensors.push_back(id);
   };
   for (const ScheduledGroup& part : launch) {
     for (const Term& term : part.group.terms) {
@@ -112,8 +117,25 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
   kir::Vectorize(kernel);
   kir::WidenNarrowStores(kernel);
   kir::RemoveDeadCode(kernel);
-  kir::ChooseIndexType(kernel);
+  for (const ScheduledGroup& part : launch) std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
+  kir::ChooseIndexType(kernel, options.may_guard);
+  kir::PassSizes(kernel);
   return lowered;
+}
+
+void RewriteHostSizes(LoweredLaunch& launch, absl::FunctionRef<Expr(Expr)> rewrite) {
+  const auto each = [&](auto&... sizes) { ((sizes = rewrite(sizes)), ...); };
+  kir::Kernel& kernel = launch.kernel;
+  each(kernel.blocks, kernel.workspace_bytes, kernel.counters);
+  for (Expr& condition : kernel.conditions) each(condition);
+  for (kir::SizeParameter& size : kernel.sizes) each(size.value, size.reciprocal);
+  for (kir::TensorMap& map : kernel.tensor_maps) each(map.offset, map.extents[0], map.extents[1], map.extents[2], map.strides[0], map.strides[1]);
+  if (!launch.library) return;
+  LibraryCall& call = *launch.library;
+  each(call.shape.batch, call.shape.m, call.shape.n, call.shape.k);
+  for (LibraryMatrix* matrix : {&call.a, &call.b, &call.d, call.residual ? &*call.residual : nullptr, call.bias ? &*call.bias : nullptr}) {
+    if (matrix != nullptr) each(matrix->offset, matrix->stride, matrix->batch_stride);
+  }
 }
 
 }  // namespace cinn_like

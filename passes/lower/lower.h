@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "passes/fusion/plan.h"
 #include "passes/lower/kernel_ir.h"
 #include "passes/schedule/library_call.h"
@@ -17,6 +18,10 @@ struct LowerOptions {
   const std::vector<NodeId>& gathers;
   // The kernel may start while the launch before it still runs, and waits for that itself.
   bool overlaps_previous = false;
+  // The tensors that may share their memory with another of the launch's.
+  std::vector<NodeId> in_place;
+  // The kernel may have conditions of its own, beside those of its groups.
+  bool may_guard = true;
 };
 
 struct LoweredLaunch {
@@ -26,6 +31,9 @@ struct LoweredLaunch {
   // To be preferred to the kernel, where the library is there.
   std::optional<LibraryCall> library;
 };
+
+// Replaces each size that the host works out for the launch.
+void RewriteHostSizes(LoweredLaunch& launch, absl::FunctionRef<Expr(Expr)> rewrite);
 
 // The kernel depends on no name or number from the graph, other than those of its faults, so equal
 // groups give equal kernels.

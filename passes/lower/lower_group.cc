@@ -17,7 +17,7 @@ constexpr int kMostLoadsAhead = 8;
 
 // The places along an inner axis that one thread visits together.
 struct Batch {
-  int64_t length = 1;
+ Expr length = 1;
   int vector = 1;
   std::vector<Place> places;
   // The step of the first vector; nothing for a row's head and tail.
@@ -46,11 +46,10 @@ class GroupLowering {
                                                      schedule_.VectorFor(stage.columns);
       sums_.push_back({i, std::vector<Accumulator>(count, NewAccumulator(stage))});
     }
-    const int64_t tiles = DivideUp(group_.rows, schedule_.rows_per_block());
-    if (schedule_.rows.blocks == tiles) {
+    if (schedule_.RowBlocks(group_.rows) == Tiles()) {
       Tile(layout_.row_block);
     } else {
-      b_.For({"tile", layout_.row_block, tiles, schedule_.rows.blocks}, ColumnStates(),
+      b_.For({"tile", layout_.row_block, Tiles(), schedule_.rows.blocks}, ColumnStates(),
              [&](Expr tile) {
                Tile(tile);
                // The next tile writes the scratch that this one read.
@@ -63,16 +62,19 @@ class GroupLowering {
  private:
   // Rows -----------------------------------------------------------------------------------------
 
-  // Unswitches: one test picks a body without masks for every tile but a partial last one.
+  Expr Tiles() const { return CeilDiv(group_.rows, schedule_.rows_per_block()); }
+
+// Unswitches: one test picks a body without masks for every tile but a partial last one.
   void Tile(Expr tile) {
-    const int64_t whole = group_.rows / schedule_.rows_per_block();
-    const bool masks_differ =
-        group_.rows % schedule_.rows_per_block() != 0 && schedule_.rows_per_thread() > 1;
-    if (!masks_differ || whole == 0 || schedule_.exchange != Exchange::kNone) return Rows(tile);
-    b_.If(b_.Below(tile, whole), [&] { Rows(b_.Bind("tile", tile, whole)); }, [&] { Rows(whole); });
+    const Expr whole = group_.rows / schedule_.rows_per_block();
+    // Open rows seldom fill their tiles, and are not worth a second body for a single mask.
+    const bool one_mask = !group_.rows.is_constant() && group_.rows % schedule_.rows.vector == 0 && schedule_.rows.unroll == 1;
+    const bool masks_differ = group_.rows % schedule_.rows_per_block() != 0 && schedule_.rows_per_thread() > 1 && !one_mask;
+    if (!masks_differ || whole == 0 || schedule_.exchange != Exchange::kNone) return Rows(tile, /*is_whole=*/false);
+    b_.If(b_.Below(tile, whole), [&] { Rows(b_.Bind("tile", tile, whole), /*is_whole=*/true); }, [&] { Rows(whole, /*is_whole=*/false); });
   }
 
-  void Rows(Expr tile) {
+  void Rows(Expr tile, bool is_whole) {
     const AxisSplit& split = schedule_.rows;
     tile_ = tile;
     rows_.clear();
@@ -81,7 +83,7 @@ class GroupLowering {
       const Expr first =
           ((tile * split.unroll + copy) * split.threads + layout_.row_thread) * split.vector;
       for (int lane = 0; lane < split.vector; ++lane)
-        rows_.push_back({first + lane, b_.Below(first + lane, group_.rows)});
+        rows_.push_back({first + lane, is_whole ? kNone : b_.Below(first + lane, group_.rows)});
     }
     results_.assign(rows_.size(), RowResults(group_.stages.size()));
     inner_blocks_ = schedule_.inner.blocks;
@@ -123,7 +125,7 @@ class GroupLowering {
     const ThreadAxis axis = shared.axis();
     const int rows = schedule_.threads() / axis.threads;
     const Mailbox mailbox(b_, kir::Buffer::kWorkspace, shared.accumulators(),
-                          DivideUp(group_.rows, schedule_.rows_per_block()) * blocks * rows);
+                          Tiles() * blocks * rows);
     const auto slot_of = [&](Expr block) {
       return (tile_ * blocks + block) * rows + axis.Across(b_.thread());
     };
@@ -133,7 +135,7 @@ class GroupLowering {
     const Id arrival =
         b_.Emit({.opcode = all_wait ? Opcode::kGridBarrier : Opcode::kArriveLast,
                  .immediate = blocks,
-                 .index = layout_.row_block + b_.AllocateCounters(schedule_.rows.blocks)});
+                 .index = layout_.row_block + b_.AllocateCounters(schedule_.RowBlocks(group_.rows))});
     b_.If(all_wait ? kNone : arrival, [&] {
       mailbox.Collect(axis.Along(b_.thread()), axis.threads, blocks, slot_of);
       AllReduceInBlock(b_, axis, shared.accumulators());
@@ -151,7 +153,7 @@ class GroupLowering {
   // Returns the accumulators that it filled, for each of the thread's rows.
   std::vector<Accumulators> Pass() {
     std::vector<Accumulators> accumulators(rows_.size());
-    std::set<int64_t> lengths;
+    std::set<Expr, decltype(&IsShorter)> lengths(IsShorter);
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (!Runs(stage)) continue;
@@ -163,13 +165,13 @@ class GroupLowering {
     FindLoads();
     for (TermId load : loads_) lengths.insert(group_.terms[load].length);
     // What is the same along the row is computed before any loop over it.
-    for (size_t row = 0; row < rows_.size() && group_.length > 1; ++row) {
+    for (size_t row = 0; row < rows_.size() && group_.length != 1; ++row) {
       Point start(context_, group_, rows_[row], {}, 1, results_[row]);
       for (TermId id = 0; id < group_.terms.size(); ++id) {
         if (group_.terms[id].length == 1 && IsNeeded(group_.terms[id])) start.Value(id);
       }
     }
-    for (int64_t length : lengths) Sweep(length);
+    for (Expr length : lengths) Sweep(length);
     return accumulators;
   }
 
@@ -195,7 +197,7 @@ class GroupLowering {
   }
 
   // Visits this thread's points on an inner axis: the whole vectors, then what lies around them.
-  void Sweep(int64_t length) {
+  void Sweep(Expr length) {
     const int vector = schedule_.VectorFor(length);
     const int64_t width = inner_blocks_ * schedule_.inner.threads;
     const Expr self = inner_block_ * schedule_.inner.threads + layout_.inner_thread;
@@ -210,24 +212,29 @@ class GroupLowering {
       Visit(batch);
     };
 
-    const int64_t steps = DivideUp(length / vector, width);
+    const Expr steps = CeilDiv(length / vector, width);
+    const int unroll = schedule_.inner.unroll;
+    const auto loop = [&](Expr trips) {
+      b_.For({"trip", 0, trips}, States(length), [&](Expr trip) { visit_steps(trip * unroll, unroll); });
+    };
     if (schedule_.residence == Residence::kRegisters) {
-      visit_steps(0, steps);
+      visit_steps(0, steps.range().max);
+    } else if (!length.is_constant()) {
+      loop(CeilDiv(steps, unroll));
     } else {
-      const int unroll = schedule_.inner.unroll;
-      const int64_t trips = (length - head.range().max) / vector / width / unroll;
+      // The whole trips need no masks.
+      const int64_t trips = (length.value() - head.range().max) / vector / width / unroll;
       if (trips == 1) b_.Forgetting([&] { visit_steps(0, unroll); });
-      if (trips > 1)
-        b_.For({"trip", 0, trips}, States(length),
-               [&](Expr trip) { visit_steps(trip * unroll, unroll); });
-      b_.Forgetting([&] { visit_steps(trips * unroll, steps - trips * unroll); });
+      if (trips > 1) loop(trips);
+      b_.Forgetting([&] { visit_steps(trips * unroll, steps.value() - trips * unroll); });
     }
 
     if (length % vector == 0) return;
     Batch edges{length};
-    const Expr tail = head + (length - head) / vector * vector;
+    // An open row may end before its head does.
+const Expr tail = head + Max(length - head, 0) / vector * vector;
     for (int64_t offset = 0; offset < vector - 1; offset += width) {
-      edges.places.push_back({self + offset, b_.Below(self + offset, head)});
+      edges.places.push_back({self + offset, b_.Below(self + offset, Min(head, length))});
       edges.places.push_back({tail + self + offset, b_.Below(tail + self + offset, length)});
     }
     std::erase_if(edges.places, [&](const Place& place) { return b_.IsNever(place.mask); });
@@ -268,7 +275,13 @@ class GroupLowering {
     }
   }
 
-  // Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
+  // A loop over an open length ends with a whole trip.
+  int64_t KeptSteps(Expr length) const {
+    const int trip = length.is_constant() ? 1 : schedule_.inner.unroll;
+    return DivideUp(schedule_.MostStepsFor(length), trip) * trip;
+  }
+
+// Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
   void LoadKept(TermId load, const Batch& batch, std::vector<Point>& points) {
     const Term& term = group_.terms[load];
     const auto per_step = static_cast<int64_t>(rows_.size()) * batch.vector;
@@ -276,7 +289,7 @@ class GroupLowering {
     const bool first_time = std::countr_zero(term.passes) == pass_;
     if (!kept_.contains(load)) {
       kept_[load] = b_.Allocate(kir::Buffer::kShared, term.dtype,
-                                schedule_.StepsFor(batch.length) * per_step * schedule_.threads());
+                                KeptSteps(batch.length) * per_step * schedule_.threads());
     }
     for (size_t i = 0; first_time && i < points.size(); ++i) points[i].Loaded(load);
     for (size_t i = 0; i < points.size(); ++i) {
@@ -374,7 +387,7 @@ class GroupLowering {
   }
 
   // All that a sweep along an axis of this length may update.
-  std::vector<Id*> States(int64_t length) {
+  std::vector<Id*> States(Expr length) {
     std::vector<Id*> carried = ColumnStates();
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];

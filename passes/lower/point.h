@@ -15,7 +15,7 @@ using RowResults = std::vector<std::optional<Accumulator>>;
 class Point final : public TermValues {
  public:
   // `inner` is on an axis of this `length`. `results` must outlive the point.
-  Point(LoweringContext& context, const Group& group, Place row, Place inner, int64_t length,
+  Point(LoweringContext& context, const Group& group, Place row, Place inner, Expr length,
         const RowResults& results);
 
   Expr inner() const { return inner_.index; }

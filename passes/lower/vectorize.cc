@@ -151,7 +151,7 @@ void WidenNarrowStores(Kernel& kernel) {
       Instruction second = kernel[id];
       if (second.opcode != Opcode::kStore || second.mask != kNone || second.lanes == 1 ||
           second.lanes * SizeOf(second.dtype) * 2 != kVectorBytes ||
-          kernel.buffers[second.buffer].space != Buffer::kOutput ||
+          kernel.buffers[second.buffer].space != Buffer::kOutput || kernel.buffers[second.buffer].in_place ||
           !AdjoinsNeighbour(kernel, second)) {
         continue;
       }

@@ -1,1 +1,1 @@
-cinn_like_library(passes_memory absl::span)
+cinn_like_library(passes_memory passes_fusion absl::span)

@@ -24,7 +24,7 @@ int PowerOfTwo(int64_t at_least, int low, int high) {
 class Proposals {
  public:
   Proposals(const Group& group, const Target& target, Company company)
-      : group(group), target(target), profile(group), packed(company == Company::kPacked) {}
+      : group(group), target(target), profile(group), packed(company == Company::kPacked), rows(Typical(group.rows)), length(Typical(group.length)) {}
 
   // Completes a schedule in which the inner axis is settled: rows get the rest of a block of at
   // least `threads`, and as many blocks as they need unless that is set.
@@ -32,11 +32,12 @@ class Proposals {
     schedule.rows.threads = std::max(schedule.rows.threads,
                                      (packed ? kPackedThreads : threads) / schedule.inner.threads);
     schedule.rows.blocks = std::min(Tiles(schedule), kMostBlocks / schedule.inner.blocks);
+ schedule.grows_with_rows = !group.rows.is_constant() && !IsCooperative(group, schedule);
     if (schedule.residence == Residence::kRegisters) schedule.inner.unroll = 1;
     return schedule;
   }
   int64_t Tiles(const Schedule& schedule) const {
-    return DivideUp(group.rows, schedule.rows_per_block());
+    return DivideUp(rows, schedule.rows_per_block());
   }
 
   void Offer(const Schedule& schedule) {
@@ -53,19 +54,22 @@ class Proposals {
   const Target& target;
   const Profile profile;
   const bool packed;
+ // At the typical sizes.
+ const int64_t rows;
+ const int64_t length;
   std::vector<RatedSchedule> rated;
 };
 
 // One vector for each thread, or several where that is too little to keep memory busy.
 void Pointwise(Proposals& p) {
-  if (p.group.length > 1 || p.group.Has(Stage::kCrossRow)) return;
+  if (p.group.length != 1 || p.group.Has(Stage::kCrossRow)) return;
   Schedule schedule{.rows_fastest = true, .residence = Residence::kRegisters};
   const auto affordable =
       static_cast<int64_t>(std::bit_floor(size_t{2} * kMaxTerms / p.group.terms.size()));
   schedule.rows.vector =
       static_cast<int>(std::min<int64_t>(p.profile.VectorAlongRows(), affordable));
   const int loaded = std::max(p.profile.longest().loaded_bytes, 1) * schedule.rows.vector;
-  const bool large = p.group.rows >= int64_t{1024} * schedule.rows.vector;
+  const bool large = p.rows >= int64_t{1024} * schedule.rows.vector;
   schedule.rows.unroll =
       large && p.profile.longest().loaded_bytes > 0 ? PowerOfTwo(16 / loaded, 1, 4) : 1;
   p.Offer(p.Complete(schedule, 128));
@@ -118,7 +122,7 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
         Schedule cluster = with_threads(threads, residence, Exchange::kCluster);
         cluster.inner.blocks = blocks;
         const int64_t points =
-            cluster.StepsFor(p.group.length) * cluster.inner.vector * cluster.rows_per_thread();
+            cluster.MostStepsFor(p.group.length) * cluster.inner.vector * cluster.rows_per_thread();
         if (residence == Residence::kRegisters ? points <= 64 : points > 32)
           p.Offer(p.Complete(cluster, 0));
       }
@@ -143,12 +147,13 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
 
 // Each row within one block: in registers if it fits, else in shared memory, else read again.
 void WithinBlock(Proposals& p, Schedule schedule, int threads) {
-  const int64_t steps = schedule.StepsFor(p.group.length);
-  schedule.residence = Residence::kRegisters;
+  const int64_t steps = schedule.MostStepsFor(p.group.length);
+ schedule.residence = Residence::kRegisters;
   if (steps <= (std::has_single_bit(p.profile.longest().passes) ? 4 : 16))
     p.Offer(p.Complete(schedule, threads));
   if (steps <= 4) return;
-  schedule.inner.unroll = 4;
+  // A loop over an open length pays for all that it unrolls, however short the row is.
+  schedule.inner.unroll = PowerOfTwo(schedule.StepsFor(p.group.length), 1, 4);
   schedule.residence = Residence::kShared;
   if (p.profile.longest().kept_bytes > 0) p.Offer(p.Complete(schedule, threads));
   schedule.residence = Residence::kStreamed;
@@ -167,9 +172,9 @@ void AlongRows(Proposals& p) {
   const int64_t vectors = schedule.StepsFor(p.group.length);
   // Too few rows to fill the GPU are better split.
   const Schedule shape = schedule;
-  const bool few = p.group.rows < p.target.sm_count;
+  const bool few = p.rows < p.target.sm_count;
   if (few) AcrossBlocks(p, shape);
-  if (p.group.length < 8 && p.group.length % 4 != 0 && p.group.rows >= 4096) {
+  if (p.group.length.range().max < 8 && p.group.length % 4 != 0 && p.rows >= 4096) {
     // Rows shorter than a vector: a thread takes enough whole ones to make vectors of them.
     p.Offer(p.Complete({.rows = {.vector = 8}, .residence = Residence::kRegisters}, 128));
   }
@@ -183,7 +188,7 @@ void AlongRows(Proposals& p) {
     schedule.inner.threads = threads;
     const int64_t loaded = std::max(profile.longest().loaded_bytes, 1) *
                            schedule.StepsFor(p.group.length) * schedule.inner.vector;
-    const bool may_unroll = p.group.length % schedule.inner.vector == 0 && p.group.rows >= 4096;
+    const bool may_unroll = p.group.length % schedule.inner.vector == 0 && p.rows >= 4096;
     schedule.rows.unroll = may_unroll ? PowerOfTwo(16 / loaded, 1, 4) : 1;
     WithinBlock(p, schedule, 128);
   }
@@ -200,9 +205,9 @@ void AlongColumns(Proposals& p) {
   Schedule shape{.rows = {.vector = std::min(profile.VectorAlongRows(), 8)}, .rows_fastest = true};
   // 128 bytes across, or a warp of scalars.
   shape.rows.threads =
-      PowerOfTwo(DivideUp(p.group.rows, shape.rows.vector), 1, shape.rows.vector >= 4 ? 8 : kWarp);
+      PowerOfTwo(DivideUp(p.rows, shape.rows.vector), 1, shape.rows.vector >= 4 ? 8 : kWarp);
   Schedule schedule = shape;
-  schedule.inner.threads = PowerOfTwo(DivideUp(p.group.length, 4), 1, 256 / shape.rows.threads);
+  schedule.inner.threads = PowerOfTwo(DivideUp(p.length, 4), 1, 256 / shape.rows.threads);
   WithinBlock(p, schedule, 256);
   // With rows enough, each thread folds its own and nothing is shared.
   schedule.inner.threads = 1;
@@ -259,13 +264,14 @@ void AcrossRows(Proposals& p) {
   const int64_t vectors = schedule.StepsFor(p.group.length);
   for (int steps : {1, 2, 4, 8}) {
     schedule.inner.threads = PowerOfTwo(DivideUp(vectors, has_columns ? steps : 4), 1, 512);
-    schedule.residence =
-        has_columns || vectors <= 2048 ? Residence::kRegisters : Residence::kStreamed;
+    const bool short_rows = vectors <= 2048 && p.group.length.is_constant();
+ schedule.residence = has_columns || short_rows ? Residence::kRegisters : Residence::kStreamed;
     for (auto [threads, blocks_per_sm] : {std::pair(512, 2), {256, 3}, {512, 1}, {256, 1}}) {
       Schedule resident = p.Complete(schedule, threads);
       resident.blocks_per_sm = blocks_per_sm;
-      resident.rows.blocks =
-          std::min<int64_t>(resident.rows.blocks, int64_t{blocks_per_sm} * p.target.sm_count);
+      // The grid cannot grow later, so it is made for the most rows that there can be.
+const int64_t most = CeilDiv(p.group.rows, resident.rows_per_block()).range().max;
+resident.rows.blocks = std::min<int64_t>(most, int64_t{blocks_per_sm} * p.target.sm_count);
       p.Offer(resident);
     }
   }
@@ -274,8 +280,8 @@ void AcrossRows(Proposals& p) {
 // Fits any group that has no stage across rows, whatever its size.
 void General(Proposals& p) {
   if (p.group.Has(Stage::kCrossRow)) return;
-  Schedule schedule{.inner = {.threads = PowerOfTwo(p.group.length, 1, kPackedThreads)}};
-  if (p.group.length <= kPackedThreads && p.group.terms.size() <= kMaxTerms / 8)
+  Schedule schedule{.inner = {.threads = PowerOfTwo(p.length, 1, kPackedThreads)}};
+  if (p.group.length.range().max <= schedule.inner.threads && p.group.terms.size() <= kMaxTerms / 8)
     schedule.residence = Residence::kRegisters;
   p.Offer(p.Complete(schedule, 128));
 }

@@ -37,10 +37,8 @@ constexpr int64_t kMostUnrolledTerms = 8192;
 // How one thread covers an inner axis.
 struct Coverage {
   Coverage(const Sweep& sweep, const Schedule& schedule)
-      : steps(schedule.StepsFor(sweep.length)),
-        unrolled(schedule.residence == Residence::kRegisters
-                     ? steps
-                     : std::min<int64_t>(steps, schedule.inner.unroll)),
+      : steps(schedule.residence == Residence::kRegisters ? schedule.MostStepsFor(sweep.length) : schedule.StepsFor(sweep.length)),
+ unrolled(schedule.residence == Residence::kRegisters ? steps : std::min<int64_t>(steps, schedule.inner.unroll)),
         step_points(int64_t{schedule.VectorFor(sweep.length)} * schedule.rows_per_thread()) {}
 
   int64_t points() const { return steps * step_points; }
@@ -65,7 +63,7 @@ double BatchesPerTile(const Profile& profile, const Schedule& schedule) {
     if (sweep.length == 1) continue;
     const Coverage coverage(sweep, schedule);
     const int passes = schedule.residence == Residence::kStreamed ? std::popcount(sweep.passes) : 1;
-    batches += DivideUp(coverage.steps, coverage.unrolled) * passes;
+    batches += DivideUp(coverage.steps, std::max<int64_t>(coverage.unrolled, 1)) * passes;
   }
   return static_cast<double>(std::max<int64_t>(batches, 1));
 }
@@ -73,8 +71,9 @@ double BatchesPerTile(const Profile& profile, const Schedule& schedule) {
 // The share of each burst that a warp's request uses.
 double Coalescing(const Access& access, const Schedule& schedule) {
   // Short rows that lie end to end are read whole by one warp, in however many requests.
-  const bool dense = access.inner_step == 1 && access.row_step == access.length;
-  if (dense && access.length * access.element_bytes <= kBurstBytes) return 1;
+  const int64_t length = Typical(access.length);
+const bool dense = access.inner_step == 1 && access.row_step == length;
+ if (dense && length * access.element_bytes <= kBurstBytes) return 1;
   const AxisSplit& fast = schedule.rows_fastest ? schedule.rows : schedule.inner;
   const AxisSplit& slow = schedule.rows_fastest ? schedule.inner : schedule.rows;
   const auto fast_step =
@@ -106,7 +105,7 @@ double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Ta
   }
   // Partial sums across rows are written and read back.
   for (const Sweep& sweep : profile.sweeps) {
-    bytes += 8.0 * sweep.column_state * static_cast<double>(sweep.length * schedule.rows.blocks);
+    bytes += 8.0 * sweep.column_state * static_cast<double>(Typical(sweep.length) * schedule.rows.blocks);
   }
   const double again = profile.reread_bytes[static_cast<int>(schedule.residence)];
   const bool cached = profile.bytes * concurrent_share * 2 < static_cast<double>(target.l2_bytes);
@@ -169,7 +168,7 @@ int64_t EstimateSharedBytes(const Profile& profile, const Schedule& schedule) {
   for (const Sweep& sweep : profile.sweeps) {
     const Coverage coverage(sweep, schedule);
     if (schedule.residence == Residence::kShared)
-      per_thread += sweep.kept_bytes * coverage.points();
+      per_thread += sweep.kept_bytes * schedule.MostStepsFor(sweep.length) * coverage.step_points;
     if (schedule.rows.threads > 1) per_thread += sweep.column_state * coverage.points() * 4;
     // One square for the loop, one for its remainder, and their padding.
     if (schedule.transposes_in_shared)
@@ -201,7 +200,7 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
   }
 
   const auto tiles =
-      static_cast<double>(DivideUp(group.rows, schedule.rows_per_block()) * schedule.inner.blocks);
+      static_cast<double>(DivideUp(Typical(group.rows), schedule.rows_per_block()) * schedule.inner.blocks);
   const auto concurrent = static_cast<double>(std::min(schedule.blocks(), room));
   const double busy_sms = std::min<double>(concurrent, target.sm_count);
   const double threads_per_sm = concurrent / busy_sms * schedule.threads();

@@ -25,15 +25,6 @@ size_t InputNumber(const Group& group, NodeId node) {
 int RegistersOf(DType type) { return SizeOf(type) > 4 ? 2 : 1; }
 int FirstPass(const Term& term) { return std::countr_zero(term.passes); }
 
-// Whether `lanes` steps of `symbol` from `first` cover one aligned vector, in either direction.
-bool FormsVector(Expr position, Expr symbol, Expr first, int lanes) {
-  const Expr from = Substitution{{symbol, first}}(position);
-  const Expr to = Substitution{{symbol, first + (lanes - 1)}}(position);
-  if (from == to) return true;
-  if (to == from + (lanes - 1)) return ProvablyDivisible(from, lanes);
-  return from == to + (lanes - 1) && ProvablyDivisible(to, lanes);
-}
-
 // `allows(access, lanes)` is asked only of accesses that `varies` along the axis.
 template <typename Varies, typename Allows>
 int WidestVector(const Profile& profile, const Varies& varies, const Allows& allows) {
@@ -75,7 +66,7 @@ void AddAccesses(Profile& profile) {
   const Group& group = profile.group;
   const Expr row = group.row();
   absl::flat_hash_map<std::pair<Expr, int>, size_t> place;
-  const auto at = [&](Expr position, int64_t length, DType type, double bytes) -> Access& {
+  const auto at = [&](Expr position, Expr length, DType type, double bytes) -> Access& {
     const auto [found, added] =
         place.try_emplace(std::pair(position, SizeOf(type)), profile.accesses.size());
     if (added) {
@@ -91,8 +82,8 @@ void AddAccesses(Profile& profile) {
   };
   // An input's bytes are shared out among its loads by how many points each visits.
   const auto visits = [&](const Term& term) {
-    return static_cast<double>(term.length) *
-           static_cast<double>(term.varies_by_row ? group.rows : 1);
+    return static_cast<double>(Typical(term.length)) *
+           static_cast<double>(term.varies_by_row ? Typical(group.rows) : 1);
   };
   std::vector<double> all_visits(group.inputs.size());
   for (const Term& term : group.terms) {
@@ -110,7 +101,7 @@ void AddAccesses(Profile& profile) {
     if (stage.kind != Stage::kStore) continue;
     const DType type = group.terms[stage.value].dtype;
     ++at(stage.position, stage.length, type,
-         static_cast<double>(group.rows * stage.length * SizeOf(type)))
+         static_cast<double>(Typical(group.rows * stage.length) * SizeOf(type)))
           .stores;
   }
   for (const Access& access : profile.accesses) {
@@ -122,8 +113,8 @@ void AddAccesses(Profile& profile) {
   }
 }
 
-Sweep& SweepOf(Profile& profile, int64_t length) {
-  const auto longer = [](const Sweep& sweep, int64_t other) { return sweep.length > other; };
+Sweep& SweepOf(Profile& profile, Expr length) {
+  const auto longer = [](const Sweep& sweep, Expr other) { return IsShorter(other, sweep.length); };
   const auto place = std::lower_bound(profile.sweeps.begin(), profile.sweeps.end(), length, longer);
   return place != profile.sweeps.end() && place->length == length
              ? *place
@@ -179,10 +170,10 @@ void AddLiveValues(Profile& profile) {
   }
   for (const Stage& stage : group.stages)
     last_use[stage.value] = std::max(last_use[stage.value], stage.pass);
-  absl::flat_hash_map<std::pair<int64_t, int>, int> live;
+  absl::flat_hash_map<std::pair<Expr, int>, int> live;
   for (size_t id = 0; id < group.terms.size(); ++id) {
     const Term& term = group.terms[id];
-    for (int pass = FirstPass(term); term.length > 1 && pass < last_use[id]; ++pass) {
+    for (int pass = FirstPass(term); term.length != 1 && pass < last_use[id]; ++pass) {
       int& most = SweepOf(profile, term.length).live_registers;
       most = std::max(most, live[{term.length, pass}] += RegistersOf(term.dtype));
     }
@@ -214,7 +205,7 @@ int Profile::VectorAlongRows() const {
       },
       [&](const Access& access, int lanes) {
         const Expr first = Expr::Index("vector", group.rows / lanes) * lanes;
-        return group.rows >= lanes && FormsVector(access.position, row, first, lanes);
+        return Typical(group.rows) >= lanes && FormsVector(access.position, row, first, lanes);
       });
 }
 
@@ -222,10 +213,10 @@ int Profile::VectorAlongInner() const {
   return WidestVector(
       *this, [](const Access& access) { return std::abs(access.inner_step) == 1; },
       [&](const Access& access, int lanes) {
-        const int64_t length = access.length;
+        const Expr length = access.length;
         const Expr first =
             Expr::Index("vector", length / lanes) * lanes + HeadOfRow(group.row(), length, lanes);
-        return length >= lanes && FormsVector(access.position, Group::Inner(length), first, lanes);
+        return Typical(length) >= lanes && FormsVector(access.position, Group::Inner(length), first, lanes);
       });
 }
 
@@ -240,7 +231,7 @@ int64_t StepAlong(Expr position, Expr symbol, int reach) {
                         [&](Addend a) { return a.atom == symbol.atom(); })
         ->coefficient;
   }
-  const int64_t extent = symbol.range().max + 1;
+  const int64_t extent = std::max<int64_t>(Typical(symbol.atom()->b), 2);
   const auto at = [&](int64_t index) {
     return Substitution{{symbol, index % extent}}(position).hint();
   };
@@ -255,21 +246,29 @@ int64_t StepAlong(Expr position, Expr symbol, int reach) {
   return step;
 }
 
+bool FormsVector(Expr position, Expr symbol, Expr first, int lanes) {
+  const Expr from = Substitution{{symbol, first}}(position);
+  const Expr to = Substitution{{symbol, first + (lanes - 1)}}(position);
+  if (from == to) return true;
+  if (to == from + (lanes - 1)) return ProvablyDivisible(from, lanes);
+  return from == to + (lanes - 1) && ProvablyDivisible(to, lanes);
+}
+
 bool IsStreamed(const Group& group, const Term& term) {
   if (term.kind != Term::kLoad || term.passes == 0) return false;
-  if ((term.length == 1 && group.length > 1) || (!term.varies_by_row && group.rows > 1))
+  if ((term.length == 1 && group.length != 1) || (!term.varies_by_row && group.rows != 1))
     return false;
   const bool gathered = !term.operands.empty();
   const int64_t elements = group.inputs[InputNumber(group, term.node)].bytes / SizeOf(term.dtype);
-  return gathered || elements * 2 / group.rows >= term.length;
+  return gathered || elements * 2 / Typical(group.rows) >= Typical(term.length);
 }
 
 bool IsKeptInShared(const Group& group, const Term& term) {
-  return term.length > 1 && std::popcount(term.passes) > 1 && IsStreamed(group, term);
+  return term.length != 1 && std::popcount(term.passes) > 1 && IsStreamed(group, term);
 }
 
 bool IsTransposed(const Group& group, const Term& term) {
-  return term.length > 1 && term.operands.empty() && term.guard == kNoTerm &&
+  return term.length != 1 && term.operands.empty() && term.guard == kNoTerm &&
          IsStreamed(group, term) && StepAlong(term.position, group.row()) == 1;
 }
 

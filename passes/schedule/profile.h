@@ -14,7 +14,7 @@ namespace cinn_like {
 // The loads or stores of one element size at one position.
 struct Access {
   Expr position;
-  int64_t length = 1;
+ Expr length = 1;
   int element_bytes = 0;
   int loads = 0;
   int stores = 0;
@@ -27,7 +27,7 @@ struct Access {
 
 // The work along one inner axis. All figures are for one point.
 struct Sweep {
-  int64_t length = 1;
+ Expr length = 1;
   int terms = 0;
   // The passes that visit the axis, as bits.
   uint32_t passes = 0;
@@ -74,6 +74,9 @@ struct Profile {
 // The distance to the nearest of the elements that the next `reach` steps along an axis visit, or 0
 // if the next step stays. It looks from inside the axis, where no padding or concat is in the way.
 int64_t StepAlong(Expr position, Expr symbol, int reach = 1);
+
+// Whether `lanes` steps of `symbol` from `first` cover one aligned vector, in either direction.
+bool FormsVector(Expr position, Expr symbol, Expr first, int lanes);
 
 // Whether a load brings a new element at most points of the group. The others are of broadcast
 // operands, which stay in cache.

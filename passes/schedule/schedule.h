@@ -44,6 +44,8 @@ enum class Exchange : uint8_t {
 struct Schedule {
   AxisSplit rows;
   AxisSplit inner;
+  // The rows are open, and each tile of them has a block: `rows.blocks` is only the typical count.
+  bool grows_with_rows = false;
   // Neighbouring threads take neighbouring rows, as column reductions and pointwise groups want.
   bool rows_fastest = false;
   Residence residence = Residence::kStreamed;
@@ -58,15 +60,18 @@ struct Schedule {
   std::optional<Tiling> tiling;
 
   int threads() const { return tiling ? tiling->threads() : rows.threads * inner.threads; }
-  int64_t blocks() const { return rows.blocks * inner.blocks; }
+  // At the typical sizes.
+int64_t blocks() const { return rows.blocks * inner.blocks; }
+Expr RowBlocks(Expr row_count) const { return grows_with_rows ? CeilDiv(row_count, rows_per_block()) : rows.blocks; }
   int rows_per_thread() const { return rows.unroll * rows.vector; }
   int64_t rows_per_block() const { return int64_t{rows_per_thread()} * rows.threads; }
 
   // The vector width along an inner axis of this length. A length that the width does not divide
   // gets a scalar head and tail in each row, unless it is too short to be worth them.
-  int VectorFor(int64_t length) const;
-  // How many vectors each thread takes along it.
-  int64_t StepsFor(int64_t length) const;
+  int VectorFor(Expr length) const;
+  // How many vectors each thread typically takes along it, and how many it needs room for.
+  int64_t StepsFor(Expr length) const;
+  int64_t MostStepsFor(Expr length) const;
 
   // Such as "rows 2048 blocks x 4 threads, inner 32 threads x 8 lanes, in registers".
   std::string ToString() const;
@@ -79,7 +84,7 @@ inline bool IsCooperative(const Group& group, const Schedule& schedule) {
 }
 
 // The elements at the start of a dense row that come before its first aligned vector.
-inline Expr HeadOfRow(Expr row, int64_t length, int vector) { return row * -length % vector; }
+inline Expr HeadOfRow(Expr row, Expr length, int vector) { return row * -length % vector; }
 
 constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 

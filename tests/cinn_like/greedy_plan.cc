@@ -31,7 +31,7 @@ std::optional<ScheduledGroup> Join(const Graph& graph, const Target& target,
     const OrRefusal<Group> made = MakeGroup(graph, request);
     const Group* group = std::get_if<Group>(&made);
     if (group == nullptr) continue;
-    ScheduledGroup joined{*group, RankSchedules(*group, target)};
+    ScheduledGroup joined = ScheduleAlone(*group, target, Libraries::kUnused);
     if (!joined.schedules.empty()) return joined;
   }
   return std::nullopt;

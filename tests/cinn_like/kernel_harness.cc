@@ -8,6 +8,7 @@
 #include <random>
 
 #include "hlir/reference/evaluate.h"
+#include "passes/group/planning_sizes.h"
 #include "runtime/compare.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
@@ -38,14 +39,13 @@ const std::shared_ptr<Driver>& Gpu() {
   return *kGpu;
 }
 
-absl::Status BuildProgram(const Builder& builder, const TestOptions& options, Outcome& outcome) {
-  ASSIGN_OR_RETURN(const Graph graph, builder.Build());
+absl::Status BuildProgram(const Graph& graph, const TestOptions& options, Outcome& outcome) {
   outcome.optimized = Optimize(graph, options.numerics);
   outcome.plan = options.planner(outcome.optimized, options.target, options.libraries);
   if (options.edit_plan) options.edit_plan(outcome.plan);
   ASSIGN_OR_RETURN(Program program,
                    Generate(outcome.optimized, outcome.plan,
-                            {options.target, options.numerics, DefaultCacheDir()}));
+                            {options.target, options.numerics, DefaultCacheDir()}, SizeLimitsOf(graph)));
   outcome.runnable = std::make_shared<Program>(std::move(program));
   outcome.program = {outcome.runnable, &outcome.runnable->code};
   return absl::OkStatus();
@@ -71,23 +71,32 @@ absl::Status Scramble(const NamedTensors& outputs, const Executor& executor, Dri
   return absl::OkStatus();
 }
 
-absl::Status RunTwice(const Graph& graph, const TestOptions& options, Outcome& outcome) {
-  const std::shared_ptr<Driver> driver = options.simulate
-                                             ? std::make_shared<Simulator>(options.target)
-                                             : OpenTestDevice(options.target);
-  ASSIGN_OR_RETURN(const auto executor, Executor::Create(*outcome.runnable, driver.get()));
-  ASSIGN_OR_RETURN(const NamedTensors inputs, CompleteInputs(executor->inputs(), options.inputs));
-  ASSIGN_OR_RETURN(outcome.outputs, executor->Run(inputs));
-  RETURN_IF_ERROR(Scramble(outcome.outputs, *executor, *driver));
-  ASSIGN_OR_RETURN(const NamedTensors again, executor->Run(inputs));
+std::shared_ptr<Driver> DeviceFor(const TestOptions& options) {
+  return options.simulate ? std::make_shared<Simulator>(options.target) : OpenTestDevice(options.target);
+}
+
+// `graph` has the executor's sizes.
+absl::Status RunTwice(const Graph& graph, const TestOptions& options, Executor& executor, Driver& driver, Outcome& outcome) {
+  ASSIGN_OR_RETURN(const NamedTensors inputs, CompleteInputs(executor.inputs(), options.inputs));
+  ASSIGN_OR_RETURN(outcome.outputs, executor.Run(inputs));
+  RETURN_IF_ERROR(Scramble(outcome.outputs, executor, driver));
+  ASSIGN_OR_RETURN(const NamedTensors again, executor.Run(inputs));
   for (size_t i = 0; i < again.size(); ++i) {
     if (again[i].tensor != outcome.outputs[i].tensor)
       return absl::InternalError(absl::StrCat("a second run changed '", again[i].name, "'"));
   }
-  if (const auto* simulator = dynamic_cast<const Simulator*>(driver.get()))
+  if (const auto* simulator = dynamic_cast<const Simulator*>(&driver))
     outcome.counters = simulator->counters();
   ASSIGN_OR_RETURN(outcome.expected, Evaluate(graph, inputs, options.numerics));
   return absl::OkStatus();
+}
+
+absl::StatusOr<Graph> AtSizes(const Graph& graph, const SizesByName& sizes) {
+  ExprRewriter rewrite([&](const Atom* atom, ExprRewriter&) -> std::optional<Expr> {
+    if (atom->kind != Atom::kSymbol) return std::nullopt;
+    return sizes.at(atom->name);
+  });
+  return WithSizes(graph, rewrite);
 }
 
 // Empty if there is none.
@@ -155,7 +164,7 @@ void PrintTo(const Outcome& outcome, std::ostream* out) {
   *out << outcome.status;
   for (size_t i = 0; i < outcome.plan.launches.size(); ++i) {
     for (const ScheduledGroup& part : outcome.plan.launches[i]) {
-      *out << "\n  launch " << i << ", " << part.group.rows << " x " << part.group.length << ": "
+      *out << "\n  launch " << i << ", " << part.group.rows.ToString() << " x " << part.group.length.ToString() << ": "
            << part.schedule().ToString();
     }
   }
@@ -165,14 +174,68 @@ void PrintTo(const Schedule& schedule, std::ostream* out) { *out << schedule.ToS
 
 Outcome CompileOnly(const Builder& builder, const TestOptions& options) {
   Outcome outcome;
-  outcome.status = BuildProgram(builder, options, outcome);
+  const absl::StatusOr<Graph> graph = builder.Build();
+ outcome.status = graph.ok() ? BuildProgram(*graph, options, outcome) : graph.status();
   return outcome;
 }
 
 Outcome Execute(const Builder& builder, const TestOptions& options) {
   Outcome outcome = CompileOnly(builder, options);
-  if (outcome.status.ok()) outcome.status = RunTwice(builder.graph(), options, outcome);
+  if (!outcome.status.ok()) return outcome;
+  const std::shared_ptr<Driver> driver = DeviceFor(options);
+  const auto executor = Executor::Create(*outcome.runnable, driver.get());
+  outcome.status = executor.ok() ? RunTwice(builder.graph(), options, **executor, *driver, outcome) : executor.status();
   return outcome;
+}
+
+OpenProgram::OpenProgram(Graph graph, TestOptions options) : graph_(std::move(graph)), options_(std::move(options)), driver_(DeviceFor(options_)) {
+  compiled_.status = BuildProgram(graph_, options_, compiled_);
+}
+
+OpenProgram::~OpenProgram() = default;
+
+Outcome OpenProgram::RunAt(const SizesByName& sizes, const NamedTensors& inputs) {
+  Outcome outcome = compiled_;
+  options_.inputs = inputs;
+  if (outcome.status.ok()) outcome.status = Run(sizes, outcome);
+  return outcome;
+}
+
+absl::Status OpenProgram::Run(const SizesByName& sizes, Outcome& outcome) {
+  if (executor_ == nullptr) {
+    ASSIGN_OR_RETURN(executor_, Executor::Create(*compiled_.runnable, driver_.get()));
+  }
+  NamedSizes used;
+  for (const proto::Dimension& dimension : compiled_.program->dimensions()) used[dimension.name()] = sizes.at(dimension.name());
+  RETURN_IF_ERROR(executor_->FixDimensions(used));
+  ASSIGN_OR_RETURN(const Graph fixed, AtSizes(graph_, sizes));
+  return RunTwice(fixed, options_, *executor_, *driver_, outcome);
+}
+
+bool OpenProgram::IsDefinedAt(const SizesByName& sizes, const NamedTensors& inputs) const {
+  const absl::StatusOr<Graph> fixed = AtSizes(graph_, sizes);
+  return fixed.ok() && Evaluate(*fixed, inputs, options_.numerics).ok();
+}
+
+std::vector<int> OpenProgram::variants_run() const {
+  std::vector<int> variants;
+  for (const Layout::Origin& origin : executor_->layout().origins) variants.push_back(origin.variant);
+  return variants;
+}
+
+bool OpenProgram::DropFirstVariants() {
+  if (!compiled_.status.ok()) return false;
+  auto program = std::make_shared<Program>(*compiled_.runnable);
+  bool dropped = false;
+  for (proto::Step& step : *program->code.mutable_steps()) {
+    if (step.variants_size() == 1) continue;
+    step.mutable_variants()->DeleteSubrange(0, 1);
+    dropped = true;
+  }
+  compiled_.runnable = program;
+  compiled_.program = {program, &program->code};
+  executor_.reset();
+  return dropped;
 }
 
 Matcher<const Outcome&> MatchesReference(std::function<bool(absl::string_view)> is_exact) {
@@ -187,19 +250,23 @@ Matcher<const Outcome&> IsOneKernel(Matcher<const Schedule&> schedule) {
   return HasOnlySchedule(std::move(schedule));
 }
 
+int PreferRank(int rank, Plan& plan) {
+  int ranks = 1;
+  for (PlannedLaunch& launch : plan.launches) {
+    for (ScheduledGroup& part : launch) {
+      ranks = std::max(ranks, static_cast<int>(part.schedules.size()));
+      const auto first = part.schedules.begin();
+      if (rank < part.schedules.size()) std::rotate(first, first + rank, first + rank + 1);
+    }
+  }
+  return ranks;
+}
+
 void ExpectUnderEverySchedule(const Matcher<const Outcome&>& matcher, const Builder& builder,
                               TestOptions options) {
   for (int rank = 0, ranks = 1; rank < ranks; ++rank) {
-    options.edit_plan = [&](Plan& plan) {
-      for (PlannedLaunch& launch : plan.launches) {
-        for (ScheduledGroup& part : launch) {
-          ranks = std::max(ranks, static_cast<int>(part.schedules.size()));
-          const auto first = part.schedules.begin();
-          if (rank < part.schedules.size()) std::rotate(first, first + rank, first + rank + 1);
-        }
-      }
-    };
-    ASSERT_THAT(Execute(builder, options), matcher) << "at rank " << rank << " of\n"
+    options.edit_plan = [&](Plan& plan) { ranks = PreferRank(rank, plan); };
+ ASSERT_THAT(Execute(builder, options), matcher) << "at rank " << rank << " of\n"
                                                     << ToString(builder.graph());
   }
 }

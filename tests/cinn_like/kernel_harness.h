@@ -11,6 +11,7 @@
 #include <gmock/gmock.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -23,6 +24,7 @@
 
 namespace cinn_like {
 
+class Executor;
 namespace proto {
 class Program;
 }  // namespace proto
@@ -69,6 +71,34 @@ Outcome CompileOnly(const Builder& builder, const TestOptions& options = {});
 // Runs the program twice, and fails unless both runs write the same bits.
 Outcome Execute(const Builder& builder, const TestOptions& options = {});
 
+using SizesByName = std::map<std::string, int64_t>;
+
+// A graph with open sizes that is compiled once, and then run at many.
+class OpenProgram {
+ public:
+  explicit OpenProgram(Graph graph, TestOptions options = {});
+  ~OpenProgram();
+
+  const Outcome& compiled() const { return compiled_; }
+  // As Execute does. Inputs that are not given are random.
+  Outcome RunAt(const SizesByName& sizes, const NamedTensors& inputs = {});
+  // Whether the graph is well formed at these sizes, and these inputs are valid.
+  bool IsDefinedAt(const SizesByName& sizes, const NamedTensors& inputs) const;
+  // For each launch of the last run, the number of its variant.
+  std::vector<int> variants_run() const;
+  // Drops the first variant of each step that has another. Returns whether any has.
+  bool DropFirstVariants();
+
+ private:
+  absl::Status Run(const SizesByName& sizes, Outcome& outcome);
+
+  Graph graph_;
+  TestOptions options_;
+  Outcome compiled_;
+  std::shared_ptr<Driver> driver_;
+  std::unique_ptr<Executor> executor_;
+};
+
 // Floats follow the accuracy rule of runtime/compare.h, and all else is exact. `is_exact` names
 // float outputs that must be equal too, though a zero may have either sign.
 ::testing::Matcher<const Outcome&> MatchesReference(
@@ -78,6 +108,8 @@ Outcome Execute(const Builder& builder, const TestOptions& options = {});
 ::testing::Matcher<const Outcome&> IsOneKernel(
     ::testing::Matcher<const Schedule&> schedule = ::testing::_);
 
+// Puts the schedule of this rank first in each group that has one. Returns how many ranks there are.
+int PreferRank(int rank, Plan& plan);
 // Executes the graph once for each rank of schedule that any of its groups has.
 void ExpectUnderEverySchedule(const ::testing::Matcher<const Outcome&>& matcher,
                               const Builder& builder, TestOptions options = {});

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "absl/strings/match.h"
-#include "tests/cinn_like/kernel_harness.h"
+
 
 namespace cinn_like {
 namespace {
@@ -15,6 +15,7 @@ using enum ScalarOp;
 using Extents = std::vector<int64_t>;
 
 constexpr int64_t kMostElements = 300000;
+constexpr int kOpenRuns = 7;
 // The magnitude of inputs, and of values that were brought back down.
 constexpr int64_t kSmall = 6;
 constexpr double kExactInFloat32 = 1 << 24;
@@ -25,18 +26,28 @@ struct Bounded {
   double bound = kSmall;
 };
 
-Extents ExtentsOf(Value x) { return StaticShape(x.shape()).value(); }
-Shape ShapeOf(const Extents& extents) { return {extents.begin(), extents.end()}; }
-int64_t Count(const Extents& extents) { return CountElements(extents).value(); }
+// An input of whole numbers from `low` to `high`.
+struct Recipe {
+  op::Parameter input;
+  Expr low, high;
+  uint64_t seed;
+};
+
+Tensor Draw(const Recipe& recipe, Substitution& sizes) {
+  Extents extents;
+  for (Expr extent : recipe.input.type.shape) extents.push_back(sizes(extent).value());
+  const int64_t low = sizes(recipe.low).value();
+  return RandomIntegers(recipe.input.type.dtype, extents, low, std::max(sizes(recipe.high).value(), low), recipe.seed);
+}
 
 // Each draw is a statement of its own, since C++ leaves the order of arguments open.
 class Generator {
  public:
-  Generator(uint64_t seed, Builder& builder) : random_(seed), b_(builder) {}
+  Generator(uint64_t seed, RandomExtents extents, Builder& builder) : random_(seed), open_(extents == RandomExtents::kOpen), b_(builder) {}
 
-  NamedTensors Run() && {
+ std::vector<RandomRun> Run() && {
     const DType type = AnyType();
-    pool_.push_back(Input(type, AnyExtents()));
+    pool_.push_back(Input(type, AnyShape()));
     for (int64_t steps = Between(2, 12); steps > 0; --steps) Step();
     for (size_t i = 0; i < pool_.size(); ++i) {
       const bool unread = b_.graph().consumers(pool_[i].value.id()).empty();
@@ -44,10 +55,52 @@ class Generator {
         b_.Output(absl::StrCat("exact", i), pool_[i].value);
     }
     if (OneIn(3)) AddStatistic(Recent());
-    return std::move(inputs_);
+    std::vector<RandomRun> runs;
+    for (int number = 0; number < (open_ ? kOpenRuns : 1); ++number) runs.push_back(AnyRun(number));
+    return runs;
   }
 
  private:
+  // Sizes ----------------------------------------------------------------------------------------
+
+  // No run has more.
+  int64_t Most(Expr extent) { return largest_(extent).value(); }
+  int64_t Count(const Shape& shape) { return Most(Product(shape)); }
+
+  Shape AnyShape() {
+    const Extents extents = AnyExtents();
+    Shape shape(extents.begin(), extents.end());
+    for (size_t i = 0; open_ && i < shape.size(); ++i) {
+      if (extents[i] < 2 || (OneIn(3) && (i + 1 < shape.size() || !symbols_.empty()))) continue;
+      const int64_t divisor = OneIn(5) ? std::gcd<int64_t>(extents[i], 8) : 1;
+      const auto limit = OneOf<int64_t>({extents[i], kMaxElements, kMaxElements});
+      const auto hint = OneOf<int64_t>({extents[i], extents[i], extents[i] / 2, extents[i] / 4, divisor});
+      // Equal extents may be one symbol.
+      shape[i] = Expr::Symbol(absl::StrCat("n", symbols_.size()), {0, limit}, divisor, hint / divisor * divisor);
+      if (i > 0 && extents[i] == extents[i - 1] && OneIn(2)) {
+        shape[i] = shape[i - 1];
+        continue;
+      }
+      symbols_.push_back(shape[i]);
+      largest_.Replace(shape[i], extents[i]);
+    }
+    return shape;
+  }
+
+  RandomRun AnyRun(int number) {
+    RandomRun run;
+    Substitution sizes;
+    for (Expr symbol : symbols_) {
+      const int64_t any = Between(0, Most(symbol));
+      int64_t size = OneOf<int64_t>({0, 1, 1, 2, any, any, any, any / 8 * 8, symbol.hint(), symbol.hint() + 1});
+      if (number < 2) size = number == 0 ? symbol.hint() : Most(symbol);
+      size = std::min(size, Most(symbol)) / symbol.divisor() * symbol.divisor();
+      sizes.Replace(symbol, run.sizes[symbol.atom()->name] = size);
+    }
+    for (const Recipe& recipe : recipes_) run.inputs.push_back({recipe.input.name, Draw(recipe, sizes)});
+    return run;
+  }
+
   // Draws
   // ------------------------------------------------------------------------------------------
 
@@ -104,15 +157,16 @@ class Generator {
   // Values
   // -----------------------------------------------------------------------------------------
 
-  Value Feed(Tensor tensor) {
-    if (OneIn(12)) return b_.Constant(std::move(tensor));
-    inputs_.push_back({absl::StrCat("x", inputs_.size()), tensor});
-    return b_.Input(inputs_.back().name, tensor.dtype(), ShapeOf(tensor.shape()));
+  Value Feed(DType type, const Shape& shape, Expr low, Expr high, uint64_t seed) {
+    const Recipe recipe{{absl::StrCat("x", recipes_.size()), {type, shape}}, low, high, seed};
+    if (OneIn(12) && StaticShape(shape) && high.is_constant()) return b_.Constant(Draw(recipe, largest_));
+    recipes_.push_back(recipe);
+    return b_.Input(recipe.input.name, type, shape);
   }
 
-  Bounded Input(DType type, const Extents& extents) {
+  Bounded Input(DType type, const Shape& shape) {
     const int64_t most = type == kBool ? 1 : kSmall;
-    return {Feed(RandomIntegers(type, extents, type == kBool ? 0 : -most, most, random_()))};
+    return {Feed(type, shape, type == kBool ? 0 : -most, most, random_())};
   }
 
   // A 16-bit float that may be inexact is rounded at once, or else the result would depend on
@@ -145,21 +199,21 @@ class Generator {
     for (int tries = 0; tries < 4; ++tries) {
       const Bounded other = OneOf(pool_);
       if (other.value.id() == x.id()) continue;
-      Extents part = ExtentsOf(x);
-      for (int64_t& extent : part) extent = OneIn(3) ? 1 : extent;
-      if (Count(part) == Count(ExtentsOf(other.value)))
-        return Convert({Reshape(other.value, ShapeOf(part)), other.bound}, type);
+      Shape part = x.shape();
+ for (Expr& extent : part) extent = OneIn(3) ? 1 : extent;
+      if (Product(part) == other.value.type().elements())
+        return Convert({Reshape(other.value, part), other.bound}, type);
       if (BroadcastShapes(x.shape(), other.value.shape()).value_or(Shape{-1}) == x.shape())
         return Convert(other, type);
     }
-    Extents extents = ExtentsOf(x);
-    if (OneIn(4) && x.rank() > 1) {
+    Shape extents = x.shape();
+ if (OneIn(4) && x.rank() > 1) {
       std::swap(extents[x.rank() - 1], extents[x.rank() - 2]);
       return {SwapLastAxes(Input(type, extents).value)};
     }
     if (OneIn(6) && x.rank() > 0) return Convert({b_.Iota(extents.back(), Between(-3, 3))}, type);
     const bool broadcasts = OneIn(2);
-    for (int64_t& extent : extents) extent = broadcasts && OneIn(2) ? 1 : extent;
+    for (Expr& extent : extents) extent = broadcasts && OneIn(2) ? 1 : extent;
     return Input(type, extents);
   }
 
@@ -176,7 +230,7 @@ class Generator {
   void Step() {
     const Bounded x = Recent();
     const int64_t kind = Between(0, 19);
-    const bool has_elements = x.value.rank() > 0 && Count(ExtentsOf(x.value)) > 0;
+    const bool has_elements = x.value.rank() > 0 && Count(x.value.shape()) > 0;
     if (kind < 5) return pool_.push_back(Combine(x, Partner(x.value, x.value.dtype())));
     if (kind < 6) return pool_.push_back(Convert(x, AnyType()));
     if (kind < 9) return pool_.push_back(Fold(x, static_cast<KeepDims>(OneIn(2))));
@@ -215,7 +269,7 @@ class Generator {
     using enum Combiner;
     const Extents axes = SomeAxes(x.value.rank());
     double length = 1;
-    for (int64_t axis : axes) length *= static_cast<double>(ExtentsOf(x.value)[axis]);
+    for (int64_t axis : axes) length *= static_cast<double>(Most(x.value.shape()[axis]));
     auto combiner =
         OneOf<Combiner>({kSum, kSum, kSum, kSum, kProduct, kMax, kMin, kArgMax, kArgMin});
     if (length == 0) combiner = kSum;
@@ -236,38 +290,45 @@ class Generator {
   }
 
   Value AnyView(Value x) {
-    Extents extents = ExtentsOf(x);
+ Shape extents = x.shape();
     const int64_t count = Count(extents);
     const int64_t kind = Between(0, 9);
     if (x.rank() == 0 || kind < 1) {
       const int64_t copies = std::clamp<int64_t>(kMostElements / (count + 1), 1, Between(1, 9));
       const auto added = extents.insert(extents.begin() + Between(0, x.rank()), 1);
-      const Value spread = Reshape(x, ShapeOf(extents));
+      const Value spread = Reshape(x, extents);
       *added = copies;
-      return BroadcastTo(spread, ShapeOf(extents));
+      return BroadcastTo(spread, extents);
     }
     if (kind < 4) {
-      std::iota(extents.begin(), extents.end(), 0);
-      Shuffle(extents);
-      return Transpose(x, extents);
+      Extents order(x.rank());
+ std::iota(order.begin(), order.end(), 0); Shuffle(order); return Transpose(x, order);
     }
     const int axis = static_cast<int>(Between(0, x.rank() - 1));
     if (count == 0) return Slice(x, axis, 0, 0);
-    if (kind < 7) return Reshape(x, ShapeOf(Factors(count)));
-    if (kind < 8 && extents[axis] > 2 && count * 3 < kMostElements) return Windows(x, axis);
+    if (kind < 7) return Reshape(x, Factors(extents));
+    const Expr extent = extents[axis];
+    if (kind < 8 && Most(extent) > 2 && count * 3 < kMostElements) return Windows(x, axis);
     const auto step = OneOf<int64_t>({1, 1, 1, 2, 3, -1, -2});
-    const int64_t skipped =
-        std::min(OneOf<int64_t>({0, 0, 1, 8, extents[axis] / 2}), extents[axis] - 1);
-    const int64_t most = DivideUp(extents[axis] - skipped, std::abs(step));
-    const int64_t taken = OneIn(2) ? most : Between(OneIn(20) ? 0 : DivideUp(most, 2), most);
-    return Slice(x, axis, step > 0 ? skipped : extents[axis] - 1 - skipped, taken, step);
+    const Expr skipped = Min(OneOf<Expr>({0, 0, 1, 8, extent / 2}), Max(extent - 1, 0));
+    Expr taken = CeilDiv(extent - skipped, std::abs(step));
+    if (!OneIn(2)) taken = Min(taken, Between(OneIn(20) ? 0 : DivideUp(Most(taken), 2), Most(taken)));
+    return Slice(x, axis, step > 0 ? skipped : extent - 1 - skipped, taken, step);
   }
 
-  Extents Factors(int64_t count) {
-    Extents factors(Between(1, 3), 1);
+  Shape Factors(const Shape& shape) {
+    Shape factors(Between(1, 3), 1);
+    const auto place = [&](Expr factor) {
+      Expr& chosen = factors[Between(0, std::ssize(factors) - 1)];
+      chosen = chosen * factor;
+    };
+    int64_t count = 1;
+    for (Expr extent : shape) {
+      count *= extent.divisor();
+      if (!extent.is_constant()) place(extent / extent.divisor());
+    }
     for (int64_t prime = 2; count > 1; ++prime) {
-      for (; count % prime == 0; count /= prime)
-        factors[Between(0, std::ssize(factors) - 1)] *= prime;
+      for (; count % prime == 0; count /= prime) place(prime);
     }
     return factors;
   }
@@ -277,20 +338,20 @@ class Generator {
     op::View view{.starts = Shape(x.rank())};
     for (int i = 0; i < x.rank(); ++i) view.axes.push_back({x.shape()[i], i, 1});
     const int64_t stride = Between(1, 2);
-    view.axes[axis] = {(x.shape()[axis] - 3) / stride + 1, axis, stride};
+    view.axes[axis] = {Max((x.shape()[axis] - 3) / stride + 1, 0), axis, stride};
     view.axes.push_back({3, axis, 1});
     return b_.Add(view, {x});
   }
 
   Bounded Join(Bounded x) {
     const int64_t axis = Between(0, x.value.rank() - 1);
-    Extents extents = ExtentsOf(x.value);
-    if (Count(extents) * 2 > kMostElements) return x;
-    const int64_t whole = extents[axis];
+    Shape extents = x.value.shape();
+ if (Count(extents) * 2 > kMostElements) return x;
+    const Expr whole = extents[axis];
     std::vector<Value> parts = {x.value};
     for (int64_t more = Between(1, 2); more > 0; --more) {
-      extents[axis] = std::min(whole, OneOf<int64_t>({0, 1, 3, 8, whole / 2, whole}));
-      Extents own = extents;
+      extents[axis] = Min(whole, OneOf<Expr>({0, 1, 3, 8, whole / 2, whole}));
+ Shape own = extents;
       if (OneIn(3)) own = {};
       Bounded part = Input(x.value.dtype(), own);
       if (OneIn(2)) {
@@ -298,7 +359,7 @@ class Generator {
         part.value = Slice(BroadcastTo(part.value, x.value.shape()), axis, 0, extents[axis]);
       }
       x.bound = std::max(x.bound, part.bound);
-      const Value placed = BroadcastTo(part.value, ShapeOf(extents));
+      const Value placed = BroadcastTo(part.value, extents);
       parts.insert(OneIn(2) ? parts.begin() : parts.end(), placed);
     }
     return {Concat(parts, axis), x.bound};
@@ -306,31 +367,30 @@ class Generator {
 
   Value Take(Value x) {
     const int64_t axis = Between(0, x.rank() - 1);
-    Extents extents = ExtentsOf(x);
-    const int64_t extent = extents[axis];
+    Shape extents = x.shape();
+ const Expr extent = extents[axis];
     if (OneIn(4)) return GatherElements(x, Reduce(Combiner::kArgMax, x, {axis}, kKeepDims), axis);
     if (OneIn(3)) {
       const Value computed = BroadcastTo(Partner(x, kI32).value, x.shape());
-      return GatherElements(x, Map(kMod, {computed, b_.Constant(kI32, extent)}), axis);
+      return GatherElements(x, Map(kMod, {computed, Cast(b_.Extent(extent), kI32)}), axis);
     }
     const auto type = OneOf<DType>({kI64, kI32, kI8, kU16, kU64});
-    const int64_t reach = std::min<int64_t>(extent, SizeOf(type) < 4 ? 127 : extent);
-    const int64_t least = IsSigned(type) ? -reach : 0;
-    extents[axis] = OneIn(2) ? extent : Between(1, extent);
-    if (OneIn(2))
-      return Gather(x, Feed(RandomIntegers(type, {extents[axis]}, least, reach - 1, extent)), axis);
-    return GatherElements(x, Feed(RandomIntegers(type, extents, least, reach - 1, extent)), axis);
+    const Expr reach = SizeOf(type) < 4 ? Min(extent, 127) : extent;
+    const Expr least = IsSigned(type) ? -reach : 0;
+    if (!OneIn(2)) extents[axis] = Between(1, Most(extent));
+    if (OneIn(2)) return Gather(x, Feed(type, {extents[axis]}, least, reach - 1, Most(extent)), axis);
+    return GatherElements(x, Feed(type, extents, least, reach - 1, Most(extent)), axis);
   }
 
   Bounded Multiply(Bounded x) {
-    const Extents extents = ExtentsOf(x.value);
-    const int64_t depth = extents.back();
+    const Shape extents = x.value.shape();
+ const int64_t depth = Most(extents.back());
     const int64_t width = std::min(Between(1, 40), kMostElements * 2 / Count(extents));
     if (width == 0 || depth * kSmall * kSmall > kExactInFloat32) return x;
     const auto growth = static_cast<double>(depth * kSmall);
     if (x.value.dtype() == kBool || growth * kSmall > Limit(x.value.dtype())) x = Convert(x, kF32);
     x = Shrink(x, Limit(x.value.dtype()) / growth);
-    return Settle(MatMul(x.value, Input(x.value.dtype(), {depth, width}).value), x.bound * growth);
+    return Settle(MatMul(x.value, Input(x.value.dtype(), {extents.back(), width}).value), x.bound * growth);
   }
 
   // The epsilon and the offset keep rows of equal elements from magnifying rounding errors.
@@ -342,15 +402,17 @@ class Generator {
   }
 
   std::mt19937_64 random_;
-  Builder& b_;
-  std::vector<Bounded> pool_;
-  NamedTensors inputs_;
+  const bool open_;
+ Builder& b_;
+ std::vector<Bounded> pool_;
+ std::vector<Recipe> recipes_;
+ std::vector<Expr> symbols_;
+ Substitution largest_;
 };
 
 }  // namespace
 
-NamedTensors BuildRandomGraph(uint64_t seed, Builder& builder) {
-  return Generator(seed, builder).Run();
+std::vector<RandomRun> BuildRandomGraph(uint64_t seed, RandomExtents extents, Builder& builder) { return Generator(seed, extents, builder).Run();
 }
 
 bool IsExactOutput(absl::string_view name) { return absl::StartsWith(name, "exact"); }

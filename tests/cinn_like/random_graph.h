@@ -4,14 +4,26 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/string_view.h"
-#include "hlir/builder.h"
+#include "tests/cinn_like/kernel_harness.h"
 
 namespace cinn_like {
 
-// Fills an empty builder, and returns its inputs. A seed means the same graph on every machine.
-NamedTensors BuildRandomGraph(uint64_t seed, Builder& builder);
+// Sizes for a graph's symbols, and inputs of those sizes.
+struct RandomRun {
+  SizesByName sizes;
+  NamedTensors inputs;
+};
+
+enum class RandomExtents : bool { kConstant, kOpen };
+
+// Fills an empty builder, and returns runs for it: one if its extents are constant, and else some
+// at the typical sizes, the largest, 0, 1 and in between. The graph need not be defined at all of
+// them. A seed means the same graph on every machine.
+std::vector<RandomRun> BuildRandomGraph(uint64_t seed, RandomExtents extents, Builder& builder);
 
 // False for the outputs of norms and softmax, which round.
 bool IsExactOutput(absl::string_view name);

@@ -22,8 +22,8 @@ struct Planned {
   }
   int64_t floor() const {
     int64_t total = 0;
-    for (NodeId id : graph.inputs()) total += graph[id].type.bytes().value();
-    for (const Output& output : graph.outputs()) total += graph[output.node].type.bytes().value();
+    for (NodeId id : graph.inputs()) total += TypicalBytes(graph[id]);
+    for (const Output& output : graph.outputs()) total += TypicalBytes(graph[output.node]);
     return total;
   }
   const ScheduledGroup& first() const { return plan.launches.at(0).at(0); }
@@ -34,7 +34,7 @@ struct Planned {
     for (const PlannedLaunch& launch : plan.launches) {
       text += "\nlaunch";
       for (const ScheduledGroup& part : launch) {
-        absl::StrAppend(&text, "\n  ", part.group.rows, " x ", part.group.length, ":");
+        absl::StrAppend(&text, "\n  ", part.group.rows.ToString(), " x ", part.group.length.ToString(), ":");
         for (NodeId id : part.group.members) absl::StrAppend(&text, " ", OpName(graph[id].op));
         absl::StrAppend(&text, "; ", part.schedule().ToString());
       }

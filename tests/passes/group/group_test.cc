@@ -29,11 +29,11 @@ std::string Outline(const OrRefusal<Group>& made) {
     return absl::StrCat("refused by ", refusal->rule, ": ", refusal->reason);
   const auto& group = std::get<Group>(made);
   constexpr std::array kKinds = {"reduce ", "store ", "across ", "finish "};
-  std::string text = absl::StrCat(group.rows, " rows: ");
+  std::string text = absl::StrCat(group.rows.ToString(), " rows: ");
   for (size_t i = 0; i < group.stages.size(); ++i) {
     const Stage& stage = group.stages[i];
     if (i > 0) text += stage.pass > group.stages[i - 1].pass ? ", then " : ", ";
-    absl::StrAppend(&text, kKinds[stage.kind], stage.length);
+    absl::StrAppend(&text, kKinds[stage.kind], stage.length.ToString());
   }
   return text;
 }

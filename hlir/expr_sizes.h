@@ -1,0 +1,60 @@
+// Sizes: the Exprs that are known before a kernel starts, because they hold no index symbol.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "hlir/expr.h"
+
+namespace cinn_like {
+
+inline bool IsIndex(const Atom& atom) { return atom.kind == Atom::kSymbol && atom.b != 0; }
+bool IsSize(const Atom* atom);
+bool IsSize(Expr expr);
+// Whether it holds a symbol that is no index, even if only in the extent of one.
+bool HasOpenSize(Expr expr);
+
+// An addend as size * rest, where no factor of `rest` is a size. Either may be constant.
+struct Scaled {
+  Expr size = 1;
+  Expr rest = 1;
+};
+Scaled SplitScale(Addend addend);
+// `expr` as a sum of such products, with each `rest` once.
+std::vector<Scaled> CollectScales(Expr expr);
+
+// What to plan for. It is at least 1, and small enough to multiply by a size in bytes.
+int64_t Typical(Expr size);
+
+// A symbol that stands for `value`, and of which more is known. Whoever makes it sees to it that
+// it is used only where `value` lies in `range`. It keeps `value` in its atom's `a`.
+Expr Narrowed(Expr value, Range range, int64_t hint);
+
+// The same size in the model's own symbols, with a value whatever theirs are: a divisor that is not
+// positive counts as 1.
+Expr ForHost(Expr size);
+
+// Rebuilds Exprs around replaced atoms. It remembers what it has done, so keep one for many Exprs.
+class ExprRewriter {
+ public:
+  // Gives an atom's replacement, or nothing to have its operands or its extent rewritten.
+  using Rule = std::function<std::optional<Expr>(const Atom*, ExprRewriter&)>;
+
+  explicit ExprRewriter(Rule rule) : rule_(std::move(rule)) {}
+  // Replaces a product of atoms, also where it is part of a larger one.
+  static ExprRewriter Replacing(const Atom* product, Expr replacement);
+
+  // Leaves an Expr without open sizes as it is.
+  Expr operator()(Expr expr);
+
+ private:
+  Expr Apply(const Atom* atom);
+
+  Rule rule_;
+  absl::flat_hash_map<const Atom*, Expr> done_;
+};
+
+}  // namespace cinn_like

@@ -1,0 +1,181 @@
+#include "passes/schedule/guards.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "passes/schedule/profile.h"
+
+namespace cinn_like {
+namespace {
+
+constexpr int kMostLanes = 8;
+// Bounds the search, which drops them one at a time.
+constexpr size_t kMostCandidates = 6;
+// A tensor with less than one part in this many of the traffic is worth a guard only where each
+// point reads it.
+constexpr int64_t kMinorShare = 32;
+
+void RewriteSizes(Group& group, ExprRewriter& rewrite) {
+  const auto each = [&](auto&... sizes) { ((sizes = rewrite(sizes)), ...); };
+  each(group.rows, group.length);
+  if (auto& dot = group.dot) each(dot->batch, dot->m, dot->n, dot->k, dot->depth);
+  for (Term& term : group.terms) each(term.position, term.length);
+  for (Stage& stage : group.stages) each(stage.position, stage.length);
+}
+
+// Makes `size` provably a multiple of `multiple` and at most `most`, by solving for one of its
+// addends. The same happens to `others`.
+void Assume(Group& group, Expr size, int64_t multiple, int64_t most, std::vector<Expr>& others) {
+  const int64_t scale = size.divisor();
+  const Expr core = size / scale;
+  multiple /= std::gcd(multiple, scale);
+  const absl::Span<const Addend> addends = core.addends();
+const auto* solvable = std::ranges::find(addends, 1, &Addend::coefficient);
+  const Expr count = core / multiple;
+  const Range range = {count.range().min, std::min(count.range().max, most / scale / multiple)};
+  const bool bounds = most < size.range().max;
+  if (solvable == addends.end() || range.min >= range.max || (multiple == 1 && !bounds))
+    return;
+  if (multiple > 1) group.conditions.push_back(-(core % multiple));
+  if (bounds) group.conditions.push_back(most / scale - core);
+  const Expr narrowed = Narrowed(count, bounds ? range : count.range(), count.hint()) * multiple;
+  ExprRewriter rewrite =
+      ExprRewriter::Replacing(solvable->atom, narrowed - (core - Expr::Of(solvable->atom)));
+  RewriteSizes(group, rewrite);
+  for (Expr& other : others) other = rewrite(other);
+}
+
+// An access, along an axis on which it is typically contiguous.
+struct Run {
+  Expr position;
+  Expr symbol;
+  int lanes;
+};
+
+std::vector<Run> RunsOf(const Group& group) {
+  absl::flat_hash_map<NodeId, int64_t> bytes;
+  int64_t total = 0;
+  for (const auto* operands : {&group.inputs, &group.outputs}) {
+    for (const Operand& operand : *operands) total += bytes[operand.node] = operand.bytes;
+  }
+  std::vector<Run> runs;
+  const auto add = [&](NodeId node, Expr position, Expr length, DType dtype) {
+    const bool major = bytes[node] >= total / kMinorShare;
+    std::vector<Expr> axes;
+    if (const auto& dot = group.dot) {
+      if (major) axes = {dot->m_index(), dot->n_index(), dot->k_index(), dot->depth_index()};
+    } else {
+      axes = {Group::Inner(length)};
+      if (group.length == 1 || (major && length != 1)) axes.push_back(group.row());
+    }
+    for (Expr symbol : axes) {
+      if (std::abs(StepAlong(position, symbol)) != 1) continue;
+      runs.push_back({position, symbol, std::min(kMostLanes, kVectorBytes / SizeOf(dtype))});
+    }
+  };
+  for (const Term& term : group.terms) {
+    if (term.kind == Term::kLoad) add(term.node, term.position, term.length, term.dtype);
+  }
+  for (const Stage& stage : group.stages) {
+    if (stage.kind == Stage::kStore)
+      add(stage.node, stage.position, stage.length, group.terms[stage.value].dtype);
+  }
+  return runs;
+}
+
+// How many doublings the runs' vectors are short of.
+int MissingWidth(const Group& group) {
+  int missing = 0;
+  for (const auto& [position, symbol, most] : RunsOf(group)) {
+    const Expr extent = symbol.atom()->b;
+    for (int lanes = most; lanes > 1; lanes /= 2, ++missing) {
+      // The last tile of rows has a body of its own.
+      const bool divides = symbol == group.row() || ProvablyDivisible(extent, lanes);
+      const Expr first = Expr::Index("vector", extent / lanes) * lanes;
+      if (divides && FormsVector(position, symbol, first, lanes)) break;
+    }
+  }
+  return missing;
+}
+
+// The strides, offsets and divisors in a position.
+void AddSizesIn(Expr position, absl::flat_hash_set<Expr>& seen, std::vector<Expr>& sizes) {
+  if (!seen.insert(position).second) return;
+  for (const auto& [size, rest] : CollectScales(position)) {
+    sizes.push_back(size.hint() < 0 ? -size : size);
+    const Atom* digit = rest.atom();
+    if (digit == nullptr || digit->kind == Atom::kSymbol) continue;
+    AddSizesIn(digit->a, seen, sizes);
+    AddSizesIn(digit->b, seen, sizes);
+  }
+}
+
+Group WithMultiples(Group group, std::vector<Expr> sizes, int lanes) {
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (!sizes[i].is_constant())
+      Assume(group, sizes[i], std::gcd<int64_t>(lanes, sizes[i].hint()), Range().max, sizes);
+  }
+  return group;
+}
+
+// Assumes as few multiples as give all the width that can be had.
+Group Aligned(const Group& group) {
+  const int missing = MissingWidth(group);
+  if (missing == 0) return group;
+  int lanes = 1;
+  absl::flat_hash_set<Expr> seen;
+  std::vector<Expr> sizes;
+  for (const Run& run : RunsOf(group)) {
+    lanes = std::max(lanes, run.lanes);
+    if (run.symbol != group.row()) sizes.push_back(run.symbol.atom()->b);
+    AddSizesIn(run.position, seen, sizes);
+  }
+  seen.clear();
+  std::erase_if(sizes, [&](Expr size) {
+    return size.divisor() % std::gcd<int64_t>(lanes, size.hint()) == 0 || !seen.insert(size).second;
+  });
+  // A factor comes before its products, which it makes multiples too.
+  std::ranges::sort(sizes, IsShorter);
+  sizes.resize(std::min(sizes.size(), kMostCandidates));
+
+  Group best = WithMultiples(group, sizes, lanes);
+  const int least = MissingWidth(best);
+  if (least >= missing) return group;
+  for (size_t i = 0; i < sizes.size() && sizes.size() > 1;) {
+    std::vector<Expr> fewer = sizes;
+    fewer.erase(fewer.begin() + static_cast<int>(i));
+    if (Group trial = WithMultiples(group, fewer, lanes); MissingWidth(trial) <= least) {
+      best = std::move(trial);
+      sizes = std::move(fewer);
+    } else {
+      ++i;
+    }
+  }
+  return best;
+}
+
+void Bound(Group& group) {
+  if (group.passes == 1) return;
+  std::vector<Expr> lengths;
+  for (const Stage& stage : group.stages) lengths.push_back(stage.length);
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    const auto most = static_cast<int64_t>(std::bit_ceil<uint64_t>(Typical(lengths[i])));
+    if (!lengths[i].is_constant()) Assume(group, lengths[i], 1, most, lengths);
+  }
+}
+
+}  // namespace
+
+std::optional<Group> Guarded(const Group& group, Assumptions assumptions) {
+  // A stage across rows may have no schedule at all for the sizes that a guard leaves out.
+  if (!group.open || group.Has(Stage::kInOrder) || group.Has(Stage::kCrossRow)) return std::nullopt;
+  Group guarded = assumptions.aligned ? Aligned(group) : group;
+  if (assumptions.bounded) Bound(guarded);
+  if (guarded.conditions.empty()) return std::nullopt;
+  return guarded;
+}
+
+}  // namespace cinn_like

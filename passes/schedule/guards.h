@@ -1,0 +1,21 @@
+// Turns what holds of a group's typical sizes into facts. Each becomes a condition for the host to
+// check, and a narrower symbol in the group, from which the usual proofs and heuristics go on.
+#pragma once
+
+#include <optional>
+
+#include "passes/group/group.h"
+
+namespace cinn_like {
+
+struct Assumptions {
+  // The sizes that keep an access from forming vectors are multiples of the vector's width.
+  bool aligned = false;
+  // A row that is visited several times is no longer than the next power of two.
+  bool bounded = false;
+};
+
+// Nothing if these assumptions would teach nothing.
+std::optional<Group> Guarded(const Group& group, Assumptions assumptions);
+
+}  // namespace cinn_like
