@@ -271,6 +271,7 @@ Program AssembleAlone(const Graph& graph, const BuiltLaunch& launch, const Kerne
   }
   assembler.AddStep({launch});
   assembler.Finish(target);
+  program.code.clear_report();
   return program;
 }
 
