@@ -1,4 +1,7 @@
 // The graph passes, in order.
+#include <algorithm>
+#include <utility>
+
 #include "cinn_like/compile.h"
 #include "passes/graph/choose_layouts.h"
 #include "passes/graph/combine_statistics.h"
@@ -22,24 +25,31 @@ bool IsLongRow(const Type& operand, const op::Reduce& reduce) {
   return length > kShortestCombinedRow;
 }
 
+Graph OptimizeDots(Graph graph, Numerics numerics) {
+  const bool relaxed = numerics == Numerics::kDefault;
+  if (relaxed) graph = HardenMasks(FindAttention(graph));
+  graph = SinkTransposes(graph);
+  graph = FoldBatchesIntoRows(graph);
+  if (relaxed) graph = FoldColumnScales(graph);
+  graph = JoinSiblingDots(graph);
+  graph = ArrangeWindows(graph);
+  return LayOutWeights(graph, numerics);
+}
+
 }  // namespace
 
 Graph Optimize(const Graph& graph, Numerics numerics) {
   Graph optimized = Simplify(graph, numerics);
-  const bool relaxed = numerics == Numerics::kDefault;
-  if (relaxed) optimized = HardenMasks(FindAttention(optimized));
-  optimized = SinkTransposes(optimized);
-  optimized = FoldBatchesIntoRows(optimized);
-  if (relaxed) optimized = FoldColumnScales(optimized);
-  optimized = JoinSiblingDots(optimized);
-  optimized = ArrangeWindows(optimized);
-  optimized = LayOutWeights(optimized, numerics);
-  if (relaxed) {
+  const bool has_dots =
+      std::ranges::any_of(optimized.nodes(), [](const Node& node) { return node.Is<op::Dot>(); });
+  optimized = has_dots ? OptimizeDots(std::move(optimized), numerics) : SinkTransposes(optimized);
+  if (numerics == Numerics::kDefault) {
     optimized = CombineStatistics(optimized, IsLongRow);
     optimized = FormFusedMultiplyAdds(optimized);
     optimized = ChooseApproximations(optimized);
   }
-  return PrepareForFusion(ShapeDots(optimized));
+  if (has_dots) optimized = ShapeDots(optimized);
+  return PrepareForFusion(optimized);
 }
 
 }  // namespace cinn_like

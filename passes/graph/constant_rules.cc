@@ -4,6 +4,7 @@
 
 #include "hlir/reference/evaluate.h"
 #include "passes/graph/rules.h"
+#include "passes/graph/weights.h"
 
 namespace cinn_like {
 namespace {
@@ -133,6 +134,17 @@ NodeId ShrinkUniformConstant(const Node& node, Rewriter& r) {
   return r.Splat(value.Get(0), node.type.shape);
 }
 
+NodeId TransposeConstantOperand(const Node& node, Rewriter& r) {
+  const auto is_known = [&](NodeId operand) { return KnownSource(operand, r) != nullptr; };
+  if (!node.Is<op::Map>() || std::ranges::all_of(node.operands, is_known)) return kKeep;
+  std::vector<NodeId> operands = node.operands;
+  for (NodeId& x : operands) {
+    const Node* source = KnownSource(x, r);
+    if (source != nullptr && TransposesMatrix(r[x], source->type)) x = Evaluated(x, r);
+  }
+  return operands == node.operands ? kKeep : r.Add(node.op, std::move(operands));
+}
+
 NodeId FoldConstants(const Node& node, Rewriter& r) {
   if (!IsWorthFolding(node, r)) return kKeep;
   Graph graph;
@@ -140,7 +152,8 @@ NodeId FoldConstants(const Node& node, Rewriter& r) {
   const DType dtype = node.type.dtype;
   std::optional<Tensor> value = ValueOf(graph, id, dtype, r.numerics());
   if (!value) return kKeep;
-  const bool computes = node.Is<op::Map>() || node.Is<op::Reduce>() || node.Is<op::Dot>() || node.Is<op::Scan>() || node.Is<op::Scatter>();
+  const bool computes = node.Is<op::Map>() || node.Is<op::Reduce>() || node.Is<op::Dot>() ||
+                        node.Is<op::Scan>() || node.Is<op::Scatter>();
   if (computes && IsNarrowFloat(dtype) && r.numerics() == Numerics::kDefault) {
     const std::optional<Tensor> precise = ValueOf(graph, id, kF32, r.numerics());
     if (!precise || !SameValues(*value, *precise)) return kKeep;

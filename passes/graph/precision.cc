@@ -25,15 +25,20 @@ bool OnlyMoves(const Node& node) {
 
 // Whether the op's results need no more range than its operands, or a product's.
 bool IsTame(const Node& node) {
-  return std::ranges::any_of(std::array{kAdd, kSub, kMul, kMax, kMin, kNeg, kAbs, kSelect, kSigmoid, kTanh},
-                             [&](ScalarOp op) { return node.Is(op); });
+  return std::ranges::any_of(
+      std::array{kAdd, kSub, kMul, kMax, kMin, kNeg, kAbs, kSelect, kSigmoid, kTanh},
+      [&](ScalarOp op) { return node.Is(op); });
 }
 
 // Gives every float32 node a form in both types. Those that nothing reads are dropped as dead code.
 class Conversion {
  public:
   Conversion(const Graph& graph, DType dtype)
-      : graph_(graph), dtype_(dtype), fates_(graph.size()), kinds_(graph.size()), narrow_(graph.size(), kKeep) {
+      : graph_(graph),
+        dtype_(dtype),
+        fates_(graph.size()),
+        kinds_(graph.size()),
+        narrow_(graph.size(), kKeep) {
     for (NodeId id = graph.size(); id-- > 0;) FindFate(id);
   }
 
@@ -44,13 +49,17 @@ class Conversion {
     const NodeId wide = r.Add(node.op, Operands(node, r, /*narrow=*/false));
     kinds_[id] = KindOf(id);
     if (node.Is<op::Constant>()) {
-      narrow_[id] = kinds_[id] == kTooLarge ? r.Cast(wide, dtype_) : Evaluated(r.Cast(wide, dtype_), r);
+      narrow_[id] =
+          kinds_[id] == kTooLarge ? r.Cast(wide, dtype_) : Evaluated(r.Cast(wide, dtype_), r);
     } else if (OnlyMoves(node) || kinds_[id] == kNarrow) {
-      narrow_[id] = r.Add(node.Is<op::Dot>() ? op::Dot{} : node.op, Operands(node, r, /*narrow=*/true));
+      narrow_[id] =
+          r.Add(node.Is<op::Dot>() ? op::Dot{} : node.op, Operands(node, r, /*narrow=*/true));
     } else {
       narrow_[id] = r.Cast(wide, dtype_);
       // A value that is stored in 16 bits for a dot need not be stored in 32 for the others.
-      if (fates_[id].is_operand && kinds_[id] == kWide && !node.Is<op::Parameter>() && !graph_.IsOutput(id)) kinds_[id] = kNarrow;
+      if (fates_[id].is_operand && kinds_[id] == kWide && !node.Is<op::Parameter>() &&
+          !graph_.IsOutput(id))
+        kinds_[id] = kNarrow;
     }
     return kinds_[id] == kNarrow ? r.Cast(narrow_[id], kF32) : wide;
   }
@@ -75,6 +84,13 @@ class Conversion {
     bool only_summed = false;
   };
 
+  // An outer product gains nothing, and is how rotary embeddings multiply positions by frequencies.
+  bool IsConvertibleDot(const Node& node) const {
+    const auto* dot = node.As<op::Dot>();
+    return dot != nullptr && dot->left == op::Dot::kAsGiven &&
+           graph_[node.operands[0]].type.shape.back() != 1;
+  }
+
   void FindFate(NodeId id) {
     Fate& fate = fates_[id];
     fate.only_summed = !graph_.IsOutput(id);
@@ -85,10 +101,14 @@ class Conversion {
         continue;
       }
       const bool moves = OnlyMoves(node);
-      const bool reads_all = !node.Is<op::Gather>() && (!Moves(node) || node.type.elements().hint() >= graph_[id].type.elements().hint());
-      fate.is_operand |= node.Is<op::Dot>() || (moves && reads_all && fates_[reader].is_operand);
-      fate.reaches_dot |= node.Is<op::Dot>() || fates_[reader].reaches_dot;
-      fate.only_summed &= (!moves && (node.Is<op::Reduce>() || node.Is<op::Scan>())) || (node.Is<op::Map>() && fates_[reader].only_summed);
+      const bool reads_all =
+          !node.Is<op::Gather>() &&
+          (!Moves(node) || node.type.elements().hint() >= graph_[id].type.elements().hint());
+      fate.is_operand |=
+          IsConvertibleDot(node) || (moves && reads_all && fates_[reader].is_operand);
+      fate.reaches_dot |= IsConvertibleDot(node) || fates_[reader].reaches_dot;
+      fate.only_summed &= (!moves && (node.Is<op::Reduce>() || node.Is<op::Scan>())) ||
+                          (node.Is<op::Map>() && fates_[reader].only_summed);
     }
   }
 
@@ -103,13 +123,16 @@ class Conversion {
     const Node& node = graph_[id];
     if (const auto* constant = node.As<op::Constant>()) return KindOfConstant(constant->value);
     const auto count = [&](Kind kind) {
-      return std::ranges::count_if(node.operands, [&](NodeId x) { return graph_[x].type.dtype == kF32 && kinds_[x] == kind; });
+      return std::ranges::count_if(node.operands, [&](NodeId x) {
+        return graph_[x].type.dtype == kF32 && kinds_[x] == kind;
+      });
     };
     if (Moves(node) || node.Is(kCopy)) return kinds_[node.operands[0]];
-    if (const auto* dot = node.As<op::Dot>())
-      return count(kTooLarge) == 0 && dot->left == op::Dot::kAsGiven ? kNarrow : kWide;
+    if (IsConvertibleDot(node)) return count(kTooLarge) == 0 ? kNarrow : kWide;
+    if (node.Is<op::Concat>() && count(kTooLarge) > 0) return kTooLarge;
     if (node.Is<op::Gather>()) {
-      const bool embeds = count(kRough) > 0 && graph_[node.operands[0]].type.rank() > 1 && fates_[id].reaches_dot;
+      const bool embeds =
+          count(kRough) > 0 && graph_[node.operands[0]].type.rank() > 1 && fates_[id].reaches_dot;
       return embeds || count(kNarrow) > 0 ? kNarrow : kWide;
     }
     if (count(kNarrow) == 0 || count(kWide) + count(kTooLarge) > 0) return kWide;

@@ -19,6 +19,9 @@ NodeId ShrinkUniformConstant(const Node& node, Rewriter& rewriter);
 // large matrix, or round a 16-bit float that would have kept float32 precision.
 NodeId FoldConstants(const Node& node, Rewriter& rewriter);
 
+// A map, unlike a dot, reads a transposed matrix slowly, so it gets a constant in its own order.
+NodeId TransposeConstantOperand(const Node& node, Rewriter& rewriter);
+
 // In mask_rules.cc -------------------------------------------------------------------------------
 
 // Exporters fold positions and causal masks into constants. These give them back their structure,
@@ -46,8 +49,10 @@ NodeId MapBeforeBroadcast(const Node& node, Rewriter& rewriter);
 // Removes a reduction of single elements, and the axes of size 1 of a view that is reduced.
 NodeId SimplifyReduce(const Node& node, Rewriter& rewriter);
 
-// As ReplaceNodes, but with the four rules above applied to all that is added, so that views cancel.
-Graph ReplaceAndComposeViews(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace);
+// As ReplaceNodes, but with the four rules above applied to all that is added, so that views
+// cancel.
+Graph ReplaceAndComposeViews(const Graph& graph,
+                             absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace);
 
 // A kernel takes a pointer for each part of a concat, and has room for only so many.
 inline constexpr int kMaxConcatOperands = 64;

@@ -22,6 +22,7 @@ Graph Simplify(const Graph& graph, Numerics numerics) {
                         SolvePositions,
                         GatherToView,
                         FoldConstants,
+                        TransposeConstantOperand,
                         SplitWideConcat,
                     });
 }

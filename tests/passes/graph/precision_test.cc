@@ -75,6 +75,13 @@ TEST_P(PrecisionTest, WhatNoDotReadsOrGivesIsUnchanged) {
                           Numerics::kStrict));
 }
 
+TEST_P(PrecisionTest, RotaryAnglesKeepTheirDigits) {
+  const Value positions = Reshape(Cast(b.Iota(6, 5000), kF32), {6, 1});
+  const Value turned = x * Map(ScalarOp::kCos, {MatMul(positions, Table({1, 64}))});
+  EXPECT_THAT(TypesOf(Converted(MatMul(turned, Table({64, 8}))), "dot"),
+              testing::ElementsAre(narrow));
+}
+
 TEST_P(PrecisionTest, QuantisedWeightsStayQuantised) {
   const Value w = Cast(RandomConstant(b, kI8, {64, 64}), kF32) * Table({64});
   EXPECT_THAT(TypesOf(Converted(MatMul(x, w)), "constant"),

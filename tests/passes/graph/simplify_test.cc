@@ -74,6 +74,18 @@ TEST_F(SimplifyTest, FoldsTablesWithoutGrowingThem) {
   EXPECT_EQ(Simple(b.Iota(5000) * 2), "mul(iota, 2)");
 }
 
+TEST_F(SimplifyTest, TransposesALargeMatrixForAMapButNotForADot) {
+  const Value square = b.Input("square", kF32, {64, 64});
+  const Value turned = Transpose(Table(kF32, {64, 64}), {1, 0});
+  EXPECT_EQ(Simple(square + turned), "add(square, constant)");
+  EXPECT_EQ(Simple(MatMul(square, turned)), "dot(square, view(constant))");
+}
+
+TEST_F(SimplifyTest, AScatterOfNothingKeepsItsData) {
+  const Value none = b.Input("none", kF32, {0, 6});
+  EXPECT_EQ(Simple(b.Add(op::Scatter{}, {x, b.Iota(0), none})), "x");
+}
+
 TEST_F(SimplifyTest, FoldingAddsNoRounding) {
   const Value big = b.Constant(kF16, 60000);
   EXPECT_EQ(Simple(big * 2 / 5), "div(mul(60000, 2), 5)");
