@@ -23,7 +23,9 @@ absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings
 
 absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
                                          NamedTensors& inputs) {
-  ASSIGN_OR_RETURN(Graph graph, ReadModel(model, {.dims = settings.dims, .inputs = &inputs}));
+  ReadOptions options{.dims = settings.dims, .inputs = &inputs};
+  for (const auto& [name, limits] : settings.open_dims) options.open.insert(name);
+  ASSIGN_OR_RETURN(Graph graph, ReadModel(model, options));
   if (!settings.open_dims.empty()) {
     absl::StatusOr<Graph> narrowed = NarrowDimensions(graph, settings.open_dims);
     RETURN_IF_ERROR(Within(model, narrowed.status()));

@@ -1,7 +1,6 @@
 #include "cinn_like/matmul_arguments.h"
 
 #include <algorithm>
-#include <array>
 
 namespace cinn_like {
 
@@ -39,9 +38,7 @@ void WriteLibraryCall(const LibraryCall& call, const std::vector<NodeId>& tensor
   write(call.d, written.mutable_d());
   if (call.residual) write(*call.residual, written.mutable_c());
   if (call.bias) write(*call.bias, written.mutable_bias());
-  constexpr std::array kActivations = {proto::MatmulCall::NONE, proto::MatmulCall::RELU,
-                                       proto::MatmulCall::GELU_TANH};
-  written.set_activation(kActivations[call.activation]);
+  if (call.gelu_tanh) written.set_activation(proto::MatmulCall::GELU_TANH);
 }
 
 }  // namespace cinn_like

@@ -70,8 +70,9 @@ double RootMeanSquareOfFinite(const Tensor& tensor, const std::vector<bool>* mas
   return count > 0 ? static_cast<double>(std::sqrt(squares / count)) : 0;
 }
 
-Worst CompareFloats(const Tensor& actual, const Tensor& expected, const std::vector<bool>* mask) {
-  const double tolerance = Tolerance(actual.dtype());
+Worst CompareFloats(const Tensor& actual, const Tensor& expected, const std::vector<bool>* mask,
+                    DType precision) {
+  const double tolerance = std::max(Tolerance(actual.dtype()), Tolerance(precision));
   const double least_allowance =
       tolerance * (RootMeanSquareOfFinite(expected, mask) + std::numeric_limits<float>::min());
   const FloatReader actual_values(actual), expected_values(expected);
@@ -132,7 +133,8 @@ double Tolerance(DType type) {
   return IsFloat(type) ? kFromF16ToF64[type - kF16] : 0;
 }
 
-Comparison Compare(const Tensor& actual, const Tensor& expected, const std::vector<bool>* mask) {
+Comparison Compare(const Tensor& actual, const Tensor& expected, const std::vector<bool>* mask,
+                   DType precision) {
   const bool floats = IsFloat(actual.dtype()) && IsFloat(expected.dtype());
   if (actual.shape() != expected.shape() || (!floats && actual.dtype() != expected.dtype())) {
     return {.ratio = kInfinity,
@@ -141,8 +143,9 @@ Comparison Compare(const Tensor& actual, const Tensor& expected, const std::vect
   CHECK(mask == nullptr || std::ssize(*mask) == actual.size());
   if (actual == expected) return {};
 
-  const auto rule = floats ? CompareFloats : actual.dtype() == kI8 ? CompareInt8 : CompareExactly;
-  const auto [ratio, position] = rule(actual, expected, mask);
+  const auto other_rule = actual.dtype() == kI8 ? CompareInt8 : CompareExactly;
+  const auto [ratio, position] = floats ? CompareFloats(actual, expected, mask, precision)
+                                        : other_rule(actual, expected, mask);
   if (position < 0) return {};
   Comparison result = {ratio, position, actual.Get(position), expected.Get(position)};
   result.description = absl::StrCat("at ", FormatIndex(position, actual.shape()), ": ",

@@ -32,7 +32,8 @@ double Tolerance(DType type);
 // places. Shapes must agree, and so must types unless both are floats.
 //
 // `mask`, if given, has an entry per element; the rule then sees only those whose entry is true.
+// A result that was worked out in `precision` has that type's tolerance, if it is the larger.
 Comparison Compare(const Tensor& actual, const Tensor& expected,
-                   const std::vector<bool>* mask = nullptr);
+                   const std::vector<bool>* mask = nullptr, DType precision = kF64);
 
 }  // namespace cinn_like

@@ -11,6 +11,9 @@
 namespace cinn_like {
 namespace {
 
+// A tensor copy takes signed 32-bit coordinates.
+constexpr int64_t kMaxMapExtent = int64_t{1} << 31;
+
 using proto::Argument;
 
 // Far beyond any device, and small enough that sums of sizes cannot overflow.
@@ -178,7 +181,7 @@ class LayoutBuilder {
         map.stride_bytes.push_back(stride);
       }
       ASSIGN_OR_RETURN(const int64_t extent,
-                       sizes_.Get("an extent of the map", stored.extents(axis), 0, kMaxElements));
+                       sizes_.Get("an extent of the map", stored.extents(axis), 0, kMaxMapExtent));
       map.extents.push_back(extent);
       end += Wide{extent - 1} * stride;
     }

@@ -271,7 +271,10 @@ class Job {
 
   absl::StatusOr<Comparison> CompareOutput(int index, const Tensor& expected) const {
     const Tensor& actual = outputs_[index].tensor;
-    if (flags_.sample_blocks == 0 || actual.size() == 0) return Compare(actual, expected);
+    // TF32 has the significant bits of float16.
+    const DType precision = flags_.precision.value_or(flags_.tf32 ? kF16 : kF64);
+    if (flags_.sample_blocks == 0 || actual.size() == 0)
+      return Compare(actual, expected, nullptr, precision);
     ASSIGN_OR_RETURN(
         const std::vector<bool> bytes,
         simulator_->DefinedBytes(executor_->output_address(index), actual.byte_size()));
@@ -283,7 +286,7 @@ class Job {
                       outputs_[index].name,
                       "', so it cannot be checked: raise --sample_blocks, or leave it out");
     }
-    Comparison comparison = Compare(actual, expected, &written);
+    Comparison comparison = Compare(actual, expected, &written, precision);
     absl::StrAppend(&comparison.description, ", over the ", sampled, " elements sampled");
     return comparison;
   }

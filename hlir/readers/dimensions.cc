@@ -124,7 +124,8 @@ absl::StatusOr<Substitution> BindDimensions(const std::vector<Dimension>& dimens
   }
   while (Solve(axes, bindings)) continue;
   for (const auto& [symbol, size] : dimensions) {
-    if (size) bindings.insert({symbol.atom()->name, {symbol, *size, "default"}});
+    if (size && !options.open.contains(symbol.atom()->name))
+      bindings.insert({symbol.atom()->name, {symbol, *size, "default"}});
   }
   while (Solve(axes, bindings)) continue;
 

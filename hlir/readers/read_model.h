@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct ReadOptions {
   // The tensors that the model will run on; some may be missing. One whose value decides a shape
   // becomes a constant of the graph, and is taken out of this list. Of the rest only shapes count.
   NamedTensors* inputs = nullptr;
+  // The dimensions that are not to take their default sizes.
+  std::set<std::string> open;
 };
 
 // Chooses the format by the extension, in any case: .onnx, or our own graph as .pb or .pbtxt.

@@ -19,7 +19,8 @@ class CallMatcher {
     const auto a = Operand(dot.value, kM, kK);
     const auto b = Operand(dot.right, kK, kN);
     const auto d = Matrix(store.node, store.position, kM, kN);
-    if (!a || !b || !d || !IsFloat(call_.dtype) || group_.terms[store.value].dtype != call_.dtype) return std::nullopt;
+    if (!a || !b || !d || !IsFloat(call_.dtype) || group_.terms[store.value].dtype != call_.dtype)
+      return std::nullopt;
     call_.a = *a;
     call_.b = *b;
     call_.d = *d;
@@ -27,21 +28,17 @@ class CallMatcher {
     // The library rounds once, at the end.
     TermId value = store.value;
     if (group_.terms[value].map.to) value = group_.terms[value].operands[0];
-    return AddSummands(RemoveActivation(value)) && results_ == 1 ? std::optional(call_) : std::nullopt;
+    return AddSummands(RemoveActivation(value)) && results_ == 1 ? std::optional(call_)
+                                                                 : std::nullopt;
   }
 
  private:
+  // The library's tanh is a fast one, which only a 16-bit result hides. Its ReLU is of no use: it
+  // does not promise to keep a NaN.
   TermId RemoveActivation(TermId id) {
-    const Term& term = group_.terms[id];
-    for (int side = 0; side < 2 && term.kind == Term::kMap && term.map.op == ScalarOp::kMax; ++side) {
-      const Term& floor = group_.terms[term.operands[side]];
-      if (floor.kind != Term::kConstant || floor.constant.bits() != 0) continue;
-      call_.activation = LibraryCall::kRelu;
-      return term.operands[1 - side];
-    }
-    // The library's tanh is a fast one, which only a 16-bit result hides.
-    const std::optional<TermId> argument = IsNarrowFloat(call_.dtype) ? ArgumentOfGeluTanh(group_, id) : std::nullopt;
-    if (argument) call_.activation = LibraryCall::kGeluTanh;
+    const std::optional<TermId> argument =
+        IsNarrowFloat(call_.dtype) ? ArgumentOfGeluTanh(group_, id) : std::nullopt;
+    call_.gelu_tanh = argument.has_value();
     return argument.value_or(id);
   }
 
@@ -49,9 +46,11 @@ class CallMatcher {
     const Term& term = group_.terms[id];
     if (term.kind == Term::kResult) return ++results_ == 1;
     if (term.kind == Term::kMap) {
-      const bool keeps = term.map.to == ComputeType(call_.dtype) || (term.map.op == ScalarOp::kCopy && term.operands.size() == 1);
+      const bool keeps = term.map.to == ComputeType(call_.dtype) ||
+                         (term.map.op == ScalarOp::kCopy && term.operands.size() == 1);
       if (keeps) return AddSummands(term.operands[0]);
-      return term.map.op == ScalarOp::kAdd && AddSummands(term.operands[0]) && AddSummands(term.operands[1]);
+      return term.map.op == ScalarOp::kAdd && AddSummands(term.operands[0]) &&
+             AddSummands(term.operands[1]);
     }
     if (!IsPlainLoad(term)) return false;
     const Expr offset = Substitution{{shape_.n_index(), 0}}(term.position);
@@ -65,7 +64,8 @@ class CallMatcher {
   }
 
   bool IsPlainLoad(const Term& term) const {
-    return term.kind == Term::kLoad && term.dtype == call_.dtype && term.guard == kNoTerm && term.operands.empty();
+    return term.kind == Term::kLoad && term.dtype == call_.dtype && term.guard == kNoTerm &&
+           term.operands.empty();
   }
 
   std::optional<LibraryMatrix> Operand(TermId id, DotAxis rows, DotAxis columns) const {
@@ -77,7 +77,8 @@ class CallMatcher {
     return turned;
   }
 
-  std::optional<LibraryMatrix> Matrix(NodeId node, Expr position, DotAxis slow, DotAxis fast) const {
+  std::optional<LibraryMatrix> Matrix(NodeId node, Expr position, DotAxis slow,
+                                      DotAxis fast) const {
     const std::optional<StridedMatrix> strided = AsStrided(shape_, position, slow, fast);
     if (!strided || !ProvablyAtMost(ExtentOf(shape_, fast), strided->stride)) return std::nullopt;
     const Expr batch = shape_.batch_index();
@@ -96,7 +97,8 @@ class CallMatcher {
 }  // namespace
 
 std::optional<LibraryCall> MatchLibraryCall(const Group& group) {
-  if (!group.dot || group.dot->op.left != op::Dot::kAsGiven || group.stages.size() != 2) return std::nullopt;
+  if (!group.dot || group.dot->op.left != op::Dot::kAsGiven || group.stages.size() != 2)
+    return std::nullopt;
   return CallMatcher(group).Match();
 }
 

@@ -18,15 +18,13 @@ struct LibraryMatrix {
 };
 
 struct LibraryCall {
-  enum Activation : uint8_t { kNone, kRelu, kGeluTanh };
-
   DotShape shape;
   DType dtype = kF32;
   LibraryMatrix a, b, d;
   std::optional<LibraryMatrix> residual;
   // One row, for all of the batch.
   std::optional<LibraryMatrix> bias;
-  Activation activation = kNone;
+  bool gelu_tanh = false;
 };
 
 std::optional<LibraryCall> MatchLibraryCall(const Group& group);

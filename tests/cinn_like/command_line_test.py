@@ -637,3 +637,14 @@ def test_a_missing_nvrtc_is_named_and_only_compiling_needs_it(shell, monkeypatch
     monkeypatch.setenv("CINN_LIKE_NVRTC", str(shell.folder / "absent"))
     assert "CINN_LIKE_NVRTC" in shell.refusal("compile scale.pbtxt --cache_dir= --output=m.cinn")
     np.testing.assert_equal(shell.outputs("run m.cinn --inputs=in.npz"), {"y": Y})
+
+
+def test_check_holds_a_float32_output_to_the_precision_that_was_asked_for(shell):
+    (shell.folder / "chain.pbtxt").write_text("""
+        input { name: "x" type: "float32[96, 96]" }
+        node { name: "square" op: "matmul" args: ["x", "x"] }
+        node { name: "weights" op: "softmax" args: "x" }
+        node { name: "y" op: "matmul" args: ["weights", "square"] }
+        output { name: "y" }""")
+    for flag in ("--tf32", "--precision=bfloat16"):
+        assert "Check passed" in shell(f"run chain.pbtxt --device=sim --check {flag}")

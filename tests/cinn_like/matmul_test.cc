@@ -206,21 +206,22 @@ TEST(Matmul, APrologueGathersRowsAndReportsABadIndex) {
       ::testing::HasSubstr("out of range"));
 }
 
-// On a GPU this runs cuBLASLt, whose treatment of NaN in its activations is not documented.
-TEST(Matmul, NanAndInfinityStayInTheirRowsThroughALibraryEpilogue) {
+// On a GPU this runs cuBLASLt, and in the simulator its alternative.
+TEST(Matmul, ANanStaysInItsRowThroughALibraryEpilogue) {
   Tensor a = RandomIntegers(kF16, {1024, 64}, -3, 3);
   a.Set(5, Scalar::FromDouble(kF16, std::nan("")));
-  a.Set(70, Scalar::Highest(kF16));
+
   Builder b;
-  b.Output("y", Relu(MatMul(Matrix(b, "a", kF16, 1024, 64), Matrix(b, "b", kF16, 64, 64)) +
-                     b.Input("bias", kF16, {64})));
+  b.Output("y", GeluTanh(MatMul(Matrix(b, "a", kF16, 1024, 64), Matrix(b, "b", kF16, 64, 64)) +
+                         b.Input("bias", kF16, {64})));
   TestOptions options{.inputs = {{"a", a}}, .libraries = Libraries::kAllowed};
   options.edit_plan = [](Plan& plan) {
     plan.launches[0][0].schedules[0].schedule.tiling->library = true;
   };
   const Outcome outcome = Execute(b, options);
   ASSERT_THAT(outcome, MatchesReference());
-  EXPECT_EQ(outcome.program->steps(0).variants(0).library().activation(), proto::MatmulCall::RELU);
+  EXPECT_EQ(outcome.program->steps(0).variants(0).library().activation(),
+            proto::MatmulCall::GELU_TANH);
 }
 
 TEST(Matmul, EveryRankedTilingIsRightOnASmallGpu) {

@@ -143,15 +143,15 @@ TEST(Library, DescribesViewsBiasResidualAndActivation) {
   EXPECT_EQ(layout(call->b), std::tuple(0, 64, 40 * 64, true));
   EXPECT_EQ(layout(*call->residual), std::tuple(0, 40, 0, false));
   EXPECT_EQ(layout(call->d), std::tuple(0, 40, 200 * 40, false));
-  EXPECT_EQ(call->activation, LibraryCall::kGeluTanh);
+  EXPECT_TRUE(call->gelu_tanh);
 }
 
 TEST(Library, RefusesWhatOnlyLooksLikeItsEpilogues) {
   const std::vector<std::function<Value(Value)>> epilogues = {
       [](Value y) { return Gelu(y); },
       [](Value y) { return y * 0.5 * (Tanh((y + y * y * y * 0.05) * 0.7978845608) + 1); },
-      [](Value y) { return Max(y, ScalarLike(y, 1)); },
-      [](Value y) { return Relu(y) + y.builder().Input("after", kF16, y.shape()); },
+      [](Value y) { return Relu(y); },
+      [](Value y) { return GeluTanh(y) + y.builder().Input("after", kF16, y.shape()); },
       [](Value y) { return y + y.builder().Input("by_row", kF16, {64, 1}); },
       [](Value y) { return y + y; },
       [](Value y) { return Cast(y, kF32); },
