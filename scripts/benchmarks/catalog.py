@@ -157,11 +157,14 @@ def save_inputs(inputs: Arrays, path: Path) -> str:
     return f"--inputs={path}"
 
 
-def invoke(binary: Path, command: str, name: str, *flags: str) -> tuple[dict[str, Any], str]:
-    """Runs a command on a workload, and returns its report and what it printed."""
+def invoke(
+    binary: Path, command: str, model: str | Path, *flags: str
+) -> tuple[dict[str, Any], str]:
+    """Runs a command on a workload or a file, and returns its report and what it printed."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        words = [str(binary), command, str(model_path(name)), f"--report={report}", *flags]
+        path = model if isinstance(model, Path) else model_path(model)
+        words = [str(binary), command, str(path), f"--report={report}", *flags]
         done = subprocess.run(words, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise CommandFailed(done.stderr.strip() or f"exit status {done.returncode}")

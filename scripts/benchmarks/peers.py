@@ -27,6 +27,7 @@ from suites import FEWER_BYTES, SUITES, Case
 from timing import Batch
 
 PEERS = ("eager", "compile", "max-autotune", "jax")
+COLUMNS = ("workload", "ours", "GB/s", *PEERS, "best peer / ours", "peers agreeing")
 # In the 2-norm. It is loose, since eager PyTorch rounds to float16 after every op.
 TOLERANCE = 1e-2
 
@@ -207,9 +208,7 @@ def main() -> int:
         print(f"Microseconds on the {device}, which copies {record['copy_gb_per_s']:.0f} GB/s.\n")
     else:
         print("There is no GPU, so this compares results at small sizes and times nothing.\n")
-    catalog.print_heading(
-        ("workload", "ours", "GB/s", *PEERS, "best peer / ours", "peers agreeing")
-    )
+    catalog.print_heading(COLUMNS)
     cases: list[Case] = args.cases
     for case in cases:
         if case.label not in results and time.monotonic() < args.deadline:

@@ -274,6 +274,7 @@ LIBRARY_CALLS: dict[str, dict[str, Spelling]] = {
 INDEPENDENT_PARTS = ("qkv_norm_rope", "adamw", "clip_grad_norm")
 # What mode="max-autotune" sets, less its own CUDA graphs.
 MAX_AUTOTUNE = {"max_autotune": True, "coordinate_descent_tuning": True}
+MODES = {"eager": None, "compile": {}, "max-autotune": MAX_AUTOTUNE}
 
 
 def card() -> tuple[str, int] | None:
@@ -328,9 +329,8 @@ def measure(
 
 def variants(name: str) -> Iterator[tuple[str, str, Callable[..., Any]]]:
     """Each peer and spelling, with a function of the inputs and the batch that measures it."""
-    modes = {"eager": None, "compile": {}, "max-autotune": MAX_AUTOTUNE}
     for label, spellings in (("spelled out", SPELLED_OUT), ("built in", BUILT_IN)):
-        for peer, options in modes.items() if name in spellings else ():
+        for peer, options in MODES.items() if name in spellings else ():
             if options is not None and name in INDEPENDENT_PARTS:
                 options = options | {"combo_kernels": True}
             yield peer, label, partial(measure, spellings[name], options)
