@@ -63,6 +63,10 @@ NodeId SplitWideConcat(const Node& node, Rewriter& rewriter);
 // Removes casts that change no value.
 NodeId SimplifyCast(const Node& node, Rewriter& rewriter);
 
+// A scatter's result lives in memory, where 16-bit sums and products would be rounded after each
+// update. This makes it float32 until all are in.
+NodeId WidenFoldingScatter(const Node& node, Rewriter& rewriter);
+
 // Identities such as x*1 = x. Under Numerics::kDefault, also two that round differently:
 // 1/sqrt(x) = rsqrt(x) and pow(x, 3) = x*x*x.
 NodeId SimplifyAlgebra(const Node& node, Rewriter& rewriter);

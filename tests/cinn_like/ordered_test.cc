@@ -42,5 +42,16 @@ TEST(Scatter, AppliesRepeatedIndicesInOrderAndDropsThoseOutOfRange) {
   }
 }
 
+// In bfloat16, 256 + 1 is 256.
+TEST(Scatter, SumsManyNarrowUpdatesInFloat32) {
+  Builder b;
+  b.Output("y", b.Add(op::Scatter{Combiner::kSum},
+                      {b.Input("data", kBF16, {2, 3}), b.Input("indices", kI64, {1000}),
+                       b.Input("updates", kBF16, {1000, 3})}));
+  const NamedTensors inputs = {{"indices", RandomIntegers(kI64, {1000}, 0, 1)},
+                               {"updates", RandomIntegers(kBF16, {1000, 3}, 1, 1)}};
+  EXPECT_THAT(Execute(b, {.inputs = inputs}), MatchesReference());
+}
+
 }  // namespace
 }  // namespace cinn_like
