@@ -2,6 +2,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "passes/fusion/plan.h"
+#include "passes/schedule/guards.h"
 
 namespace cinn_like {
 namespace {
@@ -10,8 +11,8 @@ namespace {
 // that leave room for this many blocks on an SM share one.
 constexpr int kLeastResidentBlocks = 3;
 constexpr size_t kMostParts = 64;
-// Room among the parameters.
-constexpr size_t kSizesOfAPart = 12;
+// The parameters that an open part takes for its blocks, its tiles and the ends of its axes.
+constexpr size_t kSizesOfAPart = 4;
 constexpr size_t kMostTerms = size_t{2} * kMaxTerms;
 constexpr int64_t kMostBlocks = int64_t{1} << 24;
 
@@ -51,13 +52,13 @@ class Pack {
           .Has(Placement::kPack);
     };
     return parts_.size() < kMostParts && terms_ + group.terms.size() <= kMostTerms &&
-           operands_ + OperandsOf(group) <= kMaxOperands &&
+           parameters_ + ParametersOf(group) <= kMaxOperands &&
            std::all_of(parts_.begin(), parts_.end(), may_join);
   }
 
   void Add(ScheduledGroup alone, std::vector<RatedSchedule> packed) {
     terms_ += alone.group.terms.size();
-    operands_ += OperandsOf(alone.group);
+    parameters_ += ParametersOf(alone.group);
     parts_.push_back(std::move(alone));
     packed_.push_back(std::move(packed));
   }
@@ -76,14 +77,20 @@ class Pack {
   }
 
  private:
-  static size_t OperandsOf(const Group& group) {
-    return group.inputs.size() + group.outputs.size() + (group.open ? kSizesOfAPart : 0);
+  // The sizes in its positions may come with their reciprocals.
+static size_t ParametersOf(const Group& group) {
+    const size_t tensors = group.inputs.size() + group.outputs.size();
+    if (!group.open) return tensors;
+    std::vector<Expr> positions;
+    for (const Term& term : group.terms) positions.push_back(term.position);
+    for (const Stage& stage : group.stages) positions.insert(positions.end(), {stage.position, stage.length});
+    return tensors + kSizesOfAPart + 2 * OpenSizesIn(positions).size();
   }
 
   PlannedLaunch parts_;
   std::vector<std::vector<RatedSchedule>> packed_;
   size_t terms_ = 0;
-  size_t operands_ = 0;
+  size_t parameters_ = 0;
 };
 
 }  // namespace

@@ -101,17 +101,7 @@ int MissingWidth(const Group& group) {
   return missing;
 }
 
-// The strides, offsets and divisors in a position.
-void AddSizesIn(Expr position, absl::flat_hash_set<Expr>& seen, std::vector<Expr>& sizes) {
-  if (!seen.insert(position).second) return;
-  for (const auto& [size, rest] : CollectScales(position)) {
-    sizes.push_back(size.hint() < 0 ? -size : size);
-    const Atom* digit = rest.atom();
-    if (digit == nullptr || digit->kind == Atom::kSymbol) continue;
-    AddSizesIn(digit->a, seen, sizes);
-    AddSizesIn(digit->b, seen, sizes);
-  }
-}
+
 
 Group WithMultiples(Group group, std::vector<Expr> sizes, int lanes) {
   for (size_t i = 0; i < sizes.size(); ++i) {
@@ -126,17 +116,14 @@ Group Aligned(const Group& group) {
   const int missing = MissingWidth(group);
   if (missing == 0) return group;
   int lanes = 1;
-  absl::flat_hash_set<Expr> seen;
-  std::vector<Expr> sizes;
+  std::vector<Expr> positions;
   for (const Run& run : RunsOf(group)) {
     lanes = std::max(lanes, run.lanes);
-    if (run.symbol != group.row()) sizes.push_back(run.symbol.atom()->b);
-    AddSizesIn(run.position, seen, sizes);
+    positions.push_back(run.position);
+    if (run.symbol != group.row()) positions.push_back(run.symbol.atom()->b);
   }
-  seen.clear();
-  std::erase_if(sizes, [&](Expr size) {
-    return size.divisor() % std::gcd<int64_t>(lanes, size.hint()) == 0 || !seen.insert(size).second;
-  });
+  std::vector<Expr> sizes = OpenSizesIn(positions);
+  std::erase_if(sizes, [&](Expr size) { return size.divisor() % std::gcd<int64_t>(lanes, size.hint()) == 0; });
   // A factor comes before its products, which it makes multiples too.
   std::ranges::sort(sizes, IsShorter);
   sizes.resize(std::min(sizes.size(), kMostCandidates));
@@ -168,6 +155,23 @@ void Bound(Group& group) {
 }
 
 }  // namespace
+
+std::vector<Expr> OpenSizesIn(const std::vector<Expr>& positions) {
+  std::vector<Expr> sizes;
+  absl::flat_hash_set<Expr> seen;
+  for (std::vector<Expr> pending = positions; !pending.empty();) {
+    const Expr position = pending.back();
+    pending.pop_back();
+    if (!seen.insert(position).second) continue;
+    for (const auto& [scale, rest] : CollectScales(position)) {
+      const Expr size = scale.hint() < 0 ? -scale : scale;
+      if (!size.is_constant() && std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+      const Atom* digit = rest.atom();
+      if (digit != nullptr && digit->kind != Atom::kSymbol) pending.insert(pending.end(), {digit->a, digit->b});
+    }
+  }
+  return sizes;
+}
 
 std::optional<Group> Guarded(const Group& group, Assumptions assumptions) {
   // A stage across rows may have no schedule at all for the sizes that a guard leaves out.

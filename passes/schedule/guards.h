@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "passes/group/group.h"
 
@@ -14,6 +15,9 @@ struct Assumptions {
   // A row that is visited several times is no longer than the next power of two.
   bool bounded = false;
 };
+
+// The open strides, offsets and divisors in these positions, each once.
+std::vector<Expr> OpenSizesIn(const std::vector<Expr>& positions);
 
 // Nothing if these assumptions would teach nothing.
 std::optional<Group> Guarded(const Group& group, Assumptions assumptions);

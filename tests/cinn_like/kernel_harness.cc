@@ -43,9 +43,9 @@ absl::Status BuildProgram(const Graph& graph, const TestOptions& options, Outcom
   outcome.optimized = Optimize(graph, options.numerics);
   outcome.plan = options.planner(outcome.optimized, options.target, options.libraries);
   if (options.edit_plan) options.edit_plan(outcome.plan);
-  ASSIGN_OR_RETURN(Program program,
-                   Generate(outcome.optimized, outcome.plan,
-                            {options.target, options.numerics, DefaultCacheDir()}, SizeLimitsOf(graph)));
+  ASSIGN_OR_RETURN(Program program, Generate(outcome.optimized, outcome.plan,
+                                             {options.target, options.numerics, DefaultCacheDir()},
+                                             SizeLimitsOf(graph)));
   outcome.runnable = std::make_shared<Program>(std::move(program));
   outcome.program = {outcome.runnable, &outcome.runnable->code};
   return absl::OkStatus();
@@ -72,11 +72,14 @@ absl::Status Scramble(const NamedTensors& outputs, const Executor& executor, Dri
 }
 
 std::shared_ptr<Driver> DeviceFor(const TestOptions& options) {
-  return options.simulate ? std::make_shared<Simulator>(options.target) : OpenTestDevice(options.target);
+  return options.simulate ? std::make_shared<Simulator>(options.target)
+                          : OpenTestDevice(options.target);
 }
 
-// `graph` has the executor's sizes.
-absl::Status RunTwice(const Graph& graph, const TestOptions& options, Executor& executor, Driver& driver, Outcome& outcome) {
+// `graph` has the executor's sizes. If it is ill formed at those, the program runs first all the
+// same.
+absl::Status RunTwice(const absl::StatusOr<Graph>& graph, const TestOptions& options,
+                      Executor& executor, Driver& driver, Outcome& outcome) {
   ASSIGN_OR_RETURN(const NamedTensors inputs, CompleteInputs(executor.inputs(), options.inputs));
   ASSIGN_OR_RETURN(outcome.outputs, executor.Run(inputs));
   RETURN_IF_ERROR(Scramble(outcome.outputs, executor, driver));
@@ -87,7 +90,8 @@ absl::Status RunTwice(const Graph& graph, const TestOptions& options, Executor& 
   }
   if (const auto* simulator = dynamic_cast<const Simulator*>(&driver))
     outcome.counters = simulator->counters();
-  ASSIGN_OR_RETURN(outcome.expected, Evaluate(graph, inputs, options.numerics));
+  RETURN_IF_ERROR(graph.status());
+  ASSIGN_OR_RETURN(outcome.expected, Evaluate(*graph, inputs, options.numerics));
   return absl::OkStatus();
 }
 
@@ -164,8 +168,8 @@ void PrintTo(const Outcome& outcome, std::ostream* out) {
   *out << outcome.status;
   for (size_t i = 0; i < outcome.plan.launches.size(); ++i) {
     for (const ScheduledGroup& part : outcome.plan.launches[i]) {
-      *out << "\n  launch " << i << ", " << part.group.rows.ToString() << " x " << part.group.length.ToString() << ": "
-           << part.schedule().ToString();
+      *out << "\n  launch " << i << ", " << part.group.rows.ToString() << " x "
+           << part.group.length.ToString() << ": " << part.schedule().ToString();
     }
   }
 }
@@ -175,7 +179,7 @@ void PrintTo(const Schedule& schedule, std::ostream* out) { *out << schedule.ToS
 Outcome CompileOnly(const Builder& builder, const TestOptions& options) {
   Outcome outcome;
   const absl::StatusOr<Graph> graph = builder.Build();
- outcome.status = graph.ok() ? BuildProgram(*graph, options, outcome) : graph.status();
+  outcome.status = graph.ok() ? BuildProgram(*graph, options, outcome) : graph.status();
   return outcome;
 }
 
@@ -184,11 +188,13 @@ Outcome Execute(const Builder& builder, const TestOptions& options) {
   if (!outcome.status.ok()) return outcome;
   const std::shared_ptr<Driver> driver = DeviceFor(options);
   const auto executor = Executor::Create(*outcome.runnable, driver.get());
-  outcome.status = executor.ok() ? RunTwice(builder.graph(), options, **executor, *driver, outcome) : executor.status();
+  outcome.status = executor.ok() ? RunTwice(builder.graph(), options, **executor, *driver, outcome)
+                                 : executor.status();
   return outcome;
 }
 
-OpenProgram::OpenProgram(Graph graph, TestOptions options) : graph_(std::move(graph)), options_(std::move(options)), driver_(DeviceFor(options_)) {
+OpenProgram::OpenProgram(Graph graph, TestOptions options)
+    : graph_(std::move(graph)), options_(std::move(options)), driver_(DeviceFor(options_)) {
   compiled_.status = BuildProgram(graph_, options_, compiled_);
 }
 
@@ -206,10 +212,10 @@ absl::Status OpenProgram::Run(const SizesByName& sizes, Outcome& outcome) {
     ASSIGN_OR_RETURN(executor_, Executor::Create(*compiled_.runnable, driver_.get()));
   }
   NamedSizes used;
-  for (const proto::Dimension& dimension : compiled_.program->dimensions()) used[dimension.name()] = sizes.at(dimension.name());
+  for (const proto::Dimension& dimension : compiled_.program->dimensions())
+    used[dimension.name()] = sizes.at(dimension.name());
   RETURN_IF_ERROR(executor_->FixDimensions(used));
-  ASSIGN_OR_RETURN(const Graph fixed, AtSizes(graph_, sizes));
-  return RunTwice(fixed, options_, *executor_, *driver_, outcome);
+  return RunTwice(AtSizes(graph_, sizes), options_, *executor_, *driver_, outcome);
 }
 
 bool OpenProgram::IsDefinedAt(const SizesByName& sizes, const NamedTensors& inputs) const {
@@ -219,7 +225,8 @@ bool OpenProgram::IsDefinedAt(const SizesByName& sizes, const NamedTensors& inpu
 
 std::vector<int> OpenProgram::variants_run() const {
   std::vector<int> variants;
-  for (const Layout::Origin& origin : executor_->layout().origins) variants.push_back(origin.variant);
+  for (const Layout::Origin& origin : executor_->layout().origins)
+    variants.push_back(origin.variant);
   return variants;
 }
 
@@ -266,7 +273,7 @@ void ExpectUnderEverySchedule(const Matcher<const Outcome&>& matcher, const Buil
                               TestOptions options) {
   for (int rank = 0, ranks = 1; rank < ranks; ++rank) {
     options.edit_plan = [&](Plan& plan) { ranks = PreferRank(rank, plan); };
- ASSERT_THAT(Execute(builder, options), matcher) << "at rank " << rank << " of\n"
+    ASSERT_THAT(Execute(builder, options), matcher) << "at rank " << rank << " of\n"
                                                     << ToString(builder.graph());
   }
 }

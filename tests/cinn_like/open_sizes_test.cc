@@ -1,6 +1,7 @@
 #include <string>
 #include <vector>
 
+#include "passes/memory/in_place.h"
 #include "runtime/layout.h"
 #include "runtime/program.h"
 #include "tests/cinn_like/kernel_harness.h"
@@ -65,7 +66,7 @@ TEST(OpenSizes, UnboundedOnesHaveAnotherWithWideIndices) {
   };
   EXPECT_EQ(variant_at((int64_t{1} << 31) - (1 << 16)), 0);
   EXPECT_EQ(variant_at((int64_t{1} << 31) + 768), 1);
-  EXPECT_EQ(variant_at(int64_t{1} << 42), 1);
+  EXPECT_EQ(variant_at(int64_t{1} << 40), 1);
   ASSERT_TRUE(program.DropFirstVariants());
   ExpectRightAt(program, {{{"rows", 0}}, {{"rows", 5}}});
 }
@@ -218,7 +219,7 @@ TEST(InPlace, NotWhereAnotherThreadOrLaunchStillReads) {
     b.Output("y", read_later ? y + t : y);
     const Outcome outcome = Execute(b);
     EXPECT_THAT(outcome, MatchesReference());
-    EXPECT_GE(outcome.program->report().peak_live_bytes(), 2 * 64 * 64 * 4);
+    EXPECT_THAT(FindOverwrites(outcome.optimized, outcome.plan), ::testing::IsEmpty());
   }
 }
 

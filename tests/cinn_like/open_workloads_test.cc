@@ -57,17 +57,18 @@ std::vector<SizesByName> SizesToTry(const proto::Program& program) {
   return all;
 }
 
-// Random indices would be out of range.
-NamedTensors Indices(const Graph& graph, const SizesByName& sizes) {
-  NamedTensors indices;
+// Random indices would be out of range, and random settings of an optimiser ill conditioned.
+NamedTensors TameInputs(const Graph& graph, const SizesByName& sizes) {
+  NamedTensors tame;
   for (NodeId id : graph.inputs()) {
     const auto& [name, type] = *graph[id].As<op::Parameter>();
-    if (!IsInteger(type.dtype) || SizeOf(type.dtype) < 4) continue;
+    if (type.rank() == 0) tame.push_back({name, RandomIntegers(type.dtype, {}, 2, 2)});
+if (type.rank() == 0 || !IsInteger(type.dtype) || SizeOf(type.dtype) < 4) continue;
     std::vector<int64_t> shape;
     for (Expr extent : type.shape) shape.push_back(sizes.at(extent.atom()->name));
-    indices.push_back({name, RandomIntegers(type.dtype, shape, -1, 0)});
+    tame.push_back({name, RandomIntegers(type.dtype, shape, -1, 0)});
   }
-  return indices;
+  return tame;
 }
 
 class OpenWorkload : public ::testing::TestWithParam<std::string> {};
@@ -77,7 +78,7 @@ TEST_P(OpenWorkload, MatchesTheReferenceAtEverySize) {
   OpenProgram program(graph);
   ASSERT_TRUE(program.compiled().status.ok()) << program.compiled().status;
   for (const SizesByName& sizes : SizesToTry(*program.compiled().program)) {
-    const Outcome outcome = program.RunAt(sizes, Indices(graph, sizes));
+    const Outcome outcome = program.RunAt(sizes, TameInputs(graph, sizes));
     const bool looks_up_nothing = absl::StrContains(outcome.status.message(), "out of range") &&
                                   std::ranges::count(sizes, 0, &SizesByName::value_type::second);
     if (looks_up_nothing) continue;

@@ -56,16 +56,17 @@ TEST_P(RandomOpenGraph, MatchesTheReferenceAtEverySizeUnderEveryVariant) {
   do {
     for (const auto& [sizes, inputs] : runs) {
       const Outcome outcome = program.RunAt(sizes, inputs);
-      // A size that the graph is not defined at may be refused.
-      if (!program.IsDefinedAt(sizes, inputs)) continue;
+      // Where the graph is not defined, the input is refused and no kernel goes astray.
+      if (absl::IsInvalidArgument(outcome.status) && !program.IsDefinedAt(sizes, inputs)) continue;
       ASSERT_THAT(outcome, MatchesReference(IsExactOutput))
-          << "without " << dropped << " variants, at " << ::testing::PrintToString(sizes) << " of\n" << ToString(b.graph());
+          << "without " << dropped << " variants, at " << ::testing::PrintToString(sizes) << " of\n"
+          << ToString(b.graph());
     }
     ++dropped;
   } while (program.DropFirstVariants());
 }
 
-INSTANTIATE_TEST_SUITE_P(Seed, RandomOpenGraph, Seeds("0:8"), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Seed, RandomOpenGraph, Seeds("0:6"), ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace cinn_like

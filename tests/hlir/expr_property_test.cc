@@ -35,9 +35,14 @@ class RandomTerms {
     AddSymbol(Expr::Symbol("e", {-30, -3}, 3), [&](int) { return 3 * Pick(-10, -1); });
     AddSymbol(Expr::Index("i", n.expr), [&](int p) { return Pick(0, n.values[p] - 1); });
     AddSymbol(Expr::Index("j", m.expr), [&](int p) { return Pick(0, m.values[p] - 1); });
+    const Term sum = terms_.emplace_back(Combine('+', n, m));
+    const Term product = terms_.emplace_back(Combine('*', Combine('*', n, m), Constant(2)));
+    AddSymbol(Expr::Index("p", sum.expr * product.expr),
+              [&](int p) { return Pick(0, sum.values[p] * product.values[p] - 1); });
     AddSymbol(Expr::Index("k", 4), [&](int) { return Pick(0, 3); });
     AddSymbol(Expr::Index("f", 360), [&](int) { return Pick(0, 359); });
-    symbols_ = terms_;
+    std::ranges::copy_if(terms_, std::back_inserter(symbols_),
+                         [](const Term& term) { return term.expr.atom() != nullptr; });
     for (int step = 0; step < kSteps; ++step) Grow();
   }
 

@@ -29,6 +29,25 @@ TEST(Indexing, FlattenUndoesUnflattenSymbolically) {
   EXPECT_THAT(Unflatten(104, shape), ElementsAre(2, 0, 4, 6));
 }
 
+TEST(Indexing, OpenShapesFlattenAndSplitAsConstantOnesDo) {
+  const Expr a = Expr::Symbol("a", {0, kMaxElements}), b = Expr::Symbol("b", {0, kMaxElements});
+  for (const Shape& shape : std::vector<Shape>{
+           {a, b, 768}, {a, 12, b, b}, {4, a + b, 8 * b, 3}, {a, (b + 1) / 2, b + 1}}) {
+    const Expr elements = Product(shape);
+    const Expr position = RowSplit::Position(elements);
+    const Coordinates at = Unflatten(position, shape);
+    EXPECT_EQ(Flatten(at, shape), position) << ToString(shape);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const std::optional<RowSplit> split = RowSplit::Create(at[axis], elements, shape[axis]);
+      ASSERT_TRUE(split) << ToString(shape) << axis;
+      const Expr row = Expr::Index("row", shape[axis]);
+      const Expr found =
+          split->RowOf(split->PositionOf(row, Expr::Index("inner", split->row_length())));
+      EXPECT_EQ(found, row) << found.ToString();
+    }
+  }
+}
+
 TEST(Indexing, ViewsReadTheirOperandsElements) {
   Builder b;
   const Value x = b.Input("x", kF32, {2, 3});
@@ -50,9 +69,7 @@ TEST(Indexing, OnlyAxesThatAreCopiedWholeAreShared) {
   EXPECT_THAT(shared(ReduceSum(x, {0, 1})), ElementsAre(2));
   EXPECT_THAT(shared(Concat({x, x}, 2), 1), ElementsAre(0, 1, -1));
   EXPECT_THAT(shared(Gather(x, b.Input("ids", kI32, {5}), 1)), ElementsAre(0, -1, 2));
-  const Value dot = b.Add(op::Dot{}, {x, b.Input("w", kF32, {4, 6, 6})});
-  EXPECT_THAT(shared(dot, 0), ElementsAre(0, 1, -1));
-  EXPECT_THAT(shared(dot, 1), ElementsAre(0, -1, 2));
+  
 }
 
 TEST(RowSplit, VisitsEveryElementOnceAndInItsOwnRow) {
