@@ -12,6 +12,8 @@ namespace cinn_like {
 namespace {
 
 constexpr int kMostLanes = 8;
+// Room for more than the typical length might keep such a row from fitting on chip.
+constexpr int64_t kLongRow = 8192;
 // Bounds the search, which drops them one at a time.
 constexpr size_t kMostCandidates = 6;
 // A tensor with less than one part in this many of the traffic is worth a guard only where each
@@ -33,12 +35,11 @@ void Assume(Group& group, Expr size, int64_t multiple, int64_t most, std::vector
   const Expr core = size / scale;
   multiple /= std::gcd(multiple, scale);
   const absl::Span<const Addend> addends = core.addends();
-const auto* solvable = std::ranges::find(addends, 1, &Addend::coefficient);
+  const auto* solvable = std::ranges::find(addends, 1, &Addend::coefficient);
   const Expr count = core / multiple;
   const Range range = {count.range().min, std::min(count.range().max, most / scale / multiple)};
   const bool bounds = most < size.range().max;
-  if (solvable == addends.end() || range.min >= range.max || (multiple == 1 && !bounds))
-    return;
+  if (solvable == addends.end() || range.min >= range.max || (multiple == 1 && !bounds)) return;
   if (multiple > 1) group.conditions.push_back(-(core % multiple));
   if (bounds) group.conditions.push_back(most / scale - core);
   const Expr narrowed = Narrowed(count, bounds ? range : count.range(), count.hint()) * multiple;
@@ -101,8 +102,6 @@ int MissingWidth(const Group& group) {
   return missing;
 }
 
-
-
 Group WithMultiples(Group group, std::vector<Expr> sizes, int lanes) {
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (!sizes[i].is_constant())
@@ -123,7 +122,9 @@ Group Aligned(const Group& group) {
     if (run.symbol != group.row()) positions.push_back(run.symbol.atom()->b);
   }
   std::vector<Expr> sizes = OpenSizesIn(positions);
-  std::erase_if(sizes, [&](Expr size) { return size.divisor() % std::gcd<int64_t>(lanes, size.hint()) == 0; });
+  std::erase_if(sizes, [&](Expr size) {
+    return size.divisor() % std::gcd<int64_t>(lanes, size.hint()) == 0;
+  });
   // A factor comes before its products, which it makes multiples too.
   std::ranges::sort(sizes, IsShorter);
   sizes.resize(std::min(sizes.size(), kMostCandidates));
@@ -149,7 +150,8 @@ void Bound(Group& group) {
   std::vector<Expr> lengths;
   for (const Stage& stage : group.stages) lengths.push_back(stage.length);
   for (size_t i = 0; i < lengths.size(); ++i) {
-    const auto most = static_cast<int64_t>(std::bit_ceil<uint64_t>(Typical(lengths[i])));
+    int64_t most = Typical(lengths[i]);
+    if (most < kLongRow) most = static_cast<int64_t>(std::bit_ceil<uint64_t>(most));
     if (!lengths[i].is_constant()) Assume(group, lengths[i], 1, most, lengths);
   }
 }
@@ -167,7 +169,8 @@ std::vector<Expr> OpenSizesIn(const std::vector<Expr>& positions) {
       const Expr size = scale.hint() < 0 ? -scale : scale;
       if (!size.is_constant() && std::ranges::count(sizes, size) == 0) sizes.push_back(size);
       const Atom* digit = rest.atom();
-      if (digit != nullptr && digit->kind != Atom::kSymbol) pending.insert(pending.end(), {digit->a, digit->b});
+      if (digit != nullptr && digit->kind != Atom::kSymbol)
+        pending.insert(pending.end(), {digit->a, digit->b});
     }
   }
   return sizes;

@@ -12,7 +12,8 @@ namespace cinn_like {
 struct Assumptions {
   // The sizes that keep an access from forming vectors are multiples of the vector's width.
   bool aligned = false;
-  // A row that is visited several times is no longer than the next power of two.
+  // A row that is visited several times is no longer than the next power of two, or if it is long,
+  // than it typically is.
   bool bounded = false;
 };
 

@@ -95,11 +95,15 @@ absl::Status RunTwice(const absl::StatusOr<Graph>& graph, const TestOptions& opt
   return absl::OkStatus();
 }
 
-absl::StatusOr<Graph> AtSizes(const Graph& graph, const SizesByName& sizes) {
-  ExprRewriter rewrite([&](const Atom* atom, ExprRewriter&) -> std::optional<Expr> {
+ExprRewriter Fixing(const SizesByName& sizes) {
+  return ExprRewriter([&sizes](const Atom* atom, ExprRewriter& /*rewrite*/) -> std::optional<Expr> {
     if (atom->kind != Atom::kSymbol) return std::nullopt;
     return sizes.at(atom->name);
   });
+}
+
+absl::StatusOr<Graph> AtSizes(const Graph& graph, const SizesByName& sizes) {
+  ExprRewriter rewrite = Fixing(sizes);
   return WithSizes(graph, rewrite);
 }
 
@@ -192,6 +196,8 @@ Outcome Execute(const Builder& builder, const TestOptions& options) {
                                  : executor.status();
   return outcome;
 }
+
+int64_t AtSizes(Expr size, const SizesByName& sizes) { return Fixing(sizes)(size).value(); }
 
 OpenProgram::OpenProgram(Graph graph, TestOptions options)
     : graph_(std::move(graph)), options_(std::move(options)), driver_(DeviceFor(options_)) {

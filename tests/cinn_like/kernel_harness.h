@@ -73,6 +73,8 @@ Outcome Execute(const Builder& builder, const TestOptions& options = {});
 
 using SizesByName = std::map<std::string, int64_t>;
 
+int64_t AtSizes(Expr size, const SizesByName& sizes);
+
 // A graph with open sizes that is compiled once, and then run at many.
 class OpenProgram {
  public:
@@ -108,7 +110,8 @@ class OpenProgram {
 ::testing::Matcher<const Outcome&> IsOneKernel(
     ::testing::Matcher<const Schedule&> schedule = ::testing::_);
 
-// Puts the schedule of this rank first in each group that has one. Returns how many ranks there are.
+// Puts the schedule of this rank first in each group that has one. Returns how many ranks there
+// are.
 int PreferRank(int rank, Plan& plan);
 // Executes the graph once for each rank of schedule that any of its groups has.
 void ExpectUnderEverySchedule(const ::testing::Matcher<const Outcome&>& matcher,

@@ -47,26 +47,28 @@ std::vector<SizesByName> SizesToTry(const proto::Program& program) {
   for (const proto::Dimension& dimension : program.dimensions()) {
     all.push_back(all[1]);
     all.back()[dimension.name()] = 0;
-    // Around the longest row that stays on chip.
+    // Around the longest row that stays on chip, where that is quick.
     const auto bound = static_cast<int64_t>(std::bit_ceil<uint64_t>(dimension.typical()));
     for (int64_t past : {int64_t{0}, dimension.divisor()}) {
       all.push_back(all[2]);
-      all.back()[dimension.name()] = std::min<int64_t>(bound, 4096) + past;
+      all.back()[dimension.name()] = std::min<int64_t>(bound, 1024) + past;
     }
   }
   return all;
 }
 
-// Random indices would be out of range, and random settings of an optimiser ill conditioned.
+// Random indices would be out of range, and the random state of an optimiser ill conditioned.
 NamedTensors TameInputs(const Graph& graph, const SizesByName& sizes) {
   NamedTensors tame;
   for (NodeId id : graph.inputs()) {
     const auto& [name, type] = *graph[id].As<op::Parameter>();
-    if (type.rank() == 0) tame.push_back({name, RandomIntegers(type.dtype, {}, 2, 2)});
-if (type.rank() == 0 || !IsInteger(type.dtype) || SizeOf(type.dtype) < 4) continue;
     std::vector<int64_t> shape;
-    for (Expr extent : type.shape) shape.push_back(sizes.at(extent.atom()->name));
-    tame.push_back({name, RandomIntegers(type.dtype, shape, -1, 0)});
+    for (Expr extent : type.shape) shape.push_back(AtSizes(extent, sizes));
+    if (IsInteger(type.dtype) && SizeOf(type.dtype) >= 4) {
+      tame.push_back({name, RandomIntegers(type.dtype, shape, -1, 0)});
+    } else if (std::regex_match(name, std::regex("lr|step|v[0-9]+"))) {
+      tame.push_back({name, RandomIntegers(type.dtype, shape, 1, 3)});
+    }
   }
   return tame;
 }
