@@ -38,9 +38,22 @@ std::vector<PlannedLaunch> RivalsOf(const PlannedLaunch& launch) {
 
 std::string NameOf(const PlannedLaunch& rival) {
   std::string name;
-  for (const ScheduledGroup& part : rival)
-    absl::StrAppend(&name, part.schedule().ToString(), "\n");
+  for (const ScheduledGroup& part : rival) absl::StrAppend(&name, part.schedule().ToString(), "\n");
   return name;
+}
+
+// A kernel's text says nothing of its open sizes.
+std::string TypicalSizesOf(const PlannedLaunch& launch) {
+  std::string text;
+  for (const ScheduledGroup& part : launch) {
+    const Group& group = part.group;
+    if (!group.open) continue;
+    absl::StrAppend(&text, Typical(group.rows), " x ", Typical(group.length));
+    if (group.dot)
+      absl::StrAppend(&text, " in ", Typical(group.dot->m), " x ", Typical(group.dot->n));
+    text += "\n";
+  }
+  return text;
 }
 
 class Tuner {
@@ -53,7 +66,7 @@ class Tuner {
     if (rivals.size() == 1) return absl::OkStatus();
     const Target& target = options_.target;
     const std::string key = absl::StrCat("winner on ", target.name(), " with ", target.sm_count,
-                                         " SMs\n", kernels_.Text(launch));
+                                         " SMs\n", TypicalSizesOf(launch), kernels_.Text(launch));
     std::string& winner = winners_[key];
     if (winner.empty()) winner = cache_.FindBytes(key).value_or("");
     if (winner.empty() && options_.tuning_device != nullptr) {
@@ -61,8 +74,7 @@ class Tuner {
       cache_.StoreBytes(key, winner);
     }
     const auto won = [&](const PlannedLaunch& rival) { return NameOf(rival) == winner; };
-    if (const auto found = std::find_if(rivals.begin(), rivals.end(), won);
-        found != rivals.end())
+    if (const auto found = std::find_if(rivals.begin(), rivals.end(), won); found != rivals.end())
       launch = *found;
     return absl::OkStatus();
   }

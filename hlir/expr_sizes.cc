@@ -8,8 +8,6 @@
 namespace cinn_like {
 namespace {
 
-constexpr int64_t kLargestTypical = int64_t{1} << 56;
-
 template <typename Predicate>
 bool AnySymbol(const Atom* atom, const Predicate& holds) {
   if (atom->kind == Atom::kSymbol) return holds(atom);
@@ -44,13 +42,13 @@ Scaled SplitScale(Addend addend) {
   return scaled;
 }
 
-std::vector<Scaled> CollectScales(Expr expr) {
-  std::vector<Scaled> collected;
+absl::InlinedVector<Scaled, 4> CollectScales(Expr expr) {
+  absl::InlinedVector<Scaled, 4> collected;
   if (expr.constant_part() != 0) collected.push_back({.size = expr.constant_part()});
   for (const Addend& addend : expr.addends()) {
     const Scaled next = SplitScale(addend);
-    const auto same = std::find_if(collected.begin(), collected.end(),
-                                   [&](const Scaled& known) { return known.rest == next.rest; });
+    auto* const same = std::find_if(collected.begin(), collected.end(),
+                                    [&](const Scaled& known) { return known.rest == next.rest; });
     if (same == collected.end()) {
       collected.push_back(next);
     } else {
@@ -59,8 +57,6 @@ std::vector<Scaled> CollectScales(Expr expr) {
   }
   return collected;
 }
-
-int64_t Typical(Expr size) { return std::clamp<int64_t>(size.hint(), 1, kLargestTypical); }
 
 Expr Narrowed(Expr value, Range range, int64_t hint) {
   return ExprTable::MakeAtom(

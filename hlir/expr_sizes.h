@@ -1,12 +1,13 @@
 // Sizes: the Exprs that are known before a kernel starts, because they hold no index symbol.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "hlir/expr.h"
 
 namespace cinn_like {
@@ -24,10 +25,13 @@ struct Scaled {
 };
 Scaled SplitScale(Addend addend);
 // `expr` as a sum of such products, with each `rest` once.
-std::vector<Scaled> CollectScales(Expr expr);
+absl::InlinedVector<Scaled, 4> CollectScales(Expr expr);
 
 // What to plan for. It is at least 1, and small enough to multiply by a size in bytes.
-int64_t Typical(Expr size);
+inline int64_t Typical(Expr size) {
+  return std::clamp<int64_t>(size.is_constant() ? size.constant_part() : size.hint(), 1,
+                             int64_t{1} << 56);
+}
 
 // A symbol that stands for `value`, and of which more is known. Whoever makes it sees to it that
 // it is used only where `value` lies in `range`. It keeps `value` in its atom's `a`.

@@ -185,6 +185,34 @@ TEST(OpenSizes, ScansAndScattersServeEverySize) {
   }
 }
 
+// A projection into heads, and their attention to each other.
+Graph SelfAttention(Expr batch, Expr length) {
+  Builder b;
+  const Value projected =
+      MatMul(b.Input("x", kF16, {batch, length, 128}), b.Input("w", kF16, {128, 128}) * 0.1);
+  const Value heads = Transpose(Reshape(projected, {batch, length, 2, 64}), {0, 2, 1, 3});
+  b.Output("y", MatMul(Softmax(MatMul(heads, Transpose(heads, {0, 1, 3, 2})) * 0.01, -1), heads));
+  return b.Build().value();
+}
+
+TEST(OpenSizes, DotsKeepNarrowIndicesAsLongAsTheyCanAndThenTakeSmallTiles) {
+  OpenProgram program(SelfAttention(Open("batch", 8), Open("length", 512)));
+  const Program& runnable = *program.compiled().runnable;
+  for (const proto::Step& step : runnable.code.steps()) {
+    ASSERT_EQ(step.variants_size(), 2);
+    EXPECT_LE(step.variants(1).threads(), 128);
+  }
+  for (auto [batch, variant] : {std::pair(15000, 0), {17000, 1}}) {
+    const Sizes sizes(runnable.code, {batch, 1000});
+    const Layout layout = LayOut(runnable.code, runnable.ConstantBytes(), sizes).value();
+    for (const Layout::Origin& origin : layout.origins)
+      EXPECT_EQ(origin.variant, variant) << origin.step;
+  }
+  do {
+    for (int length : {0, 1, 131}) ExpectRightAt(program, {{{"batch", 2}, {"length", length}}});
+  } while (program.DropFirstVariants());
+}
+
 // Only the norm after it reads each product.
 Graph NormsBetweenDots(Expr rows) {
   Builder b;

@@ -39,7 +39,7 @@ TEST(Sizes, ScalesAreCollectedByIndex) {
   EXPECT_FALSE(IsSize(i * n));
   EXPECT_TRUE(HasOpenSize(i));
   EXPECT_FALSE(HasOpenSize(Expr::Index("j", 7) / 2));
-  const std::vector<Scaled> scales = CollectScales((n + 3) * i + 2 * n + 1);
+  const auto scales = CollectScales((n + 3) * i + 2 * n + 1);
   ASSERT_EQ(scales.size(), 2);
   for (const auto& [size, rest] : scales) EXPECT_EQ(size, rest == i ? n + 3 : 2 * n + 1);
 }

@@ -17,11 +17,13 @@ class OpinionatedCard : public Simulator {
 
   absl::StatusOr<double> Time(absl::Span<const KernelLaunch> launches) override {
     ++timings;
+    elements = launches[0].arguments[0].extent / 4;
     RETURN_IF_ERROR(Launch(launches));
     return launches[0].block.x == favourite_ ? 1.0 : 2.0;
   }
 
   int timings = 0;
+  int64_t elements = 0;
 
  private:
   int favourite_;
@@ -31,9 +33,9 @@ class Tuning : public ::testing::Test {
  protected:
   void TearDown() override { std::filesystem::remove_all(cache_); }
 
-  int Threads(bool tune, Driver* device) const {
+  int Threads(bool tune, Driver* device, Expr elements = 1 << 16) const {
     Builder b;
-    b.Output("y", Exp(b.Input("x", kF32, {1 << 16})));
+    b.Output("y", Exp(b.Input("x", kF32, {elements})));
     const CompileOptions options{.cache_dir = cache_, .tune = tune, .tuning_device = device};
     return Compile(b.Build().value(), options).value().code.steps(0).variants(0).threads();
   }
@@ -51,6 +53,14 @@ TEST_F(Tuning, TheFastestScheduleWinsAndIsRemembered) {
   EXPECT_EQ(Threads(/*tune=*/true, &later), 256);
   EXPECT_EQ(later.timings, 0);
   EXPECT_EQ(Threads(/*tune=*/true, nullptr), 256);
+}
+
+TEST_F(Tuning, OpenSizesAreTimedAtTheirTypicalOnes) {
+  const Expr elements = Expr::Symbol("n", {0, kMaxElements}, 1, 1 << 16);
+  ASSERT_EQ(Threads(/*tune=*/true, nullptr, elements), 128);
+  OpinionatedCard card(256);
+  EXPECT_EQ(Threads(/*tune=*/true, &card, elements), 256);
+  EXPECT_EQ(card.elements, 1 << 16);
 }
 
 TEST_F(Tuning, WithoutItTheCacheDoesNotChangeTheChoice) {
