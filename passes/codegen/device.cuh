@@ -127,6 +127,10 @@ DEVICE To convert(From x) {
     return narrow;
   } else if constexpr (is_real<From> && !is_real<To> && !same<To, bool>) {
     return to_integer<To>(x);
+  } else if constexpr (same<To, f32> && (same<From, i8> || same<From, u8>)) {
+    // The conversion instruction has an eighth of an addition's rate, too little to dequantise
+    // with.
+    return __int_as_float(0x4b400000 + x) - 0x1.8p23f;
   } else {
     return (To)x;
   }
@@ -359,6 +363,17 @@ DEVICE f32 sigmoid_approx(f32 x) {
   x += 0x1p-8f;
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x * 0x1p-8f;
+}
+// Within 1e-6, but not in proportion near 0. The polynomial is a minimax fit to log2(erfc(t)) / t,
+// weighted by erfc(t).
+DEVICE f32 erf_approx(f32 x) {
+  const f32 t = fabs(x);
+  f32 tail =
+      fma(fma(fma(fma(-0.00294415862f, t, 0.0295900442f), t, -0.148665637f), t, -0.918509364f), t,
+          -1.62788904f) *
+      t;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+  return copysign(1 - tail, x);
 }
 DEVICE f32 sqrt_approx(f32 x) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(x));

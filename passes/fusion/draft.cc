@@ -52,7 +52,8 @@ double CostAmong(const Estimate& cost, size_t peers) {
 
 }  // namespace
 
-Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target, Libraries libraries)
+Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target,
+             Libraries libraries)
     : graph_(graph), target_(target), libraries_(libraries), groups_(graph) {
   for (const GroupRequest& request : requests) Add(Expect(Rate(request)), groups_.size());
 }
@@ -196,6 +197,10 @@ Gain Draft::GainFromCopy(GroupId producer, GroupId consumer) {
     // A small operand, such as a bias, does not count as reading more.
     gain = {costs_[consumer].microseconds - copy->cost.microseconds,
             8 * BytesRead(copy->group) <= 9 * BytesRead(groups_[consumer])};
+    // Between two dots, an epilogue runs once, and a prologue once for each tile that reads it.
+    const auto is_dot = [&](GroupId id) { return groups_[id].dot.has_value(); };
+    if (is_dot(consumer) && std::ranges::any_of(groups_.Producers(producer), is_dot))
+      gain.eager = false;
   }
   return copy_gains_[consumer].emplace_back(producer, gain).second;
 }

@@ -17,13 +17,15 @@ struct Gain {
   double saved = 0;
   // False for a copy that makes its readers read more than they did, such as that of a residual
   // sum. Those wait for all other moves: a merge may yet store the value on the way, and if not,
-  // each layer of a model would recompute it from all the layers before.
+  // each layer of a model would recompute it from all the layers before. A copy into a dot waits
+  // too if it could instead be the epilogue of another.
   bool eager = true;
 };
 
 class Draft {
  public:
-  Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target, Libraries libraries);
+  Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target,
+        Libraries libraries);
 
   const GroupGraph& groups() const { return groups_; }
 
@@ -72,7 +74,7 @@ class Draft {
 
   const Graph& graph_;
   const Target& target_;
- const Libraries libraries_;
+  const Libraries libraries_;
   GroupGraph groups_;
   // By group.
   std::vector<Estimate> costs_;

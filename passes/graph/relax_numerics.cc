@@ -63,11 +63,26 @@ bool IsBroadcastVariable(const Graph& graph, NodeId id) {
          !graph[graph[id].operands[0]].Is<op::Constant>();
 }
 
-bool MayApproximate(const Graph& graph, const Node& node, Fate fate) {
+// Whether the value is only read as 1 + value, where its error need not be in proportion to it.
+bool IsOnlyAddedToOne(const Graph& graph, NodeId id) {
+  const auto is_one = [&](NodeId operand) {
+    const Node& source =
+        graph[graph[operand].Is<op::View>() ? graph[operand].operands[0] : operand];
+    return source.Is<op::Constant>() && source.type.rank() == 0 &&
+           source.As<op::Constant>()->value.Get(0).ToDouble() == 1;
+  };
+  return !graph.IsOutput(id) && std::ranges::all_of(graph.consumers(id), [&](NodeId reader) {
+    return graph[reader].Is(kAdd) && std::ranges::any_of(graph[reader].operands, is_one);
+  });
+}
+
+bool MayApproximate(const Graph& graph, NodeId id, Fate fate) {
+  const Node& node = graph[id];
   const auto* map = node.As<op::Map>();
   if (map == nullptr || Info(map->op).cuda.approximate == nullptr) return false;
   if (ComputeType(node.type.dtype) != kF32 || fate.reaches_step) return false;
   if (map->op == kTanh) return IsNarrowFloat(node.type.dtype);
+  if (map->op == kErf) return fate.always_narrowed && IsOnlyAddedToOne(graph, id);
   return fate.always_narrowed || (map->op == kDiv && IsBroadcastVariable(graph, node.operands[1]));
 }
 
@@ -95,7 +110,7 @@ Graph ChooseApproximations(const Graph& graph) {
   const std::vector<Fate> fates = Fates(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (!MayApproximate(graph, node, fates[id])) return kKeep;
+    if (!MayApproximate(graph, id, fates[id])) return kKeep;
     std::vector<NodeId> operands;
     for (NodeId operand : node.operands) operands.push_back(r.CopyOf(operand));
     return r.Add(op::Map{.op = node.As<op::Map>()->op, .approximate = true}, std::move(operands));

@@ -9,7 +9,10 @@ using kir::Id;
 using kir::kNone;
 
 TermValues::TermValues(LoweringContext& context, const Group& group, Substitution here)
-    : context_(&context), group_(&group), here_(std::move(here)), values_(group.terms.size(), kNone) {}
+    : context_(&context),
+      group_(&group),
+      here_(std::move(here)),
+      values_(group.terms.size(), kNone) {}
 
 Id TermValues::Value(TermId id) {
   if (values_[id] == kNone) values_[id] = Compute(id);
@@ -21,12 +24,6 @@ Id TermValues::Loaded(TermId id) {
   for (TermId index : term.operands) Value(index);
   return context_->builder.Load(context_->buffers.at(term.node), here_(term.position),
                                 MaskOf(term));
-}
-
-Id TermValues::Address(TermId id) {
-  const Term& term = group_->terms[id];
-  for (TermId index : term.operands) Value(index);
-  return context_->builder.Address(context_->buffers.at(term.node), here_(term.position));
 }
 
 void TermValues::SetLoaded(TermId id, Id value) {
@@ -45,7 +42,7 @@ Id TermValues::Compute(TermId id) {
   for (TermId operand : term.operands) operands.push_back(Value(operand));
   switch (term.kind) {
     case Term::kConstant:
-return b.Constant(term.constant.CastTo(ComputeType(term.dtype)));
+      return b.Constant(term.constant.CastTo(ComputeType(term.dtype)));
     case Term::kPosition:
       return b.IndexValue(here_(term.position));
     case Term::kNegative: {
@@ -61,6 +58,9 @@ return b.Constant(term.constant.CastTo(ComputeType(term.dtype)));
     case Term::kMap:
       break;
   }
+  // Both 16-bit floats hold every byte exactly, so there is nothing to round.
+  if (term.map.to && IsNarrowFloat(term.dtype) && SizeOf(b.TypeOf(operands[0])) == 1)
+    return b.Convert(operands[0], kF32);
   if (term.map.to) return b.Convert(b.Convert(operands[0], term.dtype), ComputeType(term.dtype));
   if (term.map.op == ScalarOp::kSelect)
     return Round(term, b.Select(operands[0], operands[1], operands[2]));

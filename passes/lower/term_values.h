@@ -33,9 +33,9 @@ class TermValues {
 
   // In the term's compute type. Where the place does not exist, this is some harmless value.
   kir::Id Value(TermId id);
-  // A load, as it is in memory; where that is; and whether it happens.
+  // A load, as it is in memory, and whether it happens.
   kir::Id Loaded(TermId id);
-  kir::Id Address(TermId id);
+
   kir::Id MaskOf(const Term& term);
   // Says that the term gives this.
   void SetLoaded(TermId id, kir::Id value);

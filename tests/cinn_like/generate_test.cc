@@ -34,7 +34,7 @@ TEST(Generate, IdenticalGroupsCompileOnce) {
   Builder b;
   Value x = b.Input("x", kF32, {8, 96});
   for (int layer = 0; layer < 6; ++layer)
-    x = Softmax(MatMul(x, b.Input(absl::StrCat("w", layer), kF32, {96, 96})), -1);
+    x = LogSoftmax(MatMul(x, b.Input(absl::StrCat("w", layer), kF32, {96, 96})), -1);
   b.Output("y", x);
   const Outcome outcome = Execute(b, {.target = SmallGpu()});
   ASSERT_THAT(outcome, MatchesReference());

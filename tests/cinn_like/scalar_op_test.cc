@@ -231,5 +231,22 @@ TEST(ScalarOpRounding, AStoredValueIsRoundedForAllItsReaders) {
   EXPECT_THAT(Execute(b), MatchesReferenceExactly());
 }
 
+TEST(ScalarOp, GeluWithTheApproximateErfIsCloseOnEveryFloat16) {
+  Tensor x(kF16, {1 << 16});
+  for (int64_t bits = 0; bits < x.size(); ++bits) x.Set(bits, Scalar::FromBits(kF16, bits));
+  Builder b;
+  b.Output("y", Gelu(b.Input("x", kF16, {x.size()})));
+  const Outcome outcome = Execute(b, {.inputs = {{"x", x}}});
+  ASSERT_EQ(outcome.status, absl::OkStatus());
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const Scalar actual = outcome.outputs[0].tensor.Get(i);
+    const Scalar expected = outcome.expected[0].tensor.Get(i);
+    const double allowed = std::min(std::abs(x.Get(i).ToDouble()), 5.0) * 0.5e-6;
+    ASSERT_TRUE(IsClose(actual, expected, 1) ||
+                std::abs(actual.ToDouble() - expected.ToDouble()) <= allowed)
+        << x.Get(i).ToDouble();
+  }
+}
+
 }  // namespace
 }  // namespace cinn_like

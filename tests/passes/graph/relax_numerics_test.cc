@@ -52,6 +52,12 @@ TEST_F(RelaxNumericsTest, ApproximatesTanhOnlyOfSixteenBits) {
   EXPECT_EQ(Chosen({Cast(Tanh(x), kF16)}), "float16(tanh(x))");
 }
 
+TEST_F(RelaxNumericsTest, ApproximatesErfOnlyAsInASixteenBitGelu) {
+  EXPECT_THAT(Chosen({Gelu(h)}), HasSubstr("erf~"));
+  EXPECT_THAT(Chosen({Gelu(x)}), Not(HasSubstr("~")));
+  EXPECT_EQ(Chosen({Map(ScalarOp::kErf, {h})}), "erf(h)");
+}
+
 TEST_F(RelaxNumericsTest, ApproximatesADivisionByARowsValue) {
   EXPECT_EQ(Chosen({x / s}), "div~(x, view(s))");
   EXPECT_EQ(Chosen({x / y}), "div(x, y)");
