@@ -13,8 +13,6 @@ namespace {
 int64_t FloorDiv(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 int64_t FloorMod(int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); }
 
-
-
 // Splits x exactly at the largest factor of `divisor` that allows it.
 std::optional<std::pair<Split, int64_t>> SplitAtFactor(Expr x, int64_t divisor) {
   Addends by_size(x.addends().begin(), x.addends().end());
@@ -35,8 +33,6 @@ std::optional<std::pair<Split, int64_t>> SplitAtFactor(Expr x, int64_t divisor) 
 bool HasConstantDivisor(const Atom* atom, Atom::Kind kind) {
   return atom != nullptr && atom->kind == kind && atom->b.is_constant();
 }
-
-
 
 Expr DivideByConstant(Expr dividend, Expr constant) {
   const int64_t d = constant.value();
@@ -79,8 +75,6 @@ Expr RemainderByConstant(Expr dividend, Expr constant) {
   return ExprTable::MakeAtom(
       {.kind = Atom::kMod, .a = x, .b = m, .range = {0, m - 1}, .quotient = x / m});
 }
-
-
 
 bool Contains(Expr sum, Addend addend) {
   return std::find(sum.addends().begin(), sum.addends().end(), addend) != sum.addends().end();
@@ -159,17 +153,20 @@ std::optional<Expr> RemainderNested(Expr x, Expr m) {
 }
 
 Expr operator/(Expr a, Expr b) {
-  if (!CanDivide(a, b)) return Expr::Invalid();
   if (b == 1) return a;
-  if (!b.is_constant()) return Remembered<DivideByOpen>(a, b);
-  return a.is_constant() ? FloorDiv(a.value(), b.value()) : Remembered<DivideByConstant>(a, b);
+  if (a.is_constant() && b.is_constant() && b.constant_part() > 0)
+    return FloorDiv(a.constant_part(), b.constant_part());
+  if (!CanDivide(a, b)) return Expr::Invalid();
+  return b.is_constant() ? Remembered<DivideByConstant>(a, b) : Remembered<DivideByOpen>(a, b);
 }
 
 Expr operator%(Expr a, Expr b) {
+  if (a.is_constant() && b.is_constant() && b.constant_part() > 0)
+    return FloorMod(a.constant_part(), b.constant_part());
   if (!CanDivide(a, b)) return Expr::Invalid();
   if (b == 1) return 0;
-  if (!b.is_constant()) return Remembered<RemainderByOpen>(a, b);
-  return a.is_constant() ? FloorMod(a.value(), b.value()) : Remembered<RemainderByConstant>(a, b);
+  return b.is_constant() ? Remembered<RemainderByConstant>(a, b)
+                         : Remembered<RemainderByOpen>(a, b);
 }
 
 Expr RecombineDigits(Expr sum) {

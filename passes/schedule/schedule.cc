@@ -13,10 +13,11 @@ namespace {
 // A row this long stays nowhere.
 constexpr int64_t kBeyondAnyChip = int64_t{1} << 32;
 
-void Describe(absl::string_view name, const AxisSplit& split, bool grows, std::vector<std::string>& clauses) {
+void Describe(absl::string_view name, const AxisSplit& split, bool grows,
+              std::vector<std::string>& clauses) {
   std::vector<std::string> factors;
   if (grows) factors.emplace_back("enough blocks");
- if (split.blocks > 1 && !grows) factors.push_back(absl::StrCat(split.blocks, " blocks"));
+  if (split.blocks > 1 && !grows) factors.push_back(absl::StrCat(split.blocks, " blocks"));
   if (split.unroll > 1) factors.push_back(absl::StrCat(split.unroll, " unrolled"));
   if (split.threads > 1) factors.push_back(absl::StrCat(split.threads, " threads"));
   if (split.vector > 1) factors.push_back(absl::StrCat(split.vector, " lanes"));
@@ -26,22 +27,25 @@ void Describe(absl::string_view name, const AxisSplit& split, bool grows, std::v
 }  // namespace
 
 int Schedule::VectorFor(Expr length) const {
+  if (inner.vector == 1) return 1;
   const bool fits_head = rows_per_thread() == 1 && Typical(length) >= int64_t{4} * inner.vector;
   return fits_head || length.divisor() % inner.vector == 0 ? inner.vector : 1;
 }
 
 int64_t Schedule::StepsFor(Expr length) const {
-  return DivideUp(std::max<int64_t>(Typical(length) / VectorFor(length), 1), inner.blocks * inner.threads);
+  return DivideUp(std::max<int64_t>(Typical(length) / VectorFor(length), 1),
+                  inner.blocks * inner.threads);
 }
 
 int64_t Schedule::MostStepsFor(Expr length) const {
   if (length.is_constant()) return StepsFor(length);
-  return DivideUp(std::min(length.range().max, kBeyondAnyChip) / VectorFor(length), inner.blocks * inner.threads);
+  return DivideUp(std::min(length.range().max, kBeyondAnyChip) / VectorFor(length),
+                  inner.blocks * inner.threads);
 }
 
 std::string Schedule::ToString() const {
   if (tiling) return tiling->ToString();
-constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
+  constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
   constexpr std::array kExchanges = {"", "across a cluster", "across the grid",
                                      "finished by the last block"};
   std::vector<std::string> clauses;
