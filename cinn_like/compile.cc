@@ -28,9 +28,9 @@ absl::Status RequireSizes(const Graph& graph) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan,
-                                 const CompileOptions& options, const std::vector<SizeLimit>& limits) {
- KernelSet kernels(optimized, plan, options);
+absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options,
+                                 const std::vector<SizeLimit>& limits) {
+  KernelSet kernels(optimized, plan, options);
   if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
   ASSIGN_OR_RETURN(const std::vector<BuiltStep> steps, kernels.BuildSteps(plan));
   ASSIGN_OR_RETURN(Program program, Assemble(optimized, steps, kernels, limits, options.target));
@@ -40,7 +40,7 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan,
 
 absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
   RETURN_IF_ERROR(Verify(graph));
-  
+
   const Graph optimized = Optimize(graph, options.numerics);
   // The library would not round between the steps of an epilogue.
   const Libraries libraries =

@@ -41,6 +41,7 @@ absl::Status RequireSizes(const Graph& graph);
 Graph Optimize(const Graph& graph, Numerics numerics);
 // Lowers and compiles each launch. One that spills, or does not fit the GPU, takes its next
 // schedule, and `plan` is left with the chosen ones first.
-absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options, const std::vector<SizeLimit>& limits = {});
+absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options,
+                                 const std::vector<SizeLimit>& limits = {});
 
 }  // namespace cinn_like

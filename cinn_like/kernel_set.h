@@ -33,8 +33,10 @@ class KernelSet {
   // The kernel's own text under its first schedules, without compiling it.
   std::string Text(const PlannedLaunch& launch) const;
   // Builds each launch with its first schedules.
-  absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches, bool may_guard = true);
-  // Builds the plan for every size, and leaves it with the schedules of each first variant in front.
+  absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches,
+                                                 bool may_guard = true);
+  // Builds the plan for every size, and leaves it with the schedules of each first variant in
+  // front.
   absl::StatusOr<std::vector<BuiltStep>> BuildSteps(Plan& plan);
 
   // Whether the GPU can run it: estimates of registers and shared memory may have been too low.
@@ -42,12 +44,13 @@ class KernelSet {
   // In the order of their fault numbers.
   const std::vector<NodeId>& gathers() const { return gathers_; }
 
- const Overwrites& overwrites() const { return overwrites_; }
+  const Overwrites& overwrites() const { return overwrites_; }
 
  private:
   LoweredLaunch Lowered(const PlannedLaunch& launch, bool may_guard) const;
   // Builds the launches, moving each on to other schedules where the compiled kernel disappoints.
-  absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(const std::vector<PlannedLaunch*>& launches, bool may_guard);
+  absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(const std::vector<PlannedLaunch*>& launches,
+                                                        bool may_guard);
   absl::Status NoScheduleFor(const PlannedLaunch& launch) const;
 
   const Graph& graph_;
@@ -55,7 +58,7 @@ class KernelSet {
   std::vector<bool> rounded_;
   std::vector<NodeId> gathers_;
   Overwrites overwrites_;
- bool overlapping_launches_;
+  bool overlapping_launches_;
   absl::flat_hash_map<std::string, std::shared_ptr<proto::Kernel>> by_text_;
 };
 

@@ -68,8 +68,8 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
 
 }  // namespace
 
-proto::Report ReportPlan(const Graph& graph, const Plan& plan,
-                         const std::vector<BuiltStep>& steps, const Target& target) {
+proto::Report ReportPlan(const Graph& graph, const Plan& plan, const std::vector<BuiltStep>& steps,
+                         const Target& target) {
   proto::Report report;
   report.set_target(target.name());
   AddTotals(graph, report);

@@ -12,7 +12,7 @@ class Report;
 }  // namespace proto
 
 // `steps` is parallel to the plan's launches. All figures are for the typical sizes.
-proto::Report ReportPlan(const Graph& graph, const Plan& plan,
-                         const std::vector<BuiltStep>& steps, const Target& target);
+proto::Report ReportPlan(const Graph& graph, const Plan& plan, const std::vector<BuiltStep>& steps,
+                         const Target& target);
 
 }  // namespace cinn_like

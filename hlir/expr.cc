@@ -78,7 +78,7 @@ Expr MultiplyOut(Expr a, Expr b) {
   for (const Addend& y : b.addends())
     addends.push_back({times(y.coefficient, a.constant_part()), y.atom});
   if (overflow) return Expr::Invalid();
- return UndoExactDivisions(ExprTable::MakeSum(std::move(addends), constant));
+  return UndoExactDivisions(ExprTable::MakeSum(std::move(addends), constant));
 }
 
 Expr Extremum(Atom::Kind kind, Expr a, Expr b) {
@@ -135,7 +135,8 @@ Expr Expr::Symbol(std::string name, Range range, int64_t divisor, int64_t hint) 
 Expr Expr::Index(std::string name, Expr extent) {
   if (!extent.valid()) return extent;
   // An index of what may be empty stays a symbol, so that what depends on it is masked.
-  const int64_t last = std::max<int64_t>(AddRanges(extent.range(), {-1, -1}).max, extent.is_constant() ? 0 : 1);
+  const int64_t last =
+      std::max<int64_t>(AddRanges(extent.range(), {-1, -1}).max, extent.is_constant() ? 0 : 1);
   return ExprTable::MakeAtom(
       {.kind = Atom::kSymbol, .b = extent, .name = std::move(name), .range = {0, last}});
 }
@@ -182,7 +183,10 @@ bool Expr::DependsOn(Expr symbol) const {
   });
 }
 
-int64_t Expr::hint() const { return is_constant() ? constant_ : AddRanges({sum_->hint, sum_->hint}, {constant_, constant_}).max; }
+int64_t Expr::hint() const {
+  return is_constant() ? constant_
+                       : AddRanges({sum_->hint, sum_->hint}, {constant_, constant_}).max;
+}
 
 std::string Expr::ToString() const {
   std::vector<std::pair<int64_t, std::string>> parts;

@@ -50,7 +50,8 @@ class Pool {
 
 // The hint of an atom that is no symbol is derived.
 auto Identity(const Atom& atom) {
-  return std::tuple_cat(std::tie(atom.kind, atom.a, atom.b, atom.name, atom.range, atom.divisor), std::tuple(atom.kind == Atom::kSymbol ? atom.hint : 0));
+  return std::tuple_cat(std::tie(atom.kind, atom.a, atom.b, atom.name, atom.range, atom.divisor),
+                        std::tuple(atom.kind == Atom::kSymbol ? atom.hint : 0));
 }
 
 int64_t DeriveHint(const Atom& atom) {
@@ -112,7 +113,7 @@ Expr ExprTable::MakeSum(Addends addends, int64_t constant) {
       if (__builtin_mul_overflow(std::abs(coefficient), atom->divisor, &divisor))
         divisor = coefficient;
       sum.divisor = std::gcd(sum.divisor, divisor);
- sum.hint = Saturate(Wide{coefficient} * atom->hint + sum.hint);
+      sum.hint = Saturate(Wide{coefficient} * atom->hint + sum.hint);
     }
     return sum;
   };
@@ -128,10 +129,11 @@ Expr ExprTable::MakeAtom(Atom atom) {
   }
   const auto matches = [&](const Atom& other) { return Identity(other) == Identity(atom); };
   // Deriving it may intern other atoms, so it cannot wait for the lock.
- const int64_t hint = atom.kind == Atom::kSymbol ? 0 : DeriveHint(atom);
- const auto make = [&](uint64_t key) { atom.fingerprint = key;
+  const int64_t hint = atom.kind == Atom::kSymbol ? 0 : DeriveHint(atom);
+  const auto make = [&](uint64_t key) {
+    atom.fingerprint = key;
     if (atom.kind == Atom::kSymbol) return std::move(atom);
- atom.hint = hint;
+    atom.hint = hint;
     for (Expr operand : {atom.a, atom.b}) {
       for (const Addend& addend : operand.addends()) {
         if (addend.atom->kind == Atom::kSymbol) atom.symbols.push_back(addend.atom);

@@ -17,7 +17,7 @@ struct Expr::Sum {
   uint64_t fingerprint = 0;
   Range range;
   int64_t divisor = 0;
- int64_t hint = 0;
+  int64_t hint = 0;
 };
 
 class ExprTable {

@@ -120,9 +120,10 @@ class Printer {
       const absl::string_view type = TypeName(buffer.dtype);
       if (buffer.is_parameter()) {
         // With __restrict__, loads take the read-only path and may move above any wait.
-        parameters.push_back(
-            StrCat(buffer.is_read_only() ? "const " : "", type,
-                   buffer.space == kir::Buffer::kProduced || buffer.in_place ? "* " : "* __restrict__ ", name));
+        parameters.push_back(StrCat(
+            buffer.is_read_only() ? "const " : "", type,
+            buffer.space == kir::Buffer::kProduced || buffer.in_place ? "* " : "* __restrict__ ",
+            name));
       } else {
         scratch.push_back(buffers_.size() - 1);
       }
@@ -130,25 +131,31 @@ class Printer {
     if (kernel_.workspace_bytes != 0) parameters.emplace_back("char* workspace");
     if (kernel_.counters != 0) parameters.emplace_back("u32* counters");
     if (kernel_.reports_faults) parameters.emplace_back("u32* status");
-for (size_t i = 0; i < kernel_.tensor_maps.size(); ++i) parameters.push_back(StrCat("const __grid_constant__ TensorMap map", i));
+    for (size_t i = 0; i < kernel_.tensor_maps.size(); ++i)
+      parameters.push_back(StrCat("const __grid_constant__ TensorMap map", i));
     for (const kir::SizeParameter& size : kernel_.sizes) {
       parameters.push_back(StrCat("i64 given_", size.symbol.atom()->name));
-      if (size.reciprocal != 0) parameters.push_back(StrCat("u64 inverse_", size.symbol.atom()->name));
+      if (size.reciprocal != 0)
+        parameters.push_back(StrCat("u64 inverse_", size.symbol.atom()->name));
     }
-absl::StrAppend(&out_, WrapComment(kernel_.comment),
+    absl::StrAppend(&out_, WrapComment(kernel_.comment),
                     "extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
                     kernel_.blocks_per_sm > 0 ? StrCat(", ", kernel_.blocks_per_sm) : "", ") ",
                     kernel_.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n");
-    if (kernel_.shared_bytes > 0) Line("extern __shared__ __align__(", kernel_.shared_alignment, ") char shared[];");
+    if (kernel_.shared_bytes > 0)
+      Line("extern __shared__ __align__(", kernel_.shared_alignment, ") char shared[];");
     for (const kir::SizeParameter& size : kernel_.sizes) {
       const std::string& name = size.symbol.atom()->name;
       Line("const ", index_type_, " ", name, " = given_", name, ";");
-      if (size.reciprocal != 0) divisors_[size.symbol] = StrCat("Divisor{", name, ", inverse_", name, "}");
+      if (size.reciprocal != 0)
+        divisors_[size.symbol] = StrCat("Divisor{", name, ", inverse_", name, "}");
     }
     for (size_t i : scratch) {
       const kir::Buffer& buffer = kernel_.buffers[i];
       const absl::string_view type = TypeName(buffer.dtype);
-      Line(type, "* const ", buffers_[i], " = (", type, "*)(", buffer.space == kir::Buffer::kShared ? "shared" : "workspace", " + ", Index(buffer.offset), ");");
+      Line(type, "* const ", buffers_[i], " = (", type, "*)(",
+           buffer.space == kir::Buffer::kShared ? "shared" : "workspace", " + ",
+           Index(buffer.offset), ");");
     }
   }
 
@@ -168,7 +175,8 @@ absl::StrAppend(&out_, WrapComment(kernel_.comment),
     const Instruction& instruction = kernel_[id];
     const bool movable = instruction.opcode <= Opcode::kPack && uses_[id] == 1 &&
                          (text.size() <= kLongestInlined || instruction.opcode == Opcode::kPack);
-    if (instruction.opcode == Opcode::kConstant || instruction.opcode == Opcode::kAddress || movable) {
+    if (instruction.opcode == Opcode::kConstant || instruction.opcode == Opcode::kAddress ||
+        movable) {
       texts_[id] = std::move(text);
       return;
     }
@@ -189,7 +197,8 @@ absl::StrAppend(&out_, WrapComment(kernel_.comment),
     };
     switch (instruction.opcode) {
       case Opcode::kConstant:
-        return instruction.lanes == 1 ? Literal(instruction.constant) : ValueType(instruction) + "{}";
+        return instruction.lanes == 1 ? Literal(instruction.constant)
+                                      : ValueType(instruction) + "{}";
       case Opcode::kScalar:
         return ScalarExpression(instruction);
       case Opcode::kIndexValue:
@@ -225,10 +234,14 @@ absl::StrAppend(&out_, WrapComment(kernel_.comment),
   // The rest are functions of the device headers, which have the opcodes' names.
   std::string Call(const Instruction& instruction) const {
     const Opcode opcode = instruction.opcode;
-    constexpr std::array kTemplates = {Opcode::kLoadMatrices, Opcode::kMma, Opcode::kSetRegisters, Opcode::kAsyncCopy, Opcode::kAwaitCopies,
-      Opcode::kInitPhases, Opcode::kArriveExpecting, Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
-    const bool is_template = std::find(kTemplates.begin(), kTemplates.end(), opcode) != kTemplates.end();
-    return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(", Values(instruction.operands),
+    constexpr std::array kTemplates = {
+        Opcode::kLoadMatrices,    Opcode::kMma,          Opcode::kSetRegisters,
+        Opcode::kAsyncCopy,       Opcode::kAwaitCopies,  Opcode::kInitPhases,
+        Opcode::kArriveExpecting, Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
+    const bool is_template =
+        std::find(kTemplates.begin(), kTemplates.end(), opcode) != kTemplates.end();
+    return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(",
+                  Values(instruction.operands),
                   opcode == Opcode::kTensorCopy ? StrCat(", map", instruction.immediate) : "", ")");
   }
 
@@ -286,7 +299,10 @@ absl::StrAppend(&out_, WrapComment(kernel_.comment),
       case Opcode::kIf:
         DeclareCarried(instruction);
         Line("if (", texts_[instruction.operands[0]], ") {");
-        Indented([&] { PrintBlock(instruction.body); PrintYields(instruction); });
+        Indented([&] {
+          PrintBlock(instruction.body);
+          PrintYields(instruction);
+        });
         if (!instruction.otherwise.empty()) Line("} else {");
         Indented([&] { PrintBlock(instruction.otherwise); });
         return Line("}");
@@ -375,7 +391,7 @@ absl::StrAppend(&out_, WrapComment(kernel_.comment),
     const std::string a = Index(atom.a);
     const std::string b = Index(atom.b);
     if (atom.kind == Atom::kProduct) return StrCat(a, " * ", b);
-if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
+    if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
     if (atom.kind == Atom::kMin || atom.kind == Atom::kMax) {
       return StrCat(atom.kind == Atom::kMin ? "minimum<" : "maximum<", index_type_, ">(", a, ", ",
                     b, ")");
@@ -386,7 +402,8 @@ if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
       return divides ? StrCat(Operand(a), " >> ", std::countr_zero(radix))
                      : StrCat(Operand(a), " & ", radix - 1);
     }
-    return StrCat(atom.a.range().min < 0 ? "floor_" : "", divides ? "quotient(" : "residue(", a, ", ", divisors_.contains(atom.b) ? divisors_[atom.b] : b, ")");
+    return StrCat(atom.a.range().min < 0 ? "floor_" : "", divides ? "quotient(" : "residue(", a,
+                  ", ", divisors_.contains(atom.b) ? divisors_[atom.b] : b, ")");
   }
 
   template <typename... Parts>
@@ -409,8 +426,8 @@ if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
   std::vector<int> uses_;
   absl::flat_hash_map<const Atom*, std::string> atoms_;
   std::vector<const Atom*> atom_order_;
- // The sizes that come with a reciprocal.
- absl::flat_hash_map<Expr, std::string> divisors_;
+  // The sizes that come with a reciprocal.
+  absl::flat_hash_map<Expr, std::string> divisors_;
   int names_ = 0;
   std::string indent_ = "  ";
   std::string out_;

@@ -36,17 +36,24 @@ std::string WarpgroupMma(int lanes, DType dtype, bool left_in_registers) {
   std::string outputs;
   for (int i = 0; i < lanes; ++i) {
     const bool last = i + 1 == lanes;
-    absl::StrAppend(&registers, i % 8 == 0 ? "\n      \"" : "", "%", i, last ? "" : ", ", i % 8 == 7 || last ? "\"" : "");
-    absl::StrAppend(&outputs, i % 4 == 0 && i > 0 ? "\n        " : " ", "\"+r\"(d.word[", i, "])", last ? "" : ",");
+    absl::StrAppend(&registers, i % 8 == 0 ? "\n      \"" : "", "%", i, last ? "" : ", ",
+                    i % 8 == 7 || last ? "\"" : "");
+    absl::StrAppend(&outputs, i % 4 == 0 && i > 0 ? "\n        " : " ", "\"+r\"(d.word[", i, "])",
+                    last ? "" : ",");
   }
   const absl::string_view type = dtype == kF16 ? "f16" : "bf16";
   const std::string rest =
-      left_in_registers
-          ? absl::Substitute("{%$0, %$1, %$2, %$3}, %$4, adds, 1, 1, %$5", lanes + 4, lanes + 5, lanes + 6, lanes + 7, lanes + 3, lanes + 2)
-          : absl::Substitute("%$0, %$1, adds, 1, 1, %$2, %$3", lanes + 4, lanes + 3, lanes + 1, lanes + 2);
-  return absl::Substitute(kWarpgroupMma, lanes, left_in_registers ? absl::StrCat("Vector<", type, ", 8>") : absl::StrCat("Descriptor<", type, ">"),
-      type, lanes, 2 * lanes, registers, rest, outputs,
-      left_in_registers ? R"("r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]))" : R"("l"(a.bits))");
+      left_in_registers ? absl::Substitute("{%$0, %$1, %$2, %$3}, %$4, adds, 1, 1, %$5", lanes + 4,
+                                           lanes + 5, lanes + 6, lanes + 7, lanes + 3, lanes + 2)
+                        : absl::Substitute("%$0, %$1, adds, 1, 1, %$2, %$3", lanes + 4, lanes + 3,
+                                           lanes + 1, lanes + 2);
+  return absl::Substitute(kWarpgroupMma, lanes,
+                          left_in_registers ? absl::StrCat("Vector<", type, ", 8>")
+                                            : absl::StrCat("Descriptor<", type, ">"),
+                          type, lanes, 2 * lanes, registers, rest, outputs,
+                          left_in_registers
+                              ? R"("r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]))"
+                              : R"("l"(a.bits))");
 }
 
 }  // namespace
@@ -64,7 +71,8 @@ std::string TensorCorePrimitives(const kir::Kernel& kernel) {
   });
   if (!needed) return "";
   std::string text(kHeader);
-  for (const auto& [lanes, dtype, in_registers] : shapes) text += WarpgroupMma(lanes, dtype, in_registers);
+  for (const auto& [lanes, dtype, in_registers] : shapes)
+    text += WarpgroupMma(lanes, dtype, in_registers);
   return text + "\n";
 }
 

@@ -16,21 +16,32 @@ template <int kBytes>
 DEVICE void async_copy(void* to, const void* from, bool inside = true) {
   const u32 bytes = inside ? kBytes : 0;
   if constexpr (kBytes == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(in_shared(to)), "l"(from), "r"(bytes) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(in_shared(to)), "l"(from),
+                 "r"(bytes)
+                 : "memory");
   else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(in_shared(to)), "l"(from), "n"(kBytes), "r"(bytes) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(in_shared(to)), "l"(from),
+                 "n"(kBytes), "r"(bytes)
+                 : "memory");
 }
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kPending>
-DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory"); }
+DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
 
 template <int kTransposed, class T>
 DEVICE Vector<T, 8> load_matrices(const T* row) {
   Vector<T, 8> v;
-#define LOAD(form) \
+#define LOAD(form)                                                                        \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3]) : "r"(in_shared(row)) : "memory")
-  if constexpr (kTransposed) LOAD(".trans"); else LOAD("");
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])       \
+               : "r"(in_shared(row))                                                      \
+               : "memory")
+  if constexpr (kTransposed)
+    LOAD(".trans");
+  else
+    LOAD("");
 #undef LOAD
   return v;
 }
@@ -44,14 +55,20 @@ DEVICE u32 operand_bits(u32 word) {
 
 template <int kHalf, class T, int kLanes>
 DEVICE Vector<f32, 4> mma(Vector<T, kLanes> a, Vector<T, kLanes> b, Vector<f32, 4> c) {
-#define MMA(shape, type) \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3]) \
-      : "r"(operand_bits<T>(a.word[0])), "r"(operand_bits<T>(a.word[1])), "r"(operand_bits<T>(a.word[2])), "r"(operand_bits<T>(a.word[3])), \
-        "r"(operand_bits<T>(b.word[2 * kHalf])), "r"(operand_bits<T>(b.word[2 * kHalf + 1])))
-  if constexpr (same<T, f16>) MMA("m16n8k16", "f16");
-  else if constexpr (same<T, bf16>) MMA("m16n8k16", "bf16");
-  else MMA("m16n8k8", "tf32");
+#define MMA(shape, type)                                                              \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3])   \
+               : "r"(operand_bits<T>(a.word[0])), "r"(operand_bits<T>(a.word[1])),    \
+                 "r"(operand_bits<T>(a.word[2])), "r"(operand_bits<T>(a.word[3])),    \
+                 "r"(operand_bits<T>(b.word[2 * kHalf])),                             \
+                 "r"(operand_bits<T>(b.word[2 * kHalf + 1])))
+  if constexpr (same<T, f16>)
+    MMA("m16n8k16", "f16");
+  else if constexpr (same<T, bf16>)
+    MMA("m16n8k16", "bf16");
+  else
+    MMA("m16n8k8", "tf32");
 #undef MMA
   return c;
 }
@@ -60,7 +77,8 @@ DEVICE Vector<f32, 4> mma(Vector<T, kLanes> a, Vector<T, kLanes> b, Vector<f32, 
 
 template <int kArrivals>
 DEVICE void init_phases(u64* barrier) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(in_shared(barrier)), "n"(kArrivals) : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(in_shared(barrier)), "n"(kArrivals)
+               : "memory");
 }
 DEVICE void publish_phases() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -71,16 +89,21 @@ DEVICE void arrive(u64* barrier) {
 }
 template <int kBytes>
 DEVICE void arrive_expecting(u64* barrier) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(in_shared(barrier)), "n"(kBytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(in_shared(barrier)),
+               "n"(kBytes)
+               : "memory");
 }
 DEVICE void arrive_after_copies(u64* barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(in_shared(barrier)) : "memory");
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(in_shared(barrier))
+               : "memory");
 }
 DEVICE void await_phase(u64* barrier, u32 parity) {
   asm volatile(
       "{\n.reg .pred over;\n"
       "waiting: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
-      "@!over bra waiting;\n}" ::"r"(in_shared(barrier)), "r"(parity) : "memory");
+      "@!over bra waiting;\n}" ::"r"(in_shared(barrier)),
+      "r"(parity)
+      : "memory");
 }
 
 struct alignas(64) TensorMap {
@@ -89,8 +112,10 @@ struct alignas(64) TensorMap {
 
 DEVICE void tensor_copy(void* to, u64* barrier, i32 x, i32 y, i32 z, const TensorMap& map) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-      ::"r"(in_shared(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(in_shared(barrier)) : "memory");
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, "
+      "%3, %4}], [%5];" ::"r"(in_shared(to)),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(in_shared(barrier))
+      : "memory");
 }
 
 // Multiplication by a warpgroup ------------------------------------------------------------------
@@ -123,4 +148,6 @@ DEVICE void proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "m
 DEVICE void begin_mmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_mmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kPending>
-DEVICE void await_mmas() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory"); }
+DEVICE void await_mmas() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}

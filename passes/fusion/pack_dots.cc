@@ -19,7 +19,8 @@ bool CanShare(const Schedule& a, const Schedule& b) {
 // The parts, with only the schedules that can share a launch with `lead`.
 std::optional<PlannedLaunch> Following(PlannedLaunch parts, const Schedule& lead) {
   for (ScheduledGroup& part : parts) {
-    std::erase_if(part.schedules, [&](const RatedSchedule& rated) { return !CanShare(rated.schedule, lead); });
+    std::erase_if(part.schedules,
+                  [&](const RatedSchedule& rated) { return !CanShare(rated.schedule, lead); });
     if (part.schedules.empty()) return std::nullopt;
   }
   return parts;
@@ -30,8 +31,10 @@ std::optional<PlannedLaunch> Joined(PlannedLaunch parts, const ScheduledGroup& a
   double best = EstimatedMicroseconds(parts) + added.microseconds();
   parts.push_back(added);
   size_t operands = 0;
-  for (const ScheduledGroup& part : parts) operands += part.group.inputs.size() + part.group.outputs.size();
-  const bool allowed = Propose(Relation::kHorizontal, parts[0].group.pattern, added.group.pattern).Has(Placement::kPack);
+  for (const ScheduledGroup& part : parts)
+    operands += part.group.inputs.size() + part.group.outputs.size();
+  const bool allowed = Propose(Relation::kHorizontal, parts[0].group.pattern, added.group.pattern)
+                           .Has(Placement::kPack);
   if (!allowed || parts.size() > kMostParts || operands > kMaxOperands / 2) return std::nullopt;
   std::optional<PlannedLaunch> joined;
   for (const RatedSchedule& lead : added.schedules) {
@@ -52,7 +55,8 @@ void PackDots(std::vector<ScheduledGroup> dots, std::vector<PlannedLaunch>& laun
   });
   const size_t first = launches.size();
   for (ScheduledGroup& dot : dots) {
-    std::optional<PlannedLaunch> joined = launches.size() > first ? Joined(launches.back(), dot) : std::nullopt;
+    std::optional<PlannedLaunch> joined =
+        launches.size() > first ? Joined(launches.back(), dot) : std::nullopt;
     if (joined) {
       launches.back() = *std::move(joined);
     } else {

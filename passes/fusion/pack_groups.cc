@@ -78,12 +78,13 @@ class Pack {
 
  private:
   // The sizes in its positions may come with their reciprocals.
-static size_t ParametersOf(const Group& group) {
+  static size_t ParametersOf(const Group& group) {
     const size_t tensors = group.inputs.size() + group.outputs.size();
     if (!group.open) return tensors;
     std::vector<Expr> positions;
     for (const Term& term : group.terms) positions.push_back(term.position);
-    for (const Stage& stage : group.stages) positions.insert(positions.end(), {stage.position, stage.length});
+    for (const Stage& stage : group.stages)
+      positions.insert(positions.end(), {stage.position, stage.length});
     return tensors + kSizesOfAPart + 2 * OpenSizesIn(positions).size();
   }
 
@@ -95,14 +96,18 @@ static size_t ParametersOf(const Group& group) {
 
 }  // namespace
 
-std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target, Libraries libraries) {
+std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target,
+                                      Libraries libraries) {
   std::vector<PlannedLaunch> launches;
   for (std::vector<Group>& level : ByLevel(std::move(groups))) {
     Pack pack;
- std::vector<ScheduledGroup> dots;
+    std::vector<ScheduledGroup> dots;
     for (Group& group : level) {
       ScheduledGroup alone = ScheduleAlone(std::move(group), target, libraries);
-if (alone.group.dot) { dots.push_back(std::move(alone)); continue; }
+      if (alone.group.dot) {
+        dots.push_back(std::move(alone));
+        continue;
+      }
       std::vector<RatedSchedule> packed;
       if (level.size() > 1) packed = PackedSchedules(alone, target);
       if (packed.empty()) {
@@ -113,7 +118,7 @@ if (alone.group.dot) { dots.push_back(std::move(alone)); continue; }
       pack.Add(std::move(alone), std::move(packed));
     }
     pack.MoveTo(launches);
-  PackDots(std::move(dots), launches);
+    PackDots(std::move(dots), launches);
   }
   return launches;
 }

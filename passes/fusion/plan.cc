@@ -10,14 +10,16 @@ namespace cinn_like {
 
 ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries libraries) {
   ScheduledGroup alone{std::move(group)};
-  if (std::optional<Group> guarded = Guarded(alone.group, {.aligned = true, .bounded = true})) alone.unguarded = std::exchange(alone.group, *std::move(guarded));
+  if (std::optional<Group> guarded = Guarded(alone.group, {.aligned = true, .bounded = true}))
+    alone.unguarded = std::exchange(alone.group, *std::move(guarded));
   alone.schedules = RankSchedules(alone.group, target, Company::kAlone, libraries);
   return alone;
 }
 
 Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries) {
   Plan plan;
-  plan.launches = PackGroups(MergeGroups(graph, FuseOps(graph), target, libraries, plan.cuts), target, libraries);
+  plan.launches = PackGroups(MergeGroups(graph, FuseOps(graph), target, libraries, plan.cuts),
+                             target, libraries);
   return plan;
 }
 

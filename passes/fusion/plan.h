@@ -22,7 +22,8 @@ struct ScheduledGroup {
   double microseconds() const { return schedules.front().estimate.microseconds; }
 };
 
-// Ranks the schedules of a group, under the conditions that suit its typical sizes. There may be none.
+// Ranks the schedules of a group, under the conditions that suit its typical sizes. There may be
+// none.
 ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries libraries);
 
 // One or more independent groups, side by side in one grid.
@@ -54,7 +55,8 @@ std::vector<GroupRequest> FuseOps(const Graph& graph);
 std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
                                const Target& target, Libraries libraries, std::vector<Cut>& cuts);
 // Schedules the groups, and lets independent ones share launches.
-std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target, Libraries libraries = Libraries::kUnused);
+std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target,
+                                      Libraries libraries = Libraries::kUnused);
 // The part of that for independent groups of dots.
 void PackDots(std::vector<ScheduledGroup> dots, std::vector<PlannedLaunch>& launches);
 

@@ -22,7 +22,9 @@ using op::View;
 // [batch, a position, a place in the window, channels]
 constexpr int kLeastWindowRank = 4;
 
-int PlaceOf(const Axes& order, int axis) { return static_cast<int>(std::ranges::find(order, axis) - order.begin()); }
+int PlaceOf(const Axes& order, int axis) {
+  return static_cast<int>(std::ranges::find(order, axis) - order.begin());
+}
 
 Axes Inverse(const Axes& order) {
   Axes inverse(order.size());
@@ -44,7 +46,8 @@ bool SlidesWindow(const Node& node) {
 // Sorts axes from the longest steps in memory to the shortest, after those of one element.
 void SortByStep(const Strides& strides, Axes::iterator begin, Axes::iterator end) {
   const auto key = [&](int axis) {
-    return std::pair(strides.type.shape[axis] == 1, std::abs(strides.steps[axis].value_or(0).hint()));
+    return std::pair(strides.type.shape[axis] == 1,
+                     std::abs(strides.steps[axis].value_or(0).hint()));
   };
   std::stable_sort(begin, end, [&](int a, int b) { return key(a) > key(b); });
 }
@@ -74,11 +77,13 @@ NodeId InOrder(const Node& node, Axes order, Rewriter& r) {
     const Axes reduced = reduce->axes;
     for (int& axis : reduce->axes) axis = PlaceOf(order, axis);
     // A position among the reduced axes depends on their order.
-    const bool counts = reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin;
+    const bool counts =
+        reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin;
     if (counts && !std::ranges::is_sorted(reduce->axes)) return kKeep;
     std::ranges::sort(reduce->axes);
     std::erase_if(order, [&](int axis) { return std::ranges::binary_search(reduced, axis); });
-    for (int& axis : order) axis -= static_cast<int>(std::ranges::lower_bound(reduced, axis) - reduced.begin());
+    for (int& axis : order)
+      axis -= static_cast<int>(std::ranges::lower_bound(reduced, axis) - reduced.begin());
   }
   return r.Transpose(r.Add(std::move(op), std::move(operands)), Inverse(order));
 }
@@ -95,12 +100,17 @@ NodeId ZeroPadded(NodeId x, int axis, Expr extent, Rewriter& r) {
 class WindowedDot {
  public:
   WindowedDot(const Node& dot, NodeId windows, Rewriter& r)
-      : dot_(dot), windows_(windows), view_(*r[windows].As<View>()), right_(r.CopyOf(dot.operands[1])), r_(r) {}
+      : dot_(dot),
+        windows_(windows),
+        view_(*r[windows].As<View>()),
+        right_(r.CopyOf(dot.operands[1])),
+        r_(r) {}
 
   NodeId Arranged() {
     const Shape& shape = r_[windows_].type.shape;
     first_summed_ = static_cast<int>(shape.size());
-    for (Expr depth = 1; depth != r_[right_].type.shape.end()[-2]; depth = depth * shape[--first_summed_]) {
+    for (Expr depth = 1; depth != r_[right_].type.shape.end()[-2];
+         depth = depth * shape[--first_summed_]) {
       if (first_summed_ == 0) return kKeep;
     }
     const View::Axis channels = view_.axes.back();
@@ -166,24 +176,29 @@ class WindowedDot {
     Expr channels = r_[layers.back()].type.shape[source];
     // Only tensor cores have products to spare.
     const bool on_tensor_cores = IsNarrowFloat(dot_.type.dtype) || dot_.As<op::Dot>()->tf32;
-    if (const NodeId taps = Taps(); on_tensor_cores && taps != kKeep && channels == view.axes.back().extent &&
-        channels.value() < VectorLength(dot_.type.dtype)) {
-      channels = view.axes.back().extent = static_cast<int64_t>(std::bit_ceil<uint64_t>(channels.value()));
+    if (const NodeId taps = Taps(); on_tensor_cores && taps != kKeep &&
+                                    channels == view.axes.back().extent &&
+                                    channels.value() < VectorLength(dot_.type.dtype)) {
+      channels = view.axes.back().extent =
+          static_cast<int64_t>(std::bit_ceil<uint64_t>(channels.value()));
       weights = ZeroPadded(taps, r_[taps].type.rank() - 2, channels, r_);
     }
     const int last = static_cast<int>(order.size()) - 1;
-    NodeId image = r_.Map(ScalarOp::kCopy, {ZeroPadded(r_.Transpose(layers.back(), order), last, channels, r_)});
+    NodeId image = r_.Map(ScalarOp::kCopy,
+                          {ZeroPadded(r_.Transpose(layers.back(), order), last, channels, r_)});
     for (size_t i = layers.size() - 1; i-- > 0;) {
       std::vector<NodeId> parts = r_[layers[i]].operands;
       for (NodeId& part : parts) {
         Shape shape;
-        for (int axis : order) shape.push_back(axis == source ? channels : r_[part].type.shape[axis]);
+        for (int axis : order)
+          shape.push_back(axis == source ? channels : r_[part].type.shape[axis]);
         const std::optional<Scalar> fill = r_.SplatValue(part);
         // An infinite border times the new weights would be NaN.
         if (fill && !std::isfinite(fill->ToDouble())) return kKeep;
         part = fill ? r_.Splat(*fill, shape) : image;
       }
-      image = r_.Add(op::Concat{PlaceOf(order, r_[layers[i]].As<op::Concat>()->axis)}, std::move(parts));
+      image = r_.Add(op::Concat{PlaceOf(order, r_[layers[i]].As<op::Concat>()->axis)},
+                     std::move(parts));
     }
     return Multiply(r_.Add(std::move(view), {image}), weights);
   }
@@ -201,8 +216,9 @@ class WindowedDot {
 Graph SinkTransposes(const Graph& graph) {
   std::vector<bool> follows_dot;
   for (const Node& node : graph.nodes()) {
-    follows_dot.push_back(node.Is<op::Dot>() || SlidesWindow(node) ||
-                          std::ranges::any_of(node.operands, [&](NodeId x) { return follows_dot[x]; }));
+    follows_dot.push_back(
+        node.Is<op::Dot>() || SlidesWindow(node) ||
+        std::ranges::any_of(node.operands, [&](NodeId x) { return follows_dot[x]; }));
   }
   if (std::ranges::count(follows_dot, true) == 0) return graph;
   return ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
@@ -223,7 +239,8 @@ Graph ArrangeWindows(const Graph& graph) {
   const std::vector<bool> attending = AttendingDots(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (!node.Is<op::Dot>() || attending[id] || !graph[node.operands[0]].Is<op::Reshape>()) return kKeep;
+    if (!node.Is<op::Dot>() || attending[id] || !graph[node.operands[0]].Is<op::Reshape>())
+      return kKeep;
     const NodeId windows = r[r.CopyOf(node.operands[0])].operands[0];
     if (!r[windows].Is<View>() || r[windows].type.rank() < kLeastWindowRank) return kKeep;
     return WindowedDot(node, windows, r).Arranged();

@@ -154,7 +154,8 @@ NodeId Unscaled(const Graph& graph, NodeId operand, double& moved, Rewriter& r) 
     }
     if (Moves(node)) {
       moves.push_back(id);
-    } else if (!node.Is(kCast) || !IsNarrowFloat(node.type.dtype) || graph[node.operands[0]].type.dtype != kF32) {
+    } else if (!node.Is(kCast) || !IsNarrowFloat(node.type.dtype) ||
+               graph[node.operands[0]].type.dtype != kF32) {
       break;
     }
   }
@@ -188,7 +189,8 @@ std::vector<bool> AttendingDots(const Graph& graph) {
     const auto* dot = graph[id].As<op::Dot>();
     if (dot == nullptr || dot->left == op::Dot::kAsGiven) continue;
     attending[id] = true;
-    if (const auto scores = DotBehindScores(graph, graph[id].operands[0])) attending[*scores] = true;
+    if (const auto scores = DotBehindScores(graph, graph[id].operands[0]))
+      attending[*scores] = true;
   }
   return attending;
 }
@@ -211,7 +213,8 @@ Graph FindAttention(const Graph& graph) {
       const NodeId product = r.Add(node.op, {Unscaled(graph, node.operands[0], scale, r),
                                              Unscaled(graph, node.operands[1], scale, r)});
       if (scale == 1) return product;
-      return r.Map(kMul, {product, r.Splat(Scalar::FromDouble(node.type.dtype, scale), node.type.shape)});
+      return r.Map(kMul,
+                   {product, r.Splat(Scalar::FromDouble(node.type.dtype, scale), node.type.shape)});
     }
     const auto attention = found.find(id);
     if (attention == found.end()) return kKeep;

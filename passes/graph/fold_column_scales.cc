@@ -32,7 +32,9 @@ std::vector<NodeId> ScalingChain(const Graph& graph, const Epilogues& epilogues,
     if (KeepsRows(graph, node) || Unwidened(graph, id) == x) continue;
     const NodeId columns = epilogues.ColumnOperand(id, x);
     const bool multiplies = node.Is(kMul) || (node.Is(kDiv) && node.operands[0] == x);
-    if (columns == kKeep || !(multiplies || node.Is(kAdd) || (node.Is(kSub) && node.operands[0] == x))) break;
+    if (columns == kKeep ||
+        !(multiplies || node.Is(kAdd) || (node.Is(kSub) && node.operands[0] == x)))
+      break;
     // One scale for all columns costs an epilogue next to nothing, and is not worth a copy.
     const auto* view = graph[columns].As<op::View>();
     scales |= multiplies && (view == nullptr || view->axes.back().step != 0);
@@ -49,18 +51,22 @@ NodeId ScaledWeights(NodeId weights, NodeId scales, Rewriter& r) {
   if (turned) weights = Turned(weights, r);
   const DType wide = ComputeType(dtype);
   const std::optional<Tensor> product = ValueOfWeight(
-      r.Map(kMul, {r.Cast(weights, wide), Spread(r.Cast(scales, wide), r[weights].type.shape, turned ? 0 : 1, r)}), r);
+      r.Map(kMul, {r.Cast(weights, wide),
+                   Spread(r.Cast(scales, wide), r[weights].type.shape, turned ? 0 : 1, r)}),
+      r);
   if (!product) return kKeep;
   if (dtype == kF16) {
     const float greatest = GreatestFinite(*product);
-    if (greatest < kLeastScaledWeight || std::isinf(Scalar::FromDouble(kF16, greatest).ToDouble())) return kKeep;
+    if (greatest < kLeastScaledWeight || std::isinf(Scalar::FromDouble(kF16, greatest).ToDouble()))
+      return kKeep;
   }
   NodeId scaled = r.Add(op::Constant{*product}, {});
   if (dtype != wide) scaled = Evaluated(r.Cast(scaled, dtype), r);
   return turned ? Turned(scaled, r) : scaled;
 }
 
-NodeId FoldChain(const Graph& graph, const Epilogues& epilogues, const std::vector<NodeId>& chain, Rewriter& r) {
+NodeId FoldChain(const Graph& graph, const Epilogues& epilogues, const std::vector<NodeId>& chain,
+                 Rewriter& r) {
   const Node& dot = graph[chain[0]];
   const NodeId weights = r.CopyOf(dot.operands[1]);
   if (!IsWeight(weights, r)) return kKeep;
@@ -79,9 +85,12 @@ NodeId FoldChain(const Graph& graph, const Epilogues& epilogues, const std::vect
   shifts = r.Cast(shifts, type.dtype);
   for (NodeId vector : {r.Cast(scales, ComputeType(dot.type.dtype)), shifts}) {
     const std::optional<Tensor> value = ValueOfWeight(vector, r);
-    if (!value || !std::ranges::all_of(value->ToDoubles(), [](double x) { return std::isfinite(x); })) return kKeep;
+    if (!value ||
+        !std::ranges::all_of(value->ToDoubles(), [](double x) { return std::isfinite(x); }))
+      return kKeep;
   }
-  NodeId y = r.Reshape(r.Add(dot.op, {r.CopyOf(dot.operands[0]), ScaledWeights(weights, scales, r)}), type.shape);
+  NodeId y = r.Reshape(
+      r.Add(dot.op, {r.CopyOf(dot.operands[0]), ScaledWeights(weights, scales, r)}), type.shape);
   if (type.dtype != dot.type.dtype) y = r.Cast(y, type.dtype);
   return r.Map(kAdd, {y, Spread(Evaluated(shifts, r), type.shape, type.rank() - 1, r)});
 }
@@ -93,7 +102,8 @@ Graph FoldColumnScales(const Graph& graph) {
   absl::flat_hash_map<NodeId, std::vector<NodeId>> chains;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!epilogues.HasWeights(id)) continue;
-    if (std::vector<NodeId> chain = ScalingChain(graph, epilogues, id); !chain.empty()) chains[chain.back()] = chain;
+    if (std::vector<NodeId> chain = ScalingChain(graph, epilogues, id); !chain.empty())
+      chains[chain.back()] = chain;
   }
   if (chains.empty()) return graph;
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {

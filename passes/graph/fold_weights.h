@@ -16,8 +16,8 @@ Graph FoldColumnScales(const Graph& graph);
 // slice of a joint result could not be finished in the same kernel.
 Graph JoinSiblingDots(const Graph& graph);
 
-// Makes a constant of each operand of a dot that is computed from constants, laid out so that it can
-// be read in 16-byte vectors. One that can be so read already is not copied.
+// Makes a constant of each operand of a dot that is computed from constants, laid out so that it
+// can be read in 16-byte vectors. One that can be so read already is not copied.
 Graph LayOutWeights(const Graph& graph, Numerics numerics);
 
 }  // namespace cinn_like

@@ -13,7 +13,8 @@ namespace {
 using enum ScalarOp;
 
 bool IsLowestFinite(std::optional<Scalar> value) {
-  return value && IsFloat(value->type()) && value->bits() + 1 == Scalar::Lowest(value->type()).bits();
+  return value && IsFloat(value->type()) &&
+         value->bits() + 1 == Scalar::Lowest(value->type()).bits();
 }
 
 // Whether `id` is a dot, perhaps scaled, and so has no mask of its own.
@@ -21,7 +22,8 @@ bool IsProduct(NodeId id, const Rewriter& r) {
   for (int step = 0; step < kMaxSteps && !r[id].Is<op::Dot>(); ++step) {
     const Node& node = r[id];
     const bool swapped = node.Is(kMul) && r.SplatValue(node.operands[0]);
-    const bool scales = swapped || ((node.Is(kMul) || node.Is(kDiv)) && r.SplatValue(node.operands[1]));
+    const bool scales =
+        swapped || ((node.Is(kMul) || node.Is(kDiv)) && r.SplatValue(node.operands[1]));
     if (!scales && !Moves(node) && !node.Is(kCast)) break;
     id = node.operands[swapped ? 1 : 0];
   }
@@ -44,7 +46,8 @@ NodeId Hardened(NodeId id, const Shape& index, bool is_bias, int depth, Rewriter
   } else if (node.Is(kSelect)) {
     const int hidden = IsLowestFinite(r.SplatValue(x[1])) ? 1 : 2;
     const std::optional<Scalar> seen = r.SplatValue(x[3 - hidden]);
-    const bool is_mask = IsLowestFinite(r.SplatValue(x[hidden])) && (is_bias ? seen && seen->ToDouble() == 0 : IsProduct(x[3 - hidden], r));
+    const bool is_mask = IsLowestFinite(r.SplatValue(x[hidden])) &&
+                         (is_bias ? seen && seen->ToDouble() == 0 : IsProduct(x[3 - hidden], r));
     if (!is_mask || ElementAt(r[x[0]], index, r) != Expr(hidden == 2 ? 1 : 0)) return kKeep;
     x[hidden] = r.Splat(Scalar::Lowest(node.type.dtype), node.type.shape);
   } else {

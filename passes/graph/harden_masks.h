@@ -1,4 +1,5 @@
-// Exporters hide a key with the lowest finite float, but a kernel may skip only those that are -inf.
+// Exporters hide a key with the lowest finite float, but a kernel may skip only those that are
+// -inf.
 #pragma once
 
 #include "hlir/graph.h"

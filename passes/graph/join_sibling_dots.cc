@@ -17,8 +17,9 @@ namespace {
 // Whether it is an output, or something could be computed from it as it is stored.
 bool HasEpilogue(const Graph& graph, NodeId id) {
   return graph.IsOutput(id) || std::ranges::any_of(graph.consumers(id), [&](NodeId reader) {
-    return graph[reader].Is<op::Map>() || (graph[reader].Is<op::Reshape>() && HasEpilogue(graph, reader));
-  });
+           return graph[reader].Is<op::Map>() ||
+                  (graph[reader].Is<op::Reshape>() && HasEpilogue(graph, reader));
+         });
 }
 
 // A dot that may join its siblings.
@@ -32,14 +33,16 @@ struct Projection {
 std::optional<Projection> AsProjection(const Graph& graph, const Epilogues& epilogues, NodeId dot) {
   Projection projection{dot, dot};
   NodeId x = dot;
-  if (const NodeId next = epilogues.Next(x); next != kKeep && KeepsRows(graph, graph[next])) x = next;
+  if (const NodeId next = epilogues.Next(x); next != kKeep && KeepsRows(graph, graph[next]))
+    x = next;
   if (const NodeId next = epilogues.Next(x); next != kKeep && graph[next].Is(ScalarOp::kAdd)) {
     projection.bias = epilogues.ColumnOperand(next, x);
     if (projection.bias != kKeep) projection.result = next;
   }
   const Type& type = graph[dot].type;
   const bool aligned = ProvablyDivisible(type.shape[1], VectorLength(type.dtype));
-  return aligned && !HasEpilogue(graph, projection.result) ? std::optional(projection) : std::nullopt;
+  return aligned && !HasEpilogue(graph, projection.result) ? std::optional(projection)
+                                                           : std::nullopt;
 }
 
 NodeId JointDot(const Graph& graph, const std::vector<Projection>& siblings, Rewriter& r) {
@@ -50,14 +53,19 @@ NodeId JointDot(const Graph& graph, const std::vector<Projection>& siblings, Rew
     weights.push_back(CopyAhead(graph, graph[dot].operands[1], r));
     if (!IsWeight(weights.back(), r)) return kKeep;
     const Type& type = graph[dot].type;
-    biases.push_back(bias != kKeep ? FirstRow(graph, bias, r) : r.Splat(Scalar::FromDouble(type.dtype, -0.0), {type.shape[1]}));
+    biases.push_back(bias != kKeep
+                         ? FirstRow(graph, bias, r)
+                         : r.Splat(Scalar::FromDouble(type.dtype, -0.0), {type.shape[1]}));
   }
   const bool turned = IsStoredTurned(weights[0], r);
   for (NodeId& part : weights) part = turned ? Turned(part, r) : part;
   const NodeId all = Evaluated(r.Add(op::Concat{turned ? 0 : 1}, weights), r);
-  const NodeId joint = r.Add(first.op, {r.CopyOf(first.operands[0]), turned ? Turned(all, r) : all});
-  if (joint == kKeep || std::ranges::count(siblings, kKeep, &Projection::bias) == siblings.size()) return joint;
-  return r.Map(ScalarOp::kAdd, {joint, Spread(Evaluated(r.Add(op::Concat{0}, biases), r), r[joint].type.shape, 1, r)});
+  const NodeId joint =
+      r.Add(first.op, {r.CopyOf(first.operands[0]), turned ? Turned(all, r) : all});
+  if (joint == kKeep || std::ranges::count(siblings, kKeep, &Projection::bias) == siblings.size())
+    return joint;
+  return r.Map(ScalarOp::kAdd, {joint, Spread(Evaluated(r.Add(op::Concat{0}, biases), r),
+                                              r[joint].type.shape, 1, r)});
 }
 
 }  // namespace
@@ -74,7 +82,8 @@ Graph JoinSiblingDots(const Graph& graph) {
   // For each result, where it starts in the joint one.
   absl::flat_hash_map<NodeId, std::pair<Family*, Expr>> places;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    const auto projection = epilogues.HasWeights(id) ? AsProjection(graph, epilogues, id) : std::nullopt;
+    const auto projection =
+        epilogues.HasWeights(id) ? AsProjection(graph, epilogues, id) : std::nullopt;
     if (!projection) continue;
     Family& family = families[{graph[id].operands[0], graph[id].As<op::Dot>()->tf32}];
     family.siblings.push_back(*projection);

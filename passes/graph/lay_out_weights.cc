@@ -17,8 +17,11 @@ NodeId LaidOut(NodeId id, Rewriter& r, int depth = 0) {
   const int last = r[id].type.rank() - 1;
   if (IsWeight(id, r)) {
     const bool turned = IsStoredTurned(id, r);
-    const bool can_have_vectors = ProvablyDivisible(r[id].type.shape[turned ? last - 1 : last], VectorLength(r[id].type.dtype));
-    const bool is_fine = can_have_vectors ? strides.HasVectorsAlong(last) || strides.HasVectorsAlong(last - 1) : strides.is_matrix();
+    const bool can_have_vectors = ProvablyDivisible(r[id].type.shape[turned ? last - 1 : last],
+                                                    VectorLength(r[id].type.dtype));
+    const bool is_fine = can_have_vectors
+                             ? strides.HasVectorsAlong(last) || strides.HasVectorsAlong(last - 1)
+                             : strides.is_matrix();
     if (source.Is<op::Constant>() && is_fine) return id;
     return turned ? Turned(Evaluated(Turned(id, r), r), r) : Evaluated(id, r);
   }
@@ -44,7 +47,8 @@ Graph LayOutWeights(const Graph& graph, Numerics numerics) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>()) return kKeep;
     std::vector<NodeId> operands;
-    for (NodeId x : node.operands) operands.push_back(constant[x] ? LaidOut(r.CopyOf(x), r) : r.CopyOf(x));
+    for (NodeId x : node.operands)
+      operands.push_back(constant[x] ? LaidOut(r.CopyOf(x), r) : r.CopyOf(x));
     return r.Add(node.op, std::move(operands));
   });
 }

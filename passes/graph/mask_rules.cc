@@ -32,11 +32,13 @@ std::optional<op::View> AsView(Expr formula, const Shape& index, const Shape& sh
 }  // namespace
 
 NodeId SolvePositions(const Node& node, Rewriter& r) {
-  if (node.operands.empty() || Moves(node) || (node.type.dtype != kI64 && node.type.dtype != kBool)) return kKeep;
+  if (node.operands.empty() || Moves(node) || (node.type.dtype != kI64 && node.type.dtype != kBool))
+    return kKeep;
   const Shape index = AnyIndex(node.type.shape);
   const std::optional<Expr> formula = ElementAt(node, index, r);
   if (!formula || !(formula->is_constant() || CannotWrap(*formula))) return kKeep;
-  if (formula->is_constant()) return r.Splat(Scalar::FromInt(node.type.dtype, formula->value()), node.type.shape);
+  if (formula->is_constant())
+    return r.Splat(Scalar::FromInt(node.type.dtype, formula->value()), node.type.shape);
   std::optional<op::View> view = AsView(*formula, index, node.type.shape, 0);
   if (!view || std::ranges::count(view->axes, 0, &op::View::Axis::source) != 1) return kKeep;
   const op::View::Axis counted = *std::ranges::find(view->axes, 0, &op::View::Axis::source);
@@ -54,7 +56,8 @@ NodeId GatherToView(const Node& node, Rewriter& r) {
   if (data.rank() == 1 && data.elements() == node.type.elements() &&
       OperandIndex({op::Reshape{}, {}, node.type}, data.shape, index)[0] == *chosen)
     return r.Reshape(node.operands[0], node.type.shape);
-  const auto indexed = static_cast<int>(std::ranges::find(gather->follows, op::Gather::kIndexed) - gather->follows.begin());
+  const auto indexed = static_cast<int>(std::ranges::find(gather->follows, op::Gather::kIndexed) -
+                                        gather->follows.begin());
   std::optional<op::View> view = AsView(*chosen, index, node.type.shape, indexed);
   if (!view) return kKeep;
   view->starts.resize(data.rank());

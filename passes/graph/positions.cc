@@ -17,7 +17,8 @@ constexpr int64_t kLargestTable = 1024;
 
 // The formula of a constant that steps evenly along each axis.
 std::optional<Expr> TableAt(const Tensor& table, const Shape& index) {
-  if (table.size() == 0 || table.size() > (table.dtype() == kBool ? 1 : kLargestTable)) return std::nullopt;
+  if (table.size() == 0 || table.size() > (table.dtype() == kBool ? 1 : kLargestTable))
+    return std::nullopt;
   const Expr first = table.Get(0).ToInt();
   Expr formula = first;
   int64_t stride = 1;
@@ -37,17 +38,26 @@ std::optional<Expr> Decide(bool holds, bool fails) {
 }
 
 std::optional<Expr> Apply(ScalarOp op, Expr a, Expr b) {
-  if (Info(op).rule == TypeRule::kPredicate && !(CannotWrap(a) && CannotWrap(b))) return std::nullopt;
+  if (Info(op).rule == TypeRule::kPredicate && !(CannotWrap(a) && CannotWrap(b)))
+    return std::nullopt;
   const auto differ = [&] { return ProvablyLess(a, b) || ProvablyLess(b, a); };
   switch (op) {
-    case kAdd: return a + b;
-    case kSub: return a - b;
-    case kMul: return a * b;
-    case kEqual: return Decide(a == b, differ());
-    case kNotEqual: return Decide(differ(), a == b);
-    case kLess: return Decide(ProvablyLess(a, b), ProvablyAtMost(b, a));
-    case kLessEqual: return Decide(ProvablyAtMost(a, b), ProvablyLess(b, a));
-    default: return std::nullopt;
+    case kAdd:
+      return a + b;
+    case kSub:
+      return a - b;
+    case kMul:
+      return a * b;
+    case kEqual:
+      return Decide(a == b, differ());
+    case kNotEqual:
+      return Decide(differ(), a == b);
+    case kLess:
+      return Decide(ProvablyLess(a, b), ProvablyAtMost(b, a));
+    case kLessEqual:
+      return Decide(ProvablyAtMost(a, b), ProvablyLess(b, a));
+    default:
+      return std::nullopt;
   }
 }
 
@@ -56,14 +66,17 @@ class Solver {
   explicit Solver(const Rewriter& r) : r_(r) {}
 
   std::optional<Expr> At(const Node& node, const Shape& index) {
-    if ((node.type.dtype != kI64 && node.type.dtype != kBool) || ++visits_ > kMostVisits) return std::nullopt;
+    if ((node.type.dtype != kI64 && node.type.dtype != kBool) || ++visits_ > kMostVisits)
+      return std::nullopt;
     const std::optional<Expr> value = Unchecked(node, index);
     return value && value->valid() ? value : std::nullopt;
   }
 
   std::optional<Expr> Gathered(const Node& node, const Shape& index) {
     const std::vector<int>& follows = node.As<op::Gather>()->follows;
-    const Expr extent = r_[node.operands[0]].type.shape[std::ranges::find(follows, op::Gather::kIndexed) - follows.begin()];
+    const Expr extent =
+        r_[node.operands[0]]
+            .type.shape[std::ranges::find(follows, op::Gather::kIndexed) - follows.begin()];
     std::optional<Expr> at = At(r_[node.operands[1]], index);
     if (at && ProvablyLess(*at, 0)) at = *at + extent;
     return at && ProvablyAtMost(0, *at) && ProvablyLess(*at, extent) ? at : std::nullopt;
@@ -79,17 +92,20 @@ class Solver {
     if (node.Is<op::Concat>()) return Joined(node, index);
     if (const auto* scan = node.As<op::Scan>()) {
       const std::optional<Scalar> term = r_.SplatValue(node.operands[0]);
-      if (!term || scan->combiner != Combiner::kSum || node.type.dtype == kBool) return std::nullopt;
+      if (!term || scan->combiner != Combiner::kSum || node.type.dtype == kBool)
+        return std::nullopt;
       return (index[scan->axis] + 1) * term->ToInt();
     }
     if (const auto* gather = node.As<op::Gather>()) {
       const std::optional<Expr> chosen = Gathered(node, index);
       if (!chosen) return std::nullopt;
       Shape at;
-      for (int axis : gather->follows) at.push_back(axis == op::Gather::kIndexed ? *chosen : index[axis]);
+      for (int axis : gather->follows)
+        at.push_back(axis == op::Gather::kIndexed ? *chosen : index[axis]);
       return At(x, at);
     }
-    if (!node.Is<op::Map>() || node.operands.size() != 2 || x.type.dtype != kI64) return std::nullopt;
+    if (!node.Is<op::Map>() || node.operands.size() != 2 || x.type.dtype != kI64)
+      return std::nullopt;
     const std::optional<Expr> a = At(x, index);
     const std::optional<Expr> b = a ? At(r_[node.operands[1]], index) : std::nullopt;
     return b ? Apply(node.As<op::Map>()->op, *a, *b) : std::nullopt;
@@ -113,7 +129,9 @@ class Solver {
     }
     for (int64_t slope : {0, 1}) {
       const Expr start = seen[0].second - seen[0].first * slope;
-      const auto continues = [&](const auto& part) { return start + part.first * slope == part.second; };
+      const auto continues = [&](const auto& part) {
+        return start + part.first * slope == part.second;
+      };
       if (std::ranges::all_of(seen, continues)) return start + index[axis] * slope;
     }
     return std::nullopt;

@@ -11,8 +11,9 @@ Graph AllowTf32(const Graph& graph);
 
 // Makes a float32 model work in `dtype`, which is float16 or bfloat16: its dots, their weights and
 // biases, its embeddings, and the values that pass between those. Inputs and outputs keep their
-// types. Sums, and what is computed from their results until a dot needs it, stay in float32, and so
-// do the norms and softmax. No constant is made infinite: what reads such a one stays in float32.
+// types. Sums, and what is computed from their results until a dot needs it, stay in float32, and
+// so do the norms and softmax. No constant is made infinite: what reads such a one stays in
+// float32.
 //
 // The result holds none of the float32 weights that it converted, so drop `graph` to free them.
 Graph ConvertPrecision(const Graph& graph, DType dtype);

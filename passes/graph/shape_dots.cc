@@ -14,7 +14,8 @@ namespace {
 bool NeedsCopy(const Rewriter& r, NodeId id) {
   const Strides strides = StridesOf(id, r);
   const Node& source = r[strides.source];
-  return !source.operands.empty() && source.type.elements() == r[id].type.elements() && !strides.is_matrix();
+  return !source.operands.empty() && source.type.elements() == r[id].type.elements() &&
+         !strides.is_matrix();
 }
 
 void FoldBatchIntoRows(NodeId& left, NodeId& right, Rewriter& r) {
@@ -79,7 +80,9 @@ Graph ShapeDots(const Graph& graph) {
     const Shape& shape = r[left].type.shape;
     if (shape.end()[-2] == 1 || shape.back() == 1 || node.type.shape.back() == 1)
       return SumOfProducts(left, right, r);
-    const auto strided = [&](NodeId x) { return NeedsCopy(r, x) ? r.Map(ScalarOp::kCopy, {x}) : x; };
+    const auto strided = [&](NodeId x) {
+      return NeedsCopy(r, x) ? r.Map(ScalarOp::kCopy, {x}) : x;
+    };
     return r.Add(node.op, {strided(left), strided(right)});
   });
 }

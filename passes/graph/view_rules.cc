@@ -162,8 +162,10 @@ NodeId SimplifyReduce(const Node& node, Rewriter& r) {
   return r.Add(restore, {r.Add(std::move(squeezed), {KeepAxes(node.operands[0], kept, r)})});
 }
 
-Graph ReplaceAndComposeViews(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace) {
-  constexpr std::array<Rule, 4> kRules = {SimplifyReshape, SimplifyView, MapBeforeBroadcast, SimplifyReduce};
+Graph ReplaceAndComposeViews(const Graph& graph,
+                             absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace) {
+  constexpr std::array<Rule, 4> kRules = {SimplifyReshape, SimplifyView, MapBeforeBroadcast,
+                                          SimplifyReduce};
   return Rewriter(Numerics::kDefault, kRules).Copy(graph, replace);
 }
 

@@ -23,7 +23,8 @@ std::optional<std::vector<NodeId>> ConstantNodes(NodeId id, const Rewriter& r) {
   std::vector<NodeId> nodes = {id};
   for (size_t next = 0; next < nodes.size(); ++next) {
     const Node& node = r[nodes[next]];
-    if (node.Is<op::Parameter>() || node.Is<op::Dot>() || !StaticShape(node.type.shape)) return std::nullopt;
+    if (node.Is<op::Parameter>() || node.Is<op::Dot>() || !StaticShape(node.type.shape))
+      return std::nullopt;
     for (NodeId operand : node.operands) {
       if (std::ranges::count(nodes, operand) == 0) nodes.push_back(operand);
       if (nodes.size() > kMostNodes) return std::nullopt;

@@ -109,7 +109,8 @@ class DotStages {
     const auto found = positions_.find(id);
     if (found == positions_.end())
       return Apart(graph_[id], "is needed outside, and has not one element for each result");
-    const Stage stage{.node = id, .value = terms_.Emit(id, found->second), .position = found->second};
+    const Stage stage{
+        .node = id, .value = terms_.Emit(id, found->second), .position = found->second};
     if (terms_.refusal()) return terms_.refusal();
     if (ReadsResult(group_, stage.value, Stage::kScores))
       return Apart(graph_[id], "reads scores that are gone by the time it is known");
@@ -160,7 +161,8 @@ bool ReadsResult(const Group& group, TermId root, Stage::Kind kind) {
   const std::vector<bool> needed = TermsBehind(group, root);
   for (TermId id = 0; id <= root; ++id) {
     const Term& term = group.terms[id];
-    if (needed[id] && term.kind == Term::kResult && group.stages[term.stage].kind == kind) return true;
+    if (needed[id] && term.kind == Term::kResult && group.stages[term.stage].kind == kind)
+      return true;
   }
   return false;
 }

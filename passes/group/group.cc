@@ -39,7 +39,8 @@ Expr RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
   const Expr row = group.row();
   for (Expr position : positions) {
     for (const Digit& digit : DigitsOf(position, row, group.rows).value_or(Digits())) {
-      if (digit.weight == 1 && std::min(Typical(digit.stride), Typical(digit.size)) >= kLeastTileSide)
+      if (digit.weight == 1 &&
+          std::min(Typical(digit.stride), Typical(digit.size)) >= kLeastTileSide)
         return digit.stride;
     }
   }
@@ -68,8 +69,8 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
   Group outline{.anchor = ChooseAnchor(subgraph, request)};
   for (const Subgraph::Entry& entry : subgraph.entries()) {
     const Node& node = graph[entry.id];
- outline.open |= !entry.elements.is_constant();
- if (entry.loaded) {
+    outline.open |= !entry.elements.is_constant();
+    if (entry.loaded) {
       outline.inputs.push_back({entry.id, entry.used * SizeOf(node.type.dtype)});
       continue;
     }
@@ -83,8 +84,10 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
                    absl::StrCat("it would read and write more than ", kMaxOperands, " tensors")};
   }
 
-  if (outline.pattern.kind == PatternKind::kOpaque) return MakeOrderedGroup(subgraph, std::move(outline));
-  if (outline.pattern.kind == PatternKind::kContraction) return MakeDotGroup(subgraph, std::move(outline));
+  if (outline.pattern.kind == PatternKind::kOpaque)
+    return MakeOrderedGroup(subgraph, std::move(outline));
+  if (outline.pattern.kind == PatternKind::kContraction)
+    return MakeDotGroup(subgraph, std::move(outline));
 
   const Expr rows = subgraph[outline.anchor].elements;
   OrRefusal<Group> made = WithRows(subgraph, request, outline, rows);
@@ -98,7 +101,9 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
 
 bool IsShorter(Expr a, Expr b) {
   if (a.is_constant() && b.is_constant()) return a.value() < b.value();
-  const auto key = [](Expr length) { return std::tuple(Typical(length), !length.is_constant(), length.fingerprint()); };
+  const auto key = [](Expr length) {
+    return std::tuple(Typical(length), !length.is_constant(), length.fingerprint());
+  };
   return key(a) < key(b);
 }
 

@@ -86,7 +86,7 @@ struct Stage {
   Expr length = 1;
   Expr position;
   Combiner combiner = Combiner::kSum;
-   int64_t columns = 1;
+  int64_t columns = 1;
   // A pass is one visit to the row. A stage runs in the pass after the last reduction that it
   // reads.
   int pass = 0;

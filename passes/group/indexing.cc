@@ -9,7 +9,7 @@ namespace cinn_like {
 namespace {
 
 // Orders the digits so that each one's `key` divides those after it, if there is such an order.
-void SortByDivisibility(Digits& digits, Expr Digit::*key) {
+void SortByDivisibility(Digits& digits, Expr Digit::* key) {
   for (size_t i = 0; i < digits.size(); ++i) {
     for (size_t j = i + 1; j < digits.size(); ++j) {
       if (ProvablyDivisible(digits[i].*key, digits[j].*key)) std::swap(digits[i], digits[j]);
@@ -100,7 +100,8 @@ std::optional<Digits> DigitsOf(Expr expr, Expr position, Expr extent) {
 std::optional<RowSplit> RowSplit::Create(Expr row, Expr elements, Expr rows) {
   std::optional<Digits> digits = DigitsOf(row, Position(elements), elements);
   const auto is_offset = [](const Addend& addend) { return IsSize(addend.atom); };
-  if (!digits || row.constant_part() != 0 || std::ranges::any_of(row.addends(), is_offset)) return std::nullopt;
+  if (!digits || row.constant_part() != 0 || std::ranges::any_of(row.addends(), is_offset))
+    return std::nullopt;
   Digits by_weight = *digits;
   SortByDivisibility(by_weight, &Digit::weight);
   Expr count = 1;
@@ -126,7 +127,8 @@ Expr RowSplit::PositionOf(Expr row, Expr inner) const {
   // The digits of `inner` fill the gaps between those of the row, in order.
   Expr position = 0;
   Expr end = 1;
- for (const Digit& digit : digits_) { const Expr gap = digit.stride / end;
+  for (const Digit& digit : digits_) {
+    const Expr gap = digit.stride / end;
     position = position + inner % gap * end + row / digit.weight % digit.size * digit.stride;
     inner = inner / gap;
     end = digit.stride * digit.size;

@@ -26,8 +26,8 @@ absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operan
 // weight * ((position / stride) % size).
 struct Digit {
   Expr stride;
- Expr size;
- Expr weight;
+  Expr size;
+  Expr weight;
 };
 using Digits = absl::InlinedVector<Digit, 4>;
 

@@ -25,7 +25,8 @@ OrRefusal<Group> MakeOrderedGroup(const Subgraph& subgraph, Group outline) {
   const OrderedAxes axes(subgraph.graph(), id);
   const Expr line = axes.line_index();
   const Expr step = axes.step_index();
-  std::vector<Expr> positions = {axes.outer_index() * axes.lines + line, step, step * axes.lines + line};
+  std::vector<Expr> positions = {axes.outer_index() * axes.lines + line, step,
+                                 step * axes.lines + line};
   if (const auto* scan = node.As<op::Scan>()) {
     const Expr stride = Product(absl::MakeConstSpan(node.type.shape).subspan(scan->axis + 1));
     positions = {(line / stride * axes.steps + step) * stride + line % stride};
@@ -38,7 +39,7 @@ OrRefusal<Group> MakeOrderedGroup(const Subgraph& subgraph, Group outline) {
                               .position = positions[i]});
   }
   outline.rows = outline.pattern.rows = axes.lines.hint();
-  outline.length = axes.steps.hint();
+  outline.length = axes.steps;
   outline.pattern.elements = node.type.elements().hint();
   return outline;
 }

@@ -1,5 +1,5 @@
-// The stages of a scan or a scatter. Their results depend on each other in order, so each is a group
-// of its own, with one stage for each operand.
+// The stages of a scan or a scatter. Their results depend on each other in order, so each is a
+// group of its own, with one stage for each operand.
 #pragma once
 
 #include "passes/group/subgraph.h"

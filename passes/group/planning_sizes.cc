@@ -37,7 +37,8 @@ absl::StatusOr<Graph> WithSizes(const Graph& graph, ExprRewriter& rewrite) {
   Graph resized;
   for (Node node : graph.nodes()) {
     ForEachSize(node.op, [&](Expr& size) { size = rewrite(size); });
-    RETURN_IF_ERROR(resized.Add(std::move(node.op), std::move(node.operands), std::move(node.name)).status());
+    RETURN_IF_ERROR(
+        resized.Add(std::move(node.op), std::move(node.operands), std::move(node.name)).status());
   }
   for (const Output& output : graph.outputs()) resized.AddOutput(output.name, output.node);
   return resized;

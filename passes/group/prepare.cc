@@ -7,8 +7,8 @@
 namespace cinn_like {
 
 Graph PrepareForFusion(const Graph& simplified) {
- const std::optional<Graph> resized = WithPlanningSizes(simplified);
- const Graph& graph = resized ? *resized : simplified;
+  const std::optional<Graph> resized = WithPlanningSizes(simplified);
+  const Graph& graph = resized ? *resized : simplified;
   Graph prepared;
   const auto copy = [&](NodeId id, const std::string& name) {
     return prepared.Add(op::Map{ScalarOp::kCopy}, {id}, name).value();
@@ -55,7 +55,7 @@ std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& st
     const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || IsReduction(node)) ||
                        (reduce != nullptr && reduce->picks_element());
     // Tensor cores take their operands in 16 bits.
- if (!(rounded[id] && moves) && !node.Is<op::Dot>()) continue;
+    if (!(rounded[id] && moves) && !node.Is<op::Dot>()) continue;
     for (NodeId operand : node.operands) rounded[operand] = true;
   }
   return rounded;

@@ -48,8 +48,9 @@ class StageBuilder {
       return RowsDiffer(node, "finds a position, which cannot be done across rows");
     }
     // Each column has a register, and no schedule could serve every size.
-if (!node.type.elements().is_constant()) return RowsDiffer(node, "has an open number of results across the rows");
-Stage stage{.kind = Stage::kCrossRow,
+    if (!node.type.elements().is_constant())
+      return RowsDiffer(node, "has an open number of results across the rows");
+    Stage stage{.kind = Stage::kCrossRow,
                 .node = id,
                 .combiner = reduce->combiner,
                 .columns = node.type.elements().value()};

@@ -21,7 +21,8 @@ Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(gra
     entries_.push_back(entry);
     if (entry.loaded) continue;
     for (NodeId operand : node.operands)
-      uses.emplace(operand, KindOf(graph, entry.id) >= PatternKind::kReduction ? kMaxElements : entry.used);
+      uses.emplace(operand,
+                   KindOf(graph, entry.id) >= PatternKind::kReduction ? kMaxElements : entry.used);
   }
   std::reverse(entries_.begin(), entries_.end());
   place_.reserve(entries_.size());

@@ -93,14 +93,15 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
   const Coordinates at = Unflatten(position, node.type.shape);
   const TermId index = Emit(node.operands[1], position, guard);
   Coordinates source;
- TermId found = guard;
- for (int followed : node.As<op::Gather>()->follows) {
+  TermId found = guard;
+  for (int followed : node.As<op::Gather>()->follows) {
     if (followed != op::Gather::kIndexed) {
       source.push_back(at[followed]);
       continue;
     }
     const Expr extent = data[source.size()];
-    // An empty axis has no element to stand in for a bad index, and is no fault if nothing is taken.
+    // An empty axis has no element to stand in for a bad index, and is no fault if nothing is
+    // taken.
     if (extent.range().min < 1) {
       guard = Narrow(guard, -node.type.elements());
       found = Narrow(guard, -extent);
@@ -127,7 +128,8 @@ TermId TermBuilder::MakeResult(NodeId id, Expr position) {
         "rows", absl::StrCat("'", node.name, "' would be read outside the row that computes it")};
     return Add({});
   }
-  return Add({.kind = Term::kResult, .dtype = node.type.dtype, .node = id, .stage = found->second.first});
+  return Add(
+      {.kind = Term::kResult, .dtype = node.type.dtype, .node = id, .stage = found->second.first});
 }
 
 TermId TermBuilder::Narrow(TermId guard, Expr below) {

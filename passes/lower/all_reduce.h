@@ -25,8 +25,7 @@ struct ThreadAxis {
 // Slots in memory through which threads pass the states of some accumulators.
 class Mailbox {
  public:
-  Mailbox(kir::Builder& builder, kir::Buffer::Space space, Accumulators accumulators,
-          Expr slots);
+  Mailbox(kir::Builder& builder, kir::Buffer::Space space, Accumulators accumulators, Expr slots);
 
   void Put(Expr slot, kir::Id mask) const;
   // Sets each accumulator to the merger of slots `slot_of(first + i * stride)`, for all of those

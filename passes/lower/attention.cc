@@ -16,8 +16,14 @@ constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
 class Attention {
  public:
-  Attention(const DotContext& context, Pipeline& pipeline, const TileWork& work, const WarpPlace& place)
-      : context_(context), b_(context.builder), profile_(context.profile), pipeline_(pipeline), work_(work), place_(place),
+  Attention(const DotContext& context, Pipeline& pipeline, const TileWork& work,
+            const WarpPlace& place)
+      : context_(context),
+        b_(context.builder),
+        profile_(context.profile),
+        pipeline_(pipeline),
+        work_(work),
+        place_(place),
         multiplier_(MakeMultiplier(context, place)),
         sums_(context, place, context.tiling.n),
         most_(sums_.own_rows(), Number(kMasked)),
@@ -32,8 +38,10 @@ class Attention {
 
     // The weighted values, then the sum of the weights and the greatest score for each row.
     Values state = sums_.Values();
-    for (int row = 0; row < sums_.own_rows(); ++row) state.insert(state.end(), {AcrossRow(kAdd, weights_[row]), most_[row]});
-    epilogue.Gather(work_, state, [&](Values& total, const Values& part) { Merge(total, part); },
+    for (int row = 0; row < sums_.own_rows(); ++row)
+      state.insert(state.end(), {AcrossRow(kAdd, weights_[row]), most_[row]});
+    epilogue.Gather(
+        work_, state, [&](Values& total, const Values& part) { Merge(total, part); },
         [&](const Values& total) { epilogue.Store(work_, place_, sums_, Normalized(total)); });
   }
 
@@ -41,14 +49,16 @@ class Attention {
   void Step(Expr first_key, Expr stage) {
     Fragments dots(context_, place_, context_.tiling.k);
     if (const auto& scores = profile_.scores) {
-      multiplier_->Multiply({{&dots, pipeline_.Tile(scores->left, stage), pipeline_.Tile(scores->right, stage)}});
+      multiplier_->Multiply(
+          {{&dots, pipeline_.Tile(scores->left, stage), pipeline_.Tile(scores->right, stage)}});
       multiplier_->Await({&dots, 1}, 0);
     }
     Values scores = Scores(dots, first_key);
     HideEdges(dots, first_key, scores);
 
     Values most = most_;
-    for (int i = 0; i < dots.size(); ++i) most[dots.OwnRow(i)] = b_.Apply(kMax, {most[dots.OwnRow(i)], scores[i]});
+    for (int i = 0; i < dots.size(); ++i)
+      most[dots.OwnRow(i)] = b_.Apply(kMax, {most[dots.OwnRow(i)], scores[i]});
     Values shift(most.size());
     Values shrink(most.size());
     for (size_t row = 0; row < most.size(); ++row) {
@@ -64,7 +74,8 @@ class Attention {
       weights_[row] = b_.Apply(kAdd, {weights_[row], scores[i]});
     }
     Values sums = sums_.Values();
-    for (int i = 0; i < sums_.size(); ++i) sums[i] = b_.Apply(kMul, {sums[i], shrink[sums_.OwnRow(i)]});
+    for (int i = 0; i < sums_.size(); ++i)
+      sums[i] = b_.Apply(kMul, {sums[i], shrink[sums_.OwnRow(i)]});
     sums_.Assign(sums);
     multiplier_->Multiply(sums_, scores, pipeline_.Tile(profile_.products[0].right, stage));
     multiplier_->Await({&sums_, 1}, 0);
@@ -74,9 +85,11 @@ class Attention {
   Values Scores(const Fragments& dots, Expr first_key) const {
     Values scores = dots.Values();
     for (int i = 0; i < dots.size(); ++i) {
-      AxisPoint point = context_.At(work_.batch, DotAxis::kM, work_.m + dots.Row(i), DotAxis::kK, first_key + dots.Column(i));
+      AxisPoint point = context_.At(work_.batch, DotAxis::kM, work_.m + dots.Row(i), DotAxis::kK,
+                                    first_key + dots.Column(i));
       if (profile_.scores) point.SetResult(profile_.scores->stage, scores[i]);
-      for (const KeyBound& bound : profile_.key_bounds) point.SetLoaded(bound.condition, b_.Constant(kBool, bound.where_seen ? 1 : 0));
+      for (const KeyBound& bound : profile_.key_bounds)
+        point.SetLoaded(bound.condition, b_.Constant(kBool, bound.where_seen ? 1 : 0));
       scores[i] = point.Value(profile_.group.stages[profile_.products[0].stage].value);
     }
     return scores;
@@ -91,7 +104,8 @@ class Attention {
     for (Id& score : scores) carried.push_back(&score);
     b_.If(b_.Apply(kNot, {clear}), carried, [&] {
       for (int i = 0; i < dots.size(); ++i)
-        scores[i] = b_.Select(AllSeen(work_.m + dots.Row(i), 1, first_key + dots.Column(i), 1), scores[i], Number(kMasked));
+        scores[i] = b_.Select(AllSeen(work_.m + dots.Row(i), 1, first_key + dots.Column(i), 1),
+                              scores[i], Number(kMasked));
     });
   }
 
@@ -101,7 +115,8 @@ class Attention {
     Id seen = b_.Below(last_key, profile_.shape.k);
     for (const KeyBound& bound : profile_.key_bounds) {
       const Expr last_seen = bound.last_seen - profile_.shape.m_index() + first_row;
-      seen = b_.Both(seen, bound.above ? b_.Below(last_key, last_seen + 1) : b_.Below(last_seen + rows - 1, first_key + 1));
+      seen = b_.Both(seen, bound.above ? b_.Below(last_key, last_seen + 1)
+                                       : b_.Below(last_seen + rows - 1, first_key + 1));
     }
     return seen;
   }
@@ -112,7 +127,9 @@ class Attention {
       const Id most = b_.Apply(kMax, {total[weight + 1], part[weight + 1]});
       const Id own = Weight(total[weight + 1], ShiftFor(most));
       const Id other = Weight(part[weight + 1], ShiftFor(most));
-      const auto blend = [&](int i) { total[i] = b_.Apply(kFma, {total[i], own, b_.Apply(kMul, {part[i], other})}); };
+      const auto blend = [&](int i) {
+        total[i] = b_.Apply(kFma, {total[i], own, b_.Apply(kMul, {part[i], other})});
+      };
       for (int i = 0; i < sums_.size(); ++i) {
         if (sums_.OwnRow(i) == row) blend(i);
       }
@@ -128,9 +145,11 @@ class Attention {
       const Id weight = state[sums_.size() + 2 * sums_.OwnRow(i)];
       // With no keys at all, the result is a sum of nothing.
       Id counts = b_.Below(0, profile_.shape.k);
-      if (left == op::Dot::kSoftmaxOrZeroIfMasked) counts = b_.Apply(kNotEqual, {weight, Number(0)});
+      if (left == op::Dot::kSoftmaxOrZeroIfMasked)
+        counts = b_.Apply(kNotEqual, {weight, Number(0)});
       if (left == op::Dot::kSoftmaxOrZeroIfNan) counts = b_.Apply(kLess, {Number(0), weight});
-      results[i] = b_.Select(counts, b_.Apply(kMul, {state[i], b_.Apply(kDiv, {Number(1), weight})}), Number(0));
+      results[i] = b_.Select(
+          counts, b_.Apply(kMul, {state[i], b_.Apply(kDiv, {Number(1), weight})}), Number(0));
     }
     return results;
   }
@@ -138,19 +157,26 @@ class Attention {
   Id Number(double value) const { return b_.Constant(profile_.sum_type(), value); }
 
   // While all of a row is masked, its weights must be 0 and not NaN.
-  Id ShiftFor(Id most) const { return b_.Select(b_.Apply(kEqual, {most, Number(kMasked)}), Number(0), most); }
+  Id ShiftFor(Id most) const {
+    return b_.Select(b_.Apply(kEqual, {most, Number(kMasked)}), Number(0), most);
+  }
 
   // The difference comes first: scaling a score such as -3e38 would overflow.
   Id Weight(Id score, Id shift) const {
     const Id difference = b_.Apply(kSub, {score, shift});
     if (!profile_.fits_tensor_cores()) return b_.Apply(kExp, {difference});
-    return b_.Emit({.opcode = Opcode::kFastExp2, .dtype = kF32, .operands = {b_.Apply(kMul, {difference, Number(std::numbers::log2e)})}});
+    return b_.Emit({.opcode = Opcode::kFastExp2,
+                    .dtype = kF32,
+                    .operands = {b_.Apply(kMul, {difference, Number(std::numbers::log2e)})}});
   }
 
   // Over the four threads that hold a row.
   Id AcrossRow(ScalarOp op, Id value) const {
     for (int distance : {1, 2})
-      value = b_.Apply(op, {value, b_.Emit({.opcode = Opcode::kShuffle, .dtype = profile_.sum_type(), .operands = {value}, .immediate = distance})});
+      value = b_.Apply(op, {value, b_.Emit({.opcode = Opcode::kShuffle,
+                                            .dtype = profile_.sum_type(),
+                                            .operands = {value},
+                                            .immediate = distance})});
     return value;
   }
 
@@ -169,7 +195,8 @@ class Attention {
 
 }  // namespace
 
-void ComputeAttention(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue, const TileWork& work, const WarpPlace& place) {
+void ComputeAttention(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
+                      const TileWork& work, const WarpPlace& place) {
   Attention(context, pipeline, work, place).Run(epilogue);
 }
 

@@ -7,6 +7,7 @@
 
 namespace cinn_like {
 
-void ComputeAttention(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue, const TileWork& work, const WarpPlace& place);
+void ComputeAttention(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
+                      const TileWork& work, const WarpPlace& place);
 
 }  // namespace cinn_like

@@ -13,9 +13,11 @@ Substitution Replacing(std::initializer_list<OnAxis> axes) {
 
 }  // namespace
 
-AxisPoint::AxisPoint(LoweringContext& context, const Group& group, std::initializer_list<OnAxis> axes, kir::Id live)
+AxisPoint::AxisPoint(LoweringContext& context, const Group& group,
+                     std::initializer_list<OnAxis> axes, kir::Id live)
     : TermValues(context, group, Replacing(axes)), live_(live) {
-  for (const OnAxis& axis : axes) masks_.emplace_back(axis.symbol, context.builder.Below(axis.index, axis.extent));
+  for (const OnAxis& axis : axes)
+    masks_.emplace_back(axis.symbol, context.builder.Below(axis.index, axis.extent));
 }
 
 kir::Id AxisPoint::Mask() const {
@@ -35,7 +37,9 @@ kir::Id AxisPoint::Exists(const Term& term) const {
 }
 
 kir::Id AxisPoint::Result(const Term& term) const {
-  return std::find_if(results_.begin(), results_.end(), [&](const auto& result) { return result.first == term.stage; })->second;
+  return std::find_if(results_.begin(), results_.end(),
+                      [&](const auto& result) { return result.first == term.stage; })
+      ->second;
 }
 
 }  // namespace cinn_like

@@ -18,7 +18,8 @@ struct OnAxis {
 class AxisPoint final : public TermValues {
  public:
   // Nothing is read or written unless `live` holds.
-  AxisPoint(LoweringContext& context, const Group& group, std::initializer_list<OnAxis> axes, kir::Id live = kir::kNone);
+  AxisPoint(LoweringContext& context, const Group& group, std::initializer_list<OnAxis> axes,
+            kir::Id live = kir::kNone);
 
   // Says that the stage gives this here.
   void SetResult(int stage, kir::Id value) { results_.emplace_back(stage, value); }

@@ -105,9 +105,8 @@ void ChooseIndexType(Kernel& kernel, bool may_guard) {
   });
   std::vector<Expr> bounds = overflows.Bounds();
   std::erase_if(bounds, [](Expr bound) { return bound.range().max <= kLargest; });
-  const bool narrow = std::ranges::all_of(bounds, [&](Expr bound) {
-    return may_guard && bound.valid() && bound.hint() <= kLargest;
-  });
+  const bool narrow = std::ranges::all_of(
+      bounds, [&](Expr bound) { return may_guard && bound.valid() && bound.hint() <= kLargest; });
   kernel.index_type = narrow ? kI32 : kI64;
   // The grid has the same limit under either type.
   if (!narrow) bounds.assign(may_guard && kernel.blocks.range().max > kLargest, kernel.blocks);

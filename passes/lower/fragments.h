@@ -39,8 +39,12 @@ class Fragments {
   int OwnRow(int i) const { return i / (columns_ / 2) * 2 + i % 4 / 2; }
   int own_rows() const { return place_.slabs * 2; }
   // Where it is in the block's tile.
-  Expr Row(int i) const { return place_.FirstRow(OwnRow(i) / 2) + OwnRow(i) % 2 * 8 + place_.lane / 4; }
-  Expr Column(int i) const { return place_.column + i % (columns_ / 2) / 4 * 8 + place_.lane % 4 * 2 + i % 2; }
+  Expr Row(int i) const {
+    return place_.FirstRow(OwnRow(i) / 2) + OwnRow(i) % 2 * 8 + place_.lane / 4;
+  }
+  Expr Column(int i) const {
+    return place_.column + i % (columns_ / 2) / 4 * 8 + place_.lane % 4 * 2 + i % 2;
+  }
 
   std::vector<kir::Id> Values() const;
   void Assign(absl::Span<const kir::Id> values);

@@ -58,7 +58,10 @@ Id Builder::Constant(Scalar value) {
 }
 
 Id Builder::Zeros(DType dtype, int lanes) {
-  return Reuse({.opcode = Opcode::kConstant, .dtype = dtype, .lanes = lanes, .constant = Scalar::FromInt(dtype, 0)});
+  return Reuse({.opcode = Opcode::kConstant,
+                .dtype = dtype,
+                .lanes = lanes,
+                .constant = Scalar::FromInt(dtype, 0)});
 }
 
 Id Builder::Apply(const op::Map& map, absl::Span<const Id> operands) {
@@ -92,14 +95,19 @@ Id Builder::Address(int buffer, Expr index) {
 Id Builder::Lane(Id vector, int lane) {
   const Instruction& from = kernel_[vector];
   if (from.lanes == 1) return vector;
- if (from.opcode == Opcode::kConstant) return Zeros(from.dtype, 1);
-  if (from.opcode == Opcode::kPack && TypeOf(from.operands[lane]) == from.dtype) return from.operands[lane];
-  return Reuse({.opcode = Opcode::kLane, .dtype = from.dtype, .operands = {vector}, .immediate = lane});
+  if (from.opcode == Opcode::kConstant) return Zeros(from.dtype, 1);
+  if (from.opcode == Opcode::kPack && TypeOf(from.operands[lane]) == from.dtype)
+    return from.operands[lane];
+  return Reuse(
+      {.opcode = Opcode::kLane, .dtype = from.dtype, .operands = {vector}, .immediate = lane});
 }
 
 Id Builder::Pack(DType dtype, absl::Span<const Id> lanes) {
   if (lanes.size() == 1) return lanes[0];
-  return Reuse({.opcode = Opcode::kPack, .dtype = dtype, .lanes = static_cast<int>(lanes.size()), .operands = {lanes.begin(), lanes.end()}});
+  return Reuse({.opcode = Opcode::kPack,
+                .dtype = dtype,
+                .lanes = static_cast<int>(lanes.size()),
+                .operands = {lanes.begin(), lanes.end()}});
 }
 
 Id Builder::Below(Expr index, Expr limit) {
@@ -154,7 +162,9 @@ Id Builder::Emit(Instruction instruction) {
 }
 
 void Builder::Do(Opcode opcode, absl::InlinedVector<Id, 3> operands, int64_t immediate, Id mask) {
-  if (!IsNever(mask)) Append({.opcode = opcode, .operands = std::move(operands), .mask = mask, .immediate = immediate});
+  if (!IsNever(mask))
+    Append(
+        {.opcode = opcode, .operands = std::move(operands), .mask = mask, .immediate = immediate});
 }
 
 Expr Builder::Bind(absl::string_view name, Expr index, Expr extent) {
@@ -176,19 +186,26 @@ void Builder::For(const Loop& loop, absl::Span<Id* const> carried,
                   absl::FunctionRef<void(Expr)> body) {
   // A symbol with one value would be a constant, which cannot count.
   const Expr counter = NewSymbol(loop.name, loop.limit.range().max < 2 ? 2 : loop.limit);
-  AppendCarrying({.opcode = Opcode::kFor, .immediate = loop.step, .index = loop.first, .second = loop.limit, .symbol = counter},
+  AppendCarrying({.opcode = Opcode::kFor,
+                  .immediate = loop.step,
+                  .index = loop.first,
+                  .second = loop.limit,
+                  .symbol = counter},
                  carried, [&] { body(counter); });
 }
 
 void Builder::If(Id condition, absl::Span<Id* const> carried, absl::FunctionRef<void()> body) {
   if (condition == kNone) return body();
-  if (!IsNever(condition)) AppendCarrying({.opcode = Opcode::kIf, .operands = {condition}}, carried, body);
+  if (!IsNever(condition))
+    AppendCarrying({.opcode = Opcode::kIf, .operands = {condition}}, carried, body);
 }
 
-void Builder::AppendCarrying(Instruction instruction, absl::Span<Id* const> carried, absl::FunctionRef<void()> body) {
+void Builder::AppendCarrying(Instruction instruction, absl::Span<Id* const> carried,
+                             absl::FunctionRef<void()> body) {
   for (Id* value : carried) {
     instruction.operands.push_back(*value);
-    *value = kernel_.Add({.opcode = Opcode::kCarried, .dtype = TypeOf(*value), .lanes = kernel_[*value].lanes});
+    *value = kernel_.Add(
+        {.opcode = Opcode::kCarried, .dtype = TypeOf(*value), .lanes = kernel_[*value].lanes});
     instruction.carried.push_back(*value);
   }
   instruction.body = Nested(body);

@@ -30,7 +30,7 @@ class Builder {
   Id Constant(Scalar value);
   Id Constant(DType dtype, double value) { return Constant(Scalar::FromDouble(dtype, value)); }
   Id Zeros(DType dtype, int lanes);
- Id Apply(const op::Map& map, absl::Span<const Id> operands);
+  Id Apply(const op::Map& map, absl::Span<const Id> operands);
   Id Apply(ScalarOp op, absl::Span<const Id> operands) { return Apply(op::Map{op}, operands); }
   Id Convert(Id value, DType to);
   Id IndexValue(Expr index);
@@ -50,7 +50,8 @@ class Builder {
   // For the opcodes that need no folding.
   Id Emit(Instruction instruction);
   // Likewise, for an effect that needs no more than this.
-  void Do(Opcode opcode, absl::InlinedVector<Id, 3> operands = {}, int64_t immediate = 0, Id mask = kNone);
+  void Do(Opcode opcode, absl::InlinedVector<Id, 3> operands = {}, int64_t immediate = 0,
+          Id mask = kNone);
 
   // A symbol for an index or a value, which the caller knows to lie in [0, extent).
   Expr Bind(absl::string_view name, Expr index, Expr extent);
@@ -82,7 +83,8 @@ class Builder {
   Id Reuse(Instruction instruction);
   Block Nested(absl::FunctionRef<void()> body);
   // Gives a loop or branch its body.
-  void AppendCarrying(Instruction instruction, absl::Span<Id* const> carried, absl::FunctionRef<void()> body);
+  void AppendCarrying(Instruction instruction, absl::Span<Id* const> carried,
+                      absl::FunctionRef<void()> body);
   Expr NewSymbol(absl::string_view name, Expr extent);
 
   Kernel kernel_;

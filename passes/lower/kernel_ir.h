@@ -38,7 +38,7 @@ enum class Opcode : uint8_t {
   kShuffle,     // The operand of the lane whose number differs by xor `immediate`.
   kSwapHalves,  // From vectors a and b: both a's of a pair of lanes for the even one, both b's for
                 // the odd.
-  kFastExp2,  // 2 to the power of the operand, approximately, and 0 for a subnormal.
+  kFastExp2,    // 2 to the power of the operand, approximately, and 0 for a subnormal.
   kUniform,     // The operand, which a warp's threads share, in a form that shows it.
   kLoadMatrices,  // Four 8x8 matrices from the rows at a warp's addresses; `immediate` transposes.
   kMma,           // a times half number `immediate` of b, plus c, as a warp's fragments.
@@ -69,21 +69,22 @@ enum class Opcode : uint8_t {
   kTensorCopy,    // A box of the tensor map `immediate`, for a phase barrier and at 3 coordinates.
 
   // Phase barriers, by their address.
-  kInitPhases,         // A phase takes `immediate` arrivals.
-  kPublishPhases,      // Makes that known to the asynchronous units.
+  kInitPhases,     // A phase takes `immediate` arrivals.
+  kPublishPhases,  // Makes that known to the asynchronous units.
   kArrive,
   kArriveExpecting,    // The phase then also waits for `immediate` bytes of tensor copies.
   kArriveAfterCopies,  // Once the thread's asynchronous copies so far are complete.
   kAwaitPhase,         // Waits for the end of the phase with the parity of the second operand.
 
   // Asynchronous multiplication by a warpgroup.
-  kProxyFence,     // Lets it read what ordinary copies have written.
-  kPin,            // The operand, which the compiler may then not compute or read across this.
-  kBeginMmas,      // Orders it after the thread's own writes to its operands.
-  kWarpgroupMma,   // c, plus a (fragment or descriptor) times b. Bits 0 and 1 of `immediate` say that
-                   // a and b are not contiguous along k, and bit 2 that c is zero.
+  kProxyFence,    // Lets it read what ordinary copies have written.
+  kPin,           // The operand, which the compiler may then not compute or read across this.
+  kBeginMmas,     // Orders it after the thread's own writes to its operands.
+  kWarpgroupMma,  // c, plus a (fragment or descriptor) times b. Bits 0 and 1 of `immediate` say
+                  // that
+                  // a and b are not contiguous along k, and bit 2 that c is zero.
   kCommitMmas,
-  kAwaitMmas,      // Waits for all but the last `immediate` batches.
+  kAwaitMmas,  // Waits for all but the last `immediate` batches.
 
   // Control.
   kFor,      // `symbol` runs from `index` to below `second` by `immediate`.
@@ -96,7 +97,8 @@ absl::string_view Name(Opcode opcode);
 inline bool HasEffect(Opcode opcode) { return opcode >= Opcode::kThreadIndex; }
 
 inline bool HasValue(Opcode opcode) {
-  return !HasEffect(opcode) || opcode == Opcode::kArriveLast || opcode == Opcode::kPin || opcode == Opcode::kWarpgroupMma;
+  return !HasEffect(opcode) || opcode == Opcode::kArriveLast || opcode == Opcode::kPin ||
+         opcode == Opcode::kWarpgroupMma;
 }
 
 struct Instruction {
@@ -113,7 +115,8 @@ struct Instruction {
   Expr second;
   Expr symbol;
 
-  // A loop or branch sets `carried` from its last operands at first, and from `yields` after `body`.
+  // A loop or branch sets `carried` from its last operands at first, and from `yields` after
+  // `body`.
   std::vector<Id> carried;
   std::vector<Id> yields;
   Block body;
@@ -122,7 +125,8 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-// An array that is aligned to 16 bytes and, unless it is `in_place`, overlaps no other that is in use at the same time.
+// An array that is aligned to 16 bytes and, unless it is `in_place`, overlaps no other that is in
+// use at the same time.
 struct Buffer {
   enum Space : uint8_t {
     kInput,      // A parameter that nothing writes while the kernel is resident.
@@ -134,11 +138,11 @@ struct Buffer {
 
   Space space;
   DType dtype;
- Expr offset;
- // An output and an input share their memory, and each element is read before it is written.
- bool in_place = false;
+  Expr offset;
+  // An output and an input share their memory, and each element is read before it is written.
+  bool in_place = false;
 
- bool is_parameter() const { return space <= kOutput; }
+  bool is_parameter() const { return space <= kOutput; }
   bool is_read_only() const { return space <= kProduced; }
 };
 
@@ -172,18 +176,18 @@ struct Kernel {
   int blocks_per_sm = 0;
   bool cooperative = false;
   DType index_type = kI64;
- // It is right only at sizes for which none of these is negative.
- std::vector<Expr> conditions;
+  // It is right only at sizes for which none of these is negative.
+  std::vector<Expr> conditions;
 
   std::vector<Buffer> buffers;
   int64_t shared_bytes = 0;
   int shared_alignment = 16;
- Expr workspace_bytes;
+  Expr workspace_bytes;
   // 32-bit words.
   Expr counters;
   bool reports_faults = false;
- std::vector<TensorMap> tensor_maps;
- std::vector<SizeParameter> sizes;
+  std::vector<TensorMap> tensor_maps;
+  std::vector<SizeParameter> sizes;
 
   // Instructions that `body` does not reach are dead.
   std::vector<Instruction> instructions;

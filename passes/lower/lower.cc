@@ -32,8 +32,8 @@ void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kern
     // A library call's alternative is the kernel that there would be without it.
     Schedule schedule = part.schedule();
     if (schedule.tiling) schedule.tiling->library = false;
-    absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", SizesOf(part.group), ": ", absl::StrJoin(ops, ", "), "\n",
-                    schedule.ToString(), "\n");
+    absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", SizesOf(part.group),
+                    ": ", absl::StrJoin(ops, ", "), "\n", schedule.ToString(), "\n");
   }
   kernel.name = absl::StrCat(launch.size() > 1 ? "packed_" : "fused_",
                              notable.empty() ? "cast" : absl::StrJoin(notable, "_"));
@@ -43,10 +43,10 @@ Expr BlocksOf(const Graph& graph, absl::Span<const ScheduledGroup> parts) {
   Expr blocks = 0;
   for (const ScheduledGroup& part : parts) {
     const Schedule& schedule = part.schedule();
-    blocks =
-        blocks + (schedule.tiling                   ? schedule.tiling->Blocks(*part.group.dot)
-                  : part.group.Has(Stage::kInOrder) ? OrderedBlocks(graph, part.group, schedule)
-                                                    : schedule.RowBlocks(part.group.rows) * schedule.inner.blocks);
+    blocks = blocks + (schedule.tiling ? schedule.tiling->Blocks(*part.group.dot)
+                       : part.group.Has(Stage::kInOrder)
+                           ? OrderedBlocks(graph, part.group, schedule)
+                           : schedule.RowBlocks(part.group.rows) * schedule.inner.blocks);
   }
   return blocks;
 }
@@ -85,7 +85,7 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
     if (context.buffers.contains(id)) return;
     context.buffers[id] = builder.AddParameter(space, graph[id].type.dtype);
     builder.kernel().buffers.back().in_place = std::ranges::count(options.in_place, id) > 0;
- lowered.tensors.push_back(id);
+    lowered.tensors.push_back(id);
   };
   for (const ScheduledGroup& part : launch) {
     for (const Term& term : part.group.terms) {
@@ -117,7 +117,8 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
   kir::Vectorize(kernel);
   kir::WidenNarrowStores(kernel);
   kir::RemoveDeadCode(kernel);
-  for (const ScheduledGroup& part : launch) std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
+  for (const ScheduledGroup& part : launch)
+    std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
   kir::ChooseIndexType(kernel, options.may_guard);
   kir::PassSizes(kernel);
   return lowered;
@@ -129,11 +130,15 @@ void RewriteHostSizes(LoweredLaunch& launch, absl::FunctionRef<Expr(Expr)> rewri
   each(kernel.blocks, kernel.workspace_bytes, kernel.counters);
   for (Expr& condition : kernel.conditions) each(condition);
   for (kir::SizeParameter& size : kernel.sizes) each(size.value, size.reciprocal);
-  for (kir::TensorMap& map : kernel.tensor_maps) each(map.offset, map.extents[0], map.extents[1], map.extents[2], map.strides[0], map.strides[1]);
+  for (kir::TensorMap& map : kernel.tensor_maps)
+    each(map.offset, map.extents[0], map.extents[1], map.extents[2], map.strides[0],
+         map.strides[1]);
   if (!launch.library) return;
   LibraryCall& call = *launch.library;
   each(call.shape.batch, call.shape.m, call.shape.n, call.shape.k);
-  for (LibraryMatrix* matrix : {&call.a, &call.b, &call.d, call.residual ? &*call.residual : nullptr, call.bias ? &*call.bias : nullptr}) {
+  for (LibraryMatrix* matrix :
+       {&call.a, &call.b, &call.d, call.residual ? &*call.residual : nullptr,
+        call.bias ? &*call.bias : nullptr}) {
     if (matrix != nullptr) each(matrix->offset, matrix->stride, matrix->batch_stride);
   }
 }

@@ -17,7 +17,7 @@ constexpr int kMostLoadsAhead = 8;
 
 // The places along an inner axis that one thread visits together.
 struct Batch {
- Expr length = 1;
+  Expr length = 1;
   int vector = 1;
   std::vector<Place> places;
   // The step of the first vector; nothing for a row's head and tail.
@@ -64,14 +64,19 @@ class GroupLowering {
 
   Expr Tiles() const { return CeilDiv(group_.rows, schedule_.rows_per_block()); }
 
-// Unswitches: one test picks a body without masks for every tile but a partial last one.
+  // Unswitches: one test picks a body without masks for every tile but a partial last one.
   void Tile(Expr tile) {
     const Expr whole = group_.rows / schedule_.rows_per_block();
     // Open rows seldom fill their tiles, and are not worth a second body for a single mask.
-    const bool one_mask = !group_.rows.is_constant() && group_.rows % schedule_.rows.vector == 0 && schedule_.rows.unroll == 1;
-    const bool masks_differ = group_.rows % schedule_.rows_per_block() != 0 && schedule_.rows_per_thread() > 1 && !one_mask;
-    if (!masks_differ || whole == 0 || schedule_.exchange != Exchange::kNone) return Rows(tile, /*is_whole=*/false);
-    b_.If(b_.Below(tile, whole), [&] { Rows(b_.Bind("tile", tile, whole), /*is_whole=*/true); }, [&] { Rows(whole, /*is_whole=*/false); });
+    const bool one_mask = !group_.rows.is_constant() && group_.rows % schedule_.rows.vector == 0 &&
+                          schedule_.rows.unroll == 1;
+    const bool masks_differ = group_.rows % schedule_.rows_per_block() != 0 &&
+                              schedule_.rows_per_thread() > 1 && !one_mask;
+    if (!masks_differ || whole == 0 || schedule_.exchange != Exchange::kNone)
+      return Rows(tile, /*is_whole=*/false);
+    b_.If(
+        b_.Below(tile, whole), [&] { Rows(b_.Bind("tile", tile, whole), /*is_whole=*/true); },
+        [&] { Rows(whole, /*is_whole=*/false); });
   }
 
   void Rows(Expr tile, bool is_whole) {
@@ -132,10 +137,10 @@ class GroupLowering {
     mailbox.Put(slot_of(inner_block_), b_.Below(axis.Along(b_.thread()), 1));
 
     const bool all_wait = schedule_.exchange == Exchange::kGrid;
-    const Id arrival =
-        b_.Emit({.opcode = all_wait ? Opcode::kGridBarrier : Opcode::kArriveLast,
-                 .immediate = blocks,
-                 .index = layout_.row_block + b_.AllocateCounters(schedule_.RowBlocks(group_.rows))});
+    const Id arrival = b_.Emit(
+        {.opcode = all_wait ? Opcode::kGridBarrier : Opcode::kArriveLast,
+         .immediate = blocks,
+         .index = layout_.row_block + b_.AllocateCounters(schedule_.RowBlocks(group_.rows))});
     b_.If(all_wait ? kNone : arrival, [&] {
       mailbox.Collect(axis.Along(b_.thread()), axis.threads, blocks, slot_of);
       AllReduceInBlock(b_, axis, shared.accumulators());
@@ -215,7 +220,8 @@ class GroupLowering {
     const Expr steps = CeilDiv(length / vector, width);
     const int unroll = schedule_.inner.unroll;
     const auto loop = [&](Expr trips) {
-      b_.For({"trip", 0, trips}, States(length), [&](Expr trip) { visit_steps(trip * unroll, unroll); });
+      b_.For({"trip", 0, trips}, States(length),
+             [&](Expr trip) { visit_steps(trip * unroll, unroll); });
     };
     if (schedule_.residence == Residence::kRegisters) {
       visit_steps(0, steps.range().max);
@@ -232,7 +238,7 @@ class GroupLowering {
     if (length % vector == 0) return;
     Batch edges{length};
     // An open row may end before its head does.
-const Expr tail = head + Max(length - head, 0) / vector * vector;
+    const Expr tail = head + Max(length - head, 0) / vector * vector;
     for (int64_t offset = 0; offset < vector - 1; offset += width) {
       edges.places.push_back({self + offset, b_.Below(self + offset, Min(head, length))});
       edges.places.push_back({tail + self + offset, b_.Below(tail + self + offset, length)});
@@ -281,7 +287,7 @@ const Expr tail = head + Max(length - head, 0) / vector * vector;
     return DivideUp(schedule_.MostStepsFor(length), trip) * trip;
   }
 
-// Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
+  // Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
   void LoadKept(TermId load, const Batch& batch, std::vector<Point>& points) {
     const Term& term = group_.terms[load];
     const auto per_step = static_cast<int64_t>(rows_.size()) * batch.vector;

@@ -8,6 +8,7 @@ namespace cinn_like {
 
 Expr OrderedBlocks(const Graph& graph, const Group& group, const Schedule& schedule);
 // `block` runs over those.
-void LowerOrdered(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block);
+void LowerOrdered(LoweringContext& context, const Group& group, const Schedule& schedule,
+                  Expr block);
 
 }  // namespace cinn_like

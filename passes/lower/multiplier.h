@@ -35,7 +35,8 @@ std::unique_ptr<Multiplier> ScalarMultiplier(const DotContext& context, const Wa
 std::unique_ptr<Multiplier> WarpMultiplier(const DotContext& context, const WarpPlace& place);
 std::unique_ptr<Multiplier> WarpgroupMultiplier(const DotContext& context, const WarpPlace& place);
 
-inline std::unique_ptr<Multiplier> MakeMultiplier(const DotContext& context, const WarpPlace& place) {
+inline std::unique_ptr<Multiplier> MakeMultiplier(const DotContext& context,
+                                                  const WarpPlace& place) {
   constexpr std::array kMakers = {ScalarMultiplier, WarpMultiplier, WarpgroupMultiplier};
   return kMakers[context.tiling.instruction](context, place);
 }

@@ -16,7 +16,8 @@ constexpr int kTogether = 4;
 
 class Scalars final : public Multiplier {
  public:
-  Scalars(const DotContext& context, const WarpPlace& place) : b_(context.builder), place_(place), dtype_(context.profile.sum_type()) {}
+  Scalars(const DotContext& context, const WarpPlace& place)
+      : b_(context.builder), place_(place), dtype_(context.profile.sum_type()) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     const int extent = products[0].left.tile->summed_extent();
@@ -29,7 +30,8 @@ class Scalars final : public Multiplier {
       for (int k = 0; k < trip; ++k) {
         for (const auto& [sums, left, right] : products) {
           for (int i = 0; i < sums->size(); ++i)
-            Add(sums->parts[i], Load(left, sums->Row(i), first + k), Load(right, sums->Column(i), first + k));
+            Add(sums->parts[i], Load(left, sums->Row(i), first + k),
+                Load(right, sums->Column(i), first + k));
         }
       }
     };
@@ -44,7 +46,11 @@ class Scalars final : public Multiplier {
     for (int held = 0; held < std::ssize(left); ++held) {
       const int own_row = held / per_slab * 2 + held % 4 / 2;
       for (int distance = 0; distance < 4; ++distance) {
-        const Id value = distance == 0 ? left[held] : b_.Emit({.opcode = kir::Opcode::kShuffle, .dtype = dtype_, .operands = {left[held]}, .immediate = distance});
+        const Id value = distance == 0 ? left[held]
+                                       : b_.Emit({.opcode = kir::Opcode::kShuffle,
+                                                  .dtype = dtype_,
+                                                  .operands = {left[held]},
+                                                  .immediate = distance});
         const Expr k = held % per_slab / 4 * 8 + Xor(place_.lane % 4, distance) * 2 + held % 2;
         for (int i = 0; i < sums.size(); ++i) {
           if (sums.OwnRow(i) == own_row) Add(sums.parts[i], value, Load(right, sums.Column(i), k));
@@ -56,13 +62,16 @@ class Scalars final : public Multiplier {
  private:
   Id Load(StagedTile from, Expr kept, Expr summed) {
     const auto [found, is_new] = loaded_.try_emplace({from.tile, kept, summed});
-    if (is_new) found->second = b_.Convert(b_.Load(from.tile->buffer(), from.tile->At(from.stage, kept, summed)), dtype_);
+    if (is_new)
+      found->second =
+          b_.Convert(b_.Load(from.tile->buffer(), from.tile->At(from.stage, kept, summed)), dtype_);
     return found->second;
   }
 
   void Add(Id& sum, Id x, Id y) {
     using enum ScalarOp;
-    sum = IsFloat(dtype_) ? b_.Apply(kFma, {x, y, sum}) : b_.Apply(kAdd, {sum, b_.Apply(kMul, {x, y})});
+    sum = IsFloat(dtype_) ? b_.Apply(kFma, {x, y, sum})
+                          : b_.Apply(kAdd, {sum, b_.Apply(kMul, {x, y})});
   }
 
   kir::Builder& b_;

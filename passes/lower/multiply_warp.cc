@@ -20,7 +20,10 @@ constexpr int kSummedBytes = 32;
 class Warps final : public Multiplier {
  public:
   Warps(const DotContext& context, const WarpPlace& place)
-      : b_(context.builder), place_(place), dtype_(context.profile.dtype), depth_(kSummedBytes / SizeOf(dtype_)) {}
+      : b_(context.builder),
+        place_(place),
+        dtype_(context.profile.dtype),
+        depth_(kSummedBytes / SizeOf(dtype_)) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     loaded_.clear();
@@ -29,13 +32,17 @@ class Warps final : public Multiplier {
       // The next fragments are loaded while these are multiplied.
       for (int ahead = k; ahead < std::min(extent, k + 2 * depth_); ahead += depth_) {
         for (const auto& [sums, left, right] : products) {
-          for (int slab = 0; slab < place_.slabs; ++slab) Load(left, Side::kLeft, place_.FirstRow(slab), ahead);
-          for (int n = 0; n < sums->columns(); n += kSide) Load(right, Side::kRight, place_.column + n, ahead);
+          for (int slab = 0; slab < place_.slabs; ++slab)
+            Load(left, Side::kLeft, place_.FirstRow(slab), ahead);
+          for (int n = 0; n < sums->columns(); n += kSide)
+            Load(right, Side::kRight, place_.column + n, ahead);
         }
       }
       for (const TileProduct& product : products) {
-        Step(*product.sums, [&](int slab) { return Load(product.left, Side::kLeft, place_.FirstRow(slab), k); },
-             [&](int n) { return Load(product.right, Side::kRight, place_.column + n, k); });
+        Step(
+            *product.sums,
+            [&](int slab) { return Load(product.left, Side::kLeft, place_.FirstRow(slab), k); },
+            [&](int n) { return Load(product.right, Side::kRight, place_.column + n, k); });
       }
     }
   }
@@ -48,7 +55,8 @@ class Warps final : public Multiplier {
         const auto x = left.subspan(slab * per_slab + k / 2, depth_ / 2);
         return dtype_ == kF32 ? b_.Pack(kF32, {x[0], x[2], x[1], x[3]}) : b_.Pack(dtype_, x);
       };
-      Step(sums, fragment, [&](int n) { return Load(right, Side::kRightOfRegisters, place_.column + n, k); });
+      Step(sums, fragment,
+           [&](int n) { return Load(right, Side::kRightOfRegisters, place_.column + n, k); });
     }
   }
 
@@ -57,11 +65,16 @@ class Warps final : public Multiplier {
   // order of a sum is free, so the right operand follows them instead.
   enum class Side : uint8_t { kLeft, kRight, kRightOfRegisters };
 
-  void Step(Fragments& sums, absl::FunctionRef<Id(int slab)> left, absl::FunctionRef<Id(int n)> right) {
+  void Step(Fragments& sums, absl::FunctionRef<Id(int slab)> left,
+            absl::FunctionRef<Id(int n)> right) {
     for (int n = 0; n < sums.columns(); n += kSide / 2) {
       for (int slab = 0; slab < place_.slabs; ++slab) {
         Id& part = sums.parts[(slab * sums.columns() + n) / 8];
-        part = b_.Emit({.opcode = Opcode::kMma, .dtype = kF32, .lanes = 4, .operands = {left(slab), right(n / kSide * kSide), part}, .immediate = n % kSide / 8});
+        part = b_.Emit({.opcode = Opcode::kMma,
+                        .dtype = kF32,
+                        .lanes = 4,
+                        .operands = {left(slab), right(n / kSide * kSide), part},
+                        .immediate = n % kSide / 8});
       }
     }
   }
@@ -72,14 +85,17 @@ class Warps final : public Multiplier {
     const SharedTile& tile = *from.tile;
     // Which 8 rows or columns, and which half of the sum, a register is for.
     const auto parts_of = [&](Expr number) {
-      return side == Side::kLeft ? std::pair(number % 2, number / 2) : std::pair(number / 2, number % 2);
+      return side == Side::kLeft ? std::pair(number % 2, number / 2)
+                                 : std::pair(number / 2, number % 2);
     };
     if (dtype_ == kF32) {
       std::array<Id, 4> values{};
       for (int i = 0; i < values.size(); ++i) {
         const auto [eight, half] = parts_of(i);
-        const Expr k = side == Side::kRightOfRegisters ? place_.lane % 4 * 2 + half : place_.lane % 4 + half * 4;
-        values[i] = b_.Load(tile.buffer(), tile.At(from.stage, kept + eight * 8 + place_.lane / 4, summed + k));
+        const Expr k = side == Side::kRightOfRegisters ? place_.lane % 4 * 2 + half
+                                                       : place_.lane % 4 + half * 4;
+        values[i] = b_.Load(tile.buffer(),
+                            tile.At(from.stage, kept + eight * 8 + place_.lane / 4, summed + k));
       }
       return found->second = b_.Pack(kF32, values);
     }
@@ -87,8 +103,13 @@ class Warps final : public Multiplier {
     const auto [eight, half] = parts_of(place_.lane / 8);
     const bool turned = !tile.sums_along_memory();
     const Expr row = place_.lane % 8;
-    const Expr index = tile.At(from.stage, kept + eight * 8 + (turned ? 0 : row), summed + half * 8 + (turned ? row : 0));
-    return found->second = b_.Emit({.opcode = Opcode::kLoadMatrices, .dtype = dtype_, .lanes = 8, .operands = {b_.Address(tile.buffer(), index)}, .immediate = turned ? 1 : 0});
+    const Expr index = tile.At(from.stage, kept + eight * 8 + (turned ? 0 : row),
+                               summed + half * 8 + (turned ? row : 0));
+    return found->second = b_.Emit({.opcode = Opcode::kLoadMatrices,
+                                    .dtype = dtype_,
+                                    .lanes = 8,
+                                    .operands = {b_.Address(tile.buffer(), index)},
+                                    .immediate = turned ? 1 : 0});
   }
 
   kir::Builder& b_;

@@ -14,7 +14,8 @@ constexpr int kDepth = 16;
 
 class Warpgroups final : public Multiplier {
  public:
-  Warpgroups(const DotContext& context, const WarpPlace& place) : b_(context.builder), place_(place), dtype_(context.profile.dtype) {}
+  Warpgroups(const DotContext& context, const WarpPlace& place)
+      : b_(context.builder), place_(place), dtype_(context.profile.dtype) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     for (const TileProduct& product : products) Pin(product.sums->parts);
@@ -23,7 +24,8 @@ class Warpgroups final : public Multiplier {
       for (const auto& [sums, left, right] : products) {
         for (int slab = 0; slab < place_.slabs; ++slab) {
           const Expr row = place_.FirstRow(slab) / place_.slab_stride * place_.slab_stride;
-          Issue(sums->parts[slab], left.tile->Descriptor(left.stage, row, k), !left.tile->sums_along_memory(), right, k);
+          Issue(sums->parts[slab], left.tile->Descriptor(left.stage, row, k),
+                !left.tile->sums_along_memory(), right, k);
         }
       }
     }
@@ -32,13 +34,15 @@ class Warpgroups final : public Multiplier {
 
   void Multiply(Fragments& sums, absl::Span<const Id> left, StagedTile right) override {
     std::vector<Id> fragments;
-    for (size_t i = 0; i < left.size(); i += kDepth / 2) fragments.push_back(b_.Pack(dtype_, left.subspan(i, kDepth / 2)));
+    for (size_t i = 0; i < left.size(); i += kDepth / 2)
+      fragments.push_back(b_.Pack(dtype_, left.subspan(i, kDepth / 2)));
     Pin(fragments);
     Pin(sums.parts);
     b_.Do(Opcode::kBeginMmas);
     const int steps = right.tile->summed_extent() / kDepth;
     for (int step = 0; step < steps; ++step) {
-      for (int slab = 0; slab < place_.slabs; ++slab) Issue(sums.parts[slab], fragments[slab * steps + step], false, right, step * kDepth);
+      for (int slab = 0; slab < place_.slabs; ++slab)
+        Issue(sums.parts[slab], fragments[slab * steps + step], false, right, step * kDepth);
     }
     b_.Do(Opcode::kCommitMmas);
   }
@@ -53,7 +57,11 @@ class Warpgroups final : public Multiplier {
 
   void Pin(std::vector<Id>& values) {
     for (Id& value : values) {
-      if (!IsZero(value)) value = b_.Emit({.opcode = Opcode::kPin, .dtype = b_.TypeOf(value), .lanes = b_.kernel()[value].lanes, .operands = {value}});
+      if (!IsZero(value))
+        value = b_.Emit({.opcode = Opcode::kPin,
+                         .dtype = b_.TypeOf(value),
+                         .lanes = b_.kernel()[value].lanes,
+                         .operands = {value}});
     }
   }
 
@@ -63,7 +71,8 @@ class Warpgroups final : public Multiplier {
                     .dtype = kF32,
                     .lanes = b_.kernel()[sums].lanes,
                     .operands = {sums, left, descriptor},
-                    .immediate = (left_turned ? 1 : 0) | (right.tile->sums_along_memory() ? 0 : 2) | (IsZero(sums) ? 4 : 0)});
+                    .immediate = (left_turned ? 1 : 0) | (right.tile->sums_along_memory() ? 0 : 2) |
+                                 (IsZero(sums) ? 4 : 0)});
   }
 
   kir::Builder& b_;

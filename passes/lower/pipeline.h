@@ -24,7 +24,8 @@ class Pipeline {
   virtual ~Pipeline() = default;
 
   // Calls `compute` for each item of the block's work. That calls Stream once.
-  virtual void Run(Expr block, absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) = 0;
+  virtual void Run(Expr block,
+                   absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) = 0;
   virtual void Stream(const TileWork& work, const Steps& steps) = 0;
 
   // By the profile's number for the operand.
@@ -33,12 +34,16 @@ class Pipeline {
   }
 
  protected:
-  explicit Pipeline(const DotContext& context) : context_(context), b_(context.builder), tiling_(context.tiling) {
-    for (const DotOperand& operand : context.profile.operands) tiles_.emplace_back(context, operand, operand.is_streamed() ? tiling_.stages : 1);
+  explicit Pipeline(const DotContext& context)
+      : context_(context), b_(context.builder), tiling_(context.tiling) {
+    for (const DotOperand& operand : context.profile.operands)
+      tiles_.emplace_back(context, operand, operand.is_streamed() ? tiling_.stages : 1);
   }
 
   // The step as an index that is known to be in range.
-  Expr InRange(Expr step) const { return b_.Bind("step", step, CeilDiv(context_.profile.shape.k, tiling_.k)); }
+  Expr InRange(Expr step) const {
+    return b_.Bind("step", step, CeilDiv(context_.profile.shape.k, tiling_.k));
+  }
 
   const DotContext& context_;
   kir::Builder& b_;

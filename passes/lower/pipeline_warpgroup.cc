@@ -26,10 +26,13 @@ class Specialized final : public Pipeline {
         full_(b_.Allocate(kir::Buffer::kShared, kU64, stages_ + 1)),
         free_(b_.Allocate(kir::Buffer::kShared, kU64, stages_ + 1)) {}
 
-  void Run(Expr block, absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) override {
+  void Run(Expr block,
+           absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) override {
     InitializeBarriers();
     const Id own_warp = b_.Convert(b_.IndexValue(b_.thread() / Target::kWarpSize), kI32);
-    const Expr warp = b_.BindValue("warp", b_.Emit({.opcode = Opcode::kUniform, .dtype = kI32, .operands = {own_warp}}), tiling_.threads() / Target::kWarpSize);
+    const Expr warp = b_.BindValue(
+        "warp", b_.Emit({.opcode = Opcode::kUniform, .dtype = kI32, .operands = {own_warp}}),
+        tiling_.threads() / Target::kWarpSize);
     const bool all_load = Any(true, false) || Any(false, false);
     const int registers = all_load ? kRegistersForAddresses : kRegistersForTensorCopies;
     const bool trades = tiling_.warps() > Tiling::kWarpgroupWarps;
@@ -44,7 +47,9 @@ class Specialized final : public Pipeline {
     };
     b_.If(b_.Below(warp, Tiling::kWarpgroupWarps), load, [&] {
       if (trades) b_.Do(Opcode::kSetRegisters, {}, kEvenShare + (kEvenShare - registers) / 2);
-      const WarpPlace place(tiling_, b_.Bind("warp", warp - Tiling::kWarpgroupWarps, tiling_.warps()), b_.thread() % Target::kWarpSize);
+      const WarpPlace place(tiling_,
+                            b_.Bind("warp", warp - Tiling::kWarpgroupWarps, tiling_.warps()),
+                            b_.thread() % Target::kWarpSize);
       ForEachItem(block, [&](const TileWork& work) { compute(work, place); });
     });
   }
@@ -75,7 +80,8 @@ class Specialized final : public Pipeline {
   // Whether some streamed, or resident, tile is filled by tensor copies, or by the threads' own.
   bool Any(bool streamed, bool by_tensor) const {
     return std::any_of(tiles_.begin(), tiles_.end(), [&](const SharedTile& tile) {
-      return tile.operand().is_streamed() == streamed && tile.operand().strided.has_value() == by_tensor;
+      return tile.operand().is_streamed() == streamed &&
+             tile.operand().strided.has_value() == by_tensor;
     });
   }
 
@@ -83,7 +89,8 @@ class Specialized final : public Pipeline {
   void InitializeBarriers() {
     for (int stage = 0; stage < stages_ + (context_.profile.scores ? 1 : 0); ++stage) {
       const bool streamed = stage < stages_;
-      b_.Do(Opcode::kInitPhases, {b_.Address(full_, stage)}, (Any(streamed, true) ? 1 : 0) + (Any(streamed, false) ? kLoadingThreads : 0), leader());
+      b_.Do(Opcode::kInitPhases, {b_.Address(full_, stage)},
+            (Any(streamed, true) ? 1 : 0) + (Any(streamed, false) ? kLoadingThreads : 0), leader());
       b_.Do(Opcode::kInitPhases, {b_.Address(free_, stage)}, tiling_.warps(), leader());
     }
     b_.Do(Opcode::kPublishPhases);
@@ -101,12 +108,14 @@ class Specialized final : public Pipeline {
     });
   }
 
-  void ForEachStep(const TileWork& work, std::vector<Id*> carried, absl::FunctionRef<void(Expr step, Expr slot)> body) {
+  void ForEachStep(const TileWork& work, std::vector<Id*> carried,
+                   absl::FunctionRef<void(Expr step, Expr slot)> body) {
     carried.push_back(&slot_);
     b_.For({"trip", work.first, work.limit}, carried, [&](Expr step) {
       const Expr slot = Slot();
       body(step, slot);
-      slot_ = b_.Select(b_.Below(slot, 2 * stages_ - 1), b_.Convert(b_.IndexValue(slot + 1), kI32), b_.Constant(kI32, 0));
+      slot_ = b_.Select(b_.Below(slot, 2 * stages_ - 1), b_.Convert(b_.IndexValue(slot + 1), kI32),
+                        b_.Constant(kI32, 0));
     });
   }
 
@@ -124,7 +133,8 @@ class Specialized final : public Pipeline {
     const Id first = b_.Below(thread, 1);
     int64_t expected = 0;
     for (const SharedTile& tile : tiles_) {
-      if (tile.operand().is_streamed() == streamed && tile.operand().strided) expected += tile.bytes();
+      if (tile.operand().is_streamed() == streamed && tile.operand().strided)
+        expected += tile.bytes();
     }
     if (expected > 0) b_.Do(Opcode::kArriveExpecting, {full}, expected, first);
     for (const SharedTile& tile : tiles_) {
@@ -146,7 +156,8 @@ class Specialized final : public Pipeline {
   }
 
   void Release(Expr stage, Id mask) {
-    b_.Do(Opcode::kArrive, {b_.Address(free_, stage)}, 0, b_.Both(mask, b_.Below(b_.thread() % Target::kWarpSize, 1)));
+    b_.Do(Opcode::kArrive, {b_.Address(free_, stage)}, 0,
+          b_.Both(mask, b_.Below(b_.thread() % Target::kWarpSize, 1)));
   }
 
   const int stages_;
@@ -159,6 +170,8 @@ class Specialized final : public Pipeline {
 
 }  // namespace
 
-std::unique_ptr<Pipeline> WarpgroupPipeline(const DotContext& context) { return std::make_unique<Specialized>(context); }
+std::unique_ptr<Pipeline> WarpgroupPipeline(const DotContext& context) {
+  return std::make_unique<Specialized>(context);
+}
 
 }  // namespace cinn_like

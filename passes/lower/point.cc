@@ -12,7 +12,8 @@ Point::Point(LoweringContext& context, const Group& group, Place row, Place inne
       inner_(inner) {}
 
 kir::Id Point::Exists(const Term& term) const {
-  return context().builder.Both(term.varies_by_row ? row_.mask : kir::kNone, term.length != 1 ? inner_.mask : kir::kNone);
+  return context().builder.Both(term.varies_by_row ? row_.mask : kir::kNone,
+                                term.length != 1 ? inner_.mask : kir::kNone);
 }
 
 kir::Id Point::Result(const Term& term) const {

@@ -1,8 +1,9 @@
 // A ring of tiles of one operand in shared memory, and the three ways to fill them.
 //
-// A tile is cut along its contiguous axis into panels of up to 128 bytes. Within a panel, each row's
-// 16-byte pieces are swizzled by the row's number, so that a column of pieces lies in different
-// banks. That is the layout which tensor copies write and `wgmma` reads, and all else follows it.
+// A tile is cut along its contiguous axis into panels of up to 128 bytes. Within a panel, each
+// row's 16-byte pieces are swizzled by the row's number, so that a column of pieces lies in
+// different banks. That is the layout which tensor copies write and `wgmma` reads, and all else
+// follows it.
 #pragma once
 
 #include <array>
@@ -21,7 +22,8 @@ struct DotContext {
   const Tiling& tiling;
 
   // A point of the group's terms, on two of its axes.
-  AxisPoint At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second, kir::Id live = kir::kNone) const;
+  AxisPoint At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second,
+               kir::Id live = kir::kNone) const;
 };
 
 // Where the tiles of one step start: in the batch, and by DotAxis.

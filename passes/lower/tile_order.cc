@@ -14,11 +14,13 @@ TileWork Locate(const DotContext& context, Expr item) {
   // Within a band, tiles go down and then across. The last band may be lower.
   const Expr within = b.Bind("tile", work.tile % (down * across), down * across);
   const Expr top = within / (across * tiling.band) * tiling.band;
-  const Expr height = ProvablyDivisible(down, tiling.band) ? tiling.band : Max(Min(down - top, tiling.band), 1);
+  const Expr height =
+      ProvablyDivisible(down, tiling.band) ? tiling.band : Max(Min(down - top, tiling.band), 1);
   const Expr in_band = within % (across * tiling.band);
   const Expr row = top + in_band % height;
   // Under a causal mask the last rows take longest, so they start first.
-  work.m = b.Bind("row", context.profile.key_bounds.empty() ? row : down - 1 - row, down) * tiling.m;
+  work.m =
+      b.Bind("row", context.profile.key_bounds.empty() ? row : down - 1 - row, down) * tiling.m;
   work.n = b.Bind("column", in_band / height, across) * tiling.n;
 
   Expr first = 0;

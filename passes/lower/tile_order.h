@@ -13,7 +13,9 @@ struct TileWork {
   // Its steps. `first` is not above `limit`.
   Expr first, limit;
 
-  Corner CornerAt(const Tiling& tiling, Expr step) const { return {batch, {m, n, step * tiling.k, 0}}; }
+  Corner CornerAt(const Tiling& tiling, Expr step) const {
+    return {batch, {m, n, step * tiling.k, 0}};
+  }
 };
 
 // `item` is below the tiles times the splits.

@@ -10,8 +10,6 @@
 namespace cinn_like::kir {
 namespace {
 
-
-
 // Accesses that differ only in a constant offset, with nothing between them that they may not
 // cross: by offset, the place of each in its block.
 using Family = std::map<int64_t, size_t>;
@@ -151,8 +149,8 @@ void WidenNarrowStores(Kernel& kernel) {
       Instruction second = kernel[id];
       if (second.opcode != Opcode::kStore || second.mask != kNone || second.lanes == 1 ||
           second.lanes * SizeOf(second.dtype) * 2 != kVectorBytes ||
-          kernel.buffers[second.buffer].space != Buffer::kOutput || kernel.buffers[second.buffer].in_place ||
-          !AdjoinsNeighbour(kernel, second)) {
+          kernel.buffers[second.buffer].space != Buffer::kOutput ||
+          kernel.buffers[second.buffer].in_place || !AdjoinsNeighbour(kernel, second)) {
         continue;
       }
       const auto [partner, alone] = waiting.try_emplace(

@@ -146,7 +146,8 @@ Arena Stack(Lifetimes lifetimes, const Offsets& heights) {
 Arena PlanArena(absl::Span<const Lifetime> lifetimes) {
   Arena arena = Stack(lifetimes, PlaceByTime(lifetimes));
   if (const std::optional<Offsets> by_size = PlaceBySize(lifetimes)) {
-    if (Arena other = Stack(lifetimes, *by_size); other.bytes < arena.bytes) arena = std::move(other);
+    if (Arena other = Stack(lifetimes, *by_size); other.bytes < arena.bytes)
+      arena = std::move(other);
   }
   int64_t live = 0;
   const auto begin = [&](int i) {

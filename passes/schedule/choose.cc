@@ -24,7 +24,12 @@ int PowerOfTwo(int64_t at_least, int low, int high) {
 class Proposals {
  public:
   Proposals(const Group& group, const Target& target, Company company)
-      : group(group), target(target), profile(group), packed(company == Company::kPacked), rows(Typical(group.rows)), length(Typical(group.length)) {}
+      : group(group),
+        target(target),
+        profile(group),
+        packed(company == Company::kPacked),
+        rows(Typical(group.rows)),
+        length(Typical(group.length)) {}
 
   // Completes a schedule in which the inner axis is settled: rows get the rest of a block of at
   // least `threads`, and as many blocks as they need unless that is set.
@@ -32,7 +37,7 @@ class Proposals {
     schedule.rows.threads = std::max(schedule.rows.threads,
                                      (packed ? kPackedThreads : threads) / schedule.inner.threads);
     schedule.rows.blocks = std::min(Tiles(schedule), kMostBlocks / schedule.inner.blocks);
- schedule.grows_with_rows = !group.rows.is_constant() && !IsCooperative(group, schedule);
+    schedule.grows_with_rows = !group.rows.is_constant() && !IsCooperative(group, schedule);
     if (schedule.residence == Residence::kRegisters) schedule.inner.unroll = 1;
     return schedule;
   }
@@ -54,9 +59,9 @@ class Proposals {
   const Target& target;
   const Profile profile;
   const bool packed;
- // At the typical sizes.
- const int64_t rows;
- const int64_t length;
+  // At the typical sizes.
+  const int64_t rows;
+  const int64_t length;
   std::vector<RatedSchedule> rated;
 };
 
@@ -148,7 +153,7 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
 // Each row within one block: in registers if it fits, else in shared memory, else read again.
 void WithinBlock(Proposals& p, Schedule schedule, int threads) {
   const int64_t steps = schedule.MostStepsFor(p.group.length);
- schedule.residence = Residence::kRegisters;
+  schedule.residence = Residence::kRegisters;
   if (steps <= (std::has_single_bit(p.profile.longest().passes) ? 4 : 16))
     p.Offer(p.Complete(schedule, threads));
   if (steps <= 4) return;
@@ -265,13 +270,13 @@ void AcrossRows(Proposals& p) {
   for (int steps : {1, 2, 4, 8}) {
     schedule.inner.threads = PowerOfTwo(DivideUp(vectors, has_columns ? steps : 4), 1, 512);
     const bool short_rows = vectors <= 2048 && p.group.length.is_constant();
- schedule.residence = has_columns || short_rows ? Residence::kRegisters : Residence::kStreamed;
+    schedule.residence = has_columns || short_rows ? Residence::kRegisters : Residence::kStreamed;
     for (auto [threads, blocks_per_sm] : {std::pair(512, 2), {256, 3}, {512, 1}, {256, 1}}) {
       Schedule resident = p.Complete(schedule, threads);
       resident.blocks_per_sm = blocks_per_sm;
       // The grid cannot grow later, so it is made for the most rows that there can be.
-const int64_t most = CeilDiv(p.group.rows, resident.rows_per_block()).range().max;
-resident.rows.blocks = std::min<int64_t>(most, int64_t{blocks_per_sm} * p.target.sm_count);
+      const int64_t most = CeilDiv(p.group.rows, resident.rows_per_block()).range().max;
+      resident.rows.blocks = std::min<int64_t>(most, int64_t{blocks_per_sm} * p.target.sm_count);
       p.Offer(resident);
     }
   }
@@ -291,8 +296,8 @@ constexpr std::array kHeuristics = {Pointwise,    Transposing, AlongRows,
 
 }  // namespace
 
-std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& target,
-                                         Company company, Libraries libraries) {
+std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& target, Company company,
+                                         Libraries libraries) {
   if (group.dot) return RankTilings(group, target, libraries);
   if (group.Has(Stage::kInOrder)) return RankOrderedSchedules(group, target, company);
   Proposals proposals(group, target, company);

@@ -26,6 +26,7 @@ enum class Libraries : bool { kUnused, kAllowed };
 // schedule, unless it reduces across rows and its columns do not fit in registers. Packed ones have
 // kPackedThreads threads, and neither clusters nor a cooperative grid.
 std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& target,
-                                         Company company = Company::kAlone, Libraries libraries = Libraries::kUnused);
+                                         Company company = Company::kAlone,
+                                         Libraries libraries = Libraries::kUnused);
 
 }  // namespace cinn_like

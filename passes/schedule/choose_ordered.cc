@@ -20,10 +20,11 @@ int ThreadsFor(int64_t count) {
 
 }  // namespace
 
-std::vector<RatedSchedule> RankOrderedSchedules(const Group& group, const Target& target, Company company) {
+std::vector<RatedSchedule> RankOrderedSchedules(const Group& group, const Target& target,
+                                                Company company) {
   if (company == Company::kPacked) return {};
-  const int64_t lines = std::max<int64_t>(Expr(group.rows).hint(), 1);
-  const int64_t steps = Expr(group.length).hint();
+  const int64_t lines = std::max<int64_t>(group.rows.hint(), 1);
+  const int64_t steps = group.length.hint();
   const int64_t fill = int64_t{target.sm_count} * kThreads;
   Schedule schedule{.inner = {.unroll = kUnroll}, .rows_fastest = true};
   int64_t trips = DivideUp(steps, kUnroll);
@@ -31,21 +32,23 @@ std::vector<RatedSchedule> RankOrderedSchedules(const Group& group, const Target
     // Every thread reads all the indices, so there are no more than keep the GPU busy.
     schedule.rows.threads = ThreadsFor(lines);
     schedule.inner.threads = kThreads / schedule.rows.threads;
-    const int64_t rows = Expr(group.pattern.elements).hint() / lines;
-    schedule.inner.blocks = std::max<int64_t>(DivideUp(std::min(rows / kUnroll, 4 * fill / lines), schedule.inner.threads), 1);
+    const int64_t rows = group.pattern.elements / lines;
+    schedule.inner.blocks = std::max<int64_t>(
+        DivideUp(std::min(rows / kUnroll, 4 * fill / lines), schedule.inner.threads), 1);
   } else {
-    const Expr step = Expr::Index("step", group.length);
-    const bool contiguous = StepAlong(group.terms[group.stages[0].value].position, step) == 1;
+    const bool contiguous = StepAlong(group.terms[group.stages[0].value].position,
+                                      Expr::Index("step", group.length)) == 1;
     if (contiguous || lines < fill / 4) schedule.inner.threads = ThreadsFor(trips);
     schedule.rows.threads = kThreads / schedule.inner.threads;
     schedule.rows_fastest = schedule.inner.threads == 1;
     trips = DivideUp(trips, schedule.inner.threads);
   }
   double bytes = 0;
-  for (const Operand& input : group.inputs) bytes += 2.0 * static_cast<double>(Expr(input.bytes).hint());
+  for (const Operand& input : group.inputs) bytes += 2.0 * static_cast<double>(input.bytes);
   const double memory = bytes / target.dram_bandwidth;
   return {{schedule,
-           {.microseconds = kLaunchMicroseconds + std::max(memory, static_cast<double>(trips) * kTripMicroseconds),
+           {.microseconds = kLaunchMicroseconds +
+                            std::max(memory, static_cast<double>(trips) * kTripMicroseconds),
             .throughput_microseconds = memory,
             .registers = kRegisters}}};
 }

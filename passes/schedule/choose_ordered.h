@@ -10,6 +10,7 @@
 namespace cinn_like {
 
 // One, or none for a group that is to share a launch.
-std::vector<RatedSchedule> RankOrderedSchedules(const Group& group, const Target& target, Company company);
+std::vector<RatedSchedule> RankOrderedSchedules(const Group& group, const Target& target,
+                                                Company company);
 
 }  // namespace cinn_like

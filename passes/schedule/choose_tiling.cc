@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "passes/schedule/library_call.h"
@@ -31,7 +32,8 @@ constexpr auto kAttentionShapes = std::to_array<TileShape>({
     {128, 0, 8, 1}, {128, 0, 4, 1}, {64, 0, 4, 1}, {32, 0, 2, 1}, {16, 0, 1, 1}});
 // clang-format on
 
-constexpr int kMostRivals = 4;
+constexpr size_t kMostRivals = 4;
+constexpr size_t kMostRemembered = 1024;
 constexpr int kMostStages = 6;
 constexpr int kMostSplits = 32;
 // Scalar code multiplies scores from registers, and so cannot loop over them.
@@ -41,8 +43,8 @@ constexpr double kMargin = 1.005;
 
 class TilingSearch {
  public:
-  TilingSearch(const Group& group, const Target& target)
-      : profile_(group), shape_(*group.dot), target_(target) {}
+  TilingSearch(const DotProfile& profile, const Target& target)
+      : profile_(profile), shape_(profile.shape), target_(target) {}
 
   void Matmuls() {
     for (TileShape tile : kWarpgroupShapes) Offer(Tiling::kWarpgroup, tile, {64});
@@ -69,7 +71,6 @@ class TilingSearch {
     }
   }
 
-  const DotProfile& profile() const { return profile_; }
   std::vector<RatedSchedule> rated;
 
  private:
@@ -118,40 +119,72 @@ class TilingSearch {
            tiling.Tiles(shape_).hint() <= int64_t{4} * target_.sm_count / tiling.splits;
   }
 
-  const DotProfile profile_;
+  const DotProfile& profile_;
   const DotShape& shape_;
   const Target& target_;
 };
+
+bool IsFaster(const RatedSchedule& a, const RatedSchedule& b) {
+  return a.estimate.microseconds < b.estimate.microseconds;
+}
+
+std::vector<RatedSchedule> Search(const DotProfile& profile, const Target& target) {
+  TilingSearch search(profile, target);
+  if (profile.attends()) {
+    search.Attentions();
+  } else {
+    search.Matmuls();
+  }
+  std::stable_sort(search.rated.begin(), search.rated.end(), IsFaster);
+  // Past the best few, a tiling is only of use for sharing a launch with blocks of its kind.
+  std::set<std::pair<Tiling::Instruction, int>> kinds;
+  std::vector<RatedSchedule> kept;
+  for (const RatedSchedule& each : search.rated) {
+    const bool is_new =
+        kinds.emplace(each.schedule.tiling->instruction, each.schedule.threads()).second;
+    if (is_new || kept.size() < kMostRivals) kept.push_back(each);
+  }
+  return kept;
+}
+
+// Every figure that the search and the cost model read.
+std::vector<double> FiguresOf(const DotProfile& p, const Target& target) {
+  std::vector<double> figures;
+  const auto add = [&](auto... values) { (figures.push_back(static_cast<double>(values)), ...); };
+  add(target.arch, target.sm_count, target.threads_per_sm, target.blocks_per_sm,
+      target.shared_bytes_per_block, target.dram_bandwidth, target.sm_instruction_rate,
+      target.sm_tensor_rate);
+  add(p.shape.batch.hint(), p.shape.m.hint(), p.shape.n.hint(), p.shape.k.hint(),
+      p.shape.depth.hint(), p.shape.depth.range().max);
+  add(p.dtype, p.shape.op.tf32, p.attends(), p.scores.has_value(), p.products.size(),
+      p.key_bounds.size(), p.epilogue_instructions, p.score_instructions, p.bytes);
+  for (const DotOperand& operand : p.operands) {
+    add(operand.kept, operand.summed, operand.lanes, operand.copied != kNoTerm,
+        operand.strided.has_value(), operand.loaded_bytes, operand.instructions);
+  }
+  return figures;
+}
+
+// A search rates hundreds of tilings, and a model's layers ask the same questions again and again.
+std::vector<RatedSchedule> RememberedSearch(const DotProfile& profile, const Target& target) {
+  thread_local std::map<std::vector<double>, std::vector<RatedSchedule>> known;
+  if (known.size() > kMostRemembered) known.clear();
+  const auto [found, is_new] = known.try_emplace(FiguresOf(profile, target));
+  if (is_new) found->second = Search(profile, target);
+  return found->second;
+}
 
 }  // namespace
 
 std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
                                        Libraries libraries) {
-  TilingSearch search(group, target);
-  if (search.profile().attends()) {
-    search.Attentions();
-  } else {
-    search.Matmuls();
-  }
-  std::vector<RatedSchedule> rated = std::move(search.rated);
-  const auto faster = [](const RatedSchedule& a, const RatedSchedule& b) {
-    return a.estimate.microseconds < b.estimate.microseconds;
-  };
-  std::stable_sort(rated.begin(), rated.end(), faster);
-  // Past the best few, a tiling is only of use for sharing a launch with blocks of its kind.
-  std::set<std::pair<Tiling::Instruction, int>> kinds;
-  int rank = 0;
-  std::erase_if(rated, [&](const RatedSchedule& each) {
-    const bool is_new =
-        kinds.emplace(each.schedule.tiling->instruction, each.schedule.threads()).second;
-    return ++rank > kMostRivals && !is_new;
-  });
+  std::vector<RatedSchedule> rated = RememberedSearch(DotProfile(group), target);
   if (libraries == Libraries::kAllowed && !rated.empty() && MatchLibraryCall(group)) {
     RatedSchedule call = rated.front();
     call.schedule.tiling->library = true;
     call.estimate.microseconds = LibraryMicroseconds(call.estimate.microseconds);
     // Second at the worst, so that tuning always times it.
-    rated.insert(rated.begin() + (faster(call, rated.front()) ? 0 : 1), call);
+    rated.insert(rated.begin() + (IsFaster(call, rated.front()) ? 0 : 1), call);
   }
   return rated;
 }

@@ -37,8 +37,11 @@ constexpr int64_t kMostUnrolledTerms = 8192;
 // How one thread covers an inner axis.
 struct Coverage {
   Coverage(const Sweep& sweep, const Schedule& schedule)
-      : steps(schedule.residence == Residence::kRegisters ? schedule.MostStepsFor(sweep.length) : schedule.StepsFor(sweep.length)),
- unrolled(schedule.residence == Residence::kRegisters ? steps : std::min<int64_t>(steps, schedule.inner.unroll)),
+      : steps(schedule.residence == Residence::kRegisters ? schedule.MostStepsFor(sweep.length)
+                                                          : schedule.StepsFor(sweep.length)),
+        unrolled(schedule.residence == Residence::kRegisters
+                     ? steps
+                     : std::min<int64_t>(steps, schedule.inner.unroll)),
         step_points(int64_t{schedule.VectorFor(sweep.length)} * schedule.rows_per_thread()) {}
 
   int64_t points() const { return steps * step_points; }
@@ -72,8 +75,8 @@ double BatchesPerTile(const Profile& profile, const Schedule& schedule) {
 double Coalescing(const Access& access, const Schedule& schedule) {
   // Short rows that lie end to end are read whole by one warp, in however many requests.
   const int64_t length = Typical(access.length);
-const bool dense = access.inner_step == 1 && access.row_step == length;
- if (dense && length * access.element_bytes <= kBurstBytes) return 1;
+  const bool dense = access.inner_step == 1 && access.row_step == length;
+  if (dense && length * access.element_bytes <= kBurstBytes) return 1;
   const AxisSplit& fast = schedule.rows_fastest ? schedule.rows : schedule.inner;
   const AxisSplit& slow = schedule.rows_fastest ? schedule.inner : schedule.rows;
   const auto fast_step =
@@ -105,7 +108,8 @@ double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Ta
   }
   // Partial sums across rows are written and read back.
   for (const Sweep& sweep : profile.sweeps) {
-    bytes += 8.0 * sweep.column_state * static_cast<double>(Typical(sweep.length) * schedule.rows.blocks);
+    bytes += 8.0 * sweep.column_state *
+             static_cast<double>(Typical(sweep.length) * schedule.rows.blocks);
   }
   const double again = profile.reread_bytes[static_cast<int>(schedule.residence)];
   const bool cached = profile.bytes * concurrent_share * 2 < static_cast<double>(target.l2_bytes);
@@ -199,8 +203,8 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
     return std::nullopt;
   }
 
-  const auto tiles =
-      static_cast<double>(DivideUp(Typical(group.rows), schedule.rows_per_block()) * schedule.inner.blocks);
+  const auto tiles = static_cast<double>(DivideUp(Typical(group.rows), schedule.rows_per_block()) *
+                                         schedule.inner.blocks);
   const auto concurrent = static_cast<double>(std::min(schedule.blocks(), room));
   const double busy_sms = std::min<double>(concurrent, target.sm_count);
   const double threads_per_sm = concurrent / busy_sms * schedule.threads();

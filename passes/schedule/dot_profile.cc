@@ -250,9 +250,8 @@ DotProfile::DotProfile(const Group& group)
   if (!attends()) Unwiden(*this);
   for (DotOperand& operand : operands) Describe(*this, operand);
   AddStores(*this);
-  for (const Operand& input : group.inputs) bytes += static_cast<double>(Expr(input.bytes).hint());
-  for (const Operand& output : group.outputs)
-    bytes += static_cast<double>(Expr(output.bytes).hint());
+  for (const Operand& input : group.inputs) bytes += static_cast<double>(input.bytes);
+  for (const Operand& output : group.outputs) bytes += static_cast<double>(output.bytes);
 }
 
 }  // namespace cinn_like

@@ -29,7 +29,9 @@ Polynomial Times(const Polynomial& a, const Polynomial& b) {
   for (const auto& [p, x] : a) {
     for (const auto& [q, y] : b) product[{p.first + q.first, p.second + q.second}] += x * y;
   }
-  const auto too_high = [](const auto& entry) { return entry.first.first + entry.first.second > 3; };
+  const auto too_high = [](const auto& entry) {
+    return entry.first.first + entry.first.second > 3;
+  };
   return std::any_of(product.begin(), product.end(), too_high) ? Polynomial() : product;
 }
 
@@ -44,7 +46,8 @@ bool IsGeluOf(const Group& group, TermId root, TermId x) {
   std::map<TermId, Polynomial> known = {{x, {{{1, 0}, 1}}}};
   const auto of = [&](TermId id) {
     const Term& term = group.terms[id];
-    return term.kind == Term::kConstant ? Polynomial{{{0, 0}, term.constant.ToDouble()}} : known[id];
+    return term.kind == Term::kConstant ? Polynomial{{{0, 0}, term.constant.ToDouble()}}
+                                        : known[id];
   };
   for (TermId id = x + 1; id <= root; ++id) {
     const Term& term = group.terms[id];
@@ -54,7 +57,8 @@ bool IsGeluOf(const Group& group, TermId root, TermId x) {
     if (term.map.op == kAdd) known[id] = Sum(of(in[0]), of(in[1]));
     if (term.map.op == kMul) known[id] = Times(of(in[0]), of(in[1]));
     if (term.map.op == kFma) known[id] = Sum(Times(of(in[0]), of(in[1])), of(in[2]));
-    if (term.map.op == kTanh && IsClose(of(in[0]), {{{1, 0}, scale}, {{3, 0}, scale * 0.044715}})) known[id] = {{{0, 1}, 1}};
+    if (term.map.op == kTanh && IsClose(of(in[0]), {{{1, 0}, scale}, {{3, 0}, scale * 0.044715}}))
+      known[id] = {{{0, 1}, 1}};
   }
   return IsClose(known[root], {{{1, 0}, 0.5}, {{1, 1}, 0.5}});
 }

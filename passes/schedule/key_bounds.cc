@@ -71,22 +71,26 @@ class BoundFinder {
     if (term.kind == Term::kMap) {
       const ScalarOp op = term.map.op;
       const std::optional<Expr> a = IndexIn(term.operands[0]);
-      const std::optional<Expr> b = op == kAdd || op == kSub ? IndexIn(term.operands[1]) : std::nullopt;
+      const std::optional<Expr> b =
+          op == kAdd || op == kSub ? IndexIn(term.operands[1]) : std::nullopt;
       if (op == kCopy || op == kCast) index = a;
       if (a && b) index = op == kAdd ? *a + *b : *a - *b;
     }
     const int64_t most = Scalar::Highest(term.dtype).ToInt() / 2;
-    const bool small = index && index->valid() && index->range().min > -most && index->range().max < most;
+    const bool small =
+        index && index->valid() && index->range().min > -most && index->range().max < most;
     return small ? index : std::nullopt;
   }
 
   bool DependsOnAnIndex(Expr expr) const {
-    return expr.DependsOn(shape_.batch_index()) || expr.DependsOn(shape_.m_index()) || expr.DependsOn(shape_.k_index());
+    return expr.DependsOn(shape_.batch_index()) || expr.DependsOn(shape_.m_index()) ||
+           expr.DependsOn(shape_.k_index());
   }
 
   // NaN if it is no constant.
   double ConstantOf(TermId id) const {
-    return terms_[id].kind == Term::kConstant ? terms_[id].constant.ToDouble() : std::numeric_limits<double>::quiet_NaN();
+    return terms_[id].kind == Term::kConstant ? terms_[id].constant.ToDouble()
+                                              : std::numeric_limits<double>::quiet_NaN();
   }
 
   const std::vector<Term>& terms_;

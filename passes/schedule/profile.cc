@@ -216,7 +216,8 @@ int Profile::VectorAlongInner() const {
         const Expr length = access.length;
         const Expr first =
             Expr::Index("vector", length / lanes) * lanes + HeadOfRow(group.row(), length, lanes);
-        return Typical(length) >= lanes && FormsVector(access.position, Group::Inner(length), first, lanes);
+        return Typical(length) >= lanes &&
+               FormsVector(access.position, Group::Inner(length), first, lanes);
       });
 }
 

@@ -14,7 +14,7 @@ namespace cinn_like {
 // The loads or stores of one element size at one position.
 struct Access {
   Expr position;
- Expr length = 1;
+  Expr length = 1;
   int element_bytes = 0;
   int loads = 0;
   int stores = 0;
@@ -27,7 +27,7 @@ struct Access {
 
 // The work along one inner axis. All figures are for one point.
 struct Sweep {
- Expr length = 1;
+  Expr length = 1;
   int terms = 0;
   // The passes that visit the axis, as bits.
   uint32_t passes = 0;

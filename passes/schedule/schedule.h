@@ -61,8 +61,10 @@ struct Schedule {
 
   int threads() const { return tiling ? tiling->threads() : rows.threads * inner.threads; }
   // At the typical sizes.
-int64_t blocks() const { return rows.blocks * inner.blocks; }
-Expr RowBlocks(Expr row_count) const { return grows_with_rows ? CeilDiv(row_count, rows_per_block()) : rows.blocks; }
+  int64_t blocks() const { return rows.blocks * inner.blocks; }
+  Expr RowBlocks(Expr row_count) const {
+    return grows_with_rows ? CeilDiv(row_count, rows_per_block()) : rows.blocks;
+  }
   int rows_per_thread() const { return rows.unroll * rows.vector; }
   int64_t rows_per_block() const { return int64_t{rows_per_thread()} * rows.threads; }
 

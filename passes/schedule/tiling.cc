@@ -8,8 +8,9 @@ namespace cinn_like {
 
 std::string Tiling::ToString() const {
   constexpr std::array kNames = {"scalar", "mma.sync", "wgmma"};
-  std::string text = absl::StrCat(library ? "cuBLASLt, else " : "", kNames[instruction], ", tiles ", m, " x ", n, " x ", k, ", ",
-                                  warps_m, " x ", warps_n, " warps, ", stages, " stages");
+  std::string text =
+      absl::StrCat(library ? "cuBLASLt, else " : "", kNames[instruction], ", tiles ", m, " x ", n,
+                   " x ", k, ", ", warps_m, " x ", warps_n, " warps, ", stages, " stages");
   if (splits > 1) absl::StrAppend(&text, ", k split ", splits, " ways");
   if (persistent_blocks > 0) absl::StrAppend(&text, ", ", persistent_blocks, " persistent blocks");
   return text;

@@ -7,7 +7,6 @@
 
 #include "absl/strings/match.h"
 
-
 namespace cinn_like {
 namespace {
 
@@ -37,15 +36,17 @@ Tensor Draw(const Recipe& recipe, Substitution& sizes) {
   Extents extents;
   for (Expr extent : recipe.input.type.shape) extents.push_back(sizes(extent).value());
   const int64_t low = sizes(recipe.low).value();
-  return RandomIntegers(recipe.input.type.dtype, extents, low, std::max(sizes(recipe.high).value(), low), recipe.seed);
+  return RandomIntegers(recipe.input.type.dtype, extents, low,
+                        std::max(sizes(recipe.high).value(), low), recipe.seed);
 }
 
 // Each draw is a statement of its own, since C++ leaves the order of arguments open.
 class Generator {
  public:
-  Generator(uint64_t seed, RandomExtents extents, Builder& builder) : random_(seed), open_(extents == RandomExtents::kOpen), b_(builder) {}
+  Generator(uint64_t seed, RandomExtents extents, Builder& builder)
+      : random_(seed), open_(extents == RandomExtents::kOpen), b_(builder) {}
 
- std::vector<RandomRun> Run() && {
+  std::vector<RandomRun> Run() && {
     const DType type = AnyType();
     pool_.push_back(Input(type, AnyShape()));
     for (int64_t steps = Between(2, 12); steps > 0; --steps) Step();
@@ -74,9 +75,11 @@ class Generator {
       if (extents[i] < 2 || (OneIn(3) && (i + 1 < shape.size() || !symbols_.empty()))) continue;
       const int64_t divisor = OneIn(5) ? std::gcd<int64_t>(extents[i], 8) : 1;
       const auto limit = OneOf<int64_t>({extents[i], kMaxElements, kMaxElements});
-      const auto hint = OneOf<int64_t>({extents[i], extents[i], extents[i] / 2, extents[i] / 4, divisor});
+      const auto hint =
+          OneOf<int64_t>({extents[i], extents[i], extents[i] / 2, extents[i] / 4, divisor});
       // Equal extents may be one symbol.
-      shape[i] = Expr::Symbol(absl::StrCat("n", symbols_.size()), {0, limit}, divisor, hint / divisor * divisor);
+      shape[i] = Expr::Symbol(absl::StrCat("n", symbols_.size()), {0, limit}, divisor,
+                              hint / divisor * divisor);
       if (i > 0 && extents[i] == extents[i - 1] && OneIn(2)) {
         shape[i] = shape[i - 1];
         continue;
@@ -92,12 +95,14 @@ class Generator {
     Substitution sizes;
     for (Expr symbol : symbols_) {
       const int64_t any = Between(0, Most(symbol));
-      int64_t size = OneOf<int64_t>({0, 1, 1, 2, any, any, any, any / 8 * 8, symbol.hint(), symbol.hint() + 1});
+      int64_t size = OneOf<int64_t>(
+          {0, 1, 1, 2, any, any, any, any / 8 * 8, symbol.hint(), symbol.hint() + 1});
       if (number < 2) size = number == 0 ? symbol.hint() : Most(symbol);
       size = std::min(size, Most(symbol)) / symbol.divisor() * symbol.divisor();
       sizes.Replace(symbol, run.sizes[symbol.atom()->name] = size);
     }
-    for (const Recipe& recipe : recipes_) run.inputs.push_back({recipe.input.name, Draw(recipe, sizes)});
+    for (const Recipe& recipe : recipes_)
+      run.inputs.push_back({recipe.input.name, Draw(recipe, sizes)});
     return run;
   }
 
@@ -159,7 +164,8 @@ class Generator {
 
   Value Feed(DType type, const Shape& shape, Expr low, Expr high, uint64_t seed) {
     const Recipe recipe{{absl::StrCat("x", recipes_.size()), {type, shape}}, low, high, seed};
-    if (OneIn(12) && StaticShape(shape) && high.is_constant()) return b_.Constant(Draw(recipe, largest_));
+    if (OneIn(12) && StaticShape(shape) && high.is_constant())
+      return b_.Constant(Draw(recipe, largest_));
     recipes_.push_back(recipe);
     return b_.Input(recipe.input.name, type, shape);
   }
@@ -200,14 +206,14 @@ class Generator {
       const Bounded other = OneOf(pool_);
       if (other.value.id() == x.id()) continue;
       Shape part = x.shape();
- for (Expr& extent : part) extent = OneIn(3) ? 1 : extent;
+      for (Expr& extent : part) extent = OneIn(3) ? 1 : extent;
       if (Product(part) == other.value.type().elements())
         return Convert({Reshape(other.value, part), other.bound}, type);
       if (BroadcastShapes(x.shape(), other.value.shape()).value_or(Shape{-1}) == x.shape())
         return Convert(other, type);
     }
     Shape extents = x.shape();
- if (OneIn(4) && x.rank() > 1) {
+    if (OneIn(4) && x.rank() > 1) {
       std::swap(extents[x.rank() - 1], extents[x.rank() - 2]);
       return {SwapLastAxes(Input(type, extents).value)};
     }
@@ -290,7 +296,7 @@ class Generator {
   }
 
   Value AnyView(Value x) {
- Shape extents = x.shape();
+    Shape extents = x.shape();
     const int64_t count = Count(extents);
     const int64_t kind = Between(0, 9);
     if (x.rank() == 0 || kind < 1) {
@@ -302,7 +308,9 @@ class Generator {
     }
     if (kind < 4) {
       Extents order(x.rank());
- std::iota(order.begin(), order.end(), 0); Shuffle(order); return Transpose(x, order);
+      std::iota(order.begin(), order.end(), 0);
+      Shuffle(order);
+      return Transpose(x, order);
     }
     const int axis = static_cast<int>(Between(0, x.rank() - 1));
     if (count == 0) return Slice(x, axis, 0, 0);
@@ -312,7 +320,8 @@ class Generator {
     const auto step = OneOf<int64_t>({1, 1, 1, 2, 3, -1, -2});
     const Expr skipped = Min(OneOf<Expr>({0, 0, 1, 8, extent / 2}), Max(extent - 1, 0));
     Expr taken = CeilDiv(extent - skipped, std::abs(step));
-    if (!OneIn(2)) taken = Min(taken, Between(OneIn(20) ? 0 : DivideUp(Most(taken), 2), Most(taken)));
+    if (!OneIn(2))
+      taken = Min(taken, Between(OneIn(20) ? 0 : DivideUp(Most(taken), 2), Most(taken)));
     return Slice(x, axis, step > 0 ? skipped : extent - 1 - skipped, taken, step);
   }
 
@@ -346,12 +355,12 @@ class Generator {
   Bounded Join(Bounded x) {
     const int64_t axis = Between(0, x.value.rank() - 1);
     Shape extents = x.value.shape();
- if (Count(extents) * 2 > kMostElements) return x;
+    if (Count(extents) * 2 > kMostElements) return x;
     const Expr whole = extents[axis];
     std::vector<Value> parts = {x.value};
     for (int64_t more = Between(1, 2); more > 0; --more) {
       extents[axis] = Min(whole, OneOf<Expr>({0, 1, 3, 8, whole / 2, whole}));
- Shape own = extents;
+      Shape own = extents;
       if (OneIn(3)) own = {};
       Bounded part = Input(x.value.dtype(), own);
       if (OneIn(2)) {
@@ -368,7 +377,7 @@ class Generator {
   Value Take(Value x) {
     const int64_t axis = Between(0, x.rank() - 1);
     Shape extents = x.shape();
- const Expr extent = extents[axis];
+    const Expr extent = extents[axis];
     if (OneIn(4)) return GatherElements(x, Reduce(Combiner::kArgMax, x, {axis}, kKeepDims), axis);
     if (OneIn(3)) {
       const Value computed = BroadcastTo(Partner(x, kI32).value, x.shape());
@@ -378,19 +387,21 @@ class Generator {
     const Expr reach = SizeOf(type) < 4 ? Min(extent, 127) : extent;
     const Expr least = IsSigned(type) ? -reach : 0;
     if (!OneIn(2)) extents[axis] = Between(1, Most(extent));
-    if (OneIn(2)) return Gather(x, Feed(type, {extents[axis]}, least, reach - 1, Most(extent)), axis);
+    if (OneIn(2))
+      return Gather(x, Feed(type, {extents[axis]}, least, reach - 1, Most(extent)), axis);
     return GatherElements(x, Feed(type, extents, least, reach - 1, Most(extent)), axis);
   }
 
   Bounded Multiply(Bounded x) {
     const Shape extents = x.value.shape();
- const int64_t depth = Most(extents.back());
+    const int64_t depth = Most(extents.back());
     const int64_t width = std::min(Between(1, 40), kMostElements * 2 / Count(extents));
     if (width == 0 || depth * kSmall * kSmall > kExactInFloat32) return x;
     const auto growth = static_cast<double>(depth * kSmall);
     if (x.value.dtype() == kBool || growth * kSmall > Limit(x.value.dtype())) x = Convert(x, kF32);
     x = Shrink(x, Limit(x.value.dtype()) / growth);
-    return Settle(MatMul(x.value, Input(x.value.dtype(), {extents.back(), width}).value), x.bound * growth);
+    return Settle(MatMul(x.value, Input(x.value.dtype(), {extents.back(), width}).value),
+                  x.bound * growth);
   }
 
   // The epsilon and the offset keep rows of equal elements from magnifying rounding errors.
@@ -403,16 +414,17 @@ class Generator {
 
   std::mt19937_64 random_;
   const bool open_;
- Builder& b_;
- std::vector<Bounded> pool_;
- std::vector<Recipe> recipes_;
- std::vector<Expr> symbols_;
- Substitution largest_;
+  Builder& b_;
+  std::vector<Bounded> pool_;
+  std::vector<Recipe> recipes_;
+  std::vector<Expr> symbols_;
+  Substitution largest_;
 };
 
 }  // namespace
 
-std::vector<RandomRun> BuildRandomGraph(uint64_t seed, RandomExtents extents, Builder& builder) { return Generator(seed, extents, builder).Run();
+std::vector<RandomRun> BuildRandomGraph(uint64_t seed, RandomExtents extents, Builder& builder) {
+  return Generator(seed, extents, builder).Run();
 }
 
 bool IsExactOutput(absl::string_view name) { return absl::StartsWith(name, "exact"); }

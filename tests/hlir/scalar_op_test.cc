@@ -38,7 +38,8 @@ TEST(ScalarOp, NanPassesThroughEveryFloatResult) {
   for (const ScalarOpInfo& info : ScalarOps()) {
     if (info.rule != TypeRule::kSame || info.real == nullptr) continue;
     EXPECT_TRUE(std::isnan(info.real(NAN, 2, 3))) << info.name;
-    EXPECT_EQ(std::isnan(info.real(2, NAN, 3)), info.arity > 1) << info.name;
+    // 1 is in the domain of every unary op.
+    EXPECT_EQ(std::isnan(info.real(info.arity > 1 ? 2 : 1, NAN, 3)), info.arity > 1) << info.name;
   }
 }
 

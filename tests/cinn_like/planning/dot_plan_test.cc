@@ -105,7 +105,8 @@ TEST(DotPlan, CausalAttentionIsOneKernelThatKnowsItsBound) {
 TEST(DotPlan, AFiniteMaskSkipsNothing) {
   Builder b;
   const Value scores = MatMul(b.Input("q", kF16, {4, 512, 64}), b.Input("k", kF16, {4, 64, 512}));
-  const Value hidden = Less(Reshape(b.Iota(512), {512, 1}), b.Iota(512));
+  // The first query sees no key.
+  const Value hidden = Less(Reshape(b.Iota(512, -1), {512, 1}), b.Iota(512));
   b.Output("y", MatMul(Softmax(Select(hidden, ScalarLike(scores, -65504), scores), -1),
                        b.Input("v", kF16, {4, 512, 64})));
   const Planned planned = PlanFor(b);

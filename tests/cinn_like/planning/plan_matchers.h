@@ -34,7 +34,8 @@ struct Planned {
     for (const PlannedLaunch& launch : plan.launches) {
       text += "\nlaunch";
       for (const ScheduledGroup& part : launch) {
-        absl::StrAppend(&text, "\n  ", part.group.rows.ToString(), " x ", part.group.length.ToString(), ":");
+        absl::StrAppend(&text, "\n  ", part.group.rows.ToString(), " x ",
+                        part.group.length.ToString(), ":");
         for (NodeId id : part.group.members) absl::StrAppend(&text, " ", OpName(graph[id].op));
         absl::StrAppend(&text, "; ", part.schedule().ToString());
       }

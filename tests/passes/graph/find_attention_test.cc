@@ -118,7 +118,8 @@ TEST_P(FindAttentionTest, FindsItAtOpenSizesAndAfterAChangeOfPrecision) {
 }
 
 TEST_P(FindAttentionTest, HardensOnlyAMaskThatLeavesEveryQueryAKey) {
-  const Value lowest = ScalarLike(q, GetParam() == kF32 ? std::numeric_limits<float>::lowest() : -65504);
+  const Value lowest =
+      ScalarLike(q, GetParam() == kF32 ? std::numeric_limits<float>::lowest() : -65504);
   const auto hardens = [&](Value masked, Value values) {
     const Graph before = GraphOf({MatMul(Softmax(masked, -1), values)});
     const Graph after = HardenMasks(Found(before));

@@ -27,11 +27,15 @@ class FoldWeightsTest : public testing::Test {
   }
   // The largest constant.
   static const Tensor& Weight(const Graph& graph) {
-    const auto size = [](const Node& node) { return node.Is<op::Constant>() ? node.type.bytes().value() : 0; };
+    const auto size = [](const Node& node) {
+      return node.Is<op::Constant>() ? node.type.bytes().value() : 0;
+    };
     return std::ranges::max_element(graph.nodes(), {}, size)->As<op::Constant>()->value;
   }
 
-  Value Table(std::vector<int64_t> shape, DType dtype = kF16) { return RandomConstant(b, dtype, std::move(shape)); }
+  Value Table(std::vector<int64_t> shape, DType dtype = kF16) {
+    return RandomConstant(b, dtype, std::move(shape));
+  }
   static Value Turn(Value matrix) { return Transpose(matrix, {1, 0}); }
   static Value Heads(Value y) { return Transpose(y, {1, 0, 2}); }
 
@@ -42,19 +46,23 @@ class FoldWeightsTest : public testing::Test {
 TEST_F(FoldWeightsTest, AMatrixIsNotCopiedWhicheverWayItLies) {
   const Value plain = Table({64, 48});
   const Value tied = Table({51, 64});
-  EXPECT_EQ(Weight(Exactly({MatMul(x, plain)})).data(), b.graph()[plain.id()].As<op::Constant>()->value.data());
-  const Graph graph = Exactly({MatMul(x, Turn(tied)), Gather(tied, Cast(b.Input("i", kBool, {3}), kI64), 0)});
+  EXPECT_EQ(Weight(Exactly({MatMul(x, plain)})).data(),
+            b.graph()[plain.id()].As<op::Constant>()->value.data());
+  const Graph graph =
+      Exactly({MatMul(x, Turn(tied)), Gather(tied, Cast(b.Input("i", kBool, {3}), kI64), 0)});
   EXPECT_EQ(CountOps(graph, "constant"), 1);
   EXPECT_EQ(Weight(graph).data(), b.graph()[tied.id()].As<op::Constant>()->value.data());
 }
 
 TEST_F(FoldWeightsTest, RaggedRowsAreTurnedToWholeVectors) {
   EXPECT_EQ(Weight(Exactly({MatMul(x, Table({64, 51}))})).TypeString(), "float16[51, 64]");
-  EXPECT_EQ(Weight(Exactly({MatMul(Slice(x, 2, 0, 63), Table({63, 51}))})).TypeString(), "float16[63, 51]");
+  EXPECT_EQ(Weight(Exactly({MatMul(Slice(x, 2, 0, 63), Table({63, 51}))})).TypeString(),
+            "float16[63, 51]");
 }
 
 TEST_F(FoldWeightsTest, LargeCastsAndViewsAreDoneOnce) {
-  const Value w = Reshape(Transpose(Cast(Table({16400, 16, 4}, kF32), kF16), {0, 2, 1}), {16400, 64});
+  const Value w =
+      Reshape(Transpose(Cast(Table({16400, 16, 4}, kF32), kF16), {0, 2, 1}), {16400, 64});
   const Graph graph = Exactly({MatMul(x, Turn(w))});
   EXPECT_EQ(Formula(graph), "reshape(dot(reshape(x), view(constant)))");
   EXPECT_EQ(Weight(graph).TypeString(), "float16[16400, 64]");
@@ -65,7 +73,8 @@ TEST_F(FoldWeightsTest, QuantisedWeightsStayQuantised) {
     const Value w = Cast(Table({48, 16, 4}, kI8), kF16) * Table({48, 1, 1});
     return Turn(Reshape(Transpose(w, {0, 2, 1}), {48, 64}));
   };
-  const Graph graph = Exactly({Heads(MatMul(x, quantised())), Heads(MatMul(x, quantised())), MatMul(x, quantised()) * Table({48})});
+  const Graph graph = Exactly({Heads(MatMul(x, quantised())), Heads(MatMul(x, quantised())),
+                               MatMul(x, quantised()) * Table({48})});
   EXPECT_EQ(Weight(graph).TypeString(), "int8[48, 64]");
   EXPECT_EQ(CountOps(graph, "dot"), 3);
 }
@@ -80,8 +89,9 @@ TEST_F(FoldWeightsTest, ABatchNormLeavesOneAddition) {
 TEST_F(FoldWeightsTest, OtherScalesStayInTheEpilogue) {
   const Value y = MatMul(x, Table({64, 48}));
   const Value columns = Table({48});
-  for (Value scaled : {y * 3, y * Table({3, 1}), y * b.Input("s", kF16, {48}), Relu(y) * columns, Cast(y, kF16) * columns,
-                       y * columns + y, Turn(MatMul(Reshape(x, {6, 64}), Table({64, 6}))) * Table({6})}) {
+  for (Value scaled : {y * 3, y * Table({3, 1}), y * b.Input("s", kF16, {48}), Relu(y) * columns,
+                       Cast(y, kF16) * columns, y * columns + y,
+                       Turn(MatMul(Reshape(x, {6, 64}), Table({64, 6}))) * Table({6})}) {
     EXPECT_THAT(Roughly(scaled), HasSubstr("mul("));
   }
   EXPECT_THAT(Formula(Folded({columns / y})), HasSubstr("div("));
@@ -95,8 +105,9 @@ TEST_F(FoldWeightsTest, AScaleThatTheWeightsCannotHoldStays) {
 }
 
 TEST_F(FoldWeightsTest, SiblingsShareOneDotAndOneAddition) {
-  const Graph graph = Exactly({Heads(MatMul(x, Turn(Table({48, 64}))) + Table({48})), Heads(MatMul(x, Table({64, 16}))),
-                               Heads(Table({8}) + MatMul(x, Table({64, 8})))});
+  const Graph graph =
+      Exactly({Heads(MatMul(x, Turn(Table({48, 64}))) + Table({48})),
+               Heads(MatMul(x, Table({64, 16}))), Heads(Table({8}) + MatMul(x, Table({64, 8})))});
   EXPECT_EQ(CountOps(graph, "dot"), 1);
   EXPECT_EQ(CountOps(graph, "add"), 1);
   EXPECT_EQ(Weight(graph).TypeString(), "float16[72, 64]");
@@ -111,8 +122,11 @@ TEST_F(FoldWeightsTest, SiblingsWithEpiloguesOrRaggedColumnsStayApart) {
 }
 
 TEST_F(FoldWeightsTest, WorksAtOpenSizes) {
-  const Value open = b.Input("open", kF16, {Expr::Symbol("batch", {0, 99}), Expr::Symbol("length", {0, 99}), 64});
-  const auto project = [&] { return Heads(MatMul(open, Table({64, 16})) * Table({16}) + Table({16})); };
+  const Value open =
+      b.Input("open", kF16, {Expr::Symbol("batch", {0, 99}), Expr::Symbol("length", {0, 99}), 64});
+  const auto project = [&] {
+    return Heads(MatMul(open, Table({64, 16})) * Table({16}) + Table({16}));
+  };
   const Graph graph = Folded({project(), project()});
   EXPECT_EQ(CountOps(graph, "dot"), 1);
   EXPECT_EQ(CountOps(graph, "mul"), 0);

@@ -106,7 +106,8 @@ inline testing::AssertionResult SameResults(const Graph& before, const Graph& af
 }
 
 // For rewrites that round differently: each error is within `tolerance` of the largest result.
-inline testing::AssertionResult CloseResults(const Graph& before, const Graph& after, double tolerance) {
+inline testing::AssertionResult CloseResults(const Graph& before, const Graph& after,
+                                             double tolerance) {
   const NamedTensors inputs = RandomInputs(before);
   const std::vector<double> want = Evaluate(before, inputs).value()[0].tensor.ToDoubles();
   const std::vector<double> got = Evaluate(after, inputs).value()[0].tensor.ToDoubles();

@@ -38,16 +38,18 @@ TEST(MaskRules, CountingBecomesAnIota) {
 TEST(MaskRules, WhatOnlyNearlyCountsStays) {
   Tensor flawed = Counting({40}, 0);
   flawed.Set(39, Scalar::FromInt(kI64, 0));
-  for (const Tensor& value : {flawed, Counting({40}, 0, 2), Counting({40}, 0, -1), Counting({8}, 0), Counting({5, 8}, 0),
-                              Counting({40}, std::numeric_limits<int64_t>::max() - 20)}) {
+  for (const Tensor& value :
+       {flawed, Counting({40}, 0, 2), Counting({40}, 0, -1), Counting({8}, 0), Counting({5, 8}, 0),
+        Counting({40}, std::numeric_limits<int64_t>::max() - 20)}) {
     EXPECT_EQ(Simple(value), "constant");
   }
 }
 
 TEST(MaskRules, ATriangleBecomesAComparison) {
   for (int64_t diagonal : {-79, -7, 0, 32, 110}) {
-    for (const Tensor& value : {Triangle(kBool, diagonal, 1, 0), Triangle(kBool, diagonal, 0, 1),
-                                Triangle(kF16, diagonal, 0, -INFINITY), Triangle(kF32, diagonal, -0.0, 0)}) {
+    for (const Tensor& value :
+         {Triangle(kBool, diagonal, 1, 0), Triangle(kBool, diagonal, 0, 1),
+          Triangle(kF16, diagonal, 0, -INFINITY), Triangle(kF32, diagonal, -0.0, 0)}) {
       EXPECT_THAT(Simple(value), HasSubstr("less_equal(view(iota), view(iota))")) << diagonal;
     }
   }
@@ -78,8 +80,10 @@ class PositionsTest : public testing::Test {
 
 // This is how one library asks whether a row holds several sequences.
 TEST_F(PositionsTest, ArithmeticOnPositionsLeavesTheComparisonThatMatters) {
-  for (const auto& [batch, length] : {std::pair<Expr, Expr>{3, 700}, {2, 200},
-                                      {Expr::Symbol("batch", {0, kMaxElements}), Expr::Symbol("length", {0, kMaxElements})}}) {
+  for (const auto& [batch, length] :
+       {std::pair<Expr, Expr>{3, 700},
+        {2, 200},
+        {Expr::Symbol("batch", {0, kMaxElements}), Expr::Symbol("length", {0, kMaxElements})}}) {
     const Value places = BroadcastTo(b.Iota(length), {batch, length});
     const Value first = BroadcastTo(b.Extent(-1), {batch, 1});
     const Value steps = places - Slice(Concat({first, places}, 1), 1, 0, length);
@@ -88,10 +92,13 @@ TEST_F(PositionsTest, ArithmeticOnPositionsLeavesTheComparisonThatMatters) {
     const Value flat = Reshape(b.Iota(batch), {batch, 1}) * b.Extent(length) + places;
     const auto pairs = [&](ScalarOp op, Value x) {
       x = Gather(Reshape(x, {x.type().elements()}), flat, 0);
-      return Map(op, {Reshape(x, {x.shape()[0], 1, x.shape()[1]}), Reshape(x, {x.shape()[0], x.shape()[1], 1})});
+      return Map(op, {Reshape(x, {x.shape()[0], 1, x.shape()[1]}),
+                      Reshape(x, {x.shape()[0], x.shape()[1], 1})});
     };
-    const Value mask = Map(ScalarOp::kAnd, {pairs(ScalarOp::kLessEqual, places), pairs(ScalarOp::kEqual, sequences)});
-    EXPECT_EQ(Formula(Simplify(GraphOf({mask}), Numerics::kStrict)), "view(less_equal(view(iota), view(iota)))");
+    const Value mask = Map(
+        ScalarOp::kAnd, {pairs(ScalarOp::kLessEqual, places), pairs(ScalarOp::kEqual, sequences)});
+    EXPECT_EQ(Formula(Simplify(GraphOf({mask}), Numerics::kStrict)),
+              "view(less_equal(view(iota), view(iota)))");
   }
 }
 
@@ -114,9 +121,11 @@ TEST_F(PositionsTest, AnEvenGatherInRangeIsAView) {
   }
   EXPECT_THAT(Solved(Gather(x, b.Iota(9, -4), 1)), HasSubstr("gather("));
   EXPECT_THAT(Solved(Gather(x, b.Iota(6) * b.Iota(6), 1)), HasSubstr("gather("));
-  EXPECT_THAT(Solved(GatherElements(x, BroadcastTo(b.Iota(3), {6, 1, 3}), 1)), HasSubstr("gather("));
+  EXPECT_THAT(Solved(GatherElements(x, BroadcastTo(b.Iota(3), {6, 1, 3}), 1)),
+              HasSubstr("gather("));
   for (Expr count : {Expr(31), Expr::Symbol("count", {0, 31})}) {
-    EXPECT_THAT(Formula(Simplify(GraphOf({Gather(x, b.Iota(count, 10), 1)}), Numerics::kStrict)), HasSubstr("gather("));
+    EXPECT_THAT(Formula(Simplify(GraphOf({Gather(x, b.Iota(count, 10), 1)}), Numerics::kStrict)),
+                HasSubstr("gather("));
   }
 }
 

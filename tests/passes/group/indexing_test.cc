@@ -69,7 +69,6 @@ TEST(Indexing, OnlyAxesThatAreCopiedWholeAreShared) {
   EXPECT_THAT(shared(ReduceSum(x, {0, 1})), ElementsAre(2));
   EXPECT_THAT(shared(Concat({x, x}, 2), 1), ElementsAre(0, 1, -1));
   EXPECT_THAT(shared(Gather(x, b.Input("ids", kI32, {5}), 1)), ElementsAre(0, -1, 2));
-  
 }
 
 TEST(RowSplit, VisitsEveryElementOnceAndInItsOwnRow) {
