@@ -88,7 +88,7 @@ def test_a_failure_is_named_and_the_rest_still_runs(bundle: Bundle) -> None:
     bundle.program("kernel_test", "echo '[  FAILED  ] Hazard.Nan (3 ms)'; exit 1")
     status, steps = bundle.check()
     assert status == 1
-    assert steps["kernel_test (default)"]["failed_tests"] == ["Hazard.Nan"]
+    assert steps["kernel_test 1/4 (default)"]["failed_tests"] == ["Hazard.Nan"]
     assert steps["bench swiglu (default)"]["status"] == "passed"
 
 
@@ -107,4 +107,4 @@ def test_a_sanitizer_that_refuses_the_card_is_not_a_failure(bundle: Bundle) -> N
 def test_the_budget_stops_a_step_that_hangs(bundle: Bundle) -> None:
     bundle.program("kernel_test", "sleep 60")
     status, steps = bundle.check("--budget=1")
-    assert (status, steps["kernel_test (default)"]["status"]) == (1, "out of time")
+    assert (status, steps["kernel_test 1/4 (default)"]["status"]) == (1, "out of time")
