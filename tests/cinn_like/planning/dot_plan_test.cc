@@ -38,7 +38,9 @@ TEST(DotPlan, ALargeLinearLayerIsOneKernelOnEachTargetsBestInstruction) {
     EXPECT_EQ(planned.first().group.dot->m, 8192);
     EXPECT_EQ(TilingOf(planned).instruction, target.arch == 90 ? Tiling::kWarpgroup : Tiling::kWarp)
         << planned;
-    EXPECT_GE(TilingOf(planned).m * TilingOf(planned).n, 128 * 128) << planned;
+    // The tensor cores of sm_120 are slow enough for a smaller tile to keep them fed.
+    EXPECT_GE(TilingOf(planned).m * TilingOf(planned).n, target.arch == 120 ? 128 * 64 : 128 * 128)
+        << planned;
   }
 }
 
