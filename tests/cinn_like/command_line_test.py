@@ -641,6 +641,7 @@ def test_a_missing_nvrtc_is_named_and_only_compiling_needs_it(shell, monkeypatch
 
 def test_check_holds_a_float32_output_to_the_precision_that_was_asked_for(shell):
     (shell.folder / "chain.pbtxt").write_text("""
+        version: 1
         input { name: "x" type: "float32[96, 96]" }
         node { name: "square" op: "matmul" args: ["x", "x"] }
         node { name: "weights" op: "softmax" args: "x" }
