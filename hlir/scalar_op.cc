@@ -96,7 +96,7 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   {kLog1p, "log1p", 1, kSame, 30, 0, REAL(std::log1p(a)), nullptr, Real("log1p($0)")},
   {kTanh, "tanh", 1, kSame, 18, 4, REAL(std::tanh(a)), nullptr, Real("tanh($0)", "tanh_approx($0)")},
   {kSigmoid, "sigmoid", 1, kSame, 20, 10, REAL(1 / (1 + std::exp(-a))), nullptr, Real("sigmoid($0)", "sigmoid_approx($0)")},
-  {kErf, "erf", 1, kSame, 26, 10, REAL(std::erf(a)), nullptr, Real("erf($0)", "erf_approx($0)")},
+  {kErf, "erf", 1, kSame, 26, 13, REAL(std::erf(a)), nullptr, Real("erf($0)", "erf_approx($0)")},
   {kSin, "sin", 1, kSame, 30, 0, REAL(std::sin(a)), nullptr, Real("sin($0)")},
   {kCos, "cos", 1, kSame, 30, 0, REAL(std::cos(a)), nullptr, Real("cos($0)")},
   {kTan, "tan", 1, kSame, 40, 0, REAL(std::tan(a)), nullptr, Real("tan($0)")},

@@ -364,14 +364,13 @@ DEVICE f32 sigmoid_approx(f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x * 0x1p-8f;
 }
-// Within 1e-6, but not in proportion near 0. The polynomial is a minimax fit to log2(erfc(t)) / t,
-// weighted by erfc(t).
+// Within 4e-7, but not in proportion near 0. The polynomial is a minimax fit to log2(erfc(t)) / t,
+// weighted by erfc(t), up to where that is too small to matter.
 DEVICE f32 erf_approx(f32 x) {
-  const f32 t = fabs(x);
-  f32 tail =
-      fma(fma(fma(fma(-0.00294415862f, t, 0.0295900442f), t, -0.148665637f), t, -0.918509364f), t,
-          -1.62788904f) *
-      t;
+  const f32 t = minimum(fabs(x), 4.2f);
+  f32 tail = fma(fma(0.000100210214f, t, -0.000461512187f), t, -0.00230236561f);
+  tail = fma(fma(tail, t, 0.0294526406f), t, -0.148963735f);
+  tail = fma(fma(tail, t, -0.918328643f), t, -1.62791371f) * t;
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
   return copysign(1 - tail, x);
 }

@@ -39,8 +39,9 @@ TEST(Generate, IdenticalGroupsCompileOnce) {
   const Outcome outcome = Execute(b, {.target = SmallGpu()});
   ASSERT_THAT(outcome, MatchesReference());
   EXPECT_EQ(outcome.program->steps_size(), 12);
-  // The first reads an input, and so may load before the launch ahead of it ends.
-  EXPECT_LE(outcome.program->kernels_size(), 3);
+  // The first reads an input, and so may load before the launch ahead of it ends. The last
+  // writes an output, and so does not work in place.
+  EXPECT_EQ(outcome.program->kernels_size(), 4);
 }
 
 // Plans a softmax with `first` ahead of the schedules that were ranked.

@@ -241,7 +241,7 @@ TEST(ScalarOp, GeluWithTheApproximateErfIsCloseOnEveryFloat16) {
   for (int64_t i = 0; i < x.size(); ++i) {
     const Scalar actual = outcome.outputs[0].tensor.Get(i);
     const Scalar expected = outcome.expected[0].tensor.Get(i);
-    const double allowed = std::min(std::abs(x.Get(i).ToDouble()), 5.0) * 0.5e-6;
+    const double allowed = std::min(std::abs(x.Get(i).ToDouble()), 5.0) * 2e-7;
     ASSERT_TRUE(IsClose(actual, expected, 1) ||
                 std::abs(actual.ToDouble() - expected.ToDouble()) <= allowed)
         << x.Get(i).ToDouble();
