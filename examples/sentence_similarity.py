@@ -4,7 +4,7 @@
     pip install huggingface_hub tokenizers numpy
     examples/sentence_similarity.py "A dog runs." "A puppy is playing." "Prices rose."
 
-It runs the `cinn_like` on PATH, or the one that CINN_LIKE names.
+It runs the binary that CINN_LIKE names, or else the one built in this checkout.
 """
 
 # mypy: disable-error-code="import-not-found"
@@ -13,11 +13,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+BUILT = Path(__file__).resolve().parents[1] / "build/bin/cinn_like"
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
 sentences = sys.argv[1:]
@@ -32,7 +34,7 @@ mask = np.array([sentence.attention_mask for sentence in tokens])
 
 with tempfile.TemporaryDirectory() as folder:
     np.savez(f"{folder}/in.npz", input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)
-    command = [os.environ.get("CINN_LIKE", "cinn_like"), "run"]
+    command = [os.environ.get("CINN_LIKE", str(BUILT)), "run"]
     command += [hf_hub_download(MODEL, "onnx/model.onnx")]
     command += [f"--inputs={folder}/in.npz", f"--outputs={folder}/out.npz"]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
