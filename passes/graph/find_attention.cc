@@ -22,14 +22,6 @@ constexpr int kMostScoreOps = 32;
 // A scale beyond this is there to keep the products in range.
 constexpr double kMostMovedScale = 64;
 
-// NaN if it is no repeated constant.
-double SplatOf(const Graph& graph, NodeId id) {
-  const Node& source = graph[graph[id].Is<op::View>() ? graph[id].operands[0] : id];
-  const bool is_splat = source.Is<op::Constant>() && source.type.rank() == 0;
-  return is_splat ? source.As<op::Constant>()->value.Get(0).ToDouble()
-                  : std::numeric_limits<double>::quiet_NaN();
-}
-
 // The operand that is compared with -inf for equality, either way.
 std::optional<NodeId> ComparedWithMasked(const Graph& graph, const Node& node) {
   for (int side = 0; side < 2 && (node.Is(kEqual) || node.Is(kNotEqual)); ++side) {

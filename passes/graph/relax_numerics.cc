@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "passes/graph/rewriter.h"
+#include "passes/graph/row_values.h"
 
 namespace cinn_like {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 using enum ScalarOp;
 
 bool IsPrivateProduct(const Graph& graph, NodeId id) {
-  return graph[id].Is(kMul) && graph.consumers(id).size() == 1 && !graph.IsOutput(id);
+  return graph[id].Is(kMul) && IsPrivate(graph, id);
 }
 
 // Whether the least error in an operand can make a large one in the result.
@@ -65,12 +66,7 @@ bool IsBroadcastVariable(const Graph& graph, NodeId id) {
 
 // Whether the value is only read as 1 + value, where its error need not be in proportion to it.
 bool IsOnlyAddedToOne(const Graph& graph, NodeId id) {
-  const auto is_one = [&](NodeId operand) {
-    const Node& source =
-        graph[graph[operand].Is<op::View>() ? graph[operand].operands[0] : operand];
-    return source.Is<op::Constant>() && source.type.rank() == 0 &&
-           source.As<op::Constant>()->value.Get(0).ToDouble() == 1;
-  };
+  const auto is_one = [&](NodeId operand) { return SplatOf(graph, operand) == 1; };
   return !graph.IsOutput(id) && std::ranges::all_of(graph.consumers(id), [&](NodeId reader) {
     return graph[reader].Is(kAdd) && std::ranges::any_of(graph[reader].operands, is_one);
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 namespace cinn_like {
@@ -43,6 +44,13 @@ Shape OperandIndex(const Node& node, const Shape& operand, const Shape& index) {
   for (size_t i = operand.size(); i-- > 1; flat = flat / operand[i]) result[i] = flat % operand[i];
   if (!result.empty() && operand[0] != 1) result[0] = flat;
   return result;
+}
+
+double SplatOf(const Graph& graph, NodeId id) {
+  const Node& source = graph[graph[id].Is<op::View>() ? graph[id].operands[0] : id];
+  const bool is_splat = source.Is<op::Constant>() && source.type.rank() == 0;
+  return is_splat ? source.As<op::Constant>()->value.Get(0).ToDouble()
+                  : std::numeric_limits<double>::quiet_NaN();
 }
 
 Shape AnyIndex(const Shape& shape) {

@@ -38,6 +38,9 @@ inline Shape OperandIndex(const Graph& graph, const Node& node, const Shape& ind
   return OperandIndex(node, graph[node.operands[0]].type.shape, index);
 }
 
+// NaN if it is no repeated constant.
+double SplatOf(const Graph& graph, NodeId id);
+
 // A symbol for each axis.
 Shape AnyIndex(const Shape& shape);
 
