@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <iostream>
-#include <map>
 #include <string>
 
 #include "absl/strings/str_format.h"
@@ -50,8 +49,10 @@ class CheckingSimulator : public Simulator {
       RETURN_IF_ERROR(Simulator::Launch({launch}));
       Row& row = rows.emplace_back(Row{counters()[0]});
       for (const KernelArgument& argument : launch.arguments) {
-        if (argument.written && expected.contains(argument.bits))
-          RETURN_IF_ERROR(Check(argument.bits, row));
+        for (int i = 0; argument.written && i < expected.size(); ++i) {
+          if (executor->output_address(i) == argument.bits)
+            RETURN_IF_ERROR(Check(argument.bits, expected[i], row));
+        }
       }
     }
     return absl::OkStatus();
@@ -62,12 +63,13 @@ class CheckingSimulator : public Simulator {
     int64_t compared = 0;
     double error = 0;
   };
-  std::map<DeviceAddress, Tensor> expected;
+  // By the executor's outputs, which have no addresses until it launches.
+  const Executor* executor = nullptr;
+  std::vector<Tensor> expected;
   std::vector<Row> rows;
 
  private:
-  absl::Status Check(DeviceAddress address, Row& row) {
-    const Tensor& right = expected.at(address);
+  absl::Status Check(DeviceAddress address, const Tensor& right, Row& row) {
     Tensor actual(right.dtype(), right.shape());
     RETURN_IF_ERROR(Download(actual.data(), address, actual.byte_size()));
     ASSIGN_OR_RETURN(const std::vector<bool> bytes, DefinedBytes(address, actual.byte_size()));
@@ -122,9 +124,9 @@ absl::StatusOr<bool> Check(const Workload& workload, const Target& target) {
   // A sample would have no last block to finish a split.
   CheckingSimulator simulator(target, /*whole=*/splits);
   ASSIGN_OR_RETURN(const auto executor, Executor::Create(program, &simulator));
+  simulator.executor = executor.get();
   for (int i = 0; i < outputs.size(); ++i)
-    simulator.expected[executor->output_address(i)] =
-        Repeated(outputs[i].tensor, full[full.outputs()[i].node].type);
+    simulator.expected.push_back(Repeated(outputs[i].tensor, full[full.outputs()[i].node].type));
   RETURN_IF_ERROR(executor->Launch(inputs));
 
   bool right = true;
