@@ -40,9 +40,13 @@ endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})
 
-# Makes the current folder a library NAME that depends on the remaining arguments.
+# Makes the current folder a library NAME that depends on the remaining arguments. A pass's cpu/
+# folder is part of it.
 function(cinn_like_library name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  if(name MATCHES "^passes_")
+    file(GLOB sources CONFIGURE_DEPENDS *.cc cpu/*.cc)
+  endif()
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()

@@ -131,7 +131,7 @@ class Assembler {
     for (Expr condition : kernel.conditions) *launch.add_conditions() = Write(condition);
     *launch.mutable_blocks() = Write(kernel.blocks);
     launch.set_threads(kernel.threads);
-    *launch.mutable_shared_bytes() = Write(kernel.shared_bytes);
+    *launch.mutable_shared_bytes() = Write(kernel.scratch_bytes + kernel.shared_bytes);
     launch.set_cluster(kernel.cluster);
     launch.set_cooperative(kernel.cooperative);
 

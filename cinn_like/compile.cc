@@ -41,7 +41,7 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const Compi
 absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
   RETURN_IF_ERROR(Verify(graph));
 
-  const Graph optimized = Optimize(graph, options.numerics);
+  const Graph optimized = Optimize(graph, options.numerics, options.target);
   // The library would not round between the steps of an epilogue.
   const Libraries libraries =
       options.numerics == Numerics::kStrict ? Libraries::kUnused : options.libraries;

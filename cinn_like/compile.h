@@ -25,7 +25,7 @@ struct CompileOptions {
   // If set too, launches that have no winner yet are timed on it.
   Driver* tuning_device = nullptr;
   Libraries libraries = Libraries::kAllowed;
-  // If set, it hears how many of the kernels that wait for NVRTC are done.
+  // If set, it hears how many of the kernels that wait for their compiler are done.
   std::function<void(int64_t done, int64_t total)> progress;
 };
 
@@ -38,7 +38,7 @@ absl::Status RequireSizes(const Graph& graph);
 // The steps of Compile, with PlanFusion between them.
 
 // Runs the graph passes.
-Graph Optimize(const Graph& graph, Numerics numerics);
+Graph Optimize(const Graph& graph, Numerics numerics, const Target& target = H100());
 // Lowers and compiles each launch. One that spills, or does not fit the GPU, takes its next
 // schedule, and `plan` is left with the chosen ones first.
 absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options,

@@ -18,11 +18,14 @@ namespace {
 
 // A shorter row stays in one block's registers, where a second pass costs less than a tuple does.
 constexpr int64_t kShortestCombinedRow = 16384;
+// A CPU would rather read a row again from its caches than take its exponentials twice.
+constexpr int64_t kShortestCombinedSoftmaxOnCpu = int64_t{1} << 20;
 
-bool IsLongRow(const Type& operand, const op::Reduce& reduce) {
+bool IsLongRow(const Type& operand, const op::Reduce& reduce, const Target& target) {
   int64_t length = 1;
   for (int axis : reduce.axes) length *= operand.shape[axis].hint();
-  return length > kShortestCombinedRow;
+  const bool costly = target.cpu && reduce.combiner == Combiner::kMaxAndExpSum;
+  return length > (costly ? kShortestCombinedSoftmaxOnCpu : kShortestCombinedRow);
 }
 
 Graph OptimizeDots(Graph graph, Numerics numerics) {
@@ -38,13 +41,15 @@ Graph OptimizeDots(Graph graph, Numerics numerics) {
 
 }  // namespace
 
-Graph Optimize(const Graph& graph, Numerics numerics) {
+Graph Optimize(const Graph& graph, Numerics numerics, const Target& target) {
   Graph optimized = Simplify(graph, numerics);
   const bool has_dots =
       std::ranges::any_of(optimized.nodes(), [](const Node& node) { return node.Is<op::Dot>(); });
   optimized = has_dots ? OptimizeDots(std::move(optimized), numerics) : SinkTransposes(optimized);
   if (numerics == Numerics::kDefault) {
-    optimized = CombineStatistics(optimized, IsLongRow);
+    optimized = CombineStatistics(optimized, [&](const Type& operand, const op::Reduce& reduce) {
+      return IsLongRow(operand, reduce, target);
+    });
     optimized = FormFusedMultiplyAdds(optimized);
     optimized = ChooseApproximations(optimized);
   }

@@ -46,6 +46,12 @@ absl::StatusOr<Target> TargetNamed(absl::string_view name) {
     if (target.name() == name) return target;
     known.push_back(target.name());
   }
+  if (name == "cpu") return HostCpu();
+  known.emplace_back("cpu");
+  for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx512, Cpu::kNeon}) {
+    if (CpuTarget(isa).name() == name) return CpuTarget(isa);
+    known.push_back(CpuTarget(isa).name());
+  }
   int arch = 0;
   const bool old = absl::SimpleAtoi(absl::StripPrefix(name, "sm_"), &arch) && arch < 80;
   return BadInput("target '", name, old ? "' is too old" : "' is unknown", ": the targets are ",

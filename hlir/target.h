@@ -1,14 +1,29 @@
-// A described GPU. The planner's limits and costs, and the simulator's launch limits, all come from
-// this record, so tests can plan for a card that the machine lacks, or for a tiny one.
+// A described GPU or CPU. The planner's limits and costs, and the simulator's launch limits, all
+// come from this record, so tests can plan for a card that the machine lacks, or for a tiny one.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "hlir/status.h"
 
 namespace cinn_like {
+
+// An instruction set. It says nothing of a machine's cores or caches, so that a plan, and with it
+// the order of every sum, is the same on all machines that have the set.
+struct Cpu {
+  enum Isa : uint8_t { kSse2, kAvx2, kAvx512, kNeon };
+
+  Isa isa = kSse2;
+  // Of 32 bits, in one vector register.
+  int lanes = 4;
+  int vector_registers = 16;
+
+  // Such as "cpu_avx2".
+  std::string name() const;
+};
 
 struct Target {
   // Compute capability times ten: 90 for sm_90.
@@ -27,6 +42,8 @@ struct Target {
   double sm_instruction_rate = 0;
   // Dense 16-bit multiply-adds into float32, per microsecond on one SM's tensor cores.
   double sm_tensor_rate = 0;
+  // If set, the fields above mean nothing.
+  std::optional<Cpu> cpu;
 
   static constexpr int kWarpSize = 32;
   static constexpr int kMaxThreadsPerBlock = 1024;
@@ -34,8 +51,8 @@ struct Target {
   static constexpr int kMaxRegistersPerThread = 255;
   static constexpr int kMaxParameterBytes = 4096;
 
-  // Such as "sm_90".
-  std::string name() const { return absl::StrCat("sm_", arch); }
+  // Such as "sm_90" or "cpu_avx2".
+  std::string name() const { return cpu ? cpu->name() : absl::StrCat("sm_", arch); }
 
   // Whether it has `wgmma`, which no later architecture kept.
   bool has_warpgroup_mma() const { return arch == 90; }
@@ -44,9 +61,17 @@ struct Target {
   int ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const;
 };
 
-// The usual card of an architecture such as "sm_90", or an error that lists the known ones.
+// The usual card of an architecture such as "sm_90", an instruction set such as "cpu_avx2", or
+// HostCpu for "cpu". Else an error that lists the known ones.
 absl::StatusOr<Target> TargetNamed(absl::string_view name);
+// The GPUs.
 const std::vector<Target>& KnownTargets();
 Target H100();
+
+Target CpuTarget(Cpu::Isa isa);
+// Whether this processor and its operating system can run the set.
+bool HostHas(Cpu::Isa isa);
+// The widest set that they can.
+Target HostCpu();
 
 }  // namespace cinn_like

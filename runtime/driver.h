@@ -1,5 +1,5 @@
-// The narrow interface through which the executor reaches a GPU. The CUDA driver and the simulator
-// both implement it, so everything above it is the same code with and without a card.
+// The narrow interface through which the executor reaches a device. The CUDA driver, the simulator
+// and the CPU implement it, so everything above it is the same code with and without a card.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +27,8 @@ struct MappedWord {
   volatile uint32_t* host = nullptr;
 };
 
-// One entry point, in both forms: a GPU loads the cubin, and the simulator interprets the PTX.
+// One entry point, in both forms: a GPU or a CPU loads the machine code in `cubin`, and the
+// simulator interprets the PTX.
 struct KernelImage {
   std::string name;
   absl::string_view ptx;
@@ -116,6 +117,9 @@ class Driver {
   // Such as "NVIDIA H100 80GB HBM3" or "simulator".
   virtual std::string name() const = 0;
   virtual const Target& target() const = 0;
+
+  // Whether its addresses are the host's own pointers.
+  virtual bool shares_host_memory() const { return false; }
 
   // `bytes` is positive. The memory is aligned to 256 bytes and its contents are undefined.
   virtual absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) = 0;

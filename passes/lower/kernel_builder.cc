@@ -8,6 +8,13 @@
 #include "hlir/expr_sizes.h"
 
 namespace cinn_like::kir {
+namespace {
+
+// The units in which a GPU and a CPU move memory.
+constexpr int kSector = 32;
+constexpr int kCacheLine = 64;
+
+}  // namespace
 
 size_t Builder::Hash::operator()(const Instruction& i) const {
   const auto fields = std::tie(i.opcode, i.dtype, i.operands, i.mask, i.map.op, i.map.approximate,
@@ -21,6 +28,11 @@ Builder::Builder(Expr blocks, int threads)
   kernel_.threads = threads;
   if (threads > 1) Append({.opcode = Opcode::kThreadIndex, .symbol = thread_});
   if (block_ != 0) Append({.opcode = Opcode::kBlockIndex, .symbol = block_});
+}
+
+Builder::Builder(int lanes) {
+  kernel_.lanes = lanes;
+  kernel_.lane = Expr::Index("lane", lanes);
 }
 
 Kernel Builder::Finish() && {
@@ -41,10 +53,13 @@ int Builder::Allocate(Buffer::Space space, DType dtype, Expr elements, int align
     shared_in_use_ = (offset + CeilDiv(bytes, 16) * 16).value();
     kernel_.shared_bytes = std::max(kernel_.shared_bytes, shared_in_use_);
     kernel_.shared_alignment = std::max(kernel_.shared_alignment, alignment);
+  } else if (space == Buffer::kScratch) {
+    kernel_.buffers.push_back({space, dtype, scratch_in_use_});
+    scratch_in_use_ = scratch_in_use_ + CeilDiv(bytes, kCacheLine) * kCacheLine;
   } else {
-    // In whole sectors.
+    const int unit = kernel_.lanes > 1 ? kCacheLine : kSector;
     kernel_.buffers.push_back({space, dtype, kernel_.workspace_bytes});
-    kernel_.workspace_bytes = kernel_.workspace_bytes + CeilDiv(bytes, 32) * 32;
+    kernel_.workspace_bytes = kernel_.workspace_bytes + CeilDiv(bytes, unit) * unit;
   }
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
@@ -192,6 +207,13 @@ void Builder::For(const Loop& loop, absl::Span<Id* const> carried,
                   .second = loop.limit,
                   .symbol = counter},
                  carried, [&] { body(counter); });
+}
+
+void Builder::Parallel(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body) {
+  const Expr counter = NewSymbol(name, count.range().max < 2 ? 2 : count);
+  AppendCarrying({.opcode = Opcode::kParallel, .second = count, .symbol = counter}, {},
+                 [&] { body(count.range().max < 2 ? 0 : counter); });
+  kernel_.scratch_bytes = Max(kernel_.scratch_bytes, std::exchange(scratch_in_use_, 0));
 }
 
 void Builder::If(Id condition, absl::Span<Id* const> carried, absl::FunctionRef<void()> body) {

@@ -14,15 +14,19 @@ namespace cinn_like::kir {
 class Builder {
  public:
   Builder(Expr blocks, int threads);
+  // For a CPU with vectors of this many lanes.
+  explicit Builder(int lanes);
 
   Expr thread() const { return thread_; }
   Expr block() const { return block_; }
+  Expr lane() const { return kernel_.lane; }
+  int lanes() const { return kernel_.lanes; }
   Kernel& kernel() { return kernel_; }
   DType TypeOf(Id id) const { return kernel_[id].dtype; }
   Kernel Finish() &&;
 
   int AddParameter(Buffer::Space space, DType dtype);
-  // In shared memory or the workspace.
+  // In shared memory, scratch or the workspace.
   int Allocate(Buffer::Space space, DType dtype, Expr elements, int alignment = 16);
   // Returns the number of the first.
   Expr AllocateCounters(Expr count);
@@ -65,6 +69,8 @@ class Builder {
   };
   // `body` reads and updates the values that `carried` points to, and so does the loop as a whole.
   void For(const Loop& loop, absl::Span<Id* const> carried, absl::FunctionRef<void(Expr)> body);
+  // They do not nest, and each has the scratch to itself.
+  void Parallel(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body);
   // All threads of a block must agree on `condition`. The branches overlay their shared memory.
   void If(
       Id condition, absl::FunctionRef<void()> body, absl::FunctionRef<void()> otherwise = [] {});
@@ -94,6 +100,7 @@ class Builder {
   absl::flat_hash_map<size_t, Id> available_;
   std::vector<size_t> available_order_;
   int64_t shared_in_use_ = 0;
+  Expr scratch_in_use_;
   int symbols_ = 0;
 };
 

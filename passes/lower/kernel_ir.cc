@@ -67,6 +67,7 @@ absl::string_view Name(Opcode opcode) {
                                                             "load_matrices",
                                                             "mma",
                                                             "descriptor",
+                                                            "swap_blocks",
                                                             "thread_index",
                                                             "block_index",
                                                             "bind",
@@ -96,7 +97,11 @@ absl::string_view Name(Opcode opcode) {
                                                             "warpgroup_mma",
                                                             "commit_mmas",
                                                             "await_mmas",
+                                                            "prefetch",
+                                                            "end_streams",
+                                                            "multiply_tile",
                                                             "for",
+                                                            "parallel",
                                                             "carried",
                                                             "if"});
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kIf) + 1);

@@ -5,6 +5,10 @@
 // flow is uniform across a block, which keeps barriers and shuffles safe anywhere; what only some
 // threads do is masked. The one exception gives warpgroups their roles, and those then meet only at
 // phase barriers in shared memory.
+//
+// A kernel for a CPU has one thread, which shares out work in parallel loops. It is built as scalar
+// code in which indices may hold the symbol `Kernel::lane`, and SpreadLanes then makes a vector of
+// each value that depends on it.
 #pragma once
 
 #include <array>
@@ -43,6 +47,8 @@ enum class Opcode : uint8_t {
   kLoadMatrices,  // Four 8x8 matrices from the rows at a warp's addresses; `immediate` transposes.
   kMma,           // a times half number `immediate` of b, plus c, as a warp's fragments.
   kDescriptor,    // Of the matrix at an address, with the other operand's bits for its layout.
+  kSwapBlocks,    // One of the two vectors that a and b become when the lanes of a with bit
+                  // |`immediate`| set trade with those of b without it: a's if it is negative.
 
   // Definitions of `symbol`.
   kThreadIndex,
@@ -50,7 +56,8 @@ enum class Opcode : uint8_t {
   kBind,  // As the operand if there is one, else as `index`.
 
   // Effects.
-  kStore,          // The operand to `buffer` at `index`, where `mask` holds.
+  kStore,          // The operand to `buffer` at `index`, where `mask` holds. On a CPU, `immediate`
+                   // asks that it go around the caches.
   kFault,          // Reports fault number `immediate` where `mask` holds.
   kBarrier,        // For the block.
   kClusterArrive,  // The two halves of a barrier for the cluster.
@@ -86,10 +93,16 @@ enum class Opcode : uint8_t {
   kCommitMmas,
   kAwaitMmas,  // Waits for all but the last `immediate` batches.
 
+  // For a CPU.
+  kPrefetch,      // Of `buffer` at `index`, which may be out of range.
+  kEndStreams,    // Completes the thread's stores around the caches.
+  kMultiplyTile,  // A call of the matmul library; see KernelHost in runtime/cpu/kernel_abi.h.
+
   // Control.
-  kFor,      // `symbol` runs from `index` to below `second` by `immediate`.
-  kCarried,  // A value that its loop or branch updates. After that it has its last value.
-  kIf,       // `body` if the first operand holds, else `otherwise`.
+  kFor,       // `symbol` runs from `index` to below `second` by `immediate`.
+  kParallel,  // It runs from 0 to below `second`, on any of a CPU's threads and in any order.
+  kCarried,   // A value that its loop or branch updates. After that it has its last value.
+  kIf,        // `body` if the first operand holds, else `otherwise`.
 };
 
 absl::string_view Name(Opcode opcode);
@@ -134,6 +147,7 @@ struct Buffer {
     kOutput,     // A parameter that the kernel only writes.
     kWorkspace,  // Global scratch, `offset` bytes into the launch's own.
     kShared,     // `offset` bytes into the block's shared memory.
+    kScratch,    // `offset` bytes into memory that lasts for one turn of a parallel loop.
   };
 
   Space space;
@@ -176,6 +190,9 @@ struct Kernel {
   int blocks_per_sm = 0;
   bool cooperative = false;
   DType index_type = kI64;
+  // On a CPU, the lanes of a vector and the symbol that runs over them.
+  int lanes = 1;
+  Expr lane;
   // It is right only at sizes for which none of these is negative.
   std::vector<Expr> conditions;
 
@@ -183,6 +200,7 @@ struct Kernel {
   int64_t shared_bytes = 0;
   int shared_alignment = 16;
   Expr workspace_bytes;
+  Expr scratch_bytes;
   // 32-bit words.
   Expr counters;
   bool reports_faults = false;
@@ -216,7 +234,7 @@ void ForEachInstruction(const Kernel& kernel, const Block& block, const Visit& v
 template <typename Rewrite>
 Block RewriteBlocks(Kernel& kernel, Block block, const Rewrite& rewrite) {
   for (Id id : block) {
-    if (kernel[id].opcode != Opcode::kFor && kernel[id].opcode != Opcode::kIf) continue;
+    if (kernel[id].opcode < Opcode::kFor) continue;
     Block body = RewriteBlocks(kernel, kernel[id].body, rewrite);
     Block otherwise = RewriteBlocks(kernel, kernel[id].otherwise, rewrite);
     kernel[id].body = std::move(body);

@@ -127,7 +127,7 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
 void RewriteHostSizes(LoweredLaunch& launch, absl::FunctionRef<Expr(Expr)> rewrite) {
   const auto each = [&](auto&... sizes) { ((sizes = rewrite(sizes)), ...); };
   kir::Kernel& kernel = launch.kernel;
-  each(kernel.blocks, kernel.workspace_bytes, kernel.counters);
+  each(kernel.blocks, kernel.workspace_bytes, kernel.scratch_bytes, kernel.counters);
   for (Expr& condition : kernel.conditions) each(condition);
   for (kir::SizeParameter& size : kernel.sizes) each(size.value, size.reciprocal);
   for (kir::TensorMap& map : kernel.tensor_maps)

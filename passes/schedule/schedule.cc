@@ -45,6 +45,8 @@ int64_t Schedule::MostStepsFor(Expr length) const {
 
 std::string Schedule::ToString() const {
   if (tiling) return tiling->ToString();
+  if (cpu) return cpu->ToString();
+  if (cpu_tiling) return cpu_tiling->ToString();
   constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
   constexpr std::array kExchanges = {"", "across a cluster", "across the grid",
                                      "finished by the last block"};

@@ -8,6 +8,8 @@
 
 #include "hlir/expr.h"
 #include "passes/group/group.h"
+#include "passes/schedule/cpu/cpu_schedule.h"
+#include "passes/schedule/cpu/cpu_tiling.h"
 #include "passes/schedule/tiling.h"
 
 namespace cinn_like {
@@ -58,6 +60,9 @@ struct Schedule {
 
   // A group of dots follows this, and of the rest only `blocks_per_sm`.
   std::optional<Tiling> tiling;
+  // On a CPU, a group follows one of these two, and of the rest only `residence`.
+  std::optional<CpuSchedule> cpu;
+  std::optional<CpuTiling> cpu_tiling;
 
   int threads() const { return tiling ? tiling->threads() : rows.threads * inner.threads; }
   // At the typical sizes.
