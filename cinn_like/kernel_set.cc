@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cinn_like/fitting.h"
+#include "passes/codegen/cpu/print_cpp.h"
 #include "passes/codegen/print_cuda.h"
 #include "passes/fusion/variants.h"
 #include "passes/group/prepare.h"
@@ -11,6 +12,18 @@
 #include "runtime/jit.h"
 
 namespace cinn_like {
+
+namespace {
+
+std::string Print(const kir::Kernel& kernel, const Target& target) {
+  return target.cpu ? PrintCpp(kernel) : PrintCuda(kernel);
+}
+
+std::string PreludeFor(const Target& target) {
+  return target.cpu ? CpuPrelude(target.cpu->lanes) : std::string(DevicePrelude());
+}
+
+}  // namespace
 
 KernelSet::KernelSet(const Graph& graph, const Plan& plan, const CompileOptions& options)
     : graph_(graph),
@@ -33,7 +46,8 @@ LoweredLaunch KernelSet::Lowered(const PlannedLaunch& launch, bool may_guard) co
   LowerOptions options{.rounded = rounded_,
                        .gathers = gathers_,
                        .overlaps_previous = overlapping_launches_,
-                       .may_guard = may_guard};
+                       .may_guard = may_guard,
+                       .cpu = options_.target.cpu};
   for (const ScheduledGroup& part : launch) {
     for (const Operand& output : part.group.outputs) {
       if (const auto found = overwrites_.find(output.node); found != overwrites_.end())
@@ -44,7 +58,7 @@ LoweredLaunch KernelSet::Lowered(const PlannedLaunch& launch, bool may_guard) co
 }
 
 std::string KernelSet::Text(const PlannedLaunch& launch) const {
-  return PrintCuda(Lowered(launch, /*may_guard=*/true).kernel);
+  return Print(Lowered(launch, /*may_guard=*/true).kernel, options_.target);
 }
 
 absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
@@ -55,7 +69,7 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
   std::vector<proto::Kernel*> waiting;
   for (const PlannedLaunch* launch : launches) {
     LoweredLaunch lowered = Lowered(*launch, may_guard);
-    const std::string text = PrintCuda(lowered.kernel);
+    const std::string text = Print(lowered.kernel, options_.target);
     lowered.kernel.instructions = std::vector<kir::Instruction>();
     lowered.kernel.body.clear();
     std::shared_ptr<proto::Kernel>& code = by_text_[text];
@@ -64,7 +78,7 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
       waiting.push_back(code.get());
       proto::Kernel& kernel = *batch.add_kernels();
       kernel.set_name(lowered.kernel.name);
-      kernel.set_source(absl::StrCat(DevicePrelude(), "\n", text));
+      kernel.set_source(absl::StrCat(PreludeFor(options_.target), "\n", text));
     }
     built.push_back({std::move(lowered), code});
   }
@@ -80,7 +94,7 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::BuildFitting(
   std::vector<Fitting*> unsettled;
   unsettled.reserve(fittings.size());
   for (Fitting& fitting : fittings) unsettled.push_back(&fitting);
-  // Each round is one batch for NVRTC's threads.
+  // Each round is one batch for the compiler's threads.
   while (!unsettled.empty()) {
     std::vector<const PlannedLaunch*> trials;
     trials.reserve(unsettled.size());
@@ -143,6 +157,7 @@ absl::Status KernelSet::NoScheduleFor(const PlannedLaunch& launch) const {
 }
 
 bool KernelSet::Fits(const BuiltLaunch& launch) const {
+  if (options_.target.cpu) return true;
   const kir::Kernel& kernel = launch.lowered.kernel;
   const int64_t room = int64_t{ResidentBlocks(launch, options_.target)} * options_.target.sm_count;
   return room >= (kernel.cooperative ? kernel.blocks.value() : 1);

@@ -57,9 +57,11 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
   for (int extent : {kernel.threads, 1, 1}) launch.add_block(extent);
   launch.set_registers(built.code->registers());
   launch.set_spill_bytes(built.code->spill_bytes());
-  launch.set_shared_bytes(kernel.shared_bytes);
-  launch.set_occupancy(static_cast<double>(ResidentBlocks(built, target) * kernel.threads) /
-                       target.threads_per_sm);
+  launch.set_shared_bytes(kernel.shared_bytes + kernel.scratch_bytes.hint());
+  if (!target.cpu) {
+    launch.set_occupancy(static_cast<double>(ResidentBlocks(built, target) * kernel.threads) /
+                         target.threads_per_sm);
+  }
   // Workspace is written once and read back.
   launch.set_bytes_moved(BytesMoved(graph, planned) +
                          (built.lowered.library ? 0 : 2 * kernel.workspace_bytes.hint()));

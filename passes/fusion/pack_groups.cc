@@ -104,7 +104,7 @@ std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& t
     std::vector<ScheduledGroup> dots;
     for (Group& group : level) {
       ScheduledGroup alone = ScheduleAlone(std::move(group), target, libraries);
-      if (alone.group.dot) {
+      if (alone.group.dot && !target.cpu) {
         dots.push_back(std::move(alone));
         continue;
       }

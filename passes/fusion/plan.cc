@@ -10,7 +10,9 @@ namespace cinn_like {
 
 ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries libraries) {
   ScheduledGroup alone{std::move(group)};
-  if (std::optional<Group> guarded = Guarded(alone.group, {.aligned = true, .bounded = true}))
+  // A CPU's vectors need no alignment, and its rows no room on chip.
+  const Assumptions assumptions{.aligned = !target.cpu, .bounded = !target.cpu};
+  if (std::optional<Group> guarded = Guarded(alone.group, assumptions))
     alone.unguarded = std::exchange(alone.group, *std::move(guarded));
   alone.schedules = RankSchedules(alone.group, target, Company::kAlone, libraries);
   return alone;

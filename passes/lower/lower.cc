@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "passes/lower/cpu/lower_cpu.h"
+#include "passes/lower/cpu/spread_lanes.h"
 #include "passes/lower/kernel_passes.h"
 #include "passes/lower/lower_dots.h"
 #include "passes/lower/lower_group.h"
@@ -73,11 +75,41 @@ void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts
       [&] { LowerParts(context, parts.subspan(lower.size()), middle); });
 }
 
+void FinishForGpu(LoweringContext& context, const PlannedLaunch& launch,
+                  const LowerOptions& options, LoweredLaunch& lowered) {
+  const Schedule& schedule = launch.front().schedule();
+  if (options.overlaps_previous) context.builder.Emit({.opcode = kir::Opcode::kAwaitPrevious});
+  LowerParts(context, launch, 0);
+  kir::Kernel& kernel = lowered.kernel = std::move(context.builder).Finish();
+  kernel.cluster =
+      schedule.exchange == Exchange::kCluster ? static_cast<int>(schedule.inner.blocks) : 1;
+  kernel.cooperative = IsCooperative(launch.front().group, schedule);
+  kernel.blocks_per_sm = schedule.blocks_per_sm;
+  if (schedule.tiling && schedule.tiling->library)
+    lowered.library = MatchLibraryCall(launch.front().group);
+
+  kir::RemoveDeadCode(kernel);
+  kir::Vectorize(kernel);
+  kir::WidenNarrowStores(kernel);
+  kir::RemoveDeadCode(kernel);
+  for (const ScheduledGroup& part : launch)
+    std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
+  kir::ChooseIndexType(kernel, options.may_guard);
+}
+
+void FinishForCpu(LoweringContext& context, const ScheduledGroup& part, kir::Kernel& kernel) {
+  LowerForCpu(context, part.group, part.schedule());
+  kernel = std::move(context.builder).Finish();
+  kir::RemoveDeadCode(kernel);
+  kir::SpreadLanes(kernel);
+}
+
 }  // namespace
 
 LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const LowerOptions& options) {
-  const Schedule& schedule = launch.front().schedule();
-  kir::Builder builder(BlocksOf(graph, launch), schedule.threads());
+  kir::Builder builder =
+      options.cpu ? kir::Builder(options.cpu->lanes)
+                  : kir::Builder(BlocksOf(graph, launch), launch.front().schedule().threads());
   LoweringContext context{graph, options.rounded, builder};
 
   LoweredLaunch lowered;
@@ -102,25 +134,13 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
       add_parameter(output.node, kir::Buffer::kOutput);
   }
 
-  if (options.overlaps_previous) builder.Emit({.opcode = kir::Opcode::kAwaitPrevious});
-  LowerParts(context, launch, 0);
-  kir::Kernel& kernel = lowered.kernel = std::move(builder).Finish();
-  Describe(graph, launch, kernel);
-  kernel.cluster =
-      schedule.exchange == Exchange::kCluster ? static_cast<int>(schedule.inner.blocks) : 1;
-  kernel.cooperative = IsCooperative(launch.front().group, schedule);
-  kernel.blocks_per_sm = schedule.blocks_per_sm;
-  if (schedule.tiling && schedule.tiling->library)
-    lowered.library = MatchLibraryCall(launch.front().group);
-
-  kir::RemoveDeadCode(kernel);
-  kir::Vectorize(kernel);
-  kir::WidenNarrowStores(kernel);
-  kir::RemoveDeadCode(kernel);
-  for (const ScheduledGroup& part : launch)
-    std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
-  kir::ChooseIndexType(kernel, options.may_guard);
-  kir::PassSizes(kernel);
+  if (options.cpu) {
+    FinishForCpu(context, launch.front(), lowered.kernel);
+  } else {
+    FinishForGpu(context, launch, options, lowered);
+  }
+  Describe(graph, launch, lowered.kernel);
+  kir::PassSizes(lowered.kernel);
   return lowered;
 }
 

@@ -22,6 +22,8 @@ struct LowerOptions {
   std::vector<NodeId> in_place;
   // The kernel may have conditions of its own, beside those of its groups.
   bool may_guard = true;
+  // If set, the kernel is for this, and not for a GPU.
+  std::optional<Cpu> cpu;
 };
 
 struct LoweredLaunch {

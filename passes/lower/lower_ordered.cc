@@ -14,13 +14,6 @@ using kir::Id;
 using kir::kNone;
 using kir::Opcode;
 
-// What changes nothing when it is folded in, not even the sign of a zero.
-Scalar IdentityOf(Combiner combiner, DType dtype) {
-  if (combiner == Combiner::kMax) return Scalar::Lowest(dtype);
-  if (combiner == Combiner::kMin) return Scalar::Highest(dtype);
-  return Scalar::FromDouble(dtype, combiner == Combiner::kSum ? -0.0 : 1);
-}
-
 class OrderedLowering {
  public:
   OrderedLowering(LoweringContext& context, const Group& group, const Schedule& schedule,
@@ -43,7 +36,7 @@ class OrderedLowering {
   void Scan(Combiner combiner) {
     const ScalarOp op = StepOf(combiner);
     const Stage& stage = group_.stages[0];
-    const Id identity = b_.Constant(IdentityOf(combiner, dtype_));
+    const Id identity = b_.Constant(ScanIdentity(combiner, dtype_));
     const int stretch = split_.threads * split_.unroll;
 
     Id carry = identity;
@@ -142,6 +135,12 @@ class OrderedLowering {
 };
 
 }  // namespace
+
+Scalar ScanIdentity(Combiner combiner, DType dtype) {
+  if (combiner == Combiner::kMax) return Scalar::Lowest(dtype);
+  if (combiner == Combiner::kMin) return Scalar::Highest(dtype);
+  return Scalar::FromDouble(dtype, combiner == Combiner::kSum ? -0.0 : 1);
+}
 
 Expr OrderedBlocks(const Graph& graph, const Group& group, const Schedule& schedule) {
   return CeilDiv(OrderedAxes(graph, group.anchor).lines, schedule.rows.threads) *

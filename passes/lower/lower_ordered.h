@@ -11,4 +11,7 @@ Expr OrderedBlocks(const Graph& graph, const Group& group, const Schedule& sched
 void LowerOrdered(LoweringContext& context, const Group& group, const Schedule& schedule,
                   Expr block);
 
+// What changes nothing when it is folded in, not even the sign of a zero.
+Scalar ScanIdentity(Combiner combiner, DType dtype);
+
 }  // namespace cinn_like

@@ -12,6 +12,9 @@ namespace cinn_like {
 // For each stage, its accumulator in one row, if it has one.
 using RowResults = std::vector<std::optional<Accumulator>>;
 
+// The value of a term of the kind kResult.
+kir::Id ResultOf(LoweringContext& context, const RowResults& results, const Term& term);
+
 class Point final : public TermValues {
  public:
   // `inner` is on an axis of this `length`. `results` must outlive the point.

@@ -6,6 +6,7 @@
 
 #include "passes/schedule/choose_ordered.h"
 #include "passes/schedule/choose_tiling.h"
+#include "passes/schedule/cpu/choose_cpu.h"
 
 namespace cinn_like {
 namespace {
@@ -298,6 +299,7 @@ constexpr std::array kHeuristics = {Pointwise,    Transposing, AlongRows,
 
 std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& target, Company company,
                                          Libraries libraries) {
+  if (target.cpu) return RankCpuSchedules(group, *target.cpu, company, libraries);
   if (group.dot) return RankTilings(group, target, libraries);
   if (group.Has(Stage::kInOrder)) return RankOrderedSchedules(group, target, company);
   Proposals proposals(group, target, company);

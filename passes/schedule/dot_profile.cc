@@ -4,6 +4,7 @@
 
 #include "passes/group/dot_group.h"
 #include "passes/schedule/profile.h"
+#include "passes/schedule/unwrapped.h"
 
 namespace cinn_like {
 namespace {
@@ -100,31 +101,6 @@ int LanesOfLoad(const DotProfile& profile, const Term& load, DotAxis axis) {
       lanes /= 2;
   }
   return lanes;
-}
-
-// A concat wraps its coordinate, as x % extent, to keep it in range where the guard fails. Where it
-// holds, x itself will do, and saves a division for each copy.
-Expr Unwrapped(const Group& group, const Term& load) {
-  if (load.guard == kNoTerm) return load.position;
-  std::vector<Expr> negatives;
-  const std::vector<bool> behind = TermsBehind(group, load.guard);
-  for (TermId id = 0; id <= load.guard; ++id) {
-    if (behind[id] && group.terms[id].kind == Term::kNegative)
-      negatives.push_back(group.terms[id].position);
-  }
-  Expr position = load.position;
-  for (const auto& [coefficient, atom] : load.position.addends()) {
-    for (Expr negative : negatives) {
-      const Expr x = -negative - 1;
-      if (atom->kind != Atom::kMod || x % atom->b != Expr::Of(atom)) continue;
-      if (!ProvablyLess(x, atom->b) &&
-          std::count(negatives.begin(), negatives.end(), x - atom->b) == 0)
-        continue;
-      position = position - coefficient * Expr::Of(atom) + coefficient * x;
-      break;
-    }
-  }
-  return position;
 }
 
 std::optional<StridedMatrix> ForTensorCopies(const DotProfile& profile, const DotOperand& operand) {

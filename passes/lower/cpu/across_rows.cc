@@ -1,0 +1,190 @@
+// The lanes take neighbouring rows, and the inner axes are plain loops.
+#include <algorithm>
+#include <vector>
+
+#include "passes/lower/cpu/lower_cpu.h"
+#include "passes/lower/cpu/split_results.h"
+#include "passes/schedule/cpu/kept_terms.h"
+
+namespace cinn_like::cpu {
+namespace {
+
+// Up to this length an axis, such as a pooling window, is unrolled whole, so its indices fold.
+constexpr int64_t kLongestUnrolled = 9;
+
+using Steps = absl::Span<const Spot>;
+
+// Visits the points from `first` to below `limit` of an inner axis. `unroll` divides `first`, and
+// `limit` too unless that is the length.
+void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
+               const Carried& carried, absl::FunctionRef<void(Steps)> visit) {
+  const auto visit_from = [&](Expr start, int count) {
+    std::vector<Spot> steps;
+    steps.reserve(count);
+    for (int i = 0; i < count; ++i) steps.push_back(Spot::At(Group::Inner(length), start + i));
+    visit(steps);
+  };
+  Repeat(b, "trip", first / unroll, limit / unroll, carried,
+         [&](Expr trip) { visit_from(trip * unroll, unroll); });
+  if (length % unroll == 0) return;
+  Repeat(b, "step", Max(first, limit / unroll * unroll), limit, carried,
+         [&](Expr step) { visit_from(step, 1); });
+}
+
+void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<LanePoint>& points,
+               RowResults& results) {
+  for (int number : lanes.StagesIn(pass, length)) {
+    const Stage& stage = lanes.group().stages[number];
+    std::vector<Contribution> batch;
+    for (LanePoint& point : points) {
+      if (stage.kind == Stage::kStore) {
+        point.Store(stage);
+      } else {
+        batch.push_back(point.ContributionTo(stage));
+      }
+    }
+    if (!batch.empty()) results[number].value().Add(batch);
+  }
+}
+
+std::vector<LanePoint> PointsAt(const LaneGroup& lanes, const Spot& rows, Steps steps,
+                                const RowResults& results) {
+  std::vector<LanePoint> points;
+  points.reserve(steps.size());
+  for (const Spot& step : steps) points.emplace_back(lanes, rows, step, results);
+  return points;
+}
+
+// All passes over one vector of rows.
+void WholeRows(const LaneGroup& lanes, const Spot& rows) {
+  const Group& group = lanes.group();
+  RowResults results(group.stages.size());
+  for (int pass = 0; pass < group.passes; ++pass) {
+    LanePoint start(lanes, rows, {}, results);
+    for (TermId id : KeptForRows(group, pass)) start.Value(id);
+    for (Expr length : lanes.LengthsIn(pass)) {
+      Carried carried;
+      for (int stage : lanes.ReductionsIn(pass)) {
+        if (group.stages[stage].length == length)
+          AddStates(results[stage].emplace(lanes.NewAccumulator(stage)), carried);
+      }
+      const bool is_short = length.is_constant() && length.value() <= kLongestUnrolled;
+      const int unroll = is_short ? static_cast<int>(Typical(length)) : lanes.schedule().unroll;
+      WalkSteps(lanes.builder(), length, 0, length, unroll, carried, [&](Steps steps) {
+        std::vector<LanePoint> points = PointsAt(lanes, rows, steps, results);
+        RunStages(lanes, pass, length, points, results);
+      });
+    }
+  }
+}
+
+// A task takes a stretch of the inner axes, for one pass. At every few steps it goes through all
+// its rows, which is the order of memory.
+class SplitRows {
+ public:
+  explicit SplitRows(const LaneGroup& lanes)
+      : lanes_(lanes),
+        group_(lanes.group()),
+        b_(lanes.builder()),
+        rows_(b_, lanes.RunsOf(1), lanes.schedule().rows_per_task, /*unroll=*/1),
+        results_(lanes, rows_.slots()) {}
+
+  void Pass(int pass) {
+    pass_ = pass;
+    Expr parts = 1;
+    for (Expr length : lanes_.LengthsIn(pass))
+      parts = Max(parts, CeilDiv(length, lanes_.schedule().points_per_task));
+    results_.StartPass(pass, parts);
+    lanes_.Parallel(rows_.pieces() * parts, [&](Expr task) { Task(task / parts, task % parts); });
+    if (lanes_.ReductionsIn(pass).empty()) return;
+    b_.Parallel("merged", rows_.pieces(), [&](Expr piece) {
+      ForRows(piece, [&](const Spot& rows) { results_.Merge(rows.slot); });
+    });
+  }
+
+ private:
+  void ForRows(Expr piece, absl::FunctionRef<void(const Spot&)> visit) const {
+    rows_.Walk(piece, {}, [&](absl::Span<const Spot> spots) {
+      for (const Spot& rows : spots) visit(rows);
+    });
+  }
+
+  void Task(Expr piece, Expr part) {
+    kept_.clear();
+    for (TermId id : KeptForRows(group_, pass_)) {
+      kept_.emplace_back(id, b_.Allocate(kir::Buffer::kScratch, ComputeType(group_.terms[id].dtype),
+                                         rows_.slots_per_piece()));
+    }
+    ForRows(piece, [&](const Spot& rows) {
+      const RowResults earlier = results_.Earlier(rows.slot);
+      LanePoint start(lanes_, rows, {}, earlier);
+      for (const auto& [id, buffer] : kept_)
+        b_.Store(buffer, rows.slot - rows_.FirstSlot(piece), start.Value(id));
+      for (int stage : lanes_.ReductionsIn(pass_))
+        results_.Put(stage, part, rows.slot, lanes_.NewAccumulator(stage).state);
+    });
+    const int64_t points = lanes_.schedule().points_per_task;
+    for (Expr length : lanes_.LengthsIn(pass_)) {
+      // Stores want one step at a time, to fill each cache line before the next.
+      const int unroll =
+          lanes_.ReductionsIn(pass_).empty() || length == 1 ? 1 : lanes_.schedule().unroll;
+      WalkSteps(b_, length, part * points, Min((part + 1) * points, length), unroll, {},
+                [&](Steps steps) {
+                  ForRows(piece,
+                          [&](const Spot& rows) { Visit(length, piece, part, rows, steps); });
+                });
+    }
+  }
+
+  void Visit(Expr length, Expr piece, Expr part, const Spot& rows, Steps steps) const {
+    RowResults results = results_.Earlier(rows.slot);
+    std::vector<int> folds = lanes_.ReductionsIn(pass_);
+    std::erase_if(folds, [&](int stage) { return group_.stages[stage].length != length; });
+    for (int stage : folds)
+      results[stage].emplace(lanes_.NewAccumulator(stage)).state =
+          results_.Get(stage, part, rows.slot);
+    std::vector<LanePoint> points = PointsAt(lanes_, rows, steps, results);
+    for (const auto& [id, buffer] : kept_) {
+      const kir::Id value = b_.Load(buffer, rows.slot - rows_.FirstSlot(piece));
+      for (LanePoint& point : points) point.SetLoaded(id, value);
+    }
+    // So many short streams side by side defeat the processor's own prefetching.
+    for (size_t i = 0; lanes_.schedule().streams && steps.size() > 1 && i < steps.size(); ++i)
+      lanes_.Prefetch(length, rows,
+                      Spot::At(Group::Inner(length), steps[i].index + std::ssize(steps)));
+    RunStages(lanes_, pass_, length, points, results);
+    for (int stage : folds) results_.Put(stage, part, rows.slot, results[stage].value().state);
+  }
+
+  const LaneGroup& lanes_;
+  const Group& group_;
+  kir::Builder& b_;
+  const LaneAxis rows_;
+  SplitResults results_;
+  int pass_ = 0;
+  // Terms, and their buffers.
+  std::vector<std::pair<TermId, int>> kept_;
+};
+
+}  // namespace
+
+void LowerAcrossRows(const LaneGroup& group) {
+  const CpuSchedule& schedule = group.schedule();
+  const LaneAxis axis(group.builder(), group.RunsOf(1), schedule.rows_per_task,
+                      group.group().length == 1 ? schedule.unroll : 1);
+  const RowResults none(group.group().stages.size());
+  group.Parallel(axis.pieces(), [&](Expr piece) {
+    axis.Walk(
+        piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); },
+        [&](absl::Span<const Spot> spots) {
+          for (const Spot& rows : spots) WholeRows(group, rows);
+        });
+  });
+}
+
+void LowerAcrossSplitRows(const LaneGroup& group) {
+  SplitRows lowering(group);
+  for (int pass = 0; pass < group.group().passes; ++pass) lowering.Pass(pass);
+}
+
+}  // namespace cinn_like::cpu

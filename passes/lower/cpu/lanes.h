@@ -1,0 +1,39 @@
+// What the lanes of a vector do together, and the loops and tables that all kernels for a CPU use.
+#pragma once
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "passes/lower/accumulator.h"
+
+namespace cinn_like::cpu {
+
+using Carried = std::vector<kir::Id*>;
+void AddStates(Accumulator& accumulator, Carried& carried);
+
+// A loop by steps of one. It is left out if it provably has no trips, and is only its body if one.
+void Repeat(kir::Builder& builder, absl::string_view name, Expr first, Expr limit,
+            const Carried& carried, absl::FunctionRef<void(Expr)> body);
+
+// Merges the lanes' states in a fixed order, and leaves scalars.
+void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator);
+
+// Turns a square of as many vectors as there are lanes.
+void TransposeSquare(kir::Builder& builder, absl::Span<kir::Id> vectors);
+
+// Slots in memory for the states of accumulators of one kind.
+class StateTable {
+ public:
+  StateTable(kir::Builder& builder, kir::Buffer::Space space, const Accumulator& like, Expr slots);
+
+  State Get(Expr slot) const;
+  void Put(Expr slot, const State& state) const;
+  // Merges `count` slots that lie `stride` apart into the accumulator, in order.
+  Accumulator Merged(Accumulator accumulator, Expr first, Expr stride, Expr count) const;
+
+ private:
+  kir::Builder* builder_;
+  std::vector<int> buffers_;
+};
+
+}  // namespace cinn_like::cpu

@@ -1,0 +1,12 @@
+// RankSchedules for a group of dots on a CPU.
+#pragma once
+
+#include <vector>
+
+#include "passes/schedule/choose.h"
+
+namespace cinn_like {
+
+std::vector<RatedSchedule> RankCpuTilings(const Group& group, const Cpu& cpu, Libraries libraries);
+
+}  // namespace cinn_like

@@ -1,0 +1,16 @@
+// Which values are worth computing once and reading back from scratch.
+#pragma once
+
+#include <vector>
+
+#include "passes/group/group.h"
+
+namespace cinn_like::cpu {
+
+// The terms along an inner axis that a later pass reads back, rather than computing them again.
+std::vector<TermId> KeptBetweenPasses(const Group& group);
+
+// The terms that are computed once for a row, and that this pass reads along its inner axes.
+std::vector<TermId> KeptForRows(const Group& group, int pass);
+
+}  // namespace cinn_like::cpu

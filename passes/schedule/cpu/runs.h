@@ -1,0 +1,31 @@
+// A position such as `row / 49 * 12544 + row % 49` jumps every so often along its axis. Between the
+// jumps lies a *run*, along which a loop needs no division and can take whole vectors.
+#pragma once
+
+#include <optional>
+
+#include "absl/types/span.h"
+#include "hlir/expr.h"
+
+namespace cinn_like::cpu {
+
+// How far the position moves with each step of the symbol, if that is the same for all steps.
+std::optional<Expr> StrideAlong(Expr position, Expr symbol);
+
+// An axis as `count` runs of `length`, and the symbols for a run and a place within it.
+struct Runs {
+  Runs(Expr extent, Expr length);
+
+  Expr index() const { return which * length + within; }
+
+  Expr count;
+  Expr length;
+  Expr which;
+  Expr within;
+};
+
+// The length of runs along which the most of these positions have a stride. It divides the extent,
+// and is the extent itself unless a shorter one helps and typically fills most of a vector.
+Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes);
+
+}  // namespace cinn_like::cpu
