@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "hlir/readers/suggestion.h"
+#include "runtime/cpu/team.h"
 
 namespace cinn_like {
 namespace {
@@ -55,12 +56,14 @@ absl::Status ParseDims(absl::string_view text, Settings& settings) {
 absl::Status ParseTargets(absl::string_view text, std::vector<Target>& targets) {
   for (absl::string_view name : absl::StrSplit(text, ',')) {
     ASSIGN_OR_RETURN(const Target target, TargetNamed(name));
-    if (std::ranges::count(targets, target.arch, &Target::arch) > 0) {
+    if (std::ranges::count(targets, target.name(), &Target::name) > 0) {
       return BadInput("--target: ", name, " is given twice");
     }
     targets.push_back(target);
   }
-  std::ranges::sort(targets, {}, &Target::arch);
+  std::ranges::sort(targets, {}, [](const Target& target) {
+    return std::pair(target.cpu ? target.cpu->isa + 1 : 0, target.arch);
+  });
   return absl::OkStatus();
 }
 
@@ -83,6 +86,9 @@ absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
     if (!absl::SimpleAtob(value, &setting)) return choose_from("true, false");
   } else if (flag == "cache_dir") {
     cache_dir = std::string(value);
+  } else if (flag == "threads") {
+    if (!absl::SimpleAtoi(value, &threads) || threads < 0 || threads > kMaxThreads)
+      return BadInput("--threads=", value, ": give 1 to ", kMaxThreads, ", or 0 for every core");
   } else if (flag == "inputs") {
     inputs = std::string(value);
   } else {

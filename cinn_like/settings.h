@@ -25,7 +25,7 @@ struct Settings {
 
   std::map<std::string, int64_t> dims;
   std::map<std::string, OpenDimension> open_dims;
-  // In rising order.
+  // The GPUs in rising order, then the CPUs.
   std::vector<Target> targets;
   Numerics numerics = Numerics::kDefault;
   std::optional<DType> precision;
@@ -35,6 +35,8 @@ struct Settings {
   // Nothing for the default, and empty for no cache.
   std::optional<std::string> cache_dir;
   std::string inputs;
+  // That run a CPU's kernels; 0 for one on each core. It is no flag of a compilation.
+  int threads = 0;
 };
 
 // The flags that Settings::Set takes.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/host_memory.h"
 #include "runtime/program.h"
 #include "runtime/program_check.h"
 
@@ -59,13 +60,21 @@ absl::Status Executor::Load(const Program& program) {
     kernels_.push_back(*handle);
   }
   if (HasLibraryCalls(program.code)) driver_->OpenLibrary();
+  addresses_.resize(numbers_.count());
   for (int i = 0; i < numbers_.constants; ++i) {
-    RETURN_IF_ERROR(
-        buffers_.Reserve(numbers_.constant(i), absl::StrCat("constant ", i), constant_bytes_[i]));
-    RETURN_IF_ERROR(buffers_.Upload(numbers_.constant(i), program.constants[i].view()));
+    const int number = numbers_.constant(i);
+    const SharedBytes& constant = program.constants[i];
+    addresses_[number] = reinterpret_cast<DeviceAddress>(constant.view().data());
+    // Vectors that straddle cache lines would cost more than a second copy does.
+    if (driver_->shares_host_memory() && addresses_[number] % kCacheLineBytes == 0) {
+      constants_in_place_.push_back(constant);
+      continue;
+    }
+    RETURN_IF_ERROR(buffers_.Reserve(number, absl::StrCat("constant ", i), constant_bytes_[i]));
+    RETURN_IF_ERROR(buffers_.Upload(number, constant.view()));
+    addresses_[number] = buffers_.addresses()[number];
   }
   ASSIGN_OR_RETURN(status_word_, driver_->AllocateMappedWord());
-  addresses_ = buffers_.addresses();
   addresses_[numbers_.status()] = status_word_.device;
   return absl::OkStatus();
 }
@@ -196,13 +205,27 @@ absl::StatusOr<std::vector<TensorSpec>> Executor::OutputsFor(
   return OutputSpecs(*code_, sizes);
 }
 
+bool Executor::NeedsStaging(int number, const TensorView& view,
+                            absl::Span<const TensorView> outputs) const {
+  if (!view.on_host) return false;
+  if (!driver_->shares_host_memory() || !view.is_aligned()) return true;
+  // An input on the host may share its memory with an output.
+  const uint64_t end = view.address() + layout_.buffer_bytes[number];
+  for (int i = 0; i < numbers_.outputs && number < numbers_.inputs; ++i) {
+    const uint64_t start = outputs[i].address();
+    if (start < end && view.address() < start + layout_.buffer_bytes[numbers_.output(i)])
+      return true;
+  }
+  return false;
+}
+
 absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
                               absl::Span<const TensorView> outputs) {
   for (int number = 0; number < numbers_.constant(0); ++number) {
     const bool is_input = number < numbers_.inputs;
     const TensorView& view = is_input ? inputs[number] : outputs[number - numbers_.inputs];
     addresses_[number] = view.address();
-    if (!view.on_host) continue;
+    if (!NeedsStaging(number, view, outputs)) continue;
     RETURN_IF_ERROR(Stage(number));
     const size_t bytes = is_input ? layout_.buffer_bytes[number] : 0;
     RETURN_IF_ERROR(buffers_.Upload(number, {static_cast<const char*>(view.data), bytes}));
@@ -246,8 +269,8 @@ absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
   has_queued_runs_ = false;
   RETURN_IF_ERROR(FinishRun());
   for (int i = 0; i < numbers_.outputs; ++i) {
-    if (!outputs[i].on_host) continue;
     const int number = numbers_.output(i);
+    if (!NeedsStaging(number, outputs[i], outputs)) continue;
     RETURN_IF_ERROR(buffers_.Download(number, outputs[i].data, layout_.buffer_bytes[number]));
   }
   return absl::OkStatus();

@@ -23,12 +23,14 @@ namespace proto {
 class Program;
 }  // namespace proto
 struct Program;
+class SharedBytes;
 
 // For devices that measure time. On one that models it, a single run gives the answer.
 struct TimingOptions {
   int warm_up_samples = 3;
   int samples = 21;
-  // Successive runs use different copies of the buffers, so that none finds its data in L2.
+  // Successive runs use different copies of the buffers, so that none finds its data in a
+  // GPU's L2. A CPU always runs on the same buffers.
   bool rotate_buffers = true;
 };
 
@@ -70,7 +72,7 @@ class Executor {
   // Runs on the caller's tensors, which are in the program's order. If they are all on the device,
   // this only queues the run on the caller's `stream`, and Wait reports its faults. Otherwise the
   // run is complete when this returns. It allocates nothing, not even on the host, if the shapes
-  // are those of the run before.
+  // are those of the run before. A CPU uses aligned tensors in place.
   absl::Status RunOn(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs,
                      void* stream);
   // Waits for the queued runs, and reports one of the faults that they have had since the last
@@ -93,6 +95,8 @@ class Executor {
   absl::Status Resize(const Sizes& sizes, bool capturing = false);
   // Aims the buffer of an input or an output at the executor's own memory for it.
   absl::Status Stage(int number);
+  // Whether the buffer of an input or an output needs that memory, rather than the caller's.
+  bool NeedsStaging(int number, const TensorView& view, absl::Span<const TensorView> outputs) const;
   absl::Status Attach(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs);
   // What must be zeroed before the run that is about to start.
   DeviceRange StaleCounters();
@@ -104,6 +108,7 @@ class Executor {
   absl::Status FinishRun();
 
   absl::StatusOr<double> Measure(const TimingOptions& options);
+  absl::StatusOr<double> MeasureOnCpu(const TimingOptions& options);
   absl::StatusOr<std::vector<DeviceBuffers>> CopiesToOutgrowL2();
 
   Driver* driver_;
@@ -115,6 +120,8 @@ class Executor {
   NamedSizes fixed_;
 
   DeviceBuffers buffers_;
+  // The constants that kernels read where the program has them.
+  std::vector<SharedBytes> constants_in_place_;
   MappedWord status_word_;
   // Of each buffer of a run: in `buffers_`, or in the caller's memory.
   std::vector<DeviceAddress> addresses_;

@@ -14,6 +14,8 @@ constexpr int64_t kL2Multiple = 3;
 constexpr int64_t kFewestRunsPerSample = 10;
 // Bounds the batch, and with it the copies, of a program with very little data.
 constexpr int64_t kMostLaunchesPerSample = 1024;
+// On a CPU, a sample is the mean of as many runs as take this long.
+constexpr double kCpuSampleMicroseconds = 2000;
 
 }  // namespace
 
@@ -68,7 +70,25 @@ absl::StatusOr<double> Executor::MedianHostMicroseconds(const NamedTensors& inpu
   return samples[samples.size() / 2];
 }
 
+absl::StatusOr<double> Executor::MeasureOnCpu(const TimingOptions& options) {
+  // The first run also starts the threads and touches the pages.
+  RETURN_IF_ERROR(driver_->Launch(layout_.launches));
+  std::vector<double> samples;
+  for (int i = -options.warm_up_samples; i < std::max(options.samples, 1); ++i) {
+    double total = 0;
+    int runs = 0;
+    for (; total < kCpuSampleMicroseconds; ++runs) {
+      ASSIGN_OR_RETURN(const double microseconds, driver_->Time(layout_.launches));
+      total += microseconds;
+    }
+    if (i >= 0) samples.push_back(total / runs);
+  }
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
 absl::StatusOr<double> Executor::Measure(const TimingOptions& options) {
+  if (driver_->target().cpu) return MeasureOnCpu(options);
   std::vector<DeviceBuffers> copies;
   if (options.rotate_buffers) {
     ASSIGN_OR_RETURN(copies, CopiesToOutgrowL2());

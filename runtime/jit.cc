@@ -10,6 +10,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "proto/program.pb.h"
+#include "runtime/cores.h"
+#include "runtime/cxx_compiler.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/nvrtc.h"
 #include "runtime/program_check.h"
@@ -37,6 +39,29 @@ absl::Status RunInParallel(int count, int threads, absl::FunctionRef<absl::Statu
   return absl::OkStatus();
 }
 
+struct Compiler {
+  // All that decides a kernel's code, beside its source.
+  std::string identity;
+  std::function<absl::StatusOr<CompiledKernel>(const proto::Kernel&)> compile;
+};
+
+absl::StatusOr<Compiler> CompilerFor(const Target& target) {
+  if (const std::optional<Cpu> cpu = target.cpu) {
+    ASSIGN_OR_RETURN(const CxxCompiler cxx, FindCxxCompiler(*cpu));
+    return Compiler{absl::StrCat(cxx.version, "\n", absl::StrJoin(CxxOptions(*cpu), " ")),
+                    [=](const proto::Kernel& kernel) -> absl::StatusOr<CompiledKernel> {
+                      ASSIGN_OR_RETURN(std::string object,
+                                       CompileWithCxx(cxx, kernel.name(), kernel.source(), *cpu));
+                      return CompiledKernel{.cubin = std::move(object)};
+                    }};
+  }
+  ASSIGN_OR_RETURN(const NvrtcFile nvrtc, FindNvrtc());
+  return Compiler{absl::StrCat(nvrtc.version, "\n", absl::StrJoin(NvrtcOptions(target.arch), " ")),
+                  [nvrtc, arch = target.arch](const proto::Kernel& kernel) {
+                    return CompileWithNvrtc(nvrtc, kernel.name(), kernel.source(), arch);
+                  }};
+}
+
 }  // namespace
 
 std::string DefaultCacheDir() {
@@ -49,23 +74,22 @@ std::string DefaultCacheDir() {
 }
 
 absl::Status CompileKernels(const JitOptions& options, proto::Program* program) {
-  ASSIGN_OR_RETURN(const int arch, ParseArch(program->target()));
+  ASSIGN_OR_RETURN(const Target target, ParseTarget(program->target()));
   if (program->kernels().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const NvrtcFile nvrtc, FindNvrtc());
+  ASSIGN_OR_RETURN(const Compiler compiler, CompilerFor(target));
   const KernelCache cache(options.cache_dir);
-  const std::string compiler =
-      absl::StrCat(nvrtc.version, "\n", absl::StrJoin(NvrtcOptions(arch), " "));
 
   auto& kernels = *program->mutable_kernels();
-  const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int cores = UsableCores();
   std::mutex mutex;
   int done = 0;
   return RunInParallel(kernels.size(), options.threads > 0 ? options.threads : cores, [&](int i) {
     proto::Kernel& kernel = kernels[i];
-    const std::string key = absl::StrCat(compiler, "\n", kernel.name(), "\n", kernel.source());
+    const std::string key =
+        absl::StrCat(compiler.identity, "\n", kernel.name(), "\n", kernel.source());
     std::optional<CompiledKernel> compiled = cache.Find(key);
     if (!compiled) {
-      ASSIGN_OR_RETURN(compiled, CompileWithNvrtc(nvrtc, kernel.name(), kernel.source(), arch));
+      ASSIGN_OR_RETURN(compiled, compiler.compile(kernel));
       cache.Store(key, *compiled);
     }
     kernel.set_ptx(std::move(compiled->ptx));

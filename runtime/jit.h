@@ -1,4 +1,4 @@
-// Turns the CUDA C++ of a program's kernels into PTX and machine code.
+// Turns the source of a program's kernels into machine code.
 #pragma once
 
 #include <cstdint>
@@ -25,9 +25,9 @@ struct JitOptions {
 // $XDG_CACHE_HOME/cinn_like, else ~/.cache/cinn_like, else empty.
 std::string DefaultCacheDir();
 
-// Fills ptx, cubin, registers and spill_bytes of each kernel, for program->target(). A kernel's
-// source defines its name as an extern "C" entry point and includes no headers. NVRTC is loaded
-// only if some kernel is not in the cache.
+// Fills ptx, cubin, registers and spill_bytes of each kernel, for program->target(); for a CPU,
+// only cubin. A kernel's source defines its name as an extern "C" entry point and includes no
+// headers. NVRTC is loaded, or the C++ compiler started, only if some kernel is not in the cache.
 absl::Status CompileKernels(const JitOptions& options, proto::Program* program);
 
 }  // namespace cinn_like

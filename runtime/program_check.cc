@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -41,7 +43,7 @@ class Validator {
         written_(code_.outputs_size()) {}
 
   absl::Status Run() {
-    RETURN_IF_ERROR(ParseArch(code_.target()).status());
+    ASSIGN_OR_RETURN(const Target target, ParseTarget(code_.target()));
     RETURN_IF_ERROR(CheckDimensions());
     const auto check = [this](const auto& item, int index) { return Check(item, index); };
     RETURN_IF_ERROR(CheckEach("formula", code_.formulas(), check));
@@ -49,7 +51,7 @@ class Validator {
     RETURN_IF_ERROR(CheckEach("slice", code_.arena(), check));
     RETURN_IF_ERROR(CheckSizes({&code_.counter_bytes()}));
     for (const proto::Kernel& kernel : code_.kernels()) {
-      if (kernel.ptx().empty() || kernel.cubin().empty()) {
+      if ((!target.cpu && kernel.ptx().empty()) || kernel.cubin().empty()) {
         return BadInput("kernel '", kernel.name(), "' has not been compiled");
       }
     }
@@ -205,6 +207,20 @@ class Validator {
   std::vector<bool> written_;
 };
 
+bool IsForCpu(const Program& program) { return absl::StartsWith(program.code.target(), "cpu_"); }
+
+// Higher for code that serves the device better, and 0 for code that it cannot run.
+int Fitness(const Target& code, const Target& device) {
+  if (code.cpu.has_value() != device.cpu.has_value()) return 0;
+  if (code.cpu) {
+    // Each of x86's sets includes the narrower ones.
+    const bool same_family = (code.cpu->isa == Cpu::kNeon) == (device.cpu->isa == Cpu::kNeon);
+    return same_family && code.cpu->lanes <= device.cpu->lanes ? code.cpu->lanes : 0;
+  }
+  // Machine code also runs on later cards of the same generation.
+  return code.arch / 10 == device.arch / 10 && code.arch <= device.arch ? code.arch : 0;
+}
+
 }  // namespace
 
 absl::StatusOr<int> ParseArch(absl::string_view target) {
@@ -216,28 +232,54 @@ absl::StatusOr<int> ParseArch(absl::string_view target) {
   return arch;
 }
 
+absl::StatusOr<Target> ParseTarget(absl::string_view target) {
+  if (absl::StartsWith(target, "cpu_")) return TargetNamed(target);
+  ASSIGN_OR_RETURN(const int arch, ParseArch(target));
+  return Target{.arch = arch};
+}
+
+absl::string_view FeaturesOf(const Cpu& cpu) {
+  constexpr absl::string_view kFeatures[] = {"x86-64", "x86-64-v3 (AVX2, FMA, F16C and BMI2)",
+                                             "x86-64-v4 (AVX-512 F, BW, CD, DQ and VL)",
+                                             "AArch64 with NEON"};
+  return kFeatures[cpu.isa];
+}
+
 absl::Status ValidateProgram(const Program& program) {
   RETURN_IF_ERROR(Validator(program).Run());
   if (!program.code.dimensions().empty()) return absl::OkStatus();
   return LayOut(program.code, program.ConstantBytes(), Sizes(program.code, {})).status();
 }
 
+const Program* FirstForGpu(absl::Span<const Program> programs) {
+  const auto* found = std::ranges::find_if_not(programs, IsForCpu);
+  return found != programs.end() ? found : nullptr;
+}
+
+bool HasCpuCode(absl::Span<const Program> programs) {
+  return std::ranges::any_of(programs, IsForCpu);
+}
+
 absl::StatusOr<size_t> ChooseProgram(absl::Span<const Program> programs, const Driver& driver) {
   const Target& device = driver.target();
   std::vector<absl::string_view> targets;
   size_t best = 0;
-  int best_arch = 0;
+  int best_fitness = 0;
+  std::optional<Cpu> narrowest;
   for (size_t i = 0; i < programs.size(); ++i) {
-    ASSIGN_OR_RETURN(const int arch, ParseArch(targets.emplace_back(programs[i].code.target())));
-    // Machine code also runs on later cards of the same generation.
-    if (arch / 10 != device.arch / 10 || arch > device.arch || arch <= best_arch) continue;
+    ASSIGN_OR_RETURN(const Target code,
+                     ParseTarget(targets.emplace_back(programs[i].code.target())));
+    if (code.cpu && (!narrowest || code.cpu->lanes < narrowest->lanes)) narrowest = code.cpu;
+    if (Fitness(code, device) <= best_fitness) continue;
     best = i;
-    best_arch = arch;
+    best_fitness = Fitness(code, device);
   }
-  if (best_arch > 0) return best;
-  return absl::FailedPreconditionError(
-      absl::StrCat("the program is compiled for ", absl::StrJoin(targets, " and "), ", but ",
-                   driver.name(), " is ", device.name(), ": compile it again"));
+  if (best_fitness > 0) return best;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the program is compiled for ", absl::StrJoin(targets, " and "), ", but ", driver.name(),
+      " is ", device.name(),
+      device.cpu && narrowest ? absl::StrCat(", and lacks ", FeaturesOf(*narrowest)) : "",
+      ": compile it again"));
 }
 
 }  // namespace cinn_like

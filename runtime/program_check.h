@@ -3,6 +3,7 @@
 
 #include "absl/types/span.h"
 #include "hlir/status.h"
+#include "hlir/target.h"
 
 namespace cinn_like {
 
@@ -12,13 +13,22 @@ struct Program;
 // 90 for "sm_90". Unlike TargetNamed, it takes any architecture from sm_80 on, since a program is
 // compiled for the exact card that is present.
 absl::StatusOr<int> ParseArch(absl::string_view target);
+// What a program says that it is for: an instruction set, or a GPU of which only `arch` is known.
+absl::StatusOr<Target> ParseTarget(absl::string_view target);
+// What a processor needs in order to run the set, for a message.
+absl::string_view FeaturesOf(const Cpu& cpu);
 
 // Checks that every index is in range, that only writable spaces are written, and that each output
 // is. Sizes are checked by LayOut, which this calls if no dimension is open. The kernels' code is
 // trusted, as any executable is.
 absl::Status ValidateProgram(const Program& program);
 
-// The index of the program for the latest architecture whose machine code runs on the device.
+// Null if all are for CPUs.
+const Program* FirstForGpu(absl::Span<const Program> programs);
+bool HasCpuCode(absl::Span<const Program> programs);
+
+// The index of the program for the latest architecture, or the widest instruction set, whose
+// machine code runs on the device.
 absl::StatusOr<size_t> ChooseProgram(absl::Span<const Program> programs, const Driver& driver);
 
 }  // namespace cinn_like

@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace cinn_like {
-namespace {
-
-constexpr uint64_t kVectorBytes = 16;
-
-}  // namespace
 
 absl::Status CheckViews(absl::string_view role, absl::Span<const TensorSpec> specs,
                         absl::Span<const TensorView> views) {
@@ -27,8 +22,8 @@ absl::Status CheckViews(absl::string_view role, absl::Span<const TensorSpec> spe
     }
     if (spec.byte_size() == 0) continue;
     if (view.data == nullptr) return wrong("has no data");
-    if (!view.on_host && view.address() % kVectorBytes != 0) {
-      return wrong("is not aligned to ", kVectorBytes, " bytes");
+    if (!view.on_host && !view.is_aligned()) {
+      return wrong("is not aligned to ", TensorView::kAlignment, " bytes");
     }
   }
   return absl::OkStatus();
@@ -42,7 +37,7 @@ absl::Status OverlapCheck::operator()(const Layout& layout, absl::Span<const Ten
     const bool is_input = buffer < first_output;
     const TensorView& view = is_input ? inputs[buffer] : outputs[buffer - first_output];
     const int64_t bytes = layout.buffer_bytes[buffer];
-    // An input on the host has been copied by the time that any output is written.
+    // An input on the host is copied before any output that it overlaps is written.
     if (bytes > 0 && !(is_input && view.on_host))
       intervals_.push_back({view.address(), view.address() + bytes, buffer});
   }

@@ -12,12 +12,16 @@ namespace cinn_like {
 
 // Dense and row-major.
 struct TensorView {
+  // What kernels take for granted of every pointer.
+  static constexpr uint64_t kAlignment = 16;
+
   DType dtype = kF32;
   absl::Span<const int64_t> shape;
   void* data = nullptr;
   bool on_host = false;
 
   uint64_t address() const { return reinterpret_cast<uint64_t>(data); }
+  bool is_aligned() const { return address() % kAlignment == 0; }
 };
 
 // Checks the count, types and shapes, and that each pointer is there and, on a device, aligned for

@@ -9,7 +9,9 @@ set_target_properties(cinn_like_api PROPERTIES OUTPUT_NAME cinn_like EXPORT_NAME
 target_compile_definitions(cinn_like_api PRIVATE CINN_LIKE_VERSION="${PROJECT_VERSION}")
 get_target_property(dependencies cinn_like LINK_LIBRARIES)
 target_link_libraries(cinn_like_api PRIVATE ${dependencies})
-target_link_options(cinn_like_api PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+# The CPU's worker threads never end, so their code is never unloaded.
+target_link_options(cinn_like_api PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined
+                    LINKER:-z,nodelete)
 target_include_directories(cinn_like_api INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 

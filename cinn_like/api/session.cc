@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +9,7 @@
 #include "cinn_like/api/boundary.h"
 #include "cinn_like/api/program.h"
 #include "cinn_like/settings.h"
+#include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
 #include "runtime/program_check.h"
@@ -25,11 +25,12 @@ class Session {
     RETURN_IF_ERROR(boundary::ForEachFlag(flags, [&](absl::string_view name,
                                                      absl::string_view value) {
       if (name == "device") return ChooseDevice(value);
-      if (name == "dims") return settings.Set(name, value);
-      return BadInput("--", name, " is not a flag of a session, which takes --device and --dims");
+      if (name == "dims" || name == "threads") return settings.Set(name, value);
+      return BadInput("--", name,
+                      " is not a flag of a session, which takes --device, --dims and --threads");
     }));
     if (!settings.open_dims.empty()) return BadInput("--dims: a session takes sizes, not ranges");
-    RETURN_IF_ERROR(OpenDriver(program));
+    RETURN_IF_ERROR(OpenDriver(program, settings.threads));
     ASSIGN_OR_RETURN(const size_t chosen, ChooseProgram(program.programs, *driver_));
     ASSIGN_OR_RETURN(executor_,
                      Executor::Create(program.programs[chosen], driver_.get(), settings.dims));
@@ -70,6 +71,8 @@ class Session {
   }
 
  private:
+  enum class Device : uint8_t { kAuto, kCuda, kCpu, kSimulator };
+
   // The inputs or the outputs. The views are kept so that a run does not allocate them.
   struct Side {
     absl::Status CheckCount(const cinn_like_tensor* tensors, int count) const {
@@ -84,25 +87,38 @@ class Session {
   };
 
   absl::Status ChooseDevice(absl::string_view device) {
-    if (device == "sim") {
-      gpu_.reset();
-    } else if (absl::string_view number = device;
-               device != "cuda" && !(absl::ConsumePrefix(&number, "cuda:") &&
-                                     absl::SimpleAtoi(number, &gpu_.emplace()) && gpu_ >= 0)) {
-      return BadInput("--device=", device, ": choose one of cuda, cuda:N, sim");
+    if (device == "auto") return absl::OkStatus();
+    device_ = device == "sim" ? Device::kSimulator : device == "cpu" ? Device::kCpu : Device::kCuda;
+    absl::string_view number = device;
+    if (device_ != Device::kCuda || device == "cuda" ||
+        (absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &gpu_) && gpu_ >= 0)) {
+      return absl::OkStatus();
     }
-    return absl::OkStatus();
+    return BadInput("--device=", device, ": choose one of auto, cuda, cuda:N, cpu, sim");
   }
 
-  absl::Status OpenDriver(const cinn_like_program& program) {
-    if (gpu_) {
-      CudaOptions options = CudaOptions::FromEnvironment();
-      options.device = *gpu_;
-      ASSIGN_OR_RETURN(driver_, OpenCudaDriver(options));
-    } else {
-      ASSIGN_OR_RETURN(const Target target, TargetNamed(program.programs.front().code.target()));
+  absl::Status OpenDriver(const cinn_like_program& program, int threads) {
+    const Program* const for_gpu = FirstForGpu(program.programs);
+    if (device_ == Device::kSimulator) {
+      ASSIGN_OR_RETURN(const Target target,
+                       for_gpu != nullptr ? TargetNamed(for_gpu->code.target()) : H100());
       driver_ = std::make_unique<Simulator>(target);
+      return absl::OkStatus();
     }
+    if (device_ == Device::kCuda || (device_ == Device::kAuto && for_gpu != nullptr)) {
+      CudaOptions options = CudaOptions::FromEnvironment();
+      options.device = gpu_;
+      absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver(options);
+      if (device_ == Device::kCuda || !HasCpuCode(program.programs) ||
+          (gpu.ok() ? ChooseProgram(program.programs, **gpu).ok()
+                    : !absl::IsUnavailable(gpu.status()))) {
+        device_ = Device::kCuda;
+        ASSIGN_OR_RETURN(driver_, std::move(gpu));
+        return absl::OkStatus();
+      }
+    }
+    device_ = Device::kCpu;
+    ASSIGN_OR_RETURN(driver_, OpenCpuDriver(threads));
     return absl::OkStatus();
   }
 
@@ -110,9 +126,11 @@ class Session {
     if (device.device_type == CINN_LIKE_CPU) return absl::OkStatus();
     if (device.device_type != CINN_LIKE_CUDA)
       return BadInput("its device type, ", device.device_type, ", is neither CPU nor CUDA");
-    if (device.device_id == gpu_) return absl::OkStatus();
+    if (device_ == Device::kCuda && device.device_id == gpu_) return absl::OkStatus();
     return BadInput("it is on GPU ", device.device_id, ", but the session is on ",
-                    gpu_ ? absl::StrCat("GPU ", *gpu_) : "the simulator");
+                    device_ == Device::kCuda  ? absl::StrCat("GPU ", gpu_)
+                    : device_ == Device::kCpu ? "the CPU"
+                                              : "the simulator");
   }
 
   absl::Status View(const cinn_like_tensor* tensors, int count, bool has_data, Side& side) const {
@@ -129,8 +147,9 @@ class Session {
   }
 
   std::mutex mutex_;
-  // Nothing for the simulator.
-  std::optional<int> gpu_ = 0;
+  // Not kAuto once the session is open.
+  Device device_ = Device::kAuto;
+  int gpu_ = 0;
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Executor> executor_;
   Side inputs_ = {"input"};

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "cinn_like/cli/destinations.h"
+#include "cinn_like/cli/device.h"
 #include "cinn_like/cli/present.h"
 #include "cinn_like/cli/progress.h"
 #include "cinn_like/compile.h"
@@ -16,7 +17,6 @@
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
 #include "runtime/compare.h"
-#include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
 #include "runtime/program.h"
 #include "runtime/program_check.h"
@@ -119,41 +119,18 @@ class Job {
       report_.set_device("reference evaluator");
       return absl::OkStatus();
     }
-    if (flags_.device != Device::kSimulator) {
-      absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver();
-      if (gpu.ok()) {
-        driver_ = *std::move(gpu);
-        return AimAtGpu();
-      }
-      if (flags_.device == Device::kCuda || !absl::IsUnavailable(gpu.status())) return gpu.status();
-      std::cout << "There is no GPU, so this runs in the simulator.\n\n";
-    }
-    Target target = flags_.targets.empty() ? H100() : flags_.targets.front();
-    if (!graph_) {
-      programs_.resize(1);
-      ASSIGN_OR_RETURN(target, TargetNamed(code().target()));
-    }
-    auto simulator = std::make_unique<WatchedSimulator>(
-        target, SimulatorOptions{.sample_blocks = flags_.sample_blocks});
-    simulator_ = simulator.get();
-    driver_ = std::move(simulator);
-    return absl::OkStatus();
-  }
-
-  absl::Status AimAtGpu() {
-    if (!graph_) {
-      const absl::StatusOr<size_t> chosen = ChooseProgram(programs_, *driver_);
-      RETURN_IF_ERROR(Within(flags_.model, chosen.status()));
-      std::swap(programs_.front(), programs_[*chosen]);
-      programs_.resize(1);
+    ASSIGN_OR_RETURN(OpenedDevice device, cli::OpenDevice(flags_, programs_));
+    driver_ = std::move(device.driver);
+    simulator_ = device.simulator;
+    std::cout << device.remark;
+    if (graph_) {
+      flags_.targets = {device.target};
       return absl::OkStatus();
     }
-    const Target& own = driver_->target();
-    if (!flags_.targets.empty() && flags_.targets.front().arch != own.arch) {
-      return BadInput("the GPU is ", own.name(), ", and cannot run code for ",
-                      flags_.targets.front().name());
-    }
-    flags_.targets = {own};
+    const absl::StatusOr<size_t> chosen = ChooseProgram(programs_, *driver_);
+    RETURN_IF_ERROR(Within(flags_.model, chosen.status()));
+    std::swap(programs_.front(), programs_[*chosen]);
+    programs_.resize(1);
     return absl::OkStatus();
   }
 
@@ -182,12 +159,13 @@ class Job {
   }
 
   absl::Status CompileGraph(const Graph& graph, double& microseconds) {
-    Driver* const gpu = driver_ != nullptr && driver_->measures_time() ? driver_.get() : nullptr;
-    if (flags_.tune && gpu == nullptr)
-      std::cout << "No GPU is in use, so --tune applies only the winners that the cache has.\n";
+    Driver* const clock = driver_ != nullptr && driver_->measures_time() ? driver_.get() : nullptr;
+    if (flags_.tune && clock == nullptr)
+      std::cout << "No GPU or CPU runs the kernels, so --tune applies only the winners that the "
+                   "cache has.\n";
     ProgressLine progress("Compiling");
     absl::StatusOr<std::vector<Program>> programs = Timed(microseconds, [&] {
-      return CompileForTargets(graph, flags_, gpu,
+      return CompileForTargets(graph, flags_, clock,
                                [&](absl::string_view text) { progress.Show(text); });
     });
     RETURN_IF_ERROR(Within(flags_.model, programs.status()));
@@ -258,14 +236,14 @@ class Job {
       ASSIGN_OR_RETURN(executor_, Executor::Create(programs_.front(), driver_.get(), sizes_));
       ASSIGN_OR_RETURN(median, executor_->MedianMicroseconds(
                                    inputs_, simulator_ != nullptr ? once : TimingOptions()));
-      if (simulator_ == nullptr) {
+      if (simulator_ == nullptr && !driver_->target().cpu) {
         ASSIGN_OR_RETURN(const double host, executor_->MedianHostMicroseconds(inputs_));
         report_.set_host_us(host);
       }
       ReportLaunches();
     }
     report_.set_median_us(median);
-    std::cout << Timing(report_, /*on_gpu=*/driver_ != nullptr && simulator_ == nullptr);
+    std::cout << Timing(report_, /*on_hardware=*/driver_ != nullptr && simulator_ == nullptr);
     return absl::OkStatus();
   }
 

@@ -18,16 +18,22 @@
 
 // Each description starts with how the flag is written.
 DEFINE_string(target, "",
-              "=ARCH\nsm_80, sm_86, sm_89, sm_90, sm_100 or sm_120. The default is the GPU's "
-              "own\nwhen running on one, and otherwise sm_90. `compile` takes a list.");
+              "=ARCH\nsm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or\n"
+              "cpu_sse2, cpu_avx2, cpu_avx512 or cpu_neon. The default is the device's own\nwhen "
+              "running on a GPU or the CPU, and otherwise sm_90. `compile` takes a list.");
 DEFINE_string(output, "",
               "=FILE.cinn\nWrite the compiled program, which `run` and `bench` accept as a model.");
 DEFINE_string(dump_dir, "",
-              "=DIR\nWrite each kernel as a .cu file that nvcc compiles alone, and its .ptx.");
+              "=DIR\nWrite each kernel as a file that compiles alone: a .cu with its .ptx, or for\n"
+              "a CPU a .cc.");
 DEFINE_string(
     device, "auto",
-    "=auto|cuda|sim|reference\n`sim` interprets the GPU code on the CPU, with checks. `reference` "
-    "evaluates\nthe graph without compiling it. `auto` takes a GPU, or else `sim`.");
+    "=auto|cuda|cpu|sim|reference\n`sim` interprets the GPU code, slowly and with checks. "
+    "`reference` evaluates\nthe graph without compiling it. `auto` takes a GPU, or else "
+    "the CPU, or `sim`\nif the target is a GPU.");
+DEFINE_string(threads, "0",
+              "=N\nHow many threads run kernels on the CPU; the default is one for each core.\n"
+              "Results do not depend on it.");
 DEFINE_string(inputs, "",
               "=PATH\nAn .npz or .safetensors file, a folder of ONNX input_N.pb files, "
               "or\nname=file.npy,... The model is specialised to their shapes. A run without\nthem "
@@ -52,7 +58,8 @@ DEFINE_bool(
     libraries, true,
     "=true|false\nAllow calls to cuBLASLt. A generated kernel stands in where it is missing.");
 DEFINE_bool(tune, false,
-            "\nOn a GPU, time a few schedules for each launch and keep the winners in the\ncache. "
+            "\nOn a GPU or the CPU, time a few schedules for each launch and keep the\nwinners in "
+            "the cache. "
             "Elsewhere, use the winners that the cache has.");
 DEFINE_string(cache_dir, "",
               "=DIR\nWhere compiled kernels are kept; empty for nowhere. The default "
@@ -79,12 +86,14 @@ struct CommandInfo {
 constexpr absl::string_view kCommonFlags =
     "inputs target dims numerics precision tf32 libraries tune cache_dir report dump_dir";
 constexpr std::array<CommandInfo, 4> kCommands = {{
-    {Command::kCompile, "compile", "Compile a model to CUDA kernels. This needs no GPU.",
+    {Command::kCompile, "compile",
+     "Compile a model to kernels for a GPU or a CPU. This needs no GPU.",
      "model.onnx --dims=batch=8 --target=sm_90 --output=model.cinn", "output"},
     {Command::kRun, "run", "Compile a model and run it once.",
-     "model.onnx --inputs=in.npz --outputs=out.npz --check", "device outputs check sample_blocks"},
+     "model.onnx --inputs=in.npz --outputs=out.npz --check",
+     "device threads outputs check sample_blocks"},
     {Command::kBench, "bench", "Compile a model and report the median time of a run.",
-     "model.onnx --device=cuda", "device"},
+     "model.onnx --device=cuda", "device threads"},
     {Command::kExplain, "explain",
      "Show what is fused, how it is scheduled, and why the rest is not.",
      "model.onnx --target=sm_80", ""},
@@ -102,7 +111,8 @@ bool IsGiven(const std::string& flag) {
 
 std::string Overview() {
   std::string text =
-      "cinn_like fuses the ops of a model into CUDA kernels, and runs them.\n\nUsage: cinn_like "
+      "cinn_like fuses the ops of a model into GPU or CPU kernels, and runs them.\n\nUsage: "
+      "cinn_like "
       "COMMAND MODEL [FLAG...]\n\n";
   for (const CommandInfo& info : kCommands)
     absl::StrAppendFormat(&text, "  %-9s%s\n", info.name, info.summary);
@@ -184,12 +194,11 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
   }
   if (!invocation.open_dims.empty() && (command == Command::kRun || command == Command::kBench))
     return BadInput("--dims: a run needs sizes; ranges are for `compile` and `explain`");
-  if (FLAGS_device == "cpu")
-    return BadInput(
-        "--device=cpu: there is no native CPU target; without a GPU, use sim or reference");
+  RETURN_IF_ERROR(invocation.Set("threads", FLAGS_threads));
   ASSIGN_OR_RETURN(invocation.device, Choose<Device>("device", FLAGS_device,
                                                      {{"auto", Device::kAuto},
                                                       {"cuda", Device::kCuda},
+                                                      {"cpu", Device::kCpu},
                                                       {"sim", Device::kSimulator},
                                                       {"reference", Device::kReference}}));
   const auto is_model = [&](absl::string_view extension) {
@@ -202,7 +211,7 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
   if (invocation.device == Device::kReference && !invocation.dump_dir.empty())
     return BadInput("--device=reference makes no kernels for --dump_dir");
   if (invocation.device == Device::kReference && invocation.check)
-    return BadInput("--check would compare --device=reference with itself; use sim or cuda");
+    return BadInput("--check would compare --device=reference with itself; use cuda, cpu or sim");
   if (invocation.sample_blocks < 0) return BadInput("--sample_blocks cannot be negative");
   if (invocation.sample_blocks > 0 && invocation.device != Device::kSimulator)
     return BadInput("--sample_blocks needs --device=sim");

@@ -11,7 +11,7 @@
 namespace cinn_like::cli {
 
 enum class Command : uint8_t { kCompile, kRun, kBench, kExplain };
-enum class Device : uint8_t { kAuto, kCuda, kSimulator, kReference };
+enum class Device : uint8_t { kAuto, kCuda, kCpu, kSimulator, kReference };
 
 // A command line whose words are all valid.
 struct Invocation : Settings {

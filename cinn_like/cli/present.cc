@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "proto/program.pb.h"
@@ -51,6 +52,15 @@ int64_t TotalBytes(const proto::Report& report) {
   return bytes;
 }
 
+bool IsCpu(absl::string_view target) { return absl::StartsWith(target, "cpu"); }
+
+std::string Resources(const proto::LaunchReport& launch, bool on_cpu) {
+  if (on_cpu) return absl::StrCat(Bytes(launch.shared_bytes()), " of scratch for each thread");
+  return absl::StrFormat("%d registers, %s shared, %s spilled, %.0f%% occupancy",
+                         launch.registers(), Bytes(launch.shared_bytes()),
+                         Bytes(launch.spill_bytes()), 100 * launch.occupancy());
+}
+
 std::string Heading(const proto::Report& report) {
   return absl::StrCat(Launches(report.launches_size()), " for ", Shown(report.target()), ":\n");
 }
@@ -90,11 +100,8 @@ std::string Explanation(const proto::Report& report) {
     const proto::LaunchReport& launch = report.launches(i);
     StrAppend(&text, "\n", Row(i + 1, launch, Shown(launch.name())), "      ops       ",
               Ops(launch, 4 * kOpsWidth), "\n      schedule  ", Shown(launch.schedule()), "\n");
-    StrAppendFormat(&text,
-                    "      uses      %d registers, %s shared, %s spilled, %.0f%% occupancy; an "
-                    "estimated %.1f us\n",
-                    launch.registers(), Bytes(launch.shared_bytes()), Bytes(launch.spill_bytes()),
-                    100 * launch.occupancy(), launch.estimated_us());
+    StrAppendFormat(&text, "      uses      %s; an estimated %.1f us\n",
+                    Resources(launch, IsCpu(report.target())), launch.estimated_us());
   }
   StrAppend(&text, "\n", Totals(report));
   std::string cuts;
@@ -120,8 +127,8 @@ std::string OpenDimensions(const proto::Program& program) {
   return text;
 }
 
-std::string Timing(const proto::Report& report, bool on_gpu) {
-  if (!on_gpu) {
+std::string Timing(const proto::Report& report, bool on_hardware) {
+  if (!on_hardware) {
     return absl::StrFormat(
         "\nOne run on the %s took %.1f ms of this machine's time. That says nothing about a GPU.\n",
         report.device(), report.median_us() / 1000);
@@ -131,8 +138,12 @@ std::string Timing(const proto::Report& report, bool on_gpu) {
   // With open dimensions, the report's bytes need not be those of this run.
   const std::string rate =
       report.dims().empty() ? absl::StrFormat(", %.0f GB/s", gigabytes_per_second) : "";
-  return absl::StrFormat("\nMedian on the %s: %.2f us%s. Starting a run takes the host %.1f us.\n",
-                         report.device(), report.median_us(), rate, report.host_us());
+  const std::string host =
+      IsCpu(report.target())
+          ? ""
+          : absl::StrFormat(" Starting a run takes the host %.1f us.", report.host_us());
+  return absl::StrFormat("\nMedian on the %s: %.2f us%s.%s\n", report.device(), report.median_us(),
+                         rate, host);
 }
 
 std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks) {
@@ -190,8 +201,9 @@ absl::Status DumpKernels(const proto::Program& program, const std::string& folde
     std::string name = kernel.name();
     std::erase_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; });
     const std::string stem = absl::StrFormat("%s/%03d_%s", folder, i, name);
-    RETURN_IF_ERROR(WriteFileAtomically(stem + ".cu", kernel.source()));
-    RETURN_IF_ERROR(WriteFileAtomically(stem + ".ptx", kernel.ptx()));
+    const bool on_cpu = IsCpu(program.target());
+    RETURN_IF_ERROR(WriteFileAtomically(stem + (on_cpu ? ".cc" : ".cu"), kernel.source()));
+    if (!on_cpu) RETURN_IF_ERROR(WriteFileAtomically(stem + ".ptx", kernel.ptx()));
   }
   return absl::OkStatus();
 }

@@ -22,7 +22,7 @@ std::string Summary(const proto::Report& report);
 std::string Explanation(const proto::Report& report);
 // Their typical sizes and limits; empty if there are none.
 std::string OpenDimensions(const proto::Program& program);
-std::string Timing(const proto::Report& report, bool on_gpu);
+std::string Timing(const proto::Report& report, bool on_hardware);
 // One line for each tensor, with its remark if there are any.
 std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks = {});
 

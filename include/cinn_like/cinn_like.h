@@ -79,8 +79,9 @@ typedef struct cinn_like_spec {
   const char* const* axes;
 } cinn_like_spec;
 
-/* Compiles an .onnx, .pbtxt or .pb file. This needs NVRTC and no GPU. `flags` is null, or a list
- * that ends with null, of flags of `cinn_like compile` such as "--target=sm_80,sm_90". */
+/* Compiles an .onnx, .pbtxt or .pb file. This needs no GPU, but NVRTC for a GPU's target and a C++
+ * compiler for a CPU's. `flags` is null, or a list that ends with null, of flags of
+ * `cinn_like compile` such as "--target=sm_80,sm_90,cpu". */
 cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
                                    cinn_like_program** program);
 /* These read and write a .cinn file. */
@@ -100,8 +101,9 @@ const cinn_like_spec* cinn_like_output(const cinn_like_program* program, int32_t
 
 typedef struct cinn_like_session cinn_like_session;
 
-/* `flags` is as above, and may hold "--device=cuda" (the default), "--device=cuda:N" or
- * "--device=sim", and "--dims=NAME=SIZE,...". */
+/* `flags` is as above, and may hold "--device=" with cuda, cuda:N, cpu, sim or auto,
+ * "--dims=NAME=SIZE,..." and, for the CPU, "--threads=N". The default, auto, takes the CPU if the
+ * program has code for CPUs and no GPU can run it, and otherwise the GPU. */
 cinn_like_status cinn_like_session_create(const cinn_like_program* program,
                                           const char* const* flags, cinn_like_session** session);
 /* Waits for its runs. Takes null too. No other call on the session may be under way. */
@@ -116,7 +118,8 @@ cinn_like_status cinn_like_output_shapes(cinn_like_session* session, const cinn_
 /* Runs on the caller's tensors, which are in the program's order. Those on the GPU are aligned to
  * 16 bytes, and are used in order with `stream`, a cudaStream_t or CUstream; null is CUDA's legacy
  * default stream. If all are on the GPU, this only queues the run. If any is on the host, the run
- * is complete when this returns. */
+ * is complete when this returns. The CPU uses those that are aligned to 16 bytes in place, and
+ * copies the others. */
 cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tensor* inputs,
                                int32_t input_count, const cinn_like_tensor* outputs,
                                int32_t output_count, void* stream);

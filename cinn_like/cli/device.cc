@@ -1,0 +1,87 @@
+#include "cinn_like/cli/device.h"
+
+#include <optional>
+#include <utility>
+
+#include "runtime/cpu/cpu_driver.h"
+#include "runtime/cuda/cuda_driver.h"
+#include "runtime/program.h"
+#include "runtime/program_check.h"
+
+namespace cinn_like::cli {
+namespace {
+
+class DeviceChoice {
+ public:
+  DeviceChoice(const Invocation& flags, absl::Span<const Program> programs)
+      : flags_(flags), programs_(programs) {
+    if (programs.empty() && !flags.targets.empty()) asked_ = flags.targets.front();
+  }
+
+  absl::StatusOr<OpenedDevice> Open() const {
+    const bool suits_cpu = programs_.empty() ? !asked_ || asked_->cpu : HasCpuCode(programs_);
+    const bool suits_gpu =
+        programs_.empty() ? !asked_ || !asked_->cpu : FirstForGpu(programs_) != nullptr;
+    if (flags_.device == Device::kCpu || (flags_.device == Device::kAuto && !suits_gpu))
+      return suits_cpu ? OnCpu("") : Mismatch("cpu", "a CPU");
+    if (!suits_gpu) return Mismatch(flags_.device == Device::kCuda ? "cuda" : "sim", "a GPU");
+    if (flags_.device == Device::kSimulator) return InSimulator("");
+
+    absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver();
+    if (flags_.device == Device::kAuto && absl::IsUnavailable(gpu.status())) {
+      return suits_cpu ? OnCpu("There is no GPU, so this runs on the CPU.\n\n")
+                       : InSimulator("There is no GPU, so this runs in the simulator.\n\n");
+    }
+    RETURN_IF_ERROR(gpu.status());
+    if (flags_.device == Device::kAuto && HasCpuCode(programs_) &&
+        !ChooseProgram(programs_, **gpu).ok()) {
+      return OnCpu("The model has no code for this GPU, so it runs on the CPU.\n\n");
+    }
+    const Target own = (*gpu)->target();
+    if (asked_ && asked_->arch != own.arch)
+      return BadInput("the GPU is ", own.name(), ", and cannot run code for ", asked_->name());
+    return OpenedDevice{*std::move(gpu), own};
+  }
+
+ private:
+  absl::Status Mismatch(absl::string_view device, absl::string_view kind) const {
+    if (asked_) return BadInput("--device=", device, " cannot run code for ", asked_->name());
+    return BadInput(flags_.model, ": --device=", device, " needs code for ", kind,
+                    ", but this is compiled for ", programs_.front().code.target());
+  }
+
+  absl::StatusOr<OpenedDevice> OnCpu(std::string remark) const {
+    ASSIGN_OR_RETURN(std::unique_ptr<Driver> driver, OpenCpuDriver(flags_.threads));
+    const Target target = asked_.value_or(driver->target());
+    if (!HostHas(target.cpu->isa)) {
+      return BadInput("this processor is ", driver->target().name(), ", and lacks ",
+                      FeaturesOf(*target.cpu), ", so it cannot run code for ", target.name());
+    }
+    return OpenedDevice{std::move(driver), target, nullptr, std::move(remark)};
+  }
+
+  absl::StatusOr<OpenedDevice> InSimulator(std::string remark) const {
+    Target target = asked_.value_or(H100());
+    if (const Program* const program = FirstForGpu(programs_)) {
+      ASSIGN_OR_RETURN(target, TargetNamed(program->code.target()));
+    }
+    auto simulator = std::make_unique<WatchedSimulator>(
+        target, SimulatorOptions{.sample_blocks = flags_.sample_blocks});
+    WatchedSimulator* const watched = simulator.get();
+    return OpenedDevice{std::move(simulator), target, watched, std::move(remark)};
+  }
+
+  const Invocation& flags_;
+  absl::Span<const Program> programs_;
+  // The --target of a graph.
+  std::optional<Target> asked_;
+};
+
+}  // namespace
+
+absl::StatusOr<OpenedDevice> OpenDevice(const Invocation& flags,
+                                        absl::Span<const Program> programs) {
+  return DeviceChoice(flags, programs).Open();
+}
+
+}  // namespace cinn_like::cli

@@ -1,0 +1,144 @@
+#include "runtime/cxx_compiler.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "runtime/files.h"
+#include "runtime/temporary_folder.h"
+
+namespace cinn_like {
+namespace {
+
+constexpr size_t kMostLogBytes = 4000;
+
+bool IsArm(const Cpu& cpu) { return cpu.isa == Cpu::kNeon; }
+
+std::optional<CxxCompiler> CompilerAt(const std::string& path) {
+  struct stat info = {};
+  if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode) || access(path.c_str(), X_OK) != 0)
+    return std::nullopt;
+  std::error_code ignored;
+  return CxxCompiler{
+      path, absl::StrCat(path, " ", std::filesystem::canonical(path, ignored).string(), " ",
+                         info.st_size, " ", info.st_mtim.tv_sec)};
+}
+
+std::optional<CxxCompiler> CompilerNamed(const std::string& name) {
+  if (name.find('/') != name.npos) return CompilerAt(name);
+  const char* const folders = std::getenv("PATH");
+  for (const absl::string_view folder :
+       absl::StrSplit(folders != nullptr ? folders : "/usr/bin:/bin", ':', absl::SkipEmpty())) {
+    if (auto found = CompilerAt(absl::StrCat(folder, "/", name))) return found;
+  }
+  return std::nullopt;
+}
+
+// Runs the program, with no shell, and sends all that it prints to the file `log`.
+absl::Status RunToEnd(std::vector<std::string> words, const std::string& log) {
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, arguments[0], &files, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) return absl::UnknownError(std::generic_category().message(error));
+
+  // A process that ignores SIGCHLD learns no status, and then the output alone decides.
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (status == 0) return absl::OkStatus();
+  const std::string printed = ReadFile(log).value_or("").substr(0, kMostLogBytes);
+  return absl::UnknownError(
+      absl::StrCat(WIFSIGNALED(status) ? absl::StrCat("it was ended by signal ", WTERMSIG(status))
+                                       : absl::StrCat("it ended with status ", WEXITSTATUS(status)),
+                   printed.empty() ? "" : ":\n", absl::StripTrailingAsciiWhitespace(printed)));
+}
+
+bool IsSharedObjectFor(const Cpu& cpu, absl::string_view bytes) {
+  Elf64_Ehdr header = {};
+  if (bytes.size() < sizeof header) return false;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_type == ET_DYN &&
+         header.e_machine == (IsArm(cpu) ? EM_AARCH64 : EM_X86_64);
+}
+
+// Fails with kUnknown if the compiler does.
+absl::StatusOr<std::string> Build(const CxxCompiler& compiler, absl::string_view source,
+                                  const Cpu& cpu) {
+  ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Make());
+  const std::string input = folder.PathOf("kernel.cc"), output = folder.PathOf("kernel.so");
+  RETURN_IF_ERROR(WriteFileAtomically(input, source));
+  std::vector<std::string> words = CxxOptions(cpu);
+  words.insert(words.begin(), {compiler.path, input, "-o", output});
+  RETURN_IF_ERROR(RunToEnd(std::move(words), folder.PathOf("log")));
+  std::string object = ReadFile(output).value_or("");
+  if (IsSharedObjectFor(cpu, object)) return object;
+  return absl::UnknownError("it made no shared object for that processor");
+}
+
+}  // namespace
+
+absl::StatusOr<CxxCompiler> FindCxxCompiler(const Cpu& cpu) {
+  if (const char* named = std::getenv("CINN_LIKE_CXX"); named != nullptr && named[0] != '\0') {
+    if (auto found = CompilerNamed(named)) return *std::move(found);
+    return absl::NotFoundError(
+        absl::StrCat("CINN_LIKE_CXX is '", named, "', which is not a program that can be run"));
+  }
+  std::vector<std::string> names = {"g++", "clang++", "c++"};
+  if (IsArm(cpu) != HostHas(Cpu::kNeon))
+    names = {IsArm(cpu) ? "aarch64-linux-gnu-g++" : "x86_64-linux-gnu-g++"};
+  for (const std::string& name : names) {
+    if (auto found = CompilerNamed(name)) return *std::move(found);
+  }
+  return absl::NotFoundError(
+      absl::StrCat("compiling for ", cpu.name(), " needs a C++ compiler, and the PATH has no ",
+                   absl::StrJoin(names, " or "), ": install one, or name it in CINN_LIKE_CXX"));
+}
+
+std::vector<std::string> CxxOptions(const Cpu& cpu) {
+  constexpr std::array kArchitectures = {"x86-64", "x86-64-v3", "x86-64-v4", "armv8-a"};
+  return {absl::StrCat("-march=", kArchitectures[cpu.isa]), "-std=c++17", "-O2",
+          "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-exceptions",
+          "-fno-stack-protector", "-w", "-pipe", "-fPIC", "-shared", "-s",
+          // What a kernel calls of libc and libm is found when it is loaded. That saves the linker
+          // most of its time, and ties the object to no version of them.
+          "-nostdlib", "-lgcc"};
+}
+
+absl::StatusOr<std::string> CompileWithCxx(const CxxCompiler& compiler, const std::string& name,
+                                           const std::string& source, const Cpu& cpu) {
+  absl::StatusOr<std::string> object = Build(compiler, source, cpu);
+  if (!absl::IsUnknown(object.status())) return object;
+  // A source with nothing in it tells a compiler that cannot serve from a fault in the kernel.
+  if (const absl::Status empty = Build(compiler, "", cpu).status(); !empty.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        compiler.path, " cannot make code for ", cpu.name(),
+        " (CINN_LIKE_CXX may name g++ 11, clang++ 14 or a later one): ", empty.message()));
+  }
+  return absl::InternalError(
+      absl::StrCat(compiler.path, " failed on kernel '", name, "': ", object.status().message()));
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,1 @@
+cinn_like_test(cpu_driver_test runtime_cpu)
