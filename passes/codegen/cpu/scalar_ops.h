@@ -242,8 +242,9 @@ CINN_LIKE_INLINE R fma(R a, R b, R c) {
 #else
   if constexpr (kSingle && !kHasFma) {
     using Wide = Raw<f64>;
-    const Wide product = __builtin_convertvector(a, Wide) * __builtin_convertvector(b, Wide);
-    return __builtin_convertvector(product + __builtin_convertvector(c, Wide), R);
+    const Wide product =
+        __builtin_convertvector(opaque(a), Wide) * __builtin_convertvector(opaque(b), Wide);
+    return __builtin_convertvector(product + __builtin_convertvector(opaque(c), Wide), R);
   } else {
     for (u32 l = 0; l < sizeof(a) / sizeof(a[0]); ++l) c[l] = fma(a[l], b[l], c[l]);
     return c;
@@ -303,7 +304,7 @@ CINN_LIKE_BITWISE(xor_, ^)
 // The low 32 bits of each 64-bit lane.
 template <class R>
 CINN_LIKE_INLINE Words low_words(R first, R second) {
-  return pick<CINN_LIKE_ALL(2 *)>(Words(first), Words(second));
+  return every_other<0>(Words(first), Words(second));
 }
 
 #define CINN_LIKE_COMPARISON(name, op)                                      \
@@ -498,6 +499,17 @@ CINN_LIKE_INLINE Words to_bf16(R a) {
   return ((wide + 0x7fff + (wide >> 16 & 1)) | Words(a != a)) >> 16;
 }
 
+// Converts half k of 32-bit lanes to 64 bits. g++ would do that in quarters.
+template <class To, int k, class R>
+CINN_LIKE_INLINE Part<To> widen(R a) {
+#if defined(CINN_LIKE_AVX2) && !defined(__clang__)
+  if constexpr (same<R, Floats>) return __builtin_ia32_cvtps2pd256(half<k>(a));
+  if constexpr (same<R, Ints> && !is_real<To>)
+    return Part<To>(__builtin_ia32_pmovsxdq256(half<k>(a)));
+#endif
+  return __builtin_convertvector(half<k>(a), Part<To>);
+}
+
 // A float32 that rounds to 16 bits as x itself does: the odd one of its neighbours, if inexact.
 template <class T>
 static inline f32 round_to_odd(T x) {
@@ -566,7 +578,7 @@ CINN_LIKE_INLINE Vector<To> cast(Vector<From> a) {
       return map_lanes(raw::to_integer<To, From>, a);
     }
   } else if constexpr (sizeof(From) < 8 && sizeof(To) == 8) {
-    CINN_LIKE_RETURN_PARTS(To, __builtin_convertvector(half<k>(Source(a.part[0])), Part<To>));
+    CINN_LIKE_RETURN_PARTS(To, raw::widen<To, k>(Source(a.part[0])));
   } else if constexpr (sizeof(From) == 8 && same<To, f32>) {
     using Half = Raw<f32, kLanes / 2>;
     return {{pick<CINN_LIKE_ALL()>(__builtin_convertvector(a.part[0], Half),

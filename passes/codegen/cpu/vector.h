@@ -144,9 +144,42 @@ CINN_LIKE_INLINE auto pick(R a, R b) {
   }
 #endif
 }
+
+// Hides how a vector was made. g++ 12 can crash on a piece of a reinterpreted splat.
+template <class R>
+CINN_LIKE_INLINE R opaque(R v) {
+#if !defined(__clang__) && defined(CINN_LIKE_NEON)
+  asm("" : "+w"(v));
+#elif !defined(__clang__) && \
+    (defined(CINN_LIKE_SSE2) || defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512))
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
+// For 32-bit lanes.
 template <int kHalf, class R>
 CINN_LIKE_INLINE auto half(R whole) {
-  return pick<CINN_LIKE_HALF(, kHalf * kLanes / 2)>(whole, whole);
+  using Half = decltype(pick<CINN_LIKE_HALF(, 0)>(whole, whole));
+#if defined(CINN_LIKE_AVX2) && !defined(__clang__)
+  return Half(__builtin_ia32_vextractf128_si256(Ints(whole), kHalf));
+#else
+  whole = opaque(whole);
+  return Half(pick<CINN_LIKE_HALF(, kHalf * kLanes / 2)>(whole, whole));
+#endif
+}
+
+// The even lanes of a, then every other lane of b from kFirst. AVX2 shuffles best within halves.
+template <int kFirst, class R>
+CINN_LIKE_INLINE R every_other(R a, R b) {
+#ifdef CINN_LIKE_AVX2
+  if constexpr (sizeof(a[0]) == 4) {
+    const auto pairs =
+        Raw<f64, 4>(__builtin_ia32_shufps256(Floats(a), Floats(b), 0x88 + 0x50 * kFirst));
+    return R(pick<0, 2, 1, 3>(pairs, pairs));
+  }
+#endif
+  return pick<CINN_LIKE_HALF(2 *, 0), CINN_LIKE_HALF(kLanes + kFirst + 2 *, 0)>(a, b);
 }
 
 template <class T>
@@ -174,13 +207,9 @@ CINN_LIKE_INLINE Vector<T> splat(T x) {
 }
 template <class T>
 CINN_LIKE_INLINE T lane(Vector<T> v, i64 i) {
-  if constexpr (sizeof(T) == 8) {
-    const Part<T> part = i < kLanes / 2 ? v.part[0] : v.part[1];
-    return part[i & (kLanes / 2 - 1)];
-  } else {
-    const Part<T> part = v.part[0];
-    return from_lane<T>(part[i]);
-  }
+  Lane<T> lanes[kLanes];
+  __builtin_memcpy(lanes, &v, sizeof(v));
+  return from_lane<T>(lanes[i]);
 }
 template <class T>
 CINN_LIKE_INLINE T uniform(Vector<T> v) {
@@ -293,19 +322,25 @@ CINN_LIKE_INLINE void write(void* p, R r) {
   __builtin_memcpy(p, &r, sizeof(r));
 }
 
-// Extends integers to 32 bits. g++ would convert most of these lane by lane.
+// Extends integers of type S to 32 bits. g++ would convert most of these lane by lane.
 template <class S>
 CINN_LIKE_INLINE Ints load_extended(const S* p) {
 #if defined(__clang__)
   return __builtin_convertvector(read<Raw<S>>(p), Ints);
-#elif defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512)
-  const auto& from = *reinterpret_cast<const S(*)[kLanes]>(p);
-  Ints r;
-  if constexpr (same<S, i8>) asm("vpmovsxbd %1, %0" : "=v"(r) : "m"(from));
-  if constexpr (same<S, u8>) asm("vpmovzxbd %1, %0" : "=v"(r) : "m"(from));
-  if constexpr (same<S, i16>) asm("vpmovsxwd %1, %0" : "=v"(r) : "m"(from));
-  if constexpr (same<S, u16>) asm("vpmovzxwd %1, %0" : "=v"(r) : "m"(from));
-  return r;
+#elif defined(CINN_LIKE_AVX512)
+  const auto from = read<Raw<If<sizeof(S) == 1, char, i16>>>(p);
+  if constexpr (same<S, i8>) return __builtin_ia32_pmovsxbd512_mask(from, Ints{}, -1);
+  if constexpr (same<S, u8>) return __builtin_ia32_pmovzxbd512_mask(from, Ints{}, -1);
+  if constexpr (same<S, i16>) return __builtin_ia32_pmovsxwd512_mask(from, Ints{}, -1);
+  if constexpr (same<S, u16>) return __builtin_ia32_pmovzxwd512_mask(from, Ints{}, -1);
+#elif defined(CINN_LIKE_AVX2)
+  if constexpr (sizeof(S) == 1) {
+    const auto from = Raw<char, 16>(Raw<u64, 2>{read<u64>(p)});
+    return is_signed<S> ? __builtin_ia32_pmovsxbd256(from) : __builtin_ia32_pmovzxbd256(from);
+  } else {
+    const auto from = read<Raw<i16>>(p);
+    return is_signed<S> ? __builtin_ia32_pmovsxwd256(from) : __builtin_ia32_pmovzxwd256(from);
+  }
 #elif CINN_LIKE_LANES == 4
   Raw<u16, 8> pairs;
   if constexpr (sizeof(S) == 1) {
@@ -389,6 +424,15 @@ CINN_LIKE_INLINE void store_some(T* p, i64 stride, const i64* index, Vector<T> v
   }
 }
 
+// Any pointer, for builtins whose parameters differ between the compilers.
+struct Address {
+  const void* p;
+  template <class T>
+  __attribute__((always_inline)) operator T*() const {  // NOLINT(google-explicit-constructor)
+    return static_cast<T*>(const_cast<void*>(p));
+  }
+};
+
 // With a mask, the other lanes touch no memory and load as zero.
 template <class T>
 CINN_LIKE_INLINE Vector<T> load(const T* p, Mask mask) {
@@ -402,17 +446,11 @@ CINN_LIKE_INLINE Vector<T> load(const T* p, Mask mask) {
     return {
         {Part<T>(__builtin_ia32_loadups512_mask(reinterpret_cast<const f32*>(p), Floats{}, bits))}};
   } else {
-    const auto& from = *reinterpret_cast<const T(*)[kLanes]>(p);
-    const u16 on = bits;
-    Part<T> r;
-#define CINN_LIKE_LOAD(name) asm(name " %1, %0%{%2%}%{z%}" : "=v"(r) : "m"(from), "Yk"(on))
-    if constexpr (same<T, i8>) CINN_LIKE_LOAD("vpmovsxbd");
-    if constexpr (same<Stored<T>, u8>) CINN_LIKE_LOAD("vpmovzxbd");
-    if constexpr (same<T, i16>) CINN_LIKE_LOAD("vpmovsxwd");
-    if constexpr (same<T, u16> || same<T, bf16>) CINN_LIKE_LOAD("vpmovzxwd");
-    if constexpr (same<T, f16>) CINN_LIKE_LOAD("vmovdqu16");
-#undef CINN_LIKE_LOAD
-    return {{same<T, bool> ? Part<T>(r != 0) : r}};
+    using Packed = Raw<If<sizeof(T) == 1, char, i16>>;
+    Packed lanes = {};
+    if constexpr (sizeof(T) == 1) lanes = __builtin_ia32_loaddquqi128_mask(Address{p}, lanes, bits);
+    if constexpr (sizeof(T) == 2) lanes = __builtin_ia32_loaddquhi256_mask(Address{p}, lanes, bits);
+    return load(reinterpret_cast<const T*>(&lanes));
   }
 #else
 #ifdef CINN_LIKE_AVX2
@@ -436,14 +474,10 @@ CINN_LIKE_INLINE void store(T* p, Vector<T> v, Mask mask) {
   } else if constexpr (sizeof(T) == 4) {
     __builtin_ia32_storeups512_mask(reinterpret_cast<f32*>(p), Floats(v.part[0]), bits);
   } else {
-    auto& to = *reinterpret_cast<T(*)[kLanes]>(p);
-    const u16 on = bits;
-    const Part<T> r = v.part[0] >> (same<T, bool> ? 31 : 0);
-#define CINN_LIKE_STORE(name) asm(name " %1, %0%{%2%}" : "+m"(to) : "v"(r), "Yk"(on))
-    if constexpr (sizeof(T) == 1) CINN_LIKE_STORE("vpmovdb");
-    if constexpr (sizeof(T) == 2 && !same<T, f16>) CINN_LIKE_STORE("vpmovdw");
-    if constexpr (same<T, f16>) CINN_LIKE_STORE("vmovdqu16");
-#undef CINN_LIKE_STORE
+    Raw<If<sizeof(T) == 1, char, i16>> lanes;
+    store(reinterpret_cast<T*>(&lanes), v);
+    if constexpr (sizeof(T) == 1) __builtin_ia32_storedquqi128_mask(Address{p}, lanes, bits);
+    if constexpr (sizeof(T) == 2) __builtin_ia32_storedquhi256_mask(Address{p}, lanes, bits);
   }
 #else
   // Even AVX2's masked store is worth avoiding: on Zen it takes a dozen cycles.
@@ -474,8 +508,7 @@ CINN_LIKE_INLINE Vector<T> load_strided(const T* p, i64 stride) {
       return {{pick<CINN_LIKE_HALF(2 *, 0)>(a.part[0], a.part[1]),
                pick<CINN_LIKE_HALF(1 + 2 *, 0)>(b.part[0], b.part[1])}};
     } else {
-      return {{pick<CINN_LIKE_HALF(2 *, 0), CINN_LIKE_HALF(kLanes + 1 + 2 *, 0)>(a.part[0],
-                                                                                 b.part[0])}};
+      return {{every_other<1>(a.part[0], b.part[0])}};
     }
   }
   return each_lane([=](i64 l) CINN_LIKE_LAMBDA { return p[l * stride]; });
@@ -524,6 +557,8 @@ CINN_LIKE_INLINE void stream(T* p, Vector<T> v) {
   constexpr int kBytes = sizeof(T) * kLanes;
   using Piece = If<kBytes == 4, i32, If<kBytes == 8, i64, Raw<i64, 2>>>;
   Piece pieces[kBytes / sizeof(Piece)];
+  v.part[0] = opaque(v.part[0]);
+  if constexpr (sizeof(T) == 8) v.part[1] = opaque(v.part[1]);
   store(reinterpret_cast<T*>(pieces), v);
   Piece* to = reinterpret_cast<Piece*>(p);
 #pragma GCC unroll 8
