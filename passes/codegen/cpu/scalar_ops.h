@@ -341,7 +341,13 @@ CINN_LIKE_INLINE X select(bool condition, X a, X b) {
 }
 template <class T>
 CINN_LIKE_INLINE Vector<T> select(Mask condition, Vector<T> a, Vector<T> b) {
+#if defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512)
   CINN_LIKE_RETURN_PARTS(T, part_mask<T, k>(condition) < 0 ? a.part[k] : b.part[k]);
+#else
+  using M = decltype(part_mask<T, 0>(condition));
+  CINN_LIKE_RETURN_PARTS(T, Part<T>((part_mask<T, k>(condition) & M(a.part[k])) |
+                                    (~part_mask<T, k>(condition) & M(b.part[k]))));
+#endif
 }
 
 template <class T>
@@ -499,15 +505,14 @@ CINN_LIKE_INLINE Words to_bf16(R a) {
   return ((wide + 0x7fff + (wide >> 16 & 1)) | Words(a != a)) >> 16;
 }
 
-// Converts half k of 32-bit lanes to 64 bits. g++ would do that in quarters.
+// Converts half k of 32-bit lanes to 64 bits. g++ converts a whole vector better than a half.
 template <class To, int k, class R>
 CINN_LIKE_INLINE Part<To> widen(R a) {
 #if defined(CINN_LIKE_AVX2) && !defined(__clang__)
   if constexpr (same<R, Floats>) return __builtin_ia32_cvtps2pd256(half<k>(a));
-  if constexpr (same<R, Ints> && !is_real<To>)
-    return Part<To>(__builtin_ia32_pmovsxdq256(half<k>(a)));
 #endif
-  return __builtin_convertvector(half<k>(a), Part<To>);
+  const Raw<To> whole = __builtin_convertvector(opaque(a), Raw<To>);
+  return read<Part<To>>(reinterpret_cast<const To*>(&whole) + k * kLanes / 2);
 }
 
 // A float32 that rounds to 16 bits as x itself does: the odd one of its neighbours, if inexact.

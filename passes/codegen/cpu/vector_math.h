@@ -127,41 +127,39 @@ CINN_LIKE_INLINE R sigmoid(R x) {
   return 0x1p-32f / mul_add(exp_slope(r), r * scale, scale + 0x1p-32f);
 }
 
-// expm1 of y, or of -y, for a caller that flattens out as y grows, so that one term of ln 2 does.
-template <int kSign, class R>
-CINN_LIKE_INLINE R bounded_expm1(R y) {
-  const R rounded = mul_add(y, kSign * kLog2OfE, kRounder + 127);
-  const R n = rounded - (kRounder + 127), scale = power_of_two(rounded);
-  return mul_add(small_expm1(mul_add(n, -kLn2, kSign < 0 ? -y : y)), scale, scale - 1);
-}
-
+// The addition formula for n ln 2 / 2, whose tanh is (2^n - 1) / (2^n + 1), and a small r. tanh
+// flattens out as n grows, so one term of ln 2 does.
 template <class R>
 CINN_LIKE_INLINE R tanh(R x) {
   const R a = at_most(fill<R>(9.5f), abs<f32>(x));
-  const R grown = bounded_expm1<1>(a + a);
-  return with_sign_of(x, grown / (grown + 2));
+  const R rounded = mul_add(a, 2 * kLog2OfE, kRounder + 126);
+  const R r = mul_add(rounded - (kRounder + 126), -kLn2 / 2, a), square = r * r;
+  const R small = mul_add(r * square, polynomial(square, -0.33331269f, 0.131103858f), r);
+  const R below = power_of_two(rounded) - 0.5f, above = power_of_two(rounded) + 0.5f;
+  return with_sign_of(x, mul_add(small, above, below) / mul_add(small, below, above));
 }
 
-// The polynomial fits -log(erfc(a)) / a - 1.
+// -expm1(-y), where the polynomial fits y / a - 1 for y = -log(erfc(a)).
 template <class R>
 CINN_LIKE_INLINE R erf(R x) {
   const R a = at_most(fill<R>(4.0f), abs<f32>(x));
   const R tail =
       paired_polynomial(a, 0.128379211f, 0.636616349f, 0.102815688f, -0.0193260275f,
                         0.000212615996f, 0.00124617829f, -0.000378821831f, 4.03809172e-05f);
-  return with_sign_of(x, abs<f32>(bounded_expm1<-1>(mul_add(a, tail, a))));
+  const R y = mul_add(a, tail, a), rounded = mul_add(y, -kLog2OfE, kRounder + 127);
+  const R r = mul_add(rounded - (kRounder + 127), -kLn2, -y), scale = power_of_two(rounded);
+  return with_sign_of(x, mul_add(-small_expm1(r), scale, 1 - scale));
 }
 
-// 1 - (1 + w)^-8, where w fits erfc(a)^(-1/8) - 1. Squaring 1 + w without its 1 keeps the bits.
+// A ratio of two short polynomials, whose rounding errors show near 1.
 template <class R>
 CINN_LIKE_INLINE R erf_approx(R x) {
-  const R a = at_most(fill<R>(4.25f), abs<f32>(x));
-  R w = a * paired_polynomial(a, 0.141046971f, 0.0895330384f, 0.0244846418f, 0.00355364755f,
-                              0.00102795614f, 0.00054609956f, -0.000118706601f, 3.84061459e-05f);
-  w = mul_add(w, w, w + w);
-  w = mul_add(w, w, w + w);
-  w = mul_add(w, w, w + w);
-  return with_sign_of(x, w / (w + 1));
+  const R a = at_most(fill<R>(4.0f), abs<f32>(x)), square = a * a;
+  const R above =
+      polynomial(square, 1.12837899f, 0.19322671f, 0.0519758314f, 0.00373583846f, 0.000234869236f);
+  const R below = polynomial(square, 1.0f, 0.504573524f, 0.114262961f, 0.0147344377f, 0.001093089f,
+                             2.32976945e-05f, -1.10987493e-07f);
+  return with_sign_of(x, at_most(fill<R>(1.0f), a * above / below));
 }
 
 // Logarithms --------------------------------------------------------------------------------------
