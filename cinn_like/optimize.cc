@@ -12,6 +12,7 @@
 #include "passes/graph/shape_dots.h"
 #include "passes/graph/simplify.h"
 #include "passes/group/prepare.h"
+#include "passes/schedule/cpu/cpu_tiling.h"
 
 namespace cinn_like {
 namespace {
@@ -28,14 +29,14 @@ bool IsLongRow(const Type& operand, const op::Reduce& reduce, const Target& targ
   return length > (costly ? kShortestCombinedSoftmaxOnCpu : kShortestCombinedRow);
 }
 
-Graph OptimizeDots(Graph graph, Numerics numerics) {
+Graph OptimizeDots(Graph graph, Numerics numerics, const Target& target) {
   const bool relaxed = numerics == Numerics::kDefault;
   if (relaxed) graph = HardenMasks(FindAttention(graph));
   graph = SinkTransposes(graph);
   graph = FoldBatchesIntoRows(graph);
   if (relaxed) graph = FoldColumnScales(graph);
   graph = JoinSiblingDots(graph);
-  graph = ArrangeWindows(graph);
+  graph = ArrangeWindows(graph, target.cpu);
   return LayOutWeights(graph, numerics);
 }
 
@@ -45,7 +46,8 @@ Graph Optimize(const Graph& graph, Numerics numerics, const Target& target) {
   Graph optimized = Simplify(graph, numerics);
   const bool has_dots =
       std::ranges::any_of(optimized.nodes(), [](const Node& node) { return node.Is<op::Dot>(); });
-  optimized = has_dots ? OptimizeDots(std::move(optimized), numerics) : SinkTransposes(optimized);
+  optimized =
+      has_dots ? OptimizeDots(std::move(optimized), numerics, target) : SinkTransposes(optimized);
   if (numerics == Numerics::kDefault) {
     optimized = CombineStatistics(optimized, [&](const Type& operand, const op::Reduce& reduce) {
       return IsLongRow(operand, reduce, target);
@@ -54,6 +56,7 @@ Graph Optimize(const Graph& graph, Numerics numerics, const Target& target) {
     optimized = ChooseApproximations(optimized);
   }
   if (has_dots) optimized = ShapeDots(optimized);
+  if (has_dots && target.cpu) optimized = PackWeights(optimized, PanelColumns(target.cpu->lanes));
   return PrepareForFusion(optimized);
 }
 

@@ -10,6 +10,7 @@ BUILD_PACKAGES=(
   libabsl-dev libgoogle-glog-dev libgflags-dev libprotobuf-dev protobuf-compiler
   libgtest-dev libgmock-dev libonnx-dev libzip-dev libxxhash-dev nlohmann-json3-dev
 )
+[[ $(uname -m) != x86_64 ]] || BUILD_PACKAGES+=(libxsmm-dev)
 
 fail() {
   echo "$*" >&2

@@ -6,7 +6,8 @@ endforeach()
 
 # A kernel for the CPU starts with these, in this order, without their includes of each other.
 set(prelude "")
-foreach(header ../../runtime/cpu/kernel_abi.h cpu/vector.h cpu/scalar_ops.h cpu/vector_math.h)
+foreach(header ../../runtime/cpu/kernel_abi.h cpu/vector.h cpu/scalar_ops.h cpu/vector_math.h
+               cpu/multiply_tile.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
   file(READ ${header} text)
   string(REGEX REPLACE "#include \"[^\n]*\n" "" text "${text}")

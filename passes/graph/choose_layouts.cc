@@ -99,11 +99,12 @@ NodeId ZeroPadded(NodeId x, int axis, Expr extent, Rewriter& r) {
 // A dot whose left operand is a reshape of a view, the last axes of which are summed.
 class WindowedDot {
  public:
-  WindowedDot(const Node& dot, NodeId windows, Rewriter& r)
+  WindowedDot(const Node& dot, NodeId windows, const std::optional<Cpu>& cpu, Rewriter& r)
       : dot_(dot),
         windows_(windows),
         view_(*r[windows].As<View>()),
         right_(r.CopyOf(dot.operands[1])),
+        cpu_(cpu),
         r_(r) {}
 
   NodeId Arranged() {
@@ -175,7 +176,8 @@ class WindowedDot {
     NodeId weights = right_;
     Expr channels = r_[layers.back()].type.shape[source];
     // Only tensor cores have products to spare.
-    const bool on_tensor_cores = IsNarrowFloat(dot_.type.dtype) || dot_.As<op::Dot>()->tf32;
+    const bool on_tensor_cores =
+        !cpu_ && (IsNarrowFloat(dot_.type.dtype) || dot_.As<op::Dot>()->tf32);
     if (const NodeId taps = Taps(); on_tensor_cores && taps != kKeep &&
                                     channels == view.axes.back().extent &&
                                     channels.value() < VectorLength(dot_.type.dtype)) {
@@ -184,8 +186,10 @@ class WindowedDot {
       weights = ZeroPadded(taps, r_[taps].type.rank() - 2, channels, r_);
     }
     const int last = static_cast<int>(order.size()) - 1;
-    NodeId image = r_.Map(ScalarOp::kCopy,
-                          {ZeroPadded(r_.Transpose(layers.back(), order), last, channels, r_)});
+    // With the border in the copy, a whole row of a window is one run for a CPU's vectors.
+    const bool copies_border = cpu_ && ProvablyLess(channels, cpu_->lanes);
+    NodeId image = ZeroPadded(r_.Transpose(layers.back(), order), last, channels, r_);
+    if (!copies_border) image = r_.Map(ScalarOp::kCopy, {image});
     for (size_t i = layers.size() - 1; i-- > 0;) {
       std::vector<NodeId> parts = r_[layers[i]].operands;
       for (NodeId& part : parts) {
@@ -200,6 +204,7 @@ class WindowedDot {
       image = r_.Add(op::Concat{PlaceOf(order, r_[layers[i]].As<op::Concat>()->axis)},
                      std::move(parts));
     }
+    if (copies_border) image = r_.Map(ScalarOp::kCopy, {image});
     return Multiply(r_.Add(std::move(view), {image}), weights);
   }
 
@@ -207,6 +212,7 @@ class WindowedDot {
   const NodeId windows_;
   const View& view_;
   const NodeId right_;
+  const std::optional<Cpu> cpu_;
   Rewriter& r_;
   int first_summed_ = 0;
 };
@@ -235,7 +241,7 @@ Graph SinkTransposes(const Graph& graph) {
   });
 }
 
-Graph ArrangeWindows(const Graph& graph) {
+Graph ArrangeWindows(const Graph& graph, const std::optional<Cpu>& cpu) {
   const std::vector<bool> attending = AttendingDots(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
@@ -243,7 +249,7 @@ Graph ArrangeWindows(const Graph& graph) {
       return kKeep;
     const NodeId windows = r[r.CopyOf(node.operands[0])].operands[0];
     if (!r[windows].Is<View>() || r[windows].type.rank() < kLeastWindowRank) return kKeep;
-    return WindowedDot(node, windows, r).Arranged();
+    return WindowedDot(node, windows, cpu, r).Arranged();
   });
 }
 

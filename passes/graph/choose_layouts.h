@@ -2,7 +2,10 @@
 // activations channels-last in memory too, so that a window is read in whole vectors.
 #pragma once
 
+#include <optional>
+
 #include "hlir/graph.h"
+#include "hlir/target.h"
 
 namespace cinn_like {
 
@@ -15,6 +18,6 @@ Graph SinkTransposes(const Graph& graph);
 //   - else reads a channels-last copy, which fusion may store or not. With few channels, the copy
 //     and the weights get more, of zeros, so that a pixel is one vector.
 // LayOutWeights should follow. Simplify must not, as it removes copies.
-Graph ArrangeWindows(const Graph& graph);
+Graph ArrangeWindows(const Graph& graph, const std::optional<Cpu>& cpu = std::nullopt);
 
 }  // namespace cinn_like

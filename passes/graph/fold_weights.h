@@ -20,4 +20,8 @@ Graph JoinSiblingDots(const Graph& graph);
 // can be read in 16-byte vectors. One that can be so read already is not copied.
 Graph LayOutWeights(const Graph& graph, Numerics numerics);
 
+// For a CPU: stores each constant right operand as panels of this many columns, each of which is
+// then read from start to end. It comes after the other passes, which would not see through that.
+Graph PackWeights(const Graph& graph, int panel);
+
 }  // namespace cinn_like

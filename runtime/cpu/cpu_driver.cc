@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "runtime/cpu/kernel_abi.h"
+#include "runtime/cpu/matmul.h"
 #include "runtime/cpu/shared_object.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/host_memory.h"
@@ -35,6 +36,7 @@ std::string ProcessorName() {
 struct Host : KernelHost {
   explicit Host(const Threading& threading) : KernelHost{}, lease(threading) {
     parallel_for = ParallelFor;
+    multiply = MultiplyByLibrary;
   }
 
   static void ParallelFor(const KernelHost* base, long long count, KernelTask task,

@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "passes/graph/find_attention.h"
+#include "passes/graph/fold_weights.h"
+#include "passes/graph/strides.h"
+
+namespace cinn_like {
+namespace {
+
+// A batch of matrices within a constant. All figures are in elements.
+struct Matrices {
+  Tensor source;
+  int64_t offset;
+  // The batch axes, then k and n.
+  std::vector<int64_t> extents;
+  std::vector<int64_t> steps;
+};
+
+std::optional<Matrices> MatricesOf(NodeId id, const Rewriter& r) {
+  const Strides strides = StridesOf(id, r);
+  const auto* constant = r[strides.source].As<op::Constant>();
+  const std::optional<std::vector<int64_t>> extents = StaticShape(strides.type.shape);
+  if (constant == nullptr || !extents || !strides.offset.is_constant()) return std::nullopt;
+  // A broadcast could make it any size.
+  if (strides.type.elements().value() > constant->value.size()) return std::nullopt;
+  Matrices matrices{constant->value, strides.offset.value(), *extents};
+  for (const std::optional<Expr>& step : strides.steps) {
+    if (!step || !step->is_constant()) return std::nullopt;
+    matrices.steps.push_back(step->value());
+  }
+  return matrices;
+}
+
+// The lines of one panel's columns stay in cache, whichever way the source runs.
+template <int kBytes>
+void CopyPanel(const char* from, int64_t k_step, int64_t n_step, int64_t k, int64_t n, int panel,
+               char* to) {
+  for (int64_t row = 0; row < k; ++row) {
+    for (int64_t column = 0; column < n; ++column)
+      std::memcpy(to + (row * panel + column) * kBytes,
+                  from + (row * k_step + column * n_step) * kBytes, kBytes);
+  }
+}
+
+// As [batch, panels, k, panel], with zeros after the last column.
+Tensor Packed(const Matrices& from, int panel) {
+  const int rank = static_cast<int>(from.extents.size());
+  const int64_t k = from.extents[rank - 2];
+  const int64_t n = from.extents[rank - 1];
+  int64_t batch = 1;
+  for (int axis = 0; axis < rank - 2; ++axis) batch *= from.extents[axis];
+  Tensor packed(from.source.dtype(), {batch, (n + panel - 1) / panel, k, panel});
+  const int bytes = SizeOf(packed.dtype());
+  const auto copy = bytes == 1   ? CopyPanel<1>
+                    : bytes == 2 ? CopyPanel<2>
+                    : bytes == 4 ? CopyPanel<4>
+                                 : CopyPanel<8>;
+  char* to = packed.data();
+  for (int64_t matrix = 0; matrix < batch; ++matrix) {
+    int64_t start = from.offset;
+    for (int64_t axis = rank - 3, rest = matrix; axis >= 0; rest /= from.extents[axis--])
+      start += rest % from.extents[axis] * from.steps[axis];
+    for (int64_t column = 0; column < n; column += panel, to += k * panel * bytes)
+      copy(from.source.data() + (start + column * from.steps[rank - 1]) * bytes,
+           from.steps[rank - 2], from.steps[rank - 1], k, std::min<int64_t>(n - column, panel),
+           panel, to);
+  }
+  return packed;
+}
+
+// The same value as `id`, as a view of its panels.
+NodeId InPanels(NodeId id, int panel, Rewriter& r) {
+  const std::optional<Matrices> matrices = MatricesOf(id, r);
+  // Padding would more than double a narrow matrix, which is no slower to read as it is.
+  if (!matrices || 2 * matrices->extents.back() < panel || r[id].type.elements() == 0) return id;
+  const NodeId packed = r.Add(op::Constant{Packed(*matrices, panel)}, {});
+  Shape padded = r[id].type.shape;
+  padded.back() = CeilDiv(padded.back(), panel) * panel;
+  op::View unpadded{.starts = Shape(padded.size())};
+  for (int axis = 0; axis < padded.size(); ++axis)
+    unpadded.axes.push_back({r[id].type.shape[axis], axis, 1});
+  const NodeId view = r.Add(unpadded, {r.Reshape(r.Transpose(packed, {0, 2, 1, 3}), padded)});
+  return view == kKeep ? id : view;
+}
+
+}  // namespace
+
+Graph PackWeights(const Graph& graph, int panel) {
+  const std::vector<bool> attending = AttendingDots(graph);
+  absl::flat_hash_map<NodeId, NodeId> packed;
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+    const Node& node = graph[id];
+    if (!node.Is<op::Dot>() || attending[id]) return kKeep;
+    const NodeId right = r.CopyOf(node.operands[1]);
+    if (!packed.contains(right)) packed[right] = InPanels(right, panel, r);
+    return r.Add(node.op, {r.CopyOf(node.operands[0]), packed[right]});
+  });
+}
+
+}  // namespace cinn_like

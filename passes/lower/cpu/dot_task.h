@@ -1,0 +1,44 @@
+// What the parts of a CPU's dot kernel share: one task's place, and loops over its tile.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "passes/lower/axis_point.h"
+#include "passes/schedule/cpu/cpu_dot_profile.h"
+
+namespace cinn_like {
+
+// Indices on an axis, all of which exist.
+struct Stretch {
+  DotAxis axis;
+  Expr first;
+  Expr count;
+  // No count is greater.
+  int64_t most;
+};
+
+struct DotTask {
+  // The stretch with this number, when the axis is cut into those of `length`.
+  Stretch Cut(DotAxis axis, Expr number, int64_t length) const;
+  // The point at these offsets into two stretches. It exists where `mask` holds.
+  AxisPoint At(const Stretch& one, Expr along_one, const Stretch& other, Expr along_other,
+               kir::Id mask) const;
+
+  void Repeat(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body) const;
+  // Gives `body` the offset of each vector's first lane, and the mask of its lanes below `count`.
+  void ForVectors(Expr count, absl::FunctionRef<void(Expr, kir::Id)> body) const;
+  // Of the type in which the dots sum.
+  int Scratch(Expr elements) const;
+
+  LoweringContext& context;
+  kir::Builder& b;
+  const CpuDotProfile& profile;
+  const CpuTiling& tiling;
+  Expr batch;
+};
+
+// Runs the epilogue over a tile. `result` gives that of a product, by its number, at a row and a
+// column of the tile, where a mask holds.
+void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns,
+               absl::FunctionRef<kir::Id(int, Expr, Expr, kir::Id)> result);
+
+}  // namespace cinn_like

@@ -1,0 +1,135 @@
+#include "passes/lower/cpu/operand_tile.h"
+
+#include <vector>
+
+#include "passes/lower/cpu/lanes.h"
+#include "passes/schedule/schedule.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+
+// The flags of `multiply_tile`.
+constexpr int kAdjacentTerms = 1;
+constexpr int kByLibrary = 2;
+constexpr int kFetchesAhead = 4;
+
+// A cheap prologue is unrolled over this many vectors of a run.
+constexpr int kMostUnrolled = 8;
+constexpr double kCheapInstructions = 16;
+constexpr int kLineElements = 16;
+
+// An odd number of cache lines, so that rows this far apart fall into different sets.
+int64_t PitchFor(int64_t elements) {
+  return (DivideUp(elements, kLineElements) | 1) * kLineElements;
+}
+
+// Evaluates an operand along its fast axis, at one place on its other, and gives each vector to
+// `put` with its offset. The last may reach past the end.
+void ReadLine(const DotTask& task, const CpuOperand& operand, const Stretch& across, Expr line,
+              const Stretch& along, absl::FunctionRef<void(Expr, Id)> put) {
+  const int lanes = task.b.lanes();
+  const auto read = [&](Expr first, Id mask) {
+    put(first, task.At(across, line, along, first + task.b.lane(), mask).Value(operand.value));
+  };
+  const int run = task.profile.run;
+  if (run == 0 || along.axis != DotAxis::kK) return task.ForVectors(along.count, read);
+  task.Repeat("run", along.count / run, [&](Expr number) {
+    int unrolled = operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1;
+    while (run / lanes % unrolled != 0) --unrolled;
+    task.Repeat("vectors", run / lanes / unrolled, [&](Expr trip) {
+      for (int i = 0; i < unrolled; ++i)
+        read(number * run + (trip * unrolled + i) * lanes, kir::kNone);
+    });
+    // Overlapping the vector before it keeps this one within the run.
+    if (run % lanes != 0) read(number * run + run - lanes, kir::kNone);
+  });
+}
+
+// The multiplication takes any two steps on the left, so the copy runs the way that memory does.
+OperandTile CopyLeft(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+                     const Stretch& summed) {
+  const bool turned = operand.fast == kept.axis;
+  const Stretch& across = turned ? summed : kept;
+  const Stretch& along = turned ? kept : summed;
+  const int64_t pitch = PitchFor(along.most);
+  const int copy = task.Scratch(across.most * pitch);
+  task.Repeat("line", across.count, [&](Expr line) {
+    ReadLine(task, operand, across, line, along, [&](Expr first, Id value) {
+      task.b.Store(copy, line * pitch + first + task.b.lane(), value);
+    });
+  });
+  return {copy, 0, turned ? 1 : pitch, turned ? pitch : 1};
+}
+
+OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+                      const Stretch& summed) {
+  kir::Builder& b = task.b;
+  const int lanes = b.lanes();
+  const int panel = task.profile.panel();
+  const int64_t panel_step = (DivideUp(summed.most, lanes) * lanes + 1) * panel;
+  const int copy = task.Scratch(DivideUp(kept.most, panel) * panel_step);
+  const auto put = [&](Expr term, Expr column, Id value) {
+    b.Store(copy, column / panel * panel_step + term * panel + column % panel + b.lane(), value);
+  };
+  if (operand.fast == kept.axis) {
+    task.Repeat("line", summed.count, [&](Expr term) {
+      ReadLine(task, operand, summed, term, kept,
+               [&](Expr column, Id value) { put(term, column, value); });
+    });
+    return {copy, 0, panel_step, panel};
+  }
+  // A few columns at a time wait in lines, and are then turned in squares. What that brings from
+  // past the ends of the lines is never multiplied.
+  const int64_t pitch = PitchFor(summed.most);
+  const int lines = task.Scratch(lanes * pitch);
+  task.Repeat("columns", CeilDiv(kept.count, lanes), [&](Expr vector) {
+    const Expr column = vector * lanes;
+    const Expr count = ProvablyDivisible(kept.count, lanes)
+                           ? lanes
+                           : b.Bind("count", Min(kept.count - column, lanes), lanes + 1);
+    task.Repeat("line", count, [&](Expr line) {
+      ReadLine(task, operand, kept, column + line, summed, [&](Expr first, Id value) {
+        b.Store(lines, line * pitch + first + b.lane(), value);
+      });
+    });
+    task.Repeat("square", CeilDiv(summed.count, lanes), [&](Expr number) {
+      std::vector<Id> square(lanes);
+      for (int i = 0; i < lanes; ++i)
+        square[i] = b.Load(lines, i * pitch + number * lanes + b.lane());
+      cpu::TransposeSquare(b, absl::MakeSpan(square));
+      for (int i = 0; i < lanes; ++i) put(number * lanes + i, column, square[i]);
+    });
+  });
+  return {copy, 0, panel_step, panel};
+}
+
+}  // namespace
+
+OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+                     const Stretch& summed) {
+  if (!operand.IsReadInPlace(task.tiling))
+    return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
+  const auto& [id, kept_step, summed_step] = *operand.even;
+  const Term& load = task.profile.dots.group.terms[id];
+  return {task.context.buffers.at(load.node),
+          task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step, summed_step};
+}
+
+void Multiply(const DotTask& task, const TileProduct& product) {
+  kir::Builder& b = task.b;
+  const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
+  const int flags = (left.summed_step == 1 ? kAdjacentTerms : 0) |
+                    (task.tiling.library ? kByLibrary : 0) | (right.next ? kFetchesAhead : 0);
+  b.Do(kir::Opcode::kMultiplyTile,
+       {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
+        b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),
+        b.IndexValue(right.kept_step), b.IndexValue(right.summed_step),
+        b.Address(right.buffer, right.next.value_or(right.start)), b.Address(sums, 0),
+        b.IndexValue(pitch), b.IndexValue(rows), b.IndexValue(columns), b.IndexValue(depth),
+        b.IndexValue(step)},
+       flags);
+}
+
+}  // namespace cinn_like
