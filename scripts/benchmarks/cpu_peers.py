@@ -6,9 +6,9 @@ and three pretrained models (models). All run on the same cores and the same flo
 
 A peer's column is its fastest spelling. Every element of every result, ours too, must be within
 1e-4 of eager PyTorch's by the accuracy rule. A case's contenders take turns, in several rounds,
-beside a copy of as many bytes; a figure is the median over the rounds of the median run in each.
+beside a copy of as many bytes; a figure is the median over the rounds of each one's median sample.
 Each framework has a process, which is idle during the others' turns, and whose allocator keeps
-freed memory in huge pages.
+freed memory in huge pages. A case is marked as disturbed if the peers had to wait for a core.
 
 What differs: our time is that of `cinn_like bench`, which calls from C++. The peers' includes a
 call from Python, and for PyTorch and XLA the allocation of outputs. The cost of a call with one
@@ -95,9 +95,8 @@ def time_ours(args: argparse.Namespace, case: Case, outcome: dict[str, Any]) -> 
 
 
 def time_peer(worker: Worker, who: str, seconds: float, outcome: dict[str, Any]) -> None:
-    median_us, faults = worker.ask("time_round", who, seconds)
-    outcome.setdefault("rounds_us", []).append(median_us)
-    outcome.setdefault("page_faults", []).append(faults)
+    for figure, value in worker.ask("time_round", who, seconds).items():
+        outcome.setdefault(figure, []).append(value)
 
 
 def run_case(args: argparse.Namespace, case: Case, workers: dict[str, Worker]) -> Result:
@@ -150,7 +149,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=0.15, help="of a peer's turn; default: %(default)s")
     add("--only-ours", type=Path, metavar="JSON", help="take the peers' times from this record")
     add("--budget", type=float, default=math.inf, metavar="SECONDS", help="start no case after it")
-    add("--resume", action="store_true", help="keep the cases that --output has already")
+    add("--resume", action="store_true", help="keep the undisturbed cases in --output")
     args = catalog.parse_arguments(parser, cpu_cases.WORKLOADS | cpu_cases.MODELS)
     args.folder, args.cores = args.folder.resolve(), cores[: args.threads]
     args.cases = [
@@ -202,7 +201,8 @@ def run_suites(args: argparse.Namespace, workers: dict[str, Worker]) -> tuple[Re
         results = record["results"].setdefault(suite, {})
         cpu_report.print_heading(suite)
         for case in (case for case in args.cases if case.suite == suite):
-            if case.label not in results and time.monotonic() < deadline:
+            done = case.label in results and not cpu_report.is_disturbed(results[case.label])
+            if not done and time.monotonic() < deadline:
                 peers = earlier_peers(args, earlier, case) if earlier else {}
                 results[case.label] = run_case(args, case, workers)
                 results[case.label]["contenders"] |= peers

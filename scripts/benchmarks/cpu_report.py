@@ -18,6 +18,8 @@ TITLES = {"memory": "Beyond the cache", "cache": "Inside the cache", "models": "
 GOALS = {"memory": (1.25, 0.95), "cache": (1.25, 0.95), "models": (None, 1.0)}
 # More page faults than this for each millisecond of a run would show in its time.
 MOST_FAULTS_PER_MS = 20
+# Of a turn, summed over the threads. Waiting longer for a core means that other work had it.
+MOST_QUEUED = 0.1
 MARKERS = {
     "eager": ("o", "#e69f00"),
     "Inductor": ("s", "#d55e00"),
@@ -31,6 +33,12 @@ def median_us(result: Result, who: str) -> float | None:
     """The median over the rounds of each round's median."""
     rounds = result["contenders"].get(who, {}).get("rounds_us")
     return statistics.median(rounds) if rounds else None
+
+
+def is_disturbed(result: Result) -> bool:
+    """By the median turn, since a framework with more threads than cores also waits for itself."""
+    shares = [x for outcome in result["contenders"].values() for x in outcome.get("queued", [])]
+    return bool(shares) and statistics.median(shares) > MOST_QUEUED
 
 
 def peers_us(result: Result) -> dict[str, float]:
@@ -70,6 +78,7 @@ def print_result(suite: str, label: str, result: Result) -> None:
             return "-"
         return f"{us:.0f}" if suite == "cache" else f"{us / 1000:.1f}"
 
+    label += " (DISTURBED)" if is_disturbed(result) else ""
     first = [label] if suite == "models" else [label, f"{result['bytes'] / 1e6:.0f}", cell("copy")]
     ratio = speedup(result)
     catalog.print_row([*first, *map(cell, (OURS, *PEERS)), f"{ratio:.2f}" if ratio else "-"])
@@ -77,6 +86,8 @@ def print_result(suite: str, label: str, result: Result) -> None:
 
 def summarize(suite: str, results: dict[str, Result], overhead_us: dict[str, float]) -> list[str]:
     lines = []
+    if disturbed := sum(map(is_disturbed, results.values())):
+        lines.append(f"Other work DISTURBED {disturbed} of these. --resume times them again.")
     if rate := copy_gb_per_s(results):
         lines.append(f"A copy moves {rate:.1f} GB/s, counting what it reads and what it writes.")
     ratios = {label: ratio for label, result in results.items() if (ratio := speedup(result))}
@@ -122,10 +133,8 @@ def list_warnings(record: Record) -> list[str]:
         for name, spelling in outcome["spellings"].items():
             if "failure" in spelling and "spelling" in outcome:
                 lines.append(f"{where}: left out '{name}': {spelling['failure']}")
-        if faults := outcome.get("page_faults"):
-            rate = 1000 * statistics.median(faults) / statistics.median(outcome["rounds_us"])
-            if rate > MOST_FAULTS_PER_MS:
-                lines.append(f"{where}: slowed by {rate:.0f} page faults a millisecond")
+        if (rate := statistics.median(outcome.get("faults_per_ms", [0]))) > MOST_FAULTS_PER_MS:
+            lines.append(f"{where}: slowed by {rate:.0f} page faults a millisecond")
     return lines
 
 

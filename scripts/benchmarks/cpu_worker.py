@@ -22,22 +22,36 @@ from cpu_cases import Case, Run
 # Freed memory stays in one heap of transparent huge pages, so a fresh output costs no page fault.
 MALLOC = {"hugetlb": 1, "mmap_max": 0, "arena_max": 1, "trim_threshold": 1 << 40}
 WARM_UP_SHARE = 0.2
-FEWEST_RUNS = 3
+FEWEST_SAMPLES = 3
+# As in `cinn_like bench`, a sample is the mean of as many runs as take this long.
+SAMPLE_SECONDS = 0.002
 # To choose between a contender's spellings.
 TRIAL_SECONDS = 0.06
 
 
-def time_runs(run: Run, seconds: float, fewest: int = FEWEST_RUNS) -> list[float]:
-    """The microseconds of each run after a warm-up."""
+def time_runs(run: Run, seconds: float, fewest: int = FEWEST_SAMPLES) -> list[float]:
+    """The microseconds of a run, for each sample after a warm-up."""
     warm = time.perf_counter() + WARM_UP_SHARE * seconds
     while time.perf_counter() < warm:
         run()
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or len(times) < fewest:
-        run()
-        times.append(1e6 * (time.perf_counter() - start))
+        runs = 0
+        while (taken := time.perf_counter() - start) < SAMPLE_SECONDS or not runs:
+            run()
+            runs += 1
+        times.append(1e6 * taken / runs)
     return times
+
+
+def seconds_queued() -> float:
+    """How long this process's threads have been ready to run and without a core."""
+    nanoseconds = 0
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # The thread has ended, or Linux does not count.
+            nanoseconds += int((task / "schedstat").read_text().split()[1])
+    return nanoseconds / 1e9
 
 
 def wait_until_idle() -> None:
@@ -100,12 +114,18 @@ class Framework:
             self._fastest[who] = runs[best]
         return outcomes
 
-    def time_round(self, who: str, seconds: float) -> tuple[float, float]:
-        """The median microseconds, and the page faults for each timed run."""
+    def time_round(self, who: str, seconds: float) -> dict[str, float]:
+        """The median, the rate of page faults, and the share of time spent waiting for a core."""
+        start, waited = time.perf_counter(), seconds_queued()
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         times = time_runs(self._fastest[who], seconds)
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
-        return statistics.median(times), faults / len(times)
+        taken = time.perf_counter() - start
+        return {
+            "rounds_us": statistics.median(times),
+            "faults_per_ms": faults / taken / 1000,
+            "queued": (seconds_queued() - waited) / taken,
+        }
 
 
 class Worker:

@@ -76,6 +76,17 @@ def test_the_speed_up_is_over_the_best_peer_and_not_the_copy(script):
     ]
 
 
+def test_a_case_is_disturbed_if_most_turns_waited_for_a_core(script):
+    def summary(*shares):
+        result = {"contenders": {"eager": timed(1) | {"queued": shares}}}
+        return script("cpu_report").summarize("cache", {"case": result}, {})
+
+    assert summary(0.01, 0.9, 0.02) == []
+    assert summary(0.01, 0.9, 0.5) == [
+        "Other work DISTURBED 1 of these. --resume times them again."
+    ]
+
+
 @pytest.fixture
 def retime(script, case, tmp_path, monkeypatch):
     """Runs --only-ours against a peer that took 300 us, with a cinn_like that takes 100."""
