@@ -37,7 +37,7 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
 }
 
 absl::StatusOr<std::vector<Program>> CompileForTargets(
-    const Graph& graph, const Settings& settings, Driver* gpu,
+    const Graph& graph, const Settings& settings, Driver* device,
     const std::function<void(absl::string_view)>& progress) {
   std::vector<Program> programs;
   for (const Target& target : settings.targets.empty() ? std::vector{H100()} : settings.targets) {
@@ -46,7 +46,7 @@ absl::StatusOr<std::vector<Program>> CompileForTargets(
     options.numerics = settings.numerics;
     options.cache_dir = settings.cache_dir.value_or(DefaultCacheDir());
     options.tune = settings.tune;
-    options.tuning_device = gpu;
+    options.tuning_device = device;
     options.libraries = settings.libraries ? Libraries::kAllowed : Libraries::kUnused;
     if (progress) {
       progress(absl::StrCat("Compiling for ", target.name()));
@@ -56,6 +56,7 @@ absl::StatusOr<std::vector<Program>> CompileForTargets(
       };
     }
     ASSIGN_OR_RETURN(programs.emplace_back(), Compile(graph, options));
+    if (target.cpu) RETURN_IF_ERROR(PackForCpu(programs.back().constants));
   }
   return programs;
 }

@@ -22,10 +22,10 @@ absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings
 absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
                                          NamedTensors& inputs);
 
-// One program for each target; sm_90 if there is none. `gpu` is for tuning, and may be null.
+// One program for each target; sm_90 if there is none. `device` is for tuning, and may be null.
 // `progress` may be empty, and may be called from any thread.
 absl::StatusOr<std::vector<Program>> CompileForTargets(
-    const Graph& graph, const Settings& settings, Driver* gpu = nullptr,
+    const Graph& graph, const Settings& settings, Driver* device = nullptr,
     const std::function<void(absl::string_view)>& progress = {});
 
 }  // namespace cinn_like

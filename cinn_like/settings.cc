@@ -69,6 +69,12 @@ absl::Status ParseTargets(absl::string_view text, std::vector<Target>& targets) 
 
 }  // namespace
 
+absl::StatusOr<int> ParseThreads(absl::string_view value) {
+  int threads = 0;
+  if (absl::SimpleAtoi(value, &threads) && threads >= 0 && threads <= kMaxThreads) return threads;
+  return BadInput("--threads=", value, ": give 1 to ", kMaxThreads, ", or 0 for every core");
+}
+
 absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
   const auto choose_from = [&](absl::string_view choices) {
     return BadInput("--", flag, "=", value, ": choose one of ", choices);
@@ -86,9 +92,6 @@ absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
     if (!absl::SimpleAtob(value, &setting)) return choose_from("true, false");
   } else if (flag == "cache_dir") {
     cache_dir = std::string(value);
-  } else if (flag == "threads") {
-    if (!absl::SimpleAtoi(value, &threads) || threads < 0 || threads > kMaxThreads)
-      return BadInput("--threads=", value, ": give 1 to ", kMaxThreads, ", or 0 for every core");
   } else if (flag == "inputs") {
     inputs = std::string(value);
   } else {

@@ -35,9 +35,10 @@ struct Settings {
   // Nothing for the default, and empty for no cache.
   std::optional<std::string> cache_dir;
   std::string inputs;
-  // That run a CPU's kernels; 0 for one on each core. It is no flag of a compilation.
-  int threads = 0;
 };
+
+// The value of --threads, which belongs to a run and not to a compilation.
+absl::StatusOr<int> ParseThreads(absl::string_view value);
 
 // The flags that Settings::Set takes.
 inline constexpr absl::string_view kSettingFlags[] = {

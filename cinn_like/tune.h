@@ -1,4 +1,4 @@
-// Replaces the cost model's choice of schedules by the GPU's own.
+// Replaces the cost model's choice of schedules by the device's own.
 #pragma once
 
 #include "cinn_like/kernel_set.h"

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "hlir/status.h"
 #include "hlir/tensor.h"
 #include "proto/program.pb.h"
+#include "runtime/host_memory.h"
 
 namespace cinn_like {
 
@@ -24,6 +26,9 @@ class SharedBytes {
     view_ = *owner;
     owner_ = std::move(owner);
   }
+  SharedBytes(HostMemory memory, size_t bytes) : view_(memory.get(), bytes) {
+    owner_ = std::move(memory);
+  }
 
   absl::string_view view() const { return view_; }
   // `part` lies within view().
@@ -37,6 +42,10 @@ class SharedBytes {
   std::shared_ptr<const void> owner_;
   absl::string_view view_;
 };
+
+// Moves them into one block of host memory, each at the start of a cache line, where every executor
+// on a CPU reads them without a copy of its own.
+absl::Status PackForCpu(std::vector<SharedBytes>& constants);
 
 // Weights stay outside the proto, which would copy them and cannot pass 2 GB.
 struct Program {

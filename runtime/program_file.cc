@@ -5,6 +5,8 @@
 #include <xxhash.h>
 
 #include <deque>
+#include <filesystem>
+#include <fstream>
 #include <limits>
 #include <memory>
 #include <vector>
@@ -24,10 +26,12 @@ namespace {
 constexpr absl::string_view kMagic = "\211CINN\r\n\032";
 constexpr uint64_t kFormatVersion = 2;
 constexpr uint64_t kHeaderBytes = 32;
-// Lets a reader that maps the file use constants in place.
+// Lets a CPU use constants in place.
 constexpr uint64_t kSectionAlignment = 64;
 // Protobuf cannot hold more, which is why constants have sections of their own.
 constexpr size_t kMaxProgramBytes = std::numeric_limits<int32_t>::max();
+// Not worth holding twice, even for a moment.
+constexpr int64_t kLargeFileBytes = 1 << 20;
 
 enum SectionKind : uint64_t { kProgram = 1, kConstant = 2, kConstantList = 3 };
 
@@ -206,6 +210,23 @@ absl::StatusOr<std::vector<Section>> SectionsOf(absl::Span<const Program> progra
   return sections;
 }
 
+// Reads into memory in which a CPU's kernels can use the constants where they lie.
+absl::StatusOr<SharedBytes> ReadAligned(const std::string& path) {
+  std::error_code not_regular;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, not_regular));
+  if (!not_regular && size >= kLargeFileBytes) {
+    absl::StatusOr<HostMemory> memory = AllocateHostMemory(size);
+    RETURN_IF_ERROR(Within(path, memory.status()));
+    if (std::ifstream(path, std::ios::binary).read(memory->get(), size))
+      return SharedBytes(*std::move(memory), size);
+  }
+  // This way takes pipes too, and says why a file cannot be read.
+  ASSIGN_OR_RETURN(std::string bytes, ReadDataFile(path));
+  std::vector whole = {SharedBytes(std::move(bytes))};
+  RETURN_IF_ERROR(Within(path, PackForCpu(whole)));
+  return whole.front();
+}
+
 }  // namespace
 
 absl::Status SavePrograms(absl::Span<const Program> programs, const std::string& path) {
@@ -233,8 +254,8 @@ absl::Status SavePrograms(absl::Span<const Program> programs, const std::string&
 }
 
 absl::StatusOr<std::vector<Program>> LoadPrograms(const std::string& path) {
-  ASSIGN_OR_RETURN(std::string bytes, ReadDataFile(path));
-  absl::StatusOr<std::vector<Program>> programs = ParsePrograms(SharedBytes(std::move(bytes)));
+  ASSIGN_OR_RETURN(const SharedBytes bytes, ReadAligned(path));
+  absl::StatusOr<std::vector<Program>> programs = ParsePrograms(bytes);
   RETURN_IF_ERROR(Within(path, programs.status()));
   return programs;
 }

@@ -22,15 +22,20 @@ class Session {
  public:
   absl::Status Open(const cinn_like_program& program, const char* const* flags) {
     Settings settings;
-    RETURN_IF_ERROR(boundary::ForEachFlag(flags, [&](absl::string_view name,
-                                                     absl::string_view value) {
+    int threads = 0;
+    const auto take = [&](absl::string_view name, absl::string_view value) -> absl::Status {
       if (name == "device") return ChooseDevice(value);
-      if (name == "dims" || name == "threads") return settings.Set(name, value);
-      return BadInput("--", name,
-                      " is not a flag of a session, which takes --device, --dims and --threads");
-    }));
+      if (name == "dims") return settings.Set(name, value);
+      if (name != "threads") {
+        return BadInput("--", name,
+                        " is not a flag of a session, which takes --device, --dims and --threads");
+      }
+      ASSIGN_OR_RETURN(threads, ParseThreads(value));
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(boundary::ForEachFlag(flags, take));
     if (!settings.open_dims.empty()) return BadInput("--dims: a session takes sizes, not ranges");
-    RETURN_IF_ERROR(OpenDriver(program, settings.threads));
+    RETURN_IF_ERROR(OpenDriver(program, threads));
     ASSIGN_OR_RETURN(const size_t chosen, ChooseProgram(program.programs, *driver_));
     ASSIGN_OR_RETURN(executor_,
                      Executor::Create(program.programs[chosen], driver_.get(), settings.dims));

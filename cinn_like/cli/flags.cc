@@ -194,7 +194,7 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
   }
   if (!invocation.open_dims.empty() && (command == Command::kRun || command == Command::kBench))
     return BadInput("--dims: a run needs sizes; ranges are for `compile` and `explain`");
-  RETURN_IF_ERROR(invocation.Set("threads", FLAGS_threads));
+  ASSIGN_OR_RETURN(invocation.threads, ParseThreads(FLAGS_threads));
   ASSIGN_OR_RETURN(invocation.device, Choose<Device>("device", FLAGS_device,
                                                      {{"auto", Device::kAuto},
                                                       {"cuda", Device::kCuda},

@@ -18,6 +18,7 @@ struct Invocation : Settings {
   Command command = Command::kRun;
   std::string model;
   Device device = Device::kAuto;
+  int threads = 0;
   std::string report;
   std::string output;
   std::string dump_dir;

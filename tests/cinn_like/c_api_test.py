@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
-OK, INVALID_ARGUMENT, NOT_FOUND, UNAVAILABLE = range(4)
+OK, INVALID_ARGUMENT, NOT_FOUND, UNAVAILABLE, UNSUPPORTED = range(5)
 LOOKUP = """version: 1
     dim { name: "count" }
     input { name: "table" type: "float16[3, 2]" }
@@ -107,10 +107,10 @@ def api(cinn_like):
     return Api(cinn_like)
 
 
-@pytest.fixture
-def session(api):
-    program = api.compile("--dims=count=2")
-    session = api.session(program, "--device=sim")
+@pytest.fixture(params=["sim", "cpu"])
+def session(api, request):
+    program = api.compile("--dims=count=2", "--target=sm_90,cpu")
+    session = api.session(program, f"--device={request.param}")
     api.library.cinn_like_program_free(program)
     yield session
     api.library.cinn_like_session_free(session)
@@ -159,7 +159,9 @@ def test_a_tensors_offset_counts_and_its_device_is_checked(api, session):
     api("run", session, inputs, 2, outputs, 2, None)
     np.testing.assert_equal(rows, TABLE[1:])
     inputs[0].device[0] = 2
-    with pytest.raises(Failure, match="'table': it is on GPU 0, but the session is on the sim"):
+    with pytest.raises(
+        Failure, match="'table': it is on GPU 0, but the session is on the (sim|CPU)"
+    ):
         api("run", session, inputs, 2, outputs, 2, None)
 
 
@@ -169,6 +171,7 @@ def test_a_tensors_offset_counts_and_its_device_is_checked(api, session):
         (["--trget=sm_90"], "--trget is not a flag.*target"),
         (["target=sm_90"], "not written as --NAME=VALUE"),
         (["--tf32", "--tf32=false"], "given twice"),
+        (["--threads=2"], "--threads is not a flag"),
         (["--libraries=maybe"], "true, false"),
         (["--dims=rows=2"], "lookup.pbtxt.*'rows'"),
     ],
@@ -182,13 +185,32 @@ def test_other_failures_have_their_own_status(api, monkeypatch):
     program = api.compile("--dims=count=2")
     with pytest.raises(Failure, match=f"^{NOT_FOUND}: absent.cinn"):
         api.make("load", b"absent.cinn")
-    with pytest.raises(Failure, match="choose one of cuda, cuda:N, sim"):
+    with pytest.raises(Failure, match="choose one of auto, cuda, cuda:N, cpu, sim"):
         api.session(program, "--device=cuda:-1")
     with pytest.raises(Failure, match="not a flag of a session"):
         api.session(program, "--target=sm_90")
     if not shutil.which("nvidia-smi"):
         with pytest.raises(Failure, match=f"^{UNAVAILABLE}: no NVIDIA"):
             api.session(program)
+
+
+@pytest.mark.parametrize("targets", ["cpu", "sm_90,cpu"])
+def test_without_a_gpu_a_session_takes_the_cpu_if_it_has_code_for_it(api, targets):
+    session = api.session(api.compile(f"--target={targets}"), "--threads=3")
+    for count in (100_000, 0, 5):
+        ids = np.arange(count) % 3
+        np.testing.assert_equal(api.run(session, TABLE, ids), [TABLE[ids], TABLE[ids] > 0])
+    api.library.cinn_like_session_free(session)
+
+
+def test_a_session_needs_code_for_its_device(api):
+    with pytest.raises(Failure, match=f"^{UNSUPPORTED}: .*compiled for sm_90, but CPU"):
+        api.session(api.compile("--dims=count=2"), "--device=cpu")
+    program = api.compile("--dims=count=2", "--target=cpu")
+    with pytest.raises(Failure, match=f"^{UNSUPPORTED}: .*compiled for cpu_.*but simulator"):
+        api.session(program, "--device=sim")
+    with pytest.raises(Failure, match=f"^{INVALID_ARGUMENT}: --threads=-2"):
+        api.session(program, "--threads=-2")
 
 
 def test_a_null_pointer_is_an_error(api, session):

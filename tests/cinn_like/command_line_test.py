@@ -18,8 +18,8 @@ ROOT = Path(__file__).parents[2]
 COMMON_FLAGS = "inputs target dims numerics precision tf32 libraries tune cache_dir report dump_dir"
 OWN_FLAGS = {
     "compile": "output",
-    "run": "device outputs check sample_blocks",
-    "bench": "device",
+    "run": "device threads outputs check sample_blocks",
+    "bench": "device threads",
     "explain": "",
 }
 
@@ -166,15 +166,11 @@ def test_version(shell):
 # Running
 
 
-@pytest.mark.parametrize("device", ["auto", "sim", "reference"])
+@pytest.mark.parametrize("device", ["auto", "cpu", "sim", "reference"])
 def test_run_writes_each_output_under_its_name(shell, device):
     outputs = shell.outputs(f"run scale.pbtxt --device={device} --inputs=in.npz")
     np.testing.assert_equal(outputs, {"y": Y})
     assert outputs["y"].dtype == np.float32
-
-
-def test_without_a_gpu_auto_says_that_it_simulates(shell):
-    assert "There is no GPU, so this runs in the simulator" in shell("run scale.pbtxt")
 
 
 def test_flags_may_come_first_and_have_dashes_and_spaces(shell):
@@ -268,7 +264,7 @@ def test_a_compiled_program_gives_the_same_bytes_as_its_model(shell):
     model = ROOT / "examples/add_layer_norm.pbtxt"
     shutil.copy(model, shell.folder)
     shell(f"compile {model.name} --dims=rows=9 --output=norm.cinn")
-    shell(f"run {model.name} --dims=rows=9 --outputs=direct.npz")
+    shell(f"run {model.name} --dims=rows=9 --target=sm_90 --outputs=direct.npz")
     shell("run norm.cinn --outputs=compiled.npz")
     assert shell.read("compiled.npz") == shell.read("direct.npz")
     assert shell("explain norm.cinn") == shell(f"explain {model.name} --dims=rows=9")
@@ -483,8 +479,7 @@ def test_the_report_can_go_to_a_pipe(shell):
         ("compile scale.pbtxt --target=sm_80,sm_90 --report=r.json", "several targets"),
         ("run scale.pbtxt --target=sm_80,sm_90", "several targets"),
         ("run scale.pbtxt --numerics=fast", "default, strict"),
-        ("run scale.pbtxt --device=gpu", "auto, cuda, sim, reference"),
-        ("run scale.pbtxt --device=cpu", "use sim or reference"),
+        ("run scale.pbtxt --device=gpu", "auto, cuda, cpu, sim, reference"),
         ("run scale.pbtxt --device=cuda", "NVIDIA|CUDA"),
         ("run scale.pbtxt --device=reference --dump_dir=dump", "no kernels"),
         ("run scale.pbtxt --device=reference --check", "with itself"),
@@ -576,7 +571,7 @@ def test_bad_inputs_are_named(shell, flags, cause):
 
 
 @pytest.mark.parametrize("command", ["run --outputs=out.npz", "bench"])
-@pytest.mark.parametrize("device", ["sim", "reference"])
+@pytest.mark.parametrize("device", ["cpu", "sim", "reference"])
 def test_an_index_out_of_range_names_its_node(shell, command, device):
     np.savez(shell.folder / "in.npz", table=X, ids=[0, 3])
     line = f"{command} lookup.pbtxt --inputs=in.npz --device={device} --report=report.json"

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 ROOT = Path(__file__).parents[2]
+KERNEL_DEVICES = os.environ.get("CINN_LIKE_TEST_DEVICE", "sim,cpu").split(",")
 
 Tensors = dict[str, np.ndarray]
 
@@ -73,7 +74,13 @@ def cinn_like(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> Comma
     return CommandLine(binary, tmp_path, tmp_path_factory.getbasetemp() / "cache")
 
 
-@pytest.fixture(params=["reference", os.environ.get("CINN_LIKE_TEST_DEVICE", "sim")])
+@pytest.fixture(params=KERNEL_DEVICES)
+def kernel_device(request: pytest.FixtureRequest) -> str:
+    """Each device that runs generated kernels."""
+    return request.param
+
+
+@pytest.fixture(params=["reference", *KERNEL_DEVICES])
 def device(request: pytest.FixtureRequest) -> str:
-    """The evaluator, then the device that runs generated kernels."""
+    """The evaluator, then each device that runs generated kernels."""
     return request.param

@@ -20,7 +20,11 @@ def constants(tensors):
 
 
 def checked_launches(cinn_like, model, inputs, *flags):
-    """Runs generated kernels against the evaluator, which sees the model as it was written."""
+    """Runs generated kernels against the evaluator, which sees the model as it was written.
+
+    The count is of a GPU's launches.
+    """
+    cinn_like.run(model, inputs, "--check", *flags, device="cpu")
     flags = ("--check", "--libraries=false", "--report=report.json", *flags)
     cinn_like.run(model, inputs, *flags, device="sim")
     return len(json.loads((cinn_like.folder / "report.json").read_text())["launches"])

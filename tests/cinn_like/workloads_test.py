@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +12,6 @@ import pytest
 ROOT = Path(__file__).parents[2]
 catalog = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/benchmarks/catalog.py")))
 
-KERNEL_DEVICE = os.environ.get("CINN_LIKE_TEST_DEVICE", "sim")
 FEWEST_BLOCKS = 100
 # For an H100: the most launches, and the most bytes as a multiple of the floor.
 CEILINGS = {
@@ -49,10 +47,10 @@ def test_the_catalog_lists_every_example():
 
 
 @pytest.mark.parametrize("name", catalog.SMALL_DIMS)
-def test_matches_the_evaluator_at_a_small_odd_size(cinn_like, name):
+def test_matches_the_evaluator_at_a_small_odd_size(cinn_like, kernel_device, name):
     dims = catalog.SMALL_DIMS[name]
     model, inputs = catalog.model_path(name), catalog.make_inputs(name, dims)
-    outputs = cinn_like.run(model, inputs, catalog.dims_flag(dims), "--check", device=KERNEL_DEVICE)
+    outputs = cinn_like.run(model, inputs, catalog.dims_flag(dims), "--check", device=kernel_device)
     # NaN and zero would match whatever the kernel computed.
     assert all(np.isfinite(output).all() and output.any() for output in outputs.values())
 
@@ -68,10 +66,10 @@ def test_a_small_matmul_workload_runs_on_tensor_cores(cinn_like, name):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/layers/conv*")))
-def test_a_convolution_matches_the_evaluator(cinn_like, name):
+def test_a_convolution_matches_the_evaluator(cinn_like, kernel_device, name):
     dims = {"batch": 2, "side": 13, "channels": 3 if "7x7" in name else 24, "outputs": 40}
     model, inputs = catalog.model_path(name), catalog.make_inputs(name, dims)
-    outputs = cinn_like.run(model, inputs, catalog.dims_flag(dims), "--check", device=KERNEL_DEVICE)
+    outputs = cinn_like.run(model, inputs, catalog.dims_flag(dims), "--check", device=kernel_device)
     assert outputs["y"].any()
 
 

@@ -16,7 +16,9 @@
 #include "runtime/host_memory.h"
 #include "runtime/jit.h"
 #include "runtime/program_check.h"
+#include "runtime/program_file.h"
 #include "tests/runtime/sample_program.h"
+#include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"
 
 namespace cinn_like {
@@ -127,6 +129,28 @@ TEST(CpuDriver, UsesAlignedTensorsInPlace) {
   EXPECT_THAT(y, ElementsAre(LowHalf(x), LowHalf(y), 0));
   ASSERT_THAT(session.Run(x + 1, y + 1, 2), Succeeds());
   EXPECT_EQ(y[1] % 16 + y[2] % 16, 0);
+}
+
+TEST(CpuDriver, ReadsPackedAndLoadedConstantsInPlace) {
+  const ScratchFolder folder;
+  Program packed = AddressReporter();
+  packed.constants.emplace_back(std::string(3, 'a'));
+  packed.constants.emplace_back(std::string(5, 'b'));
+  ASSERT_THAT(PackForCpu(packed.constants), Succeeds());
+  EXPECT_EQ(packed.constants[2].view(), "bbbbb");
+  EXPECT_EQ(LowHalf(packed.constants[2].view().data()) % kCacheLineBytes, 0);
+  std::vector<Program> programs = {packed};
+  for (const int bytes : {1, 2 << 20}) {
+    packed.constants.emplace_back(std::string(bytes, 'c'));
+    ASSERT_THAT(SavePrograms({packed}, folder / "m.cinn"), Succeeds());
+    programs.push_back(LoadPrograms(folder / "m.cinn").value().front());
+    EXPECT_EQ(programs.back().constants.back().view(), packed.constants.back().view());
+  }
+  for (const Program& program : programs) {
+    alignas(16) uint32_t x[2] = {}, y[2];
+    ASSERT_THAT(Session(program).Run(x, y, 2), Succeeds());
+    EXPECT_EQ(y[0], LowHalf(program.constants[0].view().data()));
+  }
 }
 
 TEST(CpuDriver, KeepsManyKernelsApartAndNoFileOpen) {
