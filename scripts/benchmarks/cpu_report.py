@@ -141,7 +141,7 @@ def list_warnings(record: Record) -> list[str]:
 def plot(record: Record, path: Path) -> None:
     """For each suite, everybody's speed as a multiple of the best peer's."""
     suites = {suite: record["results"][suite] for suite in TITLES if record["results"].get(suite)}
-    size = (0.4 + 4 * len(suites), 4.8)
+    size = (max(7, 4 * len(suites)), 4.8)
     figure = importlib.import_module("matplotlib.figure").Figure(size, layout="constrained")
     panels = figure.subplots(1, len(suites), squeeze=False)[0]
     for axes, (suite, results) in zip(panels, suites.items(), strict=True):
@@ -160,7 +160,11 @@ def plot(record: Record, path: Path) -> None:
         axes.grid(axis="y", color="0.92")
         axes.tick_params(labelsize=8)
     title = f"{record['processor']}, {record['threads']} threads, float32"
-    figure.suptitle(title + ("; peers from an earlier run" if "peers_from" in record else ""))
+    if any(is_disturbed(result) for results in suites.values() for result in results.values()):
+        title += "; DISTURBED"
+    figure.suptitle(
+        title + ("; peers from an earlier run" if "peers_from" in record else ""), fontsize=9
+    )
     legend = panels[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=5, frameon=False, fontsize=8)
     figure.savefig(path, dpi=90)
