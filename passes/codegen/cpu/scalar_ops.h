@@ -531,6 +531,15 @@ static inline f32 round_to_odd(T x) {
   }
 }
 
+// clang rounds twice when it converts a NEON vector of 64-bit integers, so it must not make one.
+template <class T>
+CINN_LIKE_INLINE f32 long_to_f32(T x) {
+#ifdef __aarch64__
+  asm("" : "+r"(x));
+#endif
+  return x;
+}
+
 template <class T>
 constexpr T kHighest = static_cast<T>(~0ull >> (64 - 8 * sizeof(T) + is_signed<T>));
 template <class T>
@@ -585,6 +594,11 @@ CINN_LIKE_INLINE Vector<To> cast(Vector<From> a) {
   } else if constexpr (sizeof(From) < 8 && sizeof(To) == 8) {
     CINN_LIKE_RETURN_PARTS(To, raw::widen<To, k>(Source(a.part[0])));
   } else if constexpr (sizeof(From) == 8 && same<To, f32>) {
+#ifndef CINN_LIKE_AVX512
+    if constexpr (!is_real<From>) {
+      return each_lane([=](i64 l) CINN_LIKE_LAMBDA { return raw::long_to_f32(lane(a, l)); });
+    }
+#endif
     using Half = Raw<f32, kLanes / 2>;
     return {{pick<CINN_LIKE_ALL()>(__builtin_convertvector(a.part[0], Half),
                                    __builtin_convertvector(a.part[1], Half))}};
@@ -603,6 +617,8 @@ CINN_LIKE_INLINE To cast(From a) {
     return uniform(cast<To>(splat(a)));
   } else if constexpr (is_real<From> && !is_real<To> && !same<To, bool>) {
     return raw::to_integer<To>(a);
+  } else if constexpr (same<To, f32> && sizeof(From) == 8 && !is_real<From>) {
+    return raw::long_to_f32(a);
   } else {
     return static_cast<To>(a);
   }

@@ -151,9 +151,10 @@ CINN_LIKE_INLINE R erf(R x) {
   return with_sign_of(x, mul_add(-small_expm1(r), scale, 1 - scale));
 }
 
-// A ratio of two short polynomials, whose rounding errors show near 1.
+// A ratio of two short polynomials, whose rounding errors show near 1: too much, if unfused.
 template <class R>
 CINN_LIKE_INLINE R erf_approx(R x) {
+  if constexpr (!kHasFma) return erf(x);
   const R a = at_most(fill<R>(4.0f), abs<f32>(x)), square = a * a;
   const R above =
       polynomial(square, 1.12837899f, 0.19322671f, 0.0519758314f, 0.00373583846f, 0.000234869236f);
@@ -352,6 +353,7 @@ CINN_LIKE_INLINE Vector<T> rsqrt(Vector<T> a) {
 
 template <class T>
 static inline T pow(T base, T exponent);
+
 template <class T>
 CINN_LIKE_INLINE Vector<T> pow(Vector<T> base, Vector<T> exponent) {
   if constexpr (same<T, f32>) {
@@ -365,6 +367,7 @@ CINN_LIKE_INLINE Vector<T> pow(Vector<T> base, Vector<T> exponent) {
     const Ints odd = whole & (raw::round<raw::kNearest, T>(half) != half);
     const Vector<T> usual = {
         {raw::with_sign_of(Part<T>(Ints(b) & odd), Part<T>(Ints(size) | ((b < 0) & ~whole)))}};
+    // Only a finite number times zero is zero.
     const Mask is_usual = {{Words((b * 0 == e * 0) & (e != 0))}};
     if (__builtin_expect(all(is_usual), 1)) return usual;
     return select(is_usual, usual, map_lanes<T>(libm::pow<T>, base, exponent));
