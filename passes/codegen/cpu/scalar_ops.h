@@ -6,6 +6,7 @@
 
 #include "passes/codegen/cpu/vector.h"
 
+// NOLINTBEGIN(misc-redundant-expression): comparing a float with itself finds NaN.
 namespace cinn_like::simd {
 
 // Ops on an R, which is a Part<T> or, unless a comment says otherwise, one Lane<T>.
@@ -546,7 +547,7 @@ template <class T>
 constexpr T kLowest = static_cast<T>(~kHighest<T>);
 // The power of two that ends the range of T.
 template <class T>
-constexpr f32 kPastHighest = 2.0f * (kHighest<T> / 2 + 1);
+constexpr f32 kPastHighest = 2.0f * ((kHighest<T> >> 1) + 1);
 
 // Truncates and saturates, with NaN as 0.
 template <class To, class From>
@@ -625,5 +626,6 @@ CINN_LIKE_INLINE To cast(From a) {
 }
 
 }  // namespace cinn_like::simd
+// NOLINTEND(misc-redundant-expression)
 
 #endif  // CINN_LIKE_PASSES_CODEGEN_CPU_SCALAR_OPS_H_
