@@ -18,7 +18,7 @@ using std::chrono::microseconds;
 constexpr microseconds kSpinInRun(2000);
 constexpr microseconds kSpinAfterRun(100);
 // From then on, the spinning thread gives way to any other that wants its core.
-constexpr microseconds kSpinAlone(20);
+constexpr microseconds kSpinAlone(200);
 
 // The units of a member's share that nobody has taken. It says how many threads the loop has, so
 // that a claim is sound even if the loop is a later one than the member was called to.
