@@ -395,8 +395,8 @@ def test_a_flag_with_nothing_to_choose_from_changes_nothing(shell, flag):
     assert shell.read("flagged.cinn") == shell.read("plain.cinn")
 
 
-def test_tuning_without_a_gpu_says_so(shell):
-    assert "No GPU is in use" in shell("run scale.pbtxt --tune --check")
+def test_tuning_in_the_simulator_says_that_it_times_nothing(shell):
+    assert "only the winners" in shell("run scale.pbtxt --device=sim --tune --check")
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
