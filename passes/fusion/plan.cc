@@ -22,6 +22,7 @@ Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries) {
   Plan plan;
   plan.launches = PackGroups(MergeGroups(graph, FuseOps(graph), target, libraries, plan.cuts),
                              target, libraries);
+  if (target.cpu) StreamResults(graph, plan);
   return plan;
 }
 

@@ -60,6 +60,9 @@ std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& t
 // The part of that for independent groups of dots.
 void PackDots(std::vector<ScheduledGroup> dots, std::vector<PlannedLaunch>& launches);
 
+// On a CPU, lets results go around the caches if they would leave those before they are next used.
+void StreamResults(const Graph& graph, Plan& plan);
+
 // The launch's global memory traffic as docs/command_line.md defines it, without its workspace.
 int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch);
 double EstimatedMicroseconds(const PlannedLaunch& launch);

@@ -10,12 +10,14 @@
 #include "hlir/reference/evaluate.h"
 #include "passes/group/planning_sizes.h"
 #include "runtime/compare.h"
+#include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
 #include "runtime/jit.h"
 #include "runtime/program.h"
 #include "runtime/random_inputs.h"
 #include "runtime/sim/simulator.h"
+#include "tests/cinn_like/tiny_tasks.h"
 
 namespace cinn_like {
 namespace {
@@ -23,12 +25,17 @@ namespace {
 using ::testing::Matcher;
 using ::testing::MatchResultListener;
 
-// Null if kernels run in the simulator.
-std::shared_ptr<Driver> OpenGpu() {
+absl::string_view ForcedDevice() {
   const absl::string_view forced = absl::NullSafeStringView(std::getenv("CINN_LIKE_TEST_DEVICE"));
-  CHECK(forced.empty() || forced == "cuda" || forced == "sim")
-      << "CINN_LIKE_TEST_DEVICE must be cuda or sim";
-  if (forced == "sim") return nullptr;
+  CHECK(forced.empty() || forced == "cuda" || forced == "sim" || forced == "cpu")
+      << "CINN_LIKE_TEST_DEVICE must be cuda, sim or cpu";
+  return forced;
+}
+
+// Null if CUDA kernels run in the simulator.
+std::shared_ptr<Driver> OpenGpu() {
+  const absl::string_view forced = ForcedDevice();
+  if (forced == "sim" || forced == "cpu") return nullptr;
   absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver();
   CHECK(gpu.ok() || forced.empty()) << gpu.status();
   return gpu.ok() ? *std::move(gpu) : nullptr;
@@ -42,6 +49,7 @@ const std::shared_ptr<Driver>& Gpu() {
 absl::Status BuildProgram(const Graph& graph, const TestOptions& options, Outcome& outcome) {
   outcome.optimized = Optimize(graph, options.numerics, options.target);
   outcome.plan = options.planner(outcome.optimized, options.target, options.libraries);
+  if (const auto& cpu = options.target.cpu) OfferTinyTasks(*cpu, outcome.plan);
   if (options.edit_plan) options.edit_plan(outcome.plan);
   ASSIGN_OR_RETURN(Program program, Generate(outcome.optimized, outcome.plan,
                                              {options.target, options.numerics, DefaultCacheDir()},
@@ -144,9 +152,15 @@ MATCHER_P(HasOnlySchedule, schedule,
 
 }  // namespace
 
-Target TestGpu() { return Gpu() != nullptr ? Gpu()->target() : H100(); }
+bool TestsTheCpu() { return ForcedDevice() == "cpu"; }
+
+Target TestGpu() {
+  if (TestsTheCpu()) return HostCpu();
+  return Gpu() != nullptr ? Gpu()->target() : H100();
+}
 
 Target SmallGpu() {
+  if (TestsTheCpu()) return CpuTarget(HostHas(Cpu::kSse2) ? Cpu::kSse2 : Cpu::kNeon);
   // All but the architecture is the H100's on every card, so that plans are the same there.
   Target small = H100();
   small.arch = TestGpu().arch;
@@ -165,6 +179,7 @@ Target WithoutClusters(Target target) {
 }
 
 std::shared_ptr<Driver> OpenTestDevice(const Target& target) {
+  if (target.cpu) return OpenCpuDriver().value();
   return Gpu() != nullptr ? Gpu() : std::make_shared<Simulator>(target);
 }
 
@@ -260,6 +275,7 @@ Matcher<const Outcome&> MatchesReferenceExactly() {
 }
 
 Matcher<const Outcome&> IsOneKernel(Matcher<const Schedule&> schedule) {
+  if (TestsTheCpu()) return ::testing::_;
   return HasOnlySchedule(std::move(schedule));
 }
 

@@ -5,7 +5,7 @@
 //   EXPECT_THAT(Execute(b), MatchesReference());
 //
 // Kernels run on the GPU if there is one and in the simulator otherwise;
-// CINN_LIKE_TEST_DEVICE=cuda or sim forces one.
+// CINN_LIKE_TEST_DEVICE=cuda or sim forces one. With cpu, the CPU takes the place of the card.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -29,12 +29,15 @@ namespace proto {
 class Program;
 }  // namespace proto
 
+bool TestsTheCpu();
 // The card under test, which in the simulator is an H100.
 Target TestGpu();
 // Its architecture with 8 SMs of 32 KiB, so that rows outgrow a block and a cluster at small sizes.
+// For the CPU, its narrowest instruction set.
 Target SmallGpu();
 Target WithoutClusters(Target target);
-// The GPU, or a simulator of `target`. A simulator enforces the limits of a described card.
+// The CPU, the GPU, or a simulator of `target`. A simulator enforces the limits of a described
+// card.
 std::shared_ptr<Driver> OpenTestDevice(const Target& target);
 
 struct TestOptions {
@@ -106,7 +109,8 @@ class OpenProgram {
 ::testing::Matcher<const Outcome&> MatchesReference(
     std::function<bool(absl::string_view output)> is_exact = nullptr);
 ::testing::Matcher<const Outcome&> MatchesReferenceExactly();
-// One launch of one group, whose schedule matches.
+// One launch of one group, whose schedule matches. That is a claim about a GPU's plan, which a test
+// on the CPU passes over.
 ::testing::Matcher<const Outcome&> IsOneKernel(
     ::testing::Matcher<const Schedule&> schedule = ::testing::_);
 

@@ -124,6 +124,15 @@ TEST_P(EveryCombiner, IsRightAcrossRows) {
   EXPECT_EQ(outcome.plan.launches[0][0].group.rows, kLength);
 }
 
+TEST_P(EveryCombiner, IsRightInEveryLoopNestOfTheCpu) {
+  const std::vector<Value> results = AllReductions(x_, 1);
+  OutputAll(results);
+  BroadcastBack(results);
+  ExpectUnderEverySchedule(
+      MatchesReference(), b_,
+      {.target = HostCpu(), .inputs = {{"x", HardRows(GetParam())}}, .planner = PlanGreedily});
+}
+
 INSTANTIATE_TEST_SUITE_P(Reduction, EveryCombiner,
                          ::testing::Values(kBool, kI8, kU64, kF16, kF32, kF64),
                          [](const auto& info) { return std::string(Name(info.param)); });

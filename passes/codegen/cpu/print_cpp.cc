@@ -109,6 +109,8 @@ class Printer final : SourcePrinter {
                                : op == kAnd || op == kOr || op == kXor || op == kNot ? "_"
                                : instruction.map.approximate                         ? "_approx"
                                                                                      : "";
+    if (op == kExp && instruction.immediate != 0)
+      return StrCat("exp_below_zero(", Operands(instruction), ")");
     const auto& operands = instruction.operands;
     if (op == kSelect && kernel_[operands[0]].lanes == 1) {
       return StrCat(Operand(texts_[operands[0]]), " ? ",
@@ -201,6 +203,8 @@ class Printer final : SourcePrinter {
       case Opcode::kFault:
         return Line("if (any(", texts_[instruction.mask], ")) report_fault(status, ",
                     instruction.immediate, ");");
+      case Opcode::kPin:
+        return Define(id, StrCat("pin(", Operands(instruction), ")"));
       case Opcode::kPrefetch:
         return Line("prefetch(&", Element(instruction), ");");
       case Opcode::kMultiplyTile:

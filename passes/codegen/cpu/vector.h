@@ -157,6 +157,17 @@ CINN_LIKE_INLINE R opaque(R v) {
   return v;
 }
 
+// The compiler computes what is pinned in the order of the text.
+CINN_LIKE_INLINE f32 pin(f32 x) { return x; }
+CINN_LIKE_INLINE Vector<f32> pin(Vector<f32> v) {
+#if defined(CINN_LIKE_NEON)
+  asm volatile("" : "+w"(v.part[0]));
+#elif defined(CINN_LIKE_SSE2) || defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512)
+  asm volatile("" : "+v"(v.part[0]));
+#endif
+  return v;
+}
+
 // For 32-bit lanes.
 template <int kHalf, class R>
 CINN_LIKE_INLINE auto half(R whole) {

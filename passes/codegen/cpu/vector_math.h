@@ -78,8 +78,9 @@ CINN_LIKE_INLINE R less_ln2s(R x, R n) {
 
 // These two are for |r| <= ln 2 / 2. This is expm1(r) / r, as well as exp(r) needs it.
 template <class R>
-CINN_LIKE_INLINE R exp_slope(R r) {
-  return polynomial(r, 0.999999702f, 0.499991477f, 0.166676491f, 0.0418981574f, 0.00828962028f);
+CINN_LIKE_INLINE R exp_slope(R r, f32 scale = 1) {
+  return polynomial(r, scale * 0.999999702f, scale * 0.499991477f, scale * 0.166676491f,
+                    scale * 0.0418981574f, scale * 0.00828962028f);
 }
 template <class R>
 CINN_LIKE_INLINE R small_expm1(R r) {
@@ -97,6 +98,15 @@ CINN_LIKE_INLINE R exp(R x) {
   const R r = less_ln2s(x, rounded - (kRounder + 254));
   const Words half = Words(rounded) >> 1;
   return mul_add(exp_slope(r), r, 1.0f) * R(half << 23) * R((Words(rounded) - half) << 23);
+}
+
+// The same bits for an x that is not positive. One factor then does, if the polynomial is scaled.
+template <class R>
+CINN_LIKE_INLINE R exp_below_zero(R x) {
+  x = at_least(fill<R>(-131.7f), x);
+  const R rounded = mul_add(x, kLog2OfE, kRounder + 190);
+  const R r = less_ln2s(x, rounded - (kRounder + 190));
+  return mul_add(exp_slope(r, 0x1p-63f), r, 0x1p-63f) * power_of_two(rounded);
 }
 
 template <class R>
@@ -418,6 +428,7 @@ CINN_LIKE_INLINE T div_approx(T a, T b) {
     return uniform(name(splat(a)));              \
   }
 CINN_LIKE_APPROXIMATION(exp_approx, exp)
+CINN_LIKE_APPROXIMATION(exp_below_zero, exp_below_zero)
 CINN_LIKE_APPROXIMATION(sqrt_approx, sqrt)
 CINN_LIKE_APPROXIMATION(tanh_approx, tanh)
 CINN_LIKE_APPROXIMATION(sigmoid_approx, sigmoid)

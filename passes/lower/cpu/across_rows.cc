@@ -17,22 +17,24 @@ using Steps = absl::Span<const Spot>;
 // Visits the points from `first` to below `limit` of an inner axis. `unroll` divides `first`, and
 // `limit` too unless that is the length.
 void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
-               const Carried& carried, absl::FunctionRef<void(Steps)> visit) {
+               const std::vector<Accumulator*>& accumulators,
+               absl::FunctionRef<void(Steps)> visit) {
   const auto visit_from = [&](Expr start, int count) {
     std::vector<Spot> steps;
     steps.reserve(count);
     for (int i = 0; i < count; ++i) steps.push_back(Spot::At(Group::Inner(length), start + i));
     visit(steps);
   };
-  Repeat(b, "trip", first / unroll, limit / unroll, carried,
-         [&](Expr trip) { visit_from(trip * unroll, unroll); });
+  Fold(b, "trip", first / unroll, limit / unroll, length / unroll, accumulators,
+       [&](Expr trip) { visit_from(trip * unroll, unroll); });
   if (length % unroll == 0) return;
-  Repeat(b, "step", Max(first, limit / unroll * unroll), limit, carried,
-         [&](Expr step) { visit_from(step, 1); });
+  Fold(b, "step", Max(first, limit / unroll * unroll), limit, unroll, accumulators,
+       [&](Expr step) { visit_from(step, 1); });
 }
 
 void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<LanePoint>& points,
                RowResults& results) {
+  lanes.Interleave(pass, length, {}, points);
   for (int number : lanes.StagesIn(pass, length)) {
     const Stage& stage = lanes.group().stages[number];
     std::vector<Contribution> batch;
@@ -63,14 +65,14 @@ void WholeRows(const LaneGroup& lanes, const Spot& rows) {
     LanePoint start(lanes, rows, {}, results);
     for (TermId id : KeptForRows(group, pass)) start.Value(id);
     for (Expr length : lanes.LengthsIn(pass)) {
-      Carried carried;
+      std::vector<Accumulator*> accumulators;
       for (int stage : lanes.ReductionsIn(pass)) {
         if (group.stages[stage].length == length)
-          AddStates(results[stage].emplace(lanes.NewAccumulator(stage)), carried);
+          accumulators.push_back(&results[stage].emplace(lanes.NewAccumulator(stage)));
       }
       const bool is_short = length.is_constant() && length.value() <= kLongestUnrolled;
       const int unroll = is_short ? static_cast<int>(Typical(length)) : lanes.schedule().unroll;
-      WalkSteps(lanes.builder(), length, 0, length, unroll, carried, [&](Steps steps) {
+      WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](Steps steps) {
         std::vector<LanePoint> points = PointsAt(lanes, rows, steps, results);
         RunStages(lanes, pass, length, points, results);
       });
@@ -170,15 +172,22 @@ class SplitRows {
 
 void LowerAcrossRows(const LaneGroup& group) {
   const CpuSchedule& schedule = group.schedule();
+  const bool is_pointwise = group.group().length == 1 && !group.group().reduces();
   const LaneAxis axis(group.builder(), group.RunsOf(1), schedule.rows_per_task,
-                      group.group().length == 1 ? schedule.unroll : 1);
-  const RowResults none(group.group().stages.size());
+                      is_pointwise ? schedule.unroll : 1);
+  RowResults none(group.group().stages.size());
+  const auto visit = [&](absl::Span<const Spot> spots) {
+    if (!is_pointwise) {
+      for (const Spot& rows : spots) WholeRows(group, rows);
+      return;
+    }
+    std::vector<LanePoint> points;
+    points.reserve(spots.size());
+    for (const Spot& rows : spots) points.emplace_back(group, rows, Spot(), none);
+    RunStages(group, 0, 1, points, none);
+  };
   group.Parallel(axis.pieces(), [&](Expr piece) {
-    axis.Walk(
-        piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); },
-        [&](absl::Span<const Spot> spots) {
-          for (const Spot& rows : spots) WholeRows(group, rows);
-        });
+    axis.Walk(piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); }, visit);
   });
 }
 

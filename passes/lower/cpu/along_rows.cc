@@ -49,12 +49,8 @@ class AlongRows {
   }
 
   void Task(Expr task) {
-    for (TermId id :
-         lanes_.schedule().keeps_values ? KeptBetweenPasses(group_) : std::vector<TermId>()) {
-      const Term& term = group_.terms[id];
-      const int buffer = b_.Allocate(kir::Buffer::kScratch, ComputeType(term.dtype),
-                                     sweep_.AxisOf(term.length).slots());
-      sweep_.kept.push_back({id, buffer, 0, std::countr_zero(term.passes)});
+    if (lanes_.schedule().keeps_values) {
+      for (TermId id : KeptBetweenPasses(group_)) Keep(id);
     }
     // A sum of everything needs no table until the task ends.
     RowResults totals(group_.stages.size());
@@ -80,6 +76,29 @@ class AlongRows {
     for (const auto& [stage, table] : sums_) {
       if (const auto& total = totals[stage]) table.Put(task, total->state);
     }
+  }
+
+  void Keep(TermId id) {
+    const Term& term = group_.terms[id];
+    const int first_pass = std::countr_zero(term.passes);
+    const DType type = ComputeType(term.dtype);
+    // An output has to come into the cache anyway, unless it is streamed.
+    for (const Stage& store : group_.stages) {
+      if (lanes_.schedule().streams || store.kind != Stage::kStore || store.length != term.length ||
+          store.pass + 1 < std::bit_width(term.passes) ||
+          std::ranges::count(sweep_.kept, &store, &KeptTerm::store) > 0)
+        continue;
+      const int output = lanes_.context().buffers.at(store.node);
+      const kir::Buffer& buffer = b_.kernel().buffers[output];
+      if (buffer.dtype != type || buffer.in_place ||
+          StrideAlong(store.position, lanes_.RunsOf(term.length).within) != 1)
+        continue;
+      sweep_.kept.push_back({id, output, 0, first_pass, &store});
+      return;
+    }
+    sweep_.kept.push_back(
+        {id, b_.Allocate(kir::Buffer::kScratch, type, sweep_.AxisOf(term.length).slots()), 0,
+         first_pass});
   }
 
   void StartColumns(const SumAcrossRows& sum, Expr first) {

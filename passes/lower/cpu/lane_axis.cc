@@ -45,11 +45,18 @@ void LaneAxis::Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(c
            [&](Expr i) { VisitVectors(run, i * unroll_, unroll_, /*and_masked=*/false, visit); });
   };
   if (stretch_ == 0) {
-    const Expr first = piece * runs_per_piece_;
-    Repeat(b_, "run", first, Min(first + runs_per_piece_, runs_.count), carried, [&](Expr run) {
+    const auto walk_run = [&](Expr run) {
       walk_trips(run, 0, trips);
       WalkRest(run, carried, visit);
-    });
+    };
+    // Two runs are usually the halves of a concat, whose guards fold once the run is known.
+    if (runs_.count == 2 && runs_per_piece_ == 2) {
+      walk_run(0);
+      walk_run(1);
+      return;
+    }
+    const Expr first = piece * runs_per_piece_;
+    Repeat(b_, "run", first, Min(first + runs_per_piece_, runs_.count), carried, walk_run);
     return;
   }
   const Expr first = StretchOf(piece) * (stretch_ / trip);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/schedule/cpu/cpu_cost.h"
+#include "passes/schedule/cpu/kept_terms.h"
 #include "passes/schedule/profile.h"
 #include "passes/schedule/unwrapped.h"
 
@@ -10,6 +11,25 @@ namespace cinn_like::cpu {
 
 using kir::Id;
 using kir::Opcode;
+
+namespace {
+
+bool IsLongFunction(const Term& term) {
+  return term.kind == Term::kMap && term.operands.size() == 1 &&
+         Info(term.map.op).cost >= Info(ScalarOp::kExp).cost;
+}
+
+// Whether it is exp(x - max(x)), whose operand cannot be positive.
+bool IsExpBelowMaximum(const Group& group, const Term& term) {
+  if (term.map.op != ScalarOp::kExp || term.dtype != kF32) return false;
+  const Term& difference = group.terms[term.operands[0]];
+  if (difference.kind != Term::kMap || difference.map.op != ScalarOp::kSub) return false;
+  const Term& maximum = group.terms[difference.operands[1]];
+  return maximum.kind == Term::kResult && group.stages[maximum.stage].combiner == Combiner::kMax &&
+         group.stages[maximum.stage].value == difference.operands[0];
+}
+
+}  // namespace
 
 Substitution SymbolsAt(const Spot& row, const Spot& inner) {
   Substitution here;
@@ -128,6 +148,33 @@ void LaneGroup::Hoist(int pass, Expr length, const Spot& row, const Spot& inner,
   }
 }
 
+void LaneGroup::Interleave(int pass, Expr length, absl::Span<const TermId> given,
+                           std::vector<LanePoint>& points) const {
+  kir::Builder& b = builder();
+  const auto pin = [&](TermId id) {
+    if (points.size() == 1 || !varies_[id] || ComputeType(group_.terms[id].dtype) != kF32) return;
+    for (LanePoint& point : points)
+      point.SetLoaded(
+          id, b.Emit({.opcode = Opcode::kPin, .dtype = kF32, .operands = {point.Value(id)}}));
+  };
+  const auto is_given = [&](TermId id) { return std::ranges::count(given, id) > 0; };
+  const std::vector<bool> needed = NeededAlong(group_, pass, length, is_given);
+  for (TermId id = 0; id < group_.terms.size(); ++id) {
+    const Term& term = group_.terms[id];
+    if (!needed[id] || is_given(id) || !IsLongFunction(term)) continue;
+    if (group_.terms[term.operands[0]].kind == Term::kMap) pin(term.operands[0]);
+    for (LanePoint& point : points) {
+      if (!IsExpBelowMaximum(group_, term)) break;
+      point.SetLoaded(id, b.Emit({.opcode = Opcode::kScalar,
+                                  .dtype = kF32,
+                                  .operands = {point.Value(term.operands[0])},
+                                  .map = term.map,
+                                  .immediate = 1}));
+    }
+    pin(id);
+  }
+}
+
 void LaneGroup::Prefetch(Expr length, const Spot& row, const Spot& inner) const {
   Substitution here = SymbolsAt(row, inner);
   Substitution first_lane{{builder().lane(), 0}};
@@ -144,18 +191,31 @@ void LaneGroup::Prefetch(Expr length, const Spot& row, const Spot& inner) const 
   }
 }
 
+// One output in each pass: three streams at once were measured to take three times as long as none.
+std::vector<int> LaneGroup::StreamedBuffers() const {
+  std::vector<int> buffers(group_.passes, -1);
+  for (const Stage& stage : group_.stages) {
+    if (!schedule_.streams || stage.kind != Stage::kStore || stage.length != group_.length)
+      continue;
+    const int buffer = context_.buffers.at(stage.node);
+    // What is written in place has just been read into the cache.
+    if (!builder().kernel().buffers[buffer].in_place) buffers[stage.pass] = buffer;
+  }
+  std::erase(buffers, -1);
+  return buffers;
+}
+
 void LaneGroup::Parallel(Expr count, absl::FunctionRef<void(Expr)> body) const {
-  kir::Kernel& kernel = builder().kernel();
+  std::vector<kir::Instruction>& instructions = builder().kernel().instructions;
+  const std::vector<int> streamed = StreamedBuffers();
   builder().Parallel("task", count, [&](Expr task) {
-    const size_t first = kernel.instructions.size();
+    const size_t first = instructions.size();
     body(task);
     bool streams = false;
-    for (size_t id = first; schedule_.streams && id < kernel.instructions.size(); ++id) {
-      kir::Instruction& store = kernel.instructions[id];
-      if (store.opcode != Opcode::kStore) continue;
-      // What is written in place has just been read into the cache.
-      const kir::Buffer& buffer = kernel.buffers[store.buffer];
-      if (buffer.space != kir::Buffer::kOutput || buffer.in_place) continue;
+    for (size_t id = first; id < instructions.size(); ++id) {
+      kir::Instruction& store = instructions[id];
+      if (store.opcode != Opcode::kStore || std::ranges::count(streamed, store.buffer) == 0)
+        continue;
       store.immediate = 1;
       streams = true;
     }

@@ -63,6 +63,10 @@ class LaneGroup {
   // lanes' axis that follows finds it done.
   void Hoist(int pass, Expr length, const Spot& row, const Spot& inner,
              const RowResults& results) const;
+  // Computes each of the pass's long functions at all the points before the next, since a processor
+  // looks too short a way ahead to overlap whole points. The terms that are `given` have been set.
+  void Interleave(int pass, Expr length, absl::Span<const TermId> given,
+                  std::vector<LanePoint>& points) const;
   // Asks for the loads of the first pass along an inner axis, wherever a spot starts a cache line.
   void Prefetch(Expr length, const Spot& row, const Spot& inner) const;
   // A parallel loop, whose stores go around the caches if the schedule streams.
@@ -70,6 +74,7 @@ class LaneGroup {
 
  private:
   void WriteInRuns(Expr symbol, Expr extent);
+  std::vector<int> StreamedBuffers() const;
 
   LoweringContext& context_;
   const Group& original_;

@@ -15,6 +15,11 @@ void AddStates(Accumulator& accumulator, Carried& carried);
 void Repeat(kir::Builder& builder, absl::string_view name, Expr first, Expr limit,
             const Carried& carried, absl::FunctionRef<void(Expr)> body);
 
+// The same for a body that folds into the accumulators, and has at most `most` trips. If those may
+// be many, each block of them starts afresh, so that no sum grows by very many small steps.
+void Fold(kir::Builder& builder, absl::string_view name, Expr first, Expr limit, Expr most,
+          const std::vector<Accumulator*>& accumulators, absl::FunctionRef<void(Expr)> body);
+
 // Merges the lanes' states in a fixed order, and leaves scalars.
 void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator);
 

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "passes/schedule/schedule.h"
+
 namespace cinn_like::cpu {
 namespace {
 
 // A piece has accumulators of its own, so that no sum grows by many small steps.
 constexpr int64_t kPointsInOneSum = 8192;
+// Prefetches run at least this far ahead, and at least a row.
+constexpr int64_t kPointsAhead = 512;
 
 }  // namespace
 
@@ -45,9 +49,11 @@ void RowSweep::Run(int pass, Expr length, Expr row, Expr first, Expr limit,
   } else {
     std::vector<Accumulator> totals;
     totals.reserve(folds.size());
-    Carried carried;
-    for (int i : folds) AddStates(totals.emplace_back(group_.NewAccumulator(i)), carried);
-    Repeat(b_, "piece", first, limit, carried, [&](Expr piece) {
+    std::vector<Accumulator*> folded;
+    folded.reserve(folds.size());
+    for (int i : folds) folded.push_back(&totals.emplace_back(group_.NewAccumulator(i)));
+    const bool is_split = group_.schedule().points_per_task > 0;
+    Fold(b_, "piece", first, limit, is_split ? pieces_per_task_ : limit, folded, [&](Expr piece) {
       walk(piece);
       for (size_t k = 0; k < folds.size(); ++k) totals[k].Merge(results[folds[k]].value().state);
     });
@@ -62,20 +68,33 @@ void RowSweep::Visit(int pass, Expr length, const Spot& row, absl::Span<const Sp
   const Group& group = group_.group();
   std::vector<LanePoint> points;
   points.reserve(spots.size());
+  const auto place_of = [&](const KeptTerm& value, size_t i) {
+    if (value.store == nullptr) return Place{value.offset + spots[i].slot};
+    return Place{points[i].Here(value.store->position), points[i].Mask()};
+  };
   for (const Spot& spot : spots) {
-    LanePoint& point = points.emplace_back(group_, row, spot, results);
-    for (const KeptTerm& value : kept) {
-      if (group.terms[value.term].length == length && value.pass < pass)
-        point.SetLoaded(value.term, b_.Load(value.buffer, value.offset + spot.slot));
-    }
+    points.emplace_back(group_, row, spot, results);
     // Memory would be idle while the later passes work from the cache.
     if (group_.schedule().streams && group_.schedule().points_per_task == 0 && pass == 1)
-      group_.Prefetch(length, Spot::At(group.row(), row.index + 1), spot);
+      group_.Prefetch(
+          length, Spot::At(group.row(), row.index + DivideUp(kPointsAhead, Typical(length))), spot);
   }
+  std::vector<TermId> given;
+  for (const KeptTerm& value : kept) {
+    if (group.terms[value.term].length != length || value.pass >= pass) continue;
+    given.push_back(value.term);
+    for (size_t i = 0; i < points.size(); ++i) {
+      const auto [index, mask] = place_of(value, i);
+      points[i].SetLoaded(value.term, b_.Load(value.buffer, index, mask));
+    }
+  }
+  group_.Interleave(pass, length, given, points);
   for (const KeptTerm& value : kept) {
     if (group.terms[value.term].length != length || value.pass != pass) continue;
-    for (size_t i = 0; i < points.size(); ++i)
-      b_.Store(value.buffer, value.offset + spots[i].slot, points[i].Value(value.term));
+    for (size_t i = 0; i < points.size(); ++i) {
+      const auto [index, mask] = place_of(value, i);
+      b_.Store(value.buffer, index, points[i].Value(value.term), mask);
+    }
   }
   for (int number : group_.StagesIn(pass, length)) {
     const Stage& stage = group.stages[number];

@@ -16,6 +16,8 @@ struct KeptTerm {
   Expr offset;
   // The pass that fills it, or -1 if that is done already.
   int pass = -1;
+  // If set, it waits in the output that this stage will overwrite, at its position.
+  const Stage* store = nullptr;
 };
 
 class RowSweep {

@@ -60,7 +60,8 @@ class Spreading {
       // A boundary between vectors gives all lanes one mask.
       if (instruction.opcode == Opcode::kNegative && Varies(instruction.index) &&
           !Varies(instruction.index / kernel_.lanes)) {
-        instruction.index = instruction.index / kernel_.lanes;
+        const Expr vectors = instruction.index / kernel_.lanes;
+        instruction.index = vectors / std::max<int64_t>(vectors.variable_part().divisor(), 1);
       }
       const bool crosses_lanes =
           instruction.opcode == Opcode::kShuffle || instruction.opcode == Opcode::kSwapBlocks;

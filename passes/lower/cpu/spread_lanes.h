@@ -12,6 +12,7 @@ namespace cinn_like::kir {
 //   does
 //     `index` still hold the lane, or symbols that are bound to vectors;
 //   - a vector kNegative is likewise, with a `second` of 1 or -1.
+// An exponential with an `immediate` has an operand that is not positive.
 void SpreadLanes(Kernel& kernel);
 
 }  // namespace cinn_like::kir

@@ -16,7 +16,7 @@ namespace {
 // Enough for a task to dwarf the cost of handing it out.
 constexpr double kTaskInstructions = 16000;
 // An unrolled body stays below this, which bounds compile time.
-constexpr double kBodyInstructions = 64;
+constexpr double kBodyInstructions = 192;
 constexpr int kMostUnroll = 4;
 // A sum across rows has a table for each task. Few tasks keep those small, and the bound on their
 // rows keeps the sums accurate.
@@ -45,7 +45,6 @@ struct Problem {
     return static_cast<int>(
         std::bit_floor(std::clamp<unsigned>(static_cast<unsigned>(copies), 1, kMostUnroll)));
   }
-  bool Streams() const { return profile.bytes > kSharedCacheBytes; }
 };
 
 using Proposal = std::optional<CpuSchedule>;
@@ -62,8 +61,7 @@ Proposal AlongRows(const Problem& problem) {
   const bool row_fits = Typical(group.length) * 4 * kCores <= kSharedCacheBytes / 4;
   return CpuSchedule{.rows_per_task = rows,
                      .unroll = problem.Unroll(),
-                     .keeps_values = row_fits && !KeptBetweenPasses(group).empty(),
-                     .streams = problem.Streams()};
+                     .keeps_values = row_fits && !KeptBetweenPasses(group).empty()};
 }
 
 // A vector of whole rows at a time: for pointwise groups, and for short rows.
@@ -72,8 +70,7 @@ Proposal AcrossRows(const Problem& problem) {
   if (group.Has(Stage::kCrossRow) || Typical(group.length) > kMostRowsInOneSum) return std::nullopt;
   return CpuSchedule{.lanes_across_rows = true,
                      .rows_per_task = std::max<int64_t>(problem.TaskRows(), problem.cpu.lanes),
-                     .unroll = problem.Unroll(),
-                     .streams = problem.Streams() && group.length == 1};
+                     .unroll = problem.Unroll()};
 }
 
 // For few, long rows.
@@ -81,9 +78,7 @@ Proposal SplitAlongRows(const Problem& problem) {
   const Group& group = problem.group;
   if (group.Has(Stage::kCrossRow) || Typical(group.length) <= problem.TaskPoints())
     return std::nullopt;
-  return CpuSchedule{.points_per_task = problem.TaskPoints(),
-                     .unroll = problem.Unroll(),
-                     .streams = problem.Streams()};
+  return CpuSchedule{.points_per_task = problem.TaskPoints(), .unroll = problem.Unroll()};
 }
 
 // For long columns: memory is read in order, and the rows' states wait in a table.
@@ -100,8 +95,7 @@ Proposal SplitAcrossRows(const Problem& problem) {
       .rows_per_task = kRowsInTables,
       .points_per_task =
           DivideUp(std::max(points, kLeastSplitLength), kStepsForEachState) * kStepsForEachState,
-      .unroll = std::min(2 * problem.Unroll(), kStepsForEachState),
-      .streams = problem.Streams()};
+      .unroll = std::min(2 * problem.Unroll(), kStepsForEachState)};
 }
 
 Proposal Transposing(const Problem& problem) {
@@ -111,8 +105,7 @@ Proposal Transposing(const Problem& problem) {
   return CpuSchedule{.rows_per_task = kTileSide,
                      .points_per_task = kTileSide,
                      .unroll = std::min(problem.Unroll(), 2),
-                     .transposes = true,
-                     .streams = problem.Streams()};
+                     .transposes = true};
 }
 
 constexpr std::array kHeuristics = {AlongRows, AcrossRows, SplitAlongRows, SplitAcrossRows,
@@ -147,8 +140,9 @@ std::vector<RatedSchedule> RankCpuSchedules(const Group& group, const Cpu& cpu, 
   const Profile profile(group);
   std::vector<RatedSchedule> ranked;
   for (const auto& heuristic : cpu::kHeuristics) {
-    const std::optional<CpuSchedule> schedule = heuristic({profile, group, cpu});
+    std::optional<CpuSchedule> schedule = heuristic({profile, group, cpu});
     if (!schedule) continue;
+    schedule->streams = profile.bytes > cpu::kSharedCacheBytes && cpu::CanStream(group, *schedule);
     const bool cached = cpu::StaysInCache(profile, *schedule, cpu);
     ranked.push_back(
         {{.residence = cached ? Residence::kShared : Residence::kStreamed, .cpu = schedule},

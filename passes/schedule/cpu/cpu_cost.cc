@@ -17,7 +17,7 @@ constexpr double kTurn = 6;
 constexpr double kAcrossLanes = 30;
 constexpr double kStateInMemory = 2;
 // So many rows of a strided walk stay in the first cache until their lines are used up.
-constexpr int64_t kLinesInFirstCache = 128;
+constexpr int64_t kLinesInFirstCache = 32;
 
 double Count(Expr size) { return static_cast<double>(Typical(size)); }
 

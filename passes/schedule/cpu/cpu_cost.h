@@ -33,6 +33,11 @@ double InstructionsPerVector(const Profile& profile);
 // Whether a row is read from a cache in the passes after its first.
 bool StaysInCache(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu);
 
+// Whether its stores fill one cache line after another, as stores around the caches must.
+inline bool CanStream(const Group& group, const CpuSchedule& schedule) {
+  return !schedule.lanes_across_rows || group.length == 1 || schedule.points_per_task > 0;
+}
+
 Estimate EstimateCost(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu);
 
 }  // namespace cinn_like::cpu

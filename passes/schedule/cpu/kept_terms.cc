@@ -3,36 +3,43 @@
 #include <algorithm>
 #include <bit>
 
-#include "absl/functional/function_ref.h"
-
 namespace cinn_like::cpu {
 namespace {
 
 // A store and a load must replace at least this many instructions.
 constexpr int kLeastKeptCost = 6;
 
-// Walks back from the stages of a pass along inner axes, and adds the first terms on each path at
-// which it `stops`.
+// Adds the terms at which the searches along the inner axes of a pass stop.
 void AddFrontier(const Group& group, int pass, absl::FunctionRef<bool(TermId)> stops,
                  std::vector<TermId>& frontier) {
-  std::vector<bool> needed(group.terms.size());
+  std::vector<Expr> lengths = {1};
   for (const Stage& stage : group.stages) {
-    if (stage.kind != Stage::kFinish && stage.pass == pass && stage.length != 1)
-      needed[stage.value] = true;
-  }
-  for (auto id = static_cast<TermId>(group.terms.size()); id-- > 0;) {
-    const Term& term = group.terms[id];
-    if (!needed[id]) continue;
-    if (stops(id)) {
-      if (std::ranges::count(frontier, id) == 0) frontier.push_back(id);
-      continue;
+    if (stage.pass != pass || std::ranges::count(lengths, stage.length) > 0) continue;
+    lengths.push_back(stage.length);
+    const std::vector<bool> needed = NeededAlong(group, pass, stage.length, stops);
+    for (TermId id = 0; id < needed.size(); ++id) {
+      if (needed[id] && stops(id) && std::ranges::count(frontier, id) == 0) frontier.push_back(id);
     }
-    for (TermId operand : term.operands) needed[operand] = true;
-    if (term.guard != kNoTerm) needed[term.guard] = true;
   }
 }
 
 }  // namespace
+
+std::vector<bool> NeededAlong(const Group& group, int pass, Expr length,
+                              absl::FunctionRef<bool(TermId)> stops) {
+  std::vector<bool> needed(group.terms.size());
+  for (const Stage& stage : group.stages) {
+    if (stage.kind != Stage::kFinish && stage.pass == pass && stage.length == length)
+      needed[stage.value] = true;
+  }
+  for (auto id = static_cast<TermId>(group.terms.size()); id-- > 0;) {
+    const Term& term = group.terms[id];
+    if (!needed[id] || stops(id)) continue;
+    for (TermId operand : term.operands) needed[operand] = true;
+    if (term.guard != kNoTerm) needed[term.guard] = true;
+  }
+  return needed;
+}
 
 std::vector<TermId> KeptBetweenPasses(const Group& group) {
   std::vector<TermId> kept;

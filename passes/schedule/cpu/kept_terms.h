@@ -3,9 +3,15 @@
 
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "passes/group/group.h"
 
 namespace cinn_like::cpu {
+
+// For each term, whether the stages of a pass along one inner axis read it, looking behind no term
+// at which the search `stops`.
+std::vector<bool> NeededAlong(const Group& group, int pass, Expr length,
+                              absl::FunctionRef<bool(TermId)> stops);
 
 // The terms along an inner axis that a later pass reads back, rather than computing them again.
 std::vector<TermId> KeptBetweenPasses(const Group& group);
