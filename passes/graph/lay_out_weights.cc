@@ -2,7 +2,6 @@
 #include <vector>
 
 #include "passes/graph/fold_weights.h"
-#include "passes/graph/row_values.h"
 #include "passes/graph/strides.h"
 #include "passes/graph/weights.h"
 
@@ -11,32 +10,20 @@ namespace {
 
 // `id`, to be read along its last axis or the one before, with the constants beneath it laid out
 // for that. Maps that widen them stay maps.
-NodeId LaidOut(NodeId id, Rewriter& r, int depth = 0) {
-  const Strides strides = StridesOf(id, r);
-  const Node& source = r[strides.source];
-  const int last = r[id].type.rank() - 1;
-  if (IsWeight(id, r)) {
+NodeId LaidOut(NodeId operand, Rewriter& r) {
+  return ChangedBeneathMaps(operand, r, [&](NodeId id) {
+    if (!IsWeight(id, r)) return kKeep;
+    const Strides strides = StridesOf(id, r);
+    const int last = r[id].type.rank() - 1;
     const bool turned = IsStoredTurned(id, r);
     const bool can_have_vectors = ProvablyDivisible(r[id].type.shape[turned ? last - 1 : last],
                                                     VectorLength(r[id].type.dtype));
     const bool is_fine = can_have_vectors
                              ? strides.HasVectorsAlong(last) || strides.HasVectorsAlong(last - 1)
                              : strides.is_matrix();
-    if (source.Is<op::Constant>() && is_fine) return id;
+    if (r[strides.source].Is<op::Constant>() && is_fine) return id;
     return turned ? Turned(Evaluated(Turned(id, r), r), r) : Evaluated(id, r);
-  }
-  if (!source.Is<op::Map>() || depth == kMaxSteps / 2) return id;
-  std::vector<NodeId> moves;
-  for (NodeId move = id; move != strides.source; move = r[move].operands[0]) moves.push_back(move);
-  std::vector<NodeId> operands = source.operands;
-  bool changed = false;
-  for (NodeId& operand : operands) {
-    for (size_t i = moves.size(); i-- > 0;) operand = r.Add(r[moves[i]].op, {operand});
-    if (operand == kKeep) return id;
-    const NodeId better = LaidOut(operand, r, depth + 1);
-    changed |= std::exchange(operand, better) != better;
-  }
-  return changed ? r.Add(source.op, std::move(operands)) : id;
+  });
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "passes/graph/find_attention.h"
 #include "passes/graph/fold_weights.h"
 #include "passes/graph/strides.h"
+#include "passes/graph/weights.h"
 
 namespace cinn_like {
 namespace {
@@ -88,16 +89,28 @@ NodeId InPanels(NodeId id, int panel, Rewriter& r) {
   return view == kKeep ? id : view;
 }
 
+// A quantised weight is packed beneath the maps that widen it, if its columns are adjacent already.
+// Otherwise its scales would likely lie across the panels.
+NodeId WithPanels(NodeId id, int panel, Rewriter& r) {
+  if (MatricesOf(id, r)) return InPanels(id, panel, r);
+  return ChangedBeneathMaps(id, r, [&](NodeId part) {
+    const std::optional<Matrices> matrices = MatricesOf(part, r);
+    if (!matrices) return kKeep;
+    return matrices->steps.back() == 1 ? InPanels(part, panel, r) : part;
+  });
+}
+
 }  // namespace
 
 Graph PackWeights(const Graph& graph, int panel) {
   const std::vector<bool> attending = AttendingDots(graph);
+  const std::vector<bool> constant = FromConstants(graph);
   absl::flat_hash_map<NodeId, NodeId> packed;
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (!node.Is<op::Dot>() || attending[id]) return kKeep;
+    if (!node.Is<op::Dot>() || attending[id] || !constant[node.operands[1]]) return kKeep;
     const NodeId right = r.CopyOf(node.operands[1]);
-    if (!packed.contains(right)) packed[right] = InPanels(right, panel, r);
+    if (!packed.contains(right)) packed[right] = WithPanels(right, panel, r);
     return r.Add(node.op, {r.CopyOf(node.operands[0]), packed[right]});
   });
 }

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "hlir/reference/evaluate.h"
+#include "passes/graph/row_values.h"
 #include "passes/graph/strides.h"
 
 namespace cinn_like {
@@ -91,6 +92,24 @@ bool IsStoredTurned(NodeId matrix, const Rewriter& r) {
   const bool rows_fit = ProvablyDivisible(shape.end()[-2], VectorLength(dtype));
   if (rows_fit != ProvablyDivisible(shape.back(), VectorLength(dtype))) return rows_fit;
   return strides.steps.back() != Expr(1);
+}
+
+NodeId ChangedBeneathMaps(NodeId id, Rewriter& r, absl::FunctionRef<NodeId(NodeId)> change,
+                          int depth) {
+  if (const NodeId changed = change(id); changed != kKeep) return changed;
+  const NodeId source = StridesOf(id, r).source;
+  if (!r[source].Is<op::Map>() || depth == kMaxSteps / 2) return id;
+  std::vector<NodeId> moves;
+  for (NodeId move = id; move != source; move = r[move].operands[0]) moves.push_back(move);
+  std::vector<NodeId> operands = r[source].operands;
+  bool changed = false;
+  for (NodeId& operand : operands) {
+    for (size_t i = moves.size(); i-- > 0;) operand = r.Add(r[moves[i]].op, {operand});
+    if (operand == kKeep) return id;
+    const NodeId better = ChangedBeneathMaps(operand, r, change, depth + 1);
+    changed |= std::exchange(operand, better) != better;
+  }
+  return changed ? r.Add(r[source].op, std::move(operands)) : id;
 }
 
 std::vector<bool> FromConstants(const Graph& graph) {

@@ -25,6 +25,11 @@ NodeId Turned(NodeId matrix, Rewriter& r);
 // gives rows of whole vectors.
 bool IsStoredTurned(NodeId matrix, const Rewriter& r);
 
+// Applies `change` to `id`. Where it gives kKeep for a view of a map, it is applied instead to that
+// view of each of the map's operands, and so on down.
+NodeId ChangedBeneathMaps(NodeId id, Rewriter& r, absl::FunctionRef<NodeId(NodeId)> change,
+                          int depth = 0);
+
 // For each node, whether no input has a part in it.
 std::vector<bool> FromConstants(const Graph& graph);
 

@@ -167,6 +167,7 @@ TEST(Attention, ASingleQuerySplitsItsKeysOverBlocks) {
     const Outcome outcome =
         Execute(b, {.inputs = {{"first", RandomIntegers(kI64, {1}, 1500, 1500)}}});
     ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
+    if (TestGpu().cpu) continue;
     EXPECT_GT(outcome.plan.launches[0][0].schedule().tiling->splits, 1);
   }
 }

@@ -1,6 +1,7 @@
 // What the tests of dots share: they force a tiling, and ask which instructions ran.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "passes/schedule/tiling_cost.h"
@@ -16,9 +17,28 @@ inline constexpr Tiling kWarpgroupTiles{Tiling::kWarpgroup, 128, 64, 64, 8, 1, /
 
 inline void PrintTo(const Tiling& tiling, std::ostream* out) { *out << tiling.ToString(); }
 
+// Lets `edit` change the tiling of every group of dots, on the CPU.
+inline TestOptions WithCpuTiling(const std::function<void(const DotShape&, CpuTiling&)>& edit,
+                                 NamedTensors inputs = {}) {
+  const auto edit_plan = [=](Plan& plan) {
+    for (PlannedLaunch& launch : plan.launches) {
+      ScheduledGroup& part = launch.front();
+      if (part.group.dot) edit(*part.group.dot, *part.schedules[0].schedule.cpu_tiling);
+    }
+  };
+  return {.target = HostCpu(), .inputs = std::move(inputs), .edit_plan = edit_plan};
+}
+
 // Gives every group of dots this tiling, which must be able to compute it. A card without `wgmma`
-// leaves that to the simulator.
+// leaves that to the simulator, and the CPU takes only its rows and its split.
 inline TestOptions Tiled(const Tiling& tiling, NamedTensors inputs = {}) {
+  if (TestGpu().cpu) {
+    const auto edit = [=](const DotShape& shape, CpuTiling& own) {
+      if (shape.op.left == op::Dot::kAsGiven) own.m = tiling.m;
+      own.splits = tiling.splits;
+    };
+    return WithCpuTiling(edit, std::move(inputs));
+  }
   const bool simulate = tiling.instruction == Tiling::kWarpgroup && !TestGpu().has_warpgroup_mma();
   const Target target = simulate ? H100() : TestGpu();
   const auto edit = [=](Plan& plan) {

@@ -21,11 +21,10 @@ Stretch DotTask::Cut(DotAxis axis, Expr number, int64_t length) const {
 AxisPoint DotTask::At(const Stretch& one, Expr along_one, const Stretch& other, Expr along_other,
                       Id mask) const {
   const DotShape& shape = profile.dots.shape;
-  const auto existing = [](Expr symbol, Expr index) { return OnAxis{symbol, index + 1, index}; };
   return AxisPoint(context, profile.dots.group,
-                   {existing(shape.batch_index(), batch),
-                    existing(IndexOf(shape, one.axis), one.first + along_one),
-                    existing(IndexOf(shape, other.axis), other.first + along_other)},
+                   {Existing(shape.batch_index(), batch),
+                    Existing(IndexOf(shape, one.axis), one.first + along_one),
+                    Existing(IndexOf(shape, other.axis), other.first + along_other)},
                    mask);
 }
 

@@ -16,6 +16,9 @@ struct Stretch {
   int64_t most;
 };
 
+// An index that the loops keep in range, and that so needs no mask.
+inline OnAxis Existing(Expr symbol, Expr index) { return {symbol, index + 1, index}; }
+
 struct DotTask {
   // The stretch with this number, when the axis is cut into those of `length`.
   Stretch Cut(DotAxis axis, Expr number, int64_t length) const;

@@ -67,7 +67,7 @@ class Matmul {
       for (const CpuOperand& operand : profile_.operands) {
         OperandTile& read = tiles.emplace_back(
             ReadTile(task, operand, operand.is_right ? tile.columns : tile.rows, terms));
-        if (!operand.is_in_panels || !operand.IsReadInPlace(tiling_)) continue;
+        if (!operand.is_in_panels || !operand.in_place) continue;
         // That is the first panel of the next step, or after the last step that of the next tile.
         const Expr onward = terms.count * read.summed_step;
         const Expr aside =

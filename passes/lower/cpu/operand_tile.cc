@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "passes/lower/cpu/lanes.h"
+#include "passes/schedule/cpu/runs.h"
 #include "passes/schedule/schedule.h"
 
 namespace cinn_like {
@@ -20,30 +21,51 @@ constexpr int kMostUnrolled = 8;
 constexpr double kCheapInstructions = 16;
 constexpr int kLineElements = 16;
 
-// An odd number of cache lines, so that rows this far apart fall into different sets.
+// Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
+// into different sets.
 int64_t PitchFor(int64_t elements) {
-  return (DivideUp(elements, kLineElements) | 1) * kLineElements;
+  return ((DivideUp(elements, kLineElements) + 1) | 1) * kLineElements;
+}
+
+// The positions are simplified for an index that stays within its run before any lanes take its
+// place, since those of a run's last vector do not.
+void ReadRuns(const DotTask& task, const CpuOperand& operand, const Stretch& across, Expr line,
+              const Stretch& terms, absl::FunctionRef<void(Expr, Id)> put) {
+  const DotShape& shape = task.profile.dots.shape;
+  const int lanes = task.b.lanes();
+  const int run = task.profile.run;
+  const cpu::Runs runs(shape.k, run);
+  Group group = task.profile.dots.group;
+  Substitution in_runs{{shape.k_index(), runs.index()}};
+  for (Term& term : group.terms) term.position = in_runs(term.position);
+
+  int unrolled = operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1;
+  while (run / lanes % unrolled != 0) --unrolled;
+  task.Repeat("run", terms.count / run, [&](Expr number) {
+    const auto read = [&](Expr first, Id mask) {
+      AxisPoint point(task.context, group,
+                      {Existing(shape.batch_index(), task.batch),
+                       Existing(IndexOf(shape, across.axis), across.first + line),
+                       Existing(runs.which, terms.first / run + number),
+                       Existing(runs.within, first + task.b.lane())},
+                      mask);
+      put(number * run + first, point.Value(operand.value));
+    };
+    task.Repeat("vectors", run / lanes / unrolled, [&](Expr trip) {
+      for (int i = 0; i < unrolled; ++i) read((trip * unrolled + i) * lanes, kir::kNone);
+    });
+    if (run % lanes != 0) read(run - run % lanes, task.b.Below(task.b.lane(), run % lanes));
+  });
 }
 
 // Evaluates an operand along its fast axis, at one place on its other, and gives each vector to
-// `put` with its offset. The last may reach past the end.
+// `put` with its offset, in order. One that ends a run or the line may have spare lanes.
 void ReadLine(const DotTask& task, const CpuOperand& operand, const Stretch& across, Expr line,
               const Stretch& along, absl::FunctionRef<void(Expr, Id)> put) {
-  const int lanes = task.b.lanes();
-  const auto read = [&](Expr first, Id mask) {
+  if (task.profile.run != 0 && along.axis == DotAxis::kK)
+    return ReadRuns(task, operand, across, line, along, put);
+  task.ForVectors(along.count, [&](Expr first, Id mask) {
     put(first, task.At(across, line, along, first + task.b.lane(), mask).Value(operand.value));
-  };
-  const int run = task.profile.run;
-  if (run == 0 || along.axis != DotAxis::kK) return task.ForVectors(along.count, read);
-  task.Repeat("run", along.count / run, [&](Expr number) {
-    int unrolled = operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1;
-    while (run / lanes % unrolled != 0) --unrolled;
-    task.Repeat("vectors", run / lanes / unrolled, [&](Expr trip) {
-      for (int i = 0; i < unrolled; ++i)
-        read(number * run + (trip * unrolled + i) * lanes, kir::kNone);
-    });
-    // Overlapping the vector before it keeps this one within the run.
-    if (run % lanes != 0) read(number * run + run - lanes, kir::kNone);
   });
 }
 
@@ -109,9 +131,9 @@ OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stre
 
 OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
                      const Stretch& summed) {
-  if (!operand.IsReadInPlace(task.tiling))
+  if (!operand.in_place)
     return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
-  const auto& [id, kept_step, summed_step] = *operand.even;
+  const auto& [id, kept_step, summed_step] = *operand.in_place;
   const Term& load = task.profile.dots.group.terms[id];
   return {task.context.buffers.at(load.node),
           task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step, summed_step};

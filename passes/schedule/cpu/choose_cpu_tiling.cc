@@ -11,14 +11,17 @@
 namespace cinn_like {
 namespace {
 
-// In the generated multiplication's blocks.
-constexpr int kBlockRows = 6;
+constexpr int kMostRows = 216;
+constexpr int kMostColumns = 4096;
 // A step's sums are rounded apart from the others', so this also bounds their error.
 constexpr int kLongestStep = 576;
+constexpr int kShortestStep = 144;
 // Few rows wait for memory, which is fastest when only a few long rows of it are read together.
 constexpr int kStreamingStep = 16;
+constexpr int kStreamedPanels = 8;
 constexpr int kKeysInStep = 128;
 constexpr int kMostSplits = 4 * cpu::kCores;
+constexpr int kLibraryRows = 512;
 constexpr size_t kMostRivals = 3;
 
 // In instructions' time: a multiply-add, a block's way in and out of its registers for each vector
@@ -27,6 +30,8 @@ constexpr double kMultiplyAdd = 1.1;
 constexpr double kBlockEnds = 6;
 constexpr double kTaskStart = 400;
 constexpr double kWeighing = 20;
+// The wait for the start of each line that is copied, which nothing has fetched ahead.
+constexpr double kLineStart = 30;
 // A core fetches this many bytes from the shared cache in that time, beside its other work.
 constexpr double kBytesPerInstruction = 32;
 
@@ -66,9 +71,15 @@ class TilingCost {
       const double summed = operand.summed == DotAxis::kK ? k : Count(shape_.depth);
       const double reads = operand.kept == DotAxis::kM ? across : down;
       work += reads * kept * summed * operand.loaded_bytes / kBytesPerInstruction;
-      if (operand.IsReadInPlace(tiling_)) continue;
-      work += reads * operand.copy_instructions *
-              (operand.fast == operand.kept ? Vectors(kept) * summed : kept * Vectors(summed));
+      if (operand.in_place) continue;
+      const bool along_kept = operand.fast == operand.kept;
+      const double length = along_kept ? kept : summed;
+      const double lines = along_kept ? summed : kept;
+      const bool in_runs = operand.fast == DotAxis::kK && profile_.run != 0;
+      const double vectors =
+          in_runs ? length / profile_.run * Vectors(profile_.run) : Vectors(length);
+      const double starts = operand.is_in_panels ? 0 : std::ceil(length / TileAlong(operand.fast));
+      work += reads * lines * (vectors * operand.copy_instructions + starts * kLineStart);
     }
     const double tasks = Count(shape_.batch) * down * across * tiling_.splits;
     work = work * Count(shape_.batch) + tasks * kTaskStart;
@@ -83,13 +94,17 @@ class TilingCost {
   bool FitsCache() const {
     int64_t elements = static_cast<int64_t>(dots_.products.size()) * tiling_.m * tiling_.n;
     for (const CpuOperand& operand : profile_.operands) {
-      const int in_use = operand.IsReadInPlace(tiling_) ? profile_.panel() : tiling_.n;
+      const int in_use = operand.in_place ? profile_.panel() : tiling_.n;
       elements += int64_t{tiling_.k} * (operand.is_right ? in_use : tiling_.m);
     }
     return elements * SizeOf(dots_.sum_type()) <= cpu::kCoreCacheBytes * 3 / 4;
   }
 
  private:
+  double TileAlong(DotAxis axis) const {
+    if (axis == DotAxis::kDepth) return Count(shape_.depth);
+    return axis == DotAxis::kM ? tiling_.m : axis == DotAxis::kN ? tiling_.n : tiling_.k;
+  }
   // In registers.
   double Vectors(double elements) const {
     return RoundedUp(elements, profile_.lanes) / profile_.lanes *
@@ -117,48 +132,72 @@ std::vector<CpuTiling> AttentionTilings(const CpuDotProfile& profile) {
   return tilings;
 }
 
+// The pieces into which an axis may be cut, from the longest that is about `most` to `least`.
+std::vector<int> Pieces(Expr extent, int64_t most, int64_t least, int unit) {
+  std::vector<int> pieces = {EvenPiece(extent, most, unit)};
+  for (most = pieces[0] * 2 / 3; most >= least; most = most * 2 / 3) {
+    const int piece = EvenPiece(extent, most, unit);
+    if (piece != pieces.back()) pieces.push_back(piece);
+  }
+  return pieces;
+}
+
 std::vector<CpuTiling> MatmulTilings(const CpuDotProfile& profile) {
   const DotShape& shape = profile.dots.shape;
-  const bool streams_rows =
-      shape.m.range().max <= kFewRows && profile.run == 0 &&
-      Typical(shape.n) > 8 * profile.panel() &&
-      std::ranges::any_of(profile.operands, [](const CpuOperand& operand) {
-        return operand.is_right && operand.fast == DotAxis::kN && !operand.is_in_panels;
-      });
-  const int step = EvenPiece(shape.k, streams_rows ? kStreamingStep : kLongestStep,
-                             profile.run != 0 ? profile.run : std::max(profile.lanes, 16));
+  const int panel = profile.panel();
+  const bool streams_rows = profile.has_few_rows() && profile.run == 0 &&
+                            Typical(shape.n) > kStreamedPanels * panel &&
+                            std::ranges::any_of(profile.operands, [](const CpuOperand& operand) {
+                              return operand.fast == DotAxis::kN && !operand.is_in_panels;
+                            });
+  const bool along_m = profile.dots.store_axis == DotAxis::kM ||
+                       std::ranges::count(profile.operands, DotAxis::kM, &CpuOperand::fast) > 0;
   // An open number of rows may be small, and the columns alone must then give every core work.
-  const int64_t widest = shape.m.is_constant() ? 4096 : std::max<int64_t>(Typical(shape.n) / 4, 64);
+  const int64_t widest = shape.m.is_constant()
+                             ? kMostColumns
+                             : std::clamp<int64_t>(Typical(shape.n) / 8, 64, kMostColumns);
+  const std::vector<int> heights = Pieces(shape.m, kMostRows, 16, along_m ? profile.lanes : 1);
+  const std::vector<int> widths =
+      Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
+  const std::vector<int> steps = Pieces(shape.k, streams_rows ? kStreamingStep : kLongestStep,
+                                        kShortestStep, profile.run != 0 ? profile.run : 16);
   std::vector<CpuTiling> tilings;
-  for (int blocks : {2, 4, 6, 8, 11, 16, 22}) {
-    int rows = EvenPiece(shape.m, int64_t{blocks} * kBlockRows, 1);
-    if (!tilings.empty() && rows == tilings.back().m) continue;
-    for (int64_t most = std::min<int64_t>(widest, Typical(shape.n) + profile.panel());;
-         most = most * 2 / 3) {
-      CpuTiling tiling{rows, EvenPiece(shape.n, most, profile.panel()), step};
-      const double tiles = Count(shape.batch) * Count(CeilDiv(shape.m, tiling.m)) *
-                           Count(CeilDiv(shape.n, tiling.n));
-      const bool is_short = tiling.n <= profile.panel();
-      if (!streams_rows || tiling.n >= 8 * profile.panel() || tilings.empty()) {
-        tilings.push_back(tiling);
-        tiling.splits =
-            static_cast<int>(std::min(kMostSplits / tiles, Count(CeilDiv(shape.k, tiling.k))));
-        if (tiles < cpu::kCores && tiling.splits > 1) tilings.push_back(tiling);
+  for (int m : heights) {
+    for (int n : widths) {
+      const double tiles =
+          Count(shape.batch) * Count(CeilDiv(shape.m, m)) * Count(CeilDiv(shape.n, n));
+      for (int k : steps) {
+        tilings.push_back({m, n, k});
+        const auto splits =
+            static_cast<int>(std::min(kMostSplits / tiles, Count(CeilDiv(shape.k, k))));
+        // Only with known sizes are the tiles sure to stay few, and the workspace small.
+        const bool is_known = (shape.batch * shape.m * shape.n).is_constant();
+        if (is_known && tiles < cpu::kCores && splits > 1) tilings.push_back({m, n, k, splits});
       }
-      if (is_short) break;
     }
   }
   return tilings;
 }
 
 // The library has float32 and x86 alone. It is held to one instruction set, so that its results
-// are the same on all machines.
-bool SuitsLibrary(const CpuDotProfile& profile, const CpuTiling& tiling, const Cpu& cpu) {
+// are the same on all machines. It keeps code for each size, so few of those may be open.
+bool SuitsLibrary(const CpuDotProfile& profile, const Cpu& cpu) {
   return cpu.isa == Cpu::kAvx2 && profile.dots.sum_type() == kF32 && !profile.dots.attends() &&
+         profile.dots.shape.k.is_constant() && Typical(profile.dots.shape.n) >= profile.panel() &&
          std::ranges::all_of(profile.operands, [&](const CpuOperand& operand) {
-           if (operand.is_right) return true;
-           return operand.IsReadInPlace(tiling) ? operand.even->summed_step == 1
-                                                : operand.fast == DotAxis::kK;
+           if (!operand.in_place) return operand.is_right || operand.fast == DotAxis::kK;
+           return operand.in_place->kept_step.is_constant() &&
+                  operand.in_place->summed_step.is_constant() &&
+                  (operand.is_right || operand.in_place->summed_step == 1);
+         });
+}
+
+// It is a little faster on a right operand that has just been copied, and slower on one that has to
+// come from memory, since it fetches nothing ahead.
+bool LibraryIsFaster(const CpuDotProfile& profile) {
+  return Typical(profile.dots.shape.m) >= kLibraryRows &&
+         std::ranges::none_of(profile.operands, [](const CpuOperand& operand) {
+           return operand.is_right && operand.in_place;
          });
 }
 
@@ -185,10 +224,11 @@ std::vector<RatedSchedule> RankCpuTilings(const Group& group, const Cpu& cpu, Li
         std::ranges::count(ranked, schedule, &RatedSchedule::schedule) == 0)
       ranked.push_back({schedule, estimate});
   }
-  if (libraries == Libraries::kAllowed && SuitsLibrary(profile, rated.front().second, cpu)) {
+  if (libraries == Libraries::kAllowed && SuitsLibrary(profile, cpu)) {
     RatedSchedule call = ranked.front();
     call.schedule.cpu_tiling->library = true;
-    ranked.insert(ranked.begin() + 1, call);
+    // Second at the worst, so that tuning always times it.
+    ranked.insert(ranked.begin() + (LibraryIsFaster(profile) ? 0 : 1), call);
   }
   return ranked;
 }

@@ -1,6 +1,7 @@
 #include "passes/schedule/cpu/cpu_dot_profile.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "passes/group/dot_group.h"
 #include "passes/schedule/cpu/runs.h"
@@ -8,6 +9,7 @@
 namespace cinn_like {
 namespace {
 
+constexpr int kShortestRun = 3;
 constexpr int kLongestRun = 512;
 // Rows of a right operand that lie this close share pages, and do not crowd a few sets of a cache.
 constexpr int kNearbyRows = 64;
@@ -78,11 +80,15 @@ int FindRun(const CpuDotProfile& profile) {
     }
   }
   if (uneven.empty() || profile.dots.attends()) return 0;
-  for (int run = kLongestRun; run >= profile.lanes; --run) {
-    if (shape.k.divisor() % run == 0 && std::ranges::all_of(uneven, [&](Expr position) {
-          return EvenStepWithin(shape, position, DotAxis::kK, run).has_value();
-        }))
-      return run;
+  const auto evens = [&](int length) {
+    return std::ranges::all_of(uneven, [&](Expr position) {
+      return EvenStepWithin(shape, position, DotAxis::kK, length).has_value();
+    });
+  };
+  // A run that wastes lanes is only better than gathering them.
+  const int shortest = evens(profile.lanes) ? profile.lanes : kShortestRun;
+  for (int run = kLongestRun; run >= shortest; --run) {
+    if (shape.k.divisor() % run == 0 && evens(run)) return run;
   }
   return 0;
 }
@@ -90,7 +96,7 @@ int FindRun(const CpuDotProfile& profile) {
 double CopyInstructions(const CpuDotProfile& profile, const CpuOperand& operand) {
   const Group& group = profile.dots.group;
   const bool in_runs = operand.fast == DotAxis::kK && profile.run != 0;
-  double count = 2 + (in_runs ? kFindingRun * profile.lanes / profile.run : 0);
+  double count = 2 + (in_runs ? kFindingRun / std::ceil(1.0 * profile.run / profile.lanes) : 0);
   if (operand.is_right && operand.fast == operand.summed) count += kTurning;
   const std::vector<bool> behind = TermsBehind(group, operand.value);
   for (TermId id = 0; id <= operand.value; ++id) {
@@ -112,19 +118,19 @@ double CopyInstructions(const CpuDotProfile& profile, const CpuOperand& operand)
   return count;
 }
 
-}  // namespace
-
-bool CpuOperand::IsReadInPlace(const CpuTiling& tiling) const {
-  if (!even) return false;
-  if (!is_right) return even->summed_step == 1 || even->summed_step == 0;
-  return is_in_panels || tiling.m <= kFewRows || even->summed_step.range().max <= kNearbyRows;
+bool IsFastInPlace(const CpuDotProfile& profile, const CpuOperand& operand, const EvenLoad& load) {
+  if (!operand.is_right) return load.summed_step == 1 || load.summed_step == 0;
+  return profile.has_few_rows() || load.summed_step.range().max <= kNearbyRows;
 }
+
+}  // namespace
 
 CpuDotProfile::CpuDotProfile(const Group& group, int lanes) : dots(group), lanes(lanes) {
   for (const DotOperand& described : dots.operands) {
     CpuOperand& operand = operands.emplace_back(CpuOperand{described});
     operand.is_right = operand.kept == (operand.summed == DotAxis::kK ? DotAxis::kN : DotAxis::kM);
-    operand.even = AsEvenLoad(dots, operand, panel());
+    const std::optional<EvenLoad> load = AsEvenLoad(dots, operand, panel());
+    if (load && IsFastInPlace(*this, operand, *load)) operand.in_place = load;
     operand.is_in_panels =
         operand.is_right &&
         std::ranges::any_of(PlacedTerms(group, operand.value), [&](const Term* term) {

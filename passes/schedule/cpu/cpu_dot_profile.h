@@ -20,20 +20,20 @@ struct EvenLoad {
 struct CpuOperand : DotOperand {
   // The scores of an attention are computed turned, so its keys are left and its queries right.
   bool is_right = false;
-  std::optional<EvenLoad> even;
+  // If the multiplication reads it where it lies, rather than from a copy in scratch.
+  std::optional<EvenLoad> in_place;
   // It is read from packed weights, of any type.
   bool is_in_panels = false;
   // To evaluate one vector of it into scratch.
   double copy_instructions = 0;
-
-  // Whether the multiplication reads it where it lies, rather than from a copy in scratch.
-  bool IsReadInPlace(const CpuTiling& tiling) const;
 };
 
 struct CpuDotProfile {
   CpuDotProfile(const Group& group, int lanes);
 
   int panel() const { return PanelColumns(lanes); }
+  // They use a right operand so briefly that its way from memory is what takes the time.
+  bool has_few_rows() const { return dots.shape.m.range().max <= 16; }
 
   DotProfile dots;
   int lanes;
@@ -43,8 +43,5 @@ struct CpuDotProfile {
   // positions step evenly. A tiling's `k` is whole runs.
   int run = 0;
 };
-
-// So few rows use a right operand so briefly that copying it would not pay.
-inline constexpr int kFewRows = 16;
 
 }  // namespace cinn_like

@@ -1,0 +1,288 @@
+// Dots on the CPU, which these tests run on whatever the device under test is.
+#include <limits>
+
+#include "hlir/window_ops.h"
+#include "passes/schedule/cpu/cpu_dot_profile.h"
+#include "tests/cinn_like/dot_harness.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::AllOf;
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+int Panel() { return PanelColumns(HostCpu().cpu->lanes); }
+
+TestOptions OnCpu(NamedTensors inputs = {}) {
+  return {.target = HostCpu(), .inputs = std::move(inputs)};
+}
+
+TestOptions InTiles(const CpuTiling& tiling, NamedTensors inputs = {}) {
+  return WithCpuTiling([=](const DotShape&, CpuTiling& own) { own = tiling; }, std::move(inputs));
+}
+
+TestOptions SmallTiles(NamedTensors inputs = {}) {
+  return InTiles({20, 2 * Panel(), 48}, std::move(inputs));
+}
+
+// Of the last launch that has dots.
+CpuDotProfile ProfileOf(const Outcome& outcome) {
+  const auto found = std::find_if(outcome.plan.launches.rbegin(), outcome.plan.launches.rend(),
+                                  [](const auto& launch) { return launch[0].group.dot; });
+  return {found->front().group, HostCpu().cpu->lanes};
+}
+
+Value Matrix(Builder& b, const std::string& name, DType dtype, Expr rows, Expr columns,
+             bool turned = false) {
+  return turned ? Transpose(b.Input(name, dtype, {columns, rows}), {1, 0})
+                : b.Input(name, dtype, {rows, columns});
+}
+
+Value Weights(Builder& b, DType dtype, std::vector<int64_t> shape, uint64_t seed = 7) {
+  return b.Constant(RandomIntegers(dtype, std::move(shape), -3, 3, seed));
+}
+
+Expr Open(const std::string& name) { return Expr::Symbol(name, {0, kMaxElements}, 1, 64); }
+
+TEST(CpuMatmul, MultipliesAllFourLayoutsWithRaggedEdges) {
+  for (int layout = 0; layout < 4; ++layout) {
+    Builder b;
+    b.Output("y", MatMul(Matrix(b, "a", kF32, 47, 101, layout / 2 == 1),
+                         Matrix(b, "b", kF32, 101, 155, layout % 2 == 1)));
+    EXPECT_THAT(Execute(b, SmallTiles(SmallIntegers(b))),
+                AllOf(MatchesReferenceExactly(), IsOneKernel()))
+        << layout;
+  }
+}
+
+TEST(CpuMatmul, OneKernelServesEverySizeDownToNothing) {
+  Builder b;
+  const Value x = b.Input("x", kF32, {Open("batch"), Open("m"), Open("k")});
+  b.Output("y", MatMul(x, b.Input("w", kF32, {Open("batch"), Open("k"), Open("n")})) + 1);
+  OpenProgram program(b.Build().value(), SmallTiles());
+  for (int64_t m = 0; m < 14; ++m) {
+    EXPECT_THAT(program.RunAt({{"batch", 2}, {"m", m}, {"n", 1 + 11 * m}, {"k", 9 * m + 1}}),
+                MatchesReference())
+        << m;
+  }
+  for (const char* empty : {"batch", "n", "k"}) {
+    SizesByName sizes = {{"batch", 3}, {"m", 45}, {"n", 70}, {"k", 5}};
+    sizes[empty] = 0;
+    EXPECT_THAT(program.RunAt(sizes), MatchesReference()) << empty;
+  }
+}
+
+TEST(CpuMatmul, TakesEveryOtherType) {
+  for (DType dtype : {kF64, kBF16, kI64, kI8}) {
+    Builder b;
+    b.Output("y", MatMul(Matrix(b, "a", dtype, 21, 76), Matrix(b, "b", dtype, 76, 70, true)));
+    EXPECT_THAT(Execute(b, SmallTiles(SmallIntegers(b))), MatchesReferenceExactly()) << Name(dtype);
+  }
+}
+
+TEST(CpuMatmul, PacksConstantWeightsInTheirOwnType) {
+  for (DType dtype : {kF32, kF16}) {
+    Builder b;
+    const Value weights = dtype == kF32 ? Transpose(Weights(b, dtype, {2, 139, 100}), {0, 2, 1})
+                                        : Weights(b, dtype, {2, 100, 139});
+    b.Output("y", MatMul(b.Input("x", dtype, {2, 23, 100}), weights));
+    const Outcome outcome = Execute(b, SmallTiles(SmallIntegers(b)));
+    ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel()));
+    EXPECT_TRUE(ProfileOf(outcome).operands[1].is_in_panels);
+    EXPECT_EQ(ProfileOf(outcome).operands[1].in_place.has_value(), dtype == kF32);
+    EXPECT_EQ(std::ranges::count_if(outcome.optimized.nodes(), &Node::Is<op::Constant>), 1);
+  }
+}
+
+TEST(CpuMatmul, TheLibraryGivesTheBitsOfTheGeneratedCode) {
+  if (!HostHas(Cpu::kAvx2)) GTEST_SKIP() << "the library needs AVX2";
+  Builder b;
+  b.Output("y", MatMul(Matrix(b, "a", kF32, 131, 150), Matrix(b, "b", kF32, 150, 75)));
+  std::vector<Tensor> results;
+  for (bool library : {false, true}) {
+    TestOptions options = InTiles({120, 64, 64, 1, library});
+    options.target = CpuTarget(Cpu::kAvx2);
+    const Outcome outcome = Execute(b, options);
+    ASSERT_THAT(outcome, MatchesReference());
+    results.push_back(outcome.outputs[0].tensor);
+  }
+  EXPECT_TRUE(results[0] == results[1]);
+}
+
+TEST(CpuMatmul, StoresSeveralOutputsOfSeveralDotsInAnyOrder) {
+  Builder b;
+  const Value x = Matrix(b, "x", kF32, 43, 60);
+  const Value gate = MatMul(x, Weights(b, kF32, {60, 70})) + b.Input("bias", kF32, {70});
+  const Value y = Relu(gate) * MatMul(x, Matrix(b, "up", kF32, 60, 70, true));
+  b.Output("turned", Transpose(y * b.Input("gain", kF32, {43, 1}), {1, 0}));
+  b.Output("positive", Less(ScalarLike(y, 0), y));
+  EXPECT_THAT(Execute(b, SmallTiles(SmallIntegers(b))),
+              AllOf(MatchesReferenceExactly(), IsOneKernel()));
+}
+
+TEST(CpuMatmul, ALongSumOfFewResultsIsSplit) {
+  Builder b;
+  b.Output("y", Relu(MatMul(Matrix(b, "a", kF32, 5, 40003), Matrix(b, "b", kF32, 40003, 11))));
+  const Outcome outcome = Execute(b, OnCpu());
+  ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
+  EXPECT_GT(outcome.plan.launches[0][0].schedule().cpu_tiling->splits, 1);
+}
+
+TEST(CpuMatmul, ASplitSumMayTurnOutShort) {
+  Builder b;
+  b.Output("y", MatMul(Matrix(b, "a", kF32, 25, Open("k")), Matrix(b, "b", kF32, Open("k"), 11)));
+  OpenProgram program(b.Build().value(), InTiles({20, Panel(), 16, 4}));
+  for (int64_t k : {0, 1, 17, 64, 147})
+    EXPECT_THAT(program.RunAt({{"k", k}}), MatchesReference()) << k;
+}
+
+TEST(CpuMatmul, FewRowsStreamTheRightOperandWhereItLies) {
+  Builder b;
+  b.Output("y", MatMul(Matrix(b, "a", kF32, 3, 70), Matrix(b, "b", kF32, 70, 1100)));
+  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  ASSERT_THAT(outcome, MatchesReferenceExactly());
+  EXPECT_TRUE(ProfileOf(outcome).operands[1].in_place.has_value());
+}
+
+TEST(CpuMatmul, APrologueDequantisesWeightsInGroups) {
+  Builder b;
+  const Value weights =
+      Cast(b.Input("w", kI8, {72, 5, 32}), kF16) * b.Input("scale", kF16, {72, 5, 1});
+  b.Output("y",
+           MatMul(Matrix(b, "x", kF16, 13, 160), Transpose(Reshape(weights, {72, 160}), {1, 0})));
+  EXPECT_THAT(Execute(b, OnCpu()), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+TEST(CpuMatmul, QuantisedWeightsArePackedAndStayNarrow) {
+  Builder b;
+  const Value weights = Cast(Weights(b, kI8, {100, 139}), kF32) * Weights(b, kF32, {139});
+  b.Output("y", MatMul(Matrix(b, "x", kF32, 5, 100), weights));
+  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel()));
+  EXPECT_TRUE(ProfileOf(outcome).operands[1].is_in_panels);
+  EXPECT_EQ(ProfileOf(outcome).operands[1].loaded_bytes, 1);
+}
+
+TEST(CpuMatmul, APrologueGathersRowsAndReportsABadIndex) {
+  Builder b;
+  b.Output("y", MatMul(Gather(Matrix(b, "table", kF32, 50, 35), b.Input("ids", kI32, {19}), 0),
+                       Matrix(b, "w", kF32, 35, 24)));
+  OpenProgram program(b.Build().value(), OnCpu());
+  EXPECT_THAT(program.RunAt({}, {{"ids", RandomIntegers(kI32, {19}, -50, 49)}}),
+              AllOf(MatchesReference(), IsOneKernel()));
+  EXPECT_THAT(program.RunAt({}, {{"ids", RandomIntegers(kI32, {19}, 50, 50)}}).status.message(),
+              ::testing::HasSubstr("out of range"));
+}
+
+TEST(CpuConvolution, CopiesWindowsInRunsOfChannels) {
+  Builder b;
+  const Value x = Transpose(b.Input("x", kF32, {2, 9, 11, 20}), {0, 3, 1, 2});
+  b.Output("y", Transpose(Convolution(x, Weights(b, kF32, {40, 20, 3, 3}), std::nullopt,
+                                      {{.size = 3, .stride = 2, .before = 1, .after = 1},
+                                       {.size = 3, .dilation = 2, .before = 2, .after = 0}}),
+                          {0, 2, 3, 1}));
+  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel()));
+  EXPECT_EQ(ProfileOf(outcome).run, 20);
+}
+
+TEST(CpuConvolution, AWholeRowOfAWindowOfFewChannelsIsOneRun) {
+  Builder b;
+  const WindowAxis axis{.size = 7, .stride = 2, .before = 3, .after = 3};
+  b.Output("y", Convolution(b.Input("x", kF32, {2, 3, 30, 32}), Weights(b, kF32, {16, 3, 7, 7}),
+                            std::nullopt, {axis, axis}));
+  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  ASSERT_THAT(outcome, MatchesReferenceExactly());
+  EXPECT_EQ(ProfileOf(outcome).run, 21);
+}
+
+TEST(CpuConvolution, TakesGroups) {
+  Builder b;
+  const WindowAxis axis{.size = 3, .before = 1, .after = 1};
+  b.Output("y", Convolution(b.Input("x", kF32, {2, 15, 6, 7}), Weights(b, kF32, {54, 5, 3, 3}),
+                            std::nullopt, {axis, axis}, /*groups=*/3));
+  EXPECT_THAT(Execute(b, OnCpu(SmallIntegers(b))), MatchesReferenceExactly());
+}
+
+Value Scores(Builder& b, DType dtype, Expr queries, Expr keys, int64_t depth = 20) {
+  return MatMul(b.Input("q", dtype, {2, queries, depth}),
+                Transpose(b.Input("k", dtype, {2, keys, depth}), {0, 2, 1})) *
+         0.25;
+}
+
+void Attend(Value weights, int64_t width = 43) {
+  Builder& b = weights.builder();
+  b.Output("y", MatMul(weights, b.Input("v", weights.dtype(), {2, weights.shape().back(), width})));
+}
+
+// Hides the keys that lie more than `ahead` after their query, or more than `behind` before it.
+Value Banded(Value scores, int64_t ahead, int64_t behind) {
+  Builder& b = scores.builder();
+  const Expr queries = scores.shape()[1];
+  const Value key = b.Iota(scores.shape().back());
+  const auto query = [&](int64_t shift) { return Reshape(b.Iota(queries, shift), {queries, 1}); };
+  return Select(Map(ScalarOp::kOr, {Less(query(ahead), key), Less(key, query(-behind))}),
+                ScalarLike(scores, kMasked), scores);
+}
+
+TEST(CpuAttention, OneKernelServesABandAtEverySize) {
+  Builder b;
+  const auto size = [](const char* name) { return Expr::Symbol(name, {0, 4096}, 1, 64); };
+  Attend(Softmax(Banded(Scores(b, kF32, size("queries"), size("keys")), 30, 150), -1));
+  OpenProgram program(b.Build().value(), OnCpu());
+  ASSERT_THAT(program.compiled(), IsOneKernel());
+  EXPECT_EQ(ProfileOf(program.compiled()).dots.key_bounds.size(), 2);
+  for (auto [queries, keys] : {std::pair(1, 1), {1, 300}, {333, 301}, {260, 20}, {0, 5}})
+    EXPECT_THAT(program.RunAt({{"queries", queries}, {"keys", keys}}), MatchesReference())
+        << queries << " by " << keys;
+}
+
+TEST(CpuAttention, TakesAnyChangeOfTheScoresAndAnyMask) {
+  Builder b;
+  const Value capped = Tanh(Scores(b, kF16, 70, 193)) * 5 + b.Input("bias", kF16, {70, 193});
+  Attend(Softmax(Select(b.Input("keep", kBool, {2, 1, 193}), capped, ScalarLike(capped, kMasked)),
+                 -1));
+  EXPECT_THAT(Execute(b, OnCpu()), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+// The first 70 queries see no key, which is a whole tile of them and a part of the next.
+TEST(CpuAttention, AFullyMaskedRowIsNanUnlessTheGraphGuardsIt) {
+  for (int guard = 0; guard < 3; ++guard) {
+    Builder b;
+    const Value scores = Banded(Scores(b, kF32, 100, 100), -70, 1000);
+    const Value weights = Softmax(scores, -1);
+    const Value none_seen =
+        Reduce(Combiner::kMin, Map(ScalarOp::kEqual, {scores, ScalarLike(scores, kMasked)}), {-1},
+               kKeepDims);
+    Attend(guard == 0 ? weights
+                      : Select(guard == 1 ? none_seen : Map(ScalarOp::kIsNan, {weights}),
+                               ScalarLike(weights, 0), weights));
+    const Outcome outcome = Execute(b, OnCpu());
+    ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
+    EXPECT_EQ(std::isnan(outcome.outputs[0].tensor.Get(0).ToDouble()), guard == 0);
+  }
+}
+
+TEST(CpuAttention, ScoresMayComeFromMemoryAndBeHugeOrNotNumbers) {
+  Tensor scores = RandomIntegers(kF32, {2, 9, 150}, -5, 5);
+  for (int key = 0; key < 150; ++key) scores.Set(key, Scalar::FromDouble(kF32, -3.4e38));
+  scores.Set(150 + 3, Scalar::FromDouble(kF32, std::nan("")));
+  scores.Set(300 + 140, Scalar::FromDouble(kF32, -kMasked));
+  Builder b;
+  Attend(Softmax(b.Input("scores", kF32, {2, 9, 150}), -1));
+  TestOptions options = OnCpu({{"scores", scores}});
+  EXPECT_THAT(Execute(b, options), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+TEST(CpuAttention, TakesFloat64AndPaddedKeys) {
+  Builder b;
+  const Value keys = b.Input("k", kF64, {2, 3, 30});
+  Attend(
+      Softmax(MatMul(b.Input("q", kF64, {2, 5, 3}), Pad(keys, 2, 3, 4, ScalarLike(keys, 0))), -1),
+      9);
+  EXPECT_THAT(Execute(b, OnCpu()), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+}  // namespace
+}  // namespace cinn_like
