@@ -12,13 +12,13 @@ namespace {
 // Up to this length an axis, such as a pooling window, is unrolled whole, so its indices fold.
 constexpr int64_t kLongestUnrolled = 9;
 
-using Steps = absl::Span<const Spot>;
+using Spots = absl::Span<const Spot>;
 
 // Visits the points from `first` to below `limit` of an inner axis. `unroll` divides `first`, and
 // `limit` too unless that is the length.
 void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
                const std::vector<Accumulator*>& accumulators,
-               absl::FunctionRef<void(Steps)> visit) {
+               absl::FunctionRef<void(Spots)> visit) {
   const auto visit_from = [&](Expr start, int count) {
     std::vector<Spot> steps;
     steps.reserve(count);
@@ -32,49 +32,56 @@ void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
        [&](Expr step) { visit_from(step, 1); });
 }
 
+// `points` are those of each vector of rows in turn, and each vector has its results.
 void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<LanePoint>& points,
-               RowResults& results) {
-  lanes.Interleave(pass, length, {}, points);
+               absl::Span<RowResults> results, absl::Span<const TermId> given = {}) {
+  lanes.Interleave(pass, length, given, points);
+  const size_t each = points.size() / results.size();
   for (int number : lanes.StagesIn(pass, length)) {
     const Stage& stage = lanes.group().stages[number];
-    std::vector<Contribution> batch;
+    std::vector<Contribution> all;
     for (LanePoint& point : points) {
       if (stage.kind == Stage::kStore) {
         point.Store(stage);
       } else {
-        batch.push_back(point.ContributionTo(stage));
+        all.push_back(point.ContributionTo(stage));
       }
     }
-    if (!batch.empty()) results[number].value().Add(batch);
+    for (size_t i = 0; i < results.size() && !all.empty(); ++i)
+      results[i][number].value().Add(absl::MakeSpan(all).subspan(i * each, each));
   }
 }
 
-std::vector<LanePoint> PointsAt(const LaneGroup& lanes, const Spot& rows, Steps steps,
-                                const RowResults& results) {
+std::vector<LanePoint> PointsAt(const LaneGroup& lanes, Spots rows, Spots steps,
+                                absl::Span<const RowResults> results) {
   std::vector<LanePoint> points;
-  points.reserve(steps.size());
-  for (const Spot& step : steps) points.emplace_back(lanes, rows, step, results);
+  points.reserve(rows.size() * steps.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    for (const Spot& step : steps) points.emplace_back(lanes, rows[i], step, results[i]);
+  }
   return points;
 }
 
-// All passes over one vector of rows.
-void WholeRows(const LaneGroup& lanes, const Spot& rows) {
+// All passes over a few vectors of rows.
+void WholeRows(const LaneGroup& lanes, Spots rows) {
   const Group& group = lanes.group();
-  RowResults results(group.stages.size());
+  std::vector<RowResults> results(rows.size(), RowResults(group.stages.size()));
   for (int pass = 0; pass < group.passes; ++pass) {
-    LanePoint start(lanes, rows, {}, results);
-    for (TermId id : KeptForRows(group, pass)) start.Value(id);
+    for (LanePoint& start : PointsAt(lanes, rows, {Spot()}, results)) {
+      for (TermId id : KeptForRows(group, pass)) start.Value(id);
+    }
     for (Expr length : lanes.LengthsIn(pass)) {
       std::vector<Accumulator*> accumulators;
       for (int stage : lanes.ReductionsIn(pass)) {
-        if (group.stages[stage].length == length)
-          accumulators.push_back(&results[stage].emplace(lanes.NewAccumulator(stage)));
+        if (group.stages[stage].length != length) continue;
+        for (RowResults& own : results)
+          accumulators.push_back(&own[stage].emplace(lanes.NewAccumulator(stage)));
       }
       const bool is_short = length.is_constant() && length.value() <= kLongestUnrolled;
       const int unroll = is_short ? static_cast<int>(Typical(length)) : lanes.schedule().unroll;
-      WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](Steps steps) {
+      WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](Spots steps) {
         std::vector<LanePoint> points = PointsAt(lanes, rows, steps, results);
-        RunStages(lanes, pass, length, points, results);
+        RunStages(lanes, pass, length, points, absl::MakeSpan(results));
       });
     }
   }
@@ -88,7 +95,8 @@ class SplitRows {
       : lanes_(lanes),
         group_(lanes.group()),
         b_(lanes.builder()),
-        rows_(b_, lanes.RunsOf(1), lanes.schedule().rows_per_task, /*unroll=*/1),
+        rows_(b_, lanes.RunsOf(1), lanes.schedule().rows_per_task,
+              std::max(lanes.schedule().unroll / 2, 1)),
         results_(lanes, rows_.slots()) {}
 
   void Pass(int pass) {
@@ -106,7 +114,7 @@ class SplitRows {
 
  private:
   void ForRows(Expr piece, absl::FunctionRef<void(const Spot&)> visit) const {
-    rows_.Walk(piece, {}, [&](absl::Span<const Spot> spots) {
+    rows_.Rolled().Walk(piece, {}, [&](Spots spots) {
       for (const Spot& rows : spots) visit(rows);
     });
   }
@@ -127,35 +135,48 @@ class SplitRows {
     });
     const int64_t points = lanes_.schedule().points_per_task;
     for (Expr length : lanes_.LengthsIn(pass_)) {
-      // Stores want one step at a time, to fill each cache line before the next.
-      const int unroll =
-          lanes_.ReductionsIn(pass_).empty() || length == 1 ? 1 : lanes_.schedule().unroll;
+      // A state is worth several steps, but stores want to fill each cache line before the next.
+      const bool stores = std::ranges::any_of(lanes_.StagesIn(pass_, length), [&](int i) {
+        return group_.stages[i].kind == Stage::kStore;
+      });
+      const int unroll = stores || length == 1 ? 1 : lanes_.schedule().unroll;
       WalkSteps(b_, length, part * points, Min((part + 1) * points, length), unroll, {},
-                [&](Steps steps) {
-                  ForRows(piece,
-                          [&](const Spot& rows) { Visit(length, piece, part, rows, steps); });
+                [&](Spots steps) {
+                  (stores ? rows_ : rows_.Rolled()).Walk(piece, {}, [&](Spots rows) {
+                    Visit(length, piece, part, rows, steps);
+                  });
                 });
     }
   }
 
-  void Visit(Expr length, Expr piece, Expr part, const Spot& rows, Steps steps) const {
-    RowResults results = results_.Earlier(rows.slot);
+  void Visit(Expr length, Expr piece, Expr part, Spots rows, Spots steps) const {
     std::vector<int> folds = lanes_.ReductionsIn(pass_);
     std::erase_if(folds, [&](int stage) { return group_.stages[stage].length != length; });
-    for (int stage : folds)
-      results[stage].emplace(lanes_.NewAccumulator(stage)).state =
-          results_.Get(stage, part, rows.slot);
+    std::vector<RowResults> results;
+    for (const Spot& spot : rows) {
+      RowResults& own = results.emplace_back(results_.Earlier(spot.slot));
+      for (int stage : folds)
+        own[stage].emplace(lanes_.NewAccumulator(stage)).state =
+            results_.Get(stage, part, spot.slot);
+    }
     std::vector<LanePoint> points = PointsAt(lanes_, rows, steps, results);
+    std::vector<TermId> given;
     for (const auto& [id, buffer] : kept_) {
-      const kir::Id value = b_.Load(buffer, rows.slot - rows_.FirstSlot(piece));
-      for (LanePoint& point : points) point.SetLoaded(id, value);
+      given.push_back(id);
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const kir::Id value = b_.Load(buffer, rows[i].slot - rows_.FirstSlot(piece));
+        for (size_t k = 0; k < steps.size(); ++k) points[i * steps.size() + k].SetLoaded(id, value);
+      }
     }
     // So many short streams side by side defeat the processor's own prefetching.
     for (size_t i = 0; lanes_.schedule().streams && steps.size() > 1 && i < steps.size(); ++i)
-      lanes_.Prefetch(length, rows,
+      lanes_.Prefetch(length, rows[0],
                       Spot::At(Group::Inner(length), steps[i].index + std::ssize(steps)));
-    RunStages(lanes_, pass_, length, points, results);
-    for (int stage : folds) results_.Put(stage, part, rows.slot, results[stage].value().state);
+    RunStages(lanes_, pass_, length, points, absl::MakeSpan(results), given);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      for (int stage : folds)
+        results_.Put(stage, part, rows[i].slot, results[i][stage].value().state);
+    }
   }
 
   const LaneGroup& lanes_;
@@ -172,22 +193,13 @@ class SplitRows {
 
 void LowerAcrossRows(const LaneGroup& group) {
   const CpuSchedule& schedule = group.schedule();
-  const bool is_pointwise = group.group().length == 1 && !group.group().reduces();
   const LaneAxis axis(group.builder(), group.RunsOf(1), schedule.rows_per_task,
-                      is_pointwise ? schedule.unroll : 1);
-  RowResults none(group.group().stages.size());
-  const auto visit = [&](absl::Span<const Spot> spots) {
-    if (!is_pointwise) {
-      for (const Spot& rows : spots) WholeRows(group, rows);
-      return;
-    }
-    std::vector<LanePoint> points;
-    points.reserve(spots.size());
-    for (const Spot& rows : spots) points.emplace_back(group, rows, Spot(), none);
-    RunStages(group, 0, 1, points, none);
-  };
+                      group.group().length == 1 ? schedule.unroll : 1);
+  const RowResults none(group.group().stages.size());
   group.Parallel(axis.pieces(), [&](Expr piece) {
-    axis.Walk(piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); }, visit);
+    axis.Walk(
+        piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); },
+        [&](Spots rows) { WholeRows(group, rows); });
   });
 }
 

@@ -29,7 +29,12 @@ class LaneAxis {
   // A piece has about `points`, and a trip of the innermost loop `unroll` vectors.
   LaneAxis(kir::Builder& builder, const Runs& runs, int64_t points, int unroll);
 
-  const Runs& runs() const { return runs_; }
+  // The same pieces, a vector at a time.
+  LaneAxis Rolled() const {
+    LaneAxis rolled = *this;
+    rolled.unroll_ = 1;
+    return rolled;
+  }
   // An axis of one point takes no vectors.
   bool is_scalar() const { return runs_.count == 1 && runs_.length == 1; }
   Expr pieces() const;

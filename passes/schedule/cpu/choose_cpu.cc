@@ -21,7 +21,7 @@ constexpr int kMostUnroll = 4;
 // A sum across rows has a table for each task. Few tasks keep those small, and the bound on their
 // rows keeps the sums accurate.
 constexpr int64_t kCrossRowTasks = 32;
-constexpr int64_t kMostRowsInOneSum = 1024;
+constexpr int64_t kMostRowsInOneSum = 512;
 // The states and values of so many rows stay in the first cache.
 constexpr int64_t kRowsInTables = 1024;
 constexpr int kStepsForEachState = 8;
@@ -87,15 +87,13 @@ Proposal SplitAcrossRows(const Problem& problem) {
   if (group.Has(Stage::kCrossRow) || group.rows == 1 || Typical(group.length) < kLeastSplitLength)
     return std::nullopt;
   const int64_t rows = std::min(Typical(group.rows), kRowsInTables);
-  const int64_t points =
-      std::clamp(Typical(group.length) / kCrossRowTasks, DivideUp(problem.TaskPoints(), rows),
-                 std::max(kMostRowsInOneSum, DivideUp(problem.TaskPoints(), rows)));
-  return CpuSchedule{
-      .lanes_across_rows = true,
-      .rows_per_task = kRowsInTables,
-      .points_per_task =
-          DivideUp(std::max(points, kLeastSplitLength), kStepsForEachState) * kStepsForEachState,
-      .unroll = std::min(2 * problem.Unroll(), kStepsForEachState)};
+  const int64_t wanted =
+      std::max(Typical(group.length) / kCrossRowTasks, problem.TaskPoints() / rows);
+  const int64_t points = std::clamp(wanted, kLeastSplitLength, kMostRowsInOneSum);
+  return CpuSchedule{.lanes_across_rows = true,
+                     .rows_per_task = kRowsInTables,
+                     .points_per_task = DivideUp(points, kStepsForEachState) * kStepsForEachState,
+                     .unroll = std::min(2 * problem.Unroll(), kStepsForEachState)};
 }
 
 Proposal Transposing(const Problem& problem) {

@@ -16,7 +16,7 @@ struct CpuSchedule {
   // If not 0, tasks also share out the inner axis, about this many points each. Every pass is then
   // a parallel loop of its own, and partial results meet in the workspace.
   int64_t points_per_task = 0;
-  // Vectors, or with lanes across rows steps of the inner axis, in one trip of the innermost loop.
+  // The vectors in one trip of the innermost loop.
   int unroll = 1;
   // Costly values wait in scratch for later passes.
   bool keeps_values = false;
