@@ -52,7 +52,8 @@ Graph Optimize(const Graph& graph, Numerics numerics, const Target& target) {
     optimized = CombineStatistics(optimized, [&](const Type& operand, const op::Reduce& reduce) {
       return IsLongRow(operand, reduce, target);
     });
-    optimized = FormFusedMultiplyAdds(optimized);
+    // SSE2 would have to emulate them.
+    if (!target.cpu || target.cpu->isa != Cpu::kSse2) optimized = FormFusedMultiplyAdds(optimized);
     optimized = ChooseApproximations(optimized);
   }
   if (has_dots) optimized = ShapeDots(optimized);

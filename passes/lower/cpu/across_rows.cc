@@ -168,10 +168,11 @@ class SplitRows {
         for (size_t k = 0; k < steps.size(); ++k) points[i * steps.size() + k].SetLoaded(id, value);
       }
     }
-    // So many short streams side by side defeat the processor's own prefetching.
-    for (size_t i = 0; lanes_.schedule().streams && steps.size() > 1 && i < steps.size(); ++i)
-      lanes_.Prefetch(length, rows[0],
-                      Spot::At(Group::Inner(length), steps[i].index + std::ssize(steps)));
+    // Streams this short defeat the processor's own prefetching.
+    for (size_t i = 0; lanes_.schedule().streams && i < steps.size(); ++i) {
+      const Spot next = Spot::At(Group::Inner(length), steps[i].index + std::ssize(steps));
+      for (const Spot& spot : rows) lanes_.Prefetch(length, spot, next);
+    }
     RunStages(lanes_, pass_, length, points, absl::MakeSpan(results), given);
     for (size_t i = 0; i < rows.size(); ++i) {
       for (int stage : folds)
