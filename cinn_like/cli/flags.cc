@@ -54,9 +54,8 @@ DEFINE_bool(tf32, false, "\nLet float32 matmuls round their operands to TF32, fo
 DEFINE_string(numerics, "default",
               "=default|strict\n`strict` rounds after every op, and uses no approximation or "
               "fused\nmultiply-add. Sums may be reordered in both.");
-DEFINE_bool(
-    libraries, true,
-    "=true|false\nAllow calls to cuBLASLt. A generated kernel stands in where it is missing.");
+DEFINE_bool(libraries, true,
+            "=true|false\nAllow calls to cuBLASLt and libxsmm. Generated code stands in for them.");
 DEFINE_bool(tune, false,
             "\nOn a GPU or the CPU, time a few schedules for each launch and keep the\nwinners in "
             "the cache. "

@@ -127,6 +127,21 @@ OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stre
   return {copy, 0, panel_step, panel};
 }
 
+// The keys and values of few queries come from memory, and are multiplied in an order that the
+// processor's own prefetcher does not follow.
+void Prefetch(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+              const Stretch& summed, const Term& load, int buffer) {
+  const Stretch& keys = operand.is_right ? summed : kept;
+  const Stretch& along = operand.is_right ? kept : summed;
+  task.Repeat("key", keys.count, [&](Expr key) {
+    task.Repeat("line", CeilDiv(along.count, kLineElements), [&](Expr line) {
+      AxisPoint point = task.At(keys, key, along, line * kLineElements, kir::kNone);
+      task.b.Emit(
+          {.opcode = kir::Opcode::kPrefetch, .buffer = buffer, .index = point.Here(load.position)});
+    });
+  });
+}
+
 }  // namespace
 
 OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
@@ -135,8 +150,12 @@ OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stret
     return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
   const auto& [id, kept_step, summed_step] = *operand.in_place;
   const Term& load = task.profile.dots.group.terms[id];
-  return {task.context.buffers.at(load.node),
-          task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step, summed_step};
+  const OperandTile tile{task.context.buffers.at(load.node),
+                         task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step,
+                         summed_step};
+  if (task.profile.dots.attends() && task.profile.has_few_rows() && operand.is_streamed())
+    Prefetch(task, operand, kept, summed, load, tile.buffer);
+  return tile;
 }
 
 void Multiply(const DotTask& task, const TileProduct& product) {

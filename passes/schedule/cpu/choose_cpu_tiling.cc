@@ -153,9 +153,8 @@ std::vector<CpuTiling> MatmulTilings(const CpuDotProfile& profile) {
   const bool along_m = profile.dots.store_axis == DotAxis::kM ||
                        std::ranges::count(profile.operands, DotAxis::kM, &CpuOperand::fast) > 0;
   // An open number of rows may be small, and the columns alone must then give every core work.
-  const int64_t widest = shape.m.is_constant()
-                             ? kMostColumns
-                             : std::clamp<int64_t>(Typical(shape.n) / 8, 64, kMostColumns);
+  const int64_t widest =
+      shape.m.is_constant() ? kMostColumns : std::clamp<int64_t>(Typical(shape.n) / 16, 64, 128);
   const std::vector<int> heights = Pieces(shape.m, kMostRows, 16, along_m ? profile.lanes : 1);
   const std::vector<int> widths =
       Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
