@@ -127,7 +127,8 @@ void CopyTensor(Instruction& in) {
   in.Require({"global"});
   in.Require({"mbarrier::complete_tx::bytes"});
   in.Take("tile");
-  SkipCacheHint(in, 3);
+  const bool multicast = in_cluster && in.Take("multicast::cluster");
+  SkipCacheHint(in, multicast ? 4 : 3);
   const std::vector<Operand>& source = in.operand(1).elements;
   if (source.size() != rank + 1) {
     in.Fail("expected a tensor map and a coordinate for each axis");
@@ -137,6 +138,7 @@ void CopyTensor(Instruction& in) {
   for (const Slot word : AddressWords(in, 2)) inputs.push_back(word);
   const Value map = in.Read(source[0], kB64);
   inputs.insert(inputs.end(), {map.low, map.high});
+  inputs.push_back((multicast ? in.Read(3, kB16) : in.Constant(0)).low);
   for (int axis = 0; axis < rank; ++axis) inputs.push_back(in.Read(source[axis + 1], kB32).low);
   in.assembler().Effect(RunTensorCopy, inputs).access = {
       .space = in_cluster ? Space::kSharedCluster : Space::kShared, .bytes = kChunkBytes};

@@ -55,7 +55,7 @@ void RunArrive(const Op& op, Warp& warp, LaneMask lanes) {
     if (op.access.release)
       warp.block().ordering().Publish(*barrier.channel, warp.index(), group, Reach::kBlock);
     Mbarriers::Count(op, warp, FirstLane(group), barrier, arrivals, -bytes);
-  });
+  }, /*in_any_block=*/true);
 }
 
 // The last input is the parity.

@@ -17,15 +17,18 @@ constexpr int kDestinationAlignment = 128;
 
 constexpr int kMbarrierInput = 2;
 constexpr int kMapInput = 4;
-constexpr int kFirstCoordinateInput = 6;
+// The blocks of a multicast as bits, or else 0.
+constexpr int kReceiversInput = 6;
+constexpr int kFirstCoordinateInput = 7;
 
-// One lane's copy.
+// One lane's copy to one block.
 class BoxCopy {
  public:
-  BoxCopy(const Op& op, Warp& warp, int lane, size_t argument)
+  BoxCopy(const Op& op, Warp& warp, int lane, size_t argument, Block& receiver)
       : op_(op),
         warp_(warp),
         block_(warp.block()),
+        receiver_(receiver),
         lane_(lane),
         map_(*block_.grid().launch.arguments[argument].tensor_map),
         buffer_(block_.grid().buffers[argument]),
@@ -43,7 +46,7 @@ class BoxCopy {
       return Fail("out-of-bounds tensor copy of ", bytes, " bytes to offset ", destination,
                   " of shared memory, which has ", block_.shared_memory().size(), " bytes");
     }
-    id_ = block_.async_shadow().Add(
+    id_ = receiver_.async_shadow().Add(
         {AsyncAccess::kTensorCopy, op_.line, barrier.channel->Complete()});
     for (int64_t row = 0; row * row_bytes_ < bytes && !block_.cluster().failed(); ++row)
       CopyRow(row, destination + row * row_bytes_);
@@ -95,8 +98,8 @@ class BoxCopy {
         offset ? std::min(row_bytes_, map_.extents[0] * map_.element_bytes - start) : 0;
     if (first < end && !CheckRead(*offset + start + first, end - first)) return;
 
-    RaceShadow::Cursor cursor(&block_.shared_shadow(), block_.ordering(), kChunkBytes);
-    Memory& shared = block_.shared_memory();
+    RaceShadow::Cursor cursor(&receiver_.shared_shadow(), block_.ordering(), kChunkBytes);
+    Memory& shared = receiver_.shared_memory();
     for (int64_t at = 0; at < row_bytes_; at += kChunkBytes) {
       const uint32_t to = Swizzled(destination + at, std::max(map_.swizzle_bytes, kChunkBytes));
       if (!CheckWrite(cursor, to)) return;
@@ -147,13 +150,13 @@ class BoxCopy {
       Fail("race: tensor copy to offset ", offset, " of shared memory", complaint...);
       return false;
     };
-    AsyncShadow& shadow = block_.async_shadow();
+    AsyncShadow& shadow = receiver_.async_shadow();
     const Ordering& ordering = block_.ordering();
     if (const AsyncAccess* other =
-            shadow.UnfinishedAccess(offset, kChunkBytes, {ordering, now_.thread()}))
+            shadow.UnfinishedAccess(offset, kChunkBytes, {ordering, now_.thread(), &receiver_ == &block_}))
       return race(other->Complaint());
     if (shadow.ChunkWriters(offset)[0] != AsyncShadow::kLanded) {
-      for (const Stamp write : block_.shared_shadow().Writes(offset, kChunkBytes)) {
+      for (const Stamp write : receiver_.shared_shadow().Writes(offset, kChunkBytes)) {
         if (write.empty() || ordering.Races(write, now_) || ordering.ProxyFenced(write, now_))
           continue;
         return race(" has no fence.proxy.async after a ", Describe(block_.grid(), {write, true}));
@@ -168,6 +171,7 @@ class BoxCopy {
   const Op& op_;
   Warp& warp_;
   Block& block_;
+  Block& receiver_;
   int lane_;
   const TensorMap& map_;
   Buffer& buffer_;
@@ -190,6 +194,17 @@ std::optional<size_t> FindMap(const Op& op, Warp& warp, int lane) {
     return index;
   warp.Fail(op, lane, "the tensor map is not the generic address of a parameter that holds one");
   return std::nullopt;
+}
+
+// Null after a fault.
+Block* Receiver(const Op& op, Warp& warp, int lane, int rank) {
+  Cluster& cluster = warp.block().cluster();
+  if (rank >= warp.block().grid().launch.cluster) {
+    warp.Fail(op, lane, absl::StrCat("a multicast to block ", rank, ", which the cluster lacks"));
+    return nullptr;
+  }
+  Block& block = cluster.block(rank);
+  return &block == &warp.block() || cluster.Visit(op, warp, lane, block) ? &block : nullptr;
 }
 
 }  // namespace
@@ -239,7 +254,15 @@ void RunTensorCopy(const Op& op, Warp& warp, LaneMask lanes) {
     if (!argument || !destination.NextInOwnBlock()) return;
     ForEachMbarrier(
         op, warp, kLaneBit[lane], kMbarrierInput, [&](Mbarrier& barrier, LaneMask /*group*/) {
-          BoxCopy(op, warp, lane, *argument).Run(destination.request().offsets[lane], barrier);
+          const uint64_t offset = destination.request().offsets[lane];
+          const uint32_t receivers = warp.ReadDefined(op, op.inputs[kReceiversInput], kLaneBit[lane], "used as a mask of blocks").lanes[lane] & 0xffff;
+          if (receivers == 0) return BoxCopy(op, warp, lane, *argument, warp.block()).Run(offset, barrier);
+          for (const int rank : LanesOf(receivers)) {
+            Block* receiver = Receiver(op, warp, lane, rank);
+            Mbarrier* theirs = receiver == nullptr ? nullptr : receiver->mbarriers().Find(op, warp, lane, barrier.offset);
+            if (theirs == nullptr) return;
+            BoxCopy(op, warp, lane, *argument, *receiver).Run(offset, *theirs);
+          }
         });
   }
 }

@@ -98,6 +98,37 @@ TEST(SpecializedPipeline, RegistersComeFromTheBlocksPool) {
   EXPECT_THAT(RunSpecialized("u32 232;", "u32 230;"), FailsWith("multiple of 8"));
 }
 
+absl::Status RunMulticast(absl::string_view correct = "", absl::string_view faulty = "") {
+  std::string ptx = Fixture("multicast_sm90");
+  if (!correct.empty()) {
+    EXPECT_GT(absl::StrReplaceAll({{correct, faulty}}, &ptx), 0);
+  }
+  const Matrix a = Matrix::Random(128, 5 * 64, 1);
+  const Matrix b = Matrix::Random(16, a.columns, 2);
+  Rig rig;
+  const KernelArgument c = rig.Output<float>(static_cast<size_t>(a.rows) * b.rows);
+  RETURN_IF_ERROR(
+      rig.Run(ptx, "multicast",
+              {.grid = {2},
+               .block = {256},
+               .shared_bytes = 21000,
+               .cluster = 2,
+               .arguments = {Mapped(rig, a, 64, 64), Mapped(rig, b, 8, 64), c, Number(5)}}));
+  EXPECT_EQ(rig.Read<float>(c), (a * b.Transposed()).values);
+  return absl::OkStatus();
+}
+
+TEST(Multicast, FillsBothBlocksStages) { EXPECT_THAT(RunMulticast(), Succeeds()); }
+
+TEST(Multicast, AStageMustBeFreeInEveryBlock) {
+  EXPECT_THAT(RunMulticast("mov.u32 %r65, 2;", "mov.u32 %r65, 1;"), FailsWith("race|deadlock"));
+}
+
+TEST(Multicast, ItsBlocksMustExistAndStayToTheEnd) {
+  EXPECT_THAT(RunMulticast("%rs1, 3;", "%rs1, 7;"), FailsWith("block 2, which the cluster lacks"));
+  EXPECT_THAT(RunMulticast("barrier.cluster.wait.aligned;\nret;", "ret;"), FailsWith("has exited"));
+}
+
 TEST(Toolkit, DotProductsOfBytes) {
   const auto a = RandomValues<uint32_t>(32, 0, 0x1p32, 1);
   const auto b = RandomValues<uint32_t>(32, 0, 0x1p32, 2);
