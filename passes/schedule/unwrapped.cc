@@ -15,7 +15,9 @@ Expr Unwrapped(const Group& group, const Term& load) {
     if (behind[id] && group.terms[id].kind == Term::kNegative)
       negatives.push_back(group.terms[id].position);
   }
+  // Apart, or a new addend could join digits with an atom that is still to be taken out.
   Expr position = load.position;
+  Expr unwrapped = 0;
   for (const auto& [coefficient, atom] : load.position.addends()) {
     for (Expr negative : negatives) {
       const Expr x = -negative - 1;
@@ -23,11 +25,12 @@ Expr Unwrapped(const Group& group, const Term& load) {
       if (!ProvablyLess(x, atom->b) &&
           std::count(negatives.begin(), negatives.end(), x - atom->b) == 0)
         continue;
-      position = position - coefficient * Expr::Of(atom) + coefficient * x;
+      position = position - coefficient * Expr::Of(atom);
+      unwrapped = unwrapped + coefficient * x;
       break;
     }
   }
-  return position;
+  return position + unwrapped;
 }
 
 }  // namespace cinn_like
