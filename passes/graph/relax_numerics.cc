@@ -1,6 +1,7 @@
 #include "passes/graph/relax_numerics.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -82,6 +83,22 @@ bool MayApproximate(const Graph& graph, NodeId id, Fate fate) {
   return fate.always_narrowed || (map->op == kDiv && IsBroadcastVariable(graph, node.operands[1]));
 }
 
+// The float32 tanh that the node adds 1 to, if nothing else reads it.
+std::optional<NodeId> TanhPlusOne(const Graph& graph, NodeId id) {
+  if (!graph[id].Is(kAdd) || graph[id].type.dtype != kF32) return std::nullopt;
+  for (NodeId operand : graph[id].operands) {
+    if (graph[operand].Is(kTanh) && IsOnlyAddedToOne(graph, operand)) return operand;
+  }
+  return std::nullopt;
+}
+
+// 1 + tanh(x) is 2 sigmoid(2x), which takes a third of the instructions and cancels nothing.
+NodeId AsSigmoid(const Graph& graph, NodeId tanh, Rewriter& r) {
+  const NodeId two = r.Splat(Scalar::FromDouble(kF32, 2), graph[tanh].type.shape);
+  const NodeId doubled = r.Map(kMul, {r.CopyOf(graph[tanh].operands[0]), two});
+  return r.Map(kMul, {r.Add(op::Map{.op = kSigmoid, .approximate = true}, {doubled}), two});
+}
+
 }  // namespace
 
 Graph FormFusedMultiplyAdds(const Graph& graph) {
@@ -106,6 +123,9 @@ Graph ChooseApproximations(const Graph& graph) {
   const std::vector<Fate> fates = Fates(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
+    if (const auto tanh = TanhPlusOne(graph, id);
+        tanh && fates[*tanh].always_narrowed && !fates[*tanh].reaches_step)
+      return AsSigmoid(graph, *tanh, r);
     if (!MayApproximate(graph, id, fates[id])) return kKeep;
     std::vector<NodeId> operands;
     for (NodeId operand : node.operands) operands.push_back(r.CopyOf(operand));

@@ -52,6 +52,11 @@ TEST_F(RelaxNumericsTest, ApproximatesTanhOnlyOfSixteenBits) {
   EXPECT_EQ(Chosen({Cast(Tanh(x), kF16)}), "float16(tanh(x))");
 }
 
+TEST_F(RelaxNumericsTest, OnePlusTanhIsASigmoidIfItEndsInSixteenBits) {
+  EXPECT_EQ(Chosen({Cast(Tanh(x) + 1, kF16)}), "float16(mul(sigmoid~(mul(x, 2)), 2))");
+  EXPECT_EQ(Chosen({Tanh(x) + 1}), "add(tanh(x), 1)");
+}
+
 TEST_F(RelaxNumericsTest, ApproximatesErfOnlyAsInASixteenBitGelu) {
   EXPECT_THAT(Chosen({Gelu(h)}), HasSubstr("erf~"));
   EXPECT_THAT(Chosen({Gelu(x)}), Not(HasSubstr("~")));
