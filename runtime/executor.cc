@@ -115,7 +115,9 @@ absl::Status Executor::Stage(int number) {
 }
 
 DeviceRange Executor::StaleCounters() {
-  if (std::exchange(counters_ready_, false) && !captured_) return {};
+  // A replay at other sizes lays the counters out in another way.
+  const bool may_be_mixed = captured_ && code_->dimensions_size() > 0;
+  if (std::exchange(counters_ready_, false) && !may_be_mixed) return {};
   return {addresses_[numbers_.counters()], layout_.buffer_bytes[numbers_.counters()]};
 }
 
@@ -256,6 +258,7 @@ absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
   }
 
   has_queued_runs_ = true;
+  const bool leaves_counters_ready = counters_ready_ || !capturing;
   if (uses_stream) {
     RETURN_IF_ERROR(driver_->LaunchOn(stream, StaleCounters(), layout_.launches));
   } else {
@@ -263,7 +266,7 @@ absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
     RETURN_IF_ERROR(driver_->Launch(layout_.launches));
   }
   // A kernel that reports a fault still runs to its end.
-  counters_ready_ = true;
+  counters_ready_ = leaves_counters_ready;
   if (on_host == 0) return absl::OkStatus();
 
   has_queued_runs_ = false;
