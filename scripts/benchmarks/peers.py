@@ -1,98 +1,120 @@
 #!/usr/bin/env python3
-"""Times a suite of workloads in cinn_like, PyTorch and JAX on this machine's GPU.
+"""Times suites of workloads in cinn_like, PyTorch and JAX on this machine's GPU.
 
-Each peer's column is its fastest spelling whose results agree with ours. Without a GPU, it compares
-the results at small sizes and times nothing. The exit status is 1 if a result differs, if anything
-failed to run, or if the budget ran out.
+Workers compile side by side, and take turns to time and to tune. Each peer's column is its fastest
+spelling whose results agree with ours. Without a GPU, it compares the results at small sizes and
+times nothing. The exit status is 1 if a result differs, if anything failed to run, or if the budget
+ran out.
 """
 
 import argparse
 import importlib.util
 import json
 import math
+import multiprocessing
 import os
+import queue
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import catalog
 import numpy as np
-from suites import FEWER_BYTES, SUITES, Case
-from timing import Batch
+import timing
+import trials
+from suites import FEWER_BYTES, MODEL_BATCHES, SUITES, Case
+from trials import OURS, Result, Trial
 
 PEERS = ("eager", "compile", "max-autotune", "jax")
 COLUMNS = ("workload", "ours", "GB/s", *PEERS, "best peer / ours", "peers agreeing")
 # In the 2-norm. It is loose, since eager PyTorch rounds to float16 after every op.
 TOLERANCE = 1e-2
-
-Result = dict[str, Any]
+# JAX gives none of the GPU's memory back.
+JAX_WORKERS = 2
+WORKER_ENVIRONMENT = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def relative_error(actual: Iterable[Any], expected: Iterable[Any]) -> float:
-    """The worst over the outputs. Their shapes and types must agree."""
+    """The worst over the outputs' samples. Their shapes and types must agree."""
     errors = []
-    for got, want in zip(actual, expected, strict=True):
-        if (got.shape, got.dtype) != (want.shape, want.dtype):
-            raise ValueError(f"got {got.dtype}{got.shape}, expected {want.dtype}{want.shape}")
-        # A prime stride bounds the cost, and still reaches every row and column.
-        stride = 1 if want.size < 1 << 22 else 13
-        got, want = (array.ravel()[::stride].astype(np.float64) for array in (got, want))
+    for (got_type, got), (wanted_type, want) in zip(actual, expected, strict=True):
+        if got_type != wanted_type:
+            raise ValueError(f"got {got_type}, expected {wanted_type}")
+        got, want = got.astype(np.float64), want.astype(np.float64)
         errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
     return float(np.max(errors))
 
 
-def try_peer(measure: Callable[[], Any], ours: list[Any]) -> Result:
+def judge(outcome: Result, ours: Result) -> Result:
+    if "failure" in outcome:
+        return outcome
     try:
-        outputs, median_us = measure()
-        error = relative_error(outputs, ours)
-    except Exception as failure:  # A peer's compiler may raise anything.
-        return {"failure": f"{type(failure).__name__}: {failure}"[:2000]}
+        error = relative_error(outcome["samples"], ours["samples"])
+    except ValueError as failure:
+        return {"failure": str(failure)}
     if not error <= TOLERANCE:
         return {"failure": f"its results differ from ours by {error:.3g}"}
-    return {"median_us": median_us, "error": error}
+    return {"median_us": outcome["median_us"], "error": error}
 
 
-def run_case(
-    args: argparse.Namespace, case: Case, frameworks: list[ModuleType], l2_bytes: int | None
-) -> Result | None:
-    """Nothing if time ran out, since a comparison with only some of the peers would flatter us."""
-    dims = case.dims if l2_bytes else case.small_dims
-    inputs = catalog.make_inputs(case.workload, dims)
-    with tempfile.TemporaryDirectory() as folder:
-        flags = [
-            f"--device={'cuda' if l2_bytes else 'sim'}",
-            catalog.dims_flag(dims),
-            *case.flags,
-            catalog.save_inputs(inputs, Path(folder, "inputs.npz")),
-            *["--tune"] * args.tune,
-        ]
-        file = Path(folder, "outputs.npz")
-        try:
-            report, _ = catalog.invoke(
-                args.binary, "run", case.workload, *flags, f"--outputs={file}"
-            )
-            if l2_bytes:
-                report, _ = catalog.invoke(args.binary, "bench", case.workload, *flags)
-        except catalog.CommandFailed as failure:
-            return {"failure": str(failure), "peers": []}
-        with np.load(file) as archive:
-            ours = list(archive.values())
-    floor_bytes = int(report["floor_bytes"])
-    batch = Batch.outgrowing(l2_bytes, floor_bytes) if l2_bytes else None
-    peers = []
-    for peer, spelling, measure in (v for f in frameworks for v in f.variants(case.workload)):
-        if time.monotonic() > args.deadline:
-            return None
-        outcome = try_peer(partial(measure, inputs, batch), ours)
-        peers.append({"peer": peer, "spelling": spelling, **outcome})
-    median_us = report["median_us"] if l2_bytes else None
-    return {"median_us": median_us, "floor_bytes": floor_bytes, "peers": peers, "report": report}
+def run_trials(
+    bench: trials.Bench, wanted: list[Trial], workers: int, deadline: float
+) -> Iterator[tuple[Trial, Result]]:
+    """As they end, until the deadline."""
+    ended: queue.Queue[tuple[Trial, Result]] = queue.Queue()
+
+    def report(trial: Trial, outcome: Result) -> None:
+        ended.put((trial, outcome))
+
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Pool(workers) as torch, spawn.Pool(min(workers, JAX_WORKERS)) as jax:
+        for trial in wanted:
+            pool = jax if trial.peer == "jax" else torch
+            pool.apply_async(trials.run, (bench, trial), callback=partial(report, trial))
+        with suppress(queue.Empty):
+            for _ in wanted:
+                yield ended.get(timeout=max(deadline - time.monotonic(), 0))
+
+
+class Tally:
+    """The results by label. A peer's outcome waits for ours, to be compared with it."""
+
+    def __init__(self, earlier: dict[str, Result]) -> None:
+        self.results = earlier
+        self.ours: dict[str, Result] = {}
+        self.waiting: list[tuple[Trial, Result]] = []
+
+    def timed(self, trial: Trial) -> bool:
+        peers = self.results.get(trial.case.label, {}).get("peers", [])
+        wanted = trial.peer, trial.spelling
+        return any((p["peer"], p["spelling"]) == wanted and "failure" not in p for p in peers)
+
+    def add(self, trial: Trial, outcome: Result) -> None:
+        label = trial.case.label
+        if trial.peer == OURS:
+            self.ours[label] = outcome
+            own = {key: value for key, value in outcome.items() if key != "samples"}
+            self.results[label] = own | {"peers": self.results.get(label, {}).get("peers", [])}
+        else:
+            self.waiting.append((trial, outcome))
+        if label not in self.ours:
+            return
+        ready = [entry for entry in self.waiting if entry[0].case.label == label]
+        self.waiting = [entry for entry in self.waiting if entry[0].case.label != label]
+        for peer, theirs in ready if "failure" not in self.ours[label] else ():
+            names = {"peer": peer.peer, "spelling": peer.spelling}
+            others = [p for p in self.results[label]["peers"] if not names.items() <= p.items()]
+            self.results[label]["peers"] = [*others, names | judge(theirs, self.ours[label])]
 
 
 def best_us(result: Result, peers: Iterable[str] = PEERS) -> float | None:
@@ -102,12 +124,12 @@ def best_us(result: Result, peers: Iterable[str] = PEERS) -> float | None:
 
 def speedup(result: Result) -> float | None:
     best = best_us(result)
-    return best / result["median_us"] if best else None
+    return best / result["median_us"] if best and result.get("median_us") else None
 
 
 def print_result(label: str, result: Result) -> None:
     ours = result.get("median_us")
-    figures = [ours, ours and result["floor_bytes"] / ours / 1000]
+    figures = [ours, ours and result.get("floor_bytes", 0) / ours / 1000]
     figures += [best_us(result, [peer]) for peer in PEERS]
     ratio = speedup(result)
     agreeing = sum("failure" not in peer for peer in result["peers"])
@@ -147,81 +169,105 @@ def list_failures(results: dict[str, Result]) -> list[str]:
 
 
 def plot(record: Result, path: Path) -> None:
-    """Draws the bandwidth that each reaches, counting inputs and outputs once."""
-    results = {label: r for label, r in record["results"].items() if r.get("median_us")}
-    figure = importlib.import_module("matplotlib.figure").Figure((11, 6), layout="constrained")
+    """Draws the bandwidth that each reaches on the memory-bound cases."""
+    labels = [case.label for case in SUITES["memory"] + SUITES["rows"]]
+    results = {k: r for k in labels if (r := record["results"].get(k, {})).get("median_us")}
+    if not results:
+        return
+    figure = importlib.import_module("matplotlib.figure").Figure((10, 5), layout="constrained")
     axes = figure.subplots()
-    for who in ("cinn_like", *PEERS):
+    for who, marker in zip((*PEERS, OURS), "o^vsD", strict=True):
         rates = [
             r["floor_bytes"] / 1000 / (us or math.nan)
             for r in results.values()
-            for us in [r["median_us"] if who == "cinn_like" else best_us(r, [who])]
+            for us in [r["median_us"] if who == OURS else best_us(r, [who])]
         ]
-        axes.plot(list(results), rates, "D" if who == "cinn_like" else "o", label=who)
+        colour = "black" if who == OURS else None
+        axes.plot(list(results), rates, marker, color=colour, markersize=5, label=who)
     axes.axhline(record["copy_gb_per_s"], color="gray", linestyle="--", label="copy")
     axes.set(title=record["device"], ylabel="GB/s of inputs and outputs", ylim=(0, None))
-    axes.tick_params("x", labelrotation=90)
-    axes.legend()
+    axes.tick_params("x", labelrotation=90, labelsize=8)
+    axes.grid(axis="x", alpha=0.2)
+    figure.legend(loc="outside right upper")
     figure.savefig(path)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("peers.json"), help="and a .png by it")
-    parser.add_argument("--resume", action="store_true", help="keep what --output has already")
-    parser.add_argument("--suite", choices=SUITES, default="memory", help="default: %(default)s")
-    parser.add_argument(
-        "--sweep", action="store_const", dest="suite", const="rows", help="--suite=rows"
-    )
-    parser.add_argument("--tune", action="store_true", help="pass --tune to cinn_like")
-    parser.add_argument(
-        "--budget", type=float, default=480, metavar="SECONDS", help="start nothing after this"
-    )
-    suite = SUITES[parser.parse_known_args()[0].suite]
-    args = catalog.parse_arguments(parser, dict.fromkeys(case.workload for case in suite))
-    args.cases = [case for case in suite if not args.names or case.workload in args.names]
+    add = parser.add_argument
+    add("--output", type=Path, default=Path("peers.json"), help="and a .png by it")
+    add("--resume", action="store_true", help="keep the compiled peers' times in --output")
+    add("--suite", action="append", choices=SUITES, help="one or more; default: memory")
+    add("--sweep", action="append_const", dest="suite", const="rows", help="--suite=rows")
+    add("--without", action="append", choices=PEERS, default=[], help="a peer to leave out")
+    add("--tune-models", action="store_true", help="also time max-autotune on the models")
+    add("--folder", type=Path, help="keeps the models' ONNX exports")
+    add("--workers", type=int, default=max(1, len(os.sched_getaffinity(0)) - 1 - JAX_WORKERS))
+    add("--budget", type=float, default=480, metavar="SECONDS", help="stop after this")
+    chosen = parser.parse_known_args()[0].suite or ["memory"]
+    cases = [case for name, suite in SUITES.items() if name in chosen for case in suite]
+    args = catalog.parse_arguments(parser, dict.fromkeys(case.workload for case in cases))
+    args.cases = [case for case in cases if not args.names or case.workload in args.names]
     if not args.output.parent.is_dir():
         parser.error(f"{args.output.parent} is not a folder")
     args.deadline = time.monotonic() + args.budget
     return args
 
 
+def list_trials(args: argparse.Namespace, tally: Tally) -> list[Trial]:
+    """Ours and eager PyTorch's cost little, so they always run, and our results are checked."""
+
+    def is_wanted(trial: Trial) -> bool:
+        is_slow = trial.peer == "max-autotune" and trial.case.workload in MODEL_BATCHES
+        if trial.peer in args.without or (is_slow and not args.tune_models):
+            return False
+        return trial.peer in (OURS, "eager") or not tally.timed(trial)
+
+    return [trial for case in args.cases for trial in trials.trials_of(case) if is_wanted(trial)]
+
+
 def main() -> int:
     args = parse_arguments()
-    # By default JAX would take most of the GPU's memory for itself.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.update(WORKER_ENVIRONMENT)
     try:
-        torch, jax = (importlib.import_module(f"peers_{name}") for name in ("torch", "jax"))
+        torch, jax = trials.load("peers_torch"), trials.load("peers_jax")
     except ModuleNotFoundError as missing:
         raise SystemExit(f"This needs PyTorch and JAX: {missing}") from None
     device, l2_bytes = torch.card() or ("none", None)
-    setting = {"device": device, "torch": torch.VERSION, "jax": jax.VERSION, "tune": args.tune}
+    setting = {"device": device, "torch": torch.VERSION, "jax": jax.VERSION}
     record = {**setting, "copy_gb_per_s": l2_bytes and torch.copy_gb_per_s(), "results": {}}
     if args.resume and args.output.is_file():
         earlier = json.loads(args.output.read_text())
         if any(earlier[key] != value for key, value in setting.items()):
-            raise SystemExit(f"{args.output} is from another card, other versions or other flags")
+            raise SystemExit(f"{args.output} is from another card or other versions")
         record["results"] = earlier["results"]
-    results = record["results"]
+
+    tally = Tally(record["results"])
+    left = list_trials(args, tally)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ[timing.LOCK_VARIABLE] = f"{scratch}/card.lock"
+        bench = trials.Bench(args.binary, args.folder or Path(scratch), l2_bytes)
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        for trial, outcome in run_trials(bench, list(left), args.workers, args.deadline):
+            left.remove(trial)
+            tally.add(trial, outcome)
+            args.output.write_text(json.dumps(record, indent=1) + "\n")
 
     if l2_bytes:
         print(f"Microseconds on the {device}, which copies {record['copy_gb_per_s']:.0f} GB/s.\n")
     else:
         print("There is no GPU, so this compares results at small sizes and times nothing.\n")
+    # A comparison with only some of the peers would flatter us.
+    unfinished = dict.fromkeys(trial.case.label for trial in left)
+    results = {c.label: tally.results[c.label] for c in args.cases if c.label not in unfinished}
     catalog.print_heading(COLUMNS)
-    cases: list[Case] = args.cases
-    for case in cases:
-        if case.label not in results and time.monotonic() < args.deadline:
-            if result := run_case(args, case, [torch, jax], l2_bytes):
-                results[case.label] = result
-                args.output.write_text(json.dumps(record, indent=1) + "\n")
-        if case.label in results:
-            print_result(case.label, results[case.label])
-    print("", *summarize(results, cases), sep="\n", flush=True)
+    for label, result in results.items():
+        print_result(label, result)
+    print("", *summarize(results, args.cases), sep="\n", flush=True)
 
     failures = list_failures(results)
-    if left := [case.label for case in cases if case.label not in results]:
-        failures.append(f"Out of time for {', '.join(left)}. Run again with --resume.")
+    if unfinished:
+        failures.append(f"Out of time for {', '.join(unfinished)}. Run again with --resume.")
     for line in failures:
         print(line, file=sys.stderr)
     if l2_bytes and importlib.util.find_spec("matplotlib"):

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from timing import Batch
+from timing import Batch, quiet_card
 
 VERSION = jax.__version__
 EPS = 1e-5
@@ -182,20 +182,26 @@ def measure(
     # Each run has its own inputs, or XLA would compute equal runs once.
     first = [jnp.asarray(array) for array in arrays.values()]
     copies = [[array.copy() for array in first] for _ in range(batch.runs if batch else 2)]
-    program = jax.jit(run_in_turn)
-    outputs = [np.asarray(output) for output in program(copies)[-1]]
+    if batch:
+        with quiet_card():  # XLA tunes as it compiles, and remembers the winners.
+            jax.jit(spelling).lower(*first).compile()
+    program = jax.jit(run_in_turn).lower(copies).compile()
 
     def queued_us(batches: int) -> float:
         start = time.perf_counter()
-        results = [program(copies) for _ in range(batches)]
-        results[-1][-1][-1].block_until_ready()
+        for _ in range(batches):
+            results = program(copies)
+        results[-1][-1].block_until_ready()
         return 1e6 * (time.perf_counter() - start)
 
     def sample_us() -> float:
         """The difference leaves out the first dispatch and the last wait."""
         return (queued_us(1 + EXTRA_BATCHES) - queued_us(1)) / EXTRA_BATCHES
 
-    return outputs, batch.median_us(sample_us) if batch else None
+    with quiet_card():
+        results = jax.block_until_ready(program(copies)[-1])
+        median_us = batch.median_us(sample_us) if batch else None
+    return [np.asarray(output) for output in results], median_us
 
 
 def variants(name: str) -> Iterator[tuple[str, str, Callable[..., Any]]]:

@@ -4,14 +4,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import catalog
 import torch
 import torch.nn.functional as F
-from timing import Batch
+from timing import Batch, quiet_card
 from torch import Tensor
+from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 VERSION = torch.__version__
@@ -285,6 +287,7 @@ def card() -> tuple[str, int] | None:
     return properties.name, properties.L2_cache_size
 
 
+@quiet_card()
 def replayed_us(function: Spelling, inputs: list[Tensor], batch: Batch) -> float:
     copies = [[tensor.clone() for tensor in inputs] for _ in range(batch.copies)]
     # Holding on to the results makes the outputs rotate too.
@@ -318,12 +321,17 @@ def measure(
     torch.compiler.reset()
     torch.cuda.empty_cache()
     torch.backends.cudnn.benchmark = True
+    if "benchmark_gpu" not in vars(benchmarker):  # All of Inductor's tuning goes through this.
+        benchmarker.benchmark_gpu = quiet_card()(benchmarker.benchmark_gpu)
     function = spelling
     if options is not None:
         how = {"options": options} if batch else {"backend": "aot_eager"}
         function = torch.compile(spelling, fullgraph=True, dynamic=False, **how)
     inputs = [torch.from_numpy(a).to("cuda" if batch else "cpu") for a in arrays.values()]
-    outputs = [output.cpu().numpy() for output in function(*inputs)]
+    # cuDNN tunes in its first call.
+    with quiet_card() if options is None else nullcontext():
+        results = function(*inputs)
+    outputs = [output.cpu().numpy() for output in results]
     return outputs, replayed_us(function, inputs, batch) if batch else None
 
 

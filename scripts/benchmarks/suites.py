@@ -18,6 +18,7 @@ SWEPT_LENGTHS = [4**power for power in range(3, 10)]
 SWEPT_ELEMENTS = 1 << 26
 # From this side on, a generated matmul is to come close to cuBLAS.
 LARGE_SIDE = 4096
+MODEL_BATCHES = {"llama": 4, "bert": 8, "gpt2": 8, "vit": 64, "resnet18": 64}
 
 
 @dataclass(frozen=True)
@@ -70,4 +71,12 @@ def convolution() -> list[Case]:
     return [case(*layer) for layer in catalog.RESNET18_CONVOLUTIONS]
 
 
-SUITES = {suite.__name__: suite() for suite in (memory, rows, fused, matmul, convolution)}
+def models() -> list[Case]:
+    return [
+        Case(f"{name}, batch {batch}", name, {"batch": batch}, {"batch": 1, "sequence": 8})
+        for name, large in MODEL_BATCHES.items()
+        for batch in (1, large)
+    ]
+
+
+SUITES = {suite.__name__: suite() for suite in (models, fused, memory, rows, matmul, convolution)}

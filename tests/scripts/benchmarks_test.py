@@ -1,8 +1,11 @@
 """The benchmark scripts' arithmetic and verdicts, on made-up reports and made-up peers."""
 
+import fcntl
 import importlib
 import json
+import os
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -117,24 +120,26 @@ def test_a_batch_outgrows_l2_in_whole_rotations(script):
 def compare(script, monkeypatch, capsys, tmp_path):
     """Runs peers.py on a card where we take 10 us. Each peer gives a value and a time."""
 
-    def invoke(binary, command, name, *flags):
-        if command == "run":
-            np.savez(flags[-1].removeprefix("--outputs="), y=np.ones(3))
-        return {"floor_bytes": 10_000_000, "median_us": 10}, ""
-
     def run(torch_variants, *arguments):
         def variants(name):
-            for peer, value, us in torch_variants(name):
-                yield peer, "plain", lambda *_, v=value, us=us: ([np.full(3, v)], us)
+            for number, (peer, value, us) in enumerate(torch_variants(name)):
+                yield peer, f"plain{number}", lambda *_, v=value, us=us: ([np.full(3, v)], us)
+
+        def run_trials(bench, wanted, workers, deadline):
+            # In reverse, so that the peers end before we do.
+            for trial in reversed(wanted) if deadline > time.monotonic() else ():
+                yield trial, peers.trials.run(bench, trial)
 
         torch = SimpleNamespace(VERSION="1", variants=variants, card=lambda: ("card", MIB))
         torch.copy_gb_per_s = lambda: 3000
         jax = SimpleNamespace(VERSION="1", variants=lambda name: [])
         monkeypatch.setitem(sys.modules, "peers_torch", torch)
         monkeypatch.setitem(sys.modules, "peers_jax", jax)
-        monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        monkeypatch.setattr(os, "environ", dict(os.environ))
         peers = script("peers", f"--output={tmp_path}/peers.json", *arguments)
-        monkeypatch.setattr(peers.catalog, "invoke", invoke)
+        monkeypatch.setattr(peers, "run_trials", run_trials)
+        monkeypatch.setattr(peers.trials, "measure_ours", lambda *_: ([np.ones(3)], 10))
+        monkeypatch.setattr(peers.trials, "floor_bytes", lambda *_: 10_000_000)
         monkeypatch.setattr(peers.catalog, "make_inputs", lambda *_: {})
         return peers.main(), "".join(capsys.readouterr())
 
@@ -166,15 +171,33 @@ def test_a_peer_with_other_results_fails_and_is_not_timed(compare, wrong):
     status, printed = compare(lambda _: [("eager", 1.0, 30), ("compile", wrong, 5)], "swiglu")
     assert status == 1
     assert "| 30.0 | - | - | - | 3.00 | 1 of 2 |" in printed
-    assert "swiglu, compile, plain: its results differ" in printed
+    assert "swiglu, compile, plain1: its results differ" in printed
 
 
-def test_a_run_that_is_out_of_time_can_be_resumed(compare, tmp_path):
-    compare(lambda _: [("eager", 1.0, 30)], "swiglu")
-    status, printed = compare(lambda _: [], "swiglu", "adamw", "--resume", "--budget=0")
+def test_resuming_keeps_the_compiled_peers_and_times_the_rest_again(compare, tmp_path):
+    def taking(us):
+        return lambda _: [("eager", 1.0, us), ("compile", 1.0, us)]
+
+    compare(taking(30), "swiglu")
+    status, printed = compare(taking(40), "swiglu", "adamw", "--resume", "--budget=0")
     assert status == 1
-    assert "Out of time for adamw." in printed
-    status, _ = compare(lambda _: [("eager", 1.0, 50)], "swiglu", "adamw", "--resume")
+    assert "Out of time for swiglu, adamw." in printed
+    status, _ = compare(taking(50), "swiglu", "adamw", "--resume")
     results = json.loads((tmp_path / "peers.json").read_text())["results"]
     assert status == 0
-    assert [result["peers"][0]["median_us"] for result in results.values()] == [30, 50]
+    times = {k: {p["peer"]: p["median_us"] for p in r["peers"]} for k, r in results.items()}
+    assert times == {"swiglu": {"eager": 50, "compile": 30}, "adamw": {"eager": 50, "compile": 50}}
+
+
+def test_a_quiet_card_keeps_others_out_until_its_outermost_scope_ends(
+    script, monkeypatch, tmp_path
+):
+    timing = script("timing")
+    monkeypatch.setenv(timing.LOCK_VARIABLE, str(tmp_path / "lock"))
+    with (tmp_path / "lock").open("w") as other:
+        with timing.quiet_card():
+            with timing.quiet_card():
+                pass
+            with pytest.raises(BlockingIOError):
+                fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -57,11 +57,11 @@ def bundle(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bundle:
     return Bundle(tmp_path, monkeypatch)
 
 
-def test_times_each_workload_with_and_without_graphs(bundle: Bundle) -> None:
+def test_times_a_workload_with_and_without_graphs(bundle: Bundle) -> None:
     status, steps = bundle.check()
     assert status == 0
-    assert steps["bench swiglu (default)"]["report"]["median_us"] == 1
-    assert steps["bench swiglu (plain launches)"]["report"]["median_us"] == 10
+    assert steps["bench clip_grad_norm (default)"]["report"]["median_us"] == 1
+    assert steps["bench clip_grad_norm (plain launches)"]["report"]["median_us"] == 10
     assert steps["run swiglu (default)"]["command"] == (
         "bin/cinn_like run examples/workloads/swiglu.pbtxt --device=cuda --check"
     )
@@ -72,24 +72,21 @@ def test_indices_come_from_a_file(bundle: Bundle) -> None:
     assert "--inputs=" in steps["bench embedding_layer_norm (default)"]["command"]
 
 
-def test_matmuls_are_timed_last_and_may_run_out_of_time(bundle: Bundle) -> None:
+def test_the_rarer_ways_of_launching_are_timed_last_and_may_run_out_of_time(bundle: Bundle) -> None:
     _, steps = bundle.check()
-    assert list(steps)[-6:-4] == [
-        "bench clip_grad_norm (no dependent launch)",
-        "bench linear_gelu (default)",
-    ]
+    assert list(steps)[-1] == "bench clip_grad_norm (no dependent launch)"
     assert "--dims=" in steps["run linear_gelu (default)"]["command"]
     _, steps = bundle.check("--budget=0")
-    assert steps["bench linear_gelu (default)"]["ok"]
-    assert not steps["bench swiglu (default)"]["ok"]
+    assert steps["bench clip_grad_norm (no graphs)"]["ok"]
+    assert not steps["bench clip_grad_norm (default)"]["ok"]
 
 
 def test_a_failure_is_named_and_the_rest_still_runs(bundle: Bundle) -> None:
     bundle.program("kernel_test", "echo '[  FAILED  ] Hazard.Nan (3 ms)'; exit 1")
     status, steps = bundle.check()
     assert status == 1
-    assert steps["kernel_test 1/4 (default)"]["failed_tests"] == ["Hazard.Nan"]
-    assert steps["bench swiglu (default)"]["status"] == "passed"
+    assert steps["kernel_test 1/8 (default)"]["failed_tests"] == ["Hazard.Nan"]
+    assert steps["bench clip_grad_norm (default)"]["status"] == "passed"
 
 
 def test_a_filter_that_matches_no_test_is_a_failure(bundle: Bundle) -> None:
@@ -107,4 +104,4 @@ def test_a_sanitizer_that_refuses_the_card_is_not_a_failure(bundle: Bundle) -> N
 def test_the_budget_stops_a_step_that_hangs(bundle: Bundle) -> None:
     bundle.program("kernel_test", "sleep 60")
     status, steps = bundle.check("--budget=1")
-    assert (status, steps["kernel_test 1/4 (default)"]["status"]) == (1, "out of time")
+    assert (status, steps["kernel_test 1/8 (default)"]["status"]) == (1, "out of time")
