@@ -87,6 +87,11 @@ DEVICE void publish_phases() {
 DEVICE void arrive(u64* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(in_shared(barrier)) : "memory");
 }
+DEVICE void arrive(u64* own, u32 block) {
+  u32 barrier;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(barrier) : "r"(in_shared(own)), "r"(block));
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
 template <int kBytes>
 DEVICE void arrive_expecting(u64* barrier) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(in_shared(barrier)),
@@ -115,6 +120,15 @@ DEVICE void tensor_copy(void* to, u64* barrier, i32 x, i32 y, i32 z, const Tenso
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, "
       "%3, %4}], [%5];" ::"r"(in_shared(to)),
       "l"(&map), "r"(x), "r"(y), "r"(z), "r"(in_shared(barrier))
+      : "memory");
+}
+// To the same place, and for the same barrier, in each of these blocks of the cluster.
+DEVICE void tensor_copy(void* to, u64* barrier, i32 x, i32 y, i32 z, u16 blocks,
+                        const TensorMap& map) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+      "cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(in_shared(to)),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(in_shared(barrier)), "h"(blocks)
       : "memory");
 }
 

@@ -12,7 +12,8 @@ constexpr size_t kMostParts = 4;
 
 // The parts of a launch must agree on the size of a block and on what its warps do.
 bool CanShare(const Schedule& a, const Schedule& b) {
-  return !a.tiling->library && !b.tiling->library && a.threads() == b.threads() &&
+  const auto is_plain = [](const Tiling& tiling) { return !tiling.library && tiling.cluster == 1; };
+  return is_plain(*a.tiling) && is_plain(*b.tiling) && a.threads() == b.threads() &&
          a.tiling->instruction == b.tiling->instruction;
 }
 

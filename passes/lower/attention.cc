@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <numbers>
+#include <utility>
 
 namespace cinn_like {
 namespace {
@@ -13,6 +14,10 @@ using kir::Opcode;
 using Values = std::vector<Id>;
 
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
+// No weight passes e to this power, which is far within float16.
+constexpr double kMostGrowth = 5;
+// With this scale, a difference of unscaled scores overflows only where its weight is 0 anyway.
+constexpr double kLeastScale = 0x1p-20;
 
 class Attention {
  public:
@@ -30,13 +35,10 @@ class Attention {
         weights_(sums_.own_rows(), Number(0)) {}
 
   void Run(const Epilogue& epilogue) {
-    Steps steps{.body = [&](Expr step, Expr stage) { Step(step * context_.tiling.k, stage); }};
-    sums_.AddCarried(steps.carried);
-    for (Id& value : most_) steps.carried.push_back(&value);
-    for (Id& value : weights_) steps.carried.push_back(&value);
-    pipeline_.Stream(work_, steps);
+    pipeline_.Stream(
+        work_, {Carried(), [&](Expr step, Expr stage) { Step(step * context_.tiling.k, stage); }});
 
-    // The weighted values, then the sum of the weights and the greatest score for each row.
+    // The weighted values, then the sum of the weights and their base for each row.
     Values state = sums_.Values();
     for (int row = 0; row < sums_.own_rows(); ++row)
       state.insert(state.end(), {AcrossRow(kAdd, weights_[row]), most_[row]});
@@ -52,33 +54,79 @@ class Attention {
       multiplier_->Multiply(
           {{&dots, pipeline_.Tile(scores->left, stage), pipeline_.Tile(scores->right, stage)}});
       multiplier_->Await({&dots, 1}, 0);
+      pipeline_.ReleaseKeys();
     }
     Values scores = Scores(dots, first_key);
+    TakeOutScale(scores);
     HideEdges(dots, first_key, scores);
 
     Values most = most_;
     for (int i = 0; i < dots.size(); ++i)
       most[dots.OwnRow(i)] = b_.Apply(kMax, {most[dots.OwnRow(i)], scores[i]});
-    Values shift(most.size());
-    Values shrink(most.size());
-    for (size_t row = 0; row < most.size(); ++row) {
-      most[row] = AcrossRow(kMax, most[row]);
-      shift[row] = ShiftFor(most[row]);
-      shrink[row] = Weight(most_[row], shift[row]);
-      weights_[row] = b_.Apply(kMul, {weights_[row], shrink[row]});
-      most_[row] = most[row];
-    }
+    for (Id& value : most) value = AcrossRow(kMax, value);
+    Rebase(most);
     for (int i = 0; i < dots.size(); ++i) {
       const int row = dots.OwnRow(i);
-      scores[i] = Weight(scores[i], shift[row]);
+      scores[i] = Weight(scores[i], ShiftFor(most_[row]));
       weights_[row] = b_.Apply(kAdd, {weights_[row], scores[i]});
     }
-    Values sums = sums_.Values();
-    for (int i = 0; i < sums_.size(); ++i)
-      sums[i] = b_.Apply(kMul, {sums[i], shrink[sums_.OwnRow(i)]});
-    sums_.Assign(sums);
+    if (profile_.scores) pipeline_.AwaitValues();
     multiplier_->Multiply(sums_, scores, pipeline_.Tile(profile_.products[0].right, stage));
     multiplier_->Await({&sums_, 1}, 0);
+  }
+
+  // Makes the sums relative to `most`. On tensor cores a row keeps its old base until a score has
+  // outgrown that by far, so most steps skip this. The threads of a row agree on it.
+  void Rebase(const Values& most) {
+    Values outgrown(most.size(), kNone);
+    const bool lazy = profile_.fits_tensor_cores();
+    Id any = kNone;
+    for (size_t row = 0; lazy && row < most.size(); ++row) {
+      outgrown[row] =
+          b_.Apply(kLess, {Number(kMostGrowth / scale_), b_.Apply(kSub, {most[row], most_[row]})});
+      any = any == kNone ? outgrown[row] : b_.Apply(kOr, {any, outgrown[row]});
+    }
+    b_.If(any, Carried(), [&] {
+      Values shrink(most.size());
+      for (size_t row = 0; row < most.size(); ++row) {
+        const Id base = b_.Select(outgrown[row], most[row], most_[row]);
+        shrink[row] = Weight(std::exchange(most_[row], base), ShiftFor(base));
+        weights_[row] = b_.Apply(kMul, {weights_[row], shrink[row]});
+      }
+      Values sums = sums_.Values();
+      for (int i = 0; i < sums_.size(); ++i)
+        sums[i] = b_.Apply(kMul, {sums[i], shrink[sums_.OwnRow(i)]});
+      sums_.Assign(sums);
+    });
+    if (lazy) b_.Do(Opcode::kWarpBarrier);
+  }
+
+  std::vector<Id*> Carried() {
+    std::vector<Id*> carried;
+    sums_.AddCarried(carried);
+    for (Id& value : most_) carried.push_back(&value);
+    for (Id& value : weights_) carried.push_back(&value);
+    return carried;
+  }
+
+  // If the scores end in a product with one positive constant, that joins the exponential's own.
+  void TakeOutScale(Values& scores) {
+    if (!profile_.fits_tensor_cores()) return;
+    const kir::Kernel& kernel = b_.kernel();
+    Values unscaled;
+    Id factor = kNone;
+    for (Id score : scores) {
+      const kir::Instruction& product = kernel[score];
+      if (product.opcode != Opcode::kScalar || product.map.op != kMul) return;
+      const int side = kernel[product.operands[0]].opcode == Opcode::kConstant ? 0 : 1;
+      if (factor == kNone) factor = product.operands[side];
+      if (factor != product.operands[side] || kernel[factor].opcode != Opcode::kConstant) return;
+      unscaled.push_back(product.operands[1 - side]);
+    }
+    const double scale = kernel[factor].constant.ToDouble();
+    if (!(scale >= kLeastScale && scale <= 1)) return;
+    scale_ = scale;
+    scores = std::move(unscaled);
   }
 
   // As if no key bound hid any.
@@ -165,9 +213,10 @@ class Attention {
   Id Weight(Id score, Id shift) const {
     const Id difference = b_.Apply(kSub, {score, shift});
     if (!profile_.fits_tensor_cores()) return b_.Apply(kExp, {difference});
-    return b_.Emit({.opcode = Opcode::kFastExp2,
-                    .dtype = kF32,
-                    .operands = {b_.Apply(kMul, {difference, Number(std::numbers::log2e)})}});
+    return b_.Emit(
+        {.opcode = Opcode::kFastExp2,
+         .dtype = kF32,
+         .operands = {b_.Apply(kMul, {difference, Number(scale_ * std::numbers::log2e)})}});
   }
 
   // Over the four threads that hold a row.
@@ -188,7 +237,10 @@ class Attention {
   const WarpPlace& place_;
   const std::unique_ptr<Multiplier> multiplier_;
   Fragments sums_;
-  // For each of the thread's rows. Its weights are those of its own columns alone.
+  // What the scores, and with them `most_`, have yet to be multiplied by.
+  double scale_ = 1;
+  // For each of the thread's rows: the score that has a weight of 1, and the sum of the weights of
+  // the thread's own columns.
   Values most_;
   Values weights_;
 };

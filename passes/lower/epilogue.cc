@@ -31,7 +31,7 @@ Epilogue::Epilogue(const DotContext& context)
     : context_(context),
       b_(context.builder),
       staging_(b_.Allocate(kir::Buffer::kShared, context.profile.sum_type(),
-                           context.tiling.warps() * kStagedRows * kStagedColumns)) {
+                           context.tiling.warps() * context.tiling.teams * kStagedRows * kStagedColumns)) {
   const Group& group = context.profile.group;
   for (const Stage& stage : group.stages) {
     if (stage.kind != Stage::kStore) continue;

@@ -11,7 +11,7 @@ WarpPlace::WarpPlace(const Tiling& tiling, Expr warp, Expr lane)
       slabs(tiling.m / tiling.warps_m / Fragments::kSlabRows) {
   // The warps of a warpgroup take one slab each of every 64 rows.
   const int together = tiling.instruction == Tiling::kWarpgroup ? Tiling::kWarpgroupWarps : 1;
-  const Expr down = warp / tiling.warps_n;
+  const Expr down = warp % tiling.warps() / tiling.warps_n;
   slab_stride = together * Fragments::kSlabRows;
   row = down / together * slabs * slab_stride + down % together * Fragments::kSlabRows;
 }

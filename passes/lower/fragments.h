@@ -12,7 +12,7 @@ namespace cinn_like {
 
 // Where a computing thread is in the block's tile.
 struct WarpPlace {
-  // `warp` counts the computing warps.
+  // `warp` counts the computing warps of all teams.
   WarpPlace(const Tiling& tiling, Expr warp, Expr lane);
 
   Expr FirstRow(int slab) const { return row + slab * slab_stride; }

@@ -74,11 +74,12 @@ enum class Opcode : uint8_t {
   kCommitCopies,  // Closes a batch of those.
   kAwaitCopies,   // Waits for all but the last `immediate` batches.
   kTensorCopy,    // A box of the tensor map `immediate`, for a phase barrier and at 3 coordinates.
+                  // A further operand has a bit for each block of the cluster that gets it.
 
   // Phase barriers, by their address.
-  kInitPhases,     // A phase takes `immediate` arrivals.
-  kPublishPhases,  // Makes that known to the asynchronous units.
-  kArrive,
+  kInitPhases,         // A phase takes `immediate` arrivals.
+  kPublishPhases,      // Makes that known to the asynchronous units.
+  kArrive,             // A second operand names the block of the cluster whose barrier it is.
   kArriveExpecting,    // The phase then also waits for `immediate` bytes of tensor copies.
   kArriveAfterCopies,  // Once the thread's asynchronous copies so far are complete.
   kAwaitPhase,         // Waits for the end of the phase with the parity of the second operand.

@@ -83,6 +83,7 @@ void FinishForGpu(LoweringContext& context, const PlannedLaunch& launch,
   kir::Kernel& kernel = lowered.kernel = std::move(context.builder).Finish();
   kernel.cluster =
       schedule.exchange == Exchange::kCluster ? static_cast<int>(schedule.inner.blocks) : 1;
+  if (schedule.tiling) kernel.cluster = schedule.tiling->cluster;
   kernel.cooperative = IsCooperative(launch.front().group, schedule);
   kernel.blocks_per_sm = schedule.blocks_per_sm;
   if (schedule.tiling && schedule.tiling->library)

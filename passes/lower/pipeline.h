@@ -27,6 +27,9 @@ class Pipeline {
   virtual void Run(Expr block,
                    absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) = 0;
   virtual void Stream(const TileWork& work, const Steps& steps) = 0;
+  // A step that has scores calls these: once it has read the keys, and before it reads the values.
+  virtual void ReleaseKeys() {}
+  virtual void AwaitValues() {}
 
   // By the profile's number for the operand.
   StagedTile Tile(int operand, Expr stage) const {

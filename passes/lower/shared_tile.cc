@@ -148,18 +148,20 @@ void SharedTile::AddTensorMap() {
                   .offset = first,
                   .extents = {columns, rows, offset == first ? 1 : room / step + 1},
                   .strides = {stride, step},
-                  .box = {panel_, rows_}});
+                  .box = {panel_, rows_ / Sharers()}});
 }
 
 void SharedTile::CopyByTensor(const Corner& corner, Expr stage, Id barrier, Id live) const {
   kir::Builder& b = context_->builder;
   const Expr slab = Substitution{{context_->profile.shape.batch_index(), corner.batch}}(slab_);
+  const Expr row = b.block() % Sharers() * (rows_ / Sharers());
   for (int column = 0; column < columns_; column += panel_) {
-    b.Do(Opcode::kTensorCopy,
-         {b.Address(buffer_, Index(stage, 0, column)), barrier,
-          b.IndexValue(corner[operand_->fast] + column), b.IndexValue(corner[operand_->slow()]),
-          b.IndexValue(slab)},
-         map_, live);
+    absl::InlinedVector<Id, 3> operands = {b.Address(buffer_, Index(stage, row, column)), barrier,
+                                           b.IndexValue(corner[operand_->fast] + column),
+                                           b.IndexValue(corner[operand_->slow()] + row),
+                                           b.IndexValue(slab)};
+    if (Sharers() > 1) operands.push_back(b.Constant(kU16, (1 << Sharers()) - 1));
+    b.Do(Opcode::kTensorCopy, operands, map_, live);
   }
 }
 

@@ -71,6 +71,8 @@ class SharedTile {
  private:
   Expr Index(Expr stage, Expr row, Expr column) const;
   void AddTensorMap();
+  // The blocks that need the same tile, of which each copies some rows for all.
+  int Sharers() const { return operand_->kept == DotAxis::kN ? context_->tiling.cluster : 1; }
 
   const DotContext* context_;
   const DotOperand* operand_;

@@ -1,6 +1,18 @@
 #include "passes/lower/tile_order.h"
 
 namespace cinn_like {
+namespace {
+
+// Under a causal mask the last rows take longest, so they start first. Blocks that take turns get
+// them from both ends alternately.
+Expr RowAt(const DotContext& context, Expr place, Expr rows) {
+  if (context.profile.key_bounds.empty()) return place;
+  if (context.tiling.persistent_blocks == 0) return rows - 1 - place;
+  const Expr from_end = context.builder.Bind("from_end", place / 2, rows);
+  return from_end + (1 - place % 2) * (rows - 1 - 2 * from_end);
+}
+
+}  // namespace
 
 TileWork Locate(const DotContext& context, Expr item) {
   kir::Builder& b = context.builder;
@@ -18,9 +30,7 @@ TileWork Locate(const DotContext& context, Expr item) {
       ProvablyDivisible(down, tiling.band) ? tiling.band : Max(Min(down - top, tiling.band), 1);
   const Expr in_band = within % (across * tiling.band);
   const Expr row = top + in_band % height;
-  // Under a causal mask the last rows take longest, so they start first.
-  work.m =
-      b.Bind("row", context.profile.key_bounds.empty() ? row : down - 1 - row, down) * tiling.m;
+  work.m = b.Bind("row", RowAt(context, row, down), down) * tiling.m;
   work.n = b.Bind("column", in_band / height, across) * tiling.n;
 
   Expr first = 0;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "passes/schedule/library_call.h"
 #include "passes/schedule/tiling_cost.h"
@@ -15,6 +16,7 @@ namespace {
 
 struct TileShape {
   int m, n, warps_m, warps_n;
+  int teams = 1;
 };
 
 // clang-format off
@@ -26,7 +28,8 @@ constexpr auto kWarpShapes = std::to_array<TileShape>({
     {16, 16, 1, 1}});
 constexpr auto kWarpgroupShapes = std::to_array<TileShape>({
     {128, 256, 8, 1}, {256, 128, 8, 1}, {128, 192, 8, 1}, {128, 128, 8, 1}, {256, 64, 8, 1},
-    {128, 64, 8, 1},  {64, 128, 4, 1},  {64, 64, 4, 1}});
+    {128, 64, 8, 1},  {64, 128, 4, 1},  {64, 64, 4, 1},
+    {128, 192, 4, 1, 2}, {192, 128, 4, 1, 2}, {128, 128, 4, 1, 2}, {256, 64, 4, 1, 2}, {128, 64, 4, 1, 2}});
 // The tiles of an attention are as wide as its values.
 constexpr auto kAttentionShapes = std::to_array<TileShape>({
     {128, 0, 8, 1}, {128, 0, 4, 1}, {64, 0, 4, 1}, {32, 0, 2, 1}, {16, 0, 1, 1}});
@@ -47,7 +50,9 @@ class TilingSearch {
       : profile_(profile), shape_(profile.shape), target_(target) {}
 
   void Matmuls() {
-    for (TileShape tile : kWarpgroupShapes) Offer(Tiling::kWarpgroup, tile, {64});
+    for (TileShape tile : kWarpgroupShapes) {
+      for (int cluster : {1, 2}) Offer(Tiling::kWarpgroup, tile, {64}, cluster);
+    }
     const int k = 64 / SizeOf(profile_.dtype);
     for (TileShape tile : kWarpShapes) {
       // A narrow tile needs long steps to have enough loads in flight.
@@ -79,22 +84,25 @@ class TilingSearch {
   }
 
   // Adds the best of the tilings that have this shape.
-  void Offer(Tiling::Instruction instruction, TileShape tile, std::initializer_list<int> steps) {
+  void Offer(Tiling::Instruction instruction, TileShape tile, std::initializer_list<int> steps,
+ int cluster = 1) {
     Tiling tiling{.instruction = instruction,
                   .m = tile.m,
                   .n = tile.n,
                   .warps_m = tile.warps_m,
-                  .warps_n = tile.warps_n};
+                  .warps_n = tile.warps_n,
+.teams = tile.teams,
+.cluster = cluster};
     // The tiles in flight then cover about a square.
     tiling.band =
         profile_.attends()
             ? 1
             : static_cast<int>(std::bit_floor(std::max(
                   1U, static_cast<unsigned>(std::sqrt(target_.sm_count * tile.n / tile.m)))));
-    // Masked tiles differ in length, and the hardware deals those out better than taking turns
-    // does.
-    if (instruction == Tiling::kWarpgroup && profile_.key_bounds.empty())
-      tiling.persistent_blocks = target_.sm_count;
+    // Masked tiles differ in length. Blocks take those in pairs, if there are enough.
+    if (instruction == Tiling::kWarpgroup &&
+        (profile_.key_bounds.empty() || tiling.Tiles(shape_).hint() > 2 * target_.sm_count))
+      tiling.persistent_blocks = target_.sm_count / cluster * cluster;
     std::optional<RatedSchedule> best;
     for (int k : steps) {
       if (instruction == Tiling::kScalar && profile_.attends() && k > kMostScalarKeys) break;
@@ -128,7 +136,7 @@ bool IsFaster(const RatedSchedule& a, const RatedSchedule& b) {
   return a.estimate.microseconds < b.estimate.microseconds;
 }
 
-std::vector<RatedSchedule> Search(const DotProfile& profile, const Target& target) {
+std::vector<RatedSchedule> BestOfEachShape(const DotProfile& profile, const Target& target) {
   TilingSearch search(profile, target);
   if (profile.attends()) {
     search.Attentions();
@@ -136,12 +144,16 @@ std::vector<RatedSchedule> Search(const DotProfile& profile, const Target& targe
     search.Matmuls();
   }
   std::stable_sort(search.rated.begin(), search.rated.end(), IsFaster);
+  return std::move(search.rated);
+}
+
+std::vector<RatedSchedule> Search(const DotProfile& profile, const Target& target) {
   // Past the best few, a tiling is only of use for sharing a launch with blocks of its kind.
-  std::set<std::pair<Tiling::Instruction, int>> kinds;
+  std::set<std::tuple<Tiling::Instruction, int, int>> kinds;
   std::vector<RatedSchedule> kept;
-  for (const RatedSchedule& each : search.rated) {
+  for (const RatedSchedule& each : BestOfEachShape(profile, target)) {
     const bool is_new =
-        kinds.emplace(each.schedule.tiling->instruction, each.schedule.threads()).second;
+        kinds.emplace(each.schedule.tiling->instruction, each.schedule.threads(), each.schedule.tiling->cluster).second;
     if (is_new || kept.size() < kMostRivals) kept.push_back(each);
   }
   return kept;
@@ -153,9 +165,9 @@ std::vector<double> FiguresOf(const DotProfile& p, const Target& target) {
   const auto add = [&](auto... values) { (figures.push_back(static_cast<double>(values)), ...); };
   add(target.arch, target.sm_count, target.threads_per_sm, target.blocks_per_sm,
       target.shared_bytes_per_block, target.dram_bandwidth, target.sm_instruction_rate,
-      target.sm_tensor_rate);
+      target.sm_tensor_rate, target.max_cluster);
   add(p.shape.batch.hint(), p.shape.m.hint(), p.shape.n.hint(), p.shape.k.hint(),
-      p.shape.depth.hint(), p.shape.depth.range().max);
+      p.shape.depth.hint(), p.shape.depth.range().max, p.shape.m.is_constant());
   add(p.dtype, p.shape.op.tf32, p.attends(), p.scores.has_value(), p.products.size(),
       p.key_bounds.size(), p.epilogue_instructions, p.score_instructions, p.bytes);
   for (const DotOperand& operand : p.operands) {
@@ -175,6 +187,10 @@ std::vector<RatedSchedule> RememberedSearch(const DotProfile& profile, const Tar
 }
 
 }  // namespace
+
+std::vector<RatedSchedule> RateEveryTileShape(const Group& group, const Target& target) {
+  return BestOfEachShape(DotProfile(group), target);
+}
 
 std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
                                        Libraries libraries) {

@@ -33,9 +33,17 @@ struct Tiling {
   int persistent_blocks = 0;
   // cuBLASLt does the work where it is there, and the tiles are the alternative.
   bool library = false;
+  // For `wgmma` in a matmul. With 2 teams, each of the warps above, they take a block's tiles in
+  // turn, and one multiplies during the other's epilogue.
+  int teams = 1;
+  // Likewise. In a cluster of 2, blocks have tiles one above the other, and each copies half of the
+  // right operands for both.
+  int cluster = 1;
 
   int warps() const { return warps_m * warps_n; }
-  int threads() const { return 32 * (warps() + (instruction == kWarpgroup ? kWarpgroupWarps : 0)); }
+  int threads() const {
+    return 32 * (warps() * teams + (instruction == kWarpgroup ? kWarpgroupWarps : 0));
+  }
   Expr Tiles(const DotShape& shape) const {
     return shape.batch * CeilDiv(shape.m, m) * CeilDiv(shape.n, n);
   }

@@ -16,6 +16,7 @@ constexpr double kStepBarrier = 0.04;
 constexpr double kSoftmaxLatency = 0.15;
 constexpr double kSplitExchange = 1.5;
 constexpr double kWarpgroupSetUp = 0.7;
+constexpr double kClusterSetUp = 0.5;
 constexpr double kLibrarySetUp = 0.5;
 
 // In bytes per microsecond, for one SM: 128 and 64 in a cycle.
@@ -34,7 +35,9 @@ constexpr int kMostDepth = 256;
 constexpr int kMostResidentBlocks = 4;
 constexpr int kAddressRegisters = 40;
 // What a computing warpgroup has once the loading one has given up its own.
-constexpr int kMostWarpgroupRegisters = 208;
+constexpr int kRegistersBesideTensorCopies = 232;
+constexpr int kRegistersBesideAddresses = 208;
+constexpr int kLeastWarpgroupCopyBytes = 8;
 constexpr double kSoftmaxInstructions = 7;
 constexpr double kMostUnrolledInstructions = 16384;
 
@@ -57,14 +60,20 @@ class Model {
     for (const DotOperand& operand : p_.operands)
       unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
     if (unrolled > kMostUnrolledInstructions) return false;
+    if (!warpgroups() || p_.attends()) {
+      if (t_.teams > 1 || t_.cluster > 1) return false;
+    }
+    if (!warpgroups()) return true;
+    const auto is_strided = [](const DotOperand& operand) { return operand.strided.has_value(); };
     const auto is_copied = [&](const DotOperand& operand) {
-      return operand.strided ||
-             (operand.copied != kNoTerm && operand.lanes * size_ == kVectorBytes);
+      return operand.copied != kNoTerm && operand.lanes * size_ >= kLeastWarpgroupCopyBytes;
     };
-    return t_.instruction != Tiling::kWarpgroup ||
-           (target_.has_warpgroup_mma() && IsNarrowFloat(p_.dtype) && t_.splits == 1 &&
-            Registers() <= kMostWarpgroupRegisters &&
-            std::all_of(p_.operands.begin(), p_.operands.end(), is_copied));
+    return target_.has_warpgroup_mma() && IsNarrowFloat(p_.dtype) && t_.splits == 1 &&
+           Registers() <= (std::ranges::all_of(p_.operands, is_strided)
+                               ? kRegistersBesideTensorCopies
+                               : kRegistersBesideAddresses) &&
+           std::ranges::all_of(p_.operands, is_copied) &&
+           (t_.teams == 1 || t_.persistent_blocks > 0) && (t_.cluster == 1 || PairsShareColumns());
   }
 
   int Registers() const {
@@ -87,8 +96,8 @@ class Model {
 
   int64_t SharedBytes() const {
     // Each tile may start at the next multiple of 1 KiB, and the barriers take less than another.
-    int64_t bytes =
-        1024 + int64_t{t_.warps()} * kStagedRows * kStagedColumns * SizeOf(p_.sum_type());
+    int64_t bytes = 1024 + int64_t{t_.warps()} * t_.teams * kStagedRows * kStagedColumns *
+                               SizeOf(p_.sum_type());
     for (const DotOperand& operand : p_.operands)
       bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ *
                             (operand.is_streamed() ? t_.stages : 1),
@@ -101,7 +110,8 @@ class Model {
   void AddTime(int resident, Estimate& estimate) const {
     const double items =
         static_cast<double>(std::max<int64_t>(t_.Tiles(p_.shape).hint(), 1)) * t_.splits;
-    const double turns = std::ceil(items / target_.sm_count);
+    const double at_once = t_.persistent_blocks > 0 && !p_.key_bounds.empty() ? 2 : 1;
+    const double turns = std::ceil(items / at_once / target_.sm_count) * at_once;
     const double together = std::min<double>(resident, turns);
     const double feed = std::min(kFeedBandwidth, kCacheSpeedup * target_.dram_bandwidth /
                                                      std::min<double>(items, target_.sm_count));
@@ -119,9 +129,11 @@ class Model {
         (p_.epilogue_instructions + 2) * t_.m * t_.n /
         (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8));
     const double idle = t_.persistent_blocks > 0 ? kLoadLatency / turns : kLoadLatency / together;
+    const double loop = steps * (step + (p_.attends() ? kSoftmaxLatency / together : 0));
+    // One team's epilogue runs beside the other's loop, all but the last.
+    const double hidden = t_.teams > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
     const double on_chip =
-        turns * (steps * (step + (p_.attends() ? kSoftmaxLatency / together : 0)) +
-                 epilogue / std::sqrt(together) + idle);
+        turns * (loop + epilogue / std::sqrt(together) + idle) - (turns - 1) * hidden;
 
     const double partials = t_.splits > 1 ? 1.0 * t_.m * columns_ * SizeOf(p_.sum_type()) : 0;
     const double memory =
@@ -131,12 +143,25 @@ class Model {
     estimate.microseconds = kLaunchMicroseconds + std::max(on_chip, memory + kLoadLatency) +
                             kUnhidden * std::min(on_chip, memory);
     if (warpgroups()) estimate.microseconds += kWarpgroupSetUp;
+    if (t_.cluster > 1) estimate.microseconds += kClusterSetUp;
     if (t_.splits > 1)
       estimate.microseconds += kSplitExchange + t_.splits * (partials / feed + kLoadLatency / 4);
   }
 
  private:
   bool warpgroups() const { return t_.instruction == Tiling::kWarpgroup; }
+
+  // Whether each even item and the next are tiles one above the other, which tensor copies can
+  // fill.
+  bool PairsShareColumns() const {
+    const auto is_shareable = [](const DotOperand& operand) {
+      return operand.kept != DotAxis::kN || operand.strided;
+    };
+    const Expr m = p_.shape.m;
+    return t_.cluster <= target_.max_cluster && m.is_constant() &&
+           DivideUp(m.value(), t_.m) % t_.cluster == 0 && t_.band % t_.cluster == 0 &&
+           t_.persistent_blocks % t_.cluster == 0 && std::ranges::all_of(p_.operands, is_shareable);
+  }
 
   double Elements(const DotOperand& operand) const {
     return 1.0 * TileExtentOf(p_.shape, t_, operand.kept) *
@@ -152,8 +177,9 @@ class Model {
       // The rows of a tile that lie past the end are not read.
       const double filled = static_cast<double>(ExtentOf(p_.shape, operand.kept).hint()) /
                             TileExtentOf(p_.shape, t_, operand.kept);
+      const int sharers = operand.kept == DotAxis::kN ? t_.cluster : 1;
       if (operand.is_streamed())
-        bytes += Elements(operand) * std::min(1.0, filled) * operand.loaded_bytes;
+        bytes += Elements(operand) * std::min(1.0, filled) * operand.loaded_bytes / sharers;
     }
     return bytes;
   }

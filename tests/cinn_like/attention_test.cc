@@ -66,6 +66,28 @@ TEST_P(EachAttention, SkipsTheTilesThatABandHides) {
   for (size_t i = 1; i < traffic.size(); ++i) EXPECT_LT(traffic[i], traffic[i - 1]);
 }
 
+// Some pairs of tiles straddle two matrices, and some tiles have no steps.
+TEST(Attention, PersistentBlocksTakeMaskedTilesInPairs) {
+  const Sizes sizes{.queries = 300, .keys = 300, .depth = 16};
+  for (int64_t ahead : {0, -70}) {
+    Builder b;
+    Attend(b, Softmax(Banded(Scores(b, kF16, sizes), ahead), -1), sizes);
+    EXPECT_THAT(Execute(b, Tiled({Tiling::kWarpgroup, 64, 48, 64, 4, 1, /*stages=*/2, /*splits=*/1,
+                                  /*band=*/1, /*persistent_blocks=*/2})),
+                MatchesReference());
+  }
+}
+
+// A slow rise leaves the weights' base behind for several steps, and a steep one moves it in each.
+TEST_P(EachAttention, FollowsScoresThatKeepRising) {
+  const Sizes sizes{.queries = 20, .keys = 400};
+  Builder b;
+  const Value slopes = Reshape(Cast(b.Iota(sizes.queries, -4), kF32) * 0.02, {sizes.queries, 1});
+  const Value scores = Cast(Scores(b, dtype(), sizes), kF32) + slopes * Cast(b.Iota(sizes.keys), kF32);
+  Attend(b, Cast(Softmax(scores * 0.75, -1), dtype()), sizes);
+  Run(b);
+}
+
 TEST_P(EachAttention, TakesAnyChangeOfTheScoresAndAnyMask) {
   const Sizes sizes{.queries = 70, .keys = 93, .depth = 64, .width = 24};
   Builder b;

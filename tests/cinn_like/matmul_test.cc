@@ -126,6 +126,28 @@ TEST(Matmul, TheLargestTilesAreRightInBfloat16) {
   ExpectExact(b, {Tiling::kWarpgroup, 64, 192, 64, 4, 1, 2});
 }
 
+// Blocks get from one to three tiles, and a tile's steps do not fill the ring a whole number of times.
+TEST(Matmul, TeamsAndClustersShareTheRingInEitherLayout) {
+  for (auto [teams, cluster, turned] : {std::tuple(2, 1, true), {1, 2, true}, {2, 2, false}}) {
+    Builder b;
+    b.Output("y", MatMul(Matrix(b, "a", kF16, 200, 264), Matrix(b, "b", kF16, 264, 280, turned)));
+    ExpectExact(b, {Tiling::kWarpgroup, 64, turned ? 64 : 128, 64, 4, 1, /*stages=*/3, /*splits=*/1, /*band=*/2,
+                    /*persistent_blocks=*/8, /*library=*/false, teams, cluster});
+  }
+}
+
+TEST(Matmul, AClusterSharesTheWeightsOfAConvolutionThatCopiesEightBytesAtATime) {
+  Builder b;
+  const Value x = Transpose(b.Input("x", kF16, {2, 11, 11, 4}), {0, 3, 1, 2});
+  const Value w = Transpose(b.Input("w", kF16, {24, 4, 5, 4}), {0, 3, 1, 2});
+  b.Output("y", Transpose(Convolution(x, w, std::nullopt,
+                                      {{.size = 4, .before = 1, .after = 2},
+                                       {.size = 5, .before = 2, .after = 2}}),
+                          {0, 2, 3, 1}));
+  ExpectExact(b, {Tiling::kWarpgroup, 64, 64, 64, 4, 1, /*stages=*/3, /*splits=*/1, /*band=*/2,
+                  /*persistent_blocks=*/2, /*library=*/false, /*teams=*/2, /*cluster=*/2});
+}
+
 TEST(Matmul, OddSizesPassThroughRegistersOrNarrowCopies) {
   for (auto [m, n, k] : {std::array{37, 51, 67}, {38, 50, 66}, {2, 3, 2}}) {
     Builder b;

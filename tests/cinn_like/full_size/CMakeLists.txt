@@ -1,2 +1,4 @@
 add_executable(full_size_matmuls full_size_matmuls.cc)
 target_link_libraries(full_size_matmuls PRIVATE cinn_like)
+add_executable(time_schedules time_schedules.cc rivals.cc)
+target_link_libraries(time_schedules PRIVATE cinn_like)
