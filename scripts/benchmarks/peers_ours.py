@@ -69,8 +69,11 @@ class Session:
         self.api.cinn_like_last_error.restype = c.c_char_p
         self.api.cinn_like_output.restype = c.POINTER(Spec)
         program, self.handle = c.c_void_p(), c.c_void_p()
-        self.call("compile", bytes(model), flag_list(*flags), c.byref(program))
-        device = flag_list(f"--device={'cuda' if torch.cuda.is_available() else 'sim'}")
+        on_gpu = torch.cuda.is_available()
+        major, minor = torch.cuda.get_device_capability() if on_gpu else (9, 0)
+        target = f"--target=sm_{major}{minor}"
+        self.call("compile", bytes(model), flag_list(target, *flags), c.byref(program))
+        device = flag_list(f"--device={'cuda' if on_gpu else 'sim'}")
         self.call("session_create", program, device, c.byref(self.handle))
         dtypes = {number: dtype for dtype, number in DTYPES.items()}
         self.outputs = []

@@ -121,7 +121,9 @@ absl::Status RunMulticast(absl::string_view correct = "", absl::string_view faul
 TEST(Multicast, FillsBothBlocksStages) { EXPECT_THAT(RunMulticast(), Succeeds()); }
 
 TEST(Multicast, AStageMustBeFreeInEveryBlock) {
-  EXPECT_THAT(RunMulticast("mov.u32 %r65, 2;", "mov.u32 %r65, 1;"), FailsWith("race|deadlock"));
+  // If the loading thread gets stuck, it is its warp's barrier that fails.
+  EXPECT_THAT(RunMulticast("mov.u32 %r65, 2;", "mov.u32 %r65, 1;"),
+              FailsWith("race|member mask not met"));
 }
 
 TEST(Multicast, ItsBlocksMustExistAndStayToTheEnd) {
