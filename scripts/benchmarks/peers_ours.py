@@ -65,7 +65,7 @@ class Session:
     """The flags fix all of the model's sizes. Without a GPU it runs in the simulator."""
 
     def __init__(self, library: Path, model: Path, flags: Sequence[str]) -> None:
-        self.api = c.CDLL(library)
+        self.api = c.CDLL(str(library))
         self.api.cinn_like_last_error.restype = c.c_char_p
         self.api.cinn_like_output.restype = c.POINTER(Spec)
         program, self.handle = c.c_void_p(), c.c_void_p()

@@ -1,0 +1,88 @@
+#!/usr/bin/env python3
+"""Times many schedules for each launch of peers.py's cases, to correct the cost model against.
+
+It runs `time_schedules` on several cases at once, and tabulates how far each planned schedule is
+from the fastest. Without a GPU it runs in the simulator, which needs --small and whose times mean
+nothing. The exit status is 1 if a case failed, or if two schedules' results differ.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import catalog
+from suites import SUITES, Case
+
+FIELDS = ("launch", "measured_us", "estimated_us", "registers", "spilled_bytes", "error")
+COLUMNS = ("case", "launch", "planned, us", "its estimate", "fastest, us", "fastest schedule")
+# Random indices would all be 0 or 1.
+NEED_INPUT_FILES = ("embedding_layer_norm", "cross_entropy")
+# Each of two right results may be a whole allowance from the truth.
+MOST_ERROR = 2
+
+Row = dict[str, Any]
+
+
+def parse(output: str) -> list[Row]:
+    lines = [line.split("\t") for line in output.splitlines() if not line.startswith("#")]
+    return [
+        {"schedule": cells[-1], **dict(zip(FIELDS, map(float, cells[:-1]), strict=True))}
+        for cells in lines
+    ]
+
+
+def sweep(args: argparse.Namespace, case: Case, scratch: Path) -> dict[str, Any]:
+    dims = case.small_dims if args.small else case.dims
+    words = [args.binary.with_name("time_schedules"), scratch / "card.lock", str(args.most)]
+    words += [catalog.model_path(case.workload), catalog.dims_flag(dims)]
+    if case.workload in NEED_INPUT_FILES:
+        inputs = catalog.make_inputs(case.workload, dims)
+        words.append(catalog.save_inputs(inputs, scratch / f"{case.label}.npz"))
+    try:
+        done = subprocess.run(words, capture_output=True, text=True, timeout=args.limit, check=True)
+    except subprocess.SubprocessError as failure:
+        return {"failure": f"{failure} {getattr(failure, 'stderr', '')}", "rows": []}
+    result = {"device": done.stdout.splitlines()[0].removeprefix("# "), "rows": parse(done.stdout)}
+    wrong = [row["schedule"] for row in parse(done.stdout) if not row["error"] <= MOST_ERROR]
+    return result | ({"failure": f"other results from {'; '.join(wrong)}"} if wrong else {})
+
+
+def main() -> int:
+    suites = [name for name in SUITES if name != "models"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("schedules.json"))
+    parser.add_argument("--suite", action="append", choices=suites, help="default: all")
+    parser.add_argument("--most", type=int, default=20, help="schedules for each launch")
+    parser.add_argument("--small", action="store_true", help="use sizes that suit the simulator")
+    parser.add_argument("--limit", type=float, default=90, metavar="SECONDS", help="for each case")
+    cases = [case for name in parser.parse_known_args()[0].suite or suites for case in SUITES[name]]
+    args = catalog.parse_arguments(parser, dict.fromkeys(case.workload for case in cases))
+    cases = [case for case in cases if not args.names or case.workload in args.names]
+
+    results = {}
+    catalog.print_heading(COLUMNS)
+    workers = max(1, len(os.sched_getaffinity(0)) - 2)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(workers) as pool:
+        swept = pool.map(lambda case: sweep(args, case, Path(scratch)), cases)
+        for case, result in zip(cases, swept, strict=True):
+            results[case.label] = result
+            args.output.write_text(json.dumps(results, indent=1) + "\n")
+            for launch, group in groupby(result["rows"], lambda row: int(row["launch"])):
+                rows = list(group)
+                best = min(rows, key=lambda row: row["measured_us"])
+                times = rows[0]["measured_us"], rows[0]["estimated_us"], best["measured_us"]
+                catalog.print_row([case.label, launch, *times, best["schedule"]])
+    print("\nRan on:", *{result["device"] for result in results.values() if "device" in result})
+    failures = [f"{label}: {r['failure']}" for label, r in results.items() if "failure" in r]
+    print(*failures, sep="\n")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
