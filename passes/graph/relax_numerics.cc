@@ -23,16 +23,15 @@ bool IsStep(const Node& node) {
     return reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin;
   }
   if (node.Is(kCast)) return !IsFloat(node.type.dtype);
-  for (ScalarOp op : {kFloor, kCeil, kRem, kMod, kSign, kEqual, kNotEqual, kLess, kLessEqual}) {
+  for (ScalarOp op :
+       {kFloor, kCeil, kRound, kRem, kMod, kSign, kEqual, kNotEqual, kLess, kLessEqual}) {
     if (node.Is(op)) return true;
   }
   return false;
 }
 
 // Whether a result that should have been exact is so again after this node.
-bool AbsorbsError(const Node& node) {
-  return node.Is(kRound) || (node.Is(kCast) && IsNarrowFloat(node.type.dtype));
-}
+bool AbsorbsError(const Node& node) { return node.Is(kCast) && IsNarrowFloat(node.type.dtype); }
 
 // What lies between a value and the outputs.
 struct Fate {

@@ -74,7 +74,8 @@ TEST_F(RelaxNumericsTest, StaysExactInFrontOfAStep) {
                      Reduce(Combiner::kArgMax, Exp(h), {1}), Map(ScalarOp::kMod, {h / 3, h})}) {
     EXPECT_THAT(Chosen({step}), Not(HasSubstr("~")));
   }
-  EXPECT_EQ(Chosen({Cast(Map(ScalarOp::kRound, {x / s}), kI8)}), "int8(round(div~(x, view(s))))");
+  // A quotient that lies halfway between two integers must go to the even one.
+  EXPECT_EQ(Chosen({Cast(Map(ScalarOp::kRound, {x / s}), kI8)}), "int8(round(div(x, view(s))))");
   EXPECT_EQ(Chosen({Map(ScalarOp::kFloor, {Cast(x / y, kF16)})}), "floor(float16(div~(x, y)))");
 }
 
