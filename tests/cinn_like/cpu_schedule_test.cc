@@ -143,6 +143,12 @@ TEST(CpuSchedule, OnlyWhatOutgrowsTheCachesIsStreamed) {
   }
 }
 
+TEST(CpuSchedule, AResultOfOpenSizeStaysInTheCaches) {
+  Builder b;
+  b.Output("y", -b.Input("x", kF32, {Expr::Symbol("n", {0, 1 << 26}, 1 << 10, 1 << 24)}));
+  EXPECT_THAT(CompileOnly(b, {.target = HostCpu()}), HasCode(Not(HasSubstr("stream(&"))));
+}
+
 TEST(CpuSchedule, LongSumsOfEqualTermsStayAccurate) {
   for (const std::vector<int64_t>& axes : {std::vector<int64_t>{0}, {1}, {0, 1}}) {
     const std::vector<int64_t> shape =

@@ -193,6 +193,8 @@ void LaneGroup::Prefetch(Expr length, const Spot& row, const Spot& inner) const 
 
 // One output in each pass: three streams at once were measured to take three times as long as none.
 std::vector<int> LaneGroup::StreamedBuffers() const {
+  // Open sizes may turn out small, and a result that fits the cache should stay there.
+  if (!group_.rows.is_constant() || !group_.length.is_constant()) return {};
   std::vector<int> buffers(group_.passes, -1);
   for (const Stage& stage : group_.stages) {
     if (!schedule_.streams || stage.kind != Stage::kStore || stage.length != group_.length)
