@@ -1,0 +1,184 @@
+"""The C API through ctypes, which frees the GIL during every call."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import tempfile
+import weakref
+from collections.abc import Sequence
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+
+from ._errors import (
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._graph import Graph
+
+CPU = 1
+CUDA = 2
+
+# DLPack's code and width for each type of the graph format.
+DTYPES = {
+    "bool": (6, 8),
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16),
+}
+DTYPE_NAMES = {code: name for name, code in DTYPES.items()}
+
+
+class Tensor(ctypes.Structure):
+    """cinn_like_tensor, which is DLPack's DLTensor, with its device and its type spelled out."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class _Spec(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("ndim", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("axes", POINTER(c_char_p)),
+    )
+
+
+def _load() -> ctypes.CDLL:
+    path = os.environ.get("CINN_LIKE_LIBRARY") or Path(__file__).parent / "lib/libcinn_like.so.1"
+    loaded = ctypes.CDLL(os.fspath(path))
+    tensors = [c_void_p, c_int32]
+    for name, result, arguments in [
+        ("last_error", c_char_p, []),
+        ("version", c_char_p, []),
+        ("compile", c_int32, [c_char_p, c_void_p, c_void_p]),
+        ("load", c_int32, [c_char_p, c_void_p]),
+        ("save", c_int32, [c_void_p, c_char_p]),
+        ("program_free", None, [c_void_p]),
+        ("input", POINTER(_Spec), [c_void_p, c_int32]),
+        ("output", POINTER(_Spec), [c_void_p, c_int32]),
+        ("session_create", c_int32, [c_void_p, c_void_p, c_void_p]),
+        ("session_free", None, [c_void_p]),
+        ("output_shapes", c_int32, [c_void_p, *tensors, *tensors]),
+        ("run", c_int32, [c_void_p, *tensors, *tensors, c_void_p]),
+        ("wait", c_int32, [c_void_p]),
+    ]:
+        function = getattr(loaded, f"cinn_like_{name}")
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+library = _load()
+
+_ERRORS = {
+    1: InvalidArgumentError,
+    2: NotFoundError,
+    3: UnavailableError,
+    4: UnsupportedError,
+    5: OutOfMemoryError,
+}
+
+
+def check(status: int) -> None:
+    """Raises the failure, if any, of this thread's last call."""
+    if status:
+        raise _ERRORS.get(status, Error)(_decoded(library.cinn_like_last_error()))
+
+
+def _decoded(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
+
+
+def _encoded(text: str | os.PathLike[str]) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise InvalidArgumentError(f"{text!r} holds a null character")
+    return encoded
+
+
+def _flags(flags: Sequence[str]) -> ctypes.Array[c_char_p]:
+    return (c_char_p * (len(flags) + 1))(*map(_encoded, flags))
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An input or an output. An extent that depends on an open dimension is its formula."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+class Program:
+    """A compiled model in host memory."""
+
+    def __init__(self, handle: c_void_p) -> None:
+        self.handle = handle
+        weakref.finalize(self, library.cinn_like_program_free, handle).atexit = False
+        self.inputs = self._specs("input")
+        self.outputs = self._specs("output")
+
+    @staticmethod
+    def from_file(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Program:
+        handle = c_void_p()
+        check(library.cinn_like_compile(_encoded(path), _flags(flags), ctypes.byref(handle)))
+        return Program(handle)
+
+    @staticmethod
+    def from_graph(graph: Graph, flags: Sequence[str] = ()) -> Program:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "graph.pbtxt")
+            path.write_text(graph.text())
+            return Program.from_file(path, flags)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Program:
+        handle = c_void_p()
+        check(library.cinn_like_load(_encoded(path), ctypes.byref(handle)))
+        return Program(handle)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        check(library.cinn_like_save(self.handle, _encoded(path)))
+
+    def _specs(self, side: str) -> tuple[Spec, ...]:
+        specs: list[Spec] = []
+        while found := getattr(library, f"cinn_like_{side}")(self.handle, len(specs)):
+            spec = found.contents
+            extents = zip(spec.shape[: spec.ndim], spec.axes[: spec.ndim], strict=True)
+            shape = tuple(size if size >= 0 else _decoded(formula) for size, formula in extents)
+            specs.append(Spec(_decoded(spec.name), DTYPE_NAMES[spec.code, spec.bits], shape))
+        return tuple(specs)
+
+
+class Session:
+    """A program on a device. It does not need the program once it exists."""
+
+    def __init__(self, program: Program, flags: Sequence[str] = ()) -> None:
+        self.handle = c_void_p()
+        created = ctypes.byref(self.handle)
+        check(library.cinn_like_session_create(program.handle, _flags(flags), created))
+        # At exit, another thread may still be running on it.
+        weakref.finalize(self, library.cinn_like_session_free, self.handle).atexit = False
+
+    def wait(self) -> None:
+        check(library.cinn_like_wait(self.handle))
