@@ -30,8 +30,9 @@ Expr StagedAt(Expr warp, Expr row, Expr column) {
 Epilogue::Epilogue(const DotContext& context)
     : context_(context),
       b_(context.builder),
-      staging_(b_.Allocate(kir::Buffer::kShared, context.profile.sum_type(),
-                           context.tiling.warps() * context.tiling.teams * kStagedRows * kStagedColumns)) {
+      staging_(b_.Allocate(
+          kir::Buffer::kShared, context.profile.sum_type(),
+          context.tiling.warps() * context.tiling.teams * kStagedRows * kStagedColumns)) {
   const Group& group = context.profile.group;
   for (const Stage& stage : group.stages) {
     if (stage.kind != Stage::kStore) continue;

@@ -38,7 +38,10 @@ class Specialized final : public Pipeline {
   explicit Specialized(const DotContext& context) : Pipeline(context), stages_(tiling_.stages) {
     const std::optional<DotProduct>& scores = context.profile.scores;
     for (int i = 0; i < tiles_.size(); ++i) {
-      Ring& ring = !scores ? last_ : i == scores->left ? queries_ : i == scores->right ? keys_ : last_;
+      Ring& ring = !scores              ? last_
+                   : i == scores->left  ? queries_
+                   : i == scores->right ? keys_
+                                        : last_;
       ring.tiles.push_back(&tiles_[i]);
     }
   }
@@ -90,7 +93,8 @@ class Specialized final : public Pipeline {
         Release(last_, slot % stages_, kNone);
       }
     });
-    if (tiling_.teams > 1) b_.Do(Opcode::kArrive, {b_.Address(turns_, 1 - team_)}, 0, FirstLanes(1));
+    if (tiling_.teams > 1)
+      b_.Do(Opcode::kArrive, {b_.Address(turns_, 1 - team_)}, 0, FirstLanes(1));
     if (steps.drain) {
       steps.drain();
       Release(last_, (Slot() + stages_ - 1) % stages_, b_.Below(work.first, work.limit));
@@ -199,7 +203,8 @@ class Specialized final : public Pipeline {
     const Id full = b_.Address(ring.full, stage);
     const Id first = b_.Below(thread, 1);
     int64_t expected = 0;
-    for (const SharedTile* tile : ring.tiles) expected += tile->operand().strided ? tile->bytes() : 0;
+    for (const SharedTile* tile : ring.tiles)
+      expected += tile->operand().strided ? tile->bytes() : 0;
     if (expected > 0) b_.Do(Opcode::kArriveExpecting, {full}, expected, first);
     for (const SharedTile* tile : ring.tiles) {
       if (tile->operand().strided) {

@@ -85,14 +85,14 @@ class TilingSearch {
 
   // Adds the best of the tilings that have this shape.
   void Offer(Tiling::Instruction instruction, TileShape tile, std::initializer_list<int> steps,
- int cluster = 1) {
+             int cluster = 1) {
     Tiling tiling{.instruction = instruction,
                   .m = tile.m,
                   .n = tile.n,
                   .warps_m = tile.warps_m,
                   .warps_n = tile.warps_n,
-.teams = tile.teams,
-.cluster = cluster};
+                  .teams = tile.teams,
+                  .cluster = cluster};
     // The tiles in flight then cover about a square.
     tiling.band =
         profile_.attends()
@@ -152,8 +152,10 @@ std::vector<RatedSchedule> Search(const DotProfile& profile, const Target& targe
   std::set<std::tuple<Tiling::Instruction, int, int>> kinds;
   std::vector<RatedSchedule> kept;
   for (const RatedSchedule& each : BestOfEachShape(profile, target)) {
-    const bool is_new =
-        kinds.emplace(each.schedule.tiling->instruction, each.schedule.threads(), each.schedule.tiling->cluster).second;
+    const bool is_new = kinds
+                            .emplace(each.schedule.tiling->instruction, each.schedule.threads(),
+                                     each.schedule.tiling->cluster)
+                            .second;
     if (is_new || kept.size() < kMostRivals) kept.push_back(each);
   }
   return kept;

@@ -58,8 +58,7 @@ bool IsGeluOf(const Group& group, TermId root, TermId x) {
     if (term.map.op == kAdd) known[id] = Sum(of(in[0]), of(in[1]));
     if (term.map.op == kMul) known[id] = Times(of(in[0]), of(in[1]));
     if (term.map.op == kFma) known[id] = Sum(Times(of(in[0]), of(in[1])), of(in[2]));
-    if (term.map.op == kTanh && IsClose(of(in[0]), inner))
-      known[id] = {{{0, 1}, 1}};
+    if (term.map.op == kTanh && IsClose(of(in[0]), inner)) known[id] = {{{0, 1}, 1}};
     if (term.map.op == kSigmoid && IsClose(of(in[0]), Sum(inner, inner)))
       known[id] = {{{0, 0}, 0.5}, {{0, 1}, 0.5}};
   }
@@ -69,7 +68,9 @@ bool IsGeluOf(const Group& group, TermId root, TermId x) {
 }  // namespace
 
 std::optional<TermId> ArgumentOfGeluTanh(const Group& group, TermId root) {
-  const auto is_tanh = [](const Term& term) { return term.map.op == kTanh || term.map.op == kSigmoid; };
+  const auto is_tanh = [](const Term& term) {
+    return term.map.op == kTanh || term.map.op == kSigmoid;
+  };
   if (std::none_of(group.terms.begin(), group.terms.end(), is_tanh)) return std::nullopt;
   for (TermId x = root - 1; x >= std::max(0, root - kMostTerms); --x) {
     if (IsGeluOf(group, root, x)) return x;

@@ -45,17 +45,20 @@ void RunInvalidate(const Op& op, Warp& warp, LaneMask lanes) {
 void RunArrive(const Op& op, Warp& warp, LaneMask lanes) {
   const Lanes& counts = Counts(op, warp, lanes, 2);
   const Lanes& expected = Counts(op, warp, lanes, 3);
-  ForEachMbarrier(op, warp, lanes, 0, [&](Mbarrier& barrier, LaneMask group) {
-    int64_t arrivals = 0;
-    int64_t bytes = 0;
-    for (const int lane : LanesOf(group)) {
-      arrivals += counts[lane];
-      bytes += expected[lane];
-    }
-    if (op.access.release)
-      warp.block().ordering().Publish(*barrier.channel, warp.index(), group, Reach::kBlock);
-    Mbarriers::Count(op, warp, FirstLane(group), barrier, arrivals, -bytes);
-  }, /*in_any_block=*/true);
+  ForEachMbarrier(
+      op, warp, lanes, 0,
+      [&](Mbarrier& barrier, LaneMask group) {
+        int64_t arrivals = 0;
+        int64_t bytes = 0;
+        for (const int lane : LanesOf(group)) {
+          arrivals += counts[lane];
+          bytes += expected[lane];
+        }
+        if (op.access.release)
+          warp.block().ordering().Publish(*barrier.channel, warp.index(), group, Reach::kBlock);
+        Mbarriers::Count(op, warp, FirstLane(group), barrier, arrivals, -bytes);
+      },
+      /*in_any_block=*/true);
 }
 
 // The last input is the parity.

@@ -9,7 +9,7 @@ namespace cinn_like::sim {
 // may be another block's only if that is allowed.
 template <typename Use>
 void ForEachMbarrier(const Op& op, Warp& warp, LaneMask lanes, int input, Use use,
- bool in_any_block = false) {
+                     bool in_any_block = false) {
   RegionSplitter splitter(op, warp, lanes, "mbarrier access",
                           {.space = op.access.space, .bytes = kMbarrierBytes}, input, 0);
   const bool roams = in_any_block && op.access.space == Space::kSharedCluster;
@@ -20,7 +20,8 @@ void ForEachMbarrier(const Op& op, Warp& warp, LaneMask lanes, int input, Use us
       const LaneMask group =
           lanes & LanesWhere([&](int lane) { return offsets[lane] == offsets[first]; });
       lanes &= ~group;
-      if (Mbarrier* barrier = splitter.region().owner->mbarriers().Find(op, warp, first, offsets[first]))
+      if (Mbarrier* barrier =
+              splitter.region().owner->mbarriers().Find(op, warp, first, offsets[first]))
         use(*barrier, group);
     }
   }

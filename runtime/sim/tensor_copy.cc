@@ -152,8 +152,8 @@ class BoxCopy {
     };
     AsyncShadow& shadow = receiver_.async_shadow();
     const Ordering& ordering = block_.ordering();
-    if (const AsyncAccess* other =
-            shadow.UnfinishedAccess(offset, kChunkBytes, {ordering, now_.thread(), &receiver_ == &block_}))
+    if (const AsyncAccess* other = shadow.UnfinishedAccess(
+            offset, kChunkBytes, {ordering, now_.thread(), &receiver_ == &block_}))
       return race(other->Complaint());
     if (shadow.ChunkWriters(offset)[0] != AsyncShadow::kLanded) {
       for (const Stamp write : receiver_.shared_shadow().Writes(offset, kChunkBytes)) {
@@ -255,11 +255,17 @@ void RunTensorCopy(const Op& op, Warp& warp, LaneMask lanes) {
     ForEachMbarrier(
         op, warp, kLaneBit[lane], kMbarrierInput, [&](Mbarrier& barrier, LaneMask /*group*/) {
           const uint64_t offset = destination.request().offsets[lane];
-          const uint32_t receivers = warp.ReadDefined(op, op.inputs[kReceiversInput], kLaneBit[lane], "used as a mask of blocks").lanes[lane] & 0xffff;
-          if (receivers == 0) return BoxCopy(op, warp, lane, *argument, warp.block()).Run(offset, barrier);
+          const uint32_t receivers = warp.ReadDefined(op, op.inputs[kReceiversInput],
+                                                      kLaneBit[lane], "used as a mask of blocks")
+                                         .lanes[lane] &
+                                     0xffff;
+          if (receivers == 0)
+            return BoxCopy(op, warp, lane, *argument, warp.block()).Run(offset, barrier);
           for (const int rank : LanesOf(receivers)) {
             Block* receiver = Receiver(op, warp, lane, rank);
-            Mbarrier* theirs = receiver == nullptr ? nullptr : receiver->mbarriers().Find(op, warp, lane, barrier.offset);
+            Mbarrier* theirs = receiver == nullptr
+                                   ? nullptr
+                                   : receiver->mbarriers().Find(op, warp, lane, barrier.offset);
             if (theirs == nullptr) return;
             BoxCopy(op, warp, lane, *argument, *receiver).Run(offset, *theirs);
           }

@@ -83,7 +83,8 @@ TEST_P(EachAttention, FollowsScoresThatKeepRising) {
   const Sizes sizes{.queries = 20, .keys = 400};
   Builder b;
   const Value slopes = Reshape(Cast(b.Iota(sizes.queries, -4), kF32) * 0.02, {sizes.queries, 1});
-  const Value scores = Cast(Scores(b, dtype(), sizes), kF32) + slopes * Cast(b.Iota(sizes.keys), kF32);
+  const Value scores =
+      Cast(Scores(b, dtype(), sizes), kF32) + slopes * Cast(b.Iota(sizes.keys), kF32);
   Attend(b, Cast(Softmax(scores * 0.75, -1), dtype()), sizes);
   Run(b);
 }

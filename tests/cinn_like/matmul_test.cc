@@ -126,12 +126,14 @@ TEST(Matmul, TheLargestTilesAreRightInBfloat16) {
   ExpectExact(b, {Tiling::kWarpgroup, 64, 192, 64, 4, 1, 2});
 }
 
-// Blocks get from one to three tiles, and a tile's steps do not fill the ring a whole number of times.
+// Blocks get from one to three tiles, and a tile's steps do not fill the ring a whole number of
+// times.
 TEST(Matmul, TeamsAndClustersShareTheRingInEitherLayout) {
   for (auto [teams, cluster, turned] : {std::tuple(2, 1, true), {1, 2, true}, {2, 2, false}}) {
     Builder b;
     b.Output("y", MatMul(Matrix(b, "a", kF16, 200, 264), Matrix(b, "b", kF16, 264, 280, turned)));
-    ExpectExact(b, {Tiling::kWarpgroup, 64, turned ? 64 : 128, 64, 4, 1, /*stages=*/3, /*splits=*/1, /*band=*/2,
+    ExpectExact(b, {Tiling::kWarpgroup, 64, turned ? 64 : 128, 64, 4, 1, /*stages=*/3, /*splits=*/1,
+                    /*band=*/2,
                     /*persistent_blocks=*/8, /*library=*/false, teams, cluster});
   }
 }

@@ -25,7 +25,8 @@ void AddNeighbours(const Group& group, const Tiling& from, const Target& target,
            *estimate});
     }
   };
-  if (from.persistent_blocks > 0 && !profile.key_bounds.empty()) vary(&Tiling::persistent_blocks, 0);
+  if (from.persistent_blocks > 0 && !profile.key_bounds.empty())
+    vary(&Tiling::persistent_blocks, 0);
   for (int stages : {from.stages + 1, from.stages - 1, from.stages + 3})
     vary(&Tiling::stages, stages);
   for (int splits : {from.splits * 2, from.splits / 2}) vary(&Tiling::splits, splits);
