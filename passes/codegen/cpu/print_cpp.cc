@@ -17,7 +17,7 @@ using kir::Opcode;
 class Printer final : SourcePrinter {
  public:
   explicit Printer(const kir::Kernel& kernel) : SourcePrinter(kernel) {
-    atoms_[kernel.lane.atom()] = "l";
+    atoms_.emplace(kernel.lane.atom(), "l");
   }
 
   std::string Print() && {
