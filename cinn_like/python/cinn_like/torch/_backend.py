@@ -1,0 +1,38 @@
+"""Takes Dynamo's graph through AOTAutograd, and compiles the graphs that come out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from ._compile import compile_graph
+from ._decompositions import DECOMPOSITIONS
+from ._options import Options
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """For `torch.compile`, which passes on its `mode` and `options`. All modes compile alike."""
+    chosen = Options.parse(options or {})
+
+    def compile_for(phase: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        return compile_graph(graph, phase, chosen)
+
+    return aot_autograd(
+        inference_compiler=partial(compile_for, "inference"),
+        fw_compiler=partial(compile_for, "forward"),
+        bw_compiler=partial(compile_for, "backward"),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=DECOMPOSITIONS,
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
