@@ -1,0 +1,85 @@
+"""Attention's backward pass, as an op that runs in PyTorch and needs nothing saved but its inputs.
+
+PyTorch's backward kernels read each row's log-sum-exp, which our streaming kernel does not store.
+To compute it apart we would have to store all the scores. PyTorch's own forward kernel costs less
+than that, and gives it in the layout that its backward kernel expects. The two are one op, or the
+partitioner would move the first into the forward pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+_library = torch.library.Library("cinn_like", "FRAGMENT")
+_library.define(
+    "attention_backward(str form, Tensor grad, Tensor q, Tensor k, Tensor v, Tensor? mask, "
+    "bool mask_needs_grad, bool causal, float? scale) -> Tensor[]"
+)
+
+
+def _gradients(
+    form: str,
+    grad: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    mask_needs_grad: bool,
+    causal: bool,
+    scale: float | None,
+) -> list[Tensor]:
+    forward, backward = (getattr(aten, f"_scaled_dot_product_{form}{end}") for end in ("", "_backward"))
+    if form == "flash_attention_for_cpu":
+        saved = forward(q, k, v, 0.0, causal, attn_mask=mask, scale=scale)
+        found = backward(grad, q, k, v, *saved, 0.0, causal, attn_mask=mask, scale=scale)
+    elif form == "flash_attention":
+        saved = forward(q, k, v, 0.0, causal, scale=scale)
+        found = backward(grad, q, k, v, *saved[:6], 0.0, causal, *saved[6:8], scale=scale)
+    elif form == "efficient_attention":
+        saved = forward(q, k, v, mask, True, 0.0, causal, scale=scale)
+        wanted = [True, True, True, mask_needs_grad]
+        found = backward(grad, q, k, v, mask, *saved, 0.0, wanted, causal, scale=scale)
+    else:
+        saved = forward(q, k, v, mask, True, 0.0, causal, scale=scale)
+        found = backward(
+            grad, q, k, v, *saved[:2], *saved[6:8], mask, *saved[2:6], 0.0, causal, scale=scale
+        )
+    return list(found[: 3 + mask_needs_grad])
+
+
+_library.impl("attention_backward", _gradients, "CompositeExplicitAutograd")
+torch.library.register_fake("cinn_like::attention_backward", _gradients, lib=_library)
+
+
+def _decomposition(form: str) -> tuple[Any, Callable[..., Any]]:
+    op = getattr(aten, f"_scaled_dot_product_{form}_backward").default
+    names = [argument.name for argument in op._schema.arguments]
+
+    def decomposition(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        scale = given.get("scale")
+        # With dropout the forward pass ran in PyTorch too, and has saved all that this needs.
+        if given["dropout_p"] != 0 or isinstance(scale, torch.SymFloat):
+            return NotImplemented
+        mask = given.get("attn_mask", given.get("attn_bias"))
+        mask_needs_grad = mask is not None and given.get("grad_input_mask", [False])[-1]
+        found = torch.ops.cinn_like.attention_backward(
+            form, *args[:4], mask, mask_needs_grad, given.get("is_causal", False), scale
+        )
+        return (*found, None)[: len(op._schema.returns)]
+
+    return op, decomposition
+
+
+DECOMPOSITIONS = dict(
+    map(
+        _decomposition,
+        ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"),
+    )
+)

@@ -1,0 +1,41 @@
+"""What the lowerings and their caller say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from ..._graph import Graph, Value
+
+DTYPES: dict[torch.dtype, str] = {
+    getattr(torch, name): name
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "bfloat16", "float32", "float64"),
+    )
+}
+
+
+class Unsupported(Exception):
+    """The op is left to PyTorch. The text is the reason that a user reads."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A logical tensor in a graph. It has no strides."""
+
+    value: Value
+    dtype: torch.dtype
+    shape: tuple[int | torch.SymInt, ...]
+
+
+class Context(Protocol):
+    graph: Graph
+
+    def extent(self, size: int | torch.SymInt) -> int | str:
+        """The size as the graph format writes it. May raise Unsupported."""
+
+    def seed(self) -> Value:
+        """An int64 scalar of its own for one random op, drawn afresh at each call."""

@@ -1,0 +1,35 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from .table import Argument, Call, is_number, lowers
+from .term import Term
+
+
+@lowers("mm bmm mm.dtype bmm.dtype _int_mm", cheap=False)
+def matmul(call: Call, a: Term, b: Term) -> Term:
+    return call.term(a) @ call.term(b)
+
+
+@lowers("mv dot vdot", cheap=False)
+def times_vector(call: Call, a: Term, b: Term) -> Term:
+    return (a.wide() * b.wide()).sum([a.rank - 1])
+
+
+def _accumulated(call: Call, x: Term, product: Term, beta: Argument, alpha: Argument) -> Term:
+    """beta * x + alpha * product. With a beta of 0, a NaN in x is ignored."""
+    if is_number(alpha, 1) and is_number(beta, 1):
+        return product + x.to(product.dtype)
+    x, factor, scale = call.wide(x, beta, alpha)
+    product = product.wide() * scale
+    return product if is_number(beta, 0) else product + x * factor
+
+
+@lowers("addmm baddbmm addmm.dtype baddbmm.dtype", cheap=False)
+def addmm(call: Call, x: Term, a: Term, b: Term, beta: Argument, alpha: Argument) -> Term:
+    return _accumulated(call, x, matmul(call, a, b), beta, alpha)
+
+
+@lowers("addmv", cheap=False)
+def addmv(call: Call, x: Term, a: Term, b: Term, beta: Argument, alpha: Argument) -> Term:
+    return _accumulated(call, x, times_vector(call, a, b), beta, alpha)

@@ -1,0 +1,107 @@
+"""Random numbers, each a function of the op's seed and the element's position.
+
+The generator is SplitMix64 (Steele, Lea and Flood, "Fast splittable pseudorandom number generators",
+2014). Its state only counts, so any element can be made alone, by three multiplications.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from .interface import Unsupported
+from .literals import wide_type
+from .sizes import elements
+from .table import Argument, Call, is_number, lowers
+from .term import Term, iota
+
+
+def _bits(call: Call) -> Term:
+    """A uint64 for each element of the result."""
+    seed = Term(call.context, call.context.seed(), torch.int64, ()).to(torch.uint64)
+    counter = iota(call.context, elements(call.shape), 1).reshape(call.shape).to(torch.uint64)
+    z = counter * 0x9E3779B97F4A7C15 + seed
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+def _fraction(bits: Term, dtype: torch.dtype) -> Term:
+    """In [0, 1), from as many of the top bits as `dtype` holds, so that none rounds up to 1."""
+    digits = 1 - int(math.log2(torch.finfo(dtype).eps))
+    whole = (bits >> (64 - digits)).to(torch.int32 if digits < 32 else torch.int64)
+    return whole.to(wide_type(dtype)) * 2.0**-digits
+
+
+def _chance(call: Call, probability: Argument) -> Term:
+    exact = isinstance(probability, Term) and probability.dtype == torch.float64
+    dtype = torch.float64 if exact else torch.float32
+    return _fraction(_bits(call), dtype) < call.term(probability, dtype)
+
+
+def _require_float(call: Call) -> None:
+    if not call.dtype.is_floating_point:
+        raise Unsupported(f"it draws real numbers as {call.dtype}")
+
+
+@lowers("rand rand_like", cheap=False)
+def rand(call: Call, like: Argument) -> Term:
+    _require_float(call)
+    return _fraction(_bits(call), call.dtype)
+
+
+@lowers("uniform", cheap=False)
+def uniform(call: Call, like: Term, low: Argument, high: Argument) -> Term:
+    low, high = call.wide(low, high)
+    y = (rand(call, like) * (high - low) + low).to(call.dtype)
+    # Rounding may reach the upper end, which is not in the range.
+    return y.equals(high.to(call.dtype)).where(low.to(call.dtype), y)
+
+
+@lowers("randn randn_like", cheap=False)
+def randn(call: Call, like: Argument) -> Term:
+    """By the transform of Box and Muller."""
+    _require_float(call)
+    dtype, bits = wide_type(call.dtype), _bits(call)
+    second = _bits(call) if dtype == torch.float64 else bits.map("shift_left", 32)
+    radius = ((1 - _fraction(bits, dtype)).map("log") * -2).map("sqrt")
+    return radius * (_fraction(second, dtype) * (2 * math.pi)).map("cos")
+
+
+@lowers("normal_functional", cheap=False)
+def normal(call: Call, like: Term, mean: Argument, deviation: Argument) -> Term:
+    mean, deviation = call.wide(mean, deviation)
+    return randn(call, like) * deviation + mean
+
+
+@lowers("randint.low randint_like.low_dtype", cheap=False)
+def randint(call: Call, *arguments: Argument) -> Term:
+    low, high = (x for x in arguments if not isinstance(x, Term | list))
+    if not (isinstance(low, int) and isinstance(high, int) and 0 < high - low <= 1 << 32):
+        raise Unsupported("its range is symbolic, or too wide for a remainder to be uniform")
+    return _bits(call).map("rem", high - low).to(torch.int64) + low
+
+
+lowers("randint", cheap=False)(lambda call, high, size: randint(call, 0, high))
+lowers("randint_like", cheap=False)(lambda call, like, high: randint(call, 0, high))
+lowers("bernoulli.p bernoulli.Tensor", cheap=False)(lambda call, like, p: _chance(call, p))
+lowers("bernoulli", cheap=False)(_chance)
+
+
+@lowers("native_dropout", cheap=False)
+def dropout(call: Call, x: Term, probability: Argument, training: bool | None) -> list[Term]:
+    if training is False or is_number(probability, 0):
+        return [x, x.constant(True, torch.bool)]
+    _require_float(call)
+    if not isinstance(probability, int | float):
+        raise Unsupported("its probability is symbolic")
+    kept = _chance(call, 1 - probability)
+    return [dropout_backward(call, x, kept, 1 / (1 - probability) if probability < 1 else 0), kept]
+
+
+@lowers("native_dropout_backward")
+def dropout_backward(call: Call, x: Term, kept: Term, scale: Argument) -> Term:
+    """A product rather than a choice: PyTorch keeps a NaN where it drops."""
+    x, scale = call.operands(x, scale)
+    return x * kept.to(torch.bool).where(scale, 0)
