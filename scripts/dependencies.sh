@@ -52,7 +52,8 @@ print(*tomllib.load(sys.stdin.buffer)["dependency-groups"][sys.argv[1]], sep="\n
 ' "$group" <"$ROOT/pyproject.toml")
   [[ -f $stamp && $(<"$stamp") == "$pins" ]] && return
   echo "Installing ${pins//$'\n'/ }" >&2
-  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check "$@" \
+  # Most of PyTorch's modules are never imported, so they are not compiled ahead.
+  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$@" \
     --requirement <(echo "$pins") >&2
   echo "$pins" >"$stamp"
 }

@@ -103,7 +103,9 @@ class Graph:
         names = [_quoted(name) for name in self._unique_names()]
         lines = ["version: 1", *self._dims]
         for name, entry in zip(names, self._entries, strict=True):
-            args = ", ".join(f'"{a}"' if isinstance(a, str) else names[a._index] for a in entry.args)
+            args = ", ".join(
+                f'"{a}"' if isinstance(a, str) else names[a._index] for a in entry.args
+            )
             listed = f" args: [{args}]" if args else ""
             lines.append(f"{entry.kind} {{ name: {name}{entry.fields}{listed} }}")
         for name, value in self._outputs:
