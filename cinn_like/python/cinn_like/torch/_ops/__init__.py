@@ -54,7 +54,6 @@ def lower(
     if lowering is None:
         raise Unsupported("it has no lowering")
     call = Call(context, node.meta["val"], _used_results(node))
-    _check_devices(node, call)
     results = lowering(call, *(_as_terms(context, x) for x in _arguments(node, args, kwargs)))
     if isinstance(results, Term):
         return _as_operand(results, call.result)
@@ -73,17 +72,6 @@ def _used_results(node: fx.Node) -> frozenset[int]:
     if any(user.target is not operator.getitem for user in node.users):
         return frozenset(range(len(node.meta["val"])))
     return frozenset(i for user in node.users if user.users and isinstance(i := user.args[1], int))
-
-
-def _check_devices(node: fx.Node, call: Call) -> None:
-    if isinstance(call.result, Sequence) and not call.result:
-        raise Unsupported("it has no results")
-    results = call.result if isinstance(call.result, Sequence) else [call.result]
-    device = next((x.device for x in results if isinstance(x, torch.Tensor)), None)
-    for source in node.all_input_nodes:
-        x = source.meta.get("val")
-        if isinstance(x, torch.Tensor) and x.device != device and (x.ndim or not x.is_cpu):
-            raise Unsupported(f"it reads from {x.device} and writes to {device}")
 
 
 def _arguments(node: fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

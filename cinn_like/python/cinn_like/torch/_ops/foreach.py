@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from . import activations, arithmetic, movement, reductions, sources  # noqa: F401
-from .interface import Unsupported
 from .table import LOWERINGS, Argument, Call, Results, full_name, lowers
 from .term import Term
 
@@ -13,8 +12,6 @@ def _each(overloads: str, plain: str) -> None:
 
     @lowers(" ".join(f"_foreach_{name}" for name in overloads.split()), cheap=False)
     def on_each(call: Call, *arguments: Argument) -> Results:
-        if any(fake.device != call.first.device for fake in call.result):
-            raise Unsupported("its tensors are on several devices")
         results = []
         for i, fake in enumerate(call.result):
             own = (x[i] if isinstance(x, list) else x for x in arguments)

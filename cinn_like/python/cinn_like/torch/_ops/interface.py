@@ -16,6 +16,11 @@ DTYPES: dict[torch.dtype, str] = {
         *("float16", "bfloat16", "float32", "float64"),
     )
 }
+SCALAR_DTYPES = {
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+    torch.SymBool: torch.bool,
+}
 
 
 class Unsupported(Exception):
@@ -36,6 +41,9 @@ class Context(Protocol):
 
     def extent(self, size: int | torch.SymInt) -> int | str:
         """The size as the graph format writes it. May raise Unsupported."""
+
+    def scalar(self, value: torch.SymInt | torch.SymFloat | torch.SymBool) -> Value:
+        """A symbolic argument of the node, in its type of SCALAR_DTYPES. May raise Unsupported."""
 
     def seed(self) -> Value:
         """An int64 scalar of its own for one random op, drawn afresh at each call."""

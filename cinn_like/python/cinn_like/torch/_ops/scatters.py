@@ -12,8 +12,8 @@ from .sizes import Size, elements, is_empty, known, replaced, same, same_shape, 
 from .table import Argument, Call, is_number, lowers
 from .term import Term
 
-# Each element of our scatter's result reads all the indices, so that product is its work.
-_MOST_WORK = 1 << 24
+# On a GPU each thread of our scatter walks through all the indices, where PyTorch's takes one.
+_MOST_INDICES_ON_A_GPU = 1024
 
 _COMBINERS = {
     None: None,
@@ -32,8 +32,8 @@ def _scatter_rows(x: Term, axes: int, rows: Term, updates: Term, combiner: str |
     return table.emit("scatter", rows, updates, combiner=combiner).reshape(x.shape)
 
 
-def _refuse_if_large(x: Term, indices: Term) -> None:
-    if typical(elements(x.shape)) * typical(elements(indices.shape)) > _MOST_WORK:
+def _refuse_if_large(call: Call, indices: Term) -> None:
+    if not call.first.is_cpu and typical(elements(indices.shape)) > _MOST_INDICES_ON_A_GPU:
         raise Unsupported("PyTorch is faster at scattering this many updates")
 
 
@@ -68,15 +68,15 @@ def index_put(
     own = range(s.place, s.place + len(s.shape))
     values = values.permute([*own, *(axis for axis in range(len(shape)) if axis not in own)])
     order, rows = [*s.axes, *s.others], s.positions()
-    _refuse_if_large(x, rows)
+    _refuse_if_large(call, rows)
     y = _scatter_rows(x.permute(order), len(s.axes), rows, values, "sum" if accumulate else None)
     return y.permute(_inverse(order))
 
 
-def _scatter_slices(x: Term, dim: int, indices: Term, new: Term, combiner: str | None) -> Term:
+def _scatter_slices(call: Call, x: Term, dim: int, indices: Term, new: Term, combiner: str | None) -> Term:
     if is_empty(indices.shape) or is_empty(x.shape):
         return x
-    _refuse_if_large(x, indices)
+    _refuse_if_large(call, indices)
     table, axis = with_an_axis(x), x.axis(dim)
     rows = checked(indices, table.shape[axis])
     new = new.broadcast(replaced(table.shape, axis, elements(indices.shape)))
@@ -92,17 +92,17 @@ def _from_zero(indices: Term, x: Term, dim: int) -> Term:
 def index_add(call: Call, x: Term, dim: int, indices: Term, new: Term, alpha: Argument) -> Term:
     if not is_number(alpha, 1):
         new = new.map("and" if x.dtype == torch.bool else "mul", call.term(alpha))
-    return _scatter_slices(x, dim, _from_zero(indices, x, dim), new, "sum")
+    return _scatter_slices(call, x, dim, _from_zero(indices, x, dim), new, "sum")
 
 
 @lowers("index_copy", cheap=False)
 def index_copy(call: Call, x: Term, dim: int, indices: Term, new: Term) -> Term:
-    return _scatter_slices(x, dim, _from_zero(indices, x, dim), new, None)
+    return _scatter_slices(call, x, dim, _from_zero(indices, x, dim), new, None)
 
 
 @lowers("index_fill.int_Scalar index_fill.int_Tensor", cheap=False)
 def index_fill(call: Call, x: Term, dim: int, indices: Term, value: Argument) -> Term:
-    return _scatter_slices(x, dim, indices, call.term(value), None)
+    return _scatter_slices(call, x, dim, indices, call.term(value), None)
 
 
 @lowers("scatter.src scatter.value scatter.reduce scatter.value_reduce", cheap=False)
@@ -121,7 +121,7 @@ def scatter(
         # With one update for each line, every element can look for its own, which fuses.
         op = {"sum": "add", "product": "mul"}.get(combiner or "", combiner)
         return x.positions(axis).equals(indices).where(x.map(op, new) if op else new, x).reshape(shape)
-    _refuse_if_large(x, indices)
+    _refuse_if_large(call, indices)
     position = indices.constant(0)
     for i, extent in enumerate(x.shape):
         position = position * x.size(extent) + (indices if i == axis else indices.positions(i))

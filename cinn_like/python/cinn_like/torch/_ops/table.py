@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-from .interface import Context, Unsupported
+from .interface import SCALAR_DTYPES, Context, Unsupported
 from .literals import NARROW_FLOATS, as_element, wide_type
 from .sizes import Shape, shape_of
-from .symbolic_scalars import symbolic_scalar
-from .term import Term, constant
+from .term import Term, constant, extent
 
 # A tensor, a Python number or a symbolic one.
 Argument: TypeAlias = Any
@@ -77,12 +77,19 @@ class Call:
         """Any argument as a tensor of `dtype`, which by default is the result's."""
         dtype = dtype or self.dtype
         if isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool):
-            x = symbolic_scalar(self.context, x)
+            x = self._symbolic(x)
         if isinstance(x, Term):
             return x.to(dtype)
         if isinstance(x, complex):
             raise Unsupported("a scalar is complex")
         return constant(self.context, x, dtype)
+
+    def _symbolic(self, x: Argument) -> Term:
+        """A formula of sizes costs nothing to pass, so only other scalars become inputs."""
+        if isinstance(x, torch.SymInt):
+            with contextlib.suppress(Unsupported):
+                return extent(self.context, x)
+        return Term(self.context, self.context.scalar(x), SCALAR_DTYPES[type(x)], ())
 
     def wide(self, *xs: Argument) -> list[Term]:
         """The arguments promoted to the result's type, and in float32 if that has 16 bits.
