@@ -64,7 +64,13 @@ class Assembler {
   void AddOutput(const std::string& name, NodeId id) {
     if (graph_[id].type.elements() != 0)
       homes_[StorageOf(graph_, id)] = {Argument::OUTPUT, program_.outputs_size()};
-    Declare(name, graph_[id].type, *program_.add_outputs());
+    proto::TensorSpec& spec = *program_.add_outputs();
+    Declare(name, graph_[id].type, spec);
+    const auto taken = kernel_set_.overwrites().find(StorageOf(graph_, id));
+    if (taken == kernel_set_.overwrites().end()) return;
+    const auto home = homes_.find(taken->second);
+    if (home != homes_.end() && home->second.space == Argument::INPUT)
+      spec.set_in_place_of(home->second.index + 1);
   }
 
   void AddStep(absl::Span<const BuiltLaunch> variants) {

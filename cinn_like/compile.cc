@@ -40,6 +40,7 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const Compi
 
 absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
   RETURN_IF_ERROR(Verify(graph));
+  RETURN_IF_ERROR(Within("--in_place", WishesFor(graph, options.in_place).status()));
 
   const Graph optimized = Optimize(graph, options.numerics, options.target);
   // The library would not round between the steps of an epilogue.

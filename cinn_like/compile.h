@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 
 #include "cinn_like/size_limits.h"
@@ -25,6 +26,9 @@ struct CompileOptions {
   // If set too, launches that have no winner yet are timed on it.
   Driver* tuning_device = nullptr;
   Libraries libraries = Libraries::kAllowed;
+  // By an output's name, the input whose memory the caller would like to give it. The program says
+  // where that is safe.
+  std::map<std::string, std::string> in_place;
   // If set, it hears how many of the kernels that wait for their compiler are done.
   std::function<void(int64_t done, int64_t total)> progress;
 };

@@ -47,6 +47,7 @@ absl::StatusOr<std::vector<Program>> CompileForTargets(
     options.cache_dir = settings.cache_dir.value_or(DefaultCacheDir());
     options.tune = settings.tune;
     options.tuning_device = device;
+    options.in_place = settings.in_place;
     options.libraries = settings.libraries ? Libraries::kAllowed : Libraries::kUnused;
     if (progress) {
       progress(absl::StrCat("Compiling for ", target.name()));

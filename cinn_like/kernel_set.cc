@@ -28,7 +28,7 @@ std::string PreludeFor(const Target& target) {
 KernelSet::KernelSet(const Graph& graph, const Plan& plan, const CompileOptions& options)
     : graph_(graph),
       options_(options),
-      overwrites_(FindOverwrites(graph, plan)),
+      overwrites_(FindOverwrites(graph, plan, WishesFor(graph, options.in_place).value())),
       overlapping_launches_(options.target.arch >= 90 && plan.launches.size() > 1) {
   std::vector<NodeId> stored;
   for (const PlannedLaunch& launch : plan.launches) {

@@ -67,6 +67,16 @@ absl::Status ParseTargets(absl::string_view text, std::vector<Target>& targets) 
   return absl::OkStatus();
 }
 
+absl::Status ParseInPlace(absl::string_view text, std::map<std::string, std::string>& in_place) {
+  for (absl::string_view item : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> names = absl::StrSplit(item, absl::MaxSplits('=', 1));
+    if (names.second.empty()) return BadInput("--in_place: '", item, "' is not OUTPUT=INPUT");
+    if (!in_place.insert(names).second)
+      return BadInput("--in_place: '", names.first, "' is given twice");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<int> ParseThreads(absl::string_view value) {
@@ -81,6 +91,7 @@ absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
   };
   if (flag == "dims") return ParseDims(value, *this);
   if (flag == "target") return ParseTargets(value, targets);
+  if (flag == "in_place") return ParseInPlace(value, in_place);
   if (flag == "numerics") {
     if (value != "default" && value != "strict") return choose_from("default, strict");
     numerics = value == "strict" ? Numerics::kStrict : Numerics::kDefault;

@@ -35,12 +35,14 @@ struct Settings {
   // Nothing for the default, and empty for no cache.
   std::optional<std::string> cache_dir;
   std::string inputs;
+  // See CompileOptions. Only the C API takes it, since only its caller owns the tensors.
+  std::map<std::string, std::string> in_place;
 };
 
 // The value of --threads, which belongs to a run and not to a compilation.
 absl::StatusOr<int> ParseThreads(absl::string_view value);
 
-// The flags that Settings::Set takes.
+// The flags of the command line that Settings::Set takes.
 inline constexpr absl::string_view kSettingFlags[] = {
     "target", "dims", "numerics", "precision", "tf32", "libraries", "tune", "cache_dir", "inputs"};
 

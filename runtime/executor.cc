@@ -141,6 +141,14 @@ absl::Status Executor::Wait() {
   return FaultNumbered(std::exchange(queued_fault_, 0));
 }
 
+absl::Status Executor::Poll() {
+  if (const uint32_t fault = *status_word_.host; fault != 0) {
+    *status_word_.host = 0;
+    queued_fault_ = fault;
+  }
+  return FaultNumbered(std::exchange(queued_fault_, 0));
+}
+
 absl::StatusOr<NamedTensors> Executor::Run(const NamedTensors& inputs) {
   RETURN_IF_ERROR(Launch(inputs));
   return DownloadOutputs();
@@ -211,9 +219,10 @@ bool Executor::NeedsStaging(int number, const TensorView& view,
                             absl::Span<const TensorView> outputs) const {
   if (!view.on_host) return false;
   if (!driver_->shares_host_memory() || !view.is_aligned()) return true;
+  if (number >= numbers_.inputs || IsOverwritten(layout_, number, view, outputs)) return false;
   // An input on the host may share its memory with an output.
   const uint64_t end = view.address() + layout_.buffer_bytes[number];
-  for (int i = 0; i < numbers_.outputs && number < numbers_.inputs; ++i) {
+  for (int i = 0; i < numbers_.outputs; ++i) {
     const uint64_t start = outputs[i].address();
     if (start < end && view.address() < start + layout_.buffer_bytes[numbers_.output(i)])
       return true;
@@ -231,6 +240,17 @@ absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
     RETURN_IF_ERROR(Stage(number));
     const size_t bytes = is_input ? layout_.buffer_bytes[number] : 0;
     RETURN_IF_ERROR(buffers_.Upload(number, {static_cast<const char*>(view.data), bytes}));
+  }
+  // Copies share their memory as the tensors do, so that the simulator checks what a GPU runs.
+  for (int input = 0; input < numbers_.inputs; ++input) {
+    if (IsOverwritten(layout_, input, inputs[input], outputs) &&
+        NeedsStaging(input, inputs[input], outputs)) {
+      const int number = numbers_.output(layout_.overwriters[input]);
+      const size_t bytes = layout_.buffer_bytes[input];
+      RETURN_IF_ERROR(
+          buffers_.Upload(number, {static_cast<const char*>(inputs[input].data), bytes}));
+      addresses_[input] = addresses_[number];
+    }
   }
   layout_.Aim(addresses_, absl::MakeSpan(layout_.launches));
   return absl::OkStatus();

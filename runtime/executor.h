@@ -78,6 +78,8 @@ class Executor {
   // Waits for the queued runs, and reports one of the faults that they have had since the last
   // call.
   absl::Status Wait();
+  // The same for the faults that they have had so far, without waiting.
+  absl::Status Poll();
 
   // The median time of a steady-state run, without the copies to and from the host.
   absl::StatusOr<double> MedianMicroseconds(const NamedTensors& inputs,

@@ -54,6 +54,12 @@ class LayoutBuilder {
     std::vector<int64_t>& bytes = layout_.buffer_bytes;
     for (const TensorSpec& input : layout_.inputs) bytes.push_back(input.byte_size());
     for (const TensorSpec& output : layout_.outputs) bytes.push_back(output.byte_size());
+    layout_.overwriters.assign(program_.inputs_size(), -1);
+    for (int output = 0; output < program_.outputs_size(); ++output) {
+      const int input = program_.outputs(output).in_place_of() - 1;
+      if (input >= 0 && bytes[input] == bytes[layout_.numbers.output(output)])
+        layout_.overwriters[input] = output;
+    }
     bytes.insert(bytes.end(), constant_bytes.begin(), constant_bytes.end());
     ASSIGN_OR_RETURN(const int64_t arena, PlaceSlices());
     ASSIGN_OR_RETURN(const int64_t counters,

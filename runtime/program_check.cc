@@ -100,6 +100,7 @@ class Validator {
           return BadInput("'", spec.name(), "' has the unknown type '", spec.dtype(), "'");
         }
         RETURN_IF_ERROR(CheckList(spec.shape()));
+        RETURN_IF_ERROR(CheckRange("in_place_of", spec.in_place_of(), 0, code_.inputs_size()));
       }
     }
     return absl::OkStatus();

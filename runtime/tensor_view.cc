@@ -29,6 +29,13 @@ absl::Status CheckViews(absl::string_view role, absl::Span<const TensorSpec> spe
   return absl::OkStatus();
 }
 
+bool IsOverwritten(const Layout& layout, int input, const TensorView& view,
+                   absl::Span<const TensorView> outputs) {
+  const int output = layout.overwriters[input];
+  return output >= 0 && outputs[output].data == view.data &&
+         outputs[output].on_host == view.on_host;
+}
+
 absl::Status OverlapCheck::operator()(const Layout& layout, absl::Span<const TensorView> inputs,
                                       absl::Span<const TensorView> outputs) {
   const int first_output = layout.numbers.output(0);
@@ -38,8 +45,8 @@ absl::Status OverlapCheck::operator()(const Layout& layout, absl::Span<const Ten
     const TensorView& view = is_input ? inputs[buffer] : outputs[buffer - first_output];
     const int64_t bytes = layout.buffer_bytes[buffer];
     // An input on the host is copied before any output that it overlaps is written.
-    if (bytes > 0 && !(is_input && view.on_host))
-      intervals_.push_back({view.address(), view.address() + bytes, buffer});
+    if (is_input && (view.on_host || IsOverwritten(layout, buffer, view, outputs))) continue;
+    if (bytes > 0) intervals_.push_back({view.address(), view.address() + bytes, buffer});
   }
   std::ranges::sort(intervals_, {}, &Interval::begin);
   // Until there is an overlap, whatever overlaps an earlier interval overlaps the one that ends

@@ -29,8 +29,12 @@ struct TensorView {
 absl::Status CheckViews(absl::string_view role, absl::Span<const TensorSpec> specs,
                         absl::Span<const TensorView> views);
 
-// Kernels take it that an output shares no memory with another tensor. This keeps its list between
-// calls, so that it does not allocate.
+// Whether the input's memory is also that of the output that may overwrite it.
+bool IsOverwritten(const Layout& layout, int input, const TensorView& view,
+                   absl::Span<const TensorView> outputs);
+
+// Kernels take it that an output shares no memory with another tensor, except an input that it may
+// overwrite. This keeps its list between calls, so that it does not allocate.
 class OverlapCheck {
  public:
   absl::Status operator()(const Layout& layout, absl::Span<const TensorView> inputs,

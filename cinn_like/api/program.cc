@@ -51,8 +51,9 @@ cinn_like_program::Spec::Spec(const cinn_like::proto::Program& code,
   }
   for (const std::string& axis : axes) axis_pointers.push_back(axis.c_str());
   const cinn_like::DType type = cinn_like::ParseDType(declared.dtype()).value_or(cinn_like::kF32);
-  exposed = {declared.name().c_str(), cinn_like::boundary::ToDLPack(type), declared.shape_size(),
-             shape.data(), axis_pointers.data()};
+  exposed = {declared.name().c_str(), cinn_like::boundary::ToDLPack(type),
+             declared.shape_size(),   shape.data(),
+             axis_pointers.data(),    declared.in_place_of() - 1};
 }
 
 cinn_like_program::cinn_like_program(std::vector<cinn_like::Program> compiled)
@@ -61,6 +62,14 @@ cinn_like_program::cinn_like_program(std::vector<cinn_like::Program> compiled)
   for (const cinn_like::proto::TensorSpec& input : code.inputs()) inputs.emplace_back(code, input);
   for (const cinn_like::proto::TensorSpec& output : code.outputs())
     outputs.emplace_back(code, output);
+  // Each target has a plan of its own, and a session may take any.
+  for (const cinn_like::Program& other : programs) {
+    for (int i = 0; i < code.outputs_size(); ++i) {
+      if (i >= other.code.outputs_size() ||
+          other.code.outputs(i).in_place_of() != code.outputs(i).in_place_of())
+        outputs[i].exposed.in_place_of = -1;
+    }
+  }
 }
 
 cinn_like_status cinn_like_compile(const char* path, const char* const* flags,

@@ -75,6 +75,11 @@ class Session {
     return executor_->Wait();
   }
 
+  absl::Status Poll() {
+    const std::lock_guard lock(mutex_);
+    return executor_->Poll();
+  }
+
  private:
   enum class Device : uint8_t { kAuto, kCuda, kCpu, kSimulator };
 
@@ -206,5 +211,12 @@ cinn_like_status cinn_like_wait(cinn_like_session* session) {
   return Guard([&] {
     RETURN_IF_ERROR(Require("session", session));
     return session->Wait();
+  });
+}
+
+cinn_like_status cinn_like_poll(cinn_like_session* session) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", session));
+    return session->Poll();
   });
 }

@@ -77,6 +77,9 @@ typedef struct cinn_like_spec {
   const int64_t* shape;
   /* Each extent in words, such as "768", "batch" or "past + 1". */
   const char* const* axes;
+  /* The index of the input whose very memory a run may give to this output, or -1. The flag
+   * "--in_place=OUTPUT=INPUT,..." asks for that. */
+  int32_t in_place_of;
 } cinn_like_spec;
 
 /* Compiles an .onnx, .pbtxt or .pb file. This needs no GPU, but NVRTC for a GPU's target and a C++
@@ -127,6 +130,8 @@ cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tenso
 /* Waits for the session's queued runs, and fails if any since the last call met a fault, such as an
  * index out of range. */
 cinn_like_status cinn_like_wait(cinn_like_session* session);
+/* The same for the faults that they have met so far, without waiting. */
+cinn_like_status cinn_like_poll(cinn_like_session* session);
 
 #ifdef __cplusplus
 }

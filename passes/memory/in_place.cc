@@ -19,8 +19,8 @@ bool IsReadOnTheSpot(const Group& group, const Term& load, const Stage& store) {
 
 class OverwriteSearch {
  public:
-  OverwriteSearch(const Graph& graph, const Plan& plan)
-      : graph_(graph), is_output_(graph.size()), loads_left_(graph.size()) {
+  OverwriteSearch(const Graph& graph, const Plan& plan, const Overwrites& wishes)
+      : graph_(graph), wishes_(wishes), is_output_(graph.size()), loads_left_(graph.size()) {
     for (const Output& output : graph.outputs()) is_output_[StorageOf(graph, output.node)] = true;
     for (const PlannedLaunch& launch : plan.launches) CountLoads(launch, 1);
   }
@@ -30,9 +30,16 @@ class OverwriteSearch {
     for (const ScheduledGroup& part : launch) {
       const Group& group = part.unguarded ? *part.unguarded : part.group;
       // An epilogue would wait for each store before its next load. The others read across threads.
-      if (group.dot || group.Has(Stage::kInOrder) || group.Has(Stage::kCrossRow)) continue;
+      const bool reads_on_the_spot =
+          !group.dot && !group.Has(Stage::kInOrder) && !group.Has(Stage::kCrossRow);
       for (const Stage& stage : group.stages) {
-        if (stage.kind == Stage::kStore && !is_output_[stage.node]) Match(group, stage);
+        if (stage.kind != Stage::kStore) continue;
+        const auto wish = wishes_.find(stage.node);
+        if (wish != wishes_.end() && loads_left_[wish->second] == 0) {
+          Take(stage.node, wish->second);
+        } else if (reads_on_the_spot) {
+          Match(group, stage);
+        }
       }
     }
     CountLoads(launch, -1);
@@ -57,18 +64,28 @@ class OverwriteSearch {
       const Term& load = group.terms[id];
       if (!behind[id] || load.kind != Term::kLoad || loads_left_[load.node] != 1) continue;
       const Node& source = graph_[load.node];
-      if (!IsComputed(source) || is_output_[load.node] || source.type.bytes() != type.bytes() ||
+      if (!MayOverwrite(store.node, load.node) || source.type.bytes() != type.bytes() ||
           SizeOf(load.dtype) != SizeOf(type.dtype) || !IsReadOnTheSpot(group, load, store)) {
         continue;
       }
-      found[store.node] = load.node;
-      // No other store may take it too.
-      loads_left_[load.node] = 0;
-      return;
+      return Take(store.node, load.node);
     }
   }
 
+  bool MayOverwrite(NodeId stored, NodeId loaded) const {
+    if (!is_output_[stored]) return IsComputed(graph_[loaded]) && !is_output_[loaded];
+    const auto wish = wishes_.find(stored);
+    return wish != wishes_.end() && wish->second == loaded;
+  }
+
+  void Take(NodeId stored, NodeId overwritten) {
+    found[stored] = overwritten;
+    // No other store may take it too.
+    loads_left_[overwritten] = -1;
+  }
+
   const Graph& graph_;
+  const Overwrites& wishes_;
   std::vector<bool> is_output_;
   // By node: the terms that load it, in this launch and those to come.
   std::vector<int> loads_left_;
@@ -76,8 +93,23 @@ class OverwriteSearch {
 
 }  // namespace
 
-Overwrites FindOverwrites(const Graph& graph, const Plan& plan) {
-  OverwriteSearch search(graph, plan);
+absl::StatusOr<Overwrites> WishesFor(const Graph& graph,
+                                     const std::map<std::string, std::string>& names) {
+  absl::flat_hash_map<absl::string_view, NodeId> inputs, outputs;
+  for (NodeId id : graph.inputs()) inputs[graph[id].As<op::Parameter>()->name] = id;
+  for (const Output& output : graph.outputs()) outputs[output.name] = output.node;
+  Overwrites wishes;
+  for (const auto& [output, input] : names) {
+    if (!outputs.contains(output)) return BadInput("no output is named '", output, "'");
+    if (!inputs.contains(input)) return BadInput("no input is named '", input, "'");
+    if (graph[outputs[output]].type.bytes() == graph[inputs[input]].type.bytes())
+      wishes[StorageOf(graph, outputs[output])] = inputs[input];
+  }
+  return wishes;
+}
+
+Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& wishes) {
+  OverwriteSearch search(graph, plan, wishes);
   for (const PlannedLaunch& launch : plan.launches) search.Visit(launch);
   return std::move(search.found);
 }

@@ -1,5 +1,8 @@
-// Finds the temporary tensors that can be written over one that their launch reads.
+// Finds the tensors that can be written over another: temporaries, and outputs on request.
 #pragma once
+
+#include <map>
+#include <string>
 
 #include "absl/container/flat_hash_map.h"
 #include "passes/fusion/plan.h"
@@ -10,6 +13,12 @@ namespace cinn_like {
 // and each of its elements is read only by the thread that then overwrites it, whatever the
 // schedule and the sizes.
 using Overwrites = absl::flat_hash_map<NodeId, NodeId>;
-Overwrites FindOverwrites(const Graph& graph, const Plan& plan);
+
+// The nodes of outputs and of the inputs that they might overwrite, from their names.
+absl::StatusOr<Overwrites> WishesFor(const Graph& graph,
+                                     const std::map<std::string, std::string>& names);
+
+// An output overwrites nothing but its input in `wishes`.
+Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& wishes = {});
 
 }  // namespace cinn_like

@@ -134,18 +134,30 @@ def draw(tensor: str, dtype: str, count: int, dims: Dims) -> NDArray[Any]:
     return values if dtype.startswith("float") else np.floor(values)
 
 
-def make_inputs(name: str, dims: Dims | None = None) -> Arrays:
-    """Inputs as a model would see them: indices cover their table, and variances are positive."""
+def sizes_of(name: str, dims: Dims | None) -> Dims:
     text = model_path(name).read_text()
     defaults = re.findall(r'^dim \{ name: "(\w+)" size: (\d+)', text, re.MULTILINE)
-    sizes = {dim: int(size) for dim, size in defaults} | (dims or {})
+    return {dim: int(size) for dim, size in defaults} | (dims or {})
+
+
+def input_types(name: str, dims: Dims | None = None) -> dict[str, tuple[str, list[int]]]:
+    text, sizes = model_path(name).read_text(), sizes_of(name, dims)
     declared = r'^input \{ name: "(\w+)" type: "(\w+)(?:\[(.*)\])?"'
-    inputs = {}
+    types = {}
     for tensor, dtype, extents in re.findall(declared, text, re.MULTILINE):
         shape = [
             math.prod(int(sizes.get(factor, factor)) for factor in extent.split("*"))
             for extent in re.findall(r"[\w*]+", extents)
         ]
+        types[tensor] = dtype, shape
+    return types
+
+
+def make_inputs(name: str, dims: Dims | None = None) -> Arrays:
+    """Inputs as a model would see them: indices cover their table, and variances are positive."""
+    sizes = sizes_of(name, dims)
+    inputs = {}
+    for tensor, (dtype, shape) in input_types(name, dims).items():
         values = draw(tensor, dtype, min(math.prod(shape), PERIOD), sizes)
         inputs[tensor] = np.resize(values.astype(dtype), shape)
     return inputs

@@ -8,7 +8,6 @@ Run it to export them. It needs torch, transformers, onnx and onnxscript.
 
 import argparse
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,62 +22,71 @@ IMAGE = (3, 224, 224)
 
 @dataclass(frozen=True)
 class Model:
-    build: Callable[[], Any]
+    architecture: str
+    # On top of the library's defaults, which are the base widths.
+    settings: dict[str, Any]
+    # On top of those, for checks that must be quick.
+    tiny_settings: dict[str, Any]
     # The benchmark's sizes. A model without a sequence takes images.
     batch: int
     sequence: int | None = None
 
-
-def bert(layers: int) -> Any:
-    return transformers.BertForMaskedLM(transformers.BertConfig(num_hidden_layers=layers))
-
-
-def gpt2() -> Any:
-    return transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=2, use_cache=False))
+    def build(self, **changes: Any) -> Any:
+        kind = getattr(transformers, self.architecture)
+        return kind(kind.config_class(**self.settings | changes))
 
 
-def llama3() -> Any:
-    config = transformers.LlamaConfig(
-        num_hidden_layers=2,
-        vocab_size=128256,
-        intermediate_size=14336,
-        num_key_value_heads=8,
-        use_cache=False,
-    )
-    return transformers.LlamaForCausalLM(config)
-
-
-def vit() -> Any:
-    config = transformers.ViTConfig(num_hidden_layers=2, num_labels=1000)
-    return transformers.ViTForImageClassification(config)
-
-
-def resnet18() -> Any:
-    config = transformers.ResNetConfig(
-        layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], num_labels=1000
-    )
-    return transformers.ResNetForImageClassification(config)
-
+TINY_IMAGE = (3, 48, 48)
+TINY_VOCABULARY = 211
+TINY_CLASSES = 10
+TINY_BLOCKS = {"hidden_size": 48, "num_attention_heads": 4, "intermediate_size": 136}
+TINY_TEXT = {"vocab_size": TINY_VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
+TWO_LAYERS = {"num_hidden_layers": 2}
+LLAMA3 = {"vocab_size": 128256, "intermediate_size": 14336, "num_key_value_heads": 8}
+RESNET18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
 
 MODELS = {
-    "bert": Model(lambda: bert(2), 8, 512),
-    "gpt2": Model(gpt2, 8, 1024),
-    "llama": Model(llama3, 4, 2048),
-    "vit": Model(vit, 64),
-    "resnet18": Model(resnet18, 64),
-    "bert12": Model(lambda: bert(12), 8, 512),
+    "bert": Model("BertForMaskedLM", TWO_LAYERS, TINY_BLOCKS | TINY_TEXT, 8, 512),
+    "gpt2": Model(
+        "GPT2LMHeadModel",
+        {"n_layer": 2, "use_cache": False},
+        {"n_embd": 48, "n_head": 4} | TINY_TEXT,
+        8,
+        1024,
+    ),
+    "llama": Model(
+        "LlamaForCausalLM",
+        TWO_LAYERS | LLAMA3 | {"use_cache": False},
+        TINY_BLOCKS | TINY_TEXT | {"num_key_value_heads": 2},
+        4,
+        2048,
+    ),
+    "vit": Model(
+        "ViTForImageClassification",
+        TWO_LAYERS | {"num_labels": 1000},
+        TINY_BLOCKS | {"image_size": TINY_IMAGE[1], "patch_size": 8, "num_labels": TINY_CLASSES},
+        64,
+    ),
+    "resnet18": Model(
+        "ResNetForImageClassification",
+        RESNET18 | {"num_labels": 1000},
+        {"embedding_size": 12, "hidden_sizes": [12, 20, 28, 36], "num_labels": TINY_CLASSES},
+        64,
+    ),
+    "bert12": Model("BertForMaskedLM", {}, TINY_BLOCKS | TINY_TEXT, 8, 512),
 }
+FIVE = ("bert", "gpt2", "llama", "vit", "resnet18")
 
 
 class Classifier(torch.nn.Module):
-    """A model as a function from one tensor to its logits."""
+    """A model as a function from its input, and its mask of padding if any, to its logits."""
 
     def __init__(self, network: torch.nn.Module) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, x: torch.Tensor) -> Any:
-        return self.network(x).logits
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> Any:
+        return self.network(x, **({} if mask is None else {"attention_mask": mask})).logits
 
 
 def fill_with_noise(network: torch.nn.Module) -> None:
@@ -108,6 +116,45 @@ def build(name: str) -> Classifier:
     model = Classifier(network)
     model.eval().requires_grad_(False)
     return model
+
+
+def tiny(name: str, dropout: bool = False) -> Classifier:
+    """The model at narrow widths, in float32, ready for training."""
+    torch.manual_seed(0)
+    network = MODELS[name].build(**MODELS[name].tiny_settings)
+    with torch.no_grad():  # Gains of one and biases of zero would hide mistakes.
+        for tensor in network.parameters():
+            tensor += torch.randn_like(tensor) * (0.1 if tensor.ndim <= 2 else 0.01)
+    model = Classifier(network).train()
+    if not dropout:
+        remove_dropout(model)
+    return model
+
+
+def remove_dropout(model: torch.nn.Module) -> None:
+    """Each compiler draws random numbers in its own way, so results with it cannot be compared."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+
+
+def tiny_batch(name: str, batch: int, sequence: int) -> tuple[torch.Tensor, ...]:
+    """The labels, and then the inputs. Sentences are padded."""
+    random = torch.Generator().manual_seed(batch)
+    if MODELS[name].sequence is None:
+        labels = torch.randint(TINY_CLASSES, (batch,), generator=random)
+        return labels, torch.randn(batch, *TINY_IMAGE, generator=random)
+    labels, tokens = (
+        torch.randint(TINY_VOCABULARY, (batch, sequence), generator=random) for _ in range(2)
+    )
+    lengths = sequence - 2 * torch.arange(batch)
+    return labels, tokens, (torch.arange(sequence) < lengths[:, None]).long()
+
+
+def with_loss(model: Any, labels: torch.Tensor, *inputs: torch.Tensor) -> tuple[Any, Any]:
+    """The loss and the logits."""
+    logits = model(*inputs)
+    return torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten()), logits
 
 
 def example_input(name: str, batch: int, sequence: int | None = None) -> torch.Tensor:

@@ -61,6 +61,7 @@ class _Spec(ctypes.Structure):
         ("ndim", c_int32),
         ("shape", POINTER(c_int64)),
         ("axes", POINTER(c_char_p)),
+        ("in_place_of", c_int32),
     )
 
 
@@ -82,6 +83,7 @@ def _load() -> ctypes.CDLL:
         ("output_shapes", c_int32, [c_void_p, *tensors, *tensors]),
         ("run", c_int32, [c_void_p, *tensors, *tensors, c_void_p]),
         ("wait", c_int32, [c_void_p]),
+        ("poll", c_int32, [c_void_p]),
     ]:
         function = getattr(loaded, f"cinn_like_{name}")
         function.restype, function.argtypes = result, arguments
@@ -127,6 +129,8 @@ class Spec:
     name: str
     dtype: str
     shape: tuple[int | str, ...]
+    # Of an output that may take the memory of an input, that one's index.
+    in_place_of: int | None = None
 
 
 class Program:
@@ -166,7 +170,8 @@ class Program:
             spec = found.contents
             extents = zip(spec.shape[: spec.ndim], spec.axes[: spec.ndim], strict=True)
             shape = tuple(size if size >= 0 else _decoded(formula) for size, formula in extents)
-            specs.append(Spec(_decoded(spec.name), DTYPE_NAMES[spec.code, spec.bits], shape))
+            taken = spec.in_place_of if spec.in_place_of >= 0 else None
+            specs.append(Spec(_decoded(spec.name), DTYPE_NAMES[spec.code, spec.bits], shape, taken))
         return tuple(specs)
 
 

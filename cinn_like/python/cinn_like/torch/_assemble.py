@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import fx
 
-from .._native import Session
 from ._call import Call
 from ._layouts import Layout, copied
 from ._partition import Region
@@ -21,15 +20,15 @@ def assemble(
     module: fx.GraphModule,
     found: Survey,
     steps: Sequence[Region | fx.Node],
-    sessions: Mapping[Region, Session],
+    calls: Mapping[Region, Call],
 ) -> Callable[[list[Any]], Any]:
     """The function empties its list of arguments, so that each is freed after its last use."""
     assembly = _Assembly(module, found)
     for step in steps:
         if isinstance(step, Region):
-            assembly.add_region(step, sessions[step])
+            assembly.add_region(step, calls[step])
         else:
-            assembly.value_of(step)
+            assembly.add_node(step)
     joined = fx.GraphModule(module, assembly.graph)
     forward = joined.forward
 
@@ -57,10 +56,31 @@ class _Assembly:
         self._found = found
         self._values: dict[fx.Node, Any] = {}
         self._symbols: dict[Symbol, fx.Node] = {}
+        # The regions' results, and whether each was written over the input that it replaces.
+        self._is_in_place: dict[fx.Node, bool] = {}
+        # Copies of results into inputs, which wait to be made together: by device and type.
+        self._copies: dict[Any, list[tuple[fx.Node, fx.Node]]] = {}
         arguments = self.graph.placeholder("arguments")
         for index, node in enumerate(module.graph.find_nodes(op="placeholder")):
             self._values[node] = self._call(operator.getitem, arguments, index)
         self.graph.call_method("clear", (arguments,))
+
+    def add_node(self, node: fx.Node) -> None:
+        operands = node.all_input_nodes
+        if node.target is not torch.ops.aten.copy_.default or operands[-1] not in self._is_in_place:
+            self._flush_copies()
+            self.value_of(node)
+            return
+        changed, result = operands
+        self._values[node] = self.value_of(changed)
+        if not self._is_in_place[result]:
+            kind = changed.meta["val"].device, changed.meta["val"].dtype
+            self._copies.setdefault(kind, []).append((self._values[node], self._values[result]))
+
+    def _flush_copies(self) -> None:
+        while self._copies:
+            _, pairs = self._copies.popitem()
+            self._call(torch._foreach_copy_, *map(list, zip(*pairs, strict=True)))
 
     def value_of(self, node: fx.Node) -> Any:
         """Has PyTorch compute the node, unless it is there already."""
@@ -75,11 +95,9 @@ class _Assembly:
                 self._values[node] = self.graph.node_copy(node, self.value_of)
         return self._values[node]
 
-    def add_region(self, region: Region, session: Session) -> None:
+    def add_region(self, region: Region, call: Call) -> None:
+        self._flush_copies()
         inputs, outputs = region.lowering.inputs, region.lowering.outputs
-        names = [symbol.name for symbol in region.symbols]
-        layouts = list(inputs.values()), region.size_inputs, list(outputs.values())
-        call = Call(session, region.device, names, *layouts)
         results = self._call(
             call.on_gpu if region.device.type == "cuda" else call.on_host,
             tuple(map(self._symbol, region.symbols)),
@@ -90,6 +108,7 @@ class _Assembly:
             if (strides := shape_of(node.meta["val"].stride())) != layout.strides:
                 value = self._call(copied, value, self._evaluated(strides), layout.dtype)
             self._values[node] = value
+            self._is_in_place[node] = index in call.overwritten
 
     def _call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
         return self.graph.call_function(function, args)

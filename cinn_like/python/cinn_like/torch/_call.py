@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import operator
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable
 from itertools import starmap
-from typing import Any
 
 import torch
+from torch import Tensor
 from torch._C._dynamo import guards
 
 from .. import _native
 from ._layouts import Layout, copied
 from ._ops import DTYPES
-from ._sizes import Shape, evaluate
+from ._partition import Region
+from ._sizes import evaluate
 
 _TENSOR_BYTES = ctypes.sizeof(_native.Tensor)
 _TENSOR_WORDS = _TENSOR_BYTES // 8
 _ALIGNMENT = 16
 _KEPT_FRAMES = 64
 
-_address = torch.Tensor.data_ptr
+_library = _native.library
+_address = Tensor.data_ptr
 _dtype = operator.attrgetter("dtype")
 _assert_layout = guards.assert_size_stride
 
@@ -31,19 +32,21 @@ _assert_layout = guards.assert_size_stride
 class _Frame:
     """All that calls with the same sizes share."""
 
-    def __init__(self, call: Call, values: dict[str, int]) -> None:
-        self.shapes = [evaluate(layout.shape, values) for layout in call.inputs]
-        self.strides = [evaluate(layout.strides, values) for layout in call.inputs]
-        self.outputs = [
+    def __init__(self, region: Region, overwritten: dict[int, int], sizes: tuple[int, ...]) -> None:
+        values = {symbol.name: size for symbol, size in zip(region.symbols, sizes, strict=True)}
+        inputs, outputs = region.lowering.inputs.values(), region.lowering.outputs.values()
+        self.shapes = [evaluate(layout.shape, values) for layout in inputs]
+        self.strides = [evaluate(layout.strides, values) for layout in inputs]
+        self.allocations = [
             (evaluate(layout.shape, values), evaluate(layout.strides, values), layout.dtype)
-            for layout in call.outputs
+            for index, layout in enumerate(outputs)
+            if index not in overwritten
         ]
-        layouts = [*call.outputs, *call.inputs]
-        layouts += [Layout(torch.int8, (), (), shape) for shape in call.size_inputs]
-        kind = _native.CUDA if call.device.type == "cuda" else _native.CPU
+        layouts = [*outputs, *inputs, *(Layout(torch.int8, (), (), s) for s in region.size_inputs)]
+        kind = _native.CUDA if region.device.type == "cuda" else _native.CPU
         self._tensors = (_native.Tensor * len(layouts))()
         for tensor, layout in zip(self._tensors, layouts, strict=True):
-            tensor.device_type, tensor.device_id = kind, call.device.index or 0
+            tensor.device_type, tensor.device_id = kind, region.device.index or 0
             tensor.code, tensor.bits = _native.DTYPES[DTYPES[layout.dtype]]
             tensor.lanes, tensor.ndim = 1, len(layout.declared)
             tensor.shape = (ctypes.c_int64 * tensor.ndim)(*evaluate(layout.declared, values))
@@ -53,58 +56,63 @@ class _Frame:
 
 
 class Call:
-    """A session, as a function of its symbols' values and its inputs."""
+    """A compiled region, as a function of its symbols' values and its inputs."""
 
-    def __init__(
-        self,
-        session: _native.Session,
-        device: torch.device,
-        symbols: Sequence[str],
-        inputs: Sequence[Layout],
-        size_inputs: Sequence[Shape],
-        outputs: Sequence[Layout],
-    ) -> None:
-        self.device, self.inputs, self.outputs = device, inputs, outputs
-        self.size_inputs = size_inputs
-        self._session = session
-        self._symbols = symbols
-        self._dtypes = [layout.dtype for layout in inputs]
-        self._input_count = len(inputs) + len(size_inputs)
-        self._addresses = slice(0, (len(outputs) + len(inputs)) * _TENSOR_WORDS, _TENSOR_WORDS)
+    def __init__(self, region: Region, program: _native.Program, session: _native.Session) -> None:
+        # By an output's index, that of the input whose memory it takes.
+        self.overwritten = {
+            index: spec.in_place_of
+            for index, spec in enumerate(program.outputs)
+            if spec.in_place_of is not None
+        }
+        self._region, self._session, self._gpu = region, session, region.device.index
+        self._dtypes = [layout.dtype for layout in region.lowering.inputs.values()]
+        self._input_count, self._output_count = len(program.inputs), len(program.outputs)
+        tensor_count = self._output_count + len(self._dtypes)
+        self._addresses = slice(0, tensor_count * _TENSOR_WORDS, _TENSOR_WORDS)
         self._frames: dict[tuple[int, ...], _Frame] = {}
 
-    def on_host(self, sizes: tuple[int, ...], *inputs: torch.Tensor) -> list[torch.Tensor]:
+    def on_host(self, sizes: tuple[int, ...], *given: Tensor) -> list[Tensor]:
         frame = self._frames.get(sizes) or self._add_frame(sizes)
-        inputs = self._as_traced(frame, inputs)
-        outputs = list(starmap(guards._empty_strided_cpu, frame.outputs))
-        self._run(frame, array("Q", [*map(_address, outputs), *map(_address, inputs)]), None)
+        inputs = self._as_traced(frame, given)
+        outputs = self._outputs(guards._empty_strided_cpu, frame, inputs)
+        if status := self._run(frame, [*map(_address, outputs), *map(_address, inputs)], None):
+            _native.check(status)
+        if inputs is not given:
+            self._write_back(given, inputs)
         return outputs
 
-    def on_gpu(self, sizes: tuple[int, ...], *inputs: torch.Tensor) -> list[torch.Tensor]:
-        index = self.device.index
-        if torch._C._cuda_getDevice() != index:
-            with torch.cuda.device(index):
-                return self.on_gpu(sizes, *inputs)
+    def on_gpu(self, sizes: tuple[int, ...], *given: Tensor) -> list[Tensor]:
+        if torch._C._cuda_getDevice() != self._gpu:
+            with torch.cuda.device(self._gpu):
+                return self.on_gpu(sizes, *given)
+        # Like one of PyTorch's own, a kernel's fault surfaces in a later call.
+        if status := _library.cinn_like_poll(self._session.handle):
+            _native.check(status)
         frame = self._frames.get(sizes) or self._add_frame(sizes)
-        inputs = self._as_traced(frame, inputs)
-        outputs = list(starmap(guards._empty_strided_cuda, frame.outputs))
-        addresses = array("Q", [*map(_address, outputs), *map(_address, inputs)])
-        if functools.reduce(operator.or_, addresses) % _ALIGNMENT:
+        inputs = self._as_traced(frame, given)
+        stream = torch._C._cuda_getCurrentRawStream(self._gpu)
+        outputs = self._outputs(guards._empty_strided_cuda, frame, inputs)
+        if self._run(frame, [*map(_address, outputs), *map(_address, inputs)], stream):
+            # A run checks its tensors before it starts. Copies cure a bad alignment or an overlap.
+            taken = set(self.overwritten.values())
             inputs = tuple(
-                copied(x, strides, x.dtype) if x.data_ptr() % _ALIGNMENT else x
-                for x, strides in zip(inputs, frame.strides, strict=True)
+                copied(x, strides, x.dtype) if index in taken or x.data_ptr() % _ALIGNMENT else x
+                for index, (x, strides) in enumerate(zip(inputs, frame.strides, strict=True))
             )
-            addresses[len(outputs) :] = array("Q", map(_address, inputs))
-        self._run(frame, addresses, torch._C._cuda_getCurrentRawStream(index))
+            outputs = self._outputs(guards._empty_strided_cuda, frame, inputs)
+            _native.check(self._run(frame, [*map(_address, (*outputs, *inputs))], stream))
+        if inputs is not given:
+            self._write_back(given, inputs)
         return outputs
 
     def _add_frame(self, sizes: tuple[int, ...]) -> _Frame:
         if len(self._frames) >= _KEPT_FRAMES:
             self._frames.clear()
-        frame = self._frames[sizes] = _Frame(self, dict(zip(self._symbols, sizes, strict=True)))
+        frame = self._frames[sizes] = _Frame(self._region, self.overwritten, sizes)
         return frame
 
-    def _as_traced(self, frame: _Frame, inputs: tuple[torch.Tensor, ...]) -> tuple[Any, ...]:
+    def _as_traced(self, frame: _Frame, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """An op of PyTorch's, or a hook, may give other strides or another type than it traced."""
         try:
             list(map(_assert_layout, inputs, frame.shapes, frame.strides))
@@ -114,20 +122,33 @@ class Call:
             pass
         return tuple(map(_conformed, inputs, frame.shapes, frame.strides, self._dtypes))
 
-    def _run(self, frame: _Frame, addresses: array[int], stream: int | None) -> None:
+    def _outputs(
+        self, allocate: Callable[..., Tensor], frame: _Frame, inputs: tuple[Tensor, ...]
+    ) -> list[Tensor]:
+        outputs = list(starmap(allocate, frame.allocations))
+        for output, taken in self.overwritten.items():
+            outputs.insert(output, inputs[taken])
+        return outputs
+
+    def _write_back(self, given: tuple[Tensor, ...], inputs: tuple[Tensor, ...]) -> None:
+        for index in self.overwritten.values():
+            if inputs[index] is not given[index]:
+                given[index].copy_(inputs[index])
+
+    def _run(self, frame: _Frame, addresses: list[int], stream: int | None) -> int:
         words = frame.words[:]
-        words[self._addresses] = addresses
-        outputs, count = words.buffer_info()[0], len(self.outputs)
+        words[self._addresses] = array("Q", addresses)
+        outputs, count = words.buffer_info()[0], self._output_count
         inputs = outputs + count * _TENSOR_BYTES
-        if status := _native.library.cinn_like_run(
+        status: int = _library.cinn_like_run(
             self._session.handle, inputs, self._input_count, outputs, count, stream
-        ):
-            _native.check(status)
+        )
+        return status
 
 
 def _conformed(
-    tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
-) -> torch.Tensor:
+    tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+) -> Tensor:
     if tensor.shape != shape:
         raise RuntimeError(f"a tensor has the shape {list(tensor.shape)}, but traced {list(shape)}")
     steps = zip(shape, strides, tensor.stride(), strict=True)

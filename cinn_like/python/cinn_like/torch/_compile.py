@@ -12,6 +12,7 @@ from torch import fx
 from .._errors import Error, OutOfMemoryError, UnsupportedError
 from .._native import Program, Session
 from ._assemble import assemble
+from ._call import Call
 from ._names import describe, op_name
 from ._ops import DTYPES
 from ._options import Options
@@ -33,13 +34,13 @@ def compile_graph(module: fx.GraphModule, phase: str, options: Options) -> Calla
         forbid(phase, fallbacks, options)
         steps = partition(found)
         regions = [step for step in steps if isinstance(step, Region)]
-        sessions, refusals = _open_all(regions, options)
+        calls, refusals = _open_all(regions, options)
         if not refusals:
             break
         refused |= refusals
 
-    function = assemble(module, found, steps, sessions)
-    compiled = [CompiledRegion(r.lowering.graph, options.compile_flags(r.device)) for r in regions]
+    function = assemble(module, found, steps, calls)
+    compiled = [CompiledRegion(r.lowering.graph, _flags(r, options)) for r in regions]
     publish(Report(phase, compiled, fallbacks, time.perf_counter() - start), options)
     return function
 
@@ -52,28 +53,31 @@ def _fallbacks(found: Survey, refused: dict[fx.Node, str]) -> list[Fallback]:
     ]
 
 
+def _flags(region: Region, options: Options) -> list[str]:
+    pairs = ",".join(f"{output.name}={old.name}" for output, old in region.updates.items())
+    return options.compile_flags(region.device) + ([f"--in_place={pairs}"] if pairs else [])
+
+
 def _open_all(
     regions: Sequence[Region], options: Options
-) -> tuple[dict[Region, Session], dict[fx.Node, str]]:
-    """The sessions, and the nodes to blame for the regions that got none."""
-    sessions: dict[Region, Session] = {}
+) -> tuple[dict[Region, Call], dict[fx.Node, str]]:
+    """The calls, and the nodes to blame for the regions that got none."""
+    calls: dict[Region, Call] = {}
     refusals: dict[fx.Node, str] = {}
     with ThreadPoolExecutor(_REGIONS_AT_ONCE) as pool:
-        programs = [
-            pool.submit(Program.from_graph, r.lowering.graph, options.compile_flags(r.device))
-            for r in regions
-        ]
+        programs = [pool.submit(Program.from_graph, r.lowering.graph, _flags(r, options)) for r in regions]
         for region, compiling in zip(regions, programs, strict=True):
             try:
                 _check_outputs(region, program := compiling.result())
-                sessions[region] = Session(program, options.session_flags(region.device))
+                session = Session(program, options.session_flags(region.device))
+                calls[region] = Call(region, program, session)
             except OutOfMemoryError:
                 raise
             except Error as error:
                 blamed = [node for node in region.nodes if f"'{describe(node)}" in str(error)]
                 reason = f"the compiler refused {'it' if blamed else 'its region'}: {error}"
                 refusals |= dict.fromkeys(blamed or region.nodes, reason)
-    return sessions, refusals
+    return calls, refusals
 
 
 def _check_outputs(region: Region, program: Program) -> None:

@@ -14,9 +14,9 @@ from . import _layouts
 from ._layouts import Layout
 from ._names import describe
 from ._ops import DTYPES, Operand, Unsupported, lower
+from ._ops.interface import SCALAR_DTYPES
 from ._sizes import SCALARS, Shape, Source, Symbol, size_of, symbols_in, text_of
 
-SCALAR_DTYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 # Odd, and with its bits well mixed, so that the seeds of one call's random ops are far apart.
 _SEED_STEP = 0x1E3779B97F4A7C15
 

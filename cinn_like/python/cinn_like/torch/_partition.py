@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import fx
 
-from ._layouts import is_dense
+from ._layouts import is_dense, is_laid_out_like
 from ._lowering import Lowering
 from ._sizes import Shape, Symbol, shape_of, symbols_in
 from ._survey import Role, Survey
@@ -16,6 +16,8 @@ from ._survey import Role, Survey
 _REPEATED = (Role.VIEW, Role.SOURCELESS)
 # These have no place of their own in the order.
 _FLOATING = (Role.VIEW, Role.SIZE, Role.ON_DEMAND)
+# For each node that must exist outside the regions, what it must exist for. None is a region.
+_Wanted = dict[fx.Node, list[fx.Node | None]]
 
 
 @dataclass(eq=False)
@@ -27,6 +29,8 @@ class Region:
     # The shapes of the empty inputs that follow the others.
     size_inputs: list[Shape]
     symbols: list[Symbol]
+    # The outputs that only replace an input's contents, and those inputs.
+    updates: dict[fx.Node, fx.Node] = field(default_factory=dict)
 
 
 @dataclass
@@ -39,8 +43,7 @@ class _Run:
 
 def partition(found: Survey) -> list[Region | fx.Node]:
     """The steps in order. Views, sizes and inputs are left to be made where a step needs them."""
-    # For each node that must exist outside the regions, what it must exist for.
-    wanted: dict[fx.Node, list[fx.Node | None]] = {}
+    wanted: _Wanted = {}
 
     def want(node: fx.Node, user: fx.Node | None) -> None:
         wanted.setdefault(node, []).append(user)
@@ -53,19 +56,18 @@ def partition(found: Survey) -> list[Region | fx.Node]:
     for step in reversed(_order(found)):
         if isinstance(step, fx.Node):
             steps.append(step)
-            needs = step.all_input_nodes
+            for node in step.all_input_nodes:
+                want(node, step)
         elif outputs := [_stand_in(n, wanted, found) for n in step.nodes if _is_wanted(n, wanted)]:
             steps.append(region := _region(step, outputs, found))
-            needs = [node for node in region.lowering.inputs if node is not None]
-            needs += [found.sources[symbol].node for symbol in region.symbols]
-        else:
-            continue
-        for node in needs:
-            want(node, None)
+            region.updates = _updates(region, wanted)
+            sources = [found.sources[symbol].node for symbol in region.symbols]
+            for node in (*filter(None, region.lowering.inputs), *sources):
+                want(node, None)
     return steps[::-1]
 
 
-def _is_wanted(node: fx.Node, wanted: dict[fx.Node, list[fx.Node | None]]) -> bool:
+def _is_wanted(node: fx.Node, wanted: _Wanted) -> bool:
     return node in wanted and isinstance(node.meta.get("val"), torch.Tensor)
 
 
@@ -109,7 +111,7 @@ def _order(found: Survey) -> list[_Run | fx.Node]:
     return steps
 
 
-def _stand_in(node: fx.Node, wanted: dict[fx.Node, list[fx.Node | None]], found: Survey) -> fx.Node:
+def _stand_in(node: fx.Node, wanted: _Wanted, found: Survey) -> fx.Node:
     """If all that is wanted of a result is one view of the whole of it, the region writes that."""
     users = wanted[node]
     view = users[0]
@@ -122,6 +124,24 @@ def _stand_in(node: fx.Node, wanted: dict[fx.Node, list[fx.Node | None]], found:
     if math.prod(before) != math.prod(now) or not symbols_in(now) <= symbols_in(before):
         return node
     return _stand_in(view, wanted, found)
+
+
+def _updates(region: Region, wanted: _Wanted) -> dict[fx.Node, fx.Node]:
+    """`wanted` covers the later steps, none of which may need the input's old contents."""
+    updates = {}
+    for node in region.lowering.outputs:
+        copy, *others = wanted[node]
+        if others or copy is None or copy.target is not torch.ops.aten.copy_.default:
+            continue
+        changed = copy.all_input_nodes[0]
+        if (
+            changed.op == "placeholder"
+            and changed in region.lowering.inputs
+            and all(user and (user is copy or user.op == "output") for user in wanted[changed])
+            and is_laid_out_like(changed.meta["val"], node.meta["val"])
+        ):
+            updates[node] = changed
+    return updates
 
 
 def _region(run: _Run, outputs: list[fx.Node], found: Survey) -> Region:

@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 
 from ._lowering import Lowering
-from ._ops import DTYPES, Unsupported
+from ._ops import DTYPES, Unsupported, is_cheap
 from ._options import Options
 from ._sizes import SCALARS, Source, Symbol, find_sources, shape_of, size_of, symbols_in, text_of
 
@@ -165,10 +165,6 @@ def _compiled(node: fx.Node, found: Survey, options: Options) -> Finding:
 
     trial = Lowering(found.sources)
     trial.add(node)
-    for user in node.users:
-        if user.target is operator.getitem and trial.results[node][user.args[1]] is None:
-            if _tensors(user):
-                raise Unsupported(f"there is no code for its result {user.args[1]}")
     strides = [size for tensor in results for size in shape_of(tensor.stride())]
     for size in (*strides, *(size for tensor in results for size in tensor.shape)):
         trial.extent(size)
@@ -189,10 +185,6 @@ def _role_of(node: fx.Node, trial: Lowering, found: Survey) -> Role:
         role = found.findings[source].role
         return is_sourceless(source.all_input_nodes[0]) if role is Role.VIEW else role is Role.SOURCELESS
 
-    is_cheap = torch.Tag.pointwise in node.target.tags or node.target in (
-        aten._to_copy.default,
-        aten.lift_fresh_copy.default,
-    )
-    if not trial.inputs or (is_cheap and all(map(is_sourceless, trial.inputs))):
+    if not trial.inputs or (is_cheap(node.target) and all(map(is_sourceless, trial.inputs))):
         return Role.SOURCELESS
     return Role.COMPUTED

@@ -1,0 +1,145 @@
+#!/usr/bin/env python3
+"""Holds the torch.compile backend against eager PyTorch on five models at narrow widths.
+
+With fixed and with symbolic sizes, it compares the logits of an inference, the gradients and the
+buffers of a training step, and the losses of 20 steps of AdamW.
+The exit status is 1 if a result differs, a new size recompiles, or a transformer leaves
+more to PyTorch than the backward pass of attention.
+"""
+
+# mypy: disable-error-code="import-not-found"
+
+import argparse
+import copy
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import catalog
+import models
+import torch
+from torch import Tensor
+
+from cinn_like.torch import backend
+from cinn_like.torch._report import recording
+
+# In the accuracy rule, against eager PyTorch in the same float32.
+TOLERANCE = 1e-4
+LOSS_TOLERANCE = 1e-3
+STEPS = 20
+SIZES = ((5, 21), (3, 13))
+COLUMNS = ("model", "sizes", "logits", "gradients", "loss", "regions", "left to PyTorch")
+
+
+@dataclass
+class Outcome:
+    """The errors are the least tolerances that pass."""
+
+    logits: float = 0
+    gradients: float = 0
+    loss: float = 0
+    graphs: int = 0
+    regions: int = 0
+    forward_fallbacks: frozenset[str] = frozenset()
+    backward_fallbacks: frozenset[str] = frozenset()
+
+
+def error_of(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
+    """A gradient that is all rounding, as a key's bias has, is held to the others' scale."""
+    pairs = [(a.detach().double(), e.detach().double()) for a, e in zip(actual, expected, strict=True)]
+    scales = [e.square().mean().sqrt() for _, e in pairs]
+    floor = 0.01 * max(scales)
+    errors = [
+        ((a - e).abs() / (e.abs() + max(scale, floor))).max()
+        for (a, e), scale in zip(pairs, scales, strict=True)
+    ]
+    return float(torch.stack(errors).max())
+
+
+def gradients(step: Any, model: Any, batch: list[Tensor]) -> list[Tensor]:
+    return list(torch.autograd.grad(step(model, *batch)[0], list(model.parameters())))
+
+
+def losses(step: Any, model: Any, batches: list[list[Tensor]]) -> Tensor:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    found = []
+    for number in range(STEPS):
+        optimizer.zero_grad()
+        loss, _ = step(model, *batches[number % len(batches)])
+        loss.backward()
+        optimizer.step()
+        found.append(loss.detach())
+    return torch.stack(found)
+
+
+def compare(name: str, dynamic: bool, device: str, inference: bool = True) -> Outcome:
+    torch.compiler.reset()
+    place, options = ("cpu", {"device": "sim"}) if device == "sim" else (device, {})
+    eager = models.tiny(name).to(place)
+    ours = copy.deepcopy(eager)
+    step = torch.compile(models.with_loss, backend=backend, dynamic=dynamic, options=options)
+    sizes = SIZES if dynamic else SIZES[:1]
+    batches = [[x.to(place) for x in models.tiny_batch(name, *size)] for size in sizes]
+
+    outcome = Outcome()
+    with recording() as reports:
+        for batch in batches:
+            expected = gradients(models.with_loss, eager, batch)
+            errors = [error_of(gradients(step, ours, batch), expected)]
+            errors += [error_of([a], [e]) for a, e in zip(ours.buffers(), eager.buffers(), strict=True) if e.any()]
+            outcome.gradients = max(outcome.gradients, *errors)
+        with torch.no_grad():
+            for batch in batches if inference else ():
+                logits = step(ours.eval(), *batch)[1], models.with_loss(eager.eval(), *batch)[1]
+                outcome.logits = max(outcome.logits, error_of(logits[:1], logits[1:]))
+        expected_losses = losses(models.with_loss, eager.train(), batches)
+        outcome.loss = float((losses(step, ours.train(), batches) / expected_losses - 1).abs().max())
+    outcome.graphs = len(reports)
+    outcome.regions = sum(len(report.regions) for report in reports)
+    left = [(r.phase == "backward", f.op) for r in reports for f in r.fallbacks]
+    outcome.forward_fallbacks = frozenset(op for is_backward, op in left if not is_backward)
+    outcome.backward_fallbacks = frozenset(op for is_backward, op in left if is_backward)
+    return outcome
+
+
+def shortfalls(name: str, outcome: Outcome) -> list[str]:
+    unexpected = outcome.forward_fallbacks | {
+        op for op in outcome.backward_fallbacks if "attention" not in op
+    }
+    found = {
+        "the logits differ": not outcome.logits <= TOLERANCE,
+        "the gradients differ": not outcome.gradients <= TOLERANCE,
+        "the losses differ": not outcome.loss <= LOSS_TOLERANCE,
+        "it recompiled": outcome.graphs > 3,
+        f"{', '.join(sorted(unexpected))} fell back": name != "resnet18" and bool(unexpected),
+    }
+    return [shortfall for shortfall, holds in found.items() if holds]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"by default, all of {', '.join(models.FIVE)}")
+    parser.add_argument("--device", choices=("cpu", "sim", "cuda"), default="cpu")
+    parser.add_argument("--sizes", choices=("static", "dynamic"), help="by default, both")
+    args = parser.parse_args()
+    if unknown := sorted(set(args.names) - set(models.FIVE)):
+        parser.error(f"no such model: {', '.join(unknown)}")
+    torch.backends.cudnn.allow_tf32 = False
+
+    catalog.print_heading(COLUMNS)
+    failures = []
+    for name in args.names or models.FIVE:
+        for sizes in [args.sizes] if args.sizes else ["static", "dynamic"]:
+            outcome = compare(name, sizes == "dynamic", args.device)
+            errors = (f"{error:.1e}" for error in (outcome.logits, outcome.gradients, outcome.loss))
+            left = sorted(outcome.forward_fallbacks | outcome.backward_fallbacks)
+            catalog.print_row((name, sizes, *errors, outcome.regions, ", ".join(left) or "nothing"))
+            failures += [f"{name}, {sizes}: {line}" for line in shortfalls(name, outcome)]
+    for line in failures:
+        print(line, file=sys.stderr)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

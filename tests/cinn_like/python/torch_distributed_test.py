@@ -1,0 +1,94 @@
+"""Two gloo ranks on loopback train under the backend, with one cold cache between them."""
+
+import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.distributed import _functional_collectives as collectives
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch_harness import CPU
+
+from cinn_like.torch import backend
+from cinn_like.torch._report import recording
+
+RANKS = 2
+
+
+def test_ddp_fsdp2_and_collectives(tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, __file__, tmp_path]
+    ranks = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(RANKS)]
+    try:
+        assert [rank.wait(timeout=240) for rank in ranks] == [0] * RANKS
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
+
+
+def check_training(parallelize, options):
+    """Each rank has half of the batch, and must end with the weights of one process."""
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(8, 8), torch.nn.GELU(), torch.nn.Linear(8, 8)
+    alone = torch.nn.Sequential(*layers)
+    shared = parallelize(copy.deepcopy(alone))
+    batch = torch.randn(RANKS, 4, 8)
+    compiled = torch.compile(shared, backend=backend, options=options)
+    with recording() as reports:
+        for model, x in ((alone, batch), (compiled, batch[dist.get_rank()])):
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+            for _ in range(3):
+                optimizer.zero_grad()
+                model(x).square().mean().backward()
+                optimizer.step()
+    weights = [w.full_tensor() if hasattr(w, "full_tensor") else w for w in shared.parameters()]
+    torch.testing.assert_close(weights, list(alone.parameters()))
+    assert {report.phase for report in reports if report.regions} == {"forward", "backward"}
+
+
+def with_ddp(model):
+    # Buckets this small make Dynamo split the graph.
+    return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-4)
+
+
+def with_fsdp2(model):
+    mesh = init_device_mesh("cpu", (RANKS,))
+    for part in (model[0], model[2], model):
+        fully_shard(part, mesh=mesh)
+    return model
+
+
+def check_collectives(options):
+    def overlapped(x, y):
+        total = torch.ops._c10d_functional.all_reduce(x.sin(), "sum", dist.group.WORLD.group_name)
+        meanwhile = y.cos()
+        return torch.ops._c10d_functional.wait_tensor(total) + meanwhile
+
+    def in_place(x, y):
+        x = x.sin()
+        dist.all_reduce(x)
+        return x + collectives.all_gather_tensor(y, 0, dist.group.WORLD).sum()
+
+    x, y = torch.full((5,), dist.get_rank() + 1.0), torch.arange(5.0)
+    compiled = CPU.compile(overlapped, **options)
+    compiled.check(x, y)
+    # The middle one is what overlaps the collective.
+    ops = [[op in region.graph.text() for op in ('"sin"', '"cos"')] for region in compiled.regions]
+    assert ops == [[True, False], [False, True], [False, False]]
+    CPU.compile(in_place, **options).check(x, y)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    store = dist.FileStore(str(folder / "store"), RANKS)
+    dist.init_process_group("gloo", store=store, rank=int(sys.argv[2]), world_size=RANKS)
+    shared_cache = {"cache_dir": folder / "cache", "fallback": "error"}
+    check_training(with_ddp, shared_cache)
+    check_training(with_fsdp2, shared_cache)
+    check_collectives(shared_cache)
+    dist.destroy_process_group()
