@@ -52,7 +52,7 @@ def test_an_op_that_nothing_waits_for_splits_no_region():
 def test_views_and_masks_are_not_stored_between_regions():
     def masked(x, w):
         mask, turned = torch.arange(4)[:, None] >= torch.arange(4), w.t()
-        return doubled(x * mask) * mask + turned
+        return (doubled(x * mask) * mask + turned).flatten()
 
     compiled = CPU.compile(masked, fallback="allow")
     compiled.check(CPU.randn(4, 4), CPU.randn(4, 4))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -32,7 +33,14 @@ def backend(
         inference_compiler=partial(compile_for, "inference"),
         fw_compiler=partial(compile_for, "forward"),
         bw_compiler=partial(compile_for, "backward"),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_split_joint_graph,
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+
+def _split_joint_graph(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
+    """Autograd detaches each result that it saves, and the partitioner would recompute none."""
+    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
+    return min_cut_rematerialization_partition(joint, inputs, **settings)
