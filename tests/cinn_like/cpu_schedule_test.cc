@@ -87,7 +87,7 @@ TEST(CpuSchedule, AnExponentialBelowItsMaximumHasTheBitsOfAnyOther) {
 
 TEST(CpuSchedule, ARowMadeOfPlanesIsReadAPlaneAtATime) {
   Builder b;
-  b.Output("y", LayerNorm(b.Input("x", kF32, {5, 24, 19, 23}), {0, 2, 3}, 1e-5));
+  b.Output("y", LayerNorm(b.Input("x", kF32, {5, 120, 19, 23}), {0, 2, 3}, 1e-5));
   EXPECT_THAT(OnCpu(b), IsRightWith("rows, lanes along rows"));
 }
 
