@@ -26,10 +26,11 @@ from cinn_like.torch._report import recording
 
 # In the accuracy rule, against eager PyTorch in the same float32.
 TOLERANCE = 1e-4
+# Or twice as far as eager PyTorch strays: one ReLU that rounding flips sets AdamW on another path.
 LOSS_TOLERANCE = 1e-3
 STEPS = 20
 SIZES = ((5, 21), (3, 13))
-COLUMNS = ("model", "sizes", "logits", "gradients", "loss", "regions", "left to PyTorch")
+COLUMNS = ("model", "sizes", "logits", "gradients", "loss", "eager's", "regions", "left to PyTorch")
 
 
 @dataclass
@@ -38,7 +39,9 @@ class Outcome:
 
     logits: float = 0
     gradients: float = 0
+    # These two are relative to the losses of eager PyTorch in float64.
     loss: float = 0
+    eager_loss: float = 0
     graphs: int = 0
     regions: int = 0
     forward_fallbacks: frozenset[str] = frozenset()
@@ -93,8 +96,12 @@ def compare(name: str, dynamic: bool, device: str, inference: bool = True) -> Ou
             for batch in batches if inference else ():
                 logits = step(ours.eval(), *batch)[1], models.with_loss(eager.eval(), *batch)[1]
                 outcome.logits = max(outcome.logits, error_of(logits[:1], logits[1:]))
-        expected_losses = losses(models.with_loss, eager.train(), batches)
-        outcome.loss = float((losses(step, ours.train(), batches) / expected_losses - 1).abs().max())
+        doubled = [[x.double() if x.is_floating_point() else x for x in batch] for batch in batches]
+        exact = losses(models.with_loss, copy.deepcopy(eager).double().train(), doubled)
+        outcome.loss, outcome.eager_loss = (
+            float((losses(function, model.train(), batches) / exact - 1).abs().max())
+            for function, model in ((step, ours), (models.with_loss, eager))
+        )
     outcome.graphs = len(reports)
     outcome.regions = sum(len(report.regions) for report in reports)
     left = [(r.phase == "backward", f.op) for r in reports for f in r.fallbacks]
@@ -110,7 +117,7 @@ def shortfalls(name: str, outcome: Outcome) -> list[str]:
     found = {
         "the logits differ": not outcome.logits <= TOLERANCE,
         "the gradients differ": not outcome.gradients <= TOLERANCE,
-        "the losses differ": not outcome.loss <= LOSS_TOLERANCE,
+        "the losses differ": not outcome.loss <= max(LOSS_TOLERANCE, 2 * outcome.eager_loss),
         "it recompiled": outcome.graphs > 3,
         f"{', '.join(sorted(unexpected))} fell back": name != "resnet18" and bool(unexpected),
     }
@@ -132,7 +139,8 @@ def main() -> int:
     for name in args.names or models.FIVE:
         for sizes in [args.sizes] if args.sizes else ["static", "dynamic"]:
             outcome = compare(name, sizes == "dynamic", args.device)
-            errors = (f"{error:.1e}" for error in (outcome.logits, outcome.gradients, outcome.loss))
+            figures = outcome.logits, outcome.gradients, outcome.loss, outcome.eager_loss
+            errors = (f"{error:.1e}" for error in figures)
             left = sorted(outcome.forward_fallbacks | outcome.backward_fallbacks)
             catalog.print_row((name, sizes, *errors, outcome.regions, ", ".join(left) or "nothing"))
             failures += [f"{name}, {sizes}: {line}" for line in shortfalls(name, outcome)]
