@@ -5,6 +5,7 @@
 
 #include "cinn_like/compile.h"
 #include "cinn_like/narrow_dimensions.h"
+#include "hlir/readers/model_bytes.h"
 #include "hlir/readers/read_model.h"
 #include "passes/graph/precision.h"
 #include "runtime/jit.h"
@@ -22,10 +23,12 @@ absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings
 }
 
 absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
-                                         NamedTensors& inputs) {
+                                         NamedTensors& inputs,
+                                         std::optional<absl::string_view> bytes) {
   ReadOptions options{.dims = settings.dims, .inputs = &inputs};
   for (const auto& [name, limits] : settings.open_dims) options.open.insert(name);
-  ASSIGN_OR_RETURN(Graph graph, ReadModel(model, options));
+  ASSIGN_OR_RETURN(Graph graph,
+                   bytes ? ReadModelBytes(model, *bytes, options) : ReadModel(model, options));
   if (!settings.open_dims.empty()) {
     absl::StatusOr<Graph> narrowed = NarrowDimensions(graph, settings.open_dims);
     RETURN_IF_ERROR(Within(model, narrowed.status()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,9 +19,11 @@ struct Program;
 absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings& settings);
 
 // The graph in the precision that the settings ask for. A dimension that neither they nor `inputs`
-// decide stays open. An input that has become a constant is taken out of `inputs`.
+// decide stays open. An input that has become a constant is taken out of `inputs`. With `bytes`,
+// those are the model, and `model` only its name.
 absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
-                                         NamedTensors& inputs);
+                                         NamedTensors& inputs,
+                                         std::optional<absl::string_view> bytes = {});
 
 // One program for each target; sm_90 if there is none. `device` is for tuning, and may be null.
 // `progress` may be empty, and may be called from any thread.

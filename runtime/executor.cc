@@ -6,9 +6,13 @@
 #include "runtime/host_memory.h"
 #include "runtime/program.h"
 #include "runtime/program_check.h"
+#include "runtime/workspace_borrower.h"
 
 namespace cinn_like {
 namespace {
+
+// That of Driver::Allocate.
+constexpr int64_t kWorkspaceAlignment = 256;
 
 bool HasLibraryCalls(const proto::Program& program) {
   return std::ranges::any_of(program.steps(), [](const proto::Step& step) {
@@ -48,7 +52,10 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& progra
   const bool has_all_sizes = fixed.size() == program.code.dimensions_size();
   std::unique_ptr<Executor> executor(new Executor(program, driver, std::move(fixed)));
   RETURN_IF_ERROR(executor->Load(program));
-  if (has_all_sizes) RETURN_IF_ERROR(executor->Resize(sizes));
+  if (has_all_sizes) {
+    RETURN_IF_ERROR(executor->Resize(sizes));
+    RETURN_IF_ERROR(executor->ReserveScratch(executor->numbers_.counters()));
+  }
   return executor;
 }
 
@@ -59,7 +66,8 @@ absl::Status Executor::Load(const Program& program) {
     RETURN_IF_ERROR(Within(absl::StrCat("loading kernel '", kernel.name(), "'"), handle.status()));
     kernels_.push_back(*handle);
   }
-  if (HasLibraryCalls(program.code)) driver_->OpenLibrary();
+  if (HasLibraryCalls(program.code)) borrower_ = dynamic_cast<WorkspaceBorrower*>(driver_);
+  if (borrower_ != nullptr) library_bytes_ = borrower_->OpenLibraryWithoutWorkspace();
   addresses_.resize(numbers_.count());
   for (int i = 0; i < numbers_.constants; ++i) {
     const int number = numbers_.constant(i);
@@ -85,26 +93,62 @@ absl::Status Executor::FixDimensions(NamedSizes fixed) {
   return Resize(sizes);
 }
 
-absl::Status Executor::Resize(const Sizes& sizes, bool capturing) {
+absl::Status Executor::Resize(const Sizes& sizes) {
   if (sizes_ && sizes_->dimensions() == sizes.dimensions()) return absl::OkStatus();
   ASSIGN_OR_RETURN(Layout layout, LayOut(*code_, constant_bytes_, sizes));
-  sizes_.reset();
-  layout_ = {};
   counters_ready_ = false;
-  for (const auto& [number, name] :
-       {std::pair(numbers_.arena(), "arena"), {numbers_.counters(), "counters"}}) {
-    if (capturing && !buffers_.Holds(number, layout.buffer_bytes[number])) {
-      return absl::FailedPreconditionError(
-          "these shapes need more memory, which cannot be allocated during a capture: run once "
-          "with them before it");
-    }
-    RETURN_IF_ERROR(buffers_.Reserve(number, name, layout.buffer_bytes[number]));
-    addresses_[number] = buffers_.addresses()[number];
-  }
   for (KernelLaunch& launch : layout.launches) launch.kernel = kernels_[launch.kernel];
   layout.Aim(addresses_, absl::MakeSpan(layout.launches));
   layout_ = std::move(layout);
   sizes_ = sizes;
+  return absl::OkStatus();
+}
+
+absl::Status Executor::ResizeFor(absl::Span<const TensorView> inputs) {
+  if (sizes_ && std::ranges::equal(inputs, layout_.inputs, HasShape)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Sizes sizes, SizesFor(inputs));
+  return Resize(sizes);
+}
+
+absl::Status Executor::ReserveScratch(int number, bool capturing) {
+  const int64_t bytes = layout_.buffer_bytes[number];
+  if (capturing && !buffers_.Holds(number, bytes)) {
+    return absl::FailedPreconditionError(
+        "these shapes need more memory, which cannot be allocated during a capture: run once "
+        "with them before it");
+  }
+  RETURN_IF_ERROR(
+      buffers_.Reserve(number, number == numbers_.arena() ? "arena" : "counters", bytes));
+  addresses_[number] = buffers_.addresses()[number];
+  if (capturing) buffers_.Pin(number);
+  return absl::OkStatus();
+}
+
+int64_t Executor::WorkspaceBytes() const {
+  const int64_t bytes = library_bytes_ + layout_.buffer_bytes[numbers_.arena()];
+  return bytes > 0 ? bytes + kWorkspaceAlignment : 0;
+}
+
+absl::StatusOr<int64_t> Executor::WorkspaceBytesFor(absl::Span<const TensorView> inputs) {
+  RETURN_IF_ERROR(ResizeFor(inputs));
+  return WorkspaceBytes();
+}
+
+absl::Status Executor::CheckWorkspace(const Workspace& workspace,
+                                      absl::Span<const TensorView> inputs,
+                                      absl::Span<const TensorView> outputs) const {
+  const int64_t needed = WorkspaceBytes();
+  if (needed == 0) return absl::OkStatus();
+  if (const int64_t has = workspace.data != nullptr ? workspace.bytes : 0; has < needed)
+    return BadInput("the workspace has ", has, " bytes, but these shapes need ", needed);
+  const auto start = reinterpret_cast<uint64_t>(workspace.data);
+  for (int number = 0; number < numbers_.constant(0); ++number) {
+    const TensorView& view =
+        number < numbers_.inputs ? inputs[number] : outputs[number - numbers_.inputs];
+    const int64_t bytes = layout_.buffer_bytes[number];
+    if (bytes > 0 && start < view.address() + bytes && view.address() < start + needed)
+      return BadInput("the workspace shares memory with '", layout_.NameOf(number), "'");
+  }
   return absl::OkStatus();
 }
 
@@ -165,6 +209,8 @@ absl::Status Executor::StartRun(const NamedTensors& inputs) {
   RETURN_IF_ERROR(Resize(sizes));
   ASSIGN_OR_RETURN(const NamedTensors matched, MatchInputs(layout_.inputs, inputs));
   RETURN_IF_ERROR(Drain());
+  for (const int number : {numbers_.arena(), numbers_.counters()})
+    RETURN_IF_ERROR(ReserveScratch(number));
   for (int number = 0; number < numbers_.constant(0); ++number) RETURN_IF_ERROR(Stage(number));
   for (int i = 0; i < numbers_.inputs; ++i)
     RETURN_IF_ERROR(buffers_.Upload(i, matched[i].tensor.bytes()));
@@ -257,29 +303,38 @@ absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
 }
 
 absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
-                             absl::Span<const TensorView> outputs, void* stream) {
+                             absl::Span<const TensorView> outputs, void* stream,
+                             std::optional<Workspace> workspace) {
   const size_t on_host =
       std::ranges::count_if(inputs, IsOnHost) + std::ranges::count_if(outputs, IsOnHost);
   const bool uses_stream = on_host < inputs.size() + outputs.size();
   const bool capturing = uses_stream && driver_->IsCapturing(stream);
   if (capturing && on_host > 0) return BadInput("a run on the host's memory cannot be captured");
-  if (!sizes_ || !std::ranges::equal(inputs, layout_.inputs, HasShape)) {
-    ASSIGN_OR_RETURN(const Sizes sizes, SizesFor(inputs));
-    RETURN_IF_ERROR(Resize(sizes, capturing));
-  }
+  RETURN_IF_ERROR(ResizeFor(inputs));
   RETURN_IF_ERROR(CheckViews("input", layout_.inputs, inputs));
   RETURN_IF_ERROR(CheckViews("output", layout_.outputs, outputs));
   RETURN_IF_ERROR(overlap_check_(layout_, inputs, outputs));
+  if (workspace) RETURN_IF_ERROR(CheckWorkspace(*workspace, inputs, outputs));
   if (on_host > 0) RETURN_IF_ERROR(Drain());
-  RETURN_IF_ERROR(Attach(inputs, outputs));
-  if (capturing) {
-    captured_ = true;
-    for (const int number : {numbers_.arena(), numbers_.counters()}) buffers_.Pin(number);
+
+  DeviceAddress lent = 0;
+  if (workspace && (!workspace->on_host || driver_->shares_host_memory())) {
+    lent = (reinterpret_cast<DeviceAddress>(workspace->data) + kWorkspaceAlignment - 1) &
+           -kWorkspaceAlignment;
+    addresses_[numbers_.arena()] = lent + library_bytes_;
+  } else {
+    RETURN_IF_ERROR(ReserveScratch(numbers_.arena(), capturing));
   }
+  RETURN_IF_ERROR(ReserveScratch(numbers_.counters(), capturing));
+  RETURN_IF_ERROR(Attach(inputs, outputs));
+  captured_ |= capturing;
 
   has_queued_runs_ = true;
   const bool leaves_counters_ready = counters_ready_ || !capturing;
-  if (uses_stream) {
+  if (lent != 0 && library_bytes_ > 0) {
+    RETURN_IF_ERROR(
+        borrower_->LaunchWithWorkspace(stream, StaleCounters(), layout_.launches, lent));
+  } else if (uses_stream || (workspace && !workspace->on_host)) {
     RETURN_IF_ERROR(driver_->LaunchOn(stream, StaleCounters(), layout_.launches));
   } else {
     RETURN_IF_ERROR(driver_->Zero(StaleCounters()));

@@ -24,6 +24,14 @@ class Program;
 }  // namespace proto
 struct Program;
 class SharedBytes;
+class WorkspaceBorrower;
+
+// Scratch memory of a caller's, with any alignment and any contents.
+struct Workspace {
+  void* data = nullptr;
+  int64_t bytes = 0;
+  bool on_host = false;
+};
 
 // For devices that measure time. On one that models it, a single run gives the answer.
 struct TimingOptions {
@@ -72,9 +80,12 @@ class Executor {
   // Runs on the caller's tensors, which are in the program's order. If they are all on the device,
   // this only queues the run on the caller's `stream`, and Wait reports its faults. Otherwise the
   // run is complete when this returns. It allocates nothing, not even on the host, if the shapes
-  // are those of the run before. A CPU uses aligned tensors in place.
+  // are those of the run before. A CPU uses aligned tensors in place. `workspace` serves instead of
+  // the executor's own arena and the driver's memory for library calls, if the device can reach it.
   absl::Status RunOn(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs,
-                     void* stream);
+                     void* stream, std::optional<Workspace> workspace = {});
+  // What RunOn needs of a workspace for these inputs. Their data is not looked at.
+  absl::StatusOr<int64_t> WorkspaceBytesFor(absl::Span<const TensorView> inputs);
   // Waits for the queued runs, and reports one of the faults that they have had since the last
   // call.
   absl::Status Wait();
@@ -94,7 +105,14 @@ class Executor {
 
   absl::Status Load(const Program& program);
   absl::StatusOr<Sizes> SizesFor(absl::Span<const TensorView> inputs) const;
-  absl::Status Resize(const Sizes& sizes, bool capturing = false);
+  absl::Status Resize(const Sizes& sizes);
+  absl::Status ResizeFor(absl::Span<const TensorView> inputs);
+  // Aims the arena or the counters at the executor's own memory for them.
+  absl::Status ReserveScratch(int number, bool capturing = false);
+  // A caller's workspace holds the memory for library calls, and then the arena.
+  int64_t WorkspaceBytes() const;
+  absl::Status CheckWorkspace(const Workspace& workspace, absl::Span<const TensorView> inputs,
+                              absl::Span<const TensorView> outputs) const;
   // Aims the buffer of an input or an output at the executor's own memory for it.
   absl::Status Stage(int number);
   // Whether the buffer of an input or an output needs that memory, rather than the caller's.
@@ -114,6 +132,9 @@ class Executor {
   absl::StatusOr<std::vector<DeviceBuffers>> CopiesToOutgrowL2();
 
   Driver* driver_;
+  // The driver, if it makes library calls for this program; and the bytes that they need.
+  WorkspaceBorrower* borrower_ = nullptr;
+  int64_t library_bytes_ = 0;
   // Without its kernels and its report.
   std::unique_ptr<proto::Program> code_;
   std::vector<KernelHandle> kernels_;

@@ -1,26 +1,54 @@
 #include "cinn_like/api/program.h"
 
+#include <memory>
+#include <optional>
 #include <utility>
 
 #include "cinn_like/api/boundary.h"
+#include "cinn_like/api/device.h"
 #include "cinn_like/compile_model.h"
 #include "runtime/program_file.h"
 #include "runtime/sizes.h"
 
+using cinn_like::boundary::Device;
 using cinn_like::boundary::Guard;
 using cinn_like::boundary::Require;
 
 namespace {
 
-absl::StatusOr<std::vector<cinn_like::Program>> CompileFile(const std::string& path,
-                                                            const char* const* flags) {
+// Sets the target to the device's. Returns the device if it is a GPU, for --tune to time on.
+absl::StatusOr<std::unique_ptr<cinn_like::Driver>> AimAt(Device device,
+                                                         cinn_like::Settings& settings) {
+  if (!settings.targets.empty()) return cinn_like::BadInput("give --device or --target, not both");
+  if (device.kind == Device::kSimulator) return nullptr;
+  if (device.kind != Device::kCpu) {
+    absl::StatusOr<std::unique_ptr<cinn_like::Driver>> gpu = device.OpenGpu();
+    if (gpu.ok()) settings.targets = {(*gpu)->target()};
+    if (device.kind == Device::kCuda || !absl::IsUnavailable(gpu.status())) return gpu;
+  }
+  settings.targets = {cinn_like::HostCpu()};
+  return nullptr;
+}
+
+absl::StatusOr<std::vector<cinn_like::Program>> CompileModel(const std::string& path,
+                                                             std::optional<absl::string_view> bytes,
+                                                             const char* const* flags) {
   cinn_like::Settings settings;
-  RETURN_IF_ERROR(cinn_like::boundary::ForEachFlag(
-      flags,
-      [&](absl::string_view name, absl::string_view value) { return settings.Set(name, value); }));
+  std::optional<Device> device;
+  const auto take = [&](absl::string_view name, absl::string_view value) -> absl::Status {
+    if (name != "device") return settings.Set(name, value);
+    ASSIGN_OR_RETURN(device, Device::Parse(value));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(cinn_like::boundary::ForEachFlag(flags, take));
+  std::unique_ptr<cinn_like::Driver> gpu;
+  if (device) {
+    ASSIGN_OR_RETURN(gpu, AimAt(*device, settings));
+  }
   ASSIGN_OR_RETURN(cinn_like::NamedTensors inputs, ReadInputs(path, settings));
-  ASSIGN_OR_RETURN(const cinn_like::Graph graph, ReadGraphToCompile(path, settings, inputs));
-  absl::StatusOr<std::vector<cinn_like::Program>> programs = CompileForTargets(graph, settings);
+  ASSIGN_OR_RETURN(const cinn_like::Graph graph, ReadGraphToCompile(path, settings, inputs, bytes));
+  absl::StatusOr<std::vector<cinn_like::Program>> programs =
+      CompileForTargets(graph, settings, gpu.get());
   RETURN_IF_ERROR(cinn_like::Within(path, programs.status()));
   return programs;
 }
@@ -74,7 +102,16 @@ cinn_like_program::cinn_like_program(std::vector<cinn_like::Program> compiled)
 
 cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
                                    cinn_like_program** program) {
-  return MakeProgram(path, program, [&] { return CompileFile(path, flags); });
+  return MakeProgram(path, program, [&] { return CompileModel(path, {}, flags); });
+}
+
+cinn_like_status cinn_like_compile_bytes(const char* name, const void* bytes, int64_t size,
+                                         const char* const* flags, cinn_like_program** program) {
+  return MakeProgram(name, program, [&]() -> absl::StatusOr<std::vector<cinn_like::Program>> {
+    RETURN_IF_ERROR(Require("bytes", bytes));
+    if (size < 0) return cinn_like::BadInput("`size` is negative");
+    return CompileModel(name, absl::string_view(static_cast<const char*>(bytes), size), flags);
+  });
 }
 
 cinn_like_status cinn_like_load(const char* path, cinn_like_program** program) {

@@ -1,16 +1,15 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "cinn_like/api/boundary.h"
+#include "cinn_like/api/device.h"
 #include "cinn_like/api/program.h"
 #include "cinn_like/settings.h"
 #include "runtime/cpu/cpu_driver.h"
-#include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
 #include "runtime/program_check.h"
 #include "runtime/sim/simulator.h"
@@ -18,13 +17,18 @@
 namespace cinn_like {
 namespace {
 
+using boundary::Device;
+
 class Session {
  public:
   absl::Status Open(const cinn_like_program& program, const char* const* flags) {
     Settings settings;
     int threads = 0;
     const auto take = [&](absl::string_view name, absl::string_view value) -> absl::Status {
-      if (name == "device") return ChooseDevice(value);
+      if (name == "device") {
+        ASSIGN_OR_RETURN(device_, Device::Parse(value));
+        return absl::OkStatus();
+      }
       if (name == "dims") return settings.Set(name, value);
       if (name != "threads") {
         return BadInput("--", name,
@@ -62,12 +66,19 @@ class Session {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<int64_t> WorkspaceBytes(const cinn_like_tensor* inputs, int input_count) {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/false, inputs_));
+    return executor_->WorkspaceBytesFor(inputs_.views);
+  }
+
   absl::Status Run(const cinn_like_tensor* inputs, int input_count, const cinn_like_tensor* outputs,
-                   int output_count, void* stream) {
+                   int output_count, void* stream, std::optional<Workspace> workspace = {}) {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/true, inputs_));
     RETURN_IF_ERROR(View(outputs, output_count, /*has_data=*/true, outputs_));
-    return executor_->RunOn(inputs_.views, outputs_.views, stream);
+    if (workspace) workspace->on_host = device_.kind != Device::kCuda;
+    return executor_->RunOn(inputs_.views, outputs_.views, stream, workspace);
   }
 
   absl::Status Wait() {
@@ -81,8 +92,6 @@ class Session {
   }
 
  private:
-  enum class Device : uint8_t { kAuto, kCuda, kCpu, kSimulator };
-
   // The inputs or the outputs. The views are kept so that a run does not allocate them.
   struct Side {
     absl::Status CheckCount(const cinn_like_tensor* tensors, int count) const {
@@ -96,38 +105,25 @@ class Session {
     std::vector<TensorView> views;
   };
 
-  absl::Status ChooseDevice(absl::string_view device) {
-    if (device == "auto") return absl::OkStatus();
-    device_ = device == "sim" ? Device::kSimulator : device == "cpu" ? Device::kCpu : Device::kCuda;
-    absl::string_view number = device;
-    if (device_ != Device::kCuda || device == "cuda" ||
-        (absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &gpu_) && gpu_ >= 0)) {
-      return absl::OkStatus();
-    }
-    return BadInput("--device=", device, ": choose one of auto, cuda, cuda:N, cpu, sim");
-  }
-
   absl::Status OpenDriver(const cinn_like_program& program, int threads) {
     const Program* const for_gpu = FirstForGpu(program.programs);
-    if (device_ == Device::kSimulator) {
+    if (device_.kind == Device::kSimulator) {
       ASSIGN_OR_RETURN(const Target target,
                        for_gpu != nullptr ? TargetNamed(for_gpu->code.target()) : H100());
       driver_ = std::make_unique<Simulator>(target);
       return absl::OkStatus();
     }
-    if (device_ == Device::kCuda || (device_ == Device::kAuto && for_gpu != nullptr)) {
-      CudaOptions options = CudaOptions::FromEnvironment();
-      options.device = gpu_;
-      absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver(options);
-      if (device_ == Device::kCuda || !HasCpuCode(program.programs) ||
+    if (device_.kind == Device::kCuda || (device_.kind == Device::kAuto && for_gpu != nullptr)) {
+      absl::StatusOr<std::unique_ptr<Driver>> gpu = device_.OpenGpu();
+      if (device_.kind == Device::kCuda || !HasCpuCode(program.programs) ||
           (gpu.ok() ? ChooseProgram(program.programs, **gpu).ok()
                     : !absl::IsUnavailable(gpu.status()))) {
-        device_ = Device::kCuda;
+        device_.kind = Device::kCuda;
         ASSIGN_OR_RETURN(driver_, std::move(gpu));
         return absl::OkStatus();
       }
     }
-    device_ = Device::kCpu;
+    device_.kind = Device::kCpu;
     ASSIGN_OR_RETURN(driver_, OpenCpuDriver(threads));
     return absl::OkStatus();
   }
@@ -136,11 +132,11 @@ class Session {
     if (device.device_type == CINN_LIKE_CPU) return absl::OkStatus();
     if (device.device_type != CINN_LIKE_CUDA)
       return BadInput("its device type, ", device.device_type, ", is neither CPU nor CUDA");
-    if (device_ == Device::kCuda && device.device_id == gpu_) return absl::OkStatus();
+    if (device_.kind == Device::kCuda && device.device_id == device_.gpu) return absl::OkStatus();
     return BadInput("it is on GPU ", device.device_id, ", but the session is on ",
-                    device_ == Device::kCuda  ? absl::StrCat("GPU ", gpu_)
-                    : device_ == Device::kCpu ? "the CPU"
-                                              : "the simulator");
+                    device_.kind == Device::kCuda  ? absl::StrCat("GPU ", device_.gpu)
+                    : device_.kind == Device::kCpu ? "the CPU"
+                                                   : "the simulator");
   }
 
   absl::Status View(const cinn_like_tensor* tensors, int count, bool has_data, Side& side) const {
@@ -158,8 +154,7 @@ class Session {
 
   std::mutex mutex_;
   // Not kAuto once the session is open.
-  Device device_ = Device::kAuto;
-  int gpu_ = 0;
+  Device device_;
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Executor> executor_;
   Side inputs_ = {"input"};
@@ -204,6 +199,29 @@ cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tenso
   return Guard([&] {
     RETURN_IF_ERROR(Require("session", session));
     return session->Run(inputs, input_count, outputs, output_count, stream);
+  });
+}
+
+cinn_like_status cinn_like_workspace_bytes(cinn_like_session* session,
+                                           const cinn_like_tensor* inputs, int32_t input_count,
+                                           int64_t* bytes) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require("session", session));
+    RETURN_IF_ERROR(Require("bytes", bytes));
+    ASSIGN_OR_RETURN(*bytes, session->WorkspaceBytes(inputs, input_count));
+    return absl::OkStatus();
+  });
+}
+
+cinn_like_status cinn_like_run_with_workspace(cinn_like_session* session,
+                                              const cinn_like_tensor* inputs, int32_t input_count,
+                                              const cinn_like_tensor* outputs, int32_t output_count,
+                                              void* stream, void* workspace,
+                                              int64_t workspace_bytes) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", session));
+    return session->Run(inputs, input_count, outputs, output_count, stream,
+                        cinn_like::Workspace{workspace, workspace_bytes});
   });
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "hlir/readers/model_bytes.h"
 #include "hlir/readers/model_file.h"
 
 namespace cinn_like {
@@ -33,6 +34,7 @@ bool IsInside(const fs::path& file, const fs::path& folder) {
 
 // A model is not trusted to name the user's other files, whether directly or through a link.
 absl::StatusOr<std::string> ExternalPath(const std::string& location, const std::string& owner) {
+  if (owner.empty()) return BadInput("cannot be found for a model that is not in a file");
   const absl::Status outside = BadInput("is outside the model's folder");
   const fs::path relative = fs::path(location).lexically_normal();
   if (relative.empty() || location.find('\0') != std::string::npos) {
@@ -91,7 +93,7 @@ std::string TypedBytes(const onnx::TensorProto& proto, DType dtype) {
   return LowBytes(proto.int32_data(), size);
 }
 
-// `owner` is the path of the file that `proto` came from.
+// `owner` is the path of the file that `proto` came from, or empty if there is none.
 absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, const std::string& owner) {
   ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(proto.data_type()));
   const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
@@ -224,11 +226,7 @@ absl::Status ParseFile(const std::string& path, absl::string_view what,
   return BadInput("is not an ONNX ", what, ", or is cut short");
 }
 
-}  // namespace
-
-absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path) {
-  onnx::ModelProto proto;
-  RETURN_IF_ERROR(ParseFile(path, "model", proto));
+absl::StatusOr<OnnxModel> TakeModel(onnx::ModelProto& proto, const std::string& path) {
   if (!proto.has_graph()) return BadInput("is not an ONNX model: it has no graph");
   onnx::GraphProto& graph = *proto.mutable_graph();
 
@@ -251,6 +249,21 @@ absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path) {
     RETURN_IF_ERROR(AddFunction(function, path, model));
   }
   return model;
+}
+
+}  // namespace
+
+absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path) {
+  onnx::ModelProto proto;
+  RETURN_IF_ERROR(ParseFile(path, "model", proto));
+  return TakeModel(proto, path);
+}
+
+absl::StatusOr<OnnxModel> ParseOnnxModel(absl::string_view bytes) {
+  onnx::ModelProto proto;
+  if (!proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+    return BadInput("is not an ONNX model, or is cut short");
+  return TakeModel(proto, "");
 }
 
 absl::StatusOr<NamedTensor> LoadOnnxTensor(const std::string& path) {

@@ -1,27 +1,35 @@
 #include "hlir/readers/read_model.h"
 
 #include <filesystem>
+#include <limits>
 #include <new>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "hlir/readers/graph_format.h"
+#include "hlir/readers/model_bytes.h"
 #include "hlir/readers/model_file.h"
 #include "hlir/readers/onnx_import.h"
 
 namespace cinn_like {
 namespace {
 
-absl::StatusOr<Graph> ReadByExtension(const std::string& path, const ReadOptions& options) {
+// `bytes` stand in for the file's.
+absl::StatusOr<Graph> ReadByExtension(const std::string& path,
+                                      std::optional<absl::string_view> bytes,
+                                      const ReadOptions& options) {
+  if (bytes && bytes->size() > std::numeric_limits<int32_t>::max())
+    return BadInput("has ", bytes->size(), " bytes, more than the 2 GiB that Protobuf can read");
   if (absl::EndsWithIgnoreCase(path, ".onnx")) {
-    ASSIGN_OR_RETURN(const OnnxModel model, LoadOnnxModel(path));
+    ASSIGN_OR_RETURN(const OnnxModel model, bytes ? ParseOnnxModel(*bytes) : LoadOnnxModel(path));
     return ImportOnnx(model, options);
   }
   const bool text = absl::EndsWithIgnoreCase(path, ".pbtxt");
   if (!text && !absl::EndsWithIgnoreCase(path, ".pb")) {
     return BadInput("the extension is not that of a model: .onnx, .pb or .pbtxt");
   }
-  ASSIGN_OR_RETURN(const std::string contents, ReadMessageFile(path));
+  ASSIGN_OR_RETURN(const std::string contents, bytes ? std::string(*bytes) : ReadMessageFile(path));
   return ReadGraph(contents, text ? GraphEncoding::kText : GraphEncoding::kBinary, options);
 }
 
@@ -40,7 +48,12 @@ auto ReadFrom(const std::string& path, Read read) -> decltype(read()) {
 }  // namespace
 
 absl::StatusOr<Graph> ReadModel(const std::string& path, const ReadOptions& options) {
-  return ReadFrom(path, [&] { return ReadByExtension(path, options); });
+  return ReadFrom(path, [&] { return ReadByExtension(path, std::nullopt, options); });
+}
+
+absl::StatusOr<Graph> ReadModelBytes(const std::string& name, absl::string_view bytes,
+                                     const ReadOptions& options) {
+  return ReadFrom(name, [&] { return ReadByExtension(name, bytes, options); });
 }
 
 absl::StatusOr<NamedTensors> ReadOnnxTensorFolder(const std::string& folder,

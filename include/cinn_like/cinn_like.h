@@ -84,9 +84,14 @@ typedef struct cinn_like_spec {
 
 /* Compiles an .onnx, .pbtxt or .pb file. This needs no GPU, but NVRTC for a GPU's target and a C++
  * compiler for a CPU's. `flags` is null, or a list that ends with null, of flags of
- * `cinn_like compile` such as "--target=sm_80,sm_90,cpu". */
+ * `cinn_like compile` such as "--target=sm_80,sm_90,cpu". "--device=", as for a session, takes the
+ * target from a device of this machine. */
 cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
                                    cinn_like_program** program);
+/* The same for the contents of such a file. `name` is for messages, and its extension gives the
+ * format. An ONNX model in memory cannot have external data. */
+cinn_like_status cinn_like_compile_bytes(const char* name, const void* bytes, int64_t size,
+                                         const char* const* flags, cinn_like_program** program);
 /* These read and write a .cinn file. */
 cinn_like_status cinn_like_load(const char* path, cinn_like_program** program);
 cinn_like_status cinn_like_save(const cinn_like_program* program, const char* path);
@@ -126,6 +131,20 @@ cinn_like_status cinn_like_output_shapes(cinn_like_session* session, const cinn_
 cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tensor* inputs,
                                int32_t input_count, const cinn_like_tensor* outputs,
                                int32_t output_count, void* stream);
+
+/* The scratch memory that a run needs for inputs of these shapes. It may be 0. No data is touched.
+ */
+cinn_like_status cinn_like_workspace_bytes(cinn_like_session* session,
+                                           const cinn_like_tensor* inputs, int32_t input_count,
+                                           int64_t* bytes);
+/* cinn_like_run on the caller's scratch memory, so that the session keeps none. It is on the
+ * session's GPU, or else on the host, with any alignment and any contents. The run uses it as it
+ * does an output. */
+cinn_like_status cinn_like_run_with_workspace(cinn_like_session* session,
+                                              const cinn_like_tensor* inputs, int32_t input_count,
+                                              const cinn_like_tensor* outputs, int32_t output_count,
+                                              void* stream, void* workspace,
+                                              int64_t workspace_bytes);
 
 /* Waits for the session's queued runs, and fails if any since the last call met a fault, such as an
  * index out of range. */

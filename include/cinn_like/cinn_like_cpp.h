@@ -7,6 +7,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cinn_like.h"
@@ -59,6 +60,14 @@ class Program {
   static Program Compile(const std::string& path, const Flags& flags = {}) {
     cinn_like_program* program = nullptr;
     detail::Check(cinn_like_compile(path.c_str(), detail::ListOf(flags).data(), &program));
+    return Program(program);
+  }
+  static Program CompileBytes(const std::string& name, std::string_view bytes,
+                              const Flags& flags = {}) {
+    cinn_like_program* program = nullptr;
+    detail::Check(cinn_like_compile_bytes(name.c_str(), bytes.data(),
+                                          static_cast<int64_t>(bytes.size()),
+                                          detail::ListOf(flags).data(), &program));
     return Program(program);
   }
   static Program Load(const std::string& path) {
@@ -114,7 +123,21 @@ class Session {
     detail::Check(cinn_like_run(get(), inputs.data(), detail::Count(inputs), outputs.data(),
                                 detail::Count(outputs), stream));
   }
+
+  int64_t WorkspaceBytes(const std::vector<Tensor>& inputs) const {
+    int64_t bytes = 0;
+    detail::Check(cinn_like_workspace_bytes(get(), inputs.data(), detail::Count(inputs), &bytes));
+    return bytes;
+  }
+  void RunWithWorkspace(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                        void* stream, void* workspace, int64_t workspace_bytes) const {
+    detail::Check(cinn_like_run_with_workspace(get(), inputs.data(), detail::Count(inputs),
+                                               outputs.data(), detail::Count(outputs), stream,
+                                               workspace, workspace_bytes));
+  }
+
   void Wait() const { detail::Check(cinn_like_wait(get())); }
+  void Poll() const { detail::Check(cinn_like_poll(get())); }
 
   cinn_like_session* get() const { return session_.get(); }
 

@@ -73,7 +73,8 @@ struct Pool {
 Threading Threading::For(int threads) {
   Pool::Shared();  // From now on it hears of forks.
   const int cores = UsableCores();
-  return {std::min(threads > 0 ? threads : cores, kMaxThreads), cores, FindLoadedOpenMp()};
+  return {std::min(threads > 0 ? threads : cores, kMaxThreads), cores, FindLoadedOpenMp(),
+          threads == 0};
 }
 
 PoolLease::~PoolLease() {
@@ -94,6 +95,10 @@ void PoolLease::Run(const ParallelLoop& loop) {
 }
 
 void PoolLease::Hire() {
+  int wanted = threading_.threads;
+  if (threading_.openmp && threading_.follows_openmp)
+    wanted = std::min(wanted, threading_.openmp->max_threads());
+  if (wanted < 2) return;
   Pool& pool = Pool::Shared();
   {
     const std::lock_guard lock(pool.mutex);
@@ -102,7 +107,7 @@ void PoolLease::Hire() {
     if (spare < 2) return;
     const auto idle = std::ranges::find(pool.crews, 0, &Crew::busy_threads);
     crew_ = idle != pool.crews.end() ? &*idle : &pool.crews.emplace_back();
-    crew_->busy_threads = threads_ = std::min(threading_.threads, spare);
+    crew_->busy_threads = threads_ = std::min(wanted, spare);
   }
   team_ = &crew_->own;
   if (pool.forked || !BorrowOpenMpThreads()) threads_ = crew_->Grow(threads_);

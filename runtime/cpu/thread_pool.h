@@ -13,7 +13,8 @@ namespace cinn_like {
 struct Crew;
 
 struct Threading {
-  // With `threads` of 0, one for each core. It uses an OpenMP runtime if one is loaded by now.
+  // It uses an OpenMP runtime if one is loaded by now. With `threads` of 0 there is one for each
+  // core, but no more than that runtime is set to at the time of a run.
   static Threading For(int threads);
 
   // The caller's is one of them. From 1 to kMaxThreads.
@@ -22,6 +23,7 @@ struct Threading {
   int cores = 1;
   // Its threads serve instead of the pool's, where it has enough.
   std::optional<OpenMp> openmp;
+  bool follows_openmp = false;
 };
 
 // One thread's use of the pool for a series of loops, such as a run of a program. Meanwhile every

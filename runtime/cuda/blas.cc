@@ -93,17 +93,29 @@ absl::StatusOr<std::unique_ptr<Blas>> Blas::Open(const Api* cuda, const Target& 
     }
     std::unique_ptr<Blas> blas(new Blas(cuda, *api));
     blas->context_ = context;
-    const uint64_t bytes = target.arch >= 90 ? kLargeWorkspace : kSmallWorkspace;
-    RETURN_IF_ERROR(
-        cuda->Check(cuda->MemAlloc(&blas->workspace_, bytes), "allocating cuBLASLt's workspace"));
-    blas->workspace_bytes_ = bytes;
+    blas->workspace_bytes_ = target.arch >= 90 ? kLargeWorkspace : kSmallWorkspace;
     return blas;
   }
   return failure;
 }
 
+absl::Status Blas::UseOwnWorkspace(bool may_allocate) {
+  if (own_workspace_ == 0) {
+    if (!may_allocate) {
+      return absl::FailedPreconditionError(
+          "cuBLASLt's workspace cannot be allocated during a capture: run once before it");
+    }
+    CUdeviceptr allocated = 0;
+    RETURN_IF_ERROR(cuda_->Check(cuda_->MemAlloc(&allocated, workspace_bytes_),
+                                 "allocating cuBLASLt's workspace"));
+    own_workspace_ = allocated;
+  }
+  workspace_ = own_workspace_;
+  return absl::OkStatus();
+}
+
 Blas::~Blas() {
-  if (workspace_bytes_ > 0) cuda_->MemFree(workspace_);
+  if (own_workspace_ != 0) cuda_->MemFree(own_workspace_);
   api_.cublasLtDestroy(context_);
 }
 
@@ -214,7 +226,7 @@ absl::Status MatmulPlan::Run(const KernelLaunch& launch, CUstream stream) {
           : api.cublasLtMatmul(blas_.context_, descriptors_.matmul_, scale(1), at(call.b), first,
                                at(call.a), second, scale(call.c ? 1 : 0),
                                at(call.c.value_or(call.d)), c, at(call.d), d, &algorithm_,
-                               Pointer(blas_.workspace_), blas_.workspace_bytes_, stream);
+                               Pointer(workspace_), blas_.workspace_bytes_, stream);
   if (status == blas::kSuccess) return absl::OkStatus();
   return {status == blas::kNotSupported ? absl::StatusCode::kUnimplemented
                                         : absl::StatusCode::kInternal,

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "hlir/status.h"
 #include "runtime/cuda/api.h"
@@ -14,7 +15,7 @@
 
 namespace cinn_like::cuda {
 
-// An open cuBLASLt and its workspace, which calls share: they must not overlap on the device.
+// An open cuBLASLt and a workspace, which calls share: they must not overlap on the device.
 class Blas {
  public:
   // An empty `library` takes the copy that the process has loaded, or else searches for one.
@@ -24,6 +25,11 @@ class Blas {
   Blas& operator=(const Blas&) = delete;
   ~Blas();
 
+  int64_t workspace_bytes() const { return static_cast<int64_t>(workspace_bytes_); }
+  // These say where later calls work. Its own workspace is allocated when it is first used.
+  void UseWorkspace(CUdeviceptr lent) { workspace_ = lent; }
+  absl::Status UseOwnWorkspace(bool may_allocate);
+
  private:
   friend class MatmulPlan;
   Blas(const Api* cuda, const blas::Api& api) : cuda_(cuda), api_(api) {}
@@ -31,6 +37,7 @@ class Blas {
   const Api* cuda_;
   const blas::Api api_;
   blas::Context* context_ = nullptr;
+  CUdeviceptr own_workspace_ = 0;
   CUdeviceptr workspace_ = 0;
   uint64_t workspace_bytes_ = 0;
 };
@@ -75,16 +82,22 @@ class MatmulPlan {
   // Whether a plan for one of these launches serves the other, or neither has a library call.
   static bool Interchangeable(const KernelLaunch& a, const KernelLaunch& b);
 
+  // Whether the library's workspace has moved since the plan's making or the last call of this.
+  bool FollowWorkspace() { return std::exchange(workspace_, blas_.workspace_) != blas_.workspace_; }
+
   // Neither allocates nor waits, so `stream` may be capturing. Fails with kUnimplemented, having
   // launched nothing, if the library refuses the call after all.
   absl::Status Run(const KernelLaunch& launch, CUstream stream);
 
  private:
   MatmulPlan(const Blas& blas, const KernelLaunch& launch)
-      : blas_(blas), descriptors_(blas.api_, launch, blas.workspace_bytes_) {}
+      : blas_(blas),
+        descriptors_(blas.api_, launch, blas.workspace_bytes_),
+        workspace_(blas.workspace_) {}
 
   const Blas& blas_;
   MatmulDescriptors descriptors_;
+  CUdeviceptr workspace_;
   blas::Algorithm algorithm_ = {};
 };
 

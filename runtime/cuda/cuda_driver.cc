@@ -14,6 +14,7 @@
 #include "runtime/cuda/blas.h"
 #include "runtime/cuda/card.h"
 #include "runtime/cuda/launch_sequence.h"
+#include "runtime/workspace_borrower.h"
 
 namespace cinn_like {
 namespace cuda {
@@ -21,6 +22,7 @@ namespace {
 
 // Sequences that are remembered, with their graphs.
 constexpr size_t kMostSequences = 16;
+constexpr DeviceAddress kOwnWorkspace = 0;
 
 // Makes a context current on this thread for a scope, and then gives back the caller's own. If that
 // fails, so do the calls within the scope, which report it.
@@ -41,7 +43,7 @@ class CurrentContext {
 
 // Works in the card's primary context, which is the one that PyTorch uses. Work goes to a stream of
 // its own or to the caller's, and an event keeps it in one order across them.
-class CudaDriver : public Driver {
+class CudaDriver : public Driver, public WorkspaceBorrower {
  public:
   CudaDriver(const Api& api, Card card, CudaOptions options)
       : api_(api), card_(std::move(card)), options_(std::move(options)) {}
@@ -157,12 +159,19 @@ class CudaDriver : public Driver {
     return sequence->Run(stream_);
   }
 
-  absl::Status LaunchOn(void* given, DeviceRange zeroed,
+  absl::Status LaunchOn(void* stream, DeviceRange zeroed,
                         absl::Span<const KernelLaunch> launches) override {
+    return LaunchWithWorkspace(stream, zeroed, launches, kOwnWorkspace);
+  }
+
+  absl::Status LaunchWithWorkspace(void* given, DeviceRange zeroed,
+                                   absl::Span<const KernelLaunch> launches,
+                                   DeviceAddress workspace) override {
     const CurrentContext current(api_, context_);
     auto* const stream = static_cast<CUstream>(given);
     const bool capturing = Captures(stream);
-    ASSIGN_OR_RETURN(LaunchSequence* const sequence, Prepare(launches, /*may_capture=*/!capturing));
+    ASSIGN_OR_RETURN(LaunchSequence* const sequence,
+                     Prepare(launches, workspace, /*may_capture=*/!capturing));
     if (busy_here_ && !capturing) RETURN_IF_ERROR(Wait());
     if (busy_elsewhere_ && !capturing) RETURN_IF_ERROR(Follow(stream));
     absl::Status status;
@@ -185,22 +194,21 @@ class CudaDriver : public Driver {
   }
 
   void OpenLibrary() override {
-    if (!options_.libraries || std::exchange(tried_blas_, true)) return;
+    if (OpenLibraryWithoutWorkspace() == 0) return;
     const CurrentContext current(api_, context_);
-    absl::StatusOr<std::unique_ptr<Blas>> blas = Blas::Open(&api_, target(), options_.blas_library);
-    if (blas.ok()) {
-      blas_ = *std::move(blas);
-    } else {
-      LOG(WARNING) << "running generated kernels in place of library calls: "
-                   << blas.status().message();
-    }
+    // A launch that needs it tries again, and reports a failure.
+    blas_->UseOwnWorkspace(/*may_allocate=*/true).IgnoreError();
+  }
+
+  int64_t OpenLibraryWithoutWorkspace() override {
+    if (options_.libraries && !std::exchange(tried_blas_, true)) OpenBlas();
+    return blas_ != nullptr ? blas_->workspace_bytes() : 0;
   }
 
   bool UsesLibrary(const KernelLaunch& launch) override {
-    if (!launch.library) return false;
-    OpenLibrary();
+    if (!launch.library || OpenLibraryWithoutWorkspace() == 0) return false;
     const CurrentContext current(api_, context_);
-    return blas_ != nullptr && MatmulPlan::Create(*blas_, launch) != nullptr;
+    return MatmulPlan::Create(*blas_, launch) != nullptr;
   }
 
   absl::Status Synchronize() override {
@@ -256,14 +264,35 @@ class CudaDriver : public Driver {
     }
   }
 
+  void OpenBlas() {
+    const CurrentContext current(api_, context_);
+    absl::StatusOr<std::unique_ptr<Blas>> blas = Blas::Open(&api_, target(), options_.blas_library);
+    if (blas.ok()) {
+      blas_ = *std::move(blas);
+    } else {
+      LOG(WARNING) << "running generated kernels in place of library calls: "
+                   << blas.status().message();
+    }
+  }
+
+  absl::Status ReadyLibrary(DeviceAddress workspace, bool may_allocate) {
+    if (may_allocate) OpenLibraryWithoutWorkspace();
+    if (blas_ == nullptr) return absl::OkStatus();
+    if (workspace == kOwnWorkspace) return blas_->UseOwnWorkspace(may_allocate);
+    blas_->UseWorkspace(workspace);
+    return absl::OkStatus();
+  }
+
   // The sequence for `launches`, holding their arguments. It is captured when it is seen again.
   absl::StatusOr<LaunchSequence*> Prepare(absl::Span<const KernelLaunch> launches,
+                                          DeviceAddress workspace = kOwnWorkspace,
                                           bool may_capture = true) {
+    const auto has_call = [](const KernelLaunch& launch) { return launch.library.has_value(); };
+    if (std::ranges::any_of(launches, has_call))
+      RETURN_IF_ERROR(ReadyLibrary(workspace, may_capture));
     const auto known = std::ranges::find_if(
         sequences_, [&](const auto& sequence) { return sequence->Matches(launches); });
     if (known == sequences_.end()) {
-      const auto has_call = [](const KernelLaunch& launch) { return launch.library.has_value(); };
-      if (may_capture && std::ranges::any_of(launches, has_call)) OpenLibrary();
       ASSIGN_OR_RETURN(auto created, LaunchSequence::Create(&api_, target(), blas_.get(),
                                                             absl::MakeSpan(kernels_), launches));
       if (sequences_.size() == kMostSequences) sequences_.pop_back();

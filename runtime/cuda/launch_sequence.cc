@@ -7,6 +7,14 @@
 
 namespace cinn_like::cuda {
 
+namespace {
+
+// Updating a node is a call into the driver, as launching it is. With more updates than this, and
+// for most nodes, a graph saves no calls.
+constexpr size_t kFewUpdates = 4;
+
+}  // namespace
+
 LaunchSequence::~LaunchSequence() { DropGraphs(); }
 
 absl::StatusOr<std::unique_ptr<LaunchSequence>> LaunchSequence::Create(
@@ -35,9 +43,21 @@ bool LaunchSequence::Matches(absl::Span<const KernelLaunch> launches) const {
 
 absl::Status LaunchSequence::SetArguments(absl::Span<const KernelLaunch> launches) {
   for (size_t i = 0; i < steps_.size(); ++i) {
-    Step& step = steps_[i];
-    ASSIGN_OR_RETURN(const bool changed, step.launch->SetArguments(launches[i]));
-    if (!changed) continue;
+    ASSIGN_OR_RETURN(steps_[i].changed, steps_[i].launch->SetArguments(launches[i]));
+  }
+  const size_t changes = std::ranges::count(steps_, true, &Step::changed);
+  if (changes > std::max(kFewUpdates, steps_.size() / 2)) {
+    if (!graphs_.empty()) {
+      DropGraphs();
+      wants_capture_ = true;
+      // Arguments that settle and move by turns must not cost a capture at each turn.
+      patience_ *= 2;
+    }
+    delay_ = patience_;
+    return absl::OkStatus();
+  }
+  for (Step& step : steps_) {
+    if (!step.changed) continue;
     if (step.graph != nullptr && step.node != nullptr) {
       if (const absl::Status updated = step.launch->Update(step.graph, step.node); !updated.ok())
         GiveUpGraphs(updated);
@@ -88,6 +108,10 @@ absl::Status LaunchSequence::MakeGraph(Graph& graph, CUstream stream) {
 }
 
 void LaunchSequence::Capture(CUstream stream) {
+  if (delay_ > 0) {
+    --delay_;
+    return;
+  }
   if (!std::exchange(wants_capture_, false)) return;
   for (size_t begin = 0, end = 0; begin < steps_.size(); begin = ++end) {
     while (end < steps_.size() && !steps_[end].stays_outside) ++end;

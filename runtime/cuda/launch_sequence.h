@@ -26,7 +26,8 @@ class LaunchSequence {
   // Whether `launches` differ from these in nothing but the values of their arguments.
   bool Matches(absl::Span<const KernelLaunch> launches) const;
   // Takes the arguments of matching launches, for later runs. Runs under way keep theirs. After a
-  // failure the sequence must not be used again.
+  // failure the sequence must not be used again. If most launches have new arguments, runs go
+  // launch by launch until the arguments settle.
   absl::Status SetArguments(absl::Span<const KernelLaunch> launches);
 
   // Makes later runs replay CUDA graphs, captured on `stream`, unless they do already. If a graph
@@ -42,6 +43,8 @@ class LaunchSequence {
     // A library's nodes cannot be given new pointers, so a call whose pointers have changed once
     // stays between graphs.
     bool stays_outside = false;
+    // By the last SetArguments.
+    bool changed = false;
     // Null outside a graph. A library call has no node either way.
     CUgraphExec graph = nullptr;
     CUgraphNode node = nullptr;
@@ -66,6 +69,9 @@ class LaunchSequence {
   std::vector<Step> steps_;
   std::vector<Graph> graphs_;
   bool wants_capture_ = true;
+  // The calls of Capture still to be ignored, and how many that is after most arguments change.
+  int64_t delay_ = 0;
+  int64_t patience_ = 1;
 };
 
 }  // namespace cinn_like::cuda

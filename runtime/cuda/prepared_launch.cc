@@ -161,7 +161,7 @@ bool PreparedLaunch::Matches(const KernelLaunch& launch) const {
 }
 
 absl::StatusOr<bool> PreparedLaunch::SetArguments(const KernelLaunch& launch) {
-  bool changed = false, map_changed = false;
+  bool changed = plan_ != nullptr && plan_->FollowWorkspace(), map_changed = false;
   for (size_t i = 0; i < launch.arguments.size(); ++i) {
     KernelArgument& own = launch_.arguments[i];
     const KernelArgument& given = launch.arguments[i];

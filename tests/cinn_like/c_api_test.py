@@ -172,6 +172,7 @@ def test_a_tensors_offset_counts_and_its_device_is_checked(api, session):
         (["target=sm_90"], "not written as --NAME=VALUE"),
         (["--tf32", "--tf32=false"], "given twice"),
         (["--threads=2"], "--threads is not a flag"),
+        (["--device=cpu", "--target=cpu"], "--device or --target, not both"),
         (["--libraries=maybe"], "true, false"),
         (["--dims=rows=2"], "lookup.pbtxt.*'rows'"),
     ],
@@ -216,6 +217,9 @@ def test_a_session_needs_code_for_its_device(api):
 def test_a_null_pointer_is_an_error(api, session):
     calls = [
         ("compile", None, None, c.byref(c.c_void_p())),
+        ("compile_bytes", b"m.pb", None, c.c_int64(1), None, c.byref(c.c_void_p())),
+        ("workspace_bytes", session, tensors(TABLE, np.int64([0, 0])), 2, None),
+        ("run_with_workspace", None, None, 0, None, 0, None, None, c.c_int64(0)),
         ("load", b"m.cinn", None),
         ("save", None, b"m.cinn"),
         ("session_create", None, None, c.byref(c.c_void_p())),

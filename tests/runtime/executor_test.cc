@@ -147,7 +147,7 @@ TEST_F(ExecutorTest, EmptyTensorsNeedNoMemoryAndNoLaunch) {
 TEST_F(ExecutorTest, RefusesWhatCannotRun) {
   const auto create = [&] { return Executor::Create(program_, &driver_).status(); };
   driver_.largest_allocation = 100;
-  EXPECT_THAT(create(), FailsWith("allocating 'arena': out of memory"));
+  EXPECT_THAT(Create()->Run(X(1, 2)), FailsWith("allocating 'arena': out of memory"));
   program_.code.set_target("sm_80");
   EXPECT_THAT(create(), FailsWith("compiled for sm_80, but the host is sm_90"));
   program_.code.mutable_steps(0)->mutable_variants(0)->set_kernel(1);
@@ -265,6 +265,32 @@ TEST_F(CallersTensors, AreChecked) {
               FailsWith("input 'x' is int32[2], but must be float32[2]"));
   EXPECT_THAT(run(At(0), {kF32, {}, floats_}), FailsWith("output 'y' is float32[]"));
   EXPECT_THAT(run(At(1, true), At(1, true)), Succeeds());
+}
+
+TEST_F(CallersTensors, AWorkspaceOfAnyAlignmentServesAsTheArena) {
+  driver_.largest_allocation = 100;
+  const auto executor = Create();
+  const int64_t bytes = executor->WorkspaceBytesFor({At(0)}).value();
+  for (const int offset : {0, 1, 255}) {
+    std::vector<char> memory(offset + bytes, 77);
+    floats_[1] = offset;
+    ASSERT_THAT(executor->RunOn({At(0)}, {At(4)}, nullptr, Workspace{&memory[offset], bytes}),
+                Succeeds());
+    EXPECT_EQ(floats_[5], offset + 4);
+    const uint64_t sum = driver_.last[0].arguments[2].bits;
+    EXPECT_EQ(sum % 256, 0);
+    EXPECT_LE(sum + 8 - reinterpret_cast<uint64_t>(&memory[offset]), bytes);
+  }
+}
+
+TEST_F(CallersTensors, AWorkspaceIsChecked) {
+  const auto executor = Create();
+  const auto run = [&](Workspace given) {
+    return executor->RunOn({At(0)}, {At(4)}, nullptr, given);
+  };
+  EXPECT_THAT(run({&floats_[8], 16}), FailsWith("has 16 bytes, but these shapes need 520"));
+  EXPECT_THAT(run({nullptr, 520}), FailsWith("has 0 bytes"));
+  EXPECT_THAT(run({&floats_[5], 520}), FailsWith("the workspace shares memory with 'y'"));
 }
 
 TEST_F(CallersTensors, AQueuedRunsFaultComesFromWaitAndNotFromALaterRun) {

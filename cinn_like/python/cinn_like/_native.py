@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import tempfile
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
@@ -73,6 +72,7 @@ def _load() -> ctypes.CDLL:
         ("last_error", c_char_p, []),
         ("version", c_char_p, []),
         ("compile", c_int32, [c_char_p, c_void_p, c_void_p]),
+        ("compile_bytes", c_int32, [c_char_p, c_char_p, c_int64, c_void_p, c_void_p]),
         ("load", c_int32, [c_char_p, c_void_p]),
         ("save", c_int32, [c_void_p, c_char_p]),
         ("program_free", None, [c_void_p]),
@@ -82,6 +82,8 @@ def _load() -> ctypes.CDLL:
         ("session_free", None, [c_void_p]),
         ("output_shapes", c_int32, [c_void_p, *tensors, *tensors]),
         ("run", c_int32, [c_void_p, *tensors, *tensors, c_void_p]),
+        ("workspace_bytes", c_int32, [c_void_p, *tensors, c_void_p]),
+        ("run_with_workspace", c_int32, [c_void_p, *tensors, *tensors, c_void_p, c_void_p, c_int64]),
         ("wait", c_int32, [c_void_p]),
         ("poll", c_int32, [c_void_p]),
     ]:
@@ -149,11 +151,16 @@ class Program:
         return Program(handle)
 
     @staticmethod
+    def from_bytes(name: str, model: bytes, flags: Sequence[str] = ()) -> Program:
+        """The name's extension gives the format."""
+        handle = c_void_p()
+        source = (_encoded(name), model, len(model))
+        check(library.cinn_like_compile_bytes(*source, _flags(flags), ctypes.byref(handle)))
+        return Program(handle)
+
+    @staticmethod
     def from_graph(graph: Graph, flags: Sequence[str] = ()) -> Program:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "graph.pbtxt")
-            path.write_text(graph.text())
-            return Program.from_file(path, flags)
+        return Program.from_bytes("graph.pbtxt", graph.text().encode(), flags)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Program:

@@ -66,6 +66,26 @@ TEST_F(CppApi, OneSessionServesEverySize) {
   }
 }
 
+TEST_F(CppApi, CompilesTextAndRunsItOnTheCallersWorkspace) {
+  constexpr char kText[] = R"(version: 1
+      input { name: "x" type: "float32[1, 4]" }
+      node { name: "sums" op: "scan" args: "x" combiner: "sum" }
+      node { name: "y" op: "scan" args: "sums" combiner: "sum" }
+      output { name: "y" })";
+  for (const char* device : {"--device=cpu", "--device=sim"}) {
+    const Session session(Program::CompileBytes("sums.pbtxt", kText, {device}), {device});
+    std::vector<float> x(4, 1), y(4);
+    const int64_t bytes = session.WorkspaceBytes({On(x)});
+    std::vector<char> workspace(bytes, -1);
+    session.RunWithWorkspace({On(x)}, {On(y)}, nullptr, workspace.data(), bytes);
+    session.Poll();
+    EXPECT_THAT(y, ElementsAre(1, 3, 6, 10));
+    EXPECT_THAT(
+        [&] { session.RunWithWorkspace({On(x)}, {On(y)}, nullptr, workspace.data(), bytes - 1); },
+        ThrowsMessage<Error>(HasSubstr("the workspace has")));
+  }
+}
+
 TEST_F(CppApi, AnErrorCarriesItsStatus) {
   EXPECT_THAT([] { Program::Load("absent.cinn"); },
               ::testing::Throws<Error>(::testing::Property(&Error::status, CINN_LIKE_NOT_FOUND)));

@@ -180,7 +180,8 @@ TEST(ThreadPool, WorksInTheChildOfAFork) {
 
 TEST(ThreadPool, BorrowsTheThreadsOfALoadedOpenMpRuntime) {
   const ScratchVariable threads("OMP_NUM_THREADS", "3"), waits("OMP_WAIT_POLICY", "passive");
-  if (dlopen("libgomp.so.1", RTLD_NOW) == nullptr) GTEST_SKIP() << "there is no libgomp";
+  void* const gomp = dlopen("libgomp.so.1", RTLD_NOW);
+  if (gomp == nullptr) GTEST_SKIP() << "there is no libgomp";
   const auto pool_threads = [](int threads) {
     std::atomic<int> count = 0;
     OnEveryThread(Threading::For(threads),
@@ -193,6 +194,17 @@ TEST(ThreadPool, BorrowsTheThreadsOfALoadedOpenMpRuntime) {
   EXPECT_TRUE(RandomLoopsAreRight(Threading::For(3), 3));
   ExpectDefaultFloats(Threading::For(3));
   EXPECT_TRUE(SucceedsInAChild([] { return RandomLoopsAreRight(Threading::For(3), 4); }));
+
+  const Threading by_default = Threading::For(0);
+  reinterpret_cast<void (*)(int)>(dlsym(gomp, "omp_set_num_threads"))(1);
+  std::atomic<int> elsewhere = 0;
+  const auto task = [](const void* count, long long, char*) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    *static_cast<std::atomic<int>*>(const_cast<void*>(count)) += gettid() != getpid() ? 1 : 0;
+  };
+  PoolLease(by_default).Run({32, task, &elsewhere});
+  EXPECT_EQ(elsewhere, 0);
+
   const ScratchVariable off("CINN_LIKE_OPENMP", "0");
   EXPECT_EQ(pool_threads(3), 2);
 }

@@ -117,6 +117,19 @@ TEST_F(CudaDriver, ARepeatedSequenceReplaysAsAGraphThatFollowsItsPointers) {
   EXPECT_EQ(mock_.calls["cuGraphExecKernelNodeSetParams"], 2);
 }
 
+TEST_F(CudaDriver, ASequenceWhosePointersMostlyChangeWaitsForThemToSettle) {
+  ASSERT_THAT(Open(), Succeeds());
+  const std::vector cells = {Cell(), Cell()};
+  std::vector<bool> replayed;
+  for (const int cell : {0, 1, 0, 1, 1, 1, 0, 0, 0}) {
+    ASSERT_THAT(driver_->Launch(std::vector(6, Increment(cells[cell], cells[cell]))), Succeeds());
+    replayed.push_back(Flags(&MockLaunch::from_graph).back());
+  }
+  EXPECT_THAT(replayed, ElementsAre(0, 0, 0, 0, 1, 1, 0, 0, 1));
+  EXPECT_EQ(ValueOf(cells[0]), 5 * 6);
+  EXPECT_EQ(mock_.calls["cuGraphExecKernelNodeSetParams"], 0);
+}
+
 TEST_F(CudaDriver, EachShapeHasItsOwnGraphAndOnlySomeAreKept) {
   ASSERT_THAT(Open(), Succeeds());
   const DeviceAddress cell = Cell();

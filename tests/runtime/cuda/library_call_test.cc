@@ -4,6 +4,7 @@
 
 #include "hlir/tensor.h"
 #include "runtime/cuda/blas_api.h"
+#include "runtime/workspace_borrower.h"
 #include "tests/runtime/cuda/cuda_fixture.h"
 #include "tests/runtime/cuda/mock_blas.h"
 
@@ -184,6 +185,27 @@ TEST_F(LibraryCall, JoinsAGraphUntilItsPointersChangeAndThenStaysBetweenTwo) {
     EXPECT_EQ(ValueOf(other.arguments[0].bits), 1);
   }
   EXPECT_EQ(mock_.calls["cuGraphInstantiateWithFlags"], 3);
+}
+
+TEST_F(LibraryCall, FollowsALentWorkspaceAndAllocatesItsOwnOnlyWithoutOne) {
+  PrepareSmall();
+  const std::vector launches = {Increment(Cell(), Cell()), launch_};
+  auto& borrower = dynamic_cast<WorkspaceBorrower&>(*driver_);
+  const int allocations = mock_.calls["cuMemAlloc"];
+  EXPECT_EQ(borrower.OpenLibraryWithoutWorkspace(), 32 << 20);
+  const MockStream stream;
+  for (const DeviceAddress workspace : {256, 256, 512, 768}) {
+    ASSERT_THAT(borrower.LaunchWithWorkspace(stream.get(), {}, launches, workspace), Succeeds());
+    EXPECT_EQ(blas_.workspace, workspace);
+    ExpectProduct();
+  }
+  stream.Capture([&] {
+    EXPECT_THAT(driver_->LaunchOn(stream.get(), {}, launches), FailsWith("run once before it"));
+  });
+  EXPECT_EQ(mock_.calls["cuMemAlloc"], allocations);
+  ASSERT_THAT(driver_->Launch(launches), Succeeds());
+  EXPECT_EQ(mock_.calls["cuMemAlloc"], allocations + 1);
+  EXPECT_GT(blas_.workspace, 768);
 }
 
 TEST_F(LibraryCall, IsTimed) {

@@ -205,6 +205,7 @@ Status cublasLtMatmul(Context*, Matmul* matmul, const void* alpha, const void* a
     return kInvalidValue;
   }
   mock.compute_type = matmul->compute;
+  mock.workspace = reinterpret_cast<uint64_t>(workspace);
   mock.reduction_schemes = promised.schemes;
   return MockSubmit(stream, {.kernel = "cuBLASLt", .work = product}) == CUDA_SUCCESS
              ? kSuccess

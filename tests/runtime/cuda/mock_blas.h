@@ -15,6 +15,7 @@ struct MockBlas {
   // Of the last product that was queued.
   int compute_type = 0;
   uint32_t reduction_schemes = 0;
+  uint64_t workspace = 0;
 };
 
 MockBlas& ResetMockBlas();

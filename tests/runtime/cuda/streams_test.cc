@@ -89,6 +89,25 @@ TEST_F(CallersStreams, ACapturedRunOutlivesRunsAtOtherSizes) {
   EXPECT_EQ(mock_.calls["cuMemFree"], 0);
 }
 
+TEST_F(CallersStreams, RunsOnTheCallersWorkspacesTakeNoMemoryAndMayBeCaptured) {
+  std::vector<std::vector<char>> workspaces;
+  const auto triple = [&](int from, int64_t n) {
+    const TensorView x = {kF32, {&n, 1}, rows_[from]}, y = {kF32, {&n, 1}, rows_[from + 1]};
+    std::vector<char>& memory = workspaces.emplace_back(executor_->WorkspaceBytesFor({x}).value());
+    EXPECT_THAT(
+        executor_->RunOn({x}, {y}, first_.get(), Workspace{memory.data(), std::ssize(memory)}),
+        Succeeds());
+  };
+  triple(0, 8);
+  const int allocations = mock_.calls["cuMemAlloc"];
+  for (int from = 1; from < 4; ++from) triple(from, 8);
+  const auto replay = first_.Capture([&] { triple(5, 400); });
+  triple(4, 12);
+  ASSERT_EQ(replay(), CUDA_SUCCESS);
+  EXPECT_EQ(rows_[6][0], 729);
+  EXPECT_EQ(mock_.calls["cuMemAlloc"], allocations);
+}
+
 TEST_F(CallersStreams, ASteadyRunAllocatesNothingEvenWithNewPointers) {
   for (int i = 0; i < 3; ++i) ASSERT_THAT(Triple(i, 8, first_), Succeeds());
   // The mock would allocate to queue these, so now they only succeed.
