@@ -168,8 +168,8 @@ absl::StatusOr<NvrtcFile> FindNvrtc() {
   }
   return absl::NotFoundError(absl::StrCat(
       "NVRTC (", absl::StrJoin(kLibraryNames, " or "),
-      ") was not found: run scripts/setup, install the CUDA Toolkit, or set CINN_LIKE_NVRTC to the "
-      "library"));
+      ") was not found: run scripts/setup, install the CUDA Toolkit or for Python the package "
+      "nvidia-cuda-nvrtc, or set CINN_LIKE_NVRTC to the library"));
 }
 
 std::vector<std::string> NvrtcOptions(int arch) {

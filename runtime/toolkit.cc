@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 
+#include "absl/strings/str_split.h"
+
 namespace cinn_like {
 namespace {
 
@@ -29,8 +31,12 @@ std::vector<fs::path> ToolkitFolders() {
   if (const char* home = std::getenv("CUDA_HOME"); home != nullptr) roots.emplace_back(home);
   roots.emplace_back("/usr/local/cuda");
   std::vector<fs::path> folders;
+  const absl::string_view listed = absl::NullSafeStringView(std::getenv("CINN_LIKE_CUDA_PATH"));
+  for (absl::string_view folder : absl::StrSplit(listed, ':', absl::SkipEmpty()))
+    folders.emplace_back(std::string(folder));
   // An unknown folder must not turn into the current one.
-  if (const fs::path own = OwnFolder(); !own.empty()) folders = {own, own / "../lib"};
+  if (const fs::path own = OwnFolder(); !own.empty())
+    folders.insert(folders.end(), {own, own / "../lib"});
   for (const fs::path& root : roots) {
     if (root.is_absolute()) folders.insert(folders.end(), {root / "lib64", root / "lib"});
   }

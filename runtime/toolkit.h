@@ -6,8 +6,8 @@
 
 namespace cinn_like {
 
-// In order: beside this binary, in the toolkit or wheels that the build used, in $CUDA_HOME and in
-// /usr/local/cuda.
+// In order: in $CINN_LIKE_CUDA_PATH, beside this binary, in the toolkit or wheels that the build
+// used, in $CUDA_HOME and in /usr/local/cuda.
 std::vector<std::filesystem::path> ToolkitFolders();
 
 }  // namespace cinn_like

@@ -1,5 +1,7 @@
 """An operator-fusion compiler for GPUs and CPUs. docs/python.md is this package's manual."""
 
+from ._compile import compile, load
+from ._dlpack import Array
 from ._errors import (
     Error,
     InvalidArgumentError,
@@ -9,14 +11,24 @@ from ._errors import (
     UnsupportedError,
 )
 from ._graph import Graph, Value
+from ._model import Model
+from ._native import Spec
+from ._native import version as _version
+
+__version__ = _version()
 
 __all__ = [
+    "Array",
     "Error",
     "Graph",
     "InvalidArgumentError",
+    "Model",
     "NotFoundError",
     "OutOfMemoryError",
+    "Spec",
     "UnavailableError",
     "UnsupportedError",
     "Value",
+    "compile",
+    "load",
 ]

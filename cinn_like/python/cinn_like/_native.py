@@ -19,6 +19,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._graph import Graph
+from ._toolkit import announce_wheels
 
 CPU = 1
 CUDA = 2
@@ -83,7 +84,11 @@ def _load() -> ctypes.CDLL:
         ("output_shapes", c_int32, [c_void_p, *tensors, *tensors]),
         ("run", c_int32, [c_void_p, *tensors, *tensors, c_void_p]),
         ("workspace_bytes", c_int32, [c_void_p, *tensors, c_void_p]),
-        ("run_with_workspace", c_int32, [c_void_p, *tensors, *tensors, c_void_p, c_void_p, c_int64]),
+        (
+            "run_with_workspace",
+            c_int32,
+            [c_void_p, *tensors, *tensors, c_void_p, c_void_p, c_int64],
+        ),
         ("wait", c_int32, [c_void_p]),
         ("poll", c_int32, [c_void_p]),
     ]:
@@ -92,6 +97,7 @@ def _load() -> ctypes.CDLL:
     return loaded
 
 
+announce_wheels()
 library = _load()
 
 _ERRORS = {
@@ -107,6 +113,10 @@ def check(status: int) -> None:
     """Raises the failure, if any, of this thread's last call."""
     if status:
         raise _ERRORS.get(status, Error)(_decoded(library.cinn_like_last_error()))
+
+
+def version() -> str:
+    return _decoded(library.cinn_like_version())
 
 
 def _decoded(text: bytes) -> str:
@@ -133,6 +143,9 @@ class Spec:
     shape: tuple[int | str, ...]
     # Of an output that may take the memory of an input, that one's index.
     in_place_of: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
 class Program:

@@ -1,0 +1,111 @@
+"""A compiled model as a Python function."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._arguments import Given, Tensors, in_order, numpy_type
+from ._cuda import Event
+from ._dlpack import DEFAULT_STREAM, Array, describe
+from ._errors import InvalidArgumentError
+from ._native import Program, Session, Spec, Tensor, check, library
+
+
+class Model:
+    """What `compile` and `load` return. Threads may share one; its runs take turns."""
+
+    def __init__(self, program: Program, session_flags: Sequence[str]) -> None:
+        self._program, self._session_flags = program, session_flags
+        self._input_names = [spec.name for spec in program.inputs]
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return self._program.inputs
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        return self._program.outputs
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<cinn_like.Model ({inputs}) -> ({outputs})>"
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Returns the output, or a tuple if there is not exactly one."""
+        given: Given = inputs
+        if named and len(inputs) <= len(self.inputs):
+            first = dict(zip(self._input_names, inputs, strict=False))
+            if twice := first.keys() & named.keys():
+                raise InvalidArgumentError(f"input {min(twice)!r} is given twice")
+            given = first | named
+        results = self.run(given)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(
+        self, inputs: Given, *, out: Given | None = None, stream: int | None = None
+    ) -> list[Any]:
+        """Returns the outputs, in order: those in `out`, or else new ones.
+
+        With a CUDA stream's handle, a run on GPU tensors is only queued there.
+        """
+        session = self._session
+        queue = DEFAULT_STREAM if stream is None else operator.index(stream) or DEFAULT_STREAM
+        sources, targets = Tensors(queue), Tensors(queue)
+        for spec, given in zip(
+            self.inputs, in_order("input", self._input_names, inputs), strict=True
+        ):
+            sources.add_input(spec, given)
+        packed = sources.packed()
+        if out is None:
+            shapes = zip(self.outputs, self._output_shapes(packed), strict=True)
+            results = [_allocate(spec, shape, sources, targets) for spec, shape in shapes]
+        else:
+            results = list(in_order("output", [spec.name for spec in self.outputs], out))
+            for spec, given in zip(self.outputs, results, strict=True):
+                targets.add_output(spec, given)
+
+        check(library.cinn_like_poll(session.handle))
+        check(library.cinn_like_run(session.handle, *packed, *targets.packed(), queue))
+        if stream is None and (sources.gpu is not None or targets.gpu is not None):
+            session.wait()
+        elif out is None and sources.gpu is not None:
+            written = Event(sources.gpu, queue)
+            for result in results:
+                result._written = written
+        return results
+
+    def wait(self) -> None:
+        """Waits for the queued runs, and raises a fault of theirs, such as a bad index."""
+        self._session.wait()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a .cinn file, for `load`, the command line and the C API."""
+        self._program.save(path)
+
+    # A model may be compiled and saved for a device that this machine lacks.
+    @functools.cached_property
+    def _session(self) -> Session:
+        return Session(self._program, self._session_flags)
+
+    def _output_shapes(self, inputs: tuple[ctypes.Array[Tensor], int]) -> list[tuple[int, ...]]:
+        rooms = [describe(0, spec.dtype, (0,) * len(spec.shape)) for spec in self.outputs]
+        outputs = (Tensor * len(rooms))(*rooms)
+        check(library.cinn_like_output_shapes(self._session.handle, *inputs, outputs, len(rooms)))
+        return [tuple(room.shape[: room.ndim]) for room in rooms]
+
+
+def _allocate(spec: Spec, shape: tuple[int, ...], sources: Tensors, targets: Tensors) -> Any:
+    if sources.has_foreign:
+        result = Array(spec.dtype, shape, sources.gpu)
+        targets.add(result._tensor, result)
+        return result
+    array = np.empty(shape, numpy_type(spec.dtype))
+    targets.add_output(spec, array)
+    return array
