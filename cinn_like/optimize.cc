@@ -11,6 +11,7 @@
 #include "passes/graph/relax_numerics.h"
 #include "passes/graph/shape_dots.h"
 #include "passes/graph/simplify.h"
+#include "passes/graph/winograd.h"
 #include "passes/group/prepare.h"
 #include "passes/schedule/cpu/cpu_tiling.h"
 
@@ -37,6 +38,7 @@ Graph OptimizeDots(Graph graph, Numerics numerics, const Target& target) {
   if (relaxed) graph = FoldColumnScales(graph);
   graph = JoinSiblingDots(graph);
   graph = ArrangeWindows(graph, target.cpu);
+  if (relaxed && target.cpu) graph = UseWinograd(graph);
   return LayOutWeights(graph, numerics);
 }
 

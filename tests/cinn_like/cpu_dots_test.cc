@@ -1,5 +1,7 @@
 // Dots on the CPU, which these tests run on whatever the device under test is.
+#include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "hlir/window_ops.h"
 #include "passes/schedule/cpu/cpu_dot_profile.h"
@@ -203,6 +205,44 @@ TEST(CpuConvolution, TakesGroups) {
   b.Output("y", Convolution(b.Input("x", kF32, {2, 15, 6, 7}), Weights(b, kF32, {54, 5, 3, 3}),
                             std::nullopt, {axis, axis}, /*groups=*/3));
   EXPECT_THAT(Execute(b, OnCpu(SmallIntegers(b))), MatchesReferenceExactly());
+}
+
+// Small integers stay exact, since the weights are only halved.
+TEST(CpuConvolution, ThreeByThreeTakesSixteenDotsAtEveryParityAndPadding) {
+  for (auto [height, width, before, after] :
+       {std::tuple(8, 6, 1, 1), {7, 9, 1, 1}, {9, 10, 0, 0}, {6, 7, 2, 0}}) {
+    Builder b;
+    const WindowAxis axis{.size = 3, .before = before, .after = after};
+    b.Output("y",
+             Convolution(b.Input("x", kF32, {2, 52, height, width}),
+                         Weights(b, kF32, {50, 52, 3, 3}), Weights(b, kF32, {50}), {axis, axis}));
+    const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+    ASSERT_THAT(outcome, MatchesReferenceExactly()) << height << " by " << width;
+    EXPECT_EQ(ProfileOf(outcome).dots.shape.batch, 16);
+  }
+}
+
+TEST(CpuConvolution, WinogradKeepsANanToTheWindowsThatHoldIt) {
+  Builder b;
+  const WindowAxis axis{.size = 3, .before = 1, .after = 1};
+  b.Output("y", Convolution(b.Input("x", kF32, {35, 48, 5, 7}), Weights(b, kF32, {48, 48, 3, 3}),
+                            std::nullopt, {axis, axis}));
+  Tensor x = RandomIntegers(kF32, {35, 48, 5, 7}, -3, 3);
+  for (int64_t pixel = 0; pixel < 35; ++pixel)
+    x.Set(pixel * 48 * 35 + pixel, Scalar::FromDouble(kF32, std::nan("")));
+  const Outcome outcome = Execute(b, OnCpu({{"x", x}}));
+  ASSERT_THAT(outcome, MatchesReference());
+  EXPECT_EQ(ProfileOf(outcome).dots.shape.batch, 16);
+}
+
+TEST(CpuConvolution, WinogradServesAnOpenBatch) {
+  Builder b;
+  const WindowAxis axis{.size = 3, .before = 1, .after = 1};
+  b.Output("y", Convolution(b.Input("x", kF32, {Open("batch"), 48, 3, 4}),
+                            Weights(b, kF32, {48, 48, 3, 3}), std::nullopt, {axis, axis}));
+  OpenProgram program(b.Build().value(), OnCpu());
+  for (int64_t batch : {0, 1, 7})
+    EXPECT_THAT(program.RunAt({{"batch", batch}}), MatchesReference()) << batch;
 }
 
 Value Scores(Builder& b, DType dtype, Expr queries, Expr keys, int64_t depth = 20) {
