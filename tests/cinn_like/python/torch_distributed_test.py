@@ -31,13 +31,22 @@ def test_ddp_fsdp2_and_collectives(tmp_path):
     assert any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
 
 
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(512, 512), torch.nn.Linear(512, 512)
+
+    def forward(self, x):
+        return self.second(self.first(x).tanh())
+
+
 def check_training(parallelize, options):
     """Each rank has half of the batch, and must end with the weights of one process."""
     torch.manual_seed(0)
-    layers = torch.nn.Linear(8, 8), torch.nn.GELU(), torch.nn.Linear(8, 8)
-    alone = torch.nn.Sequential(*layers)
+    alone = torch.nn.Sequential(Block(), Block())
+    torch.compiler.reset()
     shared = parallelize(copy.deepcopy(alone))
-    batch = torch.randn(RANKS, 4, 8)
+    batch = torch.randn(RANKS, 4, 512)
     compiled = torch.compile(shared, backend=backend, options=options)
     with recording() as reports:
         for model, x in ((alone, batch), (compiled, batch[dist.get_rank()])):
@@ -52,13 +61,13 @@ def check_training(parallelize, options):
 
 
 def with_ddp(model):
-    # Buckets this small make Dynamo split the graph.
-    return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-4)
+    # Each layer fills a bucket, so Dynamo splits the graph.
+    return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
 
 
 def with_fsdp2(model):
     mesh = init_device_mesh("cpu", (RANKS,))
-    for part in (model[0], model[2], model):
+    for part in (*model, model):
         fully_shard(part, mesh=mesh)
     return model
 
