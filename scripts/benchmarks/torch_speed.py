@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times the torch.compile backend beside Inductor: cold compiles, the host's time, and steps.
 
-Each case and compiler has a process, cores of its own and empty caches. On a GPU they compile side
-by side and take turns to time. The exit status is 1 if a result differs from eager PyTorch's, if
+Each model and compiler has a process, cores of its own and empty caches. On a GPU they compile side
+by side and take turns to time. The small calls share one process. The exit status is 1 if a result differs from eager PyTorch's, if
 anything failed to run, or if the budget ran out.
 """
 
@@ -26,7 +26,7 @@ from trials import KEPT_CHARACTERS, OURS, Result
 
 # The slowest to compile come first.
 MODELS = ("resnet18", "bert", "gpt2", "llama", "vit")
-CASES = (*MODELS, "adamw", "calls")
+CASES = ("calls", *MODELS, "adamw")
 COMPILERS = ("inductor", OURS)
 # In the 2-norm over all results. A GPU's models are in bfloat16, which eager rounds after every op,
 # so there we may also be as far from it as twice Inductor is.
@@ -63,11 +63,13 @@ class Run:
         if (left := self.deadline - time.monotonic()) <= 0:
             return "out of time"
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        environment = os.environ | {
+        cold = {
             "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
             "TRITON_CACHE_DIR": f"{folder}/triton",
             # Inductor keeps its precompiled headers there, whatever its cache is.
             "TMPDIR": str(folder),
+        }
+        environment = os.environ | ({} if case == "calls" else cold) | {
             "OMP_NUM_THREADS": str(len(cores)),
             timing.LOCK_VARIABLE: f"{self.scratch}/card.lock",
         }
@@ -87,16 +89,17 @@ class Run:
             timer.start()
             for line in worker.stdout or ():
                 if line.startswith(b'{"label"'):
-                    self.add(case, compiler, json.loads(line))
+                    self.add(case, json.loads(line))
             timer.cancel()
         if worker.returncode != 0 and time.monotonic() >= self.deadline:
             return "out of time"
         log_end = (folder / "log").read_text(errors="replace")[-KEPT_CHARACTERS:]
         return f"status {worker.returncode}\n{log_end}" if worker.returncode != 0 else None
 
-    def add(self, case: str, compiler: str, result: Result) -> None:
+    def add(self, case: str, result: Result) -> None:
         with self.writing:
-            self.record.setdefault(f"{case}, {result.pop('label')}", {})[compiler] = result
+            row = self.record.setdefault(f"{case}, {result.pop('label')}", {})
+            row[result.pop("compiler")] = result
             self.args.output.write_text(json.dumps(self.record, indent=1, sort_keys=True) + "\n")
 
 
@@ -165,9 +168,14 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         run = Run(args, Path(scratch))
         # A model's two trials run near each other, so a budget that runs out leaves whole rows.
-        wanted = [(case, who) for case in args.cases or CASES for who in COMPILERS]
+        compilers = [args.only] if args.only else COMPILERS
+        wanted = [
+            (case, who)
+            for case in args.cases or CASES
+            for who in ([",".join(compilers)] if case == "calls" else compilers)
+        ]
         with ThreadPoolExecutor(run.free_cores.qsize()) as pool:
-            for started in [pool.submit(run.trial, *t) for t in wanted if args.only in (None, t[1])]:
+            for started in [pool.submit(run.trial, *trial) for trial in wanted]:
                 started.result()
     print_record(run.record, args.device)
     failures = run.failures + differences(run.record, args.device)

@@ -1,6 +1,6 @@
-"""One process of torch_speed.py: one case under one compiler, from empty caches.
+"""One process of torch_speed.py: one case under some compilers.
 
-    python torch_trial.py CASE COMPILER DEVICE FOLDER
+    python torch_trial.py CASE COMPILER,... DEVICE FOLDER
 
 It prints a line of JSON for each measurement, as that ends.
 """
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import timing
@@ -38,6 +39,7 @@ CPU_LLAMA = {
     "vocab_size": 32000,
 }
 SECONDS_PER_TIMING = 1.0
+FEWEST_ROUNDS = 8
 CALLS_PER_HOST_SAMPLE = 100
 
 Step = Callable[[], list[Tensor]]
@@ -49,12 +51,12 @@ def norm(x: Tensor) -> float:
 
 @dataclass(frozen=True)
 class Trial:
-    compiler: str
+    compilers: list[str]
     device: str
     folder: str
 
-    def compile(self, function: Any) -> Any:
-        if self.compiler == "inductor":
+    def compile(self, function: Any, compiler: str) -> Any:
+        if compiler == "inductor":
             return torch.compile(function, dynamic=False)
         options = {"cache_dir": f"{self.folder}/cinn_like"}
         return torch.compile(function, backend=backend, dynamic=False, options=options)
@@ -70,34 +72,61 @@ class Trial:
         with recording() as reports:
             results = step()
         self.wait()
-        own = [report.seconds for report in reports] + compilation_time_metrics.get("compile_fx_inner", [])
-        found = {"own_s": sum(own), "first_call_s": time.perf_counter() - start}
-        return results, found | {"fallbacks": sorted({f.op for r in reports for f in r.fallbacks})}
+        inductors = compilation_time_metrics.get("compile_fx_inner", [])
+        return results, {
+            "first_call_s": time.perf_counter() - start,
+            "own_s": sum(inductors) + sum(report.seconds for report in reports),
+            "fallbacks": sorted({f.op for report in reports for f in report.fallbacks}),
+        }
+
+    def sample_us(self, step: Step, calls: int) -> tuple[float, float]:
+        """The time for which a call keeps its thread, and the time to its end."""
+        self.wait()
+        start = time.perf_counter()
+        for _ in range(calls):
+            step()
+        queued = time.perf_counter()
+        self.wait()
+        return 1e6 * (queued - start) / calls, 1e6 * (time.perf_counter() - start) / calls
 
     @timing.quiet_card()
-    def times_us(self, step: Step, calls: int) -> tuple[float, float]:
-        """The medians of the time for which a call keeps its thread, and of the time to its end."""
-        samples = []
+    def times_us(self, steps: list[Step], calls: int) -> list[list[float]]:
+        """The medians for each step. They take turns, so that all meet the same noise."""
+        rounds: list[list[tuple[float, float]]] = []
         deadline = time.perf_counter() + SECONDS_PER_TIMING
-        while len(samples) < 2 * timing.WARM_UP_SAMPLES + 2 or time.perf_counter() < deadline:
-            self.wait()
-            start = time.perf_counter()
-            for _ in range(calls):
-                step()
-            queued = time.perf_counter()
-            self.wait()
-            samples.append((queued - start, time.perf_counter() - start))
-        host, whole = zip(*samples[timing.WARM_UP_SAMPLES :], strict=True)
-        return 1e6 * statistics.median(host) / calls, 1e6 * statistics.median(whole) / calls
+        while len(rounds) < FEWEST_ROUNDS or time.perf_counter() < deadline:
+            rounds.append([self.sample_us(step, calls) for step in steps])
+        by_step = zip(*rounds[timing.WARM_UP_SAMPLES :], strict=True)
+        return [list(map(statistics.median, zip(*samples, strict=True))) for samples in by_step]
 
-    def measure(self, compiled: Step, eager: Step, calls: int = 1) -> trials.Result:
-        results, found = self.first_call(compiled)
-        norms = [(norm(a - e), norm(e)) for a, e in zip(results, eager(), strict=True)]
-        found["error"] = math.hypot(*(a for a, _ in norms)) / math.hypot(*(e for _, e in norms))
-        del results
-        found["host_us"], found["us"] = self.times_us(compiled, calls)
-        found["eager_host_us"], found["eager_us"] = self.times_us(eager, calls)
-        return found
+    def measure(
+        self, label: str, run: Callable[[Any], list[Tensor]], function: Any, eager: Step | None = None, calls: int = 1
+    ) -> Iterator[trials.Result]:
+        """`run` makes one step with the function, compiled or not."""
+        eager = eager or partial(run, function)
+        steps = [partial(run, self.compile(own_code(function), name)) for name in self.compilers]
+        records = []
+        for name, step in zip(self.compilers, steps, strict=True):
+            results, found = self.first_call(step)
+            norms = [(norm(a - e), norm(e)) for a, e in zip(results, eager(), strict=True)]
+            error = math.hypot(*(a for a, _ in norms)) / math.hypot(*(e for _, e in norms))
+            records.append({"label": label, "compiler": name, "error": error} | found)
+            del results
+        *times, (eager_host, eager_whole) = self.times_us([*steps, eager], calls)
+        for record, (host, whole) in zip(records, times, strict=True):
+            yield record | {
+                "host_us": host,
+                "us": whole,
+                "eager_host_us": eager_host,
+                "eager_us": eager_whole,
+            }
+
+
+def own_code(function: Any) -> Any:
+    """Dynamo would try each compiler's guards in turn on code that they shared."""
+    if not isinstance(function, FunctionType):
+        return function
+    return FunctionType(function.__code__.replace(), function.__globals__, closure=function.__closure__)
 
 
 def model_and_batch(name: str, device: str) -> tuple[Any, Tensor, Tensor]:
@@ -119,7 +148,7 @@ def model_and_batch(name: str, device: str) -> tuple[Any, Tensor, Tensor]:
         return network, torch.randint(30000, shape), torch.randint(30000, shape)
 
 
-def time_model(trial: Trial, name: str) -> Iterator[tuple[str, trials.Result]]:
+def time_model(trial: Trial, name: str) -> Iterator[trials.Result]:
     network, labels, x = model_and_batch(name, trial.device)
     weights, with_loss = list(network.parameters()), trials.load("models").with_loss
 
@@ -127,67 +156,59 @@ def time_model(trial: Trial, name: str) -> Iterator[tuple[str, trials.Result]]:
         with torch.no_grad():
             return [function(x)]
 
-    def loss() -> Any:
-        return with_loss(network, labels, x)[0]
-
     def train(function: Any) -> list[Tensor]:
         return list(torch.autograd.grad(function(), weights))
 
-    network.eval()
-    yield "inference", trial.measure(partial(infer, trial.compile(network)), partial(infer, network))
+    yield from trial.measure("inference", infer, network.eval())
     network.train()
-    yield "training", trial.measure(partial(train, trial.compile(loss)), partial(train, loss))
+    yield from trial.measure("training", train, lambda: with_loss(network, labels, x)[0])
 
 
-def time_adamw(trial: Trial) -> Iterator[tuple[str, trials.Result]]:
+def time_adamw(trial: Trial) -> Iterator[trials.Result]:
     """On BERT's weights in float32. Eager PyTorch has its fused kernel."""
     weights = [w.detach().float() for w in model_and_batch("bert", trial.device)[0].parameters()]
     twins = copy.deepcopy(weights)
     for weight, twin in zip(weights, twins, strict=True):
         weight.grad = twin.grad = torch.randn_like(weight)
-    steps = (
-        trial.compile(torch.optim.AdamW(weights, foreach=True).step),
-        torch.optim.AdamW(twins, fused=True).step,
+    optimizer, fused = torch.optim.AdamW(weights, foreach=True), torch.optim.AdamW(twins, fused=True)
+    yield from trial.measure(
+        "step", lambda step: step() or weights, optimizer.step, lambda: fused.step() or twins
     )
-    yield "step", trial.measure(lambda: steps[0]() or weights, lambda: steps[1]() or twins)
 
 
-def time_calls(trial: Trial) -> Iterator[tuple[str, trials.Result]]:
+def time_calls(trial: Trial) -> Iterator[trials.Result]:
     """The tensors are so small that the host's time is all there is."""
     x, w, *many = (torch.randn(8, 8, device=trial.device) for _ in range(18))
     leaf = w.clone().requires_grad_()
+    measure = partial(trial.measure, calls=CALLS_PER_HOST_SAMPLE)
 
     def layers(x: Tensor, w: Tensor) -> list[Tensor]:
         for _ in range(4):
             x = (x @ w).softmax(-1)
         return [x]
 
-    functions: dict[str, tuple[Any, list[Tensor]]] = {
-        "one kernel": (lambda x, w: [(x * w).relu()], [x, w]),
-        "16 inputs and outputs": (lambda *xs: [x * 2 for x in xs], many),
-        "four layers": (layers, [x, w]),
-    }
-    for label, (function, inputs) in functions.items():
-        steps = (partial(f, *inputs) for f in (trial.compile(function), function))
-        yield label, trial.measure(next(steps), next(steps), CALLS_PER_HOST_SAMPLE)
-
     def train(function: Any) -> list[Tensor]:
         return list(torch.autograd.grad(function(x, leaf), leaf, w))
 
-    steps = (partial(train, f) for f in (trial.compile(layers), layers))
-    yield "four layers and backward", trial.measure(next(steps), next(steps), CALLS_PER_HOST_SAMPLE)
+    yield from measure("one kernel", lambda f: f(x, w), lambda x, w: [(x * w).relu()])
+    yield from measure("16 inputs and outputs", lambda f: f(*many), lambda *xs: [x * 2 for x in xs])
+    yield from measure("four layers", lambda f: f(x, w), layers)
+    yield from measure("four layers and backward", train, layers)
 
 
 def main() -> None:
-    case, *settings = sys.argv[1:]
-    trial = Trial(*settings)
+    case, compilers, device, folder = sys.argv[1:]
+    trial = Trial(compilers.split(","), device, folder)
     benchmarker.benchmark_gpu = timing.quiet_card()(benchmarker.benchmark_gpu)
     # What a compiler does once for a whole cache, such as probing the C++ compiler, is timed apart.
-    x = torch.ones(64, device=trial.device)
-    set_up = trial.first_call(partial(trial.compile(lambda x: [x + 1]), x))[1]["own_s"]
+    x = torch.ones(64, device=device)
+    set_up = {
+        name: trial.first_call(partial(trial.compile(lambda x: [x + 1], name), x))[1]["own_s"]
+        for name in trial.compilers
+    }
     timers = {"calls": time_calls, "adamw": time_adamw}
-    for label, result in timers.get(case, partial(time_model, name=case))(trial):
-        print(json.dumps({"label": label, "set_up_s": set_up, **result}), flush=True)
+    for result in timers.get(case, partial(time_model, name=case))(trial):
+        print(json.dumps(result | {"set_up_s": set_up[result["compiler"]]}), flush=True)
 
 
 if __name__ == "__main__":

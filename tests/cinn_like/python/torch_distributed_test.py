@@ -87,7 +87,7 @@ def check_collectives(options):
     compiled = CPU.compile(overlapped, **options)
     compiled.check(x, y)
     # The middle one is what overlaps the collective.
-    ops = [[op in region.graph.text() for op in ('"sin"', '"cos"')] for region in compiled.regions]
+    ops = [[f'op: "{op}"' in r.graph.text() for op in ("sin", "cos")] for r in compiled.regions]
     assert ops == [[True, False], [False, True], [False, False]]
     CPU.compile(in_place, **options).check(x, y)
 

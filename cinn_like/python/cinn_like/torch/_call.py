@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import operator
+import threading
 from array import array
 from collections.abc import Callable
 from itertools import starmap
@@ -21,27 +21,49 @@ from ._sizes import evaluate
 _TENSOR_BYTES = ctypes.sizeof(_native.Tensor)
 _TENSOR_WORDS = _TENSOR_BYTES // 8
 _ALIGNMENT = 16
+_INVALID_ARGUMENT = 1
 _KEPT_FRAMES = 64
 
-_library = _native.library
 _address = Tensor.data_ptr
-_dtype = operator.attrgetter("dtype")
-_assert_layout = guards.assert_size_stride
+_empty_on_host, _empty_on_gpu = guards._empty_strided_cpu, guards._empty_strided_cuda
+_poll, _run = _native.library.cinn_like_poll, _native.library.cinn_like_run_with_workspace
+
+# A user's CUDA graph may launch their kernels at any later time, and to free one would also break
+# a capture that is under way. They hold little but code.
+_gpu_sessions: list[_native.Session] = []
+
+
+class _HostWorkspace(threading.local):
+    """All regions share it, since fresh memory would cost a page fault for each page."""
+
+    size = 0
+    address = 0
+
+    def grow(self, size: int) -> None:
+        self.size, self._tensor = 0, None
+        self._tensor = _empty_on_host((size,), (1,), torch.uint8)
+        self.size, self.address = size, self._tensor.data_ptr()
+
+
+_host_workspace = _HostWorkspace()
 
 
 class _Frame:
     """All that calls with the same sizes share."""
 
-    def __init__(self, region: Region, overwritten: dict[int, int], sizes: tuple[int, ...]) -> None:
+    def __init__(self, call: Call, sizes: tuple[int, ...]) -> None:
+        region = call.region
         values = {symbol.name: size for symbol, size in zip(region.symbols, sizes, strict=True)}
         inputs, outputs = region.lowering.inputs.values(), region.lowering.outputs.values()
-        self.shapes = [evaluate(layout.shape, values) for layout in inputs]
-        self.strides = [evaluate(layout.strides, values) for layout in inputs]
+        self.inputs = [_concrete(layout, values) for layout in inputs]
         self.allocations = [
-            (evaluate(layout.shape, values), evaluate(layout.strides, values), layout.dtype)
+            _concrete(layout, values)
             for index, layout in enumerate(outputs)
-            if index not in overwritten
+            if index not in call.overwritten
         ]
+        # Whether inputs are like the last ones that were as traced.
+        self.are_as_traced: Callable[..., bool] = lambda *inputs: False
+
         layouts = [*outputs, *inputs, *(Layout(torch.int8, (), (), s) for s in region.size_inputs)]
         kind = _native.CUDA if region.device.type == "cuda" else _native.CPU
         self._tensors = (_native.Tensor * len(layouts))()
@@ -54,29 +76,54 @@ class _Frame:
         # another thread may be in the same call.
         self.words = array("Q", bytes(self._tensors))
 
+        needed = ctypes.c_int64()
+        first_input = ctypes.addressof(self._tensors) + len(outputs) * _TENSOR_BYTES
+        _native.check(
+            _native.library.cinn_like_workspace_bytes(
+                call.session.handle, first_input, len(layouts) - len(outputs), ctypes.byref(needed)
+            )
+        )
+        self.workspace_bytes = needed.value
+
+    def conformed(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """An op of PyTorch's, or a hook, may give other strides or another type than it traced."""
+        conformed = tuple(_conformed(x, *want) for x, want in zip(inputs, self.inputs, strict=True))
+        self.are_as_traced = guards.TensorGuards(
+            *conformed, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
+        return conformed
+
 
 class Call:
     """A compiled region, as a function of its symbols' values and its inputs."""
 
     def __init__(self, region: Region, program: _native.Program, session: _native.Session) -> None:
+        self.region, self.session = region, session
         # By an output's index, that of the input whose memory it takes.
         self.overwritten = {
             index: spec.in_place_of
             for index, spec in enumerate(program.outputs)
             if spec.in_place_of is not None
         }
-        self._region, self._session, self._gpu = region, session, region.device.index
-        self._dtypes = [layout.dtype for layout in region.lowering.inputs.values()]
+        self._handle, self._gpu = session.handle, region.device.index
         self._input_count, self._output_count = len(program.inputs), len(program.outputs)
-        tensor_count = self._output_count + len(self._dtypes)
+        self._first_input = self._output_count * _TENSOR_BYTES
+        tensor_count = self._output_count + len(region.lowering.inputs)
         self._addresses = slice(0, tensor_count * _TENSOR_WORDS, _TENSOR_WORDS)
         self._frames: dict[tuple[int, ...], _Frame] = {}
+        if region.device.type == "cuda":
+            _gpu_sessions.append(session)
 
     def on_host(self, sizes: tuple[int, ...], *given: Tensor) -> list[Tensor]:
         frame = self._frames.get(sizes) or self._add_frame(sizes)
-        inputs = self._as_traced(frame, given)
-        outputs = self._outputs(guards._empty_strided_cpu, frame, inputs)
-        if status := self._run(frame, [*map(_address, outputs), *map(_address, inputs)], None):
+        inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
+        workspace = None
+        if frame.workspace_bytes:
+            if frame.workspace_bytes > _host_workspace.size:
+                _host_workspace.grow(frame.workspace_bytes)
+            workspace = _host_workspace.address
+        outputs = [*starmap(_empty_on_host, frame.allocations)]
+        if status := self._launch(frame, outputs, inputs, None, workspace):
             _native.check(status)
         if inputs is not given:
             self._write_back(given, inputs)
@@ -86,22 +133,30 @@ class Call:
         if torch._C._cuda_getDevice() != self._gpu:
             with torch.cuda.device(self._gpu):
                 return self.on_gpu(sizes, *given)
-        # Like one of PyTorch's own, a kernel's fault surfaces in a later call.
-        if status := _library.cinn_like_poll(self._session.handle):
+        # As with PyTorch's own kernels, a fault surfaces in a later call.
+        if status := _poll(self._handle):
             _native.check(status)
         frame = self._frames.get(sizes) or self._add_frame(sizes)
-        inputs = self._as_traced(frame, given)
+        inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
         stream = torch._C._cuda_getCurrentRawStream(self._gpu)
-        outputs = self._outputs(guards._empty_strided_cuda, frame, inputs)
-        if self._run(frame, [*map(_address, outputs), *map(_address, inputs)], stream):
+        workspace = None
+        if frame.workspace_bytes:
+            # Once it is freed, the allocator gives it only to later work on the same stream.
+            scratch = _empty_on_gpu((frame.workspace_bytes,), (1,), torch.uint8)
+            workspace = scratch.data_ptr()
+        outputs = [*starmap(_empty_on_gpu, frame.allocations)]
+        status = self._launch(frame, outputs, inputs, stream, workspace)
+        if status == _INVALID_ARGUMENT:
             # A run checks its tensors before it starts. Copies cure a bad alignment or an overlap.
             taken = set(self.overwritten.values())
             inputs = tuple(
-                copied(x, strides, x.dtype) if index in taken or x.data_ptr() % _ALIGNMENT else x
-                for index, (x, strides) in enumerate(zip(inputs, frame.strides, strict=True))
+                copied(x, x.stride(), x.dtype) if i in taken or x.data_ptr() % _ALIGNMENT else x
+                for i, x in enumerate(inputs)
             )
-            outputs = self._outputs(guards._empty_strided_cuda, frame, inputs)
-            _native.check(self._run(frame, [*map(_address, (*outputs, *inputs))], stream))
+            outputs = [x for i, x in enumerate(outputs) if i not in self.overwritten]
+            status = self._launch(frame, outputs, inputs, stream, workspace)
+        if status:
+            _native.check(status)
         if inputs is not given:
             self._write_back(given, inputs)
         return outputs
@@ -109,41 +164,46 @@ class Call:
     def _add_frame(self, sizes: tuple[int, ...]) -> _Frame:
         if len(self._frames) >= _KEPT_FRAMES:
             self._frames.clear()
-        frame = self._frames[sizes] = _Frame(self._region, self.overwritten, sizes)
+        frame = self._frames[sizes] = _Frame(self, sizes)
         return frame
 
-    def _as_traced(self, frame: _Frame, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        """An op of PyTorch's, or a hook, may give other strides or another type than it traced."""
-        try:
-            list(map(_assert_layout, inputs, frame.shapes, frame.strides))
-            if list(map(_dtype, inputs)) == self._dtypes:
-                return inputs
-        except AssertionError:
-            pass
-        return tuple(map(_conformed, inputs, frame.shapes, frame.strides, self._dtypes))
-
-    def _outputs(
-        self, allocate: Callable[..., Tensor], frame: _Frame, inputs: tuple[Tensor, ...]
-    ) -> list[Tensor]:
-        outputs = list(starmap(allocate, frame.allocations))
-        for output, taken in self.overwritten.items():
-            outputs.insert(output, inputs[taken])
-        return outputs
+    def _launch(
+        self,
+        frame: _Frame,
+        outputs: list[Tensor],
+        inputs: tuple[Tensor, ...],
+        stream: int | None,
+        workspace: int | None,
+    ) -> int:
+        """`outputs` has the new ones, and gains the inputs that are overwritten."""
+        if self.overwritten:
+            for output, taken in self.overwritten.items():
+                outputs.insert(output, inputs[taken])
+        words = frame.words[:]
+        words[self._addresses] = array("Q", [*map(_address, (*outputs, *inputs))])
+        start = words.buffer_info()[0]
+        status: int = _run(
+            self._handle,
+            start + self._first_input,
+            self._input_count,
+            start,
+            self._output_count,
+            stream,
+            workspace,
+            frame.workspace_bytes,
+        )
+        return status
 
     def _write_back(self, given: tuple[Tensor, ...], inputs: tuple[Tensor, ...]) -> None:
         for index in self.overwritten.values():
             if inputs[index] is not given[index]:
                 given[index].copy_(inputs[index])
 
-    def _run(self, frame: _Frame, addresses: list[int], stream: int | None) -> int:
-        words = frame.words[:]
-        words[self._addresses] = array("Q", addresses)
-        outputs, count = words.buffer_info()[0], self._output_count
-        inputs = outputs + count * _TENSOR_BYTES
-        status: int = _library.cinn_like_run(
-            self._session.handle, inputs, self._input_count, outputs, count, stream
-        )
-        return status
+
+def _concrete(
+    layout: Layout, values: dict[str, int]
+) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:
+    return evaluate(layout.shape, values), evaluate(layout.strides, values), layout.dtype
 
 
 def _conformed(

@@ -68,6 +68,4 @@ class Options:
     def session_flags(self, device: torch.device) -> list[str]:
         if device.type == "cuda":
             return [f"--device=cuda:{device.index}"]
-        if self.device == "sim":
-            return ["--device=sim"]
-        return ["--device=cpu", f"--threads={torch.get_num_threads()}"]
+        return ["--device=sim" if self.device == "sim" else "--device=cpu"]
