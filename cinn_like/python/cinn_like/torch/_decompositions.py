@@ -28,6 +28,7 @@ _FROM_PYTORCH = """
     addr count_nonzero linalg_cross nansum trace
 
     channel_shuffle diag_embed diagonal_backward im2col pixel_shuffle pixel_unshuffle roll rot90
+    col2im unfold_backward grid_sampler_2d linspace
 
     cudnn_batch_norm cudnn_batch_norm_backward
 """.split()

@@ -13,19 +13,21 @@ from . import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    convolutions,
     foreach,
     indexing,
     losses,
     movement,
     norms,
+    pools,
     products,
     random,
     reductions,
     scatters,
     sources,
-    windows,
 )
 from .interface import DTYPES, Context, Operand, Unsupported
+from .sizes import is_empty
 from .table import CHEAP, LOWERINGS, Call
 from .term import Term, type_name
 
@@ -52,8 +54,10 @@ def lower(
     """
     lowering = LOWERINGS.get(str(node.target))
     if lowering is None:
-        raise Unsupported("it has no lowering")
-    call = Call(context, node.meta["val"], _used_results(node))
+        raise Unsupported("we have no code for this op")
+    call = Call(context, node.meta["val"], _used_results(node), node)
+    if isinstance(call.result, torch.Tensor) and is_empty(call.shape):
+        return _as_operand(call.term(0), call.result)
     results = lowering(call, *(_as_terms(context, x) for x in _arguments(node, args, kwargs)))
     if isinstance(results, Term):
         return _as_operand(results, call.result)

@@ -35,16 +35,12 @@ def embedding(call: Call, table: Term, indices: Term, *for_the_gradient: Argumen
 
 @lowers("index_select")
 def index_select(call: Call, x: Term, dim: int, indices: Term) -> Term:
-    if is_empty(call.shape):
-        return call.term(0)
     x, axis = with_an_axis(x), x.axis(dim)
     return _source(x).take(axis, never_negative(indices, x.shape[axis])).reshape(call.shape)
 
 
 @lowers("gather")
 def gather(call: Call, x: Term, dim: int, indices: Term, sparse_grad: bool) -> Term:
-    if is_empty(call.shape):
-        return call.term(0)
     x, axis = with_an_axis(x), x.axis(dim)
     indices = never_negative(with_an_axis(indices), x.shape[axis])
     return _source(x).take_along(axis, indices).reshape(call.shape)
@@ -52,8 +48,6 @@ def gather(call: Call, x: Term, dim: int, indices: Term, sparse_grad: bool) -> T
 
 @lowers("take")
 def take(call: Call, x: Term, indices: Term) -> Term:
-    if is_empty(call.shape):
-        return call.term(0)
     return _source(x).reshape([elements(x.shape)]).take(0, indices)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .interface import Unsupported
 from .sizes import (
     Size,
+    elements,
     fixed,
     from_start,
     is_empty,
@@ -16,6 +17,7 @@ from .sizes import (
     same,
     shape_of,
     smaller,
+    typical,
 )
 from .table import Argument, Call, lowers
 from .term import Term, concat, iota
@@ -41,7 +43,7 @@ def _bound(position: Size, extent: Size) -> Size:
 def slice_(call: Call, x: Term, dim: int, start: Size, end: Size, step: Size) -> Term:
     axis = x.axis(dim)
     count = call.shape[axis]
-    first = 0 if start is None or same(count, 0) else _bound(start, x.shape[axis])
+    first = 0 if start is None else _bound(start, x.shape[axis])
     return x.slice(axis, first, count, 1 if known(count <= 1) else fixed(step, "the step"))
 
 
@@ -67,8 +69,6 @@ def unbind(call: Call, x: Term, dim: int) -> list[Term]:
 
 @lowers("cat")
 def cat(call: Call, parts: Sequence[Term], dim: int) -> Term:
-    if is_empty(call.shape):
-        return call.term(0)
     # An empty vector may stand among tensors of any rank.
     rank = len(call.shape)
     return concat([call.term(part) for part in parts if part.rank == rank], dim % rank)
@@ -82,7 +82,7 @@ def stack(call: Call, parts: Sequence[Term], dim: int) -> Term:
 
 @lowers("flip")
 def flip(call: Call, x: Term, dims: Sequence[int]) -> Term:
-    for axis in map(x.axis, dims if x.rank and not is_empty(x.shape) else ()):
+    for axis in map(x.axis, dims if x.rank else ()):
         x = x.slice(axis, x.shape[axis] - 1, x.shape[axis], -1)
     return x
 
@@ -99,10 +99,28 @@ def repeat(call: Call, x: Term, repeats: Sequence[Size]) -> Term:
 @lowers("unfold unfold_copy")
 def unfold(call: Call, x: Term, dim: int, size: Size, step: Size) -> Term:
     if x.rank == 0:
-        return x.reshape([1]).slice(0, 0, size)
+        return x
     axis, axes = x.axis(dim), x.whole()
     axes[axis] = (call.shape[axis], axis, fixed(step, "the step"))
     return x.view([*axes, (size, axis, 1)])
+
+
+@lowers("as_strided")
+def as_strided(call: Call, x: Term, sizes: Argument, strides: Sequence[Size], offset: Size) -> Term:
+    """Only within the memory of a dense tensor, which is then its elements in some order."""
+    assert call.node is not None
+    own = call.node.all_input_nodes[0].meta["val"].stride()
+    order = sorted(range(x.rank), key=lambda axis: -typical(own[axis]))
+    x, steps = x.permute(order), [fixed(stride, "a stride") for stride in strides]
+    is_dense = all(
+        same(x.shape[i], 1) or known(own[axis] == elements(x.shape[i + 1 :]))
+        for i, axis in enumerate(order)
+    )
+    last = sum((size - 1) * step for size, step in zip(call.shape, steps, strict=True))
+    if offset is not None or not is_dense or not known(last < elements(x.shape)):
+        raise Unsupported("it may read memory that is not its tensor's")
+    axes = [(size, 0 if step else -1, step) for size, step in zip(call.shape, steps, strict=True)]
+    return x.reshape([elements(x.shape)]).view(axes)
 
 
 def _matrices_last(x: Term, first: int, second: int) -> list[int]:
@@ -112,8 +130,6 @@ def _matrices_last(x: Term, first: int, second: int) -> list[int]:
 
 @lowers("diagonal diagonal_copy")
 def diagonal(call: Call, x: Term, offset: int, first: int, second: int) -> Term:
-    if is_empty(call.shape):
-        return call.term(0)
     x = x.permute(_matrices_last(x, first, second))
     *batch, rows, columns = x.shape
     start = offset if offset >= 0 else -offset * columns

@@ -9,11 +9,15 @@ import torch
 
 from .arithmetic import truth
 from .interface import Unsupported
-from .sizes import is_empty
+from .literals import wide_type
+from .sizes import typical
 from .table import Argument, Call, lowers
 from .term import Term
 
 Dims = Sequence[int] | int | None
+
+# Our scan gives a line to one block, where PyTorch gives a long one to the whole GPU.
+_LONGEST_SCAN_ON_A_GPU = 1 << 18
 
 
 def axes_of(x: Term, dims: Dims) -> list[int]:
@@ -94,14 +98,20 @@ lowers("std.correction", cheap=False)(lambda call, *arguments: std_mean(call, *a
 def vector_norm(call: Call, x: Term, order: Argument, dims: Dims = None, keep: bool = False) -> Term:
     if not isinstance(order, int | float):
         raise Unsupported("the norm's order is symbolic")
-    x, axes = call.term(x).wide(), axes_of(x, dims)
+    x, axes = call.term(x, wide_type(call.dtype)), axes_of(x, dims)
     if order == 0:
         return x.map("not_equal", 0).to(x.dtype).sum(axes, keep)
     if math.isinf(order):
-        return abs(x).reduce("reduce_max" if order > 0 else "reduce_min", axes, keep)
+        return abs(x).reduce("reduce_max" if order > 0 else "reduce_min", axes, keep).map("max", 0)
     if order == 2:
         return (x * x).sum(axes, keep).map("sqrt")
     return abs(x).map("pow", order).sum(axes, keep).map("pow", 1 / order)
+
+
+@lowers("_cdist_forward", cheap=False)
+def distances(call: Call, a: Term, b: Term, order: Argument, mode: int | None) -> Term:
+    differences = a.wide().unsqueeze(a.rank - 1) - b.wide().unsqueeze(b.rank - 2)
+    return vector_norm(call, differences, order, -1)
 
 
 @lowers("logsumexp", cheap=False)
@@ -113,8 +123,6 @@ def logsumexp(call: Call, x: Term, dims: Dims, keep: bool) -> Term:
 
 
 def _along(op: str, x: Term, dim: int, **fields: str) -> Term:
-    if is_empty(x.shape):
-        return x
     return x.reshape(x.shape or [1]).emit(op, axis=x.axis(dim), **fields).reshape(x.shape)
 
 
@@ -149,13 +157,13 @@ def log_softmax_backward(call: Call, grad: Term, y: Term, dim: int, dtype: torch
     return grad - y.map("exp") * grad.sum(axes_of(y, dim), keep=True)
 
 
-def _scan(names: str, combiner: str) -> None:
-    @lowers(names, cheap=False)
-    def scan(call: Call, x: Term, dim: int) -> Term:
-        if call.dtype == torch.bool:
-            raise Unsupported("it adds up bools")
-        return _along("scan", call.term(x), dim, combiner=combiner)
+def scan(call: Call, x: Term, dim: int, combiner: str) -> Term:
+    if x.dtype == torch.bool:
+        raise Unsupported("it adds up bools")
+    if x.rank and not call.first.is_cpu and typical(x.shape[dim]) > _LONGEST_SCAN_ON_A_GPU:
+        raise Unsupported("PyTorch is faster at a scan this long")
+    return _along("scan", x, dim, combiner=combiner)
 
 
-_scan("cumsum", "sum")
-_scan("cumprod", "product")
+lowers("cumsum", cheap=False)(lambda call, x, dim: scan(call, call.term(x), dim, "sum"))
+lowers("cumprod", cheap=False)(lambda call, x, dim: scan(call, call.term(x), dim, "product"))

@@ -8,6 +8,7 @@ import torch
 
 from .indexing import Subscript, checked, never_negative, with_an_axis
 from .interface import Unsupported
+from .reductions import scan
 from .sizes import Size, elements, is_empty, known, replaced, same, same_shape, typical
 from .table import Argument, Call, is_number, lowers
 from .term import Term
@@ -60,7 +61,7 @@ def index_put(
         trailing = x.rank - len(skipped) - mask.rank
         return mask.reshape([*mask.shape, *[1] * trailing]).where(value, x)
     s = Subscript.of(x, subscripts)
-    if is_empty(s.shape) or is_empty(x.shape):
+    if is_empty(s.shape):
         return x
     rest = [x.shape[axis] for axis in s.others]
     shape = (*rest[: s.place], *s.shape, *rest[s.place :])
@@ -74,7 +75,7 @@ def index_put(
 
 
 def _scatter_slices(call: Call, x: Term, dim: int, indices: Term, new: Term, combiner: str | None) -> Term:
-    if is_empty(indices.shape) or is_empty(x.shape):
+    if is_empty(indices.shape):
         return x
     _refuse_if_large(call, indices)
     table, axis = with_an_axis(x), x.axis(dim)
@@ -111,8 +112,6 @@ def scatter(
 ) -> Term:
     if is_empty(indices.shape):
         return x
-    if is_empty(x.shape):
-        raise Unsupported("it indexes an empty tensor")
     shape, axis, combiner = x.shape, x.axis(dim), _combiner(reduce)
     x, new = with_an_axis(x), call.term(new)
     indices = checked(_from_zero(with_an_axis(indices), x, axis), x.shape[axis])
@@ -145,6 +144,17 @@ def scatter_reduce(
         raise Unsupported("it is a mean of integers")
     counts = scatter(call, x.constant(include_self).broadcast(x.shape), dim, indices, 1, "sum")
     return scatter(call, x, dim, indices, new, "sum") / counts.map("max", 1)
+
+
+@lowers("masked_scatter", cheap=False)
+def masked_scatter(call: Call, x: Term, mask: Term, new: Term) -> Term:
+    count = elements(call.shape)
+    if is_empty(new.shape):
+        raise Unsupported("it has no elements to write")
+    mask = mask.broadcast(call.shape).reshape([count])
+    seen = scan(call, mask.to(torch.int64), 0, "sum")
+    chosen = new.reshape([elements(new.shape)]).take(0, mask.where(seen - 1, 0))
+    return mask.reshape(call.shape).where(chosen.reshape(call.shape), x)
 
 
 @lowers("embedding_dense_backward", cheap=False)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import torch
+from torch import fx
 
 from .interface import SCALAR_DTYPES, Context, Unsupported
 from .literals import NARROW_FLOATS, as_element, wide_type
@@ -38,7 +39,7 @@ def lowers(names: str, *, cheap: bool = True) -> Callable[[_Function], _Function
 
     The function gets a Call, and then all the arguments of the schema by position, except for those
     that only describe the result, such as `dtype` and `memory_format`. What it returns is converted
-    and broadcast to the result's type.
+    and broadcast to the result's type. It is not asked for a lone result that is empty.
     """
 
     def enter(function: _Function) -> _Function:
@@ -59,6 +60,7 @@ class Call:
     result: Any
     # Which of several results have readers.
     used: frozenset[int] = frozenset()
+    node: fx.Node | None = None
 
     @property
     def first(self) -> torch.Tensor:

@@ -1,0 +1,149 @@
+"""The table of ops, and those of PyTorch's rules that its own samples do not reach."""
+
+import inspect
+import itertools
+import math
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_harness import on
+
+import cinn_like
+from cinn_like.torch import _ops
+from cinn_like.torch._ops.literals import as_element
+from cinn_like.torch._ops.table import LOWERINGS
+
+SCRIPTS = Path(__file__).parents[3] / "scripts"
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, 1e30, math.inf, -math.inf, math.nan]
+
+
+def test_each_lowering_takes_the_arguments_of_its_op():
+    for name, lowering in LOWERINGS.items():
+        namespace, op, overload = name.split(".")
+        schema = getattr(getattr(getattr(torch.ops, namespace), op), overload)._schema
+        given = [a for a in schema.arguments if a.name not in {*_ops._DESCRIBING, *_ops._REFUSED}]
+        assert not schema.is_mutable, name
+        inspect.signature(lowering).bind("call", *given)
+
+
+def test_the_docs_list_the_ops_of_the_table():
+    script = runpy.run_path(str(SCRIPTS / "list_torch_ops.py"))
+    assert script["PAGE"].read_text().endswith(script["section"]()), "run list_torch_ops.py"
+
+
+def test_a_sample_of_opinfo_passes():
+    device = "cuda" if os.environ.get("CINN_LIKE_TEST_DEVICE") == "cuda" else "cpu"
+    command = [sys.executable, SCRIPTS / "opinfo.py", "--ops=40", "--samples=1", "--device", device]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_a_literal_rounds_as_a_cast_does(dtype):
+    limits = torch.finfo(dtype)
+    edges = [limits.max * (1 + limits.eps * k / 8) for k in (1, 3)] + [limits.tiny / 3, 1e-60, 1e300]
+    for number in [*SPECIAL[:-1], 0.1, -1 / 3, 1 + limits.eps / 2, 1 + 1.5 * limits.eps, *edges]:
+        assert as_element(number, dtype) == torch.tensor(number, dtype=torch.float64).to(dtype).item()
+
+
+@on("cpu")
+def test_types_promote(place):
+    def mixed(half, whole, byte, flag, wide):
+        return (
+            *(half + whole, half * wide, whole * wide, whole / 4, whole / byte, whole * 0.5),
+            *(byte + 200, byte - whole, flag + flag, flag * 3, flag + 0.5, 2**whole, 1 - half),
+            *(torch.add(whole, byte, alpha=-3), torch.where(flag, half, 2), flag.sum(), whole.sqrt()),
+            *(whole > 1.5, half == 0.1, half <= wide, byte == -1, whole // -2, whole % -2),
+            *(torch.cat([half, whole]), whole.clamp(0.5, 2), (half * 10).to(torch.uint8)),
+        )
+
+    with torch.device(place.device):
+        half = torch.tensor([0.1, 2.5, -3.0], dtype=torch.float16)
+        whole = torch.tensor([1, 2, 7], dtype=torch.int32)
+        byte = torch.tensor([255, 3, 100], dtype=torch.uint8)
+        wide = torch.tensor(0.1, dtype=torch.float64)
+        place.compile(mixed).check(half, whole, byte, torch.tensor([True, False, True]), wide)
+
+
+@on("cpu")
+def test_scalars_keep_their_range_beside_16_bit_floats(place):
+    def scaled(small, large):
+        return small * 1e5, large * 1e-8, large / 1e6, torch.where(small > 0, small, -math.inf)
+
+    small, large = (place.randn(50, dtype=torch.float16) * scale for scale in (0.01, 1e4))
+    place.compile(scaled).check(small, large, rtol=1e-3, atol=0)
+
+
+@on("cpu")
+def test_16_bit_arithmetic_is_rounded_before_a_step(place):
+    def steps(x, y):
+        return (x * y).floor(), (x * y).long(), x * y >= 1
+
+    x = torch.tensor([0.1, 0.2, 1 / 3], dtype=torch.float16, device=place.device)
+    place.compile(steps).check(x, 1 / x)
+
+
+@on("cpu")
+def test_zeros_infinities_and_nan(place):
+    def special(a, b):
+        return (
+            *(torch.atan2(a, b), a // b, torch.div(a, b, rounding_mode="trunc"), a.fmax(b)),
+            *(a.sign(), a.relu(), a.trunc(), a.nan_to_num(), a.clamp(b), a.maximum(b), a**0.5),
+            *(a.bool(), a.isinf(), a != b, torch.stack([a, b]).logsumexp(0)),
+            *torch.stack([a, b]).max(0),
+            *F.max_pool2d(torch.stack([a, b])[None], 2, 1, 1, return_indices=True),
+        )
+
+    pairs = torch.tensor(list(itertools.product(SPECIAL, SPECIAL)), device=place.device)
+    place.compile(special).check(*pairs.T.contiguous(), equal_nan=True)
+
+
+@on("cpu")
+def test_logarithms_of_powers_are_whole(place):
+    powers = torch.arange(10.0, device=place.device)
+    found = place.compile(lambda a, b: (a.log2(), b.log10()))(8**powers, 10**powers)
+    torch.testing.assert_close(found, (3 * powers, powers), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "function, wrong",
+    [
+        (lambda x, i: F.embedding(i, x), (-1, 4)),
+        (lambda x, i: x.gather(1, i[None]), (-1, 4)),
+        (lambda x, i: x[i, i.flip(0)], (-5, 4)),
+        (lambda x, i: x.index_put((i,), x[:2]), (-5, 4)),
+        (lambda x, i: x.scatter(1, i[:, None], 1.0), (-1, 4)),
+        (lambda x, i: F.nll_loss(x[:2], i), (-1, 4)),
+    ],
+)
+@pytest.mark.parametrize("place", on("cpu").args[1][:1])
+def test_an_index_out_of_range_is_an_error(place, function, wrong):
+    if place.device != "cpu":
+        pytest.skip("a GPU reports it later")
+    compiled, x = place.compile(function), place.randn(4, 4)
+    compiled.check(x, torch.tensor([3, 0]))
+    for index in wrong:
+        with pytest.raises((IndexError, cinn_like.Error), match="out of"):
+            compiled(x, torch.tensor([index, 0]))
+
+
+@on("cpu")
+def test_sizes_and_scalars_may_be_symbolic(place):
+    def sized(x):
+        rows, columns = x.shape
+        return (
+            *(x / math.sqrt(columns) + rows, x[-2:, 1:-1], x[:, -1], x.view(rows, 2, -1).var(-1)),
+            *(F.pad(x, (rows, 1)), x.tril(rows - 3), torch.arange(1, rows, 2, device=x.device)),
+            F.max_pool2d(x[None], 3, 2, 1),
+        )
+
+    compiled = place.compile(sized, dynamic=True)
+    for shape in (6, 10), (9, 14):
+        compiled.check(place.randn(*shape))
+    assert len(compiled.reports) == 1
