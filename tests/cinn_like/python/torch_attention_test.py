@@ -74,14 +74,16 @@ def test_a_cuda_form_streams(cinn_like, form):
 @pytest.mark.parametrize("form", CUDA_FORMS)
 def test_a_cuda_forms_backward_pass_reads_no_result_of_its_forward_pass(form):
     def gradients(q, k, v, mask, grad):
-        leaves = [q, k, v, mask] if form == "efficient" else [q, k, v]
+        mask = mask if form == "efficient" else mask.detach()
+        leaves = [x for x in (q, k, v, mask) if x.requires_grad]
         return torch.autograd.grad(CUDA_FORMS[form](q, k, v, mask)[0], leaves, grad)
 
     with FakeTensorMode():
         inputs = [torch.empty(2, 4, 16, 16, requires_grad=True) for _ in range(5)]
     graph = make_fx(gradients, DECOMPOSITIONS, "fake")(*inputs).graph
-    (node,) = graph.find_nodes(op="call_function", target=torch.ops.cinn_like.attention_backward.default)
-    assert {source.op for source in node.all_input_nodes} == {"placeholder"}
+    graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+    left = [str(node.target) for node in graph.nodes if "attention" in str(node.target)]
+    assert left == [f"{BACKWARD}.default"]
 
 
 @NO_GPU
