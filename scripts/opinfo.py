@@ -255,7 +255,9 @@ def check(name: str, kinds: Sequence[str], settings: argparse.Namespace) -> list
             outcomes.append(Outcome(case.name, Verdict.NOT_TRACED, repr(error)[:200]))
             continue
         try:
+            guards = len(shapes.guards)
             findings = survey(module, options, {}).findings
+            assert len(shapes.guards) == guards, f"lowering guards on {shapes.guards[-1].expr}"
         except Exception as error:
             outcomes.append(Outcome(case.name, Verdict.FAILED, repr(error)))
             continue

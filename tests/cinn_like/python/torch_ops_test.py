@@ -144,6 +144,6 @@ def test_sizes_and_scalars_may_be_symbolic(place):
         )
 
     compiled = place.compile(sized, dynamic=True)
-    for shape in (6, 10), (9, 14):
+    for shape in (6, 10), (12, 14):
         compiled.check(place.randn(*shape))
     assert len(compiled.reports) == 1
