@@ -151,7 +151,9 @@ def _check_tensor(tensor: torch.Tensor) -> None:
 
 def _compiled(node: fx.Node, found: Survey, options: Options) -> Finding:
     """Tries the node in a graph of its own. Raises Unsupported."""
-    results = _tensors(node)
+    # Of several results, those without readers may be anywhere, as an attention's seeds are.
+    read = [user for user in node.users if user.target is operator.getitem and user.users]
+    results = [tensor for user in read for tensor in _tensors(user)] or _tensors(node)
     operands = {n: n.meta["val"] for n in node.all_input_nodes if _tensors(n)}
     if any("val" not in source.meta for source in node.all_input_nodes):
         raise Unsupported("it takes an object that is neither a tensor nor a number")
