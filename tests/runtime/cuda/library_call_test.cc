@@ -167,10 +167,11 @@ TEST_F(LibraryCall, JoinsAGraphUntilItsPointersChangeAndThenStaysBetweenTwo) {
   driver_->OpenLibrary();
   KernelLaunch other = Increment(Cell(), Cell());
   other.kernel = waiting_;
+  const KernelLaunch steady = other;
   const auto run = [&] {
     mock_.launches.clear();
     const int allocations = mock_.calls["cuMemAlloc"];
-    EXPECT_THAT(driver_->Launch({other, other, launch_, other, other}), Succeeds());
+    EXPECT_THAT(driver_->Launch({steady, other, launch_, other, steady}), Succeeds());
     EXPECT_EQ(mock_.calls["cuMemAlloc"], allocations);
     ExpectProduct();
     EXPECT_THAT(Flags(&MockLaunch::dependent), ElementsAre(0, 1, 0, 0, 1));
