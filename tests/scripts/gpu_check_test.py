@@ -89,6 +89,20 @@ def test_a_failure_is_named_and_the_rest_still_runs(bundle: Bundle) -> None:
     assert steps["bench clip_grad_norm (default)"]["status"] == "passed"
 
 
+def test_each_file_of_python_tests_is_a_step_that_can_run_alone(bundle: Bundle) -> None:
+    tests = bundle.root / "tests/cinn_like/python"
+    tests.mkdir(parents=True)
+    body = "import os\ndef test_it(): assert os.environ['CINN_LIKE_TEST_DEVICE'] == '{}'"
+    (tests / "good_test.py").write_text(body.format("cuda"))
+    (tests / "bad_test.py").write_text(body.format("sim"))
+    status, steps = bundle.check("--only=pytest *")
+    assert status == 1
+    assert {name: step["failed_tests"] for name, step in steps.items()} == {
+        "pytest bad_test": ["tests/cinn_like/python/bad_test.py::test_it"],
+        "pytest good_test": [],
+    }
+
+
 def test_a_filter_that_matches_no_test_is_a_failure(bundle: Bundle) -> None:
     bundle.program("compute-sanitizer", "echo '[  PASSED  ] 0 tests.'")
     status, steps = bundle.check()
