@@ -1,6 +1,7 @@
 #include "passes/fusion/conditions.h"
 
 #include <array>
+#include <utility>
 
 namespace cinn_like {
 namespace {
@@ -33,7 +34,9 @@ Proposal ReductionIntoPointwise(const Pattern& producer, const Pattern& consumer
   if (consumer.elements % producer.rows == 0) return Try(kShareRows, kCrossRow);
   // It may still finish a sum across the rows.
   if (producer.elements % consumer.elements == 0) return Try(kCrossRow);
-  return Refuse("the reader's elements match neither the reduction's rows nor its columns");
+  return Refuse(
+      "the reader's elements do not divide evenly among the reduction's results, so no one loop "
+      "covers both");
 }
 
 Proposal ReductionIntoReduction(const Pattern& producer, const Pattern& consumer) {
@@ -41,9 +44,10 @@ Proposal ReductionIntoReduction(const Pattern& producer, const Pattern& consumer
 }
 
 Proposal Epilogue(const Pattern& producer, const Pattern& consumer) {
-  if (consumer.elements != producer.rows)
-    return Refuse("an epilogue has one element for each of the dot's results");
-  return Try(kShareRows);
+  if (consumer.elements == producer.rows) return Try(kShareRows);
+  return Refuse(
+      "only an op with one element for each result of a matmul or convolution can run at its end, "
+      "and the reader has another number");
 }
 
 // In a gated unit one dot's epilogue reads the other's result, and in attention the first gives
@@ -52,8 +56,16 @@ Proposal ContractionIntoContraction(const Pattern& /*producer*/, const Pattern& 
   return Try(kShareRows);
 }
 
-Proposal RowsOfADotDiffer(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
-  return Refuse("a dot is scheduled by its results, and a reduction by its rows");
+Proposal ReductionIntoContraction(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
+  return Refuse(
+      "many tiles of a matmul or convolution read each input value, and each would have to repeat "
+      "the whole reduction that makes it");
+}
+
+Proposal ContractionIntoReduction(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
+  return Refuse(
+      "a matmul or convolution computes its result in separate tiles, and the reduction needs "
+      "values from several of them at once");
 }
 
 // Horizontal.
@@ -74,12 +86,13 @@ Proposal ContractionBesideContraction(const Pattern& a, const Pattern& b) {
   return a.rows == b.rows ? Try(kShareRows, kPack) : Try(kPack);
 }
 
-Proposal DotBesideOthers(const Pattern& /*a*/, const Pattern& /*b*/) {
-  return Refuse("a dot's blocks leave no room on an SM for those of other ops");
+Proposal ContractionBesideOthers(const Pattern& /*a*/, const Pattern& /*b*/) {
+  return Refuse(
+      "a matmul or convolution needs the whole processor, and shares it only with others");
 }
 
 Proposal Opaque(const Pattern& /*a*/, const Pattern& /*b*/) {
-  return Refuse("an opaque op fuses with nothing");
+  return Refuse("a scan or a scatter updates its results in order, so it always runs alone");
 }
 
 // The table.
@@ -109,24 +122,40 @@ constexpr std::array kRules = {
     RULE(kVertical,   kPointwise,   kContraction,            PointwiseIntoContraction),
     RULE(kVertical,   kReduction,   kPointwise,              ReductionIntoPointwise),
     RULE(kVertical,   kReduction,   kReduction,              ReductionIntoReduction),
-    RULE(kVertical,   kReduction,   kContraction,            RowsOfADotDiffer),
+    RULE(kVertical,   kReduction,   kContraction,            ReductionIntoContraction),
     RULE(kVertical,   kContraction, kPointwise,              Epilogue),
-    RULE(kVertical,   kContraction, kReduction,              RowsOfADotDiffer),
+    RULE(kVertical,   kContraction, kReduction,              ContractionIntoReduction),
     RULE(kVertical,   kContraction, kContraction,            ContractionIntoContraction),
     RULE(kVertical,   kAny,         kAny,                    Opaque),
     RULE(kHorizontal, kPointwise,   kPointwise,              PointwiseBesidePointwise),
     RULE(kHorizontal, kReduction,   kPointwise,              ReductionBesidePointwise),
     RULE(kHorizontal, kReduction,   kReduction,              ReductionBesideReduction),
     RULE(kHorizontal, kContraction, kContraction,            ContractionBesideContraction),
-    RULE(kHorizontal, kContraction, kPointwise | kReduction, DotBesideOthers),
+    RULE(kHorizontal, kContraction, kPointwise | kReduction, ContractionBesideOthers),
     RULE(kHorizontal, kAny,         kAny,                    Opaque),
 };
 // clang-format on
 #undef RULE
 
+constexpr std::array<std::pair<const char*, Placement>, 2> kOptionalPlacements = {
+    {{"Recompute", kRecompute}, {"Pack", kPack}}};
+
+Proposal Restrained(Proposal proposal, const Restraints& restraints) {
+  constexpr const char* kDisabled = "this rule is switched off by --disable";
+  if (!restraints.fuses) return {0, "fusion is switched off by --fusion=false", "fusion"};
+  if (restraints.disabled.empty() || proposal.placements == 0) return proposal;
+  if (restraints.disabled.contains(proposal.condition)) return {0, kDisabled, proposal.condition};
+  for (const auto& [name, placement] : kOptionalPlacements) {
+    if (restraints.disabled.contains(name)) proposal.placements &= ~Try(placement).placements;
+    if (proposal.placements == 0) return {0, kDisabled, name};
+  }
+  return proposal;
+}
+
 }  // namespace
 
-Proposal Propose(Relation relation, const Pattern& first, const Pattern& second) {
+Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
+                 const Restraints& restraints) {
   const bool swap = relation == Relation::kHorizontal && first.kind < second.kind;
   const Pattern& a = swap ? second : first;
   const Pattern& b = swap ? first : second;
@@ -136,7 +165,16 @@ Proposal Propose(Relation relation, const Pattern& first, const Pattern& second)
     ++rule;
   Proposal proposal = rule->condition(a, b);
   proposal.condition = rule->name;
-  return proposal;
+  return Restrained(proposal, restraints);
+}
+
+std::vector<absl::string_view> FusionRules() {
+  std::vector<absl::string_view> names;
+  for (const Rule& rule : kRules) {
+    if (rule.condition({}, {}).placements != 0) names.emplace_back(rule.name);
+  }
+  for (const auto& [name, placement] : kOptionalPlacements) names.emplace_back(name);
+  return names;
 }
 
 }  // namespace cinn_like

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "passes/group/pattern.h"
 
@@ -34,6 +36,19 @@ struct Proposal {
   }
 };
 
-Proposal Propose(Relation relation, const Pattern& first, const Pattern& second);
+// What the user has told fusion not to do.
+struct Restraints {
+  // Each is stored, and whatever reads it loads it.
+  std::set<NodeId> kept;
+  // Names from FusionRules. Others do no harm.
+  std::set<std::string, std::less<>> disabled;
+  bool fuses = true;
+};
+
+Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
+                 const Restraints& restraints = {});
+
+// What can be disabled: each condition function that proposes anything, and two placements.
+std::vector<absl::string_view> FusionRules();
 
 }  // namespace cinn_like

@@ -6,8 +6,6 @@
 #include <cmath>
 #include <limits>
 
-#include "absl/strings/str_format.h"
-#include "passes/fusion/conditions.h"
 #include "passes/fusion/plan.h"
 
 namespace cinn_like {
@@ -16,8 +14,6 @@ namespace {
 // How many producers or readers of one group are taken to be packed together.
 constexpr size_t kLeastPeers = 8;
 constexpr size_t kMostPeers = 64;
-// A look for cycles through this many groups costs less than rating a merge.
-constexpr size_t kQuickSearch = 32;
 constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
 // For what is known to be legal.
@@ -27,7 +23,17 @@ T Expect(OrRefusal<T> decision) {
   return std::get<T>(std::move(decision));
 }
 
-Refusal Cycle() { return {"cycle", "a path through another group joins them"}; }
+// A kept tensor that the group would both compute and read, if there is one.
+NodeId KeptWithin(const Graph& graph, const Group& group, const std::set<NodeId>& kept) {
+  if (kept.empty()) return kNoNode;
+  for (NodeId member : group.members) {
+    for (NodeId read : graph[member].operands) {
+      while (IsView(graph[read])) read = graph[read].operands[0];
+      if (kept.contains(read) && std::ranges::binary_search(group.members, read)) return read;
+    }
+  }
+  return kNoNode;
+}
 
 int64_t BytesRead(const Group& group) {
   int64_t bytes = 0;
@@ -53,8 +59,12 @@ double CostAmong(const Estimate& cost, size_t peers) {
 }  // namespace
 
 Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target,
-             Libraries libraries)
-    : graph_(graph), target_(target), libraries_(libraries), groups_(graph) {
+             Libraries libraries, const Restraints& restraints)
+    : graph_(graph),
+      target_(target),
+      libraries_(libraries),
+      restraints_(restraints),
+      groups_(graph) {
   for (const GroupRequest& request : requests) Add(Expect(Rate(request)), groups_.size());
 }
 
@@ -72,15 +82,21 @@ std::vector<Group> Draft::Finish() const {
 OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
   OrRefusal<Group> made = MakeGroup(graph_, request);
   if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
+  if (const NodeId kept = KeptWithin(graph_, std::get<Group>(made), restraints_.kept);
+      kept != kNoNode)
+    return Refusal{"keep",
+                   absl::StrCat("'", graph_[kept].name, "' is kept out of fusion by --keep")};
   ScheduledGroup alone = ScheduleAlone(std::get<Group>(std::move(made)), target_, libraries_);
-  if (alone.schedules.empty()) return Refusal{"limit", "its partial results do not fit on an SM"};
+  if (alone.schedules.empty())
+    return Refusal{"limit",
+                   "one kernel would need more registers or shared memory than the processor has"};
   return Candidate{std::move(alone.group), alone.schedules.front().estimate};
 }
 
 // Merging ----------------------------------------------------------------------------------------
 
 Gain Draft::RateMerge(GroupId first, GroupId second) const {
-  if (groups_.HasDetour(first, second, kQuickSearch)) return {};
+  if (groups_.Detour(first, second, kQuickSearch) != kNoGroup) return {};
   const OrRefusal<Candidate> merged = Merged(first, second);
   const auto* candidate = std::get_if<Candidate>(&merged);
   return candidate == nullptr ? Gain()
@@ -90,32 +106,28 @@ Gain Draft::RateMerge(GroupId first, GroupId second) const {
 void Draft::Merge(GroupId first, GroupId second) {
   if (!groups_.BringTogether(first, second)) return;
   OrRefusal<Candidate> merged = Merged(first, second);
-  if (std::holds_alternative<Refusal>(merged)) return;
+  auto* candidate = std::get_if<Candidate>(&merged);
+  if (candidate == nullptr || candidate->cost.microseconds >= CostApart(first, second)) return;
   Remove(first);
-  Add(std::get<Candidate>(std::move(merged)), Remove(second));
+  Add(std::move(*candidate), Remove(second));
   DropUnreadStores();
 }
 
-Refusal Draft::WhyApart(GroupId first, GroupId second) const {
-  if (groups_.HasDetour(first, second, kQuickSearch)) return Cycle();
-  OrRefusal<Candidate> merged = Merged(first, second);
-  if (auto* refusal = std::get_if<Refusal>(&merged)) return std::move(*refusal);
-  if (groups_.HasDetour(first, second, SIZE_MAX)) return Cycle();
-  return {"cost", "it saved nothing when it was rated"};
+Proposal Draft::ProposalFor(GroupId first, GroupId second) const {
+  const Relation relation =
+      groups_.Link(first, second) == kNoNode ? Relation::kHorizontal : Relation::kVertical;
+  return Propose(relation, groups_[first].pattern, groups_[second].pattern, restraints_);
 }
 
 OrRefusal<Draft::Candidate> Draft::Merged(GroupId first, GroupId second) const {
   const Group& a = groups_[first];
   const Group& b = groups_[second];
-  const Relation relation =
-      groups_.Link(first, second) == kNoNode ? Relation::kHorizontal : Relation::kVertical;
-  const Proposal proposal = Propose(relation, a.pattern, b.pattern);
+  const Proposal proposal = ProposalFor(first, second);
   const bool cross_row = proposal.Has(Placement::kCrossRow);
   if (!cross_row && !proposal.Has(Placement::kShareRows)) {
-    if (proposal.Has(Placement::kRecompute))
-      return Refusal{"cost", "recomputing it where it is read does not pay"};
-    return Refusal{proposal.condition,
-                   proposal.placements == 0 ? proposal.reason : "they have no rows in common"};
+    return Refusal{proposal.condition, proposal.placements == 0
+                                           ? proposal.reason
+                                           : "their sizes differ, so no one loop covers both"};
   }
 
   GroupRequest request{
@@ -135,13 +147,7 @@ OrRefusal<Draft::Candidate> Draft::Merged(GroupId first, GroupId second) const {
         (found == nullptr || rival->cost.microseconds < found->cost.microseconds))
       best = std::move(other);
   }
-  if (std::holds_alternative<Refusal>(best)) return best;
-
-  const double fused = std::get<Candidate>(best).cost.microseconds;
-  const double apart = CostApart(first, second);
-  if (fused < apart) return best;
-  return Refusal{"cost",
-                 absl::StrFormat("an estimated %.1f us fused against %.1f us apart", fused, apart)};
+  return best;
 }
 
 double Draft::CostApart(GroupId first, GroupId second) const {
@@ -157,10 +163,8 @@ Gain Draft::RateRecompute(GroupId producer) {
   if (group.reduces()) return {};
   // For an only reader, merging is the same move.
   const std::vector<GroupId> consumers = groups_.Consumers(producer, 2);
-  const bool merges_instead =
-      consumers.size() == 1 && !StoresAnOutput(producer) &&
-      Propose(Relation::kVertical, group.pattern, groups_[consumers[0]].pattern)
-          .Has(Placement::kShareRows);
+  const bool merges_instead = consumers.size() == 1 && !StoresAnOutput(producer) &&
+                              ProposalFor(producer, consumers[0]).Has(Placement::kShareRows);
   return consumers.empty() || merges_instead ? Gain() : ChooseCopies(producer).gain;
 }
 
@@ -168,24 +172,20 @@ void Draft::Recompute(GroupId producer) {
   // All are made before any is added, since adding one changes what the others must store.
   std::vector<std::pair<GroupId, Candidate>> copies;
   for (GroupId consumer : ChooseCopies(producer).readers) {
-    if (std::optional<Candidate> copy = WithCopy(producer, consumer))
-      copies.emplace_back(consumer, *std::move(copy));
+    OrRefusal<Candidate> rated = WithCopy(producer, consumer);
+    if (auto* copy = std::get_if<Candidate>(&rated))
+      copies.emplace_back(consumer, std::move(*copy));
   }
   for (auto& [consumer, copy] : copies) Add(std::move(copy), Remove(consumer));
   DropUnreadStores();
 }
 
-std::optional<Draft::Candidate> Draft::WithCopy(GroupId producer, GroupId consumer) const {
-  const Group& copied = groups_[producer];
-  if (!Propose(Relation::kVertical, copied.pattern, groups_[consumer].pattern)
-           .Has(Placement::kRecompute))
-    return std::nullopt;
+OrRefusal<Draft::Candidate> Draft::WithCopy(GroupId producer, GroupId consumer) const {
+  const Proposal proposal = ProposalFor(producer, consumer);
+  if (!proposal.Has(Placement::kRecompute)) return Refusal{proposal.condition, proposal.reason};
   GroupRequest request = RequestFor(consumer);
-
-  request.members = Union(request.members, copied.members);
-  OrRefusal<Candidate> rated = Rate(request);
-  if (std::holds_alternative<Refusal>(rated)) return std::nullopt;
-  return std::get<Candidate>(std::move(rated));
+  request.members = Union(request.members, groups_[producer].members);
+  return Rate(request);
 }
 
 Gain Draft::GainFromCopy(GroupId producer, GroupId consumer) {
@@ -193,7 +193,8 @@ Gain Draft::GainFromCopy(GroupId producer, GroupId consumer) {
     if (tried == producer) return gain;
   }
   Gain gain{kImpossible};
-  if (const std::optional<Candidate> copy = WithCopy(producer, consumer)) {
+  const OrRefusal<Candidate> rated = WithCopy(producer, consumer);
+  if (const auto* copy = std::get_if<Candidate>(&rated)) {
     // A small operand, such as a bias, does not count as reading more.
     gain = {costs_[consumer].microseconds - copy->cost.microseconds,
             8 * BytesRead(copy->group) <= 9 * BytesRead(groups_[consumer])};

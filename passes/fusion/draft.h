@@ -1,12 +1,12 @@
 // A plan in the making: it rates the moves that group merging may make, and makes them.
 #pragma once
 
-#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "hlir/target.h"
+#include "passes/fusion/conditions.h"
 #include "passes/fusion/group_graph.h"
 #include "passes/schedule/choose.h"
 
@@ -25,7 +25,7 @@ struct Gain {
 class Draft {
  public:
   Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target,
-        Libraries libraries);
+        Libraries libraries, const Restraints& restraints);
 
   const GroupGraph& groups() const { return groups_; }
 
@@ -33,16 +33,21 @@ class Draft {
   // be stored, and does nothing unless it is legal and still pays.
   Gain RateMerge(GroupId first, GroupId second) const;
   void Merge(GroupId first, GroupId second);
-  Refusal WhyApart(GroupId first, GroupId second) const;
 
   // Copies a producer into every reader, or into only those that get faster, whichever is better.
   Gain RateRecompute(GroupId producer);
   void Recompute(GroupId producer);
 
+  // In words for a user, once no move pays.
+  Refusal WhyApart(GroupId first, GroupId second) const;
+
   // The groups, in an order in which they can run.
   std::vector<Group> Finish() const;
 
  private:
+  // A look for cycles through this many groups costs less than rating a merge.
+  static constexpr size_t kQuickSearch = 32;
+
   struct Candidate {
     Group group;
     Estimate cost;
@@ -55,12 +60,15 @@ class Draft {
   };
 
   OrRefusal<Candidate> Rate(const GroupRequest& request) const;
+  Proposal ProposalFor(GroupId first, GroupId second) const;
+  // The two as one group, whether or not that pays.
   OrRefusal<Candidate> Merged(GroupId first, GroupId second) const;
   double CostApart(GroupId first, GroupId second) const;
   // `consumer` with a copy of `producer` in it.
-  std::optional<Candidate> WithCopy(GroupId producer, GroupId consumer) const;
+  OrRefusal<Candidate> WithCopy(GroupId producer, GroupId consumer) const;
   Gain GainFromCopy(GroupId producer, GroupId consumer);
   Copies ChooseCopies(GroupId producer);
+  Refusal WhyNotCopied(GroupId producer, GroupId consumer) const;
 
   // The group's stores that are needed by others than `a` and `b`.
   std::vector<NodeId> Stores(GroupId id, GroupId a = kNoGroup, GroupId b = kNoGroup) const;
@@ -75,6 +83,7 @@ class Draft {
   const Graph& graph_;
   const Target& target_;
   const Libraries libraries_;
+  const Restraints& restraints_;
   GroupGraph groups_;
   // By group.
   std::vector<Estimate> costs_;

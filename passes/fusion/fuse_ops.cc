@@ -46,7 +46,8 @@ int WeightOf(const Graph& graph, const Node& node) {
 
 class OpFusion {
  public:
-  explicit OpFusion(const Graph& graph) : graph_(graph), uses_(graph.size()) {
+  OpFusion(const Graph& graph, const Restraints& restraints)
+      : graph_(graph), restraints_(restraints), uses_(graph.size()) {
     for (const Output& output : graph.outputs())
       uses_[StorageOf(graph, output.node)].path = Use::kSeveral;
     for (NodeId id = graph.size(); id-- > 0;) Visit(id);
@@ -72,8 +73,9 @@ class OpFusion {
     const Pattern pattern = PatternOf(graph_, id);
     if (IsComputed(node)) {
       const int weight = WeightOf(graph_, node);
-      if (use.path == Use::kSeveral || weights_[use.group] + weight >= kMaxOperands ||
-          !Propose(Relation::kVertical, pattern, use.reader).Has(Placement::kInline)) {
+      if (use.path == Use::kSeveral || restraints_.kept.contains(id) ||
+          weights_[use.group] + weight >= kMaxOperands ||
+          !Propose(Relation::kVertical, pattern, use.reader, restraints_).Has(Placement::kInline)) {
         use = StartGroup(id);
       }
       requests_[use.group].members.push_back(id);
@@ -109,6 +111,7 @@ class OpFusion {
   }
 
   const Graph& graph_;
+  const Restraints& restraints_;
   std::vector<Use> uses_;
   std::vector<GroupRequest> requests_;
   std::vector<int> weights_;
@@ -118,6 +121,8 @@ class OpFusion {
 
 }  // namespace
 
-std::vector<GroupRequest> FuseOps(const Graph& graph) { return OpFusion(graph).Groups(); }
+std::vector<GroupRequest> FuseOps(const Graph& graph, const Restraints& restraints) {
+  return OpFusion(graph, restraints).Groups();
+}
 
 }  // namespace cinn_like

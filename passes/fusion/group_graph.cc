@@ -68,8 +68,7 @@ std::vector<GroupId> GroupGraph::Consumers(GroupId id, size_t most) const {
   return found;
 }
 
-std::optional<std::vector<GroupId>> GroupGraph::Between(GroupId from, GroupId to,
-                                                        size_t most) const {
+GroupGraph::Reach GroupGraph::Between(GroupId from, GroupId to, size_t most) const {
   const bool forward = ranks_[from] < ranks_[to];
   std::vector<GroupId> reached;
   std::vector<GroupId> pending = {from};
@@ -78,7 +77,7 @@ std::optional<std::vector<GroupId>> GroupGraph::Between(GroupId from, GroupId to
     const GroupId id = pending.back();
     pending.pop_back();
     for (GroupId next : forward ? Consumers(id) : Producers(id)) {
-      if (next == to && id != from) return std::nullopt;
+      if (next == to && id != from) return {.detour = id};
       if (next == to || (ranks_[next] < ranks_[to]) != forward || !seen.insert(next).second)
         continue;
       reached.push_back(next);
@@ -87,20 +86,20 @@ std::optional<std::vector<GroupId>> GroupGraph::Between(GroupId from, GroupId to
   }
   std::sort(reached.begin(), reached.end(),
             [&](GroupId a, GroupId b) { return ranks_[a] < ranks_[b]; });
-  return reached;
+  return {std::move(reached)};
 }
 
 bool GroupGraph::BringTogether(GroupId a, GroupId b) {
   if (ranks_[a] > ranks_[b]) std::swap(a, b);
-  std::optional<std::vector<GroupId>> order = Between(b, a);
-  if (!order) return false;
-  const std::vector<GroupId> after = Between(a, b).value_or(std::vector<GroupId>());
-  order->insert(order->end(), {a, b});
-  order->insert(order->end(), after.begin(), after.end());
+  auto [order, detour] = Between(b, a);
+  if (detour != kNoGroup) return false;
+  const std::vector<GroupId> after = Between(a, b).groups;
+  order.insert(order.end(), {a, b});
+  order.insert(order.end(), after.begin(), after.end());
   std::vector<int> ranks;
-  for (GroupId id : *order) ranks.push_back(ranks_[id]);
+  for (GroupId id : order) ranks.push_back(ranks_[id]);
   std::sort(ranks.begin(), ranks.end());
-  for (size_t i = 0; i < ranks.size(); ++i) ranks_[(*order)[i]] = ranks[i];
+  for (size_t i = 0; i < ranks.size(); ++i) ranks_[order[i]] = ranks[i];
   return true;
 }
 

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <set>
 #include <vector>
 
@@ -42,10 +41,10 @@ class GroupGraph {
   std::vector<GroupId> Producers(GroupId id) const;
   std::vector<GroupId> Consumers(GroupId id, size_t most = SIZE_MAX) const;
 
-  // Whether a search of about `most` groups finds a path through a third one from `first` to
-  // `second`, which has the higher rank.
-  bool HasDetour(GroupId first, GroupId second, size_t most) const {
-    return !Between(second, first, most);
+  // A third group that reads `first` and leads to `second`, which has the higher rank. kNoGroup if
+  // a search of about `most` groups finds none.
+  GroupId Detour(GroupId first, GroupId second, size_t most) const {
+    return Between(second, first, most).detour;
   }
 
   // Reorders so that nothing that depends on one of the two lies between them, after which a merged
@@ -58,10 +57,13 @@ class GroupGraph {
   std::vector<GroupId> InOrder() const;
 
  private:
+  struct Reach {
+    std::vector<GroupId> groups;
+    // If this neighbour of `to` is reached, the search ends there, and `groups` is empty.
+    GroupId detour = kNoGroup;
+  };
   // Up to about `most` of what `from` reaches, forward or backward, before the rank of `to`.
-  // Nothing if that leads to `to`.
-  std::optional<std::vector<GroupId>> Between(GroupId from, GroupId to,
-                                              size_t most = SIZE_MAX) const;
+  Reach Between(GroupId from, GroupId to, size_t most = SIZE_MAX) const;
 
   std::vector<std::unique_ptr<Group>> groups_;
   std::vector<int> ranks_;

@@ -136,10 +136,9 @@ class GroupMerger {
   Cut Describe(GroupId first, GroupId second) const {
     const Refusal refusal = draft_.WhyApart(first, second);
     const NodeId link = groups_.Link(first, second);
-    if (link == kNoNode) {
-      return {Relation::kHorizontal, groups_[first].outputs.front().node,
-              groups_[second].outputs.front().node, refusal};
-    }
+    const NodeId store = groups_[second].outputs.front().node;
+    if (link == kNoNode)
+      return {Relation::kHorizontal, groups_[first].outputs.front().node, store, refusal, store};
     const auto reads_link = [&](NodeId operand) {
       while (IsView(graph_[operand])) operand = graph_[operand].operands[0];
       return operand == link;
@@ -149,7 +148,7 @@ class GroupMerger {
       return std::any_of(graph_[member].operands.begin(), graph_[member].operands.end(),
                          reads_link);
     });
-    return {Relation::kVertical, link, *reader, refusal};
+    return {Relation::kVertical, link, *reader, refusal, store};
   }
 
   const Graph& graph_;
@@ -164,8 +163,9 @@ class GroupMerger {
 }  // namespace
 
 std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
-                               const Target& target, Libraries libraries, std::vector<Cut>& cuts) {
-  Draft draft(graph, requests, target, libraries);
+                               const Target& target, Libraries libraries,
+                               const Restraints& restraints, std::vector<Cut>& cuts) {
+  Draft draft(graph, requests, target, libraries, restraints);
   GroupMerger merger(graph, draft);
   while (merger.Round()) {
   }

@@ -28,14 +28,16 @@ std::optional<PlannedLaunch> Following(PlannedLaunch parts, const Schedule& lead
 }
 
 // Both in one launch, if that is estimated to be faster.
-std::optional<PlannedLaunch> Joined(PlannedLaunch parts, const ScheduledGroup& added) {
+std::optional<PlannedLaunch> Joined(PlannedLaunch parts, const ScheduledGroup& added,
+                                    const Restraints& restraints) {
   double best = EstimatedMicroseconds(parts) + added.microseconds();
   parts.push_back(added);
   size_t operands = 0;
   for (const ScheduledGroup& part : parts)
     operands += part.group.inputs.size() + part.group.outputs.size();
-  const bool allowed = Propose(Relation::kHorizontal, parts[0].group.pattern, added.group.pattern)
-                           .Has(Placement::kPack);
+  const bool allowed =
+      Propose(Relation::kHorizontal, parts[0].group.pattern, added.group.pattern, restraints)
+          .Has(Placement::kPack);
   if (!allowed || parts.size() > kMostParts || operands > kMaxOperands / 2) return std::nullopt;
   std::optional<PlannedLaunch> joined;
   for (const RatedSchedule& lead : added.schedules) {
@@ -49,7 +51,8 @@ std::optional<PlannedLaunch> Joined(PlannedLaunch parts, const ScheduledGroup& a
 
 }  // namespace
 
-void PackDots(std::vector<ScheduledGroup> dots, std::vector<PlannedLaunch>& launches) {
+void PackDots(std::vector<ScheduledGroup> dots, const Restraints& restraints,
+              std::vector<PlannedLaunch>& launches) {
   // The longest parts start first, and the short ones fill in behind them.
   std::stable_sort(dots.begin(), dots.end(), [](const ScheduledGroup& a, const ScheduledGroup& b) {
     return a.microseconds() > b.microseconds();
@@ -57,7 +60,7 @@ void PackDots(std::vector<ScheduledGroup> dots, std::vector<PlannedLaunch>& laun
   const size_t first = launches.size();
   for (ScheduledGroup& dot : dots) {
     std::optional<PlannedLaunch> joined =
-        launches.size() > first ? Joined(launches.back(), dot) : std::nullopt;
+        launches.size() > first ? Joined(launches.back(), dot, restraints) : std::nullopt;
     if (joined) {
       launches.back() = *std::move(joined);
     } else {

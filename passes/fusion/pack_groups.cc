@@ -46,9 +46,9 @@ std::vector<RatedSchedule> PackedSchedules(const ScheduledGroup& alone, const Ta
 // Groups on their way into one launch.
 class Pack {
  public:
-  bool HasRoomFor(const Group& group) const {
+  bool HasRoomFor(const Group& group, const Restraints& restraints) const {
     const auto may_join = [&](const ScheduledGroup& part) {
-      return Propose(Relation::kHorizontal, part.group.pattern, group.pattern)
+      return Propose(Relation::kHorizontal, part.group.pattern, group.pattern, restraints)
           .Has(Placement::kPack);
     };
     return parts_.size() < kMostParts && terms_ + group.terms.size() <= kMostTerms &&
@@ -97,7 +97,7 @@ class Pack {
 }  // namespace
 
 std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target,
-                                      Libraries libraries) {
+                                      Libraries libraries, const Restraints& restraints) {
   std::vector<PlannedLaunch> launches;
   for (std::vector<Group>& level : ByLevel(std::move(groups))) {
     Pack pack;
@@ -114,11 +114,11 @@ std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& t
         launches.emplace_back().push_back(std::move(alone));
         continue;
       }
-      if (!pack.HasRoomFor(alone.group)) pack.MoveTo(launches);
+      if (!pack.HasRoomFor(alone.group, restraints)) pack.MoveTo(launches);
       pack.Add(std::move(alone), std::move(packed));
     }
     pack.MoveTo(launches);
-    PackDots(std::move(dots), launches);
+    PackDots(std::move(dots), restraints, launches);
   }
   return launches;
 }

@@ -18,10 +18,12 @@ ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries librar
   return alone;
 }
 
-Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries) {
+Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries,
+                const Restraints& restraints) {
   Plan plan;
-  plan.launches = PackGroups(MergeGroups(graph, FuseOps(graph), target, libraries, plan.cuts),
-                             target, libraries);
+  std::vector<Group> groups =
+      MergeGroups(graph, FuseOps(graph, restraints), target, libraries, restraints, plan.cuts);
+  plan.launches = PackGroups(std::move(groups), target, libraries, restraints);
   if (target.cpu) StreamResults(graph, plan);
   return plan;
 }

@@ -36,6 +36,8 @@ struct Cut {
   NodeId first;
   NodeId second;
   Refusal refusal;
+  // A tensor that the second group stores. `first` is one that the first does.
+  NodeId second_store = kNoNode;
 };
 
 struct Plan {
@@ -45,20 +47,24 @@ struct Plan {
 };
 
 // Takes a graph from PrepareForFusion. The same graph and target always give the same plan.
-Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries = Libraries::kUnused);
+Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries = Libraries::kUnused,
+                const Restraints& restraints = {});
 
 // The passes of PlanFusion, in order. Groups always come after those that they read.
 
 // Absorbs each op into its reader where that is certain to pay, in linear time.
-std::vector<GroupRequest> FuseOps(const Graph& graph);
+std::vector<GroupRequest> FuseOps(const Graph& graph, const Restraints& restraints = {});
 // Merges groups, the largest estimated saving first, while any merge saves time.
 std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
-                               const Target& target, Libraries libraries, std::vector<Cut>& cuts);
+                               const Target& target, Libraries libraries,
+                               const Restraints& restraints, std::vector<Cut>& cuts);
 // Schedules the groups, and lets independent ones share launches.
 std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target,
-                                      Libraries libraries = Libraries::kUnused);
+                                      Libraries libraries = Libraries::kUnused,
+                                      const Restraints& restraints = {});
 // The part of that for independent groups of dots.
-void PackDots(std::vector<ScheduledGroup> dots, std::vector<PlannedLaunch>& launches);
+void PackDots(std::vector<ScheduledGroup> dots, const Restraints& restraints,
+              std::vector<PlannedLaunch>& launches);
 
 // On a CPU, lets results go around the caches if they would leave those before they are next used.
 void StreamResults(const Graph& graph, Plan& plan);

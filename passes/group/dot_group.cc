@@ -4,10 +4,15 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "passes/group/term_builder.h"
 
 namespace cinn_like {
 namespace {
+
+constexpr absl::string_view kNeedsWholeResult =
+    "multiplies whole rows or columns of an earlier matmul's or convolution's result, which is "
+    "computed in separate tiles and so must be finished first";
 
 Refusal Apart(const Node& node, absl::string_view why) {
   return {"rows", absl::StrCat("'", node.name, "' ", why)};
@@ -43,16 +48,25 @@ class DotStages {
     const Node& last = graph_[dots.back()];
     DotShape& shape = group_.dot.emplace(ShapeOf(graph_, last));
     const bool attends = shape.op.left != op::Dot::kAsGiven;
-    if (dots.size() > (attends ? 2 : kMaxDots))
-      return Refusal{"limit", "there are too many dots for one tile's registers"};
+    if (dots.size() > (attends ? 2 : kMaxDots)) {
+      return UnlessChained(
+          dots, {"limit", absl::StrCat("one kernel has registers for ",
+                                       attends ? "the two matmuls of an attention"
+                                               : absl::StrCat(kMaxDots, " matmuls or convolutions"),
+                                       ", and this would have ", dots.size())});
+    }
     for (NodeId id : dots) {
       const DotShape own = ShapeOf(graph_, graph_[id]);
       const bool scores = attends && id != dots.back();
       DotShape expected = shape;
       expected.depth = 1;
       if (scores) expected = {shape.batch, shape.m, shape.k, own.k, 1, {.tf32 = shape.op.tf32}};
-      if (own != expected || graph_[id].type.dtype != last.type.dtype)
-        return Apart(graph_[id], absl::StrCat("differs from '", last.name, "' in shape or type"));
+      if (own != expected || graph_[id].type.dtype != last.type.dtype) {
+        return UnlessChained(
+            dots, Apart(graph_[id], absl::StrCat("differs from '", last.name,
+                                                 "' in shape or type, and the matmuls or "
+                                                 "convolutions of one kernel share their tiles")));
+      }
       if (scores) shape.depth = own.k;
       if (auto refusal = AddDot(id, scores ? Stage::kScores : Stage::kDot)) return refusal;
     }
@@ -64,6 +78,25 @@ class DotStages {
   }
 
  private:
+  // One dot that feeds another is the reason that matters, whatever else is wrong.
+  Refusal UnlessChained(const std::vector<NodeId>& dots, Refusal otherwise) const {
+    absl::flat_hash_set<NodeId> after_dot;
+    for (const Subgraph::Entry& entry : subgraph_.entries()) {
+      if (entry.loaded) continue;
+      const Node& node = graph_[entry.id];
+      const auto* dot = node.As<op::Dot>();
+      // The scores of an attention are meant to come from a dot.
+      const bool takes_scores =
+          dot != nullptr && dot->left != op::Dot::kAsGiven && entry.id == dots.back();
+      const bool reads_dot =
+          std::any_of(node.operands.begin() + (takes_scores ? 1 : 0), node.operands.end(),
+                      [&](NodeId id) { return after_dot.contains(id); });
+      if (dot != nullptr && reads_dot) return Apart(node, kNeedsWholeResult);
+      if (dot != nullptr || reads_dot) after_dot.insert(entry.id);
+    }
+    return otherwise;
+  }
+
   std::optional<Refusal> AddDot(NodeId id, Stage::Kind kind) {
     const DotShape& shape = *group_.dot;
     const Node& node = graph_[id];
@@ -81,7 +114,7 @@ class DotStages {
         ReadsResult(group_, stage.right, Stage::kDot) ||
         ReadsResult(group_, stage.right, Stage::kScores)) {
       const bool at_limit = terms_.refusal() && terms_.refusal()->rule == "limit";
-      return at_limit ? terms_.refusal() : Apart(node, "needs the whole of another dot's result");
+      return at_limit ? terms_.refusal() : Apart(node, kNeedsWholeResult);
     }
     terms_.Provide(id, static_cast<int>(group_.stages.size()), stage.position);
     if (kind == Stage::kDot) positions_[id] = stage.position;
@@ -108,12 +141,15 @@ class DotStages {
   std::optional<Refusal> AddStore(NodeId id) {
     const auto found = positions_.find(id);
     if (found == positions_.end())
-      return Apart(graph_[id], "is needed outside, and has not one element for each result");
+      return Apart(graph_[id],
+                   "must be stored, and a matmul or convolution can only store one element for "
+                   "each of its results, in the same or a transposed order");
     const Stage stage{
         .node = id, .value = terms_.Emit(id, found->second), .position = found->second};
     if (terms_.refusal()) return terms_.refusal();
     if (ReadsResult(group_, stage.value, Stage::kScores))
-      return Apart(graph_[id], "reads scores that are gone by the time it is known");
+      return Apart(graph_[id],
+                   "needs the scores of an attention, which its kernel never holds whole");
     group_.stages.push_back(stage);
     return std::nullopt;
   }
@@ -131,7 +167,9 @@ OrRefusal<Group> MakeDotGroup(const Subgraph& subgraph, Group outline) {
   const Graph& graph = subgraph.graph();
   std::vector<NodeId> dots;
   for (NodeId member : outline.members) {
-    if (graph[member].Is<op::Reduce>()) return Apart(graph[member], "reduces beside a dot");
+    if (graph[member].Is<op::Reduce>())
+      return Apart(graph[member],
+                   "is a reduction, which cannot run in the tiles of a matmul or convolution");
     if (graph[member].Is<op::Dot>()) dots.push_back(member);
   }
   if (auto refusal = DotStages(subgraph, outline).Build(dots)) return *std::move(refusal);

@@ -80,8 +80,8 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
   for (NodeId store : request.stores)
     outline.outputs.push_back({store, TypicalBytes(graph[store])});
   if (outline.inputs.size() + outline.outputs.size() > kMaxOperands) {
-    return Refusal{"limit",
-                   absl::StrCat("it would read and write more than ", kMaxOperands, " tensors")};
+    return Refusal{"limit", absl::StrCat("one kernel would read and write more than ", kMaxOperands,
+                                         " tensors")};
   }
 
   if (outline.pattern.kind == PatternKind::kOpaque)

@@ -19,7 +19,9 @@ OrderedAxes::OrderedAxes(const Graph& graph, NodeId id) {
 }
 
 OrRefusal<Group> MakeOrderedGroup(const Subgraph& subgraph, Group outline) {
-  if (outline.members.size() > 1) return Refusal{"rows", "a scan or scatter runs alone"};
+  if (outline.members.size() > 1)
+    return Refusal{"rows",
+                   "a scan or a scatter updates its results in order, so it always runs alone"};
   const NodeId id = outline.anchor = outline.members[0];
   const Node& node = subgraph.graph()[id];
   const OrderedAxes axes(subgraph.graph(), id);

@@ -10,6 +10,9 @@ Refusal RowsDiffer(const Node& node, absl::string_view how) {
   return {"rows", absl::StrCat("'", node.name, "' ", how)};
 }
 
+constexpr absl::string_view kWaitsForAll =
+    "needs the result of a reduction over all rows, which is only complete when the kernel ends";
+
 class StageBuilder {
  public:
   StageBuilder(const Subgraph& subgraph, Group& group)
@@ -18,9 +21,11 @@ class StageBuilder {
   std::optional<Refusal> AddReduction(NodeId id) {
     const Node& node = graph_[id];
     const std::optional<RowSplit> split = SplitOf(id);
-    if (!split) return RowsDiffer(node, "keeps other axes than the rows");
+    if (!split)
+      return RowsDiffer(node, "reduces over other axes than the reduction that it would join");
     if (split->row_length() != 1)
-      return RowsDiffer(node, "would leave several results in each row");
+      return RowsDiffer(node,
+                        "reduces over only part of the axes of the reduction that it would join");
     const Expr position = split->PositionOf(group_.row(), 0);
     if (ShareStage(id, position)) return std::nullopt;
 
@@ -42,14 +47,18 @@ class StageBuilder {
     const auto* reduce = node.As<op::Reduce>();
     const Subgraph::Entry& operand = subgraph_[node.operands[0]];
     if (operand.after_rows || !operand.split) {
-      return RowsDiffer(node, "would need a reduction across rows to be complete");
+      return RowsDiffer(node, kWaitsForAll);
     }
     if (reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin) {
-      return RowsDiffer(node, "finds a position, which cannot be done across rows");
+      return RowsDiffer(node,
+                        "is an argmax or argmin across the rows of another reduction, which only "
+                        "sums, products and extremes can be");
     }
     // Each column has a register, and no schedule could serve every size.
     if (!node.type.elements().is_constant())
-      return RowsDiffer(node, "has an open number of results across the rows");
+      return RowsDiffer(node,
+                        "reduces across the rows of another reduction, which needs a fixed number "
+                        "of results, and its size is open");
     Stage stage{.kind = Stage::kCrossRow,
                 .node = id,
                 .combiner = reduce->combiner,
@@ -61,7 +70,8 @@ class StageBuilder {
     for (int axis : SharedAxes(graph_, id, 0)) kept.push_back(at[axis]);
     const Expr column = Group::Inner(stage.columns);
     if (Flatten(kept, node.type.shape) != column) {
-      return RowsDiffer(node, "keeps neither the rows nor the columns");
+      return RowsDiffer(
+          node, "reduces neither along the rows of the other reduction nor straight across them");
     }
     if (ShareStage(id, column)) return std::nullopt;
     stage.value = terms_.Emit(operand.id, position);
@@ -77,11 +87,13 @@ class StageBuilder {
     } else if (const std::optional<RowSplit> split = SplitOf(id)) {
       stage.position = split->PositionOf(group_.row(), Begin(stage, split->row_length()));
     } else {
-      return RowsDiffer(graph_[id], "is needed outside, and does not divide into the rows");
+      return RowsDiffer(graph_[id],
+                        "must be stored, and its elements do not divide evenly among the rows that "
+                        "the kernel would work on");
     }
     stage.value = terms_.Emit(id, stage.position);
     if (!terms_.refusal() && stage.kind == Stage::kFinish && !CanFinish(stage)) {
-      return RowsDiffer(graph_[id], "would need a reduction across rows to be complete");
+      return RowsDiffer(graph_[id], kWaitsForAll);
     }
     return End(stage);
   }
@@ -139,8 +151,8 @@ class StageBuilder {
     if (terms_.refusal()) return terms_.refusal();
     if (stage.kind != Stage::kFinish) stage.pass = group_.terms[stage.value].ready;
     if (stage.pass >= kMaxPasses) {
-      return Refusal{"limit",
-                     absl::StrCat("it would pass over each row more than ", kMaxPasses, " times")};
+      return Refusal{"limit", absl::StrCat("one kernel would pass over each row more than ",
+                                           kMaxPasses, " times")};
     }
     group_.stages.push_back(stage);
     return std::nullopt;
@@ -177,7 +189,7 @@ std::optional<Refusal> BuildStages(const Subgraph& subgraph, const GroupRequest&
     const Node& node = subgraph.graph()[entry.id];
     if (entry.loaded || !IsReduction(node)) continue;
     if (entry.after_rows && !request.allow_cross_row)
-      return RowsDiffer(node, "reduces across the rows");
+      return RowsDiffer(node, "reduces across the rows that the other ops work on one at a time");
     if (auto refusal =
             entry.after_rows ? builder.AddCrossRow(entry.id) : builder.AddReduction(entry.id)) {
       return refusal;

@@ -12,8 +12,8 @@ void TermBuilder::BeginStage(Expr length) {
 TermId TermBuilder::Emit(NodeId node, Expr position, TermId guard) {
   // Views make no terms, so they are bounded through the count of all that was visited.
   if (!refusal_ && (group_.terms.size() > kMaxTerms || made_.size() > size_t{4} * kMaxTerms)) {
-    refusal_ = Refusal{
-        "limit", absl::StrCat("it would compute more than ", kMaxTerms, " values per element")};
+    refusal_ = Refusal{"limit", absl::StrCat("one kernel would compute more than ", kMaxTerms,
+                                             " values per element")};
   }
   if (refusal_) return group_.terms.empty() ? Add({}) : 0;
   const std::tuple key(node, position, guard);
@@ -124,8 +124,9 @@ TermId TermBuilder::MakeResult(NodeId id, Expr position) {
   const Node& node = subgraph_.graph()[id];
   const auto found = provided_.find(id);
   if (found == provided_.end() || position != found->second.second) {
-    refusal_ = Refusal{
-        "rows", absl::StrCat("'", node.name, "' would be read outside the row that computes it")};
+    refusal_ = Refusal{"rows", absl::StrCat("'", node.name,
+                                            "' would be read outside the row that computes it, by "
+                                            "threads that cannot wait for it")};
     return Add({});
   }
   return Add(
