@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "cinn_like/assemble.h"
+#include "cinn_like/given_schedules.h"
+#include "cinn_like/ir_dump.h"
+#include "cinn_like/kept_tensors.h"
 #include "cinn_like/kernel_set.h"
 #include "cinn_like/plan_report.h"
 #include "cinn_like/tune.h"
@@ -33,21 +36,50 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const Compi
   KernelSet kernels(optimized, plan, options);
   if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
   ASSIGN_OR_RETURN(const std::vector<BuiltStep> steps, kernels.BuildSteps(plan));
+  RETURN_IF_ERROR(IrDump(options.controls.dump_ir).Kernels(plan, steps, kernels));
   ASSIGN_OR_RETURN(Program program, Assemble(optimized, steps, kernels, limits, options.target));
   program.code.mutable_report()->MergeFrom(ReportPlan(optimized, plan, steps, options.target));
   return program;
 }
 
-absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
+absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOptions& options) {
   RETURN_IF_ERROR(Verify(graph));
   RETURN_IF_ERROR(Within("--in_place", WishesFor(graph, options.in_place).status()));
+  const Controls& controls = options.controls;
+  IrDump dump(controls.dump_ir);
+  dump.AfterPass("Read", graph);
+  Restraints restraints{.disabled = controls.disabled, .fuses = controls.fusion};
+  PlannedGraph planned;
+  const auto after_pass = [&](absl::string_view pass, const Graph& now) {
+    dump.AfterPass(pass, now);
+    if (!planned.essential.empty()) return;
+    for (const Node& node : now.nodes()) {
+      if (IsComputed(node)) planned.essential.insert(node.name);
+    }
+  };
+  const auto optimize = [&](const Graph& given) {
+    return Optimize(given, options.numerics, options.target, controls, after_pass);
+  };
+  ASSIGN_OR_RETURN(planned.graph,
+                   OptimizeAroundKept(graph, controls.keep, optimize, restraints.kept));
 
-  const Graph optimized = Optimize(graph, options.numerics, options.target);
   // The library would not round between the steps of an epilogue.
   const Libraries libraries =
       options.numerics == Numerics::kStrict ? Libraries::kUnused : options.libraries;
-  Plan plan = PlanFusion(optimized, options.target, libraries);
-  return Generate(optimized, plan, options, SizeLimitsOf(graph));
+  planned.plan = PlanFusion(planned.graph, options.target, libraries, restraints);
+  RETURN_IF_ERROR(
+      ImposeSchedules(planned.graph, controls.schedules, options.target, libraries, planned.plan));
+  dump.Fusion(planned.graph, restraints, planned.plan);
+  RETURN_IF_ERROR(dump.status());
+  return planned;
+}
+
+absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
+  ASSIGN_OR_RETURN(PlannedGraph planned, OptimizeAndPlan(graph, options));
+  ASSIGN_OR_RETURN(Program program,
+                   Generate(planned.graph, planned.plan, options, SizeLimitsOf(graph)));
+  ReportVanishedNodes(graph, planned, *program.code.mutable_report());
+  return program;
 }
 
 }  // namespace cinn_like

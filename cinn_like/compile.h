@@ -3,8 +3,10 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
+#include "cinn_like/controls.h"
 #include "cinn_like/size_limits.h"
 #include "hlir/graph.h"
 #include "hlir/target.h"
@@ -31,6 +33,7 @@ struct CompileOptions {
   std::map<std::string, std::string> in_place;
   // If set, it hears how many of the kernels that wait for their compiler are done.
   std::function<void(int64_t done, int64_t total)> progress;
+  Controls controls;
 };
 
 // The program serves every size of the graph's symbols, and is planned for their hints.
@@ -39,10 +42,24 @@ absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& option
 // Fails if a dimension has no size, which the reference evaluator needs.
 absl::Status RequireSizes(const Graph& graph);
 
-// The steps of Compile, with PlanFusion between them.
+// The steps of Compile.
 
-// Runs the graph passes.
-Graph Optimize(const Graph& graph, Numerics numerics, const Target& target = H100());
+struct PlannedGraph {
+  // After the graph passes.
+  Graph graph;
+  Plan plan;
+  // The names of the nodes that still computed something after Simplify.
+  std::set<std::string> essential;
+};
+// Optimize and PlanFusion, under the options' controls.
+absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOptions& options);
+
+// Runs the graph passes, but for the optional ones that `controls` disables.
+Graph Optimize(const Graph& graph, Numerics numerics, const Target& target = H100(),
+               const Controls& controls = {},
+               const std::function<void(absl::string_view pass, const Graph&)>& after_pass = {});
+std::vector<absl::string_view> OptionalPasses();
+
 // Lowers and compiles each launch. One that spills, or does not fit the GPU, takes its next
 // schedule, and `plan` is left with the chosen ones first.
 absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options,

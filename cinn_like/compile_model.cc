@@ -39,19 +39,25 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
   return graph;
 }
 
+CompileOptions OptionsFor(const Settings& settings, const Target& target) {
+  return {.target = target,
+          .numerics = settings.numerics,
+          .cache_dir = settings.cache_dir.value_or(DefaultCacheDir()),
+          .tune = settings.tune,
+          .libraries = settings.libraries ? Libraries::kAllowed : Libraries::kUnused,
+          .in_place = settings.in_place,
+          .controls = settings.controls};
+}
+
 absl::StatusOr<std::vector<Program>> CompileForTargets(
     const Graph& graph, const Settings& settings, Driver* device,
     const std::function<void(absl::string_view)>& progress) {
   std::vector<Program> programs;
   for (const Target& target : settings.targets.empty() ? std::vector{H100()} : settings.targets) {
-    CompileOptions options;
-    options.target = target;
-    options.numerics = settings.numerics;
-    options.cache_dir = settings.cache_dir.value_or(DefaultCacheDir());
-    options.tune = settings.tune;
+    CompileOptions options = OptionsFor(settings, target);
     options.tuning_device = device;
-    options.in_place = settings.in_place;
-    options.libraries = settings.libraries ? Libraries::kAllowed : Libraries::kUnused;
+    if (settings.targets.size() > 1 && !options.controls.dump_ir.empty())
+      absl::StrAppend(&options.controls.dump_ir, "/", target.name());
     if (progress) {
       progress(absl::StrCat("Compiling for ", target.name()));
       options.progress = [&](int64_t done, int64_t total) {

@@ -13,6 +13,7 @@
 namespace cinn_like {
 
 class Driver;
+struct CompileOptions;
 struct Program;
 
 // The tensors that settings.inputs names for a model file; none if it is empty.
@@ -24,6 +25,8 @@ absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings
 absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
                                          NamedTensors& inputs,
                                          std::optional<absl::string_view> bytes = {});
+
+CompileOptions OptionsFor(const Settings& settings, const Target& target);
 
 // One program for each target; sm_90 if there is none. `device` is for tuning, and may be null.
 // `progress` may be empty, and may be called from any thread.

@@ -42,7 +42,7 @@ KernelSet::KernelSet(const Graph& graph, const Plan& plan, const CompileOptions&
   }
 }
 
-LoweredLaunch KernelSet::Lowered(const PlannedLaunch& launch, bool may_guard) const {
+LowerOptions KernelSet::OptionsFor(const PlannedLaunch& launch, bool may_guard) const {
   LowerOptions options{.rounded = rounded_,
                        .gathers = gathers_,
                        .overlaps_previous = overlapping_launches_,
@@ -54,11 +54,19 @@ LoweredLaunch KernelSet::Lowered(const PlannedLaunch& launch, bool may_guard) co
         options.in_place.insert(options.in_place.end(), {found->first, found->second});
     }
   }
-  return Lower(graph_, launch, options);
+  return options;
+}
+
+void KernelSet::Replay(const PlannedLaunch& launch,
+                       decltype(LowerOptions::after_pass) after_pass) const {
+  LowerOptions options = OptionsFor(launch, /*may_guard=*/true);
+  options.after_pass = std::move(after_pass);
+  Lower(graph_, launch, options);
 }
 
 std::string KernelSet::Text(const PlannedLaunch& launch) const {
-  return Print(Lowered(launch, /*may_guard=*/true).kernel, options_.target);
+  return Print(Lower(graph_, launch, OptionsFor(launch, /*may_guard=*/true)).kernel,
+               options_.target);
 }
 
 absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
@@ -68,7 +76,7 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
   batch.set_target(options_.target.name());
   std::vector<proto::Kernel*> waiting;
   for (const PlannedLaunch* launch : launches) {
-    LoweredLaunch lowered = Lowered(*launch, may_guard);
+    LoweredLaunch lowered = Lower(graph_, *launch, OptionsFor(*launch, may_guard));
     const std::string text = Print(lowered.kernel, options_.target);
     lowered.kernel.instructions = std::vector<kir::Instruction>();
     lowered.kernel.body.clear();

@@ -32,6 +32,8 @@ class KernelSet {
 
   // The kernel's own text under its first schedules, without compiling it.
   std::string Text(const PlannedLaunch& launch) const;
+  // Lowers it again for `after_pass` to see.
+  void Replay(const PlannedLaunch& launch, decltype(LowerOptions::after_pass) after_pass) const;
   // Builds each launch with its first schedules.
   absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches,
                                                  bool may_guard = true);
@@ -47,7 +49,7 @@ class KernelSet {
   const Overwrites& overwrites() const { return overwrites_; }
 
  private:
-  LoweredLaunch Lowered(const PlannedLaunch& launch, bool may_guard) const;
+  LowerOptions OptionsFor(const PlannedLaunch& launch, bool may_guard) const;
   // Builds the launches, moving each on to other schedules where the compiled kernel disappoints.
   absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(const std::vector<PlannedLaunch*>& launches,
                                                         bool may_guard);

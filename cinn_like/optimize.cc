@@ -1,6 +1,6 @@
 // The graph passes, in order.
 #include <algorithm>
-#include <utility>
+#include <array>
 
 #include "cinn_like/compile.h"
 #include "passes/graph/choose_layouts.h"
@@ -30,37 +30,92 @@ bool IsLongRow(const Type& operand, const op::Reduce& reduce, const Target& targ
   return length > (costly ? kShortestCombinedSoftmaxOnCpu : kShortestCombinedRow);
 }
 
-Graph OptimizeDots(Graph graph, Numerics numerics, const Target& target) {
-  const bool relaxed = numerics == Numerics::kDefault;
-  if (relaxed) graph = HardenMasks(FindAttention(graph));
-  graph = SinkTransposes(graph);
-  graph = FoldBatchesIntoRows(graph);
-  if (relaxed) graph = FoldColumnScales(graph);
-  graph = JoinSiblingDots(graph);
-  graph = ArrangeWindows(graph, target.cpu);
-  if (relaxed && target.cpu) graph = UseWinograd(graph);
-  return LayOutWeights(graph, numerics);
+struct Job {
+  Numerics numerics;
+  const Target& target;
+};
+
+Graph CombineLongStatistics(const Graph& graph, const Job& job) {
+  return CombineStatistics(graph, [&](const Type& operand, const op::Reduce& reduce) {
+    return IsLongRow(operand, reduce, job.target);
+  });
+}
+
+template <auto Run>
+Graph Plain(const Graph& graph, const Job& /*job*/) {
+  return Run(graph);
+}
+
+template <auto Run>
+Graph ByNumerics(const Graph& graph, const Job& job) {
+  return Run(graph, job.numerics);
+}
+
+// What a pass needs in order to run, or is.
+enum Trait : uint8_t { kDots = 1, kRelaxed = 2, kCpu = 4, kFma = 8, kRequired = 16 };
+
+struct Pass {
+  absl::string_view name;
+  int traits;
+  Graph (*run)(const Graph&, const Job&);
+};
+
+constexpr auto kPasses = std::to_array<Pass>({
+    {"Simplify", kRequired, ByNumerics<Simplify>},
+    {"FindAttention", kDots | kRelaxed, Plain<FindAttention>},
+    {"HardenMasks", kDots | kRelaxed, Plain<HardenMasks>},
+    {"SinkTransposes", 0, Plain<SinkTransposes>},
+    {"FoldBatchesIntoRows", kDots, Plain<FoldBatchesIntoRows>},
+    {"FoldColumnScales", kDots | kRelaxed, Plain<FoldColumnScales>},
+    {"JoinSiblingDots", kDots, Plain<JoinSiblingDots>},
+    {"ArrangeWindows", kDots,
+     [](const Graph& graph, const Job& job) { return ArrangeWindows(graph, job.target.cpu); }},
+    {"UseWinograd", kDots | kRelaxed | kCpu, Plain<UseWinograd>},
+    {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
+    {"CombineStatistics", kRelaxed, CombineLongStatistics},
+    {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
+    {"ChooseApproximations", kRelaxed, Plain<ChooseApproximations>},
+    {"ShapeDots", kDots, Plain<ShapeDots>},
+    {"PackWeights", kDots | kCpu,
+     [](const Graph& graph, const Job& job) {
+       return PackWeights(graph, PanelColumns(job.target.cpu->lanes));
+     }},
+    {"PrepareForFusion", kRequired, Plain<PrepareForFusion>},
+});
+
+bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
+  const auto lacks = [&](Trait trait, bool holds) { return (pass.traits & trait) != 0 && !holds; };
+  const std::optional<Cpu>& cpu = job.target.cpu;
+  return !lacks(kDots, std::ranges::any_of(graph.nodes(),
+                                           [](const Node& node) { return node.Is<op::Dot>(); })) &&
+         !lacks(kRelaxed, job.numerics == Numerics::kDefault) && !lacks(kCpu, cpu.has_value()) &&
+         // SSE2 would have to emulate it.
+         !lacks(kFma, !cpu || cpu->isa != Cpu::kSse2);
 }
 
 }  // namespace
 
-Graph Optimize(const Graph& graph, Numerics numerics, const Target& target) {
-  Graph optimized = Simplify(graph, numerics);
-  const bool has_dots =
-      std::ranges::any_of(optimized.nodes(), [](const Node& node) { return node.Is<op::Dot>(); });
-  optimized =
-      has_dots ? OptimizeDots(std::move(optimized), numerics, target) : SinkTransposes(optimized);
-  if (numerics == Numerics::kDefault) {
-    optimized = CombineStatistics(optimized, [&](const Type& operand, const op::Reduce& reduce) {
-      return IsLongRow(operand, reduce, target);
-    });
-    // SSE2 would have to emulate them.
-    if (!target.cpu || target.cpu->isa != Cpu::kSse2) optimized = FormFusedMultiplyAdds(optimized);
-    optimized = ChooseApproximations(optimized);
+Graph Optimize(const Graph& graph, Numerics numerics, const Target& target,
+               const Controls& controls,
+               const std::function<void(absl::string_view pass, const Graph&)>& after_pass) {
+  const Job job{numerics, target};
+  Graph optimized;
+  const Graph* latest = &graph;
+  for (const Pass& pass : kPasses) {
+    if (controls.disabled.contains(pass.name) || !Applies(pass, *latest, job)) continue;
+    optimized = pass.run(*latest, job);
+    latest = &optimized;
+    if (after_pass) after_pass(pass.name, optimized);
   }
-  if (has_dots) optimized = ShapeDots(optimized);
-  if (has_dots && target.cpu) optimized = PackWeights(optimized, PanelColumns(target.cpu->lanes));
-  return PrepareForFusion(optimized);
+  return optimized;
+}
+
+std::vector<absl::string_view> OptionalPasses() {
+  std::vector<absl::string_view> names;
+  for (const Pass& pass : kPasses) {
+    if ((pass.traits & kRequired) == 0) names.push_back(pass.name);
+  }
+  return names;
 }
 
 }  // namespace cinn_like

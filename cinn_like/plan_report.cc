@@ -45,8 +45,7 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
   for (const ScheduledGroup& part : planned) {
     kind = std::max(kind, part.group.pattern.kind);
     for (NodeId member : part.group.members) {
-      const std::string name =
-          graph[member].name.empty() ? OpName(graph[member].op) : graph[member].name;
+      const std::string name = NameOf(graph[member]);
       if (named.insert(name).second) launch.add_ops(name);
     }
   }
@@ -77,18 +76,7 @@ proto::Report ReportPlan(const Graph& graph, const Plan& plan, const std::vector
   AddTotals(graph, report);
   for (size_t i = 0; i < steps.size(); ++i)
     Describe(graph, plan.launches[i], steps[i].front(), target, *report.add_launches());
-  // Several primitives can have one name, and then their cuts read the same.
-  absl::flat_hash_set<std::tuple<absl::string_view, absl::string_view, absl::string_view>> listed;
-  for (const Cut& cut : plan.cuts) {
-    if (!listed.emplace(graph[cut.first].name, graph[cut.second].name, cut.refusal.reason).second)
-      continue;
-    proto::RefusalReport& refusal = *report.add_refusals();
-    refusal.set_producer(graph[cut.first].name);
-    refusal.set_consumer(graph[cut.second].name);
-    refusal.set_siblings(cut.relation == Relation::kHorizontal);
-    refusal.set_rule(std::string(cut.refusal.rule));
-    refusal.set_reason(cut.refusal.reason);
-  }
+  ReportGroups(graph, plan, report);
   return report;
 }
 

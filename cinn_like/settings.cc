@@ -92,6 +92,8 @@ absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
   if (flag == "dims") return ParseDims(value, *this);
   if (flag == "target") return ParseTargets(value, targets);
   if (flag == "in_place") return ParseInPlace(value, in_place);
+  if (flag == "disable") return controls.Disable(value);
+  if (flag == "schedule") return controls.AddSchedules(value);
   if (flag == "numerics") {
     if (value != "default" && value != "strict") return choose_from("default, strict");
     numerics = value == "strict" ? Numerics::kStrict : Numerics::kDefault;
@@ -101,6 +103,12 @@ absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
   } else if (flag == "tf32" || flag == "libraries" || flag == "tune") {
     bool& setting = flag == "tf32" ? tf32 : flag == "tune" ? tune : libraries;
     if (!absl::SimpleAtob(value, &setting)) return choose_from("true, false");
+  } else if (flag == "fusion") {
+    if (!absl::SimpleAtob(value, &controls.fusion)) return choose_from("true, false");
+  } else if (flag == "keep") {
+    controls.keep = absl::StrSplit(value, ',', absl::SkipEmpty());
+  } else if (flag == "dump_ir") {
+    controls.dump_ir = std::string(value);
   } else if (flag == "cache_dir") {
     cache_dir = std::string(value);
   } else if (flag == "inputs") {

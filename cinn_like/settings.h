@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cinn_like/controls.h"
 #include "hlir/graph.h"
 #include "hlir/status.h"
 #include "hlir/target.h"
@@ -37,6 +38,7 @@ struct Settings {
   std::string inputs;
   // See CompileOptions. Only the C API takes it, since only its caller owns the tensors.
   std::map<std::string, std::string> in_place;
+  Controls controls;
 };
 
 // The value of --threads, which belongs to a run and not to a compilation.
@@ -44,6 +46,7 @@ absl::StatusOr<int> ParseThreads(absl::string_view value);
 
 // The flags of the command line that Settings::Set takes.
 inline constexpr absl::string_view kSettingFlags[] = {
-    "target", "dims", "numerics", "precision", "tf32", "libraries", "tune", "cache_dir", "inputs"};
+    "target",    "dims",   "numerics", "precision", "tf32",   "libraries", "tune",
+    "cache_dir", "inputs", "keep",     "disable",   "fusion", "schedule",  "dump_ir"};
 
 }  // namespace cinn_like

@@ -75,6 +75,12 @@ absl::StatusOr<std::string> ReadDataFile(const std::string& path) {
   return BadInput(path, ": this is a Git LFS pointer, not the data: run `git lfs pull`");
 }
 
+absl::Status MakeFolder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return error ? BadInput(path, ": cannot make this folder: ", error.message()) : absl::OkStatus();
+}
+
 absl::Status WriteFileAtomically(const std::string& path, absl::string_view contents,
                                  FileAccess access) {
   return WritePartsAtomically(path, {contents}, access);

@@ -23,6 +23,9 @@ absl::StatusOr<Result> ParseFile(const std::string& path,
   return result;
 }
 
+// With those above it. It may exist already.
+absl::Status MakeFolder(const std::string& path);
+
 enum class FileAccess { kByUmask, kOwnerOnly };
 
 // Afterwards `path` holds either all of `contents` or what it held before, also if the process is

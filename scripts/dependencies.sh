@@ -9,6 +9,7 @@ BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config python3-venv ca-certificates
   libabsl-dev libgoogle-glog-dev libgflags-dev libprotobuf-dev protobuf-compiler
   libgtest-dev libgmock-dev libonnx-dev libzip-dev libxxhash-dev nlohmann-json3-dev
+  python3-xstatic-dagre
 )
 [[ $(uname -m) != x86_64 ]] || BUILD_PACKAGES+=(libxsmm-dev)
 
@@ -63,7 +64,7 @@ is_cuda_root() {
   local version
   version=$(awk '$1 == "#define" && $2 == "CUDA_VERSION" { print $3 }' "$1/include/cuda.h" \
     2>/dev/null) || return 1
-  ((version >= 12080)) && [[ -f $1/include/nvrtc.h ]] &&
+  ((version >= 12080)) && [[ -f $1/include/nvrtc.h && -d $1/include/nvtx3 ]] &&
     compgen -G "$1/lib*/libnvrtc.so.1[23]" >/dev/null
 }
 

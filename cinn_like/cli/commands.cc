@@ -8,16 +8,21 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "cinn_like/cli/check.h"
 #include "cinn_like/cli/destinations.h"
 #include "cinn_like/cli/device.h"
+#include "cinn_like/cli/drawings.h"
+#include "cinn_like/cli/explanation.h"
+#include "cinn_like/cli/launch_times.h"
 #include "cinn_like/cli/present.h"
 #include "cinn_like/cli/progress.h"
+#include "cinn_like/cli/timeline.h"
 #include "cinn_like/compile.h"
 #include "cinn_like/compile_model.h"
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
-#include "runtime/compare.h"
 #include "runtime/executor.h"
+#include "runtime/files.h"
 #include "runtime/program.h"
 #include "runtime/program_check.h"
 #include "runtime/program_file.h"
@@ -61,12 +66,16 @@ class Job {
     }
     if (flags_.device != Device::kReference) RETURN_IF_ERROR(Build());
     if (executes()) RETURN_IF_ERROR(flags_.command == Command::kRun ? RunOnce() : Bench());
-
-    if (!flags_.dump_dir.empty()) RETURN_IF_ERROR(DumpKernels(code(), flags_.dump_dir));
-    if (!flags_.report.empty()) RETURN_IF_ERROR(WriteReport(report_, flags_.report));
-    if (!flags_.output.empty()) RETURN_IF_ERROR(SavePrograms(programs_, flags_.output));
-    if (!flags_.outputs.empty()) RETURN_IF_ERROR(WriteNpz(outputs_, flags_.outputs));
-    return flags_.check ? Check() : absl::OkStatus();
+    // A mismatch still leaves the files, so that it can be examined.
+    absl::Status verdict;
+    if (flags_.check) {
+      ASSIGN_OR_RETURN(const NamedTensors expected, EvaluateGraph());
+      RETURN_IF_ERROR(Check({flags_, *graph_, inputs_, outputs_, expected, *executor_, *driver_},
+                            simulator_, report_));
+      verdict = Within(flags_.model, Verdict(report_));
+    }
+    RETURN_IF_ERROR(WriteFiles());
+    return verdict;
   }
 
  private:
@@ -74,6 +83,19 @@ class Job {
     return flags_.command == Command::kRun || flags_.command == Command::kBench;
   }
   const proto::Program& code() const { return programs_.front().code; }
+
+  absl::Status WriteFiles() const {
+    const auto write = [](const std::string& path, const auto& contents) {
+      return path.empty() ? absl::OkStatus() : WriteFileAtomically(path, contents());
+    };
+    if (!flags_.dump_dir.empty()) RETURN_IF_ERROR(DumpKernels(code(), flags_.dump_dir));
+    RETURN_IF_ERROR(write(flags_.report, [&] { return ToJson(report_); }));
+    RETURN_IF_ERROR(write(flags_.html, [&] { return Page(flags_.model, code(), report_); }));
+    RETURN_IF_ERROR(write(flags_.dot, [&] { return Graphviz(report_); }));
+    RETURN_IF_ERROR(write(flags_.trace, [&] { return ChromeTrace(report_); }));
+    if (!flags_.output.empty()) RETURN_IF_ERROR(SavePrograms(programs_, flags_.output));
+    return flags_.outputs.empty() ? absl::OkStatus() : WriteNpz(outputs_, flags_.outputs);
+  }
 
   absl::Status ReadGraph() {
     const ProgressLine progress("Reading the model");
@@ -98,10 +120,12 @@ class Job {
         !programs_.empty() && !code().dimensions().empty() && flags_.command != Command::kCompile;
     if (programs_.size() < flags_.targets.size() || (!flags_.dims.empty() && !takes_sizes) ||
         !flags_.open_dims.empty() || flags_.numerics != Numerics::kDefault || flags_.precision ||
-        flags_.tf32 || !flags_.libraries) {
-      return BadInput(
-          flags_.model, ": it is compiled already, for ", absl::StrJoin(targets, " and "),
-          "; --dims, --numerics, --precision, --tf32, --libraries and --target cannot change it");
+        flags_.tf32 || !flags_.libraries || flags_.controls.ChangesThePlan() ||
+        !flags_.controls.dump_ir.empty()) {
+      return BadInput(flags_.model, ": it is compiled already, for ",
+                      absl::StrJoin(targets, " and "),
+                      "; flags that steer the compiler, such as --dims, --precision and --keep, "
+                      "cannot change it");
     }
     std::error_code not_a_folder;
     if (std::filesystem::is_directory(flags_.inputs, not_a_folder)) {
@@ -179,9 +203,16 @@ class Job {
     report_ = code().report();
     report_.set_compile_ms(microseconds / 1000);
     if (driver_ != nullptr) report_.set_device(driver_->name());
-    for (const Program& program : programs_) {
-      std::cout << (flags_.command == Command::kExplain ? Explanation
-                                                        : Summary)(program.code.report());
+    if (!flags_.why.empty() || !flags_.html.empty() || !flags_.dot.empty())
+      RETURN_IF_ERROR(Within(flags_.model, RequireGroups(report_)));
+    if (flags_.command != Command::kExplain) {
+      for (const Program& program : programs_) std::cout << Summary(program.code.report());
+    } else if (flags_.why.empty()) {
+      for (const Program& program : programs_) std::cout << Explanation(program.code.report());
+    } else {
+      const absl::StatusOr<std::string> answer = Why(report_, flags_.why);
+      RETURN_IF_ERROR(Within(flags_.model, answer.status()));
+      std::cout << *answer;
     }
     std::cout << OpenDimensions(code());
     if (flags_.sample_blocks > 0 && code().steps_size() > 1) {
@@ -243,48 +274,17 @@ class Job {
       ReportLaunches();
     }
     report_.set_median_us(median);
+    if (driver_ != nullptr && simulator_ == nullptr) {
+      const ProgressLine progress("Timing each launch");
+      const auto is_typical = [&](const proto::Dimension& open) {
+        return sizes_.at(open.name()) == open.typical();
+      };
+      RETURN_IF_ERROR(TimeLaunches(executor_->layout(), *driver_, flags_.threads,
+                                   std::ranges::all_of(code().dimensions(), is_typical), report_));
+      RETURN_IF_ERROR(RunMarked(executor_->layout(), *driver_, report_));
+    }
     std::cout << Timing(report_, /*on_hardware=*/driver_ != nullptr && simulator_ == nullptr);
     return absl::OkStatus();
-  }
-
-  absl::StatusOr<Comparison> CompareOutput(int index, const Tensor& expected) const {
-    const Tensor& actual = outputs_[index].tensor;
-    // TF32 has the significant bits of float16.
-    const DType precision = flags_.precision.value_or(flags_.tf32 ? kF16 : kF64);
-    if (flags_.sample_blocks == 0 || actual.size() == 0)
-      return Compare(actual, expected, nullptr, precision);
-    ASSIGN_OR_RETURN(
-        const std::vector<bool> bytes,
-        simulator_->DefinedBytes(executor_->output_address(index), actual.byte_size()));
-    std::vector<bool> written(actual.size());
-    for (int64_t i = 0; i < actual.size(); ++i) written[i] = bytes[i * SizeOf(actual.dtype())];
-    const int64_t sampled = std::count(written.begin(), written.end(), true);
-    if (sampled == 0) {
-      return BadInput(flags_.model, ": the sampled blocks wrote nothing of output '",
-                      outputs_[index].name,
-                      "', so it cannot be checked: raise --sample_blocks, or leave it out");
-    }
-    Comparison comparison = Compare(actual, expected, &written, precision);
-    absl::StrAppend(&comparison.description, ", over the ", sampled, " elements sampled");
-    return comparison;
-  }
-
-  absl::Status Check() const {
-    ASSIGN_OR_RETURN(const NamedTensors expected, EvaluateGraph());
-    absl::Status verdict;
-    std::vector<std::string> remarks;
-    for (int i = 0; i < outputs_.size(); ++i) {
-      ASSIGN_OR_RETURN(const Comparison comparison, CompareOutput(i, expected[i].tensor));
-      remarks.push_back(absl::StrCat(comparison.ok() ? "ok: " : "WRONG: ", comparison.description));
-      if (!comparison.ok()) {
-        verdict.Update(absl::InternalError(
-            absl::StrCat(flags_.model, ": output '", outputs_[i].name,
-                         "' differs from the reference ", comparison.description)));
-      }
-    }
-    std::cout << Listing(outputs_, remarks);
-    if (verdict.ok()) std::cout << "Check passed: every output matches the reference evaluator.\n";
-    return verdict;
   }
 
   Invocation flags_;

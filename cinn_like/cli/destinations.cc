@@ -44,7 +44,8 @@ absl::Status CheckDestinations(const Invocation& invocation) {
   if (!invocation.inputs.empty()) taken.push_back({"--inputs", invocation.inputs});
   for (const File& file :
        {File{"--output", invocation.output}, File{"--outputs", invocation.outputs},
-        File{"--report", invocation.report}}) {
+        File{"--report", invocation.report}, File{"--html", invocation.html},
+        File{"--dot", invocation.dot}, File{"--trace", invocation.trace}}) {
     // A device or a pipe, such as /dev/stdout, is written in place and replaces nothing.
     if (std::error_code error; file.path.empty() || fs::is_other(file.path, error)) continue;
     RETURN_IF_ERROR(CheckWritable(file, invocation.dump_dir));

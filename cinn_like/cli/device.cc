@@ -27,7 +27,9 @@ class DeviceChoice {
     if (!suits_gpu) return Mismatch(flags_.device == Device::kCuda ? "cuda" : "sim", "a GPU");
     if (flags_.device == Device::kSimulator) return InSimulator("");
 
-    absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver();
+    CudaOptions options = CudaOptions::FromEnvironment();
+    options.device = flags_.gpu;
+    absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver(options);
     if (flags_.device == Device::kAuto && absl::IsUnavailable(gpu.status())) {
       return suits_cpu ? OnCpu("There is no GPU, so this runs on the CPU.\n\n")
                        : InSimulator("There is no GPU, so this runs in the simulator.\n\n");

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <iostream>
 #include <set>
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -28,7 +30,7 @@ DEFINE_string(dump_dir, "",
               "a CPU a .cc.");
 DEFINE_string(
     device, "auto",
-    "=auto|cuda|cpu|sim|reference\n`sim` interprets the GPU code, slowly and with checks. "
+    "=auto|cuda|cuda:N|cpu|sim|reference\n`sim` interprets the GPU code, slowly and with checks. "
     "`reference` evaluates\nthe graph without compiling it. `auto` takes a GPU, or else "
     "the CPU, or `sim`\nif the target is a GPU.");
 DEFINE_string(threads, "0",
@@ -40,7 +42,33 @@ DEFINE_string(inputs, "",
               "takes seeded random values.");
 DEFINE_string(outputs, "",
               "=FILE.npz\nWrite each output under its name; bfloat16 is written as float32.");
-DEFINE_bool(check, false, "\nCompare with the reference evaluator, and fail on a mismatch.");
+DEFINE_bool(check, false,
+            "\nCompare with the reference evaluator, and fail on a mismatch. Trace that, or a\n"
+            "NaN, to the first launch at fault.");
+DEFINE_string(
+    repro_dir, "",
+    "=DIR\nWhere --check writes the group at fault and its inputs; empty for nowhere. The\n"
+    "default is the model's name with .repro, in the current folder.");
+DEFINE_string(trace, "",
+              "=FILE.json\nWrite the launches' times as a trace for Perfetto or chrome://tracing.");
+DEFINE_string(why, "",
+              "=NODE\nSay where this node is computed, and why its neighbours are not fused with\n"
+              "it. * and ? are wildcards.");
+DEFINE_string(html, "",
+              "=FILE.html\nWrite the plan as one page to explore, with whatever was measured.");
+DEFINE_string(dot, "", "=FILE.dot\nWrite the groups and the cuts between them for Graphviz.");
+DEFINE_string(
+    keep, "",
+    "=NODE,...\nKeep these nodes' results out of fusion: each is stored, and its readers\n"
+    "load it. * and ? are wildcards.");
+DEFINE_string(disable, "",
+              "=RULE,...\nSwitch off fusion rules or graph passes. A wrong name lists them all.");
+DEFINE_bool(fusion, true, "=true|false\nWith false, every op is a launch of its own.");
+DEFINE_string(schedule, "",
+              "=NODE:PARAMETER=VALUE,...;NODE:...\nGive the schedule of a node's group. `explain "
+              "--why=NODE` shows its parameters.");
+DEFINE_string(dump_ir, "",
+              "=DIR\nWrite the graph, the groups and each kernel's IR after each pass.");
 DEFINE_int64(sample_blocks, 0,
              "=N\nSimulate only about N blocks of a one-launch program. --check then "
              "compares\nwhat those wrote.");
@@ -83,19 +111,20 @@ struct CommandInfo {
 };
 
 constexpr absl::string_view kCommonFlags =
-    "inputs target dims numerics precision tf32 libraries tune cache_dir report dump_dir";
+    "inputs target dims numerics precision tf32 libraries tune cache_dir keep disable fusion "
+    "schedule report html dot dump_dir dump_ir";
 constexpr std::array<CommandInfo, 4> kCommands = {{
     {Command::kCompile, "compile",
      "Compile a model to kernels for a GPU or a CPU. This needs no GPU.",
      "model.onnx --dims=batch=8 --target=sm_90 --output=model.cinn", "output"},
     {Command::kRun, "run", "Compile a model and run it once.",
      "model.onnx --inputs=in.npz --outputs=out.npz --check",
-     "device threads outputs check sample_blocks"},
-    {Command::kBench, "bench", "Compile a model and report the median time of a run.",
-     "model.onnx --device=cuda", "device threads"},
+     "device threads outputs check repro_dir sample_blocks"},
+    {Command::kBench, "bench", "Compile a model and time a run, and each of its launches.",
+     "model.onnx --device=cuda", "device threads trace"},
     {Command::kExplain, "explain",
      "Show what is fused, how it is scheduled, and why the rest is not.",
-     "model.onnx --target=sm_80", ""},
+     "model.onnx --target=sm_80 --html=plan.html", "why"},
 }};
 constexpr absl::string_view kAboutModels =
     "MODEL is an .onnx file, a graph as .pbtxt or .pb, or a compiled .cinn.\n";
@@ -143,8 +172,12 @@ absl::Status RefuseStrayFlags(const std::vector<std::string>& arguments) {
         absl::StrReplaceAll(argument.substr(0, argument.find('=')), {{"-", "_"}});
     if (std::ranges::count(known, absl::StripPrefix(flag, "no")) == 0)
       return BadInput("--", flag, " is not a flag", Suggestion(flag, known));
-    if (!seen.insert(flag).second && (flag == "dims" || flag == "inputs"))
-      return BadInput("--", flag, " is given twice: write one list, with commas");
+    if (seen.insert(flag).second) continue;
+    if (flag == "dims" || flag == "inputs" || flag == "keep" || flag == "disable" ||
+        flag == "schedule") {
+      return BadInput("--", flag, " is given twice: write one list, with ",
+                      flag == "schedule" ? "semicolons" : "commas");
+    }
   }
   return absl::OkStatus();
 }
@@ -180,21 +213,33 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
                         .dump_dir = FLAGS_dump_dir,
                         .outputs = FLAGS_outputs,
                         .check = FLAGS_check,
-                        .sample_blocks = FLAGS_sample_blocks};
+                        .sample_blocks = FLAGS_sample_blocks,
+                        .repro_dir = FLAGS_repro_dir,
+                        .trace = FLAGS_trace,
+                        .why = FLAGS_why,
+                        .html = FLAGS_html,
+                        .dot = FLAGS_dot};
+  if (!IsGiven("repro_dir"))
+    invocation.repro_dir = std::filesystem::path(invocation.model).stem().string() + ".repro";
   for (const absl::string_view flag : kSettingFlags) {
     const auto given = gflags::GetCommandLineFlagInfoOrDie(std::string(flag).c_str());
     if (!given.is_default) RETURN_IF_ERROR(invocation.Set(flag, given.current_value));
   }
+  const bool shows_kernels =
+      !invocation.dump_dir.empty() || !invocation.html.empty() || !invocation.dot.empty();
   if (invocation.targets.size() > 1 &&
-      (command != Command::kCompile || !invocation.report.empty() ||
-       !invocation.dump_dir.empty())) {
+      (command != Command::kCompile || !invocation.report.empty() || shows_kernels)) {
     return BadInput(
-        "only `compile` takes several targets, and then neither --report nor --dump_dir");
+        "only `compile` takes several targets, and then none of --report, --html, --dot and "
+        "--dump_dir");
   }
   if (!invocation.open_dims.empty() && (command == Command::kRun || command == Command::kBench))
     return BadInput("--dims: a run needs sizes; ranges are for `compile` and `explain`");
   ASSIGN_OR_RETURN(invocation.threads, ParseThreads(FLAGS_threads));
-  ASSIGN_OR_RETURN(invocation.device, Choose<Device>("device", FLAGS_device,
+  absl::string_view card = FLAGS_device;
+  const bool names_card =
+      absl::ConsumePrefix(&card, "cuda:") && absl::SimpleAtoi(card, &invocation.gpu);
+  ASSIGN_OR_RETURN(invocation.device, Choose<Device>("device", names_card ? "cuda" : FLAGS_device,
                                                      {{"auto", Device::kAuto},
                                                       {"cuda", Device::kCuda},
                                                       {"cpu", Device::kCpu},
@@ -207,8 +252,9 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
     return BadInput("'", invocation.model,
                     "' lacks the extension of a model: .onnx, .pbtxt, .pb or .cinn");
   }
-  if (invocation.device == Device::kReference && !invocation.dump_dir.empty())
-    return BadInput("--device=reference makes no kernels for --dump_dir");
+  if (invocation.device == Device::kReference &&
+      (shows_kernels || !invocation.trace.empty() || !invocation.controls.dump_ir.empty()))
+    return BadInput("--device=reference makes no kernels to dump, draw or trace");
   if (invocation.device == Device::kReference && invocation.check)
     return BadInput("--check would compare --device=reference with itself; use cuda, cpu or sim");
   if (invocation.sample_blocks < 0) return BadInput("--sample_blocks cannot be negative");

@@ -18,6 +18,8 @@ struct Invocation : Settings {
   Command command = Command::kRun;
   std::string model;
   Device device = Device::kAuto;
+  // Which card, for kCuda.
+  int gpu = 0;
   int threads = 0;
   std::string report;
   std::string output;
@@ -25,6 +27,12 @@ struct Invocation : Settings {
   std::string outputs;
   bool check = false;
   int64_t sample_blocks = 0;
+  // Empty for none.
+  std::string repro_dir;
+  std::string trace;
+  std::string why;
+  std::string html;
+  std::string dot;
 };
 
 // Nothing if the user asked for help or the version, which this has then printed.

@@ -18,18 +18,15 @@ namespace cinn_like::cli {
 
 // The first launches with their ops, and the traffic that fusion saves.
 std::string Summary(const proto::Report& report);
-// Every launch with its schedule and resources, and the reason for each cut.
-std::string Explanation(const proto::Report& report);
 // Their typical sizes and limits; empty if there are none.
 std::string OpenDimensions(const proto::Program& program);
-std::string Timing(const proto::Report& report, bool on_hardware);
 // One line for each tensor, with its remark if there are any.
 std::string Listing(const NamedTensors& tensors, const std::vector<std::string>& remarks = {});
 
 // `counters` are those of the layout's launches.
 void AddCounters(const std::vector<LaunchCounters>& counters, const Layout& layout,
                  proto::Report& report);
-absl::Status WriteReport(const proto::Report& report, const std::string& path);
+std::string ToJson(const proto::Report& report);
 absl::Status DumpKernels(const proto::Program& program, const std::string& folder);
 
 }  // namespace cinn_like::cli

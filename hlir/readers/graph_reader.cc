@@ -17,6 +17,14 @@
 namespace cinn_like {
 namespace {
 
+// Nodes named "fc1", "fc1#2" and "fc1#3" are the parts of one op of the user's.
+std::string WithoutPartNumber(const std::string& name) {
+  const size_t mark = name.find_last_not_of("0123456789");
+  const bool has_number =
+      mark != name.npos && mark > 0 && mark + 1 < name.size() && name[mark] == '#';
+  return has_number ? name.substr(0, mark) : name;
+}
+
 using google::protobuf::TextFormat;
 
 // Protobuf's message for a misspelled field does not say what the fields are.
@@ -148,7 +156,7 @@ class Reader {
   }
 
   absl::Status AddNode(const proto::Graph::Node& node) {
-    builder_.SetName(node.name());
+    builder_.SetName(WithoutPartNumber(node.name()));
     const Value value = BuildGraphNode(node, scope_, builder_);
     RETURN_IF_ERROR(Define(node.name(), value));
     return node.has_type() ? CheckClaim(node.type(), value) : absl::OkStatus();

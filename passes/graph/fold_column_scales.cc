@@ -89,8 +89,10 @@ NodeId FoldChain(const Graph& graph, const Epilogues& epilogues, const std::vect
         !std::ranges::all_of(value->ToDoubles(), [](double x) { return std::isfinite(x); }))
       return kKeep;
   }
+  r.SetName(dot.name);
   NodeId y = r.Reshape(
       r.Add(dot.op, {r.CopyOf(dot.operands[0]), ScaledWeights(weights, scales, r)}), type.shape);
+  r.SetName(graph[chain.back()].name);
   if (type.dtype != dot.type.dtype) y = r.Cast(y, type.dtype);
   return r.Map(kAdd, {y, Spread(Evaluated(shifts, r), type.shape, type.rank() - 1, r)});
 }

@@ -47,6 +47,9 @@ class Rewriter {
   // What an earlier node of the old graph became.
   NodeId CopyOf(NodeId old) const { return copies_[old]; }
 
+  // The name that added nodes take from now on, which is otherwise that of the node being copied.
+  void SetName(const std::string& name) { name_ = name; }
+
   // Returns kKeep if the node is ill-formed or an operand is kKeep, so a rewrite that meets a limit
   // of the graph is simply not made.
   NodeId Add(Op op, std::vector<NodeId> operands);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "passes/lower/cpu/lower_cpu.h"
 #include "passes/lower/cpu/spread_lanes.h"
@@ -75,6 +76,17 @@ void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts
       [&] { LowerParts(context, parts.subspan(lower.size()), middle); });
 }
 
+using KernelPass = std::pair<absl::string_view, std::function<void(kir::Kernel&)>>;
+
+void RunPasses(kir::Kernel& kernel, const LowerOptions& options,
+               std::initializer_list<KernelPass> passes) {
+  if (options.after_pass) options.after_pass("Lower", kernel);
+  for (const auto& [name, run] : passes) {
+    run(kernel);
+    if (options.after_pass) options.after_pass(name, kernel);
+  }
+}
+
 void FinishForGpu(LoweringContext& context, const PlannedLaunch& launch,
                   const LowerOptions& options, LoweredLaunch& lowered) {
   const Schedule& schedule = launch.front().schedule();
@@ -89,23 +101,38 @@ void FinishForGpu(LoweringContext& context, const PlannedLaunch& launch,
   if (schedule.tiling && schedule.tiling->library)
     lowered.library = MatchLibraryCall(launch.front().group);
 
-  kir::RemoveDeadCode(kernel);
-  kir::Vectorize(kernel);
-  kir::WidenNarrowStores(kernel);
-  kir::RemoveDeadCode(kernel);
   for (const ScheduledGroup& part : launch)
     std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
-  kir::ChooseIndexType(kernel, options.may_guard);
+  RunPasses(
+      kernel, options,
+      {{"RemoveDeadCode", kir::RemoveDeadCode},
+       {"Vectorize", kir::Vectorize},
+       {"WidenNarrowStores", kir::WidenNarrowStores},
+       {"RemoveDeadCode", kir::RemoveDeadCode},
+       {"ChooseIndexType", [&](kir::Kernel& k) { kir::ChooseIndexType(k, options.may_guard); }}});
 }
 
-void FinishForCpu(LoweringContext& context, const ScheduledGroup& part, kir::Kernel& kernel) {
+void FinishForCpu(LoweringContext& context, const ScheduledGroup& part, const LowerOptions& options,
+                  kir::Kernel& kernel) {
   LowerForCpu(context, part.group, part.schedule());
   kernel = std::move(context.builder).Finish();
-  kir::RemoveDeadCode(kernel);
-  kir::SpreadLanes(kernel);
+  RunPasses(kernel, options,
+            {{"RemoveDeadCode", kir::RemoveDeadCode}, {"SpreadLanes", kir::SpreadLanes}});
 }
 
 }  // namespace
+
+std::vector<NodeId> TensorsOf(const PlannedLaunch& launch) {
+  std::vector<NodeId> tensors;
+  absl::flat_hash_set<NodeId> seen;
+  for (const ScheduledGroup& part : launch) {
+    for (const Term& term : part.group.terms) {
+      if (term.kind == Term::kLoad && seen.insert(term.node).second) tensors.push_back(term.node);
+    }
+    for (const Operand& output : part.group.outputs) tensors.push_back(output.node);
+  }
+  return tensors;
+}
 
 LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const LowerOptions& options) {
   kir::Builder builder =
@@ -113,35 +140,32 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
                   : kir::Builder(BlocksOf(graph, launch), launch.front().schedule().threads());
   LoweringContext context{graph, options.rounded, builder};
 
-  LoweredLaunch lowered;
-  const auto add_parameter = [&](NodeId id, kir::Buffer::Space space) {
-    if (context.buffers.contains(id)) return;
-    context.buffers[id] = builder.AddParameter(space, graph[id].type.dtype);
-    builder.kernel().buffers.back().in_place = std::ranges::count(options.in_place, id) > 0;
-    lowered.tensors.push_back(id);
-  };
+  LoweredLaunch lowered{.tensors = TensorsOf(launch)};
+  std::vector<NodeId> written;
   for (const ScheduledGroup& part : launch) {
+    for (const Operand& output : part.group.outputs) written.push_back(output.node);
     for (const Term& term : part.group.terms) {
-      if (term.kind == Term::kLoad) {
-        const bool in_flux = options.overlaps_previous && IsComputed(graph[term.node]);
-        add_parameter(term.node, in_flux ? kir::Buffer::kProduced : kir::Buffer::kInput);
-      } else if (term.kind == Term::kIndex) {
-        const auto place =
-            std::lower_bound(options.gathers.begin(), options.gathers.end(), term.node);
-        context.faults[term.node] = static_cast<int>(place - options.gathers.begin()) + 1;
-      }
+      if (term.kind != Term::kIndex) continue;
+      const auto place = std::ranges::lower_bound(options.gathers, term.node);
+      context.faults[term.node] = static_cast<int>(place - options.gathers.begin()) + 1;
     }
-    for (const Operand& output : part.group.outputs)
-      add_parameter(output.node, kir::Buffer::kOutput);
+  }
+  for (NodeId id : lowered.tensors) {
+    const bool in_flux = options.overlaps_previous && IsComputed(graph[id]);
+    const kir::Buffer::Space read = in_flux ? kir::Buffer::kProduced : kir::Buffer::kInput;
+    context.buffers[id] = builder.AddParameter(
+        std::ranges::count(written, id) > 0 ? kir::Buffer::kOutput : read, graph[id].type.dtype);
+    builder.kernel().buffers.back().in_place = std::ranges::count(options.in_place, id) > 0;
   }
 
   if (options.cpu) {
-    FinishForCpu(context, launch.front(), lowered.kernel);
+    FinishForCpu(context, launch.front(), options, lowered.kernel);
   } else {
     FinishForGpu(context, launch, options, lowered);
   }
   Describe(graph, launch, lowered.kernel);
   kir::PassSizes(lowered.kernel);
+  if (options.after_pass) options.after_pass("PassSizes", lowered.kernel);
   return lowered;
 }
 

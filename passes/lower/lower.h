@@ -1,6 +1,7 @@
 // From a planned launch to a finished kernel.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct LowerOptions {
   bool may_guard = true;
   // If set, the kernel is for this, and not for a GPU.
   std::optional<Cpu> cpu;
+  // If set, it sees the kernel as it is first emitted, and after each pass.
+  std::function<void(absl::string_view pass, const kir::Kernel&)> after_pass;
 };
 
 struct LoweredLaunch {
@@ -33,6 +36,9 @@ struct LoweredLaunch {
   // To be preferred to the kernel, where the library is there.
   std::optional<LibraryCall> library;
 };
+
+// The tensors that the launch's kernel takes first, in order, whatever its schedules.
+std::vector<NodeId> TensorsOf(const PlannedLaunch& launch);
 
 // Replaces each size that the host works out for the launch.
 void RewriteHostSizes(LoweredLaunch& launch, absl::FunctionRef<Expr(Expr)> rewrite);

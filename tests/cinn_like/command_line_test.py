@@ -15,12 +15,13 @@ import pytest
 import safetensors.numpy
 
 ROOT = Path(__file__).parents[2]
-COMMON_FLAGS = "inputs target dims numerics precision tf32 libraries tune cache_dir report dump_dir"
+COMMON_FLAGS = """inputs target dims numerics precision tf32 libraries tune cache_dir keep disable
+    fusion schedule report html dot dump_dir dump_ir"""
 OWN_FLAGS = {
     "compile": "output",
-    "run": "device threads outputs check sample_blocks",
-    "bench": "device threads",
-    "explain": "",
+    "run": "device threads outputs check repro_dir sample_blocks",
+    "bench": "device threads trace",
+    "explain": "why",
 }
 
 MODELS = {
@@ -414,7 +415,7 @@ def test_explain_gives_each_schedule_and_the_reason_for_each_cut(shell):
     report = shell.report("explain two_launches.pbtxt")
     assert text.startswith("2 launches for sm_90")
     assert all(launch["schedule"] in text for launch in report["launches"])
-    assert re.search(r"Not fused:\n  first -> second: .+ \[.+\]", text)
+    assert re.search(r"Not fused:\n  first .+ -> second .+ costs .+\n[^[]+ \[rows\]", text)
     assert all(refusal["rule"] and refusal["reason"] for refusal in report["refusals"])
 
 
@@ -586,6 +587,7 @@ def test_an_index_out_of_range_names_its_node(shell, command, device):
         ("--dims=rows=5", "compiled already"),
         ("--numerics=strict", "compiled already"),
         ("--precision=float16", "compiled already"),
+        ("--fusion=false", "compiled already"),
         ("--target=sm_80", "compiled already, for sm_90"),
     ],
 )

@@ -202,6 +202,10 @@ bool LibraryIsFaster(const CpuDotProfile& profile) {
 
 }  // namespace
 
+Estimate EstimateCost(const CpuDotProfile& profile, const CpuTiling& tiling) {
+  return TilingCost(profile, tiling).Run();
+}
+
 std::vector<RatedSchedule> RankCpuTilings(const Group& group, const Cpu& cpu, Libraries libraries) {
   const CpuDotProfile profile(group, cpu.lanes);
   const bool attends = profile.dots.attends();

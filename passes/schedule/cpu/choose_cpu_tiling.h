@@ -9,4 +9,7 @@ namespace cinn_like {
 
 std::vector<RatedSchedule> RankCpuTilings(const Group& group, const Cpu& cpu, Libraries libraries);
 
+struct CpuDotProfile;
+Estimate EstimateCost(const CpuDotProfile& profile, const CpuTiling& tiling);
+
 }  // namespace cinn_like

@@ -1,0 +1,36 @@
+// What --check does once a model has run.
+#pragma once
+
+#include "cinn_like/cli/flags.h"
+#include "hlir/graph.h"
+#include "runtime/executor.h"
+#include "runtime/sim/simulator.h"
+
+namespace cinn_like::proto {
+class Report;
+}  // namespace cinn_like::proto
+
+namespace cinn_like::cli {
+
+// A run that has just ended, whose tensors are still on the device.
+struct CheckedRun {
+  const Invocation& flags;
+  const Graph& graph;
+  const NamedTensors& inputs;
+  const NamedTensors& outputs;
+  // The reference evaluator's.
+  const NamedTensors& expected;
+  Executor& executor;
+  Driver& driver;
+};
+
+// The type whose tolerance the graph's results get, if their own is finer.
+DType PrecisionOf(const Graph& graph, const Settings& settings);
+
+// Compares the outputs, traces a mismatch or a NaN to its cause, and both prints and reports all
+// that. A mismatch is no failure here. `simulator` is the driver, or null.
+absl::Status Check(const CheckedRun& run, const Simulator* simulator, proto::Report& report);
+// The first mismatch, as an error.
+absl::Status Verdict(const proto::Report& report);
+
+}  // namespace cinn_like::cli

@@ -1,0 +1,110 @@
+#include "cinn_like/cli/reproducer.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/str_join.h"
+#include "cinn_like/cli/find_fault.h"
+#include "cinn_like/cli/words.h"
+#include "cinn_like/compile_model.h"
+#include "hlir/readers/graph_format.h"
+#include "hlir/reference/evaluate.h"
+#include "runtime/compare.h"
+#include "runtime/files.h"
+#include "runtime/program.h"
+#include "runtime/tensor_files.h"
+
+namespace cinn_like::cli {
+namespace {
+
+// With more constant elements than this, a graph is written in binary.
+constexpr int64_t kMostElementsInText = 1 << 16;
+
+// The flags that a trial is compiled with.
+std::vector<std::pair<std::string, std::string>> FlagsOf(const Invocation& given,
+                                                         const Trial& trial) {
+  std::vector<std::pair<std::string, std::string>> flags = {
+      {"target", given.targets.front().name()}};
+  if (given.numerics == Numerics::kStrict) flags.emplace_back("numerics", "strict");
+  if (!given.libraries) flags.emplace_back("libraries", "false");
+  if (!given.controls.disabled.empty())
+    flags.emplace_back("disable", absl::StrJoin(given.controls.disabled, ","));
+  if (!trial.schedule.empty()) flags.emplace_back("schedule", trial.schedule);
+  return flags;
+}
+
+// As `run --check` would find.
+absl::StatusOr<bool> ShowsFault(const CheckedRun& run, const Trial& trial, bool is_nan) {
+  const Excerpt& excerpt = trial.excerpt;
+  Settings settings{.cache_dir = run.flags.cache_dir};
+  for (const auto& [flag, value] : FlagsOf(run.flags, trial)) {
+    if (flag != "target") RETURN_IF_ERROR(settings.Set(flag, value));
+  }
+  ASSIGN_OR_RETURN(const Program program,
+                   Compile(excerpt.graph, OptionsFor(settings, run.flags.targets.front())));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor,
+                   Executor::Create(program, &run.driver));
+  ASSIGN_OR_RETURN(const NamedTensors outputs, executor->Run(excerpt.inputs));
+  if (is_nan) return std::ranges::any_of(outputs, HasNan, &NamedTensor::tensor);
+  ASSIGN_OR_RETURN(const NamedTensors expected,
+                   Evaluate(excerpt.graph, excerpt.inputs, settings.numerics));
+  return !std::ranges::equal(
+      outputs, expected, [&](const NamedTensor& got, const NamedTensor& wanted) {
+        return Compare(got.tensor, wanted.tensor, nullptr, PrecisionOf(excerpt.graph, settings))
+            .ok();
+      });
+}
+
+absl::string_view DeviceFlag(const Driver& driver) {
+  return driver.target().cpu ? "cpu" : driver.measures_time() ? "cuda" : "sim";
+}
+
+bool IsInFolder(const std::filesystem::path& file, const std::string& folder) {
+  std::error_code missing;
+  return std::filesystem::equivalent(std::filesystem::canonical(file, missing).parent_path(),
+                                     folder, missing);
+}
+
+}  // namespace
+
+absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> trials,
+                             proto::FaultReport& fault) {
+  const std::string& folder = run.flags.repro_dir;
+  // A reproducer that is being run is not replaced by its own.
+  if (folder.empty() || IsInFolder(run.flags.model, folder) || IsInFolder(run.flags.inputs, folder))
+    return absl::OkStatus();
+  const auto* shown = std::ranges::find_if(trials, [&](const Trial& trial) {
+    return ShowsFault(run, trial, fault.cause() == "nan").value_or(false);
+  });
+  const Trial& trial = shown != trials.end() ? *shown : trials.front();
+
+  int64_t elements = 0;
+  for (const Node& node : trial.excerpt.graph.nodes())
+    elements += node.Is<op::Constant>() ? TypicalElements(node) : 0;
+  const bool as_text = elements <= kMostElementsInText;
+  ASSIGN_OR_RETURN(
+      const std::string contents,
+      WriteGraph(trial.excerpt.graph, as_text ? GraphEncoding::kText : GraphEncoding::kBinary));
+  const std::string graph_file = folder + (as_text ? "/group.pbtxt" : "/group.pb");
+  const std::string inputs_file = folder + "/inputs.npz";
+  std::string command = absl::StrCat("cinn_like run ", ShellWord(graph_file), " ",
+                                     ShellWord("--inputs=" + inputs_file),
+                                     " --check --device=", DeviceFlag(run.driver));
+  for (const auto& [flag, value] : FlagsOf(run.flags, trial))
+    absl::StrAppend(&command, " ", ShellWord(absl::StrCat("--", flag, "=", value)));
+
+  RETURN_IF_ERROR(MakeFolder(folder));
+  RETURN_IF_ERROR(WriteFileAtomically(graph_file, contents));
+  RETURN_IF_ERROR(WriteNpz(trial.excerpt.inputs, inputs_file));
+  RETURN_IF_ERROR(WriteFileAtomically(
+      folder + "/README.txt",
+      absl::StrCat("cinn_like " CINN_LIKE_VERSION " on the ", run.driver.name(), "\n\n",
+                   Wrapped(Shown(fault.description()), 0), "\n", Shown(command), "\n")));
+  fault.set_graph_file(graph_file);
+  fault.set_inputs_file(inputs_file);
+  fault.set_command(command);
+  fault.set_reproduces(shown != trials.end());
+  return absl::OkStatus();
+}
+
+}  // namespace cinn_like::cli

@@ -1,0 +1,32 @@
+// How figures and the model's names are written for a person.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/strings/string_view.h"
+
+namespace cinn_like::proto {
+class Report;
+}  // namespace cinn_like::proto
+
+namespace cinn_like::cli {
+
+// A model's names are text: none can move the terminal's cursor.
+std::string Shown(absl::string_view text);
+// As one word of a shell's command, which is then only text too.
+std::string ShellWord(absl::string_view text);
+// In lines of at most 100 columns, each after `indent` spaces.
+std::string Wrapped(absl::string_view text, size_t indent);
+
+std::string Bytes(int64_t count);
+std::string Duration(double microseconds);
+std::string Launches(int count);
+// A launch's nodes. If not all fit in about `width` columns, its groups' own names come first.
+std::string Ops(const proto::Report& report, int launch, size_t width);
+std::string Heading(const proto::Report& report);
+
+int64_t TotalBytes(const proto::Report& report);
+bool IsCpu(absl::string_view target);
+
+}  // namespace cinn_like::cli
