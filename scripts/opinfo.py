@@ -3,7 +3,7 @@
 
     scripts/opinfo.py [--device cpu|sim|cuda] [--jobs N] [--samples N] [NAME ...]
 
-An OpInfo is claimed if its first sample runs only ops that we lower or decompose. Each sample is a
+An OpInfo is claimed if one of three samples traces only to ops that we lower. Each sample is a
 case in each type, and in float32 its gradients are another. Samples are traced without Dynamo, and
 many share one graph. docs/torch_ops.md gives the rule by which a case passes.
 """
@@ -24,6 +24,12 @@ from functools import partial
 from typing import Any
 
 import torch
+from cinn_like.torch._compile import compile_graph
+from cinn_like.torch._decompositions import DECOMPOSITIONS
+from cinn_like.torch._ops.table import LOWERINGS
+from cinn_like.torch._options import Options
+from cinn_like.torch._report import recording
+from cinn_like.torch._survey import survey
 from torch import Tensor, fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -34,15 +40,8 @@ from torch.testing._internal import common_methods_invocations as database
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cinn_like.torch._compile import compile_graph
-from cinn_like.torch._decompositions import DECOMPOSITIONS
-from cinn_like.torch._ops.table import LOWERINGS
-from cinn_like.torch._options import Options
-from cinn_like.torch._report import recording
-from cinn_like.torch._survey import survey
-
 CASES_IN_A_GRAPH = 40
-OPINFOS = {
+OPINFOS: dict[str, Any] = {
     info.full_name: info
     for info in (
         *database.op_db,
@@ -143,7 +142,7 @@ def cases_of(name: str, kind: str, settings: argparse.Namespace) -> Iterator[Cas
     if settings.samples is not None and len(samples) > settings.samples:
         samples = random.Random(f"{settings.seed} {name} {kind}").sample(samples, settings.samples)
     for number, sample in samples:
-        function, inputs = as_function(info.op or info.method_variant, sample)
+        function, inputs = as_function(info.op, sample)
         try:
             if backward:
                 function, inputs = gradients_of(function, inputs)
@@ -299,7 +298,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="NAME", help="OpInfos; by default all claimed")
     parser.add_argument("--device", choices=["cpu", "sim", "cuda"], default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
-    parser.add_argument("--kinds", type=lambda text: text.split(","), default=kinds, help=",".join(kinds))
+    parser.add_argument(
+        "--kinds", type=lambda text: text.split(","), default=kinds, help=",".join(kinds)
+    )
     parser.add_argument("--samples", type=int, help="at most this many for each op and kind")
     parser.add_argument("--ops", type=int, help="only this many OpInfos, drawn by the seed")
     parser.add_argument("--seed", type=int, default=0)

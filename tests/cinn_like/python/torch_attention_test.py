@@ -6,15 +6,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_harness import CUDA, NO_GPU, on
-
 from cinn_like.torch._compile import compile_graph
 from cinn_like.torch._decompositions import DECOMPOSITIONS
 from cinn_like.torch._options import Options
 from cinn_like.torch._report import recording
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_harness import CUDA, NO_GPU, on
 
 aten = torch.ops.aten
 BACKWARD = "cinn_like.attention_backward"

@@ -12,13 +12,19 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_harness import on
-
-import cinn_like
 from cinn_like.torch import _ops
+from cinn_like.torch._compile import compile_graph
+from cinn_like.torch._decompositions import DECOMPOSITIONS
 from cinn_like.torch._ops.literals import as_element
 from cinn_like.torch._ops.table import LOWERINGS
+from cinn_like.torch._options import Options
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch_harness import CPU, on
 
+import cinn_like
+
+aten = torch.ops.aten
 SCRIPTS = Path(__file__).parents[3] / "scripts"
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 7.0, 1e30, math.inf, -math.inf, math.nan]
 
@@ -47,9 +53,15 @@ def test_a_sample_of_opinfo_passes():
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
 def test_a_literal_rounds_as_a_cast_does(dtype):
     limits = torch.finfo(dtype)
-    edges = [limits.max * (1 + limits.eps * k / 8) for k in (1, 3)] + [limits.tiny / 3, 1e-60, 1e300]
+    edges = [limits.max * (1 + limits.eps * k / 8) for k in (1, 3)] + [
+        limits.tiny / 3,
+        1e-60,
+        1e300,
+    ]
     for number in [*SPECIAL[:-1], 0.1, -1 / 3, 1 + limits.eps / 2, 1 + 1.5 * limits.eps, *edges]:
-        assert as_element(number, dtype) == torch.tensor(number, dtype=torch.float64).to(dtype).item()
+        assert (
+            as_element(number, dtype) == torch.tensor(number, dtype=torch.float64).to(dtype).item()
+        )
 
 
 @on("cpu")
@@ -58,7 +70,12 @@ def test_types_promote(place):
         return (
             *(half + whole, half * wide, whole * wide, whole / 4, whole / byte, whole * 0.5),
             *(byte + 200, byte - whole, flag + flag, flag * 3, flag + 0.5, 2**whole, 1 - half),
-            *(torch.add(whole, byte, alpha=-3), torch.where(flag, half, 2), flag.sum(), whole.sqrt()),
+            *(
+                torch.add(whole, byte, alpha=-3),
+                torch.where(flag, half, 2),
+                flag.sum(),
+                whole.sqrt(),
+            ),
             *(whole > 1.5, half == 0.1, half <= wide, byte == -1, whole // -2, whole % -2),
             *(torch.cat([half, whole]), whole.clamp(0.5, 2), (half * 10).to(torch.uint8)),
         )
@@ -122,11 +139,8 @@ def test_logarithms_of_powers_are_whole(place):
         (lambda x, i: F.nll_loss(x[:2], i), (-1, 4)),
     ],
 )
-@pytest.mark.parametrize("place", on("cpu").args[1][:1])
-def test_an_index_out_of_range_is_an_error(place, function, wrong):
-    if place.device != "cpu":
-        pytest.skip("a GPU reports it later")
-    compiled, x = place.compile(function), place.randn(4, 4)
+def test_an_index_out_of_range_is_an_error(function, wrong):
+    compiled, x = CPU.compile(function), CPU.randn(4, 4)
     compiled.check(x, torch.tensor([3, 0]))
     for index in wrong:
         with pytest.raises((IndexError, cinn_like.Error), match="out of"):
@@ -147,3 +161,35 @@ def test_sizes_and_scalars_may_be_symbolic(place):
     for shape in (6, 10), (12, 14):
         compiled.check(place.randn(*shape))
     assert len(compiled.reports) == 1
+
+
+def fused_rms_norm(x, weight, grad):
+    y, scale = aten._fused_rms_norm.default(x, [5], weight, None)
+    return y, *aten._fused_rms_norm_backward.default(grad, x, [5], scale, weight, [True, True])
+
+
+def cudnn_batch_norm(x, weight, grad):
+    y, *saved, spare = aten.cudnn_batch_norm(x, weight, None, None, None, True, 0.1, 1e-5)
+    return y, *aten.cudnn_batch_norm_backward(x, grad, weight, None, None, *saved, 1e-5, spare)[:2]
+
+
+@pytest.mark.parametrize(
+    "on_cuda, anywhere",
+    [
+        (fused_rms_norm, lambda x, weight: F.rms_norm(x, [5], weight)),
+        (cudnn_batch_norm, lambda x, weight: F.batch_norm(x, None, None, weight, training=True)),
+    ],
+)
+def test_a_norm_that_only_cuda_has(on_cuda, anywhere):
+    torch.manual_seed(0)
+    x, weight, grad = inputs = [torch.randn(shape) for shape in ([3, 5, 4, 5], 5, [3, 5, 4, 5])]
+    # The CPU's dispatcher would take the fused norm apart.
+    whole = on_cuda is fused_rms_norm
+    with enable_python_dispatcher():
+        module = make_fx(on_cuda, None if whole else DECOMPOSITIONS, "fake", pre_dispatch=whole)(
+            *inputs
+        )
+    module.graph.eliminate_dead_code()
+    found = compile_graph(module, "inference", Options(fallback="error"))(inputs)
+    y = anywhere(x.requires_grad_(), weight.requires_grad_())
+    torch.testing.assert_close(tuple(found), (y, *torch.autograd.grad(y, (x, weight), grad)))

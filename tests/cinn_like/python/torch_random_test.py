@@ -3,7 +3,11 @@
 import math
 
 import torch
+from cinn_like.torch._ops.random import _bits
+from cinn_like.torch._ops.table import Call
 from torch_harness import on
+
+import cinn_like
 
 COUNT = 1 << 20
 MASK = (1 << 64) - 1
@@ -29,19 +33,15 @@ def assert_uniform(*coordinates):
 
 
 def test_the_generator_is_split_mix():
-    from cinn_like import Graph, compile
-    from cinn_like.torch._ops.random import _bits
-    from cinn_like.torch._ops.table import Call
-
     class Seeded:
-        graph = Graph()
+        graph = cinn_like.Graph()
         extent = staticmethod(int)
 
         def seed(self):
             return self.graph.op("constant", type="int64", value=-1234567)
 
     Seeded.graph.output("bits", _bits(Call(Seeded(), torch.empty(5, 7))).value)
-    found = compile(Seeded.graph, device="cpu")()
+    found = cinn_like.compile(Seeded.graph, device="cpu")()
     numbers = split_mix(-1234567 & MASK)
     assert found.flatten().tolist() == [next(numbers) for _ in range(35)]
     assert next(split_mix(0)) == 0xE220A8397B1DCDAF

@@ -16,10 +16,11 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
-_library = torch.library.Library("cinn_like", "FRAGMENT")
-_library.define(
-    "attention_backward(str form, Tensor grad, Tensor q, Tensor k, Tensor v, Tensor? mask, "
-    "bool mask_needs_grad, bool causal, float? scale) -> Tensor[]"
+_NAME = "cinn_like::attention_backward"
+torch.library.define(
+    _NAME,
+    "(str form, Tensor grad, Tensor q, Tensor k, Tensor v, Tensor? mask, bool mask_needs_grad, "
+    "bool causal, float? scale) -> Tensor[]",
 )
 
 
@@ -34,7 +35,9 @@ def _gradients(
     causal: bool,
     scale: float | None,
 ) -> list[Tensor]:
-    forward, backward = (getattr(aten, f"_scaled_dot_product_{form}{end}") for end in ("", "_backward"))
+    forward, backward = (
+        getattr(aten, f"_scaled_dot_product_{form}{end}") for end in ("", "_backward")
+    )
     if form == "flash_attention_for_cpu":
         saved = forward(q, k, v, 0.0, causal, attn_mask=mask, scale=scale)
         found = backward(grad, q, k, v, *saved, 0.0, causal, attn_mask=mask, scale=scale)
@@ -53,8 +56,8 @@ def _gradients(
     return list(found[: 3 + mask_needs_grad])
 
 
-_library.impl("attention_backward", _gradients, "CompositeExplicitAutograd")
-torch.library.register_fake("cinn_like::attention_backward", _gradients, lib=_library)
+torch.library.impl(_NAME, "default", _gradients)
+torch.library.register_fake(_NAME, _gradients)
 
 
 def _decomposition(form: str) -> tuple[Any, Callable[..., Any]]:

@@ -1,8 +1,8 @@
 """The ops that are rewritten as others while a model is traced.
 
 Common ops have lowerings instead, which cost less time and reach better plans. PyTorch's table as a
-whole will not do: it takes the CPU's attention apart but keeps its backward kernel, which then reads
-the wrong statistics. So each entry is taken by name, and `scripts/opinfo.py` checks it.
+whole will not do: it takes the CPU's attention apart but keeps its backward kernel, which then
+reads the wrong statistics. So each entry is taken by name, and `scripts/opinfo.py` checks it.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _FROM_PYTORCH = """
     addr count_nonzero linalg_cross nansum trace
 
     channel_shuffle diag_embed diagonal_backward im2col pixel_shuffle pixel_unshuffle roll rot90
-    col2im unfold_backward grid_sampler_2d linspace
+    col2im unfold_backward grid_sampler_2d
 
     cudnn_batch_norm cudnn_batch_norm_backward
 """.split()

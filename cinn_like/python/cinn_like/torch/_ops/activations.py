@@ -25,8 +25,8 @@ def threshold_backward(call: Call, grad: Term, x: Term, limit: Argument) -> Term
 
 @lowers("hardtanh_backward")
 def hardtanh_backward(call: Call, grad: Term, x: Term, low: Argument, high: Argument) -> Term:
-    x, low, high = call.wide(x.rounded(), low, high)
-    return ((x <= low) | (x >= high)).where(0, grad)
+    x, least, most = call.wide(x.rounded(), low, high)
+    return ((x <= least) | (x >= most)).where(0, grad)
 
 
 @lowers("leaky_relu")
@@ -93,9 +93,9 @@ def elu(call: Call, x: Term, alpha: Argument, scale: Argument, input_scale: Argu
 
 @lowers("softplus")
 def softplus(call: Call, x: Term, beta: Argument, linear_from: Argument) -> Term:
-    x, beta, linear_from = call.wide(x, beta, linear_from)
-    scaled = x * beta
-    return (scaled > linear_from).where(x, scaled.map("exp").map("log1p") / beta)
+    x, sharpness, limit = call.wide(x, beta, linear_from)
+    scaled = x * sharpness
+    return (scaled > limit).where(x, scaled.map("exp").map("log1p") / sharpness)
 
 
 @lowers("hardsigmoid")

@@ -130,12 +130,10 @@ _binary("maximum", "max")
 _binary("minimum", "min")
 for _op in ("and", "or", "xor"):
     _binary(f"bitwise_{_op}.Tensor bitwise_{_op}.Scalar bitwise_{_op}.Scalar_Tensor", _op)
-for _side in ("left", "right"):
-    _binary(
-        f"bitwise_{_side}_shift.Tensor bitwise_{_side}_shift.Tensor_Scalar "
-        f"bitwise_{_side}_shift.Scalar_Tensor __{_side[0]}shift__.Tensor __{_side[0]}shift__.Scalar",
-        f"shift_{_side}",
-    )
+for _op, _name in (("shift_left", "bitwise_left_shift"), ("shift_right", "bitwise_right_shift")):
+    _binary(f"{_name}.Tensor {_name}.Tensor_Scalar {_name}.Scalar_Tensor", _op)
+_binary("__lshift__.Tensor __lshift__.Scalar", "shift_left")
+_binary("__rshift__.Tensor __rshift__.Scalar", "shift_right")
 _formula("addcmul", lambda x, a, b, value: x + value * a * b)
 _formula("addcdiv", lambda x, a, b, value: x + value * (a / b))
 
@@ -172,8 +170,8 @@ _remainder("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", "mod")
 
 
 @lowers("floor_divide floor_divide.Scalar")
-def floor_divide(call: Call, a: Argument, b: Argument) -> Term:
-    a, b = (x.rounded().wide() for x in call.operands(a, b))
+def floor_divide(call: Call, dividend: Argument, divisor: Argument) -> Term:
+    a, b = (x.rounded().wide() for x in call.operands(dividend, divisor))
     left = a.map("rem", b)
     overshoots = (left.map("not_equal", 0) & ((left < 0) ^ (b < 0))).to(a.dtype)
     if not a.dtype.is_floating_point:
@@ -223,7 +221,7 @@ def _is_negative(x: Term) -> Term:
 
 
 @lowers("atan2")
-def atan2(call: Call, y: Argument, x: Argument) -> Term:
+def atan2(call: Call, y: Term, x: Term) -> Term:
     y, x = call.wide(y, x)
     rise, run = abs(y), abs(x)
     # 0 / 0 and inf / inf have angles too.

@@ -42,7 +42,7 @@ def convolution(
     strides, pads, dilations, extra = (
         per_axis(numbers, len(kernel) - 2) for numbers in (strides, pads, dilations, extra or [0])
     )
-    if (transposed and max(strides) > 1):
+    if transposed and max(strides) > 1:
         raise Unsupported("PyTorch is faster at a transposed convolution with strides")
     after = [pad - more for pad, more in zip(pads, extra, strict=True)] if transposed else pads
     x = x.broadcast(replaced(x.shape, 1, kernel[0] if transposed else kernel[1] * groups))
@@ -81,7 +81,11 @@ def convolution_backward(
     if transposed or not same(groups, 1) or steps != [window, [0] * rank, [1] * rank]:
         raise Unsupported("PyTorch is faster at this gradient, unless the windows tile the image")
     batch, _, *counts = grad.shape
-    rows, depth, spatial = batch * elements(counts), channels * math.prod(window), range(2, rank + 2)
+    rows, depth, spatial = (
+        batch * elements(counts),
+        channels * math.prod(window),
+        range(2, rank + 2),
+    )
     flat = grad.permute([0, *spatial, 1]).reshape([rows, outputs])
     patches = x.view(
         [
@@ -94,7 +98,9 @@ def convolution_backward(
     weights_grad = (flat.swap(0, 1) @ patches.reshape([rows, depth])).reshape(weights.shape)
     x_grad = (flat @ weights.reshape([outputs, depth])).reshape(patches.shape)
     x_grad = x_grad.permute([0, rank + 1, *(a for i in spatial for a in (i - 1, i + rank))])
-    x_grad = x_grad.reshape([batch, channels, *(n * w for n, w in zip(counts, window, strict=True))])
+    x_grad = x_grad.reshape(
+        [batch, channels, *(n * w for n, w in zip(counts, window, strict=True))]
+    )
     for axis in spatial:
         x_grad = x_grad.pad(axis, 0, x.shape[axis] - x_grad.shape[axis])
     results = (x_grad, weights_grad, grad.sum([0, *spatial]))

@@ -145,7 +145,9 @@ def group_norm_backward(
     normal = (grouped - mean) * scale
     weighted = _affine(grad, weight and weight.reshape([groups, channels // groups, 1]))
     x_grad = _through_norm(weighted, normal, scale, [2, 3]).reshape(x.shape)
-    return _wanted(mask, x_grad, *(t.sum([0, 3]).reshape([channels]) for t in (grad * normal, grad)))
+    return _wanted(
+        mask, x_grad, *(t.sum([0, 3]).reshape([channels]) for t in (grad * normal, grad))
+    )
 
 
 def _all_but_channels(x: Term) -> list[int]:
@@ -175,7 +177,9 @@ def batch_norm(
     if training and running:
         count, share = x.size(x.count(axes), x.dtype), call.term(momentum, x.dtype)
         latest = (mean, variance * (count / (count - 1)))
-        running = [old * (1 - share) + new * share for old, new in zip(running, latest, strict=True)]
+        running = [
+            old * (1 - share) + new * share for old, new in zip(running, latest, strict=True)
+        ]
     if is_empty(call.result[1].shape):
         mean = scale = x.constant(0)
     return [y, mean, scale, *running]
@@ -191,9 +195,10 @@ def batch_norm_alone(
 
 
 @lowers("_native_batch_norm_legit_no_training")
-def frozen_batch_norm(call: Call, *arguments: Argument) -> Results:
-    *tensors, momentum, epsilon = arguments
-    return batch_norm(call, *tensors, False, momentum, epsilon)[:3]  # type: ignore[call-arg]
+def frozen_batch_norm(
+    call: Call, x: Term, weight: Term, bias: Term, mean: Term, variance: Term, *rates: Argument
+) -> Results:
+    return batch_norm(call, x, weight, bias, mean, variance, False, *rates)[:3]
 
 
 @lowers("native_batch_norm_backward", cheap=False)

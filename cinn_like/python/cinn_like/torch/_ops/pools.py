@@ -34,7 +34,7 @@ class _Pool:
     def span(self, i: int) -> int:
         return (self.sizes[i] - 1) * self.dilations[i] + 1
 
-    def apply(self, op: str, x: Term, shape: Sizes, round_up: bool, **fields: bool) -> Term:
+    def apply(self, op: str, x: Term, shape: Sizes, round_up: bool, **fields: Argument) -> Term:
         """One of the format's pools, which want a batch."""
         batch = [1] * (self.rank + 2 - x.rank)
         y = x.reshape([*batch, *x.shape]).emit(

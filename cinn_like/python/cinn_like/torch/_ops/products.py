@@ -6,7 +6,7 @@ from .table import Argument, Call, is_number, lowers
 from .term import Term
 
 
-@lowers("mm bmm mm.dtype bmm.dtype _int_mm", cheap=False)
+@lowers("mm bmm mm.dtype bmm.dtype", cheap=False)
 def matmul(call: Call, a: Term, b: Term) -> Term:
     return call.term(a) @ call.term(b)
 

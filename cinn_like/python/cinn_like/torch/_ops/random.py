@@ -1,7 +1,7 @@
 """Random numbers, each a function of the op's seed and the element's position.
 
-The generator is SplitMix64 (Steele, Lea and Flood, "Fast splittable pseudorandom number generators",
-2014). Its state only counts, so any element can be made alone, by three multiplications.
+The generator is SplitMix64 (Steele, Lea and Flood, 2014). Its state only counts, so any element can
+be made alone, by three multiplications.
 """
 
 from __future__ import annotations
@@ -53,10 +53,10 @@ def rand(call: Call, like: Argument) -> Term:
 
 @lowers("uniform", cheap=False)
 def uniform(call: Call, like: Term, low: Argument, high: Argument) -> Term:
-    low, high = call.wide(low, high)
-    y = (rand(call, like) * (high - low) + low).to(call.dtype)
+    start, end = call.wide(low, high)
+    y = (rand(call, like) * (end - start) + start).to(call.dtype)
     # Rounding may reach the upper end, which is not in the range.
-    return y.equals(high.to(call.dtype)).where(low.to(call.dtype), y)
+    return y.equals(end.to(call.dtype)).where(start.to(call.dtype), y)
 
 
 @lowers("randn randn_like", cheap=False)
@@ -71,8 +71,8 @@ def randn(call: Call, like: Argument) -> Term:
 
 @lowers("normal_functional", cheap=False)
 def normal(call: Call, like: Term, mean: Argument, deviation: Argument) -> Term:
-    mean, deviation = call.wide(mean, deviation)
-    return randn(call, like) * deviation + mean
+    shift, scale = call.wide(mean, deviation)
+    return randn(call, like) * scale + shift
 
 
 @lowers("randint.low randint_like.low_dtype", cheap=False)

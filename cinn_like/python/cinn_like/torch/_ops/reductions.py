@@ -95,7 +95,9 @@ lowers("std.correction", cheap=False)(lambda call, *arguments: std_mean(call, *a
 
 
 @lowers("linalg_vector_norm", cheap=False)
-def vector_norm(call: Call, x: Term, order: Argument, dims: Dims = None, keep: bool = False) -> Term:
+def vector_norm(
+    call: Call, x: Term, order: Argument, dims: Dims = None, keep: bool = False
+) -> Term:
     if not isinstance(order, int | float):
         raise Unsupported("the norm's order is symbolic")
     x, axes = call.term(x, wide_type(call.dtype)), axes_of(x, dims)
@@ -122,7 +124,7 @@ def logsumexp(call: Call, x: Term, dims: Dims, keep: bool) -> Term:
     return ((x - most).map("exp").sum(axes, keep=True).map("log") + most).reshape(call.shape)
 
 
-def _along(op: str, x: Term, dim: int, **fields: str) -> Term:
+def _along(op: str, x: Term, dim: int, **fields: Argument) -> Term:
     return x.reshape(x.shape or [1]).emit(op, axis=x.axis(dim), **fields).reshape(x.shape)
 
 

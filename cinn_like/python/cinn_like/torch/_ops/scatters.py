@@ -16,11 +16,7 @@ from .term import Term
 # On a GPU each thread of our scatter walks through all the indices, where PyTorch's takes one.
 _MOST_INDICES_ON_A_GPU = 1024
 
-_COMBINERS = {
-    None: None,
-    **{"add": "sum", "sum": "sum", "multiply": "product", "prod": "product"},
-    **{"amax": "max", "amin": "min"},
-}
+_COMBINERS = {"add": "sum", "multiply": "product", "prod": "product", "amax": "max", "amin": "min"}
 
 
 def _scatter_rows(x: Term, axes: int, rows: Term, updates: Term, combiner: str | None) -> Term:
@@ -40,12 +36,6 @@ def _refuse_if_large(call: Call, indices: Term) -> None:
 
 def _inverse(order: Sequence[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
-
-
-def _combiner(name: str | None) -> str | None:
-    if name not in _COMBINERS:
-        raise Unsupported(f"our scatter cannot take the {name}")
-    return _COMBINERS[name]
 
 
 @lowers("index_put _unsafe_index_put", cheap=False)
@@ -74,7 +64,9 @@ def index_put(
     return y.permute(_inverse(order))
 
 
-def _scatter_slices(call: Call, x: Term, dim: int, indices: Term, new: Term, combiner: str | None) -> Term:
+def _scatter_slices(
+    call: Call, x: Term, dim: int, indices: Term, new: Term, combiner: str | None
+) -> Term:
     if is_empty(indices.shape):
         return x
     _refuse_if_large(call, indices)
@@ -112,14 +104,16 @@ def scatter(
 ) -> Term:
     if is_empty(indices.shape):
         return x
-    shape, axis, combiner = x.shape, x.axis(dim), _combiner(reduce)
+    shape, axis, combiner = x.shape, x.axis(dim), reduce and _COMBINERS.get(reduce, reduce)
     x, new = with_an_axis(x), call.term(new)
     indices = checked(_from_zero(with_an_axis(indices), x, axis), x.shape[axis])
     new = new.view([(n, i, 1) for i, n in enumerate(indices.shape)]) if new.rank else new
     if same_shape(indices.shape, replaced(x.shape, axis, 1)) and x.dtype != torch.bool:
         # With one update for each line, every element can look for its own, which fuses.
         op = {"sum": "add", "product": "mul"}.get(combiner or "", combiner)
-        return x.positions(axis).equals(indices).where(x.map(op, new) if op else new, x).reshape(shape)
+        return (
+            x.positions(axis).equals(indices).where(x.map(op, new) if op else new, x).reshape(shape)
+        )
     _refuse_if_large(call, indices)
     position = indices.constant(0)
     for i, extent in enumerate(x.shape):
@@ -127,7 +121,9 @@ def scatter(
     return _scatter_rows(x, x.rank, position, new.broadcast(indices.shape), combiner).reshape(shape)
 
 
-lowers("scatter_add", cheap=False)(lambda call, *arguments: scatter(call, *arguments, "sum"))
+lowers("scatter_add", cheap=False)(
+    lambda call, x, dim, at, new: scatter(call, x, dim, at, new, "sum")
+)
 
 
 @lowers("scatter_reduce.two", cheap=False)

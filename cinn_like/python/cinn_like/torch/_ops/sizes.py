@@ -16,6 +16,8 @@ Size: TypeAlias = Any
 Shape: TypeAlias = tuple[Size, ...]
 
 known = statically_known_true
+_min: Any = torch.sym_min
+_max: Any = torch.sym_max
 
 
 def plain(size: Size) -> Size:
@@ -66,11 +68,11 @@ def is_empty(shape: Iterable[Size]) -> bool:
 
 
 def smaller(a: Size, b: Size) -> Size:
-    return a if known(a <= b) else b if known(b <= a) else torch.sym_min(a, b)
+    return a if known(a <= b) else b if known(b <= a) else _min(a, b)
 
 
 def larger(a: Size, b: Size) -> Size:
-    return a if known(a >= b) else b if known(b >= a) else torch.sym_max(a, b)
+    return a if known(a >= b) else b if known(b >= a) else _max(a, b)
 
 
 def from_start(position: Size, extent: Size) -> Size:

@@ -90,7 +90,7 @@ class Term:
         return self.to(wide_type(self.dtype))
 
     def rounded(self) -> Term:
-        """Without the extra precision that 16-bit arithmetic keeps, for a step that would show it."""
+        """Without the extra precision that 16-bit arithmetic keeps, which a step would show."""
         return self.emit("cast", to=DTYPES[self.dtype]) if self.dtype in NARROW_FLOATS else self
 
     # Elementwise
@@ -105,7 +105,9 @@ class Term:
         """`a` where this is true, and `b` elsewhere. One of them is a tensor."""
         typed = a if isinstance(a, Term) else b
         assert isinstance(typed, Term)
-        chosen = self.map("select", *(x if isinstance(x, Term) else typed.constant(x) for x in (a, b)))
+        chosen = self.map(
+            "select", *(x if isinstance(x, Term) else typed.constant(x) for x in (a, b))
+        )
         return Term(self.context, chosen.value, typed.dtype, chosen.shape)
 
     def __add__(self, other: Term | float) -> Term:
@@ -303,7 +305,9 @@ def extent(context: Context, size: Size) -> Term:
 
 def iota(context: Context, count: Size, start: Size = 0) -> Term:
     length, first = (context.extent(size) for size in shape_of((count, start)))
-    return Term(context, context.graph.op("iota", shape=[length], start=first), torch.int64, [count])
+    return Term(
+        context, context.graph.op("iota", shape=[length], start=first), torch.int64, [count]
+    )
 
 
 def concat(parts: Sequence[Term], axis: int) -> Term:
