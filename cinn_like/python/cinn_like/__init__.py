@@ -11,6 +11,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._graph import Graph, Value
+from ._inspect import MismatchError, Report, bench, check, explain
 from ._model import Model
 from ._native import Spec
 from ._native import version as _version
@@ -22,13 +23,18 @@ __all__ = [
     "Error",
     "Graph",
     "InvalidArgumentError",
+    "MismatchError",
     "Model",
     "NotFoundError",
     "OutOfMemoryError",
+    "Report",
     "Spec",
     "UnavailableError",
     "UnsupportedError",
     "Value",
+    "bench",
+    "check",
     "compile",
+    "explain",
     "load",
 ]

@@ -75,8 +75,10 @@ def to_flags(options: Mapping[str, Any]) -> list[str]:
 def _text(option: str, value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
+    if isinstance(value, Mapping) and option == "schedule":
+        return ";".join(f"{node}:{_text('parameters', given)}" for node, given in value.items())
     if isinstance(value, Mapping):
-        value = [f"{key}={item}" for key, item in value.items()]
+        value = [f"{key}={_text(option, item)}" for key, item in value.items()]
     if not isinstance(value, list | tuple | set | frozenset):
         return os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)
     items = [str(item) for item in value]

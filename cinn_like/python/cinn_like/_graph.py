@@ -121,6 +121,10 @@ class Graph:
             raise InvalidArgumentError(f"{value!r} is not a value of this graph")
         return value
 
+    def _op_names(self) -> set[str]:
+        """Of the ops that compute anything, as reports give them."""
+        return {entry.name for entry in self._entries if entry.args}
+
     def _unique_names(self) -> Iterator[str]:
         """Inputs keep their names, and ops that share one are numbered."""
         taken = {entry.name for entry in self._entries if entry.kind == "input"}

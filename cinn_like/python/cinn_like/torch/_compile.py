@@ -13,6 +13,8 @@ from .._errors import Error, OutOfMemoryError, UnsupportedError
 from .._native import Program, Session
 from ._assemble import assemble
 from ._call import Call
+from ._controls import control_flags, raise_if_users_mistake, warn_of_unused
+from ._inspection import Inspection
 from ._names import describe, op_name
 from ._ops import DTYPES
 from ._options import Options
@@ -34,11 +36,12 @@ def compile_graph(module: fx.GraphModule, phase: str, options: Options) -> Calla
         forbid(phase, fallbacks, options)
         steps = partition(found)
         regions = [step for step in steps if isinstance(step, Region)]
-        calls, refusals = _open_all(regions, options)
+        calls, refusals = _open_all(regions, phase, options)
         if not refusals:
             break
         refused |= refusals
 
+    warn_of_unused(phase, options, [region.lowering.graph for region in regions])
     function = assemble(module, found, steps, calls)
     compiled = [CompiledRegion(r.lowering.graph, _flags(r, options)) for r in regions]
     publish(Report(phase, compiled, fallbacks, time.perf_counter() - start), options)
@@ -55,28 +58,36 @@ def _fallbacks(found: Survey, refused: dict[fx.Node, str]) -> list[Fallback]:
 
 def _flags(region: Region, options: Options) -> list[str]:
     pairs = ",".join(f"{output.name}={old.name}" for output, old in region.updates.items())
-    return options.compile_flags(region.device) + ([f"--in_place={pairs}"] if pairs else [])
+    flags = options.compile_flags(region.device) + control_flags(options, region.lowering.graph)
+    return flags + ([f"--in_place={pairs}"] if pairs else [])
 
 
 def _open_all(
-    regions: Sequence[Region], options: Options
+    regions: Sequence[Region], phase: str, options: Options
 ) -> tuple[dict[Region, Call], dict[fx.Node, str]]:
     """The calls, and the nodes to blame for the regions that got none."""
     calls: dict[Region, Call] = {}
     refusals: dict[fx.Node, str] = {}
     with ThreadPoolExecutor(_REGIONS_AT_ONCE) as pool:
-        programs = [pool.submit(Program.from_graph, r.lowering.graph, _flags(r, options)) for r in regions]
+        looks = {region: Inspection(phase, options, _flags(region, options)) for region in regions}
+        programs = [
+            pool.submit(Program.from_graph, region.lowering.graph, look.compile_flags())
+            for region, look in looks.items()
+        ]
         for region, compiling in zip(regions, programs, strict=True):
             try:
                 _check_outputs(region, program := compiling.result())
                 session = Session(program, options.session_flags(region.device))
-                calls[region] = Call(region, program, session)
+                calls[region] = looks[region].open(region, program, session)
             except OutOfMemoryError:
                 raise
             except Error as error:
+                raise_if_users_mistake(error)
                 blamed = [node for node in region.nodes if f"'{describe(node)}" in str(error)]
                 reason = f"the compiler refused {'it' if blamed else 'its region'}: {error}"
                 refusals |= dict.fromkeys(blamed or region.nodes, reason)
+    for region, compiled in zip(regions, programs, strict=True) if not refusals else ():
+        looks[region].explain(compiled.result())
     return calls, refusals
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -17,6 +17,14 @@ _CHOICES = {
     "fallback": ("allow", "warn", "error"),
     "numerics": ("default", "strict"),
 }
+# The options that are neither one of those nor a path.
+_TYPES: dict[str, tuple[type, ...]] = {
+    "keep": (list, tuple),
+    "disable": (list, tuple),
+    "fusion": (bool,),
+    "schedule": (dict,),
+    "check": (bool,),
+}
 # Code for one of these also runs on the later cards of its generation.
 _ARCHITECTURES = (80, 86, 89, 90, 100, 120)
 
@@ -28,10 +36,18 @@ class Options:
     numerics: str = "default"
     cache_dir: str | os.PathLike[str] | None = None
     dump_dir: str | os.PathLike[str] | None = None
+    keep: Sequence[str] = ()
+    disable: Sequence[str] = ()
+    fusion: bool = True
+    schedule: Mapping[str, Any] = field(default_factory=dict)
+    dump_ir: str | os.PathLike[str] | None = None
+    explain: str | os.PathLike[str] | None = None
+    bench: str | os.PathLike[str] | None = None
+    check: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> Options:
-        names = [field.name for field in fields(Options)]
+        names = [option.name for option in fields(Options)]
         for name, value in given.items():
             if name not in names:
                 raise InvalidArgumentError(
@@ -41,7 +57,10 @@ class Options:
                 raise InvalidArgumentError(
                     f"the option {name!r} is {value!r}: choose one of {', '.join(_CHOICES[name])}"
                 )
-            if name not in _CHOICES and not isinstance(value, str | os.PathLike | None):
+            if name in _TYPES and not isinstance(value, _TYPES[name]):
+                kind = _TYPES[name][0].__name__
+                raise InvalidArgumentError(f"the option {name!r} is {value!r}: it must be a {kind}")
+            if name not in _CHOICES | _TYPES and not isinstance(value, str | os.PathLike | None):
                 raise InvalidArgumentError(f"the option {name!r} is {value!r}, which is no path")
         return Options(**given)
 
