@@ -12,6 +12,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <system_error>
 
@@ -84,16 +86,56 @@ bool IsSharedObjectFor(const Cpu& cpu, absl::string_view bytes) {
          header.e_machine == (IsArm(cpu) ? EM_AARCH64 : EM_X86_64);
 }
 
+// Gives the file that the compiler wrote, if any. Fails with kUnknown if the compiler does.
+absl::StatusOr<std::string> Run(const CxxCompiler& compiler, absl::string_view source,
+                                const Cpu& cpu, const TemporaryFolder& folder,
+                                std::vector<std::string> words) {
+  const std::string input = folder.PathOf("kernel.cc"), output = folder.PathOf("kernel.so");
+  RETURN_IF_ERROR(WriteFileAtomically(input, source));
+  words.insert(words.begin(), {compiler.path, input, "-o", output});
+  for (std::string& option : CxxOptions(cpu)) words.push_back(std::move(option));
+  RETURN_IF_ERROR(RunToEnd(std::move(words), folder.PathOf("log")));
+  return ReadFile(output).value_or("");
+}
+
+// The object file of a common part. A thread that needs one in the making waits for it.
+absl::StatusOr<std::string> CommonObject(const CxxCompiler& compiler, const std::string& source,
+                                         const Cpu& cpu) {
+  struct Made {
+    std::mutex mutex;
+    std::string object;
+  };
+  static std::mutex mutex;
+  static auto* const kAll = new std::map<std::string, Made>;
+  Made* const made = [&] {
+    const std::lock_guard lock(mutex);
+    return &(*kAll)[absl::StrCat(compiler.version, "\n", cpu.name(), "\n", source)];
+  }();
+  const std::lock_guard lock(made->mutex);
+  if (made->object.empty()) {
+    ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Make());
+    ASSIGN_OR_RETURN(made->object,
+                     Run(compiler, source, cpu, folder, {"-c", "-DCINN_LIKE_LINKAGE="}));
+  }
+  return made->object;
+}
+
 // Fails with kUnknown if the compiler does.
 absl::StatusOr<std::string> Build(const CxxCompiler& compiler, absl::string_view source,
                                   const Cpu& cpu) {
+  constexpr absl::string_view kCommon = "\nCINN_LIKE_COMMON_";
   ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Make());
-  const std::string input = folder.PathOf("kernel.cc"), output = folder.PathOf("kernel.so");
-  RETURN_IF_ERROR(WriteFileAtomically(input, source));
-  std::vector<std::string> words = CxxOptions(cpu);
-  words.insert(words.begin(), {compiler.path, input, "-o", output});
-  RETURN_IF_ERROR(RunToEnd(std::move(words), folder.PathOf("log")));
-  std::string object = ReadFile(output).value_or("");
+  std::vector<std::string> words = {"-DCINN_LIKE_LINKAGE=extern"};
+  const size_t first = source.find(kCommon);
+  for (size_t at = first; at != source.npos; at = source.find(kCommon, at + 1)) {
+    const absl::string_view line = source.substr(at, source.find('\n', at + 1) - at);
+    ASSIGN_OR_RETURN(
+        const std::string object,
+        CommonObject(compiler, absl::StrCat(source.substr(0, first), line, "\n"), cpu));
+    words.push_back(folder.PathOf(absl::StrCat("common", words.size(), ".o")));
+    RETURN_IF_ERROR(WriteFileAtomically(words.back(), object));
+  }
+  ASSIGN_OR_RETURN(std::string object, Run(compiler, source, cpu, folder, std::move(words)));
   if (IsSharedObjectFor(cpu, object)) return object;
   return absl::UnknownError("it made no shared object for that processor");
 }

@@ -23,6 +23,10 @@ absl::StatusOr<CxxCompiler> FindCxxCompiler(const Cpu& cpu);
 std::vector<std::string> CxxOptions(const Cpu& cpu);
 
 // Returns the shared object. `name` is for messages. Threads may call this at once.
+//
+// A line that starts with CINN_LIKE_COMMON_ names code that many kernels have. It is compiled once
+// in a process, after all that precedes the first such line and with CINN_LIKE_LINKAGE defined as
+// nothing. The kernel is compiled with that as `extern`, and linked with it.
 absl::StatusOr<std::string> CompileWithCxx(const CxxCompiler& compiler, const std::string& name,
                                            const std::string& source, const Cpu& cpu);
 

@@ -145,8 +145,9 @@ CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const T* right, 
 
 // The rows are shared out evenly, since a block of few cannot hide the latency of its sums.
 template <bool kAdjacent, class T>
-CINN_LIKE_OUTLINE void multiply_panel(Panel& panel, const T* left, const T* right, T* to, i64 rows,
-                                      i64 columns) {
+__attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const T* left,
+                                                                    const T* right, T* to, i64 rows,
+                                                                    i64 columns) {
   const i64 blocks = quotient(rows + kMostRows - 1, kMostRows);
   const i64 fewest = quotient(rows, blocks);
   for (i64 block = 0; block < blocks; ++block) {
@@ -215,5 +216,17 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 l
 }
 
 }  // namespace cinn_like::simd
+
+// A panel's code would be three quarters of the time that a dot takes to compile, so kernels share
+// it: see CompileWithCxx. A source that is compiled alone makes its own.
+#ifdef CINN_LIKE_LINKAGE
+#define CINN_LIKE_COMMON_PANEL(adjacent, T)                                                     \
+  namespace cinn_like::simd::tile {                                                             \
+  CINN_LIKE_LINKAGE template void multiply_panel<adjacent>(Panel&, const T*, const T*, T*, i64, \
+                                                           i64);                                \
+  }
+#else
+#define CINN_LIKE_COMMON_PANEL(adjacent, T)
+#endif
 
 #endif  // CINN_LIKE_PASSES_CODEGEN_CPU_MULTIPLY_TILE_H_

@@ -27,10 +27,19 @@ class Printer final : SourcePrinter {
     Line("using namespace cinn_like::simd;");
     PrintParameters();
     PrintBlock(kernel_.body);
-    return std::move(out_) + "}\n";
+    return StrCat(absl::StrJoin(common_parts_, ""), out_, "}\n");
   }
 
  private:
+  void PrintMultiply(const Instruction& instruction) {
+    constexpr int kAdjacentTerms = 1;
+    const kir::Buffer& left = kernel_.buffers[kernel_.instructions[instruction.operands[0]].buffer];
+    common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(",
+                                (instruction.immediate & kAdjacentTerms) != 0 ? "true" : "false",
+                                ", ", TypeName(left.dtype), ")\n"));
+    Line("multiply_tile<", instruction.immediate, ">(host, ", Values(instruction.operands), ");");
+  }
+
   void PrintParameters() {
     int count = 0;
     const auto take = [&](const std::string& type, absl::string_view name) {
@@ -208,8 +217,7 @@ class Printer final : SourcePrinter {
       case Opcode::kPrefetch:
         return Line("prefetch(&", Element(instruction), ");");
       case Opcode::kMultiplyTile:
-        return Line("multiply_tile<", instruction.immediate, ">(host, ",
-                    Values(instruction.operands), ");");
+        return PrintMultiply(instruction);
       case Opcode::kFor:
         return PrintLoop(instruction);
       case Opcode::kParallel:
@@ -220,6 +228,8 @@ class Printer final : SourcePrinter {
         return Line(Name(instruction.opcode), "(", Values(instruction.operands), ");");
     }
   }
+
+  std::set<std::string> common_parts_;
 };
 
 }  // namespace
