@@ -97,14 +97,15 @@ Value Depthwise(Windows windows, Value weights, const Window& window) {
 }
 
 // Gives [batch * windows, outputs].
-Value Dense(Windows windows, Value weights, int64_t groups) {
+Value Dense(Windows windows, Value weights, int64_t groups, bool tf32) {
   Builder& b = weights.builder();
+  const op::Dot dot{.tf32 = tf32 && weights.dtype() == kF32};
   const Shape kernel = weights.shape();
   const Expr rows = Product(ResultShape(windows, 1));
   const Expr depth = Product(absl::MakeConstSpan(kernel).subspan(1));
   if (groups == 1) {
     const Value columns = Transpose(Reshape(ChannelsLast(weights), {kernel[0], depth}), {1, 0});
-    return b.Add(op::Dot{}, {Reshape(windows.Build(), {rows, depth}), columns});
+    return b.Add(dot, {Reshape(windows.Build(), {rows, depth}), columns});
   }
   std::vector<op::View::Axis>& axes = windows.view.axes;
   axes.back().extent = kernel[1];
@@ -112,7 +113,7 @@ Value Dense(Windows windows, Value weights, int64_t groups) {
   axes.insert(axes.begin(), group);
   const Value columns =
       Transpose(Reshape(ChannelsLast(weights), {groups, kernel[0] / groups, depth}), {0, 2, 1});
-  const Value y = b.Add(op::Dot{}, {Reshape(windows.Build(), {groups, rows, depth}), columns});
+  const Value y = b.Add(dot, {Reshape(windows.Build(), {groups, rows, depth}), columns});
   return Reshape(Transpose(y, {1, 0, 2}), {rows, kernel[0]});
 }
 
@@ -174,7 +175,7 @@ bool CheckWindow(Value x, const Window& window) {
 }
 
 Value Convolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
-                  int64_t groups) {
+                  int64_t groups, bool tf32) {
   if (!CheckWeights(x, weights, window, groups, /*transposed=*/false)) return x;
   Builder& b = x.builder();
   const Expr outputs = weights.shape()[0];
@@ -185,13 +186,13 @@ Value Convolution(Value x, Value weights, std::optional<Value> bias, const Windo
   const Windows windows = Slide(x, window, ScalarLike(x, 0));
   if (!b.status().ok()) return x;
   Value y = groups > 1 && weights.shape()[1] == 1 ? Depthwise(windows, weights, window)
-                                                  : Dense(windows, weights, groups);
+                                                  : Dense(windows, weights, groups, tf32);
   if (bias) y = y + As(*bias, y.dtype());
   return ChannelsFirst(Reshape(As(y, x.dtype()), ResultShape(windows, outputs)));
 }
 
 Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
-                            int64_t groups) {
+                            int64_t groups, bool tf32) {
   if (!CheckWeights(x, weights, window, groups, /*transposed=*/true)) return x;
   Shape kernel = weights.shape();
   Shape grouped = kernel;
@@ -211,7 +212,7 @@ Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, c
                      .before = axis.span() - 1 - axis.before,
                      .after = axis.span() - axis.stride - axis.after});
   }
-  return Convolution(ChannelsFirst(spread), weights, bias, dense, groups);
+  return Convolution(ChannelsFirst(spread), weights, bias, dense, groups, tf32);
 }
 
 Value MaxPool(Value x, const Window& window) {

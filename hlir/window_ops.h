@@ -32,14 +32,15 @@ using Window = std::vector<WindowAxis>;
 // Whether `window` suits `x`. If not, x's builder has an error.
 bool CheckWindow(Value x, const Window& window);
 
-// `weights` are [outputs, channels / groups, window sizes...], and `bias` is [outputs].
+// `weights` are [outputs, channels / groups, window sizes...], and `bias` is [outputs]. With
+// `tf32`, float32 operands may be rounded as for op::Dot.
 Value Convolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
-                  int64_t groups = 1);
+                  int64_t groups = 1, bool tf32 = false);
 // The gradient of a convolution with respect to its input, so `weights` are [channels,
 // outputs / groups, window sizes...] and padding is taken off the result. Negative padding extends
 // it.
 Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
-                            int64_t groups = 1);
+                            int64_t groups = 1, bool tf32 = false);
 
 Value MaxPool(Value x, const Window& window);
 // The int64 row-major position among x's spatial axes of each window's first maximum.

@@ -303,8 +303,8 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"scan", 1, 1, "combiner", "axis", BuildScan},
     {"scatter", 3, 3, "", "combiner", BuildScatter},
 
-    {"conv", 2, 3, "", "strides dilations pads groups", BuildConv},
-    {"conv_transpose", 2, 3, "", "strides dilations pads groups", BuildConvTranspose},
+    {"conv", 2, 3, "", "strides dilations pads groups tf32", BuildConv},
+    {"conv_transpose", 2, 3, "", "strides dilations pads groups tf32", BuildConvTranspose},
     {"max_pool", 1, 1, "window", "strides dilations pads round_up", BuildMaxPool},
     {"average_pool", 1, 1, "window", "strides dilations pads round_up count_padding",
      BuildAveragePool},

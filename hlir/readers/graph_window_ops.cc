@@ -27,7 +27,7 @@ Window WindowOf(const GraphCall& call, const std::vector<int64_t>& sizes) {
   return window;
 }
 
-template <Value (*kFunction)(Value, Value, std::optional<Value>, const Window&, int64_t)>
+template <Value (*kFunction)(Value, Value, std::optional<Value>, const Window&, int64_t, bool)>
 Value BuildConvolution(const GraphCall& call) {
   const Value x = call.Arg(0);
   const Value weights = call.Arg(1);
@@ -37,7 +37,8 @@ Value BuildConvolution(const GraphCall& call) {
                                       ", not three or more axes of known size"));
   }
   const Window window = WindowOf(call, {shape->begin() + 2, shape->end()});
-  return kFunction(x, weights, call.OptionalArg(2, x.dtype()), window, call.node.groups());
+  return kFunction(x, weights, call.OptionalArg(2, x.dtype()), window, call.node.groups(),
+                   call.node.tf32());
 }
 
 Window PoolWindow(const GraphCall& call) {

@@ -68,3 +68,12 @@ def test_the_builder_refuses_what_it_cannot_write():
         g.op("neg", "x")
     with pytest.raises(ValueError, match="is a number"):
         g.input("2", "float32")
+
+
+def test_a_convolution_may_take_tf32():
+    graph = cinn_like.Graph()
+    x = graph.input("x", "float32", [2, 16, 8, 8])
+    weights = graph.constant(np.eye(16, dtype=np.float32).reshape(16, 16, 1, 1))
+    graph.output("y", graph.op("conv", x, weights, tf32=True))
+    given = np.full((2, 16, 8, 8), 1 + 2**-15, np.float32)
+    assert (cinn_like.compile(graph, device="sim")(given) == 1).all()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import torch
+
 from .interface import Unsupported
 from .sizes import Size, elements, fixed, is_empty, replaced, same
 from .table import Call, lowers
@@ -55,6 +57,7 @@ def convolution(
         pads=[*pads, *after],
         dilations=dilations,
         groups=groups,
+        tf32=(call.first.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32") or None,
     ).restated()
 
 
