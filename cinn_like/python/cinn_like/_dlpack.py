@@ -51,6 +51,9 @@ def _contents(capsule: object) -> tuple[Tensor, bool]:
 
 def borrow(source: Any, stream: int) -> tuple[Tensor, bool, object]:
     """The tensor, ready on `stream`; whether it may be written; and what keeps it valid."""
+    # PyTorch would export such a view's memory, which has the other sign.
+    if hasattr(source, "is_neg") and source.is_neg():
+        raise BufferError("it is a negated view: call resolve_neg() on it")
     device, _ = source.__dlpack_device__()
     ordered = {"stream": stream} if _PLAIN_DEVICES.get(device, device) == CUDA else {}
     try:

@@ -75,6 +75,7 @@ def test_a_bad_tensor_is_named(negate, place):
         (x.to(torch.complex64), "no type has code 5"),
         (x.clone().requires_grad_(), "grad"),
         (x.to("meta"), "meta"),
+        (torch.complex(x, x).conj().imag, "negated view"),
     ]:
         with pytest.raises(cinn_like.InvalidArgumentError, match=f"input 'x'.*{cause}"):
             negate(wrong)
@@ -124,6 +125,7 @@ class TestOnAGpu:
         ids, y = torch.arange(64, device="cuda"), torch.empty(64, 256, device="cuda")
         model.run([table, ids], out=[y])
         graph = torch.cuda.CUDAGraph()
+        gc.collect()
         with torch.cuda.graph(graph):
             model.run([table, ids], out=[y], stream=torch.cuda.current_stream().cuda_stream)
         for _ in range(2):
