@@ -208,9 +208,9 @@ def power(call: Call, base: Argument, exponent: Argument) -> Term:
 
 
 @lowers("lerp.Scalar lerp.Tensor")
-def lerp(call: Call, start: Argument, end: Argument, weight: Argument) -> Term:
+def lerp(call: Call, start: Term, end: Term, share: Argument) -> Term:
     """From the nearer end, so that both ends are exact."""
-    start, end, weight = call.wide(start, end, weight)
+    start, end, weight = call.wide(start, end, share)
     span = end - start
     return (abs(weight) < 0.5).where(start + weight * span, end - span * (1 - weight))
 

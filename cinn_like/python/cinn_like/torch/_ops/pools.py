@@ -9,9 +9,12 @@ import torch
 from .convolutions import Sizes, per_axis
 from .interface import Unsupported
 from .literals import lowest
-from .sizes import Size, elements, fixed, is_empty, larger, replaced
+from .sizes import Size, elements, fixed, is_empty, larger, replaced, typical
 from .table import Argument, Call, lowers
 from .term import Term, iota
+
+# A CPU gathers the indices of a maximum slowly. Below this, that costs less than ending a region.
+_MOST_GATHERED_ON_A_CPU = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,8 @@ def _pools(rank: int) -> None:
 
     @lowers(f"max_pool{rank}d_with_indices_backward", cheap=False)
     def max_pool_backward(call: Call, grad: Term, x: Term, *window: Argument) -> Term:
+        if call.first.is_cpu and typical(elements(x.shape)) > _MOST_GATHERED_ON_A_CPU:
+            raise Unsupported("on a CPU, PyTorch is faster at this gradient")
         pool, image = _Pool.of(rank, *window[:4]), x.shape[-rank:]
         places = iota(call.context, elements(image)).reshape([n for s in image for n in (s, 1)])
         won = pool.covering(window[5], image, -1).equals(places)

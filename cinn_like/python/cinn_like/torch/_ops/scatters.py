@@ -15,6 +15,8 @@ from .term import Term
 
 # On a GPU each thread of our scatter walks through all the indices, where PyTorch's takes one.
 _MOST_INDICES_ON_A_GPU = 1024
+# On a CPU only the width of a row is shared among threads.
+_MOST_INDICES_ON_A_CPU = 1 << 16
 
 _COMBINERS = {"add": "sum", "multiply": "product", "prod": "product", "amax": "max", "amin": "min"}
 
@@ -30,7 +32,8 @@ def _scatter_rows(x: Term, axes: int, rows: Term, updates: Term, combiner: str |
 
 
 def _refuse_if_large(call: Call, indices: Term) -> None:
-    if not call.first.is_cpu and typical(elements(indices.shape)) > _MOST_INDICES_ON_A_GPU:
+    most = _MOST_INDICES_ON_A_CPU if call.first.is_cpu else _MOST_INDICES_ON_A_GPU
+    if typical(elements(indices.shape)) > most:
         raise Unsupported("PyTorch is faster at scattering this many updates")
 
 
