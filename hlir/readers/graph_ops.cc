@@ -247,16 +247,6 @@ Value BuildDot(const Call& call) {
 
 // The table --------------------------------------------------------------------------------------
 
-struct GraphOp {
-  absl::string_view name;
-  int fewest_args;
-  int most_args;
-  // Names of fields, with spaces between them.
-  absl::string_view required;
-  absl::string_view optional;
-  Value (*build)(const Call& call);
-};
-
 constexpr int kAnyNumber = std::numeric_limits<int>::max();
 
 // Each scalar op that is not here is an op too, under its own name.
@@ -311,18 +301,11 @@ constexpr auto kOps = std::to_array<GraphOp>({
 });
 
 absl::StatusOr<GraphOp> FindOp(const std::string& name) {
-  for (const GraphOp& op : kOps) {
-    if (op.name == name) return op;
-  }
-  if (const std::optional<ScalarOp> scalar = ParseScalarOp(name)) {
-    const ScalarOpInfo& info = Info(*scalar);
-    const absl::string_view optional = info.cuda.approximate != nullptr ? "approximate" : "";
-    return GraphOp{info.name, info.arity, info.arity, "", optional, BuildScalarOp};
-  }
+  const absl::Span<const GraphOp> all = AllGraphOps();
+  if (const auto* op = std::ranges::find(all, name, &GraphOp::name); op != all.end()) return *op;
   if (name.empty()) return BadInput("has no op");
   std::vector<absl::string_view> names;
-  for (const GraphOp& op : kOps) names.push_back(op.name);
-  for (const ScalarOpInfo& info : ScalarOps()) names.push_back(info.name);
+  for (const GraphOp& op : all) names.push_back(op.name);
   return BadInput("no op is named ", Quoted(name), Suggestion(name, names));
 }
 
@@ -350,6 +333,19 @@ absl::Status CheckFields(const proto::Graph::Node& node, const GraphOp& op) {
 }
 
 }  // namespace
+
+absl::Span<const GraphOp> AllGraphOps() {
+  static const std::vector<GraphOp> kAll = [] {
+    std::vector<GraphOp> all(kOps.begin(), kOps.end());
+    for (const ScalarOpInfo& info : ScalarOps()) {
+      if (std::ranges::count(kOps, info.name, &GraphOp::name) > 0) continue;
+      const absl::string_view optional = info.cuda.approximate != nullptr ? "approximate" : "";
+      all.push_back({info.name, info.arity, info.arity, "", optional, BuildScalarOp});
+    }
+    return all;
+  }();
+  return kAll;
+}
 
 absl::StatusOr<Value> GraphScope::Find(const std::string& name) const {
   if (const auto found = values.find(name); found != values.end()) return found->second;

@@ -15,6 +15,20 @@ namespace cinn_like {
 inline constexpr auto kDotLeftNames = std::to_array<absl::string_view>(
     {"as_given", "softmax", "softmax_or_zero_if_masked", "softmax_or_zero_if_nan"});
 
+struct GraphCall;
+
+struct GraphOp {
+  absl::string_view name;
+  int fewest_args;
+  int most_args;
+  // Names of fields, with spaces between them.
+  absl::string_view required;
+  absl::string_view optional;
+  Value (*build)(const GraphCall& call);
+};
+
+absl::Span<const GraphOp> AllGraphOps();
+
 // The names that a node can use.
 struct GraphScope {
   DimensionScope dimensions;

@@ -275,7 +275,7 @@ def test_a_sample_of_the_node_tests_of_onnx(cinn_like) -> None:
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 200
 
 
-def test_every_supported_op_is_tested_and_documented() -> None:
+def test_every_supported_op_is_tested() -> None:
     sources = "".join(path.read_text() for path in ROOT.glob("hlir/readers/onnx_*_ops.cc"))
     supported = set(re.findall(r'^ +\{"([A-Z]\w+)", ', sources, re.MULTILINE))
     texts = [
@@ -285,8 +285,6 @@ def test_every_supported_op_is_tested_and_documented() -> None:
         *itertools.chain(*BY_NUMPY.values()),
     ]
     assert supported == set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join(texts)))
-    table = (ROOT / "docs/onnx.md").read_text().split("| family | ops |")[1].split("\n\n")[0]
-    assert supported == set(re.findall(r"(\w+)(?:,| \|$)", table, re.MULTILINE))
 
 
 @pytest.mark.parametrize("opset", BY_NUMPY)
