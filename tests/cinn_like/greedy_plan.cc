@@ -39,9 +39,10 @@ std::optional<ScheduledGroup> Join(const Graph& graph, const Target& target,
 
 }  // namespace
 
-Plan PlanGreedily(const Graph& graph, const Target& target, Libraries /*libraries*/) {
+Plan PlanGreedily(const Graph& graph, const Target& target, Libraries /*libraries*/,
+                  const Restraints& restraints) {
   std::vector<Group> groups;
-  for (const GroupRequest& request : FuseOps(graph))
+  for (const GroupRequest& request : FuseOps(graph, restraints))
     groups.push_back(std::get<Group>(MakeGroup(graph, request)));
   Plan plan;
   for (size_t first = 0, last = 0; first < groups.size(); first = last + 1) {

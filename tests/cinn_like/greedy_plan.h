@@ -7,6 +7,7 @@
 namespace cinn_like {
 
 // Joins the longest runs of FuseOps's groups that MakeGroup allows.
-Plan PlanGreedily(const Graph& graph, const Target& target, Libraries libraries);
+Plan PlanGreedily(const Graph& graph, const Target& target, Libraries libraries,
+                  const Restraints& restraints = {});
 
 }  // namespace cinn_like

@@ -48,7 +48,7 @@ const std::shared_ptr<Driver>& Gpu() {
 
 absl::Status BuildProgram(const Graph& graph, const TestOptions& options, Outcome& outcome) {
   outcome.optimized = Optimize(graph, options.numerics, options.target);
-  outcome.plan = options.planner(outcome.optimized, options.target, options.libraries);
+  outcome.plan = options.planner(outcome.optimized, options.target, options.libraries, {});
   if (const auto& cpu = options.target.cpu) OfferTinyTasks(*cpu, outcome.plan);
   if (options.edit_plan) options.edit_plan(outcome.plan);
   ASSIGN_OR_RETURN(Program program, Generate(outcome.optimized, outcome.plan,

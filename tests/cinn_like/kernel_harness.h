@@ -46,7 +46,7 @@ struct TestOptions {
   // Inputs that are not here are random.
   NamedTensors inputs;
   Libraries libraries = Libraries::kUnused;
-  Plan (*planner)(const Graph&, const Target&, Libraries) = PlanFusion;
+  Plan (*planner)(const Graph&, const Target&, Libraries, const Restraints&) = PlanFusion;
   // Runs between planning and code generation.
   std::function<void(Plan&)> edit_plan;
   // Runs in the simulator even if there is a GPU, for its counters.
