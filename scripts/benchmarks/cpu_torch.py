@@ -1,6 +1,6 @@
 """Eager PyTorch and Inductor for cpu_peers.py, and the copy that measures the bandwidth."""
 
-# mypy: disable-error-code="import-not-found, import-untyped"
+# mypy: disable-error-code="import-not-found, import-untyped, arg-type, call-arg, call-overload"
 
 import functools
 import inspect
@@ -60,7 +60,7 @@ def swiglu(x: Tensor) -> Tensors:
 
 
 def rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
-    squares = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_()
+    squares: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_()
     return (x * squares.div_(len(gamma)).add_(EPS).rsqrt_()).mul_(gamma)
 
 

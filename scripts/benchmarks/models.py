@@ -4,7 +4,7 @@
 Run it to export them. It needs torch, transformers, onnx and onnxscript.
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped, misc"
+# mypy: disable-error-code="import-not-found, import-untyped, misc, no-untyped-call"
 
 import argparse
 import itertools

@@ -1,6 +1,6 @@
 """The workloads in PyTorch, and their timing in eager and compiled modes."""
 
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="method-assign, no-untyped-call"
 
 import math
 from collections.abc import Callable, Iterator
