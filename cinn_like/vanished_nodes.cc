@@ -34,6 +34,7 @@ std::map<std::string, std::string> FindHeirs(const Graph& model, const PlannedGr
     for (NodeId reader : model.consumers(id))
       next[id] = next[id] != nullptr ? next[id] : next[reader];
     if (next[id] != nullptr && has_vanished(name)) heirs.emplace(name, *next[id]);
+    if (const auto heir = heirs.find(name); heir != heirs.end()) next[id] = &heir->second;
     if (computing.contains(name)) next[id] = &name;
   }
   return heirs;

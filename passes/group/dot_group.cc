@@ -50,10 +50,10 @@ class DotStages {
     const bool attends = shape.op.left != op::Dot::kAsGiven;
     if (dots.size() > (attends ? 2 : kMaxDots)) {
       return UnlessChained(
-          dots, {"limit", absl::StrCat("one kernel has registers for ",
-                                       attends ? "the two matmuls of an attention"
-                                               : absl::StrCat(kMaxDots, " matmuls or convolutions"),
-                                       ", and this would have ", dots.size())});
+          {"limit", absl::StrCat("one kernel has registers for ",
+                                 attends ? "the two matmuls of an attention"
+                                         : absl::StrCat(kMaxDots, " matmuls or convolutions"),
+                                 ", and this would have ", dots.size())});
     }
     for (NodeId id : dots) {
       const DotShape own = ShapeOf(graph_, graph_[id]);
@@ -63,9 +63,9 @@ class DotStages {
       if (scores) expected = {shape.batch, shape.m, shape.k, own.k, 1, {.tf32 = shape.op.tf32}};
       if (own != expected || graph_[id].type.dtype != last.type.dtype) {
         return UnlessChained(
-            dots, Apart(graph_[id], absl::StrCat("differs from '", last.name,
-                                                 "' in shape or type, and the matmuls or "
-                                                 "convolutions of one kernel share their tiles")));
+            Apart(graph_[id], absl::StrCat("differs from '", last.name,
+                                           "' in shape or type, and the matmuls or "
+                                           "convolutions of one kernel share their tiles")));
       }
       if (scores) shape.depth = own.k;
       if (auto refusal = AddDot(id, scores ? Stage::kScores : Stage::kDot)) return refusal;
@@ -79,15 +79,14 @@ class DotStages {
 
  private:
   // One dot that feeds another is the reason that matters, whatever else is wrong.
-  Refusal UnlessChained(const std::vector<NodeId>& dots, Refusal otherwise) const {
+  Refusal UnlessChained(Refusal otherwise) const {
     absl::flat_hash_set<NodeId> after_dot;
     for (const Subgraph::Entry& entry : subgraph_.entries()) {
       if (entry.loaded) continue;
       const Node& node = graph_[entry.id];
       const auto* dot = node.As<op::Dot>();
       // The scores of an attention are meant to come from a dot.
-      const bool takes_scores =
-          dot != nullptr && dot->left != op::Dot::kAsGiven && entry.id == dots.back();
+      const bool takes_scores = dot != nullptr && dot->left != op::Dot::kAsGiven;
       const bool reads_dot =
           std::any_of(node.operands.begin() + (takes_scores ? 1 : 0), node.operands.end(),
                       [&](NodeId id) { return after_dot.contains(id); });

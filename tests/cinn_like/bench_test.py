@@ -13,10 +13,10 @@ CLOCKED = ["cuda"] if "cuda" in KERNEL_DEVICES else ["cpu"]
 # A profiler, as NVTX loads one. The numbers are those of nvtxDetail/nvtxTypes.h.
 PROFILER = r"""
 #include <stdio.h>
-typedef struct { size_t size; int (*table_of)(int module, void**** table, unsigned* size); } Exports;
+typedef struct { size_t size; int (*table_of)(int module, void****, unsigned*); } Exports;
 typedef struct { char before[40]; const char* message; } Attributes;
 static void* Create(const char* name) { printf("<domain %s>", name); return 0; }
-static int Push(void* domain, const Attributes* range) { printf("<push %s>", range->message); return 0; }
+static int Push(void* domain, Attributes* at) { return !printf("<push %s>", at->message); }
 static int Pop(void* domain) { printf("<pop>"); return 0; }
 int InitializeInjectionNvtx2(const Exports* (*exports)(unsigned)) {
   void*** table;

@@ -1,4 +1,4 @@
-"""--check traces a mismatch or a NaN to its launch. The wrong kernels come from faulty compilers."""
+"""--check traces a mismatch or a NaN to its launch. Faulty compilers make wrong kernels."""
 
 import os
 import shlex
@@ -19,7 +19,8 @@ exec c++ "$@"
 FAULTY_NVRTC = f"""
 #include <dlfcn.h>
 #include <string>
-extern "C" int nvrtcCreateProgram(void* program, const char* text, const char* name, int, void*, void*) {{
+extern "C" int nvrtcCreateProgram(void* program, const char* text, const char* name, int, void*,
+                                  void*) {{
   std::string source = text;
   source.insert(source.rfind("extern \\"C\\""), "{FAULT}\\n");
   const auto real = reinterpret_cast<decltype(&nvrtcCreateProgram)>(

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from plan_models import ATTENTION, FEED_FORWARD, HOSTILE_NAMES, ROOT, ask, graph, hostile, layers
 
@@ -107,3 +108,19 @@ def test_the_manual_names_every_rule_pass_and_parameter(cinn_like):
         for group in ask(cinn_like, "explain", FEED_FORWARD, f"--target={target}")[1]["groups"]:
             parameters = re.findall(r"([\w.]+)=", group["schedules"][0]["parameters"])
             assert [name for name in parameters if f"`{name}`" not in manual] == []
+
+
+def test_projections_and_a_folded_scale_stay_with_their_matmul(cinn_like):
+    def weights(name, seed, *shape):
+        values = np.random.default_rng(seed).standard_normal(shape).ravel().tolist()
+        return name, "constant", [], f'type: "float32{list(shape)}" value: "{values}"'
+
+    nodes = [weights("gain", 0, 8), weights("wo", 1, 8, 8)]
+    for i, name in enumerate("qk"):
+        nodes += [weights(f"w{name}", 2 + i, 8, 8), weights(f"b{name}", 4 + i, 8)]
+        nodes += [(name, "matmul", ["x", f"w{name}"]), (f"{name}_bias", "add", [name, f"b{name}"])]
+    nodes += [("scores", "matmul", ["q_bias", "k_bias"]), ("out", "matmul", ["scores", "wo"])]
+    model = graph({"x": "float32[8, 8]"}, [*nodes, ("scaled", "mul", ["out", "gain"])], ["scaled"])
+    _, report = ask(cinn_like, "explain", model)
+    assert set(report["launches"][0]["ops"]) == {"q", "k", "q_bias", "k_bias"}
+    assert report["groups"][-1]["name"] == "out"

@@ -1,4 +1,4 @@
-"""Small graphs whose plans the tests of explain, the controls, --check, bench and the page share."""
+"""Small graphs for the tests of explain, the controls, --check, bench and the page."""
 
 import json
 from pathlib import Path

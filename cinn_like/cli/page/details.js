@@ -66,6 +66,15 @@ function stepper(group) {
   return make("span.stepper", {}, step(-1, "‹"), ` repeat ${group.run + 1} of ${group.twins.length} `, step(1, "›"));
 }
 
+function ops(group) {
+  const listed = (nodes) => table([], nodes.map((node) => [
+    make("span", { title: node.name }, breakable(unshared(node.name))), make("span.muted", {}, opsOf(node)),
+    make("code", {}, node.type)]));
+  const views = group.nodes.filter((node) => node.view);
+  return section("Ops", make("div.ops-list", {}, listed(group.nodes.filter((node) => !node.view))),
+    views.length > 0 && make("details", {}, make("summary", {}, `${views.length} more that only rearrange`), listed(views)));
+}
+
 function schedules(group) {
   const [chosen, ...others] = group.schedules;
   const given = (schedule) => flag(`--schedule=${group.name}:${schedule.parameters}`);
@@ -118,8 +127,7 @@ function groupDetails(group) {
           ["launch measured", isMeasured && duration(launch.measured_us)],
           ["of the bandwidth", launch.bandwidth_share > 0 && percent(launch.bandwidth_share)],
           ["of the run", percent(timeOf(launch) / (totalTime || 1))]),
-    section("Ops", make("div.ops-list", {}, table([], group.nodes.map((node) => [
-      make(node.view ? "span.muted" : "span", { title: node.name }, breakable(unshared(node.name))), make("span.muted", {}, opsOf(node)), make("code", {}, node.type)])))),
+    ops(group),
     schedules(group),
     resources(launch),
     group.cuts.length > 0 && section("Not fused", group.cuts.map(cutRow)),

@@ -15,7 +15,7 @@ const drawable = () => groups.filter((group) => standIn(group) === group);
 function notableNodes(group) {
   const computing = group.nodes.filter((node) => !node.view);
   if (computing.length <= BOX.rows) return { shown: computing, more: 0 };
-  const weight = (node) => greatest(node.ops, ({ op }) => (/dot|reduce|scan|scatter/.test(op) ? 3 : op === "merged" ? 2 : op !== "cast"));
+  const weight = (node) => greatest(node.ops, ({ op }) => (/dot|reduce|scan|scatter/.test(op) ? 2 : !/cast|merged/.test(op)));
   const best = new Set([...computing].sort((a, b) => weight(b) - weight(a)).slice(0, BOX.rows - 1));
   return { shown: computing.filter((node) => best.has(node)), more: computing.length - best.size };
 }

@@ -21,12 +21,12 @@ const distinct = (items) => [...new Set(items)];
 
 // Protobuf's JSON has 64-bit integers as strings.
 function bytes(count) {
-  const units = [[1e10, 1e9, "GB"], [1e6, 1e6, "MB"], [1e4, 1e3, "kB"]];
+  const units = [[1e9, 1e9, "GB"], [1e6, 1e6, "MB"], [1e4, 1e3, "kB"]];
   const unit = units.find(([least]) => Number(count) >= least);
   return unit ? `${(count / unit[1]).toFixed(1)} ${unit[2]}` : `${count} B`;
 }
 
-const duration = (us) => (us < 1e4 ? `${us.toFixed(1)} µs` : `${(us / 1000).toFixed(1)} ms`);
+const duration = (us) => (us < 1000 ? `${us.toFixed(1)} µs` : `${(us / 1000).toFixed(2)} ms`);
 const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.01 ? 1 : 0)}%`;
 const whole = (count) => Number(count).toLocaleString("en");
 

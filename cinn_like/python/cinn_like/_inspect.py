@@ -45,7 +45,7 @@ class MismatchError(Error):
 
 
 def explain(model: Source | Model, /, **options: Any) -> Report:
-    """Says what is fused. The options are flags of `cinn_like explain`, such as `why` and `html`."""
+    """Says what is fused. The options are flags of `cinn_like explain`, such as `why`."""
     return run_command(["explain", *to_flags(options)], model, None)
 
 
