@@ -166,3 +166,12 @@ def test_a_hook_may_give_back_a_saved_tensor_with_other_strides():
 
     with torch.autograd.graph.saved_tensors_hooks(turned, lambda x: x):
         CPU.compile(torch.sin).check_gradients(CPU.randn(3, 5, requires_grad=True))
+
+
+def test_a_graph_may_be_retained_after_one_that_was_not():
+    compiled = CPU.compile(lambda x: (x @ x).relu() @ x)
+    x = CPU.randn(4, 4, requires_grad=True)
+    expected = torch.autograd.grad(compiled(x).sum(), x)
+    y = compiled(x).sum()
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(y, x, retain_graph=True), expected)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -29,12 +30,7 @@ def assemble(
             assembly.add_region(step, calls[step])
         else:
             assembly.add_node(step)
-    joined = fx.GraphModule(module, assembly.graph)
-    forward = joined.forward
-
-    def run(arguments: list[Any]) -> Any:
-        return forward(arguments)
-
+    run = functools.partial(fx.GraphModule(module, assembly.graph).forward)
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
 

@@ -27,6 +27,8 @@ def backend(
     chosen = Options.parse(options or {})
 
     def compile_for(phase: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        if phase == "forward":
+            _donate_nothing()
         return compile_graph(graph, phase, chosen)
 
     return aot_autograd(
@@ -37,6 +39,13 @@ def backend(
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+
+def _donate_nothing() -> None:
+    """We overwrite no saved tensor. AOTAutograd assumes that we do, and would refuse `retain_graph`."""
+    context = torch._guards.TracingContext.try_get()
+    if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
+        context.fw_metadata.bw_donated_idxs.clear()
 
 
 def _split_joint_graph(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
