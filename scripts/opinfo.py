@@ -41,6 +41,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 CASES_IN_A_GRAPH = 40
+# Its scores are in the thousands, so in 16 bits one rounding decides the softmax, in eager too.
+ILL_CONDITIONED = "nn.functional.multi_head_attention_forward"
 OPINFOS: dict[str, Any] = {
     info.full_name: info
     for info in (
@@ -134,6 +136,8 @@ def cases_of(name: str, kind: str, settings: argparse.Namespace) -> Iterator[Cas
     backward = kind == "gradients"
     dtype = torch.float32 if backward else getattr(torch, kind)
     if dtype not in info.supported_dtypes(device) or (backward and not info.supports_autograd):
+        return
+    if name == ILL_CONDITIONED and dtype.itemsize == 2:
         return
     torch.manual_seed(settings.seed)
     # The foreach ops would otherwise take lists of hundreds of tensors.
