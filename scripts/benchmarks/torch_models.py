@@ -90,7 +90,8 @@ def compare(name: str, dynamic: bool, device: str, inference: bool = True) -> Ou
         for batch in batches:
             expected = gradients(models.with_loss, eager, batch)
             errors = [error_of(gradients(step, ours, batch), expected)]
-            errors += [error_of([a], [e]) for a, e in zip(ours.buffers(), eager.buffers(), strict=True) if e.any()]
+            buffers = zip(ours.buffers(), eager.buffers(), strict=True)
+            errors += [error_of([a], [e]) for a, e in buffers if e.any()]
             outcome.gradients = max(outcome.gradients, *errors)
         with torch.no_grad():
             for batch in batches if inference else ():

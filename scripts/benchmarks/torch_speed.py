@@ -122,21 +122,22 @@ def print_table(title: str, record: dict[str, dict[str, Result]], field: str, un
 def print_record(record: dict[str, dict[str, Result]], device: str) -> None:
     calls = {label: row for label, row in record.items() if label.startswith("calls")}
     steps = {label: row for label, row in record.items() if label not in calls}
-    cold = {
-        name: {
-            compiler: {"s": parts[0]["set_up_s"] + sum(part["own_s"] for part in parts)}
-            for compiler in COMPILERS
-            for parts in [[r[compiler] for k, r in steps.items() if k.startswith(name) and compiler in r]]
-            if len(parts) == 2
-        }
-        for name in MODELS
-    }
+    cold: dict[str, dict[str, Result]] = {}
+    for name in MODELS:
+        for compiler, training in record.get(f"{name}, training", {}).items():
+            seconds = training["set_up_s"] + record[f"{name}, inference"][compiler]["own_s"]
+            cold.setdefault(name, {})[compiler] = {"s": seconds + training["own_s"]}
     title = f"Own compile time from empty caches, in seconds (goal: {COMPILE_GOAL} of Inductor's)"
-    print_table(title, {name: row for name, row in cold.items() if row}, "s", 1)
+    print_table(title, cold, "s", 1)
     print_table("Its parts, without what is done once for a cache", steps, "own_s", 1)
     print_table("The whole first call, with PyTorch's tracing", steps, "first_call_s", 1)
     print_table("Host time of a call, in µs", record if device == "cuda" else calls, "host_us", 1)
     print_table("Time of a step, in ms", steps, "us", 1000)
+    shares = {
+        label: {compiler: {"share": r["us"] / r["eager_us"]} for compiler, r in row.items()}
+        for label, row in steps.items()
+    }
+    print_table("The same over eager's time in the same process", shares, "share", 1)
 
 
 def differences(record: dict[str, dict[str, Result]], device: str) -> list[str]:

@@ -102,7 +102,7 @@ def test_without_a_cxx_compiler_the_region_falls_back(monkeypatch):
 def test_the_user_sees_the_module_the_op_the_line_and_the_reason(caplog, tmp_path):
     model = torch.nn.ModuleDict({"blocks": torch.nn.Sequential(Block())})
     line = Block.forward.__code__.co_firstlineno + 1
-    told = f"blocks.0: fallback_test.doubled (torch_fallback_test.py:{line}): it has no lowering"
+    told = f"blocks.0: fallback_test.doubled (torch_fallback_test.py:{line}): we have no code"
     compiled = CPU.compile(lambda x: model.blocks(x), fallback="warn", dump_dir=tmp_path)
     with caplog.at_level(logging.INFO, "cinn_like.torch"), pytest.warns(UserWarning) as warned:
         compiled(CPU.randn(3, 4))

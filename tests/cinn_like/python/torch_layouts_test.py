@@ -175,3 +175,16 @@ def test_a_graph_may_be_retained_after_one_that_was_not():
     y = compiled(x).sum()
     for _ in range(2):
         torch.testing.assert_close(torch.autograd.grad(y, x, retain_graph=True), expected)
+
+
+@pytest.mark.parametrize("differentiable", [False, True])
+def test_the_backward_pass_recomputes_nothing_from_a_changed_input(differentiable):
+    def step(x, state):
+        y = (x * (state.t() + 1)).sin() * (state + 2)
+        state.add_(5)
+        return y
+
+    compiled = CPU.compile(step)
+    x, start = CPU.randn(4, 4, requires_grad=True), CPU.randn(4, 4, requires_grad=differentiable)
+    ours, eager = (torch.autograd.grad(f(x, start.clone()).sum(), x) for f in (compiled, step))
+    torch.testing.assert_close(ours, eager)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from ._compile import compile_graph
 from ._decompositions import DECOMPOSITIONS
+from ._joint import split
 from ._options import Options
 
 
@@ -35,7 +35,7 @@ def backend(
         inference_compiler=partial(compile_for, "inference"),
         fw_compiler=partial(compile_for, "forward"),
         bw_compiler=partial(compile_for, "backward"),
-        partition_fn=_split_joint_graph,
+        partition_fn=split,
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
@@ -46,10 +46,3 @@ def _donate_nothing() -> None:
     context = torch._guards.TracingContext.try_get()
     if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
         context.fw_metadata.bw_donated_idxs.clear()
-
-
-def _split_joint_graph(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
-    """Autograd detaches each result that it saves, and the partitioner would recompute none."""
-    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
-        node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
-    return min_cut_rematerialization_partition(joint, inputs, **settings)

@@ -215,6 +215,12 @@ def lerp(call: Call, start: Term, end: Term, share: Argument) -> Term:
     return (abs(weight) < 0.5).where(start + weight * span, end - span * (1 - weight))
 
 
+@lowers("prims::fma")
+def fma(call: Call, *operands: Argument) -> Term:
+    a, b, c = call.wide(*operands)
+    return a * b + c
+
+
 def _is_negative(x: Term) -> Term:
     """-0.0 too."""
     return (x < 0) | (1 / x < 0)
