@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cinn_like/compile.h"
 #include "hlir/readers/suggestion.h"
@@ -48,7 +49,8 @@ absl::Status Controls::AddSchedules(absl::string_view text) {
 }
 
 bool NameMatches(const std::string& pattern, const std::string& name) {
-  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+  const std::string escaped = absl::StrReplaceAll(pattern, {{"[", "[[]"}});
+  return fnmatch(escaped.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
 }
 
 absl::Status NoNodeMatches(absl::string_view flag, const std::string& pattern,

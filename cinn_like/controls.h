@@ -37,7 +37,7 @@ struct Controls {
   std::string dump_ir;
 };
 
-// Whether `pattern` is the name itself, or matches it as a shell's would.
+// In a pattern, * and ? are wildcards, and all else stands for itself.
 bool NameMatches(const std::string& pattern, const std::string& name);
 // The error for a flag's pattern that matches none of `names`.
 absl::Status NoNodeMatches(absl::string_view flag, const std::string& pattern,

@@ -1,14 +1,14 @@
 """What `bench` says of each launch. No test here asks how fast anything is."""
 
 import json
+import os
 import re
 import subprocess
 
 import pytest
-from conftest import KERNEL_DEVICES
 from plan_models import FEED_FORWARD, ask
 
-CLOCKED = ["cuda"] if "cuda" in KERNEL_DEVICES else ["cpu"]
+CLOCKED = ["cuda" if os.environ.get("CINN_LIKE_TEST_DEVICE") == "cuda" else "cpu"]
 
 # A profiler, as NVTX loads one. The numbers are those of nvtxDetail/nvtxTypes.h.
 PROFILER = r"""

@@ -159,7 +159,7 @@ def test_a_graphs_own_tf32_dots_have_the_tolerance_of_the_flag(cinn_like):
             ("p", "softmax", "x"),
             ("y", "dot", ["p", "square"], field),
         ]
-        model = graph({"x": "float32[96, 96]"}, nodes, "y")
+        model = graph({"x": "float32[32, 32]"}, nodes, "y")
         return ask(cinn_like, "run", model, "--check", "--device=sim", *flags)[1]["checks"]
 
     assert report(field="tf32: true") == report("--tf32") != report()

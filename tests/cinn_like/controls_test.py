@@ -44,8 +44,10 @@ def test_a_kept_tensor_is_rounded_to_its_type(cinn_like):
 
 
 def test_views_and_outputs_can_be_kept(cinn_like):
-    nodes = [("e", "exp", "x"), ("t", "transpose", "e"), ("y", "add", "tt"), ("z", "neg", "y")]
-    report = checked(cinn_like, graph({"x": "float32[8, 6]"}, nodes, "yz"), "--keep=*")
+    nodes = [("e", "exp", "x"), ("t", "transpose", "e"), ("y", "add", "tt"), ("z[0]", "neg", "y")]
+    report = checked(
+        cinn_like, graph({"x": "float32[8, 6]"}, nodes, ["y", "z[0]"]), "--keep=?,z[0]*"
+    )
     assert len(report["launches"]) == 4
 
 

@@ -8,8 +8,9 @@ const section = (title, ...children) => make("section", {}, make("h3", {}, title
 const note = (...children) => make("p.note", {}, children);
 const chip = (item) => make(`span.chip.${kindOf(item)}`, {}, item.pattern_kind);
 // A long name may wrap between its words.
-const breakable = (text) => text.split(/(?<=[/.,:])/).map((word) => [make("span.word", {}, word), make("wbr", {})]);
-const flag = (text) => make("code.flag", {}, breakable(shellWord(text)));
+const breakable = (text, after = /(?<=[/.:])/) =>
+  text.split(after).map((word) => [make("span.word", {}, word), make("wbr", {})]);
+const flag = (text) => make("code.flag", {}, breakable(shellWord(text), /(?<=[,:/]|schedule=)/));
 
 // Each row is a name and a value. One whose value is false is left out.
 function facts(...rows) {

@@ -98,7 +98,15 @@ function layOut(shown) {
     addPort(tensor, `output ${tensors.indexOf(tensor)}`);
     graph.setEdge(id(tensor.writer), `output ${tensors.indexOf(tensor)}`, {});
   }
-  if (shown.length) dagre.layout(graph);
+  if (shown.length === 0) return graph;
+  const widthWith = (align) => {
+    graph.graph().align = align;
+    dagre.layout(graph);
+    return graph.graph().width;
+  };
+  // Balanced boxes drift sideways along a chain with inputs, and aligned ones spread out at forks.
+  const aligned = shown.length <= MOST_BOXES / 4 ? widthWith("UL") : Infinity;
+  if (widthWith(undefined) > aligned) widthWith("UL");
   return graph;
 }
 

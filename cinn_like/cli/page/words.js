@@ -34,7 +34,7 @@ const whole = (count) => Number(count).toLocaleString("en");
 function tail(name, length) {
   if (name.length <= length) return name;
   const end = name.slice(1 - length);
-  return `…${end.slice(Math.max(end.slice(0, -8).search(/[/.]/), 0))}`;
+  return `…${end.slice(end.slice(0, -8).search(/[/.]/) + 1)}`;
 }
 
 function shellWord(text) {

@@ -5,7 +5,6 @@ import pickle
 import re
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from torch_harness import CPU, SIM, on
@@ -35,7 +34,7 @@ def test_explain_takes_a_graph_an_onnx_model_or_a_compiled_one(tmp_path):
     report = cinn_like.explain(cancelling(), html="plan.html", why="product")
     assert nodes_by_launch(report) == [["product", "difference"]]
     assert "fuses     product, difference" in str(report) and (tmp_path / "plan.html").exists()
-    model = onnx.parser.parse_model(
+    model = pytest.importorskip("onnx").parser.parse_model(
         '<ir_version: 9, opset_import: ["": 18]> g (float[4] x) => (float[4] y) { y = Relu(x) }'
     )
     assert nodes_by_launch(cinn_like.explain(model)) == [["y"]]

@@ -17,7 +17,7 @@ _ABOUT_A_CONTROL = re.compile(r"(\S+: )?--(keep|disable|schedule|fusion)[:=]")
 
 
 def _names_a_node(pattern: str, graph: Graph) -> bool:
-    return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in graph._op_names())
+    return any(fnmatch.fnmatchcase(name, pattern.replace("[", "[[]")) for name in graph._op_names())
 
 
 def control_flags(options: Options, graph: Graph) -> list[str]:

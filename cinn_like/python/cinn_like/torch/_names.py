@@ -12,6 +12,7 @@ from torch import fx
 _FRAME = re.compile(r'File "([^"\n]*)", line (\d+)')
 _TORCH = str(Path(torch.__file__).parent) + "/"
 _LOOK_UP = re.compile(r"(?:\._modules)?\['([^']*)'\]")
+_ROOT = re.compile(r"^([LG]\.)?(self|args\[0\]|__import_\w+)\.|^[LG]\.")
 
 
 def op_name(node: fx.Node) -> str:
@@ -29,7 +30,7 @@ def _module_path(node: fx.Node) -> str:
         return ""
     path, _ = next(reversed(stack.values()))
     # Dynamo spells it as code, such as L['self'].layers._modules['0'].
-    return _LOOK_UP.sub(r".\1", path).removeprefix("L.").removeprefix("G.").removeprefix("self.")
+    return _ROOT.sub("", _LOOK_UP.sub(r".\1", path))
 
 
 def _source_line(node: fx.Node) -> str:
