@@ -50,7 +50,9 @@ class Outcome:
 
 def error_of(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
     """A gradient that is all rounding, as a key's bias has, is held to the others' scale."""
-    pairs = [(a.detach().double(), e.detach().double()) for a, e in zip(actual, expected, strict=True)]
+    pairs = [
+        (a.detach().double(), e.detach().double()) for a, e in zip(actual, expected, strict=True)
+    ]
     scales = [e.square().mean().sqrt() for _, e in pairs]
     floor = 0.01 * max(scales)
     errors = [

@@ -69,10 +69,14 @@ class Run:
             # Inductor keeps its precompiled headers there, whatever its cache is.
             "TMPDIR": str(folder),
         }
-        environment = os.environ | ({} if case == "calls" else cold) | {
-            "OMP_NUM_THREADS": str(len(cores)),
-            timing.LOCK_VARIABLE: f"{self.scratch}/card.lock",
-        }
+        environment = (
+            os.environ
+            | ({} if case == "calls" else cold)
+            | {
+                "OMP_NUM_THREADS": str(len(cores)),
+                timing.LOCK_VARIABLE: f"{self.scratch}/card.lock",
+            }
+        )
         script = Path(__file__).with_name("torch_trial.py")
         command = ["taskset", "-c", ",".join(map(str, cores)), sys.executable, str(script)]
         with (

@@ -100,7 +100,12 @@ class Trial:
         return [list(map(statistics.median, zip(*samples, strict=True))) for samples in by_step]
 
     def measure(
-        self, label: str, run: Callable[[Any], list[Tensor]], function: Any, eager: Step | None = None, calls: int = 1
+        self,
+        label: str,
+        run: Callable[[Any], list[Tensor]],
+        function: Any,
+        eager: Step | None = None,
+        calls: int = 1,
     ) -> Iterator[trials.Result]:
         """`run` makes one step with the function, compiled or not."""
         eager = eager or partial(run, function)
@@ -126,7 +131,9 @@ def own_code(function: Any) -> Any:
     """Dynamo would try each compiler's guards in turn on code that they shared."""
     if not isinstance(function, FunctionType):
         return function
-    return FunctionType(function.__code__.replace(), function.__globals__, closure=function.__closure__)
+    return FunctionType(
+        function.__code__.replace(), function.__globals__, closure=function.__closure__
+    )
 
 
 def model_and_batch(name: str, device: str) -> tuple[Any, Tensor, Tensor]:
@@ -141,7 +148,11 @@ def model_and_batch(name: str, device: str) -> tuple[Any, Tensor, Tensor]:
         if model.sequence is None:
             x = torch.randn(model.batch if on_gpu else CPU_IMAGES, *models.IMAGE)
             x = x.to(next(network.parameters()).dtype, memory_format=torch.channels_last)
-            return network.to(memory_format=torch.channels_last), torch.randint(1000, x.shape[:1]), x
+            return (
+                network.to(memory_format=torch.channels_last),
+                torch.randint(1000, x.shape[:1]),
+                x,
+            )
         # The workers share the GPU's memory.
         batch = 1 if name == "llama" else model.batch
         shape = (batch, model.sequence) if on_gpu else (CPU_BATCH, CPU_SEQUENCE)
@@ -170,7 +181,10 @@ def time_adamw(trial: Trial) -> Iterator[trials.Result]:
     twins = copy.deepcopy(weights)
     for weight, twin in zip(weights, twins, strict=True):
         weight.grad = twin.grad = torch.randn_like(weight)
-    optimizer, fused = torch.optim.AdamW(weights, foreach=True), torch.optim.AdamW(twins, fused=True)
+    optimizer, fused = (
+        torch.optim.AdamW(weights, foreach=True),
+        torch.optim.AdamW(twins, fused=True),
+    )
     yield from trial.measure(
         "step", lambda step: step() or weights, optimizer.step, lambda: fused.step() or twins
     )

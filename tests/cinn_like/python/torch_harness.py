@@ -72,7 +72,9 @@ class Compiled:
             found = torch.autograd.grad(result, leaves, weights)
         self.reports += reports
         torch.testing.assert_close(result, expected, **tolerances)
-        torch.testing.assert_close(found, torch.autograd.grad(expected, leaves, weights), **tolerances)
+        torch.testing.assert_close(
+            found, torch.autograd.grad(expected, leaves, weights), **tolerances
+        )
 
     @property
     def regions(self):
@@ -86,7 +88,9 @@ class Compiled:
 def twin(tensor):
     """With the same strides and offset, in memory of its own."""
     copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    copy.set_(tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    copy.set_(
+        tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
+    )
     return copy.requires_grad_(tensor.requires_grad)
 
 

@@ -112,7 +112,9 @@ def test_a_fallback_reads_an_input_as_it_was(place):
     def update(x, y):
         old = x.clone()
         x += 1
-        return torch.linalg.solve(y + 9 * torch.eye(4, device=y.device), old), torch.dist(old, y.lgamma())
+        return torch.linalg.solve(y + 9 * torch.eye(4, device=y.device), old), torch.dist(
+            old, y.lgamma()
+        )
 
     place.compile(update, fallback="allow").check(place.randn(4, 4), place.randn(4, 4))
 

@@ -185,7 +185,11 @@ def _role_of(node: fx.Node, trial: Lowering, found: Survey) -> Role:
         if source is None or source in found.constants:
             return source is not None
         role = found.findings[source].role
-        return is_sourceless(source.all_input_nodes[0]) if role is Role.VIEW else role is Role.SOURCELESS
+        return (
+            is_sourceless(source.all_input_nodes[0])
+            if role is Role.VIEW
+            else role is Role.SOURCELESS
+        )
 
     if not trial.inputs or (is_cheap(node.target) and all(map(is_sourceless, trial.inputs))):
         return Role.SOURCELESS
