@@ -19,10 +19,9 @@ from typing import Any
 import catalog
 import models
 import torch
-from torch import Tensor
-
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
+from torch import Tensor
 
 # In the accuracy rule, against eager PyTorch in the same float32.
 TOLERANCE = 1e-4
@@ -80,7 +79,8 @@ def losses(step: Any, model: Any, batches: list[list[Tensor]]) -> Tensor:
 
 def compare(name: str, dynamic: bool, device: str, inference: bool = True) -> Outcome:
     torch.compiler.reset()
-    place, options = ("cpu", {"device": "sim"}) if device == "sim" else (device, {})
+    place = "cpu" if device == "sim" else device
+    options: dict[str, Any] = {"device": "sim" if device == "sim" else "auto"}
     eager = models.tiny(name).to(place)
     ours = copy.deepcopy(eager)
     step = torch.compile(models.with_loss, backend=backend, dynamic=dynamic, options=options)

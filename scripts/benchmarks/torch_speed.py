@@ -2,8 +2,8 @@
 """Times the torch.compile backend beside Inductor: cold compiles, the host's time, and steps.
 
 Each model and compiler has a process, cores of its own and empty caches. On a GPU they compile side
-by side and take turns to time. The small calls share one process. The exit status is 1 if a result differs from eager PyTorch's, if
-anything failed to run, or if the budget ran out.
+by side and take turns to time. The small calls share one process. The exit status is 1 if a
+result differs from eager PyTorch's, if anything failed to run, or if the budget ran out.
 """
 
 import argparse

@@ -22,12 +22,11 @@ from typing import Any
 import timing
 import torch
 import trials
+from cinn_like.torch import backend
+from cinn_like.torch._report import recording
 from torch import Tensor
 from torch._dynamo.utils import compilation_time_metrics
 from torch._inductor.runtime.benchmarking import benchmarker
-
-from cinn_like.torch import backend
-from cinn_like.torch._report import recording
 
 # A CPU gets smaller batches, and a quarter of Llama's widths.
 CPU_BATCH, CPU_IMAGES, CPU_SEQUENCE = 2, 4, 128
@@ -58,7 +57,7 @@ class Trial:
     def compile(self, function: Any, compiler: str) -> Any:
         if compiler == "inductor":
             return torch.compile(function, dynamic=False)
-        options = {"cache_dir": f"{self.folder}/cinn_like"}
+        options: dict[str, Any] = {"cache_dir": f"{self.folder}/cinn_like"}
         return torch.compile(function, backend=backend, dynamic=False, options=options)
 
     def wait(self) -> None:
@@ -213,7 +212,7 @@ def time_calls(trial: Trial) -> Iterator[trials.Result]:
 def main() -> None:
     case, compilers, device, folder = sys.argv[1:]
     trial = Trial(compilers.split(","), device, folder)
-    benchmarker.benchmark_gpu = timing.quiet_card()(benchmarker.benchmark_gpu)
+    vars(benchmarker)["benchmark_gpu"] = timing.quiet_card()(benchmarker.benchmark_gpu)
     # What a compiler does once for a whole cache, such as probing the C++ compiler, is timed apart.
     x = torch.ones(64, device=device)
     set_up = {

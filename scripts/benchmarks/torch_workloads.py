@@ -17,7 +17,6 @@ from typing import Any
 import catalog
 import peers_torch
 import torch
-
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
 

@@ -1,9 +1,9 @@
 """The C API's --in_place grants an output its input's memory only where that is safe."""
 
 import pytest
+from cinn_like._native import Program
 
 import cinn_like
-from cinn_like._native import Program
 
 
 def granted(build, flag="--in_place=y=x"):

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from cinn_like.torch import backend
+from cinn_like.torch._report import recording
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch_harness import CPU
-
-from cinn_like.torch import backend
-from cinn_like.torch._report import recording
 
 RANKS = 2
 

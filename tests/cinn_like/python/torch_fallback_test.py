@@ -4,10 +4,10 @@ import logging
 
 import pytest
 import torch
+from cinn_like.torch._ops.table import LOWERINGS
 from torch_harness import CPU, on
 
 import cinn_like
-from cinn_like.torch._ops.table import LOWERINGS
 
 
 @torch.library.custom_op("fallback_test::doubled", mutates_args=())

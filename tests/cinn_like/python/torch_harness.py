@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map_only
-
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
+from torch.utils._pytree import tree_map_only
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from torch_harness import CPU, on, ops_run_by_pytorch
-
 from cinn_like.torch import backend
+from torch_harness import CPU, on, ops_run_by_pytorch
 
 
 def copies(compiled, *inputs):

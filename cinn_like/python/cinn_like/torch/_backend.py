@@ -42,7 +42,7 @@ def backend(
 
 
 def _donate_nothing() -> None:
-    """We overwrite no saved tensor. AOTAutograd assumes that we do, and would refuse `retain_graph`."""
+    """AOTAutograd assumes that we overwrite saved tensors, and would refuse `retain_graph`."""
     context = torch._guards.TracingContext.try_get()
     if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
         context.fw_metadata.bw_donated_idxs.clear()

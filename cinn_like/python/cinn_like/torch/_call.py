@@ -25,7 +25,8 @@ _INVALID_ARGUMENT = 1
 _KEPT_FRAMES = 64
 
 _address = Tensor.data_ptr
-_empty_on_host, _empty_on_gpu = guards._empty_strided_cpu, guards._empty_strided_cuda
+_empty_on_host = guards._empty_strided_cpu  # type: ignore[attr-defined]
+_empty_on_gpu = guards._empty_strided_cuda  # type: ignore[attr-defined]
 _poll, _run = _native.library.cinn_like_poll, _native.library.cinn_like_run_with_workspace
 
 # A user's CUDA graph may launch their kernels at any later time, and to free one would also break

@@ -104,7 +104,7 @@ def read(graph: Graph, name: str, tensor: torch.Tensor, extent: Extent) -> tuple
 
 
 def write(graph: Graph, name: str, value: Value, tensor: torch.Tensor) -> Layout:
-    """Declares an output for the tensor's memory. The layout is the tensor's own, if it is dense."""
+    """Declares an output for the tensor's memory. The layout is its own, if that is dense."""
     shape, strides = shape_of(tensor.shape), shape_of(tensor.stride())
     order = memory_order(shape, strides)
     if order is not None and order != sorted(order):

@@ -80,7 +80,7 @@ def evaluate(shape: Shape, values: Mapping[str, int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a call finds a symbol's value: in a node, or in one of its tensor's sizes or strides."""
+    """Where a call finds a symbol's value: in a node, or in a size or stride of its tensor."""
 
     node: fx.Node
     size: torch.SymInt
