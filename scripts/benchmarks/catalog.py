@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[2]
+BUNDLED = ROOT / "bin/cinn_like"
 
 Dims = dict[str, int]
 Arrays = dict[str, NDArray[Any]]
@@ -195,20 +196,22 @@ def find_nvrtc() -> str:
     return os.environ.get("CINN_LIKE_NVRTC") or str(next(found, ""))
 
 
+def default_binary() -> Path:
+    built = Path(os.environ.get("BUILD_DIR", ROOT / "build"), "bin/cinn_like")
+    return Path(os.environ.get("CINN_LIKE", BUNDLED if BUNDLED.is_file() else built))
+
+
 def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> argparse.Namespace:
     """Adds the workloads' names and the binary to the script's own arguments."""
-    bundled = ROOT / "bin/cinn_like"
-    built = Path(os.environ.get("BUILD_DIR", ROOT / "build"), "bin/cinn_like")
-    default = os.environ.get("CINN_LIKE", bundled if bundled.is_file() else built)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
-    parser.add_argument("--binary", type=Path, default=default, help="default: %(default)s")
+    parser.add_argument("--binary", type=Path, default=default_binary(), help="default: %(default)s")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"no workload '{unknown[0]}'; choose from {', '.join(known)}")
     if not args.binary.is_file():
         parser.error(f"{args.binary} is not built")
     args.binary = args.binary.resolve()
-    if args.binary == bundled:
+    if args.binary == BUNDLED:
         os.environ["CINN_LIKE_NVRTC"] = find_nvrtc()
     return args
 

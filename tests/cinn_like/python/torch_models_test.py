@@ -1,6 +1,5 @@
 """A quick part of scripts/benchmarks/torch_models.py and torch_workloads.py."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def test_a_transformer_trains_as_it_does_in_eager(place):
 
 @pytest.mark.parametrize("name", ["add_layer_norm", "layer_norm_backward"])
 def test_a_workload_gets_the_plan_of_its_graph_file(name):
-    binary = Path(os.environ.get("CINN_LIKE", ROOT / "build/bin/cinn_like")).resolve()
+    binary = catalog.default_binary().resolve()
     expected = torch_workloads.launches_and_bytes(binary, catalog.model_path(name))
     spelling = torch_workloads.SPELLINGS["built in"][name]
     assert torch_workloads.plan_spelling(binary, name, spelling) == (*expected, [])
