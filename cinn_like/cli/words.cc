@@ -47,7 +47,7 @@ std::string Bytes(int64_t count) {
   if (count < 10'000) return absl::StrCat(count, " B");
   if (count < 1'000'000) return absl::StrFormat("%.1f kB", bytes / 1e3);
   return count < 1'000'000'000 ? absl::StrFormat("%.1f MB", bytes / 1e6)
-                                : absl::StrFormat("%.1f GB", bytes / 1e9);
+                               : absl::StrFormat("%.1f GB", bytes / 1e9);
 }
 
 std::string Duration(double microseconds) {
