@@ -204,7 +204,9 @@ def default_binary() -> Path:
 def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> argparse.Namespace:
     """Adds the workloads' names and the binary to the script's own arguments."""
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
-    parser.add_argument("--binary", type=Path, default=default_binary(), help="default: %(default)s")
+    parser.add_argument(
+        "--binary", type=Path, default=default_binary(), help="default: %(default)s"
+    )
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"no workload '{unknown[0]}'; choose from {', '.join(known)}")

@@ -91,6 +91,13 @@ def test_a_node_that_the_compiler_refuses_falls_back_alone(monkeypatch):
     assert compiled.fallbacks == ["exp"] and len(compiled.regions) == 2
 
 
+def test_a_lowering_that_fails_falls_back_with_a_warning(monkeypatch):
+    monkeypatch.setitem(LOWERINGS, "aten.exp.default", lambda call, x: [][0])
+    compiled = CPU.compile(lambda x: x.sin().exp().cos(), fallback="allow")
+    with pytest.warns(UserWarning, match="failed with IndexError"):
+        compiled.check(CPU.randn(3, 4))
+
+
 def test_without_a_cxx_compiler_the_region_falls_back(monkeypatch):
     monkeypatch.setenv("CINN_LIKE_CXX", "no-such-compiler")
     compiled = CPU.compile(lambda x: x.t().sin().cos(), fallback="allow")

@@ -62,7 +62,8 @@ class Survey:
 
 
 def survey(module: fx.GraphModule, options: Options, refused: dict[fx.Node, str]) -> Survey:
-    """`refused` has the nodes that the compiler has turned down, with its reasons."""
+    """`refused` has the nodes that the compiler has turned down, with its reasons. It gains those
+    whose lowering fails."""
     found = Survey()
     has_gpu = any(tensor.is_cuda for node in module.graph.nodes for tensor in _tensors(node))
     for node in module.graph.nodes:
@@ -74,6 +75,12 @@ def survey(module: fx.GraphModule, options: Options, refused: dict[fx.Node, str]
                 finding = _compiled(node, found, options)
             except Unsupported as refusal:
                 finding = Finding(Role.PYTORCH, node.all_input_nodes, reason=str(refusal))
+            except Exception as error:
+                # Our own fault must not stop a model that works, unless the user wants it raised.
+                if options.fallback == "error":
+                    raise
+                refused[node] = f"lowering it failed with {error!r}"
+                finding = Finding(Role.PYTORCH, node.all_input_nodes, reason=refused[node])
         found.findings[node] = finding
         if finding.device is None:
             find_sources(node, found.sources)
