@@ -19,7 +19,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -259,7 +259,7 @@ def check(name: str, kinds: Sequence[str], settings: argparse.Namespace) -> list
             continue
         try:
             guards = len(shapes.guards)
-            findings = survey(module, options, {}).findings
+            findings = survey(module, replace(options, fallback="error"), {}).findings
             assert len(shapes.guards) == guards, f"lowering guards on {shapes.guards[-1].expr}"
         except Exception as error:
             outcomes.append(Outcome(case.name, Verdict.FAILED, repr(error)))
