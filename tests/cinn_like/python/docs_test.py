@@ -1,7 +1,7 @@
 """Runs the commands and the examples that the README and the manual show.
 
 What cannot run here is in NOT_RUN with its reason, and shows as a skipped test. A command that is
-meant to fail ends in "# fails".
+meant to fail ends in "# fails". Output that looks like a command goes in a block marked `text`.
 """
 
 import os
@@ -73,6 +73,8 @@ COMMAND = re.compile(
 def examples_of(page):
     """Each is a language and its text. Other lines of a plain block are output, or a formula."""
     for language, fenced, indented in BLOCK.findall(page.read_text()):
+        if language == "text":
+            continue
         if language not in ("", "sh"):
             yield language, fenced
             continue
