@@ -45,7 +45,7 @@ def test_the_docs_list_the_ops_of_the_table():
 
 def test_a_sample_of_opinfo_passes():
     device = "cuda" if os.environ.get("CINN_LIKE_TEST_DEVICE") == "cuda" else "cpu"
-    command = [sys.executable, SCRIPTS / "opinfo.py", "--ops=25", "--samples=1", "--device", device]
+    command = [sys.executable, SCRIPTS / "opinfo.py", "--ops=40", "--samples=1", "--device", device]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
 
