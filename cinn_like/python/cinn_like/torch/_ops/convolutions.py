@@ -48,6 +48,7 @@ def convolution(
         raise Unsupported("PyTorch is faster at a transposed convolution with strides")
     after = [pad - more for pad, more in zip(pads, extra, strict=True)] if transposed else pads
     x = x.broadcast(replaced(x.shape, 1, kernel[0] if transposed else kernel[1] * groups))
+    precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
     return x.emit(
         "conv_transpose" if transposed else "conv",
         weights,
@@ -57,7 +58,7 @@ def convolution(
         pads=[*pads, *after],
         dilations=dilations,
         groups=groups,
-        tf32=(call.first.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32") or None,
+        tf32=(call.first.is_cuda and precision == "tf32") or None,
     ).restated()
 
 
