@@ -114,7 +114,8 @@ TEST(OpenSizes, ABroadcastDividesOnceForAVectorAndByMultiplying) {
 TEST(OpenSizes, NoNameOfADimensionEntersAKernel) {
   const OpenProgram plain(NormOfRows({Open("a", 8), Open("b", 128)}));
   const OpenProgram odd(NormOfRows({Open("thread */ \"\n#error", 16), Open("size0", 64)}));
-  for (int kernel : {0, 1})
+  ASSERT_EQ(odd.compiled().program->kernels_size(), plain.compiled().program->kernels_size());
+  for (int kernel = 0; kernel < plain.compiled().program->kernels_size(); ++kernel)
     EXPECT_EQ(odd.compiled().program->kernels(kernel).source(),
               plain.compiled().program->kernels(kernel).source());
 }
