@@ -25,7 +25,7 @@ from torch import Tensor
 
 # In the accuracy rule, against eager PyTorch in the same float32.
 TOLERANCE = 1e-4
-# Or twice as far as eager PyTorch strays: one ReLU that rounding flips sets AdamW on another path.
+# Against eager PyTorch in float64. In float32, one ReLU that rounding flips can lead it astray.
 LOSS_TOLERANCE = 1e-3
 STEPS = 20
 SIZES = ((5, 21), (3, 13))
@@ -120,7 +120,7 @@ def shortfalls(name: str, outcome: Outcome) -> list[str]:
     found = {
         "the logits differ": not outcome.logits <= TOLERANCE,
         "the gradients differ": not outcome.gradients <= TOLERANCE,
-        "the losses differ": not outcome.loss <= max(LOSS_TOLERANCE, 2 * outcome.eager_loss),
+        "the losses differ": not outcome.loss <= LOSS_TOLERANCE,
         "it recompiled": outcome.graphs > 3,
         f"{', '.join(sorted(unexpected))} fell back": name != "resnet18" and bool(unexpected),
     }
