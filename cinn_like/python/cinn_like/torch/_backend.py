@@ -14,6 +14,7 @@ from ._compile import compile_graph
 from ._decompositions import DECOMPOSITIONS
 from ._joint import split
 from ._options import Options
+from ._wrappers import has_modes_on, needs_no_wrappers
 
 
 def backend(
@@ -25,13 +26,19 @@ def backend(
 ) -> Callable[..., Any]:
     """For `torch.compile`, which passes on its `mode` and `options`. All modes compile alike."""
     chosen = Options.parse(options or {})
+    has_modes = has_modes_on(example_inputs)
+    bare: Callable[..., Any] | None = None
 
     def compile_for(phase: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        nonlocal bare
         if phase == "forward":
             _donate_nothing()
-        return compile_graph(graph, phase, chosen)
+        function = compile_graph(graph, phase, chosen)
+        if phase == "inference" and needs_no_wrappers(module, graph):
+            bare = lambda *inputs: function([*inputs])  # noqa: E731
+        return function
 
-    return aot_autograd(
+    wrapped = aot_autograd(
         inference_compiler=partial(compile_for, "inference"),
         fw_compiler=partial(compile_for, "forward"),
         bw_compiler=partial(compile_for, "backward"),
@@ -39,6 +46,7 @@ def backend(
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+    return wrapped if bare is None or has_modes else bare
 
 
 def _donate_nothing() -> None:

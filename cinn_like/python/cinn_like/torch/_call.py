@@ -6,6 +6,7 @@ import ctypes
 import threading
 from array import array
 from collections.abc import Callable
+from functools import partial
 from itertools import starmap
 
 import torch
@@ -27,7 +28,9 @@ _KEPT_FRAMES = 64
 _address = Tensor.data_ptr
 _empty_on_host = guards._empty_strided_cpu  # type: ignore[attr-defined]
 _empty_on_gpu = guards._empty_strided_cuda  # type: ignore[attr-defined]
-_poll, _run = _native.library.cinn_like_poll, _native.library.cinn_like_run_with_workspace
+_poll = _native.library.cinn_like_poll
+# Without declared types: its arguments are converted once, and not in each call.
+_run = _native.library["cinn_like_run_with_workspace"]
 
 # A user's CUDA graph may launch their kernels at any later time, and to free one would also break
 # a capture that is under way. They hold little but code.
@@ -50,7 +53,7 @@ _host_workspace = _HostWorkspace()
 
 
 class _Frame:
-    """All that calls with the same sizes share."""
+    """All that one thread's calls with the same sizes share."""
 
     def __init__(self, call: Call, sizes: tuple[int, ...]) -> None:
         region = call.region
@@ -73,18 +76,23 @@ class _Frame:
             tensor.code, tensor.bits = _native.DTYPES[DTYPES[layout.dtype]]
             tensor.lanes, tensor.ndim = 1, len(layout.declared)
             tensor.shape = (ctypes.c_int64 * tensor.ndim)(*evaluate(layout.declared, values))
-        # The outputs and then the inputs, without their addresses. A call fills in a copy, since
-        # another thread may be in the same call.
-        self.words = array("Q", bytes(self._tensors))
+        # The outputs and then the inputs. A call fills in the addresses.
+        self.words = array("L", bytes(self._tensors))
+        first_output = self.words.buffer_info()[0]
+        handle = call.session.handle
+        first_input = ctypes.c_void_p(first_output + len(outputs) * _TENSOR_BYTES)
+        input_count = len(layouts) - len(outputs)
 
         needed = ctypes.c_int64()
-        first_input = ctypes.addressof(self._tensors) + len(outputs) * _TENSOR_BYTES
-        _native.check(
-            _native.library.cinn_like_workspace_bytes(
-                call.session.handle, first_input, len(layouts) - len(outputs), ctypes.byref(needed)
-            )
-        )
+        measure = _native.library.cinn_like_workspace_bytes
+        _native.check(measure(handle, first_input, input_count, ctypes.byref(needed)))
         self.workspace_bytes = needed.value
+        self.stream, self.workspace = ctypes.c_void_p(), ctypes.c_void_p()
+        self.run = partial(
+            _run,
+            *(handle, first_input, input_count, ctypes.c_void_p(first_output), len(outputs)),
+            *(self.stream, self.workspace, needed),
+        )
 
     def conformed(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """An op of PyTorch's, or a hook, may give other strides or another type than it traced."""
@@ -93,6 +101,11 @@ class _Frame:
             *conformed, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
         return conformed
+
+
+class _Frames(threading.local):
+    def __init__(self) -> None:
+        self.by_sizes: dict[tuple[int, ...], _Frame] = {}
 
 
 class Call:
@@ -107,24 +120,21 @@ class Call:
             if spec.in_place_of is not None
         }
         self._handle, self._gpu = session.handle, region.device.index
-        self._input_count, self._output_count = len(program.inputs), len(program.outputs)
-        self._first_input = self._output_count * _TENSOR_BYTES
-        tensor_count = self._output_count + len(region.lowering.inputs)
+        tensor_count = len(program.outputs) + len(region.lowering.inputs)
         self._addresses = slice(0, tensor_count * _TENSOR_WORDS, _TENSOR_WORDS)
-        self._frames: dict[tuple[int, ...], _Frame] = {}
+        self._frames = _Frames()
         if region.device.type == "cuda":
             _gpu_sessions.append(session)
 
     def on_host(self, sizes: tuple[int, ...], *given: Tensor) -> list[Tensor]:
-        frame = self._frames.get(sizes) or self._add_frame(sizes)
+        frame = self._frames.by_sizes.get(sizes) or self._add_frame(sizes)
         inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
-        workspace = None
         if frame.workspace_bytes:
             if frame.workspace_bytes > _host_workspace.size:
                 _host_workspace.grow(frame.workspace_bytes)
-            workspace = _host_workspace.address
+            frame.workspace.value = _host_workspace.address
         outputs = [*starmap(_empty_on_host, frame.allocations)]
-        if status := self._launch(frame, outputs, inputs, None, workspace):
+        if status := self._launch(frame, outputs, inputs):
             _native.check(status)
         if inputs is not given:
             self._write_back(given, inputs)
@@ -139,14 +149,14 @@ class Call:
             _native.check(status)
         frame = self._frames.get(sizes) or self._add_frame(sizes)
         inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
-        stream = torch._C._cuda_getCurrentRawStream(self._gpu)
+        frame.stream.value = torch._C._cuda_getCurrentRawStream(self._gpu)
         workspace = None
         if frame.workspace_bytes:
             # Once it is freed, the allocator gives it only to later work on the same stream.
             scratch = _empty_on_gpu((frame.workspace_bytes,), (1,), torch.uint8)
-            workspace = scratch.data_ptr()
+            frame.workspace.value = scratch.data_ptr()
         outputs = [*starmap(_empty_on_gpu, frame.allocations)]
-        status = self._launch(frame, outputs, inputs, stream, workspace)
+        status = self._launch(frame, outputs, inputs)
         if status == _INVALID_ARGUMENT:
             # A run checks its tensors before it starts. Copies cure a bad alignment or an overlap.
             taken = set(self.overwritten.values())
@@ -163,36 +173,19 @@ class Call:
         return outputs
 
     def _add_frame(self, sizes: tuple[int, ...]) -> _Frame:
-        if len(self._frames) >= _KEPT_FRAMES:
-            self._frames.clear()
-        frame = self._frames[sizes] = _Frame(self, sizes)
+        frames = self._frames.by_sizes
+        if len(frames) >= _KEPT_FRAMES:
+            frames.clear()
+        frame = frames[sizes] = _Frame(self, sizes)
         return frame
 
-    def _launch(
-        self,
-        frame: _Frame,
-        outputs: list[Tensor],
-        inputs: tuple[Tensor, ...],
-        stream: int | None,
-        workspace: int | None,
-    ) -> int:
+    def _launch(self, frame: _Frame, outputs: list[Tensor], inputs: tuple[Tensor, ...]) -> int:
         """`outputs` has the new ones, and gains the inputs that are overwritten."""
         if self.overwritten:
             for output, taken in self.overwritten.items():
                 outputs.insert(output, inputs[taken])
-        words = frame.words[:]
-        words[self._addresses] = array("Q", [*map(_address, (*outputs, *inputs))])
-        start = words.buffer_info()[0]
-        status: int = _run(
-            self._handle,
-            start + self._first_input,
-            self._input_count,
-            start,
-            self._output_count,
-            stream,
-            workspace,
-            frame.workspace_bytes,
-        )
+        frame.words[self._addresses] = array("L", [*map(_address, (*outputs, *inputs))])
+        status: int = frame.run()
         return status
 
     def _write_back(self, given: tuple[Tensor, ...], inputs: tuple[Tensor, ...]) -> None:
