@@ -147,10 +147,9 @@ class Call:
         # As with PyTorch's own kernels, a fault surfaces in a later call.
         if status := _poll(self._handle):
             _native.check(status)
-        frame = self._frames.get(sizes) or self._add_frame(sizes)
+        frame = self._frames.by_sizes.get(sizes) or self._add_frame(sizes)
         inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
         frame.stream.value = torch._C._cuda_getCurrentRawStream(self._gpu)
-        workspace = None
         if frame.workspace_bytes:
             # Once it is freed, the allocator gives it only to later work on the same stream.
             scratch = _empty_on_gpu((frame.workspace_bytes,), (1,), torch.uint8)
@@ -165,7 +164,7 @@ class Call:
                 for i, x in enumerate(inputs)
             )
             outputs = [x for i, x in enumerate(outputs) if i not in self.overwritten]
-            status = self._launch(frame, outputs, inputs, stream, workspace)
+            status = self._launch(frame, outputs, inputs)
         if status:
             _native.check(status)
         if inputs is not given:

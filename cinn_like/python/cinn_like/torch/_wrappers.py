@@ -1,5 +1,5 @@
 """AOTAutograd wraps what we compile, to restore what its tracing took out: mutations, aliases,
-subclasses and modes. That takes longer than a small region does, and most graphs need none of it."""
+subclasses and modes. That takes longer than a small region, and most graphs need none of it."""
 
 from __future__ import annotations
 
