@@ -6,6 +6,7 @@
 #include "hlir/window_ops.h"
 #include "passes/schedule/cpu/cpu_dot_profile.h"
 #include "tests/cinn_like/dot_harness.h"
+#include "tests/cinn_like/greedy_plan.h"
 
 namespace cinn_like {
 namespace {
@@ -153,7 +154,9 @@ TEST(CpuMatmul, APrologueDequantisesWeightsInGroups) {
       Cast(b.Input("w", kI8, {72, 5, 32}), kF16) * b.Input("scale", kF16, {72, 5, 1});
   b.Output("y",
            MatMul(Matrix(b, "x", kF16, 13, 160), Transpose(Reshape(weights, {72, 160}), {1, 0})));
-  EXPECT_THAT(Execute(b, OnCpu()), AllOf(MatchesReference(), IsOneKernel()));
+  // At this size the cost model may prefer to store them.
+  EXPECT_THAT(Execute(b, {.target = HostCpu(), .planner = PlanGreedily}),
+              AllOf(MatchesReference(), IsOneKernel()));
 }
 
 TEST(CpuMatmul, QuantisedWeightsArePackedAndStayNarrow) {

@@ -143,6 +143,17 @@ TEST(CpuSchedule, OnlyWhatOutgrowsTheCachesIsStreamed) {
   }
 }
 
+TEST(CpuSchedule, ManyTransposedLoadsAreNotEachTurnedInSquares) {
+  Builder b;
+  Value sum = b.Input("x", kF32, {64, 64});
+  for (char name = 'a'; name < 'r'; ++name)
+    sum = sum + Transpose(b.Input({name}, kF32, {64, 64}), {1, 0});
+  b.Output("y", sum);
+  const Outcome outcome = OnCpu(b);
+  ASSERT_THAT(outcome, MatchesReference());
+  EXPECT_FALSE(outcome.plan.launches.back()[0].schedule().cpu->transposes);
+}
+
 TEST(CpuSchedule, AResultOfOpenSizeStaysInTheCaches) {
   Builder b;
   b.Output("y", -b.Input("x", kF32, {Expr::Symbol("n", {0, 1 << 26}, 1 << 10, 1 << 24)}));

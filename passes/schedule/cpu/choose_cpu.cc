@@ -27,6 +27,8 @@ constexpr int64_t kRowsInTables = 1024;
 constexpr int kStepsForEachState = 8;
 constexpr int64_t kLeastSplitLength = 32;
 constexpr int64_t kTileSide = 128;
+// The squares that turn a kernel's loads are unrolled. Nine of 16 vectors took g++ 20 s.
+constexpr int kMostTurnedVectors = 64;
 
 struct Problem {
   const Profile& profile;
@@ -99,7 +101,8 @@ Proposal SplitAcrossRows(const Problem& problem) {
 Proposal Transposing(const Problem& problem) {
   const Group& group = problem.group;
   const auto is_transposed = [&](const Term& term) { return IsTransposed(group, term); };
-  if (group.reduces() || std::ranges::none_of(group.terms, is_transposed)) return std::nullopt;
+  const int64_t turned = std::ranges::count_if(group.terms, is_transposed) * problem.cpu.lanes;
+  if (group.reduces() || turned == 0 || turned > kMostTurnedVectors) return std::nullopt;
   return CpuSchedule{.rows_per_task = kTileSide,
                      .points_per_task = kTileSide,
                      .unroll = std::min(problem.Unroll(), 2),
