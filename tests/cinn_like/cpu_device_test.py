@@ -112,7 +112,7 @@ def test_a_dumped_kernel_compiles_alone(command, cinn_like):
 
 
 def test_explain_and_bench_say_nothing_of_a_gpu(command, cinn_like):
-    explained = command(f"explain m.pbtxt {SMALL} --target=cpu")
+    explained = command(f"explain m.pbtxt {SMALL} --target=cpu --why=*")
     assert "scratch" in explained and "registers" not in explained and "occupancy" not in explained
     printed = command(f"bench m.pbtxt {SMALL} --device=cpu --tune --report=report.json")
     assert "Median on the CPU" in printed and "GPU" not in printed
