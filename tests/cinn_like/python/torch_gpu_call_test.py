@@ -1,0 +1,39 @@
+"""A region's call for a GPU, on the host: PyTorch's stream, device and allocator are mocks."""
+
+import pytest
+import torch
+from cinn_like.torch import _call
+from torch_harness import CPU
+
+
+@pytest.fixture
+def allocations(monkeypatch):
+    """The shape and the type of all that calls take from the GPU's allocator."""
+    taken = []
+
+    def allocate(shape, strides, dtype):
+        taken.append((shape, dtype))
+        return _call._empty_on_host(shape, strides, dtype)
+
+    monkeypatch.setattr(_call.Call, "on_host", _call.Call.on_gpu)
+    monkeypatch.setattr(_call, "_empty_on_gpu", allocate)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: None, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 0, raising=False)
+    return taken
+
+
+def test_outputs_and_workspace_come_from_the_allocator(allocations):
+    compiled = CPU.compile(lambda x, w: (x @ w).softmax(-1), dynamic=True)
+    for rows in (5, 9, 5):
+        allocations.clear()
+        compiled.check(CPU.randn(rows, 8), CPU.randn(8, 12))
+        assert [dtype for _, dtype in allocations] == [torch.uint8, torch.float32]
+        assert allocations[1][0] == (rows, 12)
+
+
+def test_a_changed_input_needs_no_memory(allocations):
+    def step(x, y):
+        x += y
+
+    CPU.compile(step).check(CPU.randn(64), CPU.randn(64))
+    assert allocations == []
