@@ -54,6 +54,8 @@ MATMUL: dict[str, Dims] = {
     "attention": {"batch": 2, "heads": 3, "length": 149, "depth": 40},
 }
 SMALL_DIMS = MEMORY_BOUND | MATMUL
+# The command line's own random inputs would make every index 0 or 1, and AdamW's results NaN.
+NEED_INPUT_FILES = ("embedding_layer_norm", "cross_entropy", "adamw")
 
 # As m, n and k: squares, the layers of BERT-base and Llama-2-7B, and few rows.
 MATMUL_SIZES = [

@@ -21,8 +21,6 @@ from suites import SUITES, Case
 
 FIELDS = ("launch", "measured_us", "estimated_us", "registers", "spilled_bytes", "error")
 COLUMNS = ("case", "launch", "planned, us", "its estimate", "fastest, us", "fastest schedule")
-# Random indices would all be 0 or 1.
-NEED_INPUT_FILES = ("embedding_layer_norm", "cross_entropy")
 # Each of two right results may be a whole allowance from the truth.
 MOST_ERROR = 2
 
@@ -41,7 +39,7 @@ def sweep(args: argparse.Namespace, case: Case, scratch: Path) -> dict[str, Any]
     dims = case.small_dims if args.small else case.dims
     words = [args.binary.with_name("time_schedules"), scratch / "card.lock", str(args.most)]
     words += [catalog.model_path(case.workload), catalog.dims_flag(dims)]
-    if case.workload in NEED_INPUT_FILES:
+    if case.workload in catalog.NEED_INPUT_FILES:
         inputs = catalog.make_inputs(case.workload, dims)
         words.append(catalog.save_inputs(inputs, scratch / f"{case.label}.npz"))
     try:
