@@ -16,6 +16,18 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
                     -ffp-contract=off -fno-semantic-interposition)
 
+set(CINN_LIKE_SANITIZE "" CACHE STRING "Clang's sanitizers: address (with undefined) or thread")
+if(CINN_LIKE_SANITIZE)
+  # Assertions are on. Debian's Abseil is built by g++, whose names Clang mangled alike until 17.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -fclang-abi-compat=17 -D_GLIBCXX_ASSERTIONS")
+  string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${CINN_LIKE_SANITIZE} -fno-omit-frame-pointer")
+  if(CINN_LIKE_SANITIZE STREQUAL "address")
+    # Those two need all code built by Clang, which system libraries and kernels are not.
+    string(APPEND CMAKE_CXX_FLAGS
+           " -fsanitize=undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all")
+  endif()
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let a fresh clone in another folder reuse the cache.
@@ -72,3 +84,19 @@ foreach(root IN LISTS roots)
     add_subdirectory(${folder})
   endforeach()
 endforeach()
+
+if(CINN_LIKE_SANITIZE)
+  # With sanitizers, their -O3 would take far longer to compile.
+  target_compile_options(hlir_reference PRIVATE -O1)
+  target_compile_options(runtime_sim PRIVATE -O1)
+  # The executable brings the sanitizers' runtime.
+  target_link_options(cinn_like_api PRIVATE LINKER:-z,undefs)
+endif()
+if(CINN_LIKE_SANITIZE STREQUAL "address")
+  # Coverage guides the fuzzers. Tracing comparisons as well would slow the arithmetic of the tests.
+  foreach(library hlir hlir_readers runtime runtime_sim)
+    target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  target_compile_options(hlir PRIVATE -fno-sanitize-coverage=trace-cmp)
+  target_compile_options(runtime_sim PRIVATE -fno-sanitize-coverage=trace-cmp)
+endif()

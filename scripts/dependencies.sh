@@ -78,14 +78,23 @@ install_cuda() {
   install_wheels cuda --no-deps --upgrade --target "$ROOT/.deps"
 }
 
-# Installs what the build needs, and configures it if that has not been done for this CUDA.
+# configure [CMAKE_OPTION...]: installs what the build needs, and configures it if that has not been
+# done for this CUDA.
 configure() {
   install_packages "${BUILD_PACKAGES[@]}"
   install_cuda
   local setting=CINN_LIKE_CUDA_INCLUDE_DIR:PATH=$CUDA_ROOT/include
   if [[ ! -f $BUILD_DIR/build.ninja ]] || ! grep -qxF "$setting" "$BUILD_DIR/CMakeCache.txt"; then
-    cmake -S "$ROOT" -B "$BUILD_DIR" -G Ninja --log-level=WARNING -D "$setting" >&2
+    cmake -S "$ROOT" -B "$BUILD_DIR" -G Ninja --log-level=WARNING -D "$setting" "$@" >&2
   fi
+}
+
+# configure_sanitized address|thread: the same for a build with sanitizers, beside the ordinary one.
+configure_sanitized() {
+  install_packages clang-19 libclang-rt-19-dev llvm-19
+  BUILD_DIR=$BUILD_DIR-$1
+  configure -D CMAKE_CXX_COMPILER=clang++-19 -D CINN_LIKE_SANITIZE="$1"
+  export UBSAN_OPTIONS=print_stacktrace=1
 }
 
 # build [TARGET...]: everything by default.
