@@ -1,5 +1,9 @@
-cinn_like_test(kernel_test cinn_like)
-target_sources(kernel_test PRIVATE greedy_plan.cc kernel_harness.cc random_graph.cc tiny_tasks.cc)
+add_library(test_plans STATIC greedy_plan.cc tiny_tasks.cc)
+target_link_libraries(test_plans PUBLIC cinn_like)
+target_compile_options(test_plans PRIVATE -O0)
+
+cinn_like_test(kernel_test test_plans)
+target_sources(kernel_test PRIVATE kernel_harness.cc)
 
 # The same tests on the CPU, but for those that are about a GPU's plans or code, and those that
 # always run on the CPU.

@@ -6,10 +6,8 @@
 #include "passes/group/prepare.h"
 
 namespace cinn_like {
-namespace {
 
-// groups[first] to groups[last] as one. Neighbours in a topological order cannot form a cycle.
-std::optional<ScheduledGroup> Join(const Graph& graph, const Target& target,
+std::optional<ScheduledGroup> JoinGroups(const Graph& graph, const Target& target,
                                    const std::vector<Group>& groups, size_t first, size_t last) {
   std::vector<bool> needed(graph.size());
   for (const Output& output : graph.outputs()) needed[StorageOf(graph, output.node)] = true;
@@ -24,7 +22,10 @@ std::optional<ScheduledGroup> Join(const Graph& graph, const Target& target,
     }
   }
   std::sort(request.members.begin(), request.members.end());
+  request.members.erase(std::unique(request.members.begin(), request.members.end()),
+                        request.members.end());
   std::sort(request.stores.begin(), request.stores.end());
+  if (request.stores.empty()) return std::nullopt;
 
   for (size_t i = first; i <= last; ++i) {
     request.anchor = groups[i].anchor;
@@ -37,8 +38,6 @@ std::optional<ScheduledGroup> Join(const Graph& graph, const Target& target,
   return std::nullopt;
 }
 
-}  // namespace
-
 Plan PlanGreedily(const Graph& graph, const Target& target, Libraries /*libraries*/,
                   const Restraints& restraints) {
   std::vector<Group> groups;
@@ -47,7 +46,7 @@ Plan PlanGreedily(const Graph& graph, const Target& target, Libraries /*librarie
   Plan plan;
   for (size_t first = 0, last = 0; first < groups.size(); first = last + 1) {
     std::optional<ScheduledGroup> joined;
-    for (last = groups.size(); !joined;) joined = Join(graph, target, groups, first, --last);
+    for (last = groups.size(); !joined;) joined = JoinGroups(graph, target, groups, first, --last);
     plan.launches.push_back({*std::move(joined)});
   }
   return plan;

@@ -10,4 +10,10 @@ namespace cinn_like {
 Plan PlanGreedily(const Graph& graph, const Target& target, Libraries libraries,
                   const Restraints& restraints = {});
 
+// groups[first] to groups[last] as one, if that is legal. Neighbours in a topological order cannot
+// form a cycle.
+std::optional<ScheduledGroup> JoinGroups(const Graph& graph, const Target& target,
+                                         const std::vector<Group>& groups, size_t first,
+                                         size_t last);
+
 }  // namespace cinn_like

@@ -17,6 +17,8 @@
 #include "runtime/program.h"
 #include "runtime/random_inputs.h"
 #include "runtime/sim/simulator.h"
+#include "tests/cinn_like/later_variants.h"
+#include "tests/cinn_like/small_gpu.h"
 #include "tests/cinn_like/tiny_tasks.h"
 
 namespace cinn_like {
@@ -161,16 +163,7 @@ Target TestGpu() {
 
 Target SmallGpu() {
   if (TestsTheCpu()) return CpuTarget(HostHas(Cpu::kSse2) ? Cpu::kSse2 : Cpu::kNeon);
-  // All but the architecture is the H100's on every card, so that plans are the same there.
-  Target small = H100();
-  small.arch = TestGpu().arch;
-  small.max_cluster = TestGpu().max_cluster;
-  small.threads_per_sm = std::min(small.threads_per_sm, TestGpu().threads_per_sm);
-  small.dram_bandwidth *= 8.0 / small.sm_count;
-  small.sm_count = 8;
-  small.shared_bytes_per_block = int64_t{32} << 10;
-  small.l2_bytes = int64_t{64} << 10;
-  return small;
+  return Shrunk(TestGpu());
 }
 
 Target WithoutClusters(Target target) {
@@ -239,11 +232,6 @@ absl::Status OpenProgram::Run(const SizesByName& sizes, Outcome& outcome) {
   return RunTwice(AtSizes(graph_, sizes), options_, *executor_, *driver_, outcome);
 }
 
-bool OpenProgram::IsDefinedAt(const SizesByName& sizes, const NamedTensors& inputs) const {
-  const absl::StatusOr<Graph> fixed = AtSizes(graph_, sizes);
-  return fixed.ok() && Evaluate(*fixed, inputs, options_.numerics).ok();
-}
-
 std::vector<int> OpenProgram::variants_run() const {
   std::vector<int> variants;
   for (const Layout::Origin& origin : executor_->layout().origins)
@@ -254,12 +242,7 @@ std::vector<int> OpenProgram::variants_run() const {
 bool OpenProgram::DropFirstVariants() {
   if (!compiled_.status.ok()) return false;
   auto program = std::make_shared<Program>(*compiled_.runnable);
-  bool dropped = false;
-  for (proto::Step& step : *program->code.mutable_steps()) {
-    if (step.variants_size() == 1) continue;
-    step.mutable_variants()->DeleteSubrange(0, 1);
-    dropped = true;
-  }
+  const bool dropped = cinn_like::DropFirstVariants(*program);
   compiled_.runnable = program;
   compiled_.program = {program, &program->code};
   executor_.reset();

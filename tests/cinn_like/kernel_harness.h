@@ -87,8 +87,6 @@ class OpenProgram {
   const Outcome& compiled() const { return compiled_; }
   // As Execute does. Inputs that are not given are random.
   Outcome RunAt(const SizesByName& sizes, const NamedTensors& inputs = {});
-  // Whether the graph is well formed at these sizes, and these inputs are valid.
-  bool IsDefinedAt(const SizesByName& sizes, const NamedTensors& inputs) const;
   // For each launch of the last run, the number of its variant.
   std::vector<int> variants_run() const;
   // Drops the first variant of each step that has another. Returns whether any has.

@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "hlir/window_ops.h"
+#include "tests/cinn_like/random/steps.h"
+
+namespace cinn_like::random {
+namespace {
+
+constexpr int64_t kMostMultiplications = 3000000;
+// TF32 holds whole numbers up to this.
+constexpr double kExactInTf32 = 2048;
+
+// Makes a sum of `terms` products of `x` and small numbers exact.
+Bounded ReadyToMultiply(Bounded x, int64_t terms) {
+  const auto growth = static_cast<double>(terms * kSmall);
+  if (x.dtype() == kBool || growth * kSmall > Limit(x.dtype())) x = Convert(x, kF32);
+  return AtMost(std::min(Limit(x.dtype()) / growth, kExactInTf32), x);
+}
+
+// A matrix or a batch of them, stored either way.
+Value Matrix(Sketch& s, DType type, Shape shape) {
+  if (s.OneIn(2)) return s.Weights(type, shape).value;
+  std::swap(shape.end()[-1], shape.end()[-2]);
+  return SwapLastAxes(s.Weights(type, shape).value);
+}
+
+// Nothing if `x` is no batch of images.
+std::optional<Window> AnyWindow(Sketch& s, Value x) {
+  if (x.rank() < 3 || x.rank() > 5 || s.Count(x.shape()) == 0) return std::nullopt;
+  const bool usual = s.OneIn(3);
+  Window window;
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    WindowAxis& along = window.emplace_back(WindowAxis{.size = 3, .before = 1, .after = 1});
+    if (usual) continue;
+    along.size = s.OneOf<int64_t>({1, 2, 3, 3, 4, 5});
+    along.stride = s.OneOf<int64_t>({1, 1, 2, 2, 3});
+    along.dilation = s.OneOf<int64_t>({1, 1, 1, 2});
+    along.before = s.Between(0, along.size / 2);
+    along.after = s.OneIn(3) ? s.Between(0, along.size / 2) : along.before;
+    if (s.Most(x.shape()[axis] + along.before + along.after - along.span()) < 0) along = {};
+  }
+  return window;
+}
+
+int64_t Area(const Window& window) {
+  int64_t area = 1;
+  for (const WindowAxis& along : window) area *= along.size;
+  return area;
+}
+
+Value Masked(Sketch& s, Value scores) {
+  const Value hidden = ScalarLike(scores, -std::numeric_limits<double>::infinity());
+  const Expr queries = scores.shape().end()[-2], keys = scores.shape().back();
+  const auto query = [&](Expr shift) {
+    return Reshape(s.builder.Iota(queries, shift), {queries, 1});
+  };
+  const int64_t kind = s.Between(0, 5);
+  if (kind == 0) return scores;
+  if (kind == 1) return Select(s.Feed(kBool, {queries, keys}, 0, 1), scores, hidden);
+  if (kind == 2) return scores + s.Feed(scores.dtype(), {keys}, -2, 2);
+  const Value key = s.builder.Iota(keys);
+  Value hides = Less(query(s.OneOf<Expr>({0, 0, keys - queries, 5, -3})), key);
+  if (kind == 3) hides = Map(ScalarOp::kOr, {hides, Less(key, query(-s.Between(3, 70)))});
+  return s.OneIn(2) ? Select(hides, hidden, scores)
+                    : scores + Select(hides, hidden, ScalarLike(scores, 0));
+}
+
+}  // namespace
+
+int64_t AnySide(Sketch& s, int64_t most) {
+  int64_t side = int64_t{8} << s.Between(0, 5);
+  side = side * s.OneOf<int>({2, 2, 2, 3}) / 2;
+  while (side > most) side /= 2;
+  side += s.OneOf<int>({0, 0, 0, 0, 0, 8, 8, -1, 1, 4});
+  return s.OneIn(12) ? s.Between(1, 3) : std::max<int64_t>(side, 1);
+}
+
+Bounded Multiply(Sketch& s, Bounded x) {
+  const Shape shape = x.value.shape();
+  if (shape.empty() || s.Count(shape) == 0) return x;
+  const bool on_the_right = shape.size() > 1 && s.OneIn(4);
+  const Expr depth = shape.end()[on_the_right ? -2 : -1];
+  const int64_t lines = s.Count(shape) / s.Most(depth);
+  const int64_t most = std::min(kMostMultiplications / s.Count(shape), kMostElements / lines);
+  if (most < 8) return x;
+  x = ReadyToMultiply(x, s.Most(depth));
+
+  Shape other = shape.size() > 2 && s.OneIn(2) ? shape : Shape(2);
+  other.end()[on_the_right ? -1 : -2] = depth;
+  const int64_t width = AnySide(s, most);
+  other.end()[on_the_right ? -2 : -1] = s.OneIn(4) ? s.ShapeUpTo({width})[0] : width;
+  const bool tf32 = x.dtype() == kF32 && other.size() == shape.size() && s.OneIn(3);
+  const auto product = [&] {
+    std::vector<Value> operands = {x.value, Matrix(s, x.dtype(), other)};
+    if (on_the_right) std::swap(operands[0], operands[1]);
+    return Settle(
+        tf32 ? s.builder.Add(op::Dot{.tf32 = true}, operands) : MatMul(operands[0], operands[1]),
+        x.bound * static_cast<double>(s.Most(depth) * kSmall));
+  };
+  const Bounded first = product();
+  if (s.OneIn(3)) return Combine(s, first, s.Weights(x.dtype(), {first.value.shape().back()}));
+  if (!s.OneIn(3)) return first;
+  // Siblings, as in a gated unit or the projections of an attention.
+  const Bounded second = product();
+  if (s.OneIn(2)) return Combine(s, first, second);
+  s.pool.push_back(first);
+  return second;
+}
+
+Bounded Convolve(Sketch& s, Bounded x) {
+  const std::optional<Window> window = AnyWindow(s, x.value);
+  if (!window || !x.value.shape()[1].is_constant()) return x;
+  const int64_t channels = x.value.shape()[1].value();
+  const int64_t count = s.Count(x.value.shape());
+  const int64_t groups = s.OneIn(4) ? s.OneOf<int64_t>({channels, std::gcd(channels, 2)}) : 1;
+  const bool transposed = s.OneIn(6) && !s.open();
+  int64_t spread = 1;
+  for (const WindowAxis& along : *window) spread *= transposed ? along.stride : 1;
+  const int64_t most = std::min(kMostMultiplications / Area(*window), kMostElements * channels) /
+                       (count * spread * groups);
+  if (most < 1) return x;
+  const int64_t outputs = std::min(AnySide(s, most), most) * groups;
+
+  const int64_t terms = channels / groups * Area(*window);
+  x = ReadyToMultiply(IsFloat(x.dtype()) ? x : Convert(x, kF32), terms);
+  // Winograd's method may make NaN of an infinity.
+  if (Area(*window) == 9) x = Tame(x);
+  Shape shape = transposed ? Shape{channels, outputs / groups} : Shape{outputs, channels / groups};
+  for (const WindowAxis& along : *window) shape.emplace_back(along.size);
+  const Value weights = s.OneIn(2) ? s.Weights(x.dtype(), shape).value
+                                   : s.Feed(x.dtype(), shape, -kSmall, kSmall);
+  Window used = *window;
+  for (WindowAxis& along : used) {
+    if (transposed) along.after = along.before = along.size > 2 ? along.before / 2 : 0;
+  }
+  const Value result = (transposed ? TransposedConvolution : Convolution)(
+      x.value, weights, std::nullopt, used, groups, /*tf32=*/false);
+  return Settle(result, x.bound * static_cast<double>(terms * kSmall));
+}
+
+Bounded Pool(Sketch& s, Bounded x) {
+  std::optional<Window> window = AnyWindow(s, x.value);
+  if (!window || Area(*window) * s.Count(x.value.shape()) > kMostMultiplications / 4) return x;
+  for (WindowAxis& along : *window) along.round_up = s.OneIn(6);
+  x = ReadyToMultiply(x, Area(*window));
+  if (s.OneIn(4)) return {MaxPoolPositions(x.value, *window)};
+  if (s.OneIn(2)) return {MaxPool(x.value, *window), x.bound};
+  return Settle(SumPool(x.value, *window), x.bound * static_cast<double>(Area(*window)));
+}
+
+Value Attend(Sketch& s, Bounded x) {
+  const Value queries = x.value;
+  Shape shape = queries.shape();
+  const int64_t depth = std::max<int64_t>(s.Most(shape.back()), 1);
+  const int64_t most = std::min(kMostMultiplications, kMostElements * depth) /
+                       std::max<int64_t>(s.Count(shape), 1);
+  // Heads may share their keys and values.
+  if (shape.size() > 2 && s.OneIn(4)) shape.end()[-3] = 1;
+  const bool square = s.OneIn(2) && s.Most(shape.end()[-2]) <= most;
+  if (!square) shape.end()[-2] = s.ShapeUpTo({AnySide(s, std::max<int64_t>(most, 1))})[0];
+
+  const double scale = std::exp2(-std::round(std::log2(3 * std::sqrt(depth))));
+  const Value keys = SwapLastAxes(s.Feed(x.dtype(), shape, -2, 2));
+  const Value scores = s.OneIn(3) ? MatMul(queries * scale, keys) : MatMul(queries, keys) * scale;
+  const Value weights = Softmax(Masked(s, scores), -1);
+  if (s.OneIn(3)) shape.back() = AnySide(s, 128);
+  // Positive values cannot cancel.
+  return MatMul(weights, s.Feed(x.dtype(), shape, 0, 2 * kSmall));
+}
+
+}  // namespace cinn_like::random

@@ -1,0 +1,128 @@
+#include <glog/logging.h>
+
+#include <algorithm>
+
+#include "tests/cinn_like/random/case.h"
+#include "tests/cinn_like/random/steps.h"
+
+namespace cinn_like::random {
+namespace {
+
+// Around the widths of vectors, warps and blocks, and the lengths at which schedules change.
+Extents AnyExtents(Sketch& s) {
+  // Equal extents let the wrong axis pass for the right one.
+  if (s.OneIn(4)) {
+    const auto side = s.OneOf<int64_t>({2, 4, 6, 16, 24, 33});
+    return Extents(s.Between(2, side > 6 ? 3 : 4), side);
+  }
+  Extents extents;
+  auto room = s.OneOf<int64_t>({300, 2000, 10000, 40000, kMostElements / 2});
+  for (int rank = s.OneOf<int>({1, 2, 2, 2, 2, 3, 3, 3, 4}); rank > 0; --rank) {
+    int64_t extent = int64_t{1} << s.Between(0, 10);
+    if (rank == 1 && !s.OneIn(3)) extent = room / 16 * 16;
+    extent *= s.OneOf<int>({1, 1, 1, 3, 5});
+    while (extent > room) extent /= 2;
+    extent = std::max<int64_t>(extent + s.OneOf<int>({0, 0, 0, 0, -1, 1, 2, 4}), 1);
+    room = std::max<int64_t>(room / extent, 1);
+    extents.push_back(s.OneIn(100) ? 0 : extent);
+  }
+  s.Shuffle(extents);
+  return extents;
+}
+
+Extents Matrices(Sketch& s, int64_t deepest) {
+  Extents extents;
+  for (int64_t axes = s.Between(0, 2); axes > 0; --axes) extents.push_back(s.Between(1, 3));
+  const bool deep = deepest > 256 && s.OneIn(6);
+  extents.push_back(AnySide(s, deep ? 32 : extents.size() > 1 ? 96 : 256));
+  extents.push_back(AnySide(s, deep ? 256 : std::min<int64_t>(deepest, 192)) * (deep ? 8 : 1));
+  return extents;
+}
+
+Shape Images(Sketch& s) {
+  Shape shape = s.ShapeUpTo({s.Between(1, 3)});
+  shape.emplace_back(s.OneOf<int64_t>({1, 3, 4, 8, 16, 24, 32, 64}));
+  Extents sides(s.OneOf<int>({1, 2, 2, 2, 2, 3}));
+  for (int64_t& side : sides) side = s.Between(2, sides.size() > 2 ? 6 : 16);
+  for (Expr side : s.ShapeUpTo(sides)) shape.push_back(side);
+  return shape;
+}
+
+Bounded Pointwise(Sketch& s, Bounded x) {
+  const int64_t kind = s.Between(0, 7);
+  if (kind < 1) return Convert(x, s.AnyType());
+  return kind < 4 ? AnyMap(s, x) : Combine(s, x, s.Partner(x.value, x.dtype()));
+}
+
+Bounded AnyStep(Sketch& s, Bounded x) {
+  const int64_t kind = s.Between(0, 49);
+  if (kind < 17) return Pointwise(s, x);
+  if (kind < 23) return Fold(s, x, static_cast<KeepDims>(s.OneIn(2)));
+  if (kind < 29) {
+    s.pool.push_back(Fold(s, x, kKeepDims));
+    return Combine(s, x, Convert(s.pool.back(), x.dtype()));
+  }
+  if (kind < 39) return Views(s, x);
+  if (kind < 42) return Join(s, x);
+  if (kind < 45) return Take(s, x);
+  if (kind < 46) return Put(s, x);
+  if (kind < 47) return RunningFold(s, x);
+  return kind < 48 ? Pool(s, x) : Multiply(s, x);
+}
+
+void Chain(Sketch& s, int64_t count, Bounded (*step)(Sketch&, Bounded)) {
+  for (; count > 0; --count) s.pool.push_back(step(s, s.pool.back()));
+}
+
+void Branch(Sketch& s, int64_t count) {
+  for (; count > 0; --count) s.pool.push_back(AnyStep(s, s.Recent()));
+}
+
+// Chance alone would seldom give tensor cores, convolutions or attention sizes that they like, so
+// some graphs start out for them. Returns an output that rounds, if there is one.
+std::optional<Value> Grow(Sketch& s) {
+  const int64_t theme = s.Between(0, 19);
+  const DType type = theme < 13 || s.OneIn(8) ? s.AnyType()
+                                              : s.OneOf<DType>({kF16, kF16, kBF16, kF32, kF32});
+  if (theme < 13) {
+    s.pool.push_back(s.Input(type, s.ShapeUpTo(AnyExtents(s))));
+    Branch(s, s.Between(2, 10));
+  } else if (theme < 18) {
+    const bool images = theme >= 16;
+    s.pool.push_back(s.Input(type, images ? Images(s) : s.ShapeUpTo(Matrices(s, 2048))));
+    Chain(s, s.OneOf<int>({0, 0, 1, 2}), Pointwise);
+    for (int layers = s.OneOf<int>({1, 1, 2}); layers > 0; --layers) {
+      Chain(s, 1, !images ? Multiply : s.OneIn(4) ? Pool : Convolve);
+      Chain(s, s.Between(0, 2), Pointwise);
+    }
+    Branch(s, s.Between(0, 2));
+  } else {
+    const DType real = IsFloat(type) ? type : kF16;
+    s.pool.push_back({s.Feed(real, s.ShapeUpTo(Matrices(s, 128)), -kSmall, kSmall)});
+    // A kernel may skip a hidden key, and with it a NaN.
+    if (s.OneIn(4)) s.pool.push_back(Tame(Convert(Pointwise(s, s.pool.back()), real)));
+    const Value attended = Attend(s, s.pool.back());
+    return s.OneIn(3) ? SwapLastAxes(attended) : attended;
+  }
+  if (s.OneIn(3)) return Rounded(s, s.Recent());
+  return std::nullopt;
+}
+
+}  // namespace
+
+Case RandomCase(uint64_t seed, int halvings) {
+  Sketch s(seed, halvings);
+  const Numerics numerics = s.OneIn(5) ? Numerics::kStrict : Numerics::kDefault;
+  const std::optional<Value> rounded = Grow(s);
+  CHECK(s.builder.status().ok()) << "seed " << seed << ": " << s.builder.status();
+  for (size_t i = 0; i < s.pool.size(); ++i) {
+    const Value value = s.pool[i].value;
+    const bool unread = s.builder.graph().consumers(value.id()).empty();
+    if (unread || s.OneIn(8) || (!rounded && i + 1 == s.pool.size()))
+      s.builder.Output(absl::StrCat("y", i), value);
+  }
+  if (rounded) s.builder.Output(std::string(kRoundedOutput), *rounded);
+  return {s.builder.Build().value(), s.Runs(), numerics};
+}
+
+}  // namespace cinn_like::random

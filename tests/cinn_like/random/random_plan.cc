@@ -1,0 +1,120 @@
+#include "tests/cinn_like/random/random_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "passes/schedule/choose_tiling.h"
+#include "passes/schedule/parameters.h"
+#include "tests/cinn_like/greedy_plan.h"
+#include "tests/cinn_like/tiny_tasks.h"
+
+namespace cinn_like::random {
+namespace {
+
+bool Feeds(const Group& producer, const Group& reader) {
+  return std::ranges::any_of(producer.outputs, [&](const Operand& output) {
+    return std::ranges::count(reader.inputs, output.node, &Operand::node) > 0;
+  });
+}
+
+// Lets `reader` compute for itself what it loads from `producer`, if it can.
+void Recompute(const Graph& graph, const Target& target, const Group& producer, Group& reader) {
+  if (producer.reduces() || producer.Has(Stage::kInOrder) || !Feeds(producer, reader)) return;
+  GroupRequest request{.anchor = reader.anchor, .allow_cross_row = reader.Has(Stage::kCrossRow)};
+  std::ranges::set_union(producer.members, reader.members, std::back_inserter(request.members));
+  for (const Operand& output : reader.outputs) request.stores.push_back(output.node);
+  const OrRefusal<Group> made = MakeGroup(graph, request);
+  const Group* group = std::get_if<Group>(&made);
+  if (group != nullptr && !ScheduleAlone(*group, target, Libraries::kUnused).schedules.empty())
+    reader = *group;
+}
+
+std::vector<Group> MergeRandomly(const Graph& graph, const Target& target,
+                                 const Restraints& restraints, Draws& draws) {
+  std::vector<Group> groups;
+  for (const GroupRequest& request : FuseOps(graph, restraints))
+    groups.push_back(std::get<Group>(MakeGroup(graph, request)));
+  for (int64_t moves = std::ssize(groups) * draws.Between(1, 10); moves > 0; --moves) {
+    if (groups.size() < 2) break;
+    const int64_t first = draws.Between(0, std::ssize(groups) - 2);
+    const int64_t last = draws.OneIn(2) ? first + 1 : draws.Between(first, std::ssize(groups) - 1);
+    const int64_t kind = draws.Between(0, 4);
+    if (kind == 0) {
+      Recompute(graph, target, groups[first], groups[last]);
+    } else if (kind < 3) {
+      if (!Feeds(groups[first], groups[first + 1])) std::swap(groups[first], groups[first + 1]);
+    } else if (auto joined = JoinGroups(graph, target, groups, first, last)) {
+      groups[first] = joined->unguarded.value_or(joined->group);
+      groups.erase(groups.begin() + first + 1, groups.begin() + last + 1);
+    }
+  }
+  return groups;
+}
+
+std::string OtherValue(const std::string& value, Draws& draws) {
+  if (int64_t number = 0; absl::SimpleAtoi(value, &number)) {
+    return absl::StrCat(draws.OneOf<int64_t>({number / 4, number / 2, number * 2, number * 4,
+                                              number * 3, number + 1, 1, 2, 16, 32, 48, 64}));
+  }
+  if (value == "true" || value == "false") return value == "true" ? "false" : "true";
+  return draws.OneOf<std::string>({"registers", "shared", "streamed"});
+}
+
+RatedSchedule Edited(const Group& group, const Target& target, RatedSchedule rated, Draws& draws) {
+  for (int64_t tries = draws.Between(1, 12); tries > 0; --tries) {
+    const std::vector<std::string> all = absl::StrSplit(ParametersOf(rated.schedule), ',');
+    const std::pair<std::string, std::string> old = absl::StrSplit(draws.OneOf(all), '=');
+    rated = ScheduleWith(group, target, {rated}, {{old.first, OtherValue(old.second, draws)}})
+                .value_or(rated);
+  }
+  return rated;
+}
+
+void ScheduleRandomly(const Target& target, PlannedLaunch& launch, Draws& draws) {
+  for (ScheduledGroup& part : launch) {
+    std::vector<RatedSchedule> choices = part.schedules;
+    const bool alone = launch.size() == 1;
+    if (alone && part.schedule().tiling && draws.OneIn(2))
+      std::ranges::copy(RateEveryTileShape(part.group, target), std::back_inserter(choices));
+    RatedSchedule chosen = draws.OneOf(choices);
+    if (alone && draws.OneIn(2)) chosen = Edited(part.group, target, chosen, draws);
+    // The others are for a cooperative grid that turns out not to fit.
+    part.schedules.insert(part.schedules.begin(), chosen);
+    if (part.group.dot || !IsCooperative(part.group, chosen.schedule)) part.schedules.resize(1);
+  }
+}
+
+}  // namespace
+
+PlannedGraph PlanRandomly(const Graph& graph, const CompileOptions& options, Draws& draws) {
+  const Target& target = options.target;
+  Controls controls;
+  for (absl::string_view pass : OptionalPasses()) {
+    if (draws.OneIn(10)) controls.disabled.emplace(pass);
+  }
+  PlannedGraph planned{Optimize(graph, options.numerics, target, controls)};
+  const Graph& optimized = planned.graph;
+
+  Restraints restraints;
+  for (absl::string_view rule : FusionRules()) {
+    if (draws.OneIn(12)) restraints.disabled.emplace(rule);
+  }
+  for (NodeId id = 0; id < optimized.size(); ++id) {
+    if (IsComputed(optimized[id]) && draws.OneIn(20)) restraints.kept.insert(id);
+  }
+  Plan& plan = planned.plan;
+  if (draws.OneIn(3)) {
+    plan = PlanFusion(optimized, target, options.libraries, restraints);
+  } else {
+    plan.launches = PackGroups(MergeRandomly(optimized, target, restraints, draws), target,
+                               options.libraries, restraints);
+  }
+  const bool tiny = target.cpu && draws.OneIn(2);
+  if (tiny) OfferTinyTasks(*target.cpu, plan);
+  for (PlannedLaunch& launch : plan.launches) ScheduleRandomly(target, launch, draws);
+  return planned;
+}
+
+}  // namespace cinn_like::random

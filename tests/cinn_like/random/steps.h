@@ -1,0 +1,38 @@
+// Each step adds a few random ops that read `x`. One that does not suit `x` returns it.
+#pragma once
+
+#include "tests/cinn_like/random/sketch.h"
+
+namespace cinn_like::random {
+
+// arithmetic_steps.cc
+
+// Any op of the table, on `x` and partners.
+Bounded AnyMap(Sketch& s, Bounded x);
+// A common op on two values of one type.
+Bounded Combine(Sketch& s, Bounded x, Bounded y);
+Bounded Fold(Sketch& s, Bounded x, KeepDims keep);
+Bounded RunningFold(Sketch& s, Bounded x);
+// A norm, a softmax or an activation, whose results are not whole.
+Value Rounded(Sketch& s, Bounded x);
+
+// movement_steps.cc
+
+// Up to three, one on another.
+Bounded Views(Sketch& s, Bounded x);
+Bounded Join(Sketch& s, Bounded x);
+Bounded Take(Sketch& s, Bounded x);
+Bounded Put(Sketch& s, Bounded x);
+
+// product_steps.cc
+
+// About the sides of tiles, and no more than `most`.
+int64_t AnySide(Sketch& s, int64_t most);
+Bounded Multiply(Sketch& s, Bounded x);
+Bounded Convolve(Sketch& s, Bounded x);
+Bounded Pool(Sketch& s, Bounded x);
+// With `x`, a small and finite float matrix or a batch of them, as the queries.
+// Its results are not whole.
+Value Attend(Sketch& s, Bounded x);
+
+}  // namespace cinn_like::random

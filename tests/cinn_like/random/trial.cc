@@ -1,0 +1,205 @@
+#include "tests/cinn_like/random/trial.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <memory>
+
+#include "runtime/compare.h"
+#include "runtime/cpu/cpu_driver.h"
+#include "runtime/cuda/cuda_driver.h"
+#include "runtime/executor.h"
+#include "runtime/jit.h"
+#include "runtime/program.h"
+#include "runtime/sim/simulator.h"
+#include "tests/cinn_like/later_variants.h"
+#include "tests/cinn_like/random/fenced_memory.h"
+#include "tests/cinn_like/random/random_plan.h"
+#include "tests/cinn_like/small_gpu.h"
+
+namespace cinn_like::random {
+namespace {
+
+struct Device {
+  Target target;
+  std::shared_ptr<Driver> driver;
+};
+
+absl::StatusOr<Device> Open(const std::string& name, Draws& draws) {
+  if (name == "cpu") {
+    std::vector<Target> targets = {HostCpu()};
+    for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx512}) {
+      if (HostHas(isa)) targets.push_back(CpuTarget(isa));
+    }
+    ASSIGN_OR_RETURN(std::shared_ptr<Driver> driver, OpenCpuDriver());
+    return Device{draws.OneOf(targets), driver};
+  }
+  std::shared_ptr<Driver> driver;
+  if (name == "cuda") {
+    ASSIGN_OR_RETURN(driver, OpenCudaDriver());
+  }
+  Target target = driver != nullptr ? driver->target()
+                  : draws.OneIn(3)  ? draws.OneOf(KnownTargets())
+                                    : H100();
+  if (draws.OneIn(2)) target = Shrunk(target);
+  if (draws.OneIn(5)) target.max_cluster = 1;
+  return Device{target, driver != nullptr ? driver : std::make_shared<Simulator>(target)};
+}
+
+std::map<std::string, std::string> AnyInPlace(const Graph& graph, Draws& draws) {
+  std::map<std::string, std::string> wishes;
+  std::vector<NodeId> inputs = graph.inputs();
+  draws.Shuffle(inputs);
+  for (const Output& output : graph.outputs()) {
+    const auto same = std::ranges::find(inputs, graph[output.node].type,
+                                        [&](NodeId id) { return graph[id].type; });
+    if (same == inputs.end() || draws.OneIn(2)) continue;
+    wishes[output.name] = graph[*same].As<op::Parameter>()->name;
+    inputs.erase(same);
+  }
+  return wishes;
+}
+
+// As an application would: on tensors and a workspace of its own, in place where it may.
+absl::StatusOr<NamedTensors> RunInCallersMemory(Executor& executor, const NamedTensors& given,
+                                                Draws& draws) {
+  const Layout& layout = executor.layout();
+  ASSIGN_OR_RETURN(const NamedTensors inputs, MatchInputs(layout.inputs, given));
+  std::deque<FencedMemory> memories;
+  const auto place = [&](const TensorSpec& spec, int number) {
+    const auto side = static_cast<FencedMemory::Side>(!draws.OneIn(3));
+    const size_t offset = draws.OneIn(8) ? SizeOf(spec.dtype) : 0;
+    char* data = memories.emplace_back(layout.buffer_bytes[number], side, offset).data();
+    return TensorView{spec.dtype, spec.shape, data, /*on_host=*/true};
+  };
+  std::vector<TensorView> views, results;
+  for (int i = 0; i < layout.outputs.size(); ++i)
+    results.push_back(place(layout.outputs[i], layout.numbers.output(i)));
+  for (int i = 0; i < inputs.size(); ++i) {
+    views.push_back(place(layout.inputs[i], i));
+    if (layout.overwriters[i] >= 0) views[i].data = results[layout.overwriters[i]].data;
+    std::ranges::copy(inputs[i].tensor.bytes(), static_cast<char*>(views[i].data));
+  }
+  ASSIGN_OR_RETURN(const int64_t bytes, executor.WorkspaceBytesFor(views));
+  const Workspace workspace{memories.emplace_back(bytes, FencedMemory::kFenceAfter).data(), bytes,
+                            /*on_host=*/true};
+  RETURN_IF_ERROR(executor.RunOn(views, results, /*stream=*/nullptr, workspace));
+
+  if (!std::ranges::all_of(memories, &FencedMemory::IsIntactAround))
+    return absl::InternalError("it wrote outside a tensor");
+  const auto bytes_of = [&](const TensorView& view, int number) {
+    return absl::string_view(static_cast<const char*>(view.data), layout.buffer_bytes[number]);
+  };
+  for (int i = 0; i < inputs.size(); ++i) {
+    if (layout.overwriters[i] < 0 && bytes_of(views[i], i) != inputs[i].tensor.bytes())
+      return absl::InternalError(absl::StrCat("it changed the input '", inputs[i].name, "'"));
+  }
+  NamedTensors outputs;
+  for (int i = 0; i < results.size(); ++i) {
+    const TensorSpec& spec = layout.outputs[i];
+    Tensor tensor(spec.dtype, spec.shape);
+    std::ranges::copy(bytes_of(results[i], layout.numbers.output(i)), tensor.data());
+    outputs.push_back({spec.name, tensor});
+  }
+  return outputs;
+}
+
+absl::Status Judge(const absl::StatusOr<NamedTensors>& outputs,
+                   const absl::StatusOr<NamedTensors>& answer) {
+  // Where the graph is not defined, the input may be refused, and no kernel may go astray.
+  if (!answer.ok() && (outputs.ok() || absl::IsInvalidArgument(outputs.status())))
+    return absl::OkStatus();
+  RETURN_IF_ERROR(outputs.status());
+  for (size_t i = 0; i < answer->size(); ++i) {
+    const auto& [name, expected] = (*answer)[i];
+    const Comparison comparison = Compare((*outputs)[i].tensor, expected);
+    if (comparison.ratio > (name == kRoundedOutput ? 1 : 0))
+      return absl::InternalError(absl::StrCat("'", name, "' is wrong ", comparison.description));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunAll(const Program& program, Driver& driver, absl::Span<const Run> runs,
+                    const Answers& answers, Draws& draws) {
+  ASSIGN_OR_RETURN(const auto executor, Executor::Create(program, &driver));
+  bool in_callers_memory = draws.OneIn(2);
+  for (size_t i = 0; i < runs.size(); ++i, in_callers_memory = !in_callers_memory) {
+    const auto run = [&]() -> absl::StatusOr<NamedTensors> {
+      NamedSizes sizes;
+      for (const proto::Dimension& dimension : program.code.dimensions())
+        sizes[dimension.name()] = runs[i].sizes.at(dimension.name());
+      RETURN_IF_ERROR(executor->FixDimensions(sizes));
+      return in_callers_memory ? RunInCallersMemory(*executor, runs[i].inputs, draws)
+                               : executor->Run(runs[i].inputs);
+    };
+    RETURN_IF_ERROR(Within(absl::StrCat("run ", i), Judge(run(), answers[i])));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GenerateAndRun(const Case& tried, const Answers& answers, PlannedGraph& planned,
+                            const CompileOptions& options, Driver& driver, Draws& draws) {
+  ASSIGN_OR_RETURN(Program program,
+                   Generate(planned.graph, planned.plan, options, SizeLimitsOf(tried.graph)));
+  RETURN_IF_ERROR(RunAll(program, driver, tried.runs, answers, draws));
+  while (DropFirstVariants(program)) {
+    RETURN_IF_ERROR(Within("without the first variants",
+                           RunAll(program, driver, {tried.runs.data(), 1}, answers, draws)));
+  }
+  return absl::OkStatus();
+}
+
+std::string SortOf(const Group& group, const Schedule& schedule) {
+  constexpr const char* kInstructions[] = {"scalar", "mma", "wgmma"};
+  constexpr const char* kExchanges[] = {"", " in a cluster", " in a grid", " split"};
+  const char* product = group.Has(Stage::kScores) ? "attention" : "dot";
+  if (schedule.tiling)
+    return absl::StrCat("gpu ", product, " by ", kInstructions[schedule.tiling->instruction]);
+  if (schedule.cpu_tiling) return absl::StrCat("cpu ", product);
+  const bool turns = schedule.cpu ? schedule.cpu->transposes : schedule.transposes_in_shared;
+  return absl::StrCat(schedule.cpu ? "cpu " : "gpu ",
+                      group.Has(Stage::kInOrder)    ? "scan or scatter"
+                      : group.Has(Stage::kCrossRow) ? "reduction across rows"
+                      : group.reduces()             ? "reduction"
+                      : turns                       ? "transpose"
+                                                    : "pointwise",
+                      kExchanges[static_cast<int>(schedule.exchange)]);
+}
+
+}  // namespace
+
+Answers AnswersTo(const Case& tried) {
+  Answers answers;
+  for (const Run& run : tried.runs) answers.push_back(AnswerTo(run, tried.graph, tried.numerics));
+  return answers;
+}
+
+absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, Tally& tally) {
+  // Random plans share a target, so that a failure can be looked for among them.
+  Draws draws(setup.seed, setup.plan == 0 ? 1 : 2), plan_draws(setup.seed, 3 + setup.plan);
+  ASSIGN_OR_RETURN(const Device device, Open(setup.device, draws));
+  const bool may_call = tried.numerics == Numerics::kDefault && draws.OneIn(2);
+  const CompileOptions options{.target = device.target,
+                               .numerics = tried.numerics,
+                               .cache_dir = DefaultCacheDir(),
+                               .libraries = may_call ? Libraries::kAllowed : Libraries::kUnused,
+                               .in_place = AnyInPlace(tried.graph, draws)};
+  ASSIGN_OR_RETURN(PlannedGraph planned, setup.plan == 0
+                                             ? OptimizeAndPlan(tried.graph, options)
+                                             : PlanRandomly(tried.graph, options, plan_draws));
+  const absl::Status status =
+      GenerateAndRun(tried, answers, planned, options, *device.driver, draws);
+
+  std::string plan = absl::StrCat("\n  for ", device.target.name());
+  if (!device.target.cpu) absl::StrAppend(&plan, " with ", device.target.sm_count, " SMs");
+  for (size_t i = 0; i < planned.plan.launches.size(); ++i) {
+    for (const ScheduledGroup& part : planned.plan.launches[i]) {
+      ++tally[SortOf(part.group, part.schedule())];
+      absl::StrAppend(&plan, "\n  launch ", i, ", ", part.group.rows.ToString(), " x ",
+                      part.group.length.ToString(), ": ", part.schedule().ToString());
+    }
+  }
+  return status.ok() ? status : absl::InternalError(absl::StrCat(status.message(), plan));
+}
+
+}  // namespace cinn_like::random
