@@ -18,6 +18,7 @@
 #include <system_error>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "runtime/files.h"
@@ -50,19 +51,29 @@ std::optional<CxxCompiler> CompilerNamed(const std::string& name) {
   return std::nullopt;
 }
 
-// Runs the program, with no shell, and sends all that it prints to the file `log`.
-absl::Status RunToEnd(std::vector<std::string> words, const std::string& log) {
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+std::vector<char*> ListOf(std::vector<std::string>& words) {
+  std::vector<char*> list;
+  list.reserve(words.size() + 1);
+  for (std::string& word : words) list.push_back(word.data());
+  list.push_back(nullptr);
+  return list;
+}
+
+// Runs the program, with no shell. What it prints and its own temporary files go into `folder`.
+absl::Status RunToEnd(std::vector<std::string> words, const TemporaryFolder& folder) {
+  const std::string log = folder.PathOf("log");
+  std::vector<std::string> variables = {"TMPDIR=" + folder.PathOf("")};
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
+    if (!absl::StartsWith(*variable, "TMPDIR=")) variables.emplace_back(*variable);
+  }
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
   pid_t child = 0;
-  const int error = posix_spawn(&child, arguments[0], &files, nullptr, arguments.data(), environ);
+  const int error = posix_spawn(&child, words[0].c_str(), &files, nullptr, ListOf(words).data(),
+                                ListOf(variables).data());
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) return absl::UnknownError(std::generic_category().message(error));
 
@@ -78,15 +89,17 @@ absl::Status RunToEnd(std::vector<std::string> words, const std::string& log) {
                    printed.empty() ? "" : ":\n", absl::StripTrailingAsciiWhitespace(printed)));
 }
 
-bool IsSharedObjectFor(const Cpu& cpu, absl::string_view bytes) {
+// An object that a full disk has cut short would stay in the cache, and crash whoever loads it.
+bool IsWholeObjectFor(const Cpu& cpu, absl::string_view bytes) {
   Elf64_Ehdr header = {};
   if (bytes.size() < sizeof header) return false;
   std::memcpy(&header, bytes.data(), sizeof header);
-  return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_type == ET_DYN &&
-         header.e_machine == (IsArm(cpu) ? EM_AARCH64 : EM_X86_64);
+  return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+         header.e_machine == (IsArm(cpu) ? EM_AARCH64 : EM_X86_64) &&
+         header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr) <= bytes.size();
 }
 
-// Gives the file that the compiler wrote, if any. Fails with kUnknown if the compiler does.
+// Gives the object that the compiler wrote. Fails with kUnknown if the compiler does.
 absl::StatusOr<std::string> Run(const CxxCompiler& compiler, absl::string_view source,
                                 const Cpu& cpu, const TemporaryFolder& folder,
                                 std::vector<std::string> words) {
@@ -94,8 +107,10 @@ absl::StatusOr<std::string> Run(const CxxCompiler& compiler, absl::string_view s
   RETURN_IF_ERROR(WriteFileAtomically(input, source));
   words.insert(words.begin(), {compiler.path, input, "-o", output});
   for (std::string& option : CxxOptions(cpu)) words.push_back(std::move(option));
-  RETURN_IF_ERROR(RunToEnd(std::move(words), folder.PathOf("log")));
-  return ReadFile(output).value_or("");
+  RETURN_IF_ERROR(RunToEnd(std::move(words), folder));
+  std::string object = ReadFile(output).value_or("");
+  if (IsWholeObjectFor(cpu, object)) return object;
+  return absl::UnknownError("it made no shared object for that processor, or only part of one");
 }
 
 // The object file of a common part. A thread that needs one in the making waits for it.
@@ -135,9 +150,7 @@ absl::StatusOr<std::string> Build(const CxxCompiler& compiler, absl::string_view
     words.push_back(folder.PathOf(absl::StrCat("common", words.size(), ".o")));
     RETURN_IF_ERROR(WriteFileAtomically(words.back(), object));
   }
-  ASSIGN_OR_RETURN(std::string object, Run(compiler, source, cpu, folder, std::move(words)));
-  if (IsSharedObjectFor(cpu, object)) return object;
-  return absl::UnknownError("it made no shared object for that processor");
+  return Run(compiler, source, cpu, folder, std::move(words));
 }
 
 }  // namespace

@@ -8,10 +8,10 @@
 #include <cerrno>
 #include <filesystem>
 #include <new>
-#include <random>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "runtime/temporary_folder.h"
 
 namespace cinn_like {
 namespace {
@@ -56,6 +56,16 @@ bool WriteAndClose(int file, absl::Span<const absl::string_view> parts) {
   return close(file) == 0;
 }
 
+// Standard output or error if it leads to that file, as /dev/stdout does after `>> log`. Else -1.
+int StandardStreamTo(const struct stat& file) {
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat info = {};
+    if (fstat(stream, &info) == 0 && info.st_dev == file.st_dev && info.st_ino == file.st_ino)
+      return stream;
+  }
+  return -1;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
@@ -88,24 +98,27 @@ absl::Status WriteFileAtomically(const std::string& path, absl::string_view cont
 
 absl::Status WritePartsAtomically(const std::string& path,
                                   absl::Span<const absl::string_view> parts, FileAccess access) {
-  struct stat info = {};
-  if (stat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode)) {
-    const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  struct stat old = {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (const int stream = exists ? StandardStreamTo(old) : -1;
+      exists && (stream >= 0 || !S_ISREG(old.st_mode))) {
+    const int file =
+        stream >= 0 ? fcntl(stream, F_DUPFD_CLOEXEC, 0) : open(path.c_str(), O_WRONLY | O_CLOEXEC);
     return file >= 0 && WriteAndClose(file, parts) ? absl::OkStatus() : LastError(path, "write");
   }
-
-  // Renaming onto a symbolic link would replace the link, not the file that it names.
-  std::error_code is_new;
-  std::filesystem::path destination = std::filesystem::canonical(path, is_new);
-  if (is_new) destination = path;
-  std::random_device random;
-  const std::filesystem::path temporary =
-      destination.parent_path() /
-      absl::StrCat(".partial-", absl::Hex(random()), absl::Hex(random()));
+  // A rename heeds neither the old file's permissions, nor that it is a symbolic link.
+  const bool inherits = exists && access == FileAccess::kByUmask;
+  if (inherits && eaccess(path.c_str(), W_OK) != 0) return LastError(path, "write");
+  std::error_code error;
+  const std::filesystem::path destination = inherits && std::filesystem::is_symlink(path, error)
+                                                ? std::filesystem::canonical(path, error)
+                                                : std::filesystem::path(path);
+  const std::filesystem::path temporary = NewTemporaryPath(destination.parent_path());
 
   const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                        access == FileAccess::kOwnerOnly ? 0600 : 0666);
+                        exists || access == FileAccess::kOwnerOnly ? 0600 : 0666);
   if (file < 0) return LastError(path, "write");
+  if (inherits) fchmod(file, old.st_mode & 0777);
   if (WriteAndClose(file, parts) && rename(temporary.c_str(), destination.c_str()) == 0) {
     return absl::OkStatus();
   }

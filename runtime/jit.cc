@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <future>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -30,11 +30,12 @@ absl::Status RunInParallel(int count, int threads, absl::FunctionRef<absl::Statu
       if (!results[index].ok()) next = count;
     }
   };
-  {
-    std::vector<std::jthread> others;
-    for (int i = 1; i < std::min(threads, count); ++i) others.emplace_back(work);
-    work();
-  }
+  // A future hands on an exception, such as for want of memory, and does without a thread if the
+  // system has none to give.
+  std::vector<std::future<void>> others;
+  for (int i = 1; i < std::min(threads, count); ++i) others.push_back(std::async(work));
+  work();
+  for (std::future<void>& other : others) other.get();
   for (const absl::Status& result : results) RETURN_IF_ERROR(result);
   return absl::OkStatus();
 }

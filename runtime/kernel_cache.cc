@@ -1,6 +1,7 @@
 #include "runtime/kernel_cache.h"
 
 #include <fcntl.h>
+#include <glog/logging.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -27,16 +28,23 @@ uint64_t Checksum(absl::string_view key, absl::string_view body) {
   return XXH3_64bits_withSeed(body.data(), body.size(), XXH3_64bits(key.data(), key.size()));
 }
 
-bool MakePrivateFolder(const fs::path& folder) {
+// Makes it if need be. Returns -1 if that fails, or if it is not private.
+int OpenPrivateFolder(const fs::path& folder) {
   std::error_code ignored;
   fs::create_directories(folder.parent_path(), ignored);
   mkdir(folder.c_str(), 0700);
+  const int opened = open(folder.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC);
   struct stat info = {};
-  return lstat(folder.c_str(), &info) == 0 && S_ISDIR(info.st_mode) && info.st_uid == geteuid() &&
-         (info.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  if (opened < 0 || (fstat(opened, &info) == 0 && S_ISDIR(info.st_mode) &&
+                     info.st_uid == geteuid() && (info.st_mode & (S_IWGRP | S_IWOTH)) == 0)) {
+    return opened;
+  }
+  close(opened);
+  LOG_FIRST_N(WARNING, 1) << "compiling without a cache: " << folder.string()
+                          << " is not a folder that only this user can write";
+  return -1;
 }
 
-// This also clears away, in time, the partial files of writers that were killed.
 void Trim(const fs::path& folder, int64_t byte_limit) {
   std::vector<std::tuple<int64_t, int64_t, int64_t, fs::path>> files;
   int64_t total = 0;
@@ -60,18 +68,21 @@ void Trim(const fs::path& folder, int64_t byte_limit) {
 
 KernelCache::KernelCache(const std::string& folder, int64_t byte_limit) : byte_limit_(byte_limit) {
   // The number changes with the layout of an entry.
-  const fs::path root = fs::path(folder) / "kernels-1";
-  if (!folder.empty() && MakePrivateFolder(root)) root_ = root;
+  if (!folder.empty()) root_ = OpenPrivateFolder(fs::path(folder) / "kernels-1");
+}
+
+KernelCache::~KernelCache() {
+  if (root_ >= 0) close(root_);
 }
 
 fs::path KernelCache::PathOf(absl::string_view key) const {
   const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
   const std::string name = absl::StrFormat("%016x%016x", hash.high64, hash.low64);
-  return root_ / name.substr(0, 1) / name;
+  return absl::StrCat("/proc/self/fd/", root_, "/", name.substr(0, 1), "/", name);
 }
 
 std::optional<std::string> KernelCache::FindBytes(absl::string_view key) const {
-  if (root_.empty()) return std::nullopt;
+  if (root_ < 0) return std::nullopt;
   const fs::path path = PathOf(key);
   const absl::StatusOr<std::string> entry = ReadFile(path);
   if (!entry.ok()) return std::nullopt;
@@ -83,7 +94,8 @@ std::optional<std::string> KernelCache::FindBytes(absl::string_view key) const {
 }
 
 void KernelCache::StoreBytes(absl::string_view key, absl::string_view bytes) const {
-  if (root_.empty()) return;
+  // One that is too large would drive out all of its neighbours, and then go itself.
+  if (root_ < 0 || std::ssize(bytes) >= byte_limit_ / kShards) return;
   std::string checksum;
   AppendInteger<uint64_t>(Checksum(key, bytes), &checksum);
   const fs::path path = PathOf(key);

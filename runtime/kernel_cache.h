@@ -20,6 +20,9 @@ class KernelCache {
 
   // Keeps nothing if `folder` is empty. Past the limit, the entries unused for longest go.
   explicit KernelCache(const std::string& folder, int64_t byte_limit = kDefaultByteLimit);
+  KernelCache(const KernelCache&) = delete;
+  KernelCache& operator=(const KernelCache&) = delete;
+  ~KernelCache();
 
   // `key` is any text that determines the kernel.
   std::optional<CompiledKernel> Find(absl::string_view key) const;
@@ -32,8 +35,9 @@ class KernelCache {
  private:
   std::filesystem::path PathOf(absl::string_view key) const;
 
-  // Empty if there is no usable cache.
-  std::filesystem::path root_;
+  // The folder that was found to be private, held open, since whoever may write the one above it
+  // could put another in its place. -1 if there is no usable cache.
+  int root_ = -1;
   int64_t byte_limit_;
 };
 

@@ -1,6 +1,7 @@
-// A folder that only this user can enter, and that goes with its contents.
+// Temporary files and folders, of which a process that is killed leaves none behind for long.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <utility>
 
@@ -8,6 +9,11 @@
 
 namespace cinn_like {
 
+// A name in `folder` that nothing has. This also removes whatever of this user's has had such a
+// name there, unchanged, for an hour.
+std::filesystem::path NewTemporaryPath(const std::filesystem::path& folder);
+
+// A folder that only this user can enter, and that goes with its contents.
 class TemporaryFolder {
  public:
   // Within $TMPDIR, or /tmp.

@@ -29,6 +29,8 @@ absl::Status CheckWritable(const File& file, const std::string& dump_dir) {
   std::error_code error;
   if (fs::is_directory(file.path, error))
     return BadInput(file.path, ": cannot write: it is a folder");
+  if (access(file.path.c_str(), W_OK) != 0 && errno == EACCES)
+    return BadInput(file.path, ": cannot write: ", std::generic_category().message(errno));
   const fs::path folder = Resolved(file.path).parent_path() / "";
   // The dump makes its folder, and those above it, first.
   if (!dump_dir.empty() && (Resolved(dump_dir) / "").native().starts_with(folder.native()))

@@ -5,6 +5,8 @@
 #include <csignal>
 #include <filesystem>
 
+#include "runtime/temporary_folder.h"
+#include "tests/runtime/ordinary_user.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"
 
@@ -45,6 +47,53 @@ TEST(Files, AWriteThatRunsOutOfRoomLeavesTheOldFileAndNothingElse) {
   EXPECT_THAT(status, FailsWith("cannot write"));
   EXPECT_THAT(folder.Files(), ElementsAre(folder / "f"));
   EXPECT_EQ(ReadFile(folder / "f").value(), "old");
+}
+
+TEST(Files, WhatAKilledWriterLeftGoesWithAWriteAnHourLater) {
+  const ScratchFolder folder;
+  for (const char* name : {"f", "cinn_like-backup", ".partial-1"})
+    ASSERT_THAT(WriteFileAtomically(folder / name, "old"), Succeeds());
+  const ScratchVariable place("TMPDIR", folder.path());
+  EXPECT_EXIT(
+      {
+        const TemporaryFolder unfinished = TemporaryFolder::Make().value();
+        WriteFileAtomically(unfinished.PathOf("f"), "").IgnoreError();
+        for (const int limit : {RLIMIT_FSIZE, RLIMIT_CORE}) {
+          rlimit tight = {};
+          getrlimit(limit, &tight);
+          tight.rlim_cur = std::min<rlim_t>(10, tight.rlim_max);
+          setrlimit(limit, &tight);
+        }
+        std::signal(SIGXFSZ, SIG_DFL);
+        WriteFileAtomically(folder / "f", std::string(100, 'x')).IgnoreError();
+      },
+      ::testing::KilledBySignal(SIGXFSZ), "");
+  EXPECT_EQ(ReadFile(folder / "f").value(), "old");
+  // They might still be in use.
+  ASSERT_THAT(WriteFileAtomically(folder / "f", "new"), Succeeds());
+  EXPECT_EQ(folder.Files().size(), 5);
+
+  for (const auto& entry : std::filesystem::directory_iterator(folder.path()))
+    last_write_time(entry, entry.last_write_time() - std::chrono::minutes(61));
+  ASSERT_THAT(WriteFileAtomically(folder / "f", "newer"), Succeeds());
+  EXPECT_THAT(folder.Files(), ::testing::UnorderedElementsAre(folder / "f", folder / ".partial-1",
+                                                              folder / "cinn_like-backup"));
+}
+
+TEST(Files, KeepsThePermissionsOfWhatItReplacesAndHeedsThem) {
+  using std::filesystem::perms;
+  const ScratchFolder folder;
+  EXPECT_TRUE(SucceedsAsAnOrdinaryUser(folder, [&] {
+    ASSERT_THAT(WriteFileAtomically(folder / "f", "old"), Succeeds());
+    for (const perms mode : {perms{0600}, perms{0764}}) {
+      std::filesystem::permissions(folder / "f", mode);
+      ASSERT_THAT(WriteFileAtomically(folder / "f", "new"), Succeeds());
+      EXPECT_EQ(std::filesystem::status(folder / "f").permissions(), mode);
+    }
+    std::filesystem::permissions(folder / "f", perms::owner_read);
+    EXPECT_THAT(WriteFileAtomically(folder / "f", "newer"), FailsWith("Permission denied"));
+    EXPECT_EQ(ReadFile(folder / "f").value(), "new");
+  }));
 }
 
 TEST(Files, WritesThroughASymbolicLink) {

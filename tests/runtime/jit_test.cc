@@ -122,6 +122,14 @@ TEST(Jit, TheDefaultCacheFollowsXdg) {
   EXPECT_EQ(DefaultCacheDir(), "/caches/cinn_like");
 }
 
+TEST(Jit, AnExceptionOnAnyThreadReachesTheCaller) {
+  proto::Program program = OneKernel();
+  AddKernel("second", "x[0] = 2;", &program);
+  const auto fail = [](int64_t, int64_t) { throw std::bad_alloc(); };
+  EXPECT_THROW(CompileKernels({.threads = 2, .progress = fail}, &program).IgnoreError(),
+               std::bad_alloc);
+}
+
 TEST(JitProgress, CountsEachKernel) {
   proto::Program program = OneKernel();
   AddKernel("second", "x[0] = 2;", &program);

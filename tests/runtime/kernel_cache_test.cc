@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "runtime/files.h"
+#include "tests/runtime/ordinary_user.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"
 
@@ -56,6 +57,55 @@ TEST(KernelCache, IsPrivateAndDistrustsAFolderThatIsNot) {
   }
   fs::permissions(*fs::directory_iterator(folder.path()), fs::perms::all);
   EXPECT_EQ(KernelCache(folder.path()).Find("key"), std::nullopt);
+}
+
+TEST(KernelCache, DistrustsAnotherUsersFolderAndALinkToItsOwn) {
+  const ScratchFolder folder;
+  KernelCache(folder / "real").Store("key", Sample());
+  const fs::path root = *fs::directory_iterator(folder / "real");
+  fs::create_symlink(root, folder / root.filename());
+  EXPECT_EQ(KernelCache(folder.path()).Find("key"), std::nullopt);
+  if (chown(root.c_str(), kNobody, kNobody) != 0) GTEST_SKIP() << "only root can give it away";
+  EXPECT_EQ(KernelCache(folder / "real").Find("key"), std::nullopt);
+}
+
+TEST(KernelCache, KeepsToTheFolderThatItChecked) {
+  const ScratchFolder folder;
+  KernelCache(folder / "other").Store("key", Sample());
+  const KernelCache cache(folder / "own");
+  fs::rename(folder / "own", folder / "moved");
+  fs::rename(folder / "other", folder / "own");
+  EXPECT_EQ(cache.Find("key"), std::nullopt);
+  cache.Store("later", Sample());
+  EXPECT_EQ(KernelCache(folder / "own").Find("later"), std::nullopt);
+  EXPECT_EQ(KernelCache(folder / "moved").Find("later"), Sample());
+}
+
+TEST(KernelCache, WhenReadOnlyStillHitsAndKeepsNothingNew) {
+  const ScratchFolder folder;
+  EXPECT_TRUE(SucceedsAsAnOrdinaryUser(folder, [&] {
+    KernelCache(folder.path()).Store("key", Sample());
+    const auto change_all = [&](fs::perm_options how) {
+      for (const auto& entry : fs::recursive_directory_iterator(folder.path()))
+        fs::permissions(entry, fs::perms::owner_write, how);
+    };
+    change_all(fs::perm_options::remove);
+    const KernelCache cache(folder.path());
+    cache.Store("other", Sample());
+    EXPECT_EQ(cache.Find("other"), std::nullopt);
+    EXPECT_EQ(cache.Find("key"), Sample());
+    change_all(fs::perm_options::add);
+    cache.Store("other", Sample());
+    EXPECT_EQ(cache.Find("other"), Sample());
+  }));
+}
+
+TEST(KernelCache, AnEntryThatIsTooLargeDrivesOutNoOther) {
+  const ScratchFolder folder;
+  const KernelCache cache(folder.path(), 16'000);
+  cache.Store("key", Sample());
+  for (int i = 0; i < 100; ++i) cache.StoreBytes(absl::StrCat(i), std::string(2000, 'x'));
+  EXPECT_EQ(cache.Find("key"), Sample());
 }
 
 TEST(KernelCache, PastItsLimitDropsWhatWasUnusedForLongest) {

@@ -73,6 +73,19 @@ TEST(CpuJit, TellsACompilerThatCannotServeFromABadKernel) {
   EXPECT_THAT(ObjectOf("return 1;"), FailsWith("made no shared object"));
 }
 
+TEST(CpuJit, ACompilerThatStopsHalfWayLeavesNothingBehind) {
+  const ScratchFolder folder, temporary;
+  const std::string real = absl::StrCat("'", FindCxxCompiler(*HostCpu().cpu)->path, "' \"$@\"; ");
+  const ScratchVariable place("TMPDIR", temporary.path());
+  for (const auto& [commands, message] :
+       {std::pair<std::string, std::string>(real + "truncate -s -9 \"$3\"", "only part of one"),
+        {"mktemp; kill -KILL $$", "ended by signal 9"}}) {
+    const ScratchVariable compiler("CINN_LIKE_CXX", Script(folder / "c++", commands));
+    EXPECT_THAT(ObjectOf("return 1;", {.cache_dir = temporary / "cache"}), FailsWith(message));
+    EXPECT_THAT(temporary.Files(), IsEmpty());
+  }
+}
+
 TEST(CpuJit, NamesATemporaryFolderThatIsMissing) {
   const ScratchFolder folder;
   const ScratchVariable place("TMPDIR", folder / "absent");
