@@ -1,0 +1,66 @@
+"""What a release has stored or exported, every later one must serve.
+
+The files in fixtures/ are never made again: a new version of a format gets a new file. All hold the
+model of version1.pbtxt. version1.cinn has it for sm_80 with `count` fixed at 5, and version2.cinn
+for sm_90 and cpu_sse2, which pins what a CPU's kernels may ask of the runtime. To keep
+them small, both were repacked without their kernels' sources.
+"""
+
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+FIXTURES = Path(__file__).parent / "fixtures"
+TABLE = np.float32([[1, -2], [3, 4], [-5, 6]])
+ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it holds code for x86")
+# By the version of the symbol. A list never changes once it is released.
+EXPORTED = {
+    "CINN_LIKE_1": """
+        compile compile_bytes input input_count last_error load output output_count output_shapes
+        poll program_free run run_with_workspace save session_create session_free version wait
+        workspace_bytes"""
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "counts"),
+    [
+        ("version1.pbtxt", "reference", [5]),
+        ("version1.pb", "reference", [5]),
+        ("version1.cinn", "sim", [5]),
+        ("version2.cinn", "sim", [1, 130]),
+        pytest.param("version2.cinn", "cpu", [1, 4000], marks=ON_X86),
+    ],
+)
+def test_a_stored_file_gives_its_values_and_reports_its_fault(cinn_like, name, device, counts):
+    if name.endswith(".cinn"):
+        assert (FIXTURES / name).read_bytes()[8] == int(name[7])
+    random = np.random.default_rng(0)
+    for count in counts:
+        ids = random.integers(3, size=count)
+        x, w = (np.float16(random.integers(-2, 3, (rows, 64))) for rows in (count, 64))
+        outputs = cinn_like.run(FIXTURES / name, {"ids": ids, "x": x, "w": w}, device=device)
+        powers = np.exp(np.where(TABLE[ids] < 0, -0.5, TABLE[ids]))
+        np.testing.assert_allclose(outputs["shares"], powers / powers.sum(1, keepdims=True), 1e-5)
+        totals = np.int32(TABLE[ids]).cumsum(0).sum(0, keepdims=True)
+        np.testing.assert_array_equal(outputs["totals"], np.int32(totals), strict=True)
+        np.testing.assert_array_equal(outputs["product"], x @ w.T, strict=True)
+
+    np.savez(cinn_like.folder / "bad.npz", ids=ids + 3, x=x, w=w)
+    done = cinn_like("run", FIXTURES / name, f"--device={device}", "--inputs=bad.npz")
+    assert done.returncode == 1 and re.search("'rows'.*(out of range|outside)", done.stderr)
+
+
+def test_the_library_keeps_its_name_and_its_symbols(cinn_like):
+    library = cinn_like.binary.parents[1] / "lib/libcinn_like.so"
+    listing = subprocess.check_output(["objdump", "-pT", library], text=True)
+    assert re.search(r"SONAME +libcinn_like\.so\.1\n", listing)
+    assert set(re.findall(r"DF \.text\s+\w+\s+(\w+)\s+(\w+)", listing)) == {
+        (version, f"cinn_like_{name}")
+        for version, names in EXPORTED.items()
+        for name in names.split()
+    }
