@@ -1,5 +1,6 @@
 #include "runtime/nvrtc.h"
 
+#include <cudaTypedefs.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <nvrtc.h>
@@ -67,6 +68,26 @@ std::optional<NvrtcFile> FileIn(const fs::path& folder) {
   return std::nullopt;
 }
 
+// Asking starts neither the driver nor a card.
+bool DriverIsOfCuda12() {
+  void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* const function = driver != nullptr ? dlsym(driver, "cuDriverGetVersion") : nullptr;
+  int version = 0;
+  return function != nullptr &&
+         reinterpret_cast<PFN_cuDriverGetVersion_v2020>(function)(&version) == CUDA_SUCCESS &&
+         version / 1000 == 12;
+}
+
+// The first, unless that is too new for this machine's driver and a later one is not.
+std::optional<NvrtcFile> InstalledFile() {
+  std::optional<NvrtcFile> first, older;
+  for (const fs::path& folder : ToolkitFolders()) {
+    if (!first) first = FileIn(folder);
+    if (!older) older = FileAt(folder / kLibraryNames.back());
+  }
+  return older && older->path != first->path && DriverIsOfCuda12() ? older : first;
+}
+
 absl::StatusOr<Library> Open(const fs::path& path) {
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
@@ -82,6 +103,11 @@ absl::StatusOr<Library> Open(const fs::path& path) {
   NVRTC_FUNCTIONS(RESOLVE)
 #undef RESOLVE
   library.nvrtcVersion(&library.major, &library.minor);
+  if (library.major < 12) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("NVRTC ", library.major, ".", library.minor, " (", path.string(),
+                     ") is too old: set CINN_LIKE_NVRTC to NVRTC 12 or later"));
+  }
   int count = 0;
   library.nvrtcGetNumSupportedArchs(&count);
   library.archs.resize(count);
@@ -156,9 +182,7 @@ absl::StatusOr<NvrtcFile> FindNvrtc() {
     return absl::NotFoundError(
         absl::StrCat("CINN_LIKE_NVRTC is '", chosen, "', but there is no NVRTC library there"));
   }
-  for (const fs::path& folder : ToolkitFolders()) {
-    if (std::optional<NvrtcFile> file = FileIn(folder)) return *file;
-  }
+  if (std::optional<NvrtcFile> file = InstalledFile()) return *file;
   // Only the loader knows its own path, so this last resort does pay for loading the library.
   for (const char* name : kLibraryNames) {
     void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);

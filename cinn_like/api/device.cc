@@ -1,5 +1,7 @@
 #include "cinn_like/api/device.h"
 
+#include <glog/logging.h>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "runtime/cuda/cuda_driver.h"
@@ -22,6 +24,14 @@ absl::StatusOr<std::unique_ptr<Driver>> Device::OpenGpu() const {
   CudaOptions options = CudaOptions::FromEnvironment();
   options.device = gpu;
   return OpenCudaDriver(options);
+}
+
+bool Device::FallsBackAfter(const absl::Status& failure) const {
+  if (kind != kAuto || !MeansNoUsableGpu(failure)) return false;
+  if (!absl::IsUnavailable(failure)) {
+    LOG_FIRST_N(WARNING, 1) << "running on the CPU: " << failure.message();
+  }
+  return true;
 }
 
 }  // namespace cinn_like::boundary

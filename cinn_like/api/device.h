@@ -14,6 +14,9 @@ struct Device {
 
   static absl::StatusOr<Device> Parse(absl::string_view name);
   absl::StatusOr<std::unique_ptr<Driver>> OpenGpu() const;
+  // Whether the CPU is to stand in after that failure of OpenGpu. Where there is a GPU, the user is
+  // warned once that it goes unused.
+  bool FallsBackAfter(const absl::Status& failure) const;
 
   Kind kind = kAuto;
   int gpu = 0;

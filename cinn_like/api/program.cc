@@ -24,7 +24,7 @@ absl::StatusOr<std::unique_ptr<cinn_like::Driver>> AimAt(Device device,
   if (device.kind != Device::kCpu) {
     absl::StatusOr<std::unique_ptr<cinn_like::Driver>> gpu = device.OpenGpu();
     if (gpu.ok()) settings.targets = {(*gpu)->target()};
-    if (device.kind == Device::kCuda || !absl::IsUnavailable(gpu.status())) return gpu;
+    if (!device.FallsBackAfter(gpu.status())) return gpu;
   }
   settings.targets = {cinn_like::HostCpu()};
   return nullptr;

@@ -117,7 +117,7 @@ class Session {
       absl::StatusOr<std::unique_ptr<Driver>> gpu = device_.OpenGpu();
       if (device_.kind == Device::kCuda || !HasCpuCode(program.programs) ||
           (gpu.ok() ? ChooseProgram(program.programs, **gpu).ok()
-                    : !absl::IsUnavailable(gpu.status()))) {
+                    : !device_.FallsBackAfter(gpu.status()))) {
         device_.kind = Device::kCuda;
         ASSIGN_OR_RETURN(driver_, std::move(gpu));
         return absl::OkStatus();

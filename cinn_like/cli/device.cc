@@ -30,9 +30,13 @@ class DeviceChoice {
     CudaOptions options = CudaOptions::FromEnvironment();
     options.device = flags_.gpu;
     absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver(options);
-    if (flags_.device == Device::kAuto && absl::IsUnavailable(gpu.status())) {
-      return suits_cpu ? OnCpu("There is no GPU, so this runs on the CPU.\n\n")
-                       : InSimulator("There is no GPU, so this runs in the simulator.\n\n");
+    if (flags_.device == Device::kAuto && MeansNoUsableGpu(gpu.status())) {
+      const std::string cause =
+          absl::IsUnavailable(gpu.status())
+              ? "There is no GPU, so"
+              : absl::StrCat("The GPU cannot be used: ", gpu.status().message(), ".\nSo");
+      return suits_cpu ? OnCpu(cause + " this runs on the CPU.\n\n")
+                       : InSimulator(cause + " this runs in the simulator.\n\n");
     }
     RETURN_IF_ERROR(gpu.status());
     if (flags_.device == Device::kAuto && HasCpuCode(programs_) &&

@@ -12,7 +12,7 @@ std::string VersionName(int version) {
   return absl::StrCat("CUDA ", version / 1000, ".", version % 1000 / 10);
 }
 
-absl::Status CheckVersion(void* handle, const std::string& library) {
+absl::StatusOr<int> CheckedVersion(void* handle, const std::string& library) {
   const auto get_version =
       reinterpret_cast<PFN_cuDriverGetVersion_v2020>(dlsym(handle, "cuDriverGetVersion"));
   int version = 0;
@@ -24,7 +24,7 @@ absl::Status CheckVersion(void* handle, const std::string& library) {
         absl::StrCat("the NVIDIA driver is too old: it supports ", VersionName(version), ", and ",
                      VersionName(kOldestDriver), " or later is needed"));
   }
-  return absl::OkStatus();
+  return version;
 }
 
 template <typename Function>
@@ -42,16 +42,31 @@ absl::Status Resolve(PFN_cuGetProcAddress_v12000 get, const char* name, int vers
   return absl::OkStatus();
 }
 
-absl::string_view Advice(CUresult result) {
+std::string Advice(CUresult result, int driver_version) {
   switch (result) {
     case CUDA_ERROR_INVALID_IMAGE:
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
-      return "; if the driver is older than NVRTC, update it or set CINN_LIKE_NVRTC to an older "
-             "one";
+      return absl::StrCat("; the driver supports ", VersionName(driver_version),
+                          ", so update it, or compile with NVRTC ", driver_version / 1000,
+                          ", named in CINN_LIKE_NVRTC");
+    case CUDA_ERROR_NOT_INITIALIZED:
+      return "; the child of a fork cannot use CUDA if its parent did";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+      return "; after an update of the driver, restart the machine";
+    // Those that outlast the call, and spoil the context for all of its users.
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_ILLEGAL_INSTRUCTION:
-    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
     case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
       return "; this process can no longer use CUDA";
     default:
       return "";
@@ -65,19 +80,19 @@ absl::StatusOr<Api> Api::Open(const std::string& library) {
   if (handle == nullptr) {
     return absl::UnavailableError(absl::StrCat("no NVIDIA driver: ", dlerror()));
   }
-  RETURN_IF_ERROR(CheckVersion(handle, library));
+  Api api;
+  ASSIGN_OR_RETURN(api.driver_version, CheckedVersion(handle, library));
 
   const auto get =
       reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(handle, "cuGetProcAddress_v2"));
-  Api api;
 #define RESOLVE(name, version) RETURN_IF_ERROR(Resolve(get, "cu" #name, version, &api.name));
   CINN_LIKE_CUDA_FUNCTIONS(RESOLVE)
 #undef RESOLVE
 
   const CUresult result = api.Init(0);
   if (result == CUDA_ERROR_NO_DEVICE) return absl::UnavailableError("no NVIDIA GPU is visible");
-  RETURN_IF_ERROR(api.Check(result, "starting the NVIDIA driver"));
-  return api;
+  if (result == CUDA_SUCCESS) return api;
+  return absl::FailedPreconditionError(api.Check(result, "starting the NVIDIA driver").message());
 }
 
 absl::Status Api::Check(CUresult result, absl::string_view action) const {
@@ -91,7 +106,7 @@ absl::Status Api::Check(CUresult result, absl::string_view action) const {
                                              : absl::StatusCode::kInternal,
           absl::StrCat(action, " failed: ", meaning != nullptr ? meaning : "unknown error", " (",
                        name != nullptr ? name : absl::StrCat(static_cast<int>(result)), ")",
-                       Advice(result))};
+                       Advice(result, driver_version))};
 }
 
 }  // namespace cinn_like::cuda

@@ -24,6 +24,7 @@ namespace cinn_like::cuda {
   X(DevicePrimaryCtxRelease, 11000)                  \
   X(CtxPushCurrent, 4000)                            \
   X(CtxPopCurrent, 4000)                             \
+  X(ThreadExchangeStreamCaptureMode, 10010)          \
   X(MemAlloc, 3020)                                  \
   X(MemFree, 3020)                                   \
   X(MemHostAlloc, 2020)                              \
@@ -65,6 +66,9 @@ struct Api {
 
   // Such as "copying to the GPU failed: invalid argument (CUDA_ERROR_INVALID_VALUE)".
   absl::Status Check(CUresult result, absl::string_view action) const;
+
+  // The newest CUDA that the driver supports, such as 12080.
+  int driver_version = 0;
 
 #define CINN_LIKE_DECLARE(name, version) PFN_cu##name##_v##version name = nullptr;
   CINN_LIKE_CUDA_FUNCTIONS(CINN_LIKE_DECLARE)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <list>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "runtime/cuda/api.h"
 #include "runtime/cuda/blas.h"
 #include "runtime/cuda/card.h"
+#include "runtime/cuda/current_context.h"
 #include "runtime/cuda/launch_sequence.h"
 #include "runtime/workspace_borrower.h"
 
@@ -23,23 +25,6 @@ namespace {
 // Sequences that are remembered, with their graphs.
 constexpr size_t kMostSequences = 16;
 constexpr DeviceAddress kOwnWorkspace = 0;
-
-// Makes a context current on this thread for a scope, and then gives back the caller's own. If that
-// fails, so do the calls within the scope, which report it.
-class CurrentContext {
- public:
-  CurrentContext(const Api& api, CUcontext context)
-      : api_(api), pushed_(api.CtxPushCurrent(context) == CUDA_SUCCESS) {}
-  CurrentContext(const CurrentContext&) = delete;
-  CurrentContext& operator=(const CurrentContext&) = delete;
-  ~CurrentContext() {
-    if (CUcontext popped = nullptr; pushed_) api_.CtxPopCurrent(&popped);
-  }
-
- private:
-  const Api& api_;
-  bool pushed_;
-};
 
 // Works in the card's primary context, which is the one that PyTorch uses. Work goes to a stream of
 // its own or to the caller's, and an event keeps it in one order across them.
@@ -54,6 +39,10 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
     if (context_ == nullptr) return;
     {
       const CurrentContext current(api_, context_);
+      if (!current.ok()) {
+        Abandon();
+        return;
+      }
       if (stream_ != nullptr) Wait().IgnoreError();
       sequences_.clear();
       blas_.reset();
@@ -232,6 +221,13 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
   }
 
  private:
+  // For when CUDA has ended, as in a static destructor or the child of a fork. By then cuBLASLt has
+  // destroyed its own statics, and unlike the driver it does not notice.
+  void Abandon() {
+    for (std::unique_ptr<LaunchSequence>& sequence : sequences_) std::ignore = sequence.release();
+    std::ignore = blas_.release();
+  }
+
   bool Captures(CUstream stream) const {
     // If this fails, so does the launch, which reports it.
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;

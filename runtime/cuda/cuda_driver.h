@@ -29,9 +29,15 @@ struct CudaOptions {
 };
 
 // Fails with kUnavailable if the machine has no driver or no card, and with kFailedPrecondition if
-// either is too old. The driver's target has the card's exact architecture, which may be one that
-// TargetNamed does not know. One thread uses a driver at a time, but it may be any thread.
+// either is too old or the driver does not start. The driver's target has the card's exact
+// architecture, which may be one that TargetNamed does not know. One thread uses a driver at a
+// time, but it may be any thread.
 absl::StatusOr<std::unique_ptr<Driver>> OpenCudaDriver(
     const CudaOptions& options = CudaOptions::FromEnvironment());
+
+// Whether that failed in one of those ways, which waiting will not mend.
+inline bool MeansNoUsableGpu(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsFailedPrecondition(status);
+}
 
 }  // namespace cinn_like

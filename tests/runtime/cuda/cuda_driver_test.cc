@@ -76,6 +76,29 @@ TEST_F(CudaDriver, FailuresNameWhatWasBeingDone) {
   EXPECT_THAT(driver_->Synchronize(), FailsWith("(700); this process can no longer use CUDA"));
 }
 
+TEST_F(CudaDriver, SaysWhichFailuresEndCudaForTheProcess) {
+  ASSERT_THAT(Open(), Succeeds());
+  for (const CUresult code : {CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_ECC_UNCORRECTABLE,
+                              CUDA_ERROR_ASSERT, CUDA_ERROR_HARDWARE_STACK_ERROR}) {
+    mock_.failures["cuStreamSynchronize"] = code;
+    EXPECT_THAT(driver_->Synchronize(), FailsWith("can no longer use CUDA")) << code;
+  }
+  mock_.failures["cuStreamSynchronize"] = CUDA_ERROR_INVALID_VALUE;
+  EXPECT_THAT(driver_->Synchronize(), ::testing::Not(FailsWith("can no longer use CUDA")));
+}
+
+TEST_F(CudaDriver, ItsWholeLifeLeavesSomeoneElsesCaptureAlone) {
+  MockStream().Capture([&] {
+    ASSERT_THAT(Open(), Succeeds());
+    const DeviceAddress cell = Cell();
+    for (int run = 0; run < 3; ++run)
+      ASSERT_THAT(driver_->Launch(std::vector(2, Increment(cell, cell))), Succeeds());
+    EXPECT_EQ(ValueOf(cell), 6);
+    driver_.reset();
+  });
+  EXPECT_EQ(mock_.spoiled_captures, 0);
+}
+
 TEST_F(CudaDriver, PassesSizesOnAndOptsInToSharedMemoryAndLargeClusters) {
   ASSERT_THAT(Open(), Succeeds());
   const KernelLaunch large = {

@@ -24,6 +24,7 @@ class CudaDriver : public ::testing::Test {
   ~CudaDriver() override {
     driver_.reset();
     EXPECT_EQ(mock_.live_objects, 0);
+    EXPECT_EQ(mock_.spoiled_captures, 0);
     EXPECT_EQ(MockContextDepth(), 0);
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <numbers>
 
@@ -39,6 +40,7 @@ MockBlas mock;
 
 template <typename Object>
 Status Make(Object** handle, Object value) {
+  const std::unique_lock lock = LockMockCuda();
   ++MockCudaState().live_objects;
   *handle = new Object(value);
   return kSuccess;
@@ -46,6 +48,9 @@ Status Make(Object** handle, Object value) {
 
 template <typename Object>
 Status Destroy(Object* handle) {
+  const std::unique_lock lock = LockMockCuda();
+  // By then the real one has destroyed what it would use.
+  if (MockCudaState().ended != CUDA_SUCCESS) std::abort();
   --MockCudaState().live_objects;
   delete handle;
   return kSuccess;
@@ -64,9 +69,13 @@ DType TypeOf(DataType type) {
 
 double Read(const void* data, DataType type, int64_t index) {
   uint64_t bits = 0;
-  std::memcpy(&bits, static_cast<const char*>(data) + index * SizeOf(TypeOf(type)),
-              SizeOf(TypeOf(type)));
+  const int bytes = SizeOf(TypeOf(type));
+  MockCudaState().device->Read(&bits, reinterpret_cast<CUdeviceptr>(data) + index * bytes, bytes);
   return Scalar::FromBits(TypeOf(type), bits).ToDouble();
+}
+
+double ScaleAt(const void* host, DataType type) {
+  return type == kDouble ? *static_cast<const double*>(host) : *static_cast<const float*>(host);
 }
 
 struct Operand {
@@ -124,7 +133,8 @@ struct Product {
       for (int64_t i = 0; i < d.rows() * d.columns(); ++i) {
         const int64_t row = i % d.rows(), column = i / d.rows();
         const uint64_t bits = Scalar::FromDouble(type, Element(batch, row, column)).bits();
-        std::memcpy(result + d.Index(batch, row, column) * SizeOf(type), &bits, SizeOf(type));
+        MockCudaState().device->Write(result + d.Index(batch, row, column) * SizeOf(type), &bits,
+                                      SizeOf(type));
       }
     }
     return CUDA_SUCCESS;
@@ -133,7 +143,7 @@ struct Product {
   Matmul matmul;
   double alpha, beta;
   Operand a, b, c, d;
-  char* result;
+  CUdeviceptr result;
 };
 
 }  // namespace
@@ -189,17 +199,19 @@ Status cublasLtMatmul(Context*, Matmul* matmul, const void* alpha, const void* a
                       const void* b, Layout* b_layout, const void* beta, const void* c,
                       Layout* c_layout, void* d, Layout* d_layout, const Algorithm* algorithm,
                       void* workspace, size_t workspace_bytes, CUstream stream) {
+  const std::unique_lock lock = LockMockCuda();
+  ++MockCudaState().calls["cublasLtMatmul"];
   if (mock.failure != 0) return static_cast<Status>(mock.failure);
   Preference promised;
   std::memcpy(static_cast<void*>(&promised), algorithm, sizeof(promised));
   const Product product = {*matmul,
-                           Read(alpha, matmul->scale, 0),
-                           Read(beta, matmul->scale, 0),
+                           ScaleAt(alpha, matmul->scale),
+                           ScaleAt(beta, matmul->scale),
                            {a, *a_layout, matmul->transposes[0] == kTransposed},
                            {b, *b_layout, matmul->transposes[1] == kTransposed},
                            {c, *c_layout},
                            {d, *d_layout},
-                           static_cast<char*>(d)};
+                           reinterpret_cast<CUdeviceptr>(d)};
   if (!product.IsValid(promised) || workspace == nullptr || workspace_bytes < promised.workspace ||
       MockContextDepth() == 0) {
     return kInvalidValue;

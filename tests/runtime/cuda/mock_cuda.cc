@@ -2,20 +2,23 @@
 
 #include <cudaTypedefs.h>
 
+#include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <utility>
 
 // cuda.h leaves the types behind its handles for the driver to define.
 struct CUfunc_st {
   std::string name;
+  std::shared_ptr<const cinn_like::MockFunction> code;
   int shared_limit = 48 * 1024;
   unsigned cluster_limit = 8;
 };
 struct CUmod_st {
+  std::string code;
   CUfunc_st function;
 };
 struct CUgraphNode_st {
@@ -46,9 +49,13 @@ struct CUctx_st {};
 namespace cinn_like {
 namespace {
 
-MockCuda mock;
+MockCuda& mock = MockCudaState();
 CUctx_st primary_context;
+// Calls may come after static destructors have run.
+CUstream_st& legacy_stream = *new CUstream_st;
+auto& mapped_addresses = *new std::map<void*, CUdeviceptr>;
 thread_local int context_depth = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 constexpr CUresult kOk = CUDA_SUCCESS;
 
@@ -71,17 +78,34 @@ CUresult Destroy(Object* handle) {
   return kOk;
 }
 
-CUresult AllocateHost(void** memory, size_t bytes, unsigned /*flags*/) {
-  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
-  ++mock.live_objects;
-  return Give(memory, std::memset(std::malloc(bytes), 0x55, bytes));
+// The null stream is the legacy one. Any other argument stays as it is.
+CUstream Named(CUstream stream) { return stream != nullptr ? stream : &legacy_stream; }
+auto Named(auto other) { return other; }
+
+CUresult Counted(CUresult made) {
+  if (made == kOk) ++mock.live_objects;
+  return made;
 }
 
-CUresult FreeHost(void* memory) {
+CUresult Allocate(CUdeviceptr* address, size_t bytes) {
+  return bytes > 0 ? Counted(mock.device->Allocate(address, bytes)) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult Free(CUdeviceptr address) {
   --mock.live_objects;
-  std::free(memory);
+  mock.device->Free(address);
   return kOk;
 }
+
+CUresult AllocateHost(void** memory, size_t bytes, unsigned flags) {
+  if (bytes == 0 || (flags & CU_MEMHOSTALLOC_DEVICEMAP) == 0) return CUDA_ERROR_INVALID_VALUE;
+  CUdeviceptr address = 0;
+  const CUresult made = Counted(mock.device->AllocateMapped(&address, memory, bytes));
+  if (made == kOk) mapped_addresses[*memory] = address;
+  return made;
+}
+
+CUresult FreeHost(void* memory) { return Free(mapped_addresses.extract(memory).mapped()); }
 
 CUresult Enqueue(CUstream stream, std::function<CUresult()> work) {
   if (stream->capture != nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -89,17 +113,11 @@ CUresult Enqueue(CUstream stream, std::function<CUresult()> work) {
   return stream->lasting_error;
 }
 
-CUresult EnqueueCopy(CUstream stream, void* to, const void* from, size_t bytes) {
-  return Enqueue(stream, [=] {
-    std::memcpy(to, from, bytes);
-    return kOk;
-  });
-}
-
 CUresult EnqueueLaunch(CUstream stream, const MockLaunch& launch) {
   return Enqueue(stream, [=] {
-    mock.launches.push_back(launch);
-    return launch.work ? launch.work() : mock.kernels.at(launch.kernel).body(launch.arguments);
+    ++mock.launch_count;
+    if (mock.keeps_launches) mock.launches.push_back(launch);
+    return launch.work ? launch.work() : launch.function->run(launch);
   });
 }
 
@@ -124,8 +142,8 @@ CUresult WaitForEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
 
 CUresult Fill(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
   return MockSubmit(stream, {.kernel = "memset", .work = [=] {
-                               std::memset(reinterpret_cast<void*>(address), value, bytes);
-                               return kOk;
+                               return mock.device->Write(address, std::vector(bytes, value).data(),
+                                                         bytes);
                              }});
 }
 
@@ -159,9 +177,10 @@ void Describe(const auto& sizes, CUfunction function, void** parameters, MockLau
                             sizes.blockDimX, sizes.blockDimY, sizes.blockDimZ};
   launch->shared_bytes = sizes.sharedMemBytes;
   launch->arguments.clear();
-  for (int i = 0; i < mock.kernels.at(function->name).parameters; ++i) {
-    launch->arguments.push_back(*static_cast<uint64_t*>(parameters[i]));
-  }
+  launch->function = function->code;
+  for (const size_t bytes : function->code->parameter_bytes)
+    std::memcpy(&launch->arguments.emplace_back(), *parameters++,
+                std::min(bytes, sizeof(uint64_t)));
 }
 
 CUresult LaunchKernel(const CUlaunchConfig* config, CUfunction function, void** parameters,
@@ -185,7 +204,7 @@ CUresult LaunchKernel(const CUlaunchConfig* config, CUfunction function, void** 
   if (launch.cluster > function->cluster_limit || config->gridDimX % launch.cluster != 0) {
     return CUDA_ERROR_INVALID_CLUSTER_SIZE;
   }
-  return MockSubmit(config->hStream, launch);
+  return MockSubmit(Named(config->hStream), launch);
 }
 
 CUresult SetFunctionAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
@@ -230,20 +249,34 @@ CUresult LaunchGraph(CUgraphExec executable, CUstream stream) {
   return result;
 }
 
-enum class Needs { kNothing, kContext };
+enum class Needs { kNothing, kDriver, kContext, kNoCapture };
 
-// The function that cuGetProcAddress hands out for `Body`: it counts calls, fails when told to, and
-// insists on a current context where the real one does.
+// Counts a call, and fails it when told to, or where the real function would for what it lacks.
+std::optional<CUresult> Refusal(const std::string& name, Needs needs) {
+  const int count = ++mock.calls[name];
+  if (needs >= Needs::kDriver && mock.ended != kOk) return mock.ended;
+  if (needs >= Needs::kContext && context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (needs >= Needs::kNoCapture && mock.capturing &&
+      capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+    ++mock.spoiled_captures;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
+  if (mock.shortages.contains(name) && mock.shortages[name] == count)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  return mock.failures.contains(name) ? std::optional(mock.failures[name]) : std::nullopt;
+}
+
+// The function that cuGetProcAddress hands out for `Body`.
 template <typename Pointer, typename Body>
 struct Entry;
 template <typename... Parameters, typename Body>
 struct Entry<CUresult (*)(Parameters...), Body> {
-  static inline std::string name;
+  static inline const std::string* name;
   static inline Needs needs;
   static CUresult Call(Parameters... parameters) {
-    ++mock.calls[name];
-    if (needs == Needs::kContext && context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
-    return mock.failures.contains(name) ? mock.failures[name] : Body()(parameters...);
+    const std::unique_lock lock = LockMockCuda();
+    if (const std::optional<CUresult> refusal = Refusal(*name, needs)) return *refusal;
+    return Body()(Named(parameters)...);
   }
 };
 
@@ -251,7 +284,7 @@ using Table = std::map<std::pair<std::string, int>, void*>;
 
 template <typename Pointer, typename Body>
 Table::value_type Row(const char* name, int version, Needs needs, Body /*body*/) {
-  Entry<Pointer, Body>::name = name;
+  Entry<Pointer, Body>::name = new std::string(name);
   Entry<Pointer, Body>::needs = needs;
   return {{name, version}, reinterpret_cast<void*>(Entry<Pointer, Body>::Call)};
 }
@@ -259,11 +292,9 @@ Table::value_type Row(const char* name, int version, Needs needs, Body /*body*/)
 // `result` is an expression in the parameters.
 #define ROW(name, version, needs, parameters, result) \
   Row<PFN_##name##_v##version>(#name, version, Needs::needs, [] parameters { return result; })
-#define FORWARD(name, version, function)                        \
-  Row<PFN_##name##_v##version>(#name, version, Needs::kContext, \
+#define FORWARD(name, version, needs, function)              \
+  Row<PFN_##name##_v##version>(#name, version, Needs::needs, \
                                [](auto... all) { return function(all...); })
-
-void* Host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 const char* ErrorName(CUresult error) {
   return error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : nullptr;
@@ -271,15 +302,24 @@ const char* ErrorName(CUresult error) {
 
 CUresult Count(int* counter, int change) { return Give(counter, *counter + change); }
 
+CUresult LoadModule(CUmodule* module, const void* image) {
+  std::string code;
+  if (const CUresult loaded = mock.device->Load(image, &code); loaded != kOk) return loaded;
+  Make(module);
+  return Give(&(*module)->code, code);
+}
+
 CUresult GetFunction(CUfunction* function, CUmodule module, const char* name) {
-  module->function.name = name;
-  return mock.kernels.contains(name) ? Give(function, &module->function) : CUDA_ERROR_NOT_FOUND;
+  const auto code = std::make_shared<MockFunction>();
+  module->function = {name, code};
+  const CUresult found = mock.device->Find(module->code, name, code.get());
+  return found == kOk ? Give(function, &module->function) : found;
 }
 
 // Each kernel takes a millisecond.
 CUresult RecordEvent(CUevent event, CUstream stream) {
   *event = {.stream = stream, .position = stream->started + stream->pending.size() + 1};
-  return Enqueue(stream, [=] { return Give(&event->milliseconds, mock.launches.size()); });
+  return Enqueue(stream, [=] { return Give(&event->milliseconds, mock.launch_count); });
 }
 
 CUresult ElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
@@ -291,62 +331,65 @@ Table Functions() {
   return {
       ROW(cuGetErrorName, 6000, kNothing, (auto error, auto name), Give(name, ErrorName(error))),
       ROW(cuGetErrorString, 6000, kNothing, (auto, auto text), Give(text, "mock error")),
-      ROW(cuInit, 2000, kNothing, (auto), mock.devices > 0 ? kOk : CUDA_ERROR_NO_DEVICE),
-      ROW(cuDeviceGetCount, 2000, kNothing, (auto count), Give(count, mock.devices)),
-      ROW(cuDeviceGet, 2000, kNothing, (auto device, auto ordinal), Give(device, ordinal)),
-      ROW(cuDeviceGetName, 2000, kNothing, (auto name, auto size, auto),
+      ROW(cuInit, 2000, kDriver, (auto), mock.devices > 0 ? kOk : CUDA_ERROR_NO_DEVICE),
+      ROW(cuDeviceGetCount, 2000, kDriver, (auto count), Give(count, mock.devices)),
+      ROW(cuDeviceGet, 2000, kDriver, (auto device, auto ordinal), Give(device, ordinal)),
+      ROW(cuDeviceGetName, 2000, kDriver, (auto name, auto size, auto),
           (std::snprintf(name, size, "Mock GPU"), kOk)),
-      ROW(cuDeviceGetAttribute, 2000, kNothing, (auto value, auto which, auto),
+      ROW(cuDeviceGetAttribute, 2000, kDriver, (auto value, auto which, auto),
           Give(value, mock.attributes[which])),
-      ROW(cuDevicePrimaryCtxRetain, 7000, kNothing, (auto context, auto),
+      ROW(cuDevicePrimaryCtxRetain, 7000, kDriver, (auto context, auto),
           (++mock.live_objects, Give(context, &primary_context))),
-      ROW(cuDevicePrimaryCtxRelease, 11000, kNothing, (auto), Count(&mock.live_objects, -1)),
-      ROW(cuCtxPushCurrent, 4000, kNothing, (auto context),
+      ROW(cuDevicePrimaryCtxRelease, 11000, kDriver, (auto), Count(&mock.live_objects, -1)),
+      ROW(cuCtxPushCurrent, 4000, kDriver, (auto context),
           context == &primary_context ? Count(&context_depth, 1) : CUDA_ERROR_INVALID_CONTEXT),
+      ROW(cuThreadExchangeStreamCaptureMode, 10010, kDriver, (auto mode),
+          Give(mode, std::exchange(capture_mode, *mode))),
       ROW(cuCtxPopCurrent, 4000, kContext, (auto), Count(&context_depth, -1)),
-      ROW(cuMemAlloc, 3020, kContext, (auto address, auto bytes),
-          AllocateHost(reinterpret_cast<void**>(address), bytes, 0)),
-      ROW(cuMemFree, 3020, kContext, (auto address), FreeHost(Host(address))),
-      FORWARD(cuMemHostAlloc, 2020, AllocateHost),
-      FORWARD(cuMemFreeHost, 2000, FreeHost),
+      FORWARD(cuMemAlloc, 3020, kNoCapture, Allocate),
+      FORWARD(cuMemFree, 3020, kNoCapture, Free),
+      FORWARD(cuMemHostAlloc, 2020, kNoCapture, AllocateHost),
+      FORWARD(cuMemFreeHost, 2000, kNoCapture, FreeHost),
       ROW(cuMemHostGetDevicePointer, 3020, kContext, (auto address, auto host, auto),
-          Give(address, reinterpret_cast<CUdeviceptr>(host))),
+          Give(address, mapped_addresses.at(host))),
       ROW(cuMemcpyHtoDAsync, 3020, kContext, (auto to, auto from, auto bytes, auto stream),
-          EnqueueCopy(stream, Host(to), from, bytes)),
+          Enqueue(stream, [=] { return mock.device->Write(to, from, bytes); })),
       ROW(cuMemcpyDtoHAsync, 3020, kContext, (auto to, auto from, auto bytes, auto stream),
-          EnqueueCopy(stream, to, Host(from), bytes)),
-      ROW(cuModuleLoadData, 2000, kContext, (auto module, auto), Make(module)),
-      FORWARD(cuModuleUnload, 2000, Destroy),
-      FORWARD(cuModuleGetFunction, 2000, GetFunction),
-      FORWARD(cuFuncSetAttribute, 9000, SetFunctionAttribute),
+          Enqueue(stream, [=] { return mock.device->Read(to, from, bytes); })),
+      FORWARD(cuModuleLoadData, 2000, kNoCapture, LoadModule),
+      FORWARD(cuModuleUnload, 2000, kNoCapture, Destroy),
+      FORWARD(cuModuleGetFunction, 2000, kContext, GetFunction),
+      FORWARD(cuFuncSetAttribute, 9000, kContext, SetFunctionAttribute),
       ROW(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, kContext,
-          (auto count, auto function, auto, auto shared_bytes),
-          Give(count, shared_bytes <= function->shared_limit ? mock.resident_blocks_per_sm : 0)),
+          (auto count, auto function, auto threads, auto bytes),
+          Give(count, bytes <= function->shared_limit
+                          ? function->code->resident_blocks(threads, bytes)
+                          : 0)),
       ROW(cuOccupancyMaxActiveClusters, 11070, kContext, (auto count, auto, auto config),
           config->numAttrs > 0 ? Give(count, mock.resident_clusters) : CUDA_ERROR_INVALID_VALUE),
-      FORWARD(cuLaunchKernelEx, 11060, LaunchKernel),
+      FORWARD(cuLaunchKernelEx, 11060, kContext, LaunchKernel),
       ROW(cuStreamCreate, 2000, kContext, (auto stream, auto), Make(stream)),
-      FORWARD(cuMemsetD8Async, 3020, Fill),
-      FORWARD(cuTensorMapEncodeTiled, 12000, EncodeTiled),
-      FORWARD(cuStreamWaitEvent, 3020, WaitForEvent),
+      FORWARD(cuMemsetD8Async, 3020, kContext, Fill),
+      FORWARD(cuTensorMapEncodeTiled, 12000, kContext, EncodeTiled),
+      FORWARD(cuStreamWaitEvent, 3020, kContext, WaitForEvent),
       ROW(cuStreamIsCapturing, 10000, kContext, (auto stream, auto status),
           Give(status, stream->capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
                                                   : CU_STREAM_CAPTURE_STATUS_NONE)),
-      FORWARD(cuStreamDestroy, 4000, Destroy),
-      FORWARD(cuStreamSynchronize, 2000, Synchronize),
+      FORWARD(cuStreamDestroy, 4000, kContext, Destroy),
+      FORWARD(cuStreamSynchronize, 2000, kNoCapture, Synchronize),
       ROW(cuStreamBeginCapture, 10010, kContext, (auto stream, auto), Make(&stream->capture)),
-      FORWARD(cuStreamGetCaptureInfo, 12030, GetCaptureInfo),
+      FORWARD(cuStreamGetCaptureInfo, 12030, kContext, GetCaptureInfo),
       ROW(cuStreamEndCapture, 10000, kContext, (auto stream, auto graph),
           Give(graph, std::exchange(stream->capture, nullptr))),
-      FORWARD(cuGraphInstantiateWithFlags, 11040, Instantiate),
-      FORWARD(cuGraphExecKernelNodeSetParams, 12000, SetNodeParameters),
-      FORWARD(cuGraphLaunch, 10000, LaunchGraph),
-      FORWARD(cuGraphExecDestroy, 10000, Destroy),
-      FORWARD(cuGraphDestroy, 10000, Destroy),
+      FORWARD(cuGraphInstantiateWithFlags, 11040, kContext, Instantiate),
+      FORWARD(cuGraphExecKernelNodeSetParams, 12000, kContext, SetNodeParameters),
+      FORWARD(cuGraphLaunch, 10000, kContext, LaunchGraph),
+      FORWARD(cuGraphExecDestroy, 10000, kNoCapture, Destroy),
+      FORWARD(cuGraphDestroy, 10000, kContext, Destroy),
       ROW(cuEventCreate, 2000, kContext, (auto event, auto), Make(event)),
-      FORWARD(cuEventDestroy, 4000, Destroy),
-      FORWARD(cuEventRecord, 2000, RecordEvent),
-      FORWARD(cuEventElapsedTime, 2000, ElapsedTime),
+      FORWARD(cuEventDestroy, 4000, kContext, Destroy),
+      FORWARD(cuEventRecord, 2000, kContext, RecordEvent),
+      FORWARD(cuEventElapsedTime, 2000, kContext, ElapsedTime),
   };
 }
 
@@ -354,11 +397,20 @@ Table Functions() {
 
 MockCuda& ResetMockCuda() { return mock = {}; }
 int MockContextDepth() { return context_depth; }
-MockCuda& MockCudaState() { return mock; }
+
+MockCuda& MockCudaState() {
+  static auto* const kState = new MockCuda;
+  return *kState;
+}
+
+std::unique_lock<std::recursive_mutex> LockMockCuda() {
+  static auto* const kMutex = new std::recursive_mutex;
+  return std::unique_lock(*kMutex);
+}
 
 CUresult MockSubmit(CUstream stream, MockLaunch launch) {
-  CUgraph graph = stream->capture;
-  if (graph == nullptr) return EnqueueLaunch(stream, launch);
+  CUgraph graph = Named(stream)->capture;
+  if (graph == nullptr) return EnqueueLaunch(Named(stream), launch);
   launch.from_graph = true;
   graph->nodes.push_back(std::make_unique<CUgraphNode_st>(CUgraphNode_st{launch}));
   return Give(&graph->last, graph->nodes.back().get());
@@ -366,12 +418,18 @@ CUresult MockSubmit(CUstream stream, MockLaunch launch) {
 
 MockStream::MockStream() : stream_(new CUstream_st) {}
 MockStream::~MockStream() { delete stream_; }
-CUresult MockStream::Synchronize() const { return cinn_like::Synchronize(stream_); }
+
+CUresult MockStream::Synchronize() const {
+  const std::unique_lock lock = LockMockCuda();
+  return cinn_like::Synchronize(stream_);
+}
 
 std::function<CUresult()> MockStream::Capture(const std::function<void()>& work) const {
   const auto graph = std::make_shared<CUgraph_st>();
   stream_->capture = graph.get();
+  mock.capturing = true;
   work();
+  mock.capturing = false;
   stream_->capture = nullptr;
   return [this, graph] {
     for (const auto& node : graph->nodes) EnqueueLaunch(stream_, node->launch);

@@ -8,8 +8,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
+
+#include "tests/runtime/cuda/mock_device.h"
 
 namespace cinn_like {
 
@@ -28,7 +32,8 @@ struct MockLaunch {
   bool dependent = false;
   bool from_graph = false;
   std::vector<uint64_t> arguments;
-  // For a library's launch, which has no MockKernel.
+  std::shared_ptr<const MockFunction> function;
+  // For a library's launch, which has no function.
   std::function<CUresult()> work;
 };
 
@@ -46,6 +51,7 @@ struct MockCuda {
   // What the machine has.
   int driver_version = 13000;
   int devices = 1;
+  std::shared_ptr<MockDevice> device = std::make_shared<MockDevice>();
   std::map<CUdevice_attribute, int> attributes = {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
@@ -58,6 +64,11 @@ struct MockCuda {
   std::string missing_symbol;
   // Functions, such as "cuMemAlloc", that fail with the given code.
   std::map<std::string, CUresult> failures;
+  // Functions that run out of memory once, when `calls` reaches the given count.
+  std::map<std::string, int> shortages;
+  // What every function returns once the driver is gone.
+  CUresult ended = CUDA_SUCCESS;
+  bool keeps_launches = true;
 
   // What has happened.
   std::vector<MockLaunch> launches;
@@ -65,6 +76,10 @@ struct MockCuda {
   std::map<std::string, int> calls;
   // Allocations, modules, streams, events, graphs and context references that are still held.
   int live_objects = 0;
+  int launch_count = 0;
+  // While a MockStream captures, a call that CUDA holds to be unsafe then fails, and is counted.
+  bool capturing = false;
+  int spoiled_captures = 0;
 };
 
 // Starts afresh, and returns the state that the library's functions use.
@@ -72,6 +87,8 @@ MockCuda& ResetMockCuda();
 // How many contexts this thread has pushed and not popped.
 int MockContextDepth();
 MockCuda& MockCudaState();
+// The libraries' functions hold this while they use the state.
+std::unique_lock<std::recursive_mutex> LockMockCuda();
 // Queues the launch, or records it if the stream is capturing.
 CUresult MockSubmit(CUstream stream, MockLaunch launch);
 
@@ -85,7 +102,8 @@ class MockStream {
 
   CUstream get() const { return stream_; }
   CUresult Synchronize() const;
-  // Captures what `work` gives to the stream. The result replays that, and waits for it.
+  // Captures what `work` gives to the stream, in the global mode, as PyTorch does. The result
+  // replays that, and waits for it.
   std::function<CUresult()> Capture(const std::function<void()>& work) const;
 
  private:

@@ -108,6 +108,44 @@ TEST_F(CallersStreams, RunsOnTheCallersWorkspacesTakeNoMemoryAndMayBeCaptured) {
   EXPECT_EQ(mock_.calls["cuMemAlloc"], allocations);
 }
 
+TEST_F(CallersStreams, WhicheverCallRunsOutOfMemoryTheNextTryIsRight) {
+  mock_.attributes[CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 256;
+  // A step that fails for want of memory must work when it is repeated.
+  const auto retry = [](const std::function<absl::Status()>& step) {
+    const absl::Status first = step();
+    ASSERT_THAT(absl::IsResourceExhausted(first) ? step() : first, Succeeds());
+  };
+  const auto whole_life = [&] {
+    executor_.reset();
+    retry([&] { return Open(); });
+    retry([&]() -> absl::Status {
+      ASSIGN_OR_RETURN(executor_, Executor::Create(OpenProgram(), driver_.get()));
+      return absl::OkStatus();
+    });
+    for (const int n : {8, 8, 8, 40, 400, 400}) {
+      rows_[0][n - 1] = rows_[1][n - 1] = rows_[2][n - 1] = n;
+      retry([&] { return Triple(0, n, first_); });
+      retry([&] { return Triple(1, n, second_, /*to_host=*/true); });
+      EXPECT_EQ(rows_[2][n - 1], 9 * n);
+    }
+    const Tensor x = Tensor::FromDoubles(kF32, {8}, std::vector<double>(8, 1));
+    retry([&] { return executor_->MedianMicroseconds({{"x", x}}, {0, 1}).status(); });
+    EXPECT_THAT(executor_->DownloadOutputs().value()[0].tensor.ToDoubles(), ::testing::Each(3));
+  };
+  for (const char* name :
+       {"cuDevicePrimaryCtxRetain", "cuStreamCreate", "cuEventCreate", "cuModuleLoadData",
+        "cuModuleGetFunction", "cuMemAlloc", "cuMemHostAlloc", "cuMemHostGetDevicePointer",
+        "cuLaunchKernelEx", "cuGraphInstantiateWithFlags", "cuGraphLaunch"}) {
+    for (int nth = 1; nth == 1 || mock_.calls[name] >= nth; ++nth) {
+      SCOPED_TRACE(absl::StrCat("call ", nth, " of ", name));
+      mock_.calls.clear();
+      mock_.shortages = {{name, nth}};
+      whole_life();
+    }
+    EXPECT_GT(mock_.calls[name], 0) << name;
+  }
+}
+
 TEST_F(CallersStreams, ASteadyRunAllocatesNothingEvenWithNewPointers) {
   for (int i = 0; i < 3; ++i) ASSERT_THAT(Triple(i, 8, first_), Succeeds());
   // The mock would allocate to queue these, so now they only succeed.

@@ -1,0 +1,225 @@
+"""The command line and the C library as they ship, on a libcuda.so.1 with the simulator behind it.
+
+tests/runtime/cuda/simulated_gpu.cc lists the variables that control that library.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from plan_models import ROOT, ask, graph
+
+WORKLOADS = ROOT / "examples/workloads"
+SUMS = """version: 1
+    dim { name: "n" hint: 32 }
+    input { name: "x" type: "float32[n]" }
+    node { name: "sums" op: "scan" args: "x" combiner: "sum" }
+    node { name: "y" op: "scan" args: "sums" combiner: "sum" }
+    output { name: "y" }"""
+SOFTMAX = graph({"x": "float32[2, 8]"}, [("y", "softmax", ["x"])], ["y"])
+LINEAR = (WORKLOADS / "linear_gelu.pbtxt", "--dims=m=128,n=64,k=64")
+
+
+@pytest.fixture(autouse=True)
+def gpu(cinn_like, monkeypatch):
+    """Gives the counts of what the last process did. It must have freed all that it took."""
+    folder = cinn_like.binary.parents[1] / "simulated_gpu"
+    if not folder.is_dir():
+        pytest.skip("the binary is not in a build folder with tests")
+    log = cinn_like.folder / "cuda.log"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    monkeypatch.setenv("CINN_LIKE_NVRTC", str(folder / "libnvrtc_with_ptx.so"))
+    monkeypatch.setenv("CINN_LIKE_CUBLASLT", "libcuda.so.1")
+    monkeypatch.setenv("MOCK_CUDA_LOG", str(log))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cinn_like.cache))
+    (cinn_like.folder / "sums.pbtxt").write_text(SUMS)
+
+    def counts():
+        found = {name: int(count) for name, count in map(str.split, log.read_text().splitlines())}
+        assert found["leaked"] == 0
+        return found
+
+    return counts
+
+
+def failure(cinn_like, *arguments):
+    done = cinn_like(*arguments)
+    assert done.returncode == 1, done.stdout + done.stderr
+    return done.stderr
+
+
+def softmax_of(columns):
+    return (WORKLOADS / "long_softmax.pbtxt", f"--dims=rows=1,columns={columns}")
+
+
+@pytest.mark.parametrize(
+    ("arch", "arguments", "feature"),
+    [
+        (90, (SUMS, "--dims=n=70"), "dependent"),
+        (90, softmax_of(131072), "clustered"),
+        (80, softmax_of(131072), "cooperative"),
+        (90, (*LINEAR, "--schedule=*:instruction=wgmma,library=false"), "cuTensorMapEncodeTiled"),
+        (86, (*LINEAR, "--schedule=*:library=true"), "cublasLtMatmul"),
+    ],
+)
+def test_each_kind_of_launch_passes_the_check(
+    cinn_like, gpu, monkeypatch, arch, arguments, feature
+):
+    monkeypatch.setenv("MOCK_CUDA_ARCH", str(arch))
+    printed, _ = ask(cinn_like, "run", *arguments, "--device=cuda", "--check")
+    assert f"for sm_{arch}" in printed and "Ran on the Mock GPU" in printed
+    assert "Check passed" in printed
+    assert gpu()[feature] > 0
+
+
+def test_bench_replays_a_graph_and_times_each_launch(cinn_like, gpu):
+    _, report = ask(cinn_like, "bench", SUMS, "--dims=n=100", "--tune")
+    # By the mock's clock, every launch takes a millisecond.
+    assert report["median_us"] == 2000
+    assert [launch["measured_us"] for launch in report["launches"]] == [1000, 1000]
+    assert gpu()["cuGraphLaunch"] > 0
+
+
+def test_a_compiled_model_serves_any_size_without_nvrtc(cinn_like, gpu, monkeypatch):
+    assert cinn_like("compile", "sums.pbtxt", "--output=m.cinn").returncode == 0
+    monkeypatch.setenv("CINN_LIKE_NVRTC", "absent")
+    for n in (0, 1, 1500):
+        x = np.float32(np.arange(n) % 3)
+        outputs = cinn_like.run(Path("m.cinn"), {"x": x}, device="cuda")
+        np.testing.assert_equal(outputs["y"], x.cumsum().cumsum())
+        assert gpu()["cuModuleLoadData"] > 0
+
+
+def test_a_result_that_does_not_recur_is_called_unsteady(cinn_like, monkeypatch):
+    monkeypatch.setenv("MOCK_CUDA_GLITCH", "1")
+    printed, report = ask(cinn_like, "run", SOFTMAX, "--check", status=1)
+    assert report["fault"]["cause"] == "unsteady" and "points to a race" in printed
+
+
+def test_a_card_that_is_too_small_is_named_and_nothing_leaks(cinn_like, gpu, monkeypatch):
+    monkeypatch.setenv("MOCK_CUDA_BYTES", "10000")
+    message = failure(cinn_like, "run", "sums.pbtxt", "--dims=n=1000")
+    assert re.search(r"allocating 'y': taking 4000 bytes of GPU memory failed", message)
+    assert gpu()["cuMemAlloc"] > 1
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("MOCK_CUDA_VERSION", 12020, "supports CUDA 12.2, and CUDA 12.3 or later is needed"),
+        ("MOCK_CUDA_ARCH", 75, "(sm_75) is too old"),
+        ("MOCK_CUDA_INIT", 803, "after an update of the driver, restart the machine"),
+    ],
+)
+def test_a_gpu_that_cannot_serve_is_refused_if_asked_for_and_else_passed_over(
+    cinn_like, monkeypatch, variable, value, cause
+):
+    monkeypatch.setenv(variable, str(value))
+    assert cause in failure(cinn_like, "run", "sums.pbtxt", "--dims=n=9", "--device=cuda")
+    printed, _ = ask(cinn_like, "run", SUMS, "--dims=n=9", "--check")
+    assert cause in printed and "Ran on the CPU" in printed and "Check passed" in printed
+    assert cause in through_the_c_api(cinn_like, "check(cinn_like.compile('sums.pbtxt'), 9)")
+
+
+def test_an_nvrtc_that_does_not_suit_is_named(cinn_like, monkeypatch):
+    line = ("run", "sums.pbtxt", "--dims=n=9", "--cache_dir=")
+    monkeypatch.setenv("MOCK_NVRTC_MAJOR", "11")
+    assert re.search(r"NVRTC 11\.\d+ .* is too old", failure(cinn_like, *line))
+    monkeypatch.setenv(
+        "CINN_LIKE_NVRTC", str(cinn_like.binary.parents[1] / "simulated_gpu/libcuda.so")
+    )
+    assert "is not NVRTC 12 or later" in failure(cinn_like, *line)
+
+
+def test_a_driver_of_cuda_12_gets_nvrtc_12_if_there_is_one(cinn_like, monkeypatch):
+    for major in (13, 12):
+        (cinn_like.folder / str(major)).mkdir()
+        (cinn_like.folder / f"{major}/libnvrtc.so.{major}").touch()
+    monkeypatch.delenv("CINN_LIKE_NVRTC")
+    monkeypatch.setenv("CINN_LIKE_CUDA_PATH", "13:12")
+    for driver, major in ((13000, 13), (12040, 12)):
+        monkeypatch.setenv("MOCK_CUDA_VERSION", str(driver))
+        message = failure(cinn_like, "compile", "sums.pbtxt", "--output=m.cinn")
+        assert re.search(rf"cannot load NVRTC: .*libnvrtc\.so\.{major}", message)
+
+
+def test_machine_code_that_is_too_new_for_the_driver_is_named(cinn_like, monkeypatch):
+    assert cinn_like("compile", "sums.pbtxt", "--output=m.cinn").returncode == 0
+    if b"\n.version 9." not in (cinn_like.folder / "m.cinn").read_bytes():
+        pytest.skip("this NVRTC is of CUDA 12")
+    monkeypatch.setenv("MOCK_CUDA_VERSION", "12040")
+    message = failure(cinn_like, "run", "m.cinn")
+    assert "supports CUDA 12.4, so update it, or compile with NVRTC 12" in message
+
+
+PRELUDE = """
+import os, cinn_like, numpy as np
+def check(model, n):
+    x = np.float32(np.arange(n) % 3)
+    np.testing.assert_equal(model(x), x.cumsum().cumsum())
+"""
+
+
+def through_the_c_api(cinn_like, script):
+    """Runs it in a process of its own, since the loader reads its path once. Gives its warnings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT / "cinn_like/python"))
+        patch.setenv("CINN_LIKE_LIBRARY", str(cinn_like.binary.parents[1] / "lib/libcinn_like.so"))
+        command = [sys.executable, "-c", PRELUDE + script]
+        done = subprocess.run(command, cwd=cinn_like.folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def test_a_session_goes_on_after_running_out_of_memory(cinn_like, gpu, monkeypatch):
+    monkeypatch.setenv("MOCK_CUDA_BYTES", "10000")
+    script = """
+model = cinn_like.compile("sums.pbtxt", device="cuda")
+for n in (9, 9, 9, 500, 0, 1000, 500, 9):
+    if n == 1000:
+        np.testing.assert_raises_regex(Exception, "bytes of GPU memory", check, model, n)
+    else:
+        check(model, n)
+del model
+"""
+    through_the_c_api(cinn_like, script)
+    assert gpu()["cuGraphExecKernelNodeSetParams"] > 0
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_the_child_of_a_fork_has_the_cpu_and_hears_that_it_has_no_cuda(cinn_like, device):
+    script = f"""
+model = cinn_like.compile("sums.pbtxt", device="{device}")
+path = {str(LINEAR[0])!r}
+linear = cinn_like.compile(path, dims=dict(m=64, n=64, k=64), device="{device}")
+operands = [np.ones(shape, np.float16) for shape in ((64, 64), (64, 64), 64)]
+check(model, 100)
+assert (linear(*operands) == 65).all()
+if os.fork() == 0:
+    if "{device}" == "cpu":
+        check(model, 200)
+        assert (linear(*operands) == 65).all()
+    else:
+        np.testing.assert_raises_regex(Exception, "child of a fork", check, model, 200)
+    del model, linear
+    os._exit(0)
+assert os.wait()[1] == 0
+check(model, 200)
+"""
+    through_the_c_api(cinn_like, script)
+
+
+@pytest.mark.parametrize(
+    ("model", "device", "runs", "largest"),
+    [("soak_layer", "cpu", 4000, 2000), ("soak_tiny", "cuda", 2000, 200)],
+)
+def test_a_short_soak(cinn_like, gpu, model, device, runs, largest):
+    path = ROOT / f"tests/cinn_like/api/{model}.pbtxt"
+    command = [cinn_like.binary.with_name("soak"), path, device, str(runs), str(largest)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"| {runs} |" in done.stdout
+    assert device == "cpu" or gpu()["cuGraphExecKernelNodeSetParams"] > 0
