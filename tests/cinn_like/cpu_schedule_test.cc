@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "hlir/window_ops.h"
 #include "runtime/program.h"
 #include "tests/cinn_like/kernel_harness.h"
 
@@ -103,6 +104,14 @@ TEST(CpuSchedule, AShortMiddleAxisIsALoopWithinEachVectorOfRows) {
   Builder b;
   b.Output("y", Softmax(b.Input("x", kF32, {7, 12, 133}), 1));
   EXPECT_THAT(OnCpu(b), IsRightWith("rows, lanes across rows"));
+}
+
+TEST(CpuSchedule, TheWindowsOfASmallImageAreWalkedInScalars) {
+  Builder b;
+  const Value x = b.Input("x", kF16, {2, 2, 9, 7, 5});
+  b.Output("y", MaxPoolPositions(x, Window(3, {.size = 3, .stride = 2})));
+  EXPECT_THAT(OnCpu(b), AllOf(MatchesReference(), HasOneLoopNest("across rows"),
+                              HasCode(Not(HasSubstr("Vector<")))));
 }
 
 TEST(CpuSchedule, OneLongRowIsSplit) {

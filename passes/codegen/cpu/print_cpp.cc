@@ -110,6 +110,10 @@ class Printer final : SourcePrinter {
     }
   }
 
+  bool ComparesData(const Instruction& condition) const {
+    return condition.opcode == Opcode::kScalar && IsFloat(kernel_[condition.operands[0]].dtype);
+  }
+
   // Each op has a function of its name in scalar_ops.h or vector_math.h.
   std::string ScalarExpression(const Instruction& instruction) const {
     using enum ScalarOp;
@@ -121,6 +125,8 @@ class Printer final : SourcePrinter {
     if (op == kExp && instruction.immediate != 0)
       return StrCat("exp_below_zero(", Operands(instruction), ")");
     const auto& operands = instruction.operands;
+    if (op == kSelect && instruction.lanes == 1 && ComparesData(kernel_[operands[0]]))
+      return StrCat("blend(", Operands(instruction), ")");
     if (op == kSelect && kernel_[operands[0]].lanes == 1) {
       return StrCat(Operand(texts_[operands[0]]), " ? ",
                     Operand(TextFor(operands[1], instruction.lanes)), " : ",

@@ -340,6 +340,12 @@ template <class X>
 CINN_LIKE_INLINE X select(bool condition, X a, X b) {
   return condition ? a : b;
 }
+// Without a branch, for a condition that the processor cannot predict.
+template <class T>
+CINN_LIKE_INLINE T blend(bool condition, T a, T b) {
+  const u64 x = __builtin_bit_cast(Unsigned<T>, a), y = __builtin_bit_cast(Unsigned<T>, b);
+  return from_bits<T>(y ^ ((x ^ y) & -u64{condition}));
+}
 template <class T>
 CINN_LIKE_INLINE Vector<T> select(Mask condition, Vector<T> a, Vector<T> b) {
 #if defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512)

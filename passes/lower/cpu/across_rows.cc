@@ -11,6 +11,13 @@ namespace {
 
 // Up to this length an axis, such as a pooling window, is unrolled whole, so its indices fold.
 constexpr int64_t kLongestUnrolled = 9;
+constexpr int kWidestUnrolledSide = 5;
+
+// About what it costs, in scalar ops, to bring one lane's index or element into a vector.
+constexpr int kLaneCost = 6;
+// The points of a window that is unrolled whole share their indices, which can leave vectors twice
+// as fast. With fewer rows that saves microseconds.
+constexpr int64_t kRowsWorthALongCompile = 1 << 13;
 
 using Spots = absl::Span<const Spot>;
 
@@ -62,8 +69,42 @@ std::vector<LanePoint> PointsAt(const LaneGroup& lanes, Spots rows, Spots steps,
   return points;
 }
 
+bool IsUnrolledWhole(Expr length) {
+  return length.is_constant() && length.value() <= kLongestUnrolled;
+}
+
+// Whether the lanes would mostly be filled one at a time, as for the windows of a small image. Code
+// that does so spells out every index for each lane, so it takes seconds to compile.
+bool GathersItsWindows(const LaneGroup& lanes) {
+  const Group& group = lanes.group();
+  if (IsUnrolledWhole(group.length) && Typical(group.rows) > kRowsWorthALongCompile) return false;
+  const Expr within = lanes.RunsOf(1).within;
+  int by_lane = 0;
+  int others = 0;
+  for (const Term& term : group.terms) {
+    if (term.length == 1 || !lanes.Varies(term)) continue;
+    if (term.kind == Term::kMap) {
+      others += Info(term.map.op).cost;
+    } else if (term.kind == Term::kIndex || !StrideAlong(term.position, within)) {
+      ++by_lane;
+    } else {
+      ++others;
+    }
+  }
+  return by_lane > 1 && by_lane * kLaneCost > others;
+}
+
+// Scalar code gains from unrolling only where that folds an index, as a window's side does.
+int UnrollOf(const LaneGroup& lanes, Expr length, bool in_scalars) {
+  if (IsUnrolledWhole(length)) return static_cast<int>(Typical(length));
+  if (!in_scalars) return lanes.schedule().unroll;
+  int side = kWidestUnrolledSide;
+  while (length % side != 0) --side;
+  return side;
+}
+
 // All passes over a few vectors of rows.
-void WholeRows(const LaneGroup& lanes, Spots rows) {
+void WholeRows(const LaneGroup& lanes, Spots rows, bool in_scalars) {
   const Group& group = lanes.group();
   std::vector<RowResults> results(rows.size(), RowResults(group.stages.size()));
   for (int pass = 0; pass < group.passes; ++pass) {
@@ -77,8 +118,7 @@ void WholeRows(const LaneGroup& lanes, Spots rows) {
         for (RowResults& own : results)
           accumulators.push_back(&own[stage].emplace(lanes.NewAccumulator(stage)));
       }
-      const bool is_short = length.is_constant() && length.value() <= kLongestUnrolled;
-      const int unroll = is_short ? static_cast<int>(Typical(length)) : lanes.schedule().unroll;
+      const int unroll = UnrollOf(lanes, length, in_scalars);
       WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](Spots steps) {
         std::vector<LanePoint> points = PointsAt(lanes, rows, steps, results);
         RunStages(lanes, pass, length, points, absl::MakeSpan(results));
@@ -194,13 +234,15 @@ class SplitRows {
 
 void LowerAcrossRows(const LaneGroup& group) {
   const CpuSchedule& schedule = group.schedule();
-  const LaneAxis axis(group.builder(), group.RunsOf(1), schedule.rows_per_task,
-                      group.group().length == 1 ? schedule.unroll : 1);
+  const LaneAxis vectors(group.builder(), group.RunsOf(1), schedule.rows_per_task,
+                         group.group().length == 1 ? schedule.unroll : 1);
+  const bool in_scalars = GathersItsWindows(group);
+  const LaneAxis axis = in_scalars ? vectors.InScalars() : vectors;
   const RowResults none(group.group().stages.size());
   group.Parallel(axis.pieces(), [&](Expr piece) {
     axis.Walk(
         piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); },
-        [&](Spots rows) { WholeRows(group, rows); });
+        [&](Spots rows) { WholeRows(group, rows, in_scalars); });
   });
 }
 

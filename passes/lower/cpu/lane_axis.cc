@@ -10,6 +10,7 @@ namespace cinn_like::cpu {
 LaneAxis::LaneAxis(kir::Builder& builder, const Runs& runs, int64_t points, int unroll)
     : b_(builder),
       runs_(runs),
+      lanes_(builder.lanes()),
       unroll_(unroll),
       padded_(is_scalar() ? 1 : CeilDiv(runs.length, builder.lanes()) * builder.lanes()) {
   const int64_t typical = Typical(runs.length);
@@ -37,7 +38,7 @@ Expr LaneAxis::FirstSlot(Expr piece) const {
 void LaneAxis::Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(const Spot&)> start,
                     Visit visit) const {
   if (is_scalar()) return visit({SpotAt(0, 0, /*masked=*/false)});
-  const int64_t trip = int64_t{unroll_} * b_.lanes();
+  const int64_t trip = int64_t{unroll_} * lanes_;
   const Expr trips = runs_.length / trip;
   const auto walk_trips = [&](Expr run, Expr first, Expr limit) {
     start(SpotAt(run, 0, /*masked=*/false));
@@ -67,9 +68,9 @@ void LaneAxis::Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(c
 }
 
 void LaneAxis::WalkRest(Expr run, const Carried& carried, Visit visit) const {
-  const Expr whole = runs_.length / b_.lanes();
+  const Expr whole = runs_.length / lanes_;
   const Expr first = whole / unroll_ * unroll_;
-  const Expr left = runs_.length % b_.lanes();
+  const Expr left = runs_.length % lanes_;
   if (runs_.length.is_constant())
     return VisitVectors(run, first, (whole - first).value(), left != 0, visit);
   Repeat(b_, "vector", first, whole, carried,
@@ -80,9 +81,10 @@ void LaneAxis::WalkRest(Expr run, const Carried& carried, Visit visit) const {
 
 void LaneAxis::VisitVectors(Expr run, Expr first, int64_t whole, bool and_masked,
                             Visit visit) const {
+  const Expr lane = lanes_ > 1 ? b_.lane() : 0;
   std::vector<Spot> spots;
   for (int64_t i = 0; i < whole + (and_masked ? 1 : 0); ++i)
-    spots.push_back(SpotAt(run, (first + i) * b_.lanes() + b_.lane(), /*masked=*/i == whole));
+    spots.push_back(SpotAt(run, (first + i) * lanes_ + lane, /*masked=*/i == whole));
   if (!spots.empty()) visit(spots);
 }
 

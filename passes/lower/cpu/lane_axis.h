@@ -35,6 +35,12 @@ class LaneAxis {
     rolled.unroll_ = 1;
     return rolled;
   }
+  // The same pieces, a point at a time and without vectors.
+  LaneAxis InScalars() const {
+    LaneAxis scalars = Rolled();
+    scalars.lanes_ = 1;
+    return scalars;
+  }
   // An axis of one point takes no vectors.
   bool is_scalar() const { return runs_.count == 1 && runs_.length == 1; }
   Expr pieces() const;
@@ -63,6 +69,7 @@ class LaneAxis {
 
   kir::Builder& b_;
   Runs runs_;
+  int lanes_;
   int unroll_;
   // The length of a run, rounded up to whole vectors.
   Expr padded_;
