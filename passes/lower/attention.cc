@@ -2,7 +2,10 @@
 
 #include <limits>
 #include <numbers>
+#include <optional>
 #include <utility>
+
+#include "passes/lower/score_scale.h"
 
 namespace cinn_like {
 namespace {
@@ -16,8 +19,6 @@ using Values = std::vector<Id>;
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
 // No weight passes e to this power, which is far within float16.
 constexpr double kMostGrowth = 5;
-// With this scale, a difference of unscaled scores overflows only where its weight is 0 anyway.
-constexpr double kLeastScale = 0x1p-20;
 
 class Attention {
  public:
@@ -109,23 +110,16 @@ class Attention {
     return carried;
   }
 
-  // If the scores end in a product with one positive constant, that joins the exponential's own.
   void TakeOutScale(Values& scores) {
-    if (!profile_.fits_tensor_cores()) return;
-    const kir::Kernel& kernel = b_.kernel();
+    const std::optional<ScaledScore> first = AsScaledScore(b_.kernel(), scores[0]);
+    if (!first) return;
     Values unscaled;
-    Id factor = kNone;
     for (Id score : scores) {
-      const kir::Instruction& product = kernel[score];
-      if (product.opcode != Opcode::kScalar || product.map.op != kMul) return;
-      const int side = kernel[product.operands[0]].opcode == Opcode::kConstant ? 0 : 1;
-      if (factor == kNone) factor = product.operands[side];
-      if (factor != product.operands[side] || kernel[factor].opcode != Opcode::kConstant) return;
-      unscaled.push_back(product.operands[1 - side]);
+      const std::optional<ScaledScore> scaled = AsScaledScore(b_.kernel(), score);
+      if (!scaled || scaled->scale != first->scale) return;
+      unscaled.push_back(scaled->unscaled);
     }
-    const double scale = kernel[factor].constant.ToDouble();
-    if (!(scale >= kLeastScale && scale <= 1)) return;
-    scale_ = scale;
+    scale_ = first->scale;
     scores = std::move(unscaled);
   }
 
@@ -212,7 +206,9 @@ class Attention {
   // The difference comes first: scaling a score such as -3e38 would overflow.
   Id Weight(Id score, Id shift) const {
     const Id difference = b_.Apply(kSub, {score, shift});
-    if (!profile_.fits_tensor_cores()) return b_.Apply(kExp, {difference});
+    if (!profile_.fits_tensor_cores())
+      return b_.Apply(kExp,
+                      {scale_ == 1 ? difference : b_.Apply(kMul, {difference, Number(scale_)})});
     return b_.Emit(
         {.opcode = Opcode::kFastExp2,
          .dtype = kF32,

@@ -318,6 +318,25 @@ TEST(CpuAttention, ScoresMayComeFromMemoryAndBeHugeOrNotNumbers) {
   EXPECT_THAT(Execute(b, options), AllOf(MatchesReference(), IsOneKernel()));
 }
 
+// The products are 2^23 and the next float. Scaled first, they would be 0.5 or 1 apart.
+TEST(CpuAttention, ScalesTheScoresAfterTheirMaximumIsSubtracted) {
+  const auto tensor = [](const std::vector<int64_t>& shape, std::vector<double> values) {
+    Tensor made(kF32, shape);
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      made.Set(i, Scalar::FromDouble(kF32, values[i]));
+    return made;
+  };
+  Builder b;
+  const Value scores = MatMul(b.Input("q", kF32, {2, 2}), b.Input("k", kF32, {2, 2})) * 0.7;
+  b.Output("y", MatMul(Softmax(scores, -1), b.Input("v", kF32, {2, 2})));
+  const Tensor identity = tensor({2, 2}, {1, 0, 0, 1});
+  const Outcome outcome = Execute(
+      b,
+      OnCpu({{"q", identity}, {"k", tensor({2, 2}, {0x1p23, 0x1p23 + 1, 0, 0})}, {"v", identity}}));
+  ASSERT_THAT(outcome, IsOneKernel());
+  EXPECT_NEAR(outcome.outputs[0].tensor.Get(0).ToDouble(), 1 / (1 + std::exp(0.7)), 1e-6);
+}
+
 TEST(CpuAttention, TakesFloat64AndPaddedKeys) {
   Builder b;
   const Value keys = b.Input("k", kF64, {2, 3, 30});

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "passes/lower/cpu/operand_tile.h"
+#include "passes/lower/score_scale.h"
 
 namespace cinn_like {
 namespace {
@@ -92,8 +93,10 @@ class Attention {
   void Weigh(const Stretch& keys, Expr row, Id mask) const {
     const Id before = b_.Load(most_, row);
     Id most = before;
+    double scale = 1;
     b_.For({"key", 0, keys.count}, {&most}, [&](Expr key) {
-      const Id score = Score(keys, key, row, mask);
+      const auto [score, own_scale] = Score(keys, key, row, mask);
+      scale = own_scale;
       b_.Store(scores_, key * tiling_.m + row, score);
       // A NaN need not win here, since its weight is NaN.
       most = b_.Select(b_.Apply(kLess, {most, score}), score, most);
@@ -102,17 +105,17 @@ class Attention {
     const Id shift = b_.Select(b_.Apply(kEqual, {most, Number(kMasked)}), Number(0), most);
     Id total = Number(0);
     b_.For({"key", 0, keys.count}, {&total}, [&](Expr key) {
-      const Id weight = Weight(b_.Load(scores_, key * tiling_.m + row), shift);
+      const Id weight = Weight(b_.Load(scores_, key * tiling_.m + row), shift, scale);
       b_.Store(scores_, key * tiling_.m + row, weight);
       total = b_.Apply(kAdd, {total, weight});
     });
-    const Id factor = Weight(before, shift);
+    const Id factor = Weight(before, shift, scale);
     b_.Store(most_, row, most);
     b_.Store(factor_, row, factor);
     b_.Store(total_, row, b_.Apply(kAdd, {b_.Apply(kMul, {b_.Load(total_, row), factor}), total}));
   }
 
-  Id Score(const Stretch& keys, Expr key, Expr row, Id mask) const {
+  ScaledScore Score(const Stretch& keys, Expr key, Expr row, Id mask) const {
     AxisPoint point = task_.At(rows_, row, keys, key, mask);
     if (dots_.scores) point.SetResult(dots_.scores->stage, b_.Load(scores_, key * tiling_.m + row));
     // A comparison of indices is cheaper than the graph's own, which is of 64-bit values.
@@ -123,7 +126,9 @@ class Attention {
       seen = b_.Both(seen, b_.Below(bound.above ? beyond : -beyond, 1));
     }
     const Id score = point.Value(dots_.group.stages[dots_.products[0].stage].value);
-    return b_.Select(seen, score, Number(kMasked));
+    const auto [unscaled, scale] =
+        AsScaledScore(b_.kernel(), score).value_or(ScaledScore{score, 1});
+    return {b_.Select(seen, unscaled, Number(kMasked)), scale};
   }
 
   Id Normalized(Expr row, Expr column, Id mask) const {
@@ -138,12 +143,13 @@ class Attention {
   }
 
   // The difference comes first: scaling a score such as -3e38 would overflow.
-  Id Weight(Id score, Id shift) const {
+  Id Weight(Id score, Id shift, double scale) const {
     const Id difference = b_.Apply(kSub, {score, shift});
     if (dots_.sum_type() != kF32) return b_.Apply(kExp, {difference});
-    return b_.Emit({.opcode = kir::Opcode::kFastExp2,
-                    .dtype = kF32,
-                    .operands = {b_.Apply(kMul, {difference, Number(std::numbers::log2e)})}});
+    return b_.Emit(
+        {.opcode = kir::Opcode::kFastExp2,
+         .dtype = kF32,
+         .operands = {b_.Apply(kMul, {difference, Number(scale * std::numbers::log2e)})}});
   }
 
   // For scratch, which has room past the end.
