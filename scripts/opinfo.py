@@ -41,8 +41,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 CASES_IN_A_GRAPH = 40
-# Its scores are in the thousands, so in 16 bits one rounding decides the softmax, in eager too.
-ILL_CONDITIONED = "nn.functional.multi_head_attention_forward"
+# This OpInfo is a model of some ten ops whose scores are in the thousands. In 16 bits its result is
+# set by where the roundings fall, and only strict numerics put them where eager does.
+ROUNDED_AS_EAGER = "nn.functional.multi_head_attention_forward"
 OPINFOS: dict[str, Any] = {
     info.full_name: info
     for info in (
@@ -136,8 +137,6 @@ def cases_of(name: str, kind: str, settings: argparse.Namespace) -> Iterator[Cas
     backward = kind == "gradients"
     dtype = torch.float32 if backward else getattr(torch, kind)
     if dtype not in info.supported_dtypes(device) or (backward and not info.supports_autograd):
-        return
-    if name == ILL_CONDITIONED and dtype.itemsize == 2:
         return
     torch.manual_seed(settings.seed)
     # The foreach ops would otherwise take lists of hundreds of tensors.
@@ -247,7 +246,16 @@ def run_together(traced: list[tuple[Case, fx.GraphModule]], options: Options) ->
 
 
 def check(name: str, kinds: Sequence[str], settings: argparse.Namespace) -> list[Outcome]:
+    narrow = [kind for kind in kinds if name == ROUNDED_AS_EAGER and kind.endswith("16")]
+    others = [kind for kind in kinds if kind not in narrow]
     options = Options(device="sim" if settings.device == "sim" else "auto")
+    strict = replace(options, numerics="strict")
+    return check_with(options, name, others, settings) + check_with(strict, name, narrow, settings)
+
+
+def check_with(
+    options: Options, name: str, kinds: Sequence[str], settings: argparse.Namespace
+) -> list[Outcome]:
     shapes = ShapeEnv(duck_shape=False)
     mode = FakeTensorMode(shape_env=shapes, static_shapes=not settings.dynamic)
     outcomes, traced = [], []

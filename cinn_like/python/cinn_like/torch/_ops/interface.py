@@ -38,6 +38,8 @@ class Operand:
 
 class Context(Protocol):
     graph: Graph
+    # Whether the graph will round after every op of its own.
+    is_strict: bool
 
     def extent(self, size: int | torch.SymInt) -> int | str:
         """The size as the graph format writes it. May raise Unsupported."""

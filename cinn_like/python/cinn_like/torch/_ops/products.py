@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import torch
+
+from .literals import NARROW_FLOATS
 from .table import Argument, Call, is_number, lowers
 from .term import Term
 
 
 @lowers("mm bmm mm.dtype bmm.dtype", cheap=False)
 def matmul(call: Call, a: Term, b: Term) -> Term:
+    if a.dtype in NARROW_FLOATS and call.dtype == torch.float32:
+        return a.wide_product(b)
     return call.term(a) @ call.term(b)
 
 
@@ -27,7 +32,9 @@ def _accumulated(call: Call, x: Term, product: Term, beta: Argument, alpha: Argu
 
 @lowers("addmm baddbmm addmm.dtype baddbmm.dtype", cheap=False)
 def addmm(call: Call, x: Term, a: Term, b: Term, beta: Argument, alpha: Argument) -> Term:
-    return _accumulated(call, x, matmul(call, a, b), beta, alpha)
+    # To PyTorch this is one op, so nothing rounds the product alone.
+    is_wide = call.context.is_strict and a.dtype in NARROW_FLOATS
+    return _accumulated(call, x, a.wide_product(b) if is_wide else matmul(call, a, b), beta, alpha)
 
 
 @lowers("addmv", cheap=False)

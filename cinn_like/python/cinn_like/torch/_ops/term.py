@@ -280,10 +280,17 @@ class Term:
 
     def __matmul__(self, other: Term) -> Term:
         """Of matrices, or of batches of them."""
+        return self._product("matmul", other)
+
+    def wide_product(self, other: Term) -> Term:
+        """Of 16-bit matrices with equal batches, in float32. TF32 holds their values exactly."""
+        return self.wide()._product("dot", other.wide(), tf32=True)
+
+    def _product(self, op: str, other: Term, **fields: Any) -> Term:
         batch = joint_shape(self.shape[:-2], other.shape[:-2])
         left = self._fitted((*batch, *self.shape[-2:]))
         right = other._fitted((*batch, self.shape[-1], other.shape[-1]))
-        return left.emit("matmul", right, gives=(*batch, self.shape[-2], other.shape[-1]))
+        return left.emit(op, right, gives=(*batch, self.shape[-2], other.shape[-1]), **fields)
 
 
 def _is_polynomial(*sizes: Size) -> bool:
