@@ -159,6 +159,29 @@ DEVICE Vector<T, kLanes> load(const T* from) {
   }
 }
 
+DEVICE u32 in_shared(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// NVRTC takes a vector's load apart and does not always join it again, and in shared memory the
+// parts would meet in one bank.
+template <int kLanes, class T>
+DEVICE Vector<T, kLanes> load_shared(const T* from) {
+  Vector<T, kLanes> v;
+  if constexpr (sizeof v == 16) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "r"(in_shared(from))
+                 : "memory");
+  } else if constexpr (sizeof v == 8) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(v.word[0]), "=r"(v.word[1])
+                 : "r"(in_shared(from))
+                 : "memory");
+  } else {
+    v = load<kLanes>(from);
+  }
+  return v;
+}
+
 template <class T, int kLanes>
 DEVICE void store(T* to, Vector<T, kLanes> v) {
   if constexpr (kLanes * sizeof(T) == 16)

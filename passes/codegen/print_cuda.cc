@@ -105,9 +105,11 @@ class Printer final : SourcePrinter {
         return StrCat("pack<", TypeName(instruction.dtype), ">(", Values(instruction.operands),
                       ")");
       case Opcode::kLoad: {
-        const std::string load = instruction.lanes == 1 ? Element(instruction)
-                                                        : StrCat("load<", instruction.lanes, ">(&",
-                                                                 Element(instruction), ")");
+        const bool shared = kernel_.buffers[instruction.buffer].space == kir::Buffer::kShared;
+        const std::string load = instruction.lanes == 1
+                                     ? Element(instruction)
+                                     : StrCat(shared ? "load_shared<" : "load<", instruction.lanes,
+                                              ">(&", Element(instruction), ")");
         if (instruction.mask == kir::kNone) return load;
         return StrCat(Operand(texts_[instruction.mask]), " ? ", load, " : ", ValueType(instruction),
                       "{}");

@@ -1,7 +1,6 @@
 // The primitives of matmul kernels, which follow those of device.cuh. Each is one opcode of the
 // kernel IR, and has its name.
 
-DEVICE u32 in_shared(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 DEVICE i32 uniform(i32 x) { return __shfl_sync(~0u, x, 0); }
 DEVICE void warp_barrier() { __syncwarp(); }
 

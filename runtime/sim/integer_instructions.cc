@@ -134,9 +134,13 @@ void DotProduct(Instruction& in) {
     }
     return c;
   };
+  // NVRTC leaves the other bytes undefined.
+  const Value used = in.ComputeBits<uint32_t(uint32_t, uint32_t)>(
+      std::bit_and(),
+      {in.Read(2, kB32), in.Constant(~uint32_t{0} >> (32 - 8 * kLanes) << 8 * first_byte)});
   in.Write(0, kB32,
            in.Compute<uint32_t(uint32_t, uint32_t, uint32_t, uint32_t)>(
-               dot, {in.Read(1, kB32), in.Read(2, kB32), in.Read(3, kB32),
+               dot, {in.Read(1, kB32), used, in.Read(3, kB32),
                      in.Constant(first_byte + 4 * a_is_signed + 8 * b_is_signed)}));
 }
 

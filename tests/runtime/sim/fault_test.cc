@@ -277,6 +277,8 @@ TEST(Undefined, TheUnusedHalfOfAPackedRegisterMayBeDropped) {
       {body, "prmt.b32 %r1, %r0, 0, 0x1210;", "prmt.b32 %r1, %r0, 0, 0x1010;", "undefined"});
   ExpectOnlyTheFaultyTwinFails(
       {body, "xor.b32 %r1, %r0, %r7;", "cvt.u32.u16 %r1, %r0;", "undefined"});
+  ExpectOnlyTheFaultyTwinFails({body, "dp2a.hi.u32.u32 %r1, %t, %r0, 0;",
+                                "dp2a.lo.u32.u32 %r1, %t, %r0, 0;", "undefined"});
 }
 
 TEST(Undefined, ARegisterKeepsItsValueAcrossLoopsAndBranches) {
