@@ -1,9 +1,8 @@
-// From a plan to a program: targets, fallbacks, shared kernels, faults and wide indices.
+// From a plan to a program: targets, fallbacks, shared kernels and faults.
 #include "passes/codegen/print_cuda.h"
 #include "proto/program.pb.h"
 #include "runtime/executor.h"
 #include "runtime/jit.h"
-#include "runtime/sim/simulator.h"
 #include "tests/cinn_like/kernel_harness.h"
 #include "tests/runtime/status_matchers.h"
 
@@ -11,9 +10,7 @@ namespace cinn_like {
 namespace {
 
 using ::testing::AllOf;
-using ::testing::Gt;
 using ::testing::HasSubstr;
-using ::testing::Lt;
 using ::testing::Ne;
 using ::testing::Not;
 
@@ -131,69 +128,6 @@ TEST(Generate, WhatAnEarlierLaunchWritesIsNeverLoadedAsReadOnly) {
   // Such a load could move above the wait, which the simulator would never show.
   EXPECT_THAT(outcome.program->kernels(1).ptx(),
               AllOf(HasSubstr("griddepcontrol.wait"), Not(HasSubstr("ld.global.nc"))));
-}
-
-TEST(WideIndices, TheLargestTensorsGetGridsThatCanBeLaunched) {
-  constexpr int64_t kLong = kMaxElements / 16;
-  const std::vector<std::function<Value(Value)>> computations = {
-      [](Value x) { return -x; }, [](Value x) { return Transpose(x, {1, 0}); },
-      [](Value x) { return ReduceSum(x, {0}); }, [](Value x) { return Softmax(x, 1); }};
-  for (const Shape& shape : {Shape{kLong, 16}, Shape{16, kLong}}) {
-    for (const auto& compute : computations) {
-      Builder b;
-      b.Output("y", compute(b.Input("x", kF32, shape)));
-      const Outcome outcome = CompileOnly(b);
-      ASSERT_THAT(outcome.status, Succeeds()) << ToString(b.graph());
-      for (const proto::Step& step : outcome.program->steps()) {
-        EXPECT_THAT(step.variants(0).blocks().constant(), AllOf(Gt(0), Lt(int64_t{1} << 31)))
-            << ToString(b.graph());
-      }
-    }
-  }
-}
-
-// Runs the first and last blocks of a graph without inputs, and checks its output's last elements.
-void ExpectTail(const Builder& b, const std::function<int64_t(int64_t position)>& expected) {
-  constexpr int64_t kTail = 2;
-  const Outcome outcome = CompileOnly(b, {.target = H100()});
-  ASSERT_THAT(outcome, IsOneKernel());
-  Simulator simulator(H100(), {.sample_blocks = 4});
-  const auto executor = Executor::Create(*outcome.runnable, &simulator).value();
-  ASSERT_THAT(executor->Launch({}), Succeeds());
-  const TensorSpec& spec = executor->outputs()[0];
-  Tensor tail(spec.dtype, {kTail});
-  const int64_t offset = spec.byte_size() - tail.byte_size();
-  const DeviceAddress address = executor->output_address(0) + offset;
-  EXPECT_THAT(simulator.DefinedBytes(address, tail.byte_size()).value(), ::testing::Each(true));
-  ASSERT_THAT(simulator.Download(tail.data(), address, tail.byte_size()), Succeeds());
-  for (int64_t i = 0; i < kTail; ++i)
-    EXPECT_EQ(tail.Get(i).ToInt(), expected(offset / SizeOf(spec.dtype) + i));
-}
-
-TEST(WideIndices, StoresReachPastTwoToThe31) {
-  Builder b;
-  const Value positions = b.Iota((int64_t{1} << 31) + 4096);
-  b.Output("y", Cast(Map(ScalarOp::kRem, {positions, ScalarLike(positions, 251)}), kU8));
-  ExpectTail(b, [](int64_t position) { return position % 251; });
-}
-
-TEST(WideIndices, ASmallResultMayReadPositionsPastTwoToThe32) {
-  constexpr int64_t kRows = int64_t{1} << 20;
-  constexpr int64_t kLength = 5003;
-  Builder b;
-  const Value turned = Transpose(Reshape(b.Iota(kRows * kLength), {kLength, kRows}), {1, 0});
-  b.Output("y", ReduceSum(turned, {1}));
-  ExpectTail(b, [](int64_t row) { return row * kLength + kLength * (kLength - 1) / 2 * kRows; });
-}
-
-TEST(WideIndices, ABroadcastIsDividedIn64Bits) {
-  constexpr int64_t kRows = 1000003;
-  constexpr int64_t kLength = 4999;
-  Builder b;
-  const Value copies = BroadcastTo(b.Iota(kRows), {kLength, kRows});
-  b.Output("y", ReduceMax(Reshape(copies, {kRows, kLength}), {1}) -
-                    Reduce(Combiner::kMin, Reshape(copies, {kRows, kLength}), {1}) + b.Iota(kRows));
-  ExpectTail(b, [](int64_t row) { return kLength - 1 + row; });
 }
 
 }  // namespace

@@ -231,9 +231,71 @@ TEST(ScalarOpRounding, AStoredValueIsRoundedForAllItsReaders) {
   EXPECT_THAT(Execute(b), MatchesReferenceExactly());
 }
 
+Tensor EveryValue(DType type) {
+  Tensor x(type, {1 << 16});
+  for (int64_t bits = 0; bits < x.size(); ++bits) x.Set(bits, Scalar::FromBits(type, bits));
+  return x;
+}
+
+// In units in the last place of a 16-bit float.
+double Ulps(Scalar actual, double exact) {
+  const auto [digits, least] = actual.type() == kF16 ? std::pair(11, -14) : std::pair(8, -126);
+  return std::ldexp(std::abs(actual.ToDouble() - exact),
+                    digits - 1 - std::max(std::ilogb(exact), least));
+}
+
+class OnEverySixteenBitValue : public ::testing::TestWithParam<std::tuple<DType, Numerics>> {};
+
+// It prints each op that does not always give the nearest value, for docs/numerics.md.
+TEST_P(OnEverySixteenBitValue, EachUnaryOpKeepsItsStatedError) {
+  constexpr double kMostUlps = 0.51;
+  const auto [type, numerics] = GetParam();
+  const Tensor x = EveryValue(type);
+  const std::vector<double> values = x.ToDoubles();
+  Builder b;
+  const Value input = b.Input("x", type, {x.size()});
+  for (const ScalarOpInfo& info : ScalarOps()) {
+    if (info.arity == 1 && info.op != kCast && info.Spelling(type) != nullptr)
+      b.Output(std::string(info.name), Map(info.op, {input}));
+  }
+  const Outcome outcome =
+      Execute(b, {.numerics = numerics, .inputs = {{"x", x}}, .edit_plan = DropVectors});
+  ASSERT_EQ(outcome.status, absl::OkStatus());
+  for (size_t i = 0; i < outcome.outputs.size(); ++i) {
+    const auto& [name, actual] = outcome.outputs[i];
+    if (!IsFloat(actual.dtype())) {
+      EXPECT_EQ(actual, outcome.expected[i].tensor) << name;
+      continue;
+    }
+    const ScalarOpInfo& info = Info(ParseScalarOp(name).value());
+    double worst = 0, at = 0;
+    int misses = 0;
+    for (int64_t k = 0; k < x.size(); ++k) {
+      const double exact = info.real(values[k], 0, 0);
+      if (IsClose(actual.Get(k), Scalar::FromDouble(type, exact), 0)) continue;
+      ++misses;
+      const bool comparable = std::signbit(exact) == std::signbit(actual.Get(k).ToDouble());
+      if (const double error = comparable ? Ulps(actual.Get(k), exact) : NAN; !(error <= worst))
+        std::tie(worst, at) = std::pair(std::isnan(error) ? HUGE_VAL : error, values[k]);
+    }
+    if (misses > 0) absl::PrintF("%s: %d misses, worst %.4f ulp at %g\n", name, misses, worst, at);
+    // The hardware's own is within 2^-11, which adds up to 1 ulp of a float16.
+    const bool approximate = info.op == kTanh && numerics == Numerics::kDefault;
+    EXPECT_LE(worst, kMostUlps + (approximate ? 1 : 0)) << name << " of " << at;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    ScalarOp, OnEverySixteenBitValue,
+    ::testing::Combine(::testing::Values(kF16, kBF16, kI16, kU16),
+                       ::testing::Values(Numerics::kDefault, Numerics::kStrict)),
+    [](const auto& info) {
+      return absl::StrCat(Name(std::get<DType>(info.param)),
+                          std::get<Numerics>(info.param) == Numerics::kStrict ? "_strict" : "");
+    });
+
 TEST(ScalarOp, GeluWithTheApproximateErfIsCloseOnEveryFloat16) {
-  Tensor x(kF16, {1 << 16});
-  for (int64_t bits = 0; bits < x.size(); ++bits) x.Set(bits, Scalar::FromBits(kF16, bits));
+  const Tensor x = EveryValue(kF16);
   Builder b;
   b.Output("y", Gelu(b.Input("x", kF16, {x.size()})));
   const Outcome outcome = Execute(b, {.inputs = {{"x", x}}});

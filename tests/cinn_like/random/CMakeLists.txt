@@ -10,3 +10,12 @@ target_compile_options(random_graphs PRIVATE -O0)
 add_test(NAME random_graphs COMMAND random_graphs)
 
 cinn_like_test(random_test random_cases)
+
+# scripts/plant_faults.py writes a faulty copy of a source file here. An executable's functions take
+# the place of those in a shared library.
+set(planted ${CMAKE_CURRENT_BINARY_DIR}/planted.cc)
+set_source_files_properties(${planted} PROPERTIES GENERATED ON)
+add_executable(planted_graphs EXCLUDE_FROM_ALL main.cc ${planted})
+set_target_properties(planted_graphs PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY .)
+target_link_libraries(planted_graphs PRIVATE random_cases gflags)
+target_compile_options(planted_graphs PRIVATE -O0)
