@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Sequence
@@ -201,6 +202,16 @@ def find_nvrtc() -> str:
 def default_binary() -> Path:
     built = Path(os.environ.get("BUILD_DIR", ROOT / "build"), "bin/cinn_like")
     return Path(os.environ.get("CINN_LIKE", BUNDLED if BUNDLED.is_file() else built))
+
+
+def use_package_of(binary: Path) -> None:
+    """Makes `import cinn_like` give this tree's package, on the library that goes with `binary`."""
+    package = str(ROOT / ("python" if binary == BUNDLED else "cinn_like/python"))
+    # A bundle's package has a library of its own.
+    if binary != BUNDLED:
+        os.environ["CINN_LIKE_LIBRARY"] = str(binary.parents[1] / "lib/libcinn_like.so")
+    if package not in sys.path:
+        sys.path.insert(0, package)
 
 
 def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> argparse.Namespace:

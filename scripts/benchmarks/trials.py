@@ -57,8 +57,8 @@ def measure_ours(bench: Bench, case: Case, dims: catalog.Dims, *arguments: Any) 
         with timing.locked(bench.folder / f"{case.workload}.lock"):
             path = load("models").export(case.workload, bench.folder)
     flags = [catalog.dims_flag(dims), *case.flags]
-    library = bench.binary.parents[1] / "lib/libcinn_like.so"
-    with closing(load("peers_ours").Session(library, path, flags)) as session:
+    catalog.use_package_of(bench.binary)
+    with closing(load("peers_ours").Session(path, flags)) as session:
         return load("peers_torch").measure(session, None, *arguments)
 
 
