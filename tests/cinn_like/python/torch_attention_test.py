@@ -13,7 +13,7 @@ from cinn_like.torch._report import recording
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_harness import CUDA, NO_GPU, on
+from torch_harness import CPU, CUDA, NO_GPU, SIM, on
 
 aten = torch.ops.aten
 BACKWARD = "cinn_like.attention_backward"
@@ -85,21 +85,104 @@ def test_a_cuda_forms_backward_pass_reads_no_result_of_its_forward_pass(form):
     assert left == [f"{BACKWARD}.default"]
 
 
+DROPPING_FORMS = {
+    "flash": lambda q, k, v, mask: aten._scaled_dot_product_flash_attention(q, k, v, 0.25, True),
+    "efficient": lambda *xs: aten._scaled_dot_product_efficient_attention(*xs, True, 0.25, True),
+    "cudnn": lambda *xs: aten._scaled_dot_product_cudnn_attention(*xs, True, 0.25, True),
+}
+
+
+def check_dropout(compiled, q, k, mask, tolerance):
+    """Heads are on axis 2. With the identity for values, the result shows which weights dropped."""
+    batch, length, heads, _ = k.shape
+    v = torch.eye(length, dtype=k.dtype, device=k.device)[None, :, None].repeat(batch, 1, heads, 1)
+    leaves = [x for x in (q, k, v.requires_grad_(), mask) if x.requires_grad]
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        y = compiled(q, k, v, mask).view(q.shape).transpose(1, 2)
+    of_floats = [x.nbytes for x in saved if x.is_floating_point()]
+    assert sum(of_floats) <= sum(x.nbytes for x in (q, k, v, mask))
+
+    hidden = torch.full_like(mask, -math.inf).triu(1)
+    wide = [x.double().transpose(1, 2) for x in (q, k, v)]
+    identity = wide[2].detach()
+    weights = F.scaled_dot_product_attention(
+        *wide[:2], identity, (mask + hidden).double(), enable_gqa=True
+    )
+    assert 0.2 < (y[weights > 0] == 0).double().mean() < 0.3
+    expected = (weights * (y != 0) / 0.75) @ wide[2].repeat_interleave(q.size(2) // heads, 1)
+    grad = torch.randn_like(y)
+    with recording() as reports:
+        found = [y, *torch.autograd.grad(y, leaves, grad)]
+    wanted = [expected.to(y.dtype), *torch.autograd.grad(expected, leaves, grad.double())]
+    torch.testing.assert_close(found, wanted, rtol=tolerance, atol=tolerance)
+    assert not any(report.fallbacks for report in (*compiled.reports, *reports))
+
+
+@pytest.mark.parametrize(
+    ("form", "place", "dtype", "dynamic"),
+    [
+        ("flash", SIM, torch.float16, False),
+        ("efficient", CPU, torch.float32, True),
+        ("cudnn", CPU, torch.bfloat16, False),
+    ],
+)
+def test_a_cuda_form_with_dropout_is_ours_and_saves_only_its_mask(form, place, dtype, dynamic):
+    def attend(q, k, v, mask):
+        y = DROPPING_FORMS[form](*(x.transpose(1, 2) for x in (q, k, v)), mask)[0]
+        return y.transpose(1, 2).view(*q.shape[:2], -1)
+
+    compiled = place.compile(attend, dynamic)
+    shared = 4 if form == "efficient" else 2
+    q, k = (place.randn(3, 16, n, 16, dtype=dtype, requires_grad=True) for n in (4, shared))
+    mask = place.randn(3, 1, 16, 16, dtype=dtype) * (form != "flash")
+    if form == "efficient":
+        mask[:, :, 5] = -math.inf
+        mask = mask.repeat(1, 4, 1, 1).requires_grad_()
+    check_dropout(compiled, q, k, mask, max(1e-5, 4 * torch.finfo(dtype).eps))
+
+
+@pytest.mark.parametrize("form", DROPPING_FORMS)
+def test_dropout_over_many_keys_stays_with_pytorchs_two_kernels(form):
+    def gradients(q, k, v, mask, grad):
+        return torch.autograd.grad(DROPPING_FORMS[form](q, k, v, mask.detach())[0], q, grad)
+
+    with FakeTensorMode():
+        inputs = [torch.empty(1, 1, 2048, n, requires_grad=True) for n in (16, 16, 16, 2048, 16)]
+    graph = make_fx(gradients, DECOMPOSITIONS, "fake")(*inputs).graph
+    left = [str(node.target) for node in graph.nodes if "attention" in str(node.target)]
+    assert [name.startswith("aten.") for name in left] == [True, True]
+
+
+KERNELS = ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"]
+
+
 @NO_GPU
-@pytest.mark.parametrize("dropout", [0.0, 0.5])
-@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
-def test_each_kernel_of_a_gpu_gives_eagers_gradients(kernel, dropout):
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_each_kernel_of_a_gpu_gives_eagers_gradients(kernel):
     def attend(*heads):
-        torch_heads = (x.transpose(1, 2) for x in heads)
-        return F.scaled_dot_product_attention(*torch_heads, is_causal=True, dropout_p=dropout)
+        return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in heads), is_causal=True)
 
     compiled = CUDA.compile(attend, fallback="allow")
     heads = [CUDA.randn(2, 100, 4, 64, dtype=torch.float16, requires_grad=True) for _ in range(3)]
     found = []
     with sdpa_kernel(getattr(SDPBackend, kernel)):
         for function in compiled, attend:
-            torch.manual_seed(0)
             y = function(*heads)
             found.append((y, *torch.autograd.grad(y, heads, heads[0].detach().transpose(1, 2))))
     torch.testing.assert_close(*found, rtol=5e-3, atol=5e-3)
-    assert bool(compiled.reports[0].fallbacks) == (dropout > 0)
+    assert not compiled.reports[0].fallbacks
+
+
+@NO_GPU
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_each_kernel_of_a_gpu_drops_weights_in_our_code(kernel):
+    def attend(q, k, v, mask):
+        heads = (x.transpose(1, 2) for x in (q, k, v))
+        y = F.scaled_dot_product_attention(*heads, dropout_p=0.25, is_causal=True)
+        return y.transpose(1, 2).flatten(2)
+
+    compiled = CUDA.compile(attend)
+    q, k = (CUDA.randn(2, 64, 4, 64, dtype=torch.float16, requires_grad=True) for _ in range(2))
+    with sdpa_kernel(getattr(SDPBackend, kernel)):
+        check_dropout(compiled, q, k, q.new_zeros(64, 64), 5e-3)

@@ -8,7 +8,7 @@ partitioner would move the first into the forward pass.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ torch.library.define(
 )
 
 
-def _gradients(
+def _run(
     form: str,
     grad: Tensor,
     q: Tensor,
@@ -56,33 +56,17 @@ def _gradients(
     return list(found[: 3 + mask_needs_grad])
 
 
-torch.library.impl(_NAME, "default", _gradients)
-torch.library.register_fake(_NAME, _gradients)
+torch.library.impl(_NAME, "default", _run)
+torch.library.register_fake(_NAME, _run)
 
 
-def _decomposition(form: str) -> tuple[Any, Callable[..., Any]]:
-    op = getattr(aten, f"_scaled_dot_product_{form}_backward").default
-    names = [argument.name for argument in op._schema.arguments]
-
-    def decomposition(*args: Any, **kwargs: Any) -> Any:
-        given = dict(zip(names, args, strict=False)) | kwargs
-        scale = given.get("scale")
-        # With dropout the forward pass ran in PyTorch too, and has saved all that this needs.
-        if given["dropout_p"] != 0 or isinstance(scale, torch.SymFloat):
-            return NotImplemented
-        mask = given.get("attn_mask", given.get("attn_bias"))
-        mask_needs_grad = mask is not None and given.get("grad_input_mask", [False])[-1]
-        found = torch.ops.cinn_like.attention_backward(
-            form, *args[:4], mask, mask_needs_grad, given.get("is_causal", False), scale
-        )
-        return (*found, None)[: len(op._schema.returns)]
-
-    return op, decomposition
-
-
-DECOMPOSITIONS = dict(
-    map(
-        _decomposition,
-        ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"),
+def gradients(form: str, given: Mapping[str, Any]) -> Any:
+    """Those of the query, the key, the value and the mask, from the arguments of a backward op."""
+    if isinstance(scale := given.get("scale"), torch.SymFloat):
+        return NotImplemented
+    mask = given.get("attn_mask", given.get("attn_bias"))
+    mask_needs_grad = mask is not None and given.get("grad_input_mask", [False])[-1]
+    found = torch.ops.cinn_like.attention_backward(
+        form, *[*given.values()][:4], mask, mask_needs_grad, given.get("is_causal", False), scale
     )
-)
+    return (*found, None)[:4]

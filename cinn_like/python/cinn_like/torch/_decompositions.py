@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 
-from . import _attention_backward
+from . import _attention_backward, _attention_dropout
 
 _FROM_PYTORCH = """
     celu elu_backward glu glu_backward hardshrink hardsigmoid_backward hardswish_backward
@@ -33,7 +33,28 @@ _FROM_PYTORCH = """
     cudnn_batch_norm cudnn_batch_norm_backward
 """.split()
 
+_GPU_FORMS = ("flash_attention", "efficient_attention", "cudnn_attention")
+
+
+def _attention(form: str, is_backward: bool) -> tuple[Any, Callable[..., Any]]:
+    op = getattr(torch.ops.aten, f"_scaled_dot_product_{form}{'_backward' * is_backward}").default
+    names = [argument.name for argument in op._schema.arguments]
+
+    def decomposition(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        if not is_backward:
+            return _attention_dropout.forward(form, given)
+        if given["dropout_p"] == 0:
+            found = _attention_backward.gradients(form, given)
+        else:
+            found = _attention_dropout.backward(given)
+        return found if found is NotImplemented else found[: len(op._schema.returns)]
+
+    return op, decomposition
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **get_decompositions([getattr(torch.ops.aten, name) for name in _FROM_PYTORCH]),
-    **_attention_backward.DECOMPOSITIONS,
+    **dict(_attention(form, False) for form in _GPU_FORMS),
+    **dict(_attention(form, True) for form in (*_GPU_FORMS, "flash_attention_for_cpu")),
 }

@@ -38,7 +38,9 @@ def _attend(
     scale: Argument,
 ) -> list[Term]:
     if not is_number(dropout, 0):
-        raise Unsupported("our streaming attention has no dropout")
+        raise Unsupported(
+            "our streaming attention has no dropout, and this one was not taken apart"
+        )
     if q.rank != 4 or is_empty(q.shape) or is_empty(k.shape):
         raise Unsupported("it is not a batch of heads with queries and keys")
     if not (known(q.shape[3] <= _WIDEST_HEAD) and known(v.shape[3] <= _WIDEST_HEAD)):
