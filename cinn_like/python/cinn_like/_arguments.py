@@ -67,7 +67,13 @@ class Tensors:
             return self._add_array(where, _from_numbers(where, spec.dtype, given))
         tensor, _, owner = self._borrow(where, given)
         dtype = DTYPE_NAMES.get((tensor.code, tensor.bits))
-        if tensor.device_type == CPU and tensor.data and tensor.strides and dtype:
+        if (
+            tensor.device_type == CPU
+            and tensor.data
+            and tensor.strides
+            and dtype
+            and tensor.lanes == 1
+        ):
             owner = dense = np.asarray(as_bits(tensor, owner), order="C")
             tensor = describe(dense.ctypes.data, dtype, dense.shape)
         self.add(tensor, owner)
@@ -85,7 +91,7 @@ class Tensors:
         else:
             raise InvalidArgumentError(f"{where} is a {type(given).__name__}, not a tensor")
         if not writable:
-            raise InvalidArgumentError(f"{where} is read-only")
+            raise InvalidArgumentError(f"{where} is read-only, or is lent only as a copy")
 
     def _add_array(self, where: str, array: NDArray[Any]) -> None:
         if (dtype := array.dtype.name) not in DTYPES:

@@ -21,6 +21,7 @@ _PLAIN_DEVICES = {3: CPU, 13: CUDA}
 _VERSION = (1, 0)
 _NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _READ_ONLY = 1
+_IS_COPIED = 2
 
 
 class _Versioned(ctypes.Structure):
@@ -42,10 +43,12 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def _contents(capsule: object) -> tuple[Tensor, bool]:
-    """The capsule's own tensor, and whether it may be written."""
+    """The capsule's own tensor, and whether writing it reaches its source."""
     if _name_of(capsule) == b"dltensor_versioned":
         managed = _Versioned.from_address(_pointer_in(capsule, b"dltensor_versioned"))
-        return managed.tensor, not managed.flags & _READ_ONLY
+        if managed.version[0] != _VERSION[0]:
+            raise BufferError(f"it is of DLPack {managed.version[0]}, whose layout is unknown")
+        return managed.tensor, not managed.flags & (_READ_ONLY | _IS_COPIED)
     return Tensor.from_address(_pointer_in(capsule, b"dltensor")), True
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import cinn_like
+from cinn_like import _dlpack
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -155,3 +156,37 @@ class TestOnAGpu:
             negate(x.flatten()[1:13].view(3, 4))
         with pytest.raises(ValueError, match="session is on the CPU"):
             unary("neg", "float32", "cpu")(x)
+
+
+class Altered:
+    """Lends a tensor in a capsule that `alter` has changed."""
+
+    def __init__(self, tensor, alter):
+        self.tensor, self.alter = tensor, alter
+        self.__dlpack_device__ = tensor.__dlpack_device__
+
+    def __dlpack__(self, **wishes):
+        capsule = self.tensor.__dlpack__(**wishes)
+        address = _dlpack._pointer_in(capsule, b"dltensor_versioned")
+        self.alter(_dlpack._Versioned.from_address(address))
+        return capsule
+
+
+def test_what_a_capsule_says_of_itself_is_heeded(negate, place):
+    def of_version_2(managed):
+        managed.version[0] = 2
+
+    def in_pairs(managed):
+        managed.tensor.lanes = 2
+
+    def as_a_copy(managed):
+        managed.flags = 2
+
+    x = counting(3, place)
+    with pytest.raises(cinn_like.InvalidArgumentError, match="DLPack 2"):
+        negate(Altered(x, of_version_2))
+    with pytest.raises(cinn_like.InvalidArgumentError, match="lanes"):
+        negate(Altered(x, in_pairs))
+    with pytest.raises(cinn_like.InvalidArgumentError, match="only as a copy"):
+        negate.run([x], out=[Altered(torch.empty_like(x), as_a_copy)])
+    assert torch.equal(torch.from_dlpack(negate(Altered(x, as_a_copy))), -x)

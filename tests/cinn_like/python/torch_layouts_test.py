@@ -119,6 +119,16 @@ def test_a_fallback_reads_an_input_as_it_was(place):
 
 
 @on("cpu")
+def test_a_view_that_pytorch_makes_shows_an_input_as_it_was(place):
+    def update(x, y):
+        common = torch.gcd(x[:8].view(torch.int32), (y * 1000).int())
+        x += 1
+        return common
+
+    place.compile(update, fallback="allow").check(place.randn(16), place.randn(8))
+
+
+@on("cpu")
 @pytest.mark.parametrize("rows", [(slice(0, 3), slice(1, 4)), (slice(1, 2), slice(0, 3, 2))])
 def test_a_mutated_input_may_share_its_storage_with_another(place, rows):
     def update(a, b):
@@ -167,6 +177,25 @@ def test_a_hook_may_give_back_a_saved_tensor_with_other_strides():
 
     with torch.autograd.graph.saved_tensors_hooks(turned, lambda x: x):
         CPU.compile(torch.sin).check_gradients(CPU.randn(3, 5, requires_grad=True))
+
+
+@on("cpu")
+def test_a_gradient_may_be_a_negated_view_or_zeros_without_memory(place):
+    def conjugate(y):
+        return (torch.complex(y.detach(), y).conj() * (2 + 3j)).real
+
+    compiled, x = place.compile(torch.sin), place.randn(1, requires_grad=True)
+    for loss in (torch.clone, conjugate, torch.sgn, torch.clone):
+        ours, eager = (torch.autograd.grad(loss(f(x)).sum(), x) for f in (compiled, torch.sin))
+        torch.testing.assert_close(ours, eager)
+
+
+def test_a_saved_tensor_that_comes_back_on_another_device_is_refused():
+    x = CPU.randn(3, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x.to("meta")):
+        y = CPU.compile(torch.sin)(x).sum()
+    with pytest.raises(RuntimeError, match="is on meta, but was traced on cpu"):
+        y.backward()
 
 
 def test_a_graph_may_be_retained_after_one_that_was_not():

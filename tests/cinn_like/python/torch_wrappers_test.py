@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from cinn_like.torch import backend
+from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 from torch_harness import CPU
 
@@ -67,6 +68,21 @@ def test_a_subclass_is_put_together_again():
     pair = TwoTensor(CPU.randn(4), CPU.randn(4))
     result = CPU.compile(lambda x: x * 2)(pair)
     torch.testing.assert_close((result.a, result.b), (pair.a * 2, pair.b * 2))
+
+
+def test_a_forward_mode_tangent_is_carried_through():
+    compiled, x = CPU.compile(lambda x: x.sin()), CPU.randn(4)
+    compiled(x)
+    with forward_ad.dual_level():
+        y = compiled(forward_ad.make_dual(x, torch.ones(4)))
+        torch.testing.assert_close(forward_ad.unpack_dual(y).tangent, x.cos())
+
+
+def test_inference_mode_may_come_and_go():
+    compiled, x = CPU.compile(lambda x: (x @ x).softmax(-1)), CPU.randn(4, 4, requires_grad=True)
+    with torch.inference_mode():
+        assert compiled(x).is_inference()
+    compiled.check_gradients(x)
 
 
 def test_threads_may_call_one_graph_at_once():

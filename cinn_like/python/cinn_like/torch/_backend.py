@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch.autograd import forward_ad
 
 from ._compile import compile_graph
 from ._decompositions import DECOMPOSITIONS
@@ -27,15 +28,15 @@ def backend(
     """For `torch.compile`, which passes on its `mode` and `options`. All modes compile alike."""
     chosen = Options.parse(options or {})
     has_modes = has_modes_on(example_inputs)
-    bare: Callable[..., Any] | None = None
+    bare: Callable[[list[Any]], Any] | None = None
 
     def compile_for(phase: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         nonlocal bare
         if phase == "forward":
             _donate_nothing()
         function = compile_graph(graph, phase, chosen)
-        if phase == "inference" and needs_no_wrappers(module, graph):
-            bare = lambda *inputs: function([*inputs])  # noqa: E731
+        if phase == "inference" and not has_modes and needs_no_wrappers(module, graph):
+            bare = function
         return function
 
     wrapped = aot_autograd(
@@ -46,7 +47,14 @@ def backend(
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
-    return wrapped if bare is None or has_modes else bare
+
+    def run(*inputs: Any) -> Any:
+        # Dynamo does not see forward-mode tangents, and compiled code would drop them.
+        if forward_ad._current_level >= 0:
+            return module(*inputs)
+        return wrapped(*inputs) if bare is None else bare([*inputs])
+
+    return run
 
 
 def _donate_nothing() -> None:

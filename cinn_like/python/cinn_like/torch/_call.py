@@ -57,6 +57,7 @@ class _Frame:
 
     def __init__(self, call: Call, sizes: tuple[int, ...]) -> None:
         region = call.region
+        self._device = region.device
         values = {symbol.name: size for symbol, size in zip(region.symbols, sizes, strict=True)}
         inputs, outputs = region.lowering.inputs.values(), region.lowering.outputs.values()
         self.inputs = [_concrete(layout, values) for layout in inputs]
@@ -95,8 +96,9 @@ class _Frame:
         )
 
     def conformed(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        """An op of PyTorch's, or a hook, may give other strides or another type than it traced."""
-        conformed = tuple(_conformed(x, *want) for x, want in zip(inputs, self.inputs, strict=True))
+        """Autograd, a hook or an op of PyTorch's may give another form of tensor than it traced."""
+        pairs = zip(inputs, self.inputs, strict=True)
+        conformed = tuple(_conformed(x, self._device, *want) for x, want in pairs)
         self.are_as_traced = guards.TensorGuards(
             *conformed, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
@@ -200,10 +202,19 @@ def _concrete(
 
 
 def _conformed(
-    tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+    tensor: Tensor,
+    device: torch.device,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: torch.dtype,
 ) -> Tensor:
     if tensor.shape != shape:
         raise RuntimeError(f"a tensor has the shape {list(tensor.shape)}, but traced {list(shape)}")
+    if tensor.device != device:
+        raise RuntimeError(f"a tensor is on {tensor.device}, but was traced on {device}")
+    # The memory of these does not hold their values. Autograd makes both.
+    if tensor.is_neg() or tensor._is_zerotensor():
+        return copied(tensor, strides, dtype)
     steps = zip(shape, strides, tensor.stride(), strict=True)
     if tensor.dtype == dtype and all(size <= 1 or want == have for size, want, have in steps):
         return tensor

@@ -13,6 +13,8 @@ from ._lowering import Lowering
 from ._sizes import Shape, Symbol, shape_of, symbols_in
 from ._survey import Role, Survey
 
+aten = torch.ops.aten
+
 _REPEATED = (Role.VIEW, Role.SOURCELESS)
 # These have no place of their own in the order.
 _FLOATING = (Role.VIEW, Role.SIZE, Role.ON_DEMAND)
@@ -60,7 +62,7 @@ def partition(found: Survey) -> list[Region | fx.Node]:
                 want(node, step)
         elif outputs := [_stand_in(n, wanted, found) for n in step.nodes if _is_wanted(n, wanted)]:
             steps.append(region := _region(step, outputs, found))
-            region.updates = _updates(region, wanted)
+            region.updates = _updates(region, wanted, found)
             sources = [found.sources[symbol].node for symbol in region.symbols]
             for node in (*filter(None, region.lowering.inputs), *sources):
                 want(node, None)
@@ -126,22 +128,33 @@ def _stand_in(node: fx.Node, wanted: _Wanted, found: Survey) -> fx.Node:
     return _stand_in(view, wanted, found)
 
 
-def _updates(region: Region, wanted: _Wanted) -> dict[fx.Node, fx.Node]:
+def _updates(region: Region, wanted: _Wanted, found: Survey) -> dict[fx.Node, fx.Node]:
     """`wanted` covers the later steps, none of which may need the input's old contents."""
     updates = {}
     for node in region.lowering.outputs:
         copy, *others = wanted[node]
-        if others or copy is None or copy.target is not torch.ops.aten.copy_.default:
+        if others or copy is None or copy.target is not aten.copy_.default:
             continue
         changed = copy.all_input_nodes[0]
         if (
             changed.op == "placeholder"
             and changed in region.lowering.inputs
             and all(user and (user is copy or user.op == "output") for user in wanted[changed])
+            and not _is_viewed_by_pytorch(changed, found)
             and is_laid_out_like(changed.meta["val"], node.meta["val"])
         ):
             updates[node] = changed
     return updates
+
+
+def _is_viewed_by_pytorch(node: fx.Node, found: Survey) -> bool:
+    """A view that we lack is a step of its own, and may be read long after that."""
+    return any(
+        _is_viewed_by_pytorch(user, found)
+        if found.findings[user].role is Role.VIEW
+        else getattr(user.target, "is_view", False) or user.target is aten._unsafe_view.default
+        for user in node.users
+    )
 
 
 def _region(run: _Run, outputs: list[fx.Node], found: Survey) -> Region:
