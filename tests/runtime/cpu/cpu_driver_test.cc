@@ -9,6 +9,7 @@
 #include <iterator>
 #include <numeric>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "runtime/executor.h"
@@ -93,6 +94,21 @@ TEST(CpuDriver, RunsEverySizeWithAnyThreads) {
       ASSERT_THAT(session.Run(x.data(), y.data(), n), Succeeds());
       for (int i = 0; i < n; ++i) ASSERT_EQ(y[i], 3 * x[i]) << threads << " threads, n = " << n;
     }
+  }
+}
+
+TEST(CpuDriver, SessionsComeRunAndGoOnSeveralThreads) {
+  std::vector<std::jthread> users(4);
+  for (std::jthread& user : users) {
+    user = std::jthread([] {
+      for (int n = 50; n < 55; ++n) {
+        const Session session(OpenSum(), 3);
+        std::vector<float> x(n, n), y(n);
+        for (int run = 0; run < 3; ++run)
+          ASSERT_THAT(session.Run(x.data(), y.data(), n), Succeeds());
+        EXPECT_THAT(y, ::testing::Each(3 * n));
+      }
+    });
   }
 }
 

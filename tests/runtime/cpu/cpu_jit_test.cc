@@ -51,6 +51,22 @@ TEST(CpuJit, AWarmHitStartsNoProcessAndAnotherCompilerMisses) {
   EXPECT_THAT(temporary.Files(), IsEmpty());
 }
 
+TEST(CpuJit, ThreadsCompileACommonPartOnce) {
+  const ScratchFolder folder;
+  const std::string commands = absl::StrCat("printf x >> \"$(dirname \"$0\")/starts\"; exec '",
+                                            FindCxxCompiler(*HostCpu().cpu)->path, "' \"$@\"");
+  const ScratchVariable compiler("CINN_LIKE_CXX", Script(folder / "c++", commands));
+  proto::Program program;
+  program.set_target(HostCpu().name());
+  for (int i = 0; i < 3; ++i) {
+    program.add_kernels()->set_source(
+        absl::StrCat("#define CINN_LIKE_COMMON_PART CINN_LIKE_LINKAGE int part;\n",
+                     "CINN_LIKE_COMMON_PART\nint entry() { return part + ", i, "; }"));
+  }
+  ASSERT_THAT(CompileKernels({folder / "cache", 3}, &program), Succeeds());
+  EXPECT_EQ(ReadFile(folder / "starts").value(), "xxxx");
+}
+
 TEST(CpuJit, SaysThatThereIsNoCompiler) {
   const ScratchFolder empty;
   const ScratchVariable path("PATH", empty.path()), unset("CINN_LIKE_CXX", "");

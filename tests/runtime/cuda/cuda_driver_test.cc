@@ -53,6 +53,21 @@ TEST_F(CudaDriver, WorksFromAnyThreadAndLeavesNoContextCurrent) {
   EXPECT_EQ(mock_.calls["cuMemFreeHost"], 1);
 }
 
+TEST_F(CudaDriver, SeveralComeRunAndGoOnSeveralThreads) {
+  std::vector<std::jthread> users(4);
+  for (std::jthread& user : users) {
+    user = std::jthread([&] {
+      const std::unique_ptr<Driver> driver = OpenCudaDriver(options_).value();
+      const MappedWord word = driver->AllocateMappedWord().value();
+      const KernelLaunch launch = {.kernel = driver->Load({"increment", "", "\177ELF"}).value(),
+                                   .arguments = {{word.device}, {word.device}}};
+      for (int run = 0; run < 20; ++run) ASSERT_THAT(driver->Launch({launch, launch}), Succeeds());
+      ASSERT_THAT(driver->Synchronize(), Succeeds());
+      EXPECT_EQ(*word.host, 40);
+    });
+  }
+}
+
 TEST_F(CudaDriver, FreeWaitsForTheLaunchesThatUseTheMemory) {
   ASSERT_THAT(Open(), Succeeds());
   const DeviceAddress from = Cell(1), to = Cell();
