@@ -36,8 +36,8 @@ constexpr int64_t kHeapSlackKiB = 64;
 #else
 #define SANITIZED 0
 #endif
-// A sanitizer holds on to what is freed.
-constexpr int64_t kResidentSlackKiB = SANITIZED ? INT64_MAX : 1024;
+// Two huge pages. A sanitizer holds on to what is freed.
+constexpr int64_t kResidentSlackKiB = SANITIZED ? INT64_MAX : 4096;
 
 // The memory of one tensor, with room to move it about.
 class Room {
