@@ -8,7 +8,8 @@
 namespace cinn_like {
 
 std::optional<ScheduledGroup> JoinGroups(const Graph& graph, const Target& target,
-                                   const std::vector<Group>& groups, size_t first, size_t last) {
+                                         const std::vector<Group>& groups, size_t first,
+                                         size_t last) {
   std::vector<bool> needed(graph.size());
   for (const Output& output : graph.outputs()) needed[StorageOf(graph, output.node)] = true;
   for (size_t later = last + 1; later < groups.size(); ++later) {

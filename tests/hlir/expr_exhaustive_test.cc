@@ -94,7 +94,8 @@ constexpr auto kDigitsTheOtherWay = [](auto x, auto y, const auto& n) {
 
 TEST(ExprExhaustive, DigitsOfAnAffineIndex) {
   const Numbers radices = {1, 2, 3, 4, 6, 12};
-  const std::vector<Numbers> lists = {{-3, 1, 2, 4, 6}, {-1, 1, 2}, {-5, 0, 1, 4}, radices, radices};
+  const std::vector<Numbers> lists = {
+      {-3, 1, 2, 4, 6}, {-1, 1, 2}, {-5, 0, 1, 4}, radices, radices};
   EXPECT_EQ(ExpectEverywhere({0, 8}, {0, 2}, lists, kDigits), 2160);
   EXPECT_EQ(ExpectEverywhere({-4, 4}, {0, 2}, lists, kDigitsTheOtherWay), 2160);
 }
@@ -112,7 +113,8 @@ TEST(ExprExhaustive, ClampsAndSwizzles) {
   const auto clamp = [](auto x, auto y, const auto& n) {
     return Min(Max(x * n[0] + n[1], y), x + n[2]) / n[3];
   };
-  EXPECT_EQ(ExpectEverywhere({-3, 5}, {0, 3}, {{-2, 0, 1, 2}, {-4, 0, 3}, small, small}, clamp), 300);
+  EXPECT_EQ(ExpectEverywhere({-3, 5}, {0, 3}, {{-2, 0, 1, 2}, {-4, 0, 3}, small, small}, clamp),
+            300);
   const auto swizzle = [](auto x, auto y, const auto& n) {
     return (Xor(x * n[0] + n[1], y % n[2]) * 2 + 1) / n[3] % n[2];
   };

@@ -92,7 +92,7 @@ Value Rounded(Sketch& s, Bounded x) {
   x = Convert(x, s.OneOf<DType>({kF16, kF16, kBF16, kF32, kF32, kF32, kF64}));
   const Value small = AtMost(kSmall, x).value;
   const Extents axes = s.SomeAxes(small.rank());
-  switch (s.Between(axes.empty() ? 7 : 0, 10)) {
+  switch (s.Between(axes.empty() ? 7 : 0, s.Count(small.shape()) > 16000 ? 6 : 10)) {
     case 0:
     case 1:
       return Softmax(small, axes[0]);

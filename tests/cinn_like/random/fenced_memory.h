@@ -5,8 +5,8 @@
 
 namespace cinn_like::random {
 
-// It lies against a page that cannot be touched, as nearly as its alignment lets it. What is left of
-// its pages holds a pattern, which it starts with too.
+// It lies against a page that cannot be touched, as nearly as its alignment lets it. What is left
+// of its pages holds a pattern, which it starts with too.
 class FencedMemory {
  public:
   enum Side : bool { kFenceBefore, kFenceAfter };

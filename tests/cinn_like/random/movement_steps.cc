@@ -93,7 +93,8 @@ Bounded Join(Sketch& s, Bounded x) {
     const Shape own = s.OneIn(3) ? Shape() : extents;
     const bool fresh = s.OneIn(2);
     Bounded part = fresh ? s.Input(x.dtype(), own) : s.Partner(x.value, x.dtype());
-    if (!fresh) part.value = Slice(BroadcastTo(part.value, x.value.shape()), axis, 0, extents[axis]);
+    if (!fresh)
+      part.value = Slice(BroadcastTo(part.value, x.value.shape()), axis, 0, extents[axis]);
     x.bound = std::max(x.bound, part.bound);
     const Value placed = BroadcastTo(part.value, extents);
     parts.insert(s.OneIn(2) ? parts.begin() : parts.end(), placed);

@@ -30,7 +30,7 @@ Value Matrix(Sketch& s, DType type, Shape shape) {
 // Nothing if `x` is no batch of images.
 std::optional<Window> AnyWindow(Sketch& s, Value x) {
   if (x.rank() < 3 || x.rank() > 5 || s.Count(x.shape()) == 0) return std::nullopt;
-  const bool usual = s.OneIn(3);
+  const bool usual = s.OneIn(s.Most(x.shape()[1]) >= 48 ? 2 : 4);
   Window window;
   for (int axis = 2; axis < x.rank(); ++axis) {
     WindowAxis& along = window.emplace_back(WindowAxis{.size = 3, .before = 1, .after = 1});
@@ -74,6 +74,7 @@ int64_t AnySide(Sketch& s, int64_t most) {
   int64_t side = int64_t{8} << s.Between(0, 5);
   side = side * s.OneOf<int>({2, 2, 2, 3}) / 2;
   while (side > most) side /= 2;
+  if (s.aligned) return (side + s.OneOf<int>({7, 7, 15})) / 8 * 8;
   side += s.OneOf<int>({0, 0, 0, 0, 0, 8, 8, -1, 1, 4});
   return s.OneIn(12) ? s.Between(1, 3) : std::max<int64_t>(side, 1);
 }
@@ -122,7 +123,9 @@ Bounded Convolve(Sketch& s, Bounded x) {
   const int64_t most = std::min(kMostMultiplications / Area(*window), kMostElements * channels) /
                        (count * spread * groups);
   if (most < 1) return x;
-  const int64_t outputs = std::min(AnySide(s, most), most) * groups;
+  // Winograd's method starts at 48 channels on both sides.
+  const int64_t wanted = channels >= 48 ? s.OneOf<int64_t>({48, 50, 64}) : AnySide(s, most);
+  const int64_t outputs = std::min(wanted, most) * groups;
 
   const int64_t terms = channels / groups * Area(*window);
   x = ReadyToMultiply(IsFloat(x.dtype()) ? x : Convert(x, kF32), terms);
@@ -130,8 +133,8 @@ Bounded Convolve(Sketch& s, Bounded x) {
   if (Area(*window) == 9) x = Tame(x);
   Shape shape = transposed ? Shape{channels, outputs / groups} : Shape{outputs, channels / groups};
   for (const WindowAxis& along : *window) shape.emplace_back(along.size);
-  const Value weights = s.OneIn(2) ? s.Weights(x.dtype(), shape).value
-                                   : s.Feed(x.dtype(), shape, -kSmall, kSmall);
+  const Value weights =
+      s.OneIn(2) ? s.Weights(x.dtype(), shape).value : s.Feed(x.dtype(), shape, -kSmall, kSmall);
   Window used = *window;
   for (WindowAxis& along : used) {
     if (transposed) along.after = along.before = along.size > 2 ? along.before / 2 : 0;
@@ -155,8 +158,8 @@ Value Attend(Sketch& s, Bounded x) {
   const Value queries = x.value;
   Shape shape = queries.shape();
   const int64_t depth = std::max<int64_t>(s.Most(shape.back()), 1);
-  const int64_t most = std::min(kMostMultiplications, kMostElements * depth) /
-                       std::max<int64_t>(s.Count(shape), 1);
+  const int64_t most =
+      std::min(kMostMultiplications, kMostElements * depth) / std::max<int64_t>(s.Count(shape), 1);
   // Heads may share their keys and values.
   if (shape.size() > 2 && s.OneIn(4)) shape.end()[-3] = 1;
   const bool square = s.OneIn(2) && s.Most(shape.end()[-2]) <= most;

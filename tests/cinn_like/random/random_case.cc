@@ -41,9 +41,11 @@ Extents Matrices(Sketch& s, int64_t deepest) {
 
 Shape Images(Sketch& s) {
   Shape shape = s.ShapeUpTo({s.Between(1, 3)});
-  shape.emplace_back(s.OneOf<int64_t>({1, 3, 4, 8, 16, 24, 32, 64}));
+  const auto channels = s.OneOf<int64_t>({1, 3, 4, 8, 16, 24, 32, 48, 48, 56, 64});
+  shape.emplace_back(channels);
   Extents sides(s.OneOf<int>({1, 2, 2, 2, 2, 3}));
-  for (int64_t& side : sides) side = s.Between(2, sides.size() > 2 ? 6 : 16);
+  for (int64_t& side : sides)
+    side = channels >= 48 ? s.Between(4, 7) : s.Between(2, sides.size() > 2 ? 6 : 16);
   for (Expr side : s.ShapeUpTo(sides)) shape.push_back(side);
   return shape;
 }
@@ -78,19 +80,31 @@ void Branch(Sketch& s, int64_t count) {
   for (; count > 0; --count) s.pool.push_back(AnyStep(s, s.Recent()));
 }
 
-// Chance alone would seldom give tensor cores, convolutions or attention sizes that they like, so
-// some graphs start out for them. Returns an output that rounds, if there is one.
+// Chance alone would seldom give long rows, tensor cores, convolutions or attention sizes that they
+// like, so some graphs start out for them.
+// Returns an output that rounds, if there is one.
 std::optional<Value> Grow(Sketch& s) {
   const int64_t theme = s.Between(0, 19);
-  const DType type = theme < 13 || s.OneIn(8) ? s.AnyType()
-                                              : s.OneOf<DType>({kF16, kF16, kBF16, kF32, kF32});
+  const DType type = theme < 13 || s.OneIn(8)
+                         ? s.AnyType()
+                         : s.OneOf<DType>({kF16, kF16, kF16, kBF16, kF32, kF32});
+  s.aligned = theme >= 13 && IsNarrowFloat(type) && !s.OneIn(3);
+  if (theme < 1) {
+    // Rows around 16,384, where one pass starts to take two statistics.
+    const int64_t length = s.OneOf<int64_t>({16384, 16385, 16392, 20001, 32768, 50000});
+    Extents extents = {s.Between(1, 3), length};
+    if (s.OneIn(5)) std::swap(extents[0], extents[1]);
+    s.pool.push_back(s.Input(type, s.ShapeUpTo(extents)));
+    Chain(s, s.Between(0, 2), Pointwise);
+    return Rounded(s, s.pool.back());
+  }
   if (theme < 13) {
     s.pool.push_back(s.Input(type, s.ShapeUpTo(AnyExtents(s))));
     Branch(s, s.Between(2, 10));
   } else if (theme < 18) {
     const bool images = theme >= 16;
     s.pool.push_back(s.Input(type, images ? Images(s) : s.ShapeUpTo(Matrices(s, 2048))));
-    Chain(s, s.OneOf<int>({0, 0, 1, 2}), Pointwise);
+    if (!s.aligned) Chain(s, s.Between(0, 2), Pointwise);
     for (int layers = s.OneOf<int>({1, 1, 2}); layers > 0; --layers) {
       Chain(s, 1, !images ? Multiply : s.OneIn(4) ? Pool : Convolve);
       Chain(s, s.Between(0, 2), Pointwise);
@@ -100,7 +114,8 @@ std::optional<Value> Grow(Sketch& s) {
     const DType real = IsFloat(type) ? type : kF16;
     s.pool.push_back({s.Feed(real, s.ShapeUpTo(Matrices(s, 128)), -kSmall, kSmall)});
     // A kernel may skip a hidden key, and with it a NaN.
-    if (s.OneIn(4)) s.pool.push_back(Tame(Convert(Pointwise(s, s.pool.back()), real)));
+    if (!s.aligned && s.OneIn(2))
+      s.pool.push_back(Tame(Convert(Pointwise(s, s.pool.back()), real)));
     const Value attended = Attend(s, s.pool.back());
     return s.OneIn(3) ? SwapLastAxes(attended) : attended;
   }

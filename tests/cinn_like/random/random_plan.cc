@@ -1,6 +1,7 @@
 #include "tests/cinn_like/random/random_plan.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -72,12 +73,21 @@ RatedSchedule Edited(const Group& group, const Target& target, RatedSchedule rat
   return rated;
 }
 
+// These synchronise the most, and small tensors seldom get them unasked.
+bool IsIntricate(const RatedSchedule& rated) {
+  const Schedule& schedule = rated.schedule;
+  return schedule.exchange != Exchange::kNone || schedule.transposes_in_shared ||
+         (schedule.tiling && schedule.tiling->instruction == Tiling::kWarpgroup);
+}
+
 void ScheduleRandomly(const Target& target, PlannedLaunch& launch, Draws& draws) {
   for (ScheduledGroup& part : launch) {
     std::vector<RatedSchedule> choices = part.schedules;
     const bool alone = launch.size() == 1;
-    if (alone && part.schedule().tiling && draws.OneIn(2))
+    if (alone && part.schedule().tiling && !draws.OneIn(4))
       std::ranges::copy(RateEveryTileShape(part.group, target), std::back_inserter(choices));
+    if (std::ranges::any_of(choices, IsIntricate) && !draws.OneIn(3))
+      std::erase_if(choices, std::not_fn(IsIntricate));
     RatedSchedule chosen = draws.OneOf(choices);
     if (alone && draws.OneIn(2)) chosen = Edited(part.group, target, chosen, draws);
     // The others are for a cooperative grid that turns out not to fit.

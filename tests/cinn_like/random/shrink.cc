@@ -120,7 +120,8 @@ class Shrinker {
       if (!values) continue;
       const std::string name = absl::StrCat("start", names_++);
       Case fed = best_;
-      for (size_t i = 0; i < fed.runs.size(); ++i) fed.runs[i].inputs.push_back({name, (*values)[i]});
+      for (size_t i = 0; i < fed.runs.size(); ++i)
+        fed.runs[i].inputs.push_back({name, (*values)[i]});
       if (Offer(With(Part(graph, graph.outputs(), id, name), std::move(fed)))) return true;
     }
     return false;

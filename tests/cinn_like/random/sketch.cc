@@ -129,7 +129,8 @@ Bounded Sketch::Partner(Value x, DType type) {
     std::swap(extents[x.rank() - 1], extents[x.rank() - 2]);
     return {SwapLastAxes(Input(type, extents).value)};
   }
-  if (OneIn(6) && x.rank() > 0) return Convert({builder.Iota(extents.back(), Between(-3, 3))}, type);
+  if (OneIn(6) && x.rank() > 0)
+    return Convert({builder.Iota(extents.back(), Between(-3, 3))}, type);
   // The algebra's rules look for these.
   if (OneIn(6)) return {builder.Constant(type, OneOf<double>({0, 1, 1, 2, -1}))};
   const bool broadcasts = OneIn(2);

@@ -43,6 +43,8 @@ class Sketch : public Draws {
 
   Builder builder;
   std::vector<Bounded> pool;
+  // Matrices have sides that are multiples of 8, as tensor copies need.
+  bool aligned = false;
 
  private:
   struct Recipe {

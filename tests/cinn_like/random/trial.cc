@@ -25,7 +25,7 @@ struct Device {
   std::shared_ptr<Driver> driver;
 };
 
-absl::StatusOr<Device> Open(const std::string& name, Draws& draws) {
+absl::StatusOr<Device> Open(const std::string& name, bool has_dots, Draws& draws) {
   if (name == "cpu") {
     std::vector<Target> targets = {HostCpu()};
     for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx512}) {
@@ -39,9 +39,12 @@ absl::StatusOr<Device> Open(const std::string& name, Draws& draws) {
     ASSIGN_OR_RETURN(driver, OpenCudaDriver());
   }
   Target target = driver != nullptr ? driver->target()
-                  : draws.OneIn(3)  ? draws.OneOf(KnownTargets())
+                  : draws.OneIn(4)  ? draws.OneOf(KnownTargets())
                                     : H100();
-  if (draws.OneIn(2)) target = Shrunk(target);
+  const int64_t shared_bytes = target.shared_bytes_per_block;
+  if (!draws.OneIn(3)) target = Shrunk(target);
+  // `wgmma` needs more than the small card has.
+  if (has_dots && !draws.OneIn(4)) target.shared_bytes_per_block = shared_bytes;
   if (draws.OneIn(5)) target.max_cluster = 1;
   return Device{target, driver != nullptr ? driver : std::make_shared<Simulator>(target)};
 }
@@ -177,7 +180,9 @@ Answers AnswersTo(const Case& tried) {
 absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, Tally& tally) {
   // Random plans share a target, so that a failure can be looked for among them.
   Draws draws(setup.seed, setup.plan == 0 ? 1 : 2), plan_draws(setup.seed, 3 + setup.plan);
-  ASSIGN_OR_RETURN(const Device device, Open(setup.device, draws));
+  const bool has_dots =
+      std::ranges::any_of(tried.graph.nodes(), [](const Node& node) { return node.Is<op::Dot>(); });
+  ASSIGN_OR_RETURN(const Device device, Open(setup.device, has_dots, draws));
   const bool may_call = tried.numerics == Numerics::kDefault && draws.OneIn(2);
   const CompileOptions options{.target = device.target,
                                .numerics = tried.numerics,
