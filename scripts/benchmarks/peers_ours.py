@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from cinn_like import _native
 from cinn_like._dlpack import describe
+
+from cinn_like import _native
 
 
 def described(tensors: Sequence[torch.Tensor]) -> tuple[Any, int]:
@@ -30,7 +31,7 @@ class Session:
         major, minor = torch.cuda.get_device_capability() if on_gpu else (9, 0)
         program = _native.Program.from_file(model, [f"--target=sm_{major}{minor}", *flags])
         self.session = _native.Session(program, [f"--device={'cuda' if on_gpu else 'sim'}"])
-        self.outputs = [(spec.shape, getattr(torch, spec.dtype)) for spec in program.outputs]
+        self.outputs = [([*map(int, s.shape)], getattr(torch, s.dtype)) for s in program.outputs]
 
     def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = tuple(inputs[0].new_empty(shape, dtype=dtype) for shape, dtype in self.outputs)

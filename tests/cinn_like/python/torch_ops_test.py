@@ -64,6 +64,14 @@ def test_a_literal_rounds_as_a_cast_does(dtype):
         )
 
 
+@on("cpu", "sim")
+def test_strict_numerics_round_a_product_and_its_bias_once(place):
+    """The product, 2,049, is not a float16, but its sum with the bias is."""
+    x = torch.tensor([[2048.0, 1.0]] * 2, dtype=torch.float16, device=place.device)
+    y = place.compile(torch.addmm, numerics="strict")(x.new_ones(2), x, x.new_ones(2, 2))
+    assert y.unique().tolist() == [2050]
+
+
 @on("cpu")
 def test_types_promote(place):
     def mixed(half, whole, byte, flag, wide):

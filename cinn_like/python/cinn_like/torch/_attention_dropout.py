@@ -54,12 +54,14 @@ def backward(given: Given) -> Any:
     of_weights = aten.native_dropout_backward(_wide_product(grad, _shared(v, q).mT), kept, factor)
     of_scores = aten._softmax_backward_data(of_weights, weights, 3, weights.dtype)
     of_products = (of_scores * _scale(given)).to(q.dtype)
-    wants_mask = mask is not None and given.get("grad_input_mask", [False])[-1]
+    of_mask = None
+    if mask is not None and given.get("grad_input_mask", [False])[-1]:
+        of_mask = of_scores.sum_to_size(mask.shape).to(mask.dtype)
     return (
         of_products @ _shared(k, q),
         _summed(of_products.mT @ q, k),
         _summed(dropped.to(v.dtype).mT @ grad, v),
-        of_scores.sum_to_size(mask.shape).to(mask.dtype) if wants_mask else None,  # type: ignore[union-attr]
+        of_mask,
     )
 
 
@@ -85,14 +87,15 @@ def _shared(x: Tensor, q: Tensor) -> Tensor:
 
 def _summed(grad: Tensor, x: Tensor) -> Tensor:
     """Over the heads that shared each of x's."""
-    return grad if grad.size(1) == x.size(1) else grad.unflatten(1, (x.size(1), -1)).sum(2)
+    return grad if grad.size(1) == x.size(1) else torch.unflatten(grad, 1, (x.size(1), -1)).sum(2)
 
 
 def _wide_product(a: Tensor, b: Tensor) -> Tensor:
     """In float32, as the fused kernels hold their scores."""
     if a.dtype == torch.float32:
         return a @ b
-    return torch.bmm(a.flatten(0, 1), b.flatten(0, 1), torch.float32).unflatten(0, a.shape[:2])
+    products = torch.bmm(a.flatten(0, 1), b.flatten(0, 1), torch.float32)
+    return torch.unflatten(products, 0, a.shape[:2])
 
 
 def _scale(given: Given) -> Any:
