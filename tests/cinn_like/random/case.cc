@@ -24,9 +24,11 @@ std::string PathOfRun(const std::string& stem, size_t number) {
 }  // namespace
 
 absl::StatusOr<Graph> AtSizesOf(const Run& run, const Graph& graph) {
-  ExprRewriter fix([&](const Atom* atom, ExprRewriter& /*rewrite*/) -> std::optional<Expr> {
+  ExprRewriter fix([&](const Atom* atom, ExprRewriter& rewrite) -> std::optional<Expr> {
     if (atom->kind != Atom::kSymbol) return std::nullopt;
-    return run.sizes.at(atom->name);
+    // The planner has symbols of its own.
+    const Expr given = ForHost(Expr::Of(atom));
+    return given.atom() == atom ? run.sizes.at(atom->name) : rewrite(given);
   });
   return WithSizes(graph, fix);
 }

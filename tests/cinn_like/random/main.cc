@@ -17,10 +17,11 @@
 #include "tests/cinn_like/random/trial.h"
 
 DEFINE_string(seeds, "0:20", "FIRST:END, for the graphs from FIRST to below END, or one seed");
-DEFINE_string(devices, "sim,cpu", "Some of sim, cpu and cuda");
+DEFINE_string(devices, "sim,cpu", "Some of sim, cpu, cuda and none");
 DEFINE_string(plans, "0,1", "0 is the planner's own, and every other number a random plan");
 DEFINE_string(folder, "", "Shrinks each failure, and writes it to this folder");
 DEFINE_string(replay, "", "Takes the graph from STEM.pbtxt and STEM.0.npz, not from the seed");
+DEFINE_int32(halvings, 0, "Starts each graph from sizes that are halved this often");
 DEFINE_bool(keep_going, false, "Goes on after a failure");
 
 namespace cinn_like::random {
@@ -70,11 +71,12 @@ bool Fails(const Case& tried, const Setup& setup, bool quietly) {
 }
 
 std::string FlagsFor(const Setup& setup) {
-  return absl::StrCat("--seeds=", setup.seed, " --devices=", setup.device, " --plans=", setup.plan);
+  return absl::StrCat("--seeds=", setup.seed, " --devices=", setup.device, " --plans=", setup.plan,
+                      FLAGS_halvings > 0 ? absl::StrCat(" --halvings=", FLAGS_halvings) : "");
 }
 
 Case CaseFor(uint64_t seed) {
-  return FLAGS_replay.empty() ? RandomCase(seed) : ReadCase(FLAGS_replay).value();
+  return FLAGS_replay.empty() ? RandomCase(seed, FLAGS_halvings) : ReadCase(FLAGS_replay).value();
 }
 
 void ShrinkAndSave(Setup setup) {
@@ -89,7 +91,7 @@ void ShrinkAndSave(Setup setup) {
     return false;
   };
   Case failing = CaseFor(setup.seed);
-  for (int halvings = 4; halvings > 0 && FLAGS_replay.empty(); --halvings) {
+  for (int halvings = 4; halvings > FLAGS_halvings && FLAGS_replay.empty(); --halvings) {
     if (Case smaller = RandomCase(setup.seed, halvings); still_fails(smaller)) {
       failing = std::move(smaller);
       break;
@@ -136,7 +138,7 @@ int Main() {
     for (absl::string_view plan : absl::StrSplit(FLAGS_plans, ',')) {
       Setup& setup = setups.emplace_back(Setup{std::string(device)});
       valid &= absl::SimpleAtoi(plan, &setup.plan) &&
-               (device == "sim" || device == "cpu" || device == "cuda");
+               (device == "sim" || device == "cpu" || device == "cuda" || device == "none");
     }
   }
   if (!valid) {

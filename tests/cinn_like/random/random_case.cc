@@ -57,6 +57,7 @@ Bounded Pointwise(Sketch& s, Bounded x) {
 }
 
 Bounded AnyStep(Sketch& s, Bounded x) {
+  if (s.OneIn(10)) return ByPosition(s, x);
   const int64_t kind = s.Between(0, 49);
   if (kind < 17) return Pointwise(s, x);
   if (kind < 23) return Fold(s, x, static_cast<KeepDims>(s.OneIn(2)));

@@ -24,6 +24,11 @@ Bounded Join(Sketch& s, Bounded x);
 Bounded Take(Sketch& s, Bounded x);
 Bounded Put(Sketch& s, Bounded x);
 
+// position_steps.cc
+
+// Masks `x`, gathers from it or combines it with numbers that follow from positions alone.
+Bounded ByPosition(Sketch& s, Bounded x);
+
 // product_steps.cc
 
 // About the sides of tiles, and no more than `most`.

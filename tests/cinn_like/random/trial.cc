@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 
+#include "cinn_like/kernel_set.h"
 #include "runtime/compare.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
@@ -26,7 +27,7 @@ struct Device {
 };
 
 absl::StatusOr<Device> Open(const std::string& name, bool has_dots, Draws& draws) {
-  if (name == "cpu") {
+  if (name == "cpu" || (name == "none" && draws.OneIn(2))) {
     std::vector<Target> targets = {HostCpu()};
     for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx512}) {
       if (HostHas(isa)) targets.push_back(CpuTarget(isa));
@@ -152,6 +153,19 @@ absl::Status GenerateAndRun(const Case& tried, const Answers& answers, PlannedGr
   return absl::OkStatus();
 }
 
+absl::Status LowerAndEvaluate(const Case& tried, const Answers& answers,
+                              const PlannedGraph& planned, const CompileOptions& options) {
+  const KernelSet kernels(planned.graph, planned.plan, options);
+  for (const PlannedLaunch& launch : planned.plan.launches) kernels.Text(launch);
+  for (size_t i = 0; i < answers.size(); ++i) {
+    if (!answers[i].ok()) continue;
+    RETURN_IF_ERROR(
+        Within(absl::StrCat("run ", i),
+               Judge(AnswerTo(tried.runs[i], planned.graph, tried.numerics), answers[i])));
+  }
+  return absl::OkStatus();
+}
+
 std::string SortOf(const Group& group, const Schedule& schedule) {
   constexpr const char* kInstructions[] = {"scalar", "mma", "wgmma"};
   constexpr const char* kExchanges[] = {"", " in a cluster", " in a grid", " split"};
@@ -193,7 +207,9 @@ absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, 
                                              ? OptimizeAndPlan(tried.graph, options)
                                              : PlanRandomly(tried.graph, options, plan_draws));
   const absl::Status status =
-      GenerateAndRun(tried, answers, planned, options, *device.driver, draws);
+      setup.device == "none"
+          ? LowerAndEvaluate(tried, answers, planned, options)
+          : GenerateAndRun(tried, answers, planned, options, *device.driver, draws);
 
   std::string plan = absl::StrCat("\n  for ", device.target.name());
   if (!device.target.cpu) absl::StrAppend(&plan, " with ", device.target.sm_count, " SMs");

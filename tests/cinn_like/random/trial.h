@@ -11,7 +11,8 @@
 namespace cinn_like::random {
 
 struct Setup {
-  // "sim", "cpu" or "cuda".
+  // "sim", "cpu" or "cuda". On "none", kernels are only written, and the evaluator runs what the
+  // graph passes leave.
   std::string device;
   // Decides the target, and how the runs' tensors lie in memory.
   uint64_t seed = 0;
