@@ -29,6 +29,7 @@ class Bundle:
         self.program("cinn_like", CLI)
         self.program("kernel_test", '[ "$CINN_LIKE_TEST_DEVICE" = cuda ]')
         self.program("driver_contract_test", "true")
+        self.program("random_graphs", '[ "$2" = --devices=cuda ]')
         self.program("compute-sanitizer", "true")
         monkeypatch.setenv("PATH", str(root / "bin"), prepend=os.pathsep)
         monkeypatch.setenv("CINN_LIKE_NVRTC", "unused")
@@ -65,6 +66,15 @@ def test_times_a_workload_with_and_without_graphs(bundle: Bundle) -> None:
     assert steps["run swiglu (default)"]["command"] == (
         "bin/cinn_like run examples/workloads/swiglu.pbtxt --device=cuda --check"
     )
+
+
+def test_a_random_graph_that_fails_on_the_card_fails_the_check(bundle: Bundle) -> None:
+    bundle.program("random_graphs", '[ "$1" != --seeds=1025:1050 ]')
+    status, steps = bundle.check("--only=random_graphs *")
+    assert status == 1
+    assert [name for name, step in steps.items() if not step["ok"]] == [
+        "random_graphs --seeds=1025:1050"
+    ]
 
 
 def test_indices_come_from_a_file(bundle: Bundle) -> None:

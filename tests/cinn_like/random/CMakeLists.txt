@@ -8,6 +8,8 @@ add_executable(random_graphs main.cc)
 target_link_libraries(random_graphs PRIVATE random_cases gflags)
 target_compile_options(random_graphs PRIVATE -O0)
 add_test(NAME random_graphs COMMAND random_graphs)
+add_test(NAME random_graphs_without_kernels COMMAND random_graphs --seeds=0:500 --devices=none
+         --halvings=2)
 
 cinn_like_test(random_test random_cases)
 
