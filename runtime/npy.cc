@@ -171,6 +171,13 @@ absl::StatusOr<Tensor> ReadNpy(uint64_t size, ReadBytes read) {
   return header.fortran_order ? ToRowMajor(tensor) : tensor;
 }
 
+absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
+  return ReadNpy(bytes.size(), [&](char* to, int64_t count) {
+    bytes.remove_prefix(bytes.copy(to, count));
+    return absl::OkStatus();
+  });
+}
+
 std::string NpyHeader(const Tensor& tensor) {
   std::string text =
       absl::StrCat("{'descr': '", SizeOf(tensor.dtype()) == 1 ? "|" : "<", TypeCode(tensor.dtype()),

@@ -7,9 +7,12 @@
 #include <ctime>
 #include <deque>
 #include <memory>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "runtime/host_capacity.h"
 #include "runtime/npy.h"
 #include "runtime/tensor_spec.h"
 
@@ -40,10 +43,27 @@ absl::StatusOr<Archive> OpenArchive(zip_source_t* source, int flags) {
   return archive;
 }
 
-absl::StatusOr<Tensor> ReadMember(zip_t* archive, const zip_stat_t& info, uint64_t archive_size) {
-  // Otherwise a small file could make us allocate all that it claims to hold.
-  if (info.size / kMaxCompression > archive_size)
-    return BadInput("its recorded size is impossible");
+// A small file could otherwise make us allocate all that it claims to hold, or list the same bytes
+// as many members.
+absl::StatusOr<std::vector<zip_stat_t>> ListMembers(zip_t* archive, uint64_t archive_size) {
+  std::vector<zip_stat_t> members(zip_get_num_entries(archive, 0));
+  uint64_t total = 0;
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (zip_stat_index(archive, i, ZIP_FL_ENC_RAW, &members[i]) != 0) {
+      return BadInput(zip_strerror(archive));
+    }
+    if (members[i].size > archive_size * kMaxCompression - total) {
+      return BadInput("its members' recorded sizes are impossible: over ", kMaxCompression,
+                      " times the file's");
+    }
+    total += members[i].size;
+  }
+  if (total <= HostMemoryBytes()) return members;
+  return absl::ResourceExhaustedError(
+      absl::StrCat("it unpacks to ", total, " bytes, too many for this host's memory"));
+}
+
+absl::StatusOr<Tensor> ReadMember(zip_t* archive, const zip_stat_t& info) {
   const Member member(zip_fopen_index(archive, info.index, 0));
   if (member == nullptr) return BadInput(zip_strerror(archive));
   const auto read = [&](char* to, int64_t count) {
@@ -81,6 +101,13 @@ struct PendingMember {
 
 absl::Status AddMember(zip_t* archive, const std::string& name, PendingMember& member) {
   if (absl::StrContains(name, '\0')) return BadInput("an .npz file cannot hold a name with a NUL");
+  // To a program that unpacks the archive, a member's name is a path.
+  if (absl::StrContains(absl::StrCat("/", absl::StrReplaceAll(name, {{"\\", "/"}})), "/../")) {
+    return BadInput("an .npz file cannot safely hold a name with a '..' between slashes");
+  }
+  if (name.size() + kSuffix.size() > UINT16_MAX) {
+    return BadInput("an .npz file cannot hold a name of ", name.size(), " bytes");
+  }
   const std::array<zip_buffer_fragment_t, 2> fragments = {
       {{reinterpret_cast<uint8_t*>(member.header.data()), member.header.size()},
        {reinterpret_cast<uint8_t*>(member.tensor.data()), member.tensor.bytes().size()}}};
@@ -115,16 +142,13 @@ absl::StatusOr<NamedTensors> ParseNpz(absl::string_view bytes) {
   if (bytes.empty()) return BadInput("the file is empty");
   const Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr));
   ASSIGN_OR_RETURN(const Archive archive, OpenArchive(source.get(), ZIP_RDONLY));
+  ASSIGN_OR_RETURN(const std::vector<zip_stat_t> members, ListMembers(archive.get(), bytes.size()));
   NamedTensors tensors;
-  for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
-    zip_stat_t info;
-    if (zip_stat_index(archive.get(), i, ZIP_FL_ENC_RAW, &info) != 0) {
-      return BadInput(zip_strerror(archive.get()));
-    }
+  for (const zip_stat_t& info : members) {
     absl::string_view name = info.name;
     if (absl::EndsWith(name, "/")) continue;  // A folder, which some zip tools list.
     if (absl::EndsWithIgnoreCase(name, kSuffix)) name.remove_suffix(kSuffix.size());
-    absl::StatusOr<Tensor> tensor = ReadMember(archive.get(), info, bytes.size());
+    absl::StatusOr<Tensor> tensor = ReadMember(archive.get(), info);
     RETURN_IF_ERROR(Within(absl::StrCat("tensor '", name, "'"), tensor.status()));
     tensors.push_back({std::string(name), *std::move(tensor)});
   }

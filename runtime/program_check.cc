@@ -99,6 +99,7 @@ class Validator {
         if (!ParseDType(spec.dtype())) {
           return BadInput("'", spec.name(), "' has the unknown type '", spec.dtype(), "'");
         }
+        RETURN_IF_ERROR(CheckRange("a rank", spec.shape_size(), 0, kMaxRank));
         RETURN_IF_ERROR(CheckList(spec.shape()));
         RETURN_IF_ERROR(CheckRange("in_place_of", spec.in_place_of(), 0, code_.inputs_size()));
       }

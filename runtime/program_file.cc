@@ -151,29 +151,6 @@ absl::StatusOr<std::vector<SharedBytes>> ListedConstants(absl::string_view list,
   return constants;
 }
 
-absl::StatusOr<std::vector<Program>> ParsePrograms(const SharedBytes& file) {
-  ASSIGN_OR_RETURN(const std::vector<Section> sections, ParseSections(file.view()));
-  absl::string_view header = file.view().substr(kMagic.size());
-  const uint64_t version = ConsumeInteger<uint64_t>(&header).value_or(0);
-  std::vector<SharedBytes> constants;
-  for (const auto& [kind, bytes] : sections) {
-    if (kind == kConstant) constants.push_back(file.Part(bytes));
-  }
-  std::vector<Program> programs;
-  for (const auto& [kind, bytes] : sections) {
-    if (kind == kProgram && (version > 1 || programs.empty())) {
-      ASSIGN_OR_RETURN(programs.emplace_back().code, ParseCode(bytes, version));
-      if (version == 1) programs.back().constants = constants;
-    } else if (kind == kConstantList && version > 1 && !programs.empty()) {
-      ASSIGN_OR_RETURN(programs.back().constants, ListedConstants(bytes, constants));
-    }
-  }
-  if (programs.empty()) return Corrupt("it holds no readable program");
-  for (const Program& program : programs)
-    RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
-  return programs;
-}
-
 // Tells constants apart without reading all of them, where it can.
 struct ConstantKey {
   absl::string_view bytes;
@@ -251,6 +228,29 @@ absl::Status SavePrograms(absl::Span<const Program> programs, const std::string&
   for (const uint64_t field : {kFormatVersion, end, Checksum(parts)}) AppendInteger(field, &header);
   parts[0] = header;
   return WritePartsAtomically(path, parts);
+}
+
+absl::StatusOr<std::vector<Program>> ParsePrograms(const SharedBytes& file) {
+  ASSIGN_OR_RETURN(const std::vector<Section> sections, ParseSections(file.view()));
+  absl::string_view header = file.view().substr(kMagic.size());
+  const uint64_t version = ConsumeInteger<uint64_t>(&header).value_or(0);
+  std::vector<SharedBytes> constants;
+  for (const auto& [kind, bytes] : sections) {
+    if (kind == kConstant) constants.push_back(file.Part(bytes));
+  }
+  std::vector<Program> programs;
+  for (const auto& [kind, bytes] : sections) {
+    if (kind == kProgram && (version > 1 || programs.empty())) {
+      ASSIGN_OR_RETURN(programs.emplace_back().code, ParseCode(bytes, version));
+      if (version == 1) programs.back().constants = constants;
+    } else if (kind == kConstantList && version > 1 && !programs.empty()) {
+      ASSIGN_OR_RETURN(programs.back().constants, ListedConstants(bytes, constants));
+    }
+  }
+  if (programs.empty()) return Corrupt("it holds no readable program");
+  for (const Program& program : programs)
+    RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
+  return programs;
 }
 
 absl::StatusOr<std::vector<Program>> LoadPrograms(const std::string& path) {

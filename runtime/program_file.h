@@ -10,6 +10,7 @@
 namespace cinn_like {
 
 struct Program;
+class SharedBytes;
 
 // `programs` are one model for different targets. A constant that several have is stored once.
 //
@@ -20,5 +21,7 @@ absl::Status SavePrograms(absl::Span<const Program> programs, const std::string&
 // At least one, and each has passed ValidateProgram. Their constants share one copy of the file. A
 // file that is truncated, corrupt or from a newer version is called that.
 absl::StatusOr<std::vector<Program>> LoadPrograms(const std::string& path);
+// The same for a file that is in memory.
+absl::StatusOr<std::vector<Program>> ParsePrograms(const SharedBytes& file);
 
 }  // namespace cinn_like

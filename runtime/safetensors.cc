@@ -18,6 +18,32 @@ constexpr std::array<absl::string_view, kAllDTypes.size()> kTypeNames = {
     "BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64"};
 // The format's own limit.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+// Each value takes tens of bytes once it is parsed. A header needs 3 levels, and about 7 values for
+// each tensor.
+constexpr int kMaxHeaderDepth = 16;
+constexpr int kMaxHeaderValues = 1 << 22;
+
+absl::Status CheckHeaderLimits(absl::string_view json) {
+  int depth = 0, values = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string) {
+      if (c == '\\') ++i;
+      continue;
+    }
+    const bool opens = c == '[' || c == '{';
+    if (c == ']' || c == '}') --depth;
+    if (opens && ++depth > kMaxHeaderDepth) {
+      return BadInput("its header is nested beyond the limit of ", kMaxHeaderDepth, " levels");
+    }
+    if ((opens || c == ',') && ++values > kMaxHeaderValues) {
+      return BadInput("its header has over ", kMaxHeaderValues, " values, which is the limit");
+    }
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::vector<int64_t>> IntegerList(const Json& entry, const char* key) {
   const auto list = entry.find(key);
@@ -52,6 +78,7 @@ absl::StatusOr<NamedTensors> ParseSafetensors(absl::string_view file) {
   if (!length || *length > file.size() || *length > kMaxHeaderBytes) {
     return BadInput("not a .safetensors file, or a truncated one");
   }
+  RETURN_IF_ERROR(CheckHeaderLimits(file.substr(0, *length)));
   const Json header = Json::parse(file.begin(), file.begin() + *length, /*cb=*/nullptr,
                                   /*allow_exceptions=*/false);
   if (!header.is_object()) return BadInput("its header is not a JSON object");

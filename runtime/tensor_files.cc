@@ -13,13 +13,6 @@
 namespace cinn_like {
 namespace {
 
-absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
-  return ReadNpy(bytes.size(), [&](char* to, int64_t count) {
-    bytes.remove_prefix(bytes.copy(to, count));
-    return absl::OkStatus();
-  });
-}
-
 // Both a name and a path may contain '=', so the split goes where it leaves a file that exists.
 absl::StatusOr<NamedTensor> ReadListItem(const std::string& item) {
   size_t split = item.find('=');

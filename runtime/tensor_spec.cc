@@ -1,13 +1,12 @@
 #include "runtime/tensor_spec.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 #include <new>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
+#include "runtime/host_capacity.h"
 
 namespace cinn_like {
 namespace {
@@ -70,13 +69,11 @@ std::string TensorSpec::TypeString() const {
 absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::vector<int64_t> shape) {
   ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
   const int64_t bytes = count * SizeOf(dtype);
-  // Linux may grant more than the machine has, and then kill the process as it fills the pages.
-  static const int64_t kHostBytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   const auto too_large = [bytes] {
     return absl::ResourceExhaustedError(
         absl::StrCat(bytes, " bytes are too many for this host's memory"));
   };
-  if (bytes > kHostBytes) return too_large();
+  if (bytes > HostMemoryBytes()) return too_large();
   try {
     return Tensor(dtype, std::move(shape));
   } catch (const std::bad_alloc&) {

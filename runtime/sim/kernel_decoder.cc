@@ -12,6 +12,20 @@ namespace cinn_like::sim {
 namespace {
 
 constexpr int64_t kMaxLocalBytes = int64_t{512} * 1024;
+// Each call is a copy of its callee, so a few functions that each call the next twice would
+// otherwise fill the memory.
+constexpr int64_t kMostInlinedParts = 1 << 20;
+constexpr size_t kDeepestCall = 64;
+
+// Its scopes, statements and operands.
+int64_t PartsOf(const Function& function) {
+  int64_t parts = std::ssize(function.scopes);
+  for (const Statement& statement : function.statements) {
+    ++parts;
+    for (const Operand& operand : statement.operands) parts += 1 + std::ssize(operand.elements);
+  }
+  return parts;
+}
 
 using OpcodeIndex = std::map<absl::string_view, Opcode>;
 
@@ -116,6 +130,12 @@ class KernelDecoder {
       instruction.Fail("recursion is not supported");
       return;
     }
+    inlined_parts_ += PartsOf(callee);
+    if (calls_.size() > kDeepestCall || inlined_parts_ > kMostInlinedParts) {
+      instruction.Fail(absl::StrCat("calls pass the limit of ", kDeepestCall, " levels, or of ",
+                                    kMostInlinedParts, " instructions and operands"));
+      return;
+    }
     Symbols symbols(module_, callee, assembler_, layout_);
     const auto bind = [&](const std::vector<Variable>& formals, int operand) {
       const bool given = operand >= 0 && operand < instruction.operand_count();
@@ -143,6 +163,7 @@ class KernelDecoder {
   Value carry_;
   // The entry point and the calls being inlined. Pushing must not move the caller's symbols.
   std::deque<Call> calls_;
+  int64_t inlined_parts_ = 0;
 };
 
 }  // namespace

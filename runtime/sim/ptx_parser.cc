@@ -15,6 +15,8 @@ namespace cinn_like::sim {
 namespace {
 
 constexpr int64_t kMaxVariableBytes = int64_t{1} << 30;
+// Looking up a name visits each scope around it.
+constexpr int kDeepestScope = 64;
 
 struct Token {
   // Empty at the end of the text.
@@ -261,13 +263,15 @@ class Parser {
   void ParseBody(Function& function) {
     Expect("{");
     function.scopes.emplace_back();
-    for (int scope = 0; scope >= 0;) {
+    for (int scope = 0, depth = 1; depth > 0;) {
       if (AtEnd()) return Expected("'}'");
       if (Accept("{")) {
+        if (++depth > kDeepestScope) return Expected("at most 64 levels of braces");
         function.scopes.push_back({.parent = scope});
         scope = static_cast<int>(function.scopes.size()) - 1;
       } else if (Accept("}")) {
         scope = function.scopes[scope].parent;
+        --depth;
       } else if (Peek(1) == ":") {
         ParseLabel(function.scopes[scope], static_cast<int>(function.statements.size()));
       } else if (Peek()[0] == '.') {
