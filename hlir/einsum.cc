@@ -13,6 +13,8 @@
 namespace cinn_like {
 namespace {
 
+constexpr size_t kMostOperands = 256;
+
 // A tensor with a label for each axis. The axes under an ellipsis have the characters 1, 2, ...
 // counting from the last, which come before every letter.
 struct Labelled {
@@ -145,6 +147,7 @@ Value Einsum(absl::string_view equation, const std::vector<Value>& operands) {
   if (terms.size() != operands.size()) {
     return fail("has ", terms.size(), " terms for ", operands.size(), " operands");
   }
+  if (terms.size() > kMostOperands) return fail("passes the limit of ", kMostOperands, " operands");
   std::vector<Labelled> factors;
   std::string all;
   int ellipsis_axes = 0;

@@ -61,8 +61,18 @@ Expr UndoExactDivisions(Expr sum) {
   return sum;
 }
 
+size_t MostFactors(Expr sum) {
+  size_t most = 0;
+  for (const Addend& addend : sum.addends()) most = std::max(most, FactorsOf(addend.atom).size());
+  return most;
+}
+
 Expr MultiplyOut(Expr a, Expr b) {
-  bool overflow = !a.valid() || !b.valid();
+  if (!a.valid() || !b.valid() || a.addends().size() * b.addends().size() > kMostAddends ||
+      MostFactors(a) + MostFactors(b) > kMostFactors) {
+    return Expr::Invalid();
+  }
+  bool overflow = false;
   const auto times = [&](int64_t x, int64_t y) {
     overflow |= __builtin_mul_overflow(x, y, &x);
     return x;

@@ -97,6 +97,7 @@ Expr ExprTable::MakeSum(Addends addends, int64_t constant) {
     if (coefficient == 0) collected.pop_back();
   }
   if (collected.empty()) return constant;
+  if (collected.size() > kMostAddends) return Expr::Invalid();
 
   uint64_t fingerprint = 1;
   for (const Addend& addend : collected) {

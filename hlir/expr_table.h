@@ -11,6 +11,10 @@ namespace cinn_like {
 
 using Addends = absl::InlinedVector<Addend, 8>;
 
+// Beyond these an Expr counts as overflowed, so that no product of sums fills the memory.
+inline constexpr size_t kMostAddends = 2048;
+inline constexpr size_t kMostFactors = 128;
+
 struct Expr::Sum {
   // Ordered by their atoms' fingerprints, with no atom twice and no coefficient 0.
   std::vector<Addend> addends;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "hlir/extent_limits.h"
 #include "hlir/op.h"
 
 namespace cinn_like {
@@ -19,9 +20,9 @@ absl::Status Mismatch(absl::string_view what, const Type& a, const Type& b) {
 }
 
 absl::Status CheckShape(const Shape& shape) {
+  RETURN_IF_ERROR(CheckExtents(shape));
   std::vector<int64_t> least;
   for (Expr extent : shape) {
-    if (!extent.valid()) return BadInput("an extent overflows 64 bits");
     const Range range = extent.range();
     least.push_back(range.max < 0 ? range.max : std::max<int64_t>(range.min, 0));
   }
@@ -42,6 +43,7 @@ Inferred Infer(const op::Constant& constant, Operands operands) {
 Inferred Infer(const op::Iota& iota, Operands operands) {
   RETURN_IF_ERROR(ExpectOperands(operands, 0));
   if (!(iota.start + iota.extent).valid()) return BadInput("its values overflow 64 bits");
+  RETURN_IF_ERROR(CheckExtent(iota.start));
   return Type{kI64, {iota.extent}};
 }
 
@@ -84,6 +86,7 @@ Inferred Infer(const op::View& view, Operands operands) {
   if (view.starts.size() != operand.shape.size()) {
     return BadInput("has ", view.starts.size(), " starts for ", operand.ToString());
   }
+  for (Expr start : view.starts) RETURN_IF_ERROR(CheckExtent(start));
   Type type{operand.dtype};
   std::vector<Expr> first = view.starts;
   std::vector<Expr> last = view.starts;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
+#include "hlir/extent_limits.h"
 
 namespace cinn_like {
 namespace {
@@ -149,6 +150,9 @@ std::vector<const Atom*> SymbolsOf(Expr expr) {
 absl::StatusOr<Shape> InferMissingExtent(Shape shape, const Type& from) {
   const int64_t missing = std::count(shape.begin(), shape.end(), Expr(-1));
   if (missing == 0) return shape;
+  if (shape.size() > kMaxRank)
+    return BadInput("rank ", shape.size(), " is above the limit of ", kMaxRank);
+  RETURN_IF_ERROR(CheckExtents(shape));
   const absl::Status misfit = BadInput("cannot reshape ", from.ToString(), " to ", ToString(shape));
   if (missing > 1) return misfit;
   // Cancelling equal extents first spares the algebra a division by symbols.

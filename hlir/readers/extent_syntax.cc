@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "hlir/extent_limits.h"
 #include "hlir/readers/suggestion.h"
 
 namespace cinn_like {
@@ -32,6 +33,7 @@ class Parser {
     operands_ = 0;
     const Expr extent = Sum();
     if (!extent.valid()) Fail("an extent overflows 64 bits, or divides by a number below 1");
+    if (const absl::Status fits = CheckExtent(extent); !fits.ok()) return Fail(fits.message());
     return extent;
   }
 
@@ -39,6 +41,7 @@ class Parser {
     Shape shape;
     Expect("[");
     while (status_.ok() && !Accept("]")) {
+      if (shape.size() == kMaxRank) Fail("the rank is above the limit of ", kMaxRank);
       shape.push_back(Extent());
       if (Accept("]")) break;
       if (!Accept(",")) Expected("',' or ']'");

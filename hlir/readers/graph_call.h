@@ -38,6 +38,8 @@ struct GraphCall {
   }
   // If the operand is a number, it gets `literal_type`.
   Value Arg(int index, std::optional<DType> literal_type = {}) const {
+    // Suggesting a name for each of many operands would take long.
+    if (!builder.status().ok()) return builder.Fail(builder.status());
     const std::string& text = node.args(index);
     if (!IsLiteral(index)) {
       const absl::StatusOr<Value> value = scope.Find(text);

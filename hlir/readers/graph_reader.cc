@@ -12,6 +12,7 @@
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/graph_format.h"
 #include "hlir/readers/graph_ops.h"
+#include "hlir/readers/model_limits.h"
 #include "hlir/readers/onnx_model.h"
 
 namespace cinn_like {
@@ -58,8 +59,10 @@ absl::Status CheckVersion(const proto::Graph& file) {
 
 absl::Status ParseText(absl::string_view contents, proto::Graph& file,
                        TextFormat::ParseInfoTree& lines) {
-  if (absl::StartsWith(contents, "\xFF\xFE") || absl::StartsWith(contents, "\xFE\xFF")) {
-    return BadInput("is in UTF-16; save it as UTF-8");
+  // Without a byte-order mark, the first character still has a zero byte.
+  if (absl::StartsWith(contents, "\xFF\xFE") || absl::StartsWith(contents, "\xFE\xFF") ||
+      absl::StrContains(contents.substr(0, 2), '\0')) {
+    return BadInput("is in UTF-16 or UTF-32; save it as UTF-8");
   }
   // Protobuf ends a comment at a line feed alone.
   const std::string text = absl::StrReplaceAll(absl::StripPrefix(contents, "\xEF\xBB\xBF"),
@@ -91,6 +94,11 @@ absl::StatusOr<Dimension> ToDimension(const proto::Graph::Dim& dim) {
                     dim.has_max() ? dim.max() : kAnyExtent.max};
   if (range.min > range.max) return BadInput("its min is above its max");
   if (dim.divisor() < 1) return BadInput("its divisor is below 1");
+  // A range of one size is a constant, which nothing checks later.
+  if (range.min == range.max &&
+      (range.min % dim.divisor() != 0 || (dim.has_size() && dim.size() != range.min))) {
+    return BadInput("its min and max allow only ", range.min, ", unlike its size or divisor");
+  }
   const int64_t hint = dim.has_hint() ? dim.hint() : kTypicalExtent;
   return Dimension{Expr::Symbol(dim.name(), range, dim.divisor(), hint),
                    dim.has_size() ? std::optional(dim.size()) : std::nullopt};
@@ -102,6 +110,8 @@ class Reader {
       : file_(file), lines_(lines) {}
 
   absl::StatusOr<Graph> Read(const ReadOptions& options) {
+    RETURN_IF_ERROR(CheckDimensionCount(file_.dim_size()));
+    RETURN_IF_ERROR(CheckOpCount(int64_t{file_.input_size()} + file_.node_size()));
     RETURN_IF_ERROR(ReadAll("dim", file_.dim(), &Reader::DeclareDimension));
     RETURN_IF_ERROR(ReadAll("input", file_.input(), &Reader::DeclareInput));
     ASSIGN_OR_RETURN(Substitution sizes, BindDimensions(dimensions_, inputs_, options));
@@ -130,20 +140,22 @@ class Reader {
       const bool located = lines_.GetLocation(field, entries.size() - 1).line >= 0;
       const std::string line =
           located ? absl::StrCat("line ", lines_.GetLocation(field, i).line + 1, ": ") : "";
-      return Within(absl::StrCat(line, kind, name.empty() ? "" : absl::StrCat(" '", name, "'")),
-                    status);
+      const std::string label = name.empty() ? "" : absl::StrCat(" '", LabelFor(name), "'");
+      return Within(absl::StrCat(line, kind, label), status);
     }
     return absl::OkStatus();
   }
 
   absl::Status DeclareDimension(const proto::Graph::Dim& dim) {
+    RETURN_IF_ERROR(CheckPublicName(dim.name()));
     ASSIGN_OR_RETURN(const Dimension dimension, ToDimension(dim));
-    dimensions_.push_back(dimension);
+    if (!dimension.symbol.is_constant()) dimensions_.push_back(dimension);
     const bool is_new = scope_.dimensions.emplace(dim.name(), dimension.symbol).second;
     return is_new ? absl::OkStatus() : BadInput("is defined twice");
   }
 
   absl::Status DeclareInput(const proto::Graph::Input& input) {
+    RETURN_IF_ERROR(CheckPublicName(input.name()));
     if (!input.has_type()) return BadInput("needs a type, such as \"float32[8, 128]\"");
     ASSIGN_OR_RETURN(Type type, ParseType(input.type(), scope_.dimensions));
     inputs_.push_back({input.name(), std::move(type)});
@@ -156,13 +168,15 @@ class Reader {
   }
 
   absl::Status AddNode(const proto::Graph::Node& node) {
-    builder_.SetName(WithoutPartNumber(node.name()));
+    builder_.SetName(LabelFor(WithoutPartNumber(node.name())));
     const Value value = BuildGraphNode(node, scope_, builder_);
     RETURN_IF_ERROR(Define(node.name(), value));
+    RETURN_IF_ERROR(CheckOpCount(builder_.graph().size()));
     return node.has_type() ? CheckClaim(node.type(), value) : absl::OkStatus();
   }
 
   absl::Status AddOutput(const proto::Graph::Output& output) {
+    RETURN_IF_ERROR(CheckPublicName(output.name()));
     ASSIGN_OR_RETURN(const Value value,
                      scope_.Find(output.has_from() ? output.from() : output.name()));
     builder_.Output(output.name(), value);

@@ -13,6 +13,17 @@ using Numbers = std::vector<SymbolicNumber>;
 // Far above any shape arithmetic, and small enough to evaluate at once.
 constexpr int64_t kMostElements = 1 << 20;
 constexpr int64_t kMostSymbolicElements = 1 << 10;
+// For a whole model. Results are kept, so this bounds memory as well as time.
+constexpr int64_t kMostSteps = 1 << 25;
+constexpr int64_t kStepsPerSymbolicElement = 32;
+
+// The elements that a node reads and writes, and a dot's multiplications. All are few enough.
+int64_t StepsOf(const Node& node, const Graph& graph) {
+  int64_t steps = node.type.elements().value();
+  if (node.Is<op::Dot>()) steps *= graph[node.operands[0]].type.shape.back().value() + 1;
+  for (NodeId operand : node.operands) steps += graph[operand].type.elements().value();
+  return steps;
+}
 
 absl::Status OpenDimension(Expr extent) {
   return BadInput("it depends on ", extent.ToString(), ", which has no size; give it with --dims");
@@ -132,7 +143,7 @@ absl::StatusOr<const KnownValues::Known*> KnownValues::Resolve(NodeId id) {
   return &*known;
 }
 
-absl::StatusOr<KnownValues::Known> KnownValues::Compute(const Node& node) const {
+absl::StatusOr<KnownValues::Known> KnownValues::Compute(const Node& node) {
   if (const auto* constant = node.As<op::Constant>()) return Known{constant->value};
   bool symbolic = node.Is<op::Iota>() && !node.As<op::Iota>()->start.is_constant();
   std::vector<Tensor> tensors;
@@ -141,6 +152,10 @@ absl::StatusOr<KnownValues::Known> KnownValues::Compute(const Node& node) const 
     RETURN_IF_ERROR(known.status());
     symbolic |= !known->numbers.empty();
     tensors.push_back(known->tensor);
+  }
+  steps_ += StepsOf(node, graph_) * (symbolic ? kStepsPerSymbolicElement : 1);
+  if (steps_ > kMostSteps) {
+    return BadInput("the model's arithmetic on shapes passes the limit of 2^25 steps");
   }
   if (!symbolic) {
     ASSIGN_OR_RETURN(Tensor tensor, EvaluateOp(node, tensors));

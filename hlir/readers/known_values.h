@@ -27,6 +27,8 @@ class KnownValues {
   bool IsShapeArithmetic(NodeId id);
   // An input whose elements the node depends on, and which kept Of or ExtentsOf from succeeding.
   const std::optional<std::string>& wanted_input() const { return wanted_input_; }
+  // A measure of the work so far, in elements. Past a limit, no more is computed.
+  int64_t steps() const { return steps_; }
 
  private:
   // What a node is computed from.
@@ -45,7 +47,7 @@ class KnownValues {
   absl::Status Explain(const Node& obstacle);
   absl::StatusOr<const Known*> Resolve(NodeId id);
   // These need the values of the node's operands.
-  absl::StatusOr<Known> Compute(const Node& node) const;
+  absl::StatusOr<Known> Compute(const Node& node);
   absl::StatusOr<std::vector<SymbolicNumber>> ComputeNumbers(const Node& node) const;
   std::optional<std::vector<SymbolicNumber>> NumbersOf(NodeId id) const;
 
@@ -53,6 +55,7 @@ class KnownValues {
   std::vector<Origin> origins_;
   absl::flat_hash_map<NodeId, absl::StatusOr<Known>> values_;
   std::optional<std::string> wanted_input_;
+  int64_t steps_ = 0;
 };
 
 }  // namespace cinn_like

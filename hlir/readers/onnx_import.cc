@@ -6,9 +6,11 @@
 #include <queue>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "hlir/readers/dimensions.h"
+#include "hlir/readers/model_limits.h"
 #include "hlir/readers/onnx_functions.h"
 #include "hlir/readers/onnx_ops.h"
 #include "hlir/readers/onnx_translation.h"
@@ -96,18 +98,25 @@ absl::StatusOr<std::vector<op::Parameter>> BindInputs(const OnnxModel& model,
     return found->second;
   };
   for (const OnnxDeclaration& input : model.inputs) {
+    RETURN_IF_ERROR(CheckPublicName(input.name));
     if (input.element_type == 0) return BadInput("input '", input.name, "' is not a tensor");
     const absl::StatusOr<DType> dtype = OnnxElementType(input.element_type);
     RETURN_IF_ERROR(Within(absl::StrCat("input '", input.name, "'"), dtype.status()));
     ASSIGN_OR_RETURN(const auto extents, DeclaredShape(input, options));
+    if (extents.size() > kMaxRank) {
+      return BadInput("input '", input.name, "': rank ", extents.size(), " is above the limit of ",
+                      kMaxRank);
+    }
     Shape shape;
     for (const OnnxDeclaration::Extent& extent : extents) {
       const auto* name = std::get_if<std::string>(&extent);
+      if (name != nullptr) RETURN_IF_ERROR(CheckPublicName(*name));
       shape.push_back(name == nullptr ? std::get<int64_t>(extent)
                       : name->empty() ? symbol(absl::StrCat(input.name, "_", shape.size()))
                                       : symbol(*name));
     }
     inputs.push_back({input.name, {*dtype, std::move(shape)}});
+    RETURN_IF_ERROR(CheckDimensionCount(std::ssize(dimensions)));
   }
   ASSIGN_OR_RETURN(Substitution sizes, BindDimensions(dimensions, inputs, options));
   for (op::Parameter& input : inputs) {
@@ -130,6 +139,7 @@ absl::StatusOr<bool> FixInput(const std::string& name, const ReadOptions& option
   const auto given = std::ranges::find(*options.inputs, name, &NamedTensor::name);
   if (given == options.inputs->end()) return false;
   const auto input = std::ranges::find(inputs.parameters, name, &op::Parameter::name);
+  if (input == inputs.parameters.end()) return false;
   if (given->tensor.dtype() != input->type.dtype) {
     return BadInput("input '", name, "' is given as ", given->tensor.TypeString(),
                     ", but the model needs ", input->type.ToString());
@@ -147,32 +157,47 @@ class Importer {
 
   absl::StatusOr<Graph> Import(const ReadOptions& options) {
     while (true) {
-      OnnxTranslation attempt = TranslateOnnx(model_, nodes_, inputs_);
+      OnnxTranslation attempt = Translate(nodes_, inputs_);
       if (attempt.graph.ok()) {
         const auto is_fixed = [&](const NamedTensor& x) { return inputs_.fixed.contains(x.name); };
         if (options.inputs != nullptr) std::erase_if(*options.inputs, is_fixed);
         return std::move(attempt.graph);
       }
+      if (effort_ > kMostEffort) return OutOfEffort(attempt);
       if (attempt.wanted_input) {
         ASSIGN_OR_RETURN(const bool fixed, FixInput(*attempt.wanted_input, options, inputs_));
         if (!fixed) return attempt.graph.status();
       } else if (const std::optional<Restriction> restriction = FindRestriction(attempt)) {
         inputs_ = Restricted(inputs_, *restriction);
       } else {
-        return WithAdvice(attempt);
+        return effort_ > kMostEffort ? OutOfEffort(attempt) : WithAdvice(attempt);
       }
     }
   }
 
  private:
-  bool Mends(const Restriction& restriction, const OnnxTranslation& failed) const {
-    if (restriction.empty()) return false;
-    const auto nodes = absl::MakeConstSpan(nodes_).subspan(0, failed.nodes_built + 1);
-    return TranslateOnnx(model_, nodes, Restricted(inputs_, restriction)).nodes_built >
-           failed.nodes_built;
+  // Over all readings, of which each node may ask for dozens.
+  static constexpr int64_t kMostEffort = 10 * kMaxOps;
+
+  static absl::Status OutOfEffort(const OnnxTranslation& failed) {
+    return BadInput(failed.graph.status().message(),
+                    "; working out what the model needs of its inputs passed the limit of ",
+                    kMostEffort, " ops, so give the dimensions sizes with --dims");
   }
 
-  std::optional<Restriction> FindRestriction(const OnnxTranslation& failed) const {
+  OnnxTranslation Translate(absl::Span<const OnnxNode* const> nodes, const OnnxInputs& inputs) {
+    OnnxTranslation translation = TranslateOnnx(model_, nodes, inputs);
+    effort_ += translation.effort;
+    return translation;
+  }
+
+  bool Mends(const Restriction& restriction, const OnnxTranslation& failed) {
+    if (restriction.empty() || effort_ > kMostEffort) return false;
+    const auto nodes = absl::MakeConstSpan(nodes_).subspan(0, failed.nodes_built + 1);
+    return Translate(nodes, Restricted(inputs_, restriction)).nodes_built > failed.nodes_built;
+  }
+
+  std::optional<Restriction> FindRestriction(const OnnxTranslation& failed) {
     for (Restriction guess : GuessRestrictions(failed.shapes)) {
       if (!Mends(guess, failed)) continue;
       for (size_t i = guess.size(); i-- > 0;) {
@@ -186,14 +211,17 @@ class Importer {
   }
 
   // Points to --dims if the node that failed works for some sizes.
-  absl::Status WithAdvice(const OnnxTranslation& failed) const {
+  absl::Status WithAdvice(const OnnxTranslation& failed) {
     const absl::Status& error = failed.graph.status();
     if (absl::StrContains(error.message(), "--dims")) return error;
     for (int64_t size : {kTypicalExtent, int64_t{1}}) {
       Restriction sizes;
+      absl::flat_hash_set<const Atom*> seen;
       for (const Shape& shape : failed.shapes) {
         for (Expr extent : shape) {
-          for (const Atom* symbol : SymbolsOf(extent)) sizes.emplace_back(Expr::Of(symbol), size);
+          for (const Atom* symbol : SymbolsOf(extent)) {
+            if (seen.insert(symbol).second) sizes.emplace_back(Expr::Of(symbol), size);
+          }
         }
       }
       if (Mends(sizes, failed)) {
@@ -206,6 +234,7 @@ class Importer {
   const OnnxModel& model_;
   std::vector<const OnnxNode*> nodes_;
   OnnxInputs inputs_;
+  int64_t effort_ = 0;
 };
 
 }  // namespace

@@ -5,17 +5,16 @@
 
 #include <array>
 #include <bit>
-#include <filesystem>
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "hlir/readers/external_data.h"
 #include "hlir/readers/model_bytes.h"
 #include "hlir/readers/model_file.h"
+#include "hlir/readers/model_limits.h"
 
 namespace cinn_like {
 namespace {
-
-namespace fs = std::filesystem;
 
 // By ONNX's code. Where we have the type, this is our name for it.
 constexpr auto kElementTypes = std::to_array<absl::string_view>(
@@ -27,32 +26,8 @@ constexpr auto kElementTypes = std::to_array<absl::string_view>(
 
 bool IsStandardDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-bool IsInside(const fs::path& file, const fs::path& folder) {
-  const fs::path relative = file.lexically_relative(folder);
-  return !relative.empty() && *relative.begin() != "..";
-}
-
-// A model is not trusted to name the user's other files, whether directly or through a link.
-absl::StatusOr<std::string> ExternalPath(const std::string& location, const std::string& owner) {
-  if (owner.empty()) return BadInput("cannot be found for a model that is not in a file");
-  const absl::Status outside = BadInput("is outside the model's folder");
-  const fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || location.find('\0') != std::string::npos) {
-    return BadInput("is not a file name");
-  }
-  if (relative.is_absolute() || *relative.begin() == "..") return outside;
-  std::error_code error;
-  const fs::path folder = fs::canonical(fs::absolute(owner, error).parent_path(), error);
-  const fs::path file = fs::canonical(folder / relative, error);
-  if (error) return BadInput("cannot read: ", error.message());
-  // Download caches keep a model and its data as links into one other folder.
-  const fs::path linked_folder = fs::canonical(owner, error).parent_path();
-  if (!IsInside(file, folder) && !IsInside(file, linked_folder)) return outside;
-  return file.string();
-}
-
 absl::StatusOr<Tensor> ExternalTensor(const onnx::TensorProto& proto, DType dtype,
-                                      const std::vector<int64_t>& shape, const std::string& owner) {
+                                      const std::vector<int64_t>& shape, ExternalData& external) {
   ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
   const int64_t needed = count * SizeOf(dtype);
   std::string location;
@@ -68,9 +43,7 @@ absl::StatusOr<Tensor> ExternalTensor(const onnx::TensorProto& proto, DType dtyp
     }
   }
   if (length != needed) return BadInput("needs ", needed, " bytes of data, but has ", length);
-  const absl::StatusOr<std::string> path = ExternalPath(location, owner);
-  absl::StatusOr<Tensor> result =
-      path.ok() ? ReadModelTensor(*path, offset, dtype, shape) : path.status();
+  absl::StatusOr<Tensor> result = external.Read(location, offset, dtype, shape);
   RETURN_IF_ERROR(Within(absl::StrCat("external data '", location, "'"), result.status()));
   return result;
 }
@@ -93,25 +66,24 @@ std::string TypedBytes(const onnx::TensorProto& proto, DType dtype) {
   return LowBytes(proto.int32_data(), size);
 }
 
-// `owner` is the path of the file that `proto` came from, or empty if there is none.
-absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, const std::string& owner) {
+absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, ExternalData& external) {
   ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(proto.data_type()));
   const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    return ExternalTensor(proto, dtype, shape, owner);
+    return ExternalTensor(proto, dtype, shape, external);
   }
   if (!proto.raw_data().empty()) return Tensor::FromBytes(dtype, shape, proto.raw_data());
   return Tensor::FromBytes(dtype, shape, TypedBytes(proto, dtype));
 }
 
 // Frees the message's copy, so that the weights are never all held twice.
-absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto, const std::string& owner) {
-  absl::StatusOr<Tensor> tensor = ToTensor(proto, owner);
+absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto, ExternalData& external) {
+  absl::StatusOr<Tensor> tensor = ToTensor(proto, external);
   onnx::TensorProto().Swap(&proto);
   return tensor;
 }
 
-OnnxAttribute ToAttribute(onnx::AttributeProto& proto, const std::string& owner) {
+OnnxAttribute ToAttribute(onnx::AttributeProto& proto, ExternalData& external) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
       return proto.i();
@@ -124,7 +96,7 @@ OnnxAttribute ToAttribute(onnx::AttributeProto& proto, const std::string& owner)
     case onnx::AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
     case onnx::AttributeProto::TENSOR: {
-      const absl::StatusOr<Tensor> tensor = TakeTensor(*proto.mutable_t(), owner);
+      const absl::StatusOr<Tensor> tensor = TakeTensor(*proto.mutable_t(), external);
       return tensor.ok() ? OnnxAttribute(*tensor) : OnnxAttribute(tensor.status());
     }
     default:
@@ -171,14 +143,14 @@ int64_t StandardOpset(const Proto& proto) {
   return 0;
 }
 
-OnnxNode ToNode(onnx::NodeProto& proto, const std::string& owner) {
+OnnxNode ToNode(onnx::NodeProto& proto, ExternalData& external) {
   OnnxNode node{.name = proto.name(),
                 .inputs = {proto.input().begin(), proto.input().end()},
                 .outputs = {proto.output().begin(), proto.output().end()}};
   if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
   for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
     if (attribute.ref_attr_name().empty()) {
-      node.attributes[attribute.name()] = ToAttribute(attribute, owner);
+      node.attributes[attribute.name()] = ToAttribute(attribute, external);
     } else {
       node.forwarded_attributes[attribute.name()] = attribute.ref_attr_name();
     }
@@ -187,17 +159,18 @@ OnnxNode ToNode(onnx::NodeProto& proto, const std::string& owner) {
   return node;
 }
 
-absl::Status AddFunction(onnx::FunctionProto& proto, const std::string& owner, OnnxModel& model) {
+absl::Status AddFunction(onnx::FunctionProto& proto, ExternalData& external, OnnxModel& model) {
   OnnxFunction function{.opset = StandardOpset(proto),
                         .inputs = {proto.input().begin(), proto.input().end()},
                         .outputs = {proto.output().begin(), proto.output().end()}};
-  for (onnx::NodeProto& node : *proto.mutable_node()) function.nodes.push_back(ToNode(node, owner));
+  for (onnx::NodeProto& node : *proto.mutable_node())
+    function.nodes.push_back(ToNode(node, external));
   const std::string type =
       FullType(proto.domain(), proto.name(), FieldByNumber(proto, kFunctionOverloadField));
   for (const std::string& bytes : FieldByNumber(proto, kFunctionDefaultsField)) {
     onnx::AttributeProto attribute;
     if (!attribute.ParseFromString(bytes)) return BadInput("function '", type, "' is damaged");
-    function.defaults[attribute.name()] = ToAttribute(attribute, owner);
+    function.defaults[attribute.name()] = ToAttribute(attribute, external);
   }
   if (model.functions.emplace(type, std::move(function)).second) return absl::OkStatus();
   return BadInput("two functions are named '", type, "'");
@@ -219,21 +192,29 @@ OnnxDeclaration ToDeclaration(const onnx::ValueInfoProto& proto) {
   return declaration;
 }
 
+// Protobuf does not say which. The limit is its own.
+absl::Status Unreadable(absl::string_view what) {
+  return BadInput("is not an ONNX ", what,
+                  ", or is cut short, or has messages nested over 100 deep");
+}
+
 absl::Status ParseFile(const std::string& path, absl::string_view what,
                        google::protobuf::MessageLite& message) {
   ASSIGN_OR_RETURN(const bool parsed, ParseMessageFile(path, message));
   if (parsed) return absl::OkStatus();
-  return BadInput("is not an ONNX ", what, ", or is cut short");
+  return Unreadable(what);
 }
 
 absl::StatusOr<OnnxModel> TakeModel(onnx::ModelProto& proto, const std::string& path) {
   if (!proto.has_graph()) return BadInput("is not an ONNX model: it has no graph");
   onnx::GraphProto& graph = *proto.mutable_graph();
+  RETURN_IF_ERROR(CheckOpCount(graph.node_size()));
 
+  ExternalData external(path);
   OnnxModel model{.opset = StandardOpset(proto)};
   for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
     const std::string name = initializer.name();
-    if (!model.initializers.emplace(name, TakeTensor(initializer, path)).second) {
+    if (!model.initializers.emplace(name, TakeTensor(initializer, external)).second) {
       return BadInput("two initializers are named '", name, "'");
     }
   }
@@ -244,9 +225,9 @@ absl::StatusOr<OnnxModel> TakeModel(onnx::ModelProto& proto, const std::string& 
     if (!model.initializers.contains(input.name())) model.inputs.push_back(ToDeclaration(input));
   }
   for (const auto& output : graph.output()) model.outputs.push_back(ToDeclaration(output));
-  for (onnx::NodeProto& node : *graph.mutable_node()) model.nodes.push_back(ToNode(node, path));
+  for (onnx::NodeProto& node : *graph.mutable_node()) model.nodes.push_back(ToNode(node, external));
   for (onnx::FunctionProto& function : *proto.mutable_functions()) {
-    RETURN_IF_ERROR(AddFunction(function, path, model));
+    RETURN_IF_ERROR(AddFunction(function, external, model));
   }
   return model;
 }
@@ -262,14 +243,15 @@ absl::StatusOr<OnnxModel> LoadOnnxModel(const std::string& path) {
 absl::StatusOr<OnnxModel> ParseOnnxModel(absl::string_view bytes) {
   onnx::ModelProto proto;
   if (!proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
-    return BadInput("is not an ONNX model, or is cut short");
+    return Unreadable("model");
   return TakeModel(proto, "");
 }
 
 absl::StatusOr<NamedTensor> LoadOnnxTensor(const std::string& path) {
   onnx::TensorProto proto;
   RETURN_IF_ERROR(ParseFile(path, "tensor", proto));
-  ASSIGN_OR_RETURN(Tensor tensor, ToTensor(proto, path));
+  ExternalData external(path);
+  ASSIGN_OR_RETURN(Tensor tensor, ToTensor(proto, external));
   return NamedTensor{proto.name(), std::move(tensor)};
 }
 

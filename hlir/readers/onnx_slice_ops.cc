@@ -32,6 +32,8 @@ Values BuildPad(OnnxCall& call) {
   if (pads.size() != 2 * axes.size()) {
     return call.Fail("has ", pads.size(), " pads for ", axes.size(), " axes");
   }
+  MarkAxes(call, axes, x.rank());
+  if (call.failed()) return {};
   const std::optional<Value> given = call.OptionalInput(2);
   const Value fill = given ? *given : ScalarLike(x, call.opset() < 11 ? call.Float("value", 0) : 0);
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -59,9 +61,10 @@ Values BuildCenterCropPad(OnnxCall& call) {
   if (sizes.size() != axes.size()) {
     return call.Fail("has ", sizes.size(), " sizes for ", axes.size(), " axes");
   }
+  MarkAxes(call, axes, x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     const std::optional<int> axis = NormalizeAxis(x, axes[i], x.rank());
-    if (!axis) break;
+    if (!axis || call.failed()) break;
     const Expr growth = sizes[i] - x.shape()[*axis];
     const Expr before = Max(growth, 0) / 2;
     const Value padded = Pad(x, *axis, before, Max(growth, 0) - before, ScalarLike(x, 0));

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "hlir/readers/model_limits.h"
 #include "hlir/readers/onnx_ops.h"
 
 namespace cinn_like {
@@ -41,7 +42,7 @@ class Translator {
       RETURN_IF_ERROR(Within(absl::StrCat("input '", input.name, "'"), AddInput(input)));
     }
     for (const auto& [name, tensor] : inputs.fixed) {
-      builder_.SetName(name);
+      builder_.SetName(LabelFor(name));
       RETURN_IF_ERROR(Define(name, builder_.Constant(tensor)));
     }
     for (const OnnxNode* node : nodes) {
@@ -50,12 +51,19 @@ class Translator {
         progress.shapes = ShapesAround(*node);
         return Within(node->Place(), added);
       }
+      RETURN_IF_ERROR(CheckOpCount(builder_.graph().size()));
       ++progress.nodes_built;
     }
     for (const OnnxDeclaration& output : model_.outputs) {
+      RETURN_IF_ERROR(CheckPublicName(output.name));
       RETURN_IF_ERROR(Within(absl::StrCat("output '", output.name, "'"), AddOutput(output)));
     }
     return builder_.Build();
+  }
+
+  int64_t effort() const {
+    constexpr int64_t kStepsPerPrimitive = 64;
+    return builder_.graph().size() + known_.steps() / kStepsPerPrimitive;
   }
 
  private:
@@ -76,7 +84,7 @@ class Translator {
       if (node.inputs[i].empty()) continue;
       ASSIGN_OR_RETURN(inputs[i], Find(node.inputs[i]));
     }
-    builder_.SetName(node.name);
+    builder_.SetName(LabelFor(node.name));
     OnnxCall call(node, std::move(inputs), builder_, known_);
     const Values results = op.build(call);
     call.RejectUnreadAttributes();
@@ -118,7 +126,8 @@ class Translator {
     for (const std::string& name : node.inputs) {
       const auto found = values_.find(name);
       if (found == values_.end()) continue;
-      shapes.push_back(HeldExtents(found->second).value_or(found->second.shape()));
+      const std::optional<Shape> held = HeldExtents(found->second);
+      shapes.push_back(held && held->size() <= kMaxRank ? *held : found->second.shape());
     }
     return shapes;
   }
@@ -137,7 +146,7 @@ class Translator {
     if (initializer == model_.initializers.end()) return BadInput("nothing defines '", name, "'");
     const absl::StatusOr<Tensor>& tensor = initializer->second;
     RETURN_IF_ERROR(Within(absl::StrCat("initializer '", name, "'"), tensor.status()));
-    builder_.SetName(name);
+    builder_.SetName(LabelFor(name));
     return values_.emplace(name, builder_.Constant(*tensor)).first->second;
   }
 
@@ -154,6 +163,7 @@ OnnxTranslation TranslateOnnx(const OnnxModel& model, absl::Span<const OnnxNode*
   Translator translator(model);
   OnnxTranslation result;
   result.graph = translator.Translate(nodes, inputs, result);
+  result.effort = translator.effort() + static_cast<int64_t>(result.nodes_built);
   return result;
 }
 

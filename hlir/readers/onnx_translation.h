@@ -21,6 +21,8 @@ struct OnnxInputs {
 struct OnnxTranslation {
   absl::StatusOr<Graph> graph;
   size_t nodes_built = 0;
+  // The primitives built, and the arithmetic on shapes counted as more of them.
+  int64_t effort = 0;
 
   // What may help the node that failed: the value of an input, or other extents in the shapes that
   // its operands have or hold.

@@ -33,12 +33,21 @@ absl::StatusOr<Graph> ReadByExtension(const std::string& path,
   return ReadGraph(contents, text ? GraphEncoding::kText : GraphEncoding::kBinary, options);
 }
 
+// A message may quote a list or a name of any length.
+absl::Status Abridged(const absl::Status& status) {
+  constexpr size_t kMostAtEachEnd = 8192;
+  const absl::string_view text = status.message();
+  if (text.size() <= 2 * kMostAtEachEnd) return status;
+  return {status.code(), absl::StrCat(text.substr(0, kMostAtEachEnd), " ... ",
+                                      text.substr(text.size() - kMostAtEachEnd))};
+}
+
 // Names `path` in any failure. A file within all limits may still be too much for this machine.
 template <typename Read>
 auto ReadFrom(const std::string& path, Read read) -> decltype(read()) {
   try {
     auto result = read();
-    RETURN_IF_ERROR(Within(path, result.status()));
+    RETURN_IF_ERROR(Within(path, Abridged(result.status())));
     return result;
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(absl::StrCat(path, ": not enough memory to read it"));

@@ -10,11 +10,13 @@ using Replacement = Restriction::value_type;
 
 // Each guess costs one more reading of the model.
 constexpr size_t kMostGuesses = 24;
+constexpr size_t kMostReplacements = 256;
 // A model that tells sizes apart at or below this does so to treat tiny ones specially.
 constexpr int64_t kTinyExtent = 2;
 
 void AddOnce(const Replacement& replacement, Restriction& list) {
-  if (std::ranges::find(list, replacement) == list.end()) list.push_back(replacement);
+  if (list.size() < kMostReplacements && std::ranges::find(list, replacement) == list.end())
+    list.push_back(replacement);
 }
 
 // The two ranges of a symbol in which `difference` keeps its sign, the likelier first.

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "hlir/extent_limits.h"
+
 namespace cinn_like {
 namespace {
 
@@ -13,7 +15,7 @@ using Result = std::optional<SymbolicNumber>;
 constexpr int64_t kLargestDenominator = 1 << 10;
 
 Result Fraction(Expr numerator, int64_t denominator = 1) {
-  if (!numerator.valid()) return std::nullopt;
+  if (!CheckExtent(numerator).ok()) return std::nullopt;
   const int64_t common = std::gcd(numerator.divisor(), denominator);
   if (denominator / common > kLargestDenominator) return std::nullopt;
   return SymbolicNumber{numerator / common, denominator / common};

@@ -146,7 +146,7 @@ NodeId TransposeConstantOperand(const Node& node, Rewriter& r) {
 }
 
 NodeId FoldConstants(const Node& node, Rewriter& r) {
-  if (!IsWorthFolding(node, r)) return kKeep;
+  if (!r.has_room_for_constants() || !IsWorthFolding(node, r)) return kKeep;
   Graph graph;
   const NodeId id = CopyInto(graph, node, r);
   const DType dtype = node.type.dtype;

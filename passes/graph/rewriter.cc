@@ -15,6 +15,12 @@ using absl::HashOf;
 
 // Bounds the work and the stack for one node, whatever the rules do.
 constexpr int kMaxDepth = 32;
+// Of a model's constants in one pass. Winograd's method needs 5.
+constexpr int kMaxGrowth = 16;
+
+int64_t ConstantBytes(const Node& node) {
+  return node.Is<op::Constant>() ? node.As<op::Constant>()->value.byte_size() : 0;
+}
 
 // Whether the first two operands may change places.
 bool Commutes(const Node& node) {
@@ -63,6 +69,7 @@ Graph ReplaceNodes(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter
 
 Graph Rewriter::Copy(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace) {
   distinct_.reserve(graph.size());
+  for (const Node& node : graph.nodes()) room_for_constants_ += kMaxGrowth * ConstantBytes(node);
   for (NodeId id = 0; id < graph.size(); ++id) {
     name_ = graph[id].name;
     NodeId copy = replace(id, *this);
@@ -139,7 +146,11 @@ NodeId Rewriter::Simplified(const Node& node) {
 NodeId Rewriter::Intern(Node node) {
   nodes_.push_back(std::move(node));
   const auto [found, is_new] = distinct_.insert(static_cast<NodeId>(nodes_.size() - 1));
-  if (!is_new) nodes_.pop_back();
+  if (is_new) {
+    room_for_constants_ -= ConstantBytes(nodes_.back());
+  } else {
+    nodes_.pop_back();
+  }
   return *found;
 }
 

@@ -47,6 +47,10 @@ class Rewriter {
   // What an earlier node of the old graph became.
   NodeId CopyOf(NodeId old) const { return copies_[old]; }
 
+  // Constants are kept until the copy ends, so a long chain of folds could fill the memory. Once
+  // this is false, what is left of such work goes to the kernels.
+  bool has_room_for_constants() const { return room_for_constants_ > 0; }
+
   // The name that added nodes take from now on, which is otherwise that of the node being copied.
   void SetName(const std::string& name) { name_ = name; }
 
@@ -84,6 +88,8 @@ class Rewriter {
   // Of the old node that is being copied; all that is added for it takes this name.
   std::string name_;
   int depth_ = 0;
+  // In bytes.
+  int64_t room_for_constants_ = int64_t{64} << 20;
 };
 
 }  // namespace cinn_like

@@ -61,7 +61,7 @@ bool IsWeight(NodeId id, const Rewriter& r) {
 
 std::optional<Tensor> ValueOfWeight(NodeId id, const Rewriter& r) {
   const std::optional<std::vector<NodeId>> nodes = ConstantNodes(id, r);
-  if (!nodes) return std::nullopt;
+  if (!nodes || !r.has_room_for_constants()) return std::nullopt;
   Graph graph;
   absl::flat_hash_map<NodeId, NodeId> copies;
   for (NodeId part : *nodes) {

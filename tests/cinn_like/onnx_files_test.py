@@ -76,6 +76,28 @@ def test_external_data_may_not_leave_the_folder(cinn_like, tmp_path: Path) -> No
         assert "is outside the model's folder" in cinn_like.error(model)
 
 
+def test_a_link_to_a_folder_does_not_lead_out_either(cinn_like, tmp_path: Path) -> None:
+    (tmp_path / "other.bin").write_bytes(bytes(12))
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/up").symlink_to("..")
+    for location in ("up/other.bin", "a/../../other.bin"):
+        model = with_external_weights(tmp_path / "models/m.onnx", location=location)
+        assert "is outside the model's folder" in cinn_like.error(model)
+
+
+def test_tied_weights_may_name_the_same_bytes(cinn_like, tmp_path: Path) -> None:
+    path = with_external_weights(tmp_path / "m.onnx", location="w.bin")
+    (tmp_path / "w.bin").write_bytes(np.float32([10, 20, 30]).tobytes())
+    model = onnx.load(path, load_external_data=False)
+    for i in range(10):
+        twin = model.graph.initializer.add()
+        twin.CopyFrom(model.graph.initializer[0])
+        twin.name = model.graph.node[0].input[1] = f"twin{i}"
+        twin.dims.insert(0, 1)
+    path.write_bytes(model.SerializeToString())
+    assert_same(cinn_like.run(path, X)["y"], SUM[None], "y")
+
+
 @pytest.mark.parametrize(
     ("entries", "message"),
     [

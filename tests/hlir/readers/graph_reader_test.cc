@@ -138,6 +138,13 @@ TEST(GraphReader, MistakesInTheFileAreNamed) {
   EXPECT_THAT(ResultOf(ReadGraph("\xFF\xFEv", GraphEncoding::kText)), HasSubstr("UTF-16"));
 }
 
+TEST(GraphReader, ADimensionWithOneSizeIsThatSize) {
+  const std::string rest = "input { name: 'x' type: 'bool[n + 1]' } output { name: 'x' }";
+  EXPECT_EQ(ResultOf(FromText("dim { name: 'n' min: 4 max: 4 }" + rest)), "bool[5]");
+  EXPECT_THAT(ResultOf(FromText("dim { name: 'n' max: 0 size: 1 }" + rest)),
+              HasSubstr("allow only 0"));
+}
+
 TEST(GraphReader, DeepNestingIsRefused) {
   for (const char* opening : {"a {", "["}) {
     std::string text = "a: ";

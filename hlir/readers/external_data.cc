@@ -1,0 +1,59 @@
+#include "hlir/readers/external_data.h"
+
+#include <filesystem>
+
+#include "hlir/readers/model_file.h"
+
+namespace cinn_like {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A small model could otherwise fill the memory with overlapping parts of one file.
+constexpr int64_t kMostReadings = 4;
+
+bool IsInside(const fs::path& file, const fs::path& folder) {
+  const fs::path relative = file.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+// A model is not trusted to name the user's other files, whether directly or through a link.
+absl::StatusOr<std::string> ExternalPath(const std::string& location, const std::string& owner) {
+  if (owner.empty()) return BadInput("cannot be found for a model that is not in a file");
+  const absl::Status outside = BadInput("is outside the model's folder");
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || location.find('\0') != std::string::npos) {
+    return BadInput("is not a file name");
+  }
+  if (relative.is_absolute() || *relative.begin() == "..") return outside;
+  std::error_code error;
+  const fs::path folder = fs::canonical(fs::absolute(owner, error).parent_path(), error);
+  const fs::path file = fs::canonical(folder / relative, error);
+  if (error) return BadInput("cannot read: ", error.message());
+  // Download caches keep a model and its data as links into one other folder.
+  const fs::path linked_folder = fs::canonical(owner, error).parent_path();
+  if (!IsInside(file, folder) && !IsInside(file, linked_folder)) return outside;
+  return file.string();
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ExternalData::Read(const std::string& location, int64_t offset, DType dtype,
+                                          const std::vector<int64_t>& shape) {
+  ASSIGN_OR_RETURN(const std::string path, ExternalPath(location, model_path_));
+  File& file = files_[path];
+  const std::tuple key(offset, dtype, CountElements(shape).value());
+  if (const auto read = file.tensors.find(key); read != file.tensors.end()) {
+    return read->second.Reshaped(shape);
+  }
+  ASSIGN_OR_RETURN(const int64_t size, ModelFileSize(path));
+  if (file.bytes_read / kMostReadings > size) {
+    return BadInput("its tensors overlap, and pass the limit of ", kMostReadings,
+                    " times its size");
+  }
+  ASSIGN_OR_RETURN(const Tensor tensor, ReadModelTensor(path, offset, dtype, shape));
+  file.bytes_read += tensor.byte_size();
+  return file.tensors[key] = tensor;
+}
+
+}  // namespace cinn_like
