@@ -75,7 +75,7 @@ absl::Status Check(const CheckedRun& run, const Simulator* simulator, proto::Rep
   if (run.flags.sample_blocks > 0 || (matches && !made_nan)) return absl::OkStatus();
   // The verdict stands whatever happens to the search.
   if (const absl::Status traced = FindFault(run, !matches, report); !traced.ok())
-    std::cerr << "cinn_like: tracing the cause: " << traced.message() << "\n";
+    std::cerr << "cinn_like: tracing the cause: " << ShownMessage(traced.message()) << "\n";
   if (report.has_fault()) std::cout << Finding(report.fault());
   return absl::OkStatus();
 }

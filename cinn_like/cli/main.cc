@@ -5,6 +5,7 @@
 
 #include "cinn_like/cli/commands.h"
 #include "cinn_like/cli/flags.h"
+#include "cinn_like/cli/words.h"
 
 namespace cinn_like::cli {
 namespace {
@@ -26,6 +27,7 @@ int main(int argc, char** argv) {
   google::InitGoogleLogging(argv[0]);
   absl::Status status = cinn_like::cli::Main(argc, argv);
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
-  if (!status.ok()) std::cerr << "cinn_like: " << status.message() << "\n";
+  if (!status.ok())
+    std::cerr << "cinn_like: " << cinn_like::cli::ShownMessage(status.message()) << "\n";
   return status.ok() ? 0 : 1;
 }

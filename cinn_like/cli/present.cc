@@ -19,6 +19,7 @@ using absl::StrAppendFormat;
 
 constexpr int kLaunchesInSummary = 12;
 constexpr size_t kOpsWidth = 60;
+constexpr size_t kLongestFileName = 200;
 
 std::string Totals(const proto::Report& report) {
   const int64_t bytes = TotalBytes(report);
@@ -113,6 +114,7 @@ absl::Status DumpKernels(const proto::Program& program, const std::string& folde
     // A name read from a .cinn file must not choose the path.
     std::string name = kernel.name();
     std::erase_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; });
+    name.resize(std::min(name.size(), kLongestFileName));
     const std::string stem = absl::StrFormat("%s/%03d_%s", folder, i, name);
     const bool on_cpu = IsCpu(program.target());
     RETURN_IF_ERROR(WriteFileAtomically(stem + (on_cpu ? ".cc" : ".cu"), kernel.source()));

@@ -14,9 +14,21 @@
 
 namespace cinn_like::cli {
 
+std::string ShownMessage(absl::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    // Some terminals obey U+0080 to U+009F too.
+    const bool is_c1 = text.size() > 1 && text[0] == '\xC2' && (text[1] & 0xE0) == 0x80;
+    const absl::string_view next = text.substr(0, is_c1 ? 2 : 1);
+    const bool steers = is_c1 || (absl::ascii_iscntrl(text[0]) && text[0] != '\n');
+    absl::StrAppend(&shown, steers ? absl::CEscape(next) : next);
+    text.remove_prefix(next.size());
+  }
+  return shown;
+}
+
 std::string Shown(absl::string_view text) {
-  return absl::StrReplaceAll(absl::Utf8SafeCEscape(text),
-                             {{"\\'", "'"}, {"\\\"", "\""}, {"\\\\", "\\\\"}});
+  return ShownMessage(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\n", "\\n"}}));
 }
 
 std::string ShellWord(absl::string_view text) {

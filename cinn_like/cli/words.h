@@ -14,6 +14,8 @@ namespace cinn_like::cli {
 
 // A model's names are text: none can move the terminal's cursor.
 std::string Shown(absl::string_view text);
+// The same for a message that quotes names. Its own line feeds and backslashes stay.
+std::string ShownMessage(absl::string_view text);
 // As one word of a shell's command, which is then only text too.
 std::string ShellWord(absl::string_view text);
 // In lines of at most 100 columns, each after `indent` spaces.
