@@ -1,4 +1,4 @@
-"""Files as people's editors and tools save them give the same result, or a message with the cause."""
+"""Files as people's editors and tools save them give the same result, or a clear message."""
 
 import zipfile
 from unittest import mock
