@@ -9,8 +9,8 @@ void WriteTensorMap(const kir::TensorMap& map, DType dtype, SizeWriter& size,
   const int bytes = SizeOf(dtype);
   written.set_element_bytes(bytes);
   *written.mutable_offset_bytes() = size(map.offset * bytes);
-  // A map cannot be empty, and no box of an empty operand is read.
-  for (Expr extent : map.extents) *written.add_extents() = size(Max(extent, 1));
+  // Drivers make no map of an empty operand, so a kernel must not read a box of one.
+  for (Expr extent : map.extents) *written.add_extents() = size(Max(extent, 0));
   for (Expr stride : map.strides)
     *written.add_stride_bytes() = size(Max(stride * bytes, kVectorBytes));
   for (int extent : {map.box[0], map.box[1], 1}) written.add_box(extent);

@@ -205,6 +205,10 @@ class Importer {
         milder.erase(milder.begin() + static_cast<int64_t>(i));
         if (Mends(milder, failed)) guess = std::move(milder);
       }
+      if (guess.size() > 1) return guess;
+      for (const auto& multiple : MultiplesInsteadOf(guess[0])) {
+        if (Mends({multiple}, failed)) return Restriction{multiple};
+      }
       return guess;
     }
     return std::nullopt;

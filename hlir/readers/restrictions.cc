@@ -83,6 +83,20 @@ Expr Restricted(Expr extent, const Restriction& restriction) {
   return extent;
 }
 
+Restriction MultiplesInsteadOf(const Replacement& replacement) {
+  const auto& [symbol, size] = replacement;
+  const Atom& old = *symbol.atom();
+  Restriction multiples;
+  for (int64_t parts = kMostGuesses; size.is_constant() && parts > 0; --parts) {
+    const int64_t divisor = size.value() / parts;
+    if (divisor * parts != size.value() || divisor <= old.divisor || divisor % old.divisor != 0)
+      continue;
+    multiples.emplace_back(
+        symbol, Expr::Symbol(old.name, old.range, divisor, old.hint / divisor * divisor));
+  }
+  return multiples;
+}
+
 std::vector<Restriction> GuessRestrictions(const std::vector<Shape>& shapes) {
   Restriction ranges;
   Restriction likely;

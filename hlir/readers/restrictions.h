@@ -16,6 +16,10 @@ using Restriction = std::vector<std::pair<Expr, Expr>>;
 
 Expr Restricted(Expr extent, const Restriction& restriction);
 
+// What may do in place of fixing a symbol at a size: that it is a multiple of that size or of a
+// divisor. The mildest come first.
+Restriction MultiplesInsteadOf(const Restriction::value_type& replacement);
+
 // For a node whose operands have, or hold, these shapes. The mildest come first.
 std::vector<Restriction> GuessRestrictions(const std::vector<Shape>& shapes);
 

@@ -109,6 +109,8 @@ std::optional<StridedMatrix> ForTensorCopies(const DotProfile& profile, const Do
   const int unit = kVectorBytes / SizeOf(load.dtype);
   if (load.guard != kNoTerm || !strided || strided->stride.range().min < 0 || strided->stride == 0)
     return std::nullopt;
+  // Queries and keys are copied whatever their depth, and an empty operand has no map.
+  if (operand.summed == DotAxis::kDepth && profile.shape.depth.range().min < 1) return std::nullopt;
   const Expr first = Substitution{{profile.shape.batch_index(), 0}}(strided->offset);
   const bool fits = ProvablyDivisible(strided->stride, unit) && ProvablyDivisible(first, unit) &&
                     (strided->offset - first).divisor() % unit == 0 &&

@@ -21,6 +21,9 @@ constexpr int kMapInput = 4;
 constexpr int kReceiversInput = 6;
 constexpr int kFirstCoordinateInput = 7;
 
+// Such a map may be passed, but the CUDA back end leaves its bytes zero.
+bool IsEmpty(const TensorMap& map) { return std::ranges::count(map.extents, 0) > 0; }
+
 // One lane's copy to one block.
 class BoxCopy {
  public:
@@ -39,6 +42,7 @@ class BoxCopy {
   void Run(uint64_t destination, Mbarrier& barrier) {
     int64_t bytes = map_.element_bytes;
     for (const int side : map_.box) bytes *= side;
+    if (IsEmpty(map_)) return Fail("a tensor copy uses a map with an extent of 0");
     if (!ReadCoordinates()) return;
     if (destination % kDestinationAlignment != 0)
       return Fail("misaligned tensor copy to offset ", destination, " of shared memory");
@@ -214,6 +218,7 @@ absl::Status CheckTensorMap(const KernelArgument& argument) {
   const size_t rank = map.extents.size();
   if (rank < 1 || rank > kMaxRank || map.box.size() != rank || map.stride_bytes.size() != rank - 1)
     return BadInput("it needs 1 to 5 extents, as many sides of a box, and one stride fewer");
+  if (IsEmpty(map)) return absl::OkStatus();
   if (argument.extent <= 0) return BadInput("the pointer has no extent");
   if (std::ranges::count(std::array{1, 2, 4, 8}, map.element_bytes) == 0)
     return BadInput("no type has ", map.element_bytes, " bytes");

@@ -4,7 +4,7 @@
 #include "passes/memory/in_place.h"
 #include "runtime/layout.h"
 #include "runtime/program.h"
-#include "tests/cinn_like/kernel_harness.h"
+#include "tests/cinn_like/dot_harness.h"
 
 namespace cinn_like {
 namespace {
@@ -212,6 +212,18 @@ TEST(OpenSizes, DotsKeepNarrowIndicesAsLongAsTheyCanAndThenTakeSmallTiles) {
   do {
     for (int length : {0, 1, 131}) ExpectRightAt(program, {{{"batch", 2}, {"length", length}}});
   } while (program.DropFirstVariants());
+}
+
+TEST(OpenSizes, ASumOfNoTermsIsZeroOnWarpgroupsToo) {
+  const Expr depth = Expr::Symbol("depth", {0, 128}, 8, 64);
+  for (bool attends : {false, true}) {
+    Builder b;
+    const Value keys = Transpose(b.Input("k", kF16, {128, depth}), {1, 0});
+    const Value scores = MatMul(b.Input("q", kF16, {128, depth}), keys) * 0.125;
+    b.Output("y", attends ? MatMul(Softmax(scores, -1), b.Input("v", kF16, {128, 64})) : scores);
+    OpenProgram program(b.graph(), Tiled({Tiling::kWarpgroup, 64, 64, 64, 4, 1}));
+    ExpectRightAt(program, {{{"depth", 0}}, {{"depth", 24}}});
+  }
 }
 
 // Only the norm after it reads each product.

@@ -109,6 +109,14 @@ TEST(OnnxDimensions, GatherElementsNeverReadsPastATableOfFewerRows) {
   }
 }
 
+TEST(OnnxDimensions, AReshapeIntoRowsOfFourNeedsOnlyAnEvenBatch) {
+  OnnxModel model = ModelOf({NodeOf("y", "Reshape", {"x", "shape"})}, {{"shape", {-1, 4}}});
+  const Graph graph = ImportOnnx(model, {}).value();
+  const Expr batch = graph[graph.inputs()[0]].type.shape[0];
+  EXPECT_FALSE(batch.is_constant());
+  EXPECT_EQ(batch.divisor(), 2);
+}
+
 TEST(OnnxDimensions, NodesMakeDimensionsEqual) {
   const auto second_input = [](const OnnxNode& node) {
     OnnxModel model = ModelOf({node});
