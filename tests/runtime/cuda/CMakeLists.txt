@@ -6,6 +6,10 @@ add_library(mock_cuda SHARED)
 target_link_libraries(mock_cuda PUBLIC cuda_headers PRIVATE mock_cuda_objects)
 
 cinn_like_test(cuda_driver_test runtime_cuda mock_cuda)
+if(CINN_LIKE_SANITIZE STREQUAL "thread")
+  # It counts allocations in an operator new of its own, and TSan has one too.
+  target_link_options(cuda_driver_test PRIVATE LINKER:--allow-multiple-definition)
+endif()
 
 # libcuda.so.1 and its NVRTC, in a folder of their own, so that nothing loads them by accident.
 add_library(simulated_gpu SHARED simulated_gpu.cc)
