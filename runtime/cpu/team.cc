@@ -20,22 +20,22 @@ constexpr microseconds kSpinAfterRun(100);
 // From then on, the spinning thread gives way to any other that wants its core.
 constexpr microseconds kSpinAlone(200);
 
-// The units of a member's share that nobody has taken. It says how many threads the loop has, so
-// that a claim is sound even if the loop is a later one than the member was called to.
+// The units of a member's share that nobody has taken. It names its call, so that a member that is
+// late for one loop takes nothing of the next before it has woken those that it should. If the
+// serial number has wrapped, the threads are still the same, and so the claim is sound.
 struct Share {
-  static constexpr uint32_t kMaxUnits = (1 << 24) - 1;
+  static constexpr uint32_t kMaxUnits = (1 << 16) - 1;
 
   static Share Of(uint64_t word) {
-    return {static_cast<uint32_t>(word & kMaxUnits), static_cast<uint32_t>(word >> 24 & kMaxUnits),
-            static_cast<int>(word >> 48)};
+    return {static_cast<uint32_t>(word & kMaxUnits), static_cast<uint32_t>(word >> 16 & kMaxUnits),
+            static_cast<uint32_t>(word >> 32)};
   }
-  uint64_t word() const {
-    return begin | uint64_t{end} << 24 | static_cast<uint64_t>(threads) << 48;
-  }
+  uint64_t word() const { return begin | uint64_t{end} << 16 | uint64_t{call} << 32; }
 
   uint32_t begin;
   uint32_t end;
-  int threads;
+  // Its low half.
+  uint32_t call;
 };
 
 constexpr uint64_t kCallStep = 1 << 16;
@@ -82,12 +82,14 @@ void Team::Lead(const ParallelLoop& loop, int threads) {
   threads = static_cast<int>(std::min<int64_t>(threads, units));
   units_left_.store(units, std::memory_order_relaxed);
   const auto start_of = [&](int member) { return static_cast<uint32_t>(units * member / threads); };
+  const uint64_t call =
+      (call_.load(std::memory_order_relaxed) / kCallStep + 1) * kCallStep + threads;
   for (int member = 0; member < threads; ++member) {
-    members_[member].share.store(Share{start_of(member), start_of(member + 1), threads}.word(),
-                                 std::memory_order_release);
+    const Share share = {start_of(member), start_of(member + 1), static_cast<uint32_t>(call)};
+    members_[member].share.store(share.word(), std::memory_order_release);
   }
-  call_.store((call_.load(std::memory_order_relaxed) / kCallStep + 1) * kCallStep + threads);
-  Work(0, threads);
+  call_.store(call);
+  Work(0, call);
   const auto done = [&] { return units_left_.load() == 0; };
   while (!done()) Await(members_[0].asleep, in_run_, done);
 }
@@ -105,29 +107,30 @@ void Team::Serve(int member) {
     };
     if (called()) {
       served = call;
-      Work(member, ThreadsOf(call));
+      Work(member, call);
     } else {
       Await(members_[member].asleep, in_run_, [&] { return called() || dismissed_.load(); });
     }
   }
 }
 
-void Team::Work(int member, int threads) {
+void Team::Work(int member, uint64_t call) {
+  const int threads = ThreadsOf(call);
   WakeNextOf(member, threads);
   for (int step = 0; step < threads; ++step) {
-    const uint32_t units = Drain(member, (member + step) % threads);
+    const uint32_t units = Drain(member, (member + step) % threads, call);
     if (units == 0 || units_left_.fetch_sub(units) != units) continue;
     if (member != 0) Wake(0);
     return;
   }
 }
 
-uint32_t Team::Drain(int member, int owner) {
+uint32_t Team::Drain(int member, int owner, uint64_t call) {
   std::atomic<uint64_t>& shared = members_[owner].share;
   uint32_t done = 0;
   for (uint64_t word = shared.load(std::memory_order_relaxed);;) {
     Share rest = Share::Of(word);
-    if (rest.begin == rest.end || member >= rest.threads) return done;
+    if (rest.begin == rest.end || rest.call != static_cast<uint32_t>(call)) return done;
     // Pieces shrink with what is left: few claims in all, and small ones at the end.
     const uint32_t units = std::max<uint32_t>((rest.end - rest.begin) / 4, 1);
     const int64_t first = member == owner ? (rest.begin += units) - units : rest.end -= units;

@@ -50,9 +50,9 @@ class Team {
     alignas(kApart) std::atomic<uint32_t> asleep = 0;
   };
 
-  void Work(int member, int threads);
+  void Work(int member, uint64_t call);
   // Runs what it can get of the share of `owner`, and returns how many units that was.
-  uint32_t Drain(int member, int owner);
+  uint32_t Drain(int member, int owner, uint64_t call);
   void Wake(int member);
   void WakeNextOf(int member, int threads);
 
