@@ -10,6 +10,8 @@
 namespace cinn_like {
 namespace {
 
+constexpr int kMostDepth = 256;
+
 constexpr absl::string_view kNeedsWholeResult =
     "multiplies whole rows or columns of an earlier matmul's or convolution's result, which is "
     "computed in separate tiles and so must be finished first";
@@ -66,6 +68,11 @@ class DotStages {
             Apart(graph_[id], absl::StrCat("differs from '", last.name,
                                            "' in shape or type, and the matmuls or "
                                            "convolutions of one kernel share their tiles")));
+      }
+      if (scores && own.k.range().max > kMostDepth) {
+        return Refusal{"limit", absl::StrCat("a tile of an attention holds whole heads of at most ",
+                                             kMostDepth, ", and those of '", graph_[id].name,
+                                             "' may be deeper")};
       }
       if (scores) shape.depth = own.k;
       if (auto refusal = AddDot(id, scores ? Stage::kScores : Stage::kDot)) return refusal;

@@ -31,7 +31,6 @@ constexpr double kIssueShare = 0.85;
 // Until our kernels have been timed against it, the library is taken to be this much faster.
 constexpr double kLibraryShare = 0.88;
 
-constexpr int kMostDepth = 256;
 constexpr int kMostResidentBlocks = 4;
 constexpr int kAddressRegisters = 40;
 // What a computing warpgroup has once the loading one has given up its own.
@@ -264,7 +263,6 @@ int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Target&
 
 std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling,
                                      const Target& target) {
-  if (profile.shape.depth.range().max > kMostDepth) return std::nullopt;
   const Model model(profile, tiling, target);
   if (!model.Applies()) return std::nullopt;
   Estimate estimate{.registers = model.Registers(), .shared_bytes = model.SharedBytes()};

@@ -226,6 +226,16 @@ TEST(OpenSizes, ASumOfNoTermsIsZeroOnWarpgroupsToo) {
   }
 }
 
+TEST(OpenSizes, HeadsOfAnyDepthLeaveTheirScoresToALaunchOfTheirOwn) {
+  const Expr depth = Open("depth", 16);
+  Builder b;
+  const Value keys = Transpose(b.Input("k", kF32, {70, depth}), {1, 0});
+  const Value scores = MatMul(b.Input("q", kF32, {50, depth}), keys) * 0.125;
+  b.Output("y", MatMul(Softmax(scores, -1), b.Input("v", kF32, {70, 16})));
+  OpenProgram program(b.graph());
+  ExpectRightAt(program, {{{"depth", 16}}, {{"depth", 300}}});
+}
+
 // Only the norm after it reads each product.
 Graph NormsBetweenDots(Expr rows) {
   Builder b;

@@ -87,6 +87,9 @@ Bounded Multiply(Sketch& s, Bounded x) {
   const int64_t lines = s.Count(shape) / s.Most(depth);
   const int64_t most = std::min(kMostMultiplications / s.Count(shape), kMostElements / lines);
   if (most < 8) return x;
+  // As with the zero points of a quantized product, neither operand is 0 where its loads are.
+  const bool shifted = x.dtype() != kBool && !s.aligned && s.OneIn(4);
+  if (shifted) x = {AtMost(kSmall, x).value + 1, kSmall + 1};
   x = ReadyToMultiply(x, s.Most(depth));
 
   Shape other = shape.size() > 2 && s.OneIn(2) ? shape : Shape(2);
@@ -96,6 +99,7 @@ Bounded Multiply(Sketch& s, Bounded x) {
   const bool tf32 = x.dtype() == kF32 && other.size() == shape.size() && s.OneIn(3);
   const auto product = [&] {
     std::vector<Value> operands = {x.value, Matrix(s, x.dtype(), other)};
+    if (shifted) operands[1] = Min(operands[1] + 2, ScalarLike(x.value, kSmall));
     if (on_the_right) std::swap(operands[0], operands[1]);
     return Settle(
         tf32 ? s.builder.Add(op::Dot{.tf32 = true}, operands) : MatMul(operands[0], operands[1]),
