@@ -209,6 +209,14 @@ TEST_F(LibraryCall, FollowsALentWorkspaceAndAllocatesItsOwnOnlyWithoutOne) {
   EXPECT_GT(blas_.workspace, 768);
 }
 
+TEST_F(LibraryCall, WorksAfterItsWorkspaceCouldNotBeAllocated) {
+  PrepareSmall();
+  mock_.shortages["cuMemAlloc"] = mock_.calls["cuMemAlloc"] + 1;
+  EXPECT_THAT(driver_->Launch({launch_}), FailsWith("allocating cuBLASLt's workspace failed"));
+  ASSERT_EQ(Runner(), "cuBLASLt");
+  ExpectProduct();
+}
+
 TEST_F(LibraryCall, IsTimed) {
   PrepareSmall();
   for (int run = 0; run < 2; ++run) EXPECT_EQ(driver_->Time({launch_, launch_}).value(), 2000);
