@@ -72,7 +72,8 @@ FAULTS = (
 
 def hunt(fault: Fault, first: int, graphs: int, flags: list[str]) -> int | None:
     """How many graphs it takes to find the fault."""
-    folder = Path(os.environ.get("BUILD_DIR", ROOT / "build")) / "tests/cinn_like/random"
+    build = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
+    folder = build / "tests/cinn_like/random"
     (folder / "planted.cc").write_text(fault.planted())
     subprocess.run([ROOT / "scripts/setup", "planted_graphs"], check=True)
     seeds = f"--seeds={first}:{first + graphs}"
@@ -80,7 +81,12 @@ def hunt(fault: Fault, first: int, graphs: int, flags: list[str]) -> int | None:
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
     print(printed, file=sys.stderr)
     failed = re.search(r"^FAILED: --seeds=(\d+)", printed, re.MULTILINE)
-    return int(failed[1]) - first + 1 if failed else None
+    if not failed:
+        return None
+    # Without the fault, that graph must pass.
+    sound = [str(build / "bin/random_graphs"), f"--seeds={failed[1]}", f"--devices={fault.device}"]
+    subprocess.run(sound, stdout=subprocess.DEVNULL, check=True)
+    return int(failed[1]) - first + 1
 
 
 def main() -> int:

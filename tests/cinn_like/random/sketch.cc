@@ -12,7 +12,7 @@ void ScatterExtremes(Tensor& tensor, Draws& draws) {
   const DType type = tensor.dtype();
   std::vector<Scalar> extremes = {Scalar::Lowest(type), Scalar::Highest(type)};
   if (IsFloat(type))
-    extremes.push_back(Scalar::FromDouble(type, std::numeric_limits<double>::quiet_NaN()));
+    extremes.resize(4, Scalar::FromDouble(type, std::numeric_limits<double>::quiet_NaN()));
   const int64_t last = tensor.size() - 1;
   const bool stretch = draws.OneIn(4);
   for (int64_t count = stretch ? 1 : draws.Between(1, 4); count > 0; --count) {
@@ -60,6 +60,7 @@ Extents Sketch::SomeAxes(int rank) {
 }
 
 DType Sketch::AnyType() {
+  if (extreme_ && OneIn(2)) return OneOf<DType>({kF16, kBF16, kF32, kF64});
   if (OneIn(2)) return OneOf<DType>({kF32, kF32, kF16, kI32});
   return kAllDTypes[Between(0, kAllDTypes.size() - 1)];
 }
@@ -74,7 +75,7 @@ Tensor Sketch::Fill(const Recipe& recipe, Substitution& sizes, int run) {
   const int64_t high = std::max(sizes(recipe.high).value(), low);
   for (int64_t i = 0; i < tensor.size(); ++i)
     tensor.Set(i, Scalar::FromInt(tensor.dtype(), draws.Between(low, high)));
-  if (recipe.extreme && tensor.size() > 0 && draws.OneIn(2)) ScatterExtremes(tensor, draws);
+  if (recipe.extreme && tensor.size() > 0 && !draws.OneIn(4)) ScatterExtremes(tensor, draws);
   return tensor;
 }
 
