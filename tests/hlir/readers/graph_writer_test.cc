@@ -107,9 +107,11 @@ TEST(GraphWriter, AwkwardAndRepeatedNamesRoundTrip) {
   Builder b;
   Value sum = b.Input("7", kF32, {Expr::Symbol("batch + `1`", {0, 9})});
   b.SetName("inf");
-  for (const char* name : {"inf", "inf.2", "a\"b\\c\n", "naïve #1", "\xff"}) {
+  for (const char* name : {"inf", "inf.2", "a\"b\\c\n", "naïve #1"}) {
     sum = sum + b.Input(name, kF32, {});
   }
+  b.SetName("\xff");
+  sum = -sum;
   b.Output("7", sum);
   b.Output("inf", sum);
   ExpectRoundTrip(b.Build());
