@@ -174,6 +174,8 @@ Values Resample(OnnxCall& call, const std::vector<ResizedAxis>& axes, const Meth
       continue;
     }
     const Value source = SourceCoordinates(b, axis, method.alignment);
+    // A negative size has been refused by now, and would give a filter without taps.
+    if (call.failed()) return {};
     x = blends ? Interpolate(x, axis, source, method)
                : Sample(x, axis, Rounded(source, RoundingOn(axis, method)));
     if (!axis.region) continue;
