@@ -4,6 +4,7 @@
 #include <bit>
 #include <set>
 
+#include "passes/lower/loops.h"
 #include "passes/schedule/profile.h"
 
 namespace cinn_like {
@@ -23,10 +24,6 @@ struct Batch {
   // The step of the first vector; nothing for a row's head and tail.
   std::optional<Expr> first_step;
 };
-
-void AddStates(Accumulator& accumulator, std::vector<Id*>& carried) {
-  for (Id& value : accumulator.state) carried.push_back(&value);
-}
 
 class GroupLowering {
  public:
@@ -220,8 +217,7 @@ class GroupLowering {
     const Expr steps = CeilDiv(length / vector, width);
     const int unroll = schedule_.inner.unroll;
     const auto loop = [&](Expr trips) {
-      b_.For({"trip", 0, trips}, States(length),
-             [&](Expr trip) { visit_steps(trip * unroll, unroll); });
+      Loop(length, trips, [&](Expr trip) { visit_steps(trip * unroll, unroll); });
     };
     if (schedule_.residence == Residence::kRegisters) {
       visit_steps(0, steps.range().max);
@@ -392,15 +388,23 @@ class GroupLowering {
     return carried;
   }
 
-  // All that a sweep along an axis of this length may update.
-  std::vector<Id*> States(Expr length) {
-    std::vector<Id*> carried = ColumnStates();
+  // Along an inner axis. A row may be far longer than the one that its threads were counted for.
+  void Loop(Expr length, Expr trips, absl::FunctionRef<void(Expr)> body) {
+    std::vector<Accumulator*> rounding;
+    Carried exact = ColumnStates();
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (stage.kind != Stage::kReduce || !Runs(stage) || stage.length != length) continue;
-      for (RowResults& results : results_) AddStates(results[i].value(), carried);
+      const bool picks = stage.combiner >= Combiner::kMax && stage.combiner <= Combiner::kArgMin;
+      for (RowResults& results : results_) {
+        if (IsFloat(group_.terms[stage.value].dtype) && !picks) {
+          rounding.push_back(&results[i].value());
+        } else {
+          AddStates(results[i].value(), exact);
+        }
+      }
     }
-    return carried;
+    Fold(b_, "trip", 0, trips, trips, rounding, body, exact);
   }
 
   LoweringContext& context_;

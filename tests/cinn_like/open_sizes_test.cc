@@ -138,6 +138,15 @@ TEST(OpenSizes, ReductionsOfNothingGiveTheirIdentities) {
                           {{"rows", 2}, {"n", 77}}});
 }
 
+TEST(OpenSizes, ARowFarLongerThanPlannedIsStillSummedAccurately) {
+  constexpr int64_t kLength = 30000;
+  Builder b;
+  b.Output("y", ReduceSum(b.Input("x", kF32, {2, Open("length", 1)}), {1}));
+  const Tensor tenths = Tensor::FromDoubles(kF32, {2, kLength}, std::vector(2 * kLength, 0.1));
+  EXPECT_THAT(OpenProgram(b.graph()).RunAt({{"length", kLength}}, {{"x", tenths}}),
+              MatchesReference());
+}
+
 TEST(OpenSizes, AnIndexIntoAnEmptyAxisIsAFaultAndNoRead) {
   Builder b;
   b.Output("y", Gather(b.Input("table", kF32, {Open("v", 9, 99), 4}),

@@ -1,42 +1,9 @@
 #include "passes/lower/cpu/lanes.h"
 
-#include <algorithm>
-
 namespace cinn_like::cpu {
 
 using kir::Id;
 using kir::Opcode;
-
-void AddStates(Accumulator& accumulator, Carried& carried) {
-  for (Id& value : accumulator.state) carried.push_back(&value);
-}
-
-void Repeat(kir::Builder& builder, absl::string_view name, Expr first, Expr limit,
-            const Carried& carried, absl::FunctionRef<void(Expr)> body) {
-  if ((limit - first).range().max <= 0) return;
-  if (limit - first == 1) return body(first);
-  builder.For({name, first, limit}, carried, body);
-}
-
-void Fold(kir::Builder& builder, absl::string_view name, Expr first, Expr limit, Expr most,
-          const std::vector<Accumulator*>& accumulators, absl::FunctionRef<void(Expr)> body) {
-  constexpr int64_t kBlock = 256;
-  Carried states;
-  for (Accumulator* accumulator : accumulators) AddStates(*accumulator, states);
-  if (states.empty() || most.range().max <= kBlock)
-    return Repeat(builder, name, first, limit, states, body);
-  Repeat(builder, "block", 0, CeilDiv(limit - first, kBlock), states, [&](Expr block) {
-    std::vector<State> before;
-    before.reserve(accumulators.size());
-    for (Accumulator* accumulator : accumulators) {
-      before.push_back(accumulator->state);
-      std::ranges::copy(accumulator->Identity(), accumulator->state.begin());
-    }
-    const Expr start = first + block * kBlock;
-    Repeat(builder, name, start, Min(start + kBlock, limit), states, body);
-    for (size_t i = 0; i < accumulators.size(); ++i) accumulators[i]->Merge(before[i]);
-  });
-}
 
 void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator) {
   const auto each_part = [&](Opcode opcode, int64_t immediate) {
