@@ -35,11 +35,11 @@ class Printer final : SourcePrinter {
       const kir::Buffer& buffer = kernel_.buffers[i];
       const absl::string_view type = TypeName(buffer.dtype);
       if (buffer.is_parameter()) {
-        // With __restrict__, loads take the read-only path and may move above any wait.
-        parameters.push_back(StrCat(
-            buffer.is_read_only() ? "const " : "", type,
-            buffer.space == kir::Buffer::kProduced || buffer.in_place ? "* " : "* __restrict__ ",
-            buffers_[i]));
+        // With __restrict__, loads take the read-only path and may move above any wait. No output
+        // has it: NVRTC 13.0 would give that path to any load that is only copied to the output.
+        const bool is_constant = buffer.space == kir::Buffer::kInput && !buffer.in_place;
+        parameters.push_back(StrCat(buffer.is_read_only() ? "const " : "", type,
+                                    is_constant ? "* __restrict__ " : "* ", buffers_[i]));
       } else {
         scratch.push_back(i);
       }

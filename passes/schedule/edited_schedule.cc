@@ -128,6 +128,8 @@ absl::StatusOr<RatedSchedule> CheckCpuLoops(const Group& group, const Cpu& cpu,
   RETURN_IF_ERROR(PARAMETER(unroll).PowerOfTwo(1, split && edited.lanes_across_rows ? 8 : 4));
   if (split && edited.lanes_across_rows) {
     RETURN_IF_ERROR(PARAMETER(points_per_task).Multiple(8, 8, kMostTermsInOneSum));
+    if (edited.points_per_task % edited.unroll != 0)
+      return BadInput("unroll must divide points_per_task");
   } else {
     const int64_t most = !split ? 0 : edited.transposes ? 1024 : 1 << 24;
     RETURN_IF_ERROR(PARAMETER(points_per_task).PowerOfTwo(int64_t{4} * cpu.lanes, most));

@@ -35,6 +35,8 @@ struct Buffer {
   bool written = false;
   // A word that the host watches. Any number of threads may set it, so no access to it is a race.
   bool mapped = false;
+  // The launch before writes it, and may still be running when this one starts.
+  bool in_flux = false;
   // Null where nothing in this launch can write.
   RaceShadow* shadow = nullptr;
   // A bit for each byte from `offset` rounded down to 64.

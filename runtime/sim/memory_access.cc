@@ -66,6 +66,13 @@ void Load(const Op& op, Warp& warp, LaneMask lanes) {
   for (RegionSplitter splitter(op, warp, lanes, "load"); splitter.Next();) {
     const Request& request = splitter.request();
     const Memory& memory = *splitter.region().memory;
+    if (const Buffer* buffer = splitter.region().buffer;
+        op.access.non_coherent && buffer != nullptr && buffer->in_flux) {
+      return warp.Fail(op, FirstLane(request.lanes),
+                       absl::StrCat("ld.global.nc may move above griddepcontrol.wait, and the "
+                                    "launch before writes ",
+                                    splitter.region().Name()));
+    }
     Loaded<kBytes> loaded;
     if (splitter.region().shadow == nullptr && !strong) {
       for (const int lane : LanesOf(request.lanes))

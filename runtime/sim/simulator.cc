@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "runtime/sim/cubin.h"
 #include "runtime/sim/device_memory.h"
 #include "runtime/sim/kernel_decoder.h"
@@ -15,15 +16,27 @@
 #include "runtime/sim/scheduler.h"
 
 namespace cinn_like {
+namespace {
+
+bool Writes(const KernelLaunch& launch, const KernelArgument& read) {
+  return std::ranges::any_of(launch.arguments, [&](const KernelArgument& argument) {
+    return argument.written && argument.bits < read.bits + read.extent &&
+           read.bits < argument.bits + argument.extent;
+  });
+}
+
+}  // namespace
 
 struct Simulator::State {
   struct LoadedKernel {
     sim::Kernel code;
     int registers = 0;
+    bool starts_early = false;
   };
 
   absl::StatusOr<LoadedKernel> Decode(const KernelImage& image);
-  absl::StatusOr<LaunchCounters> Run(const LoadedKernel& kernel, const KernelLaunch& launch);
+  absl::StatusOr<LaunchCounters> Run(const LoadedKernel& kernel, const KernelLaunch& launch,
+                                     const KernelLaunch* previous);
 
   Target target;
   SimulatorOptions options;
@@ -47,11 +60,13 @@ absl::StatusOr<Simulator::State::LoadedKernel> Simulator::State::Decode(const Ke
                     target.name());
   }
   ASSIGN_OR_RETURN(sim::Kernel code, sim::DecodeKernel(module->second, image.name));
-  return LoadedKernel{std::move(code), sim::RegistersPerThread(image.cubin, image.name)};
+  return LoadedKernel{std::move(code), sim::RegistersPerThread(image.cubin, image.name),
+                      absl::StrContains(image.ptx, "griddepcontrol.wait")};
 }
 
 absl::StatusOr<LaunchCounters> Simulator::State::Run(const LoadedKernel& kernel,
-                                                     const KernelLaunch& launch) {
+                                                     const KernelLaunch& launch,
+                                                     const KernelLaunch* previous) {
   RETURN_IF_ERROR(sim::CheckLaunchLimits(target, kernel.code, kernel.registers, launch));
   const int64_t clusters = sim::SampledClusters(launch, options.sample_blocks);
   sim::Grid grid{.kernel = kernel.code,
@@ -59,6 +74,8 @@ absl::StatusOr<LaunchCounters> Simulator::State::Run(const LoadedKernel& kernel,
                  .instruction_limit = options.instruction_limit,
                  .registers = kernel.registers};
   RETURN_IF_ERROR(memory.Bind(grid));
+  for (size_t i = 0; kernel.starts_early && previous != nullptr && i < launch.arguments.size(); ++i)
+    grid.buffers[i].in_flux = Writes(*previous, launch.arguments[i]);
   skipped_blocks |= clusters * launch.cluster < sim::Volume(launch.grid);
   grid.sampled = skipped_blocks;
   ASSIGN_OR_RETURN(LaunchCounters result, sim::RunGrid(grid, clusters, options.host_threads));
@@ -140,12 +157,14 @@ absl::StatusOr<KernelHandle> Simulator::Load(const KernelImage& image) {
 
 absl::Status Simulator::Launch(absl::Span<const KernelLaunch> launches) {
   state_->counters.clear();
+  const KernelLaunch* previous = nullptr;
   for (const KernelLaunch& launch : launches) {
     if (launch.kernel < 0 || launch.kernel >= state_->kernels.size()) {
       return BadInput("no kernel has the handle ", launch.kernel);
     }
     const State::LoadedKernel& kernel = state_->kernels[launch.kernel];
-    absl::StatusOr<LaunchCounters> counters = state_->Run(kernel, launch);
+    absl::StatusOr<LaunchCounters> counters =
+        state_->Run(kernel, launch, std::exchange(previous, &launch));
     RETURN_IF_ERROR(
         Within(absl::StrCat("kernel '", kernel.code.entry->name, "'"), counters.status()));
     state_->counters.push_back(*std::move(counters));

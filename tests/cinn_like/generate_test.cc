@@ -118,16 +118,19 @@ TEST(Generate, AnIndexOutOfRangeNamesItsNodeAndTheNextRunWorks) {
   EXPECT_THAT((*outputs)[0].tensor.ToDoubles(), ::testing::ElementsAre(2, 17));
 }
 
+// Such a load could move above the wait. NVRTC 13.0 made one of a plain copy, unasked.
 TEST(Generate, WhatAnEarlierLaunchWritesIsNeverLoadedAsReadOnly) {
-  Builder b;
-  const Value x = b.Input("x", kF32, {64, 64});
-  b.Output("y", Softmax(MatMul(x, x), -1));
-  const Outcome outcome = CompileOnly(b, {.target = H100()});
-  ASSERT_THAT(outcome.status, Succeeds());
-  ASSERT_EQ(outcome.program->kernels_size(), 2);
-  // Such a load could move above the wait, which the simulator would never show.
-  EXPECT_THAT(outcome.program->kernels(1).ptx(),
-              AllOf(HasSubstr("griddepcontrol.wait"), Not(HasSubstr("ld.global.nc"))));
+  for (bool copies : {false, true}) {
+    Builder b;
+    const Value x = b.Input("x", kF32, {64, 64});
+    const Value product = MatMul(x, x);
+    b.Output("y", copies ? Slice(product, 0, 0, 32) : Softmax(product, -1));
+    const Outcome outcome = CompileOnly(b, {.target = H100()});
+    ASSERT_THAT(outcome.status, Succeeds());
+    ASSERT_EQ(outcome.program->kernels_size(), 2);
+    EXPECT_THAT(outcome.program->kernels(1).ptx(),
+                AllOf(HasSubstr("griddepcontrol.wait"), Not(HasSubstr("ld.global.nc"))));
+  }
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ TEST_F(Printing, CudaReadsAsOneStatementPerValue) {
   SumRows();
   EXPECT_EQ(Cuda(), R"(extern "C" __global__ void __launch_bounds__(64) example(
     const f32* __restrict__ in0,
-    f32* __restrict__ out0) {
+    f32* out0) {
   const i32 thread = threadIdx.x;
   const i32 block = blockIdx.x;
   f32 acc0 = 0.0f;

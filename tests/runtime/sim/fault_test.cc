@@ -159,6 +159,25 @@ TEST(Races, TheReadOnlyCacheMayNotSeeWritesOfTheLaunch) {
                                 "ld.global.nc of data"});
 }
 
+TEST(Races, NorWritesOfTheLaunchBeforeIfTheKernelMayStartEarly) {
+  for (const char* wait : {"", "griddepcontrol.wait;"}) {
+    Rig rig;
+    const std::string ptx = absl::StrReplaceAll(
+        KernelWith(absl::StrCat(wait, "ld.global.nc.u32 %r0, [%in]; st.global.u32 [%out], %r0;")),
+        {{"sm_80", "sm_90"}});
+    const KernelHandle copy = rig.simulator().Load({"k", ptx}).value();
+    const KernelArgument x = rig.Input<uint32_t>({1}), between = rig.Output<uint32_t>(1, "between");
+    const KernelLaunch first{.kernel = copy, .arguments = {between, x}};
+    const KernelLaunch second{.kernel = copy, .arguments = {rig.Output<uint32_t>(1), between}};
+    EXPECT_THAT(rig.simulator().Launch({first, first}), Succeeds());
+    if (*wait == '\0') {
+      EXPECT_THAT(rig.simulator().Launch({first, second}), Succeeds());
+    } else {
+      EXPECT_THAT(rig.simulator().Launch({first, second}), FailsWith("may move above.*'between'"));
+    }
+  }
+}
+
 TEST(Barriers, AllThreadsMustReachTheSameOne) {
   ExpectOnlyTheFaultyTwinFails(
       {"setp.lt.u32 %p0, ?, 40; @%p0 bra other; bar.sync 0; ret;\nother: bar.sync 0;", "%t", "%b",
@@ -277,8 +296,8 @@ TEST(Undefined, TheUnusedHalfOfAPackedRegisterMayBeDropped) {
       {body, "prmt.b32 %r1, %r0, 0, 0x1210;", "prmt.b32 %r1, %r0, 0, 0x1010;", "undefined"});
   ExpectOnlyTheFaultyTwinFails(
       {body, "xor.b32 %r1, %r0, %r7;", "cvt.u32.u16 %r1, %r0;", "undefined"});
-  ExpectOnlyTheFaultyTwinFails({body, "dp2a.hi.u32.u32 %r1, %t, %r0, 0;",
-                                "dp2a.lo.u32.u32 %r1, %t, %r0, 0;", "undefined"});
+  ExpectOnlyTheFaultyTwinFails(
+      {body, "dp2a.hi.u32.u32 %r1, %t, %r0, 0;", "dp2a.lo.u32.u32 %r1, %t, %r0, 0;", "undefined"});
 }
 
 TEST(Undefined, ARegisterKeepsItsValueAcrossLoopsAndBranches) {
