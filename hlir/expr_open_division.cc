@@ -55,7 +55,9 @@ Split SplitAtAny(Expr x, Expr radix) {
 
 // The greatest product that divides every addend of both.
 Expr CommonFactor(Expr a, Expr b) {
-  int64_t coefficient = std::gcd(a.constant_part(), b.constant_part());
+  // Through divisor(), since std::gcd cannot take the lowest int64.
+  int64_t coefficient =
+      std::gcd(Expr(a.constant_part()).divisor(), Expr(b.constant_part()).divisor());
   std::optional<absl::InlinedVector<const Atom*, 4>> shared;
   if (coefficient != 0) shared.emplace();
   for (Expr sum : {a, b}) {
