@@ -106,6 +106,11 @@ enum class Opcode : uint8_t {
   kIf,        // `body` if the first operand holds, else `otherwise`.
 };
 
+// The flags in the `immediate` of kMultiplyTile, as passes/codegen/cpu/multiply_tile.h reads them.
+constexpr int kAdjacentTerms = 1;
+constexpr int kByLibrary = 2;
+constexpr int kFetchesAhead = 4;
+
 absl::string_view Name(Opcode opcode);
 // Whether it matters even if nothing reads its value.
 inline bool HasEffect(Opcode opcode) { return opcode >= Opcode::kThreadIndex; }

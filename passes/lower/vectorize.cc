@@ -73,7 +73,7 @@ class BlockVectorizer {
       places.push_back(next->second);
     }
     size_t lanes = std::bit_floor(places.size());
-    while (!ProvablyDivisible(first.index, static_cast<int64_t>(lanes))) lanes /= 2;
+    while (lanes > 1 && !ProvablyDivisible(first.index, static_cast<int64_t>(lanes))) lanes /= 2;
     places.resize(lanes);
     return places;
   }

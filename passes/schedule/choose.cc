@@ -287,8 +287,11 @@ void AcrossRows(Proposals& p) {
 void General(Proposals& p) {
   if (p.group.Has(Stage::kCrossRow)) return;
   Schedule schedule{.inner = {.threads = PowerOfTwo(p.length, 1, kPackedThreads)}};
-  if (p.group.length.range().max <= schedule.inner.threads && p.group.terms.size() <= kMaxTerms / 8)
-    schedule.residence = Residence::kRegisters;
+  // The stage that is typically the longest need not be the one that can grow the most.
+  const bool one_step = std::ranges::all_of(p.group.stages, [&](const Stage& stage) {
+    return stage.length.range().max <= schedule.inner.threads;
+  });
+  if (one_step && p.group.terms.size() <= kMaxTerms / 8) schedule.residence = Residence::kRegisters;
   p.Offer(p.Complete(schedule, 128));
 }
 

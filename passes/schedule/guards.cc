@@ -20,12 +20,14 @@ constexpr size_t kMostCandidates = 6;
 // point reads it.
 constexpr int64_t kMinorShare = 32;
 
-void RewriteSizes(Group& group, ExprRewriter& rewrite) {
-  const auto each = [&](auto&... sizes) { ((sizes = rewrite(sizes)), ...); };
+std::vector<Expr*> SizesOf(Group& group) {
+  std::vector<Expr*> all;
+  const auto each = [&](auto&... sizes) { (all.push_back(&sizes), ...); };
   each(group.rows, group.length);
   if (auto& dot = group.dot) each(dot->batch, dot->m, dot->n, dot->k, dot->depth);
   for (Term& term : group.terms) each(term.position, term.length);
   for (Stage& stage : group.stages) each(stage.position, stage.length);
+  return all;
 }
 
 // Makes `size` provably a multiple of `multiple` and at most `most`, by solving for one of its
@@ -40,13 +42,16 @@ void Assume(Group& group, Expr size, int64_t multiple, int64_t most, std::vector
   const Range range = {count.range().min, std::min(count.range().max, most / scale / multiple)};
   const bool bounds = most < size.range().max;
   if (solvable == addends.end() || range.min >= range.max || (multiple == 1 && !bounds)) return;
-  if (multiple > 1) group.conditions.push_back(-(core % multiple));
-  if (bounds) group.conditions.push_back(most / scale - core);
   const Expr narrowed = Narrowed(count, bounds ? range : count.range(), count.hint()) * multiple;
   ExprRewriter rewrite =
       ExprRewriter::Replacing(solvable->atom, narrowed - (core - Expr::Of(solvable->atom)));
-  RewriteSizes(group, rewrite);
-  for (Expr& other : others) other = rewrite(other);
+  std::vector<Expr*> sizes = SizesOf(group);
+  for (Expr& other : others) sizes.push_back(&other);
+  // A guard that only empty tensors meet would leave a division by 0.
+  if (!std::ranges::all_of(sizes, [&](const Expr* each) { return rewrite(*each).valid(); })) return;
+  for (Expr* each : sizes) *each = rewrite(*each);
+  if (multiple > 1) group.conditions.push_back(-(core % multiple));
+  if (bounds) group.conditions.push_back(most / scale - core);
 }
 
 // An access, along an axis on which it is typically contiguous.

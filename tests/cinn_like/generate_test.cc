@@ -36,9 +36,8 @@ TEST(Generate, IdenticalGroupsCompileOnce) {
   const Outcome outcome = Execute(b, {.target = SmallGpu()});
   ASSERT_THAT(outcome, MatchesReference());
   EXPECT_EQ(outcome.program->steps_size(), 12);
-  // On a GPU the first reads an input, and so may load before the launch ahead of it ends. The last
-  // writes an output, and so does not work in place.
-  EXPECT_EQ(outcome.program->kernels_size(), TestsTheCpu() ? 2 : 4);
+  // On a GPU the first reads an input, and so may load before the launch ahead of it ends.
+  EXPECT_EQ(outcome.program->kernels_size(), TestsTheCpu() ? 2 : 3);
 }
 
 // Plans a softmax with `first` ahead of the schedules that were ranked.

@@ -1,6 +1,7 @@
 #include <string>
 #include <vector>
 
+#include "hlir/window_ops.h"
 #include "passes/memory/in_place.h"
 #include "runtime/layout.h"
 #include "runtime/program.h"
@@ -98,6 +99,28 @@ TEST(OpenSizes, ALengthThatIsASumIsGuardedAsAWhole) {
                           {{"p", 100}, {"n", 29}},
                           {{"p", 3}, {"n", 5}}});
   EXPECT_THAT(program.variants_run(), ElementsAre(0));
+}
+
+// The result's height is h - 2, which is a multiple of a vector only where it is 0.
+TEST(OpenSizes, AGuardThatOnlyEmptyTensorsMeetIsLeftOut) {
+  Builder b;
+  const Value x = b.Input("x", kF32, {Open("n", 1, 3), 16, Open("h", 2, 4), Open("w", 7, 14)});
+  const Window window = {{.size = 5, .before = 1, .after = 1},
+                         {.size = 3, .dilation = 2, .before = 2, .after = 2}};
+  const Value y = Convolution(x, b.Input("k", kF32, {8, 16, 5, 3}), std::nullopt, window);
+  const WindowAxis around{.size = 3, .before = 1, .after = 1};
+  b.Output("y", MaxPool(y, {around, around}));
+  b.Output("z", y * b.Input("scale", kF32, {8, 1, 1}));
+  OpenProgram program(b.Build().value());
+  ExpectRightAt(program, {{{"n", 2}, {"h", 4}, {"w", 8}}, {{"n", 1}, {"h", 3}, {"w", 7}}});
+}
+
+TEST(OpenSizes, ARowThatIsTypicallyTheShorterOfTwoMayBeFarTheLonger) {
+  Builder b;
+  const Value sums = ReduceSum(b.Input("x", kF32, {2, Open("n", 3)}), {1}, kKeepDims);
+  b.Output("y", BroadcastTo(Reshape(sums, {1, 2, 1}), {4, 2, 1}));
+  OpenProgram program(b.Build().value());
+  ExpectRightAt(program, {{{"n", 3}}, {{"n", 1000}}});
 }
 
 TEST(OpenSizes, ABroadcastDividesOnceForAVectorAndByMultiplying) {

@@ -32,11 +32,10 @@ class Printer final : SourcePrinter {
 
  private:
   void PrintMultiply(const Instruction& instruction) {
-    constexpr int kAdjacentTerms = 1;
     const kir::Buffer& left = kernel_.buffers[kernel_.instructions[instruction.operands[0]].buffer];
-    common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(",
-                                (instruction.immediate & kAdjacentTerms) != 0 ? "true" : "false",
-                                ", ", TypeName(left.dtype), ")\n"));
+    const bool adjacent = (instruction.immediate & kir::kAdjacentTerms) != 0;
+    common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(", adjacent ? "true" : "false", ", ",
+                                TypeName(left.dtype), ")\n"));
     Line("multiply_tile<", instruction.immediate, ">(host, ", Values(instruction.operands), ");");
   }
 

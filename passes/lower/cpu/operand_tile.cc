@@ -11,11 +11,6 @@ namespace {
 
 using kir::Id;
 
-// The flags of `multiply_tile`.
-constexpr int kAdjacentTerms = 1;
-constexpr int kByLibrary = 2;
-constexpr int kFetchesAhead = 4;
-
 // A cheap prologue is unrolled over this many vectors of a run.
 constexpr int kMostUnrolled = 8;
 constexpr double kCheapInstructions = 16;
@@ -161,8 +156,9 @@ OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stret
 void Multiply(const DotTask& task, const TileProduct& product) {
   kir::Builder& b = task.b;
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
-  const int flags = (left.summed_step == 1 ? kAdjacentTerms : 0) |
-                    (task.tiling.library ? kByLibrary : 0) | (right.next ? kFetchesAhead : 0);
+  const int flags = (left.summed_step == 1 ? kir::kAdjacentTerms : 0) |
+                    (task.tiling.library ? kir::kByLibrary : 0) |
+                    (right.next ? kir::kFetchesAhead : 0);
   b.Do(kir::Opcode::kMultiplyTile,
        {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
         b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),

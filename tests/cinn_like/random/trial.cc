@@ -5,7 +5,9 @@
 #include <deque>
 #include <memory>
 
+#include "absl/strings/match.h"
 #include "cinn_like/kernel_set.h"
+#include "passes/fusion/variants.h"
 #include "runtime/compare.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
@@ -156,7 +158,16 @@ absl::Status GenerateAndRun(const Case& tried, const Answers& answers, PlannedGr
 absl::Status LowerAndEvaluate(const Case& tried, const Answers& answers,
                               const PlannedGraph& planned, const CompileOptions& options) {
   const KernelSet kernels(planned.graph, planned.plan, options);
-  for (const PlannedLaunch& launch : planned.plan.launches) kernels.Text(launch);
+  for (const PlannedLaunch& launch : planned.plan.launches) {
+    std::optional<std::vector<PlannedLaunch>> variants = LessGuarded(launch, options.target);
+    if (!variants) return absl::InternalError("a launch has no schedule without its guards");
+    variants->insert(variants->begin(), launch);
+    if (launch[0].group.open) variants->push_back(ForAnySize(variants->back(), options.target));
+    for (const PlannedLaunch& variant : *variants) {
+      if (absl::StrContains(kernels.Text(variant), "#error"))
+        return absl::InternalError("a kernel's source has an #error");
+    }
+  }
   for (size_t i = 0; i < answers.size(); ++i) {
     if (!answers[i].ok()) continue;
     RETURN_IF_ERROR(

@@ -44,6 +44,11 @@ store.float32 b1[thread] %3 if %7
 )");
 }
 
+TEST_F(Printing, AnIndexThatOverflowedDoesNotCompile) {
+  b.Store(out, Expr::Invalid(), b.Constant(kF32, 0));
+  EXPECT_THAT(Cuda(), HasSubstr("#error An index is too large"));
+}
+
 TEST_F(Printing, CudaReadsAsOneStatementPerValue) {
   SumRows();
   EXPECT_EQ(Cuda(), R"(extern "C" __global__ void __launch_bounds__(64) example(
