@@ -25,7 +25,11 @@ BINARY = Path(os.environ.get("CINN_LIKE", ROOT / "build/bin/cinn_like")).resolve
 # Each reason, with patterns for the start of a command or of an example.
 NOT_RUN = {
     "it builds the project": [r"scripts/(run$|setup|wheel|check_package)"],
-    "it runs the tests": [r"scripts/(test|lint|fuzz|sanitize)", r"\S*pytest", r"build/bin/(\w+_test|random_graphs)"],
+    "it runs the tests": [
+        r"scripts/(test|lint|fuzz|sanitize)",
+        r"\S*pytest",
+        r"build/bin/(\w+_test|random_graphs)",
+    ],
     "it needs a GPU": [
         r"scripts/gpu_bundle|build-bundle/|nsys |ncu ",
         r"(?s:.*)(\.cuda\b|.CUDA.\))",
