@@ -101,8 +101,7 @@ TEST(OpenSizes, ALengthThatIsASumIsGuardedAsAWhole) {
   EXPECT_THAT(program.variants_run(), ElementsAre(0));
 }
 
-// The result's height is h - 2, which is a multiple of a vector only where it is 0.
-TEST(OpenSizes, AGuardThatOnlyEmptyTensorsMeetIsLeftOut) {
+TEST(OpenSizes, AConvolutionThatIsTypicallyEmptyIsRightWhereItIsNot) {
   Builder b;
   const Value x = b.Input("x", kF32, {Open("n", 1, 3), 16, Open("h", 2, 4), Open("w", 7, 14)});
   const Window window = {{.size = 5, .before = 1, .after = 1},
@@ -117,7 +116,7 @@ TEST(OpenSizes, AGuardThatOnlyEmptyTensorsMeetIsLeftOut) {
 
 TEST(OpenSizes, ARowThatIsTypicallyTheShorterOfTwoMayBeFarTheLonger) {
   Builder b;
-  const Value sums = ReduceSum(b.Input("x", kF32, {2, Open("n", 3)}), {1}, kKeepDims);
+  const Value sums = ReduceSum(b.Input("x", kF32, {2, Open("n", 1)}), {1}, kKeepDims);
   b.Output("y", BroadcastTo(Reshape(sums, {1, 2, 1}), {4, 2, 1}));
   OpenProgram program(b.Build().value());
   ExpectRightAt(program, {{{"n", 3}}, {{"n", 1000}}});
