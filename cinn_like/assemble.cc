@@ -15,7 +15,7 @@ namespace {
 using proto::Argument;
 
 // 1 where a variant applies, and 0 elsewhere.
-Expr Applies(const kir::Kernel& kernel) {
+Expr KernelApplies(const kir::Kernel& kernel) {
   Expr least = 0;
   for (Expr condition : kernel.conditions) least = Min(least, condition);
   return Max(least + 1, 0);
@@ -158,7 +158,7 @@ class Assembler {
       // The variants share one slice.
       if (!workspace_) workspace_ = Temporary(0, typical_workspace);
       Expr& bytes = slice_bytes_[workspace_->index];
-      bytes = Max(bytes, kernel.workspace_bytes * Applies(kernel));
+      bytes = Max(bytes, kernel.workspace_bytes * KernelApplies(kernel));
       pass(*workspace_, kernel.workspace_bytes, true);
     }
     if (const Expr bytes = kernel.counters * int64_t{sizeof(uint32_t)}; bytes != 0) {

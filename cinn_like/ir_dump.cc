@@ -30,7 +30,7 @@ std::string Nodes(const std::vector<NodeId>& ids) {
   return absl::StrJoin(ids, " ", [](std::string* text, NodeId id) { StrAppend(text, "%", id); });
 }
 
-std::string Describe(const Group& group) {
+std::string GroupText(const Group& group) {
   constexpr std::array kStages = {"reduce", "store",   "reduce across rows", "finish", "dot",
                                   "scores", "in order"};
   std::string text =
@@ -67,7 +67,7 @@ void IrDump::Fusion(const Graph& graph, const Restraints& restraints, const Plan
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     StrAppend(&launches, "launch ", i + 1, "\n");
     for (const ScheduledGroup& part : plan.launches[i]) {
-      groups += Describe(part.group);
+      groups += GroupText(part.group);
       StrAppend(&launches, "  group %", part.group.anchor, ": ", part.schedule().ToString(), "\n");
     }
   }

@@ -36,7 +36,7 @@ std::vector<PlannedLaunch> RivalsOf(const PlannedLaunch& launch) {
   return rivals;
 }
 
-std::string NameOf(const PlannedLaunch& rival) {
+std::string RivalName(const PlannedLaunch& rival) {
   std::string name;
   for (const ScheduledGroup& part : rival) absl::StrAppend(&name, part.schedule().ToString(), "\n");
   return name;
@@ -73,7 +73,7 @@ class Tuner {
       ASSIGN_OR_RETURN(winner, Race(rivals));
       cache_.StoreBytes(key, winner);
     }
-    const auto won = [&](const PlannedLaunch& rival) { return NameOf(rival) == winner; };
+    const auto won = [&](const PlannedLaunch& rival) { return RivalName(rival) == winner; };
     if (const auto found = std::find_if(rivals.begin(), rivals.end(), won); found != rivals.end())
       launch = *found;
     return absl::OkStatus();
@@ -105,7 +105,7 @@ class Tuner {
       best = *time;
       winner = k;
     }
-    return NameOf(rivals[winner]);
+    return RivalName(rivals[winner]);
   }
 
   const Graph& graph_;

@@ -10,7 +10,7 @@ namespace {
 
 using enum ScalarOp;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kRealInfinity = std::numeric_limits<double>::infinity();
 
 struct FloatFormat {
   explicit FloatFormat(DType type)
@@ -28,7 +28,7 @@ struct FloatFormat {
 };
 
 // x * 2^exponent, in two steps because 2^1024 is no float64.
-Value Scaled(Value x, int exponent) {
+Value TimesPowerOfTwo(Value x, int exponent) {
   return x * std::ldexp(1.0, exponent / 2) * std::ldexp(1.0, exponent - exponent / 2);
 }
 
@@ -42,16 +42,16 @@ Value BitsOf(Value x) {
   Value power = b.Constant(kF64, format.smallest_normal());
   Value doublings = b.Extent(0);
   for (int step = 1 << (format.exponent_bits - 1); step > 0; step /= 2) {
-    const Value larger = Scaled(power, step);
+    const Value larger = TimesPowerOfTwo(power, step);
     const Value fits = Map(kLessEqual, {larger, magnitude});
     power = Select(fits, larger, power);
     doublings = doublings + Select(fits, b.Extent(step), b.Extent(0));
   }
-  const Value significand = Cast(Scaled(magnitude / power, format.fraction_bits), kI64);
+  const Value significand = Cast(TimesPowerOfTwo(magnitude / power, format.fraction_bits), kI64);
   const int64_t infinity = format.top_exponent() * format.implicit_one();
   const Value special = Select(Map(kIsNan, {real}), b.Extent(infinity + format.implicit_one() / 2),
                                b.Extent(infinity));
-  const Value bits = Select(Less(magnitude, ScalarLike(real, kInfinity)),
+  const Value bits = Select(Less(magnitude, ScalarLike(real, kRealInfinity)),
                             doublings * b.Extent(format.implicit_one()) + significand, special);
   const Value zero = ScalarLike(real, 0);
   const Value negative = Less(Min(real, Reciprocal(real)), zero);
@@ -72,12 +72,12 @@ Value FromBits(Value bits, DType to) {
   const Value doublings = exponent - normal;
   Value power = b.Constant(kF64, format.smallest_normal());
   for (int bit = 0; bit < format.exponent_bits; ++bit) {
-    power = Select(is_set(doublings, bit), Scaled(power, 1 << bit), power);
+    power = Select(is_set(doublings, bit), TimesPowerOfTwo(power, 1 << bit), power);
   }
   const Value significand = Cast(normal * b.Extent(format.implicit_one()) + fraction, kF64);
-  const Value finite = Scaled(significand, -format.fraction_bits) * power;
+  const Value finite = TimesPowerOfTwo(significand, -format.fraction_bits) * power;
   const Value magnitude = Select(Less(exponent, b.Extent(format.top_exponent())), finite,
-                                 ScalarLike(finite, kInfinity));
+                                 ScalarLike(finite, kRealInfinity));
   const Value is_nan =
       Map(kAnd, {Map(kEqual, {exponent, b.Extent(format.top_exponent())}), Cast(fraction, kBool)});
   const Value number = Select(is_set(bits, 8 * SizeOf(to) - 1), -magnitude, magnitude);

@@ -16,7 +16,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Rounds to a 16-bit IEEE format with `kFraction` fraction bits.
 template <int kFraction>
-uint16_t Narrow(double value) {
+uint16_t NarrowBits(double value) {
   constexpr int kBias = (1 << (14 - kFraction)) - 1;
   constexpr uint64_t kInfinityBits = (2 * kBias + 1) << kFraction;
   const auto bits = std::bit_cast<uint64_t>(value);
@@ -51,8 +51,8 @@ std::optional<DType> ParseDType(absl::string_view name) {
   return std::nullopt;
 }
 
-uint16_t ToF16Bits(double value) { return Narrow<10>(value); }
-uint16_t ToBF16Bits(double value) { return Narrow<7>(value); }
+uint16_t ToF16Bits(double value) { return NarrowBits<10>(value); }
+uint16_t ToBF16Bits(double value) { return NarrowBits<7>(value); }
 
 float FromF16Bits(uint16_t bits) {
   const uint32_t sign = static_cast<uint32_t>(bits >> 15) << 31;

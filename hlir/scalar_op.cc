@@ -12,7 +12,7 @@ using enum ScalarOp;
 // Integer arithmetic wraps, and dividing by zero gives zero: no value makes a kernel trap.
 constexpr uint64_t U(int64_t value) { return value; }
 
-bool Less(int64_t a, int64_t b, DType type) { return IsSigned(type) ? a < b : U(a) < U(b); }
+bool IsLess(int64_t a, int64_t b, DType type) { return IsSigned(type) ? a < b : U(a) < U(b); }
 
 int64_t Quotient(int64_t a, int64_t b, DType type) {
   if (b == 0) return 0;
@@ -37,7 +37,7 @@ double Modulo(double a, double b) {
 
 // A negative power truncates toward zero.
 int64_t Power(int64_t base, int64_t exponent, DType type) {
-  if (Less(exponent, 0, type) && base != 1 && base != -1) return 0;
+  if (IsLess(exponent, 0, type) && base != 1 && base != -1) return 0;
   uint64_t result = 1;
   for (uint64_t square = base, bits = exponent; bits != 0; bits >>= 1, square *= square) {
     if ((bits & 1) != 0) result *= square;
@@ -80,8 +80,8 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   {kSelect, "select", 3, TypeRule::kSelect, 1, 0, nullptr, nullptr, AnyType("$0 ? $1 : $2")},
 
   {kNeg, "neg", 1, kSame, 1, 0, REAL(-a), INT(-U(a)), {"-$0", "wrap_neg($0)"}},
-  {kAbs, "abs", 1, kSame, 1, 0, REAL(std::fabs(a)), INT(Less(a, 0, t) ? -U(a) : a), {"fabs($0)", "wrap_abs($0)"}},
-  {kSign, "sign", 1, kSame, 3, 0, REAL(a > 0 ? 1 : a < 0 ? -1 : a), INT(Less(a, 0, t) ? -1 : a != 0), {"sign($0)", "sign($0)"}},
+  {kAbs, "abs", 1, kSame, 1, 0, REAL(std::fabs(a)), INT(IsLess(a, 0, t) ? -U(a) : a), {"fabs($0)", "wrap_abs($0)"}},
+  {kSign, "sign", 1, kSame, 3, 0, REAL(a > 0 ? 1 : a < 0 ? -1 : a), INT(IsLess(a, 0, t) ? -1 : a != 0), {"sign($0)", "sign($0)"}},
   {kNot, "not", 1, kSame, 1, 0, nullptr, INT(t == kBool ? a ^ 1 : ~a), {nullptr, "($T)~$0", "!$0"}},
   {kIsNan, "is_nan", 1, kPredicate, 1, 0, REAL(std::isnan(a)), nullptr, Real("(bool)isnan($0)")},
   {kFloor, "floor", 1, kSame, 4, 0, REAL(std::floor(a)), nullptr, Real("floor($0)")},
@@ -117,8 +117,8 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   {kRem, "rem", 2, kSame, 40, 0, REAL(std::fmod(a, b)), INT(Remainder(a, b, t)), {"fmod($0, $1)", "int_rem($0, $1)"}},
   {kMod, "mod", 2, kSame, 45, 0, REAL(Modulo(a, b)), INT(Modulo(a, b, t)), {"float_mod($0, $1)", "int_mod($0, $1)"}},
   {kPow, "pow", 2, kSame, 60, 0, REAL(std::pow(a, b)), INT(Power(a, b, t)), {"pow($0, $1)", "int_pow($0, $1)"}},
-  {kMax, "max", 2, kSame, 1, 0, REAL(Maximum(a, b)), INT(Less(a, b, t) ? b : a), AnyType("maximum($0, $1)")},
-  {kMin, "min", 2, kSame, 1, 0, REAL(-Maximum(-a, -b)), INT(Less(a, b, t) ? a : b), AnyType("minimum($0, $1)")},
+  {kMax, "max", 2, kSame, 1, 0, REAL(Maximum(a, b)), INT(IsLess(a, b, t) ? b : a), AnyType("maximum($0, $1)")},
+  {kMin, "min", 2, kSame, 1, 0, REAL(-Maximum(-a, -b)), INT(IsLess(a, b, t) ? a : b), AnyType("minimum($0, $1)")},
   {kAnd, "and", 2, kSame, 1, 0, nullptr, INT(a & b), {nullptr, "($T)($0 & $1)", "$0 && $1"}},
   {kOr, "or", 2, kSame, 1, 0, nullptr, INT(a | b), {nullptr, "($T)($0 | $1)", "$0 || $1"}},
   {kXor, "xor", 2, kSame, 1, 0, nullptr, INT(a ^ b), {nullptr, "($T)($0 ^ $1)", "$0 != $1"}},
@@ -128,8 +128,8 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
 
   {kEqual, "equal", 2, kPredicate, 1, 0, REAL(a == b), INT(a == b), AnyType("$0 == $1")},
   {kNotEqual, "not_equal", 2, kPredicate, 1, 0, REAL(a != b), INT(a != b), AnyType("$0 != $1")},
-  {kLess, "less", 2, kPredicate, 1, 0, REAL(a < b), INT(Less(a, b, t)), AnyType("$0 < $1")},
-  {kLessEqual, "less_equal", 2, kPredicate, 1, 0, REAL(a <= b), INT(!Less(b, a, t)), AnyType("$0 <= $1")},
+  {kLess, "less", 2, kPredicate, 1, 0, REAL(a < b), INT(IsLess(a, b, t)), AnyType("$0 < $1")},
+  {kLessEqual, "less_equal", 2, kPredicate, 1, 0, REAL(a <= b), INT(!IsLess(b, a, t)), AnyType("$0 <= $1")},
 
   {kFma, "fma", 3, kSame, 1, 0, REAL(std::fma(a, b, c)), nullptr, Real("fma($0, $1, $2)")},
 });

@@ -29,7 +29,7 @@ Value ChannelsLast(Value x) { return MoveAxis(x, 1, x.rank() - 1); }
 Value ChannelsFirst(Value x) { return MoveAxis(x, x.rank() - 1, 1); }
 
 Value As(Value x, DType type) { return x.dtype() == type ? x : Cast(x, type); }
-Value Widen(Value x) { return As(x, ComputeType(x.dtype())); }
+Value AsComputeType(Value x) { return As(x, ComputeType(x.dtype())); }
 
 Expr CountWindows(Expr extent, const WindowAxis& axis) {
   const Expr room = extent + axis.before + axis.after - axis.span();
@@ -93,7 +93,9 @@ Value Depthwise(Windows windows, Value weights, const Window& window) {
     windows.view.axes.push_back({taps.back()});
   }
   const Value factors = Reshape(MoveAxis(weights, 0, weights.rank() - 1), taps);
-  return Reshape(ReduceSum(Widen(windows.Build()) * Widen(factors), AxesWithin(window)), result);
+  return Reshape(
+      ReduceSum(AsComputeType(windows.Build()) * AsComputeType(factors), AxesWithin(window)),
+      result);
 }
 
 // Gives [batch * windows, outputs].
@@ -245,7 +247,7 @@ Value AveragePool(Value x, const Window& window, bool count_padding) {
   Builder& b = x.builder();
   if (!IsFloat(x.dtype())) return b.Fail(BadInput("cannot average ", x.type().ToString()));
   const Value sum =
-      ReduceSum(Widen(Slide(x, window, ScalarLike(x, 0)).Build()), AxesWithin(window));
+      ReduceSum(AsComputeType(Slide(x, window, ScalarLike(x, 0)).Build()), AxesWithin(window));
   if (!b.status().ok()) return x;
   Value divisor = b.Extent(1);
   for (size_t i = 0; i < window.size(); ++i) {

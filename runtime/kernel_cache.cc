@@ -24,7 +24,7 @@ namespace fs = std::filesystem;
 constexpr int kShards = 16;
 
 // Seeded with the key, so that an entry under the wrong name fails too.
-uint64_t Checksum(absl::string_view key, absl::string_view body) {
+uint64_t EntryChecksum(absl::string_view key, absl::string_view body) {
   return XXH3_64bits_withSeed(body.data(), body.size(), XXH3_64bits(key.data(), key.size()));
 }
 
@@ -88,7 +88,7 @@ std::optional<std::string> KernelCache::FindBytes(absl::string_view key) const {
   if (!entry.ok()) return std::nullopt;
   absl::string_view rest = *entry;
   const std::optional checksum = ConsumeInteger<uint64_t>(&rest);
-  if (checksum != Checksum(key, rest)) return std::nullopt;
+  if (checksum != EntryChecksum(key, rest)) return std::nullopt;
   utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // Marks it as recently used.
   return std::string(rest);
 }
@@ -97,7 +97,7 @@ void KernelCache::StoreBytes(absl::string_view key, absl::string_view bytes) con
   // One that is too large would drive out all of its neighbours, and then go itself.
   if (root_ < 0 || std::ssize(bytes) >= byte_limit_ / kShards) return;
   std::string checksum;
-  AppendInteger<uint64_t>(Checksum(key, bytes), &checksum);
+  AppendInteger<uint64_t>(EntryChecksum(key, bytes), &checksum);
   const fs::path path = PathOf(key);
   mkdir(path.parent_path().c_str(), 0700);
   WritePartsAtomically(path, {checksum, bytes}, FileAccess::kOwnerOnly).IgnoreError();

@@ -15,9 +15,9 @@
 namespace cinn_like {
 namespace {
 
-constexpr absl::string_view kMagic = "\x93NUMPY";
+constexpr absl::string_view kNpyMagic = "\x93NUMPY";
 // Plain arrays need a few hundred.
-constexpr uint64_t kMaxHeaderBytes = 1 << 20;
+constexpr uint64_t kMaxNpyHeaderBytes = 1 << 20;
 
 struct Header {
   DType dtype = kF32;
@@ -116,15 +116,15 @@ absl::StatusOr<Header> ReadHeader(ReadBytes read, uint64_t* remaining) {
     RETURN_IF_ERROR(read(bytes.data(), std::ssize(bytes)));
     return bytes;
   };
-  ASSIGN_OR_RETURN(const std::string magic, next(std::min<uint64_t>(kMagic.size(), *remaining)));
-  if (magic != kMagic) return BadInput("it is not in .npy format");
+  ASSIGN_OR_RETURN(const std::string magic, next(std::min<uint64_t>(kNpyMagic.size(), *remaining)));
+  if (magic != kNpyMagic) return BadInput("it is not in .npy format");
   ASSIGN_OR_RETURN(const std::string version, next(2));
   const int major = static_cast<unsigned char>(version[0]);
   if (major < 1 || major > 3) return BadInput(".npy version ", major, " is not 1, 2 or 3");
   ASSIGN_OR_RETURN(const std::string length_field, next(major == 1 ? 2 : 4));
   uint32_t length = 0;
   std::memcpy(&length, length_field.data(), length_field.size());
-  if (length > kMaxHeaderBytes) return BadInput("its .npy header is over 1 MiB long");
+  if (length > kMaxNpyHeaderBytes) return BadInput("its .npy header is over 1 MiB long");
   ASSIGN_OR_RETURN(const std::string text, next(length));
   return HeaderParser(text).Parse();
 }
@@ -183,7 +183,7 @@ std::string NpyHeader(const Tensor& tensor) {
       absl::StrCat("{'descr': '", SizeOf(tensor.dtype()) == 1 ? "|" : "<", TypeCode(tensor.dtype()),
                    "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape(), ", "),
                    tensor.shape().size() == 1 ? "," : "", "), }");
-  std::string header = absl::StrCat(kMagic, absl::string_view("\1\0", 2));
+  std::string header = absl::StrCat(kNpyMagic, absl::string_view("\1\0", 2));
   // The data starts at a multiple of 64.
   text.append(-(header.size() + sizeof(uint16_t) + text.size() + 1) % 64, ' ').push_back('\n');
   AppendInteger(static_cast<uint16_t>(text.size()), &header);

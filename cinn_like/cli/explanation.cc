@@ -18,7 +18,7 @@ using absl::StrAppend;
 using absl::StrAppendFormat;
 using absl::StrCat;
 
-constexpr size_t kOpsWidth = 60;
+constexpr size_t kExplainedOpsWidth = 60;
 constexpr size_t kCutsShown = 3;
 
 std::string Table(const proto::Report& report) {
@@ -28,12 +28,12 @@ std::string Table(const proto::Report& report) {
            const proto::LaunchReport& launch = report.launches(i);
            return absl::StrFormat(kRow, StrCat(i + 1), Shown(launch.pattern_kind()),
                                   Bytes(launch.bytes_moved()), Duration(launch.estimated_us()),
-                                  Ops(report, i, kOpsWidth)) +
+                                  Ops(report, i, kExplainedOpsWidth)) +
                   absl::StrFormat(kRow, "", "", "", "", "  " + Shown(launch.schedule()));
          });
 }
 
-std::string Totals(const proto::Report& report) {
+std::string TotalsTable(const proto::Report& report) {
   double microseconds = 0;
   for (const proto::LaunchReport& launch : report.launches()) microseconds += launch.estimated_us();
   std::string text;
@@ -133,7 +133,7 @@ absl::Status RequireGroups(const proto::Report& report) {
 }
 
 std::string Explanation(const proto::Report& report) {
-  return StrCat(Heading(report), Table(report), "\n", Totals(report),
+  return StrCat(Heading(report), Table(report), "\n", TotalsTable(report),
                 RequireGroups(report).ok() ? CostliestCuts(report) : "");
 }
 

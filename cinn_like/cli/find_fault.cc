@@ -22,7 +22,7 @@ namespace {
 
 using absl::StrCat;
 
-constexpr size_t kOpsWidth = 120;
+constexpr size_t kFaultyOpsWidth = 120;
 
 bool AnyFloat(const Tensor& tensor, bool (*holds)(double)) {
   for (int64_t i = 0; i < tensor.size() && IsFloat(tensor.dtype()); ++i) {
@@ -121,7 +121,7 @@ class FaultSearch {
   };
 
   std::string Label(int step) const {
-    return StrCat(step + 1, " (", Ops(report_, step, kOpsWidth), ")");
+    return StrCat(step + 1, " (", Ops(report_, step, kFaultyOpsWidth), ")");
   }
   const ScheduledGroup& PartOf(const Suspect& suspect) const {
     return plan_.launches[suspect.step][suspect.part];

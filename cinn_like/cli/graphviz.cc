@@ -35,7 +35,7 @@ absl::string_view ColourOf(const std::string& kind) {
   return colours.contains(kind) ? colours.at(kind) : "#f1def7";
 }
 
-std::string Label(const proto::GroupReport& group) {
+std::string NodeLabel(const proto::GroupReport& group) {
   std::string label = StrCat(group.launch() + 1, ": ", Escaped(group.pattern_kind()), ", ",
                              Bytes(group.bytes_moved()), "\\n");
   std::set<std::string> names;
@@ -62,7 +62,7 @@ std::string Graphviz(const proto::Report& report) {
   for (int i = 0; i < report.groups_size(); ++i) {
     const proto::GroupReport& group = report.groups(i);
     StrAppend(&text, "  group", i, R"( [shape=box style="rounded,filled" fillcolor=")",
-              ColourOf(group.pattern_kind()), "\" label=\"", Label(group), "\" tooltip=\"",
+              ColourOf(group.pattern_kind()), "\" label=\"", NodeLabel(group), "\" tooltip=\"",
               Escaped(group.schedules(0).description()), "\"]\n");
     for (int tensor : group.reads()) {
       if (report.tensors(tensor).role() == "input")

@@ -21,8 +21,8 @@ namespace {
 constexpr int64_t kMostElementsInText = 1 << 16;
 
 // The flags that a trial is compiled with.
-std::vector<std::pair<std::string, std::string>> FlagsOf(const Invocation& given,
-                                                         const Trial& trial) {
+std::vector<std::pair<std::string, std::string>> ReproducingFlags(const Invocation& given,
+                                                                  const Trial& trial) {
   std::vector<std::pair<std::string, std::string>> flags = {
       {"target", given.targets.front().name()}};
   if (given.numerics == Numerics::kStrict) flags.emplace_back("numerics", "strict");
@@ -37,7 +37,7 @@ std::vector<std::pair<std::string, std::string>> FlagsOf(const Invocation& given
 absl::StatusOr<bool> ShowsFault(const CheckedRun& run, const Trial& trial, bool is_nan) {
   const Excerpt& excerpt = trial.excerpt;
   Settings settings{.cache_dir = run.flags.cache_dir};
-  for (const auto& [flag, value] : FlagsOf(run.flags, trial)) {
+  for (const auto& [flag, value] : ReproducingFlags(run.flags, trial)) {
     if (flag != "target") RETURN_IF_ERROR(settings.Set(flag, value));
   }
   ASSIGN_OR_RETURN(const Program program,
@@ -90,7 +90,7 @@ absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> tria
   std::string command = absl::StrCat("cinn_like run ", ShellWord(graph_file), " ",
                                      ShellWord("--inputs=" + inputs_file),
                                      " --check --device=", DeviceFlag(run.driver));
-  for (const auto& [flag, value] : FlagsOf(run.flags, trial))
+  for (const auto& [flag, value] : ReproducingFlags(run.flags, trial))
     absl::StrAppend(&command, " ", ShellWord(absl::StrCat("--", flag, "=", value)));
 
   RETURN_IF_ERROR(MakeFolder(folder));

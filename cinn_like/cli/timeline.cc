@@ -12,7 +12,7 @@
 namespace cinn_like::cli {
 namespace {
 
-constexpr size_t kOpsWidth = 40;
+constexpr size_t kTimelineOpsWidth = 40;
 
 std::string LaunchTimes(const proto::Report& report) {
   constexpr char kRow[] = "%4s  %-12s%11s%11s%11s  %s\n";
@@ -24,7 +24,7 @@ std::string LaunchTimes(const proto::Report& report) {
     return absl::StrFormat(kRow, absl::StrCat(i + 1), Shown(launch.pattern_kind()),
                            Duration(launch.measured_us()), Duration(launch.estimated_us()),
                            share > 0 ? absl::StrFormat("%.0f%%", 100 * share) : "",
-                           Ops(report, i, kOpsWidth));
+                           Ops(report, i, kTimelineOpsWidth));
   });
   double measured = 0, estimated = 0;
   for (const proto::LaunchReport& launch : report.launches()) {
@@ -84,7 +84,7 @@ std::string ChromeTrace(const proto::Report& report) {
                             {"bytes_moved", launch.bytes_moved()},
                             {"bandwidth_share", launch.bandwidth_share()}};
       events.push_back({{"ph", "X"},
-                        {"name", absl::StrCat(i + 1, ": ", Ops(report, i, kOpsWidth))},
+                        {"name", absl::StrCat(i + 1, ": ", Ops(report, i, kTimelineOpsWidth))},
                         {"cat", launch.pattern_kind()},
                         {"pid", 1},
                         {"tid", track},

@@ -25,7 +25,7 @@ using Call = GraphCall;
 
 // Sources ----------------------------------------------------------------------------------------
 
-Value BuildConstant(const Call& call) {
+Value MakeConstant(const Call& call) {
   Builder& b = call.builder;
   const Type type = call.Checked(ParseType(call.node.type(), call.scope.dimensions));
   if (call.node.has_value() == call.node.has_data()) {
@@ -44,19 +44,19 @@ Value BuildConstant(const Call& call) {
   return b.Fail(BadInput("has ", numbers.size(), " numbers for ", type.ToString()));
 }
 
-Value BuildIota(const Call& call) {
+Value MakeIota(const Call& call) {
   const Shape shape = call.ShapeOf(call.node.shape());
   if (shape.size() != 1) return call.builder.Fail(BadInput("the shape of an iota has one axis"));
   return call.builder.Iota(shape[0], call.Extent(call.node.start(), 0));
 }
 
-Value BuildExtent(const Call& call) {
+Value MakeExtent(const Call& call) {
   return call.builder.Extent(call.Checked(ParseExtent(call.node.value(), call.scope.dimensions)));
 }
 
 // Elementwise ------------------------------------------------------------------------------------
 
-Value BuildScalarOp(const Call& call) {
+Value MakeScalarOp(const Call& call) {
   const ScalarOp scalar = *ParseScalarOp(call.node.op());
   const bool selects = Info(scalar).rule == TypeRule::kSelect;
   std::vector<Value> args = call.Args(selects ? 1 : 0);
@@ -69,50 +69,50 @@ Value BuildScalarOp(const Call& call) {
 
 // Here and for other primitives, a node that changes nothing is kept, as it was in the graph that
 // was written.
-Value BuildCast(const Call& call) {
+Value MakeCast(const Call& call) {
   const DType to = call.Checked(ParseElementType(call.node.to()));
   return call.builder.Add(op::Map{ScalarOp::kCast, to}, {call.Arg(0, to)});
 }
 
 template <Value (*kFunction)(Value)>
-Value Unary(const Call& call) {
+Value MakeUnary(const Call& call) {
   return kFunction(call.Arg(0));
 }
 
 template <ScalarOp kOp>
-Value Swapped(const Call& call) {
+Value MakeSwapped(const Call& call) {
   const std::vector<Value> args = call.Args();
   return Map(kOp, {args[1], args[0]});
 }
 
 Value Silu(Value x) { return x * Sigmoid(x); }
 
-Value BuildClamp(const Call& call) {
+Value MakeClamp(const Call& call) {
   const std::vector<Value> args = call.Args();
   return Clamp(args[0], args[1], args[2]);
 }
 
 // Moving elements --------------------------------------------------------------------------------
 
-Value BuildReshape(const Call& call) {
+Value MakeReshape(const Call& call) {
   const Value x = call.Arg(0);
   const Shape shape = call.Checked(InferMissingExtent(call.ShapeOf(call.node.shape()), x.type()));
   return call.builder.Add(op::Reshape{shape}, {x});
 }
 
-Value BuildTranspose(const Call& call) {
+Value MakeTranspose(const Call& call) {
   const Value x = call.Arg(0);
   Axes reversed(x.rank());
   std::iota(reversed.rbegin(), reversed.rend(), 0);
   return Transpose(x, call.node.axes().empty() ? reversed : call.axes());
 }
 
-Value BuildBroadcast(const Call& call) {
+Value MakeBroadcast(const Call& call) {
   const Value x = call.Arg(0);
   return BroadcastTo(x, call.ShapeOf(call.node.shape()));
 }
 
-Value BuildSlice(const Call& call) {
+Value MakeSlice(const Call& call) {
   const Value x = call.Arg(0);
   const std::optional<int> axis = NormalizeAxis(x, call.node.axis(), x.rank());
   if (!axis) return x;
@@ -131,31 +131,31 @@ Value BuildSlice(const Call& call) {
                step);
 }
 
-Value BuildPad(const Call& call) {
+Value MakePad(const Call& call) {
   const Value x = call.Arg(0);
   const Value fill = call.node.args_size() > 1 ? call.Arg(1, x.dtype()) : ScalarLike(x, 0);
   const Expr before = call.Extent(call.node.before(), 0);
   return Pad(x, call.node.axis(), before, call.Extent(call.node.after(), 0), fill);
 }
 
-Value BuildConcat(const Call& call) {
+Value MakeConcat(const Call& call) {
   const std::vector<Value> parts = call.Args();
   const std::optional<int> axis = NormalizeAxis(parts[0], call.node.axis(), parts[0].rank());
   return call.builder.Add(op::Concat{axis.value_or(0)}, parts);
 }
 
 template <Value (*kFunction)(Value, Value, int64_t)>
-Value BuildGather(const Call& call) {
+Value MakeGather(const Call& call) {
   const Value data = call.Arg(0);
   return kFunction(data, call.Arg(1, kI64), call.node.axis());
 }
 
-Value BuildGeneralGather(const Call& call) {
+Value MakeGeneralGather(const Call& call) {
   return call.builder.Add(op::Gather{{call.node.axes().begin(), call.node.axes().end()}},
                           {call.Arg(0), call.Arg(1, kI64)});
 }
 
-Value BuildView(const Call& call) {
+Value MakeView(const Call& call) {
   const Value x = call.Arg(0);
   const Shape shape = call.ShapeOf(call.node.shape());
   if (call.node.axes_size() != shape.size() || call.node.steps_size() != shape.size()) {
@@ -179,17 +179,17 @@ Axes AxesOrAll(const Call& call, Value x) {
 
 Axes AxesOrLast(const Call& call) { return call.node.axes().empty() ? Axes{-1} : call.axes(); }
 
-KeepDims KeepsDims(const Call& call) { return call.node.keep_dims() ? kKeepDims : kDropDims; }
+KeepDims NodeKeepsDims(const Call& call) { return call.node.keep_dims() ? kKeepDims : kDropDims; }
 
 template <Combiner kCombiner>
-Value BuildReduction(const Call& call) {
+Value MakeReduction(const Call& call) {
   const Value x = call.Arg(0);
-  return Reduce(kCombiner, x, AxesOrAll(call, x), KeepsDims(call));
+  return Reduce(kCombiner, x, AxesOrAll(call, x), NodeKeepsDims(call));
 }
 
-Value BuildMean(const Call& call) {
+Value MakeMean(const Call& call) {
   const Value x = call.Arg(0);
-  return ReduceMean(x, AxesOrAll(call, x), KeepsDims(call));
+  return ReduceMean(x, AxesOrAll(call, x), NodeKeepsDims(call));
 }
 
 Combiner CombinerOf(const Call& call) {
@@ -198,41 +198,41 @@ Combiner CombinerOf(const Call& call) {
   return combiner.value_or(Combiner::kSum);
 }
 
-Value BuildReduce(const Call& call) {
+Value MakeReduce(const Call& call) {
   const std::vector<int> axes(call.node.axes().begin(), call.node.axes().end());
   return call.builder.Add(op::Reduce{CombinerOf(call), axes, call.node.field()}, {call.Arg(0)});
 }
 
-Value BuildScan(const Call& call) { return Scan(CombinerOf(call), call.Arg(0), call.AxisOr(-1)); }
+Value MakeScan(const Call& call) { return Scan(CombinerOf(call), call.Arg(0), call.AxisOr(-1)); }
 
-Value BuildScatter(const Call& call) {
+Value MakeScatter(const Call& call) {
   op::Scatter scatter;
   if (call.node.has_combiner()) scatter.combiner = CombinerOf(call);
   return call.builder.Add(scatter, {call.Arg(0), call.Arg(1), call.Arg(2)});
 }
 
 template <Value (*kFunction)(Value, int64_t)>
-Value BuildSoftmax(const Call& call) {
+Value MakeSoftmax(const Call& call) {
   return kFunction(call.Arg(0), call.AxisOr(-1));
 }
 
-Value BuildLayerNorm(const Call& call) {
+Value MakeLayerNorm(const Call& call) {
   const Value x = call.Arg(0);
   const std::optional<Value> scale = call.OptionalArg(1, x.dtype());
   return LayerNorm(x, AxesOrLast(call), call.node.epsilon(), scale, call.OptionalArg(2, x.dtype()));
 }
 
-Value BuildRmsNorm(const Call& call) {
+Value MakeRmsNorm(const Call& call) {
   const Value x = call.Arg(0);
   return RmsNorm(x, AxesOrLast(call), call.node.epsilon(), call.OptionalArg(1, x.dtype()));
 }
 
-Value BuildMatMul(const Call& call) {
+Value MakeMatMul(const Call& call) {
   const std::vector<Value> args = call.Args();
   return MatMul(args[0], args[1]);
 }
 
-Value BuildDot(const Call& call) {
+Value MakeDot(const Call& call) {
   op::Dot dot{.tf32 = call.node.tf32()};
   if (call.node.has_left()) {
     const auto* left = std::find(kDotLeftNames.begin(), kDotLeftNames.end(), call.node.left());
@@ -251,53 +251,53 @@ constexpr int kAnyNumber = std::numeric_limits<int>::max();
 
 // Each scalar op that is not here is an op too, under its own name.
 constexpr auto kOps = std::to_array<GraphOp>({
-    {"constant", 0, 0, "type", "value data", BuildConstant},
-    {"iota", 0, 0, "shape", "start", BuildIota},
-    {"extent", 0, 0, "value", "", BuildExtent},
+    {"constant", 0, 0, "type", "value data", MakeConstant},
+    {"iota", 0, 0, "shape", "start", MakeIota},
+    {"extent", 0, 0, "value", "", MakeExtent},
 
-    {"cast", 1, 1, "to", "", BuildCast},
-    {"greater", 2, 2, "", "", Swapped<ScalarOp::kLess>},
-    {"greater_equal", 2, 2, "", "", Swapped<ScalarOp::kLessEqual>},
-    {"clamp", 3, 3, "", "", BuildClamp},
-    {"reciprocal", 1, 1, "", "", Unary<Reciprocal>},
-    {"relu", 1, 1, "", "", Unary<Relu>},
-    {"silu", 1, 1, "", "", Unary<Silu>},
-    {"gelu", 1, 1, "", "", Unary<Gelu>},
-    {"gelu_tanh", 1, 1, "", "", Unary<GeluTanh>},
+    {"cast", 1, 1, "to", "", MakeCast},
+    {"greater", 2, 2, "", "", MakeSwapped<ScalarOp::kLess>},
+    {"greater_equal", 2, 2, "", "", MakeSwapped<ScalarOp::kLessEqual>},
+    {"clamp", 3, 3, "", "", MakeClamp},
+    {"reciprocal", 1, 1, "", "", MakeUnary<Reciprocal>},
+    {"relu", 1, 1, "", "", MakeUnary<Relu>},
+    {"silu", 1, 1, "", "", MakeUnary<Silu>},
+    {"gelu", 1, 1, "", "", MakeUnary<Gelu>},
+    {"gelu_tanh", 1, 1, "", "", MakeUnary<GeluTanh>},
 
-    {"reshape", 1, 1, "shape", "", BuildReshape},
-    {"transpose", 1, 1, "", "axes", BuildTranspose},
-    {"broadcast", 1, 1, "shape", "", BuildBroadcast},
-    {"slice", 1, 1, "axis", "start end step", BuildSlice},
-    {"pad", 1, 2, "axis", "before after", BuildPad},
-    {"concat", 1, kAnyNumber, "axis", "", BuildConcat},
-    {"gather", 2, 2, "", "axis", BuildGather<Gather>},
-    {"gather_elements", 2, 2, "", "axis", BuildGather<GatherElements>},
-    {"general_gather", 2, 2, "axes", "", BuildGeneralGather},
-    {"view", 1, 1, "shape", "axes steps starts", BuildView},
+    {"reshape", 1, 1, "shape", "", MakeReshape},
+    {"transpose", 1, 1, "", "axes", MakeTranspose},
+    {"broadcast", 1, 1, "shape", "", MakeBroadcast},
+    {"slice", 1, 1, "axis", "start end step", MakeSlice},
+    {"pad", 1, 2, "axis", "before after", MakePad},
+    {"concat", 1, kAnyNumber, "axis", "", MakeConcat},
+    {"gather", 2, 2, "", "axis", MakeGather<Gather>},
+    {"gather_elements", 2, 2, "", "axis", MakeGather<GatherElements>},
+    {"general_gather", 2, 2, "axes", "", MakeGeneralGather},
+    {"view", 1, 1, "shape", "axes steps starts", MakeView},
 
-    {"sum", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kSum>},
-    {"product", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kProduct>},
-    {"reduce_max", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kMax>},
-    {"reduce_min", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kMin>},
-    {"argmax", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kArgMax>},
-    {"argmin", 1, 1, "", "axes keep_dims", BuildReduction<Combiner::kArgMin>},
-    {"mean", 1, 1, "", "axes keep_dims", BuildMean},
-    {"reduce", 1, 1, "combiner", "axes field", BuildReduce},
-    {"softmax", 1, 1, "", "axis", BuildSoftmax<Softmax>},
-    {"log_softmax", 1, 1, "", "axis", BuildSoftmax<LogSoftmax>},
-    {"layer_norm", 1, 3, "", "axes epsilon", BuildLayerNorm},
-    {"rms_norm", 1, 2, "", "axes epsilon", BuildRmsNorm},
-    {"matmul", 2, 2, "", "", BuildMatMul},
-    {"dot", 2, 2, "", "left tf32", BuildDot},
-    {"scan", 1, 1, "combiner", "axis", BuildScan},
-    {"scatter", 3, 3, "", "combiner", BuildScatter},
+    {"sum", 1, 1, "", "axes keep_dims", MakeReduction<Combiner::kSum>},
+    {"product", 1, 1, "", "axes keep_dims", MakeReduction<Combiner::kProduct>},
+    {"reduce_max", 1, 1, "", "axes keep_dims", MakeReduction<Combiner::kMax>},
+    {"reduce_min", 1, 1, "", "axes keep_dims", MakeReduction<Combiner::kMin>},
+    {"argmax", 1, 1, "", "axes keep_dims", MakeReduction<Combiner::kArgMax>},
+    {"argmin", 1, 1, "", "axes keep_dims", MakeReduction<Combiner::kArgMin>},
+    {"mean", 1, 1, "", "axes keep_dims", MakeMean},
+    {"reduce", 1, 1, "combiner", "axes field", MakeReduce},
+    {"softmax", 1, 1, "", "axis", MakeSoftmax<Softmax>},
+    {"log_softmax", 1, 1, "", "axis", MakeSoftmax<LogSoftmax>},
+    {"layer_norm", 1, 3, "", "axes epsilon", MakeLayerNorm},
+    {"rms_norm", 1, 2, "", "axes epsilon", MakeRmsNorm},
+    {"matmul", 2, 2, "", "", MakeMatMul},
+    {"dot", 2, 2, "", "left tf32", MakeDot},
+    {"scan", 1, 1, "combiner", "axis", MakeScan},
+    {"scatter", 3, 3, "", "combiner", MakeScatter},
 
-    {"conv", 2, 3, "", "strides dilations pads groups tf32", BuildConv},
-    {"conv_transpose", 2, 3, "", "strides dilations pads groups tf32", BuildConvTranspose},
-    {"max_pool", 1, 1, "window", "strides dilations pads round_up", BuildMaxPool},
+    {"conv", 2, 3, "", "strides dilations pads groups tf32", MakeConv},
+    {"conv_transpose", 2, 3, "", "strides dilations pads groups tf32", MakeConvTranspose},
+    {"max_pool", 1, 1, "window", "strides dilations pads round_up", MakeMaxPool},
     {"average_pool", 1, 1, "window", "strides dilations pads round_up count_padding",
-     BuildAveragePool},
+     MakeAveragePool},
 });
 
 absl::StatusOr<GraphOp> FindOp(const std::string& name) {
@@ -340,7 +340,7 @@ absl::Span<const GraphOp> AllGraphOps() {
     for (const ScalarOpInfo& info : ScalarOps()) {
       if (std::ranges::count(kOps, info.name, &GraphOp::name) > 0) continue;
       const absl::string_view optional = info.cuda.approximate != nullptr ? "approximate" : "";
-      all.push_back({info.name, info.arity, info.arity, "", optional, BuildScalarOp});
+      all.push_back({info.name, info.arity, info.arity, "", optional, MakeScalarOp});
     }
     return all;
   }();

@@ -28,7 +28,7 @@ Window WindowOf(const GraphCall& call, const std::vector<int64_t>& sizes) {
 }
 
 template <Value (*kFunction)(Value, Value, std::optional<Value>, const Window&, int64_t, bool)>
-Value BuildConvolution(const GraphCall& call) {
+Value MakeConvolution(const GraphCall& call) {
   const Value x = call.Arg(0);
   const Value weights = call.Arg(1);
   const std::optional<std::vector<int64_t>> shape = StaticShape(weights.shape());
@@ -41,22 +41,22 @@ Value BuildConvolution(const GraphCall& call) {
                    call.node.tf32());
 }
 
-Window PoolWindow(const GraphCall& call) {
+Window PoolWindowOfNode(const GraphCall& call) {
   return WindowOf(call, {call.node.window().begin(), call.node.window().end()});
 }
 
 }  // namespace
 
-Value BuildConv(const GraphCall& call) { return BuildConvolution<Convolution>(call); }
+Value MakeConv(const GraphCall& call) { return MakeConvolution<Convolution>(call); }
 
-Value BuildConvTranspose(const GraphCall& call) {
-  return BuildConvolution<TransposedConvolution>(call);
+Value MakeConvTranspose(const GraphCall& call) {
+  return MakeConvolution<TransposedConvolution>(call);
 }
 
-Value BuildMaxPool(const GraphCall& call) { return MaxPool(call.Arg(0), PoolWindow(call)); }
+Value MakeMaxPool(const GraphCall& call) { return MaxPool(call.Arg(0), PoolWindowOfNode(call)); }
 
-Value BuildAveragePool(const GraphCall& call) {
-  return AveragePool(call.Arg(0), PoolWindow(call), call.node.count_padding());
+Value MakeAveragePool(const GraphCall& call) {
+  return AveragePool(call.Arg(0), PoolWindowOfNode(call), call.node.count_padding());
 }
 
 }  // namespace cinn_like

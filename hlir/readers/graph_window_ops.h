@@ -5,9 +5,9 @@
 
 namespace cinn_like {
 
-Value BuildConv(const GraphCall& call);
-Value BuildConvTranspose(const GraphCall& call);
-Value BuildMaxPool(const GraphCall& call);
-Value BuildAveragePool(const GraphCall& call);
+Value MakeConv(const GraphCall& call);
+Value MakeConvTranspose(const GraphCall& call);
+Value MakeMaxPool(const GraphCall& call);
+Value MakeAveragePool(const GraphCall& call);
 
 }  // namespace cinn_like

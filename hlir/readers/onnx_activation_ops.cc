@@ -87,7 +87,7 @@ Values BuildShrink(OnnxCall& call) {
   return {Converted(Select(Less(x, ScalarLike(x, -limit)), x + bias, upper), type)};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kActivationOps = std::to_array<OnnxOp>({
     {"Celu", 1, Activation<Celu>},
     {"Elu", 1, Activation<Elu>},
     {"GeGLU", 2, Gated<AnyGelu>},
@@ -108,6 +108,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxActivationOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxActivationOps() { return kActivationOps; }
 
 }  // namespace cinn_like

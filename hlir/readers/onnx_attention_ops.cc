@@ -202,7 +202,7 @@ Values BuildTensorScatter(OnnxCall& call) {
                  cache)};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kAttentionOps = std::to_array<OnnxOp>({
     {"Attention", 7, BuildAttention},
     {"RotaryEmbedding", 4, BuildRotaryEmbedding},
     {"TensorScatter", 3, BuildTensorScatter},
@@ -210,6 +210,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxAttentionOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxAttentionOps() { return kAttentionOps; }
 
 }  // namespace cinn_like

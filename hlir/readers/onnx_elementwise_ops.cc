@@ -116,7 +116,7 @@ Values BuildPow(OnnxCall& call) {
   return {Converted(power, base.dtype())};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kElementwiseOps = std::to_array<OnnxOp>({
     {"Abs", 1, Plain<kAbs>},
     {"Acos", 1, Plain<kAcos>},
     {"Acosh", 1, Plain<kAcosh>},
@@ -181,6 +181,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxElementwiseOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxElementwiseOps() { return kElementwiseOps; }
 
 }  // namespace cinn_like

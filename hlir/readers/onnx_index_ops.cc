@@ -113,7 +113,7 @@ Values BuildTrilu(OnnxCall& call) {
   return {Select(kept, x, ScalarLike(x, 0))};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kIndexOps = std::to_array<OnnxOp>({
     {"Gather", 2, BuildGather},
     {"GatherElements", 2, BuildGatherElements},
     {"GatherND", 2, BuildGatherNd},
@@ -127,6 +127,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxIndexOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxIndexOps() { return kIndexOps; }
 
 }  // namespace cinn_like

@@ -47,13 +47,13 @@ Values BuildSoftmaxCrossEntropyLoss(OnnxCall& call) {
   return {Converted(NegativeLogLikelihood(call, scores), x.dtype()), Converted(scores, x.dtype())};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kLossOps = std::to_array<OnnxOp>({
     {"NegativeLogLikelihoodLoss", 3, BuildNegativeLogLikelihoodLoss},
     {"SoftmaxCrossEntropyLoss", 3, BuildSoftmaxCrossEntropyLoss},
 });
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxLossOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxLossOps() { return kLossOps; }
 
 }  // namespace cinn_like

@@ -161,7 +161,7 @@ Values BuildLrn(OnnxCall& call) {
   return {Converted(x / divisor, call.Input(0).dtype())};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kNormOps = std::to_array<OnnxOp>({
     {"BatchNormalization", 5, BuildBatchNormalization},
     {"GroupNormalization", 3, BuildGroupNormalization},
     {"Hardmax", 1, BuildSoftmax<Hardmax>},
@@ -177,6 +177,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxNormOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxNormOps() { return kNormOps; }
 
 }  // namespace cinn_like

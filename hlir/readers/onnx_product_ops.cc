@@ -47,7 +47,7 @@ Values BuildEinsum(OnnxCall& call) {
       Einsum(call.Require(call.Attribute<std::string>("equation"), "an equation"), call.Inputs())};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kProductOps = std::to_array<OnnxOp>({
     {"Einsum", OnnxOp::kAnyNumber, BuildEinsum},
     {"Gemm", 3, BuildGemm},
     {"MatMul", 2, BuildMatMul},
@@ -55,6 +55,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxProductOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxProductOps() { return kProductOps; }
 
 }  // namespace cinn_like

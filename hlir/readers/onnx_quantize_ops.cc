@@ -67,7 +67,7 @@ Values BuildDynamicQuantizeLinear(OnnxCall& call) {
   return {Cast(Round(x / scale) + Cast(zero_point, x.dtype()), kU8), scale, zero_point};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kQuantizeOps = std::to_array<OnnxOp>({
     {"DequantizeLinear", 3, BuildDequantizeLinear},
     {"DynamicQuantizeLinear", 1, BuildDynamicQuantizeLinear},
     {"QuantizeLinear", 3, BuildQuantizeLinear},
@@ -75,6 +75,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxQuantizeOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxQuantizeOps() { return kQuantizeOps; }
 
 }  // namespace cinn_like

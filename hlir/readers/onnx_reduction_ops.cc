@@ -99,7 +99,7 @@ Values BuildCumulative(OnnxCall& call) {
   return {oriented(Scan(kCombiner, x, *axis))};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kReductionOps = std::to_array<OnnxOp>({
     {"ArgMax", 1, BuildPosition<Combiner::kArgMax>},
     {"ArgMin", 1, BuildPosition<Combiner::kArgMin>},
     {"CumProd", 2, BuildCumulative<Combiner::kProduct>},
@@ -118,6 +118,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxReductionOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxReductionOps() { return kReductionOps; }
 
 }  // namespace cinn_like

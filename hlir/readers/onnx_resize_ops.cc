@@ -51,15 +51,15 @@ struct ResizedAxis {
 // Each result of a filter gathers this many elements at most.
 constexpr int kMostTaps = 1024;
 
-Value Real(Builder& b, Expr extent) { return Cast(b.Extent(extent), kF64); }
+Value RealExtent(Builder& b, Expr extent) { return Cast(b.Extent(extent), kF64); }
 Value Floor(Value x) { return Map(ScalarOp::kFloor, {x}); }
 Value Ceil(Value x) { return Map(ScalarOp::kCeil, {x}); }
 
 // Where on the operand's axis each result lies, in float64.
 Value SourceCoordinates(Builder& b, const ResizedAxis& axis, Alignment alignment) {
   const Value i = Cast(b.Iota(axis.to), kF64);
-  const Value from = Real(b, axis.from);
-  const Value to = Real(b, axis.to);
+  const Value from = RealExtent(b, axis.from);
+  const Value to = RealExtent(b, axis.to);
   // Multiplying first keeps whole results exact.
   const auto shrunk = [&](Value x) { return axis.scale ? x / *axis.scale : x * from / to; };
   const auto unless_single = [&](Value several, Value single) {
@@ -144,8 +144,8 @@ Value Interpolate(Value x, const ResizedAxis& axis, Value coordinates, const Met
     Value weight = WeightAt(Abs(position - coordinates) * narrowing, method);
     if (method.exclude_outside) {
       const Value zero = ScalarLike(weight, 0);
-      weight =
-          Select(Both(AtMost(zero, position), Less(position, Real(b, axis.from))), weight, zero);
+      weight = Select(Both(AtMost(zero, position), Less(position, RealExtent(b, axis.from))),
+                      weight, zero);
     }
     taps.emplace_back(position, weight);
     total = total + weight;
@@ -179,7 +179,7 @@ Values Resample(OnnxCall& call, const std::vector<ResizedAxis>& axes, const Meth
     x = blends ? Interpolate(x, axis, source, method)
                : Sample(x, axis, Rounded(source, RoundingOn(axis, method)));
     if (!axis.region) continue;
-    const Value nearest = Clamp(source, Real(b, 0), Real(b, axis.from - 1));
+    const Value nearest = Clamp(source, RealExtent(b, 0), RealExtent(b, axis.from - 1));
     const Value on_axis = Along(Equal(source, nearest), axis.axis, x.rank());
     inside = inside ? Both(*inside, on_axis) : on_axis;
   }
@@ -293,13 +293,13 @@ Values BuildResize(OnnxCall& call) {
   return Resample(call, axes, method);
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kResizeOps = std::to_array<OnnxOp>({
     {"Resize", 4, BuildResize},
     {"Upsample", 2, BuildUpsample},
 });
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxResizeOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxResizeOps() { return kResizeOps; }
 
 }  // namespace cinn_like

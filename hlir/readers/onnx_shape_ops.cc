@@ -136,7 +136,7 @@ Values BuildUnsqueeze(OnnxCall& call) {
   return {Reshape(x, shape)};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kShapeOps = std::to_array<OnnxOp>({
     {"Concat", OnnxOp::kAnyNumber, BuildConcat},
     {"DepthToSpace", 1, BuildDepthToSpace},
     {"Expand", 2, BuildExpand},
@@ -151,6 +151,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxShapeOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxShapeOps() { return kShapeOps; }
 
 }  // namespace cinn_like

@@ -141,7 +141,7 @@ Values BuildSplit(OnnxCall& call) {
   return parts;
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kSliceOps = std::to_array<OnnxOp>({
     {"CenterCropPad", 2, BuildCenterCropPad},
     {"Pad", 4, BuildPad},
     {"Slice", 5, BuildSlice},
@@ -150,6 +150,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxSliceOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxSliceOps() { return kSliceOps; }
 
 }  // namespace cinn_like

@@ -135,7 +135,7 @@ Values BuildHammingWindow(OnnxCall& call) {
 
 Values BuildHannWindow(OnnxCall& call) { return CosineSum(call, {0.5, -0.5}); }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kSourceOps = std::to_array<OnnxOp>({
     {"BlackmanWindow", 1, BuildBlackmanWindow},
     {"Constant", 0, BuildConstant},
     {"ConstantOfShape", 1, BuildConstantOfShape},
@@ -149,6 +149,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxSourceOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxSourceOps() { return kSourceOps; }
 
 }  // namespace cinn_like

@@ -163,7 +163,7 @@ Values BuildGlobalPool(OnnxCall& call) {
   return {x.rank() == 2 ? x : kReduce(x, AxesFrom(x, 2), kKeepDims)};
 }
 
-constexpr auto kOps = std::to_array<OnnxOp>({
+constexpr auto kWindowOps = std::to_array<OnnxOp>({
     {"AveragePool", 1, BuildAveragePool},
     {"Conv", 3, BuildConv},
     {"ConvTranspose", 3, BuildConvTranspose},
@@ -176,6 +176,6 @@ constexpr auto kOps = std::to_array<OnnxOp>({
 
 }  // namespace
 
-absl::Span<const OnnxOp> OnnxWindowOps() { return kOps; }
+absl::Span<const OnnxOp> OnnxWindowOps() { return kWindowOps; }
 
 }  // namespace cinn_like

@@ -36,7 +36,7 @@ Result Convert(SymbolicNumber x, DType to) {
   return Fraction(Truncated(x.numerator, x.denominator));
 }
 
-Result Unary(ScalarOp op, DType type, SymbolicNumber x) {
+Result FoldUnary(ScalarOp op, DType type, SymbolicNumber x) {
   const auto [n, d] = x;
   switch (op) {
     case kCopy:
@@ -120,7 +120,7 @@ Expr LessAsNumber(Expr a, Expr b) {
 Result ApplySymbolically(ScalarOp op, DType type, absl::Span<const SymbolicNumber> operands) {
   // Arithmetic in these types wraps or rounds at sizes that do occur.
   if (type != kBool && (SizeOf(type) < 4 || IsUnsigned(type))) return std::nullopt;
-  if (operands.size() == 1) return Unary(op, type, operands[0]);
+  if (operands.size() == 1) return FoldUnary(op, type, operands[0]);
   const SymbolicNumber x = operands[operands.size() - 2];
   const SymbolicNumber y = operands.back();
   const int64_t denominator = std::lcm(x.denominator, y.denominator);

@@ -8,7 +8,7 @@ namespace cinn_like {
 namespace {
 
 // Each part adds a main loop to compile.
-constexpr size_t kMostParts = 4;
+constexpr size_t kMostPackedDots = 4;
 
 // The parts of a launch must agree on the size of a block and on what its warps do.
 bool CanShare(const Schedule& a, const Schedule& b) {
@@ -38,7 +38,8 @@ std::optional<PlannedLaunch> Joined(PlannedLaunch parts, const ScheduledGroup& a
   const bool allowed =
       Propose(Relation::kHorizontal, parts[0].group.pattern, added.group.pattern, restraints)
           .Has(Placement::kPack);
-  if (!allowed || parts.size() > kMostParts || operands > kMaxOperands / 2) return std::nullopt;
+  if (!allowed || parts.size() > kMostPackedDots || operands > kMaxOperands / 2)
+    return std::nullopt;
   std::optional<PlannedLaunch> joined;
   for (const RatedSchedule& lead : added.schedules) {
     std::optional<PlannedLaunch> trial = Following(parts, lead.schedule);

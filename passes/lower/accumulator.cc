@@ -8,7 +8,7 @@ namespace {
 
 using kir::Id;
 using enum ScalarOp;
-using Batch = absl::Span<const Contribution>;
+using Contributions = absl::Span<const Contribution>;
 
 // Shorthand that lets the rules below read like their formulas.
 class Arithmetic {
@@ -24,12 +24,12 @@ class Arithmetic {
 
   // Folds `each(contribution)` as a tree, which is shallower and more accurate than a chain.
   template <typename Each>
-  Id Tree(ScalarOp op, Id identity, Batch batch, const Each& each) const {
+  Id Tree(ScalarOp op, Id identity, Contributions batch, const Each& each) const {
     if (batch.size() == 1) return b.Select(batch[0].mask, each(batch[0]), identity);
     const Id left = Tree(op, identity, batch.first(batch.size() / 2), each);
     return (*this)(op, left, Tree(op, identity, batch.subspan(batch.size() / 2), each));
   }
-  Id Tree(ScalarOp op, Id identity, Batch batch) const {
+  Id Tree(ScalarOp op, Id identity, Contributions batch) const {
     return Tree(op, identity, batch, [](const Contribution& c) { return c.value; });
   }
 
@@ -78,7 +78,7 @@ Id Mean(const Arithmetic& f, Id sum, Id count) {
                    {sum, f(kMax, count, f.Number(1))});
 }
 
-State MomentsOf(const Arithmetic& f, Batch batch) {
+State MomentsOf(const Arithmetic& f, Contributions batch) {
   const Id zero = f.Number(0);
   const Id count = f.Tree(kAdd, zero, batch, [&](const Contribution&) { return f.Number(1); });
   const Id mean = f(kMul, f.Tree(kAdd, zero, batch), Share(f, count));
@@ -134,7 +134,7 @@ Id Weight(const Arithmetic& f, Id x, Id pivot) {
   return f.b.Apply(op::Map{.op = kExp, .approximate = f.dtype == kF32}, {f(kSub, x, pivot)});
 }
 
-State AddToExpSum(const Arithmetic& f, const State& state, Batch batch) {
+State AddToExpSum(const Arithmetic& f, const State& state, Contributions batch) {
   const Id maximum = f(kMax, state[0], f.Tree(kMax, f.Number(-INFINITY), batch));
   const Id pivot = Pivot(f, maximum);
   const Id sum = f.Tree(kAdd, f.Number(0), batch,
@@ -182,7 +182,7 @@ State Accumulator::Identity() const {
   return {};
 }
 
-void Accumulator::Add(Batch batch) {
+void Accumulator::Add(Contributions batch) {
   if (batch.empty()) return;
   const Arithmetic f(*builder_, dtype_);
   const State identity = Identity();

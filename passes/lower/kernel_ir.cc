@@ -7,7 +7,7 @@
 namespace cinn_like::kir {
 namespace {
 
-std::string Values(absl::Span<const Id> ids) {
+std::string ValueNames(absl::Span<const Id> ids) {
   return absl::StrJoin(ids, ", ", [](std::string* out, Id id) { absl::StrAppend(out, "%", id); });
 }
 
@@ -30,8 +30,8 @@ std::string Line(const Instruction& instruction, Id id) {
   if (instruction.immediate != 0 || opcode == Opcode::kLane)
     absl::StrAppend(&line, " #", instruction.immediate);
   if (!instruction.carried.empty())
-    absl::StrAppend(&line, " ", Values(instruction.carried), " from");
-  if (!instruction.operands.empty()) absl::StrAppend(&line, " ", Values(instruction.operands));
+    absl::StrAppend(&line, " ", ValueNames(instruction.carried), " from");
+  if (!instruction.operands.empty()) absl::StrAppend(&line, " ", ValueNames(instruction.operands));
   if (instruction.mask != kNone) absl::StrAppend(&line, " if %", instruction.mask);
   return line;
 }
@@ -42,7 +42,7 @@ void Print(const Kernel& kernel, const Block& block, const std::string& indent, 
     absl::StrAppend(&text, indent, Line(instruction, id), "\n");
     Print(kernel, instruction.body, indent + "  ", text);
     if (!instruction.yields.empty())
-      absl::StrAppend(&text, indent, "  yield ", Values(instruction.yields), "\n");
+      absl::StrAppend(&text, indent, "  yield ", ValueNames(instruction.yields), "\n");
     if (!instruction.otherwise.empty()) absl::StrAppend(&text, indent, "else\n");
     Print(kernel, instruction.otherwise, indent + "  ", text);
   }

@@ -29,7 +29,7 @@ std::vector<int> Numbers(size_t count) {
 
 // Calls `begin(number)` for each lifetime in turn, after `end(number)` for all that ended before.
 template <typename Begin, typename End>
-void Sweep(Lifetimes lifetimes, const Begin& begin, const End& end) {
+void SweepLifetimes(Lifetimes lifetimes, const Begin& begin, const End& end) {
   std::multimap<int, int> by_last_use;
   for (int i = 0; i < lifetimes.size(); ++i) {
     while (!by_last_use.empty() && by_last_use.begin()->first < lifetimes[i].first)
@@ -73,7 +73,7 @@ class FreeList {
 Offsets PlaceByTime(Lifetimes lifetimes) {
   Offsets offsets(lifetimes.size());
   FreeList free;
-  Sweep(
+  SweepLifetimes(
       lifetimes, [&](int i) { offsets[i] = free.Take(RoomFor(lifetimes[i])); },
       [&](int i) { free.Give(offsets[i], offsets[i] + RoomFor(lifetimes[i])); });
   return offsets;
@@ -90,7 +90,7 @@ std::optional<Offsets> PlaceBySize(Lifetimes lifetimes) {
     for (int other : live) overlapping[other].push_back(i);
     live.insert(i);
   };
-  Sweep(lifetimes, begin, [&](int i) { live.erase(i); });
+  SweepLifetimes(lifetimes, begin, [&](int i) { live.erase(i); });
   if (pairs > kMostPairs) return std::nullopt;
 
   std::vector<int> by_size = Numbers(lifetimes.size());
@@ -153,7 +153,7 @@ Arena PlanArena(absl::Span<const Lifetime> lifetimes) {
   const auto begin = [&](int i) {
     arena.peak_live_bytes = std::max(arena.peak_live_bytes, live += lifetimes[i].bytes);
   };
-  Sweep(lifetimes, begin, [&](int i) { live -= lifetimes[i].bytes; });
+  SweepLifetimes(lifetimes, begin, [&](int i) { live -= lifetimes[i].bytes; });
   return arena;
 }
 

@@ -42,7 +42,7 @@ constexpr int kMostSplits = 32;
 // Scalar code multiplies scores from registers, and so cannot loop over them.
 constexpr int kMostScalarKeys = 32;
 // A bigger ring or a split must look this many times faster.
-constexpr double kMargin = 1.005;
+constexpr double kTilingMargin = 1.005;
 
 class TilingSearch {
  public:
@@ -112,7 +112,7 @@ class TilingSearch {
           const std::optional<Estimate> estimate = EstimateCost(profile_, tiling, target_);
           if (!estimate) break;
 
-          if (!best || estimate->microseconds * kMargin < best->estimate.microseconds)
+          if (!best || estimate->microseconds * kTilingMargin < best->estimate.microseconds)
             best = {{.blocks_per_sm = ResidentBlocks(tiling, *estimate, target_), .tiling = tiling},
                     *estimate};
         }

@@ -118,7 +118,7 @@ std::optional<StridedMatrix> ForTensorCopies(const DotProfile& profile, const Do
   return fits ? strided : std::nullopt;
 }
 
-void Describe(const DotProfile& profile, DotOperand& operand) {
+void DescribeOperand(const DotProfile& profile, DotOperand& operand) {
   const Group& group = profile.group;
   const DotShape& shape = profile.shape;
   const std::vector<bool> behind = TermsBehind(group, operand.value);
@@ -226,7 +226,7 @@ DotProfile::DotProfile(const Group& group)
     score_instructions = Instructions(group, TermsBehind(group, stage.value));
   }
   if (!attends()) Unwiden(*this);
-  for (DotOperand& operand : operands) Describe(*this, operand);
+  for (DotOperand& operand : operands) DescribeOperand(*this, operand);
   AddStores(*this);
   for (const Operand& input : group.inputs) bytes += static_cast<double>(input.bytes);
   for (const Operand& output : group.outputs) bytes += static_cast<double>(output.bytes);

@@ -11,7 +11,7 @@
 namespace cinn_like {
 namespace {
 
-constexpr int64_t kMostBlocks = int64_t{1} << 30;
+constexpr int64_t kMostEditedBlocks = int64_t{1} << 30;
 // On a CPU, longer runs of one sum would lose accuracy.
 constexpr int kMostTermsInOneSum = 576;
 
@@ -84,7 +84,7 @@ absl::StatusOr<RatedSchedule> CheckRows(const Group& group, const Target& target
         std::min(tiles.range().max, int64_t{edited.blocks_per_sm} * target.sm_count);
   } else if (edited.exchange != Exchange::kGrid) {
     edited.rows.blocks = std::min(DivideUp(Typical(group.rows), edited.rows_per_block()),
-                                  kMostBlocks / edited.inner.blocks);
+                                  kMostEditedBlocks / edited.inner.blocks);
   }
   const std::optional<Estimate> estimate = EstimateCost(Profile(group), edited, target);
   if (!estimate) return DoesNotFit(target);

@@ -22,8 +22,8 @@ constexpr double kLibrarySetUp = 0.5;
 // In bytes per microsecond, for one SM: 128 and 64 in a cycle.
 constexpr double kSharedBandwidth = 220e3;
 constexpr double kFeedBandwidth = 110e3;
-constexpr double kCacheSpeedup = 3;
-constexpr double kUnhidden = 0.05;
+constexpr double kTileCacheSpeedup = 3;
+constexpr double kTileUnhidden = 0.05;
 // The shares of the peak rate that a main loop reaches.
 constexpr double kTensorShare = 0.9;
 constexpr double kWarpShareBesideWarpgroups = 0.62;
@@ -32,7 +32,7 @@ constexpr double kIssueShare = 0.85;
 constexpr double kLibraryShare = 0.88;
 
 constexpr int kMostResidentBlocks = 4;
-constexpr int kAddressRegisters = 40;
+constexpr int kTileAddressRegisters = 40;
 // What a computing warpgroup has once the loading one has given up its own.
 constexpr int kRegistersBesideTensorCopies = 232;
 constexpr int kRegistersBesideAddresses = 208;
@@ -77,7 +77,7 @@ class Model {
 
   int Registers() const {
     const int words = SizeOf(p_.sum_type()) > 4 ? 2 : 1;
-    double count = kAddressRegisters +
+    double count = kTileAddressRegisters +
                    1.0 * words * t_.m * (columns_ + (p_.attends() ? t_.k * 1.25 : 0)) / threads_;
     const double sides = 1.0 * t_.m / t_.warps_m + 1.0 * columns_ / t_.warps_n;
     if (t_.instruction == Tiling::kWarpgroup) return static_cast<int>(count);
@@ -112,7 +112,7 @@ class Model {
     const double at_once = t_.persistent_blocks > 0 && !p_.key_bounds.empty() ? 2 : 1;
     const double turns = std::ceil(items / at_once / target_.sm_count) * at_once;
     const double together = std::min<double>(resident, turns);
-    const double feed = std::min(kFeedBandwidth, kCacheSpeedup * target_.dram_bandwidth /
+    const double feed = std::min(kFeedBandwidth, kTileCacheSpeedup * target_.dram_bandwidth /
                                                      std::min<double>(items, target_.sm_count));
 
     double steps = std::ceil(static_cast<double>(p_.shape.k.hint()) / t_.k / t_.splits);
@@ -136,11 +136,11 @@ class Model {
 
     const double partials = t_.splits > 1 ? 1.0 * t_.m * columns_ * SizeOf(p_.sum_type()) : 0;
     const double memory =
-        (p_.bytes + 2 * items * partials / kCacheSpeedup) / target_.dram_bandwidth;
+        (p_.bytes + 2 * items * partials / kTileCacheSpeedup) / target_.dram_bandwidth;
     estimate.throughput_microseconds =
         std::max(memory, items * (steps * busy + epilogue) / target_.sm_count);
     estimate.microseconds = kLaunchMicroseconds + std::max(on_chip, memory + kLoadLatency) +
-                            kUnhidden * std::min(on_chip, memory);
+                            kTileUnhidden * std::min(on_chip, memory);
     if (warpgroups()) estimate.microseconds += kWarpgroupSetUp;
     if (t_.cluster > 1) estimate.microseconds += kClusterSetUp;
     if (t_.splits > 1)

@@ -6,7 +6,7 @@ namespace cinn_like::cuda::blas {
 namespace {
 
 template <typename Function>
-absl::Status Resolve(void* handle, const char* name, Function* function) {
+absl::Status ResolveSymbol(void* handle, const char* name, Function* function) {
   *function = reinterpret_cast<Function>(dlsym(handle, name));
   if (*function != nullptr) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("it has no ", name));
@@ -19,7 +19,7 @@ absl::StatusOr<Api> Api::Open(const std::string& library) {
   if (handle == nullptr) return absl::UnavailableError(dlerror());
   Api api;
 #define RESOLVE(name, parameters) \
-  RETURN_IF_ERROR(Within(library, Resolve(handle, "cublasLt" #name, &api.cublasLt##name)));
+  RETURN_IF_ERROR(Within(library, ResolveSymbol(handle, "cublasLt" #name, &api.cublasLt##name)));
   CINN_LIKE_BLAS_FUNCTIONS(RESOLVE)
 #undef RESOLVE
   return api;

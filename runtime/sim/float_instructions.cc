@@ -11,7 +11,7 @@ namespace cinn_like::sim {
 namespace {
 
 constexpr auto kFusedMultiplyAdd = [](auto a, auto b, auto c) { return std::fma(a, b, c); };
-constexpr auto kMagnitude = [](auto a) { return std::abs(a); };
+constexpr auto kFloatMagnitude = [](auto a) { return std::abs(a); };
 constexpr auto kReciprocal = [](auto a) { return 1 / a; };
 constexpr auto kRoot = [](auto a) { return std::sqrt(a); };
 constexpr auto kReciprocalRoot = [](double a) { return 1 / std::sqrt(a); };
@@ -189,7 +189,7 @@ std::vector<Opcode> FloatOpcodes() {
       {"div", Divide},
       {"min", MinOrMax<false>},
       {"max", MinOrMax<true>},
-      {"abs", Exact<kMagnitude>},
+      {"abs", Exact<kFloatMagnitude>},
       {"neg", Exact<std::negate<>{}>},
       {"copysign", CopySign},
       {"rcp", RoundedOrApproximate<kReciprocal>},

@@ -89,7 +89,7 @@ void AddOrSubtract(Instruction& in) {
 }
 
 // The product of operands 1 and 2. For .wide, `type` becomes that of the result.
-Value Product(Instruction& in, Type& type) {
+Value IntegerProduct(Instruction& in, Type& type) {
   enum Part : uint8_t { kLow, kHigh, kWide };
   const int part = in.Require({"lo", "hi", "wide"});
   const Value a = in.Read(1, type);
@@ -107,13 +107,13 @@ Value Product(Instruction& in, Type& type) {
 
 void Multiply(Instruction& in) {
   Type type = in.TakeType();
-  const Value product = Product(in, type);
+  const Value product = IntegerProduct(in, type);
   in.Write(0, type, product);
 }
 
-void MultiplyAdd(Instruction& in) {
+void IntegerMultiplyAdd(Instruction& in) {
   Type type = in.TakeType();
-  const Value product = Product(in, type);
+  const Value product = IntegerProduct(in, type);
   WriteSum<std::plus<>>(in, type, product, in.Read(3, type));
 }
 
@@ -153,8 +153,8 @@ std::vector<Opcode> IntegerOpcodes() {
       {"sub", AddOrSubtract<std::minus<>>},
       {"subc", AddOrSubtract<std::minus<>>},
       {"mul", Multiply},
-      {"mad", MultiplyAdd},
-      {"madc", MultiplyAdd},
+      {"mad", IntegerMultiplyAdd},
+      {"madc", IntegerMultiplyAdd},
       {"dp2a", DotProduct<2>},
       {"dp4a", DotProduct<4>},
       {"div", Binary<kQuotient>},

@@ -15,7 +15,9 @@ constexpr int64_t kMaxBlockZ = 64;
 constexpr int64_t kTensorMapAlignment = 64;
 constexpr int64_t kMaxStaticSharedBytes = int64_t{48} * 1024;
 
-std::string Describe(const Dim3& size) { return absl::StrCat(size.x, "x", size.y, "x", size.z); }
+std::string DimensionsText(const Dim3& size) {
+  return absl::StrCat(size.x, "x", size.y, "x", size.z);
+}
 
 bool Fits(const Dim3& size, const Dim3& limit) {
   return size.x >= 1 && size.y >= 1 && size.z >= 1 && size.x <= limit.x && size.y <= limit.y &&
@@ -35,19 +37,19 @@ std::optional<Dim3> Directive(const Kernel& kernel, absl::string_view name) {
 absl::Status CheckShape(const Kernel& kernel, const KernelLaunch& launch) {
   constexpr int64_t kThreads = Target::kMaxThreadsPerBlock;
   if (!Fits(launch.grid, {kMaxGridX, kMaxGridYZ, kMaxGridYZ}) || Volume(launch.grid) > kMaxGridX) {
-    return BadInput("a grid of ", Describe(launch.grid), " blocks is empty or too large");
+    return BadInput("a grid of ", DimensionsText(launch.grid), " blocks is empty or too large");
   }
   if (!Fits(launch.block, {kThreads, kThreads, kMaxBlockZ}) || Volume(launch.block) > kThreads) {
-    return BadInput("a block of ", Describe(launch.block), " threads is empty or too large");
+    return BadInput("a block of ", DimensionsText(launch.block), " threads is empty or too large");
   }
   if (const auto most = Directive(kernel, "maxntid");
       most && Volume(launch.block) > Volume(*most)) {
-    return BadInput("a block of ", Describe(launch.block), " threads exceeds .maxntid ",
-                    Describe(*most));
+    return BadInput("a block of ", DimensionsText(launch.block), " threads exceeds .maxntid ",
+                    DimensionsText(*most));
   }
   if (const auto exact = Directive(kernel, "reqntid"); exact && !Equal(launch.block, *exact)) {
-    return BadInput("a block of ", Describe(launch.block), " threads is not .reqntid ",
-                    Describe(*exact));
+    return BadInput("a block of ", DimensionsText(launch.block), " threads is not .reqntid ",
+                    DimensionsText(*exact));
   }
   return absl::OkStatus();
 }
@@ -63,7 +65,7 @@ absl::Status CheckCluster(const Target& target, const Kernel& kernel, const Kern
   const auto exact = Directive(kernel, "reqnctapercluster");
   if (exact && !Equal({launch.cluster, 1, 1}, *exact)) {
     return BadInput("a cluster of ", launch.cluster, " blocks is not .reqnctapercluster ",
-                    Describe(*exact));
+                    DimensionsText(*exact));
   }
   if (const auto most = Directive(kernel, "maxclusterrank"); most && launch.cluster > most->x) {
     return BadInput("a cluster of ", launch.cluster, " blocks exceeds .maxclusterrank ", most->x);

@@ -45,7 +45,7 @@ void RunMultiply(const Op& op, Warp& warp, LaneMask lanes) {
   ++warp.block().cluster().counters().mma_instructions;
 }
 
-void Multiply(Instruction& in) {
+void MultiplyMatrices(Instruction& in) {
   for (const char* modifier : {"sync", "aligned", "row", "col", "f32", "f32"})
     in.Require({modifier});
   const int element = in.Require({"f16", "bf16", "tf32"});
@@ -59,6 +59,8 @@ void Multiply(Instruction& in) {
 
 }  // namespace
 
-std::vector<Opcode> MatrixOpcodes() { return {{"ldmatrix", LoadMatrix}, {"mma", Multiply}}; }
+std::vector<Opcode> MatrixOpcodes() {
+  return {{"ldmatrix", LoadMatrix}, {"mma", MultiplyMatrices}};
+}
 
 }  // namespace cinn_like::sim

@@ -61,7 +61,7 @@ class Loaded {
 };
 
 template <int kBytes>
-void Load(const Op& op, Warp& warp, LaneMask lanes) {
+void LoadLanes(const Op& op, Warp& warp, LaneMask lanes) {
   const bool strong = op.access.reach != Reach::kNone;
   for (RegionSplitter splitter(op, warp, lanes, "load"); splitter.Next();) {
     const Request& request = splitter.request();
@@ -92,7 +92,7 @@ void Load(const Op& op, Warp& warp, LaneMask lanes) {
 
 // Undefined bytes may pass through shared and local memory, but not into a buffer.
 template <int kBytes>
-void Store(const Op& op, Warp& warp, LaneMask lanes) {
+void StoreLanes(const Op& op, Warp& warp, LaneMask lanes) {
   std::array<const Word*, kWords<kBytes>> words;
   LaneMask suspects = 0;
   for (int word = 0; word < kWords<kBytes>; ++word) {
@@ -126,7 +126,7 @@ void Store(const Op& op, Warp& warp, LaneMask lanes) {
 }
 
 template <int kBytes>
-void Atomic(const Op& op, Warp& warp, LaneMask lanes) {
+void AtomicLanes(const Op& op, Warp& warp, LaneMask lanes) {
   std::array<const Word*, 4> words;
   LaneMask undefined_operands = 0;
   for (int word = 0; word < 4; ++word) {
@@ -167,13 +167,15 @@ int Log2(int bytes) { return std::countr_zero(static_cast<unsigned>(bytes)); }
 }  // namespace
 
 Handler LoadHandler(int bytes) {
-  return std::array{Load<1>, Load<2>, Load<4>, Load<8>, Load<16>, Load<32>}[Log2(bytes)];
+  return std::array{LoadLanes<1>, LoadLanes<2>,  LoadLanes<4>,
+                    LoadLanes<8>, LoadLanes<16>, LoadLanes<32>}[Log2(bytes)];
 }
 
 Handler StoreHandler(int bytes) {
-  return std::array{Store<1>, Store<2>, Store<4>, Store<8>, Store<16>, Store<32>}[Log2(bytes)];
+  return std::array{StoreLanes<1>, StoreLanes<2>,  StoreLanes<4>,
+                    StoreLanes<8>, StoreLanes<16>, StoreLanes<32>}[Log2(bytes)];
 }
 
-Handler AtomicHandler(int bytes) { return bytes == 8 ? Atomic<8> : Atomic<4>; }
+Handler AtomicHandler(int bytes) { return bytes == 8 ? AtomicLanes<8> : AtomicLanes<4>; }
 
 }  // namespace cinn_like::sim

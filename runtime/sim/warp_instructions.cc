@@ -123,14 +123,14 @@ uint32_t Fold(const Word& data, LaneMask group) {
   return result;
 }
 
-constexpr auto kMinimum = [](auto a, auto b) { return std::min(a, b); };
-constexpr auto kMaximum = [](auto a, auto b) { return std::max(a, b); };
+constexpr auto kLeastOfLanes = [](auto a, auto b) { return std::min(a, b); };
+constexpr auto kGreatestOfLanes = [](auto a, auto b) { return std::max(a, b); };
 
 template <typename T>
 constexpr std::array kReductions = {
-    RunCollective<Fold<T, std::plus<>{}>>,   RunCollective<Fold<T, kMinimum>>,
-    RunCollective<Fold<T, kMaximum>>,        RunCollective<Fold<T, std::bit_and<>{}>>,
-    RunCollective<Fold<T, std::bit_or<>{}>>, RunCollective<Fold<T, std::bit_xor<>{}>>};
+    RunCollective<Fold<T, std::plus<>{}>>,    RunCollective<Fold<T, kLeastOfLanes>>,
+    RunCollective<Fold<T, kGreatestOfLanes>>, RunCollective<Fold<T, std::bit_and<>{}>>,
+    RunCollective<Fold<T, std::bit_or<>{}>>,  RunCollective<Fold<T, std::bit_xor<>{}>>};
 
 void Reduce(Instruction& in) {
   const int operation = in.Require({"add", "min", "max", "and", "or", "xor"});

@@ -11,17 +11,17 @@ using ::testing::Values;
 
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
-struct Sizes {
+struct AttentionSizes {
   int64_t queries = 150, keys = 150, depth = 40, width = 40;
 };
 
-Value Scores(Builder& b, DType dtype, Sizes sizes) {
+Value Scores(Builder& b, DType dtype, AttentionSizes sizes) {
   const Value keys = b.Input("k", dtype, {2, sizes.keys, sizes.depth});
   return MatMul(b.Input("q", dtype, {2, sizes.queries, sizes.depth}), Transpose(keys, {0, 2, 1})) *
          0.25;
 }
 
-void Attend(Builder& b, Value weights, Sizes sizes) {
+void Attend(Builder& b, Value weights, AttentionSizes sizes) {
   b.Output("y", MatMul(weights, b.Input("v", weights.dtype(), {2, sizes.keys, sizes.width})));
 }
 
@@ -48,7 +48,7 @@ class EachAttention : public TestWithParam<Tiling> {
 };
 
 TEST_P(EachAttention, SkipsTheTilesThatABandHides) {
-  const Sizes sizes{.queries = 200, .keys = 230, .depth = 16};
+  const AttentionSizes sizes{.queries = 200, .keys = 230, .depth = 16};
   std::vector<int64_t> traffic;
   for (int masks = 0; masks < 3; ++masks) {
     Builder b;
@@ -68,7 +68,7 @@ TEST_P(EachAttention, SkipsTheTilesThatABandHides) {
 
 // Some pairs of tiles straddle two matrices, and some tiles have no steps.
 TEST(Attention, PersistentBlocksTakeMaskedTilesInPairs) {
-  const Sizes sizes{.queries = 300, .keys = 300, .depth = 16};
+  const AttentionSizes sizes{.queries = 300, .keys = 300, .depth = 16};
   for (int64_t ahead : {0, -70}) {
     Builder b;
     Attend(b, Softmax(Banded(Scores(b, kF16, sizes), ahead), -1), sizes);
@@ -80,7 +80,7 @@ TEST(Attention, PersistentBlocksTakeMaskedTilesInPairs) {
 
 // A slow rise leaves the weights' base behind for several steps, and a steep one moves it in each.
 TEST_P(EachAttention, FollowsScoresThatKeepRising) {
-  const Sizes sizes{.queries = 20, .keys = 400};
+  const AttentionSizes sizes{.queries = 20, .keys = 400};
   Builder b;
   const Value slopes = Reshape(Cast(b.Iota(sizes.queries, -4), kF32) * 0.02, {sizes.queries, 1});
   const Value scores =
@@ -90,7 +90,7 @@ TEST_P(EachAttention, FollowsScoresThatKeepRising) {
 }
 
 TEST_P(EachAttention, TakesAnyChangeOfTheScoresAndAnyMask) {
-  const Sizes sizes{.queries = 70, .keys = 93, .depth = 64, .width = 24};
+  const AttentionSizes sizes{.queries = 70, .keys = 93, .depth = 64, .width = 24};
   Builder b;
   const Value capped =
       Tanh(Scores(b, dtype(), sizes)) * 5 + b.Input("bias", dtype(), {sizes.queries, sizes.keys});
@@ -123,7 +123,7 @@ TEST_P(EachAttention, AFullyMaskedRowIsNanUnlessTheGraphGuardsIt) {
 }
 
 TEST_P(EachAttention, ARowOfHugeNegativeScoresIsUniform) {
-  const Sizes sizes{.queries = 20, .keys = 140};
+  const AttentionSizes sizes{.queries = 20, .keys = 140};
   Builder b;
   const Value scores = Cast(Scores(b, dtype(), sizes), kF32);
   const Value masked =
@@ -170,7 +170,7 @@ INSTANTIATE_TEST_SUITE_P(Attention, EachAttention,
                          });
 
 TEST(Attention, HeadsOf128InBfloat16HaveNoBankConflicts) {
-  const Sizes sizes{200, 200, 128, 128};
+  const AttentionSizes sizes{200, 200, 128, 128};
   Builder b;
   Attend(b, Softmax(Banded(Scores(b, kBF16, sizes), 0), -1), sizes);
   for (Tiling tiling :
@@ -180,7 +180,7 @@ TEST(Attention, HeadsOf128InBfloat16HaveNoBankConflicts) {
 }
 
 TEST(Attention, ASingleQuerySplitsItsKeysOverBlocks) {
-  const Sizes sizes{.queries = 1, .keys = 3001, .depth = 64, .width = 64};
+  const AttentionSizes sizes{.queries = 1, .keys = 3001, .depth = 64, .width = 64};
   for (DType dtype : {kF16, kF32}) {
     Builder b;
     // Some blocks see only masked keys.
@@ -200,7 +200,7 @@ TEST(Attention, ScoresMayComeFromMemoryAndHeadsMayBeOdd) {
   Attend(given, Softmax(given.Input("scores", kF16, {2, 33, 150}), -1), {});
   EXPECT_THAT(Execute(given), AllOf(MatchesReference(), IsOneKernel()));
   for (DType dtype : {kF16, kF64}) {
-    const Sizes sizes{5, 7, 3, 9};
+    const AttentionSizes sizes{5, 7, 3, 9};
     Builder odd;
     Attend(odd, Softmax(Scores(odd, dtype, sizes), -1), sizes);
     EXPECT_THAT(Execute(odd), AllOf(MatchesReference(), IsOneKernel()));

@@ -13,11 +13,11 @@ namespace {
 
 using ::testing::AllOf;
 
-constexpr double kMasked = -std::numeric_limits<double>::infinity();
+constexpr double kMaskedScore = -std::numeric_limits<double>::infinity();
 
 int Panel() { return PanelColumns(HostCpu().cpu->lanes); }
 
-TestOptions OnCpu(NamedTensors inputs = {}) {
+TestOptions CpuOptions(NamedTensors inputs = {}) {
   return {.target = HostCpu(), .inputs = std::move(inputs)};
 }
 
@@ -36,8 +36,8 @@ CpuDotProfile ProfileOf(const Outcome& outcome) {
   return {found->front().group, HostCpu().cpu->lanes};
 }
 
-Value Matrix(Builder& b, const std::string& name, DType dtype, Expr rows, Expr columns,
-             bool turned = false) {
+Value OpenMatrix(Builder& b, const std::string& name, DType dtype, Expr rows, Expr columns,
+                 bool turned = false) {
   return turned ? Transpose(b.Input(name, dtype, {columns, rows}), {1, 0})
                 : b.Input(name, dtype, {rows, columns});
 }
@@ -46,13 +46,13 @@ Value Weights(Builder& b, DType dtype, std::vector<int64_t> shape, uint64_t seed
   return b.Constant(RandomIntegers(dtype, std::move(shape), -3, 3, seed));
 }
 
-Expr Open(const std::string& name) { return Expr::Symbol(name, {0, kMaxElements}, 1, 64); }
+Expr OpenExtent(const std::string& name) { return Expr::Symbol(name, {0, kMaxElements}, 1, 64); }
 
 TEST(CpuMatmul, MultipliesAllFourLayoutsWithRaggedEdges) {
   for (int layout = 0; layout < 4; ++layout) {
     Builder b;
-    b.Output("y", MatMul(Matrix(b, "a", kF32, 47, 101, layout / 2 == 1),
-                         Matrix(b, "b", kF32, 101, 155, layout % 2 == 1)));
+    b.Output("y", MatMul(OpenMatrix(b, "a", kF32, 47, 101, layout / 2 == 1),
+                         OpenMatrix(b, "b", kF32, 101, 155, layout % 2 == 1)));
     EXPECT_THAT(Execute(b, SmallTiles(SmallIntegers(b))),
                 AllOf(MatchesReferenceExactly(), IsOneKernel()))
         << layout;
@@ -61,8 +61,10 @@ TEST(CpuMatmul, MultipliesAllFourLayoutsWithRaggedEdges) {
 
 TEST(CpuMatmul, OneKernelServesEverySizeDownToNothing) {
   Builder b;
-  const Value x = b.Input("x", kF32, {Open("batch"), Open("m"), Open("k")});
-  b.Output("y", MatMul(x, b.Input("w", kF32, {Open("batch"), Open("k"), Open("n")})) + 1);
+  const Value x = b.Input("x", kF32, {OpenExtent("batch"), OpenExtent("m"), OpenExtent("k")});
+  b.Output(
+      "y",
+      MatMul(x, b.Input("w", kF32, {OpenExtent("batch"), OpenExtent("k"), OpenExtent("n")})) + 1);
   OpenProgram program(b.Build().value(), SmallTiles());
   for (int64_t m = 0; m < 14; ++m) {
     EXPECT_THAT(program.RunAt({{"batch", 2}, {"m", m}, {"n", 1 + 11 * m}, {"k", 9 * m + 1}}),
@@ -79,7 +81,8 @@ TEST(CpuMatmul, OneKernelServesEverySizeDownToNothing) {
 TEST(CpuMatmul, TakesEveryOtherType) {
   for (DType dtype : {kF64, kBF16, kI64, kI8}) {
     Builder b;
-    b.Output("y", MatMul(Matrix(b, "a", dtype, 21, 76), Matrix(b, "b", dtype, 76, 70, true)));
+    b.Output("y",
+             MatMul(OpenMatrix(b, "a", dtype, 21, 76), OpenMatrix(b, "b", dtype, 76, 70, true)));
     EXPECT_THAT(Execute(b, SmallTiles(SmallIntegers(b))), MatchesReferenceExactly()) << Name(dtype);
   }
 }
@@ -101,7 +104,7 @@ TEST(CpuMatmul, PacksConstantWeightsInTheirOwnType) {
 TEST(CpuMatmul, TheLibraryGivesTheBitsOfTheGeneratedCode) {
   if (!HostHas(Cpu::kAvx2)) GTEST_SKIP() << "the library needs AVX2";
   Builder b;
-  b.Output("y", MatMul(Matrix(b, "a", kF32, 131, 150), Matrix(b, "b", kF32, 150, 75)));
+  b.Output("y", MatMul(OpenMatrix(b, "a", kF32, 131, 150), OpenMatrix(b, "b", kF32, 150, 75)));
   std::vector<Tensor> results;
   for (bool library : {false, true}) {
     TestOptions options = InTiles({120, 64, 64, 1, library});
@@ -115,9 +118,9 @@ TEST(CpuMatmul, TheLibraryGivesTheBitsOfTheGeneratedCode) {
 
 TEST(CpuMatmul, StoresSeveralOutputsOfSeveralDotsInAnyOrder) {
   Builder b;
-  const Value x = Matrix(b, "x", kF32, 43, 60);
+  const Value x = OpenMatrix(b, "x", kF32, 43, 60);
   const Value gate = MatMul(x, Weights(b, kF32, {60, 70})) + b.Input("bias", kF32, {70});
-  const Value y = Relu(gate) * MatMul(x, Matrix(b, "up", kF32, 60, 70, true));
+  const Value y = Relu(gate) * MatMul(x, OpenMatrix(b, "up", kF32, 60, 70, true));
   b.Output("turned", Transpose(y * b.Input("gain", kF32, {43, 1}), {1, 0}));
   b.Output("positive", Less(ScalarLike(y, 0), y));
   EXPECT_THAT(Execute(b, SmallTiles(SmallIntegers(b))),
@@ -126,15 +129,17 @@ TEST(CpuMatmul, StoresSeveralOutputsOfSeveralDotsInAnyOrder) {
 
 TEST(CpuMatmul, ALongSumOfFewResultsIsSplit) {
   Builder b;
-  b.Output("y", Relu(MatMul(Matrix(b, "a", kF32, 5, 40003), Matrix(b, "b", kF32, 40003, 11))));
-  const Outcome outcome = Execute(b, OnCpu());
+  b.Output("y",
+           Relu(MatMul(OpenMatrix(b, "a", kF32, 5, 40003), OpenMatrix(b, "b", kF32, 40003, 11))));
+  const Outcome outcome = Execute(b, CpuOptions());
   ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
   EXPECT_GT(outcome.plan.launches[0][0].schedule().cpu_tiling->splits, 1);
 }
 
 TEST(CpuMatmul, ASplitSumMayTurnOutShort) {
   Builder b;
-  b.Output("y", MatMul(Matrix(b, "a", kF32, 25, Open("k")), Matrix(b, "b", kF32, Open("k"), 11)));
+  b.Output("y", MatMul(OpenMatrix(b, "a", kF32, 25, OpenExtent("k")),
+                       OpenMatrix(b, "b", kF32, OpenExtent("k"), 11)));
   OpenProgram program(b.Build().value(), InTiles({20, Panel(), 16, 4}));
   for (int64_t k : {0, 1, 17, 64, 147})
     EXPECT_THAT(program.RunAt({{"k", k}}), MatchesReference()) << k;
@@ -142,8 +147,8 @@ TEST(CpuMatmul, ASplitSumMayTurnOutShort) {
 
 TEST(CpuMatmul, FewRowsStreamTheRightOperandWhereItLies) {
   Builder b;
-  b.Output("y", MatMul(Matrix(b, "a", kF32, 3, 70), Matrix(b, "b", kF32, 70, 1100)));
-  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  b.Output("y", MatMul(OpenMatrix(b, "a", kF32, 3, 70), OpenMatrix(b, "b", kF32, 70, 1100)));
+  const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
   ASSERT_THAT(outcome, MatchesReferenceExactly());
   EXPECT_TRUE(ProfileOf(outcome).operands[1].in_place.has_value());
 }
@@ -152,8 +157,8 @@ TEST(CpuMatmul, APrologueDequantisesWeightsInGroups) {
   Builder b;
   const Value weights =
       Cast(b.Input("w", kI8, {72, 5, 32}), kF16) * b.Input("scale", kF16, {72, 5, 1});
-  b.Output("y",
-           MatMul(Matrix(b, "x", kF16, 13, 160), Transpose(Reshape(weights, {72, 160}), {1, 0})));
+  b.Output("y", MatMul(OpenMatrix(b, "x", kF16, 13, 160),
+                       Transpose(Reshape(weights, {72, 160}), {1, 0})));
   // At this size the cost model may prefer to store them.
   EXPECT_THAT(Execute(b, {.target = HostCpu(), .planner = PlanGreedily}),
               AllOf(MatchesReference(), IsOneKernel()));
@@ -162,8 +167,8 @@ TEST(CpuMatmul, APrologueDequantisesWeightsInGroups) {
 TEST(CpuMatmul, QuantisedWeightsArePackedAndStayNarrow) {
   Builder b;
   const Value weights = Cast(Weights(b, kI8, {100, 139}), kF32) * Weights(b, kF32, {139});
-  b.Output("y", MatMul(Matrix(b, "x", kF32, 5, 100), weights));
-  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  b.Output("y", MatMul(OpenMatrix(b, "x", kF32, 5, 100), weights));
+  const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
   ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel()));
   EXPECT_TRUE(ProfileOf(outcome).operands[1].is_in_panels);
   EXPECT_EQ(ProfileOf(outcome).operands[1].loaded_bytes, 1);
@@ -171,9 +176,9 @@ TEST(CpuMatmul, QuantisedWeightsArePackedAndStayNarrow) {
 
 TEST(CpuMatmul, APrologueGathersRowsAndReportsABadIndex) {
   Builder b;
-  b.Output("y", MatMul(Gather(Matrix(b, "table", kF32, 50, 35), b.Input("ids", kI32, {19}), 0),
-                       Matrix(b, "w", kF32, 35, 24)));
-  OpenProgram program(b.Build().value(), OnCpu());
+  b.Output("y", MatMul(Gather(OpenMatrix(b, "table", kF32, 50, 35), b.Input("ids", kI32, {19}), 0),
+                       OpenMatrix(b, "w", kF32, 35, 24)));
+  OpenProgram program(b.Build().value(), CpuOptions());
   EXPECT_THAT(program.RunAt({}, {{"ids", RandomIntegers(kI32, {19}, -50, 49)}}),
               AllOf(MatchesReference(), IsOneKernel()));
   EXPECT_THAT(program.RunAt({}, {{"ids", RandomIntegers(kI32, {19}, 50, 50)}}).status.message(),
@@ -187,7 +192,7 @@ TEST(CpuConvolution, CopiesWindowsInRunsOfChannels) {
                                       {{.size = 3, .stride = 2, .before = 1, .after = 1},
                                        {.size = 3, .dilation = 2, .before = 2, .after = 0}}),
                           {0, 2, 3, 1}));
-  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
   ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel()));
   EXPECT_EQ(ProfileOf(outcome).run, 20);
 }
@@ -197,7 +202,7 @@ TEST(CpuConvolution, AWholeRowOfAWindowOfFewChannelsIsOneRun) {
   const WindowAxis axis{.size = 7, .stride = 2, .before = 3, .after = 3};
   b.Output("y", Convolution(b.Input("x", kF32, {2, 3, 30, 32}), Weights(b, kF32, {16, 3, 7, 7}),
                             std::nullopt, {axis, axis}));
-  const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+  const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
   ASSERT_THAT(outcome, MatchesReferenceExactly());
   EXPECT_EQ(ProfileOf(outcome).run, 21);
 }
@@ -207,7 +212,7 @@ TEST(CpuConvolution, TakesGroups) {
   const WindowAxis axis{.size = 3, .before = 1, .after = 1};
   b.Output("y", Convolution(b.Input("x", kF32, {2, 15, 6, 7}), Weights(b, kF32, {54, 5, 3, 3}),
                             std::nullopt, {axis, axis}, /*groups=*/3));
-  EXPECT_THAT(Execute(b, OnCpu(SmallIntegers(b))), MatchesReferenceExactly());
+  EXPECT_THAT(Execute(b, CpuOptions(SmallIntegers(b))), MatchesReferenceExactly());
 }
 
 // Small integers stay exact, since the weights are only halved.
@@ -219,7 +224,7 @@ TEST(CpuConvolution, ThreeByThreeTakesSixteenDotsAtEveryParityAndPadding) {
     b.Output("y",
              Convolution(b.Input("x", kF32, {2, 52, height, width}),
                          Weights(b, kF32, {50, 52, 3, 3}), Weights(b, kF32, {50}), {axis, axis}));
-    const Outcome outcome = Execute(b, OnCpu(SmallIntegers(b)));
+    const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
     ASSERT_THAT(outcome, MatchesReferenceExactly()) << height << " by " << width;
     EXPECT_EQ(ProfileOf(outcome).dots.shape.batch, 16);
   }
@@ -233,7 +238,7 @@ TEST(CpuConvolution, WinogradKeepsANanToTheWindowsThatHoldIt) {
   Tensor x = RandomIntegers(kF32, {35, 48, 5, 7}, -3, 3);
   for (int64_t pixel = 0; pixel < 35; ++pixel)
     x.Set(pixel * 48 * 35 + pixel, Scalar::FromDouble(kF32, std::nan("")));
-  const Outcome outcome = Execute(b, OnCpu({{"x", x}}));
+  const Outcome outcome = Execute(b, CpuOptions({{"x", x}}));
   ASSERT_THAT(outcome, MatchesReference());
   EXPECT_EQ(ProfileOf(outcome).dots.shape.batch, 16);
 }
@@ -241,39 +246,39 @@ TEST(CpuConvolution, WinogradKeepsANanToTheWindowsThatHoldIt) {
 TEST(CpuConvolution, WinogradServesAnOpenBatch) {
   Builder b;
   const WindowAxis axis{.size = 3, .before = 1, .after = 1};
-  b.Output("y", Convolution(b.Input("x", kF32, {Open("batch"), 48, 3, 4}),
+  b.Output("y", Convolution(b.Input("x", kF32, {OpenExtent("batch"), 48, 3, 4}),
                             Weights(b, kF32, {48, 48, 3, 3}), std::nullopt, {axis, axis}));
-  OpenProgram program(b.Build().value(), OnCpu());
+  OpenProgram program(b.Build().value(), CpuOptions());
   for (int64_t batch : {0, 1, 7})
     EXPECT_THAT(program.RunAt({{"batch", batch}}), MatchesReference()) << batch;
 }
 
-Value Scores(Builder& b, DType dtype, Expr queries, Expr keys, int64_t depth = 20) {
+Value CpuScores(Builder& b, DType dtype, Expr queries, Expr keys, int64_t depth = 20) {
   return MatMul(b.Input("q", dtype, {2, queries, depth}),
                 Transpose(b.Input("k", dtype, {2, keys, depth}), {0, 2, 1})) *
          0.25;
 }
 
-void Attend(Value weights, int64_t width = 43) {
+void AttendOnCpu(Value weights, int64_t width = 43) {
   Builder& b = weights.builder();
   b.Output("y", MatMul(weights, b.Input("v", weights.dtype(), {2, weights.shape().back(), width})));
 }
 
 // Hides the keys that lie more than `ahead` after their query, or more than `behind` before it.
-Value Banded(Value scores, int64_t ahead, int64_t behind) {
+Value InBand(Value scores, int64_t ahead, int64_t behind) {
   Builder& b = scores.builder();
   const Expr queries = scores.shape()[1];
   const Value key = b.Iota(scores.shape().back());
   const auto query = [&](int64_t shift) { return Reshape(b.Iota(queries, shift), {queries, 1}); };
   return Select(Map(ScalarOp::kOr, {Less(query(ahead), key), Less(key, query(-behind))}),
-                ScalarLike(scores, kMasked), scores);
+                ScalarLike(scores, kMaskedScore), scores);
 }
 
 TEST(CpuAttention, OneKernelServesABandAtEverySize) {
   Builder b;
   const auto size = [](const char* name) { return Expr::Symbol(name, {0, 4096}, 1, 64); };
-  Attend(Softmax(Banded(Scores(b, kF32, size("queries"), size("keys")), 30, 150), -1));
-  OpenProgram program(b.Build().value(), OnCpu());
+  AttendOnCpu(Softmax(InBand(CpuScores(b, kF32, size("queries"), size("keys")), 30, 150), -1));
+  OpenProgram program(b.Build().value(), CpuOptions());
   ASSERT_THAT(program.compiled(), IsOneKernel());
   EXPECT_EQ(ProfileOf(program.compiled()).dots.key_bounds.size(), 2);
   for (auto [queries, keys] : {std::pair(1, 1), {1, 300}, {333, 301}, {260, 20}, {0, 5}})
@@ -283,25 +288,25 @@ TEST(CpuAttention, OneKernelServesABandAtEverySize) {
 
 TEST(CpuAttention, TakesAnyChangeOfTheScoresAndAnyMask) {
   Builder b;
-  const Value capped = Tanh(Scores(b, kF16, 70, 193)) * 5 + b.Input("bias", kF16, {70, 193});
-  Attend(Softmax(Select(b.Input("keep", kBool, {2, 1, 193}), capped, ScalarLike(capped, kMasked)),
-                 -1));
-  EXPECT_THAT(Execute(b, OnCpu()), AllOf(MatchesReference(), IsOneKernel()));
+  const Value capped = Tanh(CpuScores(b, kF16, 70, 193)) * 5 + b.Input("bias", kF16, {70, 193});
+  AttendOnCpu(Softmax(
+      Select(b.Input("keep", kBool, {2, 1, 193}), capped, ScalarLike(capped, kMaskedScore)), -1));
+  EXPECT_THAT(Execute(b, CpuOptions()), AllOf(MatchesReference(), IsOneKernel()));
 }
 
 // The first 70 queries see no key, which is a whole tile of them and a part of the next.
 TEST(CpuAttention, AFullyMaskedRowIsNanUnlessTheGraphGuardsIt) {
   for (int guard = 0; guard < 3; ++guard) {
     Builder b;
-    const Value scores = Banded(Scores(b, kF32, 100, 100), -70, 1000);
+    const Value scores = InBand(CpuScores(b, kF32, 100, 100), -70, 1000);
     const Value weights = Softmax(scores, -1);
     const Value none_seen =
-        Reduce(Combiner::kMin, Map(ScalarOp::kEqual, {scores, ScalarLike(scores, kMasked)}), {-1},
-               kKeepDims);
-    Attend(guard == 0 ? weights
-                      : Select(guard == 1 ? none_seen : Map(ScalarOp::kIsNan, {weights}),
-                               ScalarLike(weights, 0), weights));
-    const Outcome outcome = Execute(b, OnCpu());
+        Reduce(Combiner::kMin, Map(ScalarOp::kEqual, {scores, ScalarLike(scores, kMaskedScore)}),
+               {-1}, kKeepDims);
+    AttendOnCpu(guard == 0 ? weights
+                           : Select(guard == 1 ? none_seen : Map(ScalarOp::kIsNan, {weights}),
+                                    ScalarLike(weights, 0), weights));
+    const Outcome outcome = Execute(b, CpuOptions());
     ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
     EXPECT_EQ(std::isnan(outcome.outputs[0].tensor.Get(0).ToDouble()), guard == 0);
   }
@@ -311,10 +316,10 @@ TEST(CpuAttention, ScoresMayComeFromMemoryAndBeHugeOrNotNumbers) {
   Tensor scores = RandomIntegers(kF32, {2, 9, 150}, -5, 5);
   for (int key = 0; key < 150; ++key) scores.Set(key, Scalar::FromDouble(kF32, -3.4e38));
   scores.Set(150 + 3, Scalar::FromDouble(kF32, std::nan("")));
-  scores.Set(300 + 140, Scalar::FromDouble(kF32, -kMasked));
+  scores.Set(300 + 140, Scalar::FromDouble(kF32, -kMaskedScore));
   Builder b;
-  Attend(Softmax(b.Input("scores", kF32, {2, 9, 150}), -1));
-  TestOptions options = OnCpu({{"scores", scores}});
+  AttendOnCpu(Softmax(b.Input("scores", kF32, {2, 9, 150}), -1));
+  TestOptions options = CpuOptions({{"scores", scores}});
   EXPECT_THAT(Execute(b, options), AllOf(MatchesReference(), IsOneKernel()));
 }
 
@@ -330,9 +335,9 @@ TEST(CpuAttention, ScalesTheScoresAfterTheirMaximumIsSubtracted) {
   const Value scores = MatMul(b.Input("q", kF32, {2, 2}), b.Input("k", kF32, {2, 2})) * 0.7;
   b.Output("y", MatMul(Softmax(scores, -1), b.Input("v", kF32, {2, 2})));
   const Tensor identity = tensor({2, 2}, {1, 0, 0, 1});
-  const Outcome outcome = Execute(
-      b,
-      OnCpu({{"q", identity}, {"k", tensor({2, 2}, {0x1p23, 0x1p23 + 1, 0, 0})}, {"v", identity}}));
+  const Outcome outcome = Execute(b, CpuOptions({{"q", identity},
+                                                 {"k", tensor({2, 2}, {0x1p23, 0x1p23 + 1, 0, 0})},
+                                                 {"v", identity}}));
   ASSERT_THAT(outcome, IsOneKernel());
   EXPECT_NEAR(outcome.outputs[0].tensor.Get(0).ToDouble(), 1 / (1 + std::exp(0.7)), 1e-6);
 }
@@ -340,10 +345,10 @@ TEST(CpuAttention, ScalesTheScoresAfterTheirMaximumIsSubtracted) {
 TEST(CpuAttention, TakesFloat64AndPaddedKeys) {
   Builder b;
   const Value keys = b.Input("k", kF64, {2, 3, 30});
-  Attend(
+  AttendOnCpu(
       Softmax(MatMul(b.Input("q", kF64, {2, 5, 3}), Pad(keys, 2, 3, 4, ScalarLike(keys, 0))), -1),
       9);
-  EXPECT_THAT(Execute(b, OnCpu()), AllOf(MatchesReference(), IsOneKernel()));
+  EXPECT_THAT(Execute(b, CpuOptions()), AllOf(MatchesReference(), IsOneKernel()));
 }
 
 }  // namespace

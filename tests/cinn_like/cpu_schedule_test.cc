@@ -39,7 +39,7 @@ Outcome OnCpu(const Builder& builder, NamedTensors inputs = {}) {
   return Execute(builder, {.target = HostCpu(), .inputs = std::move(inputs)});
 }
 
-Expr Open(const char* name, int64_t typical) {
+Expr OpenSize(const char* name, int64_t typical) {
   return Expr::Symbol(name, {0, kMaxElements}, 1, typical);
 }
 
@@ -52,9 +52,9 @@ TEST(CpuSchedule, ABroadcastOfOddLengthIsReadInRuns) {
 
 TEST(CpuSchedule, OpenSizesTakeOneKernelOfWholeVectors) {
   Builder b;
-  const Expr n = Open("n", 500);
+  const Expr n = OpenSize("n", 500);
   b.Output("y",
-           Softmax(b.Input("x", kF32, {Open("rows", 64), n}) + b.Input("bias", kF32, {n}), -1));
+           Softmax(b.Input("x", kF32, {OpenSize("rows", 64), n}) + b.Input("bias", kF32, {n}), -1));
   OpenProgram program(b.Build().value(), {.target = HostCpu()});
   ASSERT_THAT(program.compiled(), TakesWholeVectors());
   EXPECT_EQ(program.compiled().program->kernels_size(), 1);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* kFolder = "examples/workloads";
 
-std::vector<std::string> Workloads() {
+std::vector<std::string> WorkloadNames() {
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(kFolder)) {
     if (entry.path().extension() == ".pbtxt") names.push_back(entry.path().stem());
@@ -97,7 +97,7 @@ TEST_P(OpenWorkload, OpenRowsKeepTheLaunchesOfConstantOnes) {
   EXPECT_EQ(open.launches.size(), constant.launches.size());
 }
 
-INSTANTIATE_TEST_SUITE_P(Example, OpenWorkload, ::testing::ValuesIn(Workloads()),
+INSTANTIATE_TEST_SUITE_P(Example, OpenWorkload, ::testing::ValuesIn(WorkloadNames()),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

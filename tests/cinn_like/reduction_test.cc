@@ -8,8 +8,6 @@
 namespace cinn_like {
 namespace {
 
-using enum Combiner;
-
 constexpr int64_t kRows = 4;
 constexpr int64_t kLength = 32771;
 
@@ -29,6 +27,7 @@ Tensor HardRows(DType type) {
 
 // Each field of each combiner that applies to x's type.
 std::vector<Value> AllReductions(Value x, int axis) {
+  using enum Combiner;
   std::vector<Value> results;
   for (Combiner combiner :
        {kSum, kProduct, kMax, kMin, kArgMax, kArgMin, kMoments, kMaxAndExpSum}) {
@@ -129,7 +128,7 @@ TEST_P(EveryCombiner, IsRightInEveryLoopNestOfTheCpu) {
   OutputAll(results);
   // Row 3 ties with its mean, whose last bit depends on the order of the sum.
   std::erase_if(results, [&](Value result) {
-    return *b_.graph()[result.id()].As<op::Reduce>() == op::Reduce{kMoments, {1}, 0};
+    return *b_.graph()[result.id()].As<op::Reduce>() == op::Reduce{Combiner::kMoments, {1}, 0};
   });
   BroadcastBack(results);
   ExpectUnderEverySchedule(

@@ -12,8 +12,8 @@ void PrintTo(const Expr& expr, std::ostream* out) { *out << expr.ToString(); }
 
 namespace {
 
-constexpr int64_t kMin = Range().min;
-constexpr int64_t kMax = Range().max;
+constexpr int64_t kLeast = Range().min;
+constexpr int64_t kGreatest = Range().max;
 
 Expr Extent(const char* name) { return Expr::Symbol(name, {1, 1 << 20}); }
 
@@ -146,7 +146,7 @@ TEST(Expr, DivisionIsFloored) {
 }
 
 TEST(Expr, ADivisorIsKnownAndAHintProvesNothing) {
-  const Expr n = Expr::Symbol("n", {8, kMax}, /*divisor=*/8, /*hint=*/64);
+  const Expr n = Expr::Symbol("n", {8, kGreatest}, /*divisor=*/8, /*hint=*/64);
   EXPECT_TRUE(ProvablyDivisible(3 * n + 12, 4));
   EXPECT_FALSE(ProvablyDivisible(n, 16));
   EXPECT_FALSE(ProvablyLess(n, 65));
@@ -162,8 +162,9 @@ TEST(Expr, AnIndexIsLessThanItsExtent) {
 
 TEST(Expr, OverflowIsInvalidAndSpreads) {
   const Expr n = Extent("n");
-  for (Expr bad : {Expr(kMax) + 1, -Expr(kMin), Expr(1LL << 32) * (1LL << 31), n * kMax + n,
-                   n * kMax * 2, n / 0, n % -3, n / -n, Expr::Symbol("empty", {1, 0})}) {
+  for (Expr bad :
+       {Expr(kGreatest) + 1, -Expr(kLeast), Expr(1LL << 32) * (1LL << 31), n * kGreatest + n,
+        n * kGreatest * 2, n / 0, n % -3, n / -n, Expr::Symbol("empty", {1, 0})}) {
     for (Expr result : {bad, bad + n, bad - bad, bad * 0, bad / 2, n % bad, Min(bad, n),
                         Expr::Index("i", bad), Substitution({{n, 1}})(bad)}) {
       EXPECT_FALSE(result.valid()) << result.ToString();
@@ -176,11 +177,11 @@ TEST(Expr, OverflowIsInvalidAndSpreads) {
 
 TEST(Expr, TheEndsOfInt64AreOrdinaryConstants) {
   const Expr n = Extent("n");
-  EXPECT_EQ(Min(n, kMax), n);
-  EXPECT_EQ(Max(n + kMin, -1), -1);
-  EXPECT_EQ((n + kMin).range().max, kMin + (1 << 20));
-  EXPECT_EQ((kMax - n).range().min, kMax - (1 << 20));
-  EXPECT_FALSE(ProvablyLess(Expr::Symbol("any", {}) + kMin, 1));
+  EXPECT_EQ(Min(n, kGreatest), n);
+  EXPECT_EQ(Max(n + kLeast, -1), -1);
+  EXPECT_EQ((n + kLeast).range().max, kLeast + (1 << 20));
+  EXPECT_EQ((kGreatest - n).range().min, kGreatest - (1 << 20));
+  EXPECT_FALSE(ProvablyLess(Expr::Symbol("any", {}) + kLeast, 1));
 }
 
 TEST(Expr, Prints) {

@@ -19,7 +19,7 @@ constexpr double kStateInMemory = 2;
 // So many rows of a strided walk stay in the first cache until their lines are used up.
 constexpr int64_t kLinesInFirstCache = 32;
 
-double Count(Expr size) { return static_cast<double>(Typical(size)); }
+double TypicalCount(Expr size) { return static_cast<double>(Typical(size)); }
 
 class Estimator {
  public:
@@ -28,11 +28,11 @@ class Estimator {
 
   Estimate Run() const {
     const double row_tasks =
-        std::ceil(Count(group_.rows) / static_cast<double>(schedule_.rows_per_task));
+        std::ceil(TypicalCount(group_.rows) / static_cast<double>(schedule_.rows_per_task));
     const bool split = schedule_.points_per_task > 0;
-    const double chunks =
-        split ? std::ceil(Count(group_.length) / static_cast<double>(schedule_.points_per_task))
-              : 1;
+    const double chunks = split ? std::ceil(TypicalCount(group_.length) /
+                                            static_cast<double>(schedule_.points_per_task))
+                                : 1;
     const int loops = split ? group_.passes + profile_.reducing_passes
                             : 1 + (group_.Has(Stage::kCrossRow) ? 1 : 0);
     return EstimateWork(Instructions(chunks), Bytes(row_tasks, chunks), row_tasks * chunks, loops);
@@ -46,12 +46,12 @@ class Estimator {
     std::vector<Expr> positions;
     positions.reserve(profile_.accesses.size());
     for (const Access& access : profile_.accesses) positions.push_back(access.position);
-    const double run = Count(
+    const double run = TypicalCount(
         RunLength(positions, across ? group_.row() : Group::Inner(length), extent, cpu_.lanes));
     // A masked vector costs about two.
     const double in_run =
         run == 1 ? 1 : std::ceil(run / cpu_.lanes) + (std::fmod(run, cpu_.lanes) > 0 ? 1 : 0);
-    return Count(group_.rows) * Count(length) / run * in_run;
+    return TypicalCount(group_.rows) * TypicalCount(length) / run * in_run;
   }
 
   int64_t StepOf(const Access& access) const {
@@ -78,7 +78,7 @@ class Estimator {
     }
     if (schedule_.lanes_across_rows) return instructions;
     return instructions +
-           Count(group_.rows) * chunks * kAcrossLanes * (profile_.reducing_passes + 0.2);
+           TypicalCount(group_.rows) * chunks * kAcrossLanes * (profile_.reducing_passes + 0.2);
   }
 
   double Bytes(double row_tasks, double chunks) const {
@@ -94,9 +94,9 @@ class Estimator {
           Typical(access.length) > kLinesInFirstCache)
         bytes += 2 * access.bytes;
     }
-    if (!whole_rows) bytes += 8 * Count(group_.rows) * chunks * profile_.row_state;
+    if (!whole_rows) bytes += 8 * TypicalCount(group_.rows) * chunks * profile_.row_state;
     for (const Sweep& sweep : profile_.sweeps)
-      bytes += 8 * row_tasks * Count(sweep.length) * sweep.column_state;
+      bytes += 8 * row_tasks * TypicalCount(sweep.length) * sweep.column_state;
     return bytes;
   }
 
@@ -124,7 +124,7 @@ double InstructionsPerVector(const Profile& profile) {
 
 bool StaysInCache(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu) {
   if (schedule.points_per_task > 0) return profile.bytes <= kSharedCacheBytes;
-  const double row_bytes = profile.bytes / Count(profile.group.rows);
+  const double row_bytes = profile.bytes / TypicalCount(profile.group.rows);
   return row_bytes * (schedule.lanes_across_rows ? cpu.lanes : 1) * kCores <= kSharedCacheBytes;
 }
 

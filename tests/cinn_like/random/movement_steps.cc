@@ -2,12 +2,11 @@
 #include <numeric>
 
 #include "hlir/index_ops.h"
+#include "passes/schedule/schedule.h"
 #include "tests/cinn_like/random/steps.h"
 
 namespace cinn_like::random {
 namespace {
-
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 bool HasElements(Sketch& s, Value x) { return x.rank() > 0 && s.Count(x.shape()) > 0; }
 

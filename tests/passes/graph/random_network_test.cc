@@ -12,7 +12,7 @@
 namespace cinn_like {
 namespace {
 
-constexpr int kSeeds = 50;
+constexpr int kNetworkSeeds = 50;
 
 // Every value has four axes, and values stay near 1.
 class RandomNetwork {
@@ -113,14 +113,14 @@ Graph Rewritten(const Graph& graph) {
 }
 
 TEST(RandomNetworks, WorkOnWeightsAndLayoutsOnlyRoundsDifferently) {
-  for (int seed = 0; seed < kSeeds; ++seed) {
+  for (int seed = 0; seed < kNetworkSeeds; ++seed) {
     const Graph before = RandomNetwork(seed, kF64).Build();
     ASSERT_TRUE(CloseResults(before, Rewritten(before), 1e-12)) << seed;
   }
 }
 
 TEST(RandomNetworks, AConvertedNetworkStaysClose) {
-  for (int seed = 0; seed < kSeeds; ++seed) {
+  for (int seed = 0; seed < kNetworkSeeds; ++seed) {
     const Graph before = RandomNetwork(seed, kF32).Build();
     ASSERT_TRUE(CloseResults(before, Rewritten(ConvertPrecision(before, kF16)), 1e-2)) << seed;
   }

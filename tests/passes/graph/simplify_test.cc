@@ -6,9 +6,8 @@
 namespace cinn_like {
 namespace {
 
+using enum Numerics;
 using enum ScalarOp;
-constexpr Numerics kDefault = Numerics::kDefault;
-constexpr Numerics kStrict = Numerics::kStrict;
 
 class SimplifyTest : public testing::Test {
  protected:

@@ -36,10 +36,10 @@ static_assert(sizeof(Preference) <= sizeof(Algorithm));
 
 namespace {
 
-MockBlas mock;
+MockBlas mock_blas;
 
 template <typename Object>
-Status Make(Object** handle, Object value) {
+Status MakeHandle(Object** handle, Object value) {
   const std::unique_lock lock = LockMockCuda();
   ++MockCudaState().live_objects;
   *handle = new Object(value);
@@ -47,7 +47,7 @@ Status Make(Object** handle, Object value) {
 }
 
 template <typename Object>
-Status Destroy(Object* handle) {
+Status DestroyHandle(Object* handle) {
   const std::unique_lock lock = LockMockCuda();
   // By then the real one has destroyed what it would use.
   if (MockCudaState().ended != CUDA_SUCCESS) std::abort();
@@ -151,20 +151,23 @@ struct Product {
 extern "C" {
 
 Status cublasLtCreate(Context** context) {
-  return mock.starts && MockContextDepth() > 0 ? Make(context, {}) : kNotSupported;
+  return mock_blas.starts && MockContextDepth() > 0 ? MakeHandle(context, {}) : kNotSupported;
 }
 Status cublasLtMatmulDescCreate(Matmul** matmul, ComputeType compute, DataType scale) {
-  return Make(matmul, {compute, scale});
+  return MakeHandle(matmul, {compute, scale});
 }
 Status cublasLtMatrixLayoutCreate(Layout** layout, DataType type, uint64_t rows, uint64_t columns,
                                   int64_t leading) {
-  return Make(layout, {type, static_cast<int64_t>(rows), static_cast<int64_t>(columns), leading});
+  return MakeHandle(layout,
+                    {type, static_cast<int64_t>(rows), static_cast<int64_t>(columns), leading});
 }
-Status cublasLtMatmulPreferenceCreate(Preference** preference) { return Make(preference, {}); }
-Status cublasLtDestroy(Context* context) { return Destroy(context); }
-Status cublasLtMatmulDescDestroy(Matmul* matmul) { return Destroy(matmul); }
-Status cublasLtMatrixLayoutDestroy(Layout* layout) { return Destroy(layout); }
-Status cublasLtMatmulPreferenceDestroy(Preference* preference) { return Destroy(preference); }
+Status cublasLtMatmulPreferenceCreate(Preference** preference) {
+  return MakeHandle(preference, {});
+}
+Status cublasLtDestroy(Context* context) { return DestroyHandle(context); }
+Status cublasLtMatmulDescDestroy(Matmul* matmul) { return DestroyHandle(matmul); }
+Status cublasLtMatrixLayoutDestroy(Layout* layout) { return DestroyHandle(layout); }
+Status cublasLtMatmulPreferenceDestroy(Preference* preference) { return DestroyHandle(preference); }
 
 Status cublasLtMatmulDescSetAttribute(Matmul* matmul, MatmulAttribute which, const void* value,
                                       size_t bytes) {
@@ -189,7 +192,7 @@ Status cublasLtMatmulPreferenceSetAttribute(Preference* preference, PreferenceAt
 Status cublasLtMatmulAlgoGetHeuristic(Context*, Matmul*, Layout*, Layout*, Layout*, Layout*,
                                       Preference* preference, int /*wanted*/, Heuristic* results,
                                       int* count) {
-  *count = mock.has_algorithm ? 1 : 0;
+  *count = mock_blas.has_algorithm ? 1 : 0;
   *results = {.workspace_bytes = preference->workspace};
   std::memcpy(&results->algorithm, preference, sizeof(*preference));
   return kSuccess;
@@ -201,7 +204,7 @@ Status cublasLtMatmul(Context*, Matmul* matmul, const void* alpha, const void* a
                       void* workspace, size_t workspace_bytes, CUstream stream) {
   const std::unique_lock lock = LockMockCuda();
   ++MockCudaState().calls["cublasLtMatmul"];
-  if (mock.failure != 0) return static_cast<Status>(mock.failure);
+  if (mock_blas.failure != 0) return static_cast<Status>(mock_blas.failure);
   Preference promised;
   std::memcpy(static_cast<void*>(&promised), algorithm, sizeof(promised));
   const Product product = {*matmul,
@@ -216,9 +219,9 @@ Status cublasLtMatmul(Context*, Matmul* matmul, const void* alpha, const void* a
       MockContextDepth() == 0) {
     return kInvalidValue;
   }
-  mock.compute_type = matmul->compute;
-  mock.workspace = reinterpret_cast<uint64_t>(workspace);
-  mock.reduction_schemes = promised.schemes;
+  mock_blas.compute_type = matmul->compute;
+  mock_blas.workspace = reinterpret_cast<uint64_t>(workspace);
+  mock_blas.reduction_schemes = promised.schemes;
   return MockSubmit(stream, {.kernel = "cuBLASLt", .work = product}) == CUDA_SUCCESS
              ? kSuccess
              : kInvalidValue;
@@ -228,4 +231,4 @@ Status cublasLtMatmul(Context*, Matmul* matmul, const void* alpha, const void* a
 
 }  // namespace cinn_like::cuda::blas
 
-cinn_like::MockBlas& cinn_like::ResetMockBlas() { return cuda::blas::mock = {}; }
+cinn_like::MockBlas& cinn_like::ResetMockBlas() { return cuda::blas::mock_blas = {}; }
