@@ -15,6 +15,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Contraction is off because the evaluator and the simulator must round exactly where they say.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
                     -ffp-contract=off -fno-semantic-interposition)
+# GCC takes the source files that a unity build includes for headers.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 set(CINN_LIKE_SANITIZE "" CACHE STRING "Clang's sanitizers: address (with undefined) or thread")
 if(CINN_LIKE_SANITIZE)
@@ -35,6 +37,7 @@ if(CCACHE)
 endif()
 
 include(GNUInstallDirs)
+include(cmake/unity_build.cmake)
 
 option(CINN_LIKE_TESTS "Build the tests" ON)
 
@@ -82,6 +85,10 @@ foreach(root IN LISTS roots)
   foreach(list IN LISTS lists)
     cmake_path(GET list PARENT_PATH folder)
     add_subdirectory(${folder})
+    get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+    foreach(target IN LISTS targets)
+      cinn_like_unity_build(${target})
+    endforeach()
   endforeach()
 endforeach()
 

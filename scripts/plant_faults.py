@@ -30,6 +30,14 @@ class Fault:
             raise LookupError(f"{self.file} does not have {self.right!r} exactly once")
         return source.replace(self.right, self.wrong)
 
+    def unit(self) -> str:
+        """The faulty file with the rest of its folder, which the library binds to its own copy."""
+        faulty = ROOT / "passes/lower" / self.file
+        return "".join(
+            self.planted() if file == faulty else f'#include "{file.relative_to(ROOT)}"\n'
+            for file in sorted(faulty.parent.glob("*.cc"))
+        )
+
 
 FAULTS = (
     Fault(
@@ -74,7 +82,7 @@ def hunt(fault: Fault, first: int, graphs: int, flags: list[str]) -> int | None:
     """How many graphs it takes to find the fault."""
     build = Path(os.environ.get("BUILD_DIR", ROOT / "build"))
     folder = build / "tests/cinn_like/random"
-    (folder / "planted.cc").write_text(fault.planted())
+    (folder / "planted.cc").write_text(fault.unit())
     subprocess.run([ROOT / "scripts/setup", "planted_graphs"], check=True)
     seeds = f"--seeds={first}:{first + graphs}"
     command = [str(folder / "planted_graphs"), seeds, f"--devices={fault.device}", *flags]

@@ -17,8 +17,8 @@ add_test(NAME random_graph_with_an_empty_guard COMMAND random_graphs --seeds=200
 
 cinn_like_test(random_test random_cases)
 
-# scripts/plant_faults.py writes a faulty copy of a source file here. An executable's functions take
-# the place of those in a shared library.
+# scripts/plant_faults.py writes a folder's sources here, one of them with a fault. An executable's
+# functions take the place of those in a shared library.
 set(planted ${CMAKE_CURRENT_BINARY_DIR}/planted.cc)
 set_source_files_properties(${planted} PROPERTIES GENERATED ON)
 add_executable(planted_graphs EXCLUDE_FROM_ALL main.cc ${planted})
