@@ -1,7 +1,7 @@
 # One internal shared library holds every folder, for the command line and the end-to-end tests.
 set(folders hlir hlir_readers hlir_reference passes_codegen passes_fusion passes_graph passes_group
             passes_lower passes_memory passes_schedule proto_graph proto_program
-            proto_program_v1 proto_report runtime runtime_cpu runtime_cuda runtime_sim)
+            proto_report runtime runtime_cpu runtime_cuda runtime_sim)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(cinn_like SHARED ${sources})
 foreach(folder IN LISTS folders)

@@ -40,7 +40,7 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
 }
 
 CompileOptions OptionsFor(const Settings& settings, const Target& target) {
-  return {.target = target,
+  return {.target = target.Reserving(settings.reserved_sms),
           .numerics = settings.numerics,
           .cache_dir = settings.cache_dir.value_or(DefaultCacheDir()),
           .tune = settings.tune,

@@ -8,6 +8,7 @@
 #include "passes/codegen/print_cuda.h"
 #include "passes/fusion/variants.h"
 #include "passes/group/prepare.h"
+#include "passes/schedule/grid.h"
 #include "proto/program.pb.h"
 #include "runtime/jit.h"
 
@@ -45,6 +46,7 @@ KernelSet::KernelSet(const Graph& graph, const Plan& plan, const CompileOptions&
 LowerOptions KernelSet::OptionsFor(const PlannedLaunch& launch, bool may_guard) const {
   LowerOptions options{.rounded = rounded_,
                        .gathers = gathers_,
+                       .sms = UsableSms(options_.target),
                        .overlaps_previous = overlapping_launches_,
                        .may_guard = may_guard,
                        .cpu = options_.target.cpu};
@@ -167,8 +169,9 @@ absl::Status KernelSet::NoScheduleFor(const PlannedLaunch& launch) const {
 bool KernelSet::Fits(const BuiltLaunch& launch) const {
   if (options_.target.cpu) return true;
   const kir::Kernel& kernel = launch.lowered.kernel;
-  const int64_t room = int64_t{ResidentBlocks(launch, options_.target)} * options_.target.sm_count;
-  return room >= (kernel.cooperative ? kernel.blocks.value() : 1);
+  // A cooperative grid counts on this many blocks for each SM, however few the card has.
+  const int needed = kernel.cooperative ? std::max(kernel.blocks_per_sm, 1) : 1;
+  return ResidentBlocks(launch, options_.target) >= needed;
 }
 
 int ResidentBlocks(const BuiltLaunch& launch, const Target& target) {

@@ -105,6 +105,9 @@ absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
     if (!absl::SimpleAtob(value, &setting)) return choose_from("true, false");
   } else if (flag == "fusion") {
     if (!absl::SimpleAtob(value, &controls.fusion)) return choose_from("true, false");
+  } else if (flag == "reserved_sms") {
+    if (!absl::SimpleAtoi(value, &reserved_sms) || reserved_sms < 0)
+      return BadInput("--reserved_sms=", value, ": give a whole number of 0 or more");
   } else if (flag == "keep") {
     controls.keep = absl::StrSplit(value, ',', absl::SkipEmpty());
   } else if (flag == "dump_ir") {

@@ -33,6 +33,8 @@ struct Settings {
   bool tf32 = false;
   bool libraries = true;
   bool tune = false;
+  // The SMs that resident grids leave to other work, both as they are planned and as they run.
+  int reserved_sms = 0;
   // Nothing for the default, and empty for no cache.
   std::optional<std::string> cache_dir;
   std::string inputs;
@@ -46,7 +48,7 @@ absl::StatusOr<int> ParseThreads(absl::string_view value);
 
 // The flags of the command line that Settings::Set takes.
 inline constexpr absl::string_view kSettingFlags[] = {
-    "target",    "dims",   "numerics", "precision", "tf32",   "libraries", "tune",
-    "cache_dir", "inputs", "keep",     "disable",   "fusion", "schedule",  "dump_ir"};
+    "target", "dims", "numerics", "precision", "tf32",     "libraries", "tune",        "cache_dir",
+    "inputs", "keep", "disable",  "fusion",    "schedule", "dump_ir",   "reserved_sms"};
 
 }  // namespace cinn_like

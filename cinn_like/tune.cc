@@ -92,8 +92,10 @@ class Tuner {
     for (size_t k = 0; k < built.size(); ++k) {
       if (!kernels_.Fits(built[k]) || built[k].code->spill_bytes() > 0) continue;
       const Program program = AssembleAlone(graph_, built[k], kernels_, options_.target);
-      ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor,
-                       Executor::Create(program, options_.tuning_device));
+      const int reserved = options_.tuning_device->target().sm_count - options_.target.sm_count;
+      ASSIGN_OR_RETURN(
+          const std::unique_ptr<Executor> executor,
+          Executor::Create(program, options_.tuning_device, {}, std::max(reserved, 0)));
       if (inputs.empty()) {
         ASSIGN_OR_RETURN(inputs, RandomInputs(executor->inputs()));
       }

@@ -98,6 +98,8 @@ struct Atom {
   Range range;
   int64_t divisor = 1;
   int64_t hint = 0;
+  // Of a symbol: the device gives its value, and not the model's inputs. See SmCount.
+  bool counts_sms = false;
 
   // Derived from the above.
   uint64_t fingerprint = 0;

@@ -67,6 +67,11 @@ Expr Narrowed(Expr value, Range range, int64_t hint) {
        .hint = std::clamp(hint, range.min, range.max)});
 }
 
+Expr SmCount(Range range, int64_t hint) {
+  return ExprTable::MakeAtom(
+      {.kind = Atom::kSymbol, .name = "SMs", .range = range, .hint = hint, .counts_sms = true});
+}
+
 Expr ForHost(Expr size) {
   return ExprRewriter([](const Atom* atom, ExprRewriter& rewrite) -> std::optional<Expr> {
     if (atom->kind == Atom::kSymbol && atom->a != 0) return rewrite(atom->a);

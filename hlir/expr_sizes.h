@@ -37,6 +37,9 @@ inline int64_t Typical(Expr size) {
 // it is used only where `value` lies in `range`. It keeps `value` in its atom's `a`.
 Expr Narrowed(Expr value, Range range, int64_t hint);
 
+// The SMs that the device lets a resident grid fill, or the end of `range` if it has more.
+Expr SmCount(Range range, int64_t hint);
+
 // The same size in the model's own symbols, with a value whatever theirs are: a divisor that is not
 // positive counts as 1.
 Expr ForHost(Expr size);

@@ -51,7 +51,7 @@ class Pool {
 // The hint of an atom that is no symbol is derived.
 auto Identity(const Atom& atom) {
   return std::tuple_cat(std::tie(atom.kind, atom.a, atom.b, atom.name, atom.range, atom.divisor),
-                        std::tuple(atom.kind == Atom::kSymbol ? atom.hint : 0));
+                        std::tuple(atom.kind == Atom::kSymbol ? atom.hint : 0, atom.counts_sms));
 }
 
 int64_t DeriveHint(const Atom& atom) {

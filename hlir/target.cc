@@ -14,6 +14,12 @@ constexpr int64_t kMiB = kKiB * kKiB;
 
 }  // namespace
 
+Target Target::Reserving(int sms) const {
+  Target rest = *this;
+  rest.sm_count = std::max(sm_count - sms, std::min(sm_count, kFewestSms));
+  return rest;
+}
+
 int Target::ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const {
   if (shared_bytes > shared_bytes_per_block || registers_per_thread > kMaxRegistersPerThread)
     return 0;
@@ -27,15 +33,16 @@ int Target::ResidentBlocks(int threads, int registers_per_thread, int64_t shared
 }
 
 const std::vector<Target>& KnownTargets() {
-  // Bandwidths are 90% of the datasheet's, and rates are lanes times the clock. The B200's
-  // tensor rate is what `mma.sync` reaches there.
+  // Bandwidths are 90% of the datasheet's, and rates are lanes times the clock.
   static const auto* const kTargets = new std::vector<Target>{
-      {80, 108, 2048, 32, 163 * kKiB, 1, 40 * kMiB, 1.8e6, 64 * 1410.0, 1024 * 1410.0},     // A100
-      {86, 72, 1536, 16, 99 * kKiB, 1, 6 * kMiB, 0.54e6, 128 * 1695.0, 512 * 1695.0},       // A10
-      {89, 142, 1536, 24, 99 * kKiB, 1, 96 * kMiB, 0.78e6, 128 * 2520.0, 512 * 2520.0},     // L40S
-      {90, 132, 2048, 32, 227 * kKiB, 8, 50 * kMiB, 3.0e6, 128 * 1755.0, 2048 * 1755.0},    // H100
-      {100, 148, 2048, 32, 227 * kKiB, 8, 126 * kMiB, 7.0e6, 128 * 1900.0, 1024 * 1900.0},  // B200
-      {120, 170, 1536, 24, 99 * kKiB, 8, 96 * kMiB, 1.6e6, 128 * 2410.0, 256 * 2410.0},  // RTX 5090
+      // An A100, an A10 and an L40S.
+      {80, 108, 2048, 32, 163 * kKiB, 1, 40 * kMiB, 1.8e6, 64 * 1410.0, 1024 * 1410.0, 0.8},
+      {86, 72, 1536, 16, 99 * kKiB, 1, 6 * kMiB, 0.54e6, 128 * 1695.0, 512 * 1695.0, 0.8},
+      {89, 142, 1536, 24, 99 * kKiB, 1, 96 * kMiB, 0.78e6, 128 * 2520.0, 512 * 2520.0, 0.8},
+      // An H100 and a B200, whose full rates need their own instructions, and an RTX 5090.
+      {90, 132, 2048, 32, 227 * kKiB, 8, 50 * kMiB, 3.0e6, 128 * 1755.0, 2048 * 1755.0, 0.62},
+      {100, 148, 2048, 32, 227 * kKiB, 8, 126 * kMiB, 7.0e6, 128 * 1900.0, 4096 * 1900.0, 0.22},
+      {120, 170, 1536, 24, 99 * kKiB, 8, 96 * kMiB, 1.6e6, 128 * 2410.0, 256 * 2410.0, 0.8},
   };
   return *kTargets;
 }
@@ -56,6 +63,15 @@ absl::StatusOr<Target> TargetNamed(absl::string_view name) {
   const bool old = absl::SimpleAtoi(absl::StripPrefix(name, "sm_"), &arch) && arch < 80;
   return BadInput("target '", name, old ? "' is too old" : "' is unknown", ": the targets are ",
                   absl::StrJoin(known, ", "));
+}
+
+std::optional<Target> NearestTarget(int arch) {
+  std::optional<Target> nearest;
+  for (const Target& known : KnownTargets()) {
+    if (known.arch <= arch) nearest = known;
+  }
+  if (nearest) nearest->arch = arch;
+  return nearest;
 }
 
 Target H100() { return TargetNamed("sm_90").value(); }

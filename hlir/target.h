@@ -42,6 +42,8 @@ struct Target {
   double sm_instruction_rate = 0;
   // Dense 16-bit multiply-adds into float32, per microsecond on one SM's tensor cores.
   double sm_tensor_rate = 0;
+  // The share of that which a main loop of `mma.sync` reaches.
+  double warp_mma_share = 0;
   // If set, the fields above mean nothing.
   std::optional<Cpu> cpu;
 
@@ -50,12 +52,17 @@ struct Target {
   static constexpr int kRegistersPerSm = 65536;
   static constexpr int kMaxRegistersPerThread = 255;
   static constexpr int kMaxParameterBytes = 4096;
+  // Every program runs on a card of this many SMs, or on any with more.
+  static constexpr int kFewestSms = 8;
 
   // Such as "sm_90" or "cpu_avx2".
   std::string name() const { return cpu ? cpu->name() : absl::StrCat("sm_", arch); }
 
   // Whether it has `wgmma`, which no later architecture kept.
   bool has_warpgroup_mma() const { return arch == 90; }
+
+  // The same GPU, less this many SMs that are left to other work. It keeps at least kFewestSms.
+  Target Reserving(int sms) const;
 
   // How many blocks with these needs fit on one SM at once.
   int ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const;
@@ -64,7 +71,10 @@ struct Target {
 // The usual card of an architecture such as "sm_90", an instruction set such as "cpu_avx2", or
 // HostCpu for "cpu". Else an error that lists the known ones.
 absl::StatusOr<Target> TargetNamed(absl::string_view name);
-// The GPUs.
+// The usual card of the newest known architecture that is not newer than `arch`, with that `arch`.
+// Nothing if it is older than all.
+std::optional<Target> NearestTarget(int arch);
+// The GPUs, oldest first.
 const std::vector<Target>& KnownTargets();
 Target H100();
 

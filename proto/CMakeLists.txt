@@ -1,4 +1,4 @@
-foreach(name graph program program_v1 report)
+foreach(name graph program report)
   add_custom_command(
     OUTPUT ${name}.pb.cc ${name}.pb.h
     COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} -I${PROJECT_SOURCE_DIR}
@@ -8,4 +8,3 @@ foreach(name graph program program_v1 report)
   target_link_libraries(proto_${name} PUBLIC protobuf::libprotobuf)
 endforeach()
 target_link_libraries(proto_program PUBLIC proto_report)
-target_link_libraries(proto_program_v1 PUBLIC proto_program)

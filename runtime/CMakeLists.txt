@@ -24,7 +24,7 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 
-cinn_like_library(runtime hlir proto_program proto_program_v1)
+cinn_like_library(runtime hlir proto_program)
 target_link_libraries(runtime PRIVATE absl::cleanup absl::random_distributions cuda_headers
                       nlohmann_json::nlohmann_json PkgConfig::libzip PkgConfig::xxhash
                       Threads::Threads ${CMAKE_DL_LIBS})

@@ -28,8 +28,9 @@ bool HasShape(const TensorView& view, const TensorSpec& spec) {
 
 }  // namespace
 
-Executor::Executor(const Program& program, Driver* driver, NamedSizes fixed)
+Executor::Executor(const Program& program, Driver* driver, NamedSizes fixed, int reserved_sms)
     : driver_(driver),
+      sms_(driver->target().Reserving(reserved_sms).sm_count),
       code_(std::make_unique<proto::Program>(program.code)),
       constant_bytes_(program.ConstantBytes()),
       numbers_{code_->inputs_size(), code_->outputs_size(),
@@ -45,12 +46,12 @@ Executor::~Executor() {
 }
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Driver* driver,
-                                                           NamedSizes fixed) {
+                                                           NamedSizes fixed, int reserved_sms) {
   RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
   RETURN_IF_ERROR(ChooseProgram({&program, 1}, *driver).status());
   ASSIGN_OR_RETURN(const Sizes sizes, TypicalSizes(program.code, fixed));
   const bool has_all_sizes = fixed.size() == program.code.dimensions_size();
-  std::unique_ptr<Executor> executor(new Executor(program, driver, std::move(fixed)));
+  std::unique_ptr<Executor> executor(new Executor(program, driver, std::move(fixed), reserved_sms));
   RETURN_IF_ERROR(executor->Load(program));
   if (has_all_sizes) {
     RETURN_IF_ERROR(executor->Resize(sizes));
@@ -95,7 +96,8 @@ absl::Status Executor::FixDimensions(NamedSizes fixed) {
 
 absl::Status Executor::Resize(const Sizes& sizes) {
   if (sizes_ && sizes_->dimensions() == sizes.dimensions()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Layout layout, LayOut(*code_, constant_bytes_, sizes));
+  ASSIGN_OR_RETURN(Layout layout,
+                   LayOut(*code_, constant_bytes_, Sizes(*code_, sizes.dimensions(), sms_)));
   counters_ready_ = false;
   for (KernelLaunch& launch : layout.launches) launch.kernel = kernels_[launch.kernel];
   layout.Aim(addresses_, absl::MakeSpan(layout.launches));

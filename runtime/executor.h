@@ -48,9 +48,11 @@ class Executor {
  public:
   // Validates the program, loads its kernels and uploads its constants. Every run must have the
   // sizes in `fixed`, which also serve for a dimension that no input's shape decides. `driver` must
-  // outlive the executor; `program` need not.
+  // outlive the executor; `program` need not. Resident grids leave `reserved_sms` of a GPU's SMs to
+  // other work.
   static absl::StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Driver* driver,
-                                                          NamedSizes fixed = {});
+                                                          NamedSizes fixed = {},
+                                                          int reserved_sms = 0);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
@@ -101,7 +103,7 @@ class Executor {
                                                 const TimingOptions& options = {});
 
  private:
-  Executor(const Program& program, Driver* driver, NamedSizes fixed);
+  Executor(const Program& program, Driver* driver, NamedSizes fixed, int reserved_sms);
 
   absl::Status Load(const Program& program);
   absl::StatusOr<Sizes> SizesFor(absl::Span<const TensorView> inputs) const;
@@ -132,6 +134,8 @@ class Executor {
   absl::StatusOr<std::vector<DeviceBuffers>> CopiesToOutgrowL2();
 
   Driver* driver_;
+  // What resident grids may fill.
+  int sms_;
   // The driver, if it makes library calls for this program; and the bytes that they need.
   WorkspaceBorrower* borrower_ = nullptr;
   int64_t library_bytes_ = 0;

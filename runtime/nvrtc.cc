@@ -208,14 +208,19 @@ std::vector<std::string> NvrtcOptions(int arch) {
 absl::StatusOr<CompiledKernel> CompileWithNvrtc(const NvrtcFile& nvrtc, const std::string& name,
                                                 const std::string& source, int arch) {
   ASSIGN_OR_RETURN(const Library* library, OpenOnce(nvrtc.path));
-  if (std::ranges::count(library->archs, arch) == 0) {
+  // A card that is newer than NVRTC runs the code of an earlier one of its generation.
+  int known = 0;
+  for (const int each : library->archs) {
+    if (each / 10 == arch / 10 && each <= arch) known = std::max(known, each);
+  }
+  if (known == 0) {
     return absl::FailedPreconditionError(absl::StrCat(
         "NVRTC ", library->major, ".", library->minor, " (", nvrtc.path, ") cannot compile for sm_",
         arch, ", only for sm_", absl::StrJoin(library->archs, ", sm_"),
         ": set CINN_LIKE_NVRTC to a newer one"));
   }
 
-  const std::vector<std::string> options = NvrtcOptions(arch);
+  const std::vector<std::string> options = NvrtcOptions(known);
   std::vector<const char*> words;
   for (const std::string& option : options) words.push_back(option.c_str());
   // From 12.9 NVRTC shares the driver's cache, and on a hit there ptxas logs nothing.

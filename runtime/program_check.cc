@@ -211,6 +211,16 @@ class Validator {
 
 bool IsForCpu(const Program& program) { return absl::StartsWith(program.code.target(), "cpu_"); }
 
+// Of a GPU's program. A later card of its generation may have less.
+int64_t MostSharedBytes(const proto::Program& code) {
+  int64_t most = 0;
+  for (const proto::Step& step : code.steps()) {
+    for (const proto::Launch& launch : step.variants())
+      most = std::max(most, launch.shared_bytes().constant());
+  }
+  return most;
+}
+
 // Higher for code that serves the device better, and 0 for code that it cannot run.
 int Fitness(const Target& code, const Target& device) {
   if (code.cpu.has_value() != device.cpu.has_value()) return 0;
@@ -237,7 +247,7 @@ absl::StatusOr<int> ParseArch(absl::string_view target) {
 absl::StatusOr<Target> ParseTarget(absl::string_view target) {
   if (absl::StartsWith(target, "cpu_")) return TargetNamed(target);
   ASSIGN_OR_RETURN(const int arch, ParseArch(target));
-  return Target{.arch = arch};
+  return *NearestTarget(arch);
 }
 
 absl::string_view FeaturesOf(const Cpu& cpu) {
@@ -268,20 +278,26 @@ absl::StatusOr<size_t> ChooseProgram(absl::Span<const Program> programs, const D
   size_t best = 0;
   int best_fitness = 0;
   std::optional<Cpu> narrowest;
+  std::string lack;
   for (size_t i = 0; i < programs.size(); ++i) {
     ASSIGN_OR_RETURN(const Target code,
                      ParseTarget(targets.emplace_back(programs[i].code.target())));
     if (code.cpu && (!narrowest || code.cpu->lanes < narrowest->lanes)) narrowest = code.cpu;
     if (Fitness(code, device) <= best_fitness) continue;
+    if (const int64_t needed = MostSharedBytes(programs[i].code);
+        !device.cpu && needed > device.shared_bytes_per_block) {
+      lack = absl::StrCat(", and has ", device.shared_bytes_per_block,
+                          " bytes of shared memory for a block that needs ", needed);
+      continue;
+    }
     best = i;
     best_fitness = Fitness(code, device);
   }
   if (best_fitness > 0) return best;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the program is compiled for ", absl::StrJoin(targets, " and "), ", but ", driver.name(),
-      " is ", device.name(),
-      device.cpu && narrowest ? absl::StrCat(", and lacks ", FeaturesOf(*narrowest)) : "",
-      ": compile it again"));
+  if (device.cpu && narrowest) lack = absl::StrCat(", and lacks ", FeaturesOf(*narrowest));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the program is compiled for ", absl::StrJoin(targets, " and "), ", but ",
+                   driver.name(), " is ", device.name(), lack, ": compile it again"));
 }
 
 }  // namespace cinn_like

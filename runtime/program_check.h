@@ -13,7 +13,7 @@ struct Program;
 // 90 for "sm_90". Unlike TargetNamed, it takes any architecture from sm_80 on, since a program is
 // compiled for the exact card that is present.
 absl::StatusOr<int> ParseArch(absl::string_view target);
-// What a program says that it is for: an instruction set, or a GPU of which only `arch` is known.
+// What a program says that it is for: an instruction set, or the NearestTarget of a GPU.
 absl::StatusOr<Target> ParseTarget(absl::string_view target);
 // What a processor needs in order to run the set, for a message.
 absl::string_view FeaturesOf(const Cpu& cpu);

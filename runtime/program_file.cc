@@ -15,7 +15,6 @@
 #include "absl/hash/hash.h"
 #include "runtime/files.h"
 #include "runtime/little_endian.h"
-#include "runtime/migrate.h"
 #include "runtime/program.h"
 #include "runtime/program_check.h"
 
@@ -24,7 +23,9 @@ namespace {
 
 // As in PNG, the odd bytes catch a transfer that took the file for text.
 constexpr absl::string_view kMagic = "\211CINN\r\n\032";
-constexpr uint64_t kFormatVersion = 2;
+constexpr uint64_t kFormatVersion = 3;
+// Later formats only add to it.
+constexpr uint64_t kOldestFormatVersion = 2;
 constexpr uint64_t kHeaderBytes = 32;
 // Lets a CPU use constants in place.
 constexpr uint64_t kSectionAlignment = 64;
@@ -98,7 +99,8 @@ absl::StatusOr<absl::string_view> CheckedBody(absl::string_view file) {
         absl::StrCat("the file is from a newer version of cinn_like: its format is ", version,
                      ", and this version reads format ", kFormatVersion));
   }
-  if (version == 0) return Corrupt("its format version is 0");
+  if (version < kOldestFormatVersion)
+    return Corrupt(absl::StrCat("its format version is ", version));
   if (file.size() < size) {
     return absl::DataLossError(
         absl::StrCat("the file is truncated: it has ", file.size(), " of ", size, " bytes"));
@@ -127,15 +129,11 @@ absl::StatusOr<std::vector<Section>> ParseSections(absl::string_view file) {
   return sections;
 }
 
-absl::StatusOr<proto::Program> ParseCode(absl::string_view bytes, uint64_t version) {
-  if (bytes.size() <= kMaxProgramBytes) {
-    if (version == 1) {
-      if (std::optional<proto::Program> migrated = MigrateVersion1(bytes))
-        return *std::move(migrated);
-    } else if (proto::Program code;
-               code.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-      return code;
-    }
+absl::StatusOr<proto::Program> ParseCode(absl::string_view bytes) {
+  proto::Program code;
+  if (bytes.size() <= kMaxProgramBytes &&
+      code.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    return code;
   }
   return Corrupt("it holds no readable program");
 }
@@ -232,18 +230,15 @@ absl::Status SavePrograms(absl::Span<const Program> programs, const std::string&
 
 absl::StatusOr<std::vector<Program>> ParsePrograms(const SharedBytes& file) {
   ASSIGN_OR_RETURN(const std::vector<Section> sections, ParseSections(file.view()));
-  absl::string_view header = file.view().substr(kMagic.size());
-  const uint64_t version = ConsumeInteger<uint64_t>(&header).value_or(0);
   std::vector<SharedBytes> constants;
   for (const auto& [kind, bytes] : sections) {
     if (kind == kConstant) constants.push_back(file.Part(bytes));
   }
   std::vector<Program> programs;
   for (const auto& [kind, bytes] : sections) {
-    if (kind == kProgram && (version > 1 || programs.empty())) {
-      ASSIGN_OR_RETURN(programs.emplace_back().code, ParseCode(bytes, version));
-      if (version == 1) programs.back().constants = constants;
-    } else if (kind == kConstantList && version > 1 && !programs.empty()) {
+    if (kind == kProgram) {
+      ASSIGN_OR_RETURN(programs.emplace_back().code, ParseCode(bytes));
+    } else if (kind == kConstantList && !programs.empty()) {
       ASSIGN_OR_RETURN(programs.back().constants, ListedConstants(bytes, constants));
     }
   }

@@ -45,6 +45,8 @@ proto::Size SizeWriter::operator()(Expr expr) {
 
 int32_t SizeWriter::Write(const Atom* atom) {
   if (const auto found = atoms_.find(atom); found != atoms_.end()) return found->second;
+  if (atom->counts_sms)
+    return Apply(Formula::SMS, SizeFrom(atom->hint, 0), SizeFrom(atom->range.max, 0));
   if (atom->kind == Atom::kSymbol) return atoms_[atom] = WriteDimension(*atom);
   const proto::Size a = (*this)(atom->a);
   const proto::Size b = (*this)(atom->b);

@@ -26,6 +26,7 @@ std::optional<int64_t> Compute(Formula::Op op, int64_t a, int64_t b) {
       if (b < 1) return std::nullopt;
       return a % b + (a % b < 0 ? b : 0);
     case Formula::MIN:
+    case Formula::SMS:
       return std::min(a, b);
     case Formula::MAX:
       return std::max(a, b);
@@ -50,6 +51,9 @@ std::string Print(const proto::Program& program, const proto::Size& size, int de
   switch (formula.op()) {
     case Formula::DIMENSION:
       text = program.dimensions(formula.dimension()).name();
+      break;
+    case Formula::SMS:
+      text = "SMs";
       break;
     case Formula::ADD:
       text = join(a, " + ", b, false);
@@ -81,7 +85,8 @@ absl::Status CheckRange(absl::string_view what, int64_t value, int64_t least, in
   return BadInput(what, " is ", value, ", outside [", least, ", ", most, "]");
 }
 
-Sizes::Sizes(const proto::Program& program, std::vector<std::optional<int64_t>> dimensions)
+Sizes::Sizes(const proto::Program& program, std::vector<std::optional<int64_t>> dimensions,
+             std::optional<int64_t> sms)
     : dimensions_(std::move(dimensions)) {
   formulas_.reserve(program.formulas_size());
   for (const Formula& formula : program.formulas()) {
@@ -89,7 +94,8 @@ Sizes::Sizes(const proto::Program& program, std::vector<std::optional<int64_t>> 
       formulas_.push_back(dimensions_[formula.dimension()]);
       continue;
     }
-    const std::optional<int64_t> a = Find(formula.a()), b = Find(formula.b());
+    const std::optional<int64_t> a = formula.op() == Formula::SMS && sms ? sms : Find(formula.a());
+    const std::optional<int64_t> b = Find(formula.b());
     formulas_.push_back(a && b ? Compute(formula.op(), *a, *b) : std::nullopt);
   }
 }

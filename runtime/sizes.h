@@ -21,8 +21,10 @@ absl::Status CheckRange(absl::string_view what, int64_t value, int64_t least, in
 
 class Sizes {
  public:
-  // One entry for each of the program's dimensions. The program has passed ValidateProgram.
-  Sizes(const proto::Program& program, std::vector<std::optional<int64_t>> dimensions);
+  // One entry for each of the program's dimensions. The program has passed ValidateProgram. `sms`
+  // is what its resident grids may fill, by default the count that it was planned for.
+  Sizes(const proto::Program& program, std::vector<std::optional<int64_t>> dimensions,
+        std::optional<int64_t> sms = {});
 
   const std::vector<std::optional<int64_t>>& dimensions() const { return dimensions_; }
 

@@ -29,10 +29,11 @@ class Session {
         ASSIGN_OR_RETURN(device_, Device::Parse(value));
         return absl::OkStatus();
       }
-      if (name == "dims") return settings.Set(name, value);
+      if (name == "dims" || name == "reserved_sms") return settings.Set(name, value);
       if (name != "threads") {
         return BadInput("--", name,
-                        " is not a flag of a session, which takes --device, --dims and --threads");
+                        " is not a flag of a session, which takes --device, --dims, "
+                        "--reserved_sms and --threads");
       }
       ASSIGN_OR_RETURN(threads, ParseThreads(value));
       return absl::OkStatus();
@@ -41,8 +42,8 @@ class Session {
     if (!settings.open_dims.empty()) return BadInput("--dims: a session takes sizes, not ranges");
     RETURN_IF_ERROR(OpenDriver(program, threads));
     ASSIGN_OR_RETURN(const size_t chosen, ChooseProgram(program.programs, *driver_));
-    ASSIGN_OR_RETURN(executor_,
-                     Executor::Create(program.programs[chosen], driver_.get(), settings.dims));
+    ASSIGN_OR_RETURN(executor_, Executor::Create(program.programs[chosen], driver_.get(),
+                                                 settings.dims, settings.reserved_sms));
     for (const auto& input : program.inputs) inputs_.names.emplace_back(input.exposed.name);
     for (const auto& output : program.outputs) outputs_.names.emplace_back(output.exposed.name);
     return absl::OkStatus();
@@ -109,7 +110,7 @@ class Session {
     const Program* const for_gpu = FirstForGpu(program.programs);
     if (device_.kind == Device::kSimulator) {
       ASSIGN_OR_RETURN(const Target target,
-                       for_gpu != nullptr ? TargetNamed(for_gpu->code.target()) : H100());
+                       for_gpu != nullptr ? ParseTarget(for_gpu->code.target()) : H100());
       driver_ = std::make_unique<Simulator>(target);
       return absl::OkStatus();
     }

@@ -60,10 +60,8 @@ class Job {
   absl::Status Run() {
     RETURN_IF_ERROR(CheckDestinations(flags_));
     RETURN_IF_ERROR(absl::EndsWithIgnoreCase(flags_.model, ".cinn") ? ReadPrograms() : ReadGraph());
-    if (executes()) {
-      RETURN_IF_ERROR(OpenDevice());
-      RETURN_IF_ERROR(BindInputs());
-    }
+    if (flags_.opens_device) RETURN_IF_ERROR(OpenDevice());
+    if (executes()) RETURN_IF_ERROR(BindInputs());
     if (flags_.device != Device::kReference) RETURN_IF_ERROR(Build());
     if (executes()) RETURN_IF_ERROR(flags_.command == Command::kRun ? RunOnce() : Bench());
     // A mismatch still leaves the files, so that it can be examined.
@@ -215,10 +213,10 @@ class Job {
       std::cout << *answer;
     }
     std::cout << OpenDimensions(code());
-    if (flags_.sample_blocks > 0 && code().steps_size() > 1) {
+    if (flags_.sample_blocks > 0 && flags_.check && code().steps_size() > 1) {
       return BadInput(
-          "--sample_blocks needs a program of one launch: a later one would read what was not "
-          "computed");
+          "--check with --sample_blocks needs a program of one launch: a later one would read "
+          "what was not computed");
     }
     ASSIGN_OR_RETURN(const Sizes sizes, graph_ ? TypicalSizes(code()) : GivenSizes());
     for (int i = 0; i < code().dimensions_size(); ++i) {
@@ -231,12 +229,19 @@ class Job {
     return absl::OkStatus();
   }
 
+  absl::Status CreateExecutor() {
+    ASSIGN_OR_RETURN(
+        executor_, Executor::Create(programs_.front(), driver_.get(), sizes_, flags_.reserved_sms));
+    return absl::OkStatus();
+  }
+
   void ReportLaunches() {
     const Layout& layout = executor_->layout();
     if (simulator_ != nullptr) AddCounters(simulator_->all_counters(), layout, report_);
     for (size_t i = 0; i < layout.launches.size() && !report_.launches().empty(); ++i) {
-      report_.mutable_launches(layout.origins[i].step)
-          ->set_ran_in_library(driver_->UsesLibrary(layout.launches[i]));
+      proto::LaunchReport& launch = *report_.mutable_launches(layout.origins[i].step);
+      launch.set_ran_in_library(driver_->UsesLibrary(layout.launches[i]));
+      if (!launch.grid().empty()) launch.set_grid(0, layout.launches[i].grid.x);
     }
   }
 
@@ -249,7 +254,7 @@ class Job {
     if (driver_ == nullptr) {
       ASSIGN_OR_RETURN(outputs_, EvaluateGraph());
     } else {
-      ASSIGN_OR_RETURN(executor_, Executor::Create(programs_.front(), driver_.get(), sizes_));
+      RETURN_IF_ERROR(CreateExecutor());
       ASSIGN_OR_RETURN(outputs_, executor_->Run(inputs_));
       ReportLaunches();
     }
@@ -264,7 +269,7 @@ class Job {
       RETURN_IF_ERROR(Timed(median, [&] { return EvaluateGraph(); }).status());
     } else {
       const TimingOptions once{.warm_up_samples = 0, .samples = 1, .rotate_buffers = false};
-      ASSIGN_OR_RETURN(executor_, Executor::Create(programs_.front(), driver_.get(), sizes_));
+      RETURN_IF_ERROR(CreateExecutor());
       ASSIGN_OR_RETURN(median, executor_->MedianMicroseconds(
                                    inputs_, simulator_ != nullptr ? once : TimingOptions()));
       if (simulator_ == nullptr && !driver_->target().cpu) {

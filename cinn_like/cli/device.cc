@@ -69,7 +69,7 @@ class DeviceChoice {
   absl::StatusOr<OpenedDevice> InSimulator(std::string remark) const {
     Target target = asked_.value_or(H100());
     if (const Program* const program = FirstForGpu(programs_)) {
-      ASSIGN_OR_RETURN(target, TargetNamed(program->code.target()));
+      ASSIGN_OR_RETURN(target, ParseTarget(program->code.target()));
     }
     auto simulator = std::make_unique<WatchedSimulator>(
         target, SimulatorOptions{.sample_blocks = flags_.sample_blocks});

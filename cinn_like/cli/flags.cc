@@ -32,7 +32,11 @@ DEFINE_string(
     device, "auto",
     "=auto|cuda|cuda:N|cpu|sim|reference\n`sim` interprets the GPU code, slowly and with checks. "
     "`reference` evaluates\nthe graph without compiling it. `auto` takes a GPU, or else "
-    "the CPU, or `sim`\nif the target is a GPU.");
+    "the CPU, or `sim`\nif the target is a GPU. Given to `compile` or `explain`, it plans for that "
+    "very\ndevice, in place of the usual card of a target.");
+DEFINE_string(reserved_sms, "0",
+              "=N\nLeave N of a GPU's SMs to other work, such as NCCL's kernels. Grids that stay\n"
+              "resident take only the rest, and at least 8.");
 DEFINE_string(threads, "0",
               "=N\nHow many threads run kernels on the CPU; the default is one for each core.\n"
               "Results do not depend on it.");
@@ -70,8 +74,8 @@ DEFINE_string(schedule, "",
 DEFINE_string(dump_ir, "",
               "=DIR\nWrite the graph, the groups and each kernel's IR after each pass.");
 DEFINE_int64(sample_blocks, 0,
-             "=N\nSimulate only about N blocks of a one-launch program. --check then "
-             "compares\nwhat those wrote.");
+             "=N\nSimulate only about N blocks of each launch. --check then compares what those\n"
+             "wrote, and needs a program of one launch.");
 DEFINE_string(
     dims, "",
     "=NAME=SIZE,...\nSizes of symbolic dimensions, such as batch=8,sequence=128. One that is\n"
@@ -111,17 +115,17 @@ struct CommandInfo {
 };
 
 constexpr absl::string_view kCommonFlags =
-    "inputs target dims numerics precision tf32 libraries tune cache_dir keep disable fusion "
-    "schedule report html dot dump_dir dump_ir";
+    "inputs target device dims numerics precision tf32 libraries tune reserved_sms cache_dir keep "
+    "disable fusion schedule report html dot dump_dir dump_ir";
 constexpr std::array<CommandInfo, 4> kCommands = {{
     {Command::kCompile, "compile",
      "Compile a model to kernels for a GPU or a CPU. This needs no GPU.",
      "model.onnx --dims=batch=8 --target=sm_90 --output=model.cinn", "output"},
     {Command::kRun, "run", "Compile a model and run it once.",
      "model.onnx --inputs=in.npz --outputs=out.npz --check",
-     "device threads outputs check repro_dir sample_blocks"},
+     "threads outputs check repro_dir sample_blocks"},
     {Command::kBench, "bench", "Compile a model and time a run, and each of its launches.",
-     "model.onnx --device=cuda", "device threads trace"},
+     "model.onnx --device=cuda", "threads trace"},
     {Command::kExplain, "explain",
      "Show what is fused, how it is scheduled, and why the rest is not.",
      "model.onnx --target=sm_80 --html=plan.html", "why"},
@@ -233,7 +237,11 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
         "only `compile` takes several targets, and then none of --report, --html, --dot and "
         "--dump_dir");
   }
-  if (!invocation.open_dims.empty() && (command == Command::kRun || command == Command::kBench))
+  const bool runs = command == Command::kRun || command == Command::kBench;
+  invocation.opens_device = runs || IsGiven("device");
+  if (invocation.opens_device && invocation.targets.size() > 1)
+    return BadInput("give --device or several targets, not both");
+  if (!invocation.open_dims.empty() && runs)
     return BadInput("--dims: a run needs sizes; ranges are for `compile` and `explain`");
   ASSIGN_OR_RETURN(invocation.threads, ParseThreads(FLAGS_threads));
   absl::string_view card = FLAGS_device;
@@ -252,6 +260,8 @@ absl::StatusOr<Invocation> ReadFlags(Command command, std::string model) {
     return BadInput("'", invocation.model,
                     "' lacks the extension of a model: .onnx, .pbtxt, .pb or .cinn");
   }
+  if (invocation.device == Device::kReference && !runs)
+    return BadInput("--device=reference compiles nothing; it is for `run` and `bench`");
   if (invocation.device == Device::kReference &&
       (shows_kernels || !invocation.trace.empty() || !invocation.controls.dump_ir.empty()))
     return BadInput("--device=reference makes no kernels to dump, draw or trace");

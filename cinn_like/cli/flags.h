@@ -18,6 +18,8 @@ struct Invocation : Settings {
   Command command = Command::kRun;
   std::string model;
   Device device = Device::kAuto;
+  // Whether the command opens it. One that runs nothing does so only if --device is given.
+  bool opens_device = false;
   // Which card, for kCuda.
   int gpu = 0;
   int threads = 0;

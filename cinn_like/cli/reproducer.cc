@@ -26,6 +26,7 @@ std::vector<std::pair<std::string, std::string>> ReproducingFlags(const Invocati
   std::vector<std::pair<std::string, std::string>> flags = {
       {"target", given.targets.front().name()}};
   if (given.numerics == Numerics::kStrict) flags.emplace_back("numerics", "strict");
+  if (given.reserved_sms > 0) flags.emplace_back("reserved_sms", absl::StrCat(given.reserved_sms));
   if (!given.libraries) flags.emplace_back("libraries", "false");
   if (!given.controls.disabled.empty())
     flags.emplace_back("disable", absl::StrJoin(given.controls.disabled, ","));
@@ -43,7 +44,7 @@ absl::StatusOr<bool> ShowsFault(const CheckedRun& run, const Trial& trial, bool 
   ASSIGN_OR_RETURN(const Program program,
                    Compile(excerpt.graph, OptionsFor(settings, run.flags.targets.front())));
   ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor,
-                   Executor::Create(program, &run.driver));
+                   Executor::Create(program, &run.driver, {}, settings.reserved_sms));
   ASSIGN_OR_RETURN(const NamedTensors outputs, executor->Run(excerpt.inputs));
   if (is_nan) return std::ranges::any_of(outputs, HasNan, &NamedTensor::tensor);
   ASSIGN_OR_RETURN(const NamedTensors expected,

@@ -161,7 +161,7 @@ class Printer final : SourcePrinter {
     };
     const auto on_counter = [&] {
       return StrCat(Name(instruction.opcode), "(&counters[", Index(instruction.index), "], ",
-                    instruction.immediate, ")");
+                    Index(instruction.second), ")");
     };
     switch (instruction.opcode) {
       case Opcode::kThreadIndex:

@@ -60,12 +60,12 @@ void Mailbox::Put(Expr slot, Id mask) const {
   }
 }
 
-void Mailbox::Collect(Expr first, int64_t stride, int64_t count,
-                      absl::FunctionRef<Expr(Expr)> slot_of, Id mask) const {
+void Mailbox::Collect(Expr first, int64_t stride, Expr count, absl::FunctionRef<Expr(Expr)> slot_of,
+                      Id mask) const {
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const State identity = accumulators_[i]->Identity();
     std::vector<State> states;
-    for (int64_t offset = 0; offset < count; offset += stride) {
+    for (int64_t offset = 0; offset < count.range().max; offset += stride) {
       if (states.size() == kMostStatesHeld) {
         accumulators_[i]->Assign(states);
         states = {accumulators_[i]->state};

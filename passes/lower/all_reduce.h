@@ -29,8 +29,9 @@ class Mailbox {
 
   void Put(Expr slot, kir::Id mask) const;
   // Sets each accumulator to the merger of slots `slot_of(first + i * stride)`, for all of those
-  // numbers that are below `count`. Where `mask` fails, that is nothing.
-  void Collect(Expr first, int64_t stride, int64_t count, absl::FunctionRef<Expr(Expr)> slot_of,
+  // numbers that are below `count`. Where `mask` fails, that is nothing. The merges are unrolled
+  // for the most that `count` can be.
+  void Collect(Expr first, int64_t stride, Expr count, absl::FunctionRef<Expr(Expr)> slot_of,
                kir::Id mask = kir::kNone) const;
   // Likewise from one slot in each of those blocks of the cluster. `stride` divides `count`.
   void CollectFromPeers(Expr first, int64_t stride, int64_t count, Expr slot) const;

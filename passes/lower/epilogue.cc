@@ -62,8 +62,8 @@ void Epilogue::Gather(const TileWork& work, State state,
   };
   for (int64_t i = 0; i < count; ++i) b_.Store(partials, at(work.split, i), state[i]);
   b_.If(b_.Emit({.opcode = Opcode::kArriveLast,
-                 .immediate = tiling.splits,
-                 .index = work.tile + b_.AllocateCounters(tiles)}),
+                 .index = work.tile + b_.AllocateCounters(tiles),
+                 .second = tiling.splits}),
         [&] {
           std::vector<Id*> carried;
           for (int64_t i = 0; i < count; ++i)

@@ -27,7 +27,7 @@ Expr SlotOf(const Schedule& schedule, int64_t columns, Expr block, Expr column) 
 Mailbox Publish(kir::Builder& b, const Schedule& schedule, const ThreadLayout& layout,
                 int64_t columns, std::vector<Accumulator>& accumulators) {
   const Mailbox table(b, kir::Buffer::kWorkspace, {accumulators.data()},
-                      SlotOf(schedule, columns, schedule.rows.blocks, 0));
+                      SlotOf(schedule, columns, layout.grid.rows, 0));
   const int vector = schedule.VectorFor(columns);
   for (int64_t i = 0; i < accumulators.size(); ++i) {
     const Expr column =
@@ -58,8 +58,8 @@ void FinishAcrossRows(LoweringContext& context, const Group& group, const Schedu
     const int64_t columns = group.stages[stage].columns;
     tables[columns].emplace_back(stage, Publish(b, schedule, layout, columns, accumulators));
   }
-  const int64_t blocks = schedule.rows.blocks;
-  b.Emit({.opcode = Opcode::kGridBarrier, .immediate = blocks, .index = b.AllocateCounters(1)});
+  const Expr blocks = layout.grid.rows;
+  b.Emit({.opcode = Opcode::kGridBarrier, .index = b.AllocateCounters(1), .second = blocks});
 
   // The blocks share out the columns, and each sums its own down the table.
   for (const auto& entry : tables) {

@@ -199,10 +199,16 @@ Expr Builder::BindValue(absl::string_view name, Id value, Expr extent) {
 
 void Builder::For(const Loop& loop, absl::Span<Id* const> carried,
                   absl::FunctionRef<void(Expr)> body) {
+  if (!loop.step.is_constant()) {
+    const Expr turns = CeilDiv(Max(loop.limit - loop.first, 0), loop.step);
+    return For({"turn", 0, turns}, carried, [&](Expr turn) {
+      body(Bind(loop.name, loop.first + turn * loop.step, loop.limit));
+    });
+  }
   // A symbol with one value would be a constant, which cannot count.
   const Expr counter = NewSymbol(loop.name, loop.limit.range().max < 2 ? 2 : loop.limit);
   AppendCarrying({.opcode = Opcode::kFor,
-                  .immediate = loop.step,
+                  .immediate = loop.step.value(),
                   .index = loop.first,
                   .second = loop.limit,
                   .symbol = counter},

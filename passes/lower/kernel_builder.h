@@ -65,7 +65,8 @@ class Builder {
     absl::string_view name;
     Expr first;
     Expr limit;
-    int64_t step = 1;
+    // A positive size.
+    Expr step = 1;
   };
   // `body` reads and updates the values that `carried` points to, and so does the loop as a whole.
   void For(const Loop& loop, absl::Span<Id* const> carried, absl::FunctionRef<void(Expr)> body);

@@ -62,7 +62,7 @@ enum class Opcode : uint8_t {
   kBarrier,        // For the block.
   kClusterArrive,  // The two halves of a barrier for the cluster.
   kClusterWait,
-  kGridBarrier,    // For the `immediate` blocks that share counter `index`.
+  kGridBarrier,    // For the `second` blocks that share counter `index`.
   kArriveLast,     // Whether this block is the last of them to get here. It does not wait.
   kAwaitPrevious,  // Waits for the launch before this one, and lets the next one start.
 

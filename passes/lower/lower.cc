@@ -10,6 +10,7 @@
 #include "passes/lower/lower_dots.h"
 #include "passes/lower/lower_group.h"
 #include "passes/lower/lower_ordered.h"
+#include "passes/schedule/grid.h"
 
 namespace cinn_like {
 namespace {
@@ -42,14 +43,14 @@ void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kern
                              notable.empty() ? "cast" : absl::StrJoin(notable, "_"));
 }
 
-Expr BlocksOf(const Graph& graph, absl::Span<const ScheduledGroup> parts) {
+Expr BlocksOf(const Graph& graph, absl::Span<const ScheduledGroup> parts, Expr sms) {
   Expr blocks = 0;
   for (const ScheduledGroup& part : parts) {
     const Schedule& schedule = part.schedule();
-    blocks = blocks + (schedule.tiling ? schedule.tiling->Blocks(*part.group.dot)
-                       : part.group.Has(Stage::kInOrder)
-                           ? OrderedBlocks(graph, part.group, schedule)
-                           : schedule.RowBlocks(part.group.rows) * schedule.inner.blocks);
+    blocks =
+        blocks + (schedule.tiling ? BlocksOf(*part.group.dot, *schedule.tiling, sms)
+                  : part.group.Has(Stage::kInOrder) ? OrderedBlocks(graph, part.group, schedule)
+                                                    : GridOf(part.group, schedule, sms).blocks());
   }
   return blocks;
 }
@@ -60,7 +61,7 @@ void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts
   kir::Builder& b = context.builder;
   if (parts.size() == 1) {
     const Group& group = parts[0].group;
-    const Expr blocks = BlocksOf(context.graph, parts);
+    const Expr blocks = BlocksOf(context.graph, parts, context.sms);
     const auto lower = group.dot                    ? LowerDots
                        : group.Has(Stage::kInOrder) ? LowerOrdered
                                                     : LowerGroup;
@@ -70,7 +71,7 @@ void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts
     return;
   }
   const auto lower = parts.first(parts.size() / 2);
-  const Expr middle = first_block + BlocksOf(context.graph, lower);
+  const Expr middle = first_block + BlocksOf(context.graph, lower, context.sms);
   b.If(
       b.Below(b.block(), middle), [&] { LowerParts(context, lower, first_block); },
       [&] { LowerParts(context, parts.subspan(lower.size()), middle); });
@@ -135,10 +136,10 @@ std::vector<NodeId> TensorsOf(const PlannedLaunch& launch) {
 }
 
 LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const LowerOptions& options) {
-  kir::Builder builder =
-      options.cpu ? kir::Builder(options.cpu->lanes)
-                  : kir::Builder(BlocksOf(graph, launch), launch.front().schedule().threads());
-  LoweringContext context{graph, options.rounded, builder};
+  kir::Builder builder = options.cpu ? kir::Builder(options.cpu->lanes)
+                                     : kir::Builder(BlocksOf(graph, launch, options.sms),
+                                                    launch.front().schedule().threads());
+  LoweringContext context{graph, options.rounded, builder, options.sms};
 
   LoweredLaunch lowered{.tensors = TensorsOf(launch)};
   std::vector<NodeId> written;

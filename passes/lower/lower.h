@@ -17,6 +17,8 @@ struct LowerOptions {
   const std::vector<bool>& rounded;
   // Each gather reports an index out of range by its place in this list, counting from 1.
   const std::vector<NodeId>& gathers;
+  // From UsableSms.
+  Expr sms;
   // The kernel may start while the launch before it still runs, and waits for that itself.
   bool overlaps_previous = false;
   // The tensors that may share their memory with another of the launch's.

@@ -23,6 +23,8 @@ struct Batch {
   std::vector<Place> places;
   // The step of the first vector; nothing for a row's head and tail.
   std::optional<Expr> first_step;
+  // Shared memory has room to keep it.
+  bool has_room = false;
 };
 
 class GroupLowering {
@@ -32,7 +34,7 @@ class GroupLowering {
         b_(context.builder),
         group_(group),
         schedule_(schedule),
-        layout_(schedule, block, b_.thread()) {}
+        layout_(b_, schedule, GridOf(group, schedule, context.sms), block) {}
 
   void Run() {
     for (int i = 0; i < group_.stages.size(); ++i) {
@@ -43,10 +45,10 @@ class GroupLowering {
                                                      schedule_.VectorFor(stage.columns);
       sums_.push_back({i, std::vector<Accumulator>(count, NewAccumulator(stage))});
     }
-    if (schedule_.RowBlocks(group_.rows) == Tiles()) {
+    if (layout_.grid.rows == Tiles()) {
       Tile(layout_.row_block);
     } else {
-      b_.For({"tile", layout_.row_block, Tiles(), schedule_.rows.blocks}, ColumnStates(),
+      b_.For({"tile", layout_.row_block, Tiles(), layout_.grid.rows}, ColumnStates(),
              [&](Expr tile) {
                Tile(tile);
                // The next tile writes the scratch that this one read.
@@ -88,7 +90,7 @@ class GroupLowering {
         rows_.push_back({first + lane, is_whole ? kNone : b_.Below(first + lane, group_.rows)});
     }
     results_.assign(rows_.size(), RowResults(group_.stages.size()));
-    inner_blocks_ = schedule_.inner.blocks;
+    inner_blocks_ = layout_.grid.inner;
     inner_block_ = layout_.inner_block;
     Passes(0);
     if (schedule_.exchange == Exchange::kCluster) b_.Emit({.opcode = Opcode::kClusterWait});
@@ -103,7 +105,7 @@ class GroupLowering {
       AllReduceInBlock(b_, shared.axis(), shared.accumulators());
       if (schedule_.exchange == Exchange::kCluster) {
         ExchangeInCluster(shared);
-      } else if (schedule_.exchange != Exchange::kNone && inner_blocks_ > 1) {
+      } else if (schedule_.exchange != Exchange::kNone && inner_blocks_ != 1) {
         return ExchangeThroughWorkspace(shared);
       }
       shared.HandBack();
@@ -123,7 +125,7 @@ class GroupLowering {
 
   // Then runs the remaining passes.
   void ExchangeThroughWorkspace(const SharedRows& shared) {
-    const int64_t blocks = schedule_.inner.blocks;
+    const Expr blocks = layout_.grid.inner;
     const ThreadAxis axis = shared.axis();
     const int rows = schedule_.threads() / axis.threads;
     const Mailbox mailbox(b_, kir::Buffer::kWorkspace, shared.accumulators(),
@@ -134,10 +136,9 @@ class GroupLowering {
     mailbox.Put(slot_of(inner_block_), b_.Below(axis.Along(b_.thread()), 1));
 
     const bool all_wait = schedule_.exchange == Exchange::kGrid;
-    const Id arrival = b_.Emit(
-        {.opcode = all_wait ? Opcode::kGridBarrier : Opcode::kArriveLast,
-         .immediate = blocks,
-         .index = layout_.row_block + b_.AllocateCounters(schedule_.RowBlocks(group_.rows))});
+    const Id arrival = b_.Emit({.opcode = all_wait ? Opcode::kGridBarrier : Opcode::kArriveLast,
+                                .index = layout_.row_block + b_.AllocateCounters(layout_.grid.rows),
+                                .second = blocks});
     b_.If(all_wait ? kNone : arrival, [&] {
       mailbox.Collect(axis.Along(b_.thread()), axis.threads, blocks, slot_of);
       AllReduceInBlock(b_, axis, shared.accumulators());
@@ -201,11 +202,11 @@ class GroupLowering {
   // Visits this thread's points on an inner axis: the whole vectors, then what lies around them.
   void Sweep(Expr length) {
     const int vector = schedule_.VectorFor(length);
-    const int64_t width = inner_blocks_ * schedule_.inner.threads;
+    const Expr width = inner_blocks_ * schedule_.inner.threads;
     const Expr self = inner_block_ * schedule_.inner.threads + layout_.inner_thread;
     const Expr head = HeadOfRow(rows_[0].index, length, vector);
-    const auto visit_steps = [&](Expr first, int64_t count) {
-      Batch batch{length, vector, {}, first};
+    const auto visit_steps = [&](Expr first, int64_t count, bool has_room) {
+      Batch batch{length, vector, {}, first, has_room};
       for (int64_t step = 0; step < count; ++step) {
         const Expr start = head + ((first + step) * width + self) * vector;
         const Id mask = b_.Below(start + (vector - 1), length);
@@ -213,31 +214,45 @@ class GroupLowering {
       }
       Visit(batch);
     };
-
-    const Expr steps = CeilDiv(length / vector, width);
     const int unroll = schedule_.inner.unroll;
-    const auto loop = [&](Expr trips) {
-      Loop(length, trips, [&](Expr trip) { visit_steps(trip * unroll, unroll); });
+    const auto loop = [&](int64_t first, Expr trips, bool has_room) {
+      Loop(length, trips, [&](Expr trip) { visit_steps(first + trip * unroll, unroll, has_room); });
     };
+
+    // A card with fewer SMs has fewer blocks for the row, and each takes more steps than planned.
+    const Expr steps = CeilDiv(length / vector, width);
+    const int64_t planned_width = width.range().max;
+    const Expr planned_steps = CeilDiv(length / vector, planned_width);
+    const bool keeps = schedule_.residence == Residence::kShared;
     if (schedule_.residence == Residence::kRegisters) {
-      visit_steps(0, steps.range().max);
+      visit_steps(0, steps.range().max, keeps);
+    } else if (!keeps && steps != planned_steps) {
+      loop(0, CeilDiv(steps, unroll), keeps);
     } else if (!length.is_constant()) {
-      loop(CeilDiv(steps, unroll));
+      const Expr kept_steps = steps == planned_steps ? steps : Min(steps, KeptSteps(length));
+      loop(0, CeilDiv(kept_steps, unroll), keeps);
     } else {
       // The whole trips need no masks.
-      const int64_t trips = (length.value() - head.range().max) / vector / width / unroll;
-      if (trips == 1) b_.Forgetting([&] { visit_steps(0, unroll); });
-      if (trips > 1) loop(trips);
-      b_.Forgetting([&] { visit_steps(trips * unroll, steps.value() - trips * unroll); });
+      const int64_t trips = (length.value() - head.range().max) / vector / planned_width / unroll;
+      const int64_t rest = planned_steps.value() - trips * unroll;
+      if (trips == 1) b_.Forgetting([&] { visit_steps(0, unroll, keeps); });
+      if (trips > 1) loop(0, trips, keeps);
+      b_.Forgetting([&] { visit_steps(trips * unroll, rest, keeps); });
+    }
+    // Each pass reads again what shared memory has no room for.
+    if (keeps && steps != planned_steps) {
+      const int64_t kept = KeptSteps(length);
+      loop(kept, CeilDiv(Max(steps - kept, 0), unroll), /*has_room=*/false);
     }
 
     if (length % vector == 0) return;
     Batch edges{length};
     // An open row may end before its head does.
     const Expr tail = head + Max(length - head, 0) / vector * vector;
-    for (int64_t offset = 0; offset < vector - 1; offset += width) {
-      edges.places.push_back({self + offset, b_.Below(self + offset, Min(head, length))});
-      edges.places.push_back({tail + self + offset, b_.Below(tail + self + offset, length)});
+    for (int64_t step = 0; step * width.range().min < vector - 1; ++step) {
+      const Expr place = self + step * width;
+      edges.places.push_back({place, b_.Below(place, Min(head, length))});
+      edges.places.push_back({tail + place, b_.Below(tail + place, length)});
     }
     std::erase_if(edges.places, [&](const Place& place) { return b_.IsNever(place.mask); });
     Visit(edges);
@@ -258,8 +273,7 @@ class GroupLowering {
       if (term.length != batch.length) continue;
       if (schedule_.transposes_in_shared && IsTransposed(group_, term)) {
         transposed.push_back(load);
-      } else if (schedule_.residence == Residence::kShared && IsKeptInShared(group_, term) &&
-                 batch.first_step) {
+      } else if (batch.has_room && IsKeptInShared(group_, term)) {
         LoadKept(load, batch, points);
       } else if (!IsNeeded(term) || ahead++ < kMostLoadsAhead) {
         for (Point& point : points) point.Loaded(load);
@@ -419,7 +433,7 @@ class GroupLowering {
   Expr tile_;
   std::vector<Place> rows_;
   std::vector<RowResults> results_;
-  int64_t inner_blocks_ = 1;
+  Expr inner_blocks_ = 1;
   Expr inner_block_;
   absl::flat_hash_map<TermId, int> kept_;
 
@@ -430,13 +444,19 @@ class GroupLowering {
 
 }  // namespace
 
-ThreadLayout::ThreadLayout(const Schedule& schedule, Expr block, Expr thread)
-    : row_axis{schedule.rows.threads, schedule.rows_fastest ? 1 : schedule.inner.threads},
+ThreadLayout::ThreadLayout(kir::Builder& builder, const Schedule& schedule, Grid grid, Expr block)
+    : grid(grid),
+      row_axis{schedule.rows.threads, schedule.rows_fastest ? 1 : schedule.inner.threads},
       inner_axis{schedule.inner.threads, schedule.rows_fastest ? schedule.rows.threads : 1},
-      row_thread(row_axis.Along(thread)),
-      inner_thread(inner_axis.Along(thread)),
-      row_block(block / schedule.inner.blocks),
-      inner_block(block % schedule.inner.blocks) {}
+      row_thread(row_axis.Along(builder.thread())),
+      inner_thread(inner_axis.Along(builder.thread())),
+      row_block(block / grid.inner),
+      inner_block(block % grid.inner) {
+  if (grid.inner.is_constant()) return;
+  // The algebra would not know the ranges of these two.
+  row_block = builder.Bind("row_block", row_block, grid.rows);
+  inner_block = builder.Bind("inner_block", inner_block, grid.inner);
+}
 
 void LowerGroup(LoweringContext& context, const Group& group, const Schedule& schedule,
                 Expr block) {

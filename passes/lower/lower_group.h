@@ -3,7 +3,7 @@
 
 #include "passes/lower/all_reduce.h"
 #include "passes/lower/point.h"
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/grid.h"
 
 namespace cinn_like {
 
@@ -12,8 +12,9 @@ void LowerGroup(LoweringContext& context, const Group& group, const Schedule& sc
 
 // Where a thread is in a schedule.
 struct ThreadLayout {
-  ThreadLayout(const Schedule& schedule, Expr block, Expr thread);
+  ThreadLayout(kir::Builder& builder, const Schedule& schedule, Grid grid, Expr block);
 
+  Grid grid;
   ThreadAxis row_axis;
   ThreadAxis inner_axis;
   Expr row_thread;

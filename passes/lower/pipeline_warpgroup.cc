@@ -4,6 +4,7 @@
 
 #include "hlir/target.h"
 #include "passes/lower/pipeline.h"
+#include "passes/schedule/grid.h"
 
 namespace cinn_like {
 namespace {
@@ -143,9 +144,11 @@ class Specialized final : public Pipeline {
   void ForEachItem(Expr block, absl::FunctionRef<void(const TileWork&)> body) {
     slot_ = b_.Constant(kI32, 0);
     turn_ = 0;
-    const Expr tiles = tiling_.Tiles(context_.profile.shape);
-    const int blocks = tiling_.persistent_blocks;
-    if (tiling_.Blocks(context_.profile.shape) == tiles) return body(Locate(context_, block));
+    const DotShape& shape = context_.profile.shape;
+    const Expr tiles = tiling_.Tiles(shape);
+    if (BlocksOf(shape, tiling_, context_.lowering.sms) == tiles)
+      return body(Locate(context_, block));
+    const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
     if (context_.profile.key_bounds.empty()) {
       return b_.For({"item", block, tiles, blocks}, {&slot_}, [&](Expr item) {
         turn_ = item / blocks;
@@ -164,7 +167,7 @@ class Specialized final : public Pipeline {
   // Every tile has as many steps, so a team knows how many slots the other takes in between.
   void ForEachItemOfTeam(Expr block, absl::FunctionRef<void(const TileWork&)> body) {
     const DotShape& shape = context_.profile.shape;
-    const int64_t blocks = tiling_.persistent_blocks;
+    const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
     const int slots = 2 * stages_;
     b_.For({"item", block + team_ * blocks, tiling_.Tiles(shape), tiling_.teams * blocks}, {},
            [&](Expr item) {

@@ -15,6 +15,8 @@ struct LoweringContext {
   // From RoundedNodes.
   const std::vector<bool>& rounded;
   kir::Builder& builder;
+  // From UsableSms.
+  Expr sms;
   // The kernel's parameter for each tensor that it reads or writes.
   absl::flat_hash_map<NodeId, int> buffers;
   // The number by which each gather reports an index out of range.

@@ -275,7 +275,7 @@ void AcrossRows(Proposals& p) {
     for (auto [threads, blocks_per_sm] : {std::pair(512, 2), {256, 3}, {512, 1}, {256, 1}}) {
       Schedule resident = p.Complete(schedule, threads);
       resident.blocks_per_sm = blocks_per_sm;
-      // The grid cannot grow later, so it is made for the most rows that there can be.
+      // The grid does not grow with the rows, so it is made for the most that there can be.
       const int64_t most = CeilDiv(p.group.rows, resident.rows_per_block()).range().max;
       resident.rows.blocks = std::min<int64_t>(most, int64_t{blocks_per_sm} * p.target.sm_count);
       p.Offer(resident);

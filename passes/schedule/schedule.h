@@ -65,11 +65,8 @@ struct Schedule {
   std::optional<CpuTiling> cpu_tiling;
 
   int threads() const { return tiling ? tiling->threads() : rows.threads * inner.threads; }
-  // At the typical sizes.
+  // At the typical sizes, on the planned card. GridOf gives the count for any.
   int64_t blocks() const { return rows.blocks * inner.blocks; }
-  Expr RowBlocks(Expr row_count) const {
-    return grows_with_rows ? CeilDiv(row_count, rows_per_block()) : rows.blocks;
-  }
   int rows_per_thread() const { return rows.unroll * rows.vector; }
   int64_t rows_per_block() const { return int64_t{rows_per_thread()} * rows.threads; }
 

@@ -29,7 +29,7 @@ struct Tiling {
   int splits = 1;
   // Tiles are taken in bands of this many rows, so that those in flight share operands in L2.
   int band = 1;
-  // If not 0, this many blocks take turns at the tiles.
+  // If not 0, this many blocks take turns at the tiles on the planned card.
   int persistent_blocks = 0;
   // cuBLASLt does the work where it is there, and the tiles are the alternative.
   bool library = false;
@@ -46,9 +46,6 @@ struct Tiling {
   }
   Expr Tiles(const DotShape& shape) const {
     return shape.batch * CeilDiv(shape.m, m) * CeilDiv(shape.n, n);
-  }
-  Expr Blocks(const DotShape& shape) const {
-    return persistent_blocks > 0 ? Min(Tiles(shape), persistent_blocks) : Tiles(shape) * splits;
   }
 
   // Such as "wgmma, tiles 128 x 256 x 64, 8 x 1 warps, 4 stages, 132 persistent blocks".

@@ -10,15 +10,6 @@ namespace {
 // The share of the memory bus's peak that a good kernel reaches.
 constexpr double kAttainableShare = 0.9;
 
-// The newest known target that is not newer than `arch`.
-std::optional<Target> NearestTarget(int arch) {
-  std::optional<Target> nearest;
-  for (const Target& known : KnownTargets()) {
-    if (known.arch <= arch && (!nearest || known.arch > nearest->arch)) nearest = known;
-  }
-  return nearest;
-}
-
 }  // namespace
 
 absl::StatusOr<Card> DescribeCard(const Api& api, int ordinal) {
@@ -52,7 +43,6 @@ absl::StatusOr<Card> DescribeCard(const Api& api, int ordinal) {
         absl::StrCat(card.name, " (sm_", arch, ") is too old: sm_80 (Ampere) or later is needed"));
   }
   Target& target = card.target = *nearest;
-  target.arch = arch;
   correct(target.sm_count, attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   correct(target.threads_per_sm, attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR));
   correct(target.blocks_per_sm, attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR));

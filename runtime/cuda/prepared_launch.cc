@@ -125,7 +125,8 @@ absl::Status PreparedLaunch::Admit(const Target& target, LoadedKernel& kernel) {
   if (needed <= resident) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("its ", launch_.cooperative ? "cooperative grid" : "cluster", " needs ", needed,
-                   " blocks resident at once, and the card holds ", resident));
+                   " blocks resident at once, and the card holds ", resident,
+                   ": compile the model again, with --device"));
 }
 
 absl::StatusOr<int64_t> PreparedLaunch::ResidentBlocks(const Target& target) {

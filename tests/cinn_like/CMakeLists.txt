@@ -8,7 +8,7 @@ target_sources(kernel_test PRIVATE kernel_harness.cc)
 # The same tests on the CPU, but for those that are about a GPU's plans or code, and those that
 # always run on the CPU.
 set(gpu_only
-    Counted/* StreamedTraffic.* Generate.AKernelThatSpills* Generate.ACooperativeGrid*
+    Sms/* Counted/* StreamedTraffic.* Generate.AKernelThatSpills* Generate.ACooperativeGrid*
     Generate.KernelsCompileAndRunForEveryTarget Generate.WhatAnEarlierLaunch* WideIndices.TheLargest*
     OpenSizes.Bounded* OpenSizes.Unbounded* OpenSizes.AnOpenRowStays* OpenSizes.ABroadcastDivides*
     OpenSizes.DotsKeepNarrow* Reduction/EveryCombiner.IsRightWh* Reduction/EveryCombiner.IsRightWi*

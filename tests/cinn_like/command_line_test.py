@@ -15,12 +15,12 @@ import pytest
 import safetensors.numpy
 
 ROOT = Path(__file__).parents[2]
-COMMON_FLAGS = """inputs target dims numerics precision tf32 libraries tune cache_dir keep disable
-    fusion schedule report html dot dump_dir dump_ir"""
+COMMON_FLAGS = """inputs target device dims numerics precision tf32 libraries tune reserved_sms
+    cache_dir keep disable fusion schedule report html dot dump_dir dump_ir"""
 OWN_FLAGS = {
     "compile": "output",
-    "run": "device threads outputs check repro_dir sample_blocks",
-    "bench": "device threads trace",
+    "run": "threads outputs check repro_dir sample_blocks",
+    "bench": "threads trace",
     "explain": "why",
 }
 
@@ -489,7 +489,7 @@ def test_the_report_can_go_to_a_pipe(shell):
         ("run scale.pbtxt --sample_blocks=2", "needs --device=sim"),
         ("run scale.pbtxt --device=sim --sample_blocks=-1", "negative"),
         ("run scale.pbtxt --device=sim --sample_blocks=2 --outputs=out.npz", "incomplete"),
-        ("run two_launches.pbtxt --device=sim --sample_blocks=2", "one launch"),
+        ("run two_launches.pbtxt --device=sim --sample_blocks=2 --check", "one launch"),
     ],
 )
 def test_a_bad_command_is_refused(shell, line, cause):

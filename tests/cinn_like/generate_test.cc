@@ -63,8 +63,12 @@ TEST(Generate, AKernelThatSpillsTakesAnotherSchedule) {
 }
 
 TEST(Generate, ACooperativeGridThatDoesNotFitTakesAnotherSchedule) {
-  const Schedule crowded{
-      .rows = {.blocks = 2}, .inner = {.blocks = 32, .threads = 512}, .exchange = Exchange::kGrid};
+  // Each block keeps 16 KiB of its row, and an SM has 32.
+  const Schedule crowded{.rows = {.blocks = 2},
+                         .inner = {.blocks = 4, .threads = 256, .vector = 4},
+                         .residence = Residence::kShared,
+                         .exchange = Exchange::kGrid,
+                         .blocks_per_sm = 3};
   EXPECT_THAT(SoftmaxTryingFirst(crowded), AllOf(MatchesReference(), IsOneKernel(Ne(crowded))));
 }
 

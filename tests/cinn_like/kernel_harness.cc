@@ -82,8 +82,15 @@ absl::Status Scramble(const NamedTensors& outputs, const Executor& executor, Dri
 }
 
 std::shared_ptr<Driver> DeviceFor(const TestOptions& options) {
-  return options.simulate ? std::make_shared<Simulator>(options.target)
-                          : OpenTestDevice(options.target);
+  Target card = options.target;
+  card.sm_count = options.sms.value_or(card.sm_count);
+  return options.simulate ? std::make_shared<Simulator>(card) : OpenTestDevice(card);
+}
+
+absl::StatusOr<std::unique_ptr<Executor>> ExecutorFor(const Program& program, Driver& driver,
+                                                      const TestOptions& options) {
+  const int spare = driver.target().sm_count - options.sms.value_or(options.target.sm_count);
+  return Executor::Create(program, &driver, {}, std::max(spare, 0));
 }
 
 // `graph` has the executor's sizes. If it is ill formed at those, the program runs first all the
@@ -199,7 +206,7 @@ Outcome Execute(const Builder& builder, const TestOptions& options) {
   Outcome outcome = CompileOnly(builder, options);
   if (!outcome.status.ok()) return outcome;
   const std::shared_ptr<Driver> driver = DeviceFor(options);
-  const auto executor = Executor::Create(*outcome.runnable, driver.get());
+  const auto executor = ExecutorFor(*outcome.runnable, *driver, options);
   outcome.status = executor.ok() ? RunTwice(builder.graph(), options, **executor, *driver, outcome)
                                  : executor.status();
   return outcome;
@@ -223,7 +230,7 @@ Outcome OpenProgram::RunAt(const SizesByName& sizes, const NamedTensors& inputs)
 
 absl::Status OpenProgram::Run(const SizesByName& sizes, Outcome& outcome) {
   if (executor_ == nullptr) {
-    ASSIGN_OR_RETURN(executor_, Executor::Create(*compiled_.runnable, driver_.get()));
+    ASSIGN_OR_RETURN(executor_, ExecutorFor(*compiled_.runnable, *driver_, options_));
   }
   NamedSizes used;
   for (const proto::Dimension& dimension : compiled_.program->dimensions())

@@ -13,6 +13,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -51,6 +52,9 @@ struct TestOptions {
   std::function<void(Plan&)> edit_plan;
   // Runs in the simulator even if there is a GPU, for its counters.
   bool simulate = false;
+  // The SMs that resident grids get as the program runs, if not those of `target`. A GPU that has
+  // fewer gives what it has.
+  std::optional<int> sms;
 };
 
 // What became of a graph. After a failure, the later fields are empty.

@@ -93,6 +93,61 @@ def test_a_compiled_model_serves_any_size_without_nvrtc(cinn_like, gpu, monkeypa
         assert gpu()["cuModuleLoadData"] > 0
 
 
+@pytest.mark.parametrize(
+    ("workload", "dims"),
+    [
+        ("layer_norm_backward", "rows=4224,columns=256"),
+        ("cross_entropy", "rows=2112,classes=1003"),
+        ("batch_norm_relu_nhwc", "batch=8,channels=64"),
+    ],
+)
+def test_a_cooperative_grid_takes_its_size_from_the_card(
+    cinn_like, gpu, monkeypatch, workload, dims
+):
+    model = (WORKLOADS / f"{workload}.pbtxt", f"--dims={dims}")
+    ask(cinn_like, "run", *model, "--device=reference", "--outputs=expected.npz")
+    _, planned = ask(cinn_like, "compile", *model, "--target=sm_90", "--output=m.cinn")
+    grids = []
+    for sms, flags in ((8, []), (132, ["--reserved_sms=18"]), (114, [])):
+        monkeypatch.setenv("MOCK_CUDA_SMS", str(sms))
+        _, ran = ask(cinn_like, "run", Path("m.cinn"), "--outputs=got.npz", *flags)
+        assert gpu()["cooperative"] == 1
+        grids.append(blocks_of(ran))
+        got, expected = (np.load(cinn_like.folder / f"{n}.npz") for n in ("got", "expected"))
+        for name, wanted in expected.items():
+            np.testing.assert_allclose(got[name], wanted, rtol=2e-3, atol=2e-3)
+    assert grids[0] < grids[1] == grids[2] < blocks_of(planned)
+
+
+def blocks_of(report):
+    (launch,) = report["launches"]
+    return int(launch["grid"][0])
+
+
+def test_compile_plans_for_the_device_that_it_is_given(cinn_like, monkeypatch):
+    monkeypatch.setenv("MOCK_CUDA_ARCH", "89")
+    monkeypatch.setenv("MOCK_CUDA_SMS", "128")
+    model = WORKLOADS / "layer_norm_backward.pbtxt"
+    for flags, sms in ((["--device=cuda"], 128), (["--device=cuda:0", "--reserved_sms=28"], 100)):
+        _, report = ask(cinn_like, "compile", model, *flags)
+        assert report["target"] == "sm_89" and blocks_of(report) % sms == 0
+    assert "cannot run code for sm_90" in failure(
+        cinn_like, "compile", model, "--device=cuda", "--target=sm_90"
+    )
+
+
+def test_code_that_needs_more_shared_memory_than_a_later_card_has_is_not_chosen(
+    cinn_like, monkeypatch
+):
+    monkeypatch.setenv("MOCK_CUDA_ARCH", "86")
+    model = (LINEAR[0], "--dims=m=128,n=256,k=64", "--schedule=*:m=128,n=256,k=64,stages=3")
+    ask(cinn_like, "compile", *model, "--target=sm_80", "--output=m.cinn")
+    message = failure(cinn_like, "run", "m.cinn")
+    assert re.search(
+        r"is sm_86, and has 101376 bytes of shared memory .* compile it again", message
+    )
+
+
 def test_a_result_that_does_not_recur_is_called_unsteady(cinn_like, monkeypatch):
     monkeypatch.setenv("MOCK_CUDA_GLITCH", "1")
     printed, report = ask(cinn_like, "run", SOFTMAX, "--check", status=1)
@@ -172,6 +227,28 @@ def through_the_c_api(cinn_like, script):
         done = subprocess.run(command, cwd=cinn_like.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr
+
+
+@pytest.mark.parametrize(("arch", "sms"), [(89, 128), (90, 114)])
+def test_a_training_step_is_planned_for_its_card(cinn_like, gpu, monkeypatch, arch, sms):
+    monkeypatch.setenv("MOCK_CUDA_ARCH", str(arch))
+    monkeypatch.setenv("MOCK_CUDA_SMS", str(sms))
+    # PyTorch has no tensors on this card, so those of the CPU are sent to it.
+    script = """
+import torch
+from torch import nn
+from cinn_like.torch import _options, backend
+_options.Options.session_flags = lambda options, device: ["--device=cuda"]
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.LayerNorm(256))
+x, weights = torch.randn(2304, 64), torch.randn(2304, 256)
+fast = torch.compile(model, backend=backend, options={"fallback": "error"})
+got, expected = (torch.autograd.grad(f(x), model.parameters(), weights) for f in (fast, model))
+torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-3)
+"""
+    through_the_c_api(cinn_like, script)
+    counts = dict(map(str.split, (cinn_like.folder / "cuda.log").read_text().splitlines()))
+    assert int(counts["cooperative"]) > 0
 
 
 def test_a_session_goes_on_after_running_out_of_memory(cinn_like, gpu, monkeypatch):

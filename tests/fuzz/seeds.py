@@ -108,9 +108,8 @@ def npy() -> Iterator[bytes]:
 def cinn() -> Iterator[bytes]:
     for file in files(FIXTURES, "*.cinn"):
         yield file
-        version, _, _, _, _, offset, size = struct.unpack_from("<7Q", file, 8)
-        if version == 2:
-            yield file[offset : offset + size]
+        offset, size = struct.unpack_from("<2Q", file, 48)
+        yield file[offset : offset + size]
     yield from files(HERE / "seeds", "*.txtpb")
 
 

@@ -46,11 +46,6 @@ TEST_F(ProgramFile, RoundTrips) {
   EXPECT_EQ(Text(Load(Save(program)).value()), Text({program}));
 }
 
-TEST_F(ProgramFile, StillOpensFormatVersion1) {
-  EXPECT_EQ(Text(LoadPrograms("tests/runtime/fixtures/version1.cinn").value()),
-            Text({SampleProgram()}));
-}
-
 TEST_F(ProgramFile, StillOpensFormatVersion2) {
   EXPECT_EQ(Text(LoadPrograms("tests/runtime/fixtures/version2.cinn").value()),
             Text({SampleProgram(), OpenProgram()}));
@@ -95,7 +90,7 @@ TEST_F(ProgramFile, EveryTruncationAndEveryFlippedByteIsNoticed) {
 
 TEST_F(ProgramFile, OtherFilesAreCalledWhatTheyAre) {
   std::string newer = Save(SampleProgram());
-  newer[8] = 3;
+  newer[8] = 4;
   EXPECT_THAT(Load(newer), FailsWith("from a newer version of cinn_like"));
   EXPECT_THAT(Load("some text"), FailsWith("not a compiled cinn_like program"));
   EXPECT_THAT(Load("version https://git-lfs.github.com/spec/v1\n"), FailsWith("Git LFS pointer"));

@@ -24,6 +24,7 @@ def compile(
     *,
     device: str = "auto",
     threads: int | None = None,
+    reserved_sms: int | None = None,
     target: str | Sequence[str] | None = None,
     **options: Any,
 ) -> Model:
@@ -33,6 +34,7 @@ def compile(
     `target` names others. The other options are flags of `cinn_like compile`, such as
     `dims={"batch": 8}` and `precision="float16"`.
     """
+    options["reserved_sms"] = reserved_sms
     flags = to_flags(options | ({"device": device} if target is None else {"target": target}))
     if isinstance(model, str | os.PathLike):
         program = Program.from_file(model, flags)
@@ -45,7 +47,8 @@ def compile(
     else:
         kind = type(model).__name__
         raise InvalidArgumentError(f"expected a path, a Graph or an ONNX model, not a {kind}")
-    compiled = Model(program, to_flags({"device": device, "threads": threads}))
+    session = {"device": device, "threads": threads, "reserved_sms": reserved_sms}
+    compiled = Model(program, to_flags(session))
     if target is None:
         compiled.wait()  # Opens the device, so that its failures come from here.
     return compiled
@@ -57,11 +60,12 @@ def load(
     *,
     device: str = "auto",
     threads: int | None = None,
+    reserved_sms: int | None = None,
     dims: Mapping[str, int] | None = None,
 ) -> Model:
     """Loads a .cinn file. It holds machine code: load one only if you trust its author."""
-    flags = to_flags({"device": device, "threads": threads, "dims": dims})
-    loaded = Model(Program.load(path), flags)
+    session = {"device": device, "threads": threads, "reserved_sms": reserved_sms, "dims": dims}
+    loaded = Model(Program.load(path), to_flags(session))
     loaded.wait()
     return loaded
 

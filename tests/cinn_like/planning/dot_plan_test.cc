@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "passes/schedule/dot_profile.h"
+#include "passes/schedule/grid.h"
 #include "passes/schedule/library_call.h"
 #include "tests/cinn_like/planning/plan_matchers.h"
 
@@ -71,7 +72,8 @@ TEST(DotPlan, FewRowsDequantiseOnTheWayAndFillTheGpu) {
   const Planned planned = PlanFor(b);
   EXPECT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
   EXPECT_EQ(TilingOf(planned).m, 16);
-  EXPECT_GE(TilingOf(planned).Blocks(*planned.first().group.dot).value(), 128) << planned;
+  EXPECT_GE(BlocksOf(*planned.first().group.dot, TilingOf(planned), H100().sm_count).value(), 128)
+      << planned;
 }
 
 TEST(DotPlan, ACostlyPrologueOfManyRowsIsStoredOnce) {

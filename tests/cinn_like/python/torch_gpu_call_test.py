@@ -1,8 +1,10 @@
 """A region's call for a GPU, on the host: PyTorch's stream, device and allocator are mocks."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
-from cinn_like.torch import _call
+from cinn_like.torch import _call, _options
 from torch_harness import CPU
 
 
@@ -37,3 +39,20 @@ def test_a_changed_input_needs_no_memory(allocations):
 
     CPU.compile(step).check(CPU.randn(64), CPU.randn(64))
     assert allocations == []
+
+
+@pytest.mark.parametrize(
+    ("ranks", "sms", "given", "reserved"),
+    [(1, 132, None, 0), (8, 132, None, 24), (2, 58, None, 14), (8, 132, 0, 0), (1, 132, 40, 40)],
+)
+def test_a_region_is_planned_for_its_card_less_a_margin_for_nccl(
+    monkeypatch, ranks, sms, given, reserved
+):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: ranks)
+    card = SimpleNamespace(multi_processor_count=sms)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    options, device = _options.Options.parse({"reserved_sms": given}), torch.device("cuda:1")
+    wanted = ["--device=cuda:1", *([f"--reserved_sms={reserved}"] if reserved else [])]
+    assert options.session_flags(device) == wanted
+    assert options.compile_flags(device) == [*wanted, "--numerics=default"]

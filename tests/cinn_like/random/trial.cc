@@ -23,12 +23,16 @@
 namespace cinn_like::random {
 namespace {
 
+// The streams below it are the plans'.
+constexpr uint64_t kCardStream = 1 << 30;
+
 struct Device {
   Target target;
   std::shared_ptr<Driver> driver;
+  int reserved_sms = 0;
 };
 
-absl::StatusOr<Device> Open(const std::string& name, bool has_dots, Draws& draws) {
+absl::StatusOr<Device> Open(const std::string& name, bool has_dots, uint64_t seed, Draws& draws) {
   if (name == "cpu" || (name == "none" && draws.OneIn(2))) {
     std::vector<Target> targets = {HostCpu()};
     for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx512}) {
@@ -49,7 +53,20 @@ absl::StatusOr<Device> Open(const std::string& name, bool has_dots, Draws& draws
   // `wgmma` needs more than the small card has.
   if (has_dots && !draws.OneIn(4)) target.shared_bytes_per_block = shared_bytes;
   if (draws.OneIn(5)) target.max_cluster = 1;
-  return Device{target, driver != nullptr ? driver : std::make_shared<Simulator>(target)};
+
+  // The card that runs a program need not be the one that it was planned for.
+  Draws card_draws(seed, kCardStream);
+  if (target.sm_count == Target::kFewestSms && card_draws.OneIn(2))
+    target.sm_count = static_cast<int>(card_draws.Between(9, 24));
+  Target card = target;
+  if (card_draws.OneIn(3)) {
+    card.sm_count = Target::kFewestSms;
+  } else if (card_draws.OneIn(2)) {
+    card.sm_count =
+        static_cast<int>(card_draws.Between(Target::kFewestSms, target.sm_count * 3 / 2));
+  }
+  if (driver == nullptr) return Device{target, std::make_shared<Simulator>(card)};
+  return Device{target, driver, std::max(driver->target().sm_count - card.sm_count, 0)};
 }
 
 std::map<std::string, std::string> AnyInPlace(const Graph& graph, Draws& draws) {
@@ -125,9 +142,10 @@ absl::Status Judge(const absl::StatusOr<NamedTensors>& outputs,
   return absl::OkStatus();
 }
 
-absl::Status RunAll(const Program& program, Driver& driver, absl::Span<const Run> runs,
+absl::Status RunAll(const Program& program, const Device& device, absl::Span<const Run> runs,
                     const Answers& answers, Draws& draws) {
-  ASSIGN_OR_RETURN(const auto executor, Executor::Create(program, &driver));
+  ASSIGN_OR_RETURN(const auto executor,
+                   Executor::Create(program, device.driver.get(), {}, device.reserved_sms));
   bool in_callers_memory = draws.OneIn(2);
   for (size_t i = 0; i < runs.size(); ++i, in_callers_memory = !in_callers_memory) {
     const auto run = [&]() -> absl::StatusOr<NamedTensors> {
@@ -144,13 +162,13 @@ absl::Status RunAll(const Program& program, Driver& driver, absl::Span<const Run
 }
 
 absl::Status GenerateAndRun(const Case& tried, const Answers& answers, PlannedGraph& planned,
-                            const CompileOptions& options, Driver& driver, Draws& draws) {
+                            const CompileOptions& options, const Device& device, Draws& draws) {
   ASSIGN_OR_RETURN(Program program,
                    Generate(planned.graph, planned.plan, options, SizeLimitsOf(tried.graph)));
-  RETURN_IF_ERROR(RunAll(program, driver, tried.runs, answers, draws));
+  RETURN_IF_ERROR(RunAll(program, device, tried.runs, answers, draws));
   while (DropFirstVariants(program)) {
     RETURN_IF_ERROR(Within("without the first variants",
-                           RunAll(program, driver, {tried.runs.data(), 1}, answers, draws)));
+                           RunAll(program, device, {tried.runs.data(), 1}, answers, draws)));
   }
   return absl::OkStatus();
 }
@@ -207,7 +225,7 @@ absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, 
   Draws draws(setup.seed, setup.plan == 0 ? 1 : 2), plan_draws(setup.seed, 3 + setup.plan);
   const bool has_dots =
       std::ranges::any_of(tried.graph.nodes(), [](const Node& node) { return node.Is<op::Dot>(); });
-  ASSIGN_OR_RETURN(const Device device, Open(setup.device, has_dots, draws));
+  ASSIGN_OR_RETURN(const Device device, Open(setup.device, has_dots, setup.seed, draws));
   const bool may_call = tried.numerics == Numerics::kDefault && draws.OneIn(2);
   const CompileOptions options{.target = device.target,
                                .numerics = tried.numerics,
@@ -217,13 +235,15 @@ absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, 
   ASSIGN_OR_RETURN(PlannedGraph planned, setup.plan == 0
                                              ? OptimizeAndPlan(tried.graph, options)
                                              : PlanRandomly(tried.graph, options, plan_draws));
-  const absl::Status status =
-      setup.device == "none"
-          ? LowerAndEvaluate(tried, answers, planned, options)
-          : GenerateAndRun(tried, answers, planned, options, *device.driver, draws);
+  const absl::Status status = setup.device == "none"
+                                  ? LowerAndEvaluate(tried, answers, planned, options)
+                                  : GenerateAndRun(tried, answers, planned, options, device, draws);
 
   std::string plan = absl::StrCat("\n  for ", device.target.name());
-  if (!device.target.cpu) absl::StrAppend(&plan, " with ", device.target.sm_count, " SMs");
+  if (!device.target.cpu) {
+    absl::StrAppend(&plan, " with ", device.target.sm_count, " SMs, run on ",
+                    device.driver->target().Reserving(device.reserved_sms).sm_count);
+  }
   for (size_t i = 0; i < planned.plan.launches.size(); ++i) {
     for (const ScheduledGroup& part : planned.plan.launches[i]) {
       ++tally[SortOf(part.group, part.schedule())];

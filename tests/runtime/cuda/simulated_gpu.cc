@@ -3,7 +3,7 @@
 //
 //   MOCK_CUDA_ARCH, MOCK_CUDA_VERSION   The card's architecture, 90, and the driver's CUDA, 13000
 //   MOCK_CUDA_INIT                      What cuInit returns
-//   MOCK_CUDA_BYTES                     The card's memory
+//   MOCK_CUDA_SMS, MOCK_CUDA_BYTES      The card's SMs, 8, and its memory
 //   MOCK_CUDA_GLITCH=1                  The first launch spoils what its last pointer points to
 //   MOCK_CUDA_LOG                       A file that gets the counts of what happened, at exit
 #include <elf.h>
@@ -177,7 +177,7 @@ struct Lifetime {
   Lifetime() {
     const int arch = static_cast<int>(Setting("MOCK_CUDA_ARCH", 90));
     Target card = TargetNamed(absl::StrCat("sm_", arch)).value_or(H100());
-    card.sm_count = 8;
+    card.sm_count = static_cast<int>(Setting("MOCK_CUDA_SMS", 8));
     MockCuda& mock = MockCudaState();
     mock.device = std::make_shared<SimulatedGpu>(card);
     mock.keeps_launches = false;

@@ -61,15 +61,11 @@ class Inspection:
             return
         arrays = _as_declared(region, inputs, sizes)
         named = {spec.name: array for spec, array in zip(program.inputs, arrays, strict=True)}
-        device = self._options.session_flags(region.device)
-        if region.device.type == "cpu" and self._options.device != "sim":
-            device = ["--device=cpu", f"--threads={torch.get_num_threads()}"]
+        threads = f"--threads={torch.get_num_threads()}"
         if self._options.check:
-            # The device gives the target, and only the tensors' owner can have them overwritten.
-            flags = [
-                flag for flag in self._flags if not flag.startswith(("--target", "--in_place"))
-            ]
-            words = ["run", "--check", *device, *flags]
+            # Only the tensors' owner can have them overwritten.
+            flags = [flag for flag in self._flags if not flag.startswith("--in_place")]
+            words = ["run", "--check", threads, *flags]
             report = run_command(words, region.lowering.graph, named, self._name)
             if "fault" in report.data:
                 fault = report.data["fault"]
@@ -82,7 +78,8 @@ class Inspection:
                 f"--html={self._file(folder, 'bench.html')}",
                 f"--trace={self._file(folder, 'trace.json')}",
             ]
-            report = run_command(["bench", *device, *files], Model(program, []), named, self._name)
+            words = ["bench", threads, *self._options.session_flags(region.device), *files]
+            report = run_command(words, Model(program, []), named, self._name)
             self._file(folder, "bench.txt").write_text(report.text + "\n", encoding="utf-8")
 
     def _file(self, folder: str | os.PathLike[str], extension: str) -> Path:

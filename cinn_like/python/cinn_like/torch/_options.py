@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
+from torch import distributed
 
 from .._errors import InvalidArgumentError
 from ._ops import Unsupported
@@ -24,9 +25,12 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "fusion": (bool,),
     "schedule": (dict,),
     "check": (bool,),
+    "reserved_sms": (int, type(None)),
 }
-# Code for one of these also runs on the later cards of its generation.
-_ARCHITECTURES = (80, 86, 89, 90, 100, 120)
+_OLDEST_CAPABILITY = (8, 0)
+# NCCL's kernels hold an SM for each of their channels, and a grid that needs those SMs waits until
+# the collective ends. The margin is at most a quarter of the card.
+_SMS_FOR_NCCL = 24
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Options:
     explain: str | os.PathLike[str] | None = None
     bench: str | os.PathLike[str] | None = None
     check: bool = False
+    reserved_sms: int | None = None
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> Options:
@@ -62,22 +67,12 @@ class Options:
                 raise InvalidArgumentError(f"the option {name!r} is {value!r}: it must be a {kind}")
             if name not in _CHOICES | _TYPES and not isinstance(value, str | os.PathLike | None):
                 raise InvalidArgumentError(f"the option {name!r} is {value!r}, which is no path")
+        if (sms := given.get("reserved_sms")) is not None and (sms < 0 or isinstance(sms, bool)):
+            raise InvalidArgumentError(f"the option 'reserved_sms' is {sms}: it must be 0 or more")
         return Options(**given)
 
-    def target(self, device: torch.device) -> str:
-        """Raises Unsupported for a device that we have no code for."""
-        if device.type == "cpu":
-            return "sm_90" if self.device == "sim" else "cpu"
-        if device.type != "cuda" or torch.version.hip:
-            raise Unsupported(f"there is no target for the device {device}")
-        major, minor = torch.cuda.get_device_capability(device)
-        fitting = [arch for arch in _ARCHITECTURES if 10 * major <= arch <= 10 * major + minor]
-        if not fitting:
-            raise Unsupported(f"there is no target for sm_{major}{minor}")
-        return f"sm_{fitting[-1]}"
-
     def compile_flags(self, device: torch.device) -> list[str]:
-        flags = [f"--target={self.target(device)}", f"--numerics={self.numerics}"]
+        flags = [*self.session_flags(device), f"--numerics={self.numerics}"]
         if self.cache_dir is not None:
             flags.append(f"--cache_dir={os.fspath(self.cache_dir)}")
         if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
@@ -86,5 +81,29 @@ class Options:
 
     def session_flags(self, device: torch.device) -> list[str]:
         if device.type == "cuda":
-            return [f"--device=cuda:{device.index}"]
-        return ["--device=sim" if self.device == "sim" else "--device=cpu"]
+            flags = [f"--device=cuda:{device.index}"]
+        else:
+            flags = ["--device=sim" if self.device == "sim" else "--device=cpu"]
+        reserved = (
+            _margin_for_collectives(device) if self.reserved_sms is None else self.reserved_sms
+        )
+        return [*flags, f"--reserved_sms={reserved}"] if reserved else flags
+
+
+def check_device(device: torch.device) -> None:
+    """Raises Unsupported for a device that we have no code for."""
+    if device.type == "cpu":
+        return
+    if device.type != "cuda" or torch.version.hip:
+        raise Unsupported(f"there is no target for the device {device}")
+    major, minor = torch.cuda.get_device_capability(device)
+    if (major, minor) < _OLDEST_CAPABILITY:
+        raise Unsupported(f"there is no target for sm_{major}{minor}")
+
+
+def _margin_for_collectives(device: torch.device) -> int:
+    is_distributed = distributed.is_available() and distributed.is_initialized()
+    if device.type != "cuda" or not is_distributed or distributed.get_world_size() == 1:
+        return 0
+    sms: int = torch.cuda.get_device_properties(device).multi_processor_count
+    return min(_SMS_FOR_NCCL, sms // 4)

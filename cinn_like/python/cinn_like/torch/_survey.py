@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from ._lowering import Lowering
 from ._ops import DTYPES, Unsupported, is_cheap
-from ._options import Options
+from ._options import Options, check_device
 from ._sizes import SCALARS, Source, Symbol, find_sources, shape_of, size_of, symbols_in, text_of
 
 aten = torch.ops.aten
@@ -73,7 +73,7 @@ def survey(module: fx.GraphModule, options: Options, refused: dict[fx.Node, str]
             try:
                 if node in refused:
                     raise Unsupported(refused[node])
-                finding = _compiled(node, found, options)
+                finding = _compiled(node, found)
             except Unsupported as refusal:
                 finding = Finding(Role.PYTORCH, node.all_input_nodes, reason=str(refusal))
             except Exception as error:
@@ -157,7 +157,7 @@ def _check_tensor(tensor: torch.Tensor) -> None:
         raise Unsupported("it has a tensor whose memory does not hold its values")
 
 
-def _compiled(node: fx.Node, found: Survey, options: Options) -> Finding:
+def _compiled(node: fx.Node, found: Survey) -> Finding:
     """Tries the node in a graph of its own. Raises Unsupported."""
     # Of several results, those without readers may be anywhere, as an attention's seeds are.
     read = [user for user in node.users if user.target is operator.getitem and user.users]
@@ -171,7 +171,7 @@ def _compiled(node: fx.Node, found: Survey, options: Options) -> Finding:
     others = [tensor for tensor in operands.values() if not _is_host_scalar(tensor)]
     if any(tensor.device != device for tensor in results + others):
         raise Unsupported("its tensors are on several devices")
-    options.target(device)
+    check_device(device)
 
     trial = Lowering(found.sources, found.is_strict)
     trial.add(node)
