@@ -84,6 +84,7 @@ void AddCounters(const std::vector<LaunchCounters>& counters, const Layout& layo
     launch.set_bank_conflicts(counters[i].bank_conflicts);
     launch.set_mma_instructions(counters[i].mma_instructions);
     launch.set_wgmma_instructions(counters[i].wgmma_instructions);
+    launch.set_tensor_multiply_adds(counters[i].tensor_multiply_adds);
     for (const BufferTraffic& counted : counters[i].buffers) {
       proto::SimulatedTraffic& traffic = *launch.add_buffers();
       traffic.set_name(counted.name);

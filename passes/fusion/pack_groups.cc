@@ -35,7 +35,7 @@ std::vector<RatedSchedule> PackedSchedules(const ScheduledGroup& alone, const Ta
   std::vector<RatedSchedule> packed = RankSchedules(alone.group, target, Company::kPacked);
   std::erase_if(packed, [&](const RatedSchedule& rated) {
     const Estimate& estimate = rated.estimate;
-    return estimate.microseconds >= alone.microseconds() + kLaunchMicroseconds ||
+    return estimate.microseconds >= alone.microseconds() + kLeastKernelMicroseconds ||
            rated.schedule.blocks() > kMostBlocks ||
            target.ResidentBlocks(kPackedThreads, estimate.registers, estimate.shared_bytes) <
                kLeastResidentBlocks;

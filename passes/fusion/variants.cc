@@ -57,7 +57,7 @@ std::optional<PlannedLaunch> Under(Assumptions assumptions, const PlannedLaunch&
 }
 
 double Work(const PlannedLaunch& launch) {
-  return EstimatedMicroseconds(launch) - kLaunchMicroseconds;
+  return EstimatedMicroseconds(launch) - kLeastKernelMicroseconds;
 }
 
 // Lower for less code.

@@ -46,11 +46,12 @@ std::vector<RatedSchedule> RankOrderedSchedules(const Group& group, const Target
   double bytes = 0;
   for (const Operand& input : group.inputs) bytes += 2.0 * static_cast<double>(input.bytes);
   const double memory = bytes / target.dram_bandwidth;
-  return {{schedule,
-           {.microseconds = kLaunchMicroseconds +
-                            std::max(memory, static_cast<double>(trips) * kTripMicroseconds),
-            .throughput_microseconds = memory,
-            .registers = kRegisters}}};
+  return {
+      {schedule,
+       {.microseconds = kLeastKernelMicroseconds +
+                        std::max(WithRamp(memory), static_cast<double>(trips) * kTripMicroseconds),
+        .throughput_microseconds = memory,
+        .registers = kRegisters}}};
 }
 
 }  // namespace cinn_like

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "passes/schedule/library_call.h"
+#include "passes/schedule/library_cost.h"
 #include "passes/schedule/tiling_cost.h"
 
 namespace cinn_like {
@@ -167,7 +168,7 @@ std::vector<double> FiguresOf(const DotProfile& p, const Target& target) {
   const auto add = [&](auto... values) { (figures.push_back(static_cast<double>(values)), ...); };
   add(target.arch, target.sm_count, target.threads_per_sm, target.blocks_per_sm,
       target.shared_bytes_per_block, target.dram_bandwidth, target.sm_instruction_rate,
-      target.sm_tensor_rate, target.max_cluster);
+      target.sm_tensor_rate, target.warp_mma_share, target.max_cluster);
   add(p.shape.batch.hint(), p.shape.m.hint(), p.shape.n.hint(), p.shape.k.hint(),
       p.shape.depth.hint(), p.shape.depth.range().max, p.shape.m.is_constant());
   add(p.dtype, p.shape.op.tf32, p.attends(), p.scores.has_value(), p.products.size(),
@@ -196,11 +197,13 @@ std::vector<RatedSchedule> RateEveryTileShape(const Group& group, const Target& 
 
 std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
                                        Libraries libraries) {
-  std::vector<RatedSchedule> rated = RememberedSearch(DotProfile(group), target);
+  const DotProfile profile(group);
+  std::vector<RatedSchedule> rated = RememberedSearch(profile, target);
   if (libraries == Libraries::kAllowed && !rated.empty() && MatchLibraryCall(group)) {
     RatedSchedule call = rated.front();
     call.schedule.tiling->library = true;
-    call.estimate.microseconds = LibraryMicroseconds(call.estimate.microseconds);
+    call.estimate.microseconds = LibraryMicroseconds(profile, target);
+    call.estimate.throughput_microseconds = call.estimate.microseconds - kLeastKernelMicroseconds;
     // Second at the worst, so that tuning always times it.
     rated.insert(rated.begin() + (IsFaster(call, rated.front()) ? 0 : 1), call);
   }

@@ -9,18 +9,17 @@ namespace cinn_like {
 namespace {
 
 // In microseconds.
-constexpr double kMemoryLatency = 0.6;
-constexpr double kCacheLatency = 0.2;
 constexpr double kWarpReduce = 0.05;
 constexpr double kBlockReduce = 0.15;
 constexpr double kClusterExchange = 0.4;
-constexpr double kGridExchange = 2.0;
+// The barrier, and a trip through L2 for the partial results each way.
+constexpr double kGridExchange = kGridBarrier + 2 * kCacheLatency;
 constexpr double kLastBlockExchange = 1.0;
 
 constexpr double kMostBytesInFlightPerSm = 32 * 1024;
-constexpr double kCacheSpeedup = 2.5;
 // DRAM is read 64 bytes at a time.
 constexpr double kBurstBytes = 64;
+constexpr double kSectorBytes = 32;
 // The share of the shorter of memory and compute time that the longer fails to hide.
 constexpr double kUnhidden = 0.05;
 // And more for a block that has an SM to itself, since it loads in one pass and computes in the
@@ -29,6 +28,8 @@ constexpr double kUnhiddenAlone = 0.3;
 // An SM issues at its full rate with this many threads.
 constexpr double kThreadsToFillSm = 256;
 constexpr double kSetUpInstructions = 8;
+// A load or a store, and its address.
+constexpr double kRequestInstructions = 3;
 constexpr int kAddressRegisters = 24;
 constexpr int kMostRegistersInFlight = 32;
 // Scalar instructions in one kernel, beyond which compiling takes seconds.
@@ -77,6 +78,7 @@ double Coalescing(const Access& access, const Schedule& schedule) {
   const int64_t length = Typical(access.length);
   const bool dense = access.inner_step == 1 && access.row_step == length;
   if (dense && length * access.element_bytes <= kBurstBytes) return 1;
+  if (schedule.rows_fastest ? access.creeps_along_rows : access.creeps_along_inner) return 1;
   const AxisSplit& fast = schedule.rows_fastest ? schedule.rows : schedule.inner;
   const AxisSplit& slow = schedule.rows_fastest ? schedule.inner : schedule.rows;
   const auto fast_step =
@@ -96,6 +98,43 @@ double Coalescing(const Access& access, const Schedule& schedule) {
   return std::min(1.0, std::max(run * access.element_bytes / kBurstBytes, strided));
 }
 
+bool IsTransposedInShared(const Access& access, const Schedule& schedule) {
+  return schedule.transposes_in_shared && access.stores == 0 && access.row_step == 1;
+}
+
+// One thread's loads or stores at a position, in each tile of rows.
+struct Requests {
+  Requests(const Access& access, const Schedule& schedule) {
+    count = static_cast<double>(schedule.StepsFor(access.length) * schedule.rows.unroll *
+                                (access.loads + access.stores));
+    bytes = access.element_bytes;
+    // A vector's lanes are adjacent, or all the same element, or else each a request.
+    const auto spread = [&](int lanes, int64_t step) {
+      if (step != 0) (std::abs(step) == 1 ? bytes : count) *= lanes;
+    };
+    spread(schedule.rows.vector, access.row_step);
+    spread(schedule.VectorFor(access.length), access.inner_step);
+  }
+
+  double count;
+  // Of each.
+  double bytes;
+};
+
+// What one thread moves through L1 in each tile of rows. A window's or a broadcast's elements count
+// each time that they are read, and a request takes whole sectors.
+double L1BytesPerThreadAndTile(const Profile& profile, const Schedule& schedule) {
+  double bytes = 0;
+  for (const Access& access : profile.accesses) {
+    // The threads of a warp then share one element.
+    if ((schedule.rows_fastest ? access.row_step : access.inner_step) == 0) continue;
+    const Requests requests(access, schedule);
+    const double used = IsTransposedInShared(access, schedule) ? 1 : Coalescing(access, schedule);
+    bytes += requests.count * std::min(requests.bytes / used, kSectorBytes);
+  }
+  return bytes;
+}
+
 // Traffic as bytes at full DRAM speed.
 double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Target& target,
                       double concurrent_share) {
@@ -103,8 +142,8 @@ double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Ta
   for (const Access& access : profile.accesses) {
     // Neighbouring blocks find the rest of a small operand's bursts in cache.
     const bool small = access.bytes * 32 < profile.bytes;
-    const bool turned = schedule.transposes_in_shared && access.stores == 0 && access.row_step == 1;
-    bytes += small || turned ? access.bytes : access.bytes / Coalescing(access, schedule);
+    const bool whole = small || IsTransposedInShared(access, schedule);
+    bytes += whole ? access.bytes : access.bytes / Coalescing(access, schedule);
   }
   // Partial sums across rows are written and read back.
   for (const Sweep& sweep : profile.sweeps) {
@@ -114,6 +153,18 @@ double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Ta
   const double again = profile.reread_bytes[static_cast<int>(schedule.residence)];
   const bool cached = profile.bytes * concurrent_share * 2 < static_cast<double>(target.l2_bytes);
   return bytes + (cached ? again / kCacheSpeedup : again);
+}
+
+// By one thread, in each tile of rows.
+double TimesComputed(const IndexDigit& digit, const Schedule& schedule) {
+  // A thread that unrolls the whole row knows each inner index.
+  if (!digit.varies_by_row && schedule.residence == Residence::kRegisters &&
+      schedule.inner.threads * schedule.inner.blocks == 1)
+    return 0;
+  const auto lanes = [&](int vector) { return digit.radix % vector == 0 ? 1 : vector; };
+  const int64_t rows = digit.varies_by_row ? schedule.rows.unroll * lanes(schedule.rows.vector) : 1;
+  return static_cast<double>(rows * schedule.StepsFor(digit.length) *
+                             lanes(schedule.VectorFor(digit.length)));
 }
 
 double InstructionsPerThreadAndTile(const Profile& profile, const Schedule& schedule) {
@@ -126,10 +177,10 @@ double InstructionsPerThreadAndTile(const Profile& profile, const Schedule& sche
         schedule.residence == Residence::kRegisters ? sweep.cost : sweep.recomputed_cost;
     count += point * static_cast<double>(Coverage(sweep, schedule).points());
   }
-  for (const Access& access : profile.accesses) {
-    const int64_t vectors = schedule.StepsFor(access.length) * schedule.rows.unroll;
-    count += 2.0 * (access.loads + access.stores) * static_cast<double>(vectors);
-  }
+  for (const Access& access : profile.accesses)
+    count += kRequestInstructions * Requests(access, schedule).count;
+  for (const IndexDigit& digit : profile.digits)
+    count += digit.instructions * TimesComputed(digit, schedule);
   return count;
 }
 
@@ -199,7 +250,8 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
   if (resident < std::max(schedule.blocks_per_sm, 1) ||
       UnrolledTerms(profile, schedule) > kMostUnrolledTerms ||
       (schedule.exchange == Exchange::kCluster && schedule.inner.blocks > target.max_cluster) ||
-      (IsCooperative(group, schedule) && schedule.blocks() > room)) {
+      (IsCooperative(group, schedule) &&
+       schedule.blocks() > int64_t{std::max(schedule.blocks_per_sm, 1)} * target.sm_count)) {
     return std::nullopt;
   }
 
@@ -216,11 +268,17 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
   const double bandwidth = std::min(
       target.dram_bandwidth,
       busy_sms * std::min(kMostBytesInFlightPerSm, threads_per_sm * in_flight) / kMemoryLatency);
-  const double memory = std::max(EffectiveBytes(profile, schedule, target, 1 / waves) / bandwidth,
-                                 waves * (BatchesPerTile(profile, schedule) - 1) * kCacheLatency);
+  const double memory =
+      std::max(WithRamp(EffectiveBytes(profile, schedule, target, 1 / waves) / bandwidth),
+               waves * (BatchesPerTile(profile, schedule) - 1) * kCacheLatency);
+  // As the time of one SM, for all the threads.
+  const double work =
+      tiles * schedule.threads() *
+      std::max(InstructionsPerThreadAndTile(profile, schedule) / target.sm_instruction_rate,
+               L1BytesPerThreadAndTile(profile, schedule) / kL1Bandwidth);
   const double compute =
-      InstructionsPerThreadAndTile(profile, schedule) * tiles * schedule.threads() /
-      (busy_sms * target.sm_instruction_rate * std::min(1.0, threads_per_sm / kThreadsToFillSm));
+      std::max(work / (busy_sms * std::min(1.0, threads_per_sm / kThreadsToFillSm)),
+               kBlockStart * static_cast<double>(schedule.blocks()));
   // The blocks of an SM stall at different times, unless a grid barrier lines them up.
   const double overlap =
       schedule.exchange == Exchange::kGrid ? 1 : std::ceil(concurrent / busy_sms);
@@ -229,8 +287,9 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
   const double unhidden =
       kUnhidden + (std::popcount(longest.passes) > 1 ? kUnhiddenAlone / overlap / overlap : 0);
 
-  estimate.throughput_microseconds = profile.bytes / target.dram_bandwidth;
-  estimate.microseconds = kLaunchMicroseconds + std::max(memory, compute) +
+  estimate.throughput_microseconds =
+      std::max(profile.bytes / target.dram_bandwidth, work / target.sm_count);
+  estimate.microseconds = kLaunchMicroseconds + kCacheLatency + std::max(memory, compute) +
                           unhidden * std::min(memory, compute) + stalls +
                           (group.Has(Stage::kCrossRow) ? kGridExchange : 0);
   return estimate;

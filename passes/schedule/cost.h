@@ -1,18 +1,16 @@
 // The cost model: an estimate of a launch's time, good for comparing plans and for nothing else.
-// docs/architecture.md gives the formula and the sources of its constants.
+// docs/cost_model.md gives the formula and the sources of its constants.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
 #include "hlir/target.h"
+#include "passes/schedule/gpu_times.h"
 #include "passes/schedule/profile.h"
 #include "passes/schedule/schedule.h"
 
 namespace cinn_like {
-
-// What any launch costs, inside a CUDA graph.
-inline constexpr double kLaunchMicroseconds = 2.0;
 
 struct Estimate {
   double microseconds = 0;

@@ -9,6 +9,8 @@ namespace cinn_like {
 namespace {
 
 constexpr int64_t kInteriorPoint = 60;
+// A warp's vectors take about this many steps together.
+constexpr int64_t kCreepingSteps = 256;
 // So few interleaved streams still use all of each burst, through the cache.
 constexpr int kMostInterleaved = 4;
 // Instructions for each element of a reduction that keeps several values.
@@ -62,6 +64,13 @@ double CostOf(const Term& term) {
   }
 }
 
+bool Creeps(Expr position, Expr symbol, int64_t first_step) {
+  if (first_step != 0 || !position.DependsOn(symbol)) return false;
+  const int64_t steps = std::min<int64_t>(Typical(symbol.atom()->b) - 1, kCreepingSteps);
+  const auto at = [&](int64_t index) { return Substitution{{symbol, index}}(position).hint(); };
+  return std::abs(at(steps) - at(0)) <= steps;
+}
+
 void AddAccesses(Profile& profile) {
   const Group& group = profile.group;
   const Expr row = group.row();
@@ -70,12 +79,14 @@ void AddAccesses(Profile& profile) {
     const auto [found, added] =
         place.try_emplace(std::pair(position, SizeOf(type)), profile.accesses.size());
     if (added) {
-      profile.accesses.push_back(
-          {.position = position,
-           .length = length,
-           .element_bytes = SizeOf(type),
-           .row_step = StepAlong(position, row, group.length == 1 ? kMostInterleaved : 1),
-           .inner_step = StepAlong(position, Group::Inner(length))});
+      Access& access = profile.accesses.emplace_back(
+          Access{.position = position,
+                 .length = length,
+                 .element_bytes = SizeOf(type),
+                 .row_step = StepAlong(position, row, group.length == 1 ? kMostInterleaved : 1),
+                 .inner_step = StepAlong(position, Group::Inner(length))});
+      access.creeps_along_rows = Creeps(position, row, access.row_step);
+      access.creeps_along_inner = Creeps(position, Group::Inner(length), access.inner_step);
     }
     profile.accesses[found->second].bytes += bytes;
     return profile.accesses[found->second];
@@ -189,7 +200,7 @@ void AddLiveValues(Profile& profile) {
 
 }  // namespace
 
-Profile::Profile(const Group& group) : group(group), sweeps(1) {
+Profile::Profile(const Group& group) : group(group), digits(IndexDigitsOf(group)), sweeps(1) {
   AddAccesses(*this);
   AddTerms(*this);
   AddStages(*this);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "passes/group/group.h"
+#include "passes/schedule/index_digits.h"
 #include "passes/schedule/schedule.h"
 
 namespace cinn_like {
@@ -23,6 +24,9 @@ struct Access {
   // How far the position moves with the first step along each axis.
   int64_t row_step = 0;
   int64_t inner_step = 0;
+  // It stays for some steps and then moves to a neighbour, as `k / 2` does in packed weights.
+  bool creeps_along_rows = false;
+  bool creeps_along_inner = false;
 };
 
 // The work along one inner axis. All figures are for one point.
@@ -54,6 +58,7 @@ struct Profile {
 
   const Group& group;
   std::vector<Access> accesses;
+  std::vector<IndexDigit> digits;
   // Longest first. The last has length 1: it is the work done once for each row.
   std::vector<Sweep> sweeps;
   // Every operand once, and the part of that which lies contiguous along one axis only.

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/schedule/library_cost.h"
 #include "passes/schedule/profile.h"
 
 namespace cinn_like {
 namespace {
 
 // In microseconds.
-constexpr double kLoadLatency = 0.6;
 constexpr double kLatencyUnderLoad = 1.0;
 constexpr double kStepBarrier = 0.04;
 // For the two waits and the shuffles of an attention's step.
@@ -17,19 +17,13 @@ constexpr double kSoftmaxLatency = 0.15;
 constexpr double kSplitExchange = 1.5;
 constexpr double kWarpgroupSetUp = 0.7;
 constexpr double kClusterSetUp = 0.5;
-constexpr double kLibrarySetUp = 0.5;
 
-// In bytes per microsecond, for one SM: 128 and 64 in a cycle.
-constexpr double kSharedBandwidth = 220e3;
-constexpr double kFeedBandwidth = 110e3;
+// From L2 to one SM.
+constexpr double kFeedBandwidth = kL1Bandwidth / 2;
+// Blocks that read the same tile at the same time get it faster than kCacheSpeedup allows.
 constexpr double kTileCacheSpeedup = 3;
-constexpr double kTileUnhidden = 0.05;
-// The shares of the peak rate that a main loop reaches.
-constexpr double kTensorShare = 0.9;
-constexpr double kWarpShareBesideWarpgroups = 0.62;
+// The share of the peak rate that a main loop reaches.
 constexpr double kIssueShare = 0.85;
-// Until our kernels have been timed against it, the library is taken to be this much faster.
-constexpr double kLibraryShare = 0.88;
 
 constexpr int kMostResidentBlocks = 4;
 constexpr int kTileAddressRegisters = 40;
@@ -127,7 +121,8 @@ class Model {
     const double epilogue =
         (p_.epilogue_instructions + 2) * t_.m * t_.n /
         (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8));
-    const double idle = t_.persistent_blocks > 0 ? kLoadLatency / turns : kLoadLatency / together;
+    const double idle =
+        t_.persistent_blocks > 0 ? kMemoryLatency / turns : kMemoryLatency / together;
     const double loop = steps * (step + (p_.attends() ? kSoftmaxLatency / together : 0));
     // One team's epilogue runs beside the other's loop, all but the last.
     const double hidden = t_.teams > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
@@ -136,15 +131,16 @@ class Model {
 
     const double partials = t_.splits > 1 ? 1.0 * t_.m * columns_ * SizeOf(p_.sum_type()) : 0;
     const double memory =
-        (p_.bytes + 2 * items * partials / kTileCacheSpeedup) / target_.dram_bandwidth;
+        (p_.bytes + 2 * items * partials / kCacheSpeedup) / target_.dram_bandwidth;
     estimate.throughput_microseconds =
         std::max(memory, items * (steps * busy + epilogue) / target_.sm_count);
-    estimate.microseconds = kLaunchMicroseconds + std::max(on_chip, memory + kLoadLatency) +
-                            kTileUnhidden * std::min(on_chip, memory);
+    estimate.microseconds =
+        kLaunchMicroseconds + kCacheLatency + std::max(on_chip, WithRamp(memory) + kMemoryLatency) +
+        kUnhiddenInMatmul * std::min(memory, items * steps * MathTime() / target_.sm_count);
     if (warpgroups()) estimate.microseconds += kWarpgroupSetUp;
     if (t_.cluster > 1) estimate.microseconds += kClusterSetUp;
     if (t_.splits > 1)
-      estimate.microseconds += kSplitExchange + t_.splits * (partials / feed + kLoadLatency / 4);
+      estimate.microseconds += kSplitExchange + t_.splits * (partials / feed + kMemoryLatency / 4);
   }
 
  private:
@@ -174,11 +170,13 @@ class Model {
     double bytes = 0;
     for (const DotOperand& operand : p_.operands) {
       // The rows of a tile that lie past the end are not read.
-      const double filled = static_cast<double>(ExtentOf(p_.shape, operand.kept).hint()) /
-                            TileExtentOf(p_.shape, t_, operand.kept);
+      const int64_t extent = Typical(ExtentOf(p_.shape, operand.kept));
+      const int side = std::max(TileExtentOf(p_.shape, t_, operand.kept), 1);
+      const double filled =
+          static_cast<double>(extent) / static_cast<double>(DivideUp(extent, side) * side);
       const int sharers = operand.kept == DotAxis::kN ? t_.cluster : 1;
       if (operand.is_streamed())
-        bytes += Elements(operand) * std::min(1.0, filled) * operand.loaded_bytes / sharers;
+        bytes += Elements(operand) * filled * operand.loaded_bytes / sharers;
     }
     return bytes;
   }
@@ -193,8 +191,7 @@ class Model {
 
   double MathTime() const {
     if (t_.instruction == Tiling::kScalar) return 0;
-    const double share =
-        !warpgroups() && target_.has_warpgroup_mma() ? kWarpShareBesideWarpgroups : kTensorShare;
+    const double share = warpgroups() ? kPeakShare : target_.warp_mma_share;
     // With nothing else to run meanwhile, the tensor cores wait for the softmax.
     const double softmax = p_.attends() ? SoftmaxInstructions() / target_.sm_instruction_rate *
                                               (t_.warps() > 4 ? 0.4 : 0.8)
@@ -212,7 +209,7 @@ class Model {
     const double repeats = t_.instruction == Tiling::kScalar ? 2 : 1;
     return ((left + readers * t_.k * (columns_ + depth_)) * size_ * repeats +
             (warpgroups() ? 0 : StepBytes())) /
-           kSharedBandwidth;
+           kL1Bandwidth;
   }
 
   double SoftmaxInstructions() const {
@@ -270,10 +267,6 @@ std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& ti
   if (resident == 0) return std::nullopt;
   model.AddTime(resident, estimate);
   return estimate;
-}
-
-double LibraryMicroseconds(double generated) {
-  return kLaunchMicroseconds + kLibrarySetUp + kLibraryShare * (generated - kLaunchMicroseconds);
 }
 
 }  // namespace cinn_like

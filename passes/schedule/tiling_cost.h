@@ -1,4 +1,4 @@
-// The cost model for groups of dots. docs/matmul.md gives the formula.
+// The cost model for groups of dots. docs/cost_model.md gives the formula.
 #pragma once
 
 #include <optional>
@@ -18,8 +18,5 @@ std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& ti
 
 // How many blocks the estimate counts on for each SM.
 int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Target& target);
-
-// For cuBLASLt, given the estimate for our own best kernel.
-double LibraryMicroseconds(double generated);
 
 }  // namespace cinn_like

@@ -35,6 +35,8 @@ struct LaunchCounters {
   // mma.sync counts once for a warp, and wgmma.mma_async once for a warpgroup.
   int64_t mma_instructions = 0;
   int64_t wgmma_instructions = 0;
+  // Those of both kinds. One of TF32 counts as two, since it takes as long as two of 16 bits.
+  int64_t tensor_multiply_adds = 0;
 
   friend bool operator==(const LaunchCounters&, const LaunchCounters&) = default;
 };

@@ -42,7 +42,9 @@ void RunMultiply(const Op& op, Warp& warp, LaneMask lanes) {
   const auto out = [&](int i) { return &warp.Write(op.outputs[i]); };
   MultiplyAdd(LeftTile(element, {in(0), in(1), in(2), in(3)}), RightTile(element, {in(4), in(5)}),
               {in(6), in(7), in(8), in(9)}, {out(0), out(1), out(2), out(3)});
-  ++warp.block().cluster().counters().mma_instructions;
+  LaunchCounters& counters = warp.block().cluster().counters();
+  ++counters.mma_instructions;
+  counters.tensor_multiply_adds += int64_t{16} * 8 * 16;
 }
 
 void MultiplyMatrices(Instruction& in) {

@@ -56,6 +56,7 @@ void Accumulate(LaunchCounters& total, const LaunchCounters& part) {
   total.bank_conflicts += part.bank_conflicts;
   total.mma_instructions += part.mma_instructions;
   total.wgmma_instructions += part.wgmma_instructions;
+  total.tensor_multiply_adds += part.tensor_multiply_adds;
   total.buffers.resize(part.buffers.size());
   for (size_t i = 0; i < part.buffers.size(); ++i) {
     for (const auto field : {&BufferTraffic::distinct_bytes, &BufferTraffic::accessed_bytes,

@@ -95,7 +95,9 @@ class Product {
         for (Word* sum : sums) sum->origin = {group_, static_cast<uint16_t>(form_.columns)};
       }
     }
-    ++block_.cluster().counters().wgmma_instructions;
+    LaunchCounters& counters = block_.cluster().counters();
+    ++counters.wgmma_instructions;
+    counters.tensor_multiply_adds += int64_t{64} * form_.columns * 16;
   }
 
  private:

@@ -74,6 +74,7 @@ TEST_F(TritonMatmul, MmaOfHalves) {
   ASSERT_THAT(MultiplyHalves("mma_f16", 32), Succeeds());
   EXPECT_EQ(counters().mma_instructions, 32 * 32 * 192 / (16 * 8 * 16));
   EXPECT_EQ(counters().wgmma_instructions, 0);
+  EXPECT_EQ(counters().tensor_multiply_adds, 32 * 32 * 192);
   EXPECT_EQ(counters().buffers[0].accessed_bytes, 32 * 176 * 2);
   EXPECT_EQ(counters().buffers[0].distinct_bytes, 32 * 176 * 2);
 }

@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Sets each launch's estimate beside a least time that follows from the simulator's counts.
+
+The least time is that of an H100's busiest unit: its DRAM, its L1 caches, its instruction issue or
+its tensor cores. It owes nothing to the cost model, and knows no latency but a launch's. Neither
+figure is a timing. The launches whose two are more than 1.5 times apart are listed at the end, and
+make the exit status 1.
+"""
+
+import argparse
+import math
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import catalog
+
+MOST_APART = 1.5
+
+# An H100 SXM. Times are in microseconds, and rates are for a microsecond.
+SMS = 132
+CYCLES = 1755
+LEAST_KERNEL = 2.1
+DRAM_BYTES = 3.0e6
+# In a cycle of one SM.
+L1_SECTORS = 4
+THREAD_INSTRUCTIONS = 128
+TENSOR_MULTIPLY_ADDS = 2048
+
+
+@dataclass(frozen=True)
+class Opinion:
+    launch: str
+    estimate: float
+    # The time that each unit is busy.
+    units: dict[str, float]
+
+    @property
+    def busiest(self) -> str:
+        return max(self.units, key=self.units.__getitem__)
+
+    @property
+    def least(self) -> float:
+        return LEAST_KERNEL + self.units[self.busiest]
+
+    @property
+    def ratio(self) -> float:
+        return self.estimate / self.least
+
+
+def busy_times(launch: dict[str, Any]) -> dict[str, float]:
+    """The counts are those of a sample of the blocks, which stands for the whole grid."""
+    counts, blocks = launch["simulated"], math.prod(map(int, launch["grid"]))
+    scale = blocks / int(counts["blocks_run"])
+    # Blocks may share a buffer's bytes, which then come from DRAM once.
+    dram = sum(
+        min(int(b["size_bytes"]), scale * int(b["distinct_bytes"])) for b in counts["buffers"]
+    )
+    cycles = {
+        "L1": sum(int(buffer["sectors"]) for buffer in counts["buffers"]) / L1_SECTORS,
+        "issue": int(counts["thread_instructions"]) / THREAD_INSTRUCTIONS,
+        "tensor cores": int(counts["tensor_multiply_adds"]) / TENSOR_MULTIPLY_ADDS,
+    }
+    on_each_sm = scale / min(blocks, SMS) / CYCLES
+    return {"DRAM": dram / DRAM_BYTES} | {
+        unit: count * on_each_sm for unit, count in cycles.items()
+    }
+
+
+def opinions(name: str, report: dict[str, Any]) -> list[Opinion]:
+    launches = report["launches"]
+    return [
+        Opinion(
+            f"{name} {number}" if len(launches) > 1 else name,
+            each["estimated_us"],
+            busy_times(each),
+        )
+        for number, each in enumerate(launches, 1)
+        if "simulated" in each
+    ]
+
+
+def simulate(model: str | Path, args: argparse.Namespace) -> dict[str, Any]:
+    # The simulator would run a library call's generated kernel, which has another estimate.
+    flags = ["--device=sim", "--libraries=false", f"--sample_blocks={args.sample_blocks}"]
+    with tempfile.TemporaryDirectory() as folder:
+        if model in catalog.NEED_INPUT_FILES:
+            flags.append(
+                catalog.save_inputs(catalog.make_inputs(str(model)), Path(folder, "in.npz"))
+            )
+        return catalog.invoke(args.binary, "run", model, *flags)[0]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--models", type=Path, nargs="+", default=[], metavar="FILE", help="graphs of fixed sizes"
+    )
+    parser.add_argument("--sample_blocks", type=int, default=8, help="0 runs every block")
+    args = catalog.parse_arguments(parser, catalog.SMALL_DIMS)
+
+    catalog.print_heading(
+        ("launch", "estimate, µs", "least, µs", "busiest unit", "estimate / least")
+    )
+    findings = []
+    for model in [*args.names, *args.models] or catalog.SMALL_DIMS:
+        name = Path(model).stem
+        try:
+            found = opinions(name, simulate(model, args))
+        except catalog.CommandFailed as failure:
+            findings.append(f"{name}: {failure}")
+            continue
+        for each in found:
+            figures = (
+                f"{each.estimate:.1f}",
+                f"{each.least:.1f}",
+                each.busiest,
+                f"{each.ratio:.2f}",
+            )
+            catalog.print_row((each.launch, *figures))
+            if not 1 / MOST_APART <= each.ratio <= MOST_APART:
+                findings.append(
+                    f"{each.launch}: the estimate is {each.ratio:.2f} of the least time"
+                )
+    print(*findings, sep="\n", file=sys.stderr)
+    return 1 if findings else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
