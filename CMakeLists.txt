@@ -107,3 +107,8 @@ if(CINN_LIKE_SANITIZE STREQUAL "address")
   target_compile_options(hlir PRIVATE -fno-sanitize-coverage=trace-cmp)
   target_compile_options(runtime_sim PRIVATE -fno-sanitize-coverage=trace-cmp)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC lets inlining grow a large unit by 40%, which runs out before it reaches their inner loops.
+  target_compile_options(hlir_reference PRIVATE --param=inline-unit-growth=200)
+  target_compile_options(runtime_sim PRIVATE --param=inline-unit-growth=200)
+endif()
