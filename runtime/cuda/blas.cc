@@ -162,7 +162,7 @@ blas::Layout* MatmulDescriptors::Describe(const MatmulCall& call, const MatrixAr
   const int64_t leading = strided == 1 ? std::max(matrix.leading, contiguous) : matrix.leading;
   if (leading < contiguous ||
       std::max({leading, strided, call.batch}) > std::numeric_limits<int32_t>::max()) {
-    ok_ = false;
+    ok_ = expressible_ = false;
     return nullptr;
   }
   blas::Layout* layout = nullptr;
@@ -183,19 +183,22 @@ MatmulDescriptors::~MatmulDescriptors() {
   if (matmul_ != nullptr) api_.cublasLtMatmulDescDestroy(matmul_);
 }
 
-std::unique_ptr<MatmulPlan> MatmulPlan::Create(const Blas& blas, const KernelLaunch& launch) {
+absl::StatusOr<std::unique_ptr<MatmulPlan>> MatmulPlan::Create(const Blas& blas,
+                                                               const KernelLaunch& launch) {
   // The heuristic has no preference for the bias's alignment, and its kernels load it in vectors.
   if (CallOf(launch).bias && Alignments(launch).back() < kFullAlignment) return nullptr;
   std::unique_ptr<MatmulPlan> plan(new MatmulPlan(blas, launch));
   const MatmulDescriptors& described = plan->descriptors_;
-  if (!described.ok()) return nullptr;
+  if (!described.expressible()) return nullptr;
+  if (!described.ok()) return absl::UnimplementedError("cuBLASLt refused the call's description");
   const auto [first, second, c, d] = described.layouts_;
   blas::Heuristic best = {};
   int count = 0;
   const blas::Status status =
       blas.api_.cublasLtMatmulAlgoGetHeuristic(blas.context_, described.matmul_, first, second, c,
                                                d, described.preference_, 1, &best, &count);
-  if (status != blas::kSuccess || count == 0 || best.state != blas::kSuccess) return nullptr;
+  if (status != blas::kSuccess || count == 0 || best.state != blas::kSuccess)
+    return absl::UnimplementedError(absl::StrCat("cuBLASLt has no algorithm: status ", status));
   plan->algorithm_ = best.algorithm;
   return plan;
 }

@@ -53,6 +53,8 @@ class MatmulDescriptors {
 
   // Whether the library took them all.
   bool ok() const { return ok_; }
+  // Whether its interface can describe such matrices at all.
+  bool expressible() const { return expressible_; }
 
  private:
   friend class MatmulPlan;
@@ -67,6 +69,7 @@ class MatmulDescriptors {
 
   const blas::Api& api_;
   bool ok_ = true;
+  bool expressible_ = true;
   blas::Matmul* matmul_ = nullptr;
   // In the library's order: our B, A, C and D.
   std::array<blas::Layout*, 4> layouts_ = {};
@@ -76,8 +79,10 @@ class MatmulDescriptors {
 // A call with the algorithm that the library's heuristic chose for it.
 class MatmulPlan {
  public:
-  // Null if there is no algorithm. `blas` must outlive the plan.
-  static std::unique_ptr<MatmulPlan> Create(const Blas& blas, const KernelLaunch& launch);
+  // Null for a call that we never offer to the library. Fails if the library declines it. `blas`
+  // must outlive the plan.
+  static absl::StatusOr<std::unique_ptr<MatmulPlan>> Create(const Blas& blas,
+                                                            const KernelLaunch& launch);
 
   // Whether a plan for one of these launches serves the other, or neither has a library call.
   static bool Interchangeable(const KernelLaunch& a, const KernelLaunch& b);

@@ -197,7 +197,7 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
   bool UsesLibrary(const KernelLaunch& launch) override {
     if (!launch.library || OpenLibraryWithoutWorkspace() == 0) return false;
     const CurrentContext current(api_, context_);
-    return MatmulPlan::Create(*blas_, launch) != nullptr;
+    return MatmulPlan::Create(*blas_, launch).value_or(nullptr) != nullptr;
   }
 
   absl::Status Synchronize() override {
@@ -265,6 +265,8 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
     absl::StatusOr<std::unique_ptr<Blas>> blas = Blas::Open(&api_, target(), options_.blas_library);
     if (blas.ok()) {
       blas_ = *std::move(blas);
+    } else if (options_.strict) {
+      missing_blas_ = Within("opening cuBLASLt", blas.status());
     } else {
       LOG(WARNING) << "running generated kernels in place of library calls: "
                    << blas.status().message();
@@ -273,7 +275,7 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
 
   absl::Status ReadyLibrary(DeviceAddress workspace, bool may_allocate) {
     if (may_allocate) OpenLibraryWithoutWorkspace();
-    if (blas_ == nullptr) return absl::OkStatus();
+    if (blas_ == nullptr) return missing_blas_;
     if (workspace == kOwnWorkspace) return blas_->UseOwnWorkspace(may_allocate);
     blas_->UseWorkspace(workspace);
     return absl::OkStatus();
@@ -291,6 +293,7 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
     if (known == sequences_.end()) {
       ASSIGN_OR_RETURN(auto created, LaunchSequence::Create(&api_, target(), blas_.get(),
                                                             absl::MakeSpan(kernels_), launches));
+      if (options_.strict) created->ForbidFallbacks();
       if (sequences_.size() == kMostSequences) sequences_.pop_back();
       return sequences_.emplace_front(std::move(created)).get();
     }
@@ -318,6 +321,8 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
   bool busy_elsewhere_ = false;
   bool tried_blas_ = false;
   std::unique_ptr<Blas> blas_;
+  // Only a strict driver keeps this failure.
+  absl::Status missing_blas_;
   // With the host's address for mapped memory, and null for device memory.
   absl::flat_hash_map<DeviceAddress, void*> allocations_;
   std::vector<LoadedKernel> kernels_;
@@ -325,19 +330,19 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
   std::list<std::unique_ptr<LaunchSequence>> sequences_;
 };
 
-bool IsSwitchedOff(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && absl::string_view(value) == "0";
+absl::string_view ValueOf(const char* variable) {
+  return absl::NullSafeStringView(std::getenv(variable));
 }
 
 }  // namespace
 }  // namespace cuda
 
 CudaOptions CudaOptions::FromEnvironment() {
-  return {.graphs = !cuda::IsSwitchedOff("CINN_LIKE_CUDA_GRAPHS"),
-          .dependent_launch = !cuda::IsSwitchedOff("CINN_LIKE_CUDA_DEPENDENT_LAUNCH"),
-          .libraries = !cuda::IsSwitchedOff("CINN_LIKE_CUBLASLT"),
-          .blas_library = std::string(absl::NullSafeStringView(std::getenv("CINN_LIKE_CUBLASLT")))};
+  return {.graphs = cuda::ValueOf("CINN_LIKE_CUDA_GRAPHS") != "0",
+          .dependent_launch = cuda::ValueOf("CINN_LIKE_CUDA_DEPENDENT_LAUNCH") != "0",
+          .libraries = cuda::ValueOf("CINN_LIKE_CUBLASLT") != "0",
+          .blas_library = std::string(cuda::ValueOf("CINN_LIKE_CUBLASLT")),
+          .strict = cuda::ValueOf("CINN_LIKE_CUDA_STRICT") == "1"};
 }
 
 absl::StatusOr<std::unique_ptr<Driver>> OpenCudaDriver(const CudaOptions& options) {

@@ -23,6 +23,9 @@ struct CudaOptions {
   // A name or a path. Empty for the copy that the process has loaded, or else one that is
   // installed.
   std::string blas_library;
+  // A run fails if CUDA refuses a graph, or cuBLASLt is missing or refuses a call. Otherwise plain
+  // launches and generated kernels stand in, which hides the fault from a test or a benchmark.
+  bool strict = false;
 
   // The defaults, as changed by the variables in docs/runtime.md.
   static CudaOptions FromEnvironment();

@@ -139,7 +139,17 @@ void LaunchSequence::DropGraphs() {
 
 void LaunchSequence::GiveUpGraphs(const absl::Status& cause) {
   LOG(WARNING) << "running without a CUDA graph: " << cause.message();
+  graph_refusal_ = Within("making a CUDA graph", cause);
   DropGraphs();
+}
+
+absl::Status LaunchSequence::ForbiddenFallback() const {
+  if (!strict_) return absl::OkStatus();
+  absl::Status refusal = graph_refusal_;
+  for (const Step& step : steps_) refusal.Update(step.launch->library_refusal());
+  if (refusal.ok()) return refusal;
+  return absl::InternalError(
+      absl::StrCat(refusal.message(), ", and CINN_LIKE_CUDA_STRICT allows no fallback"));
 }
 
 absl::Status LaunchSequence::RunSteps(size_t begin, size_t end, CUstream stream) {
@@ -155,11 +165,13 @@ absl::Status LaunchSequence::Run(CUstream stream) {
         api_->Check(api_->GraphLaunch(graph.executable, stream), "launching a CUDA graph"));
     done = graph.end;
   }
-  return RunSteps(done, steps_.size(), stream);
+  RETURN_IF_ERROR(RunSteps(done, steps_.size(), stream));
+  return ForbiddenFallback();
 }
 
 absl::Status LaunchSequence::RunWithoutGraphs(CUstream stream) {
-  return RunSteps(0, steps_.size(), stream);
+  RETURN_IF_ERROR(RunSteps(0, steps_.size(), stream));
+  return ForbiddenFallback();
 }
 
 }  // namespace cinn_like::cuda

@@ -23,6 +23,10 @@ class LaunchSequence {
   LaunchSequence& operator=(const LaunchSequence&) = delete;
   ~LaunchSequence();
 
+  // Makes every run fail, after launching its work, once a graph or a library call has been
+  // refused.
+  void ForbidFallbacks() { strict_ = true; }
+
   // Whether `launches` differ from these in nothing but the values of their arguments.
   bool Matches(absl::Span<const KernelLaunch> launches) const;
   // Takes the arguments of matching launches, for later runs. Runs under way keep theirs. After a
@@ -64,11 +68,14 @@ class LaunchSequence {
   absl::Status MakeGraph(Graph& graph, CUstream stream);
   void DropGraphs();
   void GiveUpGraphs(const absl::Status& cause);
+  absl::Status ForbiddenFallback() const;
 
   const Api* api_;
   std::vector<Step> steps_;
   std::vector<Graph> graphs_;
   bool wants_capture_ = true;
+  bool strict_ = false;
+  absl::Status graph_refusal_;
   // The calls of Capture still to be ignored, and how many that is after most arguments change.
   int64_t delay_ = 0;
   int64_t patience_ = 1;

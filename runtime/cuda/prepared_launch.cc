@@ -72,7 +72,11 @@ absl::StatusOr<std::unique_ptr<PreparedLaunch>> PreparedLaunch::Create(const Api
   RETURN_IF_ERROR(Within(prepared->action_, prepared->Admit(target, kernel)));
   RETURN_IF_ERROR(prepared->EncodeMaps());
   if (launch.cooperative) prepared->AddAttribute(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
-  if (launch.library && blas != nullptr) prepared->plan_ = MatmulPlan::Create(*blas, launch);
+  if (launch.library && blas != nullptr) {
+    absl::StatusOr<std::unique_ptr<MatmulPlan>> plan = MatmulPlan::Create(*blas, launch);
+    prepared->library_refusal_ = Within(prepared->action_, plan.status());
+    prepared->plan_ = std::move(plan).value_or(nullptr);
+  }
   // A cooperative grid counts on having the whole card, so nothing overlaps either end of it.
   prepared->may_overlap_ = kernel.starts_early && !launch.cooperative && !prepared->uses_library();
   return prepared;
@@ -180,6 +184,7 @@ absl::Status PreparedLaunch::Run(CUstream stream) {
   if (plan_ != nullptr) {
     const absl::Status called = plan_->Run(launch_, stream);
     if (!absl::IsUnimplemented(called)) return Within(action_, called);
+    library_refusal_ = Within(action_, called);
     plan_.reset();
   }
   const CUlaunchConfig config = Config(stream);

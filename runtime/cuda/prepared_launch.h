@@ -37,6 +37,8 @@ class PreparedLaunch {
   PreparedLaunch& operator=(const PreparedLaunch&) = delete;
 
   bool uses_library() const { return plan_ != nullptr; }
+  // Why the kernel stands in for a call that the library declined, if it does.
+  const absl::Status& library_refusal() const { return library_refusal_; }
   // Whether it may overlap a neighbour that may too.
   bool may_overlap() const { return may_overlap_; }
   void StartEarly();
@@ -72,6 +74,7 @@ class PreparedLaunch {
   // Into `launch_` and `maps_`.
   std::vector<void*> parameters_;
   std::unique_ptr<MatmulPlan> plan_;
+  absl::Status library_refusal_;
 };
 
 }  // namespace cinn_like::cuda

@@ -176,8 +176,11 @@ absl::Status Main(absl::Span<char* const> words) {
   ASSIGN_OR_RETURN(NamedTensors inputs, ReadInputs(words[2], settings));
   ASSIGN_OR_RETURN(const Graph read, ReadGraphToCompile(words[2], settings, inputs));
   RETURN_IF_ERROR(RequireSizes(read));
-  // The simulator checks the results, and its times mean nothing.
-  std::unique_ptr<Driver> driver = OpenCudaDriver().value_or(std::make_unique<Simulator>(H100()));
+  // Without a card the simulator checks the results, and its times mean nothing. A card that is
+  // there and fails to open must not be taken for that.
+  absl::StatusOr<std::unique_ptr<Driver>> card = OpenCudaDriver();
+  if (!absl::IsUnavailable(card.status())) RETURN_IF_ERROR(card.status());
+  std::unique_ptr<Driver> driver = std::move(card).value_or(std::make_unique<Simulator>(H100()));
   const CompileOptions options{.target = driver->target(), .cache_dir = DefaultCacheDir()};
   const Graph graph = Optimize(read, options.numerics);
   const Plan plan = PlanFusion(graph, options.target,

@@ -194,6 +194,23 @@ TEST_F(CudaDriver, GoesOnWithoutAGraphThatCannotBeMadeOrUpdated) {
   }
 }
 
+TEST_F(CudaDriver, AStrictOneFailsWithoutItsGraph) {
+  const ScratchVariable strict("CINN_LIKE_CUDA_STRICT", "1");
+  options_.strict = CudaOptions::FromEnvironment().strict;
+  for (const char* function : {"cuStreamGetCaptureInfo", "cuGraphInstantiateWithFlags",
+                               "cuGraphExecKernelNodeSetParams"}) {
+    ASSERT_THAT(Open(), Succeeds());
+    mock_.failures = {{function, CUDA_ERROR_NOT_SUPPORTED}};
+    const auto run = [&] {
+      const DeviceAddress cell = Cell();
+      return driver_->Launch({Increment(cell, cell), Increment(cell, cell)});
+    };
+    ASSERT_THAT(run(), Succeeds());
+    run().IgnoreError();
+    EXPECT_THAT(run(), FailsWith("making a CUDA graph")) << function;
+  }
+}
+
 TEST_F(CudaDriver, OnlyNeighboursThatWaitAndAreNotCooperativeOverlap) {
   ASSERT_THAT(Open(), Succeeds());
   std::vector launches(8, Increment(Cell(), Cell()));

@@ -162,6 +162,36 @@ TEST_F(LibraryCall, TheKernelStandsInWhereTheLibraryCannot) {
   EXPECT_EQ(Runner(), "increment");
 }
 
+TEST_F(LibraryCall, AStrictDriverFailsWhereTheLibraryDoes) {
+  const CudaOptions options = options_;
+  const std::vector<std::function<void()>> causes = {
+      [&] { options_.blas_library = "libabsent.so"; }, [&] { blas_.starts = false; },
+      [&] { blas_.has_algorithm = false; }, [&] { blas_.failure = cuda::blas::kNotSupported; }};
+  for (const auto& cause : causes) {
+    options_.strict = true;
+    cause();
+    PrepareSmall();
+    for (int run = 0; run < 2; ++run)
+      EXPECT_THAT(driver_->Launch({launch_}), FailsWith("cuBLASLt"));
+    options_ = options;
+    blas_ = {};
+  }
+}
+
+TEST_F(LibraryCall, AStrictDriverRunsTheKernelWhereWeChooseIt) {
+  options_.strict = true;
+  PrepareSmall();
+  EXPECT_EQ(Runner(), "cuBLASLt");
+  call().a.leading = int64_t{1} << 31;
+  EXPECT_EQ(Runner(), "increment");
+  PrepareSmall();
+  launch_.arguments[4].bits += 4;
+  EXPECT_EQ(Runner(), "increment");
+  options_.libraries = false;
+  PrepareSmall();
+  EXPECT_EQ(Runner(), "increment");
+}
+
 TEST_F(LibraryCall, JoinsAGraphUntilItsPointersChangeAndThenStaysBetweenTwo) {
   PrepareSmall();
   driver_->OpenLibrary();
