@@ -238,6 +238,9 @@ def run_together(traced: list[tuple[Case, fx.GraphModule]], options: Options) ->
             raise RuntimeError(fallbacks[0])
         results = iter(function([x for case, _ in traced for x in copies(case.inputs)]))
     except Exception as error:
+        if any(x.is_cuda for x in traced[0][0].expected):
+            # After an illegal access this raises, since every later case would fail as well.
+            torch.cuda.synchronize()
         if len(traced) == 1:
             return [Outcome(traced[0][0].name, Verdict.FAILED, repr(error))]
         half = len(traced) // 2

@@ -13,7 +13,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 ROOT = Path(__file__).resolve().parents[2]
 BUNDLED = ROOT / "bin/cinn_like"
 
+Item = TypeVar("Item")
 Dims = dict[str, int]
 Arrays = dict[str, NDArray[Any]]
 
@@ -187,16 +188,34 @@ def invoke(
         return json.loads(report.read_text()), done.stdout
 
 
-def find_nvrtc() -> str:
-    """In the toolkit of the nvcc on PATH, else in PyTorch's wheels, else left to cinn_like."""
+def write_json(path: Path, value: object) -> None:
+    """Replaces the file at once, so that a kill leaves the old one whole."""
+    draft = path.with_name(f".{path.name}.tmp")
+    draft.write_text(json.dumps(value, indent=1) + "\n")
+    draft.replace(path)
+
+
+def cuda_variables() -> dict[str, str]:
+    """Where a bundle's programs find NVRTC and cuBLASLt, unless the environment says.
+
+    That is in the toolkit of the nvcc on PATH, else in PyTorch's wheels.
+    """
     roots = []
     if nvcc := shutil.which("nvcc"):
         roots.append(Path(nvcc).resolve().parent.parent)
     if wheels := importlib.util.find_spec("nvidia"):
         for folder in wheels.submodule_search_locations or []:
             roots += sorted(Path(folder).iterdir())
-    found = (library for root in roots for library in root.glob("lib*/libnvrtc.so.1[23]"))
-    return os.environ.get("CINN_LIKE_NVRTC") or str(next(found, ""))
+    nvrtcs, blases = (
+        [library for root in roots for library in root.glob(f"lib*/lib{name}.so.1[23]")]
+        for name in ("nvrtc", "cublasLt")
+    )
+    folders = dict.fromkeys(str(library.parent) for library in nvrtcs + blases)
+    found = {
+        "CINN_LIKE_NVRTC": str(next(iter(nvrtcs), "")),
+        "CINN_LIKE_CUDA_PATH": ":".join(folders),
+    }
+    return {name: os.environ.get(name) or value for name, value in found.items()}
 
 
 def default_binary() -> Path:
@@ -204,12 +223,12 @@ def default_binary() -> Path:
     return Path(os.environ.get("CINN_LIKE", BUNDLED if BUNDLED.is_file() else built))
 
 
-def use_package_of(binary: Path) -> None:
+def use_package_of(binary: Path, library: str | None = None) -> None:
     """Makes `import cinn_like` give this tree's package, on the library that goes with `binary`."""
     package = str(ROOT / ("python" if binary == BUNDLED else "cinn_like/python"))
     # A bundle's package has a library of its own.
     if binary != BUNDLED:
-        os.environ["CINN_LIKE_LIBRARY"] = str(binary.parents[1] / "lib/libcinn_like.so")
+        os.environ["CINN_LIKE_LIBRARY"] = library or str(binary.parents[1] / "lib/libcinn_like.so")
     if package not in sys.path:
         sys.path.insert(0, package)
 
@@ -227,8 +246,15 @@ def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> ar
         parser.error(f"{args.binary} is not built")
     args.binary = args.binary.resolve()
     if args.binary == BUNDLED:
-        os.environ["CINN_LIKE_NVRTC"] = find_nvrtc()
+        os.environ.update(cuda_variables())
     return args
+
+
+def sample(items: Sequence[Item], count: int) -> list[Item]:
+    """So many of them, evenly spaced from the first. 0 gives all."""
+    if not 0 < count < len(items):
+        return list(items)
+    return [items[i * len(items) // count] for i in range(count)]
 
 
 def print_row(cells: Iterable[object]) -> None:

@@ -100,7 +100,7 @@ def fill_with_noise(network: torch.nn.Module) -> None:
             part.copy_(period[: len(part)])
 
 
-def build(name: str) -> Classifier:
+def build(name: str, narrow: bool = False) -> Classifier:
     """The model on the CPU, ready for inference. Every call gives the same weights."""
     from transformers.initialization import no_init_weights
 
@@ -108,7 +108,7 @@ def build(name: str) -> Classifier:
     torch.set_default_dtype(torch.float16)
     try:
         with no_init_weights():
-            network = MODELS[name].build()
+            network = MODELS[name].build(**MODELS[name].tiny_settings if narrow else {})
     finally:
         torch.set_default_dtype(before)
     network.tie_weights()
@@ -157,25 +157,28 @@ def with_loss(model: Any, labels: torch.Tensor, *inputs: torch.Tensor) -> tuple[
     return torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten()), logits
 
 
-def example_input(name: str, batch: int, sequence: int | None = None) -> torch.Tensor:
+def example_input(
+    name: str, batch: int, sequence: int | None = None, narrow: bool = False
+) -> torch.Tensor:
     """Images, or tokens without padding, of the benchmark's length unless one is given."""
     generator = torch.Generator().manual_seed(1)
     length = MODELS[name].sequence
     if length is None:
-        return torch.randn(batch, *IMAGE, generator=generator).half()
-    return torch.randint(30000, (batch, sequence or length), generator=generator)
+        return torch.randn(batch, *TINY_IMAGE if narrow else IMAGE, generator=generator).half()
+    tokens = TINY_VOCABULARY if narrow else 30000
+    return torch.randint(tokens, (batch, sequence or length), generator=generator)
 
 
-def export(name: str, folder: Path) -> Path:
+def export(name: str, folder: Path, narrow: bool = False) -> Path:
     """Writes NAME.onnx and its weights unless they are there. Batch and sequence stay open."""
-    path = folder / f"{name}.onnx"
+    path = folder / (f"narrow_{name}.onnx" if narrow else f"{name}.onnx")
     if path.exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
     axes = {0: "batch", 1: "sequence"} if MODELS[name].sequence else {0: "batch"}
     torch.onnx.export(
-        build(name),
-        (example_input(name, 2, 11),),
+        build(name, narrow),
+        (example_input(name, 2, 11, narrow),),
         path,
         input_names=["x"],
         output_names=["logits"],

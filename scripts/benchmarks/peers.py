@@ -8,26 +8,26 @@ ran out.
 """
 
 import argparse
+import importlib.metadata
 import importlib.util
 import json
 import math
-import multiprocessing
 import os
-import queue
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import catalog
 import numpy as np
+import suites
 import timing
 import trials
+import workers
 from suites import FEWER_BYTES, MODEL_BATCHES, SUITES, Case
 from trials import OURS, Result, Trial
 
@@ -68,22 +68,14 @@ def judge(outcome: Result, ours: Result) -> Result:
 
 
 def run_trials(
-    bench: trials.Bench, wanted: list[Trial], workers: int, deadline: float
+    bench: trials.Bench, wanted: list[Trial], count: int, deadline: float
 ) -> Iterator[tuple[Trial, Result]]:
     """As they end, until the deadline."""
-    ended: queue.Queue[tuple[Trial, Result]] = queue.Queue()
-
-    def report(trial: Trial, outcome: Result) -> None:
-        ended.put((trial, outcome))
-
-    spawn = multiprocessing.get_context("spawn")
-    with spawn.Pool(workers) as torch, spawn.Pool(min(workers, JAX_WORKERS)) as jax:
-        for trial in wanted:
-            pool = jax if trial.peer == "jax" else torch
-            pool.apply_async(trials.run, (bench, trial), callback=partial(report, trial))
-        with suppress(queue.Empty):
-            for _ in wanted:
-                yield ended.get(timeout=max(deadline - time.monotonic(), 0))
+    pools = [
+        (count, [trial for trial in wanted if trial.peer != "jax"]),
+        (min(count, JAX_WORKERS), [trial for trial in wanted if trial.peer == "jax"]),
+    ]
+    return workers.run(partial(trials.run, bench), pools, deadline)
 
 
 class Tally:
@@ -104,7 +96,10 @@ class Tally:
         if trial.peer == OURS:
             self.ours[label] = outcome
             own = {key: value for key, value in outcome.items() if key != "samples"}
-            self.results[label] = own | {"peers": self.results.get(label, {}).get("peers", [])}
+            earlier = self.results.get(label, {"peers": []})
+            self.results[label] = own | {
+                k: earlier[k] for k in ("peers", "without") if k in earlier
+            }
         else:
             self.waiting.append((trial, outcome))
         if label not in self.ours:
@@ -115,6 +110,11 @@ class Tally:
             names = {"peer": peer.peer, "spelling": peer.spelling}
             others = [p for p in self.results[label]["peers"] if not names.items() <= p.items()]
             self.results[label]["peers"] = [*others, names | judge(theirs, self.ours[label])]
+
+    def finish(self, label: str, without: list[str]) -> None:
+        """Notes that all peers but those have had their turn, in this run or an earlier one."""
+        result = self.results[label]
+        result["without"] = [peer for peer in result.get("without", PEERS) if peer in without]
 
 
 def best_us(result: Result, peers: Iterable[str] = PEERS) -> float | None:
@@ -156,7 +156,23 @@ def summarize(results: dict[str, Result], cases: list[Case]) -> list[str]:
             mean = statistics.geometric_mean(timed)
             over = f"{len(timed)} of the {len(names)} {what}"
             lines.append(f"Geometric mean over {over}: {mean:.2f} (goal: {goal})")
+    if lacking := [peer for peer in PEERS if any(peer in r["without"] for r in results.values())]:
+        lines.append(
+            f"The best peer may be missing, since these were left out: {', '.join(lacking)}"
+        )
     return lines
+
+
+def finished(results: dict[str, Result], cases: list[Case]) -> dict[str, Result]:
+    """A comparison with only some of the peers that were asked for would flatter us."""
+    return {c.label: results[c.label] for c in cases if "without" in results.get(c.label, {})}
+
+
+def print_results(results: dict[str, Result], cases: list[Case]) -> None:
+    catalog.print_heading(COLUMNS)
+    for label, result in results.items():
+        print_result(label, result)
+    print("", *(f"- {line}" for line in summarize(results, cases)), sep="\n", flush=True)
 
 
 def list_failures(results: dict[str, Result]) -> list[str]:
@@ -200,16 +216,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--suite", action="append", choices=SUITES, help="one or more; default: memory")
     add("--sweep", action="append_const", dest="suite", const="rows", help="--suite=rows")
     add("--without", action="append", choices=PEERS, default=[], help="a peer to leave out")
+    add("--small", action="store_true", help="act as without a GPU, but for --device")
+    add("--device", choices=("auto", "cuda"), default="auto", help="cuda: never the simulator")
     add("--tune-models", action="store_true", help="also time max-autotune on the models")
     add("--folder", type=Path, help="keeps the models' ONNX exports")
     add("--workers", type=int, default=max(1, len(os.sched_getaffinity(0)) - 1 - JAX_WORKERS))
     add("--budget", type=float, default=480, metavar="SECONDS", help="stop after this")
-    chosen = parser.parse_known_args()[0].suite or ["memory"]
-    cases = [case for name, suite in SUITES.items() if name in chosen for case in suite]
-    args = catalog.parse_arguments(parser, dict.fromkeys(case.workload for case in cases))
-    args.cases = [case for case in cases if not args.names or case.workload in args.names]
-    if not args.output.parent.is_dir():
-        parser.error(f"{args.output.parent} is not a folder")
+    args = suites.parse_arguments(parser, ["memory"])
     args.deadline = time.monotonic() + args.budget
     return args
 
@@ -219,22 +232,31 @@ def list_trials(args: argparse.Namespace, tally: Tally) -> list[Trial]:
 
     def is_wanted(trial: Trial) -> bool:
         is_slow = trial.peer == "max-autotune" and trial.case.workload in MODEL_BATCHES
-        if trial.peer in args.without or (is_slow and not args.tune_models):
+        if is_slow and not args.tune_models:
             return False
         return trial.peer in (OURS, "eager") or not tally.timed(trial)
 
-    return [trial for case in args.cases for trial in trials.trials_of(case) if is_wanted(trial)]
+    listed = (trial for case in args.cases for trial in trials.trials_of(case, args.without))
+    return list(filter(is_wanted, listed))
+
+
+def version_of(package: str) -> str | None:
+    return next((found.version for found in importlib.metadata.distributions(name=package)), None)
 
 
 def main() -> int:
     args = parse_arguments()
     os.environ.update(WORKER_ENVIRONMENT)
     try:
-        torch, jax = trials.load("peers_torch"), trials.load("peers_jax")
+        torch = trials.load("peers_torch")
+        if "jax" not in args.without:
+            trials.load("peers_jax")
     except ModuleNotFoundError as missing:
-        raise SystemExit(f"This needs PyTorch and JAX: {missing}") from None
-    device, l2_bytes = torch.card() or ("none", None)
-    setting = {"device": device, "torch": torch.VERSION, "jax": jax.VERSION}
+        raise SystemExit(f"This needs PyTorch, and JAX or --without=jax: {missing}") from None
+    device, l2_bytes = (not args.small and torch.card()) or ("none", None)
+    if args.device == "cuda" and not (l2_bytes or args.small):
+        raise SystemExit("PyTorch sees no GPU")
+    setting = {"device": device, "torch": torch.VERSION, "jax": version_of("jax")}
     record = {**setting, "copy_gb_per_s": l2_bytes and torch.copy_gb_per_s(), "results": {}}
     if args.resume and args.output.is_file():
         earlier = json.loads(args.output.read_text())
@@ -246,24 +268,23 @@ def main() -> int:
     left = list_trials(args, tally)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ[timing.LOCK_VARIABLE] = f"{scratch}/card.lock"
-        bench = trials.Bench(args.binary, args.folder or Path(scratch), l2_bytes)
+        ours = "cuda" if l2_bytes or args.device == "cuda" else "sim"
+        bench = trials.Bench(args.binary, args.folder or Path(scratch), l2_bytes, ours)
         bench.folder.mkdir(parents=True, exist_ok=True)
         for trial, outcome in run_trials(bench, list(left), args.workers, args.deadline):
             left.remove(trial)
             tally.add(trial, outcome)
-            args.output.write_text(json.dumps(record, indent=1) + "\n")
+            if not any(other.case == trial.case for other in left):
+                tally.finish(trial.case.label, args.without)
+            catalog.write_json(args.output, record)
 
     if l2_bytes:
         print(f"Microseconds on the {device}, which copies {record['copy_gb_per_s']:.0f} GB/s.\n")
     else:
-        print("There is no GPU, so this compares results at small sizes and times nothing.\n")
-    # A comparison with only some of the peers would flatter us.
+        print("This compares results at small sizes, and times nothing.\n")
     unfinished = dict.fromkeys(trial.case.label for trial in left)
-    results = {c.label: tally.results[c.label] for c in args.cases if c.label not in unfinished}
-    catalog.print_heading(COLUMNS)
-    for label, result in results.items():
-        print_result(label, result)
-    print("", *summarize(results, args.cases), sep="\n", flush=True)
+    results = finished(tally.results, [c for c in args.cases if c.label not in unfinished])
+    print_results(results, args.cases)
 
     failures = list_failures(results)
     if unfinished:

@@ -15,7 +15,6 @@ import numpy as np
 from jax import Array
 from timing import Batch, quiet_card
 
-VERSION = jax.__version__
 EPS = 1e-5
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 EXTRA_BATCHES = 3

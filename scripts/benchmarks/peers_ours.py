@@ -24,13 +24,11 @@ def described(tensors: Sequence[torch.Tensor]) -> tuple[Any, int]:
 
 
 class Session:
-    """The flags fix all of the model's sizes. Without a GPU it runs in the simulator."""
+    """The flags fix all of the model's sizes. It is planned for `device`, which is cuda or sim."""
 
-    def __init__(self, model: Path, flags: Sequence[str]) -> None:
-        on_gpu = torch.cuda.is_available()
-        major, minor = torch.cuda.get_device_capability() if on_gpu else (9, 0)
-        program = _native.Program.from_file(model, [f"--target=sm_{major}{minor}", *flags])
-        self.session = _native.Session(program, [f"--device={'cuda' if on_gpu else 'sim'}"])
+    def __init__(self, model: Path, device: str, flags: Sequence[str]) -> None:
+        program = _native.Program.from_file(model, [f"--device={device}", *flags])
+        self.session = _native.Session(program, [f"--device={device}"])
         self.outputs = [([*map(int, s.shape)], getattr(torch, s.dtype)) for s in program.outputs]
 
     def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -11,13 +11,14 @@ import json
 import os
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import catalog
-from suites import SUITES, Case
+import suites
+from suites import Case
 
 FIELDS = ("launch", "measured_us", "estimated_us", "registers", "spilled_bytes", "error")
 COLUMNS = ("case", "launch", "planned, us", "its estimate", "fastest, us", "fastest schedule")
@@ -51,33 +52,46 @@ def sweep(args: argparse.Namespace, case: Case, scratch: Path) -> dict[str, Any]
     return result | ({"failure": f"other results from {'; '.join(wrong)}"} if wrong else {})
 
 
-def main() -> int:
-    suites = [name for name in SUITES if name != "models"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("schedules.json"))
-    parser.add_argument("--suite", action="append", choices=suites, help="default: all")
-    parser.add_argument("--most", type=int, default=20, help="schedules for each launch")
-    parser.add_argument("--small", action="store_true", help="use sizes that suit the simulator")
-    parser.add_argument("--limit", type=float, default=90, metavar="SECONDS", help="for each case")
-    cases = [case for name in parser.parse_known_args()[0].suite or suites for case in SUITES[name]]
-    args = catalog.parse_arguments(parser, dict.fromkeys(case.workload for case in cases))
-    cases = [case for case in cases if not args.names or case.workload in args.names]
-
-    results = {}
+def print_results(results: dict[str, dict[str, Any]], cases: list[Case]) -> None:
     catalog.print_heading(COLUMNS)
+    for case in cases:
+        timed = results.get(case.label, {}).get("rows", [])
+        for launch, group in groupby(timed, lambda row: int(row["launch"])):
+            rows = list(group)
+            right = [row for row in rows if row["error"] <= MOST_ERROR]
+            best = min(right or rows, key=lambda row: row["measured_us"])
+            times = rows[0]["measured_us"], rows[0]["estimated_us"], best["measured_us"]
+            catalog.print_row([case.label, launch, *times, best["schedule"]])
+
+
+def list_failures(results: dict[str, dict[str, Any]]) -> list[str]:
+    return [f"{label}: {r['failure']}" for label, r in results.items() if "failure" in r]
+
+
+def main() -> int:
+    names = [name for name in suites.SUITES if name != "models"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--output", type=Path, default=Path("schedules.json"))
+    add("--resume", action="store_true", help="leave out the cases that passed in --output")
+    add("--suite", action="append", choices=names, help="default: all")
+    add("--most", type=int, default=20, help="schedules for each launch")
+    add("--small", action="store_true", help="use sizes that suit the simulator")
+    add("--limit", type=float, default=90, metavar="SECONDS", help="for each case")
+    args = suites.parse_arguments(parser, names)
+
+    results = json.loads(args.output.read_text()) if args.resume and args.output.is_file() else {}
     workers = max(1, len(os.sched_getaffinity(0)) - 2)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(workers) as pool:
-        swept = pool.map(lambda case: sweep(args, case, Path(scratch)), cases)
-        for case, result in zip(cases, swept, strict=True):
-            results[case.label] = result
-            args.output.write_text(json.dumps(results, indent=1) + "\n")
-            for launch, group in groupby(result["rows"], lambda row: int(row["launch"])):
-                rows = list(group)
-                best = min(rows, key=lambda row: row["measured_us"])
-                times = rows[0]["measured_us"], rows[0]["estimated_us"], best["measured_us"]
-                catalog.print_row([case.label, launch, *times, best["schedule"]])
+        done = [label for label, result in results.items() if "failure" not in result]
+        left = [case for case in args.cases if case.label not in done]
+        started = {pool.submit(sweep, args, case, Path(scratch)): case for case in left}
+        for swept in as_completed(started):
+            results[started[swept].label] = swept.result()
+            catalog.write_json(args.output, results)
+    print_results(results, args.cases)
     print("\nRan on:", *{result["device"] for result in results.values() if "device" in result})
-    failures = [f"{label}: {r['failure']}" for label, r in results.items() if "failure" in r]
+    failures = list_failures(results)
     print(*failures, sep="\n")
     return 1 if failures else 0
 

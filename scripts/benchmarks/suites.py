@@ -1,5 +1,7 @@
 """The sets of cases that peers.py times, each with what it is to reach."""
 
+import argparse
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import catalog
@@ -14,7 +16,7 @@ FEWER_BYTES = (
     "group_norm_silu",
 )
 SWEPT = ("long_softmax", "add_rms_norm")
-SWEPT_LENGTHS = [4**power for power in range(3, 10)]
+SWEPT_LENGTHS = [2**power for power in range(6, 19)]
 SWEPT_ELEMENTS = 1 << 26
 # From this side on, a generated matmul is to come close to cuBLAS.
 LARGE_SIDE = 4096
@@ -80,3 +82,16 @@ def models() -> list[Case]:
 
 
 SUITES = {suite.__name__: suite() for suite in (models, fused, memory, rows, matmul, convolution)}
+
+
+def parse_arguments(parser: argparse.ArgumentParser, default: Iterable[str]) -> argparse.Namespace:
+    """For a script that has `--suite`. Sets `cases` to those that the arguments choose."""
+    parser.add_argument("--sample", type=int, default=0, help="only so many cases of each suite")
+    chosen = [SUITES[name] for name in dict.fromkeys(parser.parse_known_args()[0].suite or default)]
+    known = dict.fromkeys(case.workload for suite in chosen for case in suite)
+    args = catalog.parse_arguments(parser, known)
+    if not args.output.parent.is_dir():
+        parser.error(f"{args.output.parent} is not a folder")
+    named = ([case for case in suite if case.workload in (args.names or known)] for suite in chosen)
+    args.cases = [case for suite in named for case in catalog.sample(suite, args.sample)]
+    return args

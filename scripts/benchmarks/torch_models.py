@@ -19,6 +19,7 @@ from typing import Any
 import catalog
 import models
 import torch
+import tree_package  # noqa: F401
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
 from torch import Tensor

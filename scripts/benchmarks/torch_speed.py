@@ -86,7 +86,7 @@ class Run:
                 env=environment,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                start_new_session=True,
+                process_group=0,
             ) as worker,
         ):
             timer = threading.Timer(left, end_group, [worker.pid])
@@ -98,13 +98,29 @@ class Run:
         if worker.returncode != 0 and time.monotonic() >= self.deadline:
             return "out of time"
         log_end = (folder / "log").read_text(errors="replace")[-KEPT_CHARACTERS:]
-        return f"status {worker.returncode}\n{log_end}" if worker.returncode != 0 else None
+        if worker.returncode != 0:
+            return f"status {worker.returncode}\n{log_end}"
+        with self.writing:
+            for result in self.results_of(case, compiler):
+                result["finished"] = True
+            catalog.write_json(self.args.output, self.record)
+        return None
+
+    def results_of(self, case: str, compilers: str) -> list[Result]:
+        rows = (row for label, row in self.record.items() if label.startswith(f"{case}, "))
+        return [row[name] for row in rows for name in compilers.split(",") if name in row]
+
+    def has_finished(self, case: str, compilers: str) -> bool:
+        return all(
+            any("finished" in result for result in self.results_of(case, name))
+            for name in compilers.split(",")
+        )
 
     def add(self, case: str, result: Result) -> None:
         with self.writing:
             row = self.record.setdefault(f"{case}, {result.pop('label')}", {})
             row[result.pop("compiler")] = result
-            self.args.output.write_text(json.dumps(self.record, indent=1, sort_keys=True) + "\n")
+            catalog.write_json(self.args.output, self.record)
 
 
 def end_group(leader: int) -> None:
@@ -160,7 +176,9 @@ def main() -> int:
     add("--device", choices=TOLERANCE, default="cpu")
     add("--only", choices=COMPILERS, help="run one compiler alone")
     add("--output", type=Path, default=Path("torch_speed.json"))
-    add("--resume", action="store_true", help="keep the results in --output that are not run again")
+    add(
+        "--resume", action="store_true", help="keep --output, and run the named or unfinished cases"
+    )
     add("--cores", type=int, help="for each process; default: 2 on a GPU, else all")
     add("--budget", type=float, default=1800, metavar="SECONDS", help="stop after this")
     args = parser.parse_args()
@@ -178,6 +196,7 @@ def main() -> int:
             (case, who)
             for case in args.cases or CASES
             for who in ([",".join(compilers)] if case == "calls" else compilers)
+            if args.cases or not run.has_finished(case, who)
         ]
         with ThreadPoolExecutor(run.free_cores.qsize()) as pool:
             for started in [pool.submit(run.trial, *trial) for trial in wanted]:

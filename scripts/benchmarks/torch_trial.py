@@ -21,6 +21,7 @@ from typing import Any
 
 import timing
 import torch
+import tree_package  # noqa: F401
 import trials
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording

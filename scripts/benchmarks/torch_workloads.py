@@ -17,6 +17,7 @@ from typing import Any
 import catalog
 import peers_torch
 import torch
+import tree_package  # noqa: F401
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
 

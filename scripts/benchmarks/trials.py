@@ -1,7 +1,7 @@
 """One measurement of peers.py: a case, in one spelling of one contender. Each runs in a worker."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -33,8 +33,10 @@ class Bench:
     binary: Path
     # For the models' ONNX exports.
     folder: Path
-    # Nothing if there is no GPU.
+    # Nothing for a comparison at small sizes, in which the peers run on the CPU.
     l2_bytes: int | None
+    # Where our kernels run.
+    device: str
 
 
 def load(name: str) -> Any:
@@ -42,30 +44,30 @@ def load(name: str) -> Any:
     return importlib.import_module(name)
 
 
-def trials_of(case: Case) -> list[Trial]:
+def trials_of(case: Case, without: Collection[str]) -> list[Trial]:
     if case.workload in MODEL_BATCHES:
         peers = [Trial(case, mode, "transformers") for mode in load("peers_torch").MODES]
     else:
-        frameworks = load("peers_torch"), load("peers_jax")
+        frameworks = [load(f"peers_{name}") for name in ("torch", "jax") if name not in without]
         peers = [Trial(case, *v[:2]) for f in frameworks for v in f.variants(case.workload)]
-    return [Trial(case, OURS, ""), *peers]
+    return [Trial(case, OURS, ""), *(trial for trial in peers if trial.peer not in without)]
 
 
 def measure_ours(bench: Bench, case: Case, dims: catalog.Dims, *arguments: Any) -> Any:
     path = catalog.model_path(case.workload)
     if case.workload in MODEL_BATCHES:
         with timing.locked(bench.folder / f"{case.workload}.lock"):
-            path = load("models").export(case.workload, bench.folder)
+            path = load("models").export(case.workload, bench.folder, narrow=not bench.l2_bytes)
     flags = [catalog.dims_flag(dims), *case.flags]
     catalog.use_package_of(bench.binary)
-    with closing(load("peers_ours").Session(path, flags)) as session:
+    with closing(load("peers_ours").Session(path, bench.device, flags)) as session:
         return load("peers_torch").measure(session, None, *arguments)
 
 
 def measure_model(name: str, mode: str, inputs: catalog.Arrays, batch: timing.Batch | None) -> Any:
     torch, peers_torch = load("torch"), load("peers_torch")
     # cuDNN is fastest with channels last.
-    network = load("models").build(name)
+    network = load("models").build(name, narrow=not batch)
     network.to("cuda" if batch else "cpu", memory_format=torch.channels_last)
     measure = partial(peers_torch.measure, lambda x: (network(x),))
     if mode != "eager" and inputs["x"].ndim == 4:
@@ -73,11 +75,16 @@ def measure_model(name: str, mode: str, inputs: catalog.Arrays, batch: timing.Ba
     return measure(peers_torch.MODES[mode], inputs, batch)
 
 
-def inputs_of(case: Case, dims: catalog.Dims) -> tuple[catalog.Arrays, catalog.Dims]:
+def inputs_of(case: Case, small: bool) -> tuple[catalog.Arrays, catalog.Dims]:
     """And the dimensions that they have."""
+    dims = case.small_dims if small else case.dims
     if case.workload not in MODEL_BATCHES:
         return catalog.make_inputs(case.workload, dims), dims
-    x = load("models").example_input(case.workload, dims["batch"], dims.get("sequence")).numpy()
+    x = (
+        load("models")
+        .example_input(case.workload, dims["batch"], dims.get("sequence"), small)
+        .numpy()
+    )
     return {"x": x}, {"batch": len(x)} | ({"sequence": x.shape[1]} if x.ndim == 2 else {})
 
 
@@ -96,7 +103,7 @@ def sampled(output: Any) -> tuple[str, Any]:
 
 def attempt(bench: Bench, trial: Trial) -> Result:
     case = trial.case
-    inputs, dims = inputs_of(case, case.dims if bench.l2_bytes else case.small_dims)
+    inputs, dims = inputs_of(case, small=not bench.l2_bytes)
     result: Result = {}
     # A model's weights and activations do not rotate, on either side.
     batch = timing.Batch(1, timing.FEWEST_RUNS_PER_SAMPLE) if bench.l2_bytes else None

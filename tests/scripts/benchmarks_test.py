@@ -132,7 +132,7 @@ def compare(script, monkeypatch, capsys, tmp_path):
 
         torch = SimpleNamespace(VERSION="1", variants=variants, card=lambda: ("card", MIB))
         torch.copy_gb_per_s = lambda: 3000
-        jax = SimpleNamespace(VERSION="1", variants=lambda name: [])
+        jax = SimpleNamespace(variants=lambda name: [])
         monkeypatch.setitem(sys.modules, "peers_torch", torch)
         monkeypatch.setitem(sys.modules, "peers_jax", jax)
         monkeypatch.setattr(os, "environ", dict(os.environ))
@@ -162,8 +162,8 @@ def test_we_are_held_against_the_fastest_peer(compare):
 def test_only_large_matmuls_have_a_goal(compare):
     status, printed = compare(lambda _: [("eager", 1.0, 8)], "--suite=matmul")
     assert status == 0
-    short = [line for line in printed.splitlines() if line.startswith("Short of")]
-    assert short == [f"Short of its goal of 0.9: {n}x{n}x{n}" for n in (4096, 8192)]
+    short = [line for line in printed.splitlines() if line.startswith("- Short of")]
+    assert short == [f"- Short of its goal of 0.9: {n}x{n}x{n}" for n in (4096, 8192)]
 
 
 @pytest.mark.parametrize("wrong", [1.1, np.nan])
@@ -187,6 +187,51 @@ def test_resuming_keeps_the_compiled_peers_and_times_the_rest_again(compare, tmp
     assert status == 0
     times = {k: {p["peer"]: p["median_us"] for p in r["peers"]} for k, r in results.items()}
     assert times == {"swiglu": {"eager": 50, "compile": 30}, "adamw": {"eager": 50, "compile": 50}}
+
+
+def test_a_ratio_that_lacks_a_peer_says_so_until_that_one_is_timed(compare):
+    def variants(name):
+        return [("eager", 1.0, 30), ("compile", 1.0, 20)]
+
+    assert "were left out: compile" in compare(variants, "swiglu", "--without=compile")[1]
+    assert "left out" not in compare(variants, "swiglu", "--resume")[1]
+    assert "left out" not in compare(variants, "swiglu", "--resume", "--without=compile")[1]
+
+
+JOBS = """
+import os
+broken = False
+def work(job):
+    global broken
+    if job == "crash":
+        os._exit(9)
+    broken |= job == "illegal access"
+    return {"failure": "no context"} if broken else {"process": os.getpid()}
+"""
+
+
+def test_a_worker_serves_until_it_fails_or_crashes(script, monkeypatch, tmp_path):
+    (tmp_path / "made_up_jobs.py").write_text(JOBS)
+    monkeypatch.syspath_prepend(tmp_path)
+    jobs = ["a", "b", "illegal access", "c", "crash", "d"]
+    work = importlib.import_module("made_up_jobs").work
+    results = dict(script("workers").run(work, [(1, jobs)], time.monotonic() + 600))
+    assert results["illegal access"] == {"failure": "no context"}
+    assert results["crash"] == {"failure": "its process ended with status 9"}
+    a, b, c, d = (results[job]["process"] for job in "abcd")
+    assert a == b and len({b, c, d}) == 3
+
+
+def test_torch_speed_resumes_with_the_cases_that_did_not_finish(script, monkeypatch, tmp_path):
+    speed, ran = script("torch_speed"), []
+    result = {"error": 0, "us": 1, "eager_us": 1}
+    record = {"adamw, step": {"cinn_like": result | {"finished": True}, "inductor": result}}
+    (output := tmp_path / "speed.json").write_text(json.dumps(record))
+    monkeypatch.setattr(speed.Run, "trial", lambda self, *trial: ran.append(trial))
+    monkeypatch.setattr(sys, "argv", ["torch_speed", f"--output={output}", "--resume"])
+    assert speed.main() == 0
+    assert [compiler for case, compiler in ran if case == "adamw"] == ["inductor"]
+    assert ("bert", "cinn_like") in ran
 
 
 def test_a_quiet_card_keeps_others_out_until_its_outermost_scope_ends(

@@ -1,0 +1,11 @@
+"""Importing this makes `import cinn_like` give the package of this checkout or GPU bundle.
+
+If nothing is built, it leaves an installed package to be found.
+"""
+
+import os
+
+import catalog
+
+if catalog.default_binary().is_file():
+    catalog.use_package_of(catalog.default_binary().resolve(), os.getenv("CINN_LIKE_LIBRARY"))
