@@ -6,9 +6,14 @@ import re
 import subprocess
 
 import pytest
-from plan_models import FEED_FORWARD, ask
+from plan_models import FEED_FORWARD, ask, graph
 
 CLOCKED = ["cuda" if os.environ.get("CINN_LIKE_TEST_DEVICE") == "cuda" else "cpu"]
+TIMED = FEED_FORWARD
+if "CINN_LIKE_TEST_REHEARSAL" in os.environ:
+    # Three launches too. Timing the other on the simulated GPU would take many minutes.
+    scans = [(y, "scan", [x], 'combiner: "sum"') for x, y in ("xa", "ab", "by")]
+    TIMED = graph({"x": "float32[32]"}, scans, ["y"])
 
 # A profiler, as NVTX loads one. The numbers are those of nvtxDetail/nvtxTypes.h.
 PROFILER = r"""
@@ -30,7 +35,7 @@ int InitializeInjectionNvtx2(const Exports* (*exports)(unsigned)) {
 
 @pytest.mark.parametrize("device", CLOCKED)
 def test_each_launch_has_a_time_a_share_and_a_place_in_the_trace(cinn_like, device):
-    text, report = ask(cinn_like, "bench", FEED_FORWARD, f"--device={device}", "--trace=trace.json")
+    text, report = ask(cinn_like, "bench", TIMED, f"--device={device}", "--trace=trace.json")
     events = json.loads((cinn_like.folder / "trace.json").read_text())["traceEvents"]
     measured, estimated = ([e for e in events if (e["ph"], e["tid"]) == ("X", i)] for i in (1, 2))
     assert len(report["launches"]) == len(measured) == len(estimated) == 3
@@ -59,7 +64,7 @@ def test_a_profiler_sees_a_range_for_each_launch(cinn_like, device, monkeypatch)
     build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", cinn_like.folder / "profiler.so"]
     subprocess.run(build, input=PROFILER, text=True, check=True)
     monkeypatch.setenv("NVTX_INJECTION64_PATH", str(cinn_like.folder / "profiler.so"))
-    text, report = ask(cinn_like, "bench", FEED_FORWARD, f"--device={device}", "--libraries=false")
+    text, report = ask(cinn_like, "bench", TIMED, f"--device={device}", "--libraries=false")
     names = [f"{i}: {', '.join(launch['ops'])}" for i, launch in enumerate(report["launches"], 1)]
     launches = "".join(f"<push {name}><pop>" for name in names)
     assert f"<domain cinn_like><push run>{launches}<pop>" in text

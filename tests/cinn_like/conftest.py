@@ -10,6 +10,9 @@ import onnx
 import pytest
 
 ROOT = Path(__file__).parents[2]
+# Here, so that every test and every process that one starts finds the same binary.
+IN_BUNDLE = (ROOT / "REVISION").is_file()
+os.environ.setdefault("CINN_LIKE", str(ROOT / ("bin" if IN_BUNDLE else "build/bin") / "cinn_like"))
 KERNEL_DEVICES = os.environ.get("CINN_LIKE_TEST_DEVICE", "sim,cpu").split(",")
 
 Tensors = dict[str, np.ndarray]
@@ -68,7 +71,7 @@ class CommandLine:
 
 @pytest.fixture
 def cinn_like(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> CommandLine:
-    binary = Path(os.environ.get("CINN_LIKE", ROOT / "build/bin/cinn_like")).resolve()
+    binary = Path(os.environ["CINN_LIKE"]).resolve()
     if not binary.is_file():
         pytest.exit(f"{binary} is not built; build it, or name it in $CINN_LIKE", returncode=1)
     return CommandLine(binary, tmp_path, tmp_path_factory.getbasetemp() / "cache")

@@ -17,10 +17,8 @@ import onnx
 import pytest
 
 ROOT = Path(__file__).parents[3]
-pytestmark = pytest.mark.skipif((ROOT / "REVISION").is_file(), reason="a GPU bundle has no sources")
-
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
-BINARY = Path(os.environ.get("CINN_LIKE", ROOT / "build/bin/cinn_like")).resolve()
+BINARY = Path(os.environ["CINN_LIKE"]).resolve()
 
 # Each reason, with patterns for the start of a command or of an example.
 NOT_RUN = {
@@ -31,7 +29,7 @@ NOT_RUN = {
         r"build/bin/(\w+_test|random_graphs)",
     ],
     "it needs a GPU": [
-        r"scripts/gpu_bundle|build-bundle/|nsys |ncu ",
+        r"scripts/gpu_|(\S*python )?build-bundle/|nsys |ncu ",
         r"(?s:.*)(\.cuda\b|.CUDA.\))",
     ],
     "a benchmark takes minutes": [r"(\S*python )?scripts/(benchmarks/|page_picture)"],

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from cinn_like.torch import backend
+from cinn_like.torch import _call, backend
+from cinn_like.torch._options import Options
 from cinn_like.torch._report import recording
 from torch.utils._pytree import tree_map_only
+
+from cinn_like import _native
+
+ONLY_GPU = os.environ.get("CINN_LIKE_TEST_DEVICE") == "cuda"
+# The GPU is the simulated one, which PyTorch cannot use.
+REHEARSAL = "CINN_LIKE_TEST_REHEARSAL" in os.environ
 
 
 @dataclass(frozen=True)
@@ -29,11 +36,25 @@ PLACES = {"cpu": CPU, "sim": SIM, "cuda": CUDA}
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
+def simulate_through_the_cuda_back_end():
+    """Tensors stay on the host, and sessions copy them. A workspace there would be of no use."""
+    flags = Options.session_flags
+    Options.session_flags = lambda self, device: [
+        flag.replace("--device=sim", "--device=cuda") for flag in flags(self, device)
+    ]
+    _call._run = lambda *arguments: _native.library.cinn_like_run(*arguments[:-2])
+    PLACES["cuda"] = SIM
+
+
+if REHEARSAL:
+    simulate_through_the_cuda_back_end()
+
+
 def on(*names):
     """Runs a test in these places, and on the GPU if there is one. A GPU's machine may ask for that
     alone."""
     wanted = [*names, "cuda"] if torch.cuda.is_available() else list(names)
-    if os.environ.get("CINN_LIKE_TEST_DEVICE") == "cuda":
+    if ONLY_GPU:
         wanted = ["cuda"]
     return pytest.mark.parametrize("place", [PLACES[name] for name in wanted], ids=wanted)
 

@@ -3,7 +3,6 @@
 import inspect
 import itertools
 import math
-import os
 import runpy
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from cinn_like.torch._ops.table import LOWERINGS
 from cinn_like.torch._options import Options
 from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch_harness import CPU, on
+from torch_harness import CPU, CUDA, ONLY_GPU, REHEARSAL, on
 
 import cinn_like
 
@@ -44,7 +43,7 @@ def test_the_docs_list_the_ops_of_the_table():
 
 
 def test_a_sample_of_opinfo_passes():
-    device = "cuda" if os.environ.get("CINN_LIKE_TEST_DEVICE") == "cuda" else "cpu"
+    device = CUDA.device if ONLY_GPU and not REHEARSAL else CPU.device
     command = [sys.executable, SCRIPTS / "opinfo.py", "--ops=40", "--samples=1", "--device", device]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,8 @@
+"""The parts of scripts/gpu_check and scripts/gpu_tables."""
+
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+# The benchmarks are scripts, which import each other by their bare names.
+sys.path.append(str(ROOT / "scripts/benchmarks"))
