@@ -13,6 +13,8 @@ namespace {
 
 // That of Driver::Allocate.
 constexpr int64_t kWorkspaceAlignment = 256;
+// Of the status word. FaultReporter in passes/codegen/device.cuh reads it.
+constexpr uint32_t kTrapBit = uint32_t{1} << 31;
 
 bool HasLibraryCalls(const proto::Program& program) {
   return std::ranges::any_of(program.steps(), [](const proto::Step& step) {
@@ -94,6 +96,8 @@ absl::Status Executor::FixDimensions(NamedSizes fixed) {
   return Resize(sizes);
 }
 
+void Executor::TrapOnFaults() { *status_word_.host = clear_status_ = kTrapBit; }
+
 absl::Status Executor::Resize(const Sizes& sizes) {
   if (sizes_ && sizes_->dimensions() == sizes.dimensions()) return absl::OkStatus();
   ASSIGN_OR_RETURN(Layout layout,
@@ -173,12 +177,25 @@ absl::Status Executor::FaultNumbered(uint32_t number) const {
   return absl::InternalError(absl::StrCat("a kernel reported the unknown fault ", number));
 }
 
+uint32_t Executor::TakeFault() {
+  const uint32_t fault = *status_word_.host & ~kTrapBit;
+  if (fault != 0) *status_word_.host = clear_status_;
+  return fault;
+}
+
+absl::Status Executor::Synchronize() {
+  absl::Status status = driver_->Synchronize();
+  if (status.ok() || clear_status_ != kTrapBit) return status;
+  const absl::Status fault = FaultNumbered(TakeFault());
+  return fault.ok() ? status : Within(fault.message(), status);
+}
+
 absl::Status Executor::Drain() {
   if (std::exchange(has_queued_runs_, false) || captured_) {
-    RETURN_IF_ERROR(driver_->Synchronize());
-    if (const uint32_t fault = *status_word_.host; fault != 0) queued_fault_ = fault;
+    RETURN_IF_ERROR(Synchronize());
+    if (const uint32_t fault = TakeFault(); fault != 0) queued_fault_ = fault;
   }
-  *status_word_.host = 0;
+  *status_word_.host = clear_status_;
   return absl::OkStatus();
 }
 
@@ -188,10 +205,7 @@ absl::Status Executor::Wait() {
 }
 
 absl::Status Executor::Poll() {
-  if (const uint32_t fault = *status_word_.host; fault != 0) {
-    *status_word_.host = 0;
-    queued_fault_ = fault;
-  }
+  if (const uint32_t fault = TakeFault(); fault != 0) queued_fault_ = fault;
   return FaultNumbered(std::exchange(queued_fault_, 0));
 }
 
@@ -221,9 +235,8 @@ absl::Status Executor::StartRun(const NamedTensors& inputs) {
 }
 
 absl::Status Executor::FinishRun() {
-  RETURN_IF_ERROR(driver_->Synchronize());
-  const uint32_t fault = *status_word_.host;
-  *status_word_.host = 0;
+  RETURN_IF_ERROR(Synchronize());
+  const uint32_t fault = TakeFault();
   counters_ready_ = fault == 0;
   return FaultNumbered(fault);
 }
@@ -263,17 +276,23 @@ absl::StatusOr<std::vector<TensorSpec>> Executor::OutputsFor(
   return OutputSpecs(*code_, sizes);
 }
 
-bool Executor::NeedsStaging(int number, const TensorView& view,
+bool Executor::NeedsStaging(int number, absl::Span<const TensorView> inputs,
                             absl::Span<const TensorView> outputs) const {
+  const bool is_input = number < numbers_.inputs;
+  const TensorView& view = is_input ? inputs[number] : outputs[number - numbers_.inputs];
   if (!view.on_host) return false;
   if (!driver_->shares_host_memory() || !view.is_aligned()) return true;
-  if (number >= numbers_.inputs || IsOverwritten(layout_, number, view, outputs)) return false;
-  // An input on the host may share its memory with an output.
+  // An input on the host may share its memory with an output, and then one of them is staged. If
+  // the run can fail, that is the output, which is copied to the caller only after a success.
+  const bool can_fail = code_->faults_size() > 0;
+  if (is_input == can_fail) return false;
+  if (is_input && IsOverwritten(layout_, number, view, outputs)) return false;
+  const absl::Span<const TensorView> others = is_input ? outputs : inputs;
+  const int first_other = is_input ? numbers_.output(0) : 0;
   const uint64_t end = view.address() + layout_.buffer_bytes[number];
-  for (int i = 0; i < numbers_.outputs; ++i) {
-    const uint64_t start = outputs[i].address();
-    if (start < end && view.address() < start + layout_.buffer_bytes[numbers_.output(i)])
-      return true;
+  for (int i = 0; i < others.size(); ++i) {
+    const uint64_t start = others[i].address();
+    if (start < end && view.address() < start + layout_.buffer_bytes[first_other + i]) return true;
   }
   return false;
 }
@@ -284,7 +303,7 @@ absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
     const bool is_input = number < numbers_.inputs;
     const TensorView& view = is_input ? inputs[number] : outputs[number - numbers_.inputs];
     addresses_[number] = view.address();
-    if (!NeedsStaging(number, view, outputs)) continue;
+    if (!NeedsStaging(number, inputs, outputs)) continue;
     RETURN_IF_ERROR(Stage(number));
     const size_t bytes = is_input ? layout_.buffer_bytes[number] : 0;
     RETURN_IF_ERROR(buffers_.Upload(number, {static_cast<const char*>(view.data), bytes}));
@@ -292,7 +311,7 @@ absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
   // Copies share their memory as the tensors do, so that the simulator checks what a GPU runs.
   for (int input = 0; input < numbers_.inputs; ++input) {
     if (IsOverwritten(layout_, input, inputs[input], outputs) &&
-        NeedsStaging(input, inputs[input], outputs)) {
+        NeedsStaging(input, inputs, outputs)) {
       const int number = numbers_.output(layout_.overwriters[input]);
       const size_t bytes = layout_.buffer_bytes[input];
       RETURN_IF_ERROR(
@@ -350,7 +369,7 @@ absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
   RETURN_IF_ERROR(FinishRun());
   for (int i = 0; i < numbers_.outputs; ++i) {
     const int number = numbers_.output(i);
-    if (!NeedsStaging(number, outputs[i], outputs)) continue;
+    if (!NeedsStaging(number, inputs, outputs)) continue;
     RETURN_IF_ERROR(buffers_.Download(number, outputs[i].data, layout_.buffer_bytes[number]));
   }
   return absl::OkStatus();

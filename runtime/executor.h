@@ -60,6 +60,10 @@ class Executor {
   // Replaces `fixed`. Until the next run, the other dimensions have their typical sizes.
   absl::Status FixDimensions(NamedSizes fixed);
 
+  // From now on, a kernel on a GPU traps once it has reported a fault, as a device-side assertion
+  // does. The next synchronisation then fails, whoever makes it, and so does all later use of CUDA.
+  void TrapOnFaults();
+
   // These describe the last run. While a dimension has had no size, they are empty.
   const Layout& layout() const { return layout_; }
   const std::vector<TensorSpec>& inputs() const { return layout_.inputs; }
@@ -118,11 +122,16 @@ class Executor {
   // Aims the buffer of an input or an output at the executor's own memory for it.
   absl::Status Stage(int number);
   // Whether the buffer of an input or an output needs that memory, rather than the caller's.
-  bool NeedsStaging(int number, const TensorView& view, absl::Span<const TensorView> outputs) const;
+  bool NeedsStaging(int number, absl::Span<const TensorView> inputs,
+                    absl::Span<const TensorView> outputs) const;
   absl::Status Attach(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs);
   // What must be zeroed before the run that is about to start.
   DeviceRange StaleCounters();
   absl::Status FaultNumbered(uint32_t number) const;
+  // Clears the fault that a kernel has reported, and returns its number, or 0.
+  uint32_t TakeFault();
+  // Waits for the device. After a trap, the error has the fault's message.
+  absl::Status Synchronize();
   // Waits for the queued runs, and keeps their fault for Wait.
   absl::Status Drain();
 
@@ -150,6 +159,8 @@ class Executor {
   // The constants that kernels read where the program has them.
   std::vector<SharedBytes> constants_in_place_;
   MappedWord status_word_;
+  // What it holds while there is no fault.
+  uint32_t clear_status_ = 0;
   // Of each buffer of a run: in `buffers_`, or in the caller's memory.
   std::vector<DeviceAddress> addresses_;
   OverlapCheck overlap_check_;

@@ -24,16 +24,22 @@ class Session {
   absl::Status Open(const cinn_like_program& program, const char* const* flags) {
     Settings settings;
     int threads = 0;
+    bool traps = false;
     const auto take = [&](absl::string_view name, absl::string_view value) -> absl::Status {
       if (name == "device") {
         ASSIGN_OR_RETURN(device_, Device::Parse(value));
         return absl::OkStatus();
       }
       if (name == "dims" || name == "reserved_sms") return settings.Set(name, value);
+      if (name == "on_fault") {
+        traps = value == "trap";
+        if (traps || value == "report") return absl::OkStatus();
+        return BadInput("--on_fault=", value, ": choose one of report, trap");
+      }
       if (name != "threads") {
         return BadInput("--", name,
                         " is not a flag of a session, which takes --device, --dims, "
-                        "--reserved_sms and --threads");
+                        "--on_fault, --reserved_sms and --threads");
       }
       ASSIGN_OR_RETURN(threads, ParseThreads(value));
       return absl::OkStatus();
@@ -44,6 +50,7 @@ class Session {
     ASSIGN_OR_RETURN(const size_t chosen, ChooseProgram(program.programs, *driver_));
     ASSIGN_OR_RETURN(executor_, Executor::Create(program.programs[chosen], driver_.get(),
                                                  settings.dims, settings.reserved_sms));
+    if (traps && device_.kind == Device::kCuda) executor_->TrapOnFaults();
     for (const auto& input : program.inputs) inputs_.names.emplace_back(input.exposed.name);
     for (const auto& output : program.outputs) outputs_.names.emplace_back(output.exposed.name);
     return absl::OkStatus();

@@ -78,7 +78,7 @@ typedef struct cinn_like_spec {
   /* Each extent in words, such as "768", "batch" or "past + 1". */
   const char* const* axes;
   /* The index of the input whose very memory a run may give to this output, or -1. The flag
-   * "--in_place=OUTPUT=INPUT,..." asks for that. */
+   * "--in_place=OUTPUT=INPUT,..." asks for that. A program that checks an index grants none. */
   int32_t in_place_of;
 } cinn_like_spec;
 
@@ -111,7 +111,9 @@ typedef struct cinn_like_session cinn_like_session;
 
 /* `flags` is as above, and may hold "--device=" with cuda, cuda:N, cpu, sim or auto,
  * "--dims=NAME=SIZE,..." and, for the CPU, "--threads=N". The default, auto, takes the CPU if the
- * program has code for CPUs and no GPU can run it, and otherwise the GPU. */
+ * program has code for CPUs and no GPU can run it, and otherwise the GPU.
+ * With "--on_fault=trap", a fault on a GPU also fails the next synchronisation, whoever makes it,
+ * and all later use of CUDA in the process, as a device-side assertion does. */
 cinn_like_status cinn_like_session_create(const cinn_like_program* program,
                                           const char* const* flags, cinn_like_session** session);
 /* Waits for its runs. Takes null too. No other call on the session may be under way. */

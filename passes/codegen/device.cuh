@@ -471,6 +471,18 @@ DEVICE void await_previous() {
   asm volatile("griddepcontrol.launch_dependents;");
 }
 
-DEVICE void report_fault(u32* status, u32 number) {
-  asm volatile("st.relaxed.sys.u32 [%0], %1;" ::"l"(status), "r"(number));
-}
+// A thread reports its fault as it ends, so that no branch stands between an index and its load.
+struct FaultReporter {
+  u32* status;
+  u32 number;
+
+  __device__ __forceinline__ ~FaultReporter() {
+    if (number == 0) return;
+    // The status word's top bit asks for a trap, which fails the next synchronisation.
+    u32 traps;
+    asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(traps) : "l"(status));
+    traps &= 0x80000000u;
+    asm volatile("st.relaxed.sys.u32 [%0], %1;" ::"l"(status), "r"(traps | number));
+    if (traps != 0) asm volatile("fence.acq_rel.sys;\n\ttrap;");
+  }
+};

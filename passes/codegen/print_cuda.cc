@@ -58,6 +58,7 @@ class Printer final : SourcePrinter {
                     "extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
                     kernel_.blocks_per_sm > 0 ? StrCat(", ", kernel_.blocks_per_sm) : "", ") ",
                     kernel_.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n");
+    if (kernel_.reports_faults) Line("FaultReporter fault{status, 0};");
     if (kernel_.shared_bytes > 0)
       Line("extern __shared__ __align__(", kernel_.shared_alignment, ") char shared[];");
     for (const kir::SizeParameter& size : kernel_.sizes) {
@@ -177,7 +178,7 @@ class Printer final : SourcePrinter {
         return Line(guard, "store(&", Element(instruction), ", ", Values(instruction.operands),
                     ");");
       case Opcode::kFault:
-        return Line(guard, "report_fault(status, ", instruction.immediate, ");");
+        return Line(guard, "fault.number = ", instruction.immediate, ";");
       case Opcode::kBarrier:
         return Line("__syncthreads();");
       case Opcode::kGridBarrier:

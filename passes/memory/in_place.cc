@@ -1,5 +1,6 @@
 #include "passes/memory/in_place.h"
 
+#include <algorithm>
 #include <bit>
 #include <vector>
 
@@ -15,6 +16,12 @@ bool IsReadOnTheSpot(const Group& group, const Term& load, const Stage& store) {
   return load.position == store.position && load.varies_by_row && load.length == group.length &&
          store.length == group.length && std::bit_width(load.passes) == store.pass + 1 &&
          !IsTransposed(group, load);
+}
+
+bool ChecksAnIndex(const PlannedLaunch& launch) {
+  return std::ranges::any_of(launch, [](const ScheduledGroup& part) {
+    return std::ranges::count(part.group.terms, Term::kIndex, &Term::kind) > 0;
+  });
 }
 
 class OverwriteSearch {
@@ -109,7 +116,9 @@ absl::StatusOr<Overwrites> WishesFor(const Graph& graph,
 }
 
 Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& wishes) {
-  OverwriteSearch search(graph, plan, wishes);
+  // Every launch of a run takes place, even after a fault, and must leave the inputs as they were.
+  const Overwrites safe = std::ranges::any_of(plan.launches, ChecksAnIndex) ? Overwrites() : wishes;
+  OverwriteSearch search(graph, plan, safe);
   for (const PlannedLaunch& launch : plan.launches) search.Visit(launch);
   return std::move(search.found);
 }

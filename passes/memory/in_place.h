@@ -18,7 +18,7 @@ using Overwrites = absl::flat_hash_map<NodeId, NodeId>;
 absl::StatusOr<Overwrites> WishesFor(const Graph& graph,
                                      const std::map<std::string, std::string>& names);
 
-// An output overwrites nothing but its input in `wishes`.
+// An output overwrites nothing but its input in `wishes`, and not even that if a run can fail.
 Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& wishes = {});
 
 }  // namespace cinn_like

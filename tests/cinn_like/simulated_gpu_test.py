@@ -266,6 +266,44 @@ del model
     assert gpu()["cuGraphExecKernelNodeSetParams"] > 0
 
 
+@pytest.mark.parametrize("on_fault", ["report", "trap"])
+def test_a_trap_fails_the_callers_own_synchronisation(cinn_like, on_fault):
+    inputs = {"table": "float32[3]", "at": "int64[2]"}
+    (cinn_like.folder / "m.pbtxt").write_text(graph(inputs, [("y", "gather", [*inputs])], ["y"]))
+    script = f"""
+from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_size_t, c_void_p
+from cinn_like._dlpack import describe
+from cinn_like._native import CUDA, Program, Session, Tensor, library
+session = Session(Program.from_file("m.pbtxt"), ["--device=cuda", "--on_fault={on_fault}"])
+def cuda(name, version, *arguments):
+    found = c_void_p()
+    CDLL("libcuda.so.1").cuGetProcAddress_v2(name.encode(), byref(found), version, 0, None)
+    return CFUNCTYPE(c_int)(found.value)(*arguments)
+context, stream = c_void_p(), c_void_p()
+assert cuda("cuDevicePrimaryCtxRetain", 7000, byref(context), 0) == 0
+assert cuda("cuCtxPushCurrent", 4000, context) == 0
+assert cuda("cuStreamCreate", 2000, byref(stream), 1) == 0
+def on_gpu(array):
+    address, host, size = c_void_p(), c_void_p(array.ctypes.data), c_size_t(array.nbytes)
+    assert cuda("cuMemAlloc", 3020, byref(address), size) == 0
+    assert cuda("cuMemcpyHtoDAsync", 3020, address, host, size, stream) == 0
+    assert cuda("cuStreamSynchronize", 2000, stream) == 0
+    return describe(address.value, array.dtype.name, array.shape, (CUDA, 0))
+table, y = on_gpu(np.float32([5, 6, 7])), on_gpu(np.float32([0, 0]))
+def synchronises(*indices):
+    at = on_gpu(np.int64(indices))
+    inputs = (Tensor * 2)(table, at)
+    assert library.cinn_like_run(session.handle, inputs, 2, byref(y), 1, stream) == 0
+    return cuda("cuStreamSynchronize", 2000, stream) == 0
+assert synchronises(2, 0)
+session.wait()
+assert synchronises(2, 3) == {on_fault == "report"}
+np.testing.assert_raises_regex(Exception, "'y': an index is out of range", session.wait)
+os._exit(0)
+"""
+    through_the_c_api(cinn_like, script)
+
+
 @pytest.mark.parametrize("device", ["cuda", "cpu"])
 def test_the_child_of_a_fork_has_the_cpu_and_hears_that_it_has_no_cuda(cinn_like, device):
     script = f"""

@@ -1,5 +1,6 @@
 """The C API's --in_place grants an output its input's memory only where that is safe."""
 
+import numpy as np
 import pytest
 from cinn_like._native import Program
 
@@ -38,6 +39,30 @@ def test_an_input_that_a_later_launch_reads_is_kept():
         return {"y": y, "z": g.op("matmul", g.op("matmul", y, w), x)}
 
     assert granted(build) == {"y": None, "z": None}
+
+
+def test_a_program_that_can_fail_overwrites_no_input():
+    def build(g, x, w):
+        rows = g.op("argmax", w, axes=[1])
+        return {"y": g.op("neg", x), "z": g.op("gather", g.op("matmul", w, w), rows)}
+
+    assert granted(build) == {"y": None, "z": None}
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+@pytest.mark.parametrize("shift", [0, 16])
+def test_a_failed_run_keeps_an_input_that_shares_memory_with_an_output(device, shift):
+    g = cinn_like.Graph()
+    x, at = g.input("x", "float32", [64]), g.input("at", "int64", [64])
+    g.output("y", g.op("add", x, g.op("gather", x, at)))
+    model = cinn_like.compile(g, device=device, in_place={"y": "x"})
+    memory, backwards = np.arange(80, dtype=np.float32), np.arange(63, -1, -1)
+    x, y = memory[:64], memory[shift:][:64]
+    with pytest.raises(cinn_like.InvalidArgumentError, match="out of range"):
+        model.run([x, backwards + 1], out=[y])
+    assert memory.tolist() == list(range(80))
+    model.run([x, backwards], out=[y])
+    assert y.tolist() == [63] * 64
 
 
 def test_one_input_goes_to_one_output():
