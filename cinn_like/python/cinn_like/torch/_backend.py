@@ -15,6 +15,8 @@ from ._compile import compile_graph
 from ._decompositions import DECOMPOSITIONS
 from ._joint import split
 from ._options import Options
+from ._overlaps import Overlap, guarded, has_merged_inputs, sharing
+from ._report import report_overlap
 from ._wrappers import has_modes_on, needs_no_wrappers
 
 
@@ -29,15 +31,19 @@ def backend(
     chosen = Options.parse(options or {})
     has_modes = has_modes_on(example_inputs)
     bare: Callable[[list[Any]], Any] | None = None
+    is_merged = False
 
     def compile_for(phase: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        nonlocal bare
+        nonlocal bare, is_merged
         if phase == "forward":
             _donate_nothing()
         function = compile_graph(graph, phase, chosen)
+        if phase == "backward":
+            return function
+        is_merged = has_merged_inputs(graph.graph)
         if phase == "inference" and not has_modes and needs_no_wrappers(module, graph):
             bare = function
-        return function
+        return guarded(function, graph.graph)
 
     wrapped = aot_autograd(
         inference_compiler=partial(compile_for, "inference"),
@@ -47,12 +53,21 @@ def backend(
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+    traced_sharing = sharing(example_inputs) if is_merged else None
 
     def run(*inputs: Any) -> Any:
         # Dynamo does not see forward-mode tangents, and compiled code would drop them.
         if forward_ad._current_level >= 0:
             return module(*inputs)
-        return wrapped(*inputs) if bare is None else bare([*inputs])
+        if bare is not None:
+            return bare([*inputs])
+        try:
+            if traced_sharing is None or traced_sharing == sharing(inputs):
+                return wrapped(*inputs)
+        except Overlap:
+            pass
+        report_overlap(chosen)
+        return module(*inputs)
 
     return run
 

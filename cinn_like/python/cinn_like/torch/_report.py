@@ -73,6 +73,19 @@ def forbid(phase: str, fallbacks: list[Fallback], options: Options) -> None:
         raise UnsupportedError(_listed(phase, fallbacks))
 
 
+def report_overlap(options: Options) -> None:
+    """Of a call that is about to run in PyTorch as a whole."""
+    text = (
+        "cinn_like leaves this call to PyTorch: it changes an input, and its inputs do not share "
+        "memory in the way that they did when it was traced"
+    )
+    if options.fallback == "error":
+        raise UnsupportedError(text)
+    _log.info("%s", text)
+    if options.fallback == "warn":
+        warnings.warn(text, stacklevel=1)
+
+
 def publish(report: Report, options: Options) -> None:
     for reports in _recordings:
         reports.append(report)
