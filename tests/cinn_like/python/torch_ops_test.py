@@ -154,6 +154,26 @@ def test_an_index_out_of_range_is_an_error(function, wrong):
             compiled(x, torch.tensor([index, 0]))
 
 
+@on("cpu", "sim")
+def test_a_float_wraps_into_a_narrow_integer(place):
+    def cast(x, target):
+        narrow = [x.to(dtype) for dtype in (torch.int8, torch.uint8, torch.int16)]
+        return narrow, x.half().char(), x.double().short(), x.sum(dtype=torch.int8), target.copy_(x)
+
+    x = torch.tensor([-1.5, 127.9, 128, 200, -200, 300, 40000, -65000], device=place.device)
+    narrow, *_ = place.compile(cast).check(x, torch.zeros_like(x, dtype=torch.int8))
+    assert narrow[0].tolist() == [-1, 127, -128, -56, 56, 44, 64, 24]
+
+
+def test_a_float_beyond_every_integer_gives_what_this_processor_does():
+    def cast(x):
+        types = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.int64)
+        return [y.to(dtype) for y in (x, x.float(), x.half()) for dtype in types]
+
+    numbers = [-3.5, 2**31 - 128, 2**31, 3e9 + 7, -3e9 - 7, 2**63, math.inf, -math.inf, math.nan]
+    CPU.compile(cast).check(torch.tensor(numbers, dtype=torch.float64), equal_nan=True)
+
+
 @on("cpu")
 def test_sizes_and_scalars_may_be_symbolic(place):
     def sized(x):

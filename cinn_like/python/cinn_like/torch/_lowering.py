@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from .._graph import Graph, Value
 from . import _layouts
@@ -31,6 +32,7 @@ class Lowering:
         self.outputs: dict[fx.Node, Layout] = {}
         self.dims: list[Symbol] = []
         self.results: dict[fx.Node | None, Any] = {}
+        self.is_on_cpu = True
         self._sources = sources
         self._seeds = 0
         self._node: fx.Node | None = None
@@ -65,6 +67,8 @@ class Lowering:
             if node.target is operator.getitem:
                 self.results[node] = operator.getitem(*args)
             else:
+                results = tree_leaves(node.meta["val"])
+                self.is_on_cpu = not any(getattr(x, "is_cuda", False) for x in results)
                 self.results[node] = lower(self, node, args, kwargs)
 
     def add_constant(self, node: fx.Node, number: float) -> None:

@@ -109,17 +109,8 @@ def nan_to_num(call: Call, x: Term, nan: Argument, high: Argument, low: Argument
     return x.map("is_nan").where(call.term(0 if nan is None else nan), y)
 
 
-@lowers("_to_copy prims::convert_element_type")
-def convert(call: Call, x: Term) -> Term:
-    if x.dtype.is_floating_point and not call.dtype.is_floating_point:
-        # PyTorch wraps a negative float into a byte, where our cast would saturate.
-        return x.rounded().to(torch.int64 if call.dtype == torch.uint8 else call.dtype)
-    return x.to(call.dtype)
-
-
-@lowers("copy")
-def copy(call: Call, destination: Term, source: Argument) -> Term:
-    return convert(call, source) if isinstance(source, Term) else call.term(source)
+lowers("_to_copy prims::convert_element_type")(lambda call, x: call.term(x))
+lowers("copy")(lambda call, destination, source: call.term(source))
 
 
 # Arithmetic
@@ -278,7 +269,7 @@ _comparison("ge", "greater_equal")
 
 
 def truth(x: Term) -> Term:
-    return x.rounded().to(torch.bool)
+    return x.to(torch.bool)
 
 
 lowers("logical_not")(lambda call, x: ~truth(x))

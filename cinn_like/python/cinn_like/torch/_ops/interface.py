@@ -40,6 +40,8 @@ class Context(Protocol):
     graph: Graph
     # Whether the graph will round after every op of its own.
     is_strict: bool
+    # Whether the node that is being lowered gives CPU tensors.
+    is_on_cpu: bool
 
     def extent(self, size: int | torch.SymInt) -> int | str:
         """The size as the graph format writes it. May raise Unsupported."""

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ..._graph import Value
+from .casts import to_integer
 from .interface import DTYPES, Context, Unsupported
 from .literals import NARROW_FLOATS, as_element, wide_type
 from .sizes import (
@@ -84,7 +85,16 @@ class Term:
     # Types
 
     def to(self, dtype: torch.dtype) -> Term:
-        return self if dtype == self.dtype else self.emit("cast", to=type_name(dtype), dtype=dtype)
+        if dtype == self.dtype:
+            return self
+        if self.dtype.is_floating_point and not dtype.is_floating_point:
+            x = self.rounded()
+            return x.cast(dtype) if dtype == torch.bool else to_integer(x, dtype)
+        return self.cast(dtype)
+
+    def cast(self, dtype: torch.dtype) -> Term:
+        """The format's own conversion, which saturates a float that an integer cannot hold."""
+        return self.emit("cast", to=type_name(dtype), dtype=dtype)
 
     def wide(self) -> Term:
         return self.to(wide_type(self.dtype))
