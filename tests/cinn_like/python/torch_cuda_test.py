@@ -1,12 +1,12 @@
 """The backend among PyTorch's streams, graphs and allocator. These need a GPU."""
 
+import subprocess
+import sys
 import threading
 
 import pytest
 import torch
 from torch_harness import CUDA, NO_GPU
-
-import cinn_like
 
 pytestmark = NO_GPU
 
@@ -132,14 +132,21 @@ def test_threads_share_a_function_on_streams_of_their_own():
         torch.testing.assert_close(results[number], [mlp(x, w)] * 20)
 
 
-def test_an_index_out_of_range_fails_a_later_call():
-    compiled = CUDA.compile(lambda table, rows: table[rows] + 1)
-    table, good = CUDA.randn(3, 4), torch.tensor([0, -1], device="cuda")
-    compiled(table, torch.tensor([0, 3], device="cuda"))
-    torch.cuda.synchronize()
-    with pytest.raises(cinn_like.InvalidArgumentError, match="out of range"):
-        compiled(table, good)
-    compiled.check(table, good)
+def test_an_index_out_of_range_fails_the_next_synchronisation():
+    """In a process of its own, which can no longer use CUDA afterwards."""
+    script = """
+import torch
+from cinn_like.torch import backend
+compiled = torch.compile(lambda table, rows: table[rows] + 1, backend=backend)
+table = torch.ones(3, 4).cuda()
+good, bad = torch.tensor([0, -1]).cuda(), torch.tensor([0, 3]).cuda()
+print(compiled(table, good).sum().item(), flush=True)
+compiled(table, bad)
+torch.cuda.synchronize()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode != 0 and done.stdout == "16.0\n"
+    assert "CUDA error" in done.stderr and "an index is out of range" in done.stderr
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is no second GPU")

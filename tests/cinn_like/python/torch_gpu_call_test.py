@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from cinn_like.torch import _call, _options
+from cinn_like.torch import _call, _compile, _options
 from torch_harness import CPU
 
 
@@ -56,3 +56,11 @@ def test_a_region_is_planned_for_its_card_less_a_margin_for_nccl(
     wanted = ["--device=cuda:1", *([f"--reserved_sms={reserved}"] if reserved else [])]
     assert options.session_flags(device) == wanted
     assert options.compile_flags(device) == [*wanted, "--numerics=default"]
+
+
+def test_a_session_is_asked_to_trap_on_a_fault(monkeypatch):
+    """simulated_gpu_test.py shows what that does on a GPU."""
+    flags, session = [], _compile.Session
+    monkeypatch.setattr(_compile, "Session", lambda *args: flags.extend(args[1]) or session(*args))
+    CPU.compile(lambda table, rows: table[rows]).check(CPU.randn(3), torch.tensor([0, 2]))
+    assert "--on_fault=trap" in flags

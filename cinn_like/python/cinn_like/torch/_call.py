@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import logging
+import os
+import sys
 import threading
 from array import array
 from collections.abc import Callable
@@ -14,6 +18,7 @@ from torch import Tensor
 from torch._C._dynamo import guards
 
 from .. import _native
+from .._errors import InvalidArgumentError
 from ._layouts import Layout, copied
 from ._ops import DTYPES
 from ._partition import Region
@@ -35,6 +40,28 @@ _run = _native.library["cinn_like_run_with_workspace"]
 # A user's CUDA graph may launch their kernels at any later time, and to free one would also break
 # a capture that is under way. They hold little but code.
 _gpu_sessions: list[_native.Session] = []
+os.register_at_fork(after_in_child=_gpu_sessions.clear)
+
+
+class BadIndexError(InvalidArgumentError, IndexError, RuntimeError):
+    """Eager raises one or the other of the last two for an index out of range, by the op."""
+
+
+def _raise_fault(status: int) -> None:
+    try:
+        _native.check(status)
+    except InvalidArgumentError as error:
+        raise BadIndexError(*error.args) from None
+
+
+@atexit.register
+def _explain_a_trap() -> None:
+    """CUDA's own error names no cause, so a process that ends with an exception is told it."""
+    for session in _gpu_sessions if hasattr(sys, "last_value") else ():
+        try:
+            _native.check(_poll(session.handle))
+        except InvalidArgumentError as error:
+            logging.getLogger("cinn_like.torch").error("cinn_like stopped the GPU: %s", error)
 
 
 class _HostWorkspace(threading.local):
@@ -137,7 +164,7 @@ class Call:
             frame.workspace.value = _host_workspace.address
         outputs = [*starmap(_empty_on_host, frame.allocations)]
         if status := self._launch(frame, outputs, inputs):
-            _native.check(status)
+            _raise_fault(status)
         if inputs is not given:
             self._write_back(given, inputs)
         return outputs
@@ -146,9 +173,9 @@ class Call:
         if torch._C._cuda_getDevice() != self._gpu:
             with torch.cuda.device(self._gpu):
                 return self.on_gpu(sizes, *given)
-        # As with PyTorch's own kernels, a fault surfaces in a later call.
+        # After a trap every launch fails, and only this can say why.
         if status := _poll(self._handle):
-            _native.check(status)
+            _raise_fault(status)
         frame = self._frames.by_sizes.get(sizes) or self._add_frame(sizes)
         inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
         frame.stream.value = torch._C._cuda_getCurrentRawStream(self._gpu)

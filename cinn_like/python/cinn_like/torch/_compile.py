@@ -14,6 +14,7 @@ from .._native import Program, Session
 from ._assemble import assemble
 from ._call import Call
 from ._controls import control_flags, raise_if_users_mistake, warn_of_unused
+from ._divisors import check_divisors
 from ._inspection import Inspection
 from ._names import describe, op_name
 from ._ops import DTYPES
@@ -24,11 +25,14 @@ from ._survey import Survey, survey
 
 # Each compilation has a thread for every core, but a small region has few kernels to give them.
 _REGIONS_AT_ONCE = 4
+# Nobody waits for a region on a GPU. As in eager, a bad index there fails the next synchronisation.
+_ON_FAULT = "--on_fault=trap"
 
 
 def compile_graph(module: fx.GraphModule, phase: str, options: Options) -> Callable[..., Any]:
     """What the compiler refuses goes to PyTorch, and the rest is split and compiled again."""
     start = time.perf_counter()
+    check_divisors(module.graph)
     refused: dict[fx.Node, str] = {}
     while True:
         found = survey(module, options, refused)
@@ -77,7 +81,7 @@ def _open_all(
         for region, compiling in zip(regions, programs, strict=True):
             try:
                 _check_outputs(region, program := compiling.result())
-                session = Session(program, options.session_flags(region.device))
+                session = Session(program, [*options.session_flags(region.device), _ON_FAULT])
                 calls[region] = looks[region].open(region, program, session)
             except OutOfMemoryError:
                 raise

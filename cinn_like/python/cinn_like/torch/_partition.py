@@ -55,14 +55,19 @@ def partition(found: Survey) -> list[Region | fx.Node]:
                 want(source, node)
 
     steps: list[Region | fx.Node] = []
+    # A failed call must leave its inputs as they were, so only its last work may overwrite them.
+    may_fail_later = False
     for step in reversed(_order(found)):
         if isinstance(step, fx.Node):
             steps.append(step)
+            may_fail_later |= step.op != "output" and step.target is not aten.copy_.default
             for node in step.all_input_nodes:
                 want(node, step)
         elif outputs := [_stand_in(n, wanted, found) for n in step.nodes if _is_wanted(n, wanted)]:
             steps.append(region := _region(step, outputs, found))
-            region.updates = _updates(region, wanted, found)
+            if not may_fail_later:
+                region.updates = _updates(region, wanted, found)
+            may_fail_later = True
             sources = [found.sources[symbol].node for symbol in region.symbols]
             for node in (*filter(None, region.lowering.inputs), *sources):
                 want(node, None)
