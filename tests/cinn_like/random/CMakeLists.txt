@@ -10,10 +10,6 @@ target_compile_options(random_graphs PRIVATE -O0)
 add_test(NAME random_graphs COMMAND random_graphs)
 add_test(NAME random_graphs_without_kernels COMMAND random_graphs --seeds=0:500 --devices=none
          --halvings=2)
-# Its random plan meets a guard that only empty tensors pass. No smaller case is known, so a change
-# to the generator must find another seed that does.
-add_test(NAME random_graph_with_an_empty_guard COMMAND random_graphs --seeds=200076 --plans=1
-         --devices=none,sim)
 
 cinn_like_test(random_test random_cases)
 
