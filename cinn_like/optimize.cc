@@ -8,6 +8,7 @@
 #include "passes/graph/find_attention.h"
 #include "passes/graph/fold_weights.h"
 #include "passes/graph/harden_masks.h"
+#include "passes/graph/move_bits.h"
 #include "passes/graph/relax_numerics.h"
 #include "passes/graph/shape_dots.h"
 #include "passes/graph/simplify.h"
@@ -52,7 +53,14 @@ Graph ByNumerics(const Graph& graph, const Job& job) {
 }
 
 // What a pass needs in order to run, or is.
-enum Trait : uint8_t { kDots = 1, kRelaxed = 2, kCpu = 4, kFma = 8, kRequired = 16 };
+enum Trait : uint8_t {
+  kDots = 1,
+  kRelaxed = 2,
+  kCpu = 4,
+  kFma = 8,
+  kRequired = 16,
+  kBitCasts = 32
+};
 
 struct Pass {
   absl::string_view name;
@@ -80,6 +88,7 @@ constexpr auto kPasses = std::to_array<Pass>({
      [](const Graph& graph, const Job& job) {
        return PackWeights(graph, PanelColumns(job.target.cpu->lanes));
      }},
+    {"MoveBitsAsIntegers", kRequired | kBitCasts, Plain<MoveBitsAsIntegers>},
     {"PrepareForFusion", kRequired, Plain<PrepareForFusion>},
 });
 
@@ -88,6 +97,9 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
   const std::optional<Cpu>& cpu = job.target.cpu;
   return !lacks(kDots, std::ranges::any_of(graph.nodes(),
                                            [](const Node& node) { return node.Is<op::Dot>(); })) &&
+         !lacks(kBitCasts,
+                std::ranges::any_of(
+                    graph.nodes(), [](const Node& node) { return node.Is(ScalarOp::kBitCast); })) &&
          !lacks(kRelaxed, job.numerics == Numerics::kDefault) && !lacks(kCpu, cpu.has_value()) &&
          // SSE2 would have to emulate it.
          !lacks(kFma, !cpu || cpu->isa != Cpu::kSse2);

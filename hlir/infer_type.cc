@@ -65,6 +65,9 @@ Inferred Infer(const op::Map& map, Operands operands) {
   if (map.to.has_value() != (info.rule == TypeRule::kCast)) {
     return BadInput("a cast, and only a cast, names its result's type");
   }
+  if (map.op == ScalarOp::kBitCast && (SizeOf(*map.to) != SizeOf(last.dtype) || *map.to == kBool)) {
+    return BadInput("the bits of ", Name(last.dtype), " cannot be read as ", Name(*map.to));
+  }
   if (map.approximate && (info.cuda.approximate == nullptr || ComputeType(last.dtype) != kF32)) {
     return BadInput("has no approximation for ", Name(last.dtype));
   }

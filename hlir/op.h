@@ -82,7 +82,7 @@ struct Iota {
 // A scalar op on operands of one shape.
 struct Map {
   ScalarOp op = ScalarOp::kCopy;
-  // The result's type, for a cast alone.
+  // The result's type, for a cast or a bit-cast alone.
   std::optional<DType> to;
   // May use the op's hardware approximation.
   bool approximate = false;

@@ -77,6 +77,7 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   // op, name, arity, type rule, cost exact and approximate, references, CUDA
   {kCopy, "copy", 1, kSame, 0, 0, REAL(a), INT(a), AnyType("$0")},
   {kCast, "cast", 1, TypeRule::kCast, 1, 0, nullptr, nullptr, AnyType("convert<$T>($0)")},
+  {kBitCast, "bit_cast", 1, TypeRule::kCast, 1, 0, nullptr, nullptr, {"from_bits<$T>(to_bits($0))", "from_bits<$T>(to_bits($0))"}},
   {kSelect, "select", 3, TypeRule::kSelect, 1, 0, nullptr, nullptr, AnyType("$0 ? $1 : $2")},
 
   {kNeg, "neg", 1, kSame, 1, 0, REAL(-a), INT(-U(a)), {"-$0", "wrap_neg($0)"}},

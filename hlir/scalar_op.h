@@ -12,7 +12,7 @@ namespace cinn_like {
 
 // clang-format off
 enum class ScalarOp : uint8_t {
-  kCopy, kCast, kSelect,
+  kCopy, kCast, kBitCast, kSelect,
   kNeg, kAbs, kSign, kNot, kIsNan, kFloor, kCeil, kRound,
   kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid, kErf, kSin, kCos,
   kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kAsinh, kAcosh, kAtanh,

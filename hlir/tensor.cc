@@ -86,6 +86,13 @@ Tensor Tensor::Reshaped(std::vector<int64_t> shape) const {
   return reshaped;
 }
 
+Tensor Tensor::Reinterpreted(DType dtype) const {
+  CHECK(SizeOf(dtype) == SizeOf(dtype_) && dtype != kBool);
+  Tensor reinterpreted = *this;
+  reinterpreted.dtype_ = dtype;
+  return reinterpreted;
+}
+
 std::string Tensor::TypeString() const {
   return absl::StrCat(Name(dtype_), "[", absl::StrJoin(shape_, ", "), "]");
 }

@@ -48,6 +48,8 @@ class Tensor {
 
   // Shares the elements. `shape` must hold as many.
   Tensor Reshaped(std::vector<int64_t> shape) const;
+  // Shares the bits. `dtype` must have the same size, and is no bool.
+  Tensor Reinterpreted(DType dtype) const;
 
   // Such as "float16[2, 3]".
   std::string TypeString() const;

@@ -74,6 +74,11 @@ Value MakeCast(const Call& call) {
   return call.builder.Add(op::Map{ScalarOp::kCast, to}, {call.Arg(0, to)});
 }
 
+Value MakeBitCast(const Call& call) {
+  const DType to = call.Checked(ParseElementType(call.node.to()));
+  return call.builder.Add(op::Map{ScalarOp::kBitCast, to}, {call.Arg(0)});
+}
+
 template <Value (*kFunction)(Value)>
 Value MakeUnary(const Call& call) {
   return kFunction(call.Arg(0));
@@ -256,6 +261,7 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"extent", 0, 0, "value", "", MakeExtent},
 
     {"cast", 1, 1, "to", "", MakeCast},
+    {"bit_cast", 1, 1, "to", "", MakeBitCast},
     {"greater", 2, 2, "", "", MakeSwapped<ScalarOp::kLess>},
     {"greater_equal", 2, 2, "", "", MakeSwapped<ScalarOp::kLessEqual>},
     {"clamp", 3, 3, "", "", MakeClamp},

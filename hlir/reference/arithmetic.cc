@@ -41,9 +41,28 @@ void MapRange(const ScalarOpInfo& info, std::vector<Cursor>& cursors, DType type
   }
 }
 
+// Floats that only move do so as integers, since a double would quieten a signalling NaN.
+DType MovedAs(DType real) { return SizeOf(real) == 2 ? kU16 : SizeOf(real) == 4 ? kU32 : kU64; }
+
+Strided ReadAs(DType dtype, Strided value) {
+  value.storage = value.storage.Reinterpreted(dtype);
+  return value;
+}
+
+bool AreFloatsOf(DType dtype, const Strided& a, const Strided& b) {
+  return IsFloat(dtype) && a.dtype() == dtype && b.dtype() == dtype;
+}
+
 absl::StatusOr<Tensor> MapEveryElement(ScalarOp op, const std::vector<Strided>& operands,
                                        DType dtype) {
   if (op == ScalarOp::kCast || op == ScalarOp::kCopy) return Materialize(operands[0], dtype);
+  if (op == ScalarOp::kBitCast) return Materialize(ReadAs(dtype, operands[0]), dtype);
+  if (op == ScalarOp::kSelect && AreFloatsOf(dtype, operands[1], operands[2])) {
+    const DType bits = MovedAs(dtype);
+    const std::vector moved = {operands[0], ReadAs(bits, operands[1]), ReadAs(bits, operands[2])};
+    ASSIGN_OR_RETURN(const Tensor chosen, MapEveryElement(op, moved, bits));
+    return chosen.Reinterpreted(dtype);
+  }
   ASSIGN_OR_RETURN(Tensor result, Allocate(dtype, operands[0].shape()));
   const DType type = operands.back().dtype();
   ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
@@ -228,6 +247,13 @@ absl::StatusOr<Strided> Run(const op::Scan& scan, const Call& call) {
 }
 
 absl::StatusOr<Strided> Run(const op::Scatter& scatter, const Call& call) {
+  const std::vector<Strided>& x = call.operands;
+  if (!scatter.combiner && AreFloatsOf(call.dtype, x[0], x[2])) {
+    const DType bits = MovedAs(call.dtype);
+    const Call moved{{ReadAs(bits, x[0]), x[1], ReadAs(bits, x[2])}, call.shape, bits};
+    ASSIGN_OR_RETURN(Strided scattered, Run(scatter, moved));
+    return ReadAs(call.dtype, std::move(scattered));
+  }
   ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
   (IsFloat(call.dtype) ? ScatterRows<double> : ScatterRows<int64_t>)(scatter, call, result);
   return Strided::RowMajor(std::move(result));

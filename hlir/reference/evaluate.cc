@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "hlir/bit_cast.h"
 #include "hlir/reference/primitives.h"
 
 namespace cinn_like {
@@ -35,12 +36,14 @@ class Evaluation {
       last_reader_[output.node] = graph.size();
       stored_[output.node] = true;
     }
+    const std::vector<bool> carries_bits = BitCarriers(graph);
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
       if (last_reader_[id] == kNever) continue;
       for (NodeId operand : graph[id].operands) {
         if (last_reader_[operand] == kNever) last_reader_[operand] = id;
         // Tensor cores take their operands in 16 bits.
         if (graph[id].Is<op::Dot>()) stored_[operand] = true;
+        if (graph[id].Is(ScalarOp::kBitCast) || carries_bits[id]) stored_[operand] = true;
       }
       if (!stored_[id]) continue;
       for (NodeId operand : MovedOperands(graph[id])) stored_[operand] = true;
@@ -89,7 +92,8 @@ class Evaluation {
     const Node& node = graph_[id];
     std::optional<std::vector<int64_t>> shape = StaticShape(node.type.shape);
     if (!shape) return BadInput("its type ", node.type.ToString(), " has an unknown extent");
-    const bool rounds = numerics_ == Numerics::kStrict || stored_[id] || node.Is(ScalarOp::kCast);
+    const bool rounds = numerics_ == Numerics::kStrict || stored_[id] || node.Is(ScalarOp::kCast) ||
+                        node.Is(ScalarOp::kBitCast);
     reference::Call call{.shape = *std::move(shape),
                          .dtype = rounds ? node.type.dtype : ComputeType(node.type.dtype)};
     if (node.type.elements() == 0) return Strided::RowMajor(Tensor(call.dtype, call.shape));
@@ -115,7 +119,7 @@ class Evaluation {
   const Numerics numerics_;
   // Past the last node for an output, and kNever for a node that no output needs.
   std::vector<NodeId> last_reader_;
-  // The node's elements reach an output unchanged.
+  // The node's elements reach an output, a dot or a bit-cast unchanged.
   std::vector<bool> stored_;
   std::vector<std::optional<Strided>> values_;
 };

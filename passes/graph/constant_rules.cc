@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -152,6 +153,10 @@ NodeId FoldConstants(const Node& node, Rewriter& r) {
   const DType dtype = node.type.dtype;
   std::optional<Tensor> value = ValueOf(graph, id, dtype, r.numerics());
   if (!value) return kKeep;
+  // Only a bit-cast that is still there makes the moves after it keep a 16-bit NaN's bits.
+  if (node.Is(ScalarOp::kBitCast) && IsNarrowFloat(dtype) &&
+      std::ranges::any_of(value->ToDoubles(), [](double x) { return std::isnan(x); }))
+    return kKeep;
   const bool computes = node.Is<op::Map>() || node.Is<op::Reduce>() || node.Is<op::Dot>() ||
                         node.Is<op::Scan>() || node.Is<op::Scatter>();
   if (computes && IsNarrowFloat(dtype) && r.numerics() == Numerics::kDefault) {

@@ -24,7 +24,7 @@ bool IsStep(const Node& node) {
   }
   if (node.Is(kCast)) return !IsFloat(node.type.dtype);
   for (ScalarOp op :
-       {kFloor, kCeil, kRound, kRem, kMod, kSign, kEqual, kNotEqual, kLess, kLessEqual}) {
+       {kBitCast, kFloor, kCeil, kRound, kRem, kMod, kSign, kEqual, kNotEqual, kLess, kLessEqual}) {
     if (node.Is(op)) return true;
   }
   return false;

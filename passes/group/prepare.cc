@@ -54,8 +54,8 @@ std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& st
     const auto* reduce = node.As<op::Reduce>();
     const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || IsReduction(node)) ||
                        (reduce != nullptr && reduce->picks_element());
-    // Tensor cores take their operands in 16 bits.
-    if (!(rounded[id] && moves) && !node.Is<op::Dot>()) continue;
+    // Tensor cores and bit-casts take their operands in 16 bits.
+    if (!(rounded[id] && moves) && !node.Is<op::Dot>() && !node.Is(ScalarOp::kBitCast)) continue;
     for (NodeId operand : node.operands) rounded[operand] = true;
   }
   return rounded;

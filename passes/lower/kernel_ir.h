@@ -31,7 +31,7 @@ inline constexpr Id kNone = -1;
 enum class Opcode : uint8_t {
   // Values without effects.
   kConstant,    // `constant`, or a vector of zeros.
-  kScalar,      // `map` on the operands. Only casts take or give 16-bit floats.
+  kScalar,      // `map` on the operands. Only casts and bit-casts take or give 16-bit floats.
   kIndexValue,  // `index` as an int64.
   kNegative,    // Whether `index` is below zero.
   kAddress,     // Of `buffer` at `index`.

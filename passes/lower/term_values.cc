@@ -31,8 +31,19 @@ void TermValues::SetLoaded(TermId id, Id value) {
 }
 
 void TermValues::Store(const Stage& stage) {
-  const Id value = Value(stage.value);
+  const Id value = InOwnType(stage.value);
   context_->builder.Store(context_->buffers.at(stage.node), here_(stage.position), value, Mask());
+}
+
+Id TermValues::InOwnType(TermId id) {
+  kir::Builder& b = context_->builder;
+  const Term& term = group_->terms[id];
+  if (term.kind == Term::kMap && IsNarrowFloat(term.dtype) && term.operands.size() == 1) {
+    if (term.map.op == ScalarOp::kCopy) return InOwnType(term.operands[0]);
+    if (term.map.op == ScalarOp::kBitCast) return b.Apply(term.map, {InOwnType(term.operands[0])});
+  }
+  // The builder undoes the widening of a load.
+  return b.Convert(Value(id), term.dtype);
 }
 
 Id TermValues::Compute(TermId id) {
@@ -58,6 +69,8 @@ Id TermValues::Compute(TermId id) {
     case Term::kMap:
       break;
   }
+  if (term.map.op == ScalarOp::kBitCast)
+    return b.Convert(b.Apply(term.map, {InOwnType(term.operands[0])}), ComputeType(term.dtype));
   // Both 16-bit floats hold every byte exactly, so there is nothing to round.
   if (term.map.to && IsNarrowFloat(term.dtype) && SizeOf(b.TypeOf(operands[0])) == 1)
     return b.Convert(operands[0], kF32);

@@ -60,6 +60,8 @@ class TermValues {
   virtual kir::Id Exists(const Term& term) const = 0;
   virtual kir::Id Result(const Term& term) const = 0;
 
+  // Rounded to the term's type. What comes from a load or a bit-cast has all its bits.
+  kir::Id InOwnType(TermId id);
   kir::Id Compute(TermId id);
   kir::Id CheckIndex(const Term& term);
   kir::Id Round(const Term& term, kir::Id value) const;

@@ -54,7 +54,7 @@ bool IsGeluOf(const Group& group, TermId root, TermId x) {
     const Term& term = group.terms[id];
     if (term.kind != Term::kMap) continue;
     const auto& in = term.operands;
-    if (term.map.to == kF32) known[id] = of(in[0]);
+    if (term.map == op::Map{kCast, kF32}) known[id] = of(in[0]);
     if (term.map.op == kAdd) known[id] = Sum(of(in[0]), of(in[1]));
     if (term.map.op == kMul) known[id] = Times(of(in[0]), of(in[1]));
     if (term.map.op == kFma) known[id] = Sum(Times(of(in[0]), of(in[1])), of(in[2]));

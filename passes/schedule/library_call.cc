@@ -27,7 +27,7 @@ class CallMatcher {
 
     // The library rounds once, at the end.
     TermId value = store.value;
-    if (group_.terms[value].map.to) value = group_.terms[value].operands[0];
+    if (group_.terms[value].map.op == ScalarOp::kCast) value = group_.terms[value].operands[0];
     return AddSummands(RemoveActivation(value)) && results_ == 1 ? std::optional(call_)
                                                                  : std::nullopt;
   }
@@ -46,7 +46,7 @@ class CallMatcher {
     const Term& term = group_.terms[id];
     if (term.kind == Term::kResult) return ++results_ == 1;
     if (term.kind == Term::kMap) {
-      const bool keeps = term.map.to == ComputeType(call_.dtype) ||
+      const bool keeps = term.map == op::Map{ScalarOp::kCast, ComputeType(call_.dtype)} ||
                          (term.map.op == ScalarOp::kCopy && term.operands.size() == 1);
       if (keeps) return AddSummands(term.operands[0]);
       return term.map.op == ScalarOp::kAdd && AddSummands(term.operands[0]) &&

@@ -341,8 +341,11 @@ def test_bit_casts_are_exact(cinn_like, name: str, device: str) -> None:
     info = np.finfo(name)
     integer = np.dtype(f"uint{info.bits}")
     edges = np.array([0, info.smallest_subnormal, info.tiny, 1, info.max, np.inf], name)
+    edges = np.concatenate([edges, -edges])
+    # Those after the infinities are signalling NaNs.
+    following = (edges.view(integer) + integer.type(1)).view(name)
     random = np.frombuffer(np.random.default_rng(1).bytes(4096), name)
-    reals = np.concatenate([edges, -edges, random[~np.isnan(random)], np.array([np.nan], name)])
+    reals = np.concatenate([edges, following, random, np.array([np.nan, -np.nan], name)])
     inputs = {"reals": reals, "bits": reals.view(integer)}
     nodes = [
         onnx.helper.make_node("BitCast", [given], [f"as_{other}"], to=code)
@@ -352,8 +355,7 @@ def test_bit_casts_are_exact(cinn_like, name: str, device: str) -> None:
     model = make_model(nodes, inputs, ["as_bits", "as_reals"], opset=26)
     actual = cinn_like.run(model, inputs, device=device)
     assert_same(actual["as_bits"], inputs["bits"], "as_bits")
-    assert actual["as_reals"][:-1].tobytes() == reals[:-1].tobytes()
-    assert np.isnan(actual["as_reals"][-1])
+    assert actual["as_reals"].tobytes() == reals.tobytes()
 
 
 def test_slices_match_python(cinn_like) -> None:

@@ -255,7 +255,7 @@ TEST_P(OnEverySixteenBitValue, EachUnaryOpKeepsItsStatedError) {
   Builder b;
   const Value input = b.Input("x", type, {x.size()});
   for (const ScalarOpInfo& info : ScalarOps()) {
-    if (info.arity == 1 && info.op != kCast && info.Spelling(type) != nullptr)
+    if (info.arity == 1 && info.rule != TypeRule::kCast && info.Spelling(type) != nullptr)
       b.Output(std::string(info.name), Map(info.op, {input}));
   }
   const Outcome outcome =

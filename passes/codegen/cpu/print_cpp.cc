@@ -117,7 +117,7 @@ class Printer final : SourcePrinter {
   std::string ScalarExpression(const Instruction& instruction) const {
     using enum ScalarOp;
     const ScalarOp op = instruction.map.op;
-    const std::string suffix = op == kCast ? StrCat("<", TypeName(instruction.dtype), ">")
+    const std::string suffix = instruction.map.to ? StrCat("<", TypeName(instruction.dtype), ">")
                                : op == kAnd || op == kOr || op == kXor || op == kNot ? "_"
                                : instruction.map.approximate                         ? "_approx"
                                                                                      : "";

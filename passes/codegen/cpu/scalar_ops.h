@@ -631,6 +631,22 @@ CINN_LIKE_INLINE To cast(From a) {
   }
 }
 
+template <class To, class From>
+CINN_LIKE_INLINE Vector<To> bit_cast(Vector<From> a) {
+  if constexpr (sizeof(To) >= 4 || same<To, From>) {
+    CINN_LIKE_RETURN_PARTS(To, Part<To>(a.part[k]));
+  } else if constexpr (same<To, f16>) {
+    return {{__builtin_convertvector(a.part[0], Part<f16>)}};
+  } else {
+    return {{raw::wrap<To, Part<To>>(__builtin_convertvector(a.part[0], Words))}};
+  }
+}
+
+template <class To, class From>
+CINN_LIKE_INLINE To bit_cast(From a) {
+  return __builtin_bit_cast(To, a);
+}
+
 }  // namespace cinn_like::simd
 // NOLINTEND(misc-redundant-expression)
 

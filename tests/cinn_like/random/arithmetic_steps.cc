@@ -49,7 +49,7 @@ Bounded Exactly(Combiner combiner, Bounded x, int64_t length, auto fold) {
 Bounded AnyMap(Sketch& s, Bounded x) {
   std::vector<ScalarOp> ops;
   for (const ScalarOpInfo& info : ScalarOps()) {
-    if (info.Spelling(x.dtype()) != nullptr && info.op != kCast) ops.push_back(info.op);
+    if (info.Spelling(x.dtype()) != nullptr && info.rule != TypeRule::kCast) ops.push_back(info.op);
   }
   const ScalarOp op = s.OneOf(ops);
   std::vector<Bounded> operands = {x};

@@ -95,6 +95,8 @@ EACH_OP(DEFINE_UNARY, DEFINE_BINARY, DEFINE_OTHER)
 OP(Select, "select", 3, select(a, b, c))
 template <class To>
 OP(Cast, "cast", 1, cast<To>(a))
+template <class To>
+OP(BitCast, "bit_cast", 1, bit_cast<To>(a))
 
 template <class T>
 void Load(const Place& place, void* lanes) {
@@ -160,6 +162,11 @@ void Shuffle(const void* first, const void* second, void* to) {
 }
 
 template <class... T>
+void AddBitCastsAmong(Probes& probes) {
+  (AddOps<BitCast<T>, T...>(probes), ...);
+}
+
+template <class... T>
 void AddForEveryType(Probes& probes) {
   (AddOps<Cast<T>, ALL_TYPES>(probes), ...);
   (AddOp<Select, T, bool>(probes), ...);
@@ -174,6 +181,10 @@ void CINN_LIKE_PROBES(Probes& probes) {
 #define ADD_OTHER(name, result, ...) ADD(name, __VA_ARGS__)
   EACH_OP(ADD, ADD, ADD_OTHER)
   AddForEveryType<ALL_TYPES>(probes);
+  AddBitCastsAmong<i8, u8>(probes);
+  AddBitCastsAmong<i16, u16, f16, bf16>(probes);
+  AddBitCastsAmong<i32, u32, f32>(probes);
+  AddBitCastsAmong<i64, u64, f64>(probes);
   probes.lanes_below = [](i64 n, bool* lanes) {
     store(lanes, lanes_below(n));
     return any(lanes_below(n));

@@ -40,7 +40,7 @@ struct MoveProbe {
 struct Probes {
   int lanes;
   int op_count;
-  OpProbe ops[640];
+  OpProbe ops[700];
   int move_count;
   MoveProbe moves[13];
   // Writes lanes_below(n) and returns `any` of it.

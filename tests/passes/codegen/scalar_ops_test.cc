@@ -184,6 +184,7 @@ double FastExp2(double x) { return x < -126 ? 0 : std::exp2(x); }
 // The reference's result, before a float is rounded to its type.
 Scalar Reference(const std::string& name, const ScalarOpInfo& row, Operands x, DType result) {
   if (row.op == ScalarOp::kCast) return x[0].CastTo(result);
+  if (row.op == ScalarOp::kBitCast) return Scalar::FromBits(result, x[0].bits());
   if (row.op == ScalarOp::kSelect) return x[0].bits() != 0 ? x[1] : x[2];
   if (!IsFloat(x[0].type()))
     return Scalar::FromBits(result, row.integer(x[0].ToInt(), x[1].ToInt(), x[0].type()));
