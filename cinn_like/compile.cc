@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "cinn_like/assemble.h"
 #include "cinn_like/given_schedules.h"
 #include "cinn_like/ir_dump.h"
@@ -12,6 +13,24 @@
 #include "runtime/program.h"
 
 namespace cinn_like {
+namespace {
+
+// Adds the limits within which the kernels' indices fit 64 bits.
+std::vector<SizeLimit> WithIndexLimits(std::vector<SizeLimit> limits,
+                                       const std::vector<BuiltStep>& steps) {
+  absl::flat_hash_set<Expr> seen;
+  for (const BuiltStep& step : steps) {
+    for (const BuiltLaunch& variant : step) {
+      for (Expr slack : variant.lowered.kernel.index_slacks) {
+        if (seen.insert(slack).second) limits.push_back({ForHost(slack)});
+      }
+    }
+  }
+  return limits;
+}
+
+}  // namespace
+
 absl::Status RequireSizes(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     for (int axis = 0; axis < node.type.rank(); ++axis) {
@@ -37,7 +56,8 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const Compi
   if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
   ASSIGN_OR_RETURN(const std::vector<BuiltStep> steps, kernels.BuildSteps(plan));
   RETURN_IF_ERROR(IrDump(options.controls.dump_ir).Kernels(plan, steps, kernels));
-  ASSIGN_OR_RETURN(Program program, Assemble(optimized, steps, kernels, limits, options.target));
+  ASSIGN_OR_RETURN(Program program, Assemble(optimized, steps, kernels,
+                                             WithIndexLimits(limits, steps), options.target));
   program.code.mutable_report()->MergeFrom(ReportPlan(optimized, plan, steps, options.target));
   return program;
 }

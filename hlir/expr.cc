@@ -41,6 +41,15 @@ Expr AtomUpperBound(const Atom* atom) {
   return Expr::Of(atom);
 }
 
+// Binary, so that it can be remembered: an index refers many times to the one that it came from.
+Expr AddUpperBound(Expr variable, Expr constant) {
+  Expr bound = constant;
+  for (const auto& [coefficient, atom] : variable.addends()) {
+    bound = bound + coefficient * (coefficient > 0 ? AtomUpperBound(atom) : Expr::Of(atom));
+  }
+  return bound;
+}
+
 Expr AddVariables(Expr a, Expr b) {
   Addends addends(a.addends().begin(), a.addends().end());
   addends.insert(addends.end(), b.addends().begin(), b.addends().end());
@@ -275,11 +284,8 @@ Expr Rebuild(Atom::Kind kind, Expr a, Expr b) {
 }
 
 Expr UpperBound(Expr expr) {
-  Expr bound = expr.constant_part();
-  for (const auto& [coefficient, atom] : expr.addends()) {
-    bound = bound + coefficient * (coefficient > 0 ? AtomUpperBound(atom) : Expr::Of(atom));
-  }
-  return bound;
+  if (expr.is_constant()) return expr;
+  return Remembered<AddUpperBound>(expr.variable_part(), expr.constant_part());
 }
 
 bool ProvablyLess(Expr a, Expr b) {

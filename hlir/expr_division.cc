@@ -5,10 +5,18 @@
 #include <optional>
 
 #include "hlir/expr.h"
+#include "hlir/expr_bounds.h"
+#include "hlir/expr_sizes.h"
 #include "hlir/expr_table.h"
 
 namespace cinn_like {
 namespace {
+
+// Two rules remove a nested division by enlarging the dividend. Along a chain of views that would
+// compound until the dividend overflowed, so for indices they stop at these limits.
+constexpr int64_t kMostScale = int64_t{1} << 16;
+constexpr int64_t kMostMergedDivisor = int64_t{1} << 48;
+constexpr double kMostUnwrapped = 0x1p30;
 
 int64_t FloorDiv(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 int64_t FloorMod(int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); }
@@ -34,6 +42,24 @@ bool HasConstantDivisor(const Atom* atom, Atom::Kind kind) {
   return atom != nullptr && atom->kind == kind && atom->b.is_constant();
 }
 
+// x with each coefficient replaced by its remainder.
+Expr ReduceCoefficients(Expr x, int64_t m) {
+  Addends addends(x.addends().begin(), x.addends().end());
+  for (Addend& addend : addends) addend.coefficient = FloorMod(addend.coefficient, m);
+  return ExprTable::MakeSum(std::move(addends), FloorMod(x.constant_part(), m));
+}
+
+// For x = c*(y % k) + s, where m divides c*k: what equals c*y + s modulo m, if it is small enough.
+std::optional<Expr> WithoutWrap(Expr x, Addend wrapped, int64_t m) {
+  const auto [c, atom] = wrapped;
+  const Expr unwrapped = x - c * Expr::Of(atom) + c * atom->a;
+  if (!unwrapped.valid()) return std::nullopt;
+  if (std::abs(c) == 1 || IsSize(x) || LargestPartialSum(unwrapped) <= kMostUnwrapped)
+    return unwrapped;
+  const Expr reduced = ReduceCoefficients(unwrapped, m);
+  return LargestPartialSum(reduced) <= kMostUnwrapped ? std::optional(reduced) : std::nullopt;
+}
+
 Expr DivideByConstant(Expr dividend, Expr constant) {
   const int64_t d = constant.value();
   const auto [high, x, exact] = SplitAt(dividend, d);
@@ -43,7 +69,10 @@ Expr DivideByConstant(Expr dividend, Expr constant) {
   // (y/a + s) / d = (y + a*s) / (a*d)
   for (const auto& [coefficient, atom] : x.addends()) {
     if (coefficient != 1 || !HasConstantDivisor(atom, Atom::kDiv)) continue;
-    const Expr merged = (atom->a + atom->b * (x - Expr::Of(atom))) / (atom->b * d);
+    const Expr s = x - Expr::Of(atom);
+    const int64_t most = s.is_constant() ? kMostMergedDivisor / d : kMostScale;
+    if (atom->b.value() > most && !IsSize(x)) continue;
+    const Expr merged = (atom->a + atom->b * s) / (atom->b * d);
     if (merged.valid()) return high + merged;
   }
   if (const auto nested = DivideNested(x, d)) return high + *nested;
@@ -68,8 +97,7 @@ Expr RemainderByConstant(Expr dividend, Expr constant) {
   // (c*(y % k) + s) % m = (c*y + s) % m, where m divides c*k
   for (const auto& [coefficient, atom] : x.addends()) {
     if (!HasConstantDivisor(atom, Atom::kMod) || atom->b * coefficient % m != 0) continue;
-    const Expr unwrapped = x - coefficient * Expr::Of(atom) + coefficient * atom->a;
-    if (unwrapped.valid()) return unwrapped % m;
+    if (const auto unwrapped = WithoutWrap(x, {coefficient, atom}, m)) return *unwrapped % m;
   }
   if (const auto nested = RemainderNested(x, m)) return *nested;
   return ExprTable::MakeAtom(

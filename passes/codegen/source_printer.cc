@@ -189,7 +189,8 @@ std::string SourcePrinter::Element(const Instruction& access) {
 }
 
 std::string SourcePrinter::Index(Expr expr) {
-  if (!expr.valid()) Line("#error An index is too large or too intricate to compute");
+  if (!expr.valid() || !kernel_.indices_fit)
+    Line("#error An index is too large or too intricate to compute");
   std::vector<Addend> addends(expr.addends().begin(), expr.addends().end());
   std::stable_sort(addends.begin(), addends.end(),
                    [](Addend a, Addend b) { return a.coefficient > b.coefficient; });

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "passes/fusion/plan.h"
@@ -57,15 +58,30 @@ class OpFusion {
     const auto by_first_store = [](const GroupRequest& a, const GroupRequest& b) {
       return a.stores[0] < b.stores[0];
     };
+    std::vector<GroupRequest> groups;
     for (GroupRequest& request : requests_) {
       std::reverse(request.members.begin(), request.members.end());
       std::reverse(request.stores.begin(), request.stores.end());
+      if (IsRefused(request)) {
+        // Merging joins as many of them again as one index can reach.
+        for (NodeId member : std::exchange(request.members, request.stores)) {
+          if (!std::ranges::binary_search(request.stores, member))
+            groups.push_back({.members = {member}, .stores = {member}});
+        }
+      }
+      groups.push_back(std::move(request));
     }
-    std::sort(requests_.begin(), requests_.end(), by_first_store);
-    return std::move(requests_);
+    std::sort(groups.begin(), groups.end(), by_first_store);
+    return groups;
   }
 
  private:
+  // The weights keep a group within all its limits but that on its indices.
+  bool IsRefused(const GroupRequest& request) const {
+    return request.members != request.stores &&
+           std::holds_alternative<Refusal>(MakeGroup(graph_, request));
+  }
+
   void Visit(NodeId id) {
     const Node& node = graph_[id];
     Use use = uses_[id];

@@ -46,7 +46,8 @@ std::optional<bool> TestsMaskedRow(const Graph& graph, NodeId id, NodeId x) {
         return Unwidened(graph, *compared) == Unwidened(graph, x) && *asks_all == when_masked
                    ? std::optional(when_masked)
                    : std::nullopt;
-      for (id = *compared; Moves(graph[id]); id = graph[id].operands[0])
+      for (id = *compared; Moves(graph[id]) && step < 4 * kMaxSteps;
+           id = graph[id].operands[0], ++step)
         index = OperandIndex(graph, graph[id], index);
       const Node& most = graph[id];
       const bool is_maximum =

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "hlir/expr_bounds.h"
 #include "passes/graph/row_values.h"
 
 namespace cinn_like {
@@ -68,6 +69,7 @@ class Solver {
   std::optional<Expr> At(const Node& node, const Shape& index) {
     if ((node.type.dtype != kI64 && node.type.dtype != kBool) || ++visits_ > kMostVisits)
       return std::nullopt;
+    if (IsTooIntricate(index, kViewIndexBudget)) return std::nullopt;
     const std::optional<Expr> value = Unchecked(node, index);
     return value && value->valid() ? value : std::nullopt;
   }

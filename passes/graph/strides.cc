@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "hlir/expr_bounds.h"
 #include "passes/graph/row_values.h"
 
 namespace cinn_like {
@@ -19,8 +20,10 @@ Strides StridesOf(NodeId id, const Rewriter& r) {
   Strides strides{.type = r[id].type};
   const Shape symbols = AnyIndex(strides.type.shape);
   Shape index = symbols;
-  for (int step = 0; step < 2 * kMaxSteps && Moves(r[id]); ++step, id = r[id].operands[0])
+  for (int step = 0; step < 2 * kMaxSteps && Moves(r[id]); ++step, id = r[id].operands[0]) {
+    if (IsTooIntricate(index, kViewIndexBudget)) break;
     index = OperandIndex(r[id], r[r[id].operands[0]].type.shape, index);
+  }
   strides.source = id;
   Expr position = 0;
   for (size_t axis = 0; axis < index.size(); ++axis)

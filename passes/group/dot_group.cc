@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "hlir/expr_bounds.h"
 #include "passes/group/term_builder.h"
 
 namespace cinn_like {
@@ -139,7 +140,8 @@ class DotStages {
         const std::optional<Expr> position =
             node.Is<op::View>() ? PositionInView(node, graph_[operand].type, found->second)
                                 : found->second;
-        if (position) positions_.emplace(entry.id, *position);
+        if (position && !IsTooIntricate(*position, kKernelIndexBudget))
+          positions_.emplace(entry.id, *position);
       }
     }
   }

@@ -1,10 +1,33 @@
 #include "passes/group/prepare.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "hlir/expr_bounds.h"
 #include "passes/group/group.h"
+#include "passes/group/indexing.h"
 #include "passes/group/planning_sizes.h"
 
 namespace cinn_like {
+namespace {
+
+// Whether `top`, as a view of `id`, would make too intricate an index with the views under it.
+bool TanglesViews(const Node& top, const Graph& graph, NodeId id) {
+  std::vector<NodeId> under;
+  for (NodeId next = id; IsView(graph[next]); next = graph[next].operands[0]) {
+    if (graph[next].Is<op::View>()) under.push_back(next);
+  }
+  if (under.empty()) return false;
+  Expr position = PositionInOperand(*top.As<op::View>(), graph[id].type.shape,
+                                    Expr::Index("position", top.type.elements()));
+  for (NodeId view : under) {
+    const Node& node = graph[view];
+    position =
+        PositionInOperand(*node.As<op::View>(), graph[node.operands[0]].type.shape, position);
+    if (IsTooIntricate(position, kViewIndexBudget)) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 Graph PrepareForFusion(const Graph& simplified) {
   const std::optional<Graph> resized = WithPlanningSizes(simplified);
@@ -15,14 +38,20 @@ Graph PrepareForFusion(const Graph& simplified) {
   };
   std::vector<NodeId> renumbered(graph.size());
   std::vector<int> stacked(graph.size());
+  const auto end_stack = [&](NodeId id) {
+    renumbered[id] = copy(renumbered[id], graph[id].name);
+    stacked[id] = 0;
+  };
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    if (node.Is<op::View>() && TanglesViews(node, prepared, renumbered[node.operands[0]]))
+      end_stack(node.operands[0]);
     std::vector<NodeId> operands = node.operands;
     for (NodeId& operand : operands) operand = renumbered[operand];
     renumbered[id] = prepared.Add(node.op, std::move(operands), node.name).value();
     if (!IsView(node)) continue;
-    stacked[id] = (stacked[node.operands[0]] + 1) % kMaxStackedViews;
-    if (stacked[id] == 0) renumbered[id] = copy(renumbered[id], node.name);
+    stacked[id] = stacked[node.operands[0]] + 1;
+    if (stacked[id] == kMaxStackedViews) end_stack(id);
   }
 
   absl::flat_hash_set<NodeId> taken;

@@ -11,8 +11,9 @@ namespace cinn_like {
 inline constexpr int kMaxStackedViews = 16;
 
 // Adds a copy for each output that has no storage of its own, such as a view, an input or another
-// output, and after every kMaxStackedViews views, which lets a kernel end there. Takes a simplified
-// graph, and gives it the symbols of WithPlanningSizes.
+// output. It also adds one where a chain of views would pass kMaxStackedViews or kViewIndexBudget,
+// which lets a kernel end there. Takes a simplified graph, and gives it the symbols of
+// WithPlanningSizes.
 Graph PrepareForFusion(const Graph& simplified);
 
 // The node whose bytes an output has: reshapes move nothing.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hlir/expr_bounds.h"
+
 namespace cinn_like {
 
 void TermBuilder::BeginStage(Expr length) {
@@ -20,6 +22,24 @@ TermId TermBuilder::Emit(NodeId node, Expr position, TermId guard) {
   if (const auto found = made_.find(key); found != made_.end()) return found->second;
   const TermId term = Make(node, position, guard);
   return made_[key] = term;
+}
+
+TermId TermBuilder::EmitMoved(NodeId node, Expr position, TermId guard) {
+  if (!refusal_ && IsTooIntricate(position, kKernelIndexBudget) && CanBeCut()) {
+    refusal_ =
+        Refusal{"limit", absl::StrCat("one kernel would reach '", subgraph_.graph()[node].name,
+                                      "' through so many views that its index would be too "
+                                      "intricate")};
+  }
+  return Emit(node, position, guard);
+}
+
+bool TermBuilder::CanBeCut() const {
+  const Graph& graph = subgraph_.graph();
+  const std::vector<NodeId>& members = group_.members;
+  return std::ranges::any_of(members, [&](NodeId member) {
+    return member != members[0] && !AreFieldsOfOneReduction(graph[member], graph[members[0]]);
+  });
 }
 
 TermId TermBuilder::Apply(ScalarOp op, DType dtype, absl::InlinedVector<TermId, 3> operands) {
@@ -52,7 +72,7 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
           {Add(term), Add({.kind = Term::kPosition, .dtype = kI64, .position = iota->start})});
   } else if (const auto* view = node.As<op::View>()) {
     const NodeId operand = node.operands[0];
-    return Emit(operand, PositionInOperand(*view, graph[operand].type.shape, position), guard);
+    return EmitMoved(operand, PositionInOperand(*view, graph[operand].type.shape, position), guard);
   } else if (node.Is<op::Reshape>()) {
     return Emit(node.operands[0], position, guard);
   } else if (node.Is<op::Concat>()) {
@@ -80,7 +100,7 @@ TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
     // Wrapping keeps the position in range outside the part too, so that every proof stays sound.
     at[axis] = (along - start) % shape[axis];
     const TermId inside = Narrow(Narrow(guard, along - end), start - 1 - along);
-    const TermId part = Emit(node.operands[i], Flatten(at, shape), inside);
+    const TermId part = EmitMoved(node.operands[i], Flatten(at, shape), inside);
     value =
         value == kNoTerm ? part : Apply(ScalarOp::kSelect, node.type.dtype, {inside, part, value});
   }
@@ -115,7 +135,7 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
                             .guard = guard}));
   }
   const TermId check = indices_.back();
-  const TermId value = Emit(node.operands[0], Flatten(source, data), found);
+  const TermId value = EmitMoved(node.operands[0], Flatten(source, data), found);
   // The index is checked even if the value turns out not to depend on it.
   return Apply(ScalarOp::kCopy, node.type.dtype, {value, check});
 }

@@ -27,6 +27,10 @@ class TermBuilder {
   const std::optional<Refusal>& refusal() const { return refusal_; }
 
  private:
+  // Emit, at a position that a view, a concat or a gather has made. It refuses one that is too
+  // intricate, unless the group is a single op: PrepareForFusion has bounded the views under that.
+  TermId EmitMoved(NodeId node, Expr position, TermId guard);
+  bool CanBeCut() const;
   TermId Make(NodeId id, Expr position, TermId guard);
   TermId MakeConcat(const Node& node, Expr position, TermId guard);
   TermId MakeGather(NodeId id, Expr position, TermId guard);

@@ -1,9 +1,10 @@
 #include <algorithm>
-#include <cmath>
+#include <cstdlib>
 #include <limits>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "hlir/expr_bounds.h"
 #include "hlir/expr_sizes.h"
 #include "passes/lower/kernel_passes.h"
 
@@ -11,32 +12,37 @@ namespace cinn_like::kir {
 namespace {
 
 constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+// Half of what fits, which covers the rounding of sums in doubles.
+constexpr int64_t kLargestWide = int64_t{1} << 62;
 // An atom with no larger a range is bounded by that, whatever the sizes.
 constexpr double kSmallRange = 1 << 10;
 
-double MostOf(const Atom* atom) {
-  return std::max(-static_cast<double>(atom->range.min), static_cast<double>(atom->range.max));
-}
-
-// Finds what may overflow 32 bits while some Exprs are computed, in whatever order their sums go.
+// Finds what may pass `limit` while a kernel computes its indices, in whatever order their sums go.
 class Overflows {
  public:
-  void Include(Expr expr) {
-    double sum = std::abs(static_cast<double>(expr.constant_part()));
-    for (const auto& [coefficient, atom] : expr.addends()) {
-      sum += std::abs(static_cast<double>(coefficient)) * MostOf(atom);
-      if (atom->kind == Atom::kSymbol || !seen_.insert(atom).second) continue;
-      Include(atom->a);
-      Include(atom->b);
+  Overflows(const Kernel& kernel, int64_t limit) : limit_(limit) {
+    for (const Buffer& buffer : kernel.buffers) {
+      if (!buffer.offset.is_constant()) Include(buffer.offset);
     }
-    if (sum > kLargest) AddBound(Magnitude(expr));
+    ForEachInstruction(kernel, kernel.body, [&](Id id) {
+      const Instruction& instruction = kernel[id];
+      Include(instruction.index);
+      Include(instruction.symbol);
+      // A loop's counter takes one step past its limit.
+      Include(instruction.second +
+              (instruction.opcode == Opcode::kFor ? instruction.immediate : 0));
+      // On a CPU, the lanes of a vector lie `second` apart.
+      if (instruction.lanes > 1 && instruction.opcode != Opcode::kBind)
+        Include(instruction.index + instruction.second * kernel.lane);
+    });
   }
 
-  // Sizes. Nothing overflows unless one of them does.
+  // Sizes that may pass the limit. No part of an index does unless one of them does.
   std::vector<Expr> Bounds() const {
     std::vector<Expr> bounds;
     for (Expr variable : order_) {
       const Expr bound = variable + constants_.at(variable);
+      if (bound.range().max <= limit_) continue;
       const auto covers = [](Expr a, Expr b) { return (a - b).range().min >= 0; };
       if (std::ranges::any_of(bounds, [&](Expr other) { return covers(other, bound); })) continue;
       std::erase_if(bounds, [&](Expr other) { return covers(bound, other); });
@@ -46,6 +52,15 @@ class Overflows {
   }
 
  private:
+  void Include(Expr expr) {
+    for (const auto& [coefficient, atom] : expr.addends()) {
+      if (atom->kind == Atom::kSymbol || !seen_.insert(atom).second) continue;
+      Include(atom->a);
+      Include(atom->b);
+    }
+    if (LargestPartialSum(expr) > static_cast<double>(limit_)) AddBound(Magnitude(expr));
+  }
+
   void AddBound(Expr bound) {
     const auto [found, added] = constants_.try_emplace(bound.variable_part(), 0);
     if (added) order_.push_back(found->first);
@@ -64,7 +79,7 @@ class Overflows {
   Expr Magnitude(const Atom* atom) {
     const Expr self = Expr::Of(atom);
     if (IsSize(atom)) return atom->range.min >= 0 ? self : Max(self, -self);
-    if (MostOf(atom) <= kSmallRange || atom->kind == Atom::kXor || !HasOpenSize(self))
+    if (LargestValue(atom) <= kSmallRange || atom->kind == Atom::kXor || !HasOpenSize(self))
       return Max(atom->range.max, -Expr(atom->range.min));
     const Expr a = Magnitude(atom->a);
     const Expr b = Magnitude(atom->b);
@@ -81,6 +96,7 @@ class Overflows {
     }
   }
 
+  const int64_t limit_;
   absl::flat_hash_set<const Atom*> seen_;
   absl::flat_hash_map<const Atom*, Expr> magnitudes_;
   // Bounds that differ only in their constants count once.
@@ -91,26 +107,22 @@ class Overflows {
 }  // namespace
 
 void ChooseIndexType(Kernel& kernel, bool may_guard) {
-  Overflows overflows;
-  for (const Buffer& buffer : kernel.buffers) {
-    if (!buffer.offset.is_constant()) overflows.Include(buffer.offset);
-  }
-  ForEachInstruction(kernel, kernel.body, [&](Id id) {
-    const Instruction& instruction = kernel[id];
-    overflows.Include(instruction.index);
-    overflows.Include(instruction.symbol);
-    // A loop's counter takes one step past its limit.
-    overflows.Include(instruction.second +
-                      (instruction.opcode == Opcode::kFor ? instruction.immediate : 0));
-  });
-  std::vector<Expr> bounds = overflows.Bounds();
-  std::erase_if(bounds, [](Expr bound) { return bound.range().max <= kLargest; });
+  std::vector<Expr> bounds = Overflows(kernel, kLargest).Bounds();
   const bool narrow = std::ranges::all_of(
       bounds, [&](Expr bound) { return may_guard && bound.valid() && bound.hint() <= kLargest; });
   kernel.index_type = narrow ? kI32 : kI64;
   // The grid has the same limit under either type.
   if (!narrow) bounds.assign(may_guard && kernel.blocks.range().max > kLargest, kernel.blocks);
   for (Expr bound : bounds) kernel.conditions.push_back(kLargest - bound);
+}
+
+void ProveIndices(Kernel& kernel) {
+  if (kernel.index_type == kI32) return;
+  for (Expr bound : Overflows(kernel, kLargestWide).Bounds()) {
+    const Expr slack = kLargestWide - bound;
+    kernel.indices_fit &= slack.valid() && slack.range().max >= 0;
+    kernel.index_slacks.push_back(slack);
+  }
 }
 
 }  // namespace cinn_like::kir

@@ -201,6 +201,10 @@ struct Kernel {
   Expr lane;
   // It is right only at sizes for which none of these is negative.
   std::vector<Expr> conditions;
+  // False if an index may overflow 64 bits at any sizes. Planning cuts groups well short of that.
+  bool indices_fit = true;
+  // An index may overflow at sizes for which one of these is negative, so a program refuses those.
+  std::vector<Expr> index_slacks;
 
   std::vector<Buffer> buffers;
   int64_t shared_bytes = 0;

@@ -20,6 +20,10 @@ void WidenNarrowStores(Kernel& kernel);
 // If `may_guard`, it does so too where that holds at the typical sizes, and adds the conditions.
 void ChooseIndexType(Kernel& kernel, bool may_guard = false);
 
+// Proves that no part of a 64-bit index overflows, and sets `indices_fit`. What depends on open
+// sizes goes to `index_slacks`, for the host to check.
+void ProveIndices(Kernel& kernel);
+
 // Replaces each open size by a parameter, so that the kernel holds nothing of the model's symbols
 // and divides by no zero. This comes last: the indices lose what was known of their extents.
 void PassSizes(Kernel& kernel);

@@ -165,6 +165,7 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
     FinishForGpu(context, launch, options, lowered);
   }
   Describe(graph, launch, lowered.kernel);
+  kir::ProveIndices(lowered.kernel);
   kir::PassSizes(lowered.kernel);
   if (options.after_pass) options.after_pass("PassSizes", lowered.kernel);
   return lowered;

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "hlir/expr_bounds.h"
 #include "hlir/op.h"
 
 namespace cinn_like {
@@ -125,6 +126,25 @@ TEST(Expr, DigitsHaveOneForm) {
   EXPECT_EQ(f / 3 / 5 % 7, f % 105 / 15);
   EXPECT_EQ(f % 60 % 5, f % 5);
   EXPECT_EQ(f % 5 + 5 * (f / 5 % 12), f % 60);
+}
+
+TEST(Expr, DividendsStayNearTheSizeOfATensorThroughAnyNumberOfShuffles) {
+  for (const auto& [groups, size] : {std::pair(3, 8), {8, 3}, {35, 1031}, {3, 1 << 30}}) {
+    const Expr first = Expr::Index("first", Expr(groups) * size);
+    Expr position = first;
+    int64_t expected = 22;
+    for (int step = 0; step < 50; ++step) {
+      position = position % groups * size + position / groups;
+      expected = expected % groups * size + expected / groups;
+      ASSERT_FALSE(IsTooIntricate(position, {.divisions = 1000, .depth = 1000})) << step;
+    }
+    EXPECT_EQ(Substitution({{first, 22}})(position), expected);
+  }
+}
+
+TEST(Expr, LargeCoefficientsAreReducedUnderAModulus) {
+  const Expr i = Expr::Index("i", 1 << 20);
+  EXPECT_EQ((1000003 * (i % 10) + 1) % 5, (3 * i + 1) % 5);
 }
 
 TEST(Expr, SumsAndProductsHaveOneForm) {

@@ -195,5 +195,34 @@ TEST_F(IndexType, IgnoresTheSizeOfData) {
   EXPECT_EQ(Chosen(), kI32);
 }
 
+class WideIndex : public KernelTest {
+ protected:
+  Kernel Proved(Expr index) {
+    b.Store(out, 0, b.Load(in, index));
+    Kernel kernel = Finish();
+    ProveIndices(kernel);
+    return kernel;
+  }
+};
+
+TEST_F(WideIndex, IsProvedWellPast32Bits) {
+  const Kernel kernel = Proved((b.thread() * (int64_t{1} << 50) + b.block()) / 1000003);
+  EXPECT_TRUE(kernel.indices_fit);
+  EXPECT_THAT(kernel.index_slacks, IsEmpty());
+}
+
+TEST_F(WideIndex, IsNotProvedWhenOnlyADividendOverflows) {
+  EXPECT_FALSE(Proved((b.thread() * (int64_t{1} << 60) + b.block()) % 1000003).indices_fit);
+}
+
+TEST_F(WideIndex, LeavesOpenSizesToTheHost) {
+  const Expr n = Expr::Symbol("n", {0, int64_t{1} << 40});
+  const Kernel kernel = Proved(b.thread() * n * n);
+  EXPECT_TRUE(kernel.indices_fit);
+  ASSERT_THAT(kernel.index_slacks, SizeIs(1));
+  EXPECT_GT(Substitution({{n, 1 << 20}})(kernel.index_slacks[0]).value(), 0);
+  EXPECT_LT(Substitution({{n, 300000000}})(kernel.index_slacks[0]).value(), 0);
+}
+
 }  // namespace
 }  // namespace cinn_like::kir
