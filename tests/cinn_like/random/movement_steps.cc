@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "hlir/bit_cast.h"
 #include "hlir/index_ops.h"
 #include "passes/schedule/schedule.h"
 #include "tests/cinn_like/random/steps.h"
@@ -67,6 +68,34 @@ Value AnyView(Sketch& s, Value x) {
   return Slice(x, axis, step > 0 ? skipped : extent - 1 - skipped, taken, step);
 }
 
+// Dozens of shuffles, as in a network that shuffles its channels in each block. Their indices do
+// not cancel, so a plan that joined them all would overflow.
+Value Shuffles(Sketch& s, Value x) {
+  const Shape whole = x.shape();
+  const bool repeats = s.OneIn(2);
+  const bool computes = x.dtype() != kBool && s.OneIn(2);
+  Shape groups;
+  Extents order;
+  for (int64_t count = s.Between(8, 40); count > 0; --count) {
+    if (groups.empty() || !repeats) {
+      groups = Refactored(s, whole);
+      order.resize(groups.size());
+      std::iota(order.rbegin(), order.rend(), 0);
+      if (s.OneIn(2)) s.Shuffle(order);
+    }
+    x = Reshape(Transpose(Reshape(x, groups), order), whole);
+    if (computes) x = -x;
+  }
+  return x;
+}
+
+// Small negative integers have the bits of NaNs.
+Value ViewAsFloats(Sketch& s, Value x) {
+  const int size = SizeOf(x.dtype());
+  const DType real = size == 2 ? s.OneOf<DType>({kF16, kBF16}) : size == 4 ? kF32 : kF64;
+  return BitCast(AnyView(s, BitCast(x, real)), x.dtype());
+}
+
 // Of any integer type, and valid on an axis of `extent`.
 Value Indices(Sketch& s, const Shape& shape, Expr extent) {
   const auto type = s.OneOf<DType>({kI64, kI64, kI32, kI8, kU16, kU64});
@@ -77,6 +106,9 @@ Value Indices(Sketch& s, const Shape& shape, Expr extent) {
 }  // namespace
 
 Bounded Views(Sketch& s, Bounded x) {
+  if (HasElements(s, x.value) && s.OneIn(10)) return {Shuffles(s, x.value), x.bound};
+  if (IsInteger(x.dtype()) && SizeOf(x.dtype()) > 1 && s.OneIn(6))
+    return {ViewAsFloats(s, x.value), x.bound};
   for (int64_t count = s.Between(1, 3); count > 0; --count) x.value = AnyView(s, x.value);
   return x;
 }

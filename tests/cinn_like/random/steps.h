@@ -18,7 +18,7 @@ Value Rounded(Sketch& s, Bounded x);
 
 // movement_steps.cc
 
-// Up to three, one on another.
+// Up to three, one on another, or at times a deep chain of them.
 Bounded Views(Sketch& s, Bounded x);
 Bounded Join(Sketch& s, Bounded x);
 Bounded Take(Sketch& s, Bounded x);
