@@ -14,6 +14,8 @@ namespace {
 // How many producers or readers of one group are taken to be packed together.
 constexpr size_t kLeastPeers = 8;
 constexpr size_t kMostPeers = 64;
+// In microseconds: the search counts savings in nanoseconds.
+constexpr double kLeastSaving = 0.001;
 constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
 // For what is known to be legal.
@@ -90,7 +92,10 @@ OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
   if (alone.schedules.empty())
     return Refusal{"limit",
                    "one kernel would need more registers or shared memory than the processor has"};
-  return Candidate{std::move(alone.group), alone.schedules.front().estimate};
+  // The first schedule may be a heuristic's choice that is estimated a little slower, and such a
+  // margin must not decide a fusion.
+  const auto time = [](const RatedSchedule& rated) { return rated.estimate.microseconds; };
+  return Candidate{std::move(alone.group), std::ranges::min(alone.schedules, {}, time).estimate};
 }
 
 // Merging ----------------------------------------------------------------------------------------
@@ -99,8 +104,16 @@ Gain Draft::RateMerge(GroupId first, GroupId second) const {
   if (groups_.Detour(first, second, kQuickSearch) != kNoGroup) return {};
   const OrRefusal<Candidate> merged = Merged(first, second);
   const auto* candidate = std::get_if<Candidate>(&merged);
-  return candidate == nullptr ? Gain()
-                              : Gain{CostApart(first, second) - candidate->cost.microseconds};
+  if (candidate == nullptr) return {};
+  const double saved = CostApart(first, second) - candidate->cost.microseconds;
+  if (target_.cpu || candidate->group.dot || !ProposalFor(first, second).Has(Placement::kPack))
+    return {saved};
+  // Packing would save these two their launch as well, and a merged pair may no longer fuse with
+  // what it reads. So the move waits for all that save more than its own traffic does.
+  const double traffic = costs_[first].throughput_microseconds +
+                         costs_[second].throughput_microseconds -
+                         candidate->cost.throughput_microseconds;
+  return {std::min(saved, std::max(traffic, kLeastSaving))};
 }
 
 void Draft::Merge(GroupId first, GroupId second) {

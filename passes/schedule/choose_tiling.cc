@@ -30,6 +30,8 @@ constexpr auto kWarpShapes = std::to_array<TileShape>({
 constexpr auto kWarpgroupShapes = std::to_array<TileShape>({
     {128, 256, 8, 1}, {256, 128, 8, 1}, {128, 192, 8, 1}, {128, 128, 8, 1}, {256, 64, 8, 1},
     {128, 64, 8, 1},  {64, 128, 4, 1},  {64, 64, 4, 1},
+    // For sizes at which those would leave a few tiles for a last turn.
+    {128, 224, 8, 1}, {128, 160, 8, 1}, {128, 96, 8, 1},  {64, 256, 4, 1}, {64, 192, 4, 1},
     {128, 192, 4, 1, 2}, {192, 128, 4, 1, 2}, {128, 128, 4, 1, 2}, {256, 64, 4, 1, 2}, {128, 64, 4, 1, 2}});
 // The tiles of an attention are as wide as its values.
 constexpr auto kAttentionShapes = std::to_array<TileShape>({

@@ -161,7 +161,13 @@ double TimesComputed(const IndexDigit& digit, const Schedule& schedule) {
   if (!digit.varies_by_row && schedule.residence == Residence::kRegisters &&
       schedule.inner.threads * schedule.inner.blocks == 1)
     return 0;
-  const auto lanes = [&](int vector) { return digit.radix % vector == 0 ? 1 : vector; };
+  // The lanes of an aligned vector then share the digit, or differ in it by constants.
+  const auto lanes = [&](int vector) {
+    const Expr divisor = digit.divisor;
+    const bool shared =
+        divisor.divisor() % vector == 0 || (divisor.is_constant() && vector % divisor.value() == 0);
+    return shared ? 1 : vector;
+  };
   const int64_t rows = digit.varies_by_row ? schedule.rows.unroll * lanes(schedule.rows.vector) : 1;
   return static_cast<double>(rows * schedule.StepsFor(digit.length) *
                              lanes(schedule.VectorFor(digit.length)));
@@ -265,12 +271,13 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
   const Sweep& longest = profile.longest();
   const auto in_flight = static_cast<double>(std::max(longest.loaded_bytes, 2) *
                                              Coverage(longest, schedule).unrolled_points());
-  const double bandwidth = std::min(
-      target.dram_bandwidth,
-      busy_sms * std::min(kMostBytesInFlightPerSm, threads_per_sm * in_flight) / kMemoryLatency);
+  const double bytes = EffectiveBytes(profile, schedule, target, 1 / waves);
+  const double trips =
+      bytes / (busy_sms * std::min(kMostBytesInFlightPerSm, threads_per_sm * in_flight));
+  // The first trip to memory is among the stalls.
   const double memory =
-      std::max(WithRamp(EffectiveBytes(profile, schedule, target, 1 / waves) / bandwidth),
-               waves * (BatchesPerTile(profile, schedule) - 1) * kCacheLatency);
+      std::max({WithRamp(bytes / target.dram_bandwidth), (trips - 1) * kMemoryLatency,
+                waves * (BatchesPerTile(profile, schedule) - 1) * kCacheLatency});
   // As the time of one SM, for all the threads.
   const double work =
       tiles * schedule.threads() *

@@ -26,7 +26,7 @@ class DigitFinder {
       if (atom.kind != Atom::kDiv && atom.kind != Atom::kMod) continue;
       const Expr digit = Expr::Of(&atom);
       digits.push_back({digit.DependsOn(row_), digit.DependsOn(Group::Inner(length)) ? length : 1,
-                        atom.b.divisor(), InstructionsToDivideBy(atom.b)});
+                        atom.b, InstructionsToDivideBy(atom.b)});
     }
   }
 

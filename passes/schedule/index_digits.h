@@ -2,7 +2,6 @@
 // concats and reshaped broadcasts spend more instructions on these than on their values.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "passes/group/group.h"
@@ -13,8 +12,7 @@ struct IndexDigit {
   bool varies_by_row = false;
   // The inner axis along which it varies, or 1.
   Expr length = 1;
-  // A number that divides its divisor. The lanes of a vector that divides this share the work.
-  int64_t radix = 1;
+  Expr divisor = 1;
   // To work it out, and add it to a position.
   double instructions = 0;
 };

@@ -106,8 +106,9 @@ class Model {
     const double at_once = t_.persistent_blocks > 0 && !p_.key_bounds.empty() ? 2 : 1;
     const double turns = std::ceil(items / at_once / target_.sm_count) * at_once;
     const double together = std::min<double>(resident, turns);
-    const double feed = std::min(kFeedBandwidth, kTileCacheSpeedup * target_.dram_bandwidth /
-                                                     std::min<double>(items, target_.sm_count));
+    // A last turn that few SMs take leaves more of L2's bandwidth to each.
+    const double feed =
+        std::min(kFeedBandwidth, kTileCacheSpeedup * target_.dram_bandwidth / (items / turns));
 
     double steps = std::ceil(static_cast<double>(p_.shape.k.hint()) / t_.k / t_.splits);
     if (!p_.key_bounds.empty() && p_.shape.m.hint() > t_.m) steps = (steps + 1.0 * t_.m / t_.k) / 2;

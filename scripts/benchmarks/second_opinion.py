@@ -98,7 +98,7 @@ def main() -> int:
     parser.add_argument(
         "--models", type=Path, nargs="+", default=[], metavar="FILE", help="graphs of fixed sizes"
     )
-    parser.add_argument("--sample_blocks", type=int, default=8, help="0 runs every block")
+    parser.add_argument("--sample_blocks", type=int, default=32, help="0 runs every block")
     args = catalog.parse_arguments(parser, catalog.SMALL_DIMS)
 
     catalog.print_heading(

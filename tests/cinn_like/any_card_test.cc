@@ -10,7 +10,7 @@ constexpr int kPlannedSms = 20;
 Target PlannedGpu() {
   Target target = WithoutClusters(SmallGpu());
   target.sm_count = kPlannedSms;
-  target.shared_bytes_per_block = int64_t{48} << 10;
+  target.shared_bytes_per_block = int64_t{64} << 10;
   target.dram_bandwidth /= 16;
   return target;
 }

@@ -117,6 +117,30 @@ INSTANTIATE_TEST_SUITE_P(Matmul, EachInstruction, Values(kScalarTiles, kWarpTile
                                std::array{"Scalar", "Warp", "Warpgroup"}[info.param.instruction]);
                          });
 
+TEST(Matmul, TilesWhoseWidthIsNoMultipleOf64AreRightInEitherLayout) {
+  for (auto [n, cluster, turned] :
+       {std::tuple(96, 2, false), {160, 2, true}, {160, 1, false}, {224, 2, false}}) {
+    Builder b;
+    b.Output("y", MatMul(Matrix(b, "a", kF16, 200, 136), Matrix(b, "b", kF16, 136, 264, turned)));
+    const Tiling tiling{Tiling::kWarpgroup,
+                        128,
+                        n,
+                        64,
+                        8,
+                        1,
+                        /*stages=*/2,
+                        /*splits=*/1,
+                        /*band=*/2,
+                        /*persistent_blocks=*/2,
+                        /*library=*/false,
+                        /*teams=*/1,
+                        cluster};
+    EXPECT_THAT(Execute(b, Tiled(tiling, SmallIntegers(b))),
+                AllOf(MatchesReferenceExactly(), HasNoBankConflicts()))
+        << tiling.ToString();
+  }
+}
+
 TEST(Matmul, TheLargestTilesAreRightInBfloat16) {
   Builder b;
   b.Output("y", MatMul(Matrix(b, "a", kBF16, 264, 200, true), Matrix(b, "b", kBF16, 200, 264)));

@@ -97,7 +97,7 @@ def test_a_compiled_model_serves_any_size_without_nvrtc(cinn_like, gpu, monkeypa
     ("workload", "dims"),
     [
         ("layer_norm_backward", "rows=4224,columns=256"),
-        ("cross_entropy", "rows=2112,classes=1003"),
+        ("cross_entropy", "rows=4224,classes=1003"),
         ("batch_norm_relu_nhwc", "batch=8,channels=64"),
     ],
 )

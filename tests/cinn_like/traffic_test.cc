@@ -63,7 +63,7 @@ class Traffic : public ::testing::TestWithParam<Workload> {
 TEST_P(Traffic, IsWhatTheReportSays) {
   const proto::Launch& launch = outcome_.program->steps(0).variants(0);
   int64_t bytes = 0;
-  for (int i = 0; i < launch.arguments_size(); ++i) {
+  for (int i = 0; i < outcome_.counters[0].buffers.size(); ++i) {
     const proto::Argument::Space space = launch.arguments(i).space();
     // In a program of one launch the arena is workspace, which is written and then read.
     const int visits = space == proto::Argument::ARENA      ? 2

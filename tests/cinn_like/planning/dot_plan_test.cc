@@ -132,6 +132,26 @@ TEST(Library, TakesALargePlainMatmulAndLeavesAnEpilogueThatItLacks) {
   EXPECT_FALSE(TilingOf(planned).library);
 }
 
+TEST(Library, TakesARaggedMatmulAtAboutTheCostOfAnEvenOne) {
+  const auto microseconds = [](int64_t rows) {
+    Builder b;
+    b.Output("y", Linear(b.Input("x", kBF16, {rows, 5120}), "w", 1024));
+    const Planned planned = PlanWithLibraries(b);
+    EXPECT_TRUE(TilingOf(planned).library) << planned;
+    return planned.first().microseconds();
+  };
+  EXPECT_LT(microseconds(769), 1.01 * microseconds(768));
+}
+
+TEST(Library, GainsNothingWhereDramIsTheLimit) {
+  Builder b;
+  const Value x = b.Input("x", kF16, {16, 4096});
+  const Value gate = Linear(x, "gate", 14336);
+  b.Output("y", gate * Sigmoid(gate) * Linear(x, "up", 14336));
+  const Planned planned = PlanWithLibraries(b);
+  EXPECT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
+}
+
 TEST(Library, DescribesViewsBiasResidualAndActivation) {
   Builder b;
   const Value x = Slice(b.Input("x", kF16, {3, 200, 96}), 2, 16, 64);
