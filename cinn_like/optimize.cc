@@ -12,7 +12,7 @@
 #include "passes/graph/relax_numerics.h"
 #include "passes/graph/shape_dots.h"
 #include "passes/graph/simplify.h"
-#include "passes/graph/winograd.h"
+#include "passes/graph/widen_sums.h"
 #include "passes/group/prepare.h"
 #include "passes/schedule/cpu/cpu_tiling.h"
 
@@ -69,6 +69,7 @@ struct Pass {
 };
 
 constexpr auto kPasses = std::to_array<Pass>({
+    {"RoundSensitiveValues", kRequired | kRelaxed, Plain<RoundSensitiveValues>},
     {"Simplify", kRequired, ByNumerics<Simplify>},
     {"FindAttention", kDots | kRelaxed, Plain<FindAttention>},
     {"HardenMasks", kDots | kRelaxed, Plain<HardenMasks>},
@@ -78,11 +79,11 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"JoinSiblingDots", kDots, Plain<JoinSiblingDots>},
     {"ArrangeWindows", kDots,
      [](const Graph& graph, const Job& job) { return ArrangeWindows(graph, job.target.cpu); }},
-    {"UseWinograd", kDots | kRelaxed | kCpu, Plain<UseWinograd>},
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
     {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
     {"ChooseApproximations", kRelaxed, Plain<ChooseApproximations>},
+    {"WidenSums", kRequired | kDots, Plain<WidenSums>},
     {"ShapeDots", kDots, Plain<ShapeDots>},
     {"PackWeights", kDots | kCpu,
      [](const Graph& graph, const Job& job) {

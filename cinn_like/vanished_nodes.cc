@@ -23,7 +23,9 @@ std::map<std::string, std::string> FindHeirs(const Graph& model, const PlannedGr
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!has_vanished(graph[id].name)) continue;
     NodeId source = id;
-    while (IsView(graph[source])) source = graph[source].operands[0];
+    while (IsView(graph[source]) ||
+           (graph[source].Is(ScalarOp::kCast) && !graph[source].IsRoundingCast()))
+      source = graph[source].operands[0];
     if (graph[source].Is<op::Dot>() || graph[source].Is(ScalarOp::kAdd))
       heirs.emplace(graph[id].name, graph[source].name);
   }

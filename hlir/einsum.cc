@@ -108,7 +108,7 @@ void BroadcastLike(const Labelled& other, Labelled& x) {
 }
 
 // Multiplies, and sums over each label that is not `needed` later.
-Labelled Contract(Labelled a, Labelled b, const std::string& needed) {
+Labelled Contract(Labelled a, Labelled b, const std::string& needed, op::Dot dot) {
   a = SumAllBut(a, needed + b.labels);
   b = SumAllBut(b, needed + a.labels);
   BroadcastLike(b, a);
@@ -130,7 +130,7 @@ Labelled Contract(Labelled a, Labelled b, const std::string& needed) {
   const Value right = matrices(b, inner, columns);
   Shape shape = a.extents(batch + rows);
   for (Expr extent : b.extents(columns)) shape.push_back(extent);
-  return {Reshape(inner.empty() ? left * right : MatMul(left, right), shape),
+  return {Reshape(inner.empty() ? left * right : MatMul(left, right, dot), shape),
           batch + rows + columns};
 }
 
@@ -170,13 +170,25 @@ Value Einsum(absl::string_view equation, const std::vector<Value>& operands) {
       })) {
     return fail("the result must have labels of the operands, each once");
   }
+  // What one step hands to the next may be out of the range of 16 bits. TF32 has their precision.
+  const DType dtype = operands[0].dtype();
+  const auto has_dtype = [&](Value x) { return x.dtype() == dtype; };
+  const auto is_summed_alone = [&](char label) {
+    const auto has = [&](const Labelled& x) { return Has(x.labels, label); };
+    return !Has(*result, label) && std::ranges::count_if(factors, has) == 1;
+  };
+  const bool widens =
+      IsNarrowFloat(dtype) && std::ranges::all_of(operands, has_dtype) &&
+      (factors.size() > 2 || (factors.size() == 2 && std::ranges::any_of(all, is_summed_alone)));
+  for (Labelled& factor : factors) factor.value = widens ? Cast(factor.value, kF32) : factor.value;
   Labelled product = factors[0];
   for (size_t i = 1; i < factors.size(); ++i) {
     std::string needed = *result;
     for (size_t later = i + 1; later < factors.size(); ++later) needed += factors[later].labels;
-    product = Contract(product, factors[i], needed);
+    product = Contract(product, factors[i], needed, {.tf32 = widens});
   }
-  return InOrder(SumAllBut(product, *result), *result);
+  const Value y = InOrder(SumAllBut(product, *result), *result);
+  return widens ? Cast(y, dtype) : y;
 }
 
 }  // namespace cinn_like

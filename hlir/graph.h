@@ -32,6 +32,10 @@ struct Node {
     return std::holds_alternative<Kind>(op);
   }
   bool Is(ScalarOp scalar) const { return Is<op::Map>() && As<op::Map>()->op == scalar; }
+  bool IsRoundingCast() const { return Is<op::Map>() && As<op::Map>()->rounds(); }
+  bool IsUnroundedSum() const {
+    return IsNarrowFloat(type.dtype) && Is<op::Dot>() && As<op::Dot>()->sum == op::Dot::kUnrounded;
+  }
 };
 
 struct Output {

@@ -57,7 +57,12 @@ std::string Attributes(const Op& op) {
           [](const op::Scatter& scatter) {
             return std::string(scatter.combiner ? Name(*scatter.combiner) : "");
           },
-          [](const op::Dot& dot) { return std::string(dot.tf32 ? "tf32" : ""); },
+          [](const op::Dot& dot) {
+            std::vector<absl::string_view> words;
+            if (dot.tf32) words.emplace_back("tf32");
+            if (dot.sum == op::Dot::kUnrounded) words.emplace_back("unrounded");
+            return absl::StrJoin(words, ", ");
+          },
           [](const auto& /*no_attributes*/) { return std::string(); },
       },
       op);

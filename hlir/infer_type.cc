@@ -68,9 +68,12 @@ Inferred Infer(const op::Map& map, Operands operands) {
   if (map.op == ScalarOp::kBitCast && (SizeOf(*map.to) != SizeOf(last.dtype) || *map.to == kBool)) {
     return BadInput("the bits of ", Name(last.dtype), " cannot be read as ", Name(*map.to));
   }
-  if (map.approximate && (info.cuda.approximate == nullptr || ComputeType(last.dtype) != kF32)) {
+  const bool has_approximation =
+      map.op == ScalarOp::kCast
+          ? last.dtype == kF32 && IsNarrowFloat(*map.to)
+          : info.cuda.approximate != nullptr && ComputeType(last.dtype) == kF32;
+  if (map.approximate && !has_approximation)
     return BadInput("has no approximation for ", Name(last.dtype));
-  }
   return Type{map.to.value_or(info.rule == TypeRule::kPredicate ? kBool : last.dtype), last.shape};
 }
 
@@ -232,7 +235,7 @@ Inferred Infer(const op::Dot& dot, Operands operands) {
       a.shape.back() != b.shape[b.rank() - 2]) {
     return BadInput("cannot multiply ", a.ToString(), " by ", b.ToString());
   }
-  Type type{b.dtype, a.shape};
+  Type type{dot.sum == op::Dot::kWide ? ComputeType(b.dtype) : b.dtype, a.shape};
   type.shape.back() = b.shape.back();
   return type;
 }

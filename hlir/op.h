@@ -84,8 +84,12 @@ struct Map {
   ScalarOp op = ScalarOp::kCopy;
   // The result's type, for a cast or a bit-cast alone.
   std::optional<DType> to;
-  // May use the op's hardware approximation.
+  // May use the op's hardware approximation. A cast from float32 to 16 bits that has this only
+  // changes the type: like 16-bit arithmetic, it rounds where its result is stored.
   bool approximate = false;
+
+  // Whether it is a cast or a bit-cast whose result is always exactly a value of its type.
+  bool rounds() const { return to.has_value() && !approximate; }
   bool operator==(const Map&) const = default;
 };
 
@@ -164,9 +168,20 @@ struct Dot {
     kSoftmaxOrZeroIfMasked,  // A row that is -inf throughout gives zeros.
     kSoftmaxOrZeroIfNan,     // So does every other row whose softmax is NaN.
   };
+  // What becomes of the float32 sum of 16-bit operands. It means nothing for other types.
+  enum Sum : uint8_t {
+    // It is a 16-bit value like any other.
+    kRounded,
+    // It has that type, but the maps that read it, through any views, get it unrounded under every
+    // plan and numerics. This is how one op, such as Gemm, scales it or adds a bias.
+    kUnrounded,
+    // The result is float32. WidenSums makes this of kUnrounded, for fusion.
+    kWide,
+  };
   Left left = kAsGiven;
   // May round float32 operands to the 11 significant bits of TF32.
   bool tf32 = false;
+  Sum sum = kRounded;
   bool operator==(const Dot&) const = default;
 };
 

@@ -195,7 +195,7 @@ Value Reduce(Combiner combiner, Value x, const std::vector<int64_t>& axes, KeepD
   return Reshape(result, shape);
 }
 
-Value MatMul(Value a, Value b) {
+Value MatMul(Value a, Value b, op::Dot dot) {
   Builder& builder = a.builder();
   const absl::Status mismatch =
       BadInput("cannot multiply ", a.type().ToString(), " by ", b.type().ToString());
@@ -210,7 +210,7 @@ Value MatMul(Value a, Value b) {
     full.insert(full.end(), shape.end() - 2, shape.end());
     return BroadcastTo(Reshape(x, shape), full);
   };
-  const Value product = builder.Add(op::Dot{}, {batched(a, left), batched(b, right)});
+  const Value product = builder.Add(dot, {batched(a, left), batched(b, right)});
   if (a.rank() > 1) batch->push_back(left[left.size() - 2]);
   if (b.rank() > 1) batch->push_back(right.back());
   return Reshape(product, *batch);

@@ -82,7 +82,7 @@ inline Value ReduceMax(Value x, const std::vector<int64_t>& axes, KeepDims keep 
   return Reduce(Combiner::kMax, x, axes, keep);
 }
 // As numpy.matmul.
-Value MatMul(Value a, Value b);
+Value MatMul(Value a, Value b, op::Dot dot = {});
 
 // These work in float32 on 16-bit floats, and round once at the end.
 Value ReduceMean(Value x, const std::vector<int64_t>& axes, KeepDims keep = kDropDims);

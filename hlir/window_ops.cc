@@ -99,9 +99,8 @@ Value Depthwise(Windows windows, Value weights, const Window& window) {
 }
 
 // Gives [batch * windows, outputs].
-Value Dense(Windows windows, Value weights, int64_t groups, bool tf32) {
+Value Dense(Windows windows, Value weights, int64_t groups, op::Dot dot) {
   Builder& b = weights.builder();
-  const op::Dot dot{.tf32 = tf32 && weights.dtype() == kF32};
   const Shape kernel = weights.shape();
   const Expr rows = Product(ResultShape(windows, 1));
   const Expr depth = Product(absl::MakeConstSpan(kernel).subspan(1));
@@ -187,8 +186,10 @@ Value Convolution(Value x, Value weights, std::optional<Value> bias, const Windo
   }
   const Windows windows = Slide(x, window, ScalarLike(x, 0));
   if (!b.status().ok()) return x;
+  const op::Dot dot{.tf32 = tf32 && x.dtype() == kF32,
+                    .sum = bias ? op::Dot::kUnrounded : op::Dot::kRounded};
   Value y = groups > 1 && weights.shape()[1] == 1 ? Depthwise(windows, weights, window)
-                                                  : Dense(windows, weights, groups, tf32);
+                                                  : Dense(windows, weights, groups, dot);
   if (bias) y = y + As(*bias, y.dtype());
   return ChannelsFirst(Reshape(As(y, x.dtype()), ResultShape(windows, outputs)));
 }

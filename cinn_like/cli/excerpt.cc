@@ -16,7 +16,7 @@ bool NeedsRounding(const Graph& graph, const Group& group, NodeId id) {
     return graph[reader].Is<op::Dot>() && std::ranges::binary_search(group.members, reader);
   };
   return IsNarrowFloat(node.type.dtype) && (node.Is<op::Map>() || IsReduction(node)) &&
-         !node.Is(ScalarOp::kCast) && std::ranges::count(group.outputs, id, &Operand::node) == 0 &&
+         !node.IsRoundingCast() && std::ranges::count(group.outputs, id, &Operand::node) == 0 &&
          std::ranges::none_of(graph.consumers(id), is_dot_here);
 }
 

@@ -71,7 +71,7 @@ Value MakeScalarOp(const Call& call) {
 // was written.
 Value MakeCast(const Call& call) {
   const DType to = call.Checked(ParseElementType(call.node.to()));
-  return call.builder.Add(op::Map{ScalarOp::kCast, to}, {call.Arg(0, to)});
+  return call.builder.Add(op::Map{ScalarOp::kCast, to, call.node.approximate()}, {call.Arg(0, to)});
 }
 
 Value MakeBitCast(const Call& call) {
@@ -232,21 +232,31 @@ Value MakeRmsNorm(const Call& call) {
   return RmsNorm(x, AxesOrLast(call), call.node.epsilon(), call.OptionalArg(1, x.dtype()));
 }
 
+// The enumerator that a field names, or the first if it is not given.
+template <typename Enum>
+Enum Named(const Call& call, absl::string_view field, bool given, const std::string& name,
+           absl::Span<const absl::string_view> names) {
+  const auto* found = given ? std::ranges::find(names, name) : names.begin();
+  if (found != names.end()) return static_cast<Enum>(found - names.begin());
+  call.builder.Fail(
+      BadInput(field, " is ", Quoted(name), ", not one of ", absl::StrJoin(names, ", ")));
+  return {};
+}
+
+op::Dot DotOf(const Call& call) {
+  const proto::Graph::Node& node = call.node;
+  return {.left = Named<op::Dot::Left>(call, "left", node.has_left(), node.left(), kDotLeftNames),
+          .tf32 = node.tf32(),
+          .sum = Named<op::Dot::Sum>(call, "sum", node.has_sum(), node.sum(), kDotSumNames)};
+}
+
 Value MakeMatMul(const Call& call) {
   const std::vector<Value> args = call.Args();
-  return MatMul(args[0], args[1]);
+  return MatMul(args[0], args[1], DotOf(call));
 }
 
 Value MakeDot(const Call& call) {
-  op::Dot dot{.tf32 = call.node.tf32()};
-  if (call.node.has_left()) {
-    const auto* left = std::find(kDotLeftNames.begin(), kDotLeftNames.end(), call.node.left());
-    if (left == kDotLeftNames.end()) {
-      return call.builder.Fail(BadInput("left is ", Quoted(call.node.left()), ", not one of ",
-                                        absl::StrJoin(kDotLeftNames, ", ")));
-    }
-    dot.left = static_cast<op::Dot::Left>(left - kDotLeftNames.begin());
-  }
+  const op::Dot dot = DotOf(call);
   return call.builder.Add(dot, call.Args());
 }
 
@@ -260,7 +270,7 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"iota", 0, 0, "shape", "start", MakeIota},
     {"extent", 0, 0, "value", "", MakeExtent},
 
-    {"cast", 1, 1, "to", "", MakeCast},
+    {"cast", 1, 1, "to", "approximate", MakeCast},
     {"bit_cast", 1, 1, "to", "", MakeBitCast},
     {"greater", 2, 2, "", "", MakeSwapped<ScalarOp::kLess>},
     {"greater_equal", 2, 2, "", "", MakeSwapped<ScalarOp::kLessEqual>},
@@ -294,8 +304,8 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"log_softmax", 1, 1, "", "axis", MakeSoftmax<LogSoftmax>},
     {"layer_norm", 1, 3, "", "axes epsilon", MakeLayerNorm},
     {"rms_norm", 1, 2, "", "axes epsilon", MakeRmsNorm},
-    {"matmul", 2, 2, "", "", MakeMatMul},
-    {"dot", 2, 2, "", "left tf32", MakeDot},
+    {"matmul", 2, 2, "", "sum", MakeMatMul},
+    {"dot", 2, 2, "", "left tf32 sum", MakeDot},
     {"scan", 1, 1, "combiner", "axis", MakeScan},
     {"scatter", 3, 3, "", "combiner", MakeScatter},
 

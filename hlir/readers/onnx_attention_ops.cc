@@ -108,7 +108,7 @@ Values BuildAttention(OnnxCall& call) {
   const DType wide = call.ElementType("softmax_precision") == kF64 ? kF64 : ComputeType(q.dtype());
 
   const Value keys = Transpose(ShareAmong(call, k, shape[1]), {0, 1, 3, 2});
-  const Value product = Converted(MatMul(q, keys), wide);
+  const Value product = Converted(MatMul(q, keys, {.sum = op::Dot::kUnrounded}), wide);
   const std::optional<double> scale = call.Attribute<double>("scale");
   const Value scaled =
       product * (scale ? ScalarLike(product, *scale)

@@ -37,8 +37,10 @@ Values BuildGemm(OnnxCall& call) {
   const auto scaled = [&](Value x, double factor) {
     return factor == 1 ? Converted(x, wide) : Converted(x, wide) * factor;
   };
-  Value y = scaled(MatMul(a, b), alpha);
-  if (c && beta != 0) y = y + BroadcastTo(scaled(*c, beta), y.shape());
+  const bool adds = c && beta != 0;
+  const op::Dot dot{.sum = adds || alpha != 1 ? op::Dot::kUnrounded : op::Dot::kRounded};
+  Value y = scaled(MatMul(a, b, dot), alpha);
+  if (adds) y = y + BroadcastTo(scaled(*c, beta), y.shape());
   return {Converted(y, a.dtype())};
 }
 

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "hlir/bit_cast.h"
 #include "hlir/reference/primitives.h"
+#include "hlir/sensitive_values.h"
 
 namespace cinn_like {
 namespace {
@@ -31,6 +32,7 @@ class Evaluation {
         numerics_(numerics),
         last_reader_(graph.size(), kNever),
         stored_(graph.size()),
+        sensitive_(SensitiveValues(graph)),
         values_(graph.size()) {
     for (const Output& output : graph.outputs()) {
       last_reader_[output.node] = graph.size();
@@ -92,8 +94,8 @@ class Evaluation {
     const Node& node = graph_[id];
     std::optional<std::vector<int64_t>> shape = StaticShape(node.type.shape);
     if (!shape) return BadInput("its type ", node.type.ToString(), " has an unknown extent");
-    const bool rounds = numerics_ == Numerics::kStrict || stored_[id] || node.Is(ScalarOp::kCast) ||
-                        node.Is(ScalarOp::kBitCast);
+    const bool rounds = !node.IsUnroundedSum() && (numerics_ == Numerics::kStrict || stored_[id] ||
+                                                   sensitive_[id] || node.IsRoundingCast());
     reference::Call call{.shape = *std::move(shape),
                          .dtype = rounds ? node.type.dtype : ComputeType(node.type.dtype)};
     if (node.type.elements() == 0) return Strided::RowMajor(Tensor(call.dtype, call.shape));
@@ -121,6 +123,7 @@ class Evaluation {
   std::vector<NodeId> last_reader_;
   // The node's elements reach an output, a dot or a bit-cast unchanged.
   std::vector<bool> stored_;
+  const std::vector<bool> sensitive_;
   std::vector<std::optional<Strided>> values_;
 };
 

@@ -45,10 +45,29 @@ int WeightOf(const Graph& graph, const Node& node) {
   return weight;
 }
 
+// For each node, whether it narrows a dot's wide sum, once that has had its scale and bias. If a
+// reader absorbed it, the dot would have to store twice as many bytes.
+std::vector<bool> EndsOfWideSums(const Graph& graph) {
+  std::vector<bool> wide(graph.size());
+  std::vector<bool> ends(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool follows = (node.Is<op::Map>() || IsView(node)) &&
+                         std::ranges::any_of(node.operands, [&](NodeId x) { return wide[x]; });
+    wide[id] = node.Is<op::Dot>() ? node.As<op::Dot>()->sum == op::Dot::kWide
+                                  : follows && node.type.dtype == kF32;
+    ends[id] = follows && IsNarrowFloat(node.type.dtype);
+  }
+  return ends;
+}
+
 class OpFusion {
  public:
   OpFusion(const Graph& graph, const Restraints& restraints)
-      : graph_(graph), restraints_(restraints), uses_(graph.size()) {
+      : graph_(graph),
+        restraints_(restraints),
+        ends_wide_sum_(EndsOfWideSums(graph)),
+        uses_(graph.size()) {
     for (const Output& output : graph.outputs())
       uses_[StorageOf(graph, output.node)].path = Use::kSeveral;
     for (NodeId id = graph.size(); id-- > 0;) Visit(id);
@@ -89,7 +108,7 @@ class OpFusion {
     const Pattern pattern = PatternOf(graph_, id);
     if (IsComputed(node)) {
       const int weight = WeightOf(graph_, node);
-      if (use.path == Use::kSeveral || restraints_.kept.contains(id) ||
+      if (use.path == Use::kSeveral || restraints_.kept.contains(id) || ends_wide_sum_[id] ||
           weights_[use.group] + weight >= kMaxOperands ||
           !Propose(Relation::kVertical, pattern, use.reader, restraints_).Has(Placement::kInline)) {
         use = StartGroup(id);
@@ -128,6 +147,7 @@ class OpFusion {
 
   const Graph& graph_;
   const Restraints& restraints_;
+  const std::vector<bool> ends_wide_sum_;
   std::vector<Use> uses_;
   std::vector<GroupRequest> requests_;
   std::vector<int> weights_;

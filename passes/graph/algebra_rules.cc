@@ -14,11 +14,12 @@ constexpr int kMaxMoves = 8;
 // Whether the value has no more precision than its type. By default, arithmetic on 16-bit floats
 // keeps that of float32.
 bool IsRounded(NodeId id, const Rewriter& r) {
-  if (r.numerics() == Numerics::kStrict || !IsNarrowFloat(r[id].type.dtype)) return true;
+  if (!IsNarrowFloat(r[id].type.dtype)) return true;
   for (int moves = 0; moves < kMaxMoves; ++moves, id = r[id].operands[0]) {
     const Node& node = r[id];
     if (node.Is<op::View>() || node.Is<op::Reshape>() || node.Is<op::Gather>()) continue;
-    return node.Is<op::Parameter>() || node.Is<op::Constant>() || node.Is(kCast);
+    if (r.numerics() == Numerics::kStrict) return !node.IsUnroundedSum();
+    return node.Is<op::Parameter>() || node.Is<op::Constant>() || node.IsRoundingCast();
   }
   return false;
 }
@@ -81,9 +82,6 @@ NodeId SimplifyBinary(ScalarOp op, NodeId x, NodeId y, Rewriter& r) {
   if (op == kPow && IsSplat(y, 3, r) && may_round_differently) {
     return r.Map(kMul, {r.Map(kMul, {x, x}), x});
   }
-  if (op == kDiv && IsSplat(x, 1, r) && r[y].Is(kSqrt) && may_round_differently) {
-    return r.Map(kRsqrt, r[y].operands);
-  }
   if (const auto reciprocal = op == kDiv ? ExactReciprocal(r.SplatValue(y)) : std::nullopt) {
     return r.Map(kMul, {x, r.Splat(*reciprocal, type.shape)});
   }
@@ -107,6 +105,13 @@ NodeId SimplifyCast(const Node& node, Rewriter& r) {
   if (!r[x].Is(kCast)) return kKeep;
   const NodeId original = r[x].operands[0];
   return Widens(r[original].type.dtype, r[x].type.dtype) ? r.Add(node.op, {original}) : kKeep;
+}
+
+NodeId SplitWideDot(const Node& node, Rewriter& r) {
+  if (!node.Is<op::Dot>() || node.As<op::Dot>()->sum != op::Dot::kWide) return kKeep;
+  op::Dot dot = *node.As<op::Dot>();
+  dot.sum = op::Dot::kUnrounded;
+  return r.Cast(r.Add(dot, node.operands), node.type.dtype);
 }
 
 NodeId WidenFoldingScatter(const Node& node, Rewriter& r) {

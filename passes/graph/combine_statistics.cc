@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "hlir/sensitive_values.h"
 #include "passes/graph/rewriter.h"
 #include "passes/graph/row_values.h"
 
@@ -67,6 +68,7 @@ NodeId AddSecond(const Graph& graph, const Replacement& replacement, Rewriter& r
 Graph CombineStatistics(
     const Graph& graph,
     const std::function<bool(const Type& operand, const op::Reduce&)>& worthwhile) {
+  const std::vector<bool> sensitive = SensitiveValues(graph);
   absl::flat_hash_map<NodeId, Replacement> replacements;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -75,6 +77,8 @@ Graph CombineStatistics(
     const Node& terms = graph[Unwidened(graph, node.operands[0])];
     std::optional<RowValue> first = MatchMoments(graph, terms, sum->axes);
     const op::Reduce combined{first ? Combiner::kMoments : Combiner::kMaxAndExpSum, sum->axes};
+    // A mean of partial means may be inexact where the sum over its count is not.
+    if (first && sensitive[first->reduction]) continue;
     if (!first) first = MatchExpSum(graph, terms, sum->axes);
     // The two fields share a type. The count in AddSecond needs more than 16 bits.
     if (!first || graph[first->reduction].type != node.type) continue;

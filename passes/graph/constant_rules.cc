@@ -159,7 +159,8 @@ NodeId FoldConstants(const Node& node, Rewriter& r) {
     return kKeep;
   const bool computes = node.Is<op::Map>() || node.Is<op::Reduce>() || node.Is<op::Dot>() ||
                         node.Is<op::Scan>() || node.Is<op::Scatter>();
-  if (computes && IsNarrowFloat(dtype) && r.numerics() == Numerics::kDefault) {
+  if (computes && IsNarrowFloat(dtype) &&
+      (r.numerics() == Numerics::kDefault || node.IsUnroundedSum())) {
     const std::optional<Tensor> precise = ValueOf(graph, id, kF32, r.numerics());
     if (!precise || !SameValues(*value, *precise)) return kKeep;
   }

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "passes/graph/row_values.h"
 
 namespace cinn_like {
@@ -128,6 +127,12 @@ std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
   return std::nullopt;
 }
 
+// Whether a scale of `id` is part of the op that sums it, as Gemm's alpha is.
+bool MovesUnroundedSum(const Graph& graph, NodeId id) {
+  for (int step = 0; step < kMaxSteps && Moves(graph[id]); ++step) id = graph[id].operands[0];
+  return graph[id].IsUnroundedSum();
+}
+
 // Exporters scale the queries and the keys, maybe in float32. Without that, both can be copied as
 // they are. The scale is multiplied into `moved`.
 NodeId Unscaled(const Graph& graph, NodeId operand, double& moved, Rewriter& r) {
@@ -137,9 +142,10 @@ NodeId Unscaled(const Graph& graph, NodeId operand, double& moved, Rewriter& r) 
     const Node& node = graph[id];
     for (int side = 0; side < 2 && node.Is(kMul); ++side) {
       const double scale = SplatOf(graph, node.operands[side]);
-      NodeId x = r.CopyOf(Unwidened(graph, node.operands[1 - side]));
+      const NodeId unscaled = Unwidened(graph, node.operands[1 - side]);
+      NodeId x = r.CopyOf(unscaled);
       if (!(scale >= 1 / kMostMovedScale && scale <= kMostMovedScale) ||
-          r[x].type.dtype != graph[operand].type.dtype)
+          r[x].type.dtype != graph[operand].type.dtype || MovesUnroundedSum(graph, unscaled))
         continue;
       moved *= scale;
       for (; !moves.empty(); moves.pop_back()) x = r.Add(graph[moves.back()].op, {x});
@@ -153,6 +159,29 @@ NodeId Unscaled(const Graph& graph, NodeId operand, double& moved, Rewriter& r) 
     }
   }
   return r.CopyOf(operand);
+}
+
+// What stands for `result`, which is the dot or a cast of it, with the scales behind the dot. The
+// model never holds the product without them, so that is not rounded.
+NodeId WithScalesBehind(const Graph& graph, const Node& dot, const Node& result, Rewriter& r) {
+  double scale = 1;
+  const std::vector<NodeId> operands = {Unscaled(graph, dot.operands[0], scale, r),
+                                        Unscaled(graph, dot.operands[1], scale, r)};
+  op::Dot op = *dot.As<op::Dot>();
+  if (scale != 1) op.sum = op::Dot::kUnrounded;
+  NodeId product = r.Add(op, operands);
+  const auto& [dtype, shape] = result.type;
+  if (dtype != dot.type.dtype) product = r.Cast(product, dtype);
+  return scale == 1 ? product
+                    : r.Map(kMul, {product, r.Splat(Scalar::FromDouble(dtype, scale), shape)});
+}
+
+// The node after which a dot's moved scales can apply. A 16-bit product with them may be rounded,
+// so for an unrounded sum that is its cast to float32.
+std::optional<NodeId> PlaceForScales(const Graph& graph, NodeId dot) {
+  if (!graph[dot].IsUnroundedSum()) return dot;
+  const NodeId reader = graph.consumers(dot)[0];
+  return Unwidened(graph, reader) == dot ? std::optional(reader) : std::nullopt;
 }
 
 // The dot from which `scores` is computed element by element, if nothing else reads what is
@@ -190,33 +219,32 @@ std::vector<bool> AttendingDots(const Graph& graph) {
 
 Graph FindAttention(const Graph& graph) {
   absl::flat_hash_map<NodeId, Attention> found;
-  absl::flat_hash_set<NodeId> score_dots;
+  // By the place for their scales.
+  absl::flat_hash_map<NodeId, NodeId> score_dots;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].Is<op::Dot>()) continue;
     const std::optional<Attention> attention = MatchAttention(graph, graph[id]);
     if (!attention) continue;
     found[id] = *attention;
-    if (const auto dot = DotBehindScores(graph, attention->scores)) score_dots.insert(*dot);
+    const std::optional<NodeId> dot = DotBehindScores(graph, attention->scores);
+    if (const auto place = dot ? PlaceForScales(graph, *dot) : std::nullopt)
+      score_dots[*place] = *dot;
   }
   if (found.empty()) return graph;
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (score_dots.contains(id) && !found.contains(id)) {
-      double scale = 1;
-      const NodeId product = r.Add(node.op, {Unscaled(graph, node.operands[0], scale, r),
-                                             Unscaled(graph, node.operands[1], scale, r)});
-      if (scale == 1) return product;
-      return r.Map(kMul,
-                   {product, r.Splat(Scalar::FromDouble(node.type.dtype, scale), node.type.shape)});
-    }
+    if (const auto dot = score_dots.find(id);
+        dot != score_dots.end() && !found.contains(dot->second))
+      return WithScalesBehind(graph, graph[dot->second], node, r);
     const auto attention = found.find(id);
     if (attention == found.end()) return kKeep;
     NodeId scores = r.CopyOf(attention->second.scores);
     if (IsNarrowFloat(r[scores].type.dtype)) scores = r.Cast(scores, kF32);
     if (const Shape& shape = graph[node.operands[0]].type.shape; r[scores].type.shape != shape)
       scores = r.Add(op::Reshape{shape}, {scores});
-    return r.Add(op::Dot{attention->second.left, node.As<op::Dot>()->tf32},
-                 {scores, r.CopyOf(node.operands[1])});
+    op::Dot dot = *node.As<op::Dot>();
+    dot.left = attention->second.left;
+    return r.Add(dot, {scores, r.CopyOf(node.operands[1])});
   });
 }
 

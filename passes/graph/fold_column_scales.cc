@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "hlir/sensitive_values.h"
 #include "passes/graph/epilogues.h"
 #include "passes/graph/fold_weights.h"
 #include "passes/graph/row_values.h"
@@ -16,8 +17,9 @@ namespace {
 
 using enum ScalarOp;
 
-// If no float16 weight is as large as this, too many would lose digits as subnormals.
-constexpr double kLeastScaledWeight = 0x1p-8;
+// If no weight of a column is as large as this, too many would lose digits as subnormals.
+constexpr double kLeastHalfWeight = 0x1p-8;
+constexpr double kLeastWeight = 0x1p-120;
 
 // The nodes from a dot's result to the last that only scales or shifts its columns, if any scales.
 std::vector<NodeId> ScalingChain(const Graph& graph, const Epilogues& epilogues, NodeId dot) {
@@ -44,25 +46,54 @@ std::vector<NodeId> ScalingChain(const Graph& graph, const Epilogues& epilogues,
   return chain;
 }
 
+// A matrix with each column times its scale, or each row if it is `turned`. Nothing if `stored`
+// could not hold one of them to its usual precision.
+template <typename T>
+std::optional<Tensor> Scaled(const Tensor& matrix, bool turned, const std::vector<double>& scales,
+                             DType stored) {
+  const double least = Scalar::FromBits(stored, 1).ToDouble();
+  Tensor scaled(matrix.dtype(), matrix.shape());
+  const auto* from = reinterpret_cast<const T*>(matrix.data());
+  auto* to = reinterpret_cast<T*>(scaled.data());
+  std::vector<double> greatest(scales.size());
+  for (int64_t i = 0; i < matrix.shape()[0]; ++i) {
+    for (int64_t j = 0; j < matrix.shape()[1]; ++j, ++from, ++to) {
+      const int64_t column = turned ? i : j;
+      const double product = *from * scales[column];
+      const double size = std::abs(product);
+      if (std::isfinite(*from)) greatest[column] = std::max(greatest[column], size);
+      // A weight that became 0 would make NaN of an infinity.
+      *to = static_cast<T>(size > 0 && size < least ? std::copysign(least, product) : product);
+    }
+  }
+  const auto fits = [&](double size) {
+    return size == 0 || (size >= (stored == kF16 ? kLeastHalfWeight : kLeastWeight) &&
+                         std::isfinite(Scalar::FromDouble(stored, size).ToDouble()));
+  };
+  return std::ranges::all_of(greatest, fits) ? std::optional(scaled) : std::nullopt;
+}
+
 // `weights` with each column times its scale, or kKeep if their type cannot hold that.
-NodeId ScaledWeights(NodeId weights, NodeId scales, Rewriter& r) {
+NodeId ScaledWeights(NodeId weights, const std::vector<double>& scales, Rewriter& r) {
   const DType dtype = r[weights].type.dtype;
   const bool turned = IsStoredTurned(weights, r);
   if (turned) weights = Turned(weights, r);
   const DType wide = ComputeType(dtype);
-  const std::optional<Tensor> product = ValueOfWeight(
-      r.Map(kMul, {r.Cast(weights, wide),
-                   Spread(r.Cast(scales, wide), r[weights].type.shape, turned ? 0 : 1, r)}),
-      r);
-  if (!product) return kKeep;
-  if (dtype == kF16) {
-    const float greatest = GreatestFinite(*product);
-    if (greatest < kLeastScaledWeight || std::isinf(Scalar::FromDouble(kF16, greatest).ToDouble()))
-      return kKeep;
-  }
-  NodeId scaled = r.Add(op::Constant{*product}, {});
+  std::optional<Tensor> matrix = ValueOfWeight(r.Cast(weights, wide), r);
+  if (matrix)
+    matrix = (wide == kF32 ? Scaled<float> : Scaled<double>)(*matrix, turned, scales, dtype);
+  if (!matrix) return kKeep;
+  NodeId scaled = r.Add(op::Constant{*matrix}, {});
   if (dtype != wide) scaled = Evaluated(r.Cast(scaled, dtype), r);
   return turned ? Turned(scaled, r) : scaled;
+}
+
+std::optional<std::vector<double>> FiniteElements(NodeId vector, const Rewriter& r) {
+  const std::optional<Tensor> value = ValueOfWeight(vector, r);
+  if (!value) return std::nullopt;
+  const std::vector<double> elements = value->ToDoubles();
+  const auto is_finite = [](double x) { return std::isfinite(x); };
+  return std::ranges::all_of(elements, is_finite) ? std::optional(elements) : std::nullopt;
 }
 
 NodeId FoldChain(const Graph& graph, const Epilogues& epilogues, const std::vector<NodeId>& chain,
@@ -83,15 +114,14 @@ NodeId FoldChain(const Graph& graph, const Epilogues& epilogues, const std::vect
   }
   const Type& type = graph[chain.back()].type;
   shifts = r.Cast(shifts, type.dtype);
-  for (NodeId vector : {r.Cast(scales, ComputeType(dot.type.dtype)), shifts}) {
-    const std::optional<Tensor> value = ValueOfWeight(vector, r);
-    if (!value ||
-        !std::ranges::all_of(value->ToDoubles(), [](double x) { return std::isfinite(x); }))
-      return kKeep;
-  }
+  const std::optional<std::vector<double>> factors = FiniteElements(scales, r);
+  if (!factors || !FiniteElements(shifts, r)) return kKeep;
+  // The model never holds the scaled sum without its shift.
+  op::Dot op = *dot.As<op::Dot>();
+  op.sum = op::Dot::kUnrounded;
   r.SetName(dot.name);
-  NodeId y = r.Reshape(
-      r.Add(dot.op, {r.CopyOf(dot.operands[0]), ScaledWeights(weights, scales, r)}), type.shape);
+  NodeId y = r.Reshape(r.Add(op, {r.CopyOf(dot.operands[0]), ScaledWeights(weights, *factors, r)}),
+                       type.shape);
   r.SetName(graph[chain.back()].name);
   if (type.dtype != dot.type.dtype) y = r.Cast(y, type.dtype);
   return r.Map(kAdd, {y, Spread(Evaluated(shifts, r), type.shape, type.rank() - 1, r)});
@@ -101,9 +131,10 @@ NodeId FoldChain(const Graph& graph, const Epilogues& epilogues, const std::vect
 
 Graph FoldColumnScales(const Graph& graph) {
   const Epilogues epilogues(graph);
+  const std::vector<bool> sensitive = SensitiveValues(graph);
   absl::flat_hash_map<NodeId, std::vector<NodeId>> chains;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!epilogues.HasWeights(id)) continue;
+    if (!epilogues.HasWeights(id) || sensitive[id]) continue;
     if (std::vector<NodeId> chain = ScalingChain(graph, epilogues, id); !chain.empty())
       chains[chain.back()] = chain;
   }

@@ -8,7 +8,7 @@ namespace cinn_like {
 
 // Where a dot's columns are scaled and shifted by constants, as by a batch norm, scales its weights
 // instead and leaves one addition. That rounds the weights again, so it is for Numerics::kDefault
-// alone, and is not done if they would leave the range of their type.
+// alone, and is not done for a sensitive value, or if a column would leave the range of its type.
 Graph FoldColumnScales(const Graph& graph);
 
 // Makes one dot of those that multiply the same matrix by different weights, such as for queries,

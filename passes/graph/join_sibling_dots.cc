@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -39,6 +40,8 @@ std::optional<Projection> AsProjection(const Graph& graph, const Epilogues& epil
     projection.bias = epilogues.ColumnOperand(next, x);
     if (projection.bias != kKeep) projection.result = next;
   }
+  // What else may read an unrounded sum would get a slice of a rounded one.
+  if (graph[dot].IsUnroundedSum() && projection.bias == kKeep) return std::nullopt;
   const Type& type = graph[dot].type;
   const bool aligned = ProvablyDivisible(type.shape[1], VectorLength(type.dtype));
   return aligned && !HasEpilogue(graph, projection.result) ? std::optional(projection)
@@ -49,7 +52,11 @@ NodeId JointDot(const Graph& graph, const std::vector<Projection>& siblings, Rew
   const Node& first = graph[siblings[0].dot];
   std::vector<NodeId> weights;
   std::vector<NodeId> biases;
+  // Those that have a bias must agree on whether it is added to a rounded sum.
+  std::set<bool> unrounded;
   for (const auto& [dot, result, bias] : siblings) {
+    if (bias != kKeep) unrounded.insert(graph[dot].IsUnroundedSum());
+    if (unrounded.size() > 1) return kKeep;
     weights.push_back(CopyAhead(graph, graph[dot].operands[1], r));
     if (!IsWeight(weights.back(), r)) return kKeep;
     const Type& type = graph[dot].type;
@@ -60,10 +67,10 @@ NodeId JointDot(const Graph& graph, const std::vector<Projection>& siblings, Rew
   const bool turned = IsStoredTurned(weights[0], r);
   for (NodeId& part : weights) part = turned ? Turned(part, r) : part;
   const NodeId all = Evaluated(r.Add(op::Concat{turned ? 0 : 1}, weights), r);
-  const NodeId joint =
-      r.Add(first.op, {r.CopyOf(first.operands[0]), turned ? Turned(all, r) : all});
-  if (joint == kKeep || std::ranges::count(siblings, kKeep, &Projection::bias) == siblings.size())
-    return joint;
+  op::Dot op = *first.As<op::Dot>();
+  if (unrounded.contains(true)) op.sum = op::Dot::kUnrounded;
+  const NodeId joint = r.Add(op, {r.CopyOf(first.operands[0]), turned ? Turned(all, r) : all});
+  if (joint == kKeep || unrounded.empty()) return joint;
   return r.Map(ScalarOp::kAdd, {joint, Spread(Evaluated(r.Add(op::Concat{0}, biases), r),
                                               r[joint].type.shape, 1, r)});
 }

@@ -52,8 +52,10 @@ class Conversion {
       narrow_[id] =
           kinds_[id] == kTooLarge ? r.Cast(wide, dtype_) : Evaluated(r.Cast(wide, dtype_), r);
     } else if (OnlyMoves(node) || kinds_[id] == kNarrow) {
-      narrow_[id] =
-          r.Add(node.Is<op::Dot>() ? op::Dot{} : node.op, Operands(node, r, /*narrow=*/true));
+      Op op = node.op;
+      if (auto* dot = std::get_if<op::Dot>(&op))
+        *dot = {.sum = std::min(dot->sum, op::Dot::kUnrounded)};
+      narrow_[id] = r.Add(std::move(op), Operands(node, r, /*narrow=*/true));
     } else {
       narrow_[id] = r.Cast(wide, dtype_);
       // A value that is stored in 16 bits for a dot need not be stored in 32 for the others.
@@ -88,6 +90,7 @@ class Conversion {
   bool IsConvertibleDot(const Node& node) const {
     const auto* dot = node.As<op::Dot>();
     return dot != nullptr && dot->left == op::Dot::kAsGiven &&
+           graph_[node.operands[0]].type.dtype == kF32 &&
            graph_[node.operands[0]].type.shape.back() != 1;
   }
 
@@ -176,7 +179,7 @@ Graph AllowTf32(const Graph& graph) {
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || node.type.dtype != kF32) return kKeep;
-    return r.Add(op::Dot{node.As<op::Dot>()->left, /*tf32=*/true},
+    return r.Add(op::Dot{node.As<op::Dot>()->left, /*tf32=*/true, node.As<op::Dot>()->sum},
                  {r.CopyOf(node.operands[0]), r.CopyOf(node.operands[1])});
   });
 }

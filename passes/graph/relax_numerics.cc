@@ -1,10 +1,12 @@
 #include "passes/graph/relax_numerics.h"
 
 #include <algorithm>
+#include <cmath>
+#include <initializer_list>
 #include <optional>
-#include <utility>
 #include <vector>
 
+#include "hlir/sensitive_values.h"
 #include "passes/graph/rewriter.h"
 #include "passes/graph/row_values.h"
 
@@ -13,55 +15,63 @@ namespace {
 
 using enum ScalarOp;
 
-bool IsPrivateProduct(const Graph& graph, NodeId id) {
-  return graph[id].Is(kMul) && IsPrivate(graph, id);
+bool IsOneOf(const Node& node, std::initializer_list<ScalarOp> ops) {
+  return std::ranges::any_of(ops, [&](ScalarOp op) { return node.Is(op); });
 }
 
-// Whether the least error in an operand can make a large one in the result.
-bool IsStep(const Node& node) {
-  if (const auto* reduce = node.As<op::Reduce>()) {
-    return reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin;
-  }
-  if (node.Is(kCast)) return !IsFloat(node.type.dtype);
-  for (ScalarOp op :
-       {kBitCast, kFloor, kCeil, kRound, kRem, kMod, kSign, kEqual, kNotEqual, kLess, kLessEqual}) {
-    if (node.Is(op)) return true;
-  }
-  return false;
+// Whether a 16-bit node's result may have more precision than its type, though no operand has.
+bool GainsPrecision(const Node& node) {
+  if (const auto* reduce = node.As<op::Reduce>()) return !reduce->picks_element();
+  if (node.Is<op::Map>())
+    return !node.IsRoundingCast() &&
+           !IsOneOf(node, {kCopy, kSelect, kNeg, kAbs, kSign, kFloor, kCeil, kRound, kMax, kMin});
+  return (node.Is<op::Dot>() && !node.IsUnroundedSum()) || node.Is<op::Scan>() ||
+         node.Is<op::Scatter>();
 }
 
-// Whether a result that should have been exact is so again after this node.
-bool AbsorbsError(const Node& node) { return node.Is(kCast) && IsNarrowFloat(node.type.dtype); }
+// Whether every element is a value of a 16-bit float, and so has at most 11 significant bits.
+bool HasFewBits(const Graph& graph, NodeId id) {
+  for (int step = 0; step < kMaxSteps && (Moves(graph[id]) || Unwidened(graph, id) != id); ++step)
+    id = graph[id].operands[0];
+  const Node& node = graph[id];
+  return IsNarrowFloat(node.type.dtype) && (node.operands.empty() || node.IsRoundingCast());
+}
+
+bool IsExactProduct(const Graph& graph, const Node& node) {
+  const auto is_power_of_two = [&](NodeId x) {
+    int exponent = 0;
+    return std::abs(std::frexp(SplatOf(graph, x), &exponent)) == 0.5;
+  };
+  const auto has_few_bits = [&](NodeId x) { return HasFewBits(graph, x); };
+  return node.Is(kMul) && (std::ranges::any_of(node.operands, is_power_of_two) ||
+                           std::ranges::all_of(node.operands, has_few_bits));
+}
 
 // What lies between a value and the outputs.
 struct Fate {
+  // Every path has a 16-bit float on it.
   bool always_narrowed = false;
-  bool reaches_step = false;
+  // On every path it is rounded to 16 bits, having only been moved or scaled.
+  bool rounded_next = false;
 };
 
 std::vector<Fate> Fates(const Graph& graph) {
   std::vector<Fate> fates(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     Fate& fate = fates[id];
-    fate.always_narrowed = !graph.IsOutput(id);
+    const bool narrow = IsNarrowFloat(graph[id].type.dtype);
+    fate.always_narrowed = fate.rounded_next = !graph.IsOutput(id);
     for (NodeId reader : graph.consumers(id)) {
+      const Node& node = graph[reader];
+      const bool scales =
+          Moves(node) || node.Is<op::Concat>() || IsOneOf(node, {kCast, kSelect, kNeg, kMul, kDiv});
       fate.always_narrowed &= fates[reader].always_narrowed;
-      fate.reaches_step |=
-          IsStep(graph[reader]) || (fates[reader].reaches_step && !AbsorbsError(graph[reader]));
+      fate.rounded_next &= (scales && fates[reader].rounded_next) || (narrow && node.Is<op::Dot>());
     }
-    fate.always_narrowed |= IsNarrowFloat(graph[id].type.dtype);
+    fate.always_narrowed |= narrow;
+    fate.rounded_next |= narrow && (graph.IsOutput(id) || graph[id].IsRoundingCast());
   }
   return fates;
-}
-
-bool IsBroadcastVariable(const Graph& graph, NodeId id) {
-  if (graph[id].Is<op::Reshape>()) id = graph[id].operands[0];
-  const auto* view = graph[id].As<op::View>();
-  const auto repeats = [](const op::View::Axis& axis) {
-    return axis.step == 0 && axis.extent != 1;
-  };
-  return view != nullptr && std::ranges::any_of(view->axes, repeats) &&
-         !graph[graph[id].operands[0]].Is<op::Constant>();
 }
 
 // Whether the value is only read as 1 + value, where its error need not be in proportion to it.
@@ -76,10 +86,15 @@ bool MayApproximate(const Graph& graph, NodeId id, Fate fate) {
   const Node& node = graph[id];
   const auto* map = node.As<op::Map>();
   if (map == nullptr || Info(map->op).cuda.approximate == nullptr) return false;
-  if (ComputeType(node.type.dtype) != kF32 || fate.reaches_step) return false;
+  if (ComputeType(node.type.dtype) != kF32) return false;
   if (map->op == kTanh) return IsNarrowFloat(node.type.dtype);
   if (map->op == kErf) return fate.always_narrowed && IsOnlyAddedToOne(graph, id);
-  return fate.always_narrowed || (map->op == kDiv && IsBroadcastVariable(graph, node.operands[1]));
+  return map->op == kDiv || map->op == kSqrt ? fate.rounded_next : fate.always_narrowed;
+}
+
+bool IsReciprocalRoot(const Graph& graph, const Node& node) {
+  return node.Is(kDiv) && SplatOf(graph, node.operands[0]) == 1 &&
+         graph[node.operands[1]].Is(kSqrt);
 }
 
 // The float32 tanh that the node adds 1 to, if nothing else reads it.
@@ -98,16 +113,36 @@ NodeId AsSigmoid(const Graph& graph, NodeId tanh, Rewriter& r) {
   return r.Map(kMul, {r.Add(op::Map{.op = kSigmoid, .approximate = true}, {doubled}), two});
 }
 
+std::vector<NodeId> OperandsOf(const Node& node, const Rewriter& r) {
+  std::vector<NodeId> operands;
+  for (NodeId operand : node.operands) operands.push_back(r.CopyOf(operand));
+  return operands;
+}
+
 }  // namespace
 
+Graph RoundSensitiveValues(const Graph& graph) {
+  std::vector<bool> rounds = SensitiveValues(graph);
+  for (NodeId id = 0; id < graph.size(); ++id)
+    rounds[id] = rounds[id] && IsNarrowFloat(graph[id].type.dtype) && GainsPrecision(graph[id]);
+  if (std::ranges::count(rounds, true) == 0) return graph;
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+    if (!rounds[id]) return kKeep;
+    return r.Cast(r.Add(graph[id].op, OperandsOf(graph[id], r)), graph[id].type.dtype);
+  });
+}
+
 Graph FormFusedMultiplyAdds(const Graph& graph) {
+  // Even an exact product may overflow or underflow alone.
+  const std::vector<bool> sensitive = SensitiveValues(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!(node.Is(kAdd) || node.Is(kSub)) || !IsFloat(node.type.dtype)) return kKeep;
-    if (node.operands[0] == node.operands[1]) return kKeep;
+    if (sensitive[id] || node.operands[0] == node.operands[1]) return kKeep;
     for (int side : {0, 1}) {
-      if (!IsPrivateProduct(graph, node.operands[side])) continue;
-      const std::vector<NodeId>& factors = graph[node.operands[side]].operands;
+      const NodeId product = node.operands[side];
+      if (!IsPrivate(graph, product) || !IsExactProduct(graph, graph[product])) continue;
+      const std::vector<NodeId>& factors = graph[product].operands;
       NodeId a = r.CopyOf(factors[0]);
       NodeId c = r.CopyOf(node.operands[1 - side]);
       NodeId& subtracted = side == 0 ? c : a;
@@ -119,16 +154,17 @@ Graph FormFusedMultiplyAdds(const Graph& graph) {
 }
 
 Graph ChooseApproximations(const Graph& graph) {
+  const std::vector<bool> sensitive = SensitiveValues(graph);
   const std::vector<Fate> fates = Fates(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (const auto tanh = TanhPlusOne(graph, id);
-        tanh && fates[*tanh].always_narrowed && !fates[*tanh].reaches_step)
+    if (sensitive[id]) return kKeep;
+    if (const auto tanh = TanhPlusOne(graph, id); tanh && fates[*tanh].always_narrowed)
       return AsSigmoid(graph, *tanh, r);
+    if (IsReciprocalRoot(graph, node) && fates[id].always_narrowed)
+      return r.Map(kRsqrt, OperandsOf(graph[node.operands[1]], r));
     if (!MayApproximate(graph, id, fates[id])) return kKeep;
-    std::vector<NodeId> operands;
-    for (NodeId operand : node.operands) operands.push_back(r.CopyOf(operand));
-    return r.Add(op::Map{.op = node.As<op::Map>()->op, .approximate = true}, std::move(operands));
+    return r.Add(op::Map{.op = node.As<op::Map>()->op, .approximate = true}, OperandsOf(node, r));
   });
 }
 

@@ -1,21 +1,26 @@
 // The liberties that Numerics::kDefault takes. They are taken on the graph, before fusion can
-// duplicate anything, so that all readers of a value see the same bits. Both follow Simplify.
+// duplicate anything, so that all readers of a value see the same bits. None touches a value that
+// hlir/sensitive_values.h names.
 #pragma once
 
 #include "hlir/graph.h"
 
 namespace cinn_like {
 
-// Turns a*b + c, a*b - c and c - a*b into fused multiply-adds. A product that has another reader or
-// is an output is left alone: it would be rounded for one reader and not for the other.
+// Arithmetic on 16-bit floats keeps float32 precision, so this puts a cast after each sensitive
+// value that is computed in them. It comes before all other passes.
+Graph RoundSensitiveValues(const Graph& graph);
+
+// Turns a*b + c, a*b - c and c - a*b into fused multiply-adds where the product is exact, as it is
+// of two 16-bit inputs or with a power of two. Any other would leave its rounding error where the
+// graph has 0, as in a*b - a*b. It follows Simplify.
 Graph FormFusedMultiplyAdds(const Graph& graph);
 
-// Sets Map::approximate on float32 and 16-bit ops that can afford it:
-//   - exp, sigmoid, sqrt and div, if every path to an output has a 16-bit float on it;
-//   - tanh, whose error is near a 16-bit rounding, if it is a 16-bit float itself;
-//   - div by a broadcast of a value that is not constant.
-// A value stays exact if it reaches a step, such as floor, a comparison or a cast to an integer,
-// before a `round` or a cast to a 16-bit float: 6/3 must not be 1.9999999 in front of a floor.
+// Sets Map::approximate on float32 and 16-bit ops that can afford it, after Simplify:
+//   - exp and sigmoid, if every path to an output has a 16-bit float on it, and on that condition
+//     1/sqrt(x) becomes rsqrt(x);
+//   - div and sqrt, if they are rounded to 16 bits before any sum could uncover their error;
+//   - tanh, whose error is near a 16-bit rounding, if it is a 16-bit float itself.
 Graph ChooseApproximations(const Graph& graph);
 
 }  // namespace cinn_like

@@ -15,7 +15,7 @@ using absl::HashOf;
 
 // Bounds the work and the stack for one node, whatever the rules do.
 constexpr int kMaxDepth = 32;
-// Of a model's constants in one pass. Winograd's method needs 5.
+// Of a model's constants in one pass.
 constexpr int kMaxGrowth = 16;
 
 int64_t ConstantBytes(const Node& node) {
@@ -105,6 +105,10 @@ NodeId Rewriter::Map(ScalarOp op, std::vector<NodeId> operands) {
 }
 
 NodeId Rewriter::Cast(NodeId x, DType to) { return Add(op::Map{ScalarOp::kCast, to}, {x}); }
+
+NodeId Rewriter::Narrowed(NodeId x, DType to) {
+  return Add(op::Map{ScalarOp::kCast, to, /*approximate=*/true}, {x});
+}
 
 NodeId Rewriter::Transpose(NodeId x, const std::vector<int>& order) {
   if (x == kKeep || std::ranges::is_sorted(order)) return x;

@@ -59,6 +59,8 @@ class Rewriter {
   NodeId Add(Op op, std::vector<NodeId> operands);
   NodeId Map(ScalarOp op, std::vector<NodeId> operands);
   NodeId Cast(NodeId x, DType to);
+  // A float32 as a 16-bit value that keeps its precision unless it is stored.
+  NodeId Narrowed(NodeId x, DType to);
 
   // Axis i of the result is axis order[i] of x.
   NodeId Transpose(NodeId x, const std::vector<int>& order);

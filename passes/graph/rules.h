@@ -63,12 +63,15 @@ NodeId SplitWideConcat(const Node& node, Rewriter& rewriter);
 // Removes casts that change no value.
 NodeId SimplifyCast(const Node& node, Rewriter& rewriter);
 
+// Until WidenSums, passes may take it that a dot has its operands' type.
+NodeId SplitWideDot(const Node& node, Rewriter& rewriter);
+
 // A scatter's result lives in memory, where 16-bit sums and products would be rounded after each
 // update. This makes it float32 until all are in.
 NodeId WidenFoldingScatter(const Node& node, Rewriter& rewriter);
 
-// Identities such as x*1 = x. Under Numerics::kDefault, also two that round differently:
-// 1/sqrt(x) = rsqrt(x) and pow(x, 3) = x*x*x.
+// Identities such as x*1 = x. Under Numerics::kDefault, also pow(x, 3) = x*x*x, which may round
+// differently, but is exact wherever the power is.
 NodeId SimplifyAlgebra(const Node& node, Rewriter& rewriter);
 
 }  // namespace cinn_like

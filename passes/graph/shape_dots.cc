@@ -35,7 +35,7 @@ void FoldBatchIntoRows(NodeId& left, NodeId& right, Rewriter& r) {
   right = once;
 }
 
-NodeId SumOfProducts(NodeId left, NodeId right, Rewriter& r) {
+NodeId SumOfProducts(NodeId left, NodeId right, DType result, Rewriter& r) {
   const DType dtype = r[left].type.dtype;
   const int rank = r[left].type.rank();
   // Both become [batch..., m, n, k].
@@ -53,7 +53,7 @@ NodeId SumOfProducts(NodeId left, NodeId right, Rewriter& r) {
   };
   const NodeId sum = r.Add(op::Reduce{Combiner::kSum, {rank}},
                            {r.Map(ScalarOp::kMul, {factor(rows, left), factor(columns, right)})});
-  return IsNarrowFloat(dtype) ? r.Cast(sum, dtype) : sum;
+  return IsNarrowFloat(result) ? r.Narrowed(sum, result) : sum;
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ Graph ShapeDots(const Graph& graph) {
     const NodeId right = r.CopyOf(node.operands[1]);
     const Shape& shape = r[left].type.shape;
     if (shape.end()[-2] == 1 || shape.back() == 1 || node.type.shape.back() == 1)
-      return SumOfProducts(left, right, r);
+      return SumOfProducts(left, right, node.type.dtype, r);
     const auto strided = [&](NodeId x) {
       return NeedsCopy(r, x) ? r.Map(ScalarOp::kCopy, {x}) : x;
     };

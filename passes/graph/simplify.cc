@@ -19,6 +19,7 @@ Graph Simplify(const Graph& graph, Numerics numerics) {
                         SimplifyReduce,
                         SimplifyCast,
                         SimplifyAlgebra,
+                        SplitWideDot,
                         WidenFoldingScatter,
                         SolvePositions,
                         GatherToView,

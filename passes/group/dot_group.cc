@@ -23,11 +23,13 @@ Refusal Apart(const Node& node, absl::string_view why) {
 
 DotShape ShapeOf(const Graph& graph, const Node& dot) {
   const Shape& shape = dot.type.shape;
+  // The dots of a kernel may differ in their results' types.
+  const op::Dot op{.left = dot.As<op::Dot>()->left, .tf32 = dot.As<op::Dot>()->tf32};
   return {.batch = Product(absl::MakeConstSpan(shape).first(shape.size() - 2)),
           .m = shape.end()[-2],
           .n = shape.back(),
           .k = graph[dot.operands[0]].type.shape.back(),
-          .op = *dot.As<op::Dot>()};
+          .op = op};
 }
 
 // Where the operand's element at `position` lands in a view that only permutes axes.
@@ -64,7 +66,8 @@ class DotStages {
       DotShape expected = shape;
       expected.depth = 1;
       if (scores) expected = {shape.batch, shape.m, shape.k, own.k, 1, {.tf32 = shape.op.tf32}};
-      if (own != expected || graph_[id].type.dtype != last.type.dtype) {
+      if (own != expected ||
+          graph_[graph_[id].operands[1]].type.dtype != graph_[last.operands[1]].type.dtype) {
         return UnlessChained(
             Apart(graph_[id], absl::StrCat("differs from '", last.name,
                                            "' in shape or type, and the matmuls or "

@@ -71,6 +71,7 @@ Id TermValues::Compute(TermId id) {
   }
   if (term.map.op == ScalarOp::kBitCast)
     return b.Convert(b.Apply(term.map, {InOwnType(term.operands[0])}), ComputeType(term.dtype));
+  if (term.map.to && !term.map.rounds()) return Round(term, operands[0]);
   // Both 16-bit floats hold every byte exactly, so there is nothing to round.
   if (term.map.to && IsNarrowFloat(term.dtype) && SizeOf(b.TypeOf(operands[0])) == 1)
     return b.Convert(operands[0], kF32);

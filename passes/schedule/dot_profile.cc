@@ -72,7 +72,7 @@ std::optional<TermId> Unwidened(const Group& group, TermId id) {
   const Term& term = group.terms[id];
   if (term.kind != Term::kMap || term.map.to != kF32) return std::nullopt;
   const Term& narrow = group.terms[term.operands[0]];
-  const bool is_rounded = narrow.kind == Term::kLoad || narrow.map.to.has_value();
+  const bool is_rounded = narrow.kind == Term::kLoad || narrow.map.rounds();
   return IsNarrowFloat(narrow.dtype) && is_rounded ? std::optional(term.operands[0]) : std::nullopt;
 }
 

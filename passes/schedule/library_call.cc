@@ -47,6 +47,7 @@ class CallMatcher {
     if (term.kind == Term::kResult) return ++results_ == 1;
     if (term.kind == Term::kMap) {
       const bool keeps = term.map == op::Map{ScalarOp::kCast, ComputeType(call_.dtype)} ||
+                         (term.map.to && !term.map.rounds()) ||
                          (term.map.op == ScalarOp::kCopy && term.operands.size() == 1);
       if (keeps) return AddSummands(term.operands[0]);
       return term.map.op == ScalarOp::kAdd && AddSummands(term.operands[0]) &&

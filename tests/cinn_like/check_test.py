@@ -102,11 +102,10 @@ def test_no_launch_is_blamed_for_rounding_that_it_inherited(cinn_like, kernel_de
 
 
 def test_a_graph_pass_that_changes_a_result_is_named(cinn_like):
-    """A fused multiply-add keeps the product's rounding error, which is all that is left here."""
-    nodes = [("product", "mul", "xx"), ("y", "add", ["product", "less"])]
+    """The product overflows, but not within a fused multiply-add."""
+    nodes = [("product", "mul", ["x", "2"]), ("y", "add", ["product", "less"])]
     model = graph(dict.fromkeys(["x", "less"], "float32[8]"), nodes, "y")
-    x = np.random.default_rng(0).standard_normal(8, np.float32)
-    np.savez(cinn_like.folder / "in.npz", x=x, less=-x * x)
+    np.savez(cinn_like.folder / "in.npz", x=np.float32([2e38] * 8), less=np.float32([-3e38] * 8))
     flags = ["--inputs=in.npz", "--check", "--device=sim"]
     text, report = ask(cinn_like, "run", model, *flags, status=1)
     assert report["fault"]["cause"] == "pass" and "--disable=FormFusedMultiplyAdds" in text

@@ -136,7 +136,8 @@ def test_the_ir_is_dumped_after_each_pass(cinn_like):
     ask(cinn_like, "compile", ATTENTION, "--dump_ir=new/ir", "--disable=HardenMasks")
     folder = cinn_like.folder / "new/ir"
     texts = {path.stem[3:]: path.read_text() for path in sorted(folder.glob("*.txt"))}
-    assert list(texts)[:4] == ["Read", "Simplify", "FindAttention", "SinkTransposes"]
+    assert list(texts)[0] == "Read"
+    assert list(texts)[2:5] == ["Simplify", "FindAttention", "SinkTransposes"]
     assert list(texts)[-3:] == ["FuseOps", "MergeGroups", "PackGroups"]
     assert "softmax_dot" not in texts["Simplify"]
     assert re.search(r"softmax_dot.*  # mixed", texts["FindAttention"])

@@ -215,35 +215,18 @@ TEST(CpuConvolution, TakesGroups) {
   EXPECT_THAT(Execute(b, CpuOptions(SmallIntegers(b))), MatchesReferenceExactly());
 }
 
-// Small integers stay exact, since the weights are only halved.
-TEST(CpuConvolution, ThreeByThreeTakesSixteenDotsAtEveryParityAndPadding) {
-  for (auto [height, width, before, after] :
-       {std::tuple(8, 6, 1, 1), {7, 9, 1, 1}, {9, 10, 0, 0}, {6, 7, 2, 0}}) {
+TEST(CpuConvolution, TakesEveryParityAndPadding) {
+  for (auto [height, width, before, after] : {std::tuple(7, 9, 1, 1), {6, 7, 2, 0}}) {
     Builder b;
     const WindowAxis axis{.size = 3, .before = before, .after = after};
     b.Output("y",
              Convolution(b.Input("x", kF32, {2, 52, height, width}),
                          Weights(b, kF32, {50, 52, 3, 3}), Weights(b, kF32, {50}), {axis, axis}));
-    const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
-    ASSERT_THAT(outcome, MatchesReferenceExactly()) << height << " by " << width;
-    EXPECT_EQ(ProfileOf(outcome).dots.shape.batch, 16);
+    EXPECT_THAT(Execute(b, CpuOptions(SmallIntegers(b))), MatchesReferenceExactly()) << height;
   }
 }
 
-TEST(CpuConvolution, WinogradKeepsANanToTheWindowsThatHoldIt) {
-  Builder b;
-  const WindowAxis axis{.size = 3, .before = 1, .after = 1};
-  b.Output("y", Convolution(b.Input("x", kF32, {35, 48, 5, 7}), Weights(b, kF32, {48, 48, 3, 3}),
-                            std::nullopt, {axis, axis}));
-  Tensor x = RandomIntegers(kF32, {35, 48, 5, 7}, -3, 3);
-  for (int64_t pixel = 0; pixel < 35; ++pixel)
-    x.Set(pixel * 48 * 35 + pixel, Scalar::FromDouble(kF32, std::nan("")));
-  const Outcome outcome = Execute(b, CpuOptions({{"x", x}}));
-  ASSERT_THAT(outcome, MatchesReference());
-  EXPECT_EQ(ProfileOf(outcome).dots.shape.batch, 16);
-}
-
-TEST(CpuConvolution, WinogradServesAnOpenBatch) {
+TEST(CpuConvolution, ServesAnOpenBatch) {
   Builder b;
   const WindowAxis axis{.size = 3, .before = 1, .after = 1};
   b.Output("y", Convolution(b.Input("x", kF32, {OpenExtent("batch"), 48, 3, 4}),

@@ -323,6 +323,29 @@ def awkward_names() -> Case:
     )
 
 
+def halves(value: float, *shape: int) -> np.ndarray:
+    return np.full(shape, value, np.float16)
+
+
+@case
+def half_sums_past_their_range() -> Case:
+    """Each sum is 81,920. One op scales it, or adds its bias, before it rounds."""
+    body = """scaled = Gemm<alpha=0.5>(x, w) p = Softmax(scaled) biased = Gemm(row, w, bias)
+              c = Conv(image, taps, bias) pooled = ReduceMax<keepdims=0>(c)"""
+    inputs = {"x": halves(32, 16, 64), "row": halves(32, 1, 64), "w": halves(40, 64, 16)}
+    inputs |= {"image": halves(32, 1, 64, 8), "taps": halves(40, 16, 64, 1)}
+    expected = {"p": halves(1 / 16, 16, 16), "biased": halves(40960, 1, 16)}
+    return Case(body, inputs | {"bias": halves(-40960, 16)}, expected | {"pooled": halves(40960)})
+
+
+@case
+def half_attention_that_returns_its_weights() -> Case:
+    """No kernel streams it, so its scores are stored. Unscaled, they are 81,920."""
+    inputs = {name: halves(x, 1, 1, 16, 64) for name, x in {"q": 32, "k": 40, "v": 3}.items()}
+    body = 'y, "", "", p = Attention<qk_matmul_output_mode=3>(q, k, v)'
+    return Case(body, inputs, {"y": inputs["v"], "p": halves(1 / 16, 1, 1, 16, 16)}, opset=23)
+
+
 def assert_accurate(name: str, actual: np.ndarray, expected: np.ndarray) -> None:
     """A float may be off by 1e-5 of its own size plus its tensor's root mean square.
 

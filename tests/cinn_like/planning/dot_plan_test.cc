@@ -171,6 +171,38 @@ TEST(Library, DescribesViewsBiasResidualAndActivation) {
   EXPECT_TRUE(call->gelu_tanh);
 }
 
+TEST(Library, TakesAnUnroundedSumWithItsBiasAndLeavesTheNormSixteenBits) {
+  Builder b;
+  const Value x = b.Input("x", kF16, {4096, 4096});
+  const auto linear = [&](Value input, const std::string& name) {
+    return MatMul(input, b.Input(name, kF16, {4096, 4096}), {.sum = op::Dot::kUnrounded}) +
+           b.Input(name + ".bias", kF16, {4096});
+  };
+  b.Output("y", LayerNorm(linear(GeluTanh(linear(x, "up")), "down"), {1}, 1e-5));
+  const Planned planned = PlanWithLibraries(b);
+  ASSERT_THAT(planned, HasLaunches(3));
+  for (int launch : {0, 1}) {
+    const ScheduledGroup& part = planned.plan.launches[launch][0];
+    ASSERT_TRUE(part.schedule().tiling->library) << planned;
+    EXPECT_TRUE(MatchLibraryCall(part.group)->bias);
+    EXPECT_EQ(MatchLibraryCall(part.group)->gelu_tanh, launch == 0);
+  }
+}
+
+TEST(DotPlan, AnAttentionWithUnroundedScoresIsOneKernelOfTensorCopies) {
+  for (op::Dot::Sum sum : {op::Dot::kRounded, op::Dot::kUnrounded}) {
+    Builder b;
+    const Value q = b.Input("q", kF16, {32, 2048, 64}) * 0.125;
+    const Value scores = Cast(MatMul(q, b.Input("k", kF16, {32, 64, 2048}), {.sum = sum}), kF32);
+    b.Output("y", MatMul(Cast(Softmax(scores, -1), kF16), b.Input("v", kF16, {32, 2048, 64})));
+    const Planned planned = PlanFor(b);
+    ASSERT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
+    EXPECT_EQ(TilingOf(planned).instruction, Tiling::kWarpgroup);
+    for (const DotOperand& operand : DotProfile(planned.first().group).operands)
+      EXPECT_TRUE(operand.strided);
+  }
+}
+
 TEST(Library, RefusesWhatOnlyLooksLikeItsEpilogues) {
   const std::vector<std::function<Value(Value)>> epilogues = {
       [](Value y) { return Gelu(y); },

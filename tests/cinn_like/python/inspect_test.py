@@ -18,11 +18,11 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def cancelling():
-    """Only a fused multiply-add leaves anything of x * x - square."""
+    """A fused multiply-add keeps x * 2 from overflowing before the addition."""
     g = cinn_like.Graph()
     x, less = (g.input(name, "float32", [8]) for name in ("x", "file"))
     with g.named("difference"):
-        g.output("y", g.op("neg", g.op("add", g.op("mul", x, x, name="product"), less)))
+        g.output("y", g.op("neg", g.op("add", g.op("mul", x, 2, name="product"), less)))
     return g
 
 
@@ -48,8 +48,7 @@ def test_explain_takes_a_graph_an_onnx_model_or_a_compiled_one(tmp_path):
 
 
 def test_check_raises_a_mismatch_with_its_cause():
-    x = np.random.default_rng(0).standard_normal(8, np.float32)
-    inputs = {"x": x, "file": -x * x}
+    inputs = {"x": np.float32([2e38] * 8), "file": np.float32([-3e38] * 8)}
     with pytest.raises(cinn_like.MismatchError, match="FormFusedMultiplyAdds") as raised:
         cinn_like.check(cancelling(), inputs, device="sim")
     assert pickle.loads(pickle.dumps(raised.value)).report.data["fault"]["cause"] == "pass"

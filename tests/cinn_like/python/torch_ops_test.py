@@ -72,6 +72,29 @@ def test_strict_numerics_round_a_product_and_its_bias_once(place):
 
 
 @on("cpu")
+@pytest.mark.parametrize("numerics", ["default", "strict"])
+def test_a_half_sum_past_its_range_gets_its_scale_or_bias_first(place, numerics):
+    """Each sum is 81,920, and a reduction makes the kernels store what they have."""
+
+    def products(x, w, bias):
+        heads = x[None, None], w[None, None], w[None, None] * 1024
+        results = (
+            torch.addmm(bias, x, w.T),
+            torch.addmm(bias, x[:1], w.T),
+            torch.baddbmm(bias, x[None], w.T[None], beta=0, alpha=0.5),
+            torch.nn.functional.conv1d(x.T[None], w[:, :, None], bias),
+            torch.nn.functional.scaled_dot_product_attention(*heads),
+        )
+        return [y.amax() for y in results]
+
+    x, w, bias = (
+        torch.full(shape, value, dtype=torch.float16, device=place.device)
+        for shape, value in [((16, 64), 32), ((16, 64), 40), ((16,), -40960)]
+    )
+    assert [y.item() for y in place.compile(products, numerics=numerics)(x, w, bias)] == [40960] * 5
+
+
+@on("cpu")
 def test_types_promote(place):
     def mixed(half, whole, byte, flag, wide):
         return (

@@ -101,6 +101,14 @@ TEST_P(FindAttentionTest, MovesModestScalesBehindTheScores) {
   EXPECT_THAT(Formula(Found(GraphOf({attend(1.0 / 1024)}))), HasSubstr("dot(mul(q, "));
 }
 
+TEST_P(FindAttentionTest, LeavesAScaleThatKeepsAProjectionInRange) {
+  const Value sum = MatMul(q, b.Input("w", GetParam(), {4, 4}), {.sum = op::Dot::kUnrounded});
+  const Value queries = Cast(Cast(sum, kF32) * 0.25, GetParam());
+  const Graph found = Found(GraphOf({MatMul(Softmax(MatMul(queries, Turn(k)), -1), v)}));
+  EXPECT_THAT(Formula(found),
+              HasSubstr(GetParam() == kF16 ? "dot(float16(mul(float32(dot(" : "mul(dot(dot("));
+}
+
 TEST_P(FindAttentionTest, FindsItAtOpenSizesAndAfterAChangeOfPrecision) {
   const Expr batch = Expr::Symbol("batch", {0, 1024});
   const Expr length = Expr::Symbol("length", {0, 1024});

@@ -104,6 +104,25 @@ TEST_F(FoldWeightsTest, AScaleThatTheWeightsCannotHoldStays) {
   }
 }
 
+TEST_F(FoldWeightsTest, OneColumnThatTheWeightsCannotHoldKeepsAllScalesOut) {
+  for (auto [dtype, scale] : {std::pair(kF16, 1e-6), {kBF16, 3e38}, {kF32, 3e38}}) {
+    std::vector<double> scales(48, 1);
+    scales[7] = scale;
+    const Value y = Cast(MatMul(Cast(x, dtype), Table({64, 48}, dtype)), kF32);
+    EXPECT_THAT(Formula(Folded({y * b.Constant(Tensor::FromDoubles(kF32, {48}, scales))})),
+                HasSubstr("mul("));
+  }
+}
+
+TEST_F(FoldWeightsTest, NoScaledWeightBecomesZero) {
+  std::vector<double> weights(size_t{64} * 2, 1);
+  weights[0] = 0x1p-24;
+  const Value y = MatMul(x, b.Constant(Tensor::FromDoubles(kF16, {64, 2}, weights)));
+  const Graph graph = Folded({y * b.Constant(Tensor::FromDoubles(kF16, {2}, {0.25, 2}))});
+  EXPECT_EQ(CountOps(graph, "mul"), 0);
+  EXPECT_EQ(Weight(graph).Get(0).ToDouble(), 0x1p-24);
+}
+
 TEST_F(FoldWeightsTest, SiblingsShareOneDotAndOneAddition) {
   const Graph graph =
       Exactly({Heads(MatMul(x, Turn(Table({48, 64}))) + Table({48})),

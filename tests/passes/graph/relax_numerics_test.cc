@@ -24,19 +24,25 @@ class RelaxNumericsTest : public testing::Test {
   const Value s = b.Input("s", kF32, {4, 1});
 };
 
-TEST_F(RelaxNumericsTest, AProductWithOneReaderIsFused) {
-  EXPECT_EQ(Fused({x * y + 3}), "fma(x, y, 3)");
-  EXPECT_EQ(Fused({y + x * 3}), "fma(x, 3, y)");
-  EXPECT_EQ(Fused({x * 3 - y}), "fma(x, 3, neg(y))");
-  EXPECT_EQ(Fused({y - x * 3}), "fma(neg(x), 3, y)");
+TEST_F(RelaxNumericsTest, AnExactProductWithOneReaderIsFused) {
+  EXPECT_EQ(Fused({h * h + 3}), "fma(h, h, 3)");
+  EXPECT_EQ(Fused({Cast(h, kF32) * Cast(h, kF32) + y}), "fma(float32(h), float32(h), y)");
+  EXPECT_EQ(Fused({y + x * 4}), "fma(x, 4, y)");
+  EXPECT_EQ(Fused({x * 4 - y}), "fma(x, 4, neg(y))");
+  EXPECT_EQ(Fused({y - x * 4}), "fma(neg(x), 4, y)");
 }
 
-TEST_F(RelaxNumericsTest, AProductThatIsReadTwiceIsRoundedForBoth) {
-  const Value product = x * y;
-  EXPECT_THAT(Fused({Softmax(x * 1e14, 1)}), Not(HasSubstr("fma")));
-  EXPECT_EQ(Fused({product + x, product}), "add(mul(x, y), x)");
-  EXPECT_EQ(Fused({x * y - y * x}), Fused({x * y - y * x, x * y}));
-  EXPECT_THAT(Fused({Cast(x, kI32) * 3 + 1}), Not(HasSubstr("fma")));
+TEST_F(RelaxNumericsTest, AnyOtherProductIsRounded) {
+  for (Value sum : {x * y + 3, x * 3 - y, Exp(h) * h + 1, Cast(x, kI32) * 2 + 1, Sqrt(x * 2 + y)})
+    EXPECT_THAT(Fused({sum}), Not(HasSubstr("fma")));
+  EXPECT_EQ(Fused({x * 2 + y, x * 2}), "add(mul(x, 2), y)");
+}
+
+TEST_F(RelaxNumericsTest, SixteenBitsAreRoundedOnlyOnTheWayToAStep) {
+  const auto rounded = [](Value value) { return Formula(RoundSensitiveValues(GraphOf({value}))); };
+  EXPECT_EQ(rounded(Map(ScalarOp::kFloor, {-(h * h) + 1}) * 3),
+            "mul(floor(float16(add(neg(float16(mul(h, h))), 1))), 3)");
+  EXPECT_EQ(rounded(Sqrt(h * h + 1)), "sqrt(add(mul(h, h), 1))");
 }
 
 TEST_F(RelaxNumericsTest, ApproximatesWhatEndsInSixteenBits) {
@@ -63,20 +69,23 @@ TEST_F(RelaxNumericsTest, ApproximatesErfOnlyAsInASixteenBitGelu) {
   EXPECT_EQ(Chosen({Map(ScalarOp::kErf, {h})}), "erf(h)");
 }
 
-TEST_F(RelaxNumericsTest, ApproximatesADivisionByARowsValue) {
-  EXPECT_EQ(Chosen({x / s}), "div~(x, view(s))");
-  EXPECT_EQ(Chosen({x / y}), "div(x, y)");
-  EXPECT_EQ(Chosen({x / 3}), "div(x, 3)");
+TEST_F(RelaxNumericsTest, ApproximatesAQuotientOnlyIfItIsRoundedNext) {
+  EXPECT_EQ(Chosen({Cast(x / s * y, kF16)}), "float16(mul(div~(x, view(s)), y))");
+  EXPECT_EQ(Chosen({x / s}), "div(x, view(s))");
+  EXPECT_EQ(Chosen({h / h - 1}), "sub(div(h, h), 1)");
+  EXPECT_EQ(Chosen({Reciprocal(Sqrt(x))}), "div(1, sqrt(x))");
+  EXPECT_EQ(Chosen({Reciprocal(Sqrt(h))}), "rsqrt(h)");
 }
 
-TEST_F(RelaxNumericsTest, StaysExactInFrontOfAStep) {
+TEST_F(RelaxNumericsTest, StaysExactInFrontOfAStepOrAnEdge) {
   for (Value step : {Map(ScalarOp::kFloor, {x / s + 1}), Cast(x / s, kI32), Less(h / 3, h),
-                     Reduce(Combiner::kArgMax, Exp(h), {1}), Map(ScalarOp::kMod, {h / 3, h})}) {
+                     Reduce(Combiner::kArgMax, Exp(h), {1}), Map(ScalarOp::kMod, {h / 3, h}),
+                     Map(ScalarOp::kAcos, {Cast(x / s, kF16)})}) {
     EXPECT_THAT(Chosen({step}), Not(HasSubstr("~")));
   }
   // A quotient that lies halfway between two integers must go to the even one.
   EXPECT_EQ(Chosen({Cast(Map(ScalarOp::kRound, {x / s}), kI8)}), "int8(round(div(x, view(s))))");
-  EXPECT_EQ(Chosen({Map(ScalarOp::kFloor, {Cast(x / y, kF16)})}), "floor(float16(div~(x, y)))");
+  EXPECT_EQ(Chosen({Map(ScalarOp::kFloor, {Cast(x / y, kF16)})}), "floor(float16(div(x, y)))");
 }
 
 }  // namespace

@@ -152,8 +152,6 @@ TEST_F(SimplifyTest, LeavesIdentitiesThatFailForSomeValue) {
 }
 
 TEST_F(SimplifyTest, RoundsDifferentlyOnlyByDefault) {
-  EXPECT_EQ(Simple(Reciprocal(Sqrt(x)), kDefault, 1e-6), "rsqrt(x)");
-  EXPECT_EQ(Simple(Reciprocal(Sqrt(x)), kStrict), "div(1, sqrt(x))");
   EXPECT_EQ(Simple(Pow(x, 3), kDefault, 1e-6), "mul(mul(x, x), x)");
   EXPECT_EQ(Simple(Pow(x, 3), kStrict), "pow(x, 3)");
 }

@@ -25,8 +25,8 @@ _SEED_STEP = 0x1E3779B97F4A7C15
 class Lowering:
     """The context of the op table. A node that has not been added becomes an input when read."""
 
-    def __init__(self, sources: Mapping[Symbol, Source], is_strict: bool) -> None:
-        self.graph, self.is_strict = Graph(), is_strict
+    def __init__(self, sources: Mapping[Symbol, Source]) -> None:
+        self.graph = Graph()
         # A node gives a tensor or a scalar, and None stands for the random seed.
         self.inputs: dict[fx.Node | None, Layout] = {}
         self.outputs: dict[fx.Node, Layout] = {}

@@ -173,7 +173,7 @@ def _region(run: _Run, outputs: list[fx.Node], found: Survey) -> Region:
             reached.add(node)
             waiting += node.all_input_nodes
 
-    lowering = Lowering(found.sources, found.is_strict)
+    lowering = Lowering(found.sources)
     nodes = sorted(reached)
     for node in nodes:
         if node in found.constants:

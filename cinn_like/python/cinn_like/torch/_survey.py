@@ -55,7 +55,6 @@ class Finding:
 
 @dataclass
 class Survey:
-    is_strict: bool
     findings: dict[fx.Node, Finding] = field(default_factory=dict)
     sources: dict[Symbol, Source] = field(default_factory=dict)
     # The tensors of one element that the traced code spells out.
@@ -65,7 +64,7 @@ class Survey:
 def survey(module: fx.GraphModule, options: Options, refused: dict[fx.Node, str]) -> Survey:
     """`refused` has the nodes that the compiler has turned down, with its reasons. It gains those
     whose lowering fails."""
-    found = Survey(options.numerics == "strict")
+    found = Survey()
     has_gpu = any(tensor.is_cuda for node in module.graph.nodes for tensor in _tensors(node))
     for node in module.graph.nodes:
         finding = _unless_compiled(node, found, has_gpu)
@@ -173,7 +172,7 @@ def _compiled(node: fx.Node, found: Survey) -> Finding:
         raise Unsupported("its tensors are on several devices")
     check_device(device)
 
-    trial = Lowering(found.sources, found.is_strict)
+    trial = Lowering(found.sources)
     trial.add(node)
     strides = [size for tensor in results for size in shape_of(tensor.stride())]
     for size in (*strides, *(size for tensor in results for size in tensor.shape)):

@@ -46,7 +46,7 @@ def _attend(
     if not (known(q.shape[3] <= _WIDEST_HEAD) and known(v.shape[3] <= _WIDEST_HEAD)):
         raise Unsupported(f"its heads may be wider than {_WIDEST_HEAD}")
     k, v = (_shared_among(x, q.shape[1]) for x in (k, v))
-    scores = (q @ k.swap(2, 3)).wide()
+    scores = q.unrounded_product(k.swap(2, 3)).wide()
     if scale is None and isinstance(q.shape[3], int):
         scale = 1 / math.sqrt(q.shape[3])
     elif scale is None:

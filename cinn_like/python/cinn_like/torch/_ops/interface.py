@@ -38,8 +38,6 @@ class Operand:
 
 class Context(Protocol):
     graph: Graph
-    # Whether the graph will round after every op of its own.
-    is_strict: bool
     # Whether the node that is being lowered gives CPU tensors.
     is_on_cpu: bool
 

@@ -12,7 +12,7 @@ from .term import Term
 @lowers("mm bmm mm.dtype bmm.dtype", cheap=False)
 def matmul(call: Call, a: Term, b: Term) -> Term:
     if a.dtype in NARROW_FLOATS and call.dtype == torch.float32:
-        return a.wide_product(b)
+        return a.unrounded_product(b).wide()
     return call.term(a) @ call.term(b)
 
 
@@ -33,8 +33,8 @@ def _accumulated(call: Call, x: Term, product: Term, beta: Argument, alpha: Argu
 @lowers("addmm baddbmm addmm.dtype baddbmm.dtype", cheap=False)
 def addmm(call: Call, x: Term, a: Term, b: Term, beta: Argument, alpha: Argument) -> Term:
     # To PyTorch this is one op, so nothing rounds the product alone.
-    is_wide = call.context.is_strict and a.dtype in NARROW_FLOATS
-    return _accumulated(call, x, a.wide_product(b) if is_wide else matmul(call, a, b), beta, alpha)
+    product = a.unrounded_product(b).to(call.dtype) if a.dtype in NARROW_FLOATS else None
+    return _accumulated(call, x, product or matmul(call, a, b), beta, alpha)
 
 
 @lowers("addmv", cheap=False)

@@ -292,9 +292,10 @@ class Term:
         """Of matrices, or of batches of them."""
         return self._product("matmul", other)
 
-    def wide_product(self, other: Term) -> Term:
-        """Of 16-bit matrices with equal batches, in float32. TF32 holds their values exactly."""
-        return self.wide()._product("dot", other.wide(), tf32=True)
+    def unrounded_product(self, other: Term) -> Term:
+        """As `@`, but the next op gets the float32 sum of 16-bit operands, whatever the plan."""
+        narrow = self.dtype in NARROW_FLOATS
+        return self._product("matmul", other, sum="unrounded" if narrow else None)
 
     def _product(self, op: str, other: Term, **fields: Any) -> Term:
         batch = joint_shape(self.shape[:-2], other.shape[:-2])

@@ -1,0 +1,18 @@
+// Finds the values whose last bit can change an answer. The default numerics take no liberty with
+// these: they are computed as written, and in 16 bits are rounded after every op.
+#pragma once
+
+#include <vector>
+
+#include "hlir/graph.h"
+
+namespace cinn_like {
+
+// For each node, whether its value reaches one of these:
+//   - a step, such as floor, a comparison or a cast to an integer;
+//   - the edge of a domain, as of sqrt, log or acos, unless the graph proves that it stays inside,
+//     as a sum of squares does.
+// Nothing reaches through a dot, whose sum has no one right last bit.
+std::vector<bool> SensitiveValues(const Graph& graph);
+
+}  // namespace cinn_like
