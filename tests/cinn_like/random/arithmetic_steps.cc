@@ -87,6 +87,38 @@ Bounded RunningFold(Sketch& s, Bounded x) {
                  [&](Value v) { return Scan(combiner, v, axis); });
 }
 
+// Each op here is correctly rounded, so the graph as written has one result.
+Bounded OnTheBrink(Sketch& s, Bounded x) {
+  if (!IsFloat(x.dtype())) x = Convert(x, s.OneOf<DType>({kF16, kBF16, kF32, kF32}));
+  // A last axis of constants is what passes fold into weights.
+  Shape shape = x.value.shape();
+  const int64_t varying = s.OneIn(2) ? std::ssize(shape) - 1 : s.Between(-1, std::ssize(shape));
+  for (int axis = 0; axis < shape.size(); ++axis) shape[axis] = axis == varying ? shape[axis] : 1;
+  const Value whole = Abs(s.Weights(x.dtype(), shape).value) + 35;
+  const Value tenths = whole / 10;
+  const Value v = x.value;
+  // No pass can tell that this is `v` again.
+  const Value twin = Max(v, Min(v, whole));
+  Value y = v;
+  switch (s.Between(0, 4)) {
+    case 0:
+      y = Map(kFloor, {v * tenths / tenths}) - v;
+      break;
+    case 1:
+      y = Map(kCeil, {(v / whole - 0.5) * whole + whole / 2}) - v;
+      break;
+    case 2:
+      y = Cast(Map(kIsNan, {Sqrt(v * tenths - twin * tenths)}), x.dtype());
+      break;
+    case 3:
+      y = Cast(Map(kIsNan, {Map(kAcos, {Max(twin, whole) / whole})}), x.dtype());
+      break;
+    default:
+      y = Map(kFloor, {Min(v, ScalarLike(v, 1)) * whole * Reciprocal(Sqrt(whole * whole))});
+  }
+  return {Clamp(y, ScalarLike(y, -kSmall), ScalarLike(y, kSmall))};
+}
+
 // The epsilons and the offsets keep results that nearly cancel from magnifying rounding errors.
 Value Rounded(Sketch& s, Bounded x) {
   x = Convert(x, s.OneOf<DType>({kF16, kF16, kBF16, kF32, kF32, kF32, kF64}));

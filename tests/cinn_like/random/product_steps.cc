@@ -115,6 +115,33 @@ Bounded Multiply(Sketch& s, Bounded x) {
   return second;
 }
 
+Bounded MultiplyPastTheRange(Sketch& s, Bounded x) {
+  const Shape shape = x.value.shape();
+  if (shape.size() < 2 || s.Count(shape) == 0) return x;
+  const int64_t most =
+      std::min(kMostMultiplications, kMostElements * s.Most(shape.back())) / s.Count(shape);
+  if (most < 8) return x;
+  // All sums are multiples of the square of this, and so are exact.
+  constexpr double kUnit = 64;
+  const Expr width = AnySide(s, most);
+  const Value left = AtMost(kSmall, Convert(x, kF16)).value * kUnit;
+  const Value right = Matrix(s, kF16, {shape.back(), width}) * kUnit;
+  const Value sum = MatMul(left, right, {.sum = op::Dot::kUnrounded});
+  Value y = sum;
+  switch (s.Between(0, 2)) {
+    case 0:
+      y = sum + s.Weights(kF16, {width}).value * (2 * kUnit * kUnit);
+      break;
+    case 1:
+      y = sum * 0.125;
+      break;
+    default:
+      y = Cast(sum, kF32) * 0.125;
+  }
+  // What is still out of range becomes infinite here, under any plan.
+  return {Cast(y, kF16) * (8 / (kUnit * kUnit)), 128};
+}
+
 Bounded Convolve(Sketch& s, Bounded x) {
   const std::optional<Window> window = AnyWindow(s, x.value);
   if (!window || !x.value.shape()[1].is_constant()) return x;
@@ -127,14 +154,12 @@ Bounded Convolve(Sketch& s, Bounded x) {
   const int64_t most = std::min(kMostMultiplications / Area(*window), kMostElements * channels) /
                        (count * spread * groups);
   if (most < 1) return x;
-  // Winograd's method starts at 48 channels on both sides.
+  // A rewrite that saves multiplications would start at about 48 channels on both sides.
   const int64_t wanted = channels >= 48 ? s.OneOf<int64_t>({48, 50, 64}) : AnySide(s, most);
   const int64_t outputs = std::min(wanted, most) * groups;
 
   const int64_t terms = channels / groups * Area(*window);
   x = ReadyToMultiply(IsFloat(x.dtype()) ? x : Convert(x, kF32), terms);
-  // Winograd's method may make NaN of an infinity.
-  if (Area(*window) == 9) x = Tame(x);
   Shape shape = transposed ? Shape{channels, outputs / groups} : Shape{outputs, channels / groups};
   for (const WindowAxis& along : *window) shape.emplace_back(along.size);
   const Value weights =
@@ -143,9 +168,11 @@ Bounded Convolve(Sketch& s, Bounded x) {
   for (WindowAxis& along : used) {
     if (transposed) along.after = along.before = along.size > 2 ? along.before / 2 : 0;
   }
+  std::optional<Value> bias;
+  if (s.OneIn(2)) bias = s.Weights(x.dtype(), {outputs}).value;
   const Value result = (transposed ? TransposedConvolution : Convolution)(
-      x.value, weights, std::nullopt, used, groups, /*tf32=*/false);
-  return Settle(result, x.bound * static_cast<double>(terms * kSmall));
+      x.value, weights, bias, used, groups, /*tf32=*/false);
+  return Settle(result, x.bound * static_cast<double>(terms * kSmall) + kSmall);
 }
 
 Bounded Pool(Sketch& s, Bounded x) {
@@ -171,7 +198,12 @@ Value Attend(Sketch& s, Bounded x) {
 
   const double scale = std::exp2(-std::round(std::log2(3 * std::sqrt(depth))));
   const Value keys = SwapLastAxes(s.Feed(x.dtype(), shape, -2, 2));
-  const Value scores = s.OneIn(3) ? MatMul(queries * scale, keys) : MatMul(queries, keys) * scale;
+  Value scores = s.OneIn(3) ? MatMul(queries * scale, keys) : MatMul(queries, keys) * scale;
+  if (x.dtype() == kF16 && s.OneIn(3)) {
+    // The product fits float16 only with its queries' scale. The casts keep the rest in place.
+    const auto large = [](Value v, double factor) { return Cast(v * factor, kF16); };
+    scores = MatMul(large(queries, 64) * (1.0 / 64), large(keys, 16)) * (scale / 16);
+  }
   const Value weights = Softmax(Masked(s, scores), -1);
   if (s.OneIn(3)) shape.back() = AnySide(s, 128);
   // Positive values cannot cancel.

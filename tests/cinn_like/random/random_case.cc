@@ -53,6 +53,7 @@ Shape Images(Sketch& s) {
 Bounded Pointwise(Sketch& s, Bounded x) {
   const int64_t kind = s.Between(0, 7);
   if (kind < 1) return Convert(x, s.AnyType());
+  if (s.OneIn(8)) return OnTheBrink(s, x);
   return kind < 4 ? AnyMap(s, x) : Combine(s, x, s.Partner(x.value, x.dtype()));
 }
 
@@ -107,14 +108,15 @@ std::optional<Value> Grow(Sketch& s) {
     s.pool.push_back(s.Input(type, images ? Images(s) : s.ShapeUpTo(Matrices(s, 2048))));
     if (!s.aligned) Chain(s, s.Between(0, 2), Pointwise);
     for (int layers = s.OneOf<int>({1, 1, 2}); layers > 0; --layers) {
-      Chain(s, 1, !images ? Multiply : s.OneIn(4) ? Pool : Convolve);
+      const auto multiply = s.OneIn(4) ? MultiplyPastTheRange : Multiply;
+      Chain(s, 1, !images ? multiply : s.OneIn(4) ? Pool : Convolve);
       Chain(s, s.Between(0, 2), Pointwise);
     }
     Branch(s, s.Between(0, 2));
   } else {
     const DType real = IsFloat(type) ? type : kF16;
-    s.pool.push_back({s.Feed(real, s.ShapeUpTo(Matrices(s, 128)), -kSmall, kSmall)});
-    // A kernel may skip a hidden key, and with it a NaN.
+    // Only the queries may be extreme, since a kernel may skip a hidden key, and with it a NaN.
+    s.pool.push_back(s.Input(real, s.ShapeUpTo(Matrices(s, 128))));
     if (!s.aligned && s.OneIn(2))
       s.pool.push_back(Tame(Convert(Pointwise(s, s.pool.back()), real)));
     const Value attended = Attend(s, s.pool.back());

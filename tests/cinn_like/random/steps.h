@@ -13,6 +13,8 @@ Bounded AnyMap(Sketch& s, Bounded x);
 Bounded Combine(Sketch& s, Bounded x, Bounded y);
 Bounded Fold(Sketch& s, Bounded x, KeepDims keep);
 Bounded RunningFold(Sketch& s, Bounded x);
+// A step or an edge after arithmetic that rounds, on the very values where a last bit decides.
+Bounded OnTheBrink(Sketch& s, Bounded x);
 // A norm, a softmax or an activation, whose results are not whole.
 Value Rounded(Sketch& s, Bounded x);
 
@@ -34,9 +36,11 @@ Bounded ByPosition(Sketch& s, Bounded x);
 // About the sides of tiles, and no more than `most`.
 int64_t AnySide(Sketch& s, int64_t most);
 Bounded Multiply(Sketch& s, Bounded x);
+// In float16, with sums that fit only once they have their scale or bias.
+Bounded MultiplyPastTheRange(Sketch& s, Bounded x);
 Bounded Convolve(Sketch& s, Bounded x);
 Bounded Pool(Sketch& s, Bounded x);
-// With `x`, a small and finite float matrix or a batch of them, as the queries.
+// With `x`, a small float matrix or a batch of them, as the queries.
 // Its results are not whole.
 Value Attend(Sketch& s, Bounded x);
 
