@@ -1,7 +1,9 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <cmath>
 
+#include "hlir/window_ops.h"
 #include "tests/cinn_like/random/case.h"
 #include "tests/cinn_like/random/steps.h"
 
@@ -48,6 +50,18 @@ Shape Images(Sketch& s) {
     side = channels >= 48 ? s.Between(4, 7) : s.Between(2, sides.size() > 2 ? 6 : 16);
   for (Expr side : s.ShapeUpTo(sides)) shape.push_back(side);
   return shape;
+}
+
+// The convolution that networks are made of, and so that rewrites aim at, on a few infinities.
+Bounded CommonLayer(Sketch& s) {
+  const Shape shape = {1, 48, 8, 7};
+  const Value x = s.Input(kF32, shape).value;
+  const Value spoiled = Less(s.Feed(kI32, shape, 0, 2000), s.builder.Constant(kI32, 1));
+  const Value weights = s.Weights(kF32, {48, 48, 3, 3}).value;
+  const WindowAxis axis{.size = 3, .before = 1, .after = 1};
+  return {
+      Convolution(Select(spoiled, ScalarLike(x, INFINITY), x), weights, std::nullopt, {axis, axis}),
+      48 * 9 * kSmall * kSmall};
 }
 
 Bounded Pointwise(Sketch& s, Bounded x) {
@@ -103,6 +117,9 @@ std::optional<Value> Grow(Sketch& s) {
   if (theme < 13) {
     s.pool.push_back(s.Input(type, s.ShapeUpTo(AnyExtents(s))));
     Branch(s, s.Between(2, 10));
+  } else if (theme == 17 && s.OneIn(3)) {
+    s.pool.push_back(CommonLayer(s));
+    Chain(s, s.Between(0, 2), Pointwise);
   } else if (theme < 18) {
     const bool images = theme >= 16;
     s.pool.push_back(s.Input(type, images ? Images(s) : s.ShapeUpTo(Matrices(s, 2048))));
