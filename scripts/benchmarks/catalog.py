@@ -195,6 +195,17 @@ def write_json(path: Path, value: object) -> None:
     draft.replace(path)
 
 
+ANNOUNCED: set[str] = set()
+
+
+def announce_failures(failures: Iterable[str]) -> None:
+    """Prints each once, as soon as it is known: gpu_check may end a benchmark at any moment."""
+    for failure in failures:
+        if failure not in ANNOUNCED:
+            ANNOUNCED.add(failure)
+            print(f"[ FAILED ] {failure}\n", end="", flush=True)
+
+
 def cuda_variables() -> dict[str, str]:
     """Where a bundle's programs find NVRTC and cuBLASLt, unless the environment says.
 

@@ -86,10 +86,12 @@ class Tally:
         self.ours: dict[str, Result] = {}
         self.waiting: list[tuple[Trial, Result]] = []
 
-    def timed(self, trial: Trial) -> bool:
-        peers = self.results.get(trial.case.label, {}).get("peers", [])
-        wanted = trial.peer, trial.spelling
-        return any((p["peer"], p["spelling"]) == wanted and "failure" not in p for p in peers)
+    def is_settled(self, trial: Trial) -> bool:
+        """A failure settles it too, since a race might pass on a second run."""
+        if (result := self.results.get(trial.case.label)) is None:
+            return False
+        tried = [(OURS, ""), *((p["peer"], p["spelling"]) for p in result["peers"])]
+        return "failure" in result or (trial.peer, trial.spelling) in tried
 
     def add(self, trial: Trial, outcome: Result) -> None:
         label = trial.case.label
@@ -108,8 +110,7 @@ class Tally:
         self.waiting = [entry for entry in self.waiting if entry[0].case.label != label]
         for peer, theirs in ready if "failure" not in self.ours[label] else ():
             names = {"peer": peer.peer, "spelling": peer.spelling}
-            others = [p for p in self.results[label]["peers"] if not names.items() <= p.items()]
-            self.results[label]["peers"] = [*others, names | judge(theirs, self.ours[label])]
+            self.results[label]["peers"].append(names | judge(theirs, self.ours[label]))
 
     def finish(self, label: str, without: list[str]) -> None:
         """Notes that all peers but those have had their turn, in this run or an earlier one."""
@@ -212,7 +213,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--output", type=Path, default=Path("peers.json"), help="and a .png by it")
-    add("--resume", action="store_true", help="keep the compiled peers' times in --output")
+    add("--resume", action="store_true", help="run only what --output lacks")
     add("--suite", action="append", choices=SUITES, help="one or more; default: memory")
     add("--sweep", action="append_const", dest="suite", const="rows", help="--suite=rows")
     add("--without", action="append", choices=PEERS, default=[], help="a peer to leave out")
@@ -228,16 +229,18 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def list_trials(args: argparse.Namespace, tally: Tally) -> list[Trial]:
-    """Ours and eager PyTorch's cost little, so they always run, and our results are checked."""
+    """Those that have no result, and ours in their cases, to compare them with."""
 
     def is_wanted(trial: Trial) -> bool:
         is_slow = trial.peer == "max-autotune" and trial.case.workload in MODEL_BATCHES
-        if is_slow and not args.tune_models:
-            return False
-        return trial.peer in (OURS, "eager") or not tally.timed(trial)
+        return (args.tune_models or not is_slow) and not tally.is_settled(trial)
 
-    listed = (trial for case in args.cases for trial in trials.trials_of(case, args.without))
-    return list(filter(is_wanted, listed))
+    listed: list[Trial] = []
+    for case in args.cases:
+        ours, *peers = trials.trials_of(case, args.without)
+        if (peers := list(filter(is_wanted, peers))) or is_wanted(ours):
+            listed += [ours, *peers]
+    return listed
 
 
 def version_of(package: str) -> str | None:
@@ -266,6 +269,16 @@ def main() -> int:
 
     tally = Tally(record["results"])
     left = list_trials(args, tally)
+
+    def save() -> None:
+        waiting = {trial.case.label for trial in left}
+        for case in args.cases:
+            if case.label not in waiting:
+                tally.finish(case.label, args.without)
+        catalog.announce_failures(list_failures(tally.results))
+        catalog.write_json(args.output, record)
+
+    save()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ[timing.LOCK_VARIABLE] = f"{scratch}/card.lock"
         ours = "cuda" if l2_bytes or args.device == "cuda" else "sim"
@@ -274,9 +287,7 @@ def main() -> int:
         for trial, outcome in run_trials(bench, list(left), args.workers, args.deadline):
             left.remove(trial)
             tally.add(trial, outcome)
-            if not any(other.case == trial.case for other in left):
-                tally.finish(trial.case.label, args.without)
-            catalog.write_json(args.output, record)
+            save()
 
     if l2_bytes:
         print(f"Microseconds on the {device}, which copies {record['copy_gb_per_s']:.0f} GB/s.\n")
@@ -286,7 +297,7 @@ def main() -> int:
     results = finished(tally.results, [c for c in args.cases if c.label not in unfinished])
     print_results(results, args.cases)
 
-    failures = list_failures(results)
+    failures = list_failures(tally.results)
     if unfinished:
         failures.append(f"Out of time for {', '.join(unfinished)}. Run again with --resume.")
     for line in failures:

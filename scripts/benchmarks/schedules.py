@@ -73,7 +73,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--output", type=Path, default=Path("schedules.json"))
-    add("--resume", action="store_true", help="leave out the cases that passed in --output")
+    add("--resume", action="store_true", help="leave out the cases that --output has")
     add("--suite", action="append", choices=names, help="default: all")
     add("--most", type=int, default=20, help="schedules for each launch")
     add("--small", action="store_true", help="use sizes that suit the simulator")
@@ -83,11 +83,13 @@ def main() -> int:
     results = json.loads(args.output.read_text()) if args.resume and args.output.is_file() else {}
     workers = max(1, len(os.sched_getaffinity(0)) - 2)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(workers) as pool:
-        done = [label for label, result in results.items() if "failure" not in result]
-        left = [case for case in args.cases if case.label not in done]
+        # A case that failed does not run again, since a race might then pass.
+        left = [case for case in args.cases if case.label not in results]
+        catalog.announce_failures(list_failures(results))
         started = {pool.submit(sweep, args, case, Path(scratch)): case for case in left}
         for swept in as_completed(started):
             results[started[swept].label] = swept.result()
+            catalog.announce_failures(list_failures(results))
             catalog.write_json(args.output, results)
     print_results(results, args.cases)
     print("\nRan on:", *{result["device"] for result in results.values() if "device" in result})

@@ -8,6 +8,7 @@ result differs from eager PyTorch's, if anything failed to run, or if the budget
 
 import argparse
 import json
+import math
 import os
 import queue
 import signal
@@ -56,6 +57,7 @@ class Run:
         try:
             if failure := self.failure_of(case, compiler, cores):
                 self.failures.append(f"{case}, {compiler}: {failure}")
+                catalog.announce_failures(self.failures)
         finally:
             self.free_cores.put(cores)
 
@@ -119,7 +121,15 @@ class Run:
     def add(self, case: str, result: Result) -> None:
         with self.writing:
             row = self.record.setdefault(f"{case}, {result.pop('label')}", {})
-            row[result.pop("compiler")] = result
+            compiler = result.pop("compiler")
+            # Running again what was cut short must not erase a wrong result.
+            if (earlier := row.get(compiler)) and "finished" not in earlier:
+                errors = earlier["error"], result["error"]
+                result["error"] = math.nan if any(map(math.isnan, errors)) else max(errors)
+            row[compiler] = result
+            # Ours is judged by Inductor's error too.
+            whole = {k: r for k, r in self.record.items() if self.args.only or "inductor" in r}
+            catalog.announce_failures(differences(whole, self.args.device))
             catalog.write_json(self.args.output, self.record)
 
 

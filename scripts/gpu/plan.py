@@ -12,6 +12,8 @@ APPROXIMATIONS = "*EverySixteenBitValue*:*Approximate*"
 # These always run on the CPU or in the simulator.
 NOT_ON_THE_CARD = "*Cpu*:Counted/*:StreamedTraffic.*"
 SANITIZED = "Hazard*:Schedule*:Matmul/*:Attention/*"
+# So many fit in one call, even if each takes nearly as long as a stall.
+SANITIZED_PER_PROCESS = 3
 # The kernel tests spend minutes in NVRTC, on one core.
 SHARDS = 8
 # Others than CI's, so many in each shard.
@@ -86,6 +88,7 @@ class Planner:
                 needs=tuple(wrapper[:1]),
                 sample=self.sample or 0,
                 shard=(i, SHARDS),
+                per_process=SANITIZED_PER_PROCESS,
             )
             for i in range(SHARDS)
         ]
@@ -198,7 +201,8 @@ class Planner:
             Stage(later_checks, side_by_side=True, share=0.14),
             Stage([self.torch_speed("calls", "calls")], share=0.06),
             Stage([self.schedules(f"memory {matmuls}")]),
-            Stage([self.peers("memory", needs=("jax",)), self.peers(matmuls, "jax")]),
+            Stage([self.peers("memory", "jax"), self.peers(matmuls, "jax")]),
+            Stage([self.peers("memory", needs=("jax",))]),
             Stage([self.torch_speed("models", *["vit"] * self.rehearsal)]),
             Stage(last_checks, side_by_side=True),
             Stage([self.peers("rows", *slow_peers)]),

@@ -53,13 +53,15 @@ def describe_card(card: Fields) -> str:
     return f"{card['name']} ({card['arch']}, {card['sms']} SMs, CUDA {major}.{minor})"
 
 
-def failed_tests(entry: Fields) -> list[str]:
-    return [name for name, outcome in entry.get("tests", {}).items() if outcome == "failed"]
+def failures_of(entry: Fields) -> list[str]:
+    """A program's failed tests, or what a benchmark has reported."""
+    tests = [name for name, outcome in entry.get("tests", {}).items() if outcome == "failed"]
+    return [*tests, *entry.get("failures", [])]
 
 
 def has_failed(entry: Fields) -> bool:
     """A step that has yet to finish may have too."""
-    return entry["status"] == Status.FAILED or bool(failed_tests(entry))
+    return entry["status"] == Status.FAILED or bool(failures_of(entry))
 
 
 def summary(steps: Iterable[Fields]) -> str:

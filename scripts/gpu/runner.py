@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .plan import Stage
 from .process import Deadline
-from .record import UNFINISHED, Fields, Record, Status, failed_tests
+from .record import UNFINISHED, Fields, Record, Status, failures_of
 from .steps import Attempt, Step
 
 
@@ -49,7 +49,7 @@ class Runner:
         command = shlex.join(settings + step.words)
         entry |= {"seconds": round(seconds, 1), "revision": self.revision, "command": command}
         self.record.set_step(step.name, entry)
-        lines = [f"{step.name:64} {entry['status']}", *failed_tests(entry)]
+        lines = [f"{step.name:64} {entry['status']}", *failures_of(entry)]
         print("\n    ".join(lines) + "\n", end="", flush=True)
 
     def attempt(self, step: Step, deadline: Deadline) -> Fields:

@@ -19,9 +19,16 @@ STATUSES = {
     Ending.FAILED: Status.FAILED,
     Ending.OUT_OF_TIME: Status.OUT_OF_TIME,
 }
-# GoogleTest's lines, which run_pytest.py prints too.
+# GoogleTest's lines, which run_pytest.py prints too, and a benchmark for its failures.
 TEST_EVENT = re.compile(r"^\[ *(RUN|OK|FAILED|SKIPPED) *\] (.*)$", re.MULTILINE)
 OUTCOMES = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
+SANITIZER_PREFIX = "========="
+# The first line of a report. Its other lines are indented.
+SANITIZER_ERROR = re.compile(
+    rf"^{SANITIZER_PREFIX} (?!COMPUTE-SANITIZER|\w+ SUMMARY|(?i:warn))\S", re.MULTILINE
+)
+# The tool has no other way to say this.
+SANITIZER_REFUSAL = "Device not supported"
 REPORTED = ("device", "median_us", "host_us", "floor_bytes", "checks")
 REPORTED_OF_LAUNCHES = ("schedule", "ran_in_library", "estimated_us", "measured_us")
 
@@ -97,7 +104,10 @@ class CommandLine(Step):
 
 @dataclass(frozen=True)
 class Benchmark(Step):
-    """A script with --output and --resume. Its results enter the record as they come."""
+    """A script with --output and --resume. Its results enter the record as they come.
+
+    Its entry has the failures that it announced, in this call or an earlier one.
+    """
 
     # Its key in the record. A later step with the same one adds to the results.
     results: str = ""
@@ -106,6 +116,9 @@ class Benchmark(Step):
         path = attempt.scratch / "results.json"
         if (earlier := attempt.record.benchmark(self.results)) is not None:
             catalog.write_json(path, earlier)
+        before = attempt.record.step(self.name)
+        # If gpu_check is killed, the record still shows which step the results came from.
+        attempt.record.set_step(self.name, before | {"status": Status.OUT_OF_TIME})
         seen = b""
 
         def take_results() -> bool:
@@ -116,7 +129,7 @@ class Benchmark(Step):
             attempt.record.set_benchmark(self.results, json.loads(text))
             return True
 
-        # It prints only at its end, and a peer's compiler may take minutes.
+        # It prints little before its end, and a peer's compiler may take minutes.
         ending, output = execute(
             [*self.command(), f"--output={path}", "--resume"],
             attempt.environment | self.variables,
@@ -125,7 +138,12 @@ class Benchmark(Step):
             take_results,
         )
         take_results()
-        return self.entry(ending, output)
+        announced = [text for event, text in TEST_EVENT.findall(output) if event == "FAILED"]
+        if not (failures := list(dict.fromkeys([*before.get("failures", []), *announced]))):
+            return self.entry(ending, output)
+        status = Status.OUT_OF_TIME if ending is Ending.OUT_OF_TIME else Status.FAILED
+        kept = before.get("output", "") + output[-KEPT_CHARACTERS:]
+        return {"status": status, "failures": failures, "output": kept}
 
 
 def outcomes_in(output: str, ending: Ending) -> dict[str, str]:
@@ -151,6 +169,8 @@ class Tests(Step):
 
     # Only so many of its tests, or 0 for all.
     sample: int = 0
+    # The most tests that one process takes, if there is a limit.
+    per_process: int | None = None
 
     def execute_others(self, attempt: Attempt, done: list[str]) -> tuple[Ending, str]:
         raise NotImplementedError
@@ -161,9 +181,11 @@ class Tests(Step):
         while True:
             ending, output = self.execute_others(attempt, list(tests))
             outcomes = outcomes_in(output, ending)
+            has_stopped = ending is Ending.FAILED and "failed" in outcomes.values()
+            may_be_more = ending is Ending.SUCCEEDED and self.per_process and outcomes
             tests |= outcomes
             kept += self.entry(ending, output)["output"]
-            if ending is not Ending.FAILED or "failed" not in outcomes.values():
+            if not (has_stopped or may_be_more):
                 break
         status = STATUSES[ending]
         if status is Status.PASSED and "failed" in tests.values():
@@ -204,7 +226,7 @@ class GoogleTests(Tests):
                 suite = name
         index, count = self.shard
         own = catalog.sample(names, self.sample * count)[index::count]
-        if not (left := [name for name in own if name not in done]):
+        if not (left := [name for name in own if name not in done][: self.per_process]):
             return Ending.SUCCEEDED, ""
         ending, output = self.execute(
             attempt, "--gtest_fail_fast", f"--gtest_filter={':'.join(left)}"
@@ -215,15 +237,24 @@ class GoogleTests(Tests):
 
 @dataclass(frozen=True)
 class SanitizedTests(GoogleTests):
-    """Under compute-sanitizer, which gives its verdict only at the end of a process."""
+    """Under compute-sanitizer, which prints each error as it occurs.
+
+    A test that is running at an error has failed. The others of a process that is cut short run
+    again, since the tool has not given its verdict.
+    """
 
     def execute_others(self, attempt: Attempt, done: list[str]) -> tuple[Ending, str]:
         ending, output = super().execute_others(attempt, done)
+        if SANITIZER_REFUSAL in output:
+            return Ending.FAILED, SANITIZER_REFUSAL
+        if error := SANITIZER_ERROR.search(output):
+            lines = output[error.start() :].splitlines(keepends=True)
+            report = "".join(line for line in lines if line.startswith(SANITIZER_PREFIX))
+            return Ending.FAILED, output[: error.start()] + report[:KEPT_CHARACTERS]
         return ending, "" if ending is Ending.OUT_OF_TIME else output
 
     def run(self, attempt: Attempt) -> Fields:
         entry = super().run(attempt)
-        # The tool has no other way to say this.
-        if "Device not supported" in entry["output"]:
+        if SANITIZER_REFUSAL in entry["output"]:
             return {"status": Status.UNAVAILABLE, "output": "The sanitizer refuses this device."}
         return entry

@@ -13,7 +13,7 @@ import torch_speed
 from suites import SUITES
 
 from .machine import SIMULATED_NAME
-from .record import UNFINISHED, Fields, Status, describe_card, failed_tests, summary
+from .record import UNFINISHED, Fields, Status, describe_card, failures_of, summary
 
 APPROXIMATION = re.compile(r"^(?:\[ RUN +\] \S+/(\w+)|(\w+): (\d+) misses, worst (\S+) ulp)", re.M)
 
@@ -45,9 +45,9 @@ def print_failures(lines: list[str]) -> None:
 def print_checks(record: Fields) -> None:
     print(f"Of {len(record['steps'])} steps: {summary(record['steps'].values())}.\n")
     print_table(
-        ("step", "status", "failed tests"),
+        ("step", "status", "failures"),
         [
-            (text(name), entry["status"], text(", ".join(failed_tests(entry))))
+            (text(name), entry["status"], text(", ".join(failures_of(entry))))
             for name, entry in record["steps"].items()
             if entry["status"] != Status.PASSED
         ],

@@ -174,19 +174,67 @@ def test_a_peer_with_other_results_fails_and_is_not_timed(compare, wrong):
     assert "swiglu, compile, plain1: its results differ" in printed
 
 
-def test_resuming_keeps_the_compiled_peers_and_times_the_rest_again(compare, tmp_path):
+def test_resuming_runs_only_the_cases_that_lack_a_result(compare, tmp_path):
     def taking(us):
         return lambda _: [("eager", 1.0, us), ("compile", 1.0, us)]
 
     compare(taking(30), "swiglu")
     status, printed = compare(taking(40), "swiglu", "adamw", "--resume", "--budget=0")
     assert status == 1
-    assert "Out of time for swiglu, adamw." in printed
+    assert "Out of time for adamw." in printed
     status, _ = compare(taking(50), "swiglu", "adamw", "--resume")
     results = json.loads((tmp_path / "peers.json").read_text())["results"]
     assert status == 0
     times = {k: {p["peer"]: p["median_us"] for p in r["peers"]} for k, r in results.items()}
-    assert times == {"swiglu": {"eager": 50, "compile": 30}, "adamw": {"eager": 50, "compile": 50}}
+    assert times == {"swiglu": {"eager": 30, "compile": 30}, "adamw": {"eager": 50, "compile": 50}}
+
+
+@pytest.fixture
+def unannounced(script, monkeypatch):
+    monkeypatch.setattr(script("catalog"), "ANNOUNCED", set())
+
+
+@pytest.mark.usefixtures("unannounced")
+def test_resuming_does_not_erase_a_difference(compare):
+    def giving(value):
+        return lambda _: [("eager", value, 30), ("compile", 1.0, 20)]
+
+    line = "swiglu, eager, plain0: its results differ"
+    assert f"[ FAILED ] {line}" in compare(giving(2.0), "swiglu", "--without=compile")[1]
+    status, printed = compare(giving(1.0), "swiglu", "--resume")
+    assert status == 1 and line in printed and "1 of 2 |" in printed
+
+
+def test_nor_a_failure_of_ours(compare, tmp_path):
+    failed = {"swiglu": {"failure": "an illegal access", "peers": []}}
+    compare(lambda _: [], "swiglu")
+    output = tmp_path / "peers.json"
+    output.write_text(json.dumps(json.loads(output.read_text()) | {"results": failed}))
+    status, printed = compare(lambda _: [("eager", 1.0, 30)], "swiglu", "--resume")
+    assert status == 1 and "swiglu: an illegal access" in printed
+
+
+@pytest.mark.usefixtures("unannounced")
+def test_nor_a_schedule_that_failed(script, monkeypatch, capsys, tmp_path):
+    schedules = script(
+        "schedules", "--suite=memory", "swiglu", f"--output={tmp_path}/s", "--resume"
+    )
+    for result in ({"failure": "other results", "rows": []}, {"rows": []}):
+        monkeypatch.setattr(schedules, "sweep", lambda *_, result=result: result)
+        assert schedules.main() == 1
+    assert "[ FAILED ] swiglu: other results" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("unannounced")
+@pytest.mark.parametrize("wrong", [0.5, np.nan])
+def test_nor_a_wrong_step_of_the_backend(script, capsys, tmp_path, wrong):
+    args = SimpleNamespace(budget=1, resume=False, cores=1, only=None, device="cuda")
+    args.output = tmp_path / "speed.json"
+    run = script("torch_speed").Run(args, tmp_path)
+    for compiler, error in (("cinn_like", wrong), ("cinn_like", 0), ("inductor", 0)):
+        assert not capsys.readouterr().out
+        run.add("adamw", {"label": "step", "compiler": compiler, "error": error})
+    assert "[ FAILED ] adamw, step: our results differ" in capsys.readouterr().out
 
 
 def test_a_ratio_that_lacks_a_peer_says_so_until_that_one_is_timed(compare):

@@ -40,13 +40,19 @@ for test in $(echo "${last#*=}" | tr : ' '); do
 done
 [ -z "$broken" ]
 """
-# Adds a result in each call. While the file `cut` is there, gpu_check is then ended.
+# Adds a result in each call. Files make it report a failure, or end gpu_check.
 BENCHMARK = """
 import json, os, pathlib, signal, sys, time
 path = pathlib.Path(next(a for a in sys.argv if a.startswith("--output=")).partition("=")[2])
 results = json.loads(path.read_text()) if "--resume" in sys.argv and path.exists() else {}
 path.with_name("new").write_text(json.dumps(results | {str(len(results)): 1}))
 path.with_name("new").replace(path)
+if os.path.exists("wrong"):
+    print("[ FAILED ] softmax: an illegal access", flush=True)
+if os.path.exists("killed"):
+    while "schedules rows" not in json.loads(pathlib.Path("record.json").read_text())["benchmarks"]:
+        time.sleep(0.1)
+    os.kill(os.getppid(), signal.SIGKILL)
 if os.path.exists("cut"):
     os.kill(os.getppid(), signal.SIGTERM)
     time.sleep(600)
@@ -167,6 +173,39 @@ def test_a_sanitizer_fails_its_step_unless_it_refuses_the_card(bundle):
     assert bundle.step("racecheck 1/8")["status"] == "unavailable"
 
 
+@pytest.fixture
+def sanitized(bundle):
+    """The first shard has the tests 1, 9, 17, 25 and 33."""
+    listing = GOOGLE_TEST.replace(
+        "  A\\n  B  # 2\\n  C\\n", "".join(f"  {i}\\n" for i in range(1, 34))
+    )
+    bundle.program("kernel_test", listing)
+    bundle.program("compute-sanitizer", 'echo "========= COMPUTE-SANITIZER"; shift 2; exec "$@"')
+    return bundle
+
+
+def test_a_sanitized_shard_goes_on_after_its_last_whole_process(sanitized):
+    sanitized.write("Suite.1", "echo '========= ERROR SUMMARY: 0 errors'")
+    sanitized.write("Suite.33", INTERRUPT)
+    assert sanitized.check("--only=memcheck 1/*") == 3
+    (sanitized.root / "Suite.33").unlink()
+    assert sanitized.check("--only=memcheck 1/*") == 0
+    assert sanitized.tests_run() == ["1", "9", "17", "25", "33", "25", "33"]
+
+
+@pytest.mark.parametrize("report", ["Invalid __global__ read of size 4", "Error: Race reported"])
+def test_a_sanitizers_error_counts_though_time_runs_out(sanitized, report):
+    sanitized.write("Suite.9", f"echo '========= {report}'")
+    sanitized.write("Suite.17", INTERRUPT)
+    assert sanitized.check("--only=memcheck 1/*") == 1
+    (sanitized.root / "Suite.9").unlink()
+    (sanitized.root / "Suite.17").unlink()
+    assert sanitized.check("--only=memcheck 1/*") == 1
+    step = sanitized.step("memcheck 1/8")
+    assert list(step["tests"].values()) == ["passed", "failed", "passed", "passed", "passed"]
+    assert step["status"] == "failed" and report in step["output"]
+
+
 def test_a_second_call_goes_on_with_the_test_that_was_cut_off(bundle):
     bundle.write("Suite.B", INTERRUPT)
     assert bundle.check(f"--only={CONTRACT}") == 3
@@ -193,6 +232,32 @@ def test_a_benchmarks_results_travel_in_the_record(bundle):
     assert bundle.check("--only=schedules rows", f"--resume={earlier}") == 0
     assert bundle.record["benchmarks"] == {"schedules rows": {"0": 1, "1": 1}}
     assert bundle.check(f"--resume={earlier}") == 2 and "exists" in bundle.message
+
+
+def test_a_failure_in_a_benchmark_that_is_cut_short_counts_and_stays(bundle):
+    for name in ("wrong", "cut"):
+        bundle.write(name, "")
+    for status, gone in (("out of time", "wrong"), ("out of time", "cut"), ("failed", "REVISION")):
+        assert bundle.check("--only=schedules rows") == 1
+        step = bundle.step("schedules rows")
+        assert (step["status"], step["failures"]) == (status, ["softmax: an illegal access"])
+        (bundle.root / gone).unlink()
+
+
+@pytest.mark.parametrize("mishap", ["cut", "killed", "wrong"])
+def test_another_revision_keeps_no_result_of_a_benchmark_that_did_not_pass(bundle, mishap):
+    assert bundle.check("--only=peers memory (without max*") == 0
+    bundle.write(mishap, "")
+    assert bundle.check("--only=schedules rows") != 0
+    bundle.write("REVISION", "def")
+    assert bundle.check("--budget=0", "--mix-revisions") == 3
+    assert bundle.record["benchmarks"] == {"peers memory": {"0": 1}}
+
+
+def test_a_rehearsal_of_another_sample_is_refused(bundle):
+    flags = ["--rehearse", "--only=packages"]
+    assert bundle.check(*flags) == bundle.check(*flags, "--sample=1") == 0
+    assert bundle.check(*flags, "--sample=0") == 2 and "with --sample=1" in bundle.message
 
 
 @pytest.mark.parametrize(
@@ -239,6 +304,13 @@ def test_a_rehearsal_has_the_steps_of_a_real_run(part):
 
     assert names(1) == names(None) and len(set(names(1))) == len(names(1))
     assert sum(stage.share for stage in part("plan").Planner(None).stages()) == pytest.approx(1)
+
+
+def test_max_autotune_is_timed_without_jax(part):
+    steps = [step for stage in part("plan").Planner(None).stages() for step in stage.steps]
+    runs = [s.words for s in steps if s.name.startswith("peers memory") and not s.needs]
+    assert any("--without=max-autotune" not in words for words in runs)
+    assert all("--without=jax" in words for words in runs)
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ RECORD = {
         "launches (no graphs)": step(report=bench(10)),
         "copy 64 KiB": step(report=bench(1)),
         "pytest ops_test": step("failed", tests={"test_or[a|<b>]": "failed", "test_it": "passed"}),
+        "schedules rows": step("out of time", failures=["softmax: other results"]),
         "peers rows": {"status": "not run"},
     },
     "benchmarks": {
@@ -87,6 +88,7 @@ def test_a_cards_record_gives_its_figures_and_says_what_they_lack(page):
         "# Results on the Card (sm_90, 132 SMs, CUDA 12.8)",
         "The record is not complete.",
         r"| pytest ops_test | failed | test_or\[a\|\<b\>\] |",
+        "| schedules rows | out of time | softmax: other results |",
         "| generated | 0.77 |",
         "| float16 | exp | 3 | 0.5077 |",
         "| no graphs | 7.70 | 0.77 |",
