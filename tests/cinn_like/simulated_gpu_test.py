@@ -233,16 +233,18 @@ def through_the_c_api(cinn_like, script):
 def test_a_training_step_is_planned_for_its_card(cinn_like, gpu, monkeypatch, arch, sms):
     monkeypatch.setenv("MOCK_CUDA_ARCH", str(arch))
     monkeypatch.setenv("MOCK_CUDA_SMS", str(sms))
-    # PyTorch has no tensors on this card, so those of the CPU are sent to it.
-    script = """
-import torch
+    # The mock's own matmuls are far slower than the simulator's.
+    monkeypatch.setenv("CINN_LIKE_CUBLASLT", "0")
+    script = f"""
+import sys, torch
+sys.path.append({str(ROOT / "tests/cinn_like/python")!r})
 from torch import nn
-from cinn_like.torch import _options, backend
-_options.Options.session_flags = lambda options, device: ["--device=cuda"]
+from torch_harness import SIM, simulate_through_the_cuda_back_end
+simulate_through_the_cuda_back_end()
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.LayerNorm(256))
 x, weights = torch.randn(2304, 64), torch.randn(2304, 256)
-fast = torch.compile(model, backend=backend, options={"fallback": "error"})
+fast = SIM.compile(model)
 got, expected = (torch.autograd.grad(f(x), model.parameters(), weights) for f in (fast, model))
 torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-3)
 """

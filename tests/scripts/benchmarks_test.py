@@ -16,18 +16,6 @@ BENCHMARKS = Path(__file__).resolve().parents[2] / "scripts/benchmarks"
 MIB = 1 << 20
 
 
-@pytest.fixture
-def script(monkeypatch):
-    """Imports a script, as it is when run with these arguments."""
-    monkeypatch.syspath_prepend(BENCHMARKS)
-
-    def load(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, f"--binary={sys.executable}", *arguments])
-        return importlib.import_module(name)
-
-    return load
-
-
 def test_indices_cover_their_table_and_second_moments_are_positive(script):
     catalog = script("catalog")
     target = catalog.make_inputs("cross_entropy", {"rows": 500, "classes": 7})["target"]
