@@ -17,6 +17,7 @@ constexpr int64_t kMiB = kKiB * kKiB;
 Target Target::Reserving(int sms) const {
   Target rest = *this;
   rest.sm_count = std::max(sm_count - sms, std::min(sm_count, kFewestSms));
+  rest.reserved_sms += sm_count - rest.sm_count;
   return rest;
 }
 

@@ -44,6 +44,8 @@ struct Target {
   double sm_tensor_rate = 0;
   // The share of that which a main loop of `mma.sync` reaches.
   double warp_mma_share = 0;
+  // SMs that the card has beyond `sm_count`, and that our resident grids leave to other work.
+  int reserved_sms = 0;
   // If set, the fields above mean nothing.
   std::optional<Cpu> cpu;
 

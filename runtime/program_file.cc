@@ -99,8 +99,10 @@ absl::StatusOr<absl::string_view> CheckedBody(absl::string_view file) {
         absl::StrCat("the file is from a newer version of cinn_like: its format is ", version,
                      ", and this version reads format ", kFormatVersion));
   }
-  if (version < kOldestFormatVersion)
-    return Corrupt(absl::StrCat("its format version is ", version));
+  if (version < kOldestFormatVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the file's format is ", version, ", which no release wrote: compile the model again"));
+  }
   if (file.size() < size) {
     return absl::DataLossError(
         absl::StrCat("the file is truncated: it has ", file.size(), " of ", size, " bytes"));

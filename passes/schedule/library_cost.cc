@@ -26,8 +26,10 @@ double LibraryMicroseconds(const DotProfile& profile, const Target& target) {
   const auto typical = [](Expr extent) { return static_cast<double>(Typical(extent)); };
   const DotShape& shape = profile.shape;
   const double k = typical(shape.k);
+  // The library knows nothing of our margin.
+  const int sms = target.sm_count + target.reserved_sms;
   const double compute = typical(shape.batch) * typical(shape.m) * typical(shape.n) * k /
-                         (PeakMultiplyAdds(profile, target) * kPeakShare * target.sm_count);
+                         (PeakMultiplyAdds(profile, target) * kPeakShare * sms);
   const double memory = profile.bytes / target.dram_bandwidth;
   return kLeastKernelMicroseconds + kSetUp + kMicrosecondsPerTerm * std::min(k, kLongestSum) +
          std::max(memory, compute) + kUnhiddenInMatmul * std::min(memory, compute);

@@ -112,6 +112,8 @@ def main() -> int:
         except catalog.CommandFailed as failure:
             findings.append(f"{name}: {failure}")
             continue
+        if not found:
+            findings.append(f"{name}: it runs no launch")
         for each in found:
             figures = (
                 f"{each.estimate:.1f}",

@@ -92,6 +92,9 @@ TEST_F(ProgramFile, OtherFilesAreCalledWhatTheyAre) {
   std::string newer = Save(SampleProgram());
   newer[8] = 4;
   EXPECT_THAT(Load(newer), FailsWith("from a newer version of cinn_like"));
+  std::string older = Save(SampleProgram());
+  older[8] = 1;
+  EXPECT_THAT(Load(older), FailsWith("compile the model again"));
   EXPECT_THAT(Load("some text"), FailsWith("not a compiled cinn_like program"));
   EXPECT_THAT(Load("version https://git-lfs.github.com/spec/v1\n"), FailsWith("Git LFS pointer"));
 }

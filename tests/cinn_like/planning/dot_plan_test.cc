@@ -3,6 +3,7 @@
 #include "passes/schedule/dot_profile.h"
 #include "passes/schedule/grid.h"
 #include "passes/schedule/library_call.h"
+#include "passes/schedule/library_cost.h"
 #include "tests/cinn_like/planning/plan_matchers.h"
 
 namespace cinn_like {
@@ -141,6 +142,15 @@ TEST(Library, TakesARaggedMatmulAtAboutTheCostOfAnEvenOne) {
     return planned.first().microseconds();
   };
   EXPECT_LT(microseconds(769), 1.01 * microseconds(768));
+}
+
+TEST(Library, IsRatedOnTheWholeCardWhateverOurMargin) {
+  Builder b;
+  b.Output("y", Linear(b.Input("x", kF16, {4096, 4096}), "w", 4096));
+  const Planned planned = PlanFor(b);
+  const DotProfile profile(planned.first().group);
+  EXPECT_EQ(LibraryMicroseconds(profile, H100().Reserving(24)),
+            LibraryMicroseconds(profile, H100()));
 }
 
 TEST(Library, GainsNothingWhereDramIsTheLimit) {
