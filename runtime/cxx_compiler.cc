@@ -104,7 +104,7 @@ absl::StatusOr<std::string> Run(const CxxCompiler& compiler, absl::string_view s
                                 const Cpu& cpu, const TemporaryFolder& folder,
                                 std::vector<std::string> words) {
   const std::string input = folder.PathOf("kernel.cc"), output = folder.PathOf("kernel.so");
-  RETURN_IF_ERROR(WriteFileAtomically(input, source));
+  RETURN_IF_ERROR(WriteFileAtomically(input, source, FileUse::kInternal));
   words.insert(words.begin(), {compiler.path, input, "-o", output});
   for (std::string& option : CxxOptions(cpu)) words.push_back(std::move(option));
   RETURN_IF_ERROR(RunToEnd(std::move(words), folder));
@@ -148,7 +148,7 @@ absl::StatusOr<std::string> Build(const CxxCompiler& compiler, absl::string_view
         const std::string object,
         CommonObject(compiler, absl::StrCat(source.substr(0, first), line, "\n"), cpu));
     words.push_back(folder.PathOf(absl::StrCat("common", words.size(), ".o")));
-    RETURN_IF_ERROR(WriteFileAtomically(words.back(), object));
+    RETURN_IF_ERROR(WriteFileAtomically(words.back(), object, FileUse::kInternal));
   }
   return Run(compiler, source, cpu, folder, std::move(words));
 }

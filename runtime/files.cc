@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "hlir/source_files.h"
 #include "runtime/temporary_folder.h"
 
 namespace cinn_like {
@@ -39,21 +40,37 @@ absl::StatusOr<std::string> ReadToEnd(int file, const std::string& path) {
   }
 }
 
-// Closes `file` whatever happens. On failure errno has the cause.
-bool WriteAndClose(int file, absl::Span<const absl::string_view> parts) {
+bool WriteParts(int file, absl::Span<const absl::string_view> parts) {
   for (absl::string_view part : parts) {
     while (!part.empty()) {
       const ssize_t count = write(file, part.data(), part.size());
-      if (count >= 0) {
-        part.remove_prefix(count);
-      } else if (const int error = errno; error != EINTR) {
-        close(file);
-        errno = error;
-        return false;
-      }
+      if (count < 0 && errno != EINTR) return false;
+      if (count > 0) part.remove_prefix(count);
     }
   }
-  return close(file) == 0;
+  return true;
+}
+
+// A file system that cannot sync at all is no failure.
+bool SyncToDisk(int file) {
+  return TEMP_FAILURE_RETRY(fsync(file)) == 0 || errno == EINVAL || errno == ENOTSUP;
+}
+
+// Closes `file` whatever happens. On failure errno has the cause.
+bool WriteAndClose(int file, absl::Span<const absl::string_view> parts, bool syncs = false) {
+  if (WriteParts(file, parts) && (!syncs || SyncToDisk(file))) return close(file) == 0;
+  const int error = errno;
+  close(file);
+  errno = error;
+  return false;
+}
+
+// Makes a rename last. Should this fail, a power cut still leaves one whole file or the other.
+void SyncFolder(const std::filesystem::path& path) {
+  const int folder = open((path / ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  SyncToDisk(folder);
+  close(folder);
 }
 
 // Standard output or error if it leads to that file, as /dev/stdout does after `>> log`. Else -1.
@@ -80,6 +97,7 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
 }
 
 absl::StatusOr<std::string> ReadDataFile(const std::string& path) {
+  SourceFiles::Note(path);
   ASSIGN_OR_RETURN(std::string bytes, ReadFile(path));
   if (!bytes.starts_with("version https://git-lfs")) return bytes;
   return BadInput(path, ": this is a Git LFS pointer, not the data: run `git lfs pull`");
@@ -92,12 +110,14 @@ absl::Status MakeFolder(const std::string& path) {
 }
 
 absl::Status WriteFileAtomically(const std::string& path, absl::string_view contents,
-                                 FileAccess access) {
-  return WritePartsAtomically(path, {contents}, access);
+                                 FileUse use) {
+  return WritePartsAtomically(path, {contents}, use);
 }
 
 absl::Status WritePartsAtomically(const std::string& path,
-                                  absl::Span<const absl::string_view> parts, FileAccess access) {
+                                  absl::Span<const absl::string_view> parts, FileUse use) {
+  if (const std::optional<std::string> source = SourceFiles::Find(path))
+    return BadInput(path, ": writing it would overwrite ", *source, ", which the command reads");
   struct stat old = {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (const int stream = exists ? StandardStreamTo(old) : -1;
@@ -107,7 +127,8 @@ absl::Status WritePartsAtomically(const std::string& path,
     return file >= 0 && WriteAndClose(file, parts) ? absl::OkStatus() : LastError(path, "write");
   }
   // A rename heeds neither the old file's permissions, nor that it is a symbolic link.
-  const bool inherits = exists && access == FileAccess::kByUmask;
+  const bool for_user = use == FileUse::kForUser;
+  const bool inherits = exists && for_user;
   if (inherits && eaccess(path.c_str(), W_OK) != 0) return LastError(path, "write");
   std::error_code error;
   const std::filesystem::path destination = inherits && std::filesystem::is_symlink(path, error)
@@ -116,10 +137,11 @@ absl::Status WritePartsAtomically(const std::string& path,
   const std::filesystem::path temporary = NewTemporaryPath(destination.parent_path());
 
   const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                        exists || access == FileAccess::kOwnerOnly ? 0600 : 0666);
+                        exists || !for_user ? 0600 : 0666);
   if (file < 0) return LastError(path, "write");
   if (inherits) fchmod(file, old.st_mode & 0777);
-  if (WriteAndClose(file, parts) && rename(temporary.c_str(), destination.c_str()) == 0) {
+  if (WriteAndClose(file, parts, /*syncs=*/for_user) && rename(temporary.c_str(), destination.c_str()) == 0) {
+    if (for_user) SyncFolder(destination.parent_path());
     return absl::OkStatus();
   }
   absl::Status failure = LastError(path, "write");

@@ -10,7 +10,8 @@
 namespace cinn_like {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
-// The same, but refuses a Git LFS pointer that stands in for the file.
+// The same for a user's file, which joins the SourceFiles. It refuses a Git LFS pointer that stands
+// in for the file.
 absl::StatusOr<std::string> ReadDataFile(const std::string& path);
 
 // Reads a file and parses its bytes, which the result may not point into.
@@ -26,15 +27,21 @@ absl::StatusOr<Result> ParseFile(const std::string& path,
 // With those above it. It may exist already.
 absl::Status MakeFolder(const std::string& path);
 
-enum class FileAccess { kByUmask, kOwnerOnly };
+enum class FileUse {
+  // It has the permissions of the file that it replaces, or the umask's, and outlasts a power cut.
+  kForUser,
+  // A cache entry or a temporary file. Only its owner may read it, and it is not synced.
+  kInternal,
+};
 
 // Afterwards `path` holds either all of `contents` or what it held before, also if the process is
-// killed or the disk fills. A device or a pipe, such as /dev/stdout, is written in place.
+// killed or the disk fills. A device or a pipe, such as /dev/stdout, is written in place. Fails
+// if `path` leads to one of the SourceFiles.
 absl::Status WriteFileAtomically(const std::string& path, absl::string_view contents,
-                                 FileAccess access = FileAccess::kByUmask);
+                                 FileUse use = FileUse::kForUser);
 // The same for contents in several parts, which saves joining large ones.
 absl::Status WritePartsAtomically(const std::string& path,
                                   absl::Span<const absl::string_view> parts,
-                                  FileAccess access = FileAccess::kByUmask);
+                                  FileUse use = FileUse::kForUser);
 
 }  // namespace cinn_like

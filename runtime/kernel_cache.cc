@@ -100,7 +100,7 @@ void KernelCache::StoreBytes(absl::string_view key, absl::string_view bytes) con
   AppendInteger<uint64_t>(EntryChecksum(key, bytes), &checksum);
   const fs::path path = PathOf(key);
   mkdir(path.parent_path().c_str(), 0700);
-  WritePartsAtomically(path, {checksum, bytes}, FileAccess::kOwnerOnly).IgnoreError();
+  WritePartsAtomically(path, {checksum, bytes}, FileUse::kInternal).IgnoreError();
   Trim(path.parent_path(), byte_limit_ / kShards);
 }
 

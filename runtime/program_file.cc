@@ -13,6 +13,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
+#include "hlir/source_files.h"
 #include "runtime/files.h"
 #include "runtime/little_endian.h"
 #include "runtime/program.h"
@@ -189,6 +190,7 @@ absl::StatusOr<std::vector<Section>> SectionsOf(absl::Span<const Program> progra
 
 // Reads into memory in which a CPU's kernels can use the constants where they lie.
 absl::StatusOr<SharedBytes> ReadAligned(const std::string& path) {
+  SourceFiles::Note(path);
   std::error_code not_regular;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path, not_regular));
   if (!not_regular && size >= kLargeFileBytes) {

@@ -7,6 +7,7 @@
 #include "cinn_like/api/boundary.h"
 #include "cinn_like/api/device.h"
 #include "cinn_like/compile_model.h"
+#include "hlir/source_files.h"
 #include "runtime/program_file.h"
 #include "runtime/sizes.h"
 
@@ -45,6 +46,7 @@ absl::StatusOr<std::vector<cinn_like::Program>> CompileModel(const std::string& 
   if (device) {
     ASSIGN_OR_RETURN(gpu, AimAt(*device, settings));
   }
+  const cinn_like::SourceFiles sources;
   ASSIGN_OR_RETURN(cinn_like::NamedTensors inputs, ReadInputs(path, settings));
   ASSIGN_OR_RETURN(const cinn_like::Graph graph, ReadGraphToCompile(path, settings, inputs, bytes));
   absl::StatusOr<std::vector<cinn_like::Program>> programs =

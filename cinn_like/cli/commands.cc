@@ -21,6 +21,7 @@
 #include "cinn_like/compile_model.h"
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
+#include "hlir/source_files.h"
 #include "runtime/executor.h"
 #include "runtime/files.h"
 #include "runtime/program.h"
@@ -59,7 +60,9 @@ class Job {
 
   absl::Status Run() {
     RETURN_IF_ERROR(CheckDestinations(flags_));
+    const SourceFiles sources;
     RETURN_IF_ERROR(absl::EndsWithIgnoreCase(flags_.model, ".cinn") ? ReadPrograms() : ReadGraph());
+    RETURN_IF_ERROR(CheckDestinationsSpareSources(flags_));
     if (flags_.opens_device) RETURN_IF_ERROR(OpenDevice());
     if (executes()) RETURN_IF_ERROR(BindInputs());
     if (flags_.device != Device::kReference) RETURN_IF_ERROR(Build());

@@ -8,6 +8,8 @@
 #include <system_error>
 #include <vector>
 
+#include "hlir/source_files.h"
+
 namespace cinn_like::cli {
 namespace {
 
@@ -39,15 +41,18 @@ absl::Status CheckWritable(const File& file, const std::string& dump_dir) {
   return BadInput(file.path, ": cannot write: ", std::generic_category().message(errno));
 }
 
+std::vector<File> FilesToWrite(const Invocation& invocation) {
+  return {{"--output", invocation.output}, {"--outputs", invocation.outputs},
+          {"--report", invocation.report}, {"--html", invocation.html},
+          {"--dot", invocation.dot},       {"--trace", invocation.trace}};
+}
+
 }  // namespace
 
 absl::Status CheckDestinations(const Invocation& invocation) {
   std::vector<File> taken = {{"the model", invocation.model}};
   if (!invocation.inputs.empty()) taken.push_back({"--inputs", invocation.inputs});
-  for (const File& file :
-       {File{"--output", invocation.output}, File{"--outputs", invocation.outputs},
-        File{"--report", invocation.report}, File{"--html", invocation.html},
-        File{"--dot", invocation.dot}, File{"--trace", invocation.trace}}) {
+  for (const File& file : FilesToWrite(invocation)) {
     // A device or a pipe, such as /dev/stdout, is written in place and replaces nothing.
     if (std::error_code error; file.path.empty() || fs::is_other(file.path, error)) continue;
     RETURN_IF_ERROR(CheckWritable(file, invocation.dump_dir));
@@ -56,6 +61,16 @@ absl::Status CheckDestinations(const Invocation& invocation) {
         return BadInput(file.path, ": ", file.role, " would overwrite ", other.role);
     }
     taken.push_back(file);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckDestinationsSpareSources(const Invocation& invocation) {
+  for (const File& file : FilesToWrite(invocation)) {
+    if (const std::optional<std::string> source = SourceFiles::Find(file.path)) {
+      return BadInput(file.path, ": ", file.role, " would overwrite ", *source,
+                      ", which the command reads");
+    }
   }
   return absl::OkStatus();
 }

@@ -9,6 +9,7 @@
 #include "cinn_like/compile_model.h"
 #include "hlir/readers/graph_format.h"
 #include "hlir/reference/evaluate.h"
+#include "hlir/source_files.h"
 #include "runtime/compare.h"
 #include "runtime/files.h"
 #include "runtime/program.h"
@@ -88,6 +89,10 @@ absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> tria
       WriteGraph(trial.excerpt.graph, as_text ? GraphEncoding::kText : GraphEncoding::kBinary));
   const std::string graph_file = folder + (as_text ? "/group.pbtxt" : "/group.pb");
   const std::string inputs_file = folder + "/inputs.npz";
+  const std::string notes_file = folder + "/README.txt";
+  for (const std::string& file : {graph_file, inputs_file, notes_file}) {
+    if (SourceFiles::Find(file)) return absl::OkStatus();
+  }
   std::string command = absl::StrCat("cinn_like run ", ShellWord(graph_file), " ",
                                      ShellWord("--inputs=" + inputs_file),
                                      " --check --device=", DeviceFlag(run.driver));
@@ -98,7 +103,7 @@ absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> tria
   RETURN_IF_ERROR(WriteFileAtomically(graph_file, contents));
   RETURN_IF_ERROR(WriteNpz(trial.excerpt.inputs, inputs_file));
   RETURN_IF_ERROR(WriteFileAtomically(
-      folder + "/README.txt",
+      notes_file,
       absl::StrCat("cinn_like " CINN_LIKE_VERSION " on the ", run.driver.name(), "\n\n",
                    Wrapped(Shown(fault.description()), 0), "\n", Shown(command), "\n")));
   fault.set_graph_file(graph_file);

@@ -9,6 +9,8 @@
 #include <memory>
 #include <system_error>
 
+#include "hlir/source_files.h"
+
 namespace cinn_like {
 namespace {
 
@@ -55,6 +57,7 @@ absl::StatusOr<int64_t> ModelFileSize(const std::string& path) {
   if (stat(path.c_str(), &info) != 0) return LastError();
   if (S_ISDIR(info.st_mode)) return BadInput("is a folder, not a file");
   if (!S_ISREG(info.st_mode)) return BadInput("is not a regular file");
+  SourceFiles::Note(path);
   if (info.st_size >= kLfsPointerStart.size() && info.st_size <= kLargestLfsPointer) {
     ASSIGN_OR_RETURN(const std::string start, ReadStart(path, kLfsPointerStart.size()));
     if (start == kLfsPointerStart) {

@@ -41,7 +41,7 @@ void* OpenFromMemory(absl::string_view bytes) {
 absl::StatusOr<void*> OpenFromFile(absl::string_view bytes) {
   ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Make());
   const std::string path = folder.PathOf("kernel.so");
-  RETURN_IF_ERROR(WriteFileAtomically(path, bytes));
+  RETURN_IF_ERROR(WriteFileAtomically(path, bytes, FileUse::kInternal));
   if (void* const library = dlopen(path.c_str(), kMode)) return library;
   return BadInput("its shared object cannot be loaded: ", dlerror());
 }
