@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cinn_like/fitting.h"
+#include "hlir/cancellation.h"
 #include "passes/codegen/cpu/print_cpp.h"
 #include "passes/codegen/print_cuda.h"
 #include "passes/fusion/variants.h"
@@ -78,6 +79,7 @@ absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
   batch.set_target(options_.target.name());
   std::vector<proto::Kernel*> waiting;
   for (const PlannedLaunch* launch : launches) {
+    Checkpoint();
     LoweredLaunch lowered = Lower(graph_, *launch, OptionsFor(*launch, may_guard));
     const std::string text = Print(lowered.kernel, options_.target);
     lowered.kernel.instructions = std::vector<kir::Instruction>();

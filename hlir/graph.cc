@@ -6,10 +6,13 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
+#include "hlir/cancellation.h"
 
 namespace cinn_like {
 
 absl::StatusOr<NodeId> Graph::Add(Op op, std::vector<NodeId> operands, std::string name) {
+  // Every reader and graph pass comes through here.
+  Checkpoint();
   absl::InlinedVector<const Type*, 4> types;
   for (NodeId operand : operands) {
     CHECK(operand >= 0 && operand < size());

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -21,6 +22,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "hlir/cancellation.h"
+#include "hlir/fork_gate.h"
 #include "runtime/files.h"
 #include "runtime/temporary_folder.h"
 
@@ -59,6 +62,19 @@ std::vector<char*> ListOf(std::vector<std::string>& words) {
   return list;
 }
 
+// Gives the child's status, or 0 if the process ignores SIGCHLD: the output alone then decides.
+int WaitForCompiler(pid_t child) {
+  constexpr useconds_t kPollMicroseconds = 2000;
+  const ForkAllowed allowed;
+  int status = 0;
+  while (true) {
+    const pid_t ended = waitpid(child, &status, CancelFlag() != nullptr ? WNOHANG : 0);
+    if (ended > 0 || (ended < 0 && errno != EINTR)) return status;
+    if (IsCancelled()) kill(-child, SIGKILL);
+    usleep(kPollMicroseconds);
+  }
+}
+
 // Runs the program, with no shell. What it prints and its own temporary files go into `folder`.
 absl::Status RunToEnd(std::vector<std::string> words, const TemporaryFolder& folder) {
   const std::string log = folder.PathOf("log");
@@ -71,16 +87,20 @@ absl::Status RunToEnd(std::vector<std::string> words, const TemporaryFolder& fol
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+  // To cancel it is to end the programs that it has started too, so it leads a process group.
+  // Otherwise it stays in ours, where the terminal's Ctrl-C reaches it.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  if (CancelFlag() != nullptr) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t child = 0;
-  const int error = posix_spawn(&child, words[0].c_str(), &files, nullptr, ListOf(words).data(),
+  const int error = posix_spawn(&child, words[0].c_str(), &files, &attributes, ListOf(words).data(),
                                 ListOf(variables).data());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) return absl::UnknownError(std::generic_category().message(error));
 
-  // A process that ignores SIGCHLD learns no status, and then the output alone decides.
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+  const int status = WaitForCompiler(child);
+  Checkpoint();
   if (status == 0) return absl::OkStatus();
   const std::string printed = ReadFile(log).value_or("").substr(0, kMostLogBytes);
   return absl::UnknownError(
@@ -124,9 +144,13 @@ absl::StatusOr<std::string> CommonObject(const CxxCompiler& compiler, const std:
   static auto* const kAll = new std::map<std::string, Made>;
   Made* const made = [&] {
     const std::lock_guard lock(mutex);
-    return &(*kAll)[absl::StrCat(compiler.version, "\n", cpu.name(), "\n", source)];
+    // The child of a fork starts afresh, since a thread that it lacks may hold an entry's lock.
+    return &(*kAll)[absl::StrCat(ForkGeneration(), "\n", compiler.version, "\n", cpu.name(), "\n", source)];
   }();
-  const std::lock_guard lock(made->mutex);
+  const std::unique_lock lock = [&] {
+    const ForkAllowed allowed;
+    return std::unique_lock(made->mutex);
+  }();
   if (made->object.empty()) {
     ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Make());
     ASSIGN_OR_RETURN(made->object,

@@ -9,6 +9,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
+#include "hlir/cancellation.h"
+#include "hlir/fork_gate.h"
 #include "proto/program.pb.h"
 #include "runtime/cores.h"
 #include "runtime/cxx_compiler.h"
@@ -24,12 +26,17 @@ namespace {
 absl::Status RunInParallel(int count, int threads, absl::FunctionRef<absl::Status(int)> task) {
   std::vector<absl::Status> results(count);
   std::atomic<int> next = 0;
-  const auto work = [&] {
+  const auto work = [&, flag = CancelFlag()] {
+    const ForkDeferred deferred;
+    SetCancelFlag(flag);
     for (int index = next++; index < count; index = next++) {
+      Checkpoint();
       results[index] = task(index);
       if (!results[index].ok()) next = count;
     }
   };
+  // This thread waits for the others, and those may be waiting for a fork.
+  const ForkAllowed allowed;
   // A future hands on an exception, such as for want of memory, and does without a thread if the
   // system has none to give.
   std::vector<std::future<void>> others;

@@ -208,11 +208,9 @@ absl::StatusOr<SharedBytes> ReadAligned(const std::string& path) {
 
 }  // namespace
 
-absl::Status SavePrograms(absl::Span<const Program> programs, const std::string& path) {
+absl::Status SerializePrograms(absl::Span<const Program> programs, absl::FunctionRef<absl::Status(absl::Span<const absl::string_view>)> write) {
   std::deque<std::string> storage;
-  const absl::StatusOr<std::vector<Section>> listed = SectionsOf(programs, storage);
-  RETURN_IF_ERROR(Within(path, listed.status()));
-  const std::vector<Section>& sections = *listed;
+  ASSIGN_OR_RETURN(const std::vector<Section> sections, SectionsOf(programs, storage));
 
   static constexpr char kZeros[kSectionAlignment] = {};
   std::string header(kMagic), table;
@@ -229,7 +227,13 @@ absl::Status SavePrograms(absl::Span<const Program> programs, const std::string&
   parts[1] = table;
   for (const uint64_t field : {kFormatVersion, end, Checksum(parts)}) AppendInteger(field, &header);
   parts[0] = header;
-  return WritePartsAtomically(path, parts);
+  return write(parts);
+}
+
+absl::Status SavePrograms(absl::Span<const Program> programs, const std::string& path) {
+  return SerializePrograms(programs, [&](absl::Span<const absl::string_view> parts) {
+    return WritePartsAtomically(path, parts);
+  });
 }
 
 absl::StatusOr<std::vector<Program>> ParsePrograms(const SharedBytes& file) {
@@ -250,6 +254,12 @@ absl::StatusOr<std::vector<Program>> ParsePrograms(const SharedBytes& file) {
   for (const Program& program : programs)
     RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
   return programs;
+}
+
+absl::StatusOr<std::vector<Program>> LoadProgramsFromMemory(absl::string_view file) {
+  ASSIGN_OR_RETURN(HostMemory memory, AllocateHostMemory(std::ssize(file)));
+  file.copy(memory.get(), file.size());
+  return ParsePrograms(SharedBytes(std::move(memory), file.size()));
 }
 
 absl::StatusOr<std::vector<Program>> LoadPrograms(const std::string& path) {

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "absl/strings/strip.h"
+#include "hlir/cancellation.h"
+#include "hlir/fork_gate.h"
 
 namespace cinn_like::boundary {
 namespace {
@@ -46,9 +48,17 @@ cinn_like_status Fail(cinn_like_status code, absl::string_view message) noexcept
 }  // namespace
 
 cinn_like_status Guard(absl::FunctionRef<absl::Status()> work) noexcept {
+  if (ForkedInMidCall()) {
+    return Fail(CINN_LIKE_UNSUPPORTED,
+                "this process was forked during a call of cinn_like that did not end in time, so "
+                "it cannot use the library: fork at another time, or spawn the process");
+  }
+  const ForkDeferred deferred;
   try {
     const absl::Status status = work();
     return status.ok() ? CINN_LIKE_OK : Fail(CodeOf(status.code()), status.message());
+  } catch (const Cancelled&) {
+    return Fail(CINN_LIKE_CANCELLED, "the compilation was cancelled");
   } catch (const std::bad_alloc&) {
     return Fail(CINN_LIKE_OUT_OF_MEMORY, kNoMemory);
   } catch (const std::exception& error) {
@@ -116,4 +126,5 @@ absl::StatusOr<TensorView> ViewOf(const cinn_like_tensor& tensor) {
 }  // namespace cinn_like::boundary
 
 const char* cinn_like_last_error() { return cinn_like::boundary::last_error; }
+void cinn_like_set_cancel_flag(const volatile int32_t* flag) { cinn_like::SetCancelFlag(flag); }
 const char* cinn_like_version() { return CINN_LIKE_VERSION; }

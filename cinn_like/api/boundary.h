@@ -12,7 +12,8 @@
 
 namespace cinn_like::boundary {
 
-// Runs `work`, and keeps the message of its failure or its exception for cinn_like_last_error.
+// Runs `work`, and keeps the message of its failure or its exception for cinn_like_last_error. A
+// fork by another thread waits meanwhile.
 cinn_like_status Guard(absl::FunctionRef<absl::Status()> work) noexcept;
 
 // Fails, naming the parameter, if `pointer` is null.

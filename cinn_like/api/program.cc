@@ -1,5 +1,6 @@
 #include "cinn_like/api/program.h"
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -67,6 +68,12 @@ cinn_like_status MakeProgram(const char* path, cinn_like_program** program, cons
   });
 }
 
+absl::StatusOr<absl::string_view> GivenBytes(const void* bytes, int64_t size) {
+  RETURN_IF_ERROR(Require("bytes", bytes));
+  if (size < 0) return cinn_like::BadInput("`size` is negative");
+  return absl::string_view(static_cast<const char*>(bytes), size);
+}
+
 const cinn_like_spec* SpecAt(const std::deque<cinn_like_program::Spec>& specs, int32_t index) {
   return index >= 0 && index < std::ssize(specs) ? &specs[index].exposed : nullptr;
 }
@@ -110,9 +117,8 @@ cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
 cinn_like_status cinn_like_compile_bytes(const char* name, const void* bytes, int64_t size,
                                          const char* const* flags, cinn_like_program** program) {
   return MakeProgram(name, program, [&]() -> absl::StatusOr<std::vector<cinn_like::Program>> {
-    RETURN_IF_ERROR(Require("bytes", bytes));
-    if (size < 0) return cinn_like::BadInput("`size` is negative");
-    return CompileModel(name, absl::string_view(static_cast<const char*>(bytes), size), flags);
+    ASSIGN_OR_RETURN(const absl::string_view model, GivenBytes(bytes, size));
+    return CompileModel(name, model, flags);
   });
 }
 
@@ -125,6 +131,30 @@ cinn_like_status cinn_like_save(const cinn_like_program* program, const char* pa
     RETURN_IF_ERROR(Require("program", program));
     RETURN_IF_ERROR(Require("path", path));
     return cinn_like::SavePrograms(program->programs, path);
+  });
+}
+
+cinn_like_status cinn_like_load_bytes(const void* bytes, int64_t size, cinn_like_program** program) {
+  return MakeProgram("", program, [&]() -> absl::StatusOr<std::vector<cinn_like::Program>> {
+    ASSIGN_OR_RETURN(const absl::string_view file, GivenBytes(bytes, size));
+    return cinn_like::LoadProgramsFromMemory(file);
+  });
+}
+
+cinn_like_status cinn_like_save_bytes(const cinn_like_program* program, void* bytes, int64_t capacity, int64_t* size) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require("program", program));
+    RETURN_IF_ERROR(Require("size", size));
+    return cinn_like::SerializePrograms(program->programs, [&](absl::Span<const absl::string_view> parts) -> absl::Status {
+      *size = 0;
+      for (absl::string_view part : parts) *size += std::ssize(part);
+      if (bytes == nullptr) return absl::OkStatus();
+      if (capacity < *size)
+        return cinn_like::BadInput("`capacity` is ", capacity, ", but the program takes ", *size);
+      char* end = static_cast<char*>(bytes);
+      for (absl::string_view part : parts) end = std::ranges::copy(part, end).out;
+      return absl::OkStatus();
+    });
   });
 }
 

@@ -9,6 +9,7 @@
 #include "cinn_like/api/device.h"
 #include "cinn_like/api/program.h"
 #include "cinn_like/settings.h"
+#include "hlir/fork_gate.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/executor.h"
 #include "runtime/program_check.h"
@@ -190,7 +191,11 @@ cinn_like_status cinn_like_session_create(const cinn_like_program* program,
   });
 }
 
-void cinn_like_session_free(cinn_like_session* session) { delete session; }
+void cinn_like_session_free(cinn_like_session* session) {
+  if (cinn_like::ForkedInMidCall()) return;
+  const cinn_like::ForkDeferred deferred;
+  delete session;
+}
 
 cinn_like_status cinn_like_output_shapes(cinn_like_session* session, const cinn_like_tensor* inputs,
                                          int32_t input_count, cinn_like_tensor* outputs,

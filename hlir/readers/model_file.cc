@@ -9,6 +9,7 @@
 #include <memory>
 #include <system_error>
 
+#include "hlir/cancellation.h"
 #include "hlir/source_files.h"
 
 namespace cinn_like {
@@ -69,6 +70,7 @@ absl::StatusOr<int64_t> ModelFileSize(const std::string& path) {
 
 absl::StatusOr<Tensor> ReadModelTensor(const std::string& path, int64_t offset, DType dtype,
                                        const std::vector<int64_t>& shape) {
+  Checkpoint();
   ASSIGN_OR_RETURN(const int64_t size, ModelFileSize(path));
   const int64_t count = CountElements(shape).value() * SizeOf(dtype);
   if (offset < 0 || offset > size || count > size - offset) {

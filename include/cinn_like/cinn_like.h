@@ -21,7 +21,9 @@ typedef enum cinn_like_status {
   /* The request is sound, but this version, device or state cannot serve it. */
   CINN_LIKE_UNSUPPORTED = 4,
   CINN_LIKE_OUT_OF_MEMORY = 5,
-  CINN_LIKE_FAILED = 6
+  CINN_LIKE_FAILED = 6,
+  /* See cinn_like_set_cancel_flag. */
+  CINN_LIKE_CANCELLED = 7
 } cinn_like_status;
 
 /* What went wrong in this thread's last call that failed. It is valid until the next one fails. */
@@ -92,9 +94,16 @@ cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
  * format. An ONNX model in memory cannot have external data. */
 cinn_like_status cinn_like_compile_bytes(const char* name, const void* bytes, int64_t size,
                                          const char* const* flags, cinn_like_program** program);
+/* From now on, this thread's compilations stop with CINN_LIKE_CANCELLED soon after `*flag` is no
+ * longer 0. Another thread or a signal handler may set it. Null ends that. */
+void cinn_like_set_cancel_flag(const volatile int32_t* flag);
 /* These read and write a .cinn file. */
 cinn_like_status cinn_like_load(const char* path, cinn_like_program** program);
 cinn_like_status cinn_like_save(const cinn_like_program* program, const char* path);
+/* The same for such a file's contents. Saving sets `*size`, and does no more if `bytes` is null. */
+cinn_like_status cinn_like_load_bytes(const void* bytes, int64_t size, cinn_like_program** program);
+cinn_like_status cinn_like_save_bytes(const cinn_like_program* program, void* bytes,
+                                      int64_t capacity, int64_t* size);
 /* Takes null too. Sessions do not need the program that they came from. */
 void cinn_like_program_free(cinn_like_program* program);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "hlir/cancellation.h"
 #include "passes/group/dot_group.h"
 #include "passes/group/ordered_group.h"
 #include "passes/group/subgraph.h"
@@ -65,6 +66,7 @@ bool Group::Has(Stage::Kind kind) const {
 }
 
 OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
+  Checkpoint();
   Subgraph subgraph(graph, request);
   Group outline{.anchor = ChooseAnchor(subgraph, request)};
   for (const Subgraph::Entry& entry : subgraph.entries()) {

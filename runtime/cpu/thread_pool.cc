@@ -3,12 +3,17 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
+#include <fstream>
 #include <list>
 #include <mutex>
+#include <sstream>
+#include <string>
 #include <system_error>
 #include <thread>
 
+#include "hlir/fork_gate.h"
 #include "runtime/cores.h"
 
 namespace cinn_like {
@@ -52,12 +57,26 @@ struct Crew {
 
 namespace {
 
+// Whether this process is the child of a fork and has run no new program since, or may be. Linux
+// knows that even of a fork that came before this library was loaded.
+bool MayBeForked() {
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line, '\0');
+  // The flags are the seventh field after the program's name, which is in parentheses.
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned flags = 0;
+  return !(fields >> flags) || (flags & kForkedWithoutExec) != 0;
+}
+
 // It is never destroyed, since its workers never end.
 struct Pool {
   static Pool& Shared() {
     static Pool* pool = [] {
       pthread_atfork(nullptr, nullptr, [] { pool = new Pool{.forked = true}; });
-      return new Pool;
+      return new Pool{.forked = MayBeForked()};
     }();
     return *pool;
   }
@@ -68,12 +87,21 @@ struct Pool {
   const bool forked = false;
 };
 
+// It must hear of a fork that comes before the first session.
+[[maybe_unused]] const Pool& kPoolAtLoad = Pool::Shared();
+
 }  // namespace
 
 Threading Threading::For(int threads) {
-  Pool::Shared();  // From now on it hears of forks.
+  const std::optional<OpenMp> openmp = FindLoadedOpenMp();
+  // At a fork, LLVM's runtime takes a lock that a run needs in order to end. It registers for that
+  // in its first call.
+  if (static std::atomic<bool> registered = false; openmp && !registered.exchange(true)) {
+    openmp->max_threads();
+    WaitFirstAtFork();
+  }
   const int cores = UsableCores();
-  return {std::min(threads > 0 ? threads : cores, kMaxThreads), cores, FindLoadedOpenMp(),
+  return {std::min(threads > 0 ? threads : cores, kMaxThreads), cores, openmp,
           threads == 0};
 }
 

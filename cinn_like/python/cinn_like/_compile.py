@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from ._cancel import interruptibly
 from ._errors import InvalidArgumentError
 from ._graph import Graph
 from ._model import Model
@@ -37,13 +38,13 @@ def compile(
     options["reserved_sms"] = reserved_sms
     flags = to_flags(options | ({"device": device} if target is None else {"target": target}))
     if isinstance(model, str | os.PathLike):
-        program = Program.from_file(model, flags)
+        program = interruptibly(Program.from_file, model, flags)
     elif isinstance(model, Graph):
-        program = Program.from_graph(model, flags)
+        program = interruptibly(Program.from_graph, model, flags)
     elif isinstance(model, bytes):
-        program = Program.from_bytes("model.onnx", model, flags)
+        program = interruptibly(Program.from_bytes, "model.onnx", model, flags)
     elif hasattr(model, "SerializeToString"):
-        program = Program.from_bytes("model.onnx", model.SerializeToString(), flags)
+        program = interruptibly(Program.from_bytes, "model.onnx", model.SerializeToString(), flags)
     else:
         kind = type(model).__name__
         raise InvalidArgumentError(f"expected a path, a Graph or an ONNX model, not a {kind}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import operator
 import os
 from collections.abc import Sequence
@@ -24,6 +23,7 @@ class Model:
     def __init__(self, program: Program, session_flags: Sequence[str]) -> None:
         self._program, self._session_flags = program, session_flags
         self._input_names = [spec.name for spec in program.inputs]
+        self._sessions: list[Session] = []
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
@@ -89,10 +89,18 @@ class Model:
         """Writes a .cinn file, for `load`, the command line and the C API."""
         self._program.save(path)
 
-    # A model may be compiled and saved for a device that this machine lacks.
-    @functools.cached_property
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle opens a session of its own."""
+        return vars(self) | {"_sessions": []}
+
+    # A model may be compiled and saved for a device that this machine lacks. This takes no lock, as
+    # functools.cached_property would, since the child of a fork could find that one held.
+    @property
     def _session(self) -> Session:
-        return Session(self._program, self._session_flags)
+        if not self._sessions:
+            self._sessions.append(Session(self._program, self._session_flags))
+            del self._sessions[1:]  # Of threads that race, the first wins.
+        return self._sessions[0]
 
     def _output_shapes(self, inputs: tuple[ctypes.Array[Tensor], int]) -> list[tuple[int, ...]]:
         rooms = [describe(0, spec.dtype, (0,) * len(spec.shape)) for spec in self.outputs]

@@ -76,6 +76,9 @@ def _load() -> ctypes.CDLL:
         ("compile_bytes", c_int32, [c_char_p, c_char_p, c_int64, c_void_p, c_void_p]),
         ("load", c_int32, [c_char_p, c_void_p]),
         ("save", c_int32, [c_void_p, c_char_p]),
+        ("load_bytes", c_int32, [c_char_p, c_int64, c_void_p]),
+        ("save_bytes", c_int32, [c_void_p, c_void_p, c_int64, c_void_p]),
+        ("set_cancel_flag", None, [c_void_p]),
         ("program_free", None, [c_void_p]),
         ("input", POINTER(_Spec), [c_void_p, c_int32]),
         ("output", POINTER(_Spec), [c_void_p, c_int32]),
@@ -183,6 +186,26 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         check(library.cinn_like_save(self.handle, _encoded(path)))
+
+    @staticmethod
+    def load_bytes(file: bytes | bytearray) -> Program:
+        handle = c_void_p()
+        check(library.cinn_like_load_bytes(bytes(file), len(file), ctypes.byref(handle)))
+        return Program(handle)
+
+    def save_bytes(self) -> bytearray:
+        size = c_int64()
+        check(library.cinn_like_save_bytes(self.handle, None, 0, ctypes.byref(size)))
+        file = bytearray(size.value)
+        start = ctypes.byref(ctypes.c_char.from_buffer(file))
+        check(library.cinn_like_save_bytes(self.handle, start, len(file), ctypes.byref(size)))
+        return file
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Program.load_bytes, (self.save_bytes(),)
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self  # It never changes.
 
     def _specs(self, side: str) -> tuple[Spec, ...]:
         specs: list[Spec] = []

@@ -23,6 +23,7 @@ from ._layouts import Layout, copied
 from ._ops import DTYPES
 from ._partition import Region
 from ._sizes import evaluate
+from ._workspace import HostWorkspace
 
 _TENSOR_BYTES = ctypes.sizeof(_native.Tensor)
 _TENSOR_WORDS = _TENSOR_BYTES // 8
@@ -64,21 +65,6 @@ def _explain_a_trap() -> None:
             logging.getLogger("cinn_like.torch").error("cinn_like stopped the GPU: %s", error)
 
 
-class _HostWorkspace(threading.local):
-    """All regions share it, since fresh memory would cost a page fault for each page."""
-
-    size = 0
-    address = 0
-
-    def grow(self, size: int) -> None:
-        self.size, self._tensor = 0, None
-        self._tensor = _empty_on_host((size,), (1,), torch.uint8)
-        self.size, self.address = size, self._tensor.data_ptr()
-
-
-_host_workspace = _HostWorkspace()
-
-
 class _Frame:
     """All that one thread's calls with the same sizes share."""
 
@@ -115,6 +101,7 @@ class _Frame:
         measure = _native.library.cinn_like_workspace_bytes
         _native.check(measure(handle, first_input, input_count, ctypes.byref(needed)))
         self.workspace_bytes = needed.value
+        self.host_workspace = HostWorkspace.of_this_thread()
         self.stream, self.workspace = ctypes.c_void_p(), ctypes.c_void_p()
         self.run = partial(
             _run,
@@ -159,9 +146,8 @@ class Call:
         frame = self._frames.by_sizes.get(sizes) or self._add_frame(sizes)
         inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
         if frame.workspace_bytes:
-            if frame.workspace_bytes > _host_workspace.size:
-                _host_workspace.grow(frame.workspace_bytes)
-            frame.workspace.value = _host_workspace.address
+            scratch = frame.host_workspace.take(frame.workspace_bytes)
+            frame.workspace.value = scratch.address
         outputs = [*starmap(_empty_on_host, frame.allocations)]
         if status := self._launch(frame, outputs, inputs):
             _raise_fault(status)

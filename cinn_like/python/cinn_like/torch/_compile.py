@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import fx
 
+from .._cancel import Cancellation
 from .._errors import Error, OutOfMemoryError, UnsupportedError
 from .._native import Program, Session
 from ._assemble import assemble
@@ -72,10 +73,10 @@ def _open_all(
     """The calls, and the nodes to blame for the regions that got none."""
     calls: dict[Region, Call] = {}
     refusals: dict[fx.Node, str] = {}
-    with ThreadPoolExecutor(_REGIONS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_REGIONS_AT_ONCE) as pool, Cancellation() as cancellation:
         looks = {region: Inspection(phase, options, _flags(region, options)) for region in regions}
         programs = [
-            pool.submit(Program.from_graph, region.lowering.graph, look.compile_flags())
+            pool.submit(cancellation.run, Program.from_graph, region.lowering.graph, look.compile_flags())
             for region, look in looks.items()
         ]
         for region, compiling in zip(regions, programs, strict=True):
