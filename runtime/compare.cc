@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <optional>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -126,6 +127,79 @@ std::string FormatIndex(int64_t position, std::vector<int64_t> shape) {
   return absl::StrCat("[", absl::StrJoin(shape, ", "), "]");
 }
 
+std::optional<Comparison> CompareTypes(const Tensor& actual, const Tensor& expected) {
+  const bool floats = IsFloat(actual.dtype()) && IsFloat(expected.dtype());
+  if (actual.shape() == expected.shape() && (floats || actual.dtype() == expected.dtype()))
+    return std::nullopt;
+  return Comparison{
+      .ratio = kInfinity,
+      .description = absl::StrCat(actual.TypeString(), ", expected ", expected.TypeString())};
+}
+
+Comparison DescribeWorst(Worst worst, const Tensor& actual, const Tensor& expected) {
+  const auto [ratio, position] = worst;
+  if (position < 0) return {};
+  Comparison result = {ratio, position, actual.Get(position), expected.Get(position)};
+  result.description = absl::StrCat("at ", FormatIndex(position, actual.shape()), ": ",
+                                    Format(result.actual), ", expected ", Format(result.expected));
+  if (std::isfinite(ratio)) {
+    absl::StrAppendFormat(&result.description, " (%.3g times the allowance)", ratio);
+  }
+  return result;
+}
+
+// A magnitude that is typical of the smaller elements. An element that is small by chance, as where
+// a sum cancels, has the error of the larger ones. But by chance only about a share s of the
+// elements lie below s times the scale. If far more do, they are small in their own right, and the
+// scale is theirs.
+double RobustScale(const Tensor& tensor, const std::vector<bool>* mask) {
+  constexpr double kLeeway = 4;
+  using Limits = std::numeric_limits<double>;
+  constexpr int kLowestExponent = Limits::min_exponent - Limits::digits;
+  struct Octave {
+    double count = 0;
+    long double squares = 0;
+  };
+  std::vector<Octave> octaves(Limits::max_exponent - kLowestExponent);
+  const auto top_of = [](size_t i) {
+    return std::ldexp(2.0, static_cast<int>(i) + kLowestExponent);
+  };
+  const FloatReader values(tensor);
+  double zeros = 0;
+  ForEachPosition(tensor.size(), mask, [&](int64_t i) {
+    const double value = values[i];
+    zeros += value == 0 ? 1 : 0;
+    if (value == 0 || !std::isfinite(value)) return;
+    Octave& octave = octaves[std::ilogb(value) - kLowestExponent];
+    ++octave.count;
+    octave.squares += static_cast<long double>(value) * value;
+  });
+  // Each round drops the outliers that the one before found.
+  while (true) {
+    Octave below;
+    double least_top_per_element = kInfinity;
+    for (size_t i = 0; i < octaves.size(); ++i) {
+      below = {below.count + octaves[i].count, below.squares + octaves[i].squares};
+      if (below.count > 0)
+        least_top_per_element = std::min(least_top_per_element, top_of(i) / below.count);
+    }
+    if (below.count == 0) return 0;
+    const double scale = kLeeway * least_top_per_element * below.count;
+    const size_t before = octaves.size();
+    while (top_of(octaves.size() - 1) > kLeeway * scale) octaves.pop_back();
+    if (octaves.size() == before)
+      return std::min(scale, static_cast<double>(std::sqrt(below.squares / (below.count + zeros))));
+  }
+}
+
+// Exact also where a double cannot tell the two apart.
+double IntegerDistance(const Tensor& a, const Tensor& b, int64_t position) {
+  const auto x = static_cast<uint64_t>(a.Get(position).ToInt());
+  const auto y = static_cast<uint64_t>(b.Get(position).ToInt());
+  const bool less = IsSigned(a.dtype()) ? static_cast<int64_t>(x) < static_cast<int64_t>(y) : x < y;
+  return static_cast<double>(less ? y - x : x - y);
+}
+
 }  // namespace
 
 double Tolerance(DType type) {
@@ -135,25 +209,65 @@ double Tolerance(DType type) {
 
 Comparison Compare(const Tensor& actual, const Tensor& expected, const std::vector<bool>* mask,
                    DType precision) {
-  const bool floats = IsFloat(actual.dtype()) && IsFloat(expected.dtype());
-  if (actual.shape() != expected.shape() || (!floats && actual.dtype() != expected.dtype())) {
-    return {.ratio = kInfinity,
-            .description = absl::StrCat(actual.TypeString(), ", expected ", expected.TypeString())};
-  }
+  if (std::optional<Comparison> differing = CompareTypes(actual, expected)) return *differing;
   CHECK(mask == nullptr || std::ssize(*mask) == actual.size());
   if (actual == expected) return {};
 
   const auto other_rule = actual.dtype() == kI8 ? CompareInt8 : CompareExactly;
-  const auto [ratio, position] = floats ? CompareFloats(actual, expected, mask, precision)
-                                        : other_rule(actual, expected, mask);
-  if (position < 0) return {};
-  Comparison result = {ratio, position, actual.Get(position), expected.Get(position)};
-  result.description = absl::StrCat("at ", FormatIndex(position, actual.shape()), ": ",
-                                    Format(result.actual), ", expected ", Format(result.expected));
-  if (std::isfinite(ratio)) {
-    absl::StrAppendFormat(&result.description, " (%.3g times the allowance)", ratio);
+  return DescribeWorst(IsFloat(actual.dtype()) ? CompareFloats(actual, expected, mask, precision)
+                                               : other_rule(actual, expected, mask),
+                       actual, expected);
+}
+
+void WidenSpread(const Tensor& unperturbed, const Tensor& perturbed, std::vector<double>& spread) {
+  spread.resize(unperturbed.size());
+  const FloatReader from(unperturbed), to(perturbed);
+  for (int64_t i = 0; i < unperturbed.size(); ++i) {
+    const double distance = IsFloat(unperturbed.dtype())
+                                ? std::abs(to[i] - from[i])
+                                : IntegerDistance(unperturbed, perturbed, i);
+    if (std::isfinite(distance)) spread[i] = std::max(spread[i], distance);
   }
-  return result;
+}
+
+SpreadComparison CompareWithSpread(const Tensor& actual, const Tensor& expected,
+                                   absl::Span<const double> spread, const std::vector<bool>* mask,
+                                   DType precision) {
+  if (std::optional<Comparison> differing = CompareTypes(actual, expected)) return {*differing};
+  CHECK(mask == nullptr || std::ssize(*mask) == actual.size());
+  if (actual == expected) return {};
+
+  const bool floats = IsFloat(actual.dtype());
+  const double tolerance = std::max(Tolerance(actual.dtype()), Tolerance(precision));
+  // Near the bottom of a type's range, errors are no longer relative.
+  const double bottom = actual.dtype() == kF16 || precision == kF16 ? 0x1p-14 : 0x1p-80;
+  const double least_scale =
+      (floats ? std::min(bottom, RootMeanSquareOfFinite(expected, mask)) : 0) +
+      std::numeric_limits<float>::min();
+  const double scale = floats ? std::max(RobustScale(expected, mask), least_scale) : 0;
+  const FloatReader actual_values(actual), expected_values(expected);
+  Worst worst;
+  int64_t outside = 0;
+  bool spread_may_help = true;
+  ForEachPosition(actual.size(), mask, [&](int64_t i) {
+    double allowance = spread.empty() ? 0 : spread[i];
+    double error = 0;
+    if (!floats) {
+      error = IntegerDistance(actual, expected, i);
+    } else if (const double got = actual_values[i], want = expected_values[i];
+               std::isfinite(got) && std::isfinite(want)) {
+      error = std::abs(got - want);
+      // A zero is no accident of rounding, and says nothing of the scale around it.
+      allowance = tolerance * std::abs(want) +
+                  std::max(tolerance * (want == 0 ? least_scale : scale), 2 * allowance);
+    } else if (got != want && !(std::isnan(got) && std::isnan(want))) {
+      error = kInfinity;
+      spread_may_help = false;
+    }
+    if (error > 0) worst.Update(error / allowance, i);
+    outside += error > allowance ? 1 : 0;
+  });
+  return {DescribeWorst(worst, actual, expected), spread_may_help ? outside : 0};
 }
 
 }  // namespace cinn_like

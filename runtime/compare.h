@@ -1,10 +1,11 @@
-// The accuracy rule by which `--check` and the tests hold an output against the reference.
+// The accuracy rules by which the tests and `--check` hold an output against the reference.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "hlir/dtype.h"
 #include "hlir/tensor.h"
 
@@ -35,5 +36,22 @@ double Tolerance(DType type);
 // A result that was worked out in `precision` has that type's tolerance, if it is the larger.
 Comparison Compare(const Tensor& actual, const Tensor& expected,
                    const std::vector<bool>* mask = nullptr, DType precision = kF64);
+
+// An element's spread is how far rounding has been seen to move it. This raises each to the
+// distance between its two values, if that is finite. `spread` may be empty at first.
+void WidenSpread(const Tensor& unperturbed, const Tensor& perturbed, std::vector<double>& spread);
+
+struct SpreadComparison {
+  Comparison worst;
+  // How many elements are outside their allowance. It is 0 if no spread could make `worst` pass.
+  int64_t outside = 0;
+};
+
+// As Compare, but large elements lend small ones no allowance: in place of the rms there is a scale
+// that ignores outliers, however many. A float may instead be off by twice its spread, and an
+// integer, int8 too, only by its spread. An empty `spread` is all zeros.
+SpreadComparison CompareWithSpread(const Tensor& actual, const Tensor& expected,
+                                   absl::Span<const double> spread,
+                                   const std::vector<bool>* mask = nullptr, DType precision = kF64);
 
 }  // namespace cinn_like

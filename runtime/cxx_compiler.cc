@@ -145,7 +145,8 @@ absl::StatusOr<std::string> CommonObject(const CxxCompiler& compiler, const std:
   Made* const made = [&] {
     const std::lock_guard lock(mutex);
     // The child of a fork starts afresh, since a thread that it lacks may hold an entry's lock.
-    return &(*kAll)[absl::StrCat(ForkGeneration(), "\n", compiler.version, "\n", cpu.name(), "\n", source)];
+    return &(*kAll)[absl::StrCat(ForkGeneration(), "\n", compiler.version, "\n", cpu.name(), "\n",
+                                 source)];
   }();
   const std::unique_lock lock = [&] {
     const ForkAllowed allowed;

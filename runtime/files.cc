@@ -109,8 +109,7 @@ absl::Status MakeFolder(const std::string& path) {
   return error ? BadInput(path, ": cannot make this folder: ", error.message()) : absl::OkStatus();
 }
 
-absl::Status WriteFileAtomically(const std::string& path, absl::string_view contents,
-                                 FileUse use) {
+absl::Status WriteFileAtomically(const std::string& path, absl::string_view contents, FileUse use) {
   return WritePartsAtomically(path, {contents}, use);
 }
 
@@ -140,7 +139,8 @@ absl::Status WritePartsAtomically(const std::string& path,
                         exists || !for_user ? 0600 : 0666);
   if (file < 0) return LastError(path, "write");
   if (inherits) fchmod(file, old.st_mode & 0777);
-  if (WriteAndClose(file, parts, /*syncs=*/for_user) && rename(temporary.c_str(), destination.c_str()) == 0) {
+  if (WriteAndClose(file, parts, /*syncs=*/for_user) &&
+      rename(temporary.c_str(), destination.c_str()) == 0) {
     if (for_user) SyncFolder(destination.parent_path());
     return absl::OkStatus();
   }

@@ -208,7 +208,9 @@ absl::StatusOr<SharedBytes> ReadAligned(const std::string& path) {
 
 }  // namespace
 
-absl::Status SerializePrograms(absl::Span<const Program> programs, absl::FunctionRef<absl::Status(absl::Span<const absl::string_view>)> write) {
+absl::Status SerializePrograms(
+    absl::Span<const Program> programs,
+    absl::FunctionRef<absl::Status(absl::Span<const absl::string_view>)> write) {
   std::deque<std::string> storage;
   ASSIGN_OR_RETURN(const std::vector<Section> sections, SectionsOf(programs, storage));
 

@@ -19,7 +19,9 @@ class SharedBytes;
 // compilation or run (times, the device, the simulator's counters) is left out.
 absl::Status SavePrograms(absl::Span<const Program> programs, const std::string& path);
 // Gives `write` the contents of that file, in parts that last only for the call.
-absl::Status SerializePrograms(absl::Span<const Program> programs, absl::FunctionRef<absl::Status(absl::Span<const absl::string_view>)> write);
+absl::Status SerializePrograms(
+    absl::Span<const Program> programs,
+    absl::FunctionRef<absl::Status(absl::Span<const absl::string_view>)> write);
 
 // At least one, and each has passed ValidateProgram. Their constants share one copy of the file. A
 // file that is truncated, corrupt or from a newer version is called that.

@@ -134,27 +134,31 @@ cinn_like_status cinn_like_save(const cinn_like_program* program, const char* pa
   });
 }
 
-cinn_like_status cinn_like_load_bytes(const void* bytes, int64_t size, cinn_like_program** program) {
+cinn_like_status cinn_like_load_bytes(const void* bytes, int64_t size,
+                                      cinn_like_program** program) {
   return MakeProgram("", program, [&]() -> absl::StatusOr<std::vector<cinn_like::Program>> {
     ASSIGN_OR_RETURN(const absl::string_view file, GivenBytes(bytes, size));
     return cinn_like::LoadProgramsFromMemory(file);
   });
 }
 
-cinn_like_status cinn_like_save_bytes(const cinn_like_program* program, void* bytes, int64_t capacity, int64_t* size) {
+cinn_like_status cinn_like_save_bytes(const cinn_like_program* program, void* bytes,
+                                      int64_t capacity, int64_t* size) {
   return Guard([&]() -> absl::Status {
     RETURN_IF_ERROR(Require("program", program));
     RETURN_IF_ERROR(Require("size", size));
-    return cinn_like::SerializePrograms(program->programs, [&](absl::Span<const absl::string_view> parts) -> absl::Status {
-      *size = 0;
-      for (absl::string_view part : parts) *size += std::ssize(part);
-      if (bytes == nullptr) return absl::OkStatus();
-      if (capacity < *size)
-        return cinn_like::BadInput("`capacity` is ", capacity, ", but the program takes ", *size);
-      char* end = static_cast<char*>(bytes);
-      for (absl::string_view part : parts) end = std::ranges::copy(part, end).out;
-      return absl::OkStatus();
-    });
+    return cinn_like::SerializePrograms(
+        program->programs, [&](absl::Span<const absl::string_view> parts) -> absl::Status {
+          *size = 0;
+          for (absl::string_view part : parts) *size += std::ssize(part);
+          if (bytes == nullptr) return absl::OkStatus();
+          if (capacity < *size)
+            return cinn_like::BadInput("`capacity` is ", capacity, ", but the program takes ",
+                                       *size);
+          char* end = static_cast<char*>(bytes);
+          for (absl::string_view part : parts) end = std::ranges::copy(part, end).out;
+          return absl::OkStatus();
+        });
   });
 }
 

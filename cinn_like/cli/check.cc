@@ -5,6 +5,7 @@
 
 #include "cinn_like/cli/find_fault.h"
 #include "cinn_like/cli/present.h"
+#include "cinn_like/cli/progress.h"
 #include "cinn_like/cli/words.h"
 #include "proto/report.pb.h"
 #include "runtime/compare.h"
@@ -15,10 +16,8 @@ namespace {
 absl::StatusOr<Comparison> CompareOutput(const CheckedRun& run, const Simulator* simulator,
                                          int index) {
   const Tensor& actual = run.outputs[index].tensor;
-  const Tensor& expected = run.expected[index].tensor;
-  const DType precision = PrecisionOf(run.graph, run.flags);
-  if (run.flags.sample_blocks == 0 || actual.size() == 0)
-    return Compare(actual, expected, nullptr, precision);
+  const ProgressLine progress("Comparing with the reference");
+  if (run.flags.sample_blocks == 0 || actual.size() == 0) return run.expected.Judge(index, actual);
   ASSIGN_OR_RETURN(const std::vector<bool> bytes,
                    simulator->DefinedBytes(run.executor.output_address(index), actual.byte_size()));
   std::vector<bool> written(actual.size());
@@ -29,7 +28,7 @@ absl::StatusOr<Comparison> CompareOutput(const CheckedRun& run, const Simulator*
                     run.outputs[index].name,
                     "', so it cannot be checked: raise --sample_blocks, or leave it out");
   }
-  Comparison comparison = Compare(actual, expected, &written, precision);
+  Comparison comparison = run.expected.Judge(index, actual, &written);
   absl::StrAppend(&comparison.description, ", over the ", sampled, " elements sampled");
   return comparison;
 }

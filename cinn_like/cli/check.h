@@ -1,6 +1,7 @@
 // What --check does once a model has run.
 #pragma once
 
+#include "cinn_like/cli/expected_outputs.h"
 #include "cinn_like/cli/flags.h"
 #include "hlir/graph.h"
 #include "runtime/executor.h"
@@ -15,11 +16,12 @@ namespace cinn_like::cli {
 // A run that has just ended, whose tensors are still on the device.
 struct CheckedRun {
   const Invocation& flags;
+  // As it was compiled, after any conversion by --precision.
   const Graph& graph;
   const NamedTensors& inputs;
   const NamedTensors& outputs;
-  // The reference evaluator's.
-  const NamedTensors& expected;
+  // Those of the model as it was given.
+  ExpectedOutputs& expected;
   Executor& executor;
   Driver& driver;
 };

@@ -22,6 +22,7 @@
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
 #include "hlir/source_files.h"
+#include "passes/graph/precision.h"
 #include "runtime/executor.h"
 #include "runtime/files.h"
 #include "runtime/program.h"
@@ -70,7 +71,7 @@ class Job {
     // A mismatch still leaves the files, so that it can be examined.
     absl::Status verdict;
     if (flags_.check) {
-      ASSIGN_OR_RETURN(const NamedTensors expected, EvaluateGraph());
+      ASSIGN_OR_RETURN(ExpectedOutputs expected, Expect());
       RETURN_IF_ERROR(Check({flags_, *graph_, inputs_, outputs_, expected, *executor_, *driver_},
                             simulator_, report_));
       verdict = Within(flags_.model, Verdict(report_));
@@ -101,7 +102,11 @@ class Job {
   absl::Status ReadGraph() {
     const ProgressLine progress("Reading the model");
     ASSIGN_OR_RETURN(inputs_, ReadInputs(flags_.model, flags_));
-    ASSIGN_OR_RETURN(graph_, ReadGraphToCompile(flags_.model, flags_, inputs_));
+    Settings settings = flags_;
+    if (flags_.check) settings.precision.reset();
+    ASSIGN_OR_RETURN(graph_, ReadGraphToCompile(flags_.model, settings, inputs_));
+    if (flags_.check && flags_.precision)
+      unconverted_ = std::exchange(graph_, ConvertPrecision(*graph_, *flags_.precision));
     return executes() ? Within(flags_.model, RequireSizes(*graph_)) : absl::OkStatus();
   }
 
@@ -253,6 +258,12 @@ class Job {
     return Evaluate(*graph_, inputs_, flags_.numerics);
   }
 
+  absl::StatusOr<ExpectedOutputs> Expect() const {
+    const ProgressLine progress("Evaluating the reference");
+    return ExpectedOutputs::Of(unconverted_ ? *unconverted_ : *graph_, inputs_, flags_.numerics,
+                               PrecisionOf(*graph_, flags_), unconverted_ ? &*graph_ : nullptr);
+  }
+
   absl::Status RunOnce() {
     if (driver_ == nullptr) {
       ASSIGN_OR_RETURN(outputs_, EvaluateGraph());
@@ -298,6 +309,8 @@ class Job {
   Invocation flags_;
   // Nothing for a compiled model.
   std::optional<Graph> graph_;
+  // With --check, what that was before --precision converted it.
+  std::optional<Graph> unconverted_;
   // One for each target. Only the first is run, reported or dumped.
   std::vector<Program> programs_;
   // Of its open dimensions.

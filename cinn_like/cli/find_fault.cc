@@ -12,6 +12,7 @@
 #include "cinn_like/compile_model.h"
 #include "cinn_like/plan_report.h"
 #include "hlir/reference/evaluate.h"
+#include "hlir/reference/rounding.h"
 #include "passes/group/prepare.h"
 #include "passes/lower/lower.h"
 #include "proto/report.pb.h"
@@ -155,14 +156,14 @@ class FaultSearch {
 
   absl::StatusOr<Comparison> Judge(const Suspect& suspect, const TensorsByNode& results) const {
     const Excerpt excerpt = ExcerptOf(suspect);
-    ASSIGN_OR_RETURN(const NamedTensors expected,
-                     Evaluate(excerpt.graph, excerpt.inputs, options_.numerics));
+    ASSIGN_OR_RETURN(ExpectedOutputs expected,
+                     ExpectedOutputs::Of(excerpt.graph, excerpt.inputs, options_.numerics,
+                                         CoarsestType(excerpt.graph)));
     Comparison worst;
-    for (size_t i = 0; i < expected.size(); ++i) {
-      Comparison comparison = Compare(results.at(excerpt.stores[i]), expected[i].tensor, nullptr,
-                                      CoarsestType(excerpt.graph));
+    for (size_t i = 0; i < excerpt.stores.size(); ++i) {
+      Comparison comparison = expected.Judge(i, results.at(excerpt.stores[i]));
       comparison.description =
-          StrCat("result '", expected[i].name, "' is wrong ", comparison.description);
+          StrCat("result '", expected.values()[i].name, "' is wrong ", comparison.description);
       if (comparison.ratio > worst.ratio) worst = std::move(comparison);
     }
     return worst;
@@ -190,6 +191,8 @@ class FaultSearch {
       return absl::OkStatus();
     }
     const ProgressLine progress("Checking the graph passes");
+    if (run_.flags.precision) RETURN_IF_ERROR(CheckConversion(*run_.flags.precision));
+    if (report_.has_fault()) return absl::OkStatus();
     absl::Status status;
     std::optional<Graph> before;
     Optimize(
@@ -203,20 +206,42 @@ class FaultSearch {
     return status;
   }
 
-  absl::Status CheckPass(absl::string_view pass, const Graph& graph) {
+  // The first output that the reference evaluator gets wrong from `graph`, and how. Else empty.
+  absl::StatusOr<std::string> FirstDifference(const Graph& graph) const {
     ASSIGN_OR_RETURN(const NamedTensors outputs, Evaluate(graph, run_.inputs, options_.numerics));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Comparison comparison = Compare(outputs[i].tensor, run_.expected[i].tensor, nullptr,
-                                            PrecisionOf(run_.graph, run_.flags));
-      if (comparison.ok()) continue;
-      const bool is_optional = std::ranges::count(OptionalPasses(), pass) > 0;
-      Conclude("pass", -1,
-               StrCat("No launch is at fault. The graph pass ", pass,
-                      " is the first after which the reference evaluator gives another '",
-                      outputs[i].name, "', ", comparison.description, ". Try ",
-                      is_optional ? StrCat("--disable=", pass) : "--numerics=strict", "."));
-      break;
+      const Comparison comparison = run_.expected.Judge(i, outputs[i].tensor);
+      if (!comparison.ok()) return StrCat("'", outputs[i].name, "', ", comparison.description);
     }
+    return "";
+  }
+
+  absl::Status CheckConversion(DType type) {
+    ASSIGN_OR_RETURN(const std::optional<NodeId> overflow,
+                     FirstOverflow(run_.graph, run_.inputs, options_.numerics));
+    std::string finding;
+    if (overflow) {
+      finding = StrCat("'", NameOf(run_.graph[*overflow]),
+                       "' is the first value that is too large for that type");
+    } else {
+      ASSIGN_OR_RETURN(const std::string difference, FirstDifference(run_.graph));
+      if (difference.empty()) return absl::OkStatus();
+      finding = StrCat("the reference evaluator too gives another ", difference);
+    }
+    Conclude("precision", -1,
+             StrCat("No launch is at fault. With --precision=", Name(type), ", ", finding, ". ",
+                    type == kF16 ? "Try --precision=bfloat16." : "Leave that flag out."));
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckPass(absl::string_view pass, const Graph& graph) {
+    ASSIGN_OR_RETURN(const std::string difference, FirstDifference(graph));
+    if (difference.empty()) return absl::OkStatus();
+    const bool is_optional = std::ranges::count(OptionalPasses(), pass) > 0;
+    Conclude("pass", -1,
+             StrCat("No launch is at fault. The graph pass ", pass,
+                    " is the first after which the reference evaluator gives another ", difference,
+                    ". Try ", is_optional ? StrCat("--disable=", pass) : "--numerics=strict", "."));
     return absl::OkStatus();
   }
 

@@ -8,9 +8,7 @@
 #include "cinn_like/cli/words.h"
 #include "cinn_like/compile_model.h"
 #include "hlir/readers/graph_format.h"
-#include "hlir/reference/evaluate.h"
 #include "hlir/source_files.h"
-#include "runtime/compare.h"
 #include "runtime/files.h"
 #include "runtime/program.h"
 #include "runtime/tensor_files.h"
@@ -48,13 +46,13 @@ absl::StatusOr<bool> ShowsFault(const CheckedRun& run, const Trial& trial, bool 
                    Executor::Create(program, &run.driver, {}, settings.reserved_sms));
   ASSIGN_OR_RETURN(const NamedTensors outputs, executor->Run(excerpt.inputs));
   if (is_nan) return std::ranges::any_of(outputs, HasNan, &NamedTensor::tensor);
-  ASSIGN_OR_RETURN(const NamedTensors expected,
-                   Evaluate(excerpt.graph, excerpt.inputs, settings.numerics));
-  return !std::ranges::equal(
-      outputs, expected, [&](const NamedTensor& got, const NamedTensor& wanted) {
-        return Compare(got.tensor, wanted.tensor, nullptr, PrecisionOf(excerpt.graph, settings))
-            .ok();
-      });
+  ASSIGN_OR_RETURN(ExpectedOutputs expected,
+                   ExpectedOutputs::Of(excerpt.graph, excerpt.inputs, settings.numerics,
+                                       PrecisionOf(excerpt.graph, settings)));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!expected.Judge(i, outputs[i].tensor).ok()) return true;
+  }
+  return false;
 }
 
 absl::string_view DeviceFlag(const Driver& driver) {

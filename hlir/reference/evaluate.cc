@@ -27,9 +27,10 @@ absl::Span<const NodeId> MovedOperands(const Node& node) {
 
 class Evaluation {
  public:
-  Evaluation(const Graph& graph, Numerics numerics)
+  Evaluation(const Graph& graph, Numerics numerics, reference::Step step)
       : graph_(graph),
         numerics_(numerics),
+        step_(step),
         last_reader_(graph.size(), kNever),
         stored_(graph.size()),
         sensitive_(SensitiveValues(graph)),
@@ -102,12 +103,15 @@ class Evaluation {
     for (NodeId operand : node.operands) call.operands.push_back(*values_[operand]);
 
     using Result = absl::StatusOr<Strided>;
-    return std::visit(Cases{[&](const op::Parameter&) -> Result { return *values_[id]; },
-                            [](const op::Constant& constant) -> Result {
-                              return Strided::RowMajor(constant.value);
-                            },
-                            [&](const auto& primitive) { return reference::Run(primitive, call); }},
-                      node.op);
+    return step_(id, call, [&](const reference::Call& given) {
+      return std::visit(
+          Cases{[&](const op::Parameter&) -> Result { return *values_[id]; },
+                [](const op::Constant& constant) -> Result {
+                  return Strided::RowMajor(constant.value);
+                },
+                [&](const auto& primitive) { return reference::Run(primitive, given); }},
+          node.op);
+    });
   }
 
   std::string Describe(NodeId id) const {
@@ -119,6 +123,7 @@ class Evaluation {
 
   const Graph& graph_;
   const Numerics numerics_;
+  const reference::Step step_;
   // Past the last node for an output, and kNever for a node that no output needs.
   std::vector<NodeId> last_reader_;
   // The node's elements reach an output, a dot or a bit-cast unchanged.
@@ -131,8 +136,16 @@ class Evaluation {
 
 absl::StatusOr<NamedTensors> Evaluate(const Graph& graph, const NamedTensors& inputs,
                                       Numerics numerics) {
+  return reference::EvaluateThrough(
+      graph, inputs, numerics,
+      [](NodeId, const reference::Call& call, reference::RunCall run) { return run(call); });
+}
+
+absl::StatusOr<NamedTensors> reference::EvaluateThrough(const Graph& graph,
+                                                        const NamedTensors& inputs,
+                                                        Numerics numerics, Step step) {
   try {
-    return Evaluation(graph, numerics).Run(inputs);
+    return Evaluation(graph, numerics, step).Run(inputs);
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("the reference evaluator ran out of memory");
   }

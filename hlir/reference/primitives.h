@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "hlir/op.h"
+#include "hlir/graph.h"
 #include "hlir/reference/strided.h"
 
 namespace cinn_like::reference {
@@ -19,6 +20,13 @@ struct Call {
   // storage.
   DType dtype;
 };
+
+// In evaluate.cc. It is Evaluate, but `step` gives each node's value, and may change the call or
+// what running it gives.
+using RunCall = absl::FunctionRef<absl::StatusOr<Strided>(const Call&)>;
+using Step = absl::FunctionRef<absl::StatusOr<Strided>(NodeId, const Call&, RunCall)>;
+absl::StatusOr<NamedTensors> EvaluateThrough(const Graph& graph, const NamedTensors& inputs,
+                                             Numerics numerics, Step step);
 
 // In arithmetic.cc.
 absl::StatusOr<Strided> Run(const op::Iota& iota, const Call& call);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -30,12 +32,42 @@ bool IsTame(const Node& node) {
       [&](ScalarOp op) { return node.Is(op); });
 }
 
+// Whether `dtype` would leave few digits or none of a float32 tensor, or of one of its rows or
+// columns. What is computed from such a one may be scaled up again, as by a norm. Small weights
+// among larger ones lose only what rounding those does.
+bool Underflows(const Tensor& weights, DType dtype) {
+  if (weights.size() == 0) return false;
+  const bool has_rows = weights.shape().size() > 1;
+  // The greatest magnitudes for each position on the first axis, and on the last.
+  std::vector<float> rows(has_rows ? weights.shape().front() : 1);
+  std::vector<float> columns(has_rows ? weights.shape().back() : 1);
+  const char* at = weights.data();
+  for (float& row : rows) {
+    for (int64_t done = 0; done < weights.size() / std::ssize(rows); done += std::ssize(columns)) {
+      for (float& column : columns) {
+        float x = 0;
+        std::memcpy(&x, std::exchange(at, at + sizeof(x)), sizeof(x));
+        row = std::max(row, std::abs(x));
+        column = std::max(column, std::abs(x));
+      }
+    }
+  }
+  const float least_normal = dtype == kF16 ? 0x1p-14F : 0x1p-126F;
+  const auto is_subnormal = [&](float greatest) { return greatest > 0 && greatest < least_normal; };
+  // One element is no row.
+  const auto has_subnormal = [&](const std::vector<float>& lines) {
+    return std::ssize(lines) < weights.size() && std::ranges::any_of(lines, is_subnormal);
+  };
+  return is_subnormal(std::ranges::max(rows)) || has_subnormal(rows) || has_subnormal(columns);
+}
+
 // Gives every float32 node a form in both types. Those that nothing reads are dropped as dead code.
 class Conversion {
  public:
   Conversion(const Graph& graph, DType dtype)
       : graph_(graph),
         dtype_(dtype),
+        from_constants_(FromConstants(graph)),
         fates_(graph.size()),
         kinds_(graph.size()),
         narrow_(graph.size(), kKeep) {
@@ -47,10 +79,10 @@ class Conversion {
     const Node& node = graph_[id];
     if (node.type.dtype != kF32) return kKeep;
     const NodeId wide = r.Add(node.op, Operands(node, r, /*narrow=*/false));
-    kinds_[id] = KindOf(id);
+    kinds_[id] = IsComputedOutOfRange(id, wide, r) ? kOutOfRange : KindOf(id);
     if (node.Is<op::Constant>()) {
       narrow_[id] =
-          kinds_[id] == kTooLarge ? r.Cast(wide, dtype_) : Evaluated(r.Cast(wide, dtype_), r);
+          kinds_[id] == kOutOfRange ? r.Cast(wide, dtype_) : Evaluated(r.Cast(wide, dtype_), r);
     } else if (OnlyMoves(node) || kinds_[id] == kNarrow) {
       Op op = node.op;
       if (auto* dot = std::get_if<op::Dot>(&op))
@@ -72,10 +104,10 @@ class Conversion {
     // The 16-bit form is the value.
     kNarrow,
     // Constants, and views of them: a scalar that 16 bits hold exactly, any that they hold roughly,
-    // and one that they would make infinite.
+    // and one that they would make infinite or flush.
     kExact,
     kRough,
-    kTooLarge,
+    kOutOfRange,
   };
 
   struct Fate {
@@ -118,8 +150,16 @@ class Conversion {
   Kind KindOfConstant(const Tensor& value) const {
     const Scalar greatest = Scalar::FromDouble(kF32, GreatestFinite(value));
     const Scalar rounded = greatest.CastTo(dtype_);
-    if (std::isinf(rounded.ToDouble())) return kTooLarge;
-    return value.size() == 1 && rounded.CastTo(kF32) == greatest ? kExact : kRough;
+    if (std::isinf(rounded.ToDouble())) return kOutOfRange;
+    if (value.size() == 1 && rounded.CastTo(kF32) == greatest) return kExact;
+    return Underflows(value, dtype_) ? kOutOfRange : kRough;
+  }
+
+  // For a dot's weights that the model computes, as by scaling or dequantising them.
+  bool IsComputedOutOfRange(NodeId id, NodeId wide, const Rewriter& r) const {
+    if (!from_constants_[id] || !fates_[id].is_operand || !graph_[id].Is<op::Map>()) return false;
+    const std::optional<Tensor> value = ValueOfWeight(wide, r);
+    return value && KindOfConstant(*value) == kOutOfRange;
   }
 
   Kind KindOf(NodeId id) const {
@@ -131,14 +171,15 @@ class Conversion {
       });
     };
     if (Moves(node) || node.Is(kCopy)) return kinds_[node.operands[0]];
-    if (IsConvertibleDot(node)) return count(kTooLarge) == 0 ? kNarrow : kWide;
-    if (node.Is<op::Concat>() && count(kTooLarge) > 0) return kTooLarge;
+    if (IsConvertibleDot(node)) return count(kOutOfRange) == 0 ? kNarrow : kWide;
+    if ((node.Is<op::Concat>() || node.Is<op::Gather>()) && count(kOutOfRange) > 0)
+      return kOutOfRange;
     if (node.Is<op::Gather>()) {
       const bool embeds =
           count(kRough) > 0 && graph_[node.operands[0]].type.rank() > 1 && fates_[id].reaches_dot;
       return embeds || count(kNarrow) > 0 ? kNarrow : kWide;
     }
-    if (count(kNarrow) == 0 || count(kWide) + count(kTooLarge) > 0) return kWide;
+    if (count(kNarrow) == 0 || count(kWide) + count(kOutOfRange) > 0) return kWide;
     if (node.Is<op::Concat>()) return kNarrow;
     if (node.Is<op::Reduce>()) return OnlyMoves(node) && fates_[id].is_operand ? kNarrow : kWide;
     // A bias may be rounded, but not a norm's mean or gain, or a coefficient.
@@ -162,6 +203,7 @@ class Conversion {
 
   const Graph& graph_;
   const DType dtype_;
+  const std::vector<bool> from_constants_;
   std::vector<Fate> fates_;
   std::vector<Kind> kinds_;
   std::vector<NodeId> narrow_;

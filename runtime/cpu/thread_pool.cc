@@ -101,8 +101,7 @@ Threading Threading::For(int threads) {
     WaitFirstAtFork();
   }
   const int cores = UsableCores();
-  return {std::min(threads > 0 ? threads : cores, kMaxThreads), cores, openmp,
-          threads == 0};
+  return {std::min(threads > 0 ? threads : cores, kMaxThreads), cores, openmp, threads == 0};
 }
 
 PoolLease::~PoolLease() {

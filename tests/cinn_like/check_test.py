@@ -11,7 +11,7 @@ import pytest
 from plan_models import FEED_FORWARD, ROOT, ask, graph
 
 # Each compiler gives the real one a source in which every sigmoid is taken twice.
-FAULT = "#define sigmoid(x) sigmoid(sigmoid(x))"
+FAULT = "\\n".join(f"#define {f}(x) {f}({f}(x))" for f in ("sigmoid", "sigmoid_approx"))
 FAULTY_CXX = f"""#!/bin/sh
 sed -i 's/^extern "C" void fused/{FAULT}\\n&/' "$1"
 exec c++ "$@"
@@ -91,10 +91,10 @@ def test_a_group_with_large_weights_is_written_in_binary(cinn_like, monkeypatch)
 
 
 def test_no_launch_is_blamed_for_rounding_that_it_inherited(cinn_like, kernel_device):
-    """The reference holds the sum in float32. Stored as float16 it is right, and has lost x."""
+    """The reference holds the sum in float32. Stored as float16 it is right, and infinite."""
     nodes = [("there", "add", ["x", "big"]), ("back", "sub", ["there", "big"])]
     model = graph(dict.fromkeys(["x", "big"], "float16[4]"), nodes, ["back"])
-    np.savez(cinn_like.folder / "in.npz", x=np.float16([0.25] * 4), big=np.float16([2048] * 4))
+    np.savez(cinn_like.folder / "in.npz", x=np.float16([4e4] * 4), big=np.float16([5e4] * 4))
     flags = ["--inputs=in.npz", "--check", "--keep=there", f"--device={kernel_device}"]
     text, report = ask(cinn_like, "run", model, *flags, status=1)
     assert report["fault"]["cause"] == "rounding" and "No launch is at fault" in text
@@ -162,3 +162,101 @@ def test_a_graphs_own_tf32_dots_have_the_tolerance_of_the_flag(cinn_like):
         return ask(cinn_like, "run", model, "--check", "--device=sim", *flags)[1]["checks"]
 
     assert report(field="tf32: true") == report("--tf32") != report()
+
+
+def check(cinn_like, nodes, inputs, *flags, status=0):
+    """The report on the last node."""
+    np.savez(cinn_like.folder / "in.npz", **inputs)
+    types = {name: f"{x.dtype}{list(x.shape)}" for name, x in inputs.items()}
+    model = graph(types, nodes, [nodes[-1][0]])
+    return ask(cinn_like, "run", model, "--inputs=in.npz", "--check", *flags, status=status)[1]
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def quantised(x, scale, to):
+    return [
+        ("scaled", "mul", [x, scale]),
+        ("rounded", "round", ["scaled"]),
+        ("y", "cast", ["rounded"], f'to: "{to}"'),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "huge", "hidden"),
+    [(np.float32, "-1e9", 1), (np.float32, "-3e38", 990), (np.float16, "-6e4", 500)],
+)
+def test_huge_outputs_hide_no_wrong_function(cinn_like, monkeypatch, dtype, huge, hidden):
+    nodes = [("s", "sigmoid", "x"), ("y", "select", ["mask", huge, "s"])]
+    inputs = {"x": normal(1000, dtype=dtype), "mask": np.arange(1000) < hidden}
+    check(cinn_like, nodes, inputs, "--device=sim")
+    plant_in_cxx(cinn_like.folder, monkeypatch)
+    report = check(cinn_like, nodes, inputs, "--device=cpu", "--cache_dir=", status=1)
+    assert (report["fault"]["cause"], report["fault"]["reproduces"]) == ("kernel", True)
+
+
+ROUNDING = {
+    "uint8": (
+        [("p", "matmul", "xw"), ("s", "sigmoid", "p"), *quantised("s", "255", "uint8")],
+        {"x": normal(256, 64), "w": normal(64, 1024) / 8},
+    ),
+    "uint8_of_float16": (
+        [("p", "matmul", "xw"), ("s", "sigmoid", "p"), ("t", "softmax", "s")]
+        + quantised("t", "8000", "uint8"),
+        {"x": normal(64, 64, dtype=np.float16), "w": normal(64, 128, dtype=np.float16) / 8},
+    ),
+    "mean_of_a_norm": (
+        [("s", "sigmoid", "x"), ("n", "layer_norm", "s"), ("y", "mean", "n", "axes: 1")],
+        {"x": normal(64, 768)},
+    ),
+    "norm_of_offset_inputs": (
+        [("n", "layer_norm", "x"), ("y", "sigmoid", "n")],
+        {"x": normal(64, 768) + 3000},
+    ),
+    "attention_with_subnormal_weights": (
+        [("s", "matmul", "qk"), ("p", "softmax", "s"), ("y", "matmul", "pv")],
+        {
+            "q": normal(1, 128, 32, dtype=np.float16) * 2,
+            "k": normal(1, 32, 256, dtype=np.float16),
+            "v": np.maximum(normal(1, 256, 32, dtype=np.float16) - 1, 0) * 100,
+        },
+    ),
+    "sum_that_cancels": (
+        [("s", "sigmoid", "w"), ("t", "mul", "xs"), ("y", "sum", "t")],
+        {"x": np.concatenate([normal(2048), -normal(2048)]), "w": np.tile(normal(2048), 2)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDING)
+def test_plain_rounding_passes(cinn_like, kernel_device, name):
+    assert "fault" not in check(cinn_like, *ROUNDING[name], f"--device={kernel_device}")
+
+
+@pytest.mark.parametrize("name", ["uint8", "uint8_of_float16", "norm_of_offset_inputs"])
+def test_sensitivity_to_rounding_hides_no_wrong_function(cinn_like, monkeypatch, name):
+    plant_in_cxx(cinn_like.folder, monkeypatch)
+    report = check(cinn_like, *ROUNDING[name], "--device=cpu", "--cache_dir=", status=1)
+    assert report["fault"]["cause"] == "kernel"
+
+
+@pytest.mark.parametrize("after", ["copy", "log"])
+def test_an_overflow_that_precision_makes_is_a_mismatch(cinn_like, kernel_device, after):
+    nodes = [
+        ("square", "matmul", "xx"),
+        ("cube", "matmul", ["square", "x"]),
+        ("y", after, ["cube"]),
+    ]
+    inputs, device = {"x": np.abs(normal(32, 32)) * 100}, f"--device={kernel_device}"
+    fault = check(cinn_like, nodes, inputs, device, "--precision=float16", status=1)["fault"]
+    assert fault["cause"] == "precision" and "'square' is the first value" in fault["description"]
+    check(cinn_like, nodes, inputs, device, "--precision=bfloat16")
+
+
+def test_so_are_activations_that_it_flushes_to_zero(cinn_like):
+    inputs = {"x": normal(32, 32) * np.float32(1e-9), "w": normal(32, 16)}
+    flags = ["--device=sim", "--precision=float16"]
+    report = check(cinn_like, [("y", "matmul", "xw")], inputs, *flags, status=1)
+    assert report["fault"]["cause"] == "precision"

@@ -226,9 +226,8 @@ def test_check_passes(shell):
     assert "Check passed" in shell("run scale.pbtxt --check")
 
 
-def test_check_fails_on_a_sum_that_cancels_and_still_writes_the_outputs(shell):
-    x = np.random.default_rng(0).standard_normal(2048, np.float32) * 1e6
-    np.savez(shell.folder / "in.npz", x=np.concatenate([x, -np.sort(x)]))
+def test_check_fails_on_a_partial_sum_that_overflows_and_still_writes_the_outputs(shell):
+    np.savez(shell.folder / "in.npz", x=np.repeat(np.float32([3e38, -3e38]), 2048))
     done = shell.cinn_like("run", "total.pbtxt", "--inputs=in.npz", "--check", "--outputs=out.npz")
     assert done.returncode == 1
     assert "output 'total' differs from the reference" in done.stderr

@@ -63,6 +63,38 @@ TEST(Compare, MaskedElementsCountForNothing) {
   EXPECT_TRUE(Compare(Row(kI32, {1, 5}), Row(kI32, {1, 2}), &mask).ok());
 }
 
+TEST(CompareWithSpread, HugeElementsLendNoAllowanceHoweverManyTheyAre) {
+  for (const int huge : {1, 500, 990, 999}) {
+    std::vector<double> expected(1000, -3e4);
+    for (int i = huge; i < 1000; ++i) expected[i] = std::sin(i);
+    std::vector<double> actual = expected;
+    for (const DType type : {kF16, kF32}) {
+      actual.back() = expected.back() * (1 + Tolerance(type) / 2);
+      EXPECT_TRUE(CompareWithSpread(Row(type, actual), Row(type, expected), {}).worst.ok());
+      actual.back() = expected.back() + 4 * Tolerance(type);
+      EXPECT_EQ(CompareWithSpread(Row(type, actual), Row(type, expected), {}).outside, 1) << huge;
+    }
+  }
+  EXPECT_FALSE(CompareWithSpread(Row(kF32, {0.5, -1e9}), Row(kF32, {0, -1e9}), {}).worst.ok());
+}
+
+TEST(CompareWithSpread, EachElementMayBeOffByWhatRoundingMovedIt) {
+  for (const DType type : {kU8, kI8, kI64, kF32}) {
+    const Tensor expected = Row(type, {5, 5});
+    std::vector<double> spread;
+    WidenSpread(expected, Row(type, {4, 5}), spread);
+    EXPECT_TRUE(CompareWithSpread(Row(type, {4, 5}), expected, spread).worst.ok());
+    EXPECT_EQ(CompareWithSpread(Row(type, {8, 6}), expected, spread).outside, 2);
+  }
+}
+
+TEST(CompareWithSpread, NoSpreadExcusesOrComesOfANonFiniteValue) {
+  std::vector<double> spread;
+  WidenSpread(Row(kF32, {1, 1}), Row(kF32, {1e30, INFINITY}), spread);
+  EXPECT_FALSE(CompareWithSpread(Row(kF32, {NAN, 1}), Row(kF32, {1, 1}), spread).worst.ok());
+  EXPECT_FALSE(CompareWithSpread(Row(kF32, {1, 2}), Row(kF32, {1, 1}), spread).worst.ok());
+}
+
 TEST(Compare, ShapesAndTypesMustAgree) {
   EXPECT_EQ(Compare(Tensor(kF32, {2}), Tensor(kF32, {1, 2})).description,
             "float32[2], expected float32[1, 2]");

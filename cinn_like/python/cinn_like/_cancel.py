@@ -64,4 +64,6 @@ def interruptibly(function: Callable[..., _Result], *arguments: object) -> _Resu
                 wait([outcome], _POLL_SECONDS)
     finally:
         wait([outcome], _GRACE_SECONDS)
+    if worker.is_alive():
+        worker.join()
     return outcome.result()

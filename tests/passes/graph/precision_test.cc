@@ -68,6 +68,24 @@ TEST_P(PrecisionTest, WeightsThatDoNotFitKeepTheirDotWide) {
               testing::ElementsAre(kF32));
 }
 
+TEST_P(PrecisionTest, WeightsThatWouldBeFlushedKeepTheirDotWide) {
+  const auto weights = [&](bool (*is_tiny)(int64_t position)) {
+    Tensor values(kF32, {64, 4});
+    for (int64_t i = 0; i < values.size(); ++i)
+      values.Set(i, Scalar::FromDouble(kF32, (i % 7 - 2.5) * (is_tiny(i) ? 1e-9 : 0.1)));
+    return b.Constant(values);
+  };
+  const auto type_of_dot = [&](Value w) { return TypesOf(Converted(MatMul(x, w)), "dot").at(0); };
+  // bfloat16 has the range of float32.
+  const DType kept = narrow == kF16 ? kF32 : narrow;
+  EXPECT_EQ(type_of_dot(weights([](int64_t) { return true; })), kept);
+  EXPECT_EQ(type_of_dot(weights([](int64_t i) { return i % 4 == 2; })), kept);
+  EXPECT_EQ(type_of_dot(weights([](int64_t i) { return i / 4 == 9; })), kept);
+  EXPECT_EQ(type_of_dot(Table({64, 4}) * 1e-3 * 1e-3 * 1e-3), kept);
+  EXPECT_EQ(type_of_dot(Cast(RandomConstant(b, kI8, {64, 4}), kF32) * 1e-10), kept);
+  EXPECT_EQ(type_of_dot(weights([](int64_t i) { return i % 3 == 0; })), narrow);
+}
+
 TEST_P(PrecisionTest, WhatNoDotReadsOrGivesIsUnchanged) {
   const Value angles = Cast(b.Iota(64, 5000), kF32) * Table({64});
   const Graph before = GraphOf({Softmax(x * Map(ScalarOp::kCos, {angles}), 1)});

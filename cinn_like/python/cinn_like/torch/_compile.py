@@ -76,7 +76,9 @@ def _open_all(
     with ThreadPoolExecutor(_REGIONS_AT_ONCE) as pool, Cancellation() as cancellation:
         looks = {region: Inspection(phase, options, _flags(region, options)) for region in regions}
         programs = [
-            pool.submit(cancellation.run, Program.from_graph, region.lowering.graph, look.compile_flags())
+            pool.submit(
+                cancellation.run, Program.from_graph, region.lowering.graph, look.compile_flags()
+            )
             for region, look in looks.items()
         ]
         for region, compiling in zip(regions, programs, strict=True):
