@@ -82,7 +82,10 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
     {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
-    {"ChooseApproximations", kRelaxed, Plain<ChooseApproximations>},
+    {"ChooseApproximations", kRelaxed,
+     [](const Graph& graph, const Job& job) {
+       return ChooseApproximations(graph, job.target.cpu.has_value());
+     }},
     {"WidenSums", kRequired | kDots, Plain<WidenSums>},
     {"ShapeDots", kDots, Plain<ShapeDots>},
     {"PackWeights", kDots | kCpu,

@@ -153,16 +153,16 @@ Graph FormFusedMultiplyAdds(const Graph& graph) {
   });
 }
 
-Graph ChooseApproximations(const Graph& graph) {
+Graph ChooseApproximations(const Graph& graph, bool on_cpu) {
   const std::vector<bool> sensitive = SensitiveValues(graph);
   const std::vector<Fate> fates = Fates(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
+    if (IsReciprocalRoot(graph, node) && (on_cpu || (fates[id].always_narrowed && !sensitive[id])))
+      return r.Map(kRsqrt, OperandsOf(graph[node.operands[1]], r));
     if (sensitive[id]) return kKeep;
     if (const auto tanh = TanhPlusOne(graph, id); tanh && fates[*tanh].always_narrowed)
       return AsSigmoid(graph, *tanh, r);
-    if (IsReciprocalRoot(graph, node) && fates[id].always_narrowed)
-      return r.Map(kRsqrt, OperandsOf(graph[node.operands[1]], r));
     if (!MayApproximate(graph, id, fates[id])) return kKeep;
     return r.Add(op::Map{.op = node.As<op::Map>()->op, .approximate = true}, OperandsOf(node, r));
   });

@@ -21,6 +21,8 @@ Graph FormFusedMultiplyAdds(const Graph& graph);
 //     1/sqrt(x) becomes rsqrt(x);
 //   - div and sqrt, if they are rounded to 16 bits before any sum could uncover their error;
 //   - tanh, whose error is near a 16-bit rounding, if it is a 16-bit float itself.
-Graph ChooseApproximations(const Graph& graph);
+// A CPU's rsqrt is 1/sqrt(x) itself, so `on_cpu` every such quotient becomes one op, which fusion
+// copies into its readers more readily than two.
+Graph ChooseApproximations(const Graph& graph, bool on_cpu = false);
 
 }  // namespace cinn_like

@@ -75,6 +75,8 @@ TEST_F(RelaxNumericsTest, ApproximatesAQuotientOnlyIfItIsRoundedNext) {
   EXPECT_EQ(Chosen({h / h - 1}), "sub(div(h, h), 1)");
   EXPECT_EQ(Chosen({Reciprocal(Sqrt(x))}), "div(1, sqrt(x))");
   EXPECT_EQ(Chosen({Reciprocal(Sqrt(h))}), "rsqrt(h)");
+  const Graph root = Simplify(GraphOf({Reciprocal(Sqrt(x))}), Numerics::kDefault);
+  EXPECT_EQ(Formula(ChooseApproximations(root, /*on_cpu=*/true)), "rsqrt(x)");
 }
 
 TEST_F(RelaxNumericsTest, StaysExactInFrontOfAStepOrAnEdge) {
