@@ -1,7 +1,9 @@
 #include "hlir/readers/external_data.h"
 
+#include <algorithm>
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "hlir/readers/model_file.h"
 
 namespace cinn_like {
@@ -17,6 +19,34 @@ bool IsInside(const fs::path& file, const fs::path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
+// The folder that holds `file`, or the one above if that is named by the two hex digits of a hash.
+fs::path BlobStoreOf(const fs::path& file) {
+  const fs::path folder = file.parent_path();
+  const std::string name = folder.filename();
+  return name.size() == 2 && std::ranges::all_of(name, absl::ascii_isxdigit) ? folder.parent_path()
+                                                                             : folder;
+}
+
+// In Hugging Face's cache, a repository's files are links to REPOSITORY/blobs/HASH, and that may be
+// a link to blobs/XX/HASH beside the repository, which all repositories share. This is whether
+// `file` is a blob of a cache that the links from `model` lead through.
+bool IsBlobOfSameCache(const fs::path& file, fs::path model) {
+  constexpr int kMostLinks = 40;
+  const fs::path store = BlobStoreOf(file);
+  if (store.filename() != "blobs") return false;
+  std::error_code error;
+  for (int links = 0; links < kMostLinks && fs::is_symlink(model, error); ++links) {
+    const fs::path target = model.parent_path() / fs::read_symlink(model, error);
+    const fs::path folder = fs::canonical(target.parent_path(), error);
+    if (error) return false;
+    model = folder / target.filename();
+    const bool is_shared_beside = store != file.parent_path() && folder.filename() == "blobs" &&
+                                  store.parent_path() == folder.parent_path().parent_path();
+    if (BlobStoreOf(model) == store || is_shared_beside) return true;
+  }
+  return false;
+}
+
 // A model is not trusted to name the user's other files, whether directly or through a link.
 absl::StatusOr<std::string> ExternalPath(const std::string& location, const std::string& owner) {
   if (owner.empty()) return BadInput("cannot be found for a model that is not in a file");
@@ -30,10 +60,13 @@ absl::StatusOr<std::string> ExternalPath(const std::string& location, const std:
   const fs::path folder = fs::canonical(fs::absolute(owner, error).parent_path(), error);
   const fs::path file = fs::canonical(folder / relative, error);
   if (error) return BadInput("cannot read: ", error.message());
-  // Download caches keep a model and its data as links into one other folder.
+  // A model and its data may be links into one other folder.
   const fs::path linked_folder = fs::canonical(owner, error).parent_path();
-  if (!IsInside(file, folder) && !IsInside(file, linked_folder)) return outside;
-  return file.string();
+  if (IsInside(file, folder) || IsInside(file, linked_folder) ||
+      IsBlobOfSameCache(file, folder / fs::path(owner).filename())) {
+    return file.string();
+  }
+  return outside;
 }
 
 }  // namespace
