@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "hlir/readers/onnx_ops.h"
-#include "hlir/readers/symbolic_number.h"
+#include "hlir/readers/size_arithmetic.h"
 
 namespace cinn_like {
 namespace {
@@ -55,35 +55,44 @@ Value RealExtent(Builder& b, Expr extent) { return Cast(b.Extent(extent), kF64);
 Value Floor(Value x) { return Map(ScalarOp::kFloor, {x}); }
 Value Ceil(Value x) { return Map(ScalarOp::kCeil, {x}); }
 
-// Where on the operand's axis each result lies, in float64.
-Value SourceCoordinates(Builder& b, const ResizedAxis& axis, Alignment alignment) {
+// Where on the operand's axis each result lies, in float64, with each step rounded to `precision`.
+//
+// Runtimes take these steps in float32, and that decides which element is the nearest: a scale of
+// 1/3 is a little too large there, and 1 / scale is 3 only once it is rounded. Casts do the
+// rounding, so that no pass fuses two steps or approximates a quotient.
+Value SourceCoordinates(Builder& b, const ResizedAxis& axis, Alignment alignment, DType precision) {
+  const auto rounded = [&](Value x) { return Cast(Cast(x, precision), kF64); };
   const Value i = Cast(b.Iota(axis.to), kF64);
   const Value from = RealExtent(b, axis.from);
   const Value to = RealExtent(b, axis.to);
-  // Multiplying first keeps whole results exact.
-  const auto shrunk = [&](Value x) { return axis.scale ? x / *axis.scale : x * from / to; };
+  const Value scale = axis.scale ? ScalarLike(i, *axis.scale) : rounded(to / from);
+  const auto centre = [&] { return rounded((i + 0.5) / scale); };
   const auto unless_single = [&](Value several, Value single) {
     return Select(Less(ScalarLike(to, 1), to), several, single);
   };
+  const auto spread = [&](Value x) { return rounded(rounded(x * (from - 1)) / (to - 1)); };
   switch (alignment) {
     case Alignment::kHalfPixel:
-      return shrunk(i + 0.5) - 0.5;
-    case Alignment::kHalfPixelSymmetric:
-      return shrunk(i + 0.5 - to * 0.5) + from * 0.5 - 0.5;
+      return rounded(centre() - 0.5);
+    case Alignment::kHalfPixelSymmetric: {
+      const Value lost = rounded(ScalarLike(i, 1) - rounded(to / rounded(scale * from)));
+      return rounded(rounded(from * 0.5 * lost) + (i + 0.5) / scale - 0.5);
+    }
     case Alignment::kPytorchHalfPixel:
-      return unless_single(shrunk(i + 0.5) - 0.5, i);
+      return unless_single(rounded(centre() - 0.5), i);
     case Alignment::kTfHalfPixel:
-      return shrunk(i + 0.5);
+      return Select(Equal(scale, ScalarLike(i, 1)), i, centre());
     case Alignment::kCorners:
-      return unless_single(i * (from - 1) / (to - 1), i);
+      return unless_single(spread(i), i);
     case Alignment::kAsymmetric:
-      return shrunk(i);
+      return rounded(i / scale);
     case Alignment::kCrop:
       break;
   }
   const auto [start, end] = *axis.region;
-  return unless_single(start * (from - 1) + i * (end - start) * (from - 1) / (to - 1),
-                       (start + end) * 0.5 * (from - 1));
+  const Value along = spread(rounded(i * rounded(end - start)));
+  return rounded(
+      unless_single(rounded(start * (from - 1)) + along, rounded(start + end) * 0.5 * (from - 1)));
 }
 
 // The elements at whole `coordinates`, which are moved onto the axis.
@@ -93,8 +102,10 @@ Value Sample(Value x, const ResizedAxis& axis, Value coordinates) {
 }
 
 Value Rounded(Value x, Rounding rounding) {
-  if (rounding == Rounding::kHalfDown) return Ceil(x - 0.5);
-  if (rounding == Rounding::kHalfUp) return Floor(x + 0.5);
+  // As in ONNX Runtime, a coordinate that rounding has moved just off a tie still counts as one.
+  constexpr double kTieWidth = 1e-6;
+  if (rounding == Rounding::kHalfDown) return Ceil(x - (0.5 + kTieWidth));
+  if (rounding == Rounding::kHalfUp) return Floor(x + (0.5 + kTieWidth));
   return rounding == Rounding::kFloor ? Floor(x) : Ceil(x);
 }
 
@@ -110,7 +121,7 @@ bool OnlyRepeats(const ResizedAxis& axis, const Method& method) {
   if (axis.scale && *axis.scale != static_cast<double>(times.value())) return false;
   const Rounding rounding = RoundingOn(axis, method);
   if (method.alignment == Alignment::kCrop) return false;
-  if (times == 1 && method.alignment != Alignment::kTfHalfPixel) return true;
+  if (times == 1) return true;
   if (method.filter != Filter::kNearest || method.alignment == Alignment::kCorners) return false;
   return method.alignment <= Alignment::kPytorchHalfPixel ? rounding <= Rounding::kHalfUp
                                                           : rounding == Rounding::kFloor;
@@ -166,6 +177,11 @@ Values Resample(OnnxCall& call, const std::vector<ResizedAxis>& axes, const Meth
   const DType type = x.dtype();
   const bool blends = method.filter != Filter::kNearest;
   if (blends) x = Converted(x, IsFloat(type) ? ComputeType(type) : SizeOf(type) < 4 ? kF32 : kF64);
+  // Runtimes copy a tensor that keeps its shape, also if a scale is a little over 1.
+  Expr change = 0;
+  for (const ResizedAxis& axis : axes)
+    change = Max(change, Max(axis.to - axis.from, axis.from - axis.to));
+  if (change == 0 && method.alignment != Alignment::kCrop) return {call.Input(0)};
   std::optional<Value> inside;
   for (const ResizedAxis& axis : axes) {
     if (call.failed()) return {};
@@ -173,7 +189,10 @@ Values Resample(OnnxCall& call, const std::vector<ResizedAxis>& axes, const Meth
       x = axis.to == 0 ? Slice(x, axis.axis, 0, 0) : Repeated(x, axis.axis, axis.to / axis.from);
       continue;
     }
-    const Value source = SourceCoordinates(b, axis, method.alignment);
+    Value source =
+        SourceCoordinates(b, axis, method.alignment, blends && type == kF64 ? kF64 : kF32);
+    if (!axis.region && axis.scale > 1 && axis.scale < 2 && !ProvablyLess(0, change))
+      source = Select(Equal(b.Extent(change), b.Extent(0)), Cast(b.Iota(axis.to), kF64), source);
     // A negative size has been refused by now, and would give a filter without taps.
     if (call.failed()) return {};
     x = blends ? Interpolate(x, axis, source, method)
@@ -210,18 +229,10 @@ void ApplyScales(OnnxCall& call, int index, std::vector<ResizedAxis>& axes) {
   for (int i = 0; i < axes.size(); ++i) {
     ResizedAxis& axis = axes[i];
     const double scale = axis.scale.emplace(scales.Get(i).ToDouble());
-    const std::optional<SymbolicNumber> fraction = SymbolicNumber::From(scales.Get(i));
-    if (!(scale > 0 && scale <= kMaxElements)) {
-      call.Fail("cannot scale by ", scale);
-    } else if (fraction) {
-      axis.to = axis.from * fraction->numerator / fraction->denominator;
-    } else if (axis.from.is_constant()) {
-      // In float32, where 10 * 0.7 is the 7 that the exporter meant.
-      const auto size = static_cast<float>(static_cast<double>(axis.from.value()) * scale);
-      axis.to = Scalar::FromDouble(kI64, size).ToInt();
+    if (scale > 0 && scale <= kMaxElements) {
+      axis.to = ScaledSize(axis.from, static_cast<float>(scale));
     } else {
-      call.Fail("scaling by ", scale, " needs the size of ", axis.from.ToString(),
-                "; give it with --dims");
+      call.Fail("cannot scale by ", scale);
     }
   }
 }
@@ -242,11 +253,12 @@ void ApplySizes(OnnxCall& call, std::vector<ResizedAxis>& axes) {
     }
     scales.push_back(*axis.KnownScale());
   }
-  const double scale = policy == 1 ? std::ranges::min(scales) : std::ranges::max(scales);
+  const auto scale =
+      static_cast<float>(policy == 1 ? std::ranges::min(scales) : std::ranges::max(scales));
   for (ResizedAxis& axis : axes) {
     axis.scale = scale;
     axis.to =
-        Scalar::FromDouble(kI64, scale * static_cast<double>(axis.from.value()) + 0.5).ToInt();
+        Scalar::FromDouble(kI64, std::round(scale * static_cast<float>(axis.from.value()))).ToInt();
   }
 }
 
