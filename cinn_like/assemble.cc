@@ -21,30 +21,6 @@ Expr KernelApplies(const kir::Kernel& kernel) {
   return Max(least + 1, 0);
 }
 
-// Makes a limit on one dimension part of its range, where a size that breaks it is refused with the
-// name of its tensor. Returns false for any other limit.
-bool NarrowDimension(const SizeLimit& limit, proto::Program& program) {
-  if (limit.slack.addends().size() != 1) return false;
-  const auto [factor, symbol] = limit.slack.addends()[0];
-  // A size that is too small may be just what leaves nothing to read.
-  if (symbol->kind != Atom::kSymbol ||
-      (factor > 0 && limit.unless_empty.DependsOn(Expr::Of(symbol))))
-    return false;
-  auto& dimensions = *program.mutable_dimensions();
-  const auto dimension = std::ranges::find(dimensions, symbol->name, &proto::Dimension::name);
-  if (dimension == dimensions.end()) return false;
-  const int64_t step = dimension->divisor();
-  const int64_t edge = (Expr(limit.slack.constant_part()) / std::abs(factor) / step).value() * step;
-  if (factor > 0) {
-    dimension->set_min(std::max(dimension->min(), -edge));
-    dimension->set_typical(std::max(dimension->typical(), -edge));
-  } else {
-    dimension->set_max(std::min(dimension->max(), edge));
-    dimension->set_typical(std::min(dimension->typical(), edge));
-  }
-  return true;
-}
-
 class Assembler {
  public:
   // Every size goes through `resolve`.
@@ -102,21 +78,9 @@ class Assembler {
     WriteArena();
   }
 
-  // After Finish.
-  absl::Status Enforce(const std::vector<SizeLimit>& limits) {
-    Expr least = 0;
-    for (const SizeLimit& limit : limits) {
-      if (!NarrowDimension(limit, program_))
-        least = Min(least, Max(limit.slack, -limit.unless_empty));
-    }
-    // A slice of no bytes, whose size is negative and so refused where a limit is broken.
-    if (least != 0) *program_.add_arena()->mutable_bytes() = Write(least);
-    for (const proto::Dimension& dimension : program_.dimensions()) {
-      if (dimension.min() > dimension.max())
-        return BadInput("no size of '", dimension.name(),
-                        "' in its range keeps the model's slices within their tensors");
-    }
-    return absl::OkStatus();
+  // Right after the inputs, so that a search for sizes that fit has few formulas to work out.
+  absl::Status AddLimits(const std::vector<SizeLimit>& limits) {
+    return WriteSizeLimits(limits, writer_, program_);
   }
 
  private:
@@ -257,10 +221,10 @@ absl::StatusOr<Program> Assemble(const Graph& graph, const std::vector<BuiltStep
   Program program;
   Assembler assembler(graph, kernels, ForHost, program);
   for (NodeId id : graph.inputs()) assembler.AddInput(graph[id].As<op::Parameter>()->name, id);
+  RETURN_IF_ERROR(assembler.AddLimits(limits));
   for (const Output& output : graph.outputs()) assembler.AddOutput(output.name, output.node);
   for (const BuiltStep& step : steps) assembler.AddStep(step);
   assembler.Finish(target);
-  RETURN_IF_ERROR(assembler.Enforce(limits));
   return program;
 }
 

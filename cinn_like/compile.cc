@@ -16,13 +16,14 @@ namespace cinn_like {
 namespace {
 
 // Adds the limits within which the kernels' indices fit 64 bits.
-std::vector<SizeLimit> WithIndexLimits(std::vector<SizeLimit> limits,
-                                       const std::vector<BuiltStep>& steps) {
+std::vector<SizeLimit> WithIndexLimits(std::vector<SizeLimit> limits, const Graph& graph,
+                                       const Plan& plan, const std::vector<BuiltStep>& steps) {
   absl::flat_hash_set<Expr> seen;
-  for (const BuiltStep& step : steps) {
-    for (const BuiltLaunch& variant : step) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const std::string& node = graph[plan.launches[i].front().group.anchor].name;
+    for (const BuiltLaunch& variant : steps[i]) {
       for (Expr slack : variant.lowered.kernel.index_slacks) {
-        if (seen.insert(slack).second) limits.push_back({ForHost(slack)});
+        if (seen.insert(slack).second) limits.push_back({node, ForHost(slack)});
       }
     }
   }
@@ -56,8 +57,9 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const Compi
   if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
   ASSIGN_OR_RETURN(const std::vector<BuiltStep> steps, kernels.BuildSteps(plan));
   RETURN_IF_ERROR(IrDump(options.controls.dump_ir).Kernels(plan, steps, kernels));
-  ASSIGN_OR_RETURN(Program program, Assemble(optimized, steps, kernels,
-                                             WithIndexLimits(limits, steps), options.target));
+  ASSIGN_OR_RETURN(Program program,
+                   Assemble(optimized, steps, kernels,
+                            WithIndexLimits(limits, optimized, plan, steps), options.target));
   program.code.mutable_report()->MergeFrom(ReportPlan(optimized, plan, steps, options.target));
   return program;
 }
@@ -98,6 +100,7 @@ absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& option
   ASSIGN_OR_RETURN(PlannedGraph planned, OptimizeAndPlan(graph, options));
   ASSIGN_OR_RETURN(Program program,
                    Generate(planned.graph, planned.plan, options, SizeLimitsOf(graph)));
+  WriteModelNotes(graph.notes(), program.code);
   ReportVanishedNodes(graph, planned, *program.code.mutable_report());
   return program;
 }

@@ -25,7 +25,10 @@ absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings
 absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Settings& settings,
                                          NamedTensors& inputs,
                                          std::optional<absl::string_view> bytes) {
-  ReadOptions options{.dims = settings.dims, .inputs = &inputs};
+  ReadOptions options{.dims = settings.dims,
+                      .inputs = &inputs,
+                      .as_inputs = settings.as_inputs,
+                      .invents_inputs = settings.invents_inputs};
   for (const auto& [name, limits] : settings.open_dims) options.open.insert(name);
   ASSIGN_OR_RETURN(Graph graph,
                    bytes ? ReadModelBytes(model, *bytes, options) : ReadModel(model, options));

@@ -5,7 +5,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
-#include "hlir/readers/dimensions.h"
+#include "hlir/expr_sizes.h"
+#include "hlir/model_notes.h"
 
 namespace cinn_like {
 namespace {
@@ -52,12 +53,35 @@ absl::StatusOr<Expr> Narrow(const Atom& symbol, const OpenDimension& given) {
   return Expr::Symbol(symbol.name, range, step, given.typical.value_or(symbol.hint));
 }
 
+// Where a broadcast joins two dimensions and only one is given, the other is typically as large.
+void FollowTypicalSizes(const std::vector<SizeCheck>& checks,
+                        std::map<const Atom*, Expr>& narrowed) {
+  for (const SizeCheck& check : checks) {
+    std::vector<const Atom*> symbols = SymbolsOf(check.slack);
+    const auto leader =
+        std::ranges::find_if(symbols, [&](const Atom* x) { return narrowed.contains(x); });
+    if (leader == symbols.end()) continue;
+    const int64_t typical = narrowed.at(*leader).hint();
+    Substitution as_given, as_leader;
+    for (const Atom* symbol : symbols) {
+      const bool follows = !narrowed.contains(symbol);
+      as_given.Replace(Expr::Of(symbol), follows ? symbol->hint : narrowed.at(symbol).hint());
+      as_leader.Replace(Expr::Of(symbol), follows ? typical : narrowed.at(symbol).hint());
+    }
+    if (!ProvablyLess(as_given(check.slack), 0) || !ProvablyAtMost(0, as_leader(check.slack)))
+      continue;
+    for (const Atom* symbol : symbols)
+      narrowed.emplace(symbol, Expr::Symbol(symbol->name, symbol->range, symbol->divisor, typical));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> NarrowDimensions(const Graph& graph,
                                        const std::map<std::string, OpenDimension>& given) {
   const std::map<std::string, const Atom*> symbols = OpenDimensionsOf(graph);
-  Substitution narrowed;
+  ModelNotes notes = graph.notes();
+  std::map<const Atom*, Expr> replacements;
   for (const auto& [name, limits] : given) {
     const auto found = symbols.find(name);
     if (found == symbols.end()) {
@@ -70,9 +94,21 @@ absl::StatusOr<Graph> NarrowDimensions(const Graph& graph,
           symbols.empty() ? "none" : absl::StrJoin(symbols, ", ", append_name));
     }
     ASSIGN_OR_RETURN(const Expr symbol, Narrow(*found->second, limits));
-    narrowed.Replace(Expr::Of(found->second), symbol);
+    replacements[found->second] = symbol;
+    if (symbol.range().min != found->second->range.min) notes.causes[name].min.clear();
+    if (symbol.range().max != found->second->range.max) notes.causes[name].max.clear();
+  }
+  FollowTypicalSizes(notes.checks, replacements);
+  Substitution narrowed;
+  for (const auto& [symbol, replacement] : replacements)
+    narrowed.Replace(Expr::Of(symbol), replacement);
+  for (SizeCheck& check : notes.checks) {
+    check.slack = narrowed(check.slack);
+    if (ProvablyLess(check.slack, 0))
+      return BadInput("no size in the ranges of --dims fits node '", check.node, "'");
   }
   Graph result;
+  result.SetNotes(std::move(notes));
   for (const Node& node : graph.nodes()) {
     const absl::StatusOr<NodeId> added = result.Add(
         WithExprs(node.op, [&](Expr expr) { return narrowed(expr); }), node.operands, node.name);

@@ -116,6 +116,8 @@ absl::Status Settings::Set(absl::string_view flag, absl::string_view value) {
     cache_dir = std::string(value);
   } else if (flag == "inputs") {
     inputs = std::string(value);
+  } else if (flag == "as_inputs") {
+    as_inputs = absl::StrSplit(value, ',', absl::SkipEmpty());
   } else {
     return BadInput("--", flag, " is not a flag", Suggestion(flag, kSettingFlags));
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,9 @@ struct Settings {
   // Nothing for the default, and empty for no cache.
   std::optional<std::string> cache_dir;
   std::string inputs;
+  // See ReadOptions.
+  std::set<std::string> as_inputs;
+  bool invents_inputs = false;
   // See CompileOptions. Only the C API takes it, since only its caller owns the tensors.
   std::map<std::string, std::string> in_place;
   Controls controls;
@@ -48,7 +52,8 @@ absl::StatusOr<int> ParseThreads(absl::string_view value);
 
 // The flags of the command line that Settings::Set takes.
 inline constexpr absl::string_view kSettingFlags[] = {
-    "target", "dims", "numerics", "precision", "tf32",     "libraries", "tune",        "cache_dir",
-    "inputs", "keep", "disable",  "fusion",    "schedule", "dump_ir",   "reserved_sms"};
+    "target", "dims",      "numerics", "precision",   "tf32", "libraries",
+    "tune",   "cache_dir", "inputs",   "as_inputs",   "keep", "disable",
+    "fusion", "schedule",  "dump_ir",  "reserved_sms"};
 
 }  // namespace cinn_like

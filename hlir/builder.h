@@ -15,6 +15,7 @@
 namespace cinn_like {
 
 class Builder;
+class SizeRequirements;
 
 // A node of a Builder that must outlive it. After an error it may stand for no node, and then
 // looks like a float32 scalar.
@@ -38,6 +39,8 @@ class Value {
 class Builder {
  public:
   Builder() = default;
+  // Its ops accept shapes that fit at only some sizes. See size_requirements.h.
+  explicit Builder(SizeRequirements* requirements) : requirements_(requirements) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -59,6 +62,8 @@ class Builder {
   void SetName(std::string name) { name_ = std::move(name); }
 
   const absl::Status& status() const { return status_; }
+  // Null if it has none, and after an error, when shapes no longer mean anything.
+  SizeRequirements* requirements() const { return status_.ok() ? requirements_ : nullptr; }
   // The nodes so far.
   const Graph& graph() const { return graph_; }
   // The first error, or a verified graph.
@@ -68,6 +73,7 @@ class Builder {
   Graph graph_;
   std::string name_;
   absl::Status status_;
+  SizeRequirements* requirements_ = nullptr;
 };
 
 }  // namespace cinn_like

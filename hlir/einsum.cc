@@ -7,8 +7,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "hlir/fitting_ops.h"
 #include "hlir/index_ops.h"
 #include "hlir/ops.h"
+#include "hlir/size_requirements.h"
 
 namespace cinn_like {
 namespace {
@@ -61,6 +63,8 @@ Labelled Diagonal(Labelled x) {
   for (int axis = x.value.rank() - 1; axis > 0 && !Failed(x); --axis) {
     const auto first = static_cast<int>(x.labels.find(x.labels[axis]));
     if (first == axis) continue;
+    x.value = Fitted(x.value, axis, x.value.shape()[first]);
+    if (Failed(x)) break;
     Shape shape = x.value.shape();
     if (shape[first] != shape[axis]) {
       return {b.Fail(BadInput("einsum: ", x.value.type().ToString(), " has no diagonal on axes ",
@@ -95,24 +99,33 @@ Value InOrder(const Labelled& x, absl::string_view order) {
   return Transpose(x.value, permutation);
 }
 
-// Stretches the axes of extent 1 to those of `other`.
-void BroadcastLike(const Labelled& other, Labelled& x) {
-  if (Failed(x)) return;
-  Shape shape = x.value.shape();
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!Has(other.labels, x.labels[axis])) continue;
-    const Expr extent = other.extent(x.labels[axis]);
-    if (extent != 1) shape[axis] = extent;
+// Gives each label one extent in both. An open axis stretches only if its label is `needed` later,
+// since a dot that wraps around its own axis is slow.
+void BroadcastTogether(Labelled& a, Labelled& b, absl::string_view needed) {
+  for (size_t axis = 0; axis < a.labels.size() && !Failed(a); ++axis) {
+    const size_t other = b.labels.find(a.labels[axis]);
+    if (other == std::string::npos) continue;
+    Shape left = a.value.shape();
+    Shape right = b.value.shape();
+    Builder& builder = a.value.builder();
+    if (!Has(needed, a.labels[axis]) && left[axis] != 1 && right[other] != 1) {
+      left[axis] = right[other] = SimplerExtent(left[axis], right[other]);
+      a.value = Fitted(a.value, left);
+      b.value = Fitted(b.value, right);
+    } else {
+      left[axis] = right[other] =
+          BroadcastShapes(builder, {left[axis]}, {right[other]}).value_or(Shape{left[axis]})[0];
+    }
+    a.value = BroadcastTo(a.value, left);
+    b.value = BroadcastTo(b.value, right);
   }
-  x.value = BroadcastTo(x.value, shape);
 }
 
 // Multiplies, and sums over each label that is not `needed` later.
 Labelled Contract(Labelled a, Labelled b, const std::string& needed, op::Dot dot) {
   a = SumAllBut(a, needed + b.labels);
   b = SumAllBut(b, needed + a.labels);
-  BroadcastLike(b, a);
-  BroadcastLike(a, b);
+  BroadcastTogether(a, b, needed);
   if (Failed(a)) return a;
   std::string batch, rows, inner, columns;
   for (char label : a.labels)

@@ -33,6 +33,15 @@ bool HasOpenSize(Expr expr) {
                      [&](const Addend& addend) { return AnySymbol(addend.atom, is_open); });
 }
 
+std::vector<const Atom*> SymbolsOf(Expr expr) {
+  std::vector<const Atom*> symbols;
+  for (const auto& [coefficient, atom] : expr.addends()) {
+    if (atom->kind == Atom::kSymbol) symbols.push_back(atom);
+    symbols.insert(symbols.end(), atom->symbols.begin(), atom->symbols.end());
+  }
+  return symbols;
+}
+
 Scaled SplitScale(Addend addend) {
   Scaled scaled{.size = addend.coefficient};
   for (const Atom* factor : FactorsOf(addend.atom)) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "hlir/expr.h"
@@ -17,6 +18,8 @@ bool IsSize(const Atom* atom);
 bool IsSize(Expr expr);
 // Whether it holds a symbol that is no index, even if only in the extent of one.
 bool HasOpenSize(Expr expr);
+// The symbols in `expr`. One may come more than once.
+std::vector<const Atom*> SymbolsOf(Expr expr);
 
 // An addend as size * rest, where no factor of `rest` is a size. Either may be constant.
 struct Scaled {

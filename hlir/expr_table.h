@@ -6,6 +6,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/hash/hash.h"
 #include "hlir/expr.h"
+#include "hlir/upper_bound.h"
 
 namespace cinn_like {
 
@@ -71,8 +72,8 @@ std::optional<Expr> DivideAddends(Addend a, Addend b);
 // Puts digits back together: x%m + m*(x/m) is x.
 Expr RecombineDigits(Expr sum);
 
-// A bound in terms of extents, which numeric ranges lose: i*n + j is at most m*n - 1.
-Expr UpperBound(Expr expr);
+// False for anything but a size. It relates quotients, minima and maxima to their operands.
+bool IsProvablyNegativeSize(Expr expr);
 
 // Splits a product into atoms that are not products.
 absl::InlinedVector<const Atom*, 4> FactorsOf(const Atom* atom);

@@ -21,6 +21,11 @@ bool Fits(Expr expr, int depth, int& room) {
 
 }  // namespace
 
+int CountOperations(Expr extent) {
+  int room = kMostOperations;
+  return Fits(extent, 0, room) ? kMostOperations - room : kMostOperations;
+}
+
 absl::Status CheckExtent(Expr extent) {
   if (!extent.valid()) return BadInput("an extent overflows 64 bits, or has too many terms");
   if (int room = kMostOperations; Fits(extent, 0, room)) return absl::OkStatus();

@@ -7,6 +7,9 @@
 
 namespace cinn_like {
 
+// How many it takes to write `extent` out, as far as the limit below.
+int CountOperations(Expr extent);
+
 // Fails if `extent` has overflowed, or would be too long or too deep to write out.
 absl::Status CheckExtent(Expr extent);
 

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "hlir/cancellation.h"
+#include "hlir/model_notes.h"
 
 namespace cinn_like {
 
@@ -38,6 +39,13 @@ void Graph::AddOutput(std::string name, NodeId node) {
   outputs_.push_back({std::move(name), node});
   is_output_[node] = true;
 }
+
+const ModelNotes& Graph::notes() const {
+  static const auto* const kNone = new ModelNotes;
+  return notes_ != nullptr ? *notes_ : *kNone;
+}
+
+void Graph::SetNotes(ModelNotes notes) { notes_ = std::make_shared<ModelNotes>(std::move(notes)); }
 
 absl::Status Verify(const Graph& graph) {
   if (graph.outputs().empty()) return BadInput("the graph has no outputs");

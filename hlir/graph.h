@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "hlir/status.h"
 
 namespace cinn_like {
+
+struct ModelNotes;
 
 using NodeId = int32_t;
 
@@ -62,12 +65,18 @@ class Graph {
   const std::vector<NodeId>& consumers(NodeId id) const { return consumers_[id]; }
   bool IsOutput(NodeId id) const { return is_output_[id]; }
 
+  // Compile takes these from the graph that it is given, so what comes before it must keep them.
+  const ModelNotes& notes() const;
+  void SetNotes(ModelNotes notes);
+  void ShareNotesOf(const Graph& other) { notes_ = other.notes_; }
+
  private:
   std::vector<Node> nodes_;
   std::vector<NodeId> inputs_;
   std::vector<Output> outputs_;
   std::vector<std::vector<NodeId>> consumers_;
   std::vector<bool> is_output_;
+  std::shared_ptr<const ModelNotes> notes_;
 };
 
 // Checks what Add cannot see node by node: there is an output, and inputs and outputs have names

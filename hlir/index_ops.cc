@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "hlir/fitting_ops.h"
 #include "hlir/ops.h"
 
 namespace cinn_like {
@@ -63,6 +64,8 @@ Value Scan(Combiner combiner, Value x, int64_t axis) {
 }
 
 Value GatherNd(Value data, Value indices, int64_t batch_axes) {
+  for (int axis = 0; axis < batch_axes && axis < data.rank(); ++axis)
+    indices = Fitted(indices, axis, data.shape()[axis]);
   const std::optional<int> count = CoordinateCount(data, indices, batch_axes);
   if (!count) return data;
   const Shape shape = data.shape();
@@ -94,6 +97,7 @@ Value ScatterNd(Value data, Value indices, Value updates, std::optional<Combiner
   const Shape slice = Part(data.shape(), *count, data.rank());
   Shape expected = Part(indices.shape(), 0, indices.rank() - 1);
   expected.insert(expected.end(), slice.begin(), slice.end());
+  updates = Fitted(updates, expected);
   if (updates.type() != Type{data.dtype(), expected}) return Misfit(data, indices, updates);
   return ScatterRows(data, Product(indexed), Product(slice), Position(indices, indexed), updates,
                      combiner);
@@ -106,6 +110,7 @@ Value ScatterElements(Value data, Value indices, Value updates, int64_t axis,
   Builder& b = data.builder();
   const Shape shape = data.shape();
   const Shape written = indices.shape();
+  updates = Fitted(updates, written);
   if (written.size() != shape.size() || updates.type() != Type{data.dtype(), written}) {
     return Misfit(data, indices, updates);
   }

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "hlir/fitting_ops.h"
+#include "hlir/size_requirements.h"
 
 namespace cinn_like {
 namespace {
@@ -50,7 +52,7 @@ Value Map(ScalarOp op, std::vector<Value> operands) {
   Builder& builder = operands.front().builder();
   Shape shape;
   for (Value operand : operands) {
-    absl::StatusOr<Shape> joint = BroadcastShapes(shape, operand.shape());
+    absl::StatusOr<Shape> joint = BroadcastShapes(builder, shape, operand.shape());
     if (!joint.ok()) return builder.Fail(Within(Info(op).name, joint.status()));
     shape = *std::move(joint);
   }
@@ -72,7 +74,9 @@ std::optional<int> NormalizeAxis(Value x, int64_t axis, int rank) {
 }
 
 Value Reshape(Value x, Shape shape) {
-  return shape == x.shape() ? x : x.builder().Add(op::Reshape{std::move(shape)}, {x});
+  if (shape == x.shape()) return x;
+  x = FittedForReshape(x, shape);
+  return x.builder().Add(op::Reshape{std::move(shape)}, {x});
 }
 
 Value Transpose(Value x, const std::vector<int64_t>& permutation) {
@@ -101,6 +105,7 @@ absl::StatusOr<Shape> BroadcastShapes(const Shape& a, const Shape& b) {
 }
 
 Value BroadcastTo(Value x, const Shape& shape) {
+  x = FittedForBroadcast(x, shape);
   const Shape from = x.shape();
   if (from == shape) return x;
   if (BroadcastShapes(from, shape).value_or(from) != shape) {
@@ -129,7 +134,17 @@ Value Slice(Value x, int64_t axis, Expr start, Expr count, int64_t step) {
 Value Concat(const std::vector<Value>& parts, int64_t axis) {
   const Value first = parts.front();
   const std::optional<int> joined = NormalizeAxis(first, axis, first.rank());
-  return !joined || parts.size() == 1 ? first : first.builder().Add(op::Concat{*joined}, parts);
+  if (!joined || parts.size() == 1) return first;
+  std::vector<Value> fitted = parts;
+  for (int other = 0; other < first.rank(); ++other) {
+    if (other == *joined) continue;
+    Expr extent = first.shape()[other];
+    for (Value part : parts) {
+      if (part.rank() == first.rank()) extent = SimplerExtent(extent, part.shape()[other]);
+    }
+    for (Value& part : fitted) part = Fitted(part, other, extent);
+  }
+  return first.builder().Add(op::Concat{*joined}, fitted);
 }
 
 Value Pad(Value x, int64_t axis, Expr before, Expr after, Value fill) {
@@ -200,10 +215,15 @@ Value MatMul(Value a, Value b, op::Dot dot) {
   const absl::Status mismatch =
       BadInput("cannot multiply ", a.type().ToString(), " by ", b.type().ToString());
   if (a.rank() == 0 || b.rank() == 0) return builder.Fail(mismatch);
+  const int depth_axis = std::max(b.rank() - 2, 0);
+  const Expr depth = SimplerExtent(a.shape().back(), b.shape()[depth_axis]);
+  a = Fitted(a, a.rank() - 1, depth);
+  b = Fitted(b, depth_axis, depth);
+  if (!builder.status().ok()) return a;
   const Shape left = a.rank() == 1 ? Shape{1, a.shape()[0]} : a.shape();
   const Shape right = b.rank() == 1 ? Shape{b.shape()[0], 1} : b.shape();
   absl::StatusOr<Shape> batch =
-      BroadcastShapes({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+      BroadcastShapes(builder, {left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
   if (!batch.ok()) return builder.Fail(mismatch);
   const auto batched = [&](Value x, const Shape& shape) {
     Shape full = *batch;

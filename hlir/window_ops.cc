@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "hlir/fitting_ops.h"
 #include "hlir/ops.h"
 
 namespace cinn_like {
@@ -118,9 +119,11 @@ Value Dense(Windows windows, Value weights, int64_t groups, op::Dot dot) {
   return Reshape(Transpose(y, {1, 0, 2}), {rows, kernel[0]});
 }
 
-bool CheckWeights(Value x, Value weights, const Window& window, int64_t groups, bool transposed) {
+// Gives x the channels that the weights take.
+bool FitToWeights(Value& x, Value weights, const Window& window, int64_t groups, bool transposed) {
   if (!CheckWindow(x, window)) return false;
   const Shape kernel = weights.shape();
+  if (kernel.size() > 1) x = Fitted(x, 1, transposed ? kernel[0] : kernel[1] * groups);
   bool fits = weights.dtype() == x.dtype() && weights.rank() == x.rank() && groups >= 1 &&
               StaticShape(kernel) && ProvablyDivisible(kernel[0], groups) &&
               x.shape()[1] == (transposed ? kernel[0] : kernel[1] * groups);
@@ -177,9 +180,10 @@ bool CheckWindow(Value x, const Window& window) {
 
 Value Convolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
                   int64_t groups, bool tf32) {
-  if (!CheckWeights(x, weights, window, groups, /*transposed=*/false)) return x;
+  if (!FitToWeights(x, weights, window, groups, /*transposed=*/false)) return x;
   Builder& b = x.builder();
   const Expr outputs = weights.shape()[0];
+  if (bias) bias = Fitted(*bias, Shape{outputs});
   if (bias && bias->type() != Type{x.dtype(), {outputs}}) {
     return b.Fail(BadInput("the bias is ", bias->type().ToString(), ", but the weights are ",
                            weights.type().ToString()));
@@ -196,7 +200,7 @@ Value Convolution(Value x, Value weights, std::optional<Value> bias, const Windo
 
 Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
                             int64_t groups, bool tf32) {
-  if (!CheckWeights(x, weights, window, groups, /*transposed=*/true)) return x;
+  if (!FitToWeights(x, weights, window, groups, /*transposed=*/true)) return x;
   Shape kernel = weights.shape();
   Shape grouped = kernel;
   grouped[0] = kernel[0] / groups;

@@ -7,6 +7,7 @@
 
 #include "proto/program.pb.h"
 #include "runtime/signature.h"
+#include "runtime/size_checks.h"
 
 namespace cinn_like {
 namespace {
@@ -253,6 +254,7 @@ void Layout::Aim(absl::Span<const DeviceAddress> addresses, absl::Span<KernelLau
 
 absl::StatusOr<Layout> LayOut(const proto::Program& program,
                               absl::Span<const int64_t> constant_bytes, const Sizes& sizes) {
+  RETURN_IF_ERROR(RunSizeChecks(program, sizes));
   absl::StatusOr<Layout> layout = LayoutBuilder(program, sizes).Build(constant_bytes);
   if (layout.ok() || program.dimensions().empty()) return layout;
   return Within(absl::StrCat("with ", ToString(program, sizes)), layout.status());

@@ -48,6 +48,8 @@ class Validator {
     const auto check = [this](const auto& item, int index) { return Check(item, index); };
     RETURN_IF_ERROR(CheckEach("formula", code_.formulas(), check));
     RETURN_IF_ERROR(CheckTensors());
+    for (const proto::SizeCheck& size_check : code_.size_checks())
+      RETURN_IF_ERROR(CheckSizes({&size_check.slack()}));
     RETURN_IF_ERROR(CheckEach("slice", code_.arena(), check));
     RETURN_IF_ERROR(CheckSizes({&code_.counter_bytes()}));
     for (const proto::Kernel& kernel : code_.kernels()) {

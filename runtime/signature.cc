@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "proto/program.pb.h"
+#include "runtime/size_checks.h"
 
 namespace cinn_like {
 namespace {
@@ -39,9 +40,13 @@ class Solver {
   }
 
   void TakeTypical() {
+    std::vector<bool> free;
     for (int i = 0; i < values_.size(); ++i) {
+      free.push_back(!values_[i]);
       if (!values_[i]) values_[i] = program_.dimensions(i).typical();
     }
+    if (program_.size_checks_size() > 0)
+      values_ = MovedToFit(program_, Sizes(program_, values_), free);
   }
 
   absl::Status CheckRanks() const {
@@ -72,10 +77,9 @@ class Solver {
     Sizes sizes(program_, values_);
     for (int input = 0; input < given_.size(); ++input) {
       for (int axis = 0; axis < given_[input].shape.size(); ++axis) {
-        const proto::Size& declared = program_.inputs(input).shape(axis);
-        const std::optional<int64_t> expected = sizes.Find(declared);
+        const std::optional<int64_t> expected = sizes.Find(program_.inputs(input).shape(axis));
         if (expected == given_[input].shape[axis] || (!expected && !IsComplete())) continue;
-        return Mismatch(input, absl::StrCat("axis ", axis, " differs", Causes(declared)));
+        return WrongExtent({input, axis}, expected);
       }
     }
     for (int i = 0; i < values_.size(); ++i) {
@@ -134,27 +138,37 @@ class Solver {
   absl::Status CheckLimits(int index) const {
     const proto::Dimension& dimension = program_.dimensions(index);
     const int64_t value = values_[index].value_or(dimension.typical());
+    const auto refuse = [&](const std::string& node, const auto&... rule) {
+      return BadInput(Describe(index), ", but must be ", rule...,
+                      node.empty() ? "" : absl::StrCat(" for node '", node, "'"));
+    };
+    if (value < dimension.min() && dimension.min() > 0 && dimension.max() >= kMaxElements)
+      return refuse(dimension.min_node(), "at least ", dimension.min());
     if (value < dimension.min() || value > dimension.max()) {
-      return BadInput(Describe(index), ", but must be from ", dimension.min(), " to ",
-                      dimension.max());
+      return refuse(value < dimension.min() ? dimension.min_node() : dimension.max_node(), "from ",
+                    dimension.min(), " to ", dimension.max());
     }
     if (value % dimension.divisor() == 0) return absl::OkStatus();
-    return BadInput(Describe(index), ", but must be a multiple of ", dimension.divisor());
+    return refuse(dimension.divisor_node(), "a multiple of ", dimension.divisor());
   }
 
-  // Describes the dimensions that `size` depends on.
-  std::string Causes(const proto::Size& size) const {
-    std::vector<bool> used(program_.formulas_size() + 1);
-    used[size.formula()] = true;
-    std::string text;
-    for (int number = size.formula(); number > 0; --number) {
-      if (!used[number]) continue;
-      const Formula& formula = program_.formulas(number - 1);
-      used[formula.a().formula()] = used[formula.b().formula()] = true;
-      if (formula.op() == Formula::DIMENSION)
-        absl::StrAppend(&text, "; ", Describe(formula.dimension()));
+  std::string NodeThatTied(Axis at) const {
+    const proto::TensorSpec& input = program_.inputs(at.input);
+    return at.axis < input.tied_by_size() ? input.tied_by(at.axis) : "";
+  }
+
+  absl::Status WrongExtent(Axis at, std::optional<int64_t> expected) const {
+    const proto::TensorSpec& input = program_.inputs(at.input);
+    std::string node = NodeThatTied(at);
+    std::string causes;
+    for (int dimension : DimensionsOf(program_, input.shape(at.axis))) {
+      absl::StrAppend(&causes, "; ", Describe(dimension));
+      if (node.empty() && sources_[dimension]) node = NodeThatTied(*sources_[dimension]);
     }
-    return text;
+    if (node.empty() || !expected)
+      return Mismatch(at.input, absl::StrCat("axis ", at.axis, " differs", causes));
+    return BadInput("input '", input.name(), "' is ", given_[at.input].TypeString(), ", but node '",
+                    node, "' needs size ", *expected, " on its axis ", at.axis, causes);
   }
 
   absl::Status Mismatch(int input, absl::string_view detail) const {
@@ -205,11 +219,19 @@ absl::StatusOr<Sizes> SizesForShapes(const proto::Program& program,
   RETURN_IF_ERROR(solver.Fix(fixed));
   RETURN_IF_ERROR(solver.CheckRanks());
   while (solver.SolveAxes()) continue;
-  return solver.Finish();
+  ASSIGN_OR_RETURN(Sizes sizes, solver.Finish());
+  RETURN_IF_ERROR(RunSizeChecks(program, sizes));
+  return sizes;
 }
 
 absl::StatusOr<Sizes> SizesForInputs(const proto::Program& program, const NamedTensors& inputs,
                                      const NamedSizes& fixed) {
+  for (const NamedTensor& input : inputs) {
+    if (std::ranges::count(program.default_inputs(), input.name) == 0) continue;
+    return BadInput("input '", input.name,
+                    "' is compiled in with its default value; to give it, compile the model with "
+                    "that name in --as_inputs");
+  }
   std::vector<std::string> names;
   for (const proto::TensorSpec& input : program.inputs()) names.push_back(input.name());
   const auto type_of = [&](int i) { return TypeString(program, program.inputs(i)); };

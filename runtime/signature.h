@@ -21,12 +21,14 @@ class TensorSpec;
 // Dimensions by name.
 using NamedSizes = std::map<std::string, int64_t>;
 
-// The sizes in `fixed`, and the typical ones for other dimensions.
+// The sizes in `fixed`, and for other dimensions the typical ones, or the nearest that pass the
+// program's checks.
 absl::StatusOr<Sizes> TypicalSizes(const proto::Program& program, const NamedSizes& fixed = {});
 
 // The sizes in `fixed`, and those that the inputs' shapes imply. `given` is in the program's order,
 // and its types are only for messages. Fails, naming the tensor and the axis, if a shape does not
-// fit or a size is outside its dimension's limits; and if nothing decides some dimension.
+// fit, a size is outside its dimension's limits or breaks a check; and if nothing decides some
+// dimension.
 absl::StatusOr<Sizes> SizesForShapes(const proto::Program& program,
                                      absl::Span<const TensorSpec> given,
                                      const NamedSizes& fixed = {});

@@ -114,6 +114,12 @@ absl::StatusOr<int64_t> Sizes::Get(absl::string_view what, const proto::Size& si
   return *value;
 }
 
+bool IsDimension(const proto::Program& program, const proto::Size& size, int dimension) {
+  if (size.formula() == 0 || size.constant() != 0) return false;
+  const Formula& formula = program.formulas(size.formula() - 1);
+  return formula.op() == Formula::DIMENSION && formula.dimension() == dimension;
+}
+
 std::string ToString(const proto::Program& program, const proto::Size& size) {
   return Print(program, size, /*depth=*/6, /*is_factor=*/false);
 }

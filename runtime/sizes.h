@@ -39,6 +39,9 @@ class Sizes {
   std::vector<std::optional<int64_t>> formulas_;
 };
 
+// Whether `size` is plainly the dimension of that index.
+bool IsDimension(const proto::Program& program, const proto::Size& size, int dimension);
+
 // Such as "2*n + 1", with what is deeply nested left out.
 std::string ToString(const proto::Program& program, const proto::Size& size);
 

@@ -78,6 +78,10 @@ const cinn_like_spec* SpecAt(const std::deque<cinn_like_program::Spec>& specs, i
   return index >= 0 && index < std::ssize(specs) ? &specs[index].exposed : nullptr;
 }
 
+const char* TextAt(const google::protobuf::RepeatedPtrField<std::string>& texts, int32_t index) {
+  return index >= 0 && index < texts.size() ? texts[index].c_str() : nullptr;
+}
+
 }  // namespace
 
 cinn_like_program::Spec::Spec(const cinn_like::proto::Program& code,
@@ -178,4 +182,13 @@ const cinn_like_spec* cinn_like_input(const cinn_like_program* program, int32_t 
 
 const cinn_like_spec* cinn_like_output(const cinn_like_program* program, int32_t index) {
   return program != nullptr ? SpecAt(program->outputs, index) : nullptr;
+}
+
+const char* cinn_like_default_input(const cinn_like_program* program, int32_t index) {
+  return program != nullptr ? TextAt(program->programs.front().code.default_inputs(), index)
+                            : nullptr;
+}
+
+const char* cinn_like_warning(const cinn_like_program* program, int32_t index) {
+  return program != nullptr ? TextAt(program->programs.front().code.warnings(), index) : nullptr;
 }

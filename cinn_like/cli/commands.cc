@@ -17,8 +17,10 @@
 #include "cinn_like/cli/present.h"
 #include "cinn_like/cli/progress.h"
 #include "cinn_like/cli/timeline.h"
+#include "cinn_like/cli/words.h"
 #include "cinn_like/compile.h"
 #include "cinn_like/compile_model.h"
+#include "hlir/model_notes.h"
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
 #include "hlir/source_files.h"
@@ -57,13 +59,16 @@ std::vector<TensorSpec> SpecsOfInputs(const Graph& graph) {
 // One command, step by step.
 class Job {
  public:
-  explicit Job(const Invocation& invocation) : flags_(invocation) {}
+  explicit Job(const Invocation& invocation) : flags_(invocation) {
+    flags_.invents_inputs = executes() && flags_.inputs.empty();
+  }
 
   absl::Status Run() {
     RETURN_IF_ERROR(CheckDestinations(flags_));
     const SourceFiles sources;
     RETURN_IF_ERROR(absl::EndsWithIgnoreCase(flags_.model, ".cinn") ? ReadPrograms() : ReadGraph());
     RETURN_IF_ERROR(CheckDestinationsSpareSources(flags_));
+    if (graph_) ShowWarnings();
     if (flags_.opens_device) RETURN_IF_ERROR(OpenDevice());
     if (executes()) RETURN_IF_ERROR(BindInputs());
     if (flags_.device != Device::kReference) RETURN_IF_ERROR(Build());
@@ -110,6 +115,12 @@ class Job {
     return executes() ? Within(flags_.model, RequireSizes(*graph_)) : absl::OkStatus();
   }
 
+  void ShowWarnings() const {
+    for (const std::string& warning : graph_->notes().warnings)
+      std::cerr << "cinn_like: warning: " << Shown(absl::StrCat(flags_.model, ": ", warning))
+                << "\n";
+  }
+
   absl::Status ReadPrograms() {
     ASSIGN_OR_RETURN(programs_, LoadPrograms(flags_.model));
     if (flags_.check || flags_.device == Device::kReference) {
@@ -127,7 +138,7 @@ class Job {
     if (programs_.size() < flags_.targets.size() || (!flags_.dims.empty() && !takes_sizes) ||
         !flags_.open_dims.empty() || flags_.numerics != Numerics::kDefault || flags_.precision ||
         flags_.tf32 || !flags_.libraries || flags_.controls.ChangesThePlan() ||
-        !flags_.controls.dump_ir.empty()) {
+        !flags_.controls.dump_ir.empty() || !flags_.as_inputs.empty()) {
       return BadInput(flags_.model, ": it is compiled already, for ",
                       absl::StrJoin(targets, " and "),
                       "; flags that steer the compiler, such as --dims, --precision and --keep, "

@@ -44,6 +44,10 @@ DEFINE_string(inputs, "",
               "=PATH\nAn .npz or .safetensors file, a folder of ONNX input_N.pb files, "
               "or\nname=file.npy,... The model is specialised to their shapes. A run without\nthem "
               "takes seeded random values.");
+DEFINE_string(
+    as_inputs, "",
+    "=NAME,...\nONNX inputs whose default values are not to be compiled in, so that each\n"
+    "run gives them. Those in --inputs count too.");
 DEFINE_string(outputs, "",
               "=FILE.npz\nWrite each output under its name; bfloat16 is written as float32.");
 DEFINE_bool(check, false,
@@ -115,8 +119,8 @@ struct CommandInfo {
 };
 
 constexpr absl::string_view kCommonFlags =
-    "inputs target device dims numerics precision tf32 libraries tune reserved_sms cache_dir keep "
-    "disable fusion schedule report html dot dump_dir dump_ir";
+    "inputs as_inputs target device dims numerics precision tf32 libraries tune reserved_sms "
+    "cache_dir keep disable fusion schedule report html dot dump_dir dump_ir";
 constexpr std::array<CommandInfo, 4> kCommands = {{
     {Command::kCompile, "compile",
      "Compile a model to kernels for a GPU or a CPU. This needs no GPU.",

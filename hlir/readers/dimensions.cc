@@ -138,15 +138,6 @@ absl::StatusOr<Substitution> BindDimensions(const std::vector<Dimension>& dimens
   return sizes;
 }
 
-std::vector<const Atom*> SymbolsOf(Expr expr) {
-  std::vector<const Atom*> symbols;
-  for (const auto& [coefficient, atom] : expr.addends()) {
-    if (atom->kind == Atom::kSymbol) symbols.push_back(atom);
-    symbols.insert(symbols.end(), atom->symbols.begin(), atom->symbols.end());
-  }
-  return symbols;
-}
-
 absl::StatusOr<Shape> InferMissingExtent(Shape shape, const Type& from) {
   const int64_t missing = std::count(shape.begin(), shape.end(), Expr(-1));
   if (missing == 0) return shape;
@@ -169,7 +160,9 @@ absl::StatusOr<Shape> InferMissingExtent(Shape shape, const Type& from) {
     }
   }
   *std::find(shape.begin(), shape.end(), Expr(-1)) = Product(numerator) / denominator;
-  if (Product(shape) != from.elements()) return misfit;
+  // Whether open sizes fit is for the reshape to find.
+  if (StaticShape(from.shape) && StaticShape(shape) && Product(shape) != from.elements())
+    return misfit;
   return shape;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "hlir/expr_sizes.h"
 #include "hlir/op.h"
 #include "hlir/readers/read_model.h"
 
@@ -25,10 +26,8 @@ absl::StatusOr<Substitution> BindDimensions(const std::vector<Dimension>& dimens
                                             const std::vector<op::Parameter>& inputs,
                                             const ReadOptions& options);
 
-// The symbols in `expr`. One may come more than once.
-std::vector<const Atom*> SymbolsOf(Expr expr);
-
-// Replaces a -1 in `shape`, if it has one, so that it holds the elements of `from`.
+// Replaces a -1 in `shape`, if it has one, so that it holds the elements of `from` at the sizes
+// where any extent would.
 absl::StatusOr<Shape> InferMissingExtent(Shape shape, const Type& from);
 
 }  // namespace cinn_like

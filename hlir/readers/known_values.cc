@@ -82,7 +82,7 @@ absl::StatusOr<Shape> KnownValues::ExtentsOf(NodeId id) {
   const std::optional<Numbers> numbers = NumbersOf(id);
   Shape extents;
   for (const SymbolicNumber& number : numbers.value_or(Numbers{})) {
-    if (number.denominator == 1) extents.push_back(number.numerator);
+    if (number.is_whole()) extents.push_back(number.numerator);
   }
   if (numbers && extents.size() == numbers->size()) return extents;
   return BadInput("it is not a short list of whole numbers");

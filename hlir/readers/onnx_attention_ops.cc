@@ -13,7 +13,8 @@ namespace {
 Value SplitHeads(OnnxCall& call, Value x, absl::string_view attribute) {
   const int64_t heads = call.Int(attribute, 0);
   const Shape shape = x.shape();
-  if (x.rank() == 3 && heads > 0 && ProvablyDivisible(shape[2], heads)) {
+  if (x.rank() == 3 && heads > 0 &&
+      RequireEqual(call.builder(), shape[2] / heads * heads, shape[2])) {
     return Reshape(x, {shape[0], shape[1], heads, shape[2] / heads});
   }
   return call.builder().Fail(BadInput("cannot split ", x.type().ToString(), " into the ", heads,
@@ -27,10 +28,10 @@ Value Heads(OnnxCall& call, int index, absl::string_view attribute) {
   const Value x = call.Input(index);
   if (x.rank() != 4) return SwapHeadsAndLength(SplitHeads(call, x, attribute));
   const std::optional<int64_t> heads = call.Attribute<int64_t>(attribute);
-  if (heads && x.shape()[1] != *heads) {
+  if (heads && !RequireEqual(call.builder(), x.shape()[1], *heads)) {
     call.Fail("'", attribute, "' is ", *heads, ", but input ", index, " is ", x.type().ToString());
   }
-  return x;
+  return heads ? Fitted(x, 1, *heads) : x;
 }
 
 Value AfterPast(OnnxCall& call, int index, Value x) {
@@ -39,6 +40,7 @@ Value AfterPast(OnnxCall& call, int index, Value x) {
 }
 
 Value ShareAmong(OnnxCall& call, Value x, Expr heads) {
+  if (!ProvablyDivisible(heads, x.shape()[1])) x = Fitted(x, 1, heads);
   const Expr own = x.shape()[1];
   if (own == heads) return x;
   if (own == 0 || !ProvablyDivisible(heads, own)) {
@@ -152,7 +154,8 @@ Values BuildRotaryEmbedding(OnnxCall& call) {
   shape[3] = turned / 2;
   const auto factors = [&](int index) {
     const std::optional<Value> positions = call.OptionalInput(3);
-    const Value table = positions ? Gather(call.Input(index), *positions, 0) : call.Input(index);
+    const Value table = Fitted(
+        positions ? Gather(call.Input(index), *positions, 0) : call.Input(index), 2, shape[3]);
     if (table.rank() != 3 || table.shape()[2] != shape[3]) {
       call.Fail("input ", index, " is ", call.Input(index).type().ToString(),
                 ", but each position needs ", shape[3].ToString(), " angles");
@@ -178,11 +181,14 @@ Values BuildRotaryEmbedding(OnnxCall& call) {
 Values BuildTensorScatter(OnnxCall& call) {
   Builder& b = call.builder();
   const Value cache = call.Input(0);
-  const Value update = call.Input(1);
+  Value update = call.Input(1);
   const bool circular = call.Choice("mode", {"linear", "circular"}) == 1;
   const std::optional<int> axis = NormalizeAxis(cache, call.Int("axis", -2), cache.rank());
   if (!axis) return {};
   const Shape shape = cache.shape();
+  for (int other = 0; other < cache.rank(); ++other) {
+    if (other != *axis) update = Fitted(update, other, shape[other]);
+  }
   Shape others = update.shape();
   const Expr count = *axis < others.size() ? std::exchange(others[*axis], shape[*axis]) : 0;
   if (*axis == 0 || others != shape || ProvablyLess(shape[*axis], count)) {

@@ -4,9 +4,10 @@
 #include <functional>
 #include <map>
 #include <queue>
+#include <set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "hlir/readers/dimensions.h"
@@ -86,6 +87,26 @@ absl::StatusOr<std::vector<OnnxDeclaration::Extent>> DeclaredShape(const OnnxDec
   return BadInput("input '", input.name, "' has no declared shape; give a tensor with --inputs");
 }
 
+// An input with a default value is one only for a caller who gives it. For all others it is a
+// constant, which the compiler can fold and lay out.
+absl::StatusOr<std::vector<OnnxDeclaration>> TakenInputs(const OnnxModel& model,
+                                                         const ReadOptions& options) {
+  std::set<std::string> given = options.as_inputs;
+  if (options.inputs != nullptr) {
+    for (const NamedTensor& input : *options.inputs) given.insert(input.name);
+  }
+  std::vector<OnnxDeclaration> taken = model.inputs;
+  for (const OnnxDeclaration& input : model.inputs_with_defaults) {
+    if (given.contains(input.name)) taken.push_back(input);
+  }
+  for (const OnnxDeclaration& input : taken) given.erase(input.name);
+  for (const std::string& name : options.as_inputs) {
+    if (given.contains(name))
+      return BadInput("--as_inputs names '", name, "', but the model lists no such input");
+  }
+  return taken;
+}
+
 absl::StatusOr<std::vector<op::Parameter>> BindInputs(const OnnxModel& model,
                                                       const ReadOptions& options) {
   std::vector<op::Parameter> inputs;
@@ -97,7 +118,8 @@ absl::StatusOr<std::vector<op::Parameter>> BindInputs(const OnnxModel& model,
     if (is_new) dimensions.push_back({found->second});
     return found->second;
   };
-  for (const OnnxDeclaration& input : model.inputs) {
+  ASSIGN_OR_RETURN(const std::vector<OnnxDeclaration> declared, TakenInputs(model, options));
+  for (const OnnxDeclaration& input : declared) {
     RETURN_IF_ERROR(CheckPublicName(input.name));
     if (input.element_type == 0) return BadInput("input '", input.name, "' is not a tensor");
     const absl::StatusOr<DType> dtype = OnnxElementType(input.element_type);
@@ -125,13 +147,6 @@ absl::StatusOr<std::vector<op::Parameter>> BindInputs(const OnnxModel& model,
   return inputs;
 }
 
-OnnxInputs Restricted(OnnxInputs inputs, const Restriction& restriction) {
-  for (op::Parameter& input : inputs.parameters) {
-    for (Expr& extent : input.type.shape) extent = Restricted(extent, restriction);
-  }
-  return inputs;
-}
-
 // Makes the input `name` a constant, if its value is given. Returns whether it is.
 absl::StatusOr<bool> FixInput(const std::string& name, const ReadOptions& options,
                               OnnxInputs& inputs) {
@@ -149,88 +164,81 @@ absl::StatusOr<bool> FixInput(const std::string& name, const ReadOptions& option
   return true;
 }
 
-// Reads the model again whenever a node shows that it needs more of the inputs than they declare.
+// Reads the model again whenever its nodes show that they need more of the inputs than those
+// declare.
 class Importer {
  public:
-  Importer(const OnnxModel& model, std::vector<const OnnxNode*> nodes, OnnxInputs inputs)
-      : model_(model), nodes_(std::move(nodes)), inputs_(std::move(inputs)) {}
+  Importer(const OnnxModel& model, std::vector<const OnnxNode*> nodes, OnnxInputs inputs,
+           const ReadOptions& options)
+      : model_(model),
+        nodes_(std::move(nodes)),
+        inputs_(std::move(inputs)),
+        options_(options),
+        requirements_(/*dimensions_stretch=*/!options.invents_inputs) {}
 
-  absl::StatusOr<Graph> Import(const ReadOptions& options) {
+  absl::StatusOr<Graph> Import() {
     while (true) {
+      const size_t settled = requirements_.settled_count();
       OnnxTranslation attempt = Translate(nodes_, inputs_);
-      if (attempt.graph.ok()) {
-        const auto is_fixed = [&](const NamedTensor& x) { return inputs_.fixed.contains(x.name); };
-        if (options.inputs != nullptr) std::erase_if(*options.inputs, is_fixed);
-        return std::move(attempt.graph);
-      }
-      if (effort_ > kMostEffort) return OutOfEffort(attempt);
+      if (effort_ > kMostImportEffort)
+        return attempt.graph.ok() ? Finish(attempt) : OutOfEffort(attempt);
       if (attempt.wanted_input) {
-        ASSIGN_OR_RETURN(const bool fixed, FixInput(*attempt.wanted_input, options, inputs_));
+        ASSIGN_OR_RETURN(const bool fixed, FixInput(*attempt.wanted_input, options_, inputs_));
         if (!fixed) return attempt.graph.status();
-      } else if (const std::optional<Restriction> restriction = FindRestriction(attempt)) {
-        inputs_ = Restricted(inputs_, *restriction);
-      } else {
-        return effort_ > kMostEffort ? OutOfEffort(attempt) : WithAdvice(attempt);
+      } else if (!RestrictInputs(requirements_.all(), options_.open, inputs_.parameters, notes_,
+                                 effort_) &&
+                 requirements_.settled_count() == settled) {
+        return attempt.graph.ok() ? Finish(attempt) : WithAdvice(attempt);
       }
     }
   }
 
  private:
-  // Over all readings, of which each node may ask for dozens.
-  static constexpr int64_t kMostEffort = 10 * kMaxOps;
-
   static absl::Status OutOfEffort(const OnnxTranslation& failed) {
     return BadInput(failed.graph.status().message(),
                     "; working out what the model needs of its inputs passed the limit of ",
-                    kMostEffort, " ops, so give the dimensions sizes with --dims");
+                    kMostImportEffort, " ops, so give the dimensions sizes with --dims");
   }
 
   OnnxTranslation Translate(absl::Span<const OnnxNode* const> nodes, const OnnxInputs& inputs) {
-    OnnxTranslation translation = TranslateOnnx(model_, nodes, inputs);
+    OnnxTranslation translation = TranslateOnnx(model_, nodes, inputs, requirements_);
     effort_ += translation.effort;
     return translation;
   }
 
-  bool Mends(const Restriction& restriction, const OnnxTranslation& failed) {
-    if (restriction.empty() || effort_ > kMostEffort) return false;
-    const auto nodes = absl::MakeConstSpan(nodes_).subspan(0, failed.nodes_built + 1);
-    return Translate(nodes, Restricted(inputs_, restriction)).nodes_built > failed.nodes_built;
-  }
-
-  std::optional<Restriction> FindRestriction(const OnnxTranslation& failed) {
-    for (Restriction guess : GuessRestrictions(failed.shapes)) {
-      if (!Mends(guess, failed)) continue;
-      for (size_t i = guess.size(); i-- > 0;) {
-        Restriction milder = guess;
-        milder.erase(milder.begin() + static_cast<int64_t>(i));
-        if (Mends(milder, failed)) guess = std::move(milder);
-      }
-      if (guess.size() > 1) return guess;
-      for (const auto& multiple : MultiplesInsteadOf(guess[0])) {
-        if (Mends({multiple}, failed)) return Restriction{multiple};
-      }
-      return guess;
+  absl::StatusOr<Graph> Finish(OnnxTranslation& last) {
+    const auto is_fixed = [&](const NamedTensor& x) { return inputs_.fixed.contains(x.name); };
+    if (options_.inputs != nullptr) std::erase_if(*options_.inputs, is_fixed);
+    notes_.checks.assign(requirements_.all().begin(), requirements_.all().end());
+    notes_.warnings = std::move(last.warnings);
+    for (const OnnxDeclaration& input : model_.inputs_with_defaults) {
+      const auto& taken = inputs_.parameters;
+      if (std::ranges::count(taken, input.name, &op::Parameter::name) == 0 &&
+          !inputs_.fixed.contains(input.name) && CheckPublicName(input.name).ok())
+        notes_.default_inputs.push_back(input.name);
     }
-    return std::nullopt;
+    last.graph->SetNotes(std::move(notes_));
+    return std::move(last.graph);
   }
 
   // Points to --dims if the node that failed works for some sizes.
   absl::Status WithAdvice(const OnnxTranslation& failed) {
     const absl::Status& error = failed.graph.status();
     if (absl::StrContains(error.message(), "--dims")) return error;
-    for (int64_t size : {kTypicalExtent, int64_t{1}}) {
-      Restriction sizes;
-      absl::flat_hash_set<const Atom*> seen;
-      for (const Shape& shape : failed.shapes) {
-        for (Expr extent : shape) {
-          for (const Atom* symbol : SymbolsOf(extent)) {
-            if (seen.insert(symbol).second) sizes.emplace_back(Expr::Of(symbol), size);
-          }
-        }
+    const auto nodes = absl::MakeConstSpan(nodes_).subspan(0, failed.nodes_built + 1);
+    for (const bool typical : {true, false}) {
+      ExprRewriter sized([&](const Atom* atom, ExprRewriter&) -> std::optional<Expr> {
+        if (atom->kind != Atom::kSymbol) return std::nullopt;
+        return typical ? atom->hint : std::max(atom->range.min, atom->divisor);
+      });
+      OnnxInputs inputs = inputs_;
+      bool is_open = false;
+      for (op::Parameter& input : inputs.parameters) {
+        is_open |= !StaticShape(input.type.shape);
+        for (Expr& extent : input.type.shape) extent = sized(extent);
       }
-      if (Mends(sizes, failed)) {
+      if (is_open && Translate(nodes, inputs).nodes_built > failed.nodes_built)
         return BadInput(error.message(), "; give the dimensions sizes with --dims");
-      }
     }
     return error;
   }
@@ -238,6 +246,9 @@ class Importer {
   const OnnxModel& model_;
   std::vector<const OnnxNode*> nodes_;
   OnnxInputs inputs_;
+  const ReadOptions& options_;
+  SizeRequirements requirements_;
+  ModelNotes notes_;
   int64_t effort_ = 0;
 };
 
@@ -248,7 +259,7 @@ absl::StatusOr<Graph> ImportOnnx(const OnnxModel& model, const ReadOptions& opti
   RETURN_IF_ERROR(CheckSupport(nodes));
   ASSIGN_OR_RETURN(std::vector<const OnnxNode*> sorted, SortNodes(nodes));
   ASSIGN_OR_RETURN(std::vector<op::Parameter> inputs, BindInputs(model, options));
-  return Importer(model, std::move(sorted), {std::move(inputs)}).Import(options);
+  return Importer(model, std::move(sorted), {std::move(inputs)}, options).Import();
 }
 
 }  // namespace cinn_like

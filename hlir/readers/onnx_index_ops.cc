@@ -70,7 +70,7 @@ Values BuildOneHot(OnnxCall& call) {
   Builder& b = call.builder();
   Value indices = Cast(call.Input(0), kI64);
   const Expr depth = call.KnownExtent(1);
-  const Value values = call.Input(2);
+  const Value values = Fitted(call.Input(2), Shape{2});
   const int rank = indices.rank() + 1;
   const std::optional<int> axis = NormalizeAxis(indices, call.Int("axis", -1), rank);
   if (values.shape() != Shape{2})

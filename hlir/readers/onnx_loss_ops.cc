@@ -15,6 +15,7 @@ Value NegativeLogLikelihood(OnnxCall& call, Value scores) {
   Value target = call.Input(1);
   Shape shape = scores.shape();
   if (shape.size() >= 2) shape.erase(shape.begin() + 1);
+  target = Fitted(target, shape);
   if (scores.rank() < 2 || target.shape() != shape || !IsInteger(target.dtype())) {
     return b.Fail(BadInput("the targets ", target.type().ToString(), " do not fit ",
                            call.Input(0).type().ToString()));

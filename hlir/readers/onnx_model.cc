@@ -222,7 +222,8 @@ absl::StatusOr<OnnxModel> TakeModel(onnx::ModelProto& proto, const std::string& 
     model.initializers.emplace(sparse.values().name(), BadInput("sparse data is not supported"));
   }
   for (const onnx::ValueInfoProto& input : graph.input()) {
-    if (!model.initializers.contains(input.name())) model.inputs.push_back(ToDeclaration(input));
+    const bool has_default = model.initializers.contains(input.name());
+    (has_default ? model.inputs_with_defaults : model.inputs).push_back(ToDeclaration(input));
   }
   for (const auto& output : graph.output()) model.outputs.push_back(ToDeclaration(output));
   for (onnx::NodeProto& node : *graph.mutable_node()) model.nodes.push_back(ToNode(node, external));

@@ -59,8 +59,9 @@ struct OnnxDeclaration {
 
 struct OnnxModel {
   int64_t opset = 0;
-  // Without those that have an initializer.
+  // Without those that have an initializer, which is then their default value.
   std::vector<OnnxDeclaration> inputs;
+  std::vector<OnnxDeclaration> inputs_with_defaults;
   std::vector<OnnxDeclaration> outputs;
   std::map<std::string, absl::StatusOr<Tensor>> initializers;
   std::vector<OnnxNode> nodes;

@@ -62,9 +62,9 @@ Values BuildRmsNormalization(OnnxCall& call) {
 
 // A vector with one element for each channel, shaped to broadcast against `x` and in its type.
 Value PerChannel(OnnxCall& call, int index, Value x) {
-  const Value vector = call.Input(index);
   Shape shape(std::max(x.rank() - 1, 1), 1);
   if (x.rank() > 1) shape[0] = x.shape()[1];
+  const Value vector = Fitted(call.Input(index), Shape{shape[0]});
   if (vector.shape() != Shape{shape[0]}) {
     call.Fail("input ", index, " is ", vector.type().ToString(), ", but ",
               call.Input(0).type().ToString(), " has ", shape[0].ToString(), " channels");
@@ -114,7 +114,7 @@ Values BuildGroupNormalization(OnnxCall& call) {
   StashType(call);
   if (!HasChannels(call, x)) return {};
   Shape shape = x.shape();
-  if (groups < 1 || !ProvablyDivisible(shape[1], groups)) {
+  if (groups < 1 || !RequireEqual(call.builder(), shape[1] / groups * groups, shape[1])) {
     return call.Fail("cannot split the channels of ", x.type().ToString(), " into ", groups,
                      " groups");
   }

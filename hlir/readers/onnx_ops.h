@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/types/span.h"
+#include "hlir/fitting_ops.h"
 #include "hlir/ops.h"
 #include "hlir/readers/onnx_call.h"
 

@@ -17,7 +17,9 @@ Value Spread(OnnxCall& call, Value parameter, Value x) {
   Shape expected = x.shape();
   const Expr extent = expected[*axis];
   if (block > 0) expected[*axis] = CeilDiv(extent, block);
-  if (parameter.shape() != (block > 0 ? expected : Shape{extent})) {
+  if (block <= 0) expected = {extent};
+  parameter = Fitted(parameter, expected);
+  if (parameter.shape() != expected) {
     call.Fail(parameter.type().ToString(), " does not fit axis ", *axis, " of ",
               x.type().ToString(), block > 0 ? absl::StrCat(" in blocks of ", block) : "");
   }

@@ -16,7 +16,7 @@ Values BuildConcat(OnnxCall& call) {
 Values BuildExpand(OnnxCall& call) {
   const Value x = call.Input(0);
   const Shape sizes = call.Require(call.KnownExtents(1), "a shape");
-  const absl::StatusOr<Shape> shape = BroadcastShapes(x.shape(), sizes);
+  const absl::StatusOr<Shape> shape = BroadcastShapes(call.builder(), x.shape(), sizes);
   return shape.ok() ? Values{BroadcastTo(x, *shape)} : call.Fail(shape.status().message());
 }
 
@@ -51,7 +51,7 @@ Values BuildSqueeze(OnnxCall& call) {
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Expr extent = x.shape()[axis];
-    if (named[axis] && extent != 1) {
+    if (named[axis] && !RequireEqual(call.builder(), extent, 1)) {
       return call.Fail("axis ", axis, " of ", x.type().ToString(), " is not of size 1");
     }
     if (axes.empty() && !extent.is_constant() && !ProvablyLess(1, extent)) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "hlir/readers/onnx_ops.h"
+#include "hlir/readers/size_arithmetic.h"
 #include "hlir/readers/symbolic_number.h"
 
 namespace cinn_like {
@@ -37,8 +38,11 @@ Values BuildPad(OnnxCall& call) {
   const std::optional<Value> given = call.OptionalInput(2);
   const Value fill = given ? *given : ScalarLike(x, call.opset() < 11 ? call.Float("value", 0) : 0);
   for (size_t i = 0; i < axes.size(); ++i) {
+    const std::optional<int> axis = NormalizeAxis(x, axes[i], x.rank());
+    if (!axis) break;
     const Expr before = pads[i];
-    const Expr after = pads[i + axes.size()];
+    const Expr so_far = x.shape()[*axis] + before;
+    const Expr after = WithHalvesJoined(so_far + pads[i + axes.size()]) - so_far;
     if (mode == "constant") {
       // Padding comes first, since the other end may remove more than x has.
       x = Pad(x, axes[i], Max(before, 0), Max(after, 0), fill);
@@ -46,8 +50,7 @@ Values BuildPad(OnnxCall& call) {
       continue;
     }
     x = Pad(x, axes[i], Min(before, 0), Min(after, 0), fill);
-    const std::optional<int> axis = NormalizeAxis(x, axes[i], x.rank());
-    if (axis && (Max(before, 0) != 0 || Max(after, 0) != 0)) {
+    if (!call.failed() && (Max(before, 0) != 0 || Max(after, 0) != 0)) {
       x = PadFromItself(x, *axis, Max(before, 0), Max(after, 0), mode);
     }
   }
@@ -82,6 +85,9 @@ Value SliceClamped(Value x, int axis, Expr start, Expr end, int64_t step) {
     // Beyond the largest extent all numbers act alike; "to the end" is often written as 2^63 - 1.
     if (ProvablyLess(kMaxElements, bound)) return highest;
     if (ProvablyLess(bound, -kMaxElements)) return Min(lowest, highest);
+    // With these forms, x[:k] and x[k:] add up to x, and x[-k:] has min(k, n) elements.
+    if (step > 0 && ProvablyAtMost(0, bound)) return Min(bound, extent);
+    if (step > 0 && ProvablyLess(bound, 0)) return extent - Min(-bound, extent);
     return Min(Max(bound + extent * LessAsNumber(bound, 0), lowest), highest);
   };
   const Expr first = resolve(start, 0);
@@ -128,7 +134,7 @@ Values BuildSplit(OnnxCall& call) {
     if (call.opset() >= 18) sizes.back() = extent - sizes[0] * (count - 1);
   }
   const Expr total = std::accumulate(sizes.begin(), sizes.end(), Expr(0));
-  if (sizes.size() != count || total != extent) {
+  if (sizes.size() != count || !RequireEqual(call.builder(), total, extent)) {
     return call.Fail("cannot split axis ", *axis, " of ", x.type().ToString(), " into ", count,
                      " parts of sizes ", ToString(sizes));
   }

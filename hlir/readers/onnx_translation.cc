@@ -1,8 +1,10 @@
 #include "hlir/readers/onnx_translation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
 #include "hlir/readers/model_limits.h"
 #include "hlir/readers/onnx_ops.h"
 
@@ -10,30 +12,26 @@ namespace cinn_like {
 namespace {
 
 // Exporters invent names for the dimensions of outputs, so only sizes are compared.
-absl::Status CheckDeclaration(const OnnxDeclaration& declared, const Type& type) {
-  const auto contradiction = [&](const auto&... claim) {
-    return BadInput("is declared ", claim..., ", but is computed as ", type.ToString());
+bool HasDeclaredShape(const OnnxDeclaration& declared, const Shape& shape) {
+  const auto agrees = [](const OnnxDeclaration::Extent& claim, Expr extent) {
+    const auto* size = std::get_if<int64_t>(&claim);
+    return size == nullptr || !extent.is_constant() || extent == *size;
   };
-  if (declared.element_type != 0) {
-    ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(declared.element_type));
-    if (dtype != type.dtype) return contradiction("as ", Name(dtype));
-  }
-  if (!declared.shape) return absl::OkStatus();
-  if (declared.shape->size() != type.rank()) {
-    return contradiction("with rank ", declared.shape->size());
-  }
-  for (int axis = 0; axis < type.rank(); ++axis) {
-    const auto* size = std::get_if<int64_t>(&(*declared.shape)[axis]);
-    if (size != nullptr && type.shape[axis].is_constant() && type.shape[axis] != *size) {
-      return contradiction("with size ", *size, " on axis ", axis);
-    }
-  }
-  return absl::OkStatus();
+  return !declared.shape || std::ranges::equal(*declared.shape, shape, agrees);
+}
+
+std::string DeclaredShapeText(const std::vector<OnnxDeclaration::Extent>& shape) {
+  const auto append = [](std::string* text, const OnnxDeclaration::Extent& extent) {
+    const auto* size = std::get_if<int64_t>(&extent);
+    text->append(size != nullptr ? absl::StrCat(*size) : "?");
+  };
+  return absl::StrCat("[", absl::StrJoin(shape, ", ", append), "]");
 }
 
 class Translator {
  public:
-  explicit Translator(const OnnxModel& model) : model_(model) {}
+  Translator(const OnnxModel& model, SizeRequirements& requirements)
+      : model_(model), requirements_(requirements), builder_(&requirements) {}
 
   // Notes in `progress` how far it comes.
   absl::StatusOr<Graph> Translate(absl::Span<const OnnxNode* const> nodes, const OnnxInputs& inputs,
@@ -48,7 +46,6 @@ class Translator {
     for (const OnnxNode* node : nodes) {
       if (const absl::Status added = AddNode(*node); !added.ok()) {
         progress.wanted_input = known_.wanted_input();
-        progress.shapes = ShapesAround(*node);
         return Within(node->Place(), added);
       }
       RETURN_IF_ERROR(CheckOpCount(builder_.graph().size()));
@@ -56,7 +53,8 @@ class Translator {
     }
     for (const OnnxDeclaration& output : model_.outputs) {
       RETURN_IF_ERROR(CheckPublicName(output.name));
-      RETURN_IF_ERROR(Within(absl::StrCat("output '", output.name, "'"), AddOutput(output)));
+      RETURN_IF_ERROR(
+          Within(absl::StrCat("output '", output.name, "'"), AddOutput(output, progress.warnings)));
     }
     return builder_.Build();
   }
@@ -85,6 +83,7 @@ class Translator {
       ASSIGN_OR_RETURN(inputs[i], Find(node.inputs[i]));
     }
     builder_.SetName(LabelFor(node.name));
+    requirements_.SetNode(LabelFor(node.name));
     OnnxCall call(node, std::move(inputs), builder_, known_);
     const Values results = op.build(call);
     call.RejectUnreadAttributes();
@@ -92,15 +91,28 @@ class Translator {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       if (i >= results.size()) return BadInput("has no output ", i, " for '", node.outputs[i], "'");
+      if (model_.initializers.contains(node.outputs[i]))
+        return BadInput("'", node.outputs[i], "' is defined twice");
+      for (Expr extent : results[i].shape()) requirements_.RequireNonNegative(extent);
       RETURN_IF_ERROR(Define(node.outputs[i], Folded(results[i])));
     }
     return absl::OkStatus();
   }
 
-  absl::Status AddOutput(const OnnxDeclaration& output) {
+  absl::Status AddOutput(const OnnxDeclaration& output, std::vector<std::string>& warnings) {
     ASSIGN_OR_RETURN(const Value value, Find(output.name));
     builder_.Output(output.name, value);
-    return CheckDeclaration(output, value.type());
+    const std::string computed = absl::StrCat(", but is computed as ", value.type().ToString());
+    if (output.element_type != 0) {
+      ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(output.element_type));
+      if (dtype != value.dtype()) return BadInput("is declared as ", Name(dtype), computed);
+    }
+    // Tools that change a model's inputs or nodes often leave its outputs as they were.
+    if (!HasDeclaredShape(output, value.shape())) {
+      warnings.push_back(absl::StrCat("output '", output.name, "' is declared with the shape ",
+                                      DeclaredShapeText(*output.shape), computed));
+    }
+    return absl::OkStatus();
   }
 
   // The extents that `value` holds, if it is a list of integers that open dimensions lead to.
@@ -121,22 +133,9 @@ class Translator {
     return Converted(Reshape(ExtentList(builder_, *extents), value.shape()), value.dtype());
   }
 
-  std::vector<Shape> ShapesAround(const OnnxNode& node) {
-    std::vector<Shape> shapes;
-    for (const std::string& name : node.inputs) {
-      const auto found = values_.find(name);
-      if (found == values_.end()) continue;
-      const std::optional<Shape> held = HeldExtents(found->second);
-      shapes.push_back(held && held->size() <= kMaxRank ? *held : found->second.shape());
-    }
-    return shapes;
-  }
-
   absl::Status Define(const std::string& name, Value value) {
-    if (model_.initializers.contains(name) || !values_.emplace(name, value).second) {
-      return BadInput("'", name, "' is defined twice");
-    }
-    return absl::OkStatus();
+    if (values_.emplace(name, value).second) return absl::OkStatus();
+    return BadInput("'", name, "' is defined twice");
   }
 
   // An initializer becomes a node when it is first read.
@@ -151,6 +150,7 @@ class Translator {
   }
 
   const OnnxModel& model_;
+  SizeRequirements& requirements_;
   Builder builder_;
   KnownValues known_{builder_.graph()};
   absl::flat_hash_map<std::string, Value> values_;
@@ -159,8 +159,9 @@ class Translator {
 }  // namespace
 
 OnnxTranslation TranslateOnnx(const OnnxModel& model, absl::Span<const OnnxNode* const> nodes,
-                              const OnnxInputs& inputs) {
-  Translator translator(model);
+                              const OnnxInputs& inputs, SizeRequirements& requirements) {
+  requirements.Restart();
+  Translator translator(model, requirements);
   OnnxTranslation result;
   result.graph = translator.Translate(nodes, inputs, result);
   result.effort = translator.effort() + static_cast<int64_t>(result.nodes_built);

@@ -9,6 +9,7 @@
 
 #include "hlir/graph.h"
 #include "hlir/readers/onnx_model.h"
+#include "hlir/size_requirements.h"
 
 namespace cinn_like {
 
@@ -24,14 +25,14 @@ struct OnnxTranslation {
   // The primitives built, and the arithmetic on shapes counted as more of them.
   int64_t effort = 0;
 
-  // What may help the node that failed: the value of an input, or other extents in the shapes that
-  // its operands have or hold.
+  // An input whose value would help the node that failed.
   std::optional<std::string> wanted_input;
-  std::vector<Shape> shapes;
+  std::vector<std::string> warnings;
 };
 
 // `nodes` replace the model's own. All are supported, and each comes after those that it reads.
+// What they need of open sizes goes to `requirements`, which it restarts.
 OnnxTranslation TranslateOnnx(const OnnxModel& model, absl::Span<const OnnxNode* const> nodes,
-                              const OnnxInputs& inputs);
+                              const OnnxInputs& inputs, SizeRequirements& requirements);
 
 }  // namespace cinn_like

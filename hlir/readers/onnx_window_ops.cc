@@ -4,6 +4,7 @@
 
 #include "hlir/index_ops.h"
 #include "hlir/readers/onnx_ops.h"
+#include "hlir/size_requirements.h"
 #include "hlir/window_ops.h"
 
 namespace cinn_like {
@@ -50,10 +51,16 @@ Window ForwardWindow(OnnxCall& call, const Ints& sizes, bool round_up) {
   for (size_t i = 0; i < window.size(); ++i) {
     WindowAxis& axis = window[i];
     axis.round_up = round_up && mode == AutoPad::kNotSet;
-    if (mode == AutoPad::kNotSet) continue;
     const Expr extent = call.Input(0).shape()[i + 2];
     const Expr needed = (CeilDiv(extent, axis.stride) - 1) * axis.stride + axis.span();
-    SharePadding(mode == AutoPad::kValid ? 0 : Max(needed - extent, 0), mode, axis);
+    if (mode != AutoPad::kNotSet)
+      SharePadding(mode == AutoPad::kValid ? 0 : Max(needed - extent, 0), mode, axis);
+    // An axis that is too short for one window is refused, as it is at a fixed size.
+    const Expr shortest =
+        axis.span() - axis.before - axis.after - (axis.round_up ? axis.stride - 1 : 0);
+    SizeRequirements* requirements = call.builder().requirements();
+    if (requirements != nullptr && ProvablyLess(1, shortest))
+      requirements->RequireNonNegative(extent - shortest);
   }
   return window;
 }

@@ -23,6 +23,11 @@ struct ReadOptions {
   NamedTensors* inputs = nullptr;
   // The dimensions that are not to take their default sizes.
   std::set<std::string> open;
+  // Inputs that are not to take their default values, like those that `inputs` has.
+  std::set<std::string> as_inputs;
+  // The caller will make up the inputs, so a dimension that meets another size in a broadcast takes
+  // that size, and does not stay open for the sake of a size of 1.
+  bool invents_inputs = false;
 };
 
 // Chooses the format by the extension, in any case: .onnx, or our own graph as .pb or .pbtxt.

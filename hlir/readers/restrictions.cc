@@ -1,119 +1,186 @@
 #include "hlir/readers/restrictions.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
+
+#include "hlir/expr_sizes.h"
+#include "hlir/extent_limits.h"
 
 namespace cinn_like {
 namespace {
 
-using Replacement = Restriction::value_type;
+// A dimension's divisor grows by at most this factor at once. Each remainder needs a proof.
+constexpr int64_t kLongestPeriod = 128;
+// The least size that a stack of strided windows takes leaves one element at its end. The typical
+// size should leave this many.
+constexpr int64_t kTypicalOverLeast = 32;
 
-// Each guess costs one more reading of the model.
-constexpr size_t kMostGuesses = 24;
-constexpr size_t kMostReplacements = 256;
-// A model that tells sizes apart at or below this does so to treat tiny ones specially.
-constexpr int64_t kTinyExtent = 2;
+// A requirement on one dimension. It counts sizes in units of that dimension's divisor.
+class OneDimension {
+ public:
+  OneDimension(const Atom* symbol, Expr slack, int64_t& effort)
+      : symbol_(symbol),
+        slack_(slack),
+        units_{CeilDiv(symbol->range.min, symbol->divisor).value(),
+               symbol->range.max / symbol->divisor},
+        effort_(effort) {}
 
-void AddOnce(const Replacement& replacement, Restriction& list) {
-  if (list.size() < kMostReplacements && std::ranges::find(list, replacement) == list.end())
-    list.push_back(replacement);
-}
-
-// The two ranges of a symbol in which `difference` keeps its sign, the likelier first.
-Restriction RangesThatDecide(Expr difference) {
-  if (difference.addends().size() != 1) return {};
-  const auto [coefficient, symbol] = difference.addends()[0];
-  const Expr root =
-      coefficient > 0 ? -Expr(difference.constant_part()) : difference.constant_part();
-  const Expr step = coefficient > 0 ? coefficient : -Expr(coefficient);
-  if (symbol->kind != Atom::kSymbol || !CeilDiv(root, step).valid()) return {};
-  const Range below{symbol->range.min, std::min((root / step).value(), symbol->range.max)};
-  const Range above{std::max(CeilDiv(root, step).value(), symbol->range.min), symbol->range.max};
-  Restriction ranges;
-  for (const Range& range : {below, above}) {
-    // One size alone is no range, and would hide a model's mistake.
-    if (range.min >= range.max || range == symbol->range) continue;
-    ranges.emplace_back(Expr::Of(symbol),
-                        Expr::Symbol(symbol->name, range, symbol->divisor, symbol->hint));
+  // The dimension without those sizes at its ends, or between multiples, that provably do not fit.
+  Expr Narrowest() {
+    if (FailsThroughout(units_.min, units_.max)) return Expr::Of(symbol_);
+    const int64_t period = Period();
+    const int64_t divisor = symbol_->divisor * period;
+    const int64_t least =
+        CeilDiv(FirstNotFailing(units_.min, units_.max), period).value() * divisor;
+    int64_t most = FirstNotFailing(units_.max, units_.min) / period * divisor;
+    // No tensor comes near the end of an unbounded range, so that end is not worth moving.
+    if (most > kMaxElements / 2) most = symbol_->range.max;
+    if (least > most ||
+        (period == 1 && least <= units_.min * divisor && most >= units_.max * divisor))
+      return Expr::Of(symbol_);
+    const int64_t hint = least > symbol_->range.min
+                             ? std::max(symbol_->hint, least * kTypicalOverLeast)
+                             : symbol_->hint;
+    return Expr::Symbol(symbol_->name, {least, most}, divisor,
+                        CeilDiv(hint, divisor).value() * divisor);
   }
-  if (below.max <= kTinyExtent) std::ranges::reverse(ranges);
-  return ranges;
-}
 
-// Adds the ranges that would resolve each minimum and maximum in `extent`.
-void FindRanges(Expr extent, Restriction& all, Restriction& likely) {
-  for (const auto& [coefficient, atom] : extent.addends()) {
-    if (atom->kind == Atom::kSymbol) continue;
-    FindRanges(atom->a, all, likely);
-    FindRanges(atom->b, all, likely);
-    if (atom->kind != Atom::kMin && atom->kind != Atom::kMax) continue;
-    const Restriction ranges = RangesThatDecide(atom->a - atom->b);
-    for (const Replacement& range : ranges) AddOnce(range, all);
-    if (!ranges.empty()) AddOnce(ranges[0], likely);
+ private:
+  bool FailsAt(Expr units) {
+    effort_ += CountOperations(slack_);
+    const Expr slack = Substitution{{Expr::Of(symbol_), units * symbol_->divisor}}(slack_);
+    return slack.valid() && ProvablyLess(slack, 0);
   }
-}
 
-// A size of 1 is left out, since it would make anything broadcast.
-std::optional<Replacement> Equate(Expr a, Expr b) {
-  for (const auto& [symbol, other] : {std::pair(b, a), std::pair(a, b)}) {
-    if (symbol.atom() != nullptr && symbol.atom()->kind == Atom::kSymbol && other.valid() &&
-        !other.DependsOn(symbol) && !ProvablyAtMost(other, 1) &&
-        other.range().min >= symbol.range().min && other.divisor() % symbol.divisor() == 0 &&
-        (other.range().max <= symbol.range().max || symbol.range().max >= kMaxElements)) {
-      return Replacement(symbol, other);
+  bool FailsThroughout(int64_t one_end, int64_t other_end) {
+    return FailsAt(Expr::Symbol("", {std::min(one_end, other_end), std::max(one_end, other_end)}));
+  }
+
+  // Going from one end of the range towards the other, where not all can fail.
+  int64_t FirstNotFailing(int64_t from, int64_t towards) {
+    if (!FailsAt(from)) return from;
+    int64_t failing = from;
+    while (std::abs(towards - failing) > 1) {
+      const int64_t middle = std::midpoint(failing, towards);
+      (FailsThroughout(from, middle) ? failing : towards) = middle;
+    }
+    return towards;
+  }
+
+  // A number whose multiples alone can fit.
+  int64_t Period() {
+    int64_t period = 0;
+    const int64_t last = std::min(units_.max, units_.min + kLongestPeriod);
+    for (int64_t units = units_.min; units <= last && period != 1; ++units) {
+      if (!FailsAt(units)) period = std::gcd(period, units);
+    }
+    if (period == 0 || period > kLongestPeriod) return 1;
+    const Expr multiple = Expr::Symbol("", {units_.min / period, units_.max / period}) * period;
+    for (int64_t remainder = 1; remainder < period; ++remainder) {
+      if (!FailsAt(multiple + remainder)) return 1;
+    }
+    return period;
+  }
+
+  const Atom* symbol_;
+  const Expr slack_;
+  const Range units_;
+  int64_t& effort_;
+};
+
+class InputRestriction {
+ public:
+  InputRestriction(const std::set<std::string>& kept, std::vector<op::Parameter>& inputs,
+                   ModelNotes& notes, int64_t& effort)
+      : kept_(kept), inputs_(inputs), notes_(notes), effort_(effort) {
+    for (const op::Parameter& input : inputs) {
+      for (Expr extent : input.type.shape) {
+        for (const Atom* symbol : SymbolsOf(extent)) ranks_.emplace(symbol->name, ranks_.size());
+      }
     }
   }
-  return std::nullopt;
-}
 
-// Adds the equalities between extents of `a` and `b`. Those that broadcasting needs are likely.
-void FindEqualities(const Shape& a, const Shape& b, Restriction& all, Restriction& likely) {
-  for (size_t i = 0; i < a.size(); ++i) {
-    for (size_t j = 0; j < b.size(); ++j) {
-      const std::optional<Replacement> equality = Equate(a[i], b[j]);
-      if (equality) AddOnce(*equality, a.size() - i == b.size() - j ? likely : all);
+  void Meet(const SizeRequirement& requirement) {
+    if (requirement.equal && Equate(Current(requirement.equal->first),
+                                    Current(requirement.equal->second), requirement.node)) {
+      return;
     }
+    const Expr slack = Current(requirement.slack);
+    const std::vector<const Atom*> symbols = SymbolsOf(slack);
+    if (symbols.empty() || std::ranges::count(symbols, symbols[0]) != std::ssize(symbols)) return;
+    const Atom& old = *symbols[0];
+    const Expr narrowed = OneDimension(&old, slack, effort_).Narrowest();
+    if (narrowed.atom() == &old) return;
+    if (narrowed.is_constant()) tied_by_[old.name] = requirement.node;
+    replacements_[&old] = narrowed;
+    DimensionCauses& causes = notes_.causes[old.name];
+    if (narrowed.range().min != old.range.min) causes.min = requirement.node;
+    if (narrowed.range().max != old.range.max) causes.max = requirement.node;
+    if (narrowed.divisor() != old.divisor) causes.divisor = requirement.node;
   }
-}
+
+  bool Finish() {
+    for (auto& [name, type] : inputs_) {
+      for (int axis = 0; axis < type.rank(); ++axis) {
+        for (const Atom* symbol : SymbolsOf(type.shape[axis])) {
+          const auto tie = tied_by_.find(symbol->name);
+          if (tie != tied_by_.end()) notes_.tied_axes.try_emplace({name, axis}, tie->second);
+        }
+        type.shape[axis] = Current(type.shape[axis]);
+      }
+    }
+    return !replacements_.empty();
+  }
+
+ private:
+  Expr Current(Expr size) {
+    return ExprRewriter([&](const Atom* atom, ExprRewriter& rewrite) -> std::optional<Expr> {
+      ++effort_;
+      const auto found = replacements_.find(atom);
+      return found == replacements_.end() ? std::nullopt : std::optional(rewrite(found->second));
+    })(size);
+  }
+
+  bool CanReplace(Expr size, Expr other) const {
+    const Atom* symbol = size.atom();
+    return symbol != nullptr && symbol->kind == Atom::kSymbol && !other.DependsOn(size) &&
+           CheckExtent(other).ok() && other.range().max >= 0 && !kept_.contains(symbol->name);
+  }
+
+  // What was known of the dimension that goes is found again by the next reading.
+  bool Equate(Expr a, Expr b, const std::string& node) {
+    // Of two dimensions, the one that the inputs name first stays.
+    if (CanReplace(b, a) && (!CanReplace(a, b) || ranks_[a.atom()->name] < ranks_[b.atom()->name]))
+      std::swap(a, b);
+    if (!CanReplace(a, b)) return false;
+    replacements_[a.atom()] = b;
+    tied_by_[a.atom()->name] = node;
+    return true;
+  }
+
+  const std::set<std::string>& kept_;
+  std::vector<op::Parameter>& inputs_;
+  ModelNotes& notes_;
+  int64_t& effort_;
+  // A replacement may hold symbols that have been replaced since.
+  absl::flat_hash_map<const Atom*, Expr> replacements_;
+  // Both are by a dimension's name.
+  absl::flat_hash_map<std::string, size_t> ranks_;
+  absl::flat_hash_map<std::string, std::string> tied_by_;
+};
 
 }  // namespace
 
-Expr Restricted(Expr extent, const Restriction& restriction) {
-  for (const Replacement& replacement : restriction) extent = Substitution({replacement})(extent);
-  return extent;
-}
-
-Restriction MultiplesInsteadOf(const Replacement& replacement) {
-  const auto& [symbol, size] = replacement;
-  const Atom& old = *symbol.atom();
-  Restriction multiples;
-  for (int64_t parts = kMostGuesses; size.is_constant() && parts > 0; --parts) {
-    const int64_t divisor = size.value() / parts;
-    if (divisor * parts != size.value() || divisor <= old.divisor || divisor % old.divisor != 0)
-      continue;
-    multiples.emplace_back(
-        symbol, Expr::Symbol(old.name, old.range, divisor, old.hint / divisor * divisor));
+bool RestrictInputs(const std::vector<SizeRequirement>& requirements,
+                    const std::set<std::string>& kept, std::vector<op::Parameter>& inputs,
+                    ModelNotes& notes, int64_t& effort) {
+  InputRestriction restriction(kept, inputs, notes, effort);
+  for (const SizeRequirement& requirement : requirements) {
+    if (effort > kMostImportEffort) break;
+    restriction.Meet(requirement);
   }
-  return multiples;
-}
-
-std::vector<Restriction> GuessRestrictions(const std::vector<Shape>& shapes) {
-  Restriction ranges;
-  Restriction likely;
-  Restriction others;
-  for (const Shape& shape : shapes) {
-    for (Expr extent : shape) FindRanges(extent, ranges, likely);
-  }
-  for (size_t i = 0; i < shapes.size() && i < kMostGuesses; ++i) {
-    for (size_t j = 0; j < i; ++j) FindEqualities(shapes[j], shapes[i], others, likely);
-  }
-  for (const Replacement& replacement : likely) AddOnce(replacement, ranges);
-  std::vector<Restriction> guesses;
-  for (const Replacement& replacement : ranges) guesses.push_back({replacement});
-  if (likely.size() > 1) guesses.push_back(likely);
-  for (const Replacement& replacement : others) guesses.push_back({replacement});
-  guesses.resize(std::min(guesses.size(), kMostGuesses));
-  return guesses;
+  return restriction.Finish();
 }
 
 }  // namespace cinn_like

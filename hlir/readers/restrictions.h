@@ -1,26 +1,29 @@
 // A model's inputs often promise more than its nodes can take: two dimensions have different names
-// but are added to each other, or a length is cut to the size of a table and then used in full.
-// These are guesses at what the model requires, to be tried when a node does not fit.
+// but are concatenated, or a length is cut to the size of a table and then used in full. Where what
+// a node requires can be said of the inputs themselves, they are narrowed to that, and a second
+// reading of the model proves what the first could only check.
 #pragma once
 
-#include <utility>
+#include <set>
+#include <string>
 #include <vector>
 
+#include "hlir/model_notes.h"
 #include "hlir/op.h"
+#include "hlir/readers/model_limits.h"
+#include "hlir/size_requirements.h"
 
 namespace cinn_like {
 
-// Symbols, each with what replaces it: itself in a narrower range, another extent or a size. They
-// apply one after another.
-using Restriction = std::vector<std::pair<Expr, Expr>>;
+// Of all readings of one model, in ops built and atoms rewritten.
+inline constexpr int64_t kMostImportEffort = 10 * kMaxOps;
 
-Expr Restricted(Expr extent, const Restriction& restriction);
-
-// What may do in place of fixing a symbol at a size: that it is a multiple of that size or of a
-// divisor. The mildest come first.
-Restriction MultiplesInsteadOf(const Restriction::value_type& replacement);
-
-// For a node whose operands have, or hold, these shapes. The mildest come first.
-std::vector<Restriction> GuessRestrictions(const std::vector<Shape>& shapes);
+// Gives dimensions a narrower range or a divisor, or replaces them with other extents, as far as
+// that removes only sizes which break a requirement. Those in `kept` are never replaced. Notes the
+// node behind each change, adds the work done to `effort`, and returns whether an input has
+// changed.
+bool RestrictInputs(const std::vector<SizeRequirement>& requirements,
+                    const std::set<std::string>& kept, std::vector<op::Parameter>& inputs,
+                    ModelNotes& notes, int64_t& effort);
 
 }  // namespace cinn_like

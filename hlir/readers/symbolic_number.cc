@@ -1,9 +1,11 @@
 #include "hlir/readers/symbolic_number.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "hlir/extent_limits.h"
+#include "hlir/readers/size_arithmetic.h"
 
 namespace cinn_like {
 namespace {
@@ -18,14 +20,14 @@ Result Fraction(Expr numerator, int64_t denominator = 1) {
   if (!CheckExtent(numerator).ok()) return std::nullopt;
   const int64_t common = std::gcd(numerator.divisor(), denominator);
   if (denominator / common > kLargestDenominator) return std::nullopt;
-  return SymbolicNumber{numerator / common, denominator / common};
+  return SymbolicNumber{WithHalvesJoined(numerator / common), denominator / common};
 }
 
 Expr EqualAsNumber(Expr a, Expr b) { return 1 - LessAsNumber(a, b) - LessAsNumber(b, a); }
 
 // Rounds towards zero, as integer ops do. `b` is positive.
 Expr Truncated(Expr a, Expr b) {
-  return ProvablyDivisible(a, b) ? a / b : Max(a, 0) / b - Max(-a, 0) / b;
+  return ProvablyDivisible(a, b) ? a / b : SizeQuotient(Max(a, 0), b) - SizeQuotient(Max(-a, 0), b);
 }
 
 bool CanDivideBy(Expr b) { return b != 0 && ProvablyAtMost(0, b); }
@@ -37,7 +39,8 @@ Result Convert(SymbolicNumber x, DType to) {
 }
 
 Result FoldUnary(ScalarOp op, DType type, SymbolicNumber x) {
-  const auto [n, d] = x;
+  const Expr n = x.numerator;
+  const int64_t d = x.denominator;
   switch (op) {
     case kCopy:
       return x;
@@ -48,9 +51,9 @@ Result FoldUnary(ScalarOp op, DType type, SymbolicNumber x) {
     case kAbs:
       return Fraction(Max(n, -n), d);
     case kFloor:
-      return Fraction(n / d);
+      return Fraction(SizeQuotient(n, d));
     case kCeil:
-      return Fraction(CeilDiv(n, d));
+      return Fraction(SizeQuotient(n + d - 1, d));
     case kNot:
       return Fraction(type == kBool ? 1 - n : -1 - n);
     default:
@@ -73,7 +76,7 @@ Result Binary(ScalarOp op, DType type, Expr a, Expr b, int64_t d) {
       if (b.is_constant()) return Fraction(a, b.value());
       return ProvablyDivisible(a, b) ? Fraction(a / b) : std::nullopt;
     case kMod:
-      return CanDivideBy(b) ? Fraction(a % b, d) : std::nullopt;
+      return CanDivideBy(b) ? Fraction(SizeRemainder(a, b), d) : std::nullopt;
     case kRem:
       return CanDivideBy(b) ? Fraction(a - Truncated(a, b) * b, d) : std::nullopt;
     case kMax:
@@ -97,19 +100,33 @@ Result Binary(ScalarOp op, DType type, Expr a, Expr b, int64_t d) {
   }
 }
 
+// For operands of which one has a scale.
+Result FoldScaled(ScalarOp op, DType type, absl::Span<const SymbolicNumber> operands) {
+  const SymbolicNumber& x = operands[0].scale != 1 ? operands[0] : operands.back();
+  if (op == kCopy || (op == kCast && type == kF32)) return x;
+  if ((op == kFloor || (op == kCast && IsInteger(type))) && ProvablyAtMost(0, x.numerator))
+    return Fraction(ScaledSize(x.numerator, x.scale));
+  const SymbolicNumber& other = &x == operands.data() ? operands.back() : operands[0];
+  if (op != kMul || x.numerator != 1 || !other.is_whole()) return std::nullopt;
+  return SymbolicNumber{other.numerator, 1, x.scale};
+}
+
 }  // namespace
 
 Result SymbolicNumber::From(Scalar value) {
   if (!IsFloat(value.type())) return SymbolicNumber{value.ToInt()};
   const double scaled = value.ToDouble() * kLargestDenominator;
-  if (!(std::abs(scaled) < 0x1p62) || scaled != std::floor(scaled)) return std::nullopt;
-  return Fraction(static_cast<int64_t>(scaled), kLargestDenominator);
+  if (!(std::abs(scaled) < 0x1p62)) return std::nullopt;
+  if (scaled == std::floor(scaled))
+    return Fraction(static_cast<int64_t>(scaled), kLargestDenominator);
+  if (value.type() != kF32 || scaled < 0) return std::nullopt;
+  return SymbolicNumber{1, 1, static_cast<float>(value.ToDouble())};
 }
 
 Scalar SymbolicNumber::ToScalar(DType type) const {
-  if (denominator == 1) return Scalar::FromInt(type, numerator.value());
+  if (is_whole()) return Scalar::FromInt(type, numerator.value());
   return Scalar::FromDouble(
-      type, static_cast<double>(numerator.value()) / static_cast<double>(denominator));
+      type, static_cast<double>(numerator.value()) * scale / static_cast<double>(denominator));
 }
 
 Expr LessAsNumber(Expr a, Expr b) {
@@ -120,6 +137,8 @@ Expr LessAsNumber(Expr a, Expr b) {
 Result ApplySymbolically(ScalarOp op, DType type, absl::Span<const SymbolicNumber> operands) {
   // Arithmetic in these types wraps or rounds at sizes that do occur.
   if (type != kBool && (SizeOf(type) < 4 || IsUnsigned(type))) return std::nullopt;
+  if (std::ranges::any_of(operands, [](const SymbolicNumber& x) { return x.scale != 1; }))
+    return FoldScaled(op, type, operands);
   if (operands.size() == 1) return FoldUnary(op, type, operands[0]);
   const SymbolicNumber x = operands[operands.size() - 2];
   const SymbolicNumber y = operands.back();

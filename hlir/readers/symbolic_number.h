@@ -16,10 +16,14 @@ namespace cinn_like {
 struct SymbolicNumber {
   Expr numerator;
   int64_t denominator = 1;
+  // A float32 that is no simple fraction, such as 0.8, times a whole numerator. Only the floor of
+  // that product can be taken.
+  float scale = 1;
 
-  // Nothing for a float that is not a simple fraction.
+  // Nothing for a float that cannot be held so.
   static std::optional<SymbolicNumber> From(Scalar value);
 
+  bool is_whole() const { return denominator == 1 && scale == 1; }
   bool is_constant() const { return numerator.is_constant(); }
   // For a constant.
   Scalar ToScalar(DType type) const;

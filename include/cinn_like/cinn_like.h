@@ -112,6 +112,11 @@ int32_t cinn_like_output_count(const cinn_like_program* program);
 /* Null if there is none of that index. */
 const cinn_like_spec* cinn_like_input(const cinn_like_program* program, int32_t index);
 const cinn_like_spec* cinn_like_output(const cinn_like_program* program, int32_t index);
+/* The name of an ONNX input that the program lacks, because its default value is compiled in. The
+ * flag "--as_inputs=NAME,..." keeps such inputs. Null if there is none of that index. */
+const char* cinn_like_default_input(const cinn_like_program* program, int32_t index);
+/* Something amiss with the model that did not keep it from being compiled, or null likewise. */
+const char* cinn_like_warning(const cinn_like_program* program, int32_t index);
 
 /* Sessions: a program on a device, with its weights and scratch memory. Threads may share one. Its
  * runs take turns, on the device too, whichever streams they use. */

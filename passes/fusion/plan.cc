@@ -11,7 +11,8 @@ namespace cinn_like {
 ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries libraries) {
   ScheduledGroup alone{std::move(group)};
   // A CPU's vectors need no alignment, and its rows no room on chip.
-  const Assumptions assumptions{.aligned = !target.cpu, .bounded = !target.cpu};
+  const Assumptions assumptions{
+      .aligned = !target.cpu, .bounded = !target.cpu, .unstretched = true};
   if (std::optional<Group> guarded = Guarded(alone.group, assumptions))
     alone.unguarded = std::exchange(alone.group, *std::move(guarded));
   alone.schedules = RankSchedules(alone.group, target, Company::kAlone, libraries);

@@ -78,7 +78,9 @@ std::optional<std::vector<PlannedLaunch>> LessGuarded(const PlannedLaunch& launc
   if (strictest.empty()) return variants;
   std::optional<PlannedLaunch> last = Under({}, launch, target);
   if (!last) return std::nullopt;
-  for (Assumptions assumptions : {Assumptions{.bounded = true}, Assumptions{.aligned = true}}) {
+  for (Assumptions assumptions : {Assumptions{.bounded = true, .unstretched = true},
+                                  Assumptions{.aligned = true, .unstretched = true}}) {
+    if (target.cpu) break;
     std::optional<PlannedLaunch> between = Under(assumptions, launch, target);
     if (between && ConditionsOf(*between) != strictest &&
         Work(*between) * kWorthAKernel < Work(*last)) {

@@ -84,7 +84,9 @@ Graph Rewriter::Copy(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewrit
     CHECK(nodes_[copy].type == graph[id].type) << name_;
     copies_.push_back(copy);
   }
-  return LiveNodes(graph.outputs());
+  Graph live = LiveNodes(graph.outputs());
+  live.ShareNotesOf(graph);
+  return live;
 }
 
 NodeId Rewriter::Add(Op op, std::vector<NodeId> operands) {

@@ -117,6 +117,7 @@ void FinishForCpu(LoweringContext& context, const ScheduledGroup& part, const Lo
                   kir::Kernel& kernel) {
   LowerForCpu(context, part.group, part.schedule());
   kernel = std::move(context.builder).Finish();
+  kernel.conditions = part.group.conditions;
   RunPasses(kernel, options,
             {{"RemoveDeadCode", kir::RemoveDeadCode}, {"SpreadLanes", kir::SpreadLanes}});
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "hlir/upper_bound.h"
 #include "passes/schedule/profile.h"
 
 namespace cinn_like {
@@ -16,6 +17,8 @@ constexpr int kMostLanes = 8;
 constexpr int64_t kLongRow = 8192;
 // Bounds the search, which drops them one at a time.
 constexpr size_t kMostCandidates = 6;
+// Bounds the work for one group.
+constexpr int kMostIdleRemainders = 16;
 // A tensor with less than one part in this many of the traffic is worth a guard only where each
 // point reads it.
 constexpr int64_t kMinorShare = 32;
@@ -52,6 +55,65 @@ void Assume(Group& group, Expr size, int64_t multiple, int64_t most, std::vector
   for (Expr* each : sizes) *each = rewrite(*each);
   if (multiple > 1) group.conditions.push_back(-(core % multiple));
   if (bounds) group.conditions.push_back(most / scale - core);
+}
+
+// The remainders in a group's positions that typically wrap nothing around, though that cannot be
+// proved. An operand whose open extent may be 1 is broadcast by one.
+std::vector<const Atom*> IdleRemainders(const Group& group) {
+  std::vector<const Atom*> remainders;
+  absl::flat_hash_set<const Atom*> seen;
+  std::vector<Expr> pending;
+  for (const Term& term : group.terms) pending.push_back(term.position);
+  while (!pending.empty()) {
+    const Expr position = pending.back();
+    pending.pop_back();
+    for (const auto& [coefficient, atom] : position.addends()) {
+      if (atom->kind == Atom::kSymbol || IsSize(atom) || !seen.insert(atom).second) continue;
+      pending.insert(pending.end(), {atom->a, atom->b});
+      if (atom->kind != Atom::kMod || atom->b.is_constant() || atom->a.range().min < 0) continue;
+      const Expr span = UpperBound(atom->a) + 1;
+      if (IsSize(span) && span.hint() == atom->b.hint() && !ProvablyDivisible(span, atom->b))
+        remainders.push_back(atom);
+    }
+  }
+  return remainders;
+}
+
+// Assumes that the divisor is the span of what it divides, if the remainder then goes away.
+bool AssumeIdle(Group& group, const Atom* remainder) {
+  const Expr span = UpperBound(remainder->a) + 1;
+  // The span may be computed from the divisor, so its factors become symbols first.
+  absl::flat_hash_set<const Atom*> factors;
+  for (auto [coefficient, atom] : span.addends()) {
+    for (; atom->kind == Atom::kProduct; atom = atom->a.atom()) factors.insert(atom->b.atom());
+    factors.insert(atom);
+  }
+  ExprRewriter hide([&](const Atom* atom, ExprRewriter&) -> std::optional<Expr> {
+    if (atom->kind == Atom::kSymbol || !factors.contains(atom)) return std::nullopt;
+    return Narrowed(Expr::Of(atom), atom->range, atom->hint);
+  });
+  const int64_t scale = remainder->b.divisor();
+  const Expr core = hide(remainder->b) / scale;
+  const absl::Span<const Addend> addends = core.addends();
+  const auto* solvable = std::ranges::find(addends, 1, &Addend::coefficient);
+  if (solvable == addends.end() || !ProvablyDivisible(span, scale)) return false;
+  ExprRewriter equate = ExprRewriter::Replacing(
+      solvable->atom, hide(span) / scale - (core - Expr::Of(solvable->atom)));
+  const std::vector<Expr*> sizes = SizesOf(group);
+  if (equate(hide(Expr::Of(remainder))) != equate(hide(remainder->a)) ||
+      !std::ranges::all_of(sizes, [&](const Expr* each) { return equate(hide(*each)).valid(); }))
+    return false;
+  for (Expr* each : sizes) *each = equate(hide(*each));
+  group.conditions.insert(group.conditions.end(), {span - remainder->b, remainder->b - span});
+  return true;
+}
+
+Group Unstretched(Group group) {
+  const auto assume = [&](const Atom* remainder) { return AssumeIdle(group, remainder); };
+  for (int round = 0; round < kMostIdleRemainders; ++round) {
+    if (std::ranges::none_of(IdleRemainders(group), assume)) break;
+  }
+  return group;
 }
 
 // An access, along an axis on which it is typically contiguous.
@@ -184,7 +246,8 @@ std::vector<Expr> OpenSizesIn(const std::vector<Expr>& positions) {
 std::optional<Group> Guarded(const Group& group, Assumptions assumptions) {
   // A stage across rows may have no schedule at all for the sizes that a guard leaves out.
   if (!group.open || group.Has(Stage::kInOrder) || group.Has(Stage::kCrossRow)) return std::nullopt;
-  Group guarded = assumptions.aligned ? Aligned(group) : group;
+  Group guarded = assumptions.unstretched ? Unstretched(group) : group;
+  if (assumptions.aligned) guarded = Aligned(guarded);
   if (assumptions.bounded) Bound(guarded);
   if (guarded.conditions.empty()) return std::nullopt;
   return guarded;

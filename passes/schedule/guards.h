@@ -15,6 +15,8 @@ struct Assumptions {
   // A row that is visited several times is no longer than the next power of two, or if it is long,
   // than it typically is.
   bool bounded = false;
+  // An open extent that may be broadcast from 1 is not, if typically it has the other's size.
+  bool unstretched = false;
 };
 
 // The open strides, offsets and divisors in these positions, each once.

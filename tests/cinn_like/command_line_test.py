@@ -15,8 +15,8 @@ import pytest
 import safetensors.numpy
 
 ROOT = Path(__file__).parents[2]
-COMMON_FLAGS = """inputs target device dims numerics precision tf32 libraries tune reserved_sms
-    cache_dir keep disable fusion schedule report html dot dump_dir dump_ir"""
+COMMON_FLAGS = """inputs as_inputs target device dims numerics precision tf32 libraries tune
+    reserved_sms cache_dir keep disable fusion schedule report html dot dump_dir dump_ir"""
 OWN_FLAGS = {
     "compile": "output",
     "run": "threads outputs check repro_dir sample_blocks",

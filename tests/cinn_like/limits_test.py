@@ -111,11 +111,14 @@ def long_shape_arithmetic():
 
 
 def many_readings():
-    """Each sum shows that two more dimensions are equal, after work that each reading repeats."""
+    """Each Squeeze needs the size that a MatMul has shown, after work that each reading repeats."""
     nodes, constants = heavy_arithmetic(300)
     nodes.append(make_node("ConstantOfShape", ["count"], ["unused"]))
-    nodes += [make_node("Add", [f"s{i}", f"in{i}"], [f"s{i + 1}"]) for i in range(1000)]
-    shapes = {"s0": ["n"], **{f"in{i}": [f"n{i}"] for i in range(1000)}}
+    nodes.append(make_node("Cast", ["square"], ["pair"], to=TensorProto.FLOAT))
+    for i in range(1000):
+        nodes.append(make_node("MatMul", [f"in{i}", "pair"], [f"product{i}"]))
+        nodes.append(make_node("Squeeze", [f"in{i}"], [f"squeezed{i}"]))
+    shapes = {f"in{i}": [f"n{i}"] for i in range(1000)}
     return model(nodes, shapes, **constants)
 
 

@@ -45,10 +45,38 @@ def test_typed_data_fields(cinn_like) -> None:
         assert_same(actual[name], value, name)
 
 
-def test_an_initializer_that_is_listed_as_an_input(cinn_like) -> None:
+def test_an_initializer_that_is_listed_as_an_input_is_its_default(cinn_like, tmp_path) -> None:
     model = add_weights()
     model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [3]))
+    given = X | {"w": np.float32([5, 5, 5])}
     assert_same(cinn_like.run(model, X)["y"], SUM, "y")
+    assert_same(cinn_like.run(model, given)["y"], X["x"] + 5, "y")
+
+    command = ("compile", cinn_like.save(model), "--target=cpu", "--output=m.cinn")
+    assert cinn_like(*command).returncode == 0
+    done = cinn_like("run", "m.cinn", "--inputs=inputs.npz")
+    assert "input 'w' is compiled in with its default value" in done.stderr
+    assert "names 'v', but the model lists no" in cinn_like(*command, "--as_inputs=v").stderr
+    assert cinn_like(*command, "--as_inputs=w").returncode == 0
+    assert_same(cinn_like.run(tmp_path / "m.cinn", given, device="cpu")["y"], X["x"] + 5, "y")
+
+
+def test_a_default_that_decides_a_shape_can_be_given(cinn_like) -> None:
+    inputs = X | {"shape": np.int64([3, 1])}
+    default = numpy_helper.from_array(np.int64([1, 3]), "shape")
+    model = make_model([helper.make_node("Reshape", list(inputs), ["y"])], inputs, ["y"], [default])
+    assert cinn_like.run(model, X)["y"].shape == (1, 3)
+    assert cinn_like.run(model, inputs)["y"].shape == (3, 1)
+
+
+def test_a_stale_shape_of_an_output_is_a_warning(cinn_like) -> None:
+    model = add_weights()
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, "n"]))
+    assert_same(cinn_like.run(model, X)["y"], SUM, "y")
+    assert cinn_like("run", "model.onnx", "--device=reference").stderr == (
+        "cinn_like: warning: model.onnx: output 'y' is declared with the shape [1, ?], "
+        "but is computed as float32[3]\n"
+    )
 
 
 def test_external_data_as_onnx_saves_it(cinn_like, tmp_path: Path) -> None:
@@ -65,6 +93,37 @@ def test_external_data_at_an_offset_in_a_download_cache(cinn_like, tmp_path: Pat
     (tmp_path / "snapshot/m.onnx").symlink_to(blob)
     (tmp_path / "snapshot/w.bin").symlink_to("../blobs/2")
     assert_same(cinn_like.run(tmp_path / "snapshot/m.onnx", X)["y"], SUM, "y")
+
+
+def cached_snapshot(cache: Path, model_blob: str, data_blob: str) -> Path:
+    """A repository in Hugging Face's cache, whose two blobs are or lead to files at these paths."""
+    snapshot = cache / "models--a--b/snapshots/main/onnx"
+    snapshot.mkdir(parents=True)
+    for name, blob, file in (("m.onnx", "1", model_blob), ("w.bin", "2", data_blob)):
+        own = cache / "models--a--b/blobs" / blob
+        for path in (own, cache / file):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if own != cache / file:
+            own.symlink_to(f"../../{file}")
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+    with_external_weights(cache / model_blob, location="w.bin")
+    (cache / data_blob).write_bytes(np.float32([10, 20, 30]).tobytes())
+    return snapshot / "m.onnx"
+
+
+@pytest.mark.parametrize("model_blob", ["models--a--b/blobs/1", "blobs/0f/0f12"])
+@pytest.mark.parametrize("data_blob", ["models--a--b/blobs/2", "blobs/c3/c345"])
+def test_blobs_may_be_shared_between_repositories(cinn_like, tmp_path, model_blob, data_blob):
+    model = cached_snapshot(tmp_path / "hub", model_blob, data_blob)
+    assert_same(cinn_like.run(model, X)["y"], SUM, "y")
+
+
+@pytest.mark.parametrize(
+    "file", ["notes", "blobs/own/c345", "models--c--d/blobs/2", "../elsewhere/blobs/c3/c345"]
+)
+def test_a_blob_may_not_lead_out_of_its_cache(cinn_like, tmp_path: Path, file: str) -> None:
+    model = cached_snapshot(tmp_path / "hub", "blobs/0f/0f12", file)
+    assert "is outside the model's folder" in cinn_like.error(model)
 
 
 def test_external_data_may_not_leave_the_folder(cinn_like, tmp_path: Path) -> None:

@@ -193,7 +193,8 @@ TEST(OpenSizes, ASliceThatWouldLeaveItsTensorIsRefused) {
   EXPECT_THAT(std::string(program.RunAt({{"n", 513}, {"m", 600}}).status.message()),
               AllOf(HasSubstr("513"), HasSubstr("512")));
   EXPECT_THAT(std::string(program.RunAt({{"n", 9}, {"m", 8}}).status.message()),
-              HasSubstr("a slice's size is -1"));
+              AllOf(HasSubstr("does not fit size 9 on axis 0 of input 'x' with size 8"),
+                    HasSubstr("1 to 8 on axis 0 of input 'x', or else 9 or more on axis 0")));
 }
 
 TEST(OpenSizes, ASymbolWithoutAHintIsPlannedForAMiddlingSize) {

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from ._cancel import interruptibly
+from ._defaults import Overrides
 from ._errors import InvalidArgumentError
 from ._graph import Graph
 from ._model import Model
@@ -37,19 +40,25 @@ def compile(
     """
     options["reserved_sms"] = reserved_sms
     flags = to_flags(options | ({"device": device} if target is None else {"target": target}))
+    if hasattr(model, "SerializeToString"):
+        model = model.SerializeToString()
     if isinstance(model, str | os.PathLike):
         program = interruptibly(Program.from_file, model, flags)
     elif isinstance(model, Graph):
         program = interruptibly(Program.from_graph, model, flags)
     elif isinstance(model, bytes):
         program = interruptibly(Program.from_bytes, "model.onnx", model, flags)
-    elif hasattr(model, "SerializeToString"):
-        program = interruptibly(Program.from_bytes, "model.onnx", model.SerializeToString(), flags)
     else:
         kind = type(model).__name__
         raise InvalidArgumentError(f"expected a path, a Graph or an ONNX model, not a {kind}")
     session = {"device": device, "threads": threads, "reserved_sms": reserved_sms}
-    compiled = Model(program, to_flags(session))
+    for warning in program.warnings:
+        warnings.warn(warning, stacklevel=2)
+    overrides = None
+    if program.default_inputs and not isinstance(model, Graph):
+        options |= session | {"target": target}
+        overrides = Overrides(compile, model if isinstance(model, bytes) else Path(model), options)
+    compiled = Model(program, to_flags(session), overrides)
     if target is None:
         compiled.wait()  # Opens the device, so that its failures come from here.
     return compiled

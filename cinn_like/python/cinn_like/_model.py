@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ._arguments import Given, Tensors, in_order, numpy_type
 from ._cuda import Event
+from ._defaults import Overrides
 from ._dlpack import DEFAULT_STREAM, Array, describe
 from ._errors import InvalidArgumentError
 from ._native import Program, Session, Spec, Tensor, check, library
@@ -20,7 +21,10 @@ from ._native import Program, Session, Spec, Tensor, check, library
 class Model:
     """What `compile` and `load` return. Threads may share one; its runs take turns."""
 
-    def __init__(self, program: Program, session_flags: Sequence[str]) -> None:
+    def __init__(
+        self, program: Program, session_flags: Sequence[str], overrides: Overrides | None = None
+    ) -> None:
+        self._overrides = overrides
         self._program, self._session_flags = program, session_flags
         self._input_names = [spec.name for spec in program.inputs]
         self._sessions: list[Session] = []
@@ -55,6 +59,14 @@ class Model:
 
         With a CUDA stream's handle, a run on GPU tensors is only queued there.
         """
+        if isinstance(inputs, Mapping) and (names := self._program.default_inputs & inputs.keys()):
+            if self._overrides is None:
+                raise InvalidArgumentError(
+                    f"input {min(names)!r} is compiled in with its default value; to give it, "
+                    "compile the model with that name in as_inputs"
+                )
+            model = self._overrides.model_with(frozenset(names))
+            return model.run(inputs, out=out, stream=stream)
         session = self._session
         queue = DEFAULT_STREAM if stream is None else operator.index(stream) or DEFAULT_STREAM
         sources, targets = Tensors(queue), Tensors(queue)
@@ -84,6 +96,8 @@ class Model:
     def wait(self) -> None:
         """Waits for the queued runs, and raises a fault of theirs, such as a bad index."""
         self._session.wait()
+        for model in list(self._overrides.models.values()) if self._overrides else []:
+            model.wait()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .cinn file, for `load`, the command line and the C API."""

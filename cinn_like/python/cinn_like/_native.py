@@ -82,6 +82,8 @@ def _load() -> ctypes.CDLL:
         ("program_free", None, [c_void_p]),
         ("input", POINTER(_Spec), [c_void_p, c_int32]),
         ("output", POINTER(_Spec), [c_void_p, c_int32]),
+        ("default_input", c_char_p, [c_void_p, c_int32]),
+        ("warning", c_char_p, [c_void_p, c_int32]),
         ("session_create", c_int32, [c_void_p, c_void_p, c_void_p]),
         ("session_free", None, [c_void_p]),
         ("output_shapes", c_int32, [c_void_p, *tensors, *tensors]),
@@ -159,6 +161,8 @@ class Program:
         weakref.finalize(self, library.cinn_like_program_free, handle).atexit = False
         self.inputs = self._specs("input")
         self.outputs = self._specs("output")
+        self.default_inputs = frozenset(self._texts("default_input"))
+        self.warnings = self._texts("warning")
 
     @staticmethod
     def from_file(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Program:
@@ -216,6 +220,12 @@ class Program:
             taken = spec.in_place_of if spec.in_place_of >= 0 else None
             specs.append(Spec(_decoded(spec.name), DTYPE_NAMES[spec.code, spec.bits], shape, taken))
         return tuple(specs)
+
+    def _texts(self, kind: str) -> list[str]:
+        texts: list[str] = []
+        while (found := getattr(library, f"cinn_like_{kind}")(self.handle, len(texts))) is not None:
+            texts.append(_decoded(found))
+        return texts
 
 
 class Session:

@@ -27,6 +27,7 @@ class _Prepared(onnx.backend.base.BackendRep):
     def __init__(self, model: onnx.ModelProto, options: dict[str, Any]) -> None:
         weights = {weight.name for weight in model.graph.initializer}
         self._inputs = [i.name for i in model.graph.input if i.name not in weights]
+        self._defaults = {i.name for i in model.graph.input} & weights
         names = [output.name for output in model.graph.output]
         self._outputs = onnx.backend.base.namedtupledict("Outputs", names)
         self._source, self._options = model.SerializeToString(), options
@@ -35,27 +36,31 @@ class _Prepared(onnx.backend.base.BackendRep):
         self._special: tuple[dict[str, NDArray[Any]], Model] | None = None
         try:
             self._general = compile(self._source, **options)
-            self._source = b""
+            self._source = self._source if self._defaults else b""
         except InvalidArgumentError as error:
             if "with --inputs" not in str(error):
                 raise
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         given = inputs if isinstance(inputs, Mapping | Sequence) else [inputs]
-        ordered = in_order("input", self._inputs, given)
-        named = dict(zip(self._inputs, ordered, strict=True))
-        model = self._general or self._specialised({k: np.asarray(x) for k, x in named.items()})
+        overridden = sorted(self._defaults & given.keys()) if isinstance(given, Mapping) else []
+        names = self._inputs + overridden
+        named = dict(zip(names, in_order("input", names, given), strict=True))
+        model = None if overridden else self._general
+        model = model or self._specialised({k: np.asarray(x) for k, x in named.items()})
         return self._outputs(*model.run([named[spec.name] for spec in model.inputs]))
 
     def _specialised(self, arrays: dict[str, NDArray[Any]]) -> Model:
         if last := self._special:
             constants, model = last
-            if all(arrays[spec.name].shape == spec.shape for spec in model.inputs) and all(
-                np.array_equal(arrays[name], value) for name, value in constants.items()
+            if (
+                arrays.keys() == constants.keys() | {spec.name for spec in model.inputs}
+                and all(arrays[spec.name].shape == spec.shape for spec in model.inputs)
+                and all(np.array_equal(arrays[name], value) for name, value in constants.items())
             ):
                 return model
         with tempfile.TemporaryDirectory() as folder:
-            for index, name in enumerate(self._inputs):
+            for index, name in enumerate(arrays):
                 tensor = onnx.numpy_helper.from_array(arrays[name], name)
                 Path(folder, f"input_{index}.pb").write_bytes(tensor.SerializeToString())
             model = compile(self._source, inputs=folder, **self._options)

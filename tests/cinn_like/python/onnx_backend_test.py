@@ -28,6 +28,35 @@ def test_a_prepared_model_takes_a_list_a_dict_or_one_array(device):
         np.testing.assert_equal(outputs["z"], np.maximum(X * [1, 2, 3], 0))
 
 
+def test_an_input_with_a_default_can_be_given():
+    prepared = onnx_backend.prepare(parsed(SCALED))
+    for w in np.float32([[2, 2, 2], [0, 1, 0]]):
+        np.testing.assert_equal(prepared.run({"x": X, "w": w}).y, X * w)
+    np.testing.assert_equal(prepared.run({"x": X}).y, X * [1, 2, 3])
+
+
+def test_a_compiled_model_takes_such_an_input_too(tmp_path):
+    onnx.save(parsed(SCALED), tmp_path / "m.onnx")
+    for source in (parsed(SCALED), tmp_path / "m.onnx"):
+        model = cinn_like.compile(source, device="cpu")
+        assert [spec.name for spec in model.inputs] == ["x"]
+        np.testing.assert_equal(model(X, w=[0, 1, 2])[0], X * [0, 1, 2])
+        np.testing.assert_equal(model(X)[0], X * [1, 2, 3])
+    model.save(tmp_path / "m.cinn")
+    with pytest.raises(ValueError, match="'w' is compiled in with its default value"):
+        cinn_like.load(tmp_path / "m.cinn", device="cpu")(X, w=[0, 1, 2])
+    model = cinn_like.compile(tmp_path / "m.onnx", device="cpu")
+    (tmp_path / "m.onnx").unlink()
+    with pytest.raises(ValueError, match="file, which has changed"):
+        model(X, w=[0, 1, 2])
+
+
+def test_a_stale_shape_is_a_warning():
+    with pytest.warns(UserWarning, match=r"'y' is declared with the shape \[1, 3\]"):
+        model = cinn_like.compile(parsed("g (float[2, 3] x) => (float[1, 3] y) { y = Neg(x) }"))
+    np.testing.assert_equal(model(X), -X)
+
+
 def test_an_input_that_decides_a_shape_may_change():
     model = parsed("g (float[n, 3] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }")
     prepared, shape = onnx_backend.prepare(model), np.int64([0, 0])

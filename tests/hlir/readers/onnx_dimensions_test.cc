@@ -1,6 +1,7 @@
 // Shape arithmetic on open dimensions, and what a model comes to require of them.
 #include <gmock/gmock.h>
 
+#include "hlir/model_notes.h"
 #include "tests/hlir/readers/onnx_nodes.h"
 
 namespace cinn_like {
@@ -85,8 +86,9 @@ TEST(OnnxDimensions, OtherArithmeticAsksForSizes) {
                                       CastOf("c", "b", 7), NodeOf("y", "ConstantOfShape", {"c"})});
   EXPECT_EQ(Import(model, {.dims = {{"batch", 9}}}), "float32[3]");
   EXPECT_THAT(Import(model), HasSubstr("depends on batch, which has no size; give it with --dims"));
-  EXPECT_THAT(Import(WithExtent({NodeOf("y", "Squeeze", {"x", "0"})})),
-              HasSubstr("is not of size 1; give the dimensions sizes with --dims"));
+  EXPECT_THAT(Import(WithExtent({NodeOf("y", "GatherND", {"table", "i"}), CastOf("i", "t", 7),
+                                 NodeOf("t", "Transpose", {"x"})})),
+              HasSubstr("do not fit float32[16, 6]; give the dimensions sizes with --dims"));
 }
 
 TEST(OnnxDimensions, ATableLimitsALengthOnlyWhereANodeNeedsThat) {
@@ -117,15 +119,41 @@ TEST(OnnxDimensions, AReshapeIntoRowsOfFourNeedsOnlyAnEvenBatch) {
   EXPECT_EQ(batch.divisor(), 2);
 }
 
+TEST(OnnxDimensions, PaddingToAMultipleNeedsNoCheck) {
+  const OnnxModel model = WithExtent(
+      {NodeOf("minus", "Neg", {"n"}), NodeOf("more", "Mod", {"minus", "3"}),
+       NodeOf("pads", "Concat", {"0", "more"}, {{"axis", int64_t{0}}}),
+       NodeOf("padded", "Pad", {"x", "pads", "", "0"}), NodeOf("size", "Shape", {"padded"}),
+       NodeOf("rows", "Concat", {"-1", "3", "3", "2"}, {{"axis", int64_t{0}}}),
+       NodeOf("windows", "Reshape", {"padded", "rows"}),
+       NodeOf("back", "Reshape", {"windows", "size"}), NodeOf("cut", "Slice", {"back", "0", "n"}),
+       NodeOf("y", "Add", {"cut", "x"})});
+  const Graph graph = ImportOnnx(model, {}).value();
+  EXPECT_EQ(ResultOf(graph), "float32[batch, 6]");
+  EXPECT_TRUE(graph.notes().checks.empty());
+  ExpectRightAtEverySize(model);
+}
+
+TEST(OnnxDimensions, ALaterNodeSettlesWhichOperandStretches) {
+  OnnxModel model = ModelOf({NodeOf("sum", "Add", {"x", "z"}),
+                             NodeOf("y", "Concat", {"sum", "x"}, {{"axis", int64_t{1}}})});
+  model.inputs.push_back({"z", kOnnxFloat, {{"other", int64_t{6}}}});
+  const Graph graph = ImportOnnx(model, {}).value();
+  EXPECT_EQ(ResultOf(graph), "float32[batch, 12]");
+  ASSERT_EQ(graph.notes().checks.size(), 1);
+  EXPECT_EQ(graph.notes().checks[0].node, "sum");
+}
+
 TEST(OnnxDimensions, NodesMakeDimensionsEqual) {
   const auto second_input = [](const OnnxNode& node) {
-    OnnxModel model = ModelOf({node});
+    OnnxModel model = ModelOf({node}, {{"first", {0}}});
     model.inputs = {{"x", kOnnxFloat, {{"a", "b"}}}, {"z", kOnnxFloat, {{"c", "d"}}}};
     model.initializers.emplace("w", Tensor(kF32, {5, 7}));
     const Graph graph = ImportOnnx(model, {}).value();
     return ToString(graph[graph.inputs()[1]].type.shape);
   };
-  EXPECT_EQ(second_input(NodeOf("y", "Add", {"x", "z"})), "[a, b]");
+  EXPECT_EQ(second_input(NodeOf("y", "Add", {"x", "z"})), "[c, d]");
+  EXPECT_EQ(second_input(NodeOf("y", "Squeeze", {"z", "first"})), "[1, d]");
   EXPECT_EQ(second_input(NodeOf("y", "Concat", {"x", "z"}, {{"axis", int64_t{1}}})), "[a, d]");
   EXPECT_EQ(second_input(NodeOf("y", "MatMul", {"x", "z"})), "[b, d]");
   EXPECT_EQ(second_input(NodeOf("y", "MatMul", {"z", "w"})), "[c, 5]");

@@ -6,6 +6,7 @@
 
 #include <random>
 
+#include "hlir/model_notes.h"
 #include "hlir/readers/onnx_ops.h"
 #include "tests/hlir/readers/onnx_nodes.h"
 
@@ -78,15 +79,15 @@ TEST(OnnxImport, OneMessageListsAllUnsupportedOps) {
             "these ops are not supported:\n  Loop at 'a', 'y'\n  com.example.Add at 'b'");
 }
 
-TEST(OnnxImport, AnOutputMustBeWhatItIsDeclaredAs) {
+TEST(OnnxImport, AnOutputMustHaveItsDeclaredTypeButNotItsShape) {
   OnnxModel model = ModelOf({NodeOf("y", "Neg", {"x"})});
+  const auto warnings = [&] { return ImportOnnx(model, {}).value().notes().warnings; };
   model.outputs[0] = {"y", kOnnxFloat, {{"any name", int64_t{6}}}};
-  EXPECT_EQ(Import(model), "float32[batch, 6]");
+  EXPECT_THAT(warnings(), ::testing::IsEmpty());
   model.outputs[0].shape->back() = 7;
-  EXPECT_EQ(Import(model),
-            "output 'y': is declared with size 7 on axis 1, but is computed as float32[batch, 6]");
+  EXPECT_THAT(warnings(), ::testing::ElementsAre(HasSubstr("declared with the shape [?, 7]")));
   model.outputs[0].shape->pop_back();
-  EXPECT_THAT(Import(model), HasSubstr("with rank 1"));
+  EXPECT_THAT(warnings(), ::testing::ElementsAre(HasSubstr("is computed as float32[batch, 6]")));
   model.outputs[0].element_type = 7;
   EXPECT_THAT(Import(model), HasSubstr("is declared as int64"));
 }
@@ -103,7 +104,7 @@ TEST(OnnxImport, MistakesNameTheNodeAndTheCause) {
       {NodeOf("y", "Softmax", {"x"}, {{"axis", 1.0}}), "attribute 'axis' has the wrong type"},
       {NodeOf("y", "ReduceSum", {"x"}, {{"axes", Ints{1}}}), "'axes' is not supported in opset 18"},
       {NodeOf("y", "Cast", {"x"}, {{"to", int64_t{8}}}), "element type string is not supported"},
-      {NodeOf("y", "Split", {"x", "two"}), "cannot split axis 0"},
+      {NodeOf("y", "Split", {"x", "two"}, {{"axis", int64_t{1}}}), "cannot split axis 1"},
       {NodeOf("y", "Squeeze", {"x"}), "its rank depends on batch"},
   };
   for (const auto& [node, message] : mistakes) {
