@@ -201,13 +201,19 @@ std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
                                        Libraries libraries) {
   const DotProfile profile(group);
   std::vector<RatedSchedule> rated = RememberedSearch(profile, target);
-  if (libraries == Libraries::kAllowed && !rated.empty() && MatchLibraryCall(group)) {
+  if (rated.empty() || profile.attends()) return rated;
+  // Our tilings have not been timed, so none is taken to beat the library's measured time.
+  const double library = LibraryMicroseconds(profile, target);
+  const double shortfall = library - rated.front().estimate.microseconds;
+  for (RatedSchedule& each : rated) each.estimate.microseconds += std::max(shortfall, 0.0);
+  if (libraries == Libraries::kAllowed && MatchLibraryCall(group)) {
     RatedSchedule call = rated.front();
     call.schedule.tiling->library = true;
-    call.estimate.microseconds = LibraryMicroseconds(profile, target);
-    call.estimate.throughput_microseconds = call.estimate.microseconds - kLeastKernelMicroseconds;
-    // Second at the worst, so that tuning always times it.
-    rated.insert(rated.begin() + (IsFaster(call, rated.front()) ? 0 : 1), call);
+    call.estimate.microseconds = library;
+    call.estimate.throughput_microseconds = library - kLeastKernelMicroseconds;
+    // Ours wins a tie, as it can overlap its neighbours. The call is then second, for tuning to
+    // time.
+    rated.insert(rated.begin() + (shortfall < 0 ? 0 : 1), call);
   }
   return rated;
 }

@@ -28,7 +28,8 @@ double LibraryMicroseconds(const DotProfile& profile, const Target& target) {
   const double k = typical(shape.k);
   // The library knows nothing of our margin.
   const int sms = target.sm_count + target.reserved_sms;
-  const double compute = typical(shape.batch) * typical(shape.m) * typical(shape.n) * k /
+  const double compute = typical(shape.batch) * typical(shape.m) * typical(shape.n) * k *
+                         static_cast<double>(profile.products.size()) /
                          (PeakMultiplyAdds(profile, target) * kPeakShare * sms);
   const double memory = profile.bytes / target.dram_bandwidth;
   return kLeastKernelMicroseconds + kSetUp + kMicrosecondsPerTerm * std::min(k, kLongestSum) +

@@ -12,6 +12,7 @@ inline constexpr double kPeakShare = 0.86;
 // The share of the shorter of a matmul's memory and compute times that the longer fails to hide.
 inline constexpr double kUnhiddenInMatmul = 0.21;
 
+// For a group without a softmax. Several products count as one of their joint size.
 double LibraryMicroseconds(const DotProfile& profile, const Target& target);
 
 }  // namespace cinn_like

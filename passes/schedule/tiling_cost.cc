@@ -134,7 +134,7 @@ class Model {
     const double memory =
         (p_.bytes + 2 * items * partials / kCacheSpeedup) / target_.dram_bandwidth;
     estimate.throughput_microseconds =
-        std::max(memory, items * (steps * busy + epilogue) / target_.sm_count);
+        std::max(memory, items * (steps * busy + epilogue - hidden) / target_.sm_count);
     estimate.microseconds =
         kLaunchMicroseconds + kCacheLatency + std::max(on_chip, WithRamp(memory) + kMemoryLatency) +
         kUnhiddenInMatmul * std::min(memory, items * steps * MathTime() / target_.sm_count);

@@ -22,6 +22,15 @@ TEST(Cost, ATinyKernelTakesALaunchAndATripToMemory) {
   EXPECT_NEAR(Microseconds(b), kLeastKernelMicroseconds, 0.1);
 }
 
+TEST(Cost, AnEpilogueThatRunsBesideTheNextTileIsNotChargedInFull) {
+  Builder b;
+  b.Output("y",
+           GeluTanh(MatMul(b.Input("x", kF16, {8192, 1024}), b.Input("w", kF16, {1024, 4096}))));
+  const Planned planned = PlanFor(b);
+  ASSERT_EQ(planned.first().schedule().tiling->teams, 2) << planned;
+  EXPECT_DOUBLE_EQ(Microseconds(b), planned.first().microseconds());
+}
+
 TEST(Cost, WeightsThatShareAByteDoNotEachPayForABurst) {
   constexpr int64_t kRows = 8192, kTerms = 4096;
   Builder b;
