@@ -1,8 +1,8 @@
 """What a release has stored or exported, every later one must serve.
 
-The files in fixtures/ are never made again: a new version of a format gets a new file. All hold the
-model of version1.pbtxt. version2.cinn has it for sm_90 and cpu_sse2, which pins what a CPU's kernels
-may ask of the runtime. To keep it small, it was repacked without its kernels' sources.
+The files in fixtures/ are never made again: a new version of a format gets a new file.
+version2.cinn has the model of version1.pbtxt for sm_90 and cpu_sse2, which pins what a CPU's
+kernels may ask of the runtime. To keep it small, it was repacked without its kernels' sources.
 """
 
 import platform
