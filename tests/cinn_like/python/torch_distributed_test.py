@@ -91,6 +91,27 @@ def check_collectives(options):
     CPU.compile(in_place, **options).check(x, y)
 
 
+def check_that_a_checkpoint_gathers_again(options):
+    def gathered(x, shard):
+        ops = torch.ops._c10d_functional
+        whole = ops.all_gather_into_tensor(shard, RANKS, dist.group.WORLD.group_name)
+        return x * ops.wait_tensor(whole)
+
+    def step(x, shard):
+        return torch.utils.checkpoint.checkpoint(gathered, x, shard, use_reentrant=False)
+
+    def pack(tensor):
+        saved.append(tensor.shape)
+        return tensor
+
+    saved, shard = [], torch.full((5,), dist.get_rank() + 1.0)
+    x = torch.ones(5 * RANKS, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        y = CPU.compile(step, **options)(x, shard)
+    assert saved == [shard.shape]
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     store = dist.FileStore(str(folder / "store"), RANKS)
@@ -99,4 +120,5 @@ if __name__ == "__main__":
     check_training(with_ddp, shared_cache)
     check_training(with_fsdp2, shared_cache)
     check_collectives(shared_cache)
+    check_that_a_checkpoint_gathers_again(shared_cache)
     dist.destroy_process_group()

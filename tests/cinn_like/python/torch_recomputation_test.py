@@ -17,7 +17,26 @@ def noise(x: torch.Tensor) -> torch.Tensor:
     return torch.rand_like(x)
 
 
+@torch.library.custom_op("cinn_like_test::two_noises", mutates_args=())
+def two_noises(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.randn_like(x), torch.randn_like(x)
+
+
+@torch.library.custom_op("cinn_like_test::fill_with_noise", mutates_args=["x"])
+def fill_with_noise(x: torch.Tensor) -> None:
+    x.uniform_()
+
+
+@torch.library.custom_op(
+    "cinn_like_test::tagged_noise", mutates_args=(), tags=[torch.Tag.nondeterministic_seeded]
+)
+def tagged_noise(x: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(x)
+
+
 noise.register_fake(torch.empty_like)
+tagged_noise.register_fake(torch.empty_like)
+two_noises.register_fake(lambda x: (torch.empty_like(x), torch.empty_like(x)))
 
 SCALINGS = [
     lambda x: F.dropout(x, 0.5),
@@ -41,6 +60,41 @@ def test_random_numbers_are_not_drawn_again(share):
         gradients = torch.autograd.grad(ys, xs, [torch.ones(16, 16)] * len(xs))
     assert all(y.std() > 0.2 for y in ys)
     torch.testing.assert_close(list(gradients), ys)
+
+
+@pytest.mark.parametrize("share", [0.0, 1.0])
+def test_a_checkpoint_does_not_draw_a_custom_ops_numbers_again(share):
+    def filled(like):
+        fill_with_noise(result := like.clone())
+        return result
+
+    def in_a_branch(like):
+        return torch.cond(like.sum() > 0, lambda t: noise(t), lambda t: t + 1, (like,))
+
+    draws = noise, tagged_noise, lambda like: torch.add(*two_noises(like)), filled, in_a_branch
+
+    def scale(x, draw):
+        return checkpoint(lambda x: x * draw(x.detach()), x, use_reentrant=False)
+
+    def scaled(xs):
+        return [scale(x, draw) for x, draw in zip(xs, draws, strict=True)]
+
+    xs = [torch.ones(256, requires_grad=True) for _ in draws]
+    with budget(share):
+        ys = CPU.compile(scaled, fallback="allow")(xs)
+        gradients = torch.autograd.grad(ys, xs, [torch.ones(256)] * len(xs))
+    assert all(y.std() > 0.2 for y in ys)
+    assert [*map(torch.equal, gradients, ys)] == [True] * len(draws)
+
+
+def test_a_checkpoint_saves_no_numbers_that_pytorch_can_draw_again():
+    def scaled(x):
+        return checkpoint(lambda x: x * tagged_noise(x.detach()), x, use_reentrant=False)
+
+    saved, x = [], torch.ones(256, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: x):
+        CPU.compile(scaled, fallback="allow")(x)
+    assert [t.data_ptr() for t in saved if t.is_floating_point()] == [x.data_ptr()]
 
 
 def test_equal_random_ops_draw_different_numbers_in_training():

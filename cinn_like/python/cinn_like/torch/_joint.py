@@ -17,6 +17,7 @@ from torch._functorch import compile_utils, partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ._changes import changed_inputs
+from ._survey import COLLECTIVE_NAMESPACES
 
 aten = torch.ops.aten
 
@@ -29,11 +30,10 @@ def split(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
         node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
 
     draws = [node for node in joint.graph.nodes if _may_be_random(node)]
-    # Within a checkpoint, PyTorch restores the generator's state before it draws again.
-    pinned = [node for node in draws if not partitioners.must_recompute(node)]
+    pinned = [node for node in draws if not (partitioners.must_recompute(node) and _repeats(node))]
     pinned += [reader for changed in changed_inputs(joint.graph) for reader in _readers(changed)]
     for node in pinned:
-        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        _pin(node)
 
     # The partitioner merges equal nodes, and its list of the random ops to keep apart has gaps.
     random_ops = {compile_utils.get_aten_target(node) for node in draws}
@@ -43,6 +43,25 @@ def split(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
         mock.patch.object(partitioners, "choose_saved_values_set", _saved_values),
     ):
         return partitioners.min_cut_rematerialization_partition(joint, inputs, **settings)
+
+
+def _pin(node: fx.Node) -> None:
+    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    # A checkpoint marks each of several results too, and no cut could satisfy both marks.
+    for user in node.users:
+        if user.target is operator.getitem and partitioners.must_recompute(user):
+            _pin(user)
+
+
+def _repeats(node: fx.Node) -> bool:
+    """Whether it gives the same result when a checkpoint runs it again. PyTorch restores the
+    generator only for an op with the tag. A collective draws nothing, and FSDP relies on gathering
+    its weights again."""
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        return True
+    # An op that changes a tensor, or has an effect, is an argument of a higher-order one.
+    ops = [op for op in (node.target, *node.args) if isinstance(op, torch._ops.OpOverload)]
+    return any(op.namespace in COLLECTIVE_NAMESPACES for op in ops)
 
 
 def _is_random(node: fx.Node) -> bool:

@@ -18,10 +18,11 @@ from ._sizes import SCALARS, Source, Symbol, find_sources, shape_of, size_of, sy
 
 aten = torch.ops.aten
 
-_ORDERED_NAMESPACES = frozenset(
+COLLECTIVE_NAMESPACES = frozenset(
     {"_c10d_functional", "_c10d_functional_autograd", "_dtensor", "c10d", "c10d_functional"}
-    | {"fsdp", "profiler", "streams", "symm_mem"}
+    | {"fsdp", "symm_mem"}
 )
+_ORDERED_NAMESPACES = COLLECTIVE_NAMESPACES | {"profiler", "streams"}
 _SIZE_QUERIES = frozenset({aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default})
 
 
