@@ -157,10 +157,10 @@ def test_sigint_stops_a_compilation_and_its_compiler(start, tmp_path, compiling)
     assert not list(tmp_path.glob("tmp/.cinn_like*"))
 
 
-def test_a_large_workspace_is_given_back(start):
+def test_a_large_workspace_is_kept_between_calls_and_then_given_back(start):
     script = """
-        import torch
-        from cinn_like.torch import backend
+        import gc, torch
+        from cinn_like.torch import _workspace, backend
         def resident():
             return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
         def through_a_wide_product(a, b):
@@ -168,8 +168,28 @@ def test_a_large_workspace_is_given_back(start):
         compiled = torch.compile(through_a_wide_product, backend=backend, dynamic=True)
         compiled(torch.ones(100, 8), torch.ones(8, 200))
         before = resident()
-        assert (compiled(torch.ones(8192, 8), torch.full((8, 8000), 4.0)) == 32000).all()
-        assert resident() - before < 64 << 20
+        gc.disable()
+        mapped, new_pages = [], _workspace.Pages
+        _workspace.Pages = lambda size: mapped.append(size) or new_pages(size)
+        def call():
+            assert (compiled(torch.ones(8192, 8), torch.full((8, 8000), 4.0)) == 32000).all()
+        def is_given_back():
+            return resident() - before < 64 << 20
+
+        _workspace._IDLE_SECONDS = 0.01
+        call()
+        signal.alarm(120)
+        while not is_given_back():
+            time.sleep(0.01)
+        signal.alarm(0)
+
+        _workspace._IDLE_SECONDS = 3600
+        call()
+        call()
+        assert len(mapped) == 2 and not is_given_back()
+        del compiled, through_a_wide_product
+        gc.collect()
+        assert is_given_back()
     """
     assert start(script).wait(600) == 0
 

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import mmap
+import os
 import threading
+import time
 import weakref
 
 from .._errors import OutOfMemoryError
 
-# A larger workspace goes back to the system after each call, as PyTorch's large tensors do. Dynamo
-# keeps compiled code long after its function is deleted, so that is no time to wait for.
-_MOST_KEPT_BYTES = 64 << 20
+# Dynamo keeps compiled code long after its function is deleted, and tells nobody of that. So a
+# workspace above this size also goes back once it is idle, and at a full garbage collection.
+_MOST_SMALL_BYTES = 64 << 20
+_IDLE_SECONDS = 5.0
+_OLDEST_GENERATION = 2
 
 
 class Pages:
@@ -36,7 +41,8 @@ class HostWorkspace:
     _threads = threading.local()
 
     def __init__(self) -> None:
-        self._kept: Pages | None = None
+        self._small: Pages | None = None
+        self._large_taken_at = 0.0
 
     @classmethod
     def of_this_thread(cls) -> HostWorkspace:
@@ -48,8 +54,48 @@ class HostWorkspace:
 
     def take(self, size: int) -> Pages:
         """The caller holds the result until its run has ended."""
-        if size > _MOST_KEPT_BYTES:
-            return Pages(size)
-        if self._kept is None or self._kept.size < size:
-            self._kept = Pages(size)
-        return self._kept
+        if size > _MOST_SMALL_BYTES:
+            return self._take_large(size)
+        if self._small is None or self._small.size < size:
+            self._small = Pages(size)
+        return self._small
+
+    def _take_large(self, size: int) -> Pages:
+        self._large_taken_at = time.monotonic()
+        pages = _large.get(self)
+        if pages is not None and pages.size >= size:
+            return pages
+        # The old pages go first, so that both never count against a limit.
+        del pages
+        _large.pop(self, None)
+        pages = _large[self] = Pages(size)
+        if _give_back_at_a_full_collection not in gc.callbacks:
+            gc.callbacks.append(_give_back_at_a_full_collection)
+        watched = weakref.ref(self), weakref.ref(pages)
+        try:
+            threading.Thread(target=self._give_back_when_idle, args=watched, daemon=True).start()
+        except RuntimeError:
+            # The process is ending, or may have no more threads.
+            _large.pop(self, None)
+        return pages
+
+    @staticmethod
+    def _give_back_when_idle(owner: weakref.ref[HostWorkspace], pages: weakref.ref[Pages]) -> None:
+        while pages() is not None and (workspace := owner()) is not None:
+            left = workspace._large_taken_at + _IDLE_SECONDS - time.monotonic()
+            if left <= 0:
+                _large.pop(workspace, None)
+                return
+            del workspace
+            time.sleep(left)
+
+
+# Any thread may drop an entry at any time, since a run holds its own pages.
+_large: weakref.WeakKeyDictionary[HostWorkspace, Pages] = weakref.WeakKeyDictionary()
+# A child has none of the threads that would give them back.
+os.register_at_fork(after_in_child=_large.clear)
+
+
+def _give_back_at_a_full_collection(phase: str, info: dict[str, int]) -> None:
+    if phase == "stop" and info["generation"] == _OLDEST_GENERATION:
+        _large.clear()
