@@ -71,6 +71,29 @@ def test_interleaved_or_unchanged_inputs_stay_compiled():
     check(compiled, CPU, cut)
 
 
+@pytest.mark.filterwarnings("ignore:cinn_like leaves these ops")
+@pytest.mark.filterwarnings("error:cinn_like leaves this call")
+def test_beside_an_overlap_unchanged_views_may_move_and_grow():
+    def step(a, b, x, y):
+        return update(x, y), a * b
+
+    compiled = CPU.compile(step, dynamic=True, fallback="warn")
+    for first, second, count in ((2, 3, 5), (9, 7, 5), (4, 30, 11)):
+        read = shifted(first, second, count)(torch.arange(50.0))
+        check(compiled, CPU, lambda t, read=read: (*read, *shifted(0, 4)(t)))
+
+
+def test_beside_an_overlap_another_changed_input_may_come_to_overlap():
+    compiled = CPU.compile(lambda a, b, x, y: update(a, b) + update(x, y), fallback="allow")
+    for is_shared in (False, True):
+        ours, theirs = ([torch.arange(20.0) for _ in range(3)] for _ in range(2))
+        found, expected = (
+            f(t[0][:16], t[0 if is_shared else 1][4:], *shifted(0, 4)(t[2]))
+            for f, t in ((compiled, ours), (compiled.eager, theirs))
+        )
+        torch.testing.assert_close((found, ours), (expected, theirs))
+
+
 def test_such_a_call_is_a_fallback():
     compiled, t = CPU.compile(update), torch.ones(20)
     compiled(torch.ones(16), torch.ones(16))

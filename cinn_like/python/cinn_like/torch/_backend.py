@@ -15,7 +15,7 @@ from ._compile import compile_graph
 from ._decompositions import DECOMPOSITIONS
 from ._joint import split
 from ._options import Options
-from ._overlaps import Overlap, guarded, has_merged_inputs, sharing
+from ._overlaps import Overlap, changed_if_merged, guarded, sharing
 from ._report import report_overlap
 from ._wrappers import has_modes_on, needs_no_wrappers
 
@@ -31,16 +31,16 @@ def backend(
     chosen = Options.parse(options or {})
     has_modes = has_modes_on(example_inputs)
     bare: Callable[[list[Any]], Any] | None = None
-    is_merged = False
+    changed: set[int] = set()
 
     def compile_for(phase: str, graph: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        nonlocal bare, is_merged
+        nonlocal bare, changed
         if phase == "forward":
             _donate_nothing()
         function = compile_graph(graph, phase, chosen)
         if phase == "backward":
             return function
-        is_merged = has_merged_inputs(graph.graph)
+        changed = changed_if_merged(graph.graph, len(example_inputs))
         if phase == "inference" and not has_modes and needs_no_wrappers(module, graph):
             bare = function
         return guarded(function, graph.graph)
@@ -53,7 +53,7 @@ def backend(
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
-    traced_sharing = sharing(example_inputs) if is_merged else None
+    traced_sharing = sharing(example_inputs, changed) if changed else None
 
     def run(*inputs: Any) -> Any:
         # Dynamo does not see forward-mode tangents, and compiled code would drop them.
@@ -62,7 +62,7 @@ def backend(
         if bare is not None:
             return bare([*inputs])
         try:
-            if traced_sharing is None or traced_sharing == sharing(inputs):
+            if traced_sharing is None or traced_sharing == sharing(inputs, changed):
                 return wrapped(*inputs)
         except Overlap:
             pass

@@ -15,7 +15,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, fx
-from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
+from torch._functorch._aot_autograd.descriptors import (
+    PlainAOTInput,
+    SyntheticBaseAOTInput,
+    ViewBaseAOTInput,
+)
 
 from ._changes import changed_inputs
 from ._sizes import shape_of, symbols_in
@@ -116,19 +120,26 @@ def _outline(tensor: Tensor) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def has_merged_inputs(graph: fx.Graph) -> bool:
-    """Whether inputs overlapped when it was traced. It then takes their base instead of them."""
-    descriptions = (node.meta.get("desc") for node in graph.find_nodes(op="placeholder"))
-    return any(isinstance(d, SyntheticBaseAOTInput | ViewBaseAOTInput) for d in descriptions)
+def changed_if_merged(graph: fx.Graph, input_count: int) -> set[int]:
+    """If inputs overlapped when it was traced, it takes their base instead of them. This then gives
+    the caller's indices of the changed inputs, with one input standing for each base."""
+    inputs = (node.meta.get("desc") for node in graph.find_nodes(op="placeholder"))
+    bases = [d for d in inputs if isinstance(d, SyntheticBaseAOTInput | ViewBaseAOTInput)]
+    if not bases:
+        return set()
+    changed = [*bases, *(node.meta.get("desc") for node in changed_inputs(graph))]
+    origins = [getattr(description, "base_of", description) for description in changed]
+    indices = [origin.idx for origin in origins if isinstance(origin, PlainAOTInput)]
+    return set(indices if len(indices) == len(origins) else range(input_count))
 
 
-def sharing(inputs: Sequence[Any]) -> list[list[Any]]:
-    """For each storage that several inputs have, where they and their bases lie in it. A graph with
-    merged inputs holds only while this stays the same."""
+def sharing(inputs: Sequence[Any], changed: set[int]) -> list[list[Any]]:
+    """For each storage that a changed input shares, where its inputs and their bases lie in it. A
+    graph with merged inputs holds only while this stays the same."""
     groups: dict[int, list[Any]] = {}
     for index, x in enumerate(inputs):
         if _has_memory(x):
             views = (x,) if x._base is None else (x, x._base)
             place = [(view.storage_offset(), view.shape, view.stride()) for view in views]
             groups.setdefault(x.untyped_storage()._cdata, []).append((index, place))
-    return [group for group in groups.values() if len(group) > 1]
+    return [g for g in groups.values() if len(g) > 1 and any(index in changed for index, _ in g)]
