@@ -56,6 +56,7 @@ def partition(found: Survey) -> list[Region | fx.Node]:
 
     steps: list[Region | fx.Node] = []
     # A failed call must leave its inputs as they were, so only its last work may overwrite them.
+    # Even a step that checks nothing may run out of memory, and its caller may then try again.
     may_fail_later = False
     for step in reversed(_order(found)):
         if isinstance(step, fx.Node):
