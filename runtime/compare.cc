@@ -192,12 +192,13 @@ double RobustScale(const Tensor& tensor, const std::vector<bool>* mask) {
   }
 }
 
-// Exact also where a double cannot tell the two apart.
-double IntegerDistance(const Tensor& a, const Tensor& b, int64_t position) {
+// a - b. It is exact also where a double cannot tell two integers apart.
+double Difference(const Tensor& a, const Tensor& b, int64_t position) {
+  if (IsFloat(a.dtype())) return FloatReader(a)[position] - FloatReader(b)[position];
   const auto x = static_cast<uint64_t>(a.Get(position).ToInt());
   const auto y = static_cast<uint64_t>(b.Get(position).ToInt());
   const bool less = IsSigned(a.dtype()) ? static_cast<int64_t>(x) < static_cast<int64_t>(y) : x < y;
-  return static_cast<double>(less ? y - x : x - y);
+  return less ? -static_cast<double>(y - x) : static_cast<double>(x - y);
 }
 
 }  // namespace
@@ -219,19 +220,44 @@ Comparison Compare(const Tensor& actual, const Tensor& expected, const std::vect
                        actual, expected);
 }
 
-void WidenSpread(const Tensor& unperturbed, const Tensor& perturbed, std::vector<double>& spread) {
-  spread.resize(unperturbed.size());
-  const FloatReader from(unperturbed), to(perturbed);
-  for (int64_t i = 0; i < unperturbed.size(); ++i) {
-    const double distance = IsFloat(unperturbed.dtype())
-                                ? std::abs(to[i] - from[i])
-                                : IntegerDistance(unperturbed, perturbed, i);
-    if (std::isfinite(distance)) spread[i] = std::max(spread[i], distance);
+RoundingSpread::RoundingSpread(Tensor unperturbed, bool is_amount)
+    : unperturbed_(std::move(unperturbed)),
+      ranges_(is_amount || IsFloat(unperturbed_.dtype()) ? unperturbed_.size() : 0) {}
+
+void RoundingSpread::Add(const Tensor& sample) {
+  for (int64_t i = 0; i < unperturbed_.size(); ++i) {
+    const double moved = Difference(sample, unperturbed_, i);
+    if (moved == 0 || !std::isfinite(moved)) continue;
+    if (ranges_.empty()) {
+      changes_.emplace(i, sample.Get(i).ToInt());
+    } else {
+      ranges_[i] = {std::min(ranges_[i].low, moved), std::max(ranges_[i].high, moved)};
+    }
   }
 }
 
+double RoundingSpread::Allowance(const Tensor& actual, const Tensor& expected, int64_t position,
+                                 double slack) const {
+  if (unperturbed_.size() == 0) return 0;
+  const double error = Difference(actual, expected, position);
+  if (ranges_.empty()) {
+    const auto was_seen = [&](const Tensor& tensor) {
+      return Difference(tensor, unperturbed_, position) == 0 ||
+             changes_.contains(std::pair(position, tensor.Get(position).ToInt()));
+    };
+    return was_seen(actual) && was_seen(expected) ? std::abs(error) : 0;
+  }
+  const auto [low, high] = ranges_[position];
+  // A few samples miss the extremes. With half the width, a float that took one step gets no
+  // second.
+  const double margin = IsFloat(actual.dtype()) ? (high - low) / 2 : 0;
+  const double wanted = Difference(expected, unperturbed_, position);
+  const double below = wanted - (low - margin), above = high + margin - wanted;
+  return below >= -slack && above >= -slack ? std::max(error < 0 ? below : above, 0.0) : 0;
+}
+
 SpreadComparison CompareWithSpread(const Tensor& actual, const Tensor& expected,
-                                   absl::Span<const double> spread, const std::vector<bool>* mask,
+                                   const RoundingSpread& spread, const std::vector<bool>* mask,
                                    DType precision) {
   if (std::optional<Comparison> differing = CompareTypes(actual, expected)) return {*differing};
   CHECK(mask == nullptr || std::ssize(*mask) == actual.size());
@@ -244,22 +270,27 @@ SpreadComparison CompareWithSpread(const Tensor& actual, const Tensor& expected,
   const double least_scale =
       (floats ? std::min(bottom, RootMeanSquareOfFinite(expected, mask)) : 0) +
       std::numeric_limits<float>::min();
-  const double scale = floats ? std::max(RobustScale(expected, mask), least_scale) : 0;
+  const double scale = floats ? RobustScale(expected, mask) : 0;
+  // A few small elements among very many huge ones look like chance. So whatever the scale, half of
+  // an element's digits must be right, unless its spread shows that it cancelled.
+  const double most_share = std::sqrt(tolerance);
   const FloatReader actual_values(actual), expected_values(expected);
   Worst worst;
   int64_t outside = 0;
   bool spread_may_help = true;
   ForEachPosition(actual.size(), mask, [&](int64_t i) {
-    double allowance = spread.empty() ? 0 : spread[i];
+    double allowance = 0;
     double error = 0;
     if (!floats) {
-      error = IntegerDistance(actual, expected, i);
+      error = std::abs(Difference(actual, expected, i));
+      if (error > 0) allowance = spread.Allowance(actual, expected, i, 0);
     } else if (const double got = actual_values[i], want = expected_values[i];
                std::isfinite(got) && std::isfinite(want)) {
       error = std::abs(got - want);
-      // A zero is no accident of rounding, and says nothing of the scale around it.
-      allowance = tolerance * std::abs(want) +
-                  std::max(tolerance * (want == 0 ? least_scale : scale), 2 * allowance);
+      const double own = tolerance * std::abs(want);
+      const double lent = std::min(tolerance * scale, most_share * std::abs(want));
+      allowance = own + std::max({lent, tolerance * least_scale,
+                                  spread.Allowance(actual, expected, i, own)});
     } else if (got != want && !(std::isnan(got) && std::isnan(want))) {
       error = kInfinity;
       spread_may_help = false;

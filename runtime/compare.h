@@ -3,9 +3,10 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "absl/types/span.h"
+#include "absl/container/flat_hash_set.h"
 #include "hlir/dtype.h"
 #include "hlir/tensor.h"
 
@@ -37,9 +38,34 @@ double Tolerance(DType type);
 Comparison Compare(const Tensor& actual, const Tensor& expected,
                    const std::vector<bool>* mask = nullptr, DType precision = kF64);
 
-// An element's spread is how far rounding has been seen to move it. This raises each to the
-// distance between its two values, if that is finite. `spread` may be empty at first.
-void WidenSpread(const Tensor& unperturbed, const Tensor& perturbed, std::vector<double>& spread);
+// The values that rounding has been seen to give each element of an output.
+class RoundingSpread {
+ public:
+  // It excuses nothing.
+  RoundingSpread() = default;
+  // A float, or an integer that `is_amount`, may also lie between the samples. An index may not.
+  RoundingSpread(Tensor unperturbed, bool is_amount);
+
+  // Elements that are not finite are ignored.
+  void Add(const Tensor& sample);
+
+  // How far an element may be from `expected`, on the side where `actual` is. It is 0 if `expected`
+  // is itself outside the spread by more than `slack`, as when a conversion has lost the value.
+  double Allowance(const Tensor& actual, const Tensor& expected, int64_t position,
+                   double slack) const;
+
+ private:
+  struct Range {
+    double low = 0;
+    double high = 0;
+  };
+
+  Tensor unperturbed_;
+  // Less the unperturbed value. Empty for indices.
+  std::vector<Range> ranges_;
+  // For indices: each position that a sample has changed, and what to.
+  absl::flat_hash_set<std::pair<int64_t, int64_t>> changes_;
+};
 
 struct SpreadComparison {
   Comparison worst;
@@ -48,10 +74,10 @@ struct SpreadComparison {
 };
 
 // As Compare, but large elements lend small ones no allowance: in place of the rms there is a scale
-// that ignores outliers, however many. A float may instead be off by twice its spread, and an
-// integer, int8 too, only by its spread. An empty `spread` is all zeros.
+// that ignores outliers, and is capped by each element's own magnitude. A float may instead be off
+// by what its spread allows, and an integer, int8 too, only by that.
 SpreadComparison CompareWithSpread(const Tensor& actual, const Tensor& expected,
-                                   absl::Span<const double> spread,
+                                   const RoundingSpread& spread,
                                    const std::vector<bool>* mask = nullptr, DType precision = kF64);
 
 }  // namespace cinn_like

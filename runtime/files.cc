@@ -109,14 +109,19 @@ absl::Status MakeFolder(const std::string& path) {
   return error ? BadInput(path, ": cannot make this folder: ", error.message()) : absl::OkStatus();
 }
 
+absl::Status CheckIsNoSource(const std::string& path) {
+  const std::optional<std::string> source = SourceFiles::Find(path);
+  if (!source) return absl::OkStatus();
+  return BadInput(path, ": writing it would overwrite ", *source, ", which the command reads");
+}
+
 absl::Status WriteFileAtomically(const std::string& path, absl::string_view contents, FileUse use) {
   return WritePartsAtomically(path, {contents}, use);
 }
 
 absl::Status WritePartsAtomically(const std::string& path,
                                   absl::Span<const absl::string_view> parts, FileUse use) {
-  if (const std::optional<std::string> source = SourceFiles::Find(path))
-    return BadInput(path, ": writing it would overwrite ", *source, ", which the command reads");
+  RETURN_IF_ERROR(CheckIsNoSource(path));
   struct stat old = {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (const int stream = exists ? StandardStreamTo(old) : -1;

@@ -27,6 +27,9 @@ absl::StatusOr<Result> ParseFile(const std::string& path,
 // With those above it. It may exist already.
 absl::Status MakeFolder(const std::string& path);
 
+// Fails if `path` leads to one of the SourceFiles.
+absl::Status CheckIsNoSource(const std::string& path);
+
 enum class FileUse {
   // It has the permissions of the file that it replaces, or the umask's, and outlasts a power cut.
   kForUser,

@@ -8,7 +8,7 @@
 #include <system_error>
 #include <vector>
 
-#include "hlir/source_files.h"
+#include "runtime/files.h"
 
 namespace cinn_like::cli {
 namespace {
@@ -50,8 +50,7 @@ std::vector<File> FilesToWrite(const Invocation& invocation) {
 }  // namespace
 
 absl::Status CheckDestinations(const Invocation& invocation) {
-  std::vector<File> taken = {{"the model", invocation.model}};
-  if (!invocation.inputs.empty()) taken.push_back({"--inputs", invocation.inputs});
+  std::vector<File> taken;
   for (const File& file : FilesToWrite(invocation)) {
     // A device or a pipe, such as /dev/stdout, is written in place and replaces nothing.
     if (std::error_code error; file.path.empty() || fs::is_other(file.path, error)) continue;
@@ -66,12 +65,8 @@ absl::Status CheckDestinations(const Invocation& invocation) {
 }
 
 absl::Status CheckDestinationsSpareSources(const Invocation& invocation) {
-  for (const File& file : FilesToWrite(invocation)) {
-    if (const std::optional<std::string> source = SourceFiles::Find(file.path)) {
-      return BadInput(file.path, ": ", file.role, " would overwrite ", *source,
-                      ", which the command reads");
-    }
-  }
+  for (const File& file : FilesToWrite(invocation))
+    RETURN_IF_ERROR(Within(file.role, CheckIsNoSource(file.path)));
   return absl::OkStatus();
 }
 

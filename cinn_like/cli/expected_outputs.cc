@@ -1,5 +1,7 @@
 #include "cinn_like/cli/expected_outputs.h"
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "hlir/reference/evaluate.h"
@@ -12,6 +14,26 @@ namespace {
 // fault.
 constexpr int kMostIdleSamples = 6;
 constexpr int kMostRoundingSamples = 16;
+
+// For each integer node, whether it is a rounded float or a count. Any other may be an index, for
+// which a value between two right ones is wrong.
+std::vector<bool> IntegerAmounts(const Graph& graph) {
+  using enum ScalarOp;
+  constexpr std::array kKeepingAmounts = {kCopy, kCast, kAdd, kSub, kNeg, kAbs, kMin, kMax};
+  std::vector<bool> amounts(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const auto* reduce = node.As<op::Reduce>();
+    const bool keeps = node.Is<op::Reshape>() || node.Is<op::View>() || node.Is<op::Concat>() ||
+                       (reduce != nullptr && reduce->combiner == Combiner::kSum) ||
+                       std::ranges::any_of(kKeepingAmounts, [&](auto op) { return node.Is(op); });
+    amounts[id] = keeps && std::ranges::any_of(node.operands, [&](NodeId operand) {
+                    const DType type = graph[operand].type.dtype;
+                    return amounts[operand] || IsFloat(type) || type == kBool;
+                  });
+  }
+  return amounts;
+}
 
 }  // namespace
 
@@ -50,15 +72,19 @@ Comparison ExpectedOutputs::Judge(size_t index, const Tensor& actual,
 
 // An evaluation that fails explains nothing. A perturbed index may be out of range.
 void ExpectedOutputs::SampleRounding() {
-  if (samples_++ == 0)
-    unperturbed_ =
+  if (samples_++ == 0) {
+    const NamedTensors unperturbed =
         is_converted_ ? Evaluate(run_, inputs_, numerics_).value_or(NamedTensors()) : values_;
+    const std::vector<bool> amounts = IntegerAmounts(run_);
+    for (size_t i = 0; i < unperturbed.size(); ++i)
+      spreads_[i] = RoundingSpread(unperturbed[i].tensor, amounts[run_.outputs()[i].node]);
+  }
   for (const bool mirrored : {false, true}) {
     const Perturbation perturbation{static_cast<uint64_t>(samples_), mirrored, is_converted_};
     const absl::StatusOr<NamedTensors> sample =
         EvaluatePerturbed(run_, inputs_, numerics_, perturbation);
-    for (size_t i = 0; sample.ok() && i < unperturbed_.size(); ++i)
-      WidenSpread(unperturbed_[i].tensor, (*sample)[i].tensor, spreads_[i]);
+    for (size_t i = 0; sample.ok() && i < spreads_.size(); ++i)
+      spreads_[i].Add((*sample)[i].tensor);
   }
 }
 

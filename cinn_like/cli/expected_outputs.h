@@ -36,11 +36,8 @@ class ExpectedOutputs {
   DType precision_;
   bool is_converted_;
 
-  // The outputs of `run_`. The spreads are measured from these, so they excuse nothing that a
-  // conversion lost to overflow or underflow.
-  NamedTensors unperturbed_;
-  // For each output, how far any sample has moved each element. Empty before the first.
-  std::vector<std::vector<double>> spreads_;
+  // For each output of `run_`. They excuse nothing that a conversion lost to overflow or underflow.
+  std::vector<RoundingSpread> spreads_;
   int samples_ = 0;
 };
 

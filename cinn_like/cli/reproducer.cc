@@ -8,7 +8,6 @@
 #include "cinn_like/cli/words.h"
 #include "cinn_like/compile_model.h"
 #include "hlir/readers/graph_format.h"
-#include "hlir/source_files.h"
 #include "runtime/files.h"
 #include "runtime/program.h"
 #include "runtime/tensor_files.h"
@@ -70,9 +69,15 @@ bool IsInFolder(const std::filesystem::path& file, const std::string& folder) {
 absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> trials,
                              proto::FaultReport& fault) {
   const std::string& folder = run.flags.repro_dir;
-  // A reproducer that is being run is not replaced by its own.
-  if (folder.empty() || IsInFolder(run.flags.model, folder) || IsInFolder(run.flags.inputs, folder))
+  if (folder.empty()) return absl::OkStatus();
+  const auto leave_out = [&](absl::string_view reason) {
+    absl::StrAppend(fault.mutable_description(), " No reproducer was written: ", reason,
+                    ". Give another --repro_dir.");
     return absl::OkStatus();
+  };
+  // A reproducer that is being run is not replaced by its own.
+  if (IsInFolder(run.flags.model, folder) || IsInFolder(run.flags.inputs, folder))
+    return leave_out(absl::StrCat("'", folder, "' holds the model or its inputs"));
   const auto* shown = std::ranges::find_if(trials, [&](const Trial& trial) {
     return ShowsFault(run, trial, fault.cause() == "nan").value_or(false);
   });
@@ -89,7 +94,8 @@ absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> tria
   const std::string inputs_file = folder + "/inputs.npz";
   const std::string notes_file = folder + "/README.txt";
   for (const std::string& file : {graph_file, inputs_file, notes_file}) {
-    if (SourceFiles::Find(file)) return absl::OkStatus();
+    if (const absl::Status spared = CheckIsNoSource(file); !spared.ok())
+      return leave_out(spared.message());
   }
   std::string command = absl::StrCat("cinn_like run ", ShellWord(graph_file), " ",
                                      ShellWord("--inputs=" + inputs_file),

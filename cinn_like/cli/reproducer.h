@@ -19,7 +19,7 @@ struct Trial {
 };
 
 // Writes to --repro_dir the first trial that shows the fault when it is compiled and run, or else
-// the first of all, and notes that in `fault`.
+// the first of all, and notes that in `fault`, or why nothing was written.
 absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> trials,
                              proto::FaultReport& fault);
 

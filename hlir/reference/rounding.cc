@@ -4,8 +4,10 @@
 #include <array>
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include "hlir/reference/primitives.h"
+#include "hlir/sensitive_values.h"
 
 namespace cinn_like::reference {
 namespace {
@@ -91,12 +93,15 @@ std::optional<FoldedTerms> TermsOf(const Node& node, const Call& call) {
 class Perturber {
  public:
   Perturber(const Graph& graph, Numerics numerics, const Perturbation& perturbation)
-      : graph_(graph), relaxed_(numerics == Numerics::kDefault), perturbation_(perturbation) {}
+      : graph_(graph),
+        relaxed_(numerics == Numerics::kDefault),
+        perturbation_(perturbation),
+        sensitive_(SensitiveValues(graph)) {}
 
   absl::StatusOr<Strided> operator()(NodeId id, Call call, RunCall run) const {
     const Node& node = graph_[id];
     const DType type = node.type.dtype;
-    if (!IsFloat(type)) return run(call);
+    if (!IsFloat(type) || HasOneRightResult(id)) return run(call);
     const bool narrow = RoundsFreely(type);
     Errors result{.stream = StreamOf(2 * id),
                   .size = PerturbationOf(narrow ? type : ComputeType(type)),
@@ -123,7 +128,7 @@ class Perturber {
       // scale.
       if (!perturbation_.conversions) result.size = 0;
       if (node.Is<op::Constant>() && node.type.elements() != 1) result.exact_in.reset();
-    } else if (!MayRoundOtherwise(id, narrow)) {
+    } else if (!MayRoundOtherwise(node, narrow)) {
       return run(call);
     }
     // Such a result is not known to be exact.
@@ -167,24 +172,25 @@ class Perturber {
         node.op);
   }
 
-  bool MayRoundOtherwise(NodeId id, bool narrow) const {
+  // A sensitive value is computed as written, but a converted graph is not what the user wrote.
+  bool HasOneRightResult(NodeId id) const {
     using enum ScalarOp;
     const Node& node = graph_[id];
+    return sensitive_[id] && (IsArithmetic(node) || IsAnyOf(node, {kSqrt, kCast})) &&
+           !(perturbation_.conversions && IsNarrowFloat(node.type.dtype));
+  }
+
+  static bool MayRoundOtherwise(const Node& node, bool narrow) {
+    using enum ScalarOp;
     if (!node.Is<op::Map>() || IsAnyOf(node, {kCopy, kBitCast, kSelect, kNeg, kAbs, kSign, kFloor,
                                               kCeil, kRound, kMax, kMin}))
       return false;
-    if (narrow || !IsAnyOf(node, {kAdd, kSub, kMul, kDiv, kRem, kMod, kFma})) return true;
-    return relaxed_ && node.Is(kMul) && IsAdded(id);
+    return narrow || !IsArithmetic(node);
   }
 
-  bool IsAdded(NodeId id) const {
+  static bool IsArithmetic(const Node& node) {
     using enum ScalarOp;
-    return std::ranges::any_of(graph_.consumers(id), [&](NodeId reader) {
-      const Node& node = graph_[reader];
-      const bool passes_on =
-          node.Is<op::Reshape>() || node.Is<op::View>() || IsAnyOf(node, {kCopy, kCast, kNeg});
-      return IsAnyOf(node, {kAdd, kSub}) || (passes_on && IsAdded(reader));
-    });
+    return IsAnyOf(node, {kAdd, kSub, kMul, kDiv, kRem, kMod, kFma});
   }
 
   // Elements that share their storage share their error.
@@ -217,6 +223,7 @@ class Perturber {
   const Graph& graph_;
   const bool relaxed_;
   const Perturbation perturbation_;
+  const std::vector<bool> sensitive_;
 };
 
 }  // namespace

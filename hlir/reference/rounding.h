@@ -19,8 +19,8 @@ struct Perturbation {
 
 // Evaluate, but with a random relative error of a few roundings wherever correct code may round in
 // another way (Monte Carlo arithmetic). That is in the terms and the result of a sum, in a function
-// such as exp, in a product that may become a fused multiply-add, and in a 16-bit value that may or
-// may not be stored. Inputs, exact results and the rest of IEEE arithmetic get none.
+// such as exp, and in a 16-bit value that may or may not be stored. Inputs, exact results and the
+// rest of IEEE arithmetic get none, and nor do the IEEE ops and casts among the SensitiveValues.
 absl::StatusOr<NamedTensors> EvaluatePerturbed(const Graph& graph, const NamedTensors& inputs,
                                                Numerics numerics, const Perturbation& perturbation);
 

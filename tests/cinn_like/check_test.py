@@ -30,9 +30,9 @@ extern "C" int nvrtcCreateProgram(void* program, const char* text, const char* n
 """
 
 
-def plant_in_cxx(folder, monkeypatch):
+def plant_in_cxx(folder, monkeypatch, text=FAULTY_CXX):
     script = folder / "faulty_cxx"
-    script.write_text(FAULTY_CXX)
+    script.write_text(text)
     script.chmod(0o755)
     monkeypatch.setenv("CINN_LIKE_CXX", str(script))
 
@@ -148,6 +148,7 @@ def test_a_reproducer_is_not_written_over_the_model_or_without_a_folder(cinn_lik
     for flag in ("--repro_dir=.", "--repro_dir="):
         fault = ask(cinn_like, "run", model, "--check", "--device=sim", flag)[1]["fault"]
         assert (fault["cause"], fault["graph_file"]) == ("nan", "")
+        assert ("No reproducer was written" in fault["description"]) == flag.endswith(".")
     assert {path.name for path in cinn_like.folder.iterdir()} == {"model.pbtxt", "report.json"}
 
 
@@ -185,19 +186,73 @@ def quantised(x, scale, to):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "huge", "hidden"),
-    [(np.float32, "-1e9", 1), (np.float32, "-3e38", 990), (np.float16, "-6e4", 500)],
+    ("dtype", "huge", "hidden", "size"),
+    [
+        (np.float32, "-1e9", 1, 1000),
+        (np.float32, "-3e38", 990, 1000),
+        (np.float16, "-6e4", 500, 1000),
+        (np.float16, "-6e4", 49995, 50000),
+    ],
 )
-def test_huge_outputs_hide_no_wrong_function(cinn_like, monkeypatch, dtype, huge, hidden):
+def test_huge_outputs_hide_no_wrong_function(cinn_like, monkeypatch, dtype, huge, hidden, size):
     nodes = [("s", "sigmoid", "x"), ("y", "select", ["mask", huge, "s"])]
-    inputs = {"x": normal(1000, dtype=dtype), "mask": np.arange(1000) < hidden}
+    inputs = {"x": normal(size, dtype=dtype), "mask": np.arange(size) < hidden}
     check(cinn_like, nodes, inputs, "--device=sim")
     plant_in_cxx(cinn_like.folder, monkeypatch)
     report = check(cinn_like, nodes, inputs, "--device=cpu", "--cache_dir=", status=1)
     assert (report["fault"]["cause"], report["fault"]["reproduces"]) == ("kernel", True)
 
 
+PIXELS = (np.arange(4096, dtype=np.float32) % 256 / 255 - 0.485) / 0.229
+SENSITIVE = {
+    "sign_of_equal_products": (
+        [("p", "mul", "ab"), ("q", "mul", "cd"), ("r", "sub", "pq"), ("y", "sign", "r")],
+        dict(zip("abcd", [*normal(2, 4096)] * 2, strict=True)),
+    ),
+    "pixels": (
+        [("p", "mul", ["z", "0.229"]), ("q", "add", ["p", "0.485"]), ("r", "mul", ["q", "255"])]
+        + [("y", "cast", "r", 'to: "uint8"')],
+        {"z": PIXELS},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SENSITIVE)
+def test_a_fused_product_before_a_step_is_a_fault(cinn_like, monkeypatch, name):
+    flags = ["--device=cpu", "--cache_dir=", "--repro_dir="]
+    if "avx" not in str(check(cinn_like, *SENSITIVE[name], *flags)):
+        pytest.skip("this CPU's target has no fused multiply-add")
+    plant_in_cxx(cinn_like.folder, monkeypatch, '#!/bin/sh\nexec c++ "$@" -ffp-contract=fast\n')
+    assert check(cinn_like, *SENSITIVE[name], *flags, status=1)["fault"]["cause"] == "kernel"
+
+
+def test_a_last_bit_of_float16_before_a_step_is_a_fault(cinn_like, monkeypatch):
+    nodes = [("p", "mul", ["x", "0.1"]), ("y", "floor", "p")]
+    inputs, flags = {"x": np.float16([30, 70, 150, 310])}, ["--cache_dir=", "--repro_dir="]
+    check(cinn_like, nodes, inputs, "--device=sim")
+    lower = "#define floor(x) floor((x) * 0.9995f)"
+    plant_in_cxx(cinn_like.folder, monkeypatch, FAULTY_CXX.replace(FAULT, lower))
+    check(cinn_like, nodes, inputs, "--device=cpu", *flags, status=1)
+
+
 ROUNDING = {
+    "fixed_point": (
+        [("p", "matmul", "xw"), *quantised("p", "1e7", "int32")],
+        {"x": normal(32, 64), "w": normal(64, 128)},
+    ),
+    "argmax_of_near_ties": (
+        [("p", "matmul", "xw"), ("y", "argmax", "p", "axes: 1")],
+        # Two columns, far apart, sum the same terms in opposite orders. The rest are zero.
+        {
+            "x": np.hstack([normal(64, 32), normal(64, 32)[:, ::-1]]),
+            "w": np.outer(np.r_[normal(32), [0] * 32], np.arange(160) == 41).astype(np.float32)
+            + np.outer(np.r_[[0] * 32, normal(32)[::-1]], np.arange(160) == 142).astype(np.float32),
+        },
+    ),
+    "layers_whose_sums_cancel": (
+        [("p", "matmul", "xw"), ("s", "tanh", "p"), ("t", "mul", "ps"), ("y", "matmul", "tw")],
+        {"x": normal(256, 64, dtype=np.float16), "w": normal(64, 64, dtype=np.float16) / 8},
+    ),
     "uint8": (
         [("p", "matmul", "xw"), ("s", "sigmoid", "p"), *quantised("s", "255", "uint8")],
         {"x": normal(256, 64), "w": normal(64, 1024) / 8},
@@ -255,7 +310,12 @@ def test_an_overflow_that_precision_makes_is_a_mismatch(cinn_like, kernel_device
     check(cinn_like, nodes, inputs, device, "--precision=bfloat16")
 
 
-def test_so_are_activations_that_it_flushes_to_zero(cinn_like):
+@pytest.mark.parametrize("name", ["uint8", "argmax_of_near_ties", "mean_of_a_norm"])
+def test_the_rounding_that_precision_makes_passes(cinn_like, name):
+    check(cinn_like, *ROUNDING[name], "--device=sim", "--precision=float16")
+
+
+def test_an_underflow_that_precision_makes_is_a_mismatch(cinn_like):
     inputs = {"x": normal(32, 32) * np.float32(1e-9), "w": normal(32, 16)}
     flags = ["--device=sim", "--precision=float16"]
     report = check(cinn_like, [("y", "matmul", "xw")], inputs, *flags, status=1)

@@ -612,8 +612,8 @@ def test_a_damaged_program_is_refused(shell):
         ("run --outputs=. --report=r.json", "it is a folder"),
         ("compile --output=m.cinn --dump_dir=in.npz", "in.npz: cannot make this folder"),
         ("compile --output=/dev/full", "No space left"),
-        ("compile --output=./scale.pbtxt", "--output would overwrite the model"),
-        ("run --inputs=in.npz --outputs=in.npz", "--outputs would overwrite --inputs"),
+        ("compile --output=./scale.pbtxt", "--output: .* would overwrite .*scale.pbtxt"),
+        ("run --inputs=in.npz --outputs=in.npz", "--outputs: .* would overwrite in.npz"),
         ("run --outputs=out --report=out", "--report would overwrite --outputs"),
     ],
 )

@@ -107,6 +107,8 @@ def test_a_reproducer_is_left_out_rather_than_replace_a_source(cinn_like):
     before = contents(cinn_like.folder)
     done = cinn_like("run", "m.onnx", "--inputs=x=x.npy", "--check", "--device=sim")
     assert done.returncode == 0 and "The first NaN comes from" in done.stdout
+    said = " ".join(done.stdout.split())
+    assert "No reproducer was written: m.repro/inputs.npz" in said and "overwrite x.npy" in said
     assert contents(cinn_like.folder) == before
 
 

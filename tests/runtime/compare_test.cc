@@ -78,19 +78,52 @@ TEST(CompareWithSpread, HugeElementsLendNoAllowanceHoweverManyTheyAre) {
   EXPECT_FALSE(CompareWithSpread(Row(kF32, {0.5, -1e9}), Row(kF32, {0, -1e9}), {}).worst.ok());
 }
 
-TEST(CompareWithSpread, EachElementMayBeOffByWhatRoundingMovedIt) {
-  for (const DType type : {kU8, kI8, kI64, kF32}) {
-    const Tensor expected = Row(type, {5, 5});
-    std::vector<double> spread;
-    WidenSpread(expected, Row(type, {4, 5}), spread);
-    EXPECT_TRUE(CompareWithSpread(Row(type, {4, 5}), expected, spread).worst.ok());
-    EXPECT_EQ(CompareWithSpread(Row(type, {8, 6}), expected, spread).outside, 2);
+TEST(CompareWithSpread, AFewSmallElementsAreHeldToTheirOwnMagnitude) {
+  for (const DType type : {kF16, kBF16, kF32}) {
+    std::vector<double> expected(500000, -6e4);
+    expected[0] = 0.5;
+    std::vector<double> actual = expected;
+    actual[0] = 0.625;
+    EXPECT_EQ(CompareWithSpread(Row(type, actual), Row(type, expected), {}).outside, 1);
   }
 }
 
+// Those from 0 to 127 that pass for `expected`. The first sample is the unperturbed value.
+std::vector<int> Passing(DType type, bool is_amount, double expected,
+                         const std::vector<double>& samples) {
+  RoundingSpread spread(Row(type, {samples.front()}), is_amount);
+  for (const double sample : samples) spread.Add(Row(type, {sample}));
+  std::vector<int> passing;
+  for (int i = 0; i < 128; ++i) {
+    if (CompareWithSpread(Row(type, {1.0 * i}), Row(type, {expected}), spread).worst.ok())
+      passing.push_back(i);
+  }
+  return passing;
+}
+
+TEST(CompareWithSpread, AStepMayBeTakenOnceAndOnlyOnTheSideThatWasSampled) {
+  for (const DType type : {kU8, kI8, kI64, kF32}) {
+    EXPECT_EQ(Passing(type, true, 5, {5}), std::vector({5}));
+    EXPECT_EQ(Passing(type, true, 5, {5, 4}), std::vector({4, 5}));
+    // A conversion has taken the step already.
+    EXPECT_EQ(Passing(type, true, 5, {4, 5}), std::vector({4, 5}));
+  }
+}
+
+TEST(CompareWithSpread, AnIndexMustBeASampleButAnAmountMayLieBetweenTwo) {
+  EXPECT_EQ(Passing(kI64, false, 120, {120, 41}), std::vector({41, 120}));
+  EXPECT_EQ(Passing(kI64, true, 5, {5, 8}), std::vector({5, 6, 7, 8}));
+  EXPECT_EQ(Passing(kF32, true, 5, {5, 4, 6}), std::vector({3, 4, 5, 6, 7}));
+}
+
+TEST(CompareWithSpread, ASpreadThatMissesTheExpectedValueExcusesNothing) {
+  for (const bool is_amount : {false, true})
+    EXPECT_EQ(Passing(kI32, is_amount, 9, {0, 1}), std::vector({9}));
+}
+
 TEST(CompareWithSpread, NoSpreadExcusesOrComesOfANonFiniteValue) {
-  std::vector<double> spread;
-  WidenSpread(Row(kF32, {1, 1}), Row(kF32, {1e30, INFINITY}), spread);
+  RoundingSpread spread(Row(kF32, {1, 1}), true);
+  spread.Add(Row(kF32, {1e30, INFINITY}));
   EXPECT_FALSE(CompareWithSpread(Row(kF32, {NAN, 1}), Row(kF32, {1, 1}), spread).worst.ok());
   EXPECT_FALSE(CompareWithSpread(Row(kF32, {1, 2}), Row(kF32, {1, 1}), spread).worst.ok());
 }
