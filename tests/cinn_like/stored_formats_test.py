@@ -3,8 +3,10 @@
 The files in fixtures/ are never made again: a new version of a format gets a new file.
 version2.cinn has the model of version1.pbtxt for sm_90 and cpu_sse2, which pins what a CPU's
 kernels may ask of the runtime. To keep it small, it was repacked without its kernels' sources.
+version3.cinn has, for sm_90, a cooperative grid whose size follows the card.
 """
 
+import json
 import platform
 import re
 import subprocess
@@ -52,6 +54,20 @@ def test_a_stored_file_gives_its_values_and_reports_its_fault(cinn_like, name, d
     np.savez(cinn_like.folder / "bad.npz", ids=ids + 3, x=x, w=w)
     done = cinn_like("run", FIXTURES / name, f"--device={device}", "--inputs=bad.npz")
     assert done.returncode == 1 and re.search("'rows'.*(out of range|outside)", done.stderr)
+
+
+@pytest.mark.parametrize(("reserved", "sms"), [(0, 132), (122, 10)])
+def test_a_stored_grid_follows_the_card(cinn_like, reserved, sms):
+    file = FIXTURES / "version3.cinn"
+    assert file.read_bytes()[8] == 3
+    x = np.float32(np.random.default_rng(0).integers(-9, 10, (700, 128)))
+    flags = (f"--reserved_sms={reserved}", "--report=report.json")
+    outputs = cinn_like.run(file, {"x": x}, *flags, device="sim")
+    centred = x - x.max(1, keepdims=True)
+    np.testing.assert_array_equal(outputs["centred"], centred)
+    np.testing.assert_array_equal(outputs["columns"], centred.sum(0))
+    (launch,) = json.loads((cinn_like.folder / "report.json").read_text())["launches"]
+    assert int(launch["grid"][0]) == 2 * sms
 
 
 def test_the_library_keeps_its_name_and_its_symbols(cinn_like):
