@@ -19,30 +19,33 @@ bool IsInside(const fs::path& file, const fs::path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
-// The folder that holds `file`, or the one above if that is named by the two hex digits of a hash.
-fs::path BlobStoreOf(const fs::path& file) {
-  const fs::path folder = file.parent_path();
+bool IsRepository(const fs::path& folder) {
   const std::string name = folder.filename();
-  return name.size() == 2 && std::ranges::all_of(name, absl::ascii_isxdigit) ? folder.parent_path()
-                                                                             : folder;
+  return name.starts_with("models--") || name.starts_with("datasets--") ||
+         name.starts_with("spaces--");
 }
 
 // In Hugging Face's cache, a repository's files are links to REPOSITORY/blobs/HASH, and that may be
-// a link to blobs/XX/HASH beside the repository, which all repositories share. This is whether
-// `file` is a blob of a cache that the links from `model` lead through.
+// a link to blobs/XX/HASH beside the repository, which all repositories share. XX starts the hash.
+bool IsBlobOf(const fs::path& file, const fs::path& repository) {
+  const std::string hash = file.filename();
+  return hash.size() > 2 && std::ranges::all_of(hash, absl::ascii_isxdigit) &&
+         (file.parent_path() == repository / "blobs" ||
+          file.parent_path() == repository.parent_path() / "blobs" / hash.substr(0, 2));
+}
+
+// Whether `file` is a blob of a repository that the links from `model` lead through.
 bool IsBlobOfSameCache(const fs::path& file, fs::path model) {
   constexpr int kMostLinks = 40;
-  const fs::path store = BlobStoreOf(file);
-  if (store.filename() != "blobs") return false;
   std::error_code error;
   for (int links = 0; links < kMostLinks && fs::is_symlink(model, error); ++links) {
     const fs::path target = model.parent_path() / fs::read_symlink(model, error);
     const fs::path folder = fs::canonical(target.parent_path(), error);
     if (error) return false;
     model = folder / target.filename();
-    const bool is_shared_beside = store != file.parent_path() && folder.filename() == "blobs" &&
-                                  store.parent_path() == folder.parent_path().parent_path();
-    if (BlobStoreOf(model) == store || is_shared_beside) return true;
+    const fs::path repository = folder.parent_path();
+    if (folder.filename() == "blobs" && IsRepository(repository) && IsBlobOf(file, repository))
+      return true;
   }
   return false;
 }

@@ -95,12 +95,12 @@ def test_external_data_at_an_offset_in_a_download_cache(cinn_like, tmp_path: Pat
     assert_same(cinn_like.run(tmp_path / "snapshot/m.onnx", X)["y"], SUM, "y")
 
 
-def cached_snapshot(cache: Path, model_blob: str, data_blob: str) -> Path:
+def cached_snapshot(cache: Path, model_blob: str, data_blob: str, repository="models--a--b"):
     """A repository in Hugging Face's cache, whose two blobs are or lead to files at these paths."""
-    snapshot = cache / "models--a--b/snapshots/main/onnx"
+    snapshot = cache / repository / "snapshots/main/onnx"
     snapshot.mkdir(parents=True)
-    for name, blob, file in (("m.onnx", "1", model_blob), ("w.bin", "2", data_blob)):
-        own = cache / "models--a--b/blobs" / blob
+    for name, blob, file in (("m.onnx", "1a2b", model_blob), ("w.bin", "3c4d", data_blob)):
+        own = cache / repository / "blobs" / blob
         for path in (own, cache / file):
             path.parent.mkdir(parents=True, exist_ok=True)
         if own != cache / file:
@@ -111,18 +111,31 @@ def cached_snapshot(cache: Path, model_blob: str, data_blob: str) -> Path:
     return snapshot / "m.onnx"
 
 
-@pytest.mark.parametrize("model_blob", ["models--a--b/blobs/1", "blobs/0f/0f12"])
-@pytest.mark.parametrize("data_blob", ["models--a--b/blobs/2", "blobs/c3/c345"])
+@pytest.mark.parametrize("model_blob", ["models--a--b/blobs/1a2b", "blobs/0f/0f12"])
+@pytest.mark.parametrize("data_blob", ["models--a--b/blobs/3c4d", "blobs/c3/c345"])
 def test_blobs_may_be_shared_between_repositories(cinn_like, tmp_path, model_blob, data_blob):
     model = cached_snapshot(tmp_path / "hub", model_blob, data_blob)
     assert_same(cinn_like.run(model, X)["y"], SUM, "y")
 
 
 @pytest.mark.parametrize(
-    "file", ["notes", "blobs/own/c345", "models--c--d/blobs/2", "../elsewhere/blobs/c3/c345"]
+    "file",
+    [
+        "notes",
+        "blobs/own/c345",
+        "blobs/c3/c3.key",
+        "blobs/c3/d456",
+        "models--c--d/blobs/3c4d",
+        "../elsewhere/blobs/c3/c345",
+    ],
 )
 def test_a_blob_may_not_lead_out_of_its_cache(cinn_like, tmp_path: Path, file: str) -> None:
     model = cached_snapshot(tmp_path / "hub", "blobs/0f/0f12", file)
+    assert "is outside the model's folder" in cinn_like.error(model)
+
+
+def test_another_folder_is_no_repository_of_a_cache(cinn_like, tmp_path: Path) -> None:
+    model = cached_snapshot(tmp_path, "unpacked/blobs/1a2b", "blobs/c3/c345", "unpacked")
     assert "is outside the model's folder" in cinn_like.error(model)
 
 
