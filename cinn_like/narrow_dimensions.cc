@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "hlir/expr_sizes.h"
 #include "hlir/model_notes.h"
+#include "hlir/readers/restrictions.h"
 
 namespace cinn_like {
 namespace {
@@ -41,7 +42,15 @@ std::map<std::string, const Atom*> OpenDimensionsOf(const Graph& graph) {
   return symbols;
 }
 
-absl::StatusOr<Expr> Narrow(const Atom& symbol, const OpenDimension& given) {
+absl::StatusOr<Expr> Narrow(const Atom& symbol, const OpenDimension& given,
+                            const std::vector<SizeCheck>& checks) {
+  for (const SizeCheck& check : checks) {
+    const std::optional<int64_t> size = OnlySizeThatFits(&symbol, check.slack);
+    if (!size) continue;
+    if (*size >= given.range.min && *size <= given.range.max) return Expr(*size);
+    return BadInput("--dims leaves no size for '", symbol.name, "', which node '", check.node,
+                    "' needs to be ", *size);
+  }
   const int64_t step = symbol.divisor;
   const Range range = {(CeilDiv(std::max(symbol.range.min, given.range.min), step) * step).value(),
                        (Expr(std::min(symbol.range.max, given.range.max)) / step * step).value()};
@@ -93,7 +102,7 @@ absl::StatusOr<Graph> NarrowDimensions(const Graph& graph,
           "' a range, but the dimensions that have no size from the model or from --inputs are: ",
           symbols.empty() ? "none" : absl::StrJoin(symbols, ", ", append_name));
     }
-    ASSIGN_OR_RETURN(const Expr symbol, Narrow(*found->second, limits));
+    ASSIGN_OR_RETURN(const Expr symbol, Narrow(*found->second, limits, notes.checks));
     replacements[found->second] = symbol;
     if (symbol.range().min != found->second->range.min) notes.causes[name].min.clear();
     if (symbol.range().max != found->second->range.max) notes.causes[name].max.clear();

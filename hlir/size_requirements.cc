@@ -66,8 +66,21 @@ bool SizeRequirements::RequireEqual(Expr a, Expr b) {
 bool SizeRequirements::RequireSameElements(Shape a, Shape b) {
   if (StaticShape(a) && StaticShape(b)) return Product(a) == Product(b);
   CancelPairs(a, b, ProvablyEqual);
-  CancelPairs(a, b,
-              [&](Expr x, Expr y) { return (Covers(x, y) || Covers(y, x)) && RequireEqual(x, y); });
+  // A broadcast is no smaller than what went into it, unless it is empty. So where that is all that
+  // one side has over the other, the products are equal only if each such pair is.
+  for (const bool a_covers : {true, false}) {
+    Shape joints = a_covers ? a : b;
+    Shape parts = a_covers ? b : a;
+    std::vector<std::pair<Expr, Expr>> pairs;
+    CancelPairs(joints, parts, [&](Expr joint, Expr part) {
+      const bool covers = Covers(joint, part);
+      if (covers) pairs.emplace_back(joint, part);
+      return covers;
+    });
+    if (pairs.empty() || Product(joints) != Product(parts)) continue;
+    return std::ranges::all_of(pairs,
+                               [&](const auto& x) { return RequireEqual(x.first, x.second); });
+  }
   const Expr left = Product(a);
   const Expr right = Product(b);
   const int64_t common = std::max<int64_t>(std::gcd(left.divisor(), right.divisor()), 1);

@@ -230,7 +230,7 @@ void ApplyScales(OnnxCall& call, int index, std::vector<ResizedAxis>& axes) {
     ResizedAxis& axis = axes[i];
     const double scale = axis.scale.emplace(scales.Get(i).ToDouble());
     if (scale > 0 && scale <= kMaxElements) {
-      axis.to = ScaledSize(axis.from, static_cast<float>(scale));
+      axis.to = ScaledSize(axis.from, static_cast<float>(scale), call.builder().requirements());
     } else {
       call.Fail("cannot scale by ", scale);
     }

@@ -13,8 +13,14 @@ namespace {
 // A dimension's divisor grows by at most this factor at once. Each remainder needs a proof.
 constexpr int64_t kLongestPeriod = 128;
 // The least size that a stack of strided windows takes leaves one element at its end. The typical
-// size should leave this many.
-constexpr int64_t kTypicalOverLeast = 32;
+// size should leave several, and more if one sample of the input stays small, as a sound's does.
+constexpr Range kTypicalOverLeast = {2, 32};
+constexpr int64_t kSmallSample = 1 << 14;
+
+bool DependsOnlyOn(Expr size, const Atom* symbol) {
+  const std::vector<const Atom*> symbols = SymbolsOf(size);
+  return !symbols.empty() && std::ranges::count(symbols, symbol) == std::ssize(symbols);
+}
 
 // A requirement on one dimension. It counts sizes in units of that dimension's divisor.
 class OneDimension {
@@ -27,7 +33,8 @@ class OneDimension {
         effort_(effort) {}
 
   // The dimension without those sizes at its ends, or between multiples, that provably do not fit.
-  Expr Narrowest() {
+  // Up to `small_size`, a larger typical size costs little.
+  Expr Narrowest(int64_t small_size = 0) {
     if (FailsThroughout(units_.min, units_.max)) return Expr::Of(symbol_);
     const int64_t period = Period();
     const int64_t divisor = symbol_->divisor * period;
@@ -39,9 +46,10 @@ class OneDimension {
     if (least > most ||
         (period == 1 && least <= units_.min * divisor && most >= units_.max * divisor))
       return Expr::Of(symbol_);
-    const int64_t hint = least > symbol_->range.min
-                             ? std::max(symbol_->hint, least * kTypicalOverLeast)
-                             : symbol_->hint;
+    const int64_t ample =
+        std::clamp(small_size, least * kTypicalOverLeast.min, least * kTypicalOverLeast.max);
+    const int64_t hint =
+        least > symbol_->range.min ? std::max(symbol_->hint, ample) : symbol_->hint;
     return Expr::Symbol(symbol_->name, {least, most}, divisor,
                         CeilDiv(hint, divisor).value() * divisor);
   }
@@ -108,10 +116,10 @@ class InputRestriction {
     }
     const Expr slack = Current(requirement.slack);
     const std::vector<const Atom*> symbols = SymbolsOf(slack);
-    if (symbols.empty() || std::ranges::count(symbols, symbols[0]) != std::ssize(symbols)) return;
+    if (symbols.empty() || !DependsOnlyOn(slack, symbols[0])) return;
     const Atom& old = *symbols[0];
-    const Expr narrowed = OneDimension(&old, slack, effort_).Narrowest();
-    if (narrowed.atom() == &old) return;
+    const Expr narrowed = OneDimension(&old, slack, effort_).Narrowest(SmallSizeOf(old));
+    if (narrowed.atom() == &old || (narrowed.is_constant() && kept_.contains(old.name))) return;
     if (narrowed.is_constant()) tied_by_[old.name] = requirement.node;
     replacements_[&old] = narrowed;
     DimensionCauses& causes = notes_.causes[old.name];
@@ -140,6 +148,25 @@ class InputRestriction {
       const auto found = replacements_.find(atom);
       return found == replacements_.end() ? std::nullopt : std::optional(rewrite(found->second));
     })(size);
+  }
+
+  // The size up to which the inputs that have this dimension are small, but for their first axis.
+  int64_t SmallSizeOf(const Atom& symbol) {
+    int64_t size = kSmallSample;
+    for (const op::Parameter& input : inputs_) {
+      bool has_it = false;
+      int64_t room = kSmallSample;
+      for (int axis = 0; axis < input.type.rank(); ++axis) {
+        const Expr extent = Current(input.type.shape[axis]);
+        if (extent.DependsOn(Expr::Of(&symbol))) {
+          has_it = true;
+        } else if (axis > 0) {
+          room /= std::max<int64_t>(extent.hint(), 1);
+        }
+      }
+      if (has_it) size = std::min(size, room);
+    }
+    return size;
   }
 
   bool CanReplace(Expr size, Expr other) const {
@@ -181,6 +208,13 @@ bool RestrictInputs(const std::vector<SizeRequirement>& requirements,
     restriction.Meet(requirement);
   }
   return restriction.Finish();
+}
+
+std::optional<int64_t> OnlySizeThatFits(const Atom* symbol, Expr slack) {
+  if (!DependsOnlyOn(slack, symbol)) return std::nullopt;
+  int64_t effort = 0;
+  const Expr narrowed = OneDimension(symbol, slack, effort).Narrowest();
+  return narrowed.is_constant() ? std::optional(narrowed.value()) : std::nullopt;
 }
 
 }  // namespace cinn_like

@@ -4,6 +4,7 @@
 // reading of the model proves what the first could only check.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -19,11 +20,14 @@ namespace cinn_like {
 inline constexpr int64_t kMostImportEffort = 10 * kMaxOps;
 
 // Gives dimensions a narrower range or a divisor, or replaces them with other extents, as far as
-// that removes only sizes which break a requirement. Those in `kept` are never replaced. Notes the
-// node behind each change, adds the work done to `effort`, and returns whether an input has
-// changed.
+// that removes only sizes which break a requirement. Those in `kept` are never replaced, not even
+// by a constant. Notes the node behind each change, adds the work done to `effort`, and returns
+// whether an input has changed.
 bool RestrictInputs(const std::vector<SizeRequirement>& requirements,
                     const std::set<std::string>& kept, std::vector<op::Parameter>& inputs,
                     ModelNotes& notes, int64_t& effort);
+
+// The size of `symbol`, if `slack` depends on it alone and is provably negative at all its others.
+std::optional<int64_t> OnlySizeThatFits(const Atom* symbol, Expr slack);
 
 }  // namespace cinn_like

@@ -88,6 +88,24 @@ MODELS = {
         "(float[a, b] x, float[n, 2] z) => (y) { s = Shape(z) y = Reshape(x, s) }",
         [{"a": 3, "b": 4, "n": n} for n in (5, 6)],
     ),
+    "reshaped broadcast": (
+        """(float[a, 4] x, float[b, 4] z) => (y) {
+            t = Add(x, z) a = Shape<end=1>(x) s = Concat<axis=0>(a, last) y = Reshape(t, s)
+        }""",
+        [{"a": a, "b": b} for a, b in [(1, 3), (3, 1), (2, 2), (2, 3)]],
+    ),
+    "broadcast reshaped by a product": (
+        """(float[a, n] x, float[b, m] z) => (y) {
+            t = Add(x, z) a = Shape<end=1>(x) s = Shape(z) mn = Shape<start=1>(t)
+            b = Slice(s, zero, one) wide = Mul(mn, b) to = Concat<axis=0>(a, wide)
+            y = Reshape(t, to)
+        }""",
+        [dict(zip("anbm", sizes, strict=True)) for sizes in [(1, 2, 3, 2), (3, 1, 1, 2)]],
+    ),
+    "long signal": (
+        '(float[1, 1, n] x) => (y) { y = Resize(x, "", nearly_all) }',
+        lengths(100, 400_001),
+    ),
     "scales": (
         """(float[1, 1, n] x) => (y, z, w) {
             y = Resize<nearest_mode="floor", coordinate_transformation_mode="asymmetric">(
@@ -112,6 +130,8 @@ CONSTANTS = {
     "twice": np.float32([1, 1, 2]),
     "third": np.float32([1, 1, 1 / 3]),
     "awkward": np.float32([1, 1, 1.3]),
+    "nearly_all": np.float32([1, 1, 0.99]),
+    "weights": np.ones((8, 2), np.float32),
     "table": np.ones((16, 4), np.float32),
 }
 
@@ -199,8 +219,13 @@ def test_one_program_takes_the_sizes_that_onnx_runtime_takes(cinn_like, kernel_d
             {"n": 3},
             "n is 3 by axis 2 of input 'x', but must be at least 4 for node 'p'",
         ),
+        (
+            '(float[a, 1, n] x) => (y) { y = Resize(x, "", third) }',
+            {"a": 0, "n": 2**23},
+            "n is 8388608 by axis 2 of input 'x', but must be from 0 to 8388607 for node 'y'",
+        ),
     ],
-    ids=["skip", "broadcast", "concat", "table", "multiple", "window"],
+    ids=["skip", "broadcast", "concat", "table", "multiple", "window", "scale"],
 )
 def test_a_refusal_names_the_node_the_input_and_the_sizes_that_fit(cinn_like, text, sizes, message):
     model = model_from_text(text, CONSTANTS)
@@ -230,3 +255,24 @@ def test_made_up_inputs_follow_the_sizes_that_are_given(cinn_like):
     for path in (compiled(cinn_like, model, "cpu"), cinn_like.save(model)):
         done = cinn_like("run", path, "--device=cpu", "--dims=a=7")
         assert "float32[7, 4]" in done.stdout, done.stderr
+
+
+def test_a_range_may_hold_the_one_size_that_fits(cinn_like):
+    model = model_from_text("(float[n, k] x) => (y) { y = MatMul(x, weights) }", CONSTANTS)
+    program = compiled(cinn_like, model, "cpu", "--dims=k=1..16")
+    inputs = inputs_at(model, {"n": 3, "k": 8})
+    actual = cinn_like.run(program, inputs, device="cpu")["y"]
+    assert_same(actual, inputs["x"] @ CONSTANTS["weights"], "y")
+    done = cinn_like("compile", "model.onnx", "--target=cpu", "--output=m.cinn", "--dims=k=1..4")
+    assert "no size for 'k', which node 'y' needs to be 8" in done.stderr
+
+
+@pytest.mark.parametrize(("axes", "typical"), [("n", "187"), ("h, w", "7, 7")])
+def test_windows_raise_the_typical_size_of_an_image_only_a_little(cinn_like, axes, typical):
+    one, stride, window = (", ".join([n] * len(axes.split())) for n in ("1", "32", "7"))
+    text = f"""(float[1, 1, {axes}] x) => (y) {{
+        p = MaxPool<kernel_shape=[{one}], strides=[{stride}]>(x)
+        y = AveragePool<kernel_shape=[{window}]>(p)
+    }}"""
+    program = compiled(cinn_like, model_from_text(text, {}), "cpu")
+    assert f"float32[1, 1, {typical}]" in cinn_like("run", program, "--device=cpu").stdout

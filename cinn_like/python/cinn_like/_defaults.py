@@ -23,6 +23,10 @@ class Overrides:
         self._version = self._version_now()
         self.models: dict[frozenset[str], Model] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Each of the models holds the weights again, so a copy compiles those that it needs."""
+        return vars(self) | {"models": {}}
+
     def model_with(self, names: frozenset[str]) -> Model:
         if names not in self.models:
             if self._version_now() != self._version:

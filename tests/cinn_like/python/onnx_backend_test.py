@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -49,6 +51,14 @@ def test_a_compiled_model_takes_such_an_input_too(tmp_path):
     (tmp_path / "m.onnx").unlink()
     with pytest.raises(ValueError, match="file, which has changed"):
         model(X, w=[0, 1, 2])
+
+
+def test_a_pickle_leaves_out_what_was_compiled_for_such_an_input():
+    model = cinn_like.compile(parsed(SCALED), device="cpu")
+    size = len(pickle.dumps(model))
+    model(X, w=[0, 1, 2])
+    assert len(pickle.dumps(model)) == size
+    np.testing.assert_equal(pickle.loads(pickle.dumps(model))(X, w=[0, 1, 2])[0], X * [0, 1, 2])
 
 
 def test_a_stale_shape_is_a_warning():
