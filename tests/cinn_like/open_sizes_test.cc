@@ -297,8 +297,8 @@ TEST(InPlace, NotWhereAnotherThreadOrLaunchStillReads) {
     Builder b;
     const Value w = b.Input("w", kF32, {64, 64});
     const Value t = MatMul(b.Input("x", kF32, {64, 64}), w);
-    const Value other = read_later ? t : Slice(t, 0, 63, 64, -1);
-    const Value y = MatMul(LayerNorm(t * other, {-1}, 1e-5), w);
+    const Value given = read_later ? t : t * Slice(t, 0, 63, 64, -1);
+    const Value y = MatMul(LayerNorm(given, {-1}, 1e-5), w);
     b.Output("y", read_later ? y + t : y);
     const Outcome outcome = Execute(b);
     EXPECT_THAT(outcome, MatchesReference());

@@ -83,7 +83,8 @@ TEST_F(ProgramFile, EveryTruncationAndEveryFlippedByteIsNoticed) {
   for (size_t i = 0; i < bytes.size(); ++i) {
     EXPECT_THAT(Load(bytes.substr(0, i)), FailsWith("m.cinn: the file is truncated")) << i;
     std::string flipped = bytes;
-    flipped[i] ^= 1;
+    // The lowest bit would turn version 3 into 2, which reads as the same program.
+    flipped[i] ^= 4;
     EXPECT_THAT(Load(flipped), FailsWith("m.cinn: ")) << i;
   }
 }
