@@ -121,10 +121,16 @@ void BroadcastTogether(Labelled& a, Labelled& b, absl::string_view needed) {
   }
 }
 
-// Multiplies, and sums over each label that is not `needed` later.
-Labelled Contract(Labelled a, Labelled b, const std::string& needed, op::Dot dot) {
-  a = SumAllBut(a, needed + b.labels);
-  b = SumAllBut(b, needed + a.labels);
+// Multiplies, and sums over each label that is not `needed` later. If it `widens`, the result is
+// float32 and nothing is rounded to 16 bits, though a dot of two 16-bit factors takes them as such.
+Labelled Contract(Labelled a, Labelled b, const std::string& needed, bool widens) {
+  const auto wide = [&](Value x) { return widens && x.dtype() != kF32 ? Cast(x, kF32) : x; };
+  const auto summed = [&](const Labelled& x, const std::string& kept) {
+    const bool sums = x.labels.find_first_not_of(kept) != std::string::npos;
+    return sums ? SumAllBut({wide(x.value), x.labels}, kept) : x;
+  };
+  a = summed(a, needed + b.labels);
+  b = summed(b, needed + a.labels);
   BroadcastTogether(a, b, needed);
   if (Failed(a)) return a;
   std::string batch, rows, inner, columns;
@@ -143,8 +149,11 @@ Labelled Contract(Labelled a, Labelled b, const std::string& needed, op::Dot dot
   const Value right = matrices(b, inner, columns);
   Shape shape = a.extents(batch + rows);
   for (Expr extent : b.extents(columns)) shape.push_back(extent);
-  return {Reshape(inner.empty() ? left * right : MatMul(left, right, dot), shape),
-          batch + rows + columns};
+  const bool stays_narrow = widens && left.dtype() != kF32 && right.dtype() != kF32;
+  const Value product = inner.empty()  ? wide(left) * wide(right)
+                        : stays_narrow ? wide(MatMul(left, right, {.sum = op::Dot::kUnrounded}))
+                                       : MatMul(wide(left), wide(right));
+  return {Reshape(product, shape), batch + rows + columns};
 }
 
 }  // namespace
@@ -183,7 +192,7 @@ Value Einsum(absl::string_view equation, const std::vector<Value>& operands) {
       })) {
     return fail("the result must have labels of the operands, each once");
   }
-  // What one step hands to the next may be out of the range of 16 bits. TF32 has their precision.
+  // What one step hands to the next may be out of the range of 16 bits.
   const DType dtype = operands[0].dtype();
   const auto has_dtype = [&](Value x) { return x.dtype() == dtype; };
   const auto is_summed_alone = [&](char label) {
@@ -193,12 +202,11 @@ Value Einsum(absl::string_view equation, const std::vector<Value>& operands) {
   const bool widens =
       IsNarrowFloat(dtype) && std::ranges::all_of(operands, has_dtype) &&
       (factors.size() > 2 || (factors.size() == 2 && std::ranges::any_of(all, is_summed_alone)));
-  for (Labelled& factor : factors) factor.value = widens ? Cast(factor.value, kF32) : factor.value;
   Labelled product = factors[0];
   for (size_t i = 1; i < factors.size(); ++i) {
     std::string needed = *result;
     for (size_t later = i + 1; later < factors.size(); ++later) needed += factors[later].labels;
-    product = Contract(product, factors[i], needed, {.tf32 = widens});
+    product = Contract(product, factors[i], needed, widens);
   }
   const Value y = InOrder(SumAllBut(product, *result), *result);
   return widens ? Cast(y, dtype) : y;

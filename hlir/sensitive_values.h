@@ -12,7 +12,8 @@ namespace cinn_like {
 //   - a step, such as floor, a comparison or a cast to an integer;
 //   - the edge of a domain, as of sqrt, log or acos, unless the graph proves that it stays inside,
 //     as a sum of squares does.
-// Nothing reaches through a dot, whose sum has no one right last bit.
+// Nothing reaches through a dot, whose sum has no one right last bit. A value is also sensitive
+// if it is the same expression as a sensitive one, or may cancel one in a sum or a quotient.
 std::vector<bool> SensitiveValues(const Graph& graph);
 
 }  // namespace cinn_like

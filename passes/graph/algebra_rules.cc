@@ -73,13 +73,12 @@ NodeId SimplifyBinary(ScalarOp op, NodeId x, NodeId y, Rewriter& r) {
   const auto splat = [&](int value) {
     return r.Splat(Scalar::FromInt(type.dtype, value), type.shape);
   };
-  const bool may_round_differently = r.numerics() == Numerics::kDefault || !IsFloat(type.dtype);
   if (op == kSub && IsSplat(y, 0.0, r)) return x;
   if ((op == kSub || op == kXor) && x == y && !IsFloat(type.dtype)) return splat(0);
   if ((op == kDiv || op == kPow) && IsSplat(y, 1, r)) return x;
   if (op == kPow && IsSplat(y, 0, r)) return splat(1);
   if (op == kPow && IsSplat(y, 2, r)) return r.Map(kMul, {x, x});
-  if (op == kPow && IsSplat(y, 3, r) && may_round_differently) {
+  if (op == kPow && IsSplat(y, 3, r) && !IsFloat(type.dtype)) {
     return r.Map(kMul, {r.Map(kMul, {x, x}), x});
   }
   if (const auto reciprocal = op == kDiv ? ExactReciprocal(r.SplatValue(y)) : std::nullopt) {

@@ -38,7 +38,8 @@ NodeId Hardened(NodeId id, const Shape& index, bool is_bias, int depth, Rewriter
   if (depth == kMaxSteps) return kKeep;
   if (Moves(node)) {
     x[0] = Hardened(x[0], OperandIndex(node, r[x[0]].type.shape, index), is_bias, depth + 1, r);
-  } else if (node.Is(kCast) && node.type.dtype == kF32 && IsNarrowFloat(r[x[0]].type.dtype)) {
+  } else if (node.Is(kCast) && IsNarrowFloat(r[x[0]].type.dtype) &&
+             (node.type.dtype == kF32 || node.type.dtype == r[x[0]].type.dtype)) {
     x[0] = Hardened(x[0], index, is_bias, depth + 1, r);
   } else if (node.Is(kAdd) && !is_bias && (IsProduct(x[0], r) || IsProduct(x[1], r))) {
     NodeId& bias = x[IsProduct(x[0], r) ? 1 : 0];

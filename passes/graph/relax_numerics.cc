@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -29,12 +30,27 @@ bool GainsPrecision(const Node& node) {
          node.Is<op::Scatter>();
 }
 
-// Whether every element is a value of a 16-bit float, and so has at most 11 significant bits.
-bool HasFewBits(const Graph& graph, NodeId id) {
+// The 16-bit float of which every element is a value, if any. Those have at most 11 significant
+// bits.
+std::optional<DType> NarrowTypeOf(const Graph& graph, NodeId id) {
   for (int step = 0; step < kMaxSteps && (Moves(graph[id]) || Unwidened(graph, id) != id); ++step)
     id = graph[id].operands[0];
   const Node& node = graph[id];
-  return IsNarrowFloat(node.type.dtype) && (node.operands.empty() || node.IsRoundingCast());
+  if (IsNarrowFloat(node.type.dtype) && (node.operands.empty() || node.IsRoundingCast()))
+    return node.type.dtype;
+  return std::nullopt;
+}
+
+// Whether a product of finite factors is finite in the type that it is computed in.
+bool StaysInRange(const Graph& graph, const Node& product) {
+  constexpr double kLargestHalf = 65504;
+  const double limit = product.type.dtype == kF64 ? std::numeric_limits<double>::max()
+                                                  : std::numeric_limits<float>::max();
+  const auto largest = [&](NodeId x) {
+    if (const double splat = SplatOf(graph, x); !std::isnan(splat)) return std::abs(splat);
+    return NarrowTypeOf(graph, x) == kF16 ? kLargestHalf : limit;
+  };
+  return largest(product.operands[0]) * largest(product.operands[1]) <= limit;
 }
 
 bool IsExactProduct(const Graph& graph, const Node& node) {
@@ -42,9 +58,10 @@ bool IsExactProduct(const Graph& graph, const Node& node) {
     int exponent = 0;
     return std::abs(std::frexp(SplatOf(graph, x), &exponent)) == 0.5;
   };
-  const auto has_few_bits = [&](NodeId x) { return HasFewBits(graph, x); };
-  return node.Is(kMul) && (std::ranges::any_of(node.operands, is_power_of_two) ||
-                           std::ranges::all_of(node.operands, has_few_bits));
+  const auto has_few_bits = [&](NodeId x) { return NarrowTypeOf(graph, x).has_value(); };
+  return node.Is(kMul) && StaysInRange(graph, node) &&
+         (std::ranges::any_of(node.operands, is_power_of_two) ||
+          std::ranges::all_of(node.operands, has_few_bits));
 }
 
 // What lies between a value and the outputs.
@@ -133,7 +150,7 @@ Graph RoundSensitiveValues(const Graph& graph) {
 }
 
 Graph FormFusedMultiplyAdds(const Graph& graph) {
-  // Even an exact product may overflow or underflow alone.
+  // Even an exact product may underflow alone.
   const std::vector<bool> sensitive = SensitiveValues(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];

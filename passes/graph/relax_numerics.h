@@ -11,9 +11,9 @@ namespace cinn_like {
 // value that is computed in them. It comes before all other passes.
 Graph RoundSensitiveValues(const Graph& graph);
 
-// Turns a*b + c, a*b - c and c - a*b into fused multiply-adds where the product is exact, as it is
-// of two 16-bit inputs or with a power of two. Any other would leave its rounding error where the
-// graph has 0, as in a*b - a*b. It follows Simplify.
+// Turns a*b + c, a*b - c and c - a*b into fused multiply-adds where the product is exact and cannot
+// overflow, as of two float16 inputs or with 0.5. Any other would leave its rounding error where
+// the graph has 0, as in a*b - a*b, or a number where it has an infinity. It follows Simplify.
 Graph FormFusedMultiplyAdds(const Graph& graph);
 
 // Sets Map::approximate on float32 and 16-bit ops that can afford it, after Simplify:

@@ -6,12 +6,10 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/hash/hash.h"
+#include "hlir/equal_nodes.h"
 
 namespace cinn_like {
 namespace {
-
-using absl::HashOf;
 
 // Bounds the work and the stack for one node, whatever the rules do.
 constexpr int kMaxDepth = 32;
@@ -20,41 +18,6 @@ constexpr int kMaxGrowth = 16;
 
 int64_t ConstantBytes(const Node& node) {
   return node.Is<op::Constant>() ? node.As<op::Constant>()->value.byte_size() : 0;
-}
-
-// Whether the first two operands may change places.
-bool Commutes(const Node& node) {
-  using enum ScalarOp;
-  for (ScalarOp op : {kAdd, kMul, kMax, kMin, kAnd, kOr, kXor, kEqual, kNotEqual, kFma}) {
-    if (node.Is(op)) return true;
-  }
-  return false;
-}
-
-absl::InlinedVector<NodeId, 4> OrderedOperands(const Node& node) {
-  absl::InlinedVector<NodeId, 4> operands(node.operands.begin(), node.operands.end());
-  if (Commutes(node) && operands[0] > operands[1]) std::swap(operands[0], operands[1]);
-  return operands;
-}
-
-// Covers the attributes that a node's type does not show.
-size_t HashAttributes(const Op& op) {
-  return std::visit(
-      Cases{
-          [](const op::Parameter& parameter) { return HashOf(parameter.name); },
-          [](const op::Constant& constant) { return HashOf(constant.value); },
-          [](const op::Iota& iota) { return HashOf(iota.start); },
-          [](const op::Map& map) { return HashOf(map.op); },
-          [](const op::Reduce& reduce) { return HashOf(reduce.combiner, reduce.axes); },
-          [](const op::View& view) {
-            size_t hash = HashOf(view.starts);
-            for (const op::View::Axis& axis : view.axes)
-              hash = HashOf(hash, axis.source, axis.step);
-            return hash;
-          },
-          [](const auto& /*few_variants*/) { return size_t{0}; },
-      },
-      op);
 }
 
 }  // namespace
@@ -179,15 +142,10 @@ Graph Rewriter::LiveNodes(const std::vector<Output>& outputs) {
   return graph;
 }
 
-size_t Rewriter::Computation::operator()(NodeId id) const {
-  const Node& node = (*nodes)[id];
-  return HashOf(HashAttributes(node.op), OrderedOperands(node), node.type.shape);
-}
+size_t Rewriter::Computation::operator()(NodeId id) const { return HashComputation((*nodes)[id]); }
 
 bool Rewriter::Computation::operator()(NodeId a, NodeId b) const {
-  const Node& x = (*nodes)[a];
-  const Node& y = (*nodes)[b];
-  return OrderedOperands(x) == OrderedOperands(y) && x.op == y.op;
+  return SameComputation((*nodes)[a], (*nodes)[b]);
 }
 
 }  // namespace cinn_like

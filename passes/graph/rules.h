@@ -70,8 +70,7 @@ NodeId SplitWideDot(const Node& node, Rewriter& rewriter);
 // update. This makes it float32 until all are in.
 NodeId WidenFoldingScatter(const Node& node, Rewriter& rewriter);
 
-// Identities such as x*1 = x. Under Numerics::kDefault, also pow(x, 3) = x*x*x, which may round
-// differently, but is exact wherever the power is.
+// Identities such as x*1 = x.
 NodeId SimplifyAlgebra(const Node& node, Rewriter& rewriter);
 
 }  // namespace cinn_like

@@ -6,6 +6,7 @@
 namespace cinn_like {
 
 // Applies the rules of rules.h, merges common subexpressions and removes dead code, in linear time.
+// Under Numerics::kDefault, pow(x, 3) also becomes x*x*x unless it is sensitive.
 // The result has the same inputs and outputs. In it:
 //   - no node has an empty operand, and an empty output is an empty constant;
 //   - a tensor of one repeated constant is a scalar constant, or a view of one;

@@ -102,16 +102,14 @@ def test_no_launch_is_blamed_for_rounding_that_it_inherited(cinn_like, kernel_de
 
 
 def test_a_graph_pass_that_changes_a_result_is_named(cinn_like):
-    """The product overflows, but not within a fused multiply-add."""
-    nodes = [("product", "mul", ["x", "2"]), ("y", "add", ["product", "less"])]
-    model = graph(dict.fromkeys(["x", "less"], "float32[8]"), nodes, "y")
-    np.savez(cinn_like.folder / "in.npz", x=np.float32([2e38] * 8), less=np.float32([-3e38] * 8))
+    """Attention's scores overflow float32 once their scale has moved behind the dot."""
+    nodes = [("q", "mul", ["x", "0.0625"]), ("s", "matmul", "qx"), ("p", "softmax", "s")]
+    model = graph({"x": "float32[8, 8]"}, [*nodes, ("y", "matmul", "px")], "y")
+    np.savez(cinn_like.folder / "in.npz", x=np.full((8, 8), 1e19, np.float32))
     flags = ["--inputs=in.npz", "--check", "--device=sim"]
     text, report = ask(cinn_like, "run", model, *flags, status=1)
-    assert report["fault"]["cause"] == "pass" and "--disable=FormFusedMultiplyAdds" in text
-    assert (
-        "Check passed" in ask(cinn_like, "run", model, *flags, "--disable=FormFusedMultiplyAdds")[0]
-    )
+    assert report["fault"]["cause"] == "pass" and "--disable=FindAttention" in text
+    assert "Check passed" in ask(cinn_like, "run", model, *flags, "--disable=FindAttention")[0]
 
 
 def test_the_first_nan_is_traced_to_its_op_and_to_the_overflow_before_it(cinn_like, kernel_device):

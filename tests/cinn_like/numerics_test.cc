@@ -96,6 +96,95 @@ TEST(Numerics, EqualValuesCancelAndDivideExactly) {
   }
 }
 
+TEST(Numerics, EqualValuesCancelThoughOnlyOneReachesAStep) {
+  for (const bool same_inputs : {true, false}) {
+    Builder b;
+    const Value x = b.Input("x", kF16, {256});
+    const Value twin = b.Input("twin", kF16, {256});
+    const Value other = same_inputs ? x : twin;
+    const Value p = x * x;
+    b.Output("step", Map(ScalarOp::kFloor, {p / 4}));
+    b.Output("difference", p - other * other);
+    b.Output("quotient", p / (other * other) - 1);
+    const Value sum = x + 0.3;
+    b.Output("other_step", Map(ScalarOp::kFloor, {sum / 4}));
+    b.Output("scaled", sum * 3 + -((other + 0.3) * 3));
+    const Tensor data = Fractions(kF16, {256});
+    ExpectEverywhere(0, b, {.inputs = {{"x", data}, {"twin", data}}});
+  }
+}
+
+// CUDA's powf does not round as well.
+TEST(Numerics, ACpuRoundsACubeInFrontOfAnEdgeOnce) {
+  const Tensor data = Fractions(kF32, {64});
+  std::vector<double> cubes = data.ToDoubles();
+  for (double& value : cubes) value = value * value * value;
+  Builder b;
+  const Value x = b.Input("x", kF32, {64});
+  b.Output("y", Sqrt(Map(ScalarOp::kPow, {x, ScalarLike(x, 3)}) - b.Input("cubes", kF32, {64})));
+  ExpectEverywhere(0, b,
+                   {.target = HostCpu(),
+                    .inputs = {{"x", data}, {"cubes", Tensor::FromDoubles(kF32, {64}, cubes)}}});
+}
+
+TEST(Numerics, ATestForMinusInfinitySeesAnOverflow) {
+  Builder b;
+  const Value low = b.Input("low", kF16, {8});
+  for (const auto& [name, x] : {std::pair("sum", low - 100), std::pair("back", low * 3 / 4)})
+    b.Output(name, Map(ScalarOp::kEqual, {x, ScalarLike(x, -INFINITY)}));
+  ExpectEverywhere(1, b, {.inputs = {{"low", Filled(kF16, {8}, -65504)}}});
+}
+
+TEST(Numerics, AttentionsGuardSeesAMaskThatOverflowsItsScores) {
+  Builder b;
+  const Value x = b.Input("x", kF16, {16, 16});
+  const Value scores = MatMul(x, Transpose(x, {1, 0})) * -0.5 + b.Input("mask", kF16, {16, 16});
+  const Value hidden =
+      Map(ScalarOp::kEqual, {ReduceMax(scores, {1}, kKeepDims), ScalarLike(x, -INFINITY)});
+  b.Output("y", MatMul(Select(hidden, ScalarLike(x, 0), Softmax(scores, 1)), x));
+  const TestOptions options{
+      .inputs = {{"x", Filled(kF16, {16, 16}, 4)}, {"mask", Filled(kF16, {16, 16}, -65504)}}};
+  ExpectEverywhere(0, b, options);
+  EXPECT_EQ(Execute(b, options).plan.launches.size(), 1);
+}
+
+TEST(Numerics, AProductOverflowsBeforeItIsAddedTo) {
+  for (DType dtype : {kF32, kBF16}) {
+    Builder b;
+    const Value x = b.Input("x", dtype, {8});
+    const Value low = b.Input("low", dtype, {8});
+    b.Output("doubled", x * 2 + low);
+    b.Output("product", x * b.Input("two", dtype, {8}) + low);
+    ExpectEverywhere(INFINITY, b,
+                     {.inputs = {{"x", Filled(dtype, {8}, 2e38)},
+                                 {"two", Filled(dtype, {8}, 2)},
+                                 {"low", Filled(dtype, {8}, -3e38)}}});
+  }
+}
+
+TEST(Numerics, AnEinsumHandsOnEveryBitOfItsFirstSum) {
+  Builder b;
+  const Value x = b.Input("x", kF16, {16, 16});
+  const Value w = b.Input("w", kF16, {16, 16});
+  const Value signs = b.Input("signs", kF16, {16, 16});
+  b.Output("y", Einsum("ik,kj,jl->il", {x, w, signs}));
+  std::vector<DType> operand_types;
+  for (const Node& node : b.graph().nodes()) {
+    if (!node.Is<op::Dot>()) continue;
+    operand_types.push_back(b.graph()[node.operands[0]].type.dtype);
+    EXPECT_FALSE(node.As<op::Dot>()->tf32);
+  }
+  EXPECT_THAT(operand_types, ::testing::ElementsAre(kF16, kF32));
+  // The first sums are 16,385 in column 0 and 16,384 in the others. Half of them are subtracted.
+  Tensor weights = Filled(kF16, {16, 16}, 1024);
+  weights.Set(0, Scalar::FromDouble(kF16, 1025));
+  Tensor halves = Filled(kF16, {16, 16}, 1);
+  for (int i = 128; i < 256; ++i) halves.Set(i, Scalar::FromDouble(kF16, -1));
+  const NamedTensors inputs = {{"x", Filled(kF16, {16, 16}, 1)}, {"w", weights}, {"signs", halves}};
+  for (Numerics numerics : {Numerics::kDefault, Numerics::kStrict})
+    ExpectEverywhere(1, b, {.numerics = numerics, .inputs = inputs});
+}
+
 TEST(Numerics, Float32ArithmeticHasTheBitsOfTheGraphAsWritten) {
   Builder b;
   const Value x = b.Input("x", kF32, {64, 40});

@@ -35,7 +35,21 @@ TEST_F(SensitiveValuesTest, ReachAStepThroughAnythingButADot) {
   // Those steps are still in the builder, but no output needs them.
   EXPECT_FALSE(Reaches(far));
   EXPECT_FALSE(Reaches(Of(kFloor, MatMul(x, other))));
-  EXPECT_FALSE(Reaches(Map(kEqual, {x, ScalarLike(x, -INFINITY)})));
+}
+
+TEST_F(SensitiveValuesTest, ATestForMinusInfinityIsAStepUnlessItGuardsASoftmax) {
+  const Value scores = x * 3 + other;
+  const Value hidden = Map(ScalarOp::kEqual, {scores, ScalarLike(x, -INFINITY)});
+  EXPECT_TRUE(Reaches(hidden));
+  EXPECT_FALSE(Reaches(Select(hidden, zero, Softmax(scores, 1))));
+}
+
+TEST_F(SensitiveValuesTest, SpreadToWhatMayCancelThem) {
+  const Value p = other * other;
+  const Value step = Of(ScalarOp::kFloor, p);
+  EXPECT_TRUE(Reaches(step * (p - Exp(x))));
+  EXPECT_TRUE(Reaches(step * (Exp(other * other) / Exp(x * x))));
+  EXPECT_FALSE(Reaches(step * p * Exp(x)));
 }
 
 TEST_F(SensitiveValuesTest, ReachAnEdgeUnlessTheyProvablyStayInside) {

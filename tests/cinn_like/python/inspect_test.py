@@ -18,7 +18,6 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def cancelling():
-    """A fused multiply-add keeps x * 2 from overflowing before the addition."""
     g = cinn_like.Graph()
     x, less = (g.input(name, "float32", [8]) for name in ("x", "file"))
     with g.named("difference"):
@@ -48,11 +47,15 @@ def test_explain_takes_a_graph_an_onnx_model_or_a_compiled_one(tmp_path):
 
 
 def test_check_raises_a_mismatch_with_its_cause():
-    inputs = {"x": np.float32([2e38] * 8), "file": np.float32([-3e38] * 8)}
-    with pytest.raises(cinn_like.MismatchError, match="FormFusedMultiplyAdds") as raised:
-        cinn_like.check(cancelling(), inputs, device="sim")
+    """Attention's scores overflow float32 once their scale has moved behind the dot."""
+    g = cinn_like.Graph()
+    x = g.input("file", "float32", [8, 8])
+    g.output("y", g.op("matmul", g.op("softmax", g.op("matmul", g.op("mul", x, 0.0625), x)), x))
+    inputs = {"file": np.full((8, 8), 1e19, np.float32)}
+    with pytest.raises(cinn_like.MismatchError, match="FindAttention") as raised:
+        cinn_like.check(g, inputs, device="sim")
     assert pickle.loads(pickle.dumps(raised.value)).report.data["fault"]["cause"] == "pass"
-    report = cinn_like.check(cancelling(), inputs, device="sim", disable=["FormFusedMultiplyAdds"])
+    report = cinn_like.check(g, inputs, device="sim", disable=["FindAttention"])
     assert [output["ok"] for output in report.data["checks"]] == [True]
 
 

@@ -95,6 +95,12 @@ def test_a_half_sum_past_its_range_gets_its_scale_or_bias_first(place, numerics)
 
 
 @on("cpu")
+def test_a_cube_has_the_bits_of_eager(place):
+    x = torch.linspace(1, 30, 256, device=place.device)
+    assert not place.compile(lambda x, cubes: (x**3 - cubes).sqrt())(x, x**3).any()
+
+
+@on("cpu")
 def test_types_promote(place):
     def mixed(half, whole, byte, flag, wide):
         return (

@@ -141,6 +141,8 @@ TEST_P(FindAttentionTest, HardensOnlyAMaskThatLeavesEveryQueryAKey) {
   const Value causal = Less(key, query + 1);
   const Value padded = Map(ScalarOp::kAnd, {causal, b.Input("real", kBool, {2, 1, 70})});
   EXPECT_TRUE(hardens(product + Select(causal, zero, lowest), x));
+  // A guard has the sum rounded.
+  EXPECT_TRUE(hardens(Cast(product + Select(causal, zero, lowest), GetParam()), x));
   EXPECT_TRUE(hardens(Select(Less(key, query), lowest, product), x));
   EXPECT_FALSE(hardens(product + Select(Less(key, query), zero, lowest), x));
   EXPECT_FALSE(hardens(product + Select(padded, zero, lowest), x));

@@ -130,7 +130,9 @@ class RandomGraph {
         return x.rank() == 0 ? y : Softmax(x, Below(x.rank()));
       default: {
         const ScalarOp op = OneOf({kAdd, kSub});
-        return Below(2) == 0 ? Map(op, {x * y, x}) : Map(op, {y, x * y});
+        // Only the first is exact, and may be fused.
+        const Value product = Below(2) == 0 ? x * 0.5 : x * y;
+        return Below(2) == 0 ? Map(op, {product, x}) : Map(op, {y, product});
       }
     }
   }
@@ -175,15 +177,18 @@ TEST(RandomGraphs, SimplifyLeavesNothingForASecondRun) {
 }
 
 TEST(RandomGraphs, TheRelaxingPassesStayClose) {
-  int rewrites = 0;
+  int with_moments = 0;
+  int with_fma = 0;
   for (int seed = 0; seed < kSeeds; ++seed) {
     const Graph before = RandomGraph(seed, /*smooth=*/true).Build(seed % 2 == 0);
     const Graph after = FormFusedMultiplyAdds(CombineStatistics(
         Simplify(before, Numerics::kDefault), [](const Type&, const op::Reduce&) { return true; }));
     ASSERT_TRUE(SameResults(before, after, RandomInputs(before), Numerics::kDefault, 1e-9)) << seed;
-    rewrites += std::min(CountOps(after, "reduce_moments"), 1);
+    with_fma += std::min(CountOps(after, "fma"), 1);
+    with_moments += std::min(CountOps(after, "reduce_moments"), 1);
   }
-  EXPECT_GT(rewrites, kSeeds / 4);
+  EXPECT_GT(with_moments, kSeeds / 4);
+  EXPECT_GT(with_fma, kSeeds / 4);
 }
 
 }  // namespace

@@ -27,15 +27,16 @@ class RelaxNumericsTest : public testing::Test {
 TEST_F(RelaxNumericsTest, AnExactProductWithOneReaderIsFused) {
   EXPECT_EQ(Fused({h * h + 3}), "fma(h, h, 3)");
   EXPECT_EQ(Fused({Cast(h, kF32) * Cast(h, kF32) + y}), "fma(float32(h), float32(h), y)");
-  EXPECT_EQ(Fused({y + x * 4}), "fma(x, 4, y)");
-  EXPECT_EQ(Fused({x * 4 - y}), "fma(x, 4, neg(y))");
-  EXPECT_EQ(Fused({y - x * 4}), "fma(neg(x), 4, y)");
+  EXPECT_EQ(Fused({y + x * 0.25}), "fma(x, 0.25, y)");
+  EXPECT_EQ(Fused({x * 0.25 - y}), "fma(x, 0.25, neg(y))");
+  EXPECT_EQ(Fused({y - x * 0.25}), "fma(neg(x), 0.25, y)");
 }
 
 TEST_F(RelaxNumericsTest, AnyOtherProductIsRounded) {
-  for (Value sum : {x * y + 3, x * 3 - y, Exp(h) * h + 1, Cast(x, kI32) * 2 + 1, Sqrt(x * 2 + y)})
+  for (Value sum :
+       {x * y + 3, x * 3 - y, Exp(h) * h + 1, Cast(x, kI32) * 2 + 1, Sqrt(x * 0.5 + y), x * 2 + y})
     EXPECT_THAT(Fused({sum}), Not(HasSubstr("fma")));
-  EXPECT_EQ(Fused({x * 2 + y, x * 2}), "add(mul(x, 2), y)");
+  EXPECT_EQ(Fused({x * 0.5 + y, x * 0.5}), "add(mul(x, 0.5), y)");
 }
 
 TEST_F(RelaxNumericsTest, SixteenBitsAreRoundedOnlyOnTheWayToAStep) {

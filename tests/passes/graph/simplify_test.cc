@@ -154,6 +154,7 @@ TEST_F(SimplifyTest, LeavesIdentitiesThatFailForSomeValue) {
 TEST_F(SimplifyTest, RoundsDifferentlyOnlyByDefault) {
   EXPECT_EQ(Simple(Pow(x, 3), kDefault, 1e-6), "mul(mul(x, x), x)");
   EXPECT_EQ(Simple(Pow(x, 3), kStrict), "pow(x, 3)");
+  EXPECT_EQ(Simple(Map(kFloor, {Pow(x, 3)})), "floor(pow(x, 3))");
 }
 
 TEST_F(SimplifyTest, KeepsEveryCastThatRounds) {

@@ -182,6 +182,7 @@ def divide(call: Call, a: Argument, b: Argument, rounding: str | None) -> Term:
 
 
 _POWERS: dict[float, Callable[[Term], Term]] = {
+    3: lambda x: x * x * x,
     0.5: lambda x: x.map("sqrt"),
     -0.5: lambda x: x.map("rsqrt"),
     -1: lambda x: 1 / x,
