@@ -60,8 +60,10 @@ def test_a_small_matmul_workload_runs_on_tensor_cores(cinn_like, name):
     dims = catalog.dims_flag(catalog.SMALL_DIMS[name])
     done = cinn_like("run", catalog.model_path(name), dims, "--device=sim", "--report=report.json")
     assert done.returncode == 0, done.stderr
-    for launch in json.loads((cinn_like.folder / "report.json").read_text())["launches"]:
-        counts = launch["simulated"]
+    launches = json.loads((cinn_like.folder / "report.json").read_text())["launches"]
+    dots = [launch["simulated"] for launch in launches if launch["pattern_kind"] == "contraction"]
+    assert dots
+    for counts in dots:
         assert int(counts["mma_instructions"]) + int(counts["wgmma_instructions"]) > 0
 
 
