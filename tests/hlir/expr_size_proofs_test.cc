@@ -42,7 +42,8 @@ TEST(SizeProofs, WhatIsProvedHoldsAtEverySize) {
   };
   int beyond_ranges = 0;
   for (int trial = 0; trial < 600; ++trial) {
-    const Expr size = make(make, 2) - make(make, 2);
+    const Expr minuend = make(make, 2);
+    const Expr size = minuend - make(make, 2);
     int64_t most = Range().min;
     for (int64_t i = 0; i <= 30; ++i) {
       for (int64_t j = -4; j <= 12; j += 4)
