@@ -61,7 +61,7 @@ def test_check_raises_a_mismatch_with_its_cause():
 
 def test_bench_times_each_launch():
     report = cinn_like.bench(cancelling(), device="cpu", threads=1, fusion=False)
-    assert [launch["measured_us"] > 0 for launch in report.data["launches"]] == [True, True]
+    assert [launch["measured_us"] > 0 for launch in report.data["launches"]] == [True] * 3
 
 
 class Block(torch.nn.Module):
