@@ -19,8 +19,12 @@ Shape Refactored(Sketch& s, const Shape& shape) {
   };
   int64_t count = 1;
   for (Expr extent : shape) {
-    count *= extent.divisor();
-    if (!extent.is_constant()) place(extent / extent.divisor());
+    // The algebra cannot always prove that a quotient times its divisor is the extent again.
+    const bool splits =
+        extent.is_constant() || extent / extent.divisor() * extent.divisor() == extent;
+    const int64_t divisor = splits ? extent.divisor() : 1;
+    count *= divisor;
+    if (!extent.is_constant()) place(extent / divisor);
   }
   for (int64_t prime = 2; count > 1; ++prime) {
     for (; count % prime == 0; count /= prime) place(prime);
