@@ -31,13 +31,18 @@ class Printer final : SourcePrinter {
   void PrintHead() {
     std::vector<std::string> parameters;
     std::vector<size_t> scratch;
+    // With __restrict__, loads take the read-only path and may move above any wait. NVRTC 13.0
+    // extends that to a load that is only copied to such a pointer, or that a select chooses beside
+    // a load from one. So no output has it, and no input if any of them may change.
+    const bool all_inputs_are_constant =
+        std::ranges::none_of(kernel_.buffers, [](const kir::Buffer& buffer) {
+          return buffer.in_place || buffer.space == kir::Buffer::kProduced;
+        });
     for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const kir::Buffer& buffer = kernel_.buffers[i];
       const absl::string_view type = TypeName(buffer.dtype);
       if (buffer.is_parameter()) {
-        // With __restrict__, loads take the read-only path and may move above any wait. No output
-        // has it: NVRTC 13.0 would give that path to any load that is only copied to the output.
-        const bool is_constant = buffer.space == kir::Buffer::kInput && !buffer.in_place;
+        const bool is_constant = buffer.space == kir::Buffer::kInput && all_inputs_are_constant;
         parameters.push_back(StrCat(buffer.is_read_only() ? "const " : "", type,
                                     is_constant ? "* __restrict__ " : "* ", buffers_[i]));
       } else {

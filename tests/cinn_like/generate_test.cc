@@ -122,6 +122,16 @@ TEST(Generate, AnIndexOutOfRangeNamesItsNodeAndTheNextRunWorks) {
 }
 
 // Such a load could move above the wait. NVRTC 13.0 made one of a plain copy, unasked.
+TEST(Generate, WhatAnEarlierLaunchWritesIsNotLoadedAsReadOnlyBesideAnInput) {
+  Builder b;
+  const Value sums = b.Add(op::Scan{.combiner = Combiner::kSum}, {b.Input("x", kBF16, {7})});
+  b.Output("y", Select(b.Input("mask", kBool, {7}), sums, b.Input("other", kBF16, {7})));
+  const Outcome outcome = CompileOnly(b, {.target = H100()});
+  ASSERT_THAT(outcome.status, Succeeds());
+  ASSERT_EQ(outcome.program->kernels_size(), 2);
+  EXPECT_THAT(outcome.program->kernels(1).ptx(), Not(HasSubstr("ld.global.nc")));
+}
+
 TEST(Generate, WhatAnEarlierLaunchWritesIsNeverLoadedAsReadOnly) {
   for (bool copies : {false, true}) {
     Builder b;
