@@ -21,6 +21,7 @@ DEFINE_string(devices, "sim,cpu", "Some of sim, cpu, cuda and none");
 DEFINE_string(plans, "0,1", "0 is the planner's own, and every other number a random plan");
 DEFINE_string(folder, "", "Shrinks each failure, and writes it to this folder");
 DEFINE_string(replay, "", "Takes the graph from STEM.pbtxt and STEM.0.npz, not from the seed");
+DEFINE_string(kernels, "", "With --devices=none, only writes the kernels' sources to this folder");
 DEFINE_int32(halvings, 0, "Starts each graph from sizes that are halved this often");
 DEFINE_bool(keep_going, false, "Goes on after a failure");
 
@@ -113,9 +114,9 @@ bool PassFrom(Progress& progress, uint64_t end, std::vector<Setup> setups) {
   for (; progress.seed < end; ++progress.seed) {
     progress.setup = 0;
     const Case tried = CaseFor(progress.seed);
-    const Answers answers = AnswersTo(tried);
+    const Answers answers = FLAGS_kernels.empty() ? AnswersTo(tried) : Answers();
     // Or else a generator of ill-formed graphs would pass everything.
-    CHECK(answers[0].ok() || !FLAGS_replay.empty()) << answers[0].status();
+    CHECK(answers.empty() || answers[0].ok() || !FLAGS_replay.empty()) << answers[0].status();
     for (; progress.setup < setups.size(); ++progress.setup) {
       setups[progress.setup].seed = progress.seed;
       if (!Passes(tried, answers, setups[progress.setup], tally)) return false;
@@ -136,7 +137,8 @@ int Main() {
   std::vector<Setup> setups;
   for (absl::string_view device : absl::StrSplit(FLAGS_devices, ',')) {
     for (absl::string_view plan : absl::StrSplit(FLAGS_plans, ',')) {
-      Setup& setup = setups.emplace_back(Setup{std::string(device)});
+      Setup& setup =
+          setups.emplace_back(Setup{.device = std::string(device), .kernel_folder = FLAGS_kernels});
       valid &= absl::SimpleAtoi(plan, &setup.plan) &&
                (device == "sim" || device == "cpu" || device == "cuda" || device == "none");
     }

@@ -12,6 +12,7 @@
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor.h"
+#include "runtime/files.h"
 #include "runtime/jit.h"
 #include "runtime/program.h"
 #include "runtime/sim/simulator.h"
@@ -174,17 +175,25 @@ absl::Status GenerateAndRun(const Case& tried, const Answers& answers, PlannedGr
 }
 
 absl::Status LowerAndEvaluate(const Case& tried, const Answers& answers,
-                              const PlannedGraph& planned, const CompileOptions& options) {
+                              const PlannedGraph& planned, const CompileOptions& options,
+                              const Setup& setup) {
   const KernelSet kernels(planned.graph, planned.plan, options);
+  std::string sources = absl::StrCat("// For ", options.target.name(), "\n");
   for (const PlannedLaunch& launch : planned.plan.launches) {
     std::optional<std::vector<PlannedLaunch>> variants = LessGuarded(launch, options.target);
     if (!variants) return absl::InternalError("a launch has no schedule without its guards");
     variants->insert(variants->begin(), launch);
     if (launch[0].group.open) variants->push_back(ForAnySize(variants->back(), options.target));
     for (const PlannedLaunch& variant : *variants) {
-      if (absl::StrContains(kernels.Text(variant), "#error"))
-        return absl::InternalError("a kernel's source has an #error");
+      sources += kernels.Text(variant);
     }
+  }
+  if (absl::StrContains(sources, "#error"))
+    return absl::InternalError("a kernel's source has an #error");
+  if (!setup.kernel_folder.empty()) {
+    RETURN_IF_ERROR(MakeFolder(setup.kernel_folder));
+    return WriteFileAtomically(
+        absl::StrCat(setup.kernel_folder, "/", setup.seed, ".", setup.plan, ".txt"), sources);
   }
   for (size_t i = 0; i < answers.size(); ++i) {
     if (!answers[i].ok()) continue;
@@ -236,7 +245,7 @@ absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, 
                                              ? OptimizeAndPlan(tried.graph, options)
                                              : PlanRandomly(tried.graph, options, plan_draws));
   const absl::Status status = setup.device == "none"
-                                  ? LowerAndEvaluate(tried, answers, planned, options)
+                                  ? LowerAndEvaluate(tried, answers, planned, options, setup)
                                   : GenerateAndRun(tried, answers, planned, options, device, draws);
 
   std::string plan = absl::StrCat("\n  for ", device.target.name());

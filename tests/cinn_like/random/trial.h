@@ -18,6 +18,9 @@ struct Setup {
   uint64_t seed = 0;
   // 0 is the planner's own, and every other number a random one.
   int plan = 0;
+  // If not empty, "none" writes the kernels' sources there, as SEED.PLAN.txt, and evaluates
+  // nothing.
+  std::string kernel_folder;
 };
 
 // For each run. Where the graph is not defined, an error.
