@@ -55,13 +55,21 @@ endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})
 
-# Makes the current folder a library NAME that depends on the remaining arguments. A pass's cpu/
-# folder is part of it.
+# The source files of the current folder, and of those in it that are no targets of their own.
+function(cinn_like_sources result)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  file(GLOB_RECURSE lists RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    file(GLOB_RECURSE others ${folder}/*.cc)
+    list(REMOVE_ITEM sources ${others})
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Makes the current folder a library NAME that depends on the remaining arguments.
 function(cinn_like_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
-  if(name MATCHES "^passes_")
-    file(GLOB sources CONFIGURE_DEPENDS *.cc cpu/*.cc)
-  endif()
+  cinn_like_sources(sources)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()

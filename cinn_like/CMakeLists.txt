@@ -1,8 +1,9 @@
 # One internal shared library holds every folder, for the command line and the end-to-end tests.
-set(folders hlir hlir_readers hlir_reference passes_codegen passes_fusion passes_graph passes_group
-            passes_lower passes_memory passes_schedule proto_graph proto_program
-            proto_report runtime runtime_cpu runtime_cuda runtime_sim)
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+set(folders hlir hlir_readers hlir_reference passes passes_analysis passes_cpu passes_cpu_dots
+            passes_cuda passes_cuda_dots passes_fusion passes_graph passes_group passes_kernel
+            passes_memory proto_graph proto_program proto_report runtime runtime_cpu runtime_cuda
+            runtime_sim)
+cinn_like_sources(sources)
 add_library(cinn_like SHARED ${sources})
 foreach(folder IN LISTS folders)
   target_sources(cinn_like PRIVATE $<TARGET_OBJECTS:${folder}>)

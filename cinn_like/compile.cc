@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "cinn_like/assemble.h"
-#include "cinn_like/given_schedules.h"
-#include "cinn_like/ir_dump.h"
-#include "cinn_like/kept_tensors.h"
-#include "cinn_like/kernel_set.h"
-#include "cinn_like/plan_report.h"
-#include "cinn_like/tune.h"
-#include "runtime/program.h"
+#include "cinn_like/generate/assemble.h"
+#include "cinn_like/generate/kernel_set.h"
+#include "cinn_like/generate/tune.h"
+#include "cinn_like/options/given_schedules.h"
+#include "cinn_like/options/kept_tensors.h"
+#include "cinn_like/report/ir_dump.h"
+#include "cinn_like/report/plan_report.h"
+#include "runtime/program/program.h"
 
 namespace cinn_like {
 namespace {

@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 
-#include "cinn_like/controls.h"
-#include "cinn_like/size_limits.h"
+#include "cinn_like/generate/size_limits.h"
+#include "cinn_like/options/controls.h"
 #include "hlir/graph.h"
 #include "hlir/target.h"
 #include "passes/fusion/plan.h"

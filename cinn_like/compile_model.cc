@@ -4,13 +4,13 @@
 #include <utility>
 
 #include "cinn_like/compile.h"
-#include "cinn_like/narrow_dimensions.h"
+#include "cinn_like/options/narrow_dimensions.h"
 #include "hlir/readers/model_bytes.h"
 #include "hlir/readers/read_model.h"
 #include "passes/graph/precision.h"
-#include "runtime/jit.h"
-#include "runtime/program.h"
-#include "runtime/tensor_files.h"
+#include "runtime/jit/jit.h"
+#include "runtime/program/program.h"
+#include "runtime/tensors/tensor_files.h"
 
 namespace cinn_like {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cinn_like/settings.h"
+#include "cinn_like/options/settings.h"
 #include "hlir/graph.h"
 #include "hlir/tensor.h"
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cinn_like/compile.h"
+#include "passes/cpu/dots/tiling.h"
 #include "passes/graph/choose_layouts.h"
 #include "passes/graph/combine_statistics.h"
 #include "passes/graph/find_attention.h"
@@ -14,7 +15,6 @@
 #include "passes/graph/simplify.h"
 #include "passes/graph/widen_sums.h"
 #include "passes/group/prepare.h"
-#include "passes/schedule/cpu/cpu_tiling.h"
 
 namespace cinn_like {
 namespace {

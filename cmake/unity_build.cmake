@@ -1,4 +1,4 @@
-# A target's source files of one folder are compiled as one translation unit, because most of the
+# A target's source files are compiled as one translation unit, because most of the
 # time of a single file goes to the headers and templates that it shares with its neighbours.
 #
 # CMake's own UNITY_BUILD includes files by absolute paths, with which ccache would miss in every
@@ -7,12 +7,13 @@
 set(CINN_LIKE_SEPARATE "" CACHE STRING
     "A regular expression: source files whose paths match it are compiled one by one")
 
-# Replaces the target's sources by a unit for each folder. A file stays separate if it has
+# Replaces the target's sources by one unit. A file stays separate if it has
 # definitions of its own or the property SKIP_UNITY_BUILD_INCLUSION.
 function(cinn_like_unity_build target)
   get_property(sources TARGET ${target} PROPERTY SOURCES)
   get_property(source_dir TARGET ${target} PROPERTY SOURCE_DIR)
-  set(folders "")
+  set(joined "")
+  set(includes "")
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${source_dir} OUTPUT_VARIABLE file)
     if(NOT EXISTS ${file})
@@ -26,21 +27,16 @@ function(cinn_like_unity_build target)
        OR (CINN_LIKE_SEPARATE AND path MATCHES "${CINN_LIKE_SEPARATE}"))
       continue()
     endif()
-    cmake_path(GET path PARENT_PATH folder)
-    list(APPEND folders ${folder})
-    list(APPEND sources_of_${folder} ${source})
-    string(APPEND includes_of_${folder} "#include \"${path}\"\n")
+    list(APPEND joined ${source})
+    string(APPEND includes "#include \"${path}\"\n")
   endforeach()
 
-  list(REMOVE_DUPLICATES folders)
-  foreach(folder IN LISTS folders)
-    list(LENGTH sources_of_${folder} count)
-    if(count GREATER 1)
-      set(unit ${PROJECT_BINARY_DIR}/${folder}/${target}.unity.cc)
-      file(CONFIGURE OUTPUT ${unit} CONTENT "${includes_of_${folder}}" @ONLY)
-      list(REMOVE_ITEM sources ${sources_of_${folder}})
-      list(APPEND sources ${unit})
-      set_property(TARGET ${target} PROPERTY SOURCES ${sources})
-    endif()
-  endforeach()
+  list(LENGTH joined count)
+  if(count GREATER 1)
+    get_property(binary_dir TARGET ${target} PROPERTY BINARY_DIR)
+    set(unit ${binary_dir}/${target}.unity.cc)
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${includes}" @ONLY)
+    list(REMOVE_ITEM sources ${joined})
+    set_property(TARGET ${target} PROPERTY SOURCES ${sources} ${unit})
+  endif()
 endfunction()

@@ -32,7 +32,7 @@ enum class TypeRule : uint8_t {
 };
 
 // CUDA C++ with $0, $1 and $2 for the operands. The op applies to exactly the types that have a
-// spelling. Functions that CUDA lacks are in passes/codegen/device.cuh.
+// spelling. Functions that CUDA lacks are in passes/cuda/print/device.cuh.
 struct CudaSpelling {
   // For float32 and float64, by overloading.
   const char* real = nullptr;

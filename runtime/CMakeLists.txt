@@ -17,7 +17,7 @@ find_path(CINN_LIKE_CUDA_INCLUDE_DIR nvrtc.h VALIDATOR is_new_enough
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${CINN_LIKE_CUDA_INCLUDE_DIR})
 cmake_path(GET CINN_LIKE_CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
-set_source_files_properties(toolkit.cc PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(jit/toolkit.cc PROPERTIES COMPILE_DEFINITIONS
                             CINN_LIKE_CUDA_ROOT="${cuda_root}")
 
 find_package(nlohmann_json REQUIRED)

@@ -8,7 +8,7 @@
 #include "hlir/dtype.h"
 #include "hlir/status.h"
 #include "include/cinn_like/cinn_like.h"
-#include "runtime/tensor_view.h"
+#include "runtime/tensors/tensor_view.h"
 
 namespace cinn_like::boundary {
 

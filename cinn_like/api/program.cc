@@ -9,8 +9,8 @@
 #include "cinn_like/api/device.h"
 #include "cinn_like/compile_model.h"
 #include "hlir/source_files.h"
-#include "runtime/program_file.h"
-#include "runtime/sizes.h"
+#include "runtime/program/program_file.h"
+#include "runtime/program/sizes.h"
 
 using cinn_like::boundary::Device;
 using cinn_like::boundary::Guard;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "include/cinn_like/cinn_like.h"
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 
 struct cinn_like_program {
   // Holds what a cinn_like_spec points to, so it never moves.

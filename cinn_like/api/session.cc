@@ -8,11 +8,11 @@
 #include "cinn_like/api/boundary.h"
 #include "cinn_like/api/device.h"
 #include "cinn_like/api/program.h"
-#include "cinn_like/settings.h"
+#include "cinn_like/options/settings.h"
 #include "hlir/fork_gate.h"
 #include "runtime/cpu/cpu_driver.h"
-#include "runtime/executor.h"
-#include "runtime/program_check.h"
+#include "runtime/executor/executor.h"
+#include "runtime/program/program_check.h"
 #include "runtime/sim/simulator.h"
 
 namespace cinn_like {

@@ -8,7 +8,7 @@
 #include "cinn_like/cli/progress.h"
 #include "cinn_like/cli/words.h"
 #include "proto/report.pb.h"
-#include "runtime/compare.h"
+#include "runtime/tensors/compare.h"
 
 namespace cinn_like::cli {
 namespace {

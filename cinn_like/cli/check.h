@@ -4,7 +4,7 @@
 #include "cinn_like/cli/expected_outputs.h"
 #include "cinn_like/cli/flags.h"
 #include "hlir/graph.h"
-#include "runtime/executor.h"
+#include "runtime/executor/executor.h"
 #include "runtime/sim/simulator.h"
 
 namespace cinn_like::proto {

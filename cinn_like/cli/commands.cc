@@ -25,14 +25,14 @@
 #include "hlir/reference/evaluate.h"
 #include "hlir/source_files.h"
 #include "passes/graph/precision.h"
-#include "runtime/executor.h"
-#include "runtime/files.h"
-#include "runtime/program.h"
-#include "runtime/program_check.h"
-#include "runtime/program_file.h"
-#include "runtime/random_inputs.h"
+#include "runtime/executor/executor.h"
+#include "runtime/program/program.h"
+#include "runtime/program/program_check.h"
+#include "runtime/program/program_file.h"
 #include "runtime/sim/simulator.h"
-#include "runtime/tensor_files.h"
+#include "runtime/system/files.h"
+#include "runtime/tensors/random_inputs.h"
+#include "runtime/tensors/tensor_files.h"
 
 namespace cinn_like::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include <system_error>
 #include <vector>
 
-#include "runtime/files.h"
+#include "runtime/system/files.h"
 
 namespace cinn_like::cli {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
-#include "runtime/program.h"
-#include "runtime/program_check.h"
+#include "runtime/program/program.h"
+#include "runtime/program/program_check.h"
 
 namespace cinn_like::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "cinn_like/plan_report.h"
+#include "cinn_like/report/plan_report.h"
 #include "passes/group/subgraph.h"
 
 namespace cinn_like::cli {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "hlir/graph.h"
-#include "runtime/compare.h"
+#include "runtime/tensors/compare.h"
 
 namespace cinn_like::cli {
 

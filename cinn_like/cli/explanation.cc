@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "cinn_like/cli/repeats.h"
 #include "cinn_like/cli/words.h"
-#include "cinn_like/controls.h"
+#include "cinn_like/options/controls.h"
 #include "proto/report.pb.h"
 
 namespace cinn_like::cli {

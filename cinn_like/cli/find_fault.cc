@@ -10,13 +10,13 @@
 #include "cinn_like/cli/reproducer.h"
 #include "cinn_like/cli/words.h"
 #include "cinn_like/compile_model.h"
-#include "cinn_like/plan_report.h"
+#include "cinn_like/report/plan_report.h"
 #include "hlir/reference/evaluate.h"
 #include "hlir/reference/rounding.h"
 #include "passes/group/prepare.h"
-#include "passes/lower/lower.h"
+#include "passes/lower.h"
 #include "proto/report.pb.h"
-#include "runtime/compare.h"
+#include "runtime/tensors/compare.h"
 
 namespace cinn_like::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "cinn_like/settings.h"
+#include "cinn_like/options/settings.h"
 #include "hlir/status.h"
 
 namespace cinn_like::cli {

@@ -14,8 +14,8 @@
 #include "cinn_like/cli/words.h"
 #include "proto/report.pb.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/device_buffers.h"
-#include "runtime/host_memory.h"
+#include "runtime/executor/device_buffers.h"
+#include "runtime/system/host_memory.h"
 
 namespace cinn_like::cli {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "hlir/status.h"
-#include "runtime/layout.h"
+#include "runtime/executor/layout.h"
 
 namespace cinn_like::proto {
 class Report;

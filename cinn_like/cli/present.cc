@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "cinn_like/cli/words.h"
 #include "proto/program.pb.h"
-#include "runtime/files.h"
+#include "runtime/system/files.h"
 
 namespace cinn_like::cli {
 namespace {

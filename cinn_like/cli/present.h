@@ -6,7 +6,7 @@
 
 #include "hlir/status.h"
 #include "hlir/tensor.h"
-#include "runtime/layout.h"
+#include "runtime/executor/layout.h"
 #include "runtime/sim/counters.h"
 
 namespace cinn_like::proto {

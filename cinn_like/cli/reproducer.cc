@@ -7,10 +7,10 @@
 #include "cinn_like/cli/find_fault.h"
 #include "cinn_like/cli/words.h"
 #include "cinn_like/compile_model.h"
-#include "hlir/readers/graph_format.h"
-#include "runtime/files.h"
-#include "runtime/program.h"
-#include "runtime/tensor_files.h"
+#include "hlir/readers/graph/graph_format.h"
+#include "runtime/program/program.h"
+#include "runtime/system/files.h"
+#include "runtime/tensors/tensor_files.h"
 
 namespace cinn_like::cli {
 namespace {

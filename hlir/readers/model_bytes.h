@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "hlir/readers/onnx_model.h"
+#include "hlir/readers/onnx/model.h"
 #include "hlir/readers/read_model.h"
 
 namespace cinn_like {

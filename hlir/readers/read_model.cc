@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "hlir/readers/graph_format.h"
+#include "hlir/readers/graph/graph_format.h"
 #include "hlir/readers/model_bytes.h"
 #include "hlir/readers/model_file.h"
-#include "hlir/readers/onnx_import.h"
+#include "hlir/readers/onnx/import.h"
 
 namespace cinn_like {
 namespace {

@@ -1,1 +1,1 @@
-cinn_like_library(passes_fusion passes_schedule)
+cinn_like_library(passes_fusion passes)

@@ -6,9 +6,9 @@
 
 #include "absl/container/inlined_vector.h"
 #include "hlir/target.h"
+#include "passes/cuda/rows/propose.h"
 #include "passes/fusion/conditions.h"
 #include "passes/fusion/group_graph.h"
-#include "passes/schedule/choose.h"
 
 namespace cinn_like {
 

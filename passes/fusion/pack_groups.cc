@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "passes/analysis/guards.h"
 #include "passes/fusion/plan.h"
-#include "passes/schedule/guards.h"
 
 namespace cinn_like {
 namespace {

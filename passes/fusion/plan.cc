@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "passes/schedule/guards.h"
+#include "passes/analysis/guards.h"
 
 namespace cinn_like {
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "hlir/target.h"
+#include "passes/cuda/rows/propose.h"
 #include "passes/fusion/conditions.h"
 #include "passes/group/group.h"
-#include "passes/schedule/choose.h"
 
 namespace cinn_like {
 

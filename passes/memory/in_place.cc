@@ -4,9 +4,9 @@
 #include <bit>
 #include <vector>
 
+#include "passes/analysis/row_traits.h"
 #include "passes/group/dot_group.h"
 #include "passes/group/prepare.h"
-#include "passes/schedule/profile.h"
 
 namespace cinn_like {
 namespace {

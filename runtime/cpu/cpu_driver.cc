@@ -14,8 +14,8 @@
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/shared_object.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/host_memory.h"
-#include "runtime/sizes.h"
+#include "runtime/program/sizes.h"
+#include "runtime/system/host_memory.h"
 
 namespace cinn_like {
 namespace {

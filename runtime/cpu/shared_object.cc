@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <iterator>
 
-#include "runtime/files.h"
-#include "runtime/temporary_folder.h"
+#include "runtime/system/files.h"
+#include "runtime/system/temporary_folder.h"
 
 namespace cinn_like {
 namespace {

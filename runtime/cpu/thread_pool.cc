@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "hlir/fork_gate.h"
-#include "runtime/cores.h"
+#include "runtime/system/cores.h"
 
 namespace cinn_like {
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/toolkit.h"
+#include "runtime/jit/toolkit.h"
 
 namespace cinn_like::cuda {
 namespace {

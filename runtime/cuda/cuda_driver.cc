@@ -16,7 +16,7 @@
 #include "runtime/cuda/card.h"
 #include "runtime/cuda/current_context.h"
 #include "runtime/cuda/launch_sequence.h"
-#include "runtime/workspace_borrower.h"
+#include "runtime/executor/workspace_borrower.h"
 
 namespace cinn_like {
 namespace cuda {

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "runtime/sim/address.h"
-#include "runtime/sim/grid.h"
-#include "runtime/sim/tensor_copy.h"
+#include "runtime/sim/instructions/tensor_copy.h"
+#include "runtime/sim/machine/grid.h"
+#include "runtime/sim/memory/address.h"
 
 namespace cinn_like::sim {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/driver.h"
-#include "runtime/sim/kernel.h"
+#include "runtime/sim/decoding/kernel.h"
 
 namespace cinn_like::sim {
 

@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "runtime/sim/cubin.h"
-#include "runtime/sim/device_memory.h"
-#include "runtime/sim/kernel_decoder.h"
+#include "runtime/sim/decoding/cubin.h"
+#include "runtime/sim/decoding/kernel_decoder.h"
+#include "runtime/sim/decoding/ptx_parser.h"
 #include "runtime/sim/launch_limits.h"
-#include "runtime/sim/ptx_parser.h"
-#include "runtime/sim/scheduler.h"
+#include "runtime/sim/machine/scheduler.h"
+#include "runtime/sim/memory/device_memory.h"
 
 namespace cinn_like {
 namespace {

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "hlir/window_ops.h"
-#include "passes/schedule/cpu/cpu_dot_profile.h"
+#include "passes/cpu/dots/operands.h"
 #include "tests/cinn_like/dot_harness.h"
 #include "tests/cinn_like/greedy_plan.h"
 

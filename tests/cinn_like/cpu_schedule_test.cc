@@ -4,7 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "hlir/window_ops.h"
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 #include "tests/cinn_like/kernel_harness.h"
 
 namespace cinn_like {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "passes/schedule/tiling_cost.h"
+#include "passes/cuda/dots/cost.h"
 #include "tests/cinn_like/kernel_harness.h"
 
 namespace cinn_like {

@@ -1,8 +1,8 @@
 // From a plan to a program: targets, fallbacks, shared kernels and faults.
-#include "passes/codegen/print_cuda.h"
+#include "passes/cuda/print/print_cuda.h"
 #include "proto/program.pb.h"
-#include "runtime/executor.h"
-#include "runtime/jit.h"
+#include "runtime/executor/executor.h"
+#include "runtime/jit/jit.h"
 #include "tests/cinn_like/kernel_harness.h"
 #include "tests/runtime/status_matchers.h"
 

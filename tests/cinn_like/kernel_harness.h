@@ -106,8 +106,8 @@ class OpenProgram {
   std::unique_ptr<Executor> executor_;
 };
 
-// Floats follow the accuracy rule of runtime/compare.h, and all else is exact. `is_exact` names
-// float outputs that must be equal too, though a zero may have either sign.
+// Floats follow the accuracy rule of runtime/tensors/compare.h, and all else is exact. `is_exact`
+// names float outputs that must be equal too, though a zero may have either sign.
 ::testing::Matcher<const Outcome&> MatchesReference(
     std::function<bool(absl::string_view output)> is_exact = nullptr);
 ::testing::Matcher<const Outcome&> MatchesReferenceExactly();

@@ -1,7 +1,7 @@
 // A step's later variants are for sizes that may be too large to try, but they hold at all sizes.
 #pragma once
 
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 
 namespace cinn_like {
 

@@ -1,6 +1,6 @@
 #include "hlir/window_ops.h"
 #include "passes/graph/precision.h"
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 #include "tests/cinn_like/dot_harness.h"
 
 namespace cinn_like {

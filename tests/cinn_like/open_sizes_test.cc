@@ -3,8 +3,8 @@
 
 #include "hlir/window_ops.h"
 #include "passes/memory/in_place.h"
-#include "runtime/layout.h"
-#include "runtime/program.h"
+#include "runtime/executor/layout.h"
+#include "runtime/program/program.h"
 #include "tests/cinn_like/dot_harness.h"
 
 namespace cinn_like {

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "absl/strings/match.h"
-#include "hlir/readers/graph_format.h"
+#include "hlir/readers/graph/graph_format.h"
 #include "proto/program.pb.h"
 #include "tests/cinn_like/kernel_harness.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "passes/schedule/profile.h"
+#include "passes/analysis/row_traits.h"
 
 namespace cinn_like {
 namespace {

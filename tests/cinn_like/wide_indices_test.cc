@@ -2,7 +2,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "hlir/reference/evaluate.h"
 #include "proto/program.pb.h"
-#include "runtime/executor.h"
+#include "runtime/executor/executor.h"
 #include "runtime/sim/simulator.h"
 #include "tests/cinn_like/kernel_harness.h"
 #include "tests/runtime/status_matchers.h"

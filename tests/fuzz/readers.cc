@@ -8,19 +8,19 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "hlir/readers/graph_format.h"
+#include "hlir/readers/graph/graph_format.h"
 #include "hlir/readers/model_bytes.h"
-#include "runtime/layout.h"
-#include "runtime/little_endian.h"
-#include "runtime/npy.h"
-#include "runtime/npz.h"
-#include "runtime/program.h"
-#include "runtime/program_file.h"
-#include "runtime/safetensors.h"
-#include "runtime/signature.h"
-#include "runtime/sim/cubin.h"
-#include "runtime/sim/kernel_decoder.h"
-#include "runtime/sim/ptx_parser.h"
+#include "runtime/executor/layout.h"
+#include "runtime/program/program.h"
+#include "runtime/program/program_file.h"
+#include "runtime/program/signature.h"
+#include "runtime/sim/decoding/cubin.h"
+#include "runtime/sim/decoding/kernel_decoder.h"
+#include "runtime/sim/decoding/ptx_parser.h"
+#include "runtime/system/little_endian.h"
+#include "runtime/tensors/npy.h"
+#include "runtime/tensors/npz.h"
+#include "runtime/tensors/safetensors.h"
 
 namespace cinn_like {
 namespace {

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "absl/strings/escaping.h"
-#include "runtime/files.h"
+#include "runtime/system/files.h"
 #include "tests/fuzz/readers.h"
 
 int main(int argc, char** argv) {

@@ -1,4 +1,4 @@
-#include "runtime/compare.h"
+#include "runtime/tensors/compare.h"
 
 #include <gtest/gtest.h>
 

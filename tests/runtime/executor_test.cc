@@ -1,4 +1,4 @@
-#include "runtime/executor.h"
+#include "runtime/executor/executor.h"
 
 #include <cstring>
 #include <map>

@@ -1,11 +1,11 @@
-#include "runtime/files.h"
+#include "runtime/system/files.h"
 
 #include <sys/resource.h>
 
 #include <csignal>
 #include <filesystem>
 
-#include "runtime/temporary_folder.h"
+#include "runtime/system/temporary_folder.h"
 #include "tests/runtime/ordinary_user.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"

@@ -1,10 +1,10 @@
-#include "runtime/jit.h"
+#include "runtime/jit/jit.h"
 
 #include "absl/strings/substitute.h"
 #include "hlir/target.h"
 #include "proto/program.pb.h"
-#include "runtime/files.h"
-#include "runtime/nvrtc.h"
+#include "runtime/jit/nvrtc.h"
+#include "runtime/system/files.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"
 

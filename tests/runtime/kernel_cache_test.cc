@@ -1,9 +1,9 @@
-#include "runtime/kernel_cache.h"
+#include "runtime/jit/kernel_cache.h"
 
 #include <atomic>
 #include <thread>
 
-#include "runtime/files.h"
+#include "runtime/system/files.h"
 #include "tests/runtime/ordinary_user.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"

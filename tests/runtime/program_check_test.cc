@@ -1,4 +1,4 @@
-#include "runtime/program_check.h"
+#include "runtime/program/program_check.h"
 
 #include "absl/strings/str_replace.h"
 #include "tests/runtime/sample_program.h"

@@ -1,10 +1,10 @@
-#include "runtime/program_file.h"
+#include "runtime/program/program_file.h"
 
 #include <xxhash.h>
 
 #include <cstring>
 
-#include "runtime/files.h"
+#include "runtime/system/files.h"
 #include "tests/runtime/sample_program.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"

@@ -1,4 +1,4 @@
-#include "runtime/random_inputs.h"
+#include "runtime/tensors/random_inputs.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,8 +4,8 @@
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
-#include "runtime/program.h"
-#include "runtime/size_writer.h"
+#include "runtime/program/program.h"
+#include "runtime/program/size_writer.h"
 
 namespace cinn_like {
 

@@ -1,10 +1,10 @@
 // Sizes from the writer to their values, dimensions from shapes, and slices of the arena.
-#include "runtime/sizes.h"
+#include "runtime/program/sizes.h"
 
 #include <random>
 
-#include "runtime/layout.h"
-#include "runtime/signature.h"
+#include "runtime/executor/layout.h"
+#include "runtime/program/signature.h"
 #include "tests/runtime/sample_program.h"
 #include "tests/runtime/status_matchers.h"
 

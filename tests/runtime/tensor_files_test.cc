@@ -1,13 +1,13 @@
-#include "runtime/tensor_files.h"
+#include "runtime/tensors/tensor_files.h"
 
 #include <map>
 #include <numeric>
 
-#include "runtime/files.h"
-#include "runtime/little_endian.h"
-#include "runtime/npy.h"
-#include "runtime/npz.h"
-#include "runtime/safetensors.h"
+#include "runtime/system/files.h"
+#include "runtime/system/little_endian.h"
+#include "runtime/tensors/npy.h"
+#include "runtime/tensors/npz.h"
+#include "runtime/tensors/safetensors.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/tensor_spec.h"
+#include "runtime/tensors/tensor_spec.h"
 
 #include "tests/runtime/status_matchers.h"
 

@@ -18,7 +18,7 @@ ALLOWED = {
     "hlir/reference": ["hlir/"],
     "hlir": [f"hlir/{header.name}" for header in (ROOT / "hlir").glob("*.h")],
     # The prelude of a kernel for the CPU takes the text of the runtime's contract with it.
-    "passes/codegen/cpu": ["hlir/", "passes/codegen/", "passes/lower/", "runtime/cpu/kernel_abi.h"],
+    "passes/cpu/print": ["hlir/", "passes/codegen/", "passes/lower/", "runtime/cpu/kernel_abi.h"],
     **{
         f"passes/{name}": ["hlir/", "proto/", *(f"passes/{p}/" for p in PASSES[: i + 1])]
         for i, name in enumerate(PASSES)

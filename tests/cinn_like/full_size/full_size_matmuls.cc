@@ -12,12 +12,12 @@
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
 #include "passes/group/prepare.h"
-#include "runtime/compare.h"
-#include "runtime/executor.h"
-#include "runtime/jit.h"
-#include "runtime/program.h"
-#include "runtime/random_inputs.h"
+#include "runtime/executor/executor.h"
+#include "runtime/jit/jit.h"
+#include "runtime/program/program.h"
 #include "runtime/sim/simulator.h"
+#include "runtime/tensors/compare.h"
+#include "runtime/tensors/random_inputs.h"
 
 namespace cinn_like {
 namespace {

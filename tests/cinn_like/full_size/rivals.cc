@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "passes/schedule/choose_tiling.h"
-#include "passes/schedule/tiling_cost.h"
+#include "passes/cuda/dots/cost.h"
+#include "passes/cuda/dots/propose.h"
 
 namespace cinn_like {
 namespace {

@@ -1,9 +1,9 @@
 #include <limits>
 
-#include "passes/schedule/dot_profile.h"
-#include "passes/schedule/grid.h"
-#include "passes/schedule/library_call.h"
-#include "passes/schedule/library_cost.h"
+#include "passes/analysis/dot_traits.h"
+#include "passes/cuda/dots/library_call.h"
+#include "passes/cuda/dots/library_cost.h"
+#include "passes/cuda/rows/grid.h"
 #include "tests/cinn_like/planning/plan_matchers.h"
 
 namespace cinn_like {

@@ -1,4 +1,4 @@
-#include "passes/schedule/guards.h"
+#include "passes/analysis/guards.h"
 
 #include <gmock/gmock.h>
 

@@ -4,7 +4,7 @@
 
 #include "cinn_like/compile.h"
 #include "hlir/ops.h"
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 #include "runtime/sim/simulator.h"
 
 namespace cinn_like {

@@ -4,11 +4,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "hlir/readers/graph_format.h"
+#include "hlir/readers/graph/graph_format.h"
 #include "hlir/reference/evaluate.h"
 #include "passes/group/planning_sizes.h"
-#include "runtime/files.h"
-#include "runtime/tensor_files.h"
+#include "runtime/system/files.h"
+#include "runtime/tensors/tensor_files.h"
 
 namespace cinn_like::random {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "passes/schedule/choose_tiling.h"
-#include "passes/schedule/parameters.h"
+#include "passes/cuda/dots/propose.h"
+#include "passes/parameters.h"
 #include "tests/cinn_like/greedy_plan.h"
 #include "tests/cinn_like/tiny_tasks.h"
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runtime/temporary_folder.h"
+#include "runtime/system/temporary_folder.h"
 #include "tests/cinn_like/random/fenced_memory.h"
 #include "tests/cinn_like/random/shrink.h"
 #include "tests/cinn_like/random/trial.h"

@@ -1,6 +1,6 @@
-#include "cinn_like/narrow_dimensions.h"
+#include "cinn_like/options/narrow_dimensions.h"
 
-#include "hlir/readers/graph_format.h"
+#include "hlir/readers/graph/graph_format.h"
 #include "tests/runtime/status_matchers.h"
 
 namespace cinn_like {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "hlir/readers/graph_format.h"
+#include "hlir/readers/graph/graph_format.h"
 #include "hlir/reference/evaluate.h"
 
 namespace cinn_like {

@@ -1,13 +1,13 @@
 // The structure of models and the mistakes in them. tests/cinn_like/onnx_ops_test.py checks what
 // each op computes.
-#include "hlir/readers/onnx_import.h"
+#include "hlir/readers/onnx/import.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
 #include "hlir/model_notes.h"
-#include "hlir/readers/onnx_ops.h"
+#include "hlir/readers/onnx/ops.h"
 #include "tests/hlir/readers/onnx_nodes.h"
 
 namespace cinn_like {

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "hlir/readers/onnx_call.h"
-#include "hlir/readers/onnx_import.h"
+#include "hlir/readers/onnx/call.h"
+#include "hlir/readers/onnx/import.h"
 #include "tests/hlir/readers/graph_text.h"
 
 namespace cinn_like {

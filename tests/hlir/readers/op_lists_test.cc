@@ -12,8 +12,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "hlir/readers/graph_ops.h"
-#include "hlir/readers/onnx_ops.h"
+#include "hlir/readers/graph/graph_ops.h"
+#include "hlir/readers/onnx/ops.h"
 
 namespace cinn_like {
 namespace {

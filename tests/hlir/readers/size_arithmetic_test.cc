@@ -1,4 +1,4 @@
-#include "hlir/readers/size_arithmetic.h"
+#include "hlir/readers/onnx/size_arithmetic.h"
 
 #include <gtest/gtest.h>
 

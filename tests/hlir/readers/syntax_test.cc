@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "hlir/readers/constant_syntax.h"
-#include "hlir/readers/extent_syntax.h"
+#include "hlir/readers/graph/constant_syntax.h"
+#include "hlir/readers/graph/extent_syntax.h"
 
 namespace cinn_like {
 namespace {

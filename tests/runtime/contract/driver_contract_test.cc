@@ -4,8 +4,8 @@
 
 #include "proto/program.pb.h"
 #include "runtime/cuda/cuda_driver.h"
-#include "runtime/executor.h"
-#include "runtime/jit.h"
+#include "runtime/executor/executor.h"
+#include "runtime/jit/jit.h"
 #include "runtime/sim/simulator.h"
 #include "tests/runtime/sample_program.h"
 #include "tests/runtime/status_matchers.h"

@@ -12,12 +12,12 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/executor.h"
-#include "runtime/files.h"
-#include "runtime/host_memory.h"
-#include "runtime/jit.h"
-#include "runtime/program_check.h"
-#include "runtime/program_file.h"
+#include "runtime/executor/executor.h"
+#include "runtime/jit/jit.h"
+#include "runtime/program/program_check.h"
+#include "runtime/program/program_file.h"
+#include "runtime/system/files.h"
+#include "runtime/system/host_memory.h"
 #include "tests/runtime/sample_program.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"

@@ -5,9 +5,9 @@
 #include <string>
 
 #include "proto/program.pb.h"
-#include "runtime/cxx_compiler.h"
-#include "runtime/files.h"
-#include "runtime/jit.h"
+#include "runtime/jit/cxx_compiler.h"
+#include "runtime/jit/jit.h"
+#include "runtime/system/files.h"
 #include "tests/runtime/scratch.h"
 #include "tests/runtime/status_matchers.h"
 

@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "runtime/cuda/blas.h"
-#include "runtime/toolkit.h"
+#include "runtime/jit/toolkit.h"
 #include "tests/runtime/status_matchers.h"
 
 #if __has_include(<cublasLt.h>) && __has_include(<crt/host_defines.h>) && __has_include(<nv/target>)

@@ -4,7 +4,7 @@
 
 #include "hlir/tensor.h"
 #include "runtime/cuda/blas_api.h"
-#include "runtime/workspace_borrower.h"
+#include "runtime/executor/workspace_borrower.h"
 #include "tests/runtime/cuda/cuda_fixture.h"
 #include "tests/runtime/cuda/mock_blas.h"
 

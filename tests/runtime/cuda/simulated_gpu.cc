@@ -17,8 +17,8 @@
 #include <map>
 #include <utility>
 
-#include "runtime/sim/cubin.h"
-#include "runtime/sim/ptx_parser.h"
+#include "runtime/sim/decoding/cubin.h"
+#include "runtime/sim/decoding/ptx_parser.h"
 #include "runtime/sim/simulator.h"
 #include "tests/runtime/cuda/mock_cuda.h"
 

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "runtime/executor.h"
+#include "runtime/executor/executor.h"
 #include "tests/runtime/cuda/cuda_fixture.h"
 #include "tests/runtime/sample_program.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/sim/kernel_decoder.h"
-#include "runtime/sim/ptx_parser.h"
+#include "runtime/sim/decoding/kernel_decoder.h"
+#include "runtime/sim/decoding/ptx_parser.h"
 
 namespace cinn_like::sim {
 namespace {

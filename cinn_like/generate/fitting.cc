@@ -1,0 +1,53 @@
+#include "cinn_like/generate/fitting.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "proto/program.pb.h"
+
+namespace cinn_like {
+namespace {
+
+// A kernel that spills is run as it is once this many other schedules have spilled too, or if the
+// next is estimated to be this many times slower.
+constexpr int kMostRetriesForSpills = 4;
+constexpr double kSpillPenalty = 2;
+
+// Left to itself, ptxas may spill a little to fit more blocks on an SM. This tells it not to.
+bool FreeTheRegisters(PlannedLaunch& launch) {
+  int& blocks_per_sm = launch.front().schedules.front().schedule.blocks_per_sm;
+  return std::exchange(blocks_per_sm, std::max(blocks_per_sm, 1)) == 0;
+}
+
+// Drops the first schedule of the part that needs the most registers and has another.
+bool TakeNextSchedule(PlannedLaunch& launch) {
+  ScheduledGroup* hungriest = nullptr;
+  const auto registers = [](const ScheduledGroup& part) {
+    return part.schedules.front().estimate.registers;
+  };
+  for (ScheduledGroup& part : launch) {
+    if (part.schedules.size() > 1 &&
+        (hungriest == nullptr || registers(part) > registers(*hungriest)))
+      hungriest = &part;
+  }
+  if (hungriest != nullptr) hungriest->schedules.erase(hungriest->schedules.begin());
+  return hungriest != nullptr;
+}
+
+}  // namespace
+
+void Fitting::Offer(const BuiltLaunch& built) {
+  if (best_ && best_->code->spill_bytes() <= built.code->spill_bytes()) return;
+  best_ = built;
+  if (retries_ > 0) *chosen_ = trial_;
+}
+
+bool Fitting::MoveOn() {
+  const int retry = retries_++;
+  if (!best_) return TakeNextSchedule(trial_);
+  if (best_->code->spill_bytes() == 0 || retry >= kMostRetriesForSpills) return false;
+  const bool changed = (retry == 0 && FreeTheRegisters(trial_)) || TakeNextSchedule(trial_);
+  return changed && EstimatedMicroseconds(trial_) < kSpillPenalty * EstimatedMicroseconds(*chosen_);
+}
+
+}  // namespace cinn_like

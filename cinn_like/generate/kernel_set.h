@@ -1,0 +1,70 @@
+// Lowers, prints and compiles the launches of one plan, each distinct kernel once.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "cinn_like/compile.h"
+#include "passes/lower.h"
+#include "passes/memory/in_place.h"
+
+namespace cinn_like {
+
+namespace proto {
+class Kernel;
+}  // namespace proto
+
+struct BuiltLaunch {
+  // Its instructions are dropped once they are printed.
+  LoweredLaunch lowered;
+  // Launches with equal source share one.
+  std::shared_ptr<proto::Kernel> code;
+};
+
+// The variants of one launch. The first is for the typical sizes, and the last has no conditions.
+using BuiltStep = std::vector<BuiltLaunch>;
+
+class KernelSet {
+ public:
+  KernelSet(const Graph& graph, const Plan& plan, const CompileOptions& options);
+
+  // The kernel's own text under its first schedules, without compiling it.
+  std::string Text(const PlannedLaunch& launch) const;
+  // Lowers it again for `after_pass` to see.
+  void Replay(const PlannedLaunch& launch, decltype(LowerOptions::after_pass) after_pass) const;
+  // Builds each launch with its first schedules.
+  absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches,
+                                                 bool may_guard = true);
+  // Builds the plan for every size, and leaves it with the schedules of each first variant in
+  // front.
+  absl::StatusOr<std::vector<BuiltStep>> BuildSteps(Plan& plan);
+
+  // Whether the GPU can run it: estimates of registers and shared memory may have been too low.
+  bool Fits(const BuiltLaunch& launch) const;
+  // In the order of their fault numbers.
+  const std::vector<NodeId>& gathers() const { return gathers_; }
+
+  const Overwrites& overwrites() const { return overwrites_; }
+
+ private:
+  LowerOptions OptionsFor(const PlannedLaunch& launch, bool may_guard) const;
+  // Builds the launches, moving each on to other schedules where the compiled kernel disappoints.
+  absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(const std::vector<PlannedLaunch*>& launches,
+                                                        bool may_guard);
+  absl::Status NoScheduleFor(const PlannedLaunch& launch) const;
+
+  const Graph& graph_;
+  const CompileOptions& options_;
+  std::vector<bool> rounded_;
+  std::vector<NodeId> gathers_;
+  Overwrites overwrites_;
+  bool overlapping_launches_;
+  absl::flat_hash_map<std::string, std::shared_ptr<proto::Kernel>> by_text_;
+};
+
+// Blocks of this launch that one SM holds at once.
+int ResidentBlocks(const BuiltLaunch& launch, const Target& target);
+
+}  // namespace cinn_like

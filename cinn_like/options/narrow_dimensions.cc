@@ -1,0 +1,132 @@
+#include "cinn_like/options/narrow_dimensions.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_join.h"
+#include "hlir/expr_sizes.h"
+#include "hlir/model_notes.h"
+#include "hlir/readers/onnx/restrictions.h"
+
+namespace cinn_like {
+namespace {
+
+Op WithExprs(Op op, absl::FunctionRef<Expr(Expr)> change) {
+  const auto change_all = [&](std::vector<Expr>& exprs) {
+    std::ranges::transform(exprs, exprs.begin(), change);
+  };
+  std::visit(Cases{[&](op::Parameter& parameter) { change_all(parameter.type.shape); },
+                   [&](op::Iota& iota) {
+                     iota.extent = change(iota.extent);
+                     iota.start = change(iota.start);
+                   },
+                   [&](op::Reshape& reshape) { change_all(reshape.shape); },
+                   [&](op::View& view) {
+                     for (auto& axis : view.axes) axis.extent = change(axis.extent);
+                     change_all(view.starts);
+                   },
+                   [](auto&) {}},
+             op);
+  return op;
+}
+
+std::map<std::string, const Atom*> OpenDimensionsOf(const Graph& graph) {
+  std::map<std::string, const Atom*> symbols;
+  for (const Node& node : graph.nodes()) {
+    WithExprs(node.op, [&](Expr expr) {
+      for (const Atom* symbol : SymbolsOf(expr)) symbols[symbol->name] = symbol;
+      return expr;
+    });
+  }
+  return symbols;
+}
+
+absl::StatusOr<Expr> Narrow(const Atom& symbol, const OpenDimension& given,
+                            const std::vector<SizeCheck>& checks) {
+  for (const SizeCheck& check : checks) {
+    const std::optional<int64_t> size = OnlySizeThatFits(&symbol, check.slack);
+    if (!size) continue;
+    if (*size >= given.range.min && *size <= given.range.max) return Expr(*size);
+    return BadInput("--dims leaves no size for '", symbol.name, "', which node '", check.node,
+                    "' needs to be ", *size);
+  }
+  const int64_t step = symbol.divisor;
+  const Range range = {(CeilDiv(std::max(symbol.range.min, given.range.min), step) * step).value(),
+                       (Expr(std::min(symbol.range.max, given.range.max)) / step * step).value()};
+  if (range.min > range.max) {
+    return BadInput("--dims leaves no size for '", symbol.name, "', which the model needs from ",
+                    symbol.range.min, " to ", symbol.range.max,
+                    step > 1 ? absl::StrCat(" in multiples of ", step) : "");
+  }
+  return Expr::Symbol(symbol.name, range, step, given.typical.value_or(symbol.hint));
+}
+
+// Where a broadcast joins two dimensions and only one is given, the other is typically as large.
+void FollowTypicalSizes(const std::vector<SizeCheck>& checks,
+                        std::map<const Atom*, Expr>& narrowed) {
+  for (const SizeCheck& check : checks) {
+    std::vector<const Atom*> symbols = SymbolsOf(check.slack);
+    const auto leader =
+        std::ranges::find_if(symbols, [&](const Atom* x) { return narrowed.contains(x); });
+    if (leader == symbols.end()) continue;
+    const int64_t typical = narrowed.at(*leader).hint();
+    Substitution as_given, as_leader;
+    for (const Atom* symbol : symbols) {
+      const bool follows = !narrowed.contains(symbol);
+      as_given.Replace(Expr::Of(symbol), follows ? symbol->hint : narrowed.at(symbol).hint());
+      as_leader.Replace(Expr::Of(symbol), follows ? typical : narrowed.at(symbol).hint());
+    }
+    if (!ProvablyLess(as_given(check.slack), 0) || !ProvablyAtMost(0, as_leader(check.slack)))
+      continue;
+    for (const Atom* symbol : symbols)
+      narrowed.emplace(symbol, Expr::Symbol(symbol->name, symbol->range, symbol->divisor, typical));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> NarrowDimensions(const Graph& graph,
+                                       const std::map<std::string, OpenDimension>& given) {
+  const std::map<std::string, const Atom*> symbols = OpenDimensionsOf(graph);
+  ModelNotes notes = graph.notes();
+  std::map<const Atom*, Expr> replacements;
+  for (const auto& [name, limits] : given) {
+    const auto found = symbols.find(name);
+    if (found == symbols.end()) {
+      const auto append_name = [](std::string* text, const auto& entry) {
+        text->append(entry.first);
+      };
+      return BadInput(
+          "--dims gives '", name,
+          "' a range, but the dimensions that have no size from the model or from --inputs are: ",
+          symbols.empty() ? "none" : absl::StrJoin(symbols, ", ", append_name));
+    }
+    ASSIGN_OR_RETURN(const Expr symbol, Narrow(*found->second, limits, notes.checks));
+    replacements[found->second] = symbol;
+    if (symbol.range().min != found->second->range.min) notes.causes[name].min.clear();
+    if (symbol.range().max != found->second->range.max) notes.causes[name].max.clear();
+  }
+  FollowTypicalSizes(notes.checks, replacements);
+  Substitution narrowed;
+  for (const auto& [symbol, replacement] : replacements)
+    narrowed.Replace(Expr::Of(symbol), replacement);
+  for (SizeCheck& check : notes.checks) {
+    check.slack = narrowed(check.slack);
+    if (ProvablyLess(check.slack, 0))
+      return BadInput("no size in the ranges of --dims fits node '", check.node, "'");
+  }
+  Graph result;
+  result.SetNotes(std::move(notes));
+  for (const Node& node : graph.nodes()) {
+    const absl::StatusOr<NodeId> added = result.Add(
+        WithExprs(node.op, [&](Expr expr) { return narrowed(expr); }), node.operands, node.name);
+    if (!added.ok())
+      return Within(absl::StrCat("with the ranges of --dims, node '", node.name, "'"),
+                    added.status());
+  }
+  for (const Output& output : graph.outputs()) result.AddOutput(output.name, output.node);
+  return result;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,83 @@
+#include "cinn_like/report/plan_report.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "proto/program.pb.h"
+
+namespace cinn_like {
+namespace {
+
+// What reading this value costs: views move nothing, and read no more than any of them holds.
+int64_t BytesBehind(const Graph& graph, NodeId id) {
+  int64_t bytes = TypicalBytes(graph[id]);
+  while (IsInlinedEverywhere(graph[id])) {
+    if (graph[id].operands.empty()) return 0;
+    id = graph[id].operands[0];
+    bytes = std::min(bytes, TypicalBytes(graph[id]));
+  }
+  return bytes;
+}
+
+void AddTotals(const Graph& graph, proto::Report& report) {
+  int64_t floor = 0;
+  for (NodeId id : graph.inputs()) floor += TypicalBytes(graph[id]);
+  for (const Output& output : graph.outputs()) floor += TypicalBytes(graph[output.node]);
+  report.set_floor_bytes(floor);
+  for (const Node& node : graph.nodes()) {
+    if (!IsComputed(node)) continue;
+    int64_t bytes = TypicalBytes(node);
+    for (NodeId operand : absl::flat_hash_set<NodeId>(node.operands.begin(), node.operands.end())) {
+      bytes += BytesBehind(graph, operand);
+    }
+    report.set_unfused_bytes(report.unfused_bytes() + bytes);
+    report.set_unfused_launches(report.unfused_launches() + 1);
+  }
+}
+
+void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunch& built,
+              const Target& target, proto::LaunchReport& launch) {
+  const kir::Kernel& kernel = built.lowered.kernel;
+  launch.set_name(kernel.name);
+  launch.set_library(built.lowered.library.has_value());
+  PatternKind kind = PatternKind::kElementwise;
+  absl::flat_hash_set<std::string> named;
+  for (const ScheduledGroup& part : planned) {
+    kind = std::max(kind, part.group.pattern.kind);
+    for (NodeId member : part.group.members) {
+      const std::string name = NameOf(graph[member]);
+      if (named.insert(name).second) launch.add_ops(name);
+    }
+  }
+  launch.set_pattern_kind(std::string(Name(kind)));
+  launch.set_schedule(planned.size() == 1 ? planned[0].schedule().ToString()
+                                          : absl::StrCat(planned.size(), " groups side by side"));
+  for (int64_t extent : {kernel.blocks.hint(), int64_t{1}, int64_t{1}}) launch.add_grid(extent);
+  for (int extent : {kernel.threads, 1, 1}) launch.add_block(extent);
+  launch.set_registers(built.code->registers());
+  launch.set_spill_bytes(built.code->spill_bytes());
+  launch.set_shared_bytes(kernel.shared_bytes + kernel.scratch_bytes.hint());
+  if (!target.cpu) {
+    launch.set_occupancy(static_cast<double>(ResidentBlocks(built, target) * kernel.threads) /
+                         target.threads_per_sm);
+  }
+  // Workspace is written once and read back.
+  launch.set_bytes_moved(BytesMoved(graph, planned) +
+                         (built.lowered.library ? 0 : 2 * kernel.workspace_bytes.hint()));
+  launch.set_estimated_us(EstimatedMicroseconds(planned));
+}
+
+}  // namespace
+
+proto::Report ReportPlan(const Graph& graph, const Plan& plan, const std::vector<BuiltStep>& steps,
+                         const Target& target) {
+  proto::Report report;
+  report.set_target(target.name());
+  AddTotals(graph, report);
+  for (size_t i = 0; i < steps.size(); ++i)
+    Describe(graph, plan.launches[i], steps[i].front(), target, *report.add_launches());
+  ReportGroups(graph, plan, report);
+  return report;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,47 @@
+// The ops of the graph format: what each takes, and how it is built from hlir/ops.h.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "hlir/builder.h"
+#include "hlir/readers/graph/extent_syntax.h"
+#include "proto/graph.pb.h"
+
+namespace cinn_like {
+
+// By op::Dot::Left.
+inline constexpr auto kDotLeftNames = std::to_array<absl::string_view>(
+    {"as_given", "softmax", "softmax_or_zero_if_masked", "softmax_or_zero_if_nan"});
+// By op::Dot::Sum.
+inline constexpr auto kDotSumNames =
+    std::to_array<absl::string_view>({"rounded", "unrounded", "wide"});
+
+struct GraphCall;
+
+struct GraphOp {
+  absl::string_view name;
+  int fewest_args;
+  int most_args;
+  // Names of fields, with spaces between them.
+  absl::string_view required;
+  absl::string_view optional;
+  Value (*build)(const GraphCall& call);
+};
+
+absl::Span<const GraphOp> AllGraphOps();
+
+// The names that a node can use.
+struct GraphScope {
+  DimensionScope dimensions;
+  absl::flat_hash_map<std::string, Value> values;
+
+  // An input or an earlier node.
+  absl::StatusOr<Value> Find(const std::string& name) const;
+};
+
+// A mistake becomes the builder's error.
+Value BuildGraphNode(const proto::Graph::Node& node, const GraphScope& scope, Builder& builder);
+
+}  // namespace cinn_like

@@ -1,0 +1,83 @@
+#include "hlir/readers/onnx/ops.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace cinn_like {
+
+absl::Span<const OnnxOp> AllOnnxOps() {
+  static const std::vector<OnnxOp> kAll = [] {
+    std::vector<OnnxOp> all;
+    for (absl::Span<const OnnxOp> family :
+         {OnnxActivationOps(), OnnxAttentionOps(), OnnxElementwiseOps(), OnnxIndexOps(),
+          OnnxLossOps(), OnnxNormOps(), OnnxProductOps(), OnnxQuantizeOps(), OnnxReductionOps(),
+          OnnxResizeOps(), OnnxShapeOps(), OnnxSliceOps(), OnnxSourceOps(), OnnxWindowOps()}) {
+      all.insert(all.end(), family.begin(), family.end());
+    }
+    std::ranges::sort(all, {}, &OnnxOp::type);
+    return all;
+  }();
+  return kAll;
+}
+
+const OnnxOp* FindOnnxOp(absl::string_view type) {
+  const absl::Span<const OnnxOp> all = AllOnnxOps();
+  const OnnxOp* found = std::ranges::lower_bound(all, type, {}, &OnnxOp::type);
+  return found != all.end() && found->type == type ? found : nullptr;
+}
+
+Ints FirstAxes(size_t count) {
+  Ints axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Ints AxesFrom(Value x, int64_t first) {
+  const Ints all = FirstAxes(x.rank());
+  return {all.begin() + NormalizeAxis(x, first, x.rank()).value_or(0), all.end()};
+}
+
+std::vector<bool> MarkAxes(OnnxCall& call, const Ints& axes, int rank) {
+  std::vector<bool> marked(rank);
+  for (int64_t axis : axes) {
+    const std::optional<int> found = NormalizeAxis(call.Input(0), axis, rank);
+    if (!found) break;
+    if (marked[*found]) call.Fail("names axis ", *found, " twice");
+    marked[*found] = true;
+  }
+  return marked;
+}
+
+Value Along(Value vector, int axis, int rank) {
+  Shape shape(std::max(rank - axis, 1), 1);
+  shape[0] = vector.type().elements();
+  return Reshape(vector, shape);
+}
+
+Value Unsqueezed(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + std::min(axis, x.rank()), 1);
+  return Reshape(x, shape);
+}
+
+Value Repeated(Value x, int axis, Expr count) {
+  if (count == 1 || axis >= x.rank()) return x;
+  Shape shape = x.shape();
+  Shape copies = shape;
+  copies.insert(copies.begin() + axis + 1, count);
+  shape[axis] = shape[axis] * count;
+  return Reshape(BroadcastTo(Unsqueezed(x, axis + 1), copies), shape);
+}
+
+Value ExtentList(Builder& builder, const Shape& extents) {
+  if (const std::optional<Ints> sizes = StaticShape(extents)) {
+    Tensor tensor(kI64, {std::ssize(*sizes)});
+    for (int64_t i = 0; i < tensor.size(); ++i) tensor.Set(i, Scalar::FromInt(kI64, (*sizes)[i]));
+    return builder.Constant(tensor);
+  }
+  Values parts;
+  for (Expr extent : extents) parts.push_back(builder.Iota(1, extent));
+  return Concat(parts, 0);
+}
+
+}  // namespace cinn_like

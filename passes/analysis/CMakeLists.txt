@@ -1,0 +1,1 @@
+cinn_like_library(passes_analysis passes_group)

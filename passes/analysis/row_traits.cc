@@ -1,0 +1,302 @@
+#include "passes/analysis/row_traits.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace cinn_like {
+namespace {
+
+constexpr int64_t kInteriorPoint = 60;
+// A warp's vectors take about this many steps together.
+constexpr int64_t kCreepingSteps = 256;
+// So few interleaved streams still use all of each burst, through the cache.
+constexpr int kMostInterleaved = 4;
+// Instructions for each element of a reduction that keeps several values.
+constexpr int kTupleCost = 5;
+// An access with less than this share of the traffic does not decide a vector width.
+constexpr double kSignificantShare = 1.0 / 32;
+
+size_t InputNumber(const Group& group, NodeId node) {
+  const auto before = [](const Operand& input, NodeId id) { return input.node < id; };
+  return std::lower_bound(group.inputs.begin(), group.inputs.end(), node, before) -
+         group.inputs.begin();
+}
+
+int RegistersOf(DType type) { return SizeOf(type) > 4 ? 2 : 1; }
+int FirstPass(const Term& term) { return std::countr_zero(term.passes); }
+
+// `allows(access, lanes)` is asked only of accesses that `varies` along the axis.
+template <typename Varies, typename Allows>
+int WidestVector(const Profile& profile, const Varies& varies, const Allows& allows) {
+  double total = 0;
+  for (const Access& access : profile.accesses) total += varies(access) ? access.bytes : 0;
+  // Going by the widest type keeps each warp's request dense for all of them.
+  int widest = 0;
+  for (const Access& access : profile.accesses) {
+    if (varies(access) && access.bytes >= total * kSignificantShare)
+      widest = std::max(widest, access.element_bytes);
+  }
+  for (int lanes = kVectorBytes / (widest == 0 ? 4 : widest); lanes > 1; lanes /= 2) {
+    double allowed = 0;
+    for (const Access& access : profile.accesses) {
+      if (allowed * 2 < total && varies(access) && allows(access, lanes)) allowed += access.bytes;
+    }
+    if (allowed * 2 >= total) return lanes;
+  }
+  return 1;
+}
+
+double CostOf(const Term& term) {
+  switch (term.kind) {
+    case Term::kMap: {
+      const ScalarOpInfo& info = Info(term.map.op);
+      return (term.map.approximate ? info.approximate_cost : info.cost) * RegistersOf(term.dtype);
+    }
+    case Term::kConstant:
+    case Term::kResult:
+      return 0;
+    case Term::kIndex:
+      return 5;
+    default:
+      return 1;
+  }
+}
+
+bool Creeps(Expr position, Expr symbol, int64_t first_step) {
+  if (first_step != 0 || !position.DependsOn(symbol)) return false;
+  const int64_t steps = std::min<int64_t>(Typical(symbol.atom()->b) - 1, kCreepingSteps);
+  const auto at = [&](int64_t index) { return Substitution{{symbol, index}}(position).hint(); };
+  return std::abs(at(steps) - at(0)) <= steps;
+}
+
+void AddAccesses(Profile& profile) {
+  const Group& group = profile.group;
+  const Expr row = group.row();
+  absl::flat_hash_map<std::pair<Expr, int>, size_t> place;
+  const auto at = [&](Expr position, Expr length, DType type, double bytes) -> Access& {
+    const auto [found, added] =
+        place.try_emplace(std::pair(position, SizeOf(type)), profile.accesses.size());
+    if (added) {
+      Access& access = profile.accesses.emplace_back(
+          Access{.position = position,
+                 .length = length,
+                 .element_bytes = SizeOf(type),
+                 .row_step = StepAlong(position, row, group.length == 1 ? kMostInterleaved : 1),
+                 .inner_step = StepAlong(position, Group::Inner(length))});
+      access.creeps_along_rows = Creeps(position, row, access.row_step);
+      access.creeps_along_inner = Creeps(position, Group::Inner(length), access.inner_step);
+    }
+    profile.accesses[found->second].bytes += bytes;
+    return profile.accesses[found->second];
+  };
+  // An input's bytes are shared out among its loads by how many points each visits.
+  const auto visits = [&](const Term& term) {
+    return static_cast<double>(Typical(term.length)) *
+           static_cast<double>(term.varies_by_row ? Typical(group.rows) : 1);
+  };
+  std::vector<double> all_visits(group.inputs.size());
+  for (const Term& term : group.terms) {
+    if (term.kind == Term::kLoad) all_visits[InputNumber(group, term.node)] += visits(term);
+  }
+  for (const Term& term : group.terms) {
+    if (term.kind != Term::kLoad) continue;
+    const size_t input = InputNumber(group, term.node);
+    const double share = visits(term) / all_visits[input];
+    ++at(term.position, term.length, term.dtype,
+         share * static_cast<double>(group.inputs[input].bytes))
+          .loads;
+  }
+  for (const Stage& stage : group.stages) {
+    if (stage.kind != Stage::kStore) continue;
+    const DType type = group.terms[stage.value].dtype;
+    ++at(stage.position, stage.length, type,
+         static_cast<double>(Typical(group.rows * stage.length) * SizeOf(type)))
+          .stores;
+  }
+  for (const Access& access : profile.accesses) {
+    profile.bytes += access.bytes;
+    const bool along_rows = std::abs(access.row_step) == 1;
+    const bool along_inner = std::abs(access.inner_step) == 1;
+    if (along_rows && !along_inner) profile.bytes_along_rows += access.bytes;
+    if (along_inner && !along_rows) profile.bytes_along_inner += access.bytes;
+  }
+}
+
+Sweep& SweepOf(Profile& profile, Expr length) {
+  const auto longer = [](const Sweep& sweep, Expr other) { return IsShorter(other, sweep.length); };
+  const auto place = std::lower_bound(profile.sweeps.begin(), profile.sweeps.end(), length, longer);
+  return place != profile.sweeps.end() && place->length == length
+             ? *place
+             : *profile.sweeps.insert(place, {length});
+}
+
+void AddTerms(Profile& profile) {
+  const Group& group = profile.group;
+  for (const Term& term : group.terms) {
+    if (term.length == 1 && !term.varies_by_row) {
+      profile.thread_cost += CostOf(term);
+      continue;
+    }
+    Sweep& sweep = SweepOf(profile, term.length);
+    ++sweep.terms;
+    sweep.cost += CostOf(term);
+    sweep.recomputed_cost += CostOf(term) * (term.length == 1 ? 1 : std::popcount(term.passes));
+    if (!IsStreamed(group, term)) continue;
+    if (FirstPass(term) == 0) sweep.loaded_bytes += SizeOf(term.dtype);
+    if (IsKeptInShared(group, term)) sweep.kept_bytes += SizeOf(term.dtype);
+    if (profile.bytes_along_rows > 0 && IsTransposed(group, term)) {
+      sweep.transposed_bytes += SizeOf(term.dtype) * std::popcount(term.passes);
+    }
+  }
+}
+
+void AddStages(Profile& profile) {
+  uint32_t reducing = 0;
+  for (const Stage& stage : profile.group.stages) {
+    if (stage.kind == Stage::kFinish) continue;
+    const bool tuple = stage.combiner >= Combiner::kArgMax;
+    Sweep& sweep = SweepOf(profile, stage.length);
+    ++sweep.terms;
+    sweep.passes |= 1U << stage.pass;
+    sweep.cost += tuple ? kTupleCost : 1;
+    sweep.recomputed_cost += tuple ? kTupleCost : 1;
+    if (stage.kind == Stage::kStore) continue;
+    const int state = (tuple ? 3 : 1) * RegistersOf(profile.group.terms[stage.value].dtype);
+    (stage.columns > 1 ? sweep.column_state : profile.row_state) += state;
+    if (stage.kind == Stage::kReduce) reducing |= 1U << stage.pass;
+  }
+  profile.reducing_passes = std::popcount(reducing);
+}
+
+// What each point carries from one pass to a later one.
+void AddLiveValues(Profile& profile) {
+  const Group& group = profile.group;
+  std::vector<int> last_use(group.terms.size());
+  for (const Term& term : group.terms) {
+    if (term.passes == 0) continue;
+    for (TermId operand : term.operands)
+      last_use[operand] = std::max(last_use[operand], FirstPass(term));
+  }
+  for (const Stage& stage : group.stages)
+    last_use[stage.value] = std::max(last_use[stage.value], stage.pass);
+  absl::flat_hash_map<std::pair<Expr, int>, int> live;
+  for (size_t id = 0; id < group.terms.size(); ++id) {
+    const Term& term = group.terms[id];
+    for (int pass = FirstPass(term); term.length != 1 && pass < last_use[id]; ++pass) {
+      int& most = SweepOf(profile, term.length).live_registers;
+      most = std::max(most, live[{term.length, pass}] += RegistersOf(term.dtype));
+    }
+  }
+  for (Residence residence : {Residence::kRegisters, Residence::kShared, Residence::kStreamed}) {
+    const std::vector<Operand> traffic = InputTraffic(group, residence);
+    for (size_t i = 0; i < traffic.size(); ++i) {
+      profile.reread_bytes[static_cast<int>(residence)] +=
+          static_cast<double>(traffic[i].bytes - group.inputs[i].bytes);
+    }
+  }
+}
+
+}  // namespace
+
+Profile::Profile(const Group& group) : group(group), digits(IndexDigitsOf(group)), sweeps(1) {
+  AddAccesses(*this);
+  AddTerms(*this);
+  AddStages(*this);
+  if (group.passes > 1) AddLiveValues(*this);
+}
+
+int Profile::VectorAlongRows() const {
+  const Expr row = group.row();
+  return WidestVector(
+      *this,
+      [&](const Access& access) {
+        return group.length == 1 ? access.position.DependsOn(row) : std::abs(access.row_step) == 1;
+      },
+      [&](const Access& access, int lanes) {
+        const Expr first = Expr::Index("vector", group.rows / lanes) * lanes;
+        return Typical(group.rows) >= lanes && FormsVector(access.position, row, first, lanes);
+      });
+}
+
+int Profile::VectorAlongInner() const {
+  return WidestVector(
+      *this, [](const Access& access) { return std::abs(access.inner_step) == 1; },
+      [&](const Access& access, int lanes) {
+        const Expr length = access.length;
+        const Expr first =
+            Expr::Index("vector", length / lanes) * lanes + HeadOfRow(group.row(), length, lanes);
+        return Typical(length) >= lanes &&
+               FormsVector(access.position, Group::Inner(length), first, lanes);
+      });
+}
+
+int64_t StepAlong(Expr position, Expr symbol, int reach) {
+  if (!position.DependsOn(symbol)) return 0;
+  const auto through_digits = [&](const Addend& addend) {
+    return addend.atom->kind != Atom::kSymbol && Expr::Of(addend.atom).DependsOn(symbol);
+  };
+  const auto addends = position.addends();
+  if (std::none_of(addends.begin(), addends.end(), through_digits)) {
+    return std::find_if(addends.begin(), addends.end(),
+                        [&](Addend a) { return a.atom == symbol.atom(); })
+        ->coefficient;
+  }
+  const int64_t extent = std::max<int64_t>(Typical(symbol.atom()->b), 2);
+  const auto at = [&](int64_t index) {
+    return Substitution{{symbol, index % extent}}(position).hint();
+  };
+  // A multiple of every small digit's size, so that the first step carries into none.
+  const int64_t from = extent > 2 * kInteriorPoint ? kInteriorPoint : 0;
+  const int64_t origin = at(from);
+  int64_t step = at(from + 1) - origin;
+  for (int k = 2; k <= reach && std::abs(step) > 1; ++k) {
+    if (const int64_t other = at(from + k) - origin; other != 0 && std::abs(other) < std::abs(step))
+      step = other;
+  }
+  return step;
+}
+
+bool FormsVector(Expr position, Expr symbol, Expr first, int lanes) {
+  const Expr from = Substitution{{symbol, first}}(position);
+  const Expr to = Substitution{{symbol, first + (lanes - 1)}}(position);
+  if (from == to) return true;
+  if (to == from + (lanes - 1)) return ProvablyDivisible(from, lanes);
+  return from == to + (lanes - 1) && ProvablyDivisible(to, lanes);
+}
+
+bool IsStreamed(const Group& group, const Term& term) {
+  if (term.kind != Term::kLoad || term.passes == 0) return false;
+  if ((term.length == 1 && group.length != 1) || (!term.varies_by_row && group.rows != 1))
+    return false;
+  const bool gathered = !term.operands.empty();
+  const int64_t elements = group.inputs[InputNumber(group, term.node)].bytes / SizeOf(term.dtype);
+  return gathered || elements * 2 / Typical(group.rows) >= Typical(term.length);
+}
+
+bool IsKeptInShared(const Group& group, const Term& term) {
+  return term.length != 1 && std::popcount(term.passes) > 1 && IsStreamed(group, term);
+}
+
+bool IsTransposed(const Group& group, const Term& term) {
+  return term.length != 1 && term.operands.empty() && term.guard == kNoTerm &&
+         IsStreamed(group, term) && StepAlong(term.position, group.row()) == 1;
+}
+
+std::vector<Operand> InputTraffic(const Group& group, Residence residence) {
+  std::vector<Operand> traffic = group.inputs;
+  if (group.passes == 1) return traffic;
+  std::vector<uint32_t> reading(traffic.size());
+  for (const Term& term : group.terms) {
+    if (!IsStreamed(group, term)) continue;
+    const int pass = residence == Residence::kRegisters ? term.ready : FirstPass(term);
+    reading[InputNumber(group, term.node)] |=
+        residence == Residence::kStreamed ? term.passes : 1U << pass;
+  }
+  for (size_t i = 0; i < traffic.size(); ++i)
+    traffic[i].bytes *= std::max(std::popcount(reading[i]), 1);
+  return traffic;
+}
+
+}  // namespace cinn_like

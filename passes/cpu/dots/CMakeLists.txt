@@ -1,0 +1,1 @@
+cinn_like_library(passes_cpu_dots passes_cpu)

@@ -1,0 +1,198 @@
+#include "passes/cpu/dots/attention.h"
+
+#include <algorithm>
+#include <limits>
+#include <numbers>
+#include <optional>
+
+#include "passes/cpu/dots/operand_tile.h"
+#include "passes/kernel/online_softmax.h"
+
+namespace cinn_like {
+namespace {
+
+using enum ScalarOp;
+using kir::Id;
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+class Attention {
+ public:
+  Attention(const DotTask& task, Expr row_tile)
+      : task_(task),
+        b_(task.b),
+        dots_(task.profile.dots),
+        tiling_(task.tiling),
+        rows_(task.Cut(DotAxis::kM, row_tile, tiling_.m)),
+        columns_(task.Cut(DotAxis::kN, 0, tiling_.n)),
+        depth_(task.Cut(DotAxis::kDepth, 0, std::max<int64_t>(dots_.shape.depth.range().max, 1))),
+        scores_(task.Scratch(int64_t{tiling_.k} * tiling_.m)),
+        sums_(task.Scratch(int64_t{tiling_.m} * tiling_.n)),
+        most_(task.Scratch(tiling_.m)),
+        total_(task.Scratch(tiling_.m)),
+        factor_(task.Scratch(tiling_.m)) {}
+
+  void Run() const {
+    std::optional<OperandTile> queries;
+    if (dots_.scores) queries = ReadTile(task_, Operand(dots_.scores->left), rows_, depth_);
+    ForWholeVectors(rows_, [&](Expr row) {
+      b_.Store(most_, row, Number(kMasked));
+      b_.Store(total_, row, Number(0));
+    });
+
+    Expr first = 0;
+    Expr limit = dots_.shape.k;
+    for (const KeyBound& bound : dots_.key_bounds) {
+      if (bound.above) limit = Min(limit, LastSeen(bound, rows_.count - 1) + 1);
+      if (!bound.above) first = Max(first, LastSeen(bound, 0));
+    }
+    const Expr seen = b_.Bind("seen", Max(limit - first, 0), dots_.shape.k + 1);
+    first = first == 0 ? 0 : b_.Bind("first", Min(first, dots_.shape.k), dots_.shape.k + 1);
+    // Even rows that see no key take a step, which gives their zeros.
+    task_.Repeat("step", Max(CeilDiv(seen, tiling_.k), 1), [&](Expr step) {
+      const Expr count = b_.Bind("count", Min(seen - step * tiling_.k, tiling_.k), tiling_.k + 1);
+      Step(queries, {DotAxis::kK, first + step * tiling_.k, count, tiling_.k}, step);
+    });
+
+    ForWholeVectors(rows_, [&](Expr row) {
+      b_.Store(factor_, row, b_.Apply(kDiv, {Number(1), b_.Load(total_, row)}));
+    });
+    StoreTile(task_, rows_, columns_,
+              [&](int, Expr row, Expr column, Id mask) { return Normalized(row, column, mask); });
+  }
+
+ private:
+  void Step(const std::optional<OperandTile>& queries, const Stretch& keys, Expr step) const {
+    if (queries) {
+      Multiply(task_, {ReadTile(task_, Operand(dots_.scores->right), keys, depth_), *queries,
+                       scores_, tiling_.m, keys.count, rows_.count, depth_.count, 0});
+    }
+    task_.ForVectors(rows_.count,
+                     [&](Expr first, Id mask) { Weigh(keys, first + b_.lane(), mask); });
+    b_.If(b_.Below(0, step), [&] {
+      task_.Repeat("line", rows_.count, [&](Expr row) {
+        const Id factor = b_.Load(factor_, row);
+        ForWholeVectors(columns_, [&](Expr column) {
+          const Expr at = row * tiling_.n + column;
+          b_.Store(sums_, at, b_.Apply(kMul, {b_.Load(sums_, at), factor}));
+        });
+      });
+    });
+    Multiply(task_, {{scores_, 0, 1, tiling_.m},
+                     ReadTile(task_, Operand(dots_.products[0].right), columns_, keys),
+                     sums_,
+                     tiling_.n,
+                     rows_.count,
+                     columns_.count,
+                     keys.count,
+                     step});
+  }
+
+  // Replaces the scores of a vector of rows by weights, relative to the greatest so far, and says
+  // by what factor the earlier sums shrink.
+  void Weigh(const Stretch& keys, Expr row, Id mask) const {
+    const Id before = b_.Load(most_, row);
+    Id most = before;
+    double scale = 1;
+    b_.For({"key", 0, keys.count}, {&most}, [&](Expr key) {
+      const auto [score, own_scale] = Score(keys, key, row, mask);
+      scale = own_scale;
+      b_.Store(scores_, key * tiling_.m + row, score);
+      // A NaN need not win here, since its weight is NaN.
+      most = b_.Select(b_.Apply(kLess, {most, score}), score, most);
+    });
+    // While all of a row is masked, its weights must be 0 and not NaN.
+    const Id shift = b_.Select(b_.Apply(kEqual, {most, Number(kMasked)}), Number(0), most);
+    Id total = Number(0);
+    b_.For({"key", 0, keys.count}, {&total}, [&](Expr key) {
+      const Id weight = Weight(b_.Load(scores_, key * tiling_.m + row), shift, scale);
+      b_.Store(scores_, key * tiling_.m + row, weight);
+      total = b_.Apply(kAdd, {total, weight});
+    });
+    const Id factor = Weight(before, shift, scale);
+    b_.Store(most_, row, most);
+    b_.Store(factor_, row, factor);
+    b_.Store(total_, row, b_.Apply(kAdd, {b_.Apply(kMul, {b_.Load(total_, row), factor}), total}));
+  }
+
+  ScaledScore Score(const Stretch& keys, Expr key, Expr row, Id mask) const {
+    AxisPoint point = task_.At(rows_, row, keys, key, mask);
+    if (dots_.scores) point.SetResult(dots_.scores->stage, b_.Load(scores_, key * tiling_.m + row));
+    // A comparison of indices is cheaper than the graph's own, which is of 64-bit values.
+    Id seen = kir::kNone;
+    for (const KeyBound& bound : dots_.key_bounds) {
+      point.SetLoaded(bound.condition, b_.Constant(kBool, bound.where_seen ? 1 : 0));
+      const Expr beyond = keys.first + key - LastSeen(bound, row);
+      seen = b_.Both(seen, b_.Below(bound.above ? beyond : -beyond, 1));
+    }
+    const Id score = point.Value(dots_.group.stages[dots_.products[0].stage].value);
+    const auto [unscaled, scale] =
+        AsScaledScore(b_.kernel(), score).value_or(ScaledScore{score, 1});
+    return {b_.Select(seen, unscaled, Number(kMasked)), scale};
+  }
+
+  Id Normalized(Expr row, Expr column, Id mask) const {
+    const op::Dot::Left left = dots_.shape.op.left;
+    const Id total = b_.Load(total_, row);
+    // With no keys at all, the result is a sum of nothing.
+    Id counts = b_.Below(0, dots_.shape.k);
+    if (left == op::Dot::kSoftmaxOrZeroIfMasked) counts = b_.Apply(kNotEqual, {total, Number(0)});
+    if (left == op::Dot::kSoftmaxOrZeroIfNan) counts = b_.Apply(kLess, {Number(0), total});
+    const Id sum = b_.Load(sums_, row * tiling_.n + column, mask);
+    return b_.Select(counts, b_.Apply(kMul, {sum, b_.Load(factor_, row)}), Number(0));
+  }
+
+  // The difference comes first: scaling a score such as -3e38 would overflow.
+  Id Weight(Id score, Id shift, double scale) const {
+    const Id difference = b_.Apply(kSub, {score, shift});
+    if (dots_.sum_type() != kF32) return b_.Apply(kExp, {difference});
+    return b_.Emit(
+        {.opcode = kir::Opcode::kFastExp2,
+         .dtype = kF32,
+         .operands = {b_.Apply(kMul, {difference, Number(scale * std::numbers::log2e)})}});
+  }
+
+  // For scratch, which has room past the end.
+  void ForWholeVectors(const Stretch& stretch, absl::FunctionRef<void(Expr)> body) const {
+    task_.Repeat("vector", CeilDiv(stretch.count, b_.lanes()),
+                 [&](Expr vector) { body(vector * b_.lanes() + b_.lane()); });
+  }
+
+  Expr LastSeen(const KeyBound& bound, Expr row) const {
+    return bound.last_seen - dots_.shape.m_index() + rows_.first + row;
+  }
+  const CpuOperand& Operand(int number) const { return task_.profile.operands[number]; }
+  Id Number(double value) const { return b_.Constant(dots_.sum_type(), value); }
+
+  const DotTask& task_;
+  kir::Builder& b_;
+  const DotProfile& dots_;
+  const CpuTiling& tiling_;
+  const Stretch rows_;
+  const Stretch columns_;
+  const Stretch depth_;
+  // Scratch: [keys, rows], [rows, columns], and three values for each row.
+  const int scores_;
+  const int sums_;
+  const int most_;
+  const int total_;
+  const int factor_;
+};
+
+}  // namespace
+
+void LowerCpuAttention(LoweringContext& context, const CpuDotProfile& profile,
+                       const CpuTiling& tiling) {
+  kir::Builder& b = context.builder;
+  const DotShape& shape = profile.dots.shape;
+  const Expr tiles = CeilDiv(shape.m, tiling.m);
+  b.Parallel("tile", shape.batch * tiles, [&](Expr number) {
+    const Expr down = Max(tiles, 1);
+    const DotTask task{context, b, profile, tiling,
+                       b.Bind("matrix", number / down, Max(shape.batch, 1))};
+    // Under a causal mask the last rows take longest, so they start first.
+    Attention(task, b.Bind("rows", down - 1 - number % down, down)).Run();
+  });
+}
+
+}  // namespace cinn_like

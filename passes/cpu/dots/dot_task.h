@@ -1,0 +1,47 @@
+// What the parts of a CPU's dot kernel share: one task's place, and loops over its tile.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "passes/cpu/dots/operands.h"
+#include "passes/kernel/axis_point.h"
+
+namespace cinn_like {
+
+// Indices on an axis, all of which exist.
+struct Stretch {
+  DotAxis axis;
+  Expr first;
+  Expr count;
+  // No count is greater.
+  int64_t most;
+};
+
+// An index that the loops keep in range, and that so needs no mask.
+inline OnAxis Existing(Expr symbol, Expr index) { return {symbol, index + 1, index}; }
+
+struct DotTask {
+  // The stretch with this number, when the axis is cut into those of `length`.
+  Stretch Cut(DotAxis axis, Expr number, int64_t length) const;
+  // The point at these offsets into two stretches. It exists where `mask` holds.
+  AxisPoint At(const Stretch& one, Expr along_one, const Stretch& other, Expr along_other,
+               kir::Id mask) const;
+
+  void Repeat(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body) const;
+  // Gives `body` the offset of each vector's first lane, and the mask of its lanes below `count`.
+  void ForVectors(Expr count, absl::FunctionRef<void(Expr, kir::Id)> body) const;
+  // Of the type in which the dots sum.
+  int Scratch(Expr elements) const;
+
+  LoweringContext& context;
+  kir::Builder& b;
+  const CpuDotProfile& profile;
+  const CpuTiling& tiling;
+  Expr batch;
+};
+
+// Runs the epilogue over a tile. `result` gives that of a product, by its number, at a row and a
+// column of the tile, where a mask holds.
+void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns,
+               absl::FunctionRef<kir::Id(int, Expr, Expr, kir::Id)> result);
+
+}  // namespace cinn_like

@@ -1,0 +1,143 @@
+#include "passes/cpu/dots/lower.h"
+
+#include <vector>
+
+#include "passes/cpu/dots/attention.h"
+#include "passes/cpu/dots/operand_tile.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+
+class Matmul {
+ public:
+  Matmul(LoweringContext& context, const CpuDotProfile& profile, const CpuTiling& tiling)
+      : context_(context),
+        b_(context.builder),
+        profile_(profile),
+        shape_(profile.dots.shape),
+        tiling_(tiling),
+        down_(CeilDiv(shape_.m, tiling.m)),
+        across_(CeilDiv(shape_.n, tiling.n)),
+        // Even a sum of nothing takes a step, which gives its zeros.
+        steps_(Max(CeilDiv(shape_.k, tiling.k), 1)) {}
+
+  void Lower() const {
+    const Expr tiles = shape_.batch * down_ * across_;
+    if (tiling_.splits > 1) return LowerSplit(tiles);
+    b_.Parallel("tile", tiles, [&](Expr number) {
+      const Tile tile = TileNumbered(number);
+      const std::vector<int> sums = Sum(tile, 0, steps_);
+      StoreTile(tile.task, tile.rows, tile.columns,
+                [&](int product, Expr row, Expr column, Id mask) {
+                  return b_.Load(sums[product], row * tiling_.n + column, mask);
+                });
+    });
+  }
+
+ private:
+  struct Tile {
+    DotTask task;
+    Stretch rows;
+    Stretch columns;
+  };
+
+  // Neighbouring tasks share a tile of the greater operand, so that it leaves memory once.
+  Tile TileNumbered(Expr number) const {
+    const bool rows_first = Typical(shape_.m) < Typical(shape_.n);
+    const Expr inner = Max(rows_first ? down_ : across_, 1);
+    const Expr outer = Max(rows_first ? across_ : down_, 1);
+    const Expr fast = b_.Bind("fast", number % inner, inner);
+    const Expr slow = b_.Bind("slow", number / inner % outer, outer);
+    const DotTask task{context_, b_, profile_, tiling_,
+                       b_.Bind("matrix", number / inner / outer, Max(shape_.batch, 1))};
+    return {task, task.Cut(DotAxis::kM, rows_first ? fast : slow, tiling_.m),
+            task.Cut(DotAxis::kN, rows_first ? slow : fast, tiling_.n)};
+  }
+
+  // Returns the scratch that holds each product's sums over these steps, of which there are some.
+  std::vector<int> Sum(const Tile& tile, Expr first_step, Expr steps) const {
+    const DotTask& task = tile.task;
+    std::vector<int> sums(profile_.dots.products.size());
+    for (int& buffer : sums) buffer = task.Scratch(int64_t{tiling_.m} * tiling_.n);
+    task.Repeat("step", steps, [&](Expr step) {
+      const Stretch terms = task.Cut(DotAxis::kK, first_step + step, tiling_.k);
+      std::vector<OperandTile> tiles;
+      for (const CpuOperand& operand : profile_.operands) {
+        OperandTile& read = tiles.emplace_back(
+            ReadTile(task, operand, operand.is_right ? tile.columns : tile.rows, terms));
+        if (!operand.is_in_panels || !operand.in_place) continue;
+        // That is the first panel of the next step, or after the last step that of the next tile.
+        const Expr onward = terms.count * read.summed_step;
+        const Expr aside =
+            tiling_.n / profile_.panel() * read.kept_step - terms.first * read.summed_step;
+        read.next = read.start + onward + (step + 1) / steps * (aside - onward);
+      }
+      for (size_t i = 0; i < sums.size(); ++i) {
+        const DotProduct& product = profile_.dots.products[i];
+        Multiply(task, {tiles[product.left], tiles[product.right], sums[i], tiling_.n,
+                        tile.rows.count, tile.columns.count, terms.count, step});
+      }
+    });
+    return sums;
+  }
+
+  // The parts meet in the workspace, and are added in their order.
+  void LowerSplit(Expr tiles) const {
+    const Expr splits = Min(steps_, tiling_.splits);
+    const Expr products = static_cast<int64_t>(profile_.dots.products.size());
+    const int parts = b_.Allocate(kir::Buffer::kWorkspace, profile_.dots.sum_type(),
+                                  tiles * splits * products * tiling_.m * tiling_.n);
+    const auto place = [&](Expr tile, Expr split, int product, Expr row, Expr column) {
+      return (((tile * splits + split) * products + product) * tiling_.m + row) * tiling_.n +
+             column;
+    };
+    b_.Parallel("part", tiles * splits, [&](Expr number) {
+      const Expr split = b_.Bind("split", number % splits, splits);
+      const Tile tile = TileNumbered(number / splits);
+      const Expr first = b_.Bind("first", split * steps_ / splits, steps_);
+      const Expr steps = b_.Bind("steps", (split + 1) * steps_ / splits - first - 1, steps_) + 1;
+      const std::vector<int> sums = Sum(tile, first, steps);
+      tile.task.Repeat("line", tile.rows.count, [&](Expr row) {
+        tile.task.Repeat("vector", CeilDiv(tile.columns.count, b_.lanes()), [&](Expr vector) {
+          const Expr column = vector * b_.lanes() + b_.lane();
+          for (int i = 0; i < sums.size(); ++i)
+            b_.Store(parts, place(number / splits, split, i, row, column),
+                     b_.Load(sums[i], row * tiling_.n + column));
+        });
+      });
+    });
+    b_.Parallel("tile", tiles, [&](Expr number) {
+      const Tile tile = TileNumbered(number);
+      StoreTile(
+          tile.task, tile.rows, tile.columns, [&](int product, Expr row, Expr column, Id mask) {
+            Id sum = b_.Load(parts, place(number, 0, product, row, column), mask);
+            b_.For({"split", 1, splits}, {&sum}, [&](Expr split) {
+              const Id part = b_.Load(parts, place(number, split, product, row, column), mask);
+              sum = b_.Apply(ScalarOp::kAdd, {sum, part});
+            });
+            return sum;
+          });
+    });
+  }
+
+  LoweringContext& context_;
+  kir::Builder& b_;
+  const CpuDotProfile& profile_;
+  const DotShape& shape_;
+  const CpuTiling& tiling_;
+  const Expr down_;
+  const Expr across_;
+  const Expr steps_;
+};
+
+}  // namespace
+
+void LowerCpuDots(LoweringContext& context, const Group& group, const Schedule& schedule) {
+  const CpuDotProfile profile(group, context.builder.lanes());
+  if (profile.dots.attends()) return LowerCpuAttention(context, profile, *schedule.cpu_tiling);
+  Matmul(context, profile, *schedule.cpu_tiling).Lower();
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,172 @@
+#include "passes/cpu/dots/operand_tile.h"
+
+#include <vector>
+
+#include "passes/cpu/lanes.h"
+#include "passes/cpu/runs.h"
+#include "passes/cuda/rows/schedule.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+
+// A cheap prologue is unrolled over this many vectors of a run.
+constexpr int kMostUnrolled = 8;
+constexpr double kCheapInstructions = 16;
+constexpr int kLineElements = 16;
+
+// Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
+// into different sets.
+int64_t PitchFor(int64_t elements) {
+  return ((DivideUp(elements, kLineElements) + 1) | 1) * kLineElements;
+}
+
+// The positions are simplified for an index that stays within its run before any lanes take its
+// place, since those of a run's last vector do not.
+void ReadRuns(const DotTask& task, const CpuOperand& operand, const Stretch& across, Expr line,
+              const Stretch& terms, absl::FunctionRef<void(Expr, Id)> put) {
+  const DotShape& shape = task.profile.dots.shape;
+  const int lanes = task.b.lanes();
+  const int run = task.profile.run;
+  const cpu::Runs runs(shape.k, run);
+  Group group = task.profile.dots.group;
+  Substitution in_runs{{shape.k_index(), runs.index()}};
+  for (Term& term : group.terms) term.position = in_runs(term.position);
+
+  int unrolled = operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1;
+  while (run / lanes % unrolled != 0) --unrolled;
+  task.Repeat("run", terms.count / run, [&](Expr number) {
+    const auto read = [&](Expr first, Id mask) {
+      AxisPoint point(task.context, group,
+                      {Existing(shape.batch_index(), task.batch),
+                       Existing(IndexOf(shape, across.axis), across.first + line),
+                       Existing(runs.which, terms.first / run + number),
+                       Existing(runs.within, first + task.b.lane())},
+                      mask);
+      put(number * run + first, point.Value(operand.value));
+    };
+    task.Repeat("vectors", run / lanes / unrolled, [&](Expr trip) {
+      for (int i = 0; i < unrolled; ++i) read((trip * unrolled + i) * lanes, kir::kNone);
+    });
+    if (run % lanes != 0) read(run - run % lanes, task.b.Below(task.b.lane(), run % lanes));
+  });
+}
+
+// Evaluates an operand along its fast axis, at one place on its other, and gives each vector to
+// `put` with its offset, in order. One that ends a run or the line may have spare lanes.
+void ReadLine(const DotTask& task, const CpuOperand& operand, const Stretch& across, Expr line,
+              const Stretch& along, absl::FunctionRef<void(Expr, Id)> put) {
+  if (task.profile.run != 0 && along.axis == DotAxis::kK)
+    return ReadRuns(task, operand, across, line, along, put);
+  task.ForVectors(along.count, [&](Expr first, Id mask) {
+    put(first, task.At(across, line, along, first + task.b.lane(), mask).Value(operand.value));
+  });
+}
+
+// The multiplication takes any two steps on the left, so the copy runs the way that memory does.
+OperandTile CopyLeft(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+                     const Stretch& summed) {
+  const bool turned = operand.fast == kept.axis;
+  const Stretch& across = turned ? summed : kept;
+  const Stretch& along = turned ? kept : summed;
+  const int64_t pitch = PitchFor(along.most);
+  const int copy = task.Scratch(across.most * pitch);
+  task.Repeat("line", across.count, [&](Expr line) {
+    ReadLine(task, operand, across, line, along, [&](Expr first, Id value) {
+      task.b.Store(copy, line * pitch + first + task.b.lane(), value);
+    });
+  });
+  return {copy, 0, turned ? 1 : pitch, turned ? pitch : 1};
+}
+
+OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+                      const Stretch& summed) {
+  kir::Builder& b = task.b;
+  const int lanes = b.lanes();
+  const int panel = task.profile.panel();
+  const int64_t panel_step = (DivideUp(summed.most, lanes) * lanes + 1) * panel;
+  const int copy = task.Scratch(DivideUp(kept.most, panel) * panel_step);
+  const auto put = [&](Expr term, Expr column, Id value) {
+    b.Store(copy, column / panel * panel_step + term * panel + column % panel + b.lane(), value);
+  };
+  if (operand.fast == kept.axis) {
+    task.Repeat("line", summed.count, [&](Expr term) {
+      ReadLine(task, operand, summed, term, kept,
+               [&](Expr column, Id value) { put(term, column, value); });
+    });
+    return {copy, 0, panel_step, panel};
+  }
+  // A few columns at a time wait in lines, and are then turned in squares. What that brings from
+  // past the ends of the lines is never multiplied.
+  const int64_t pitch = PitchFor(summed.most);
+  const int lines = task.Scratch(lanes * pitch);
+  task.Repeat("columns", CeilDiv(kept.count, lanes), [&](Expr vector) {
+    const Expr column = vector * lanes;
+    const Expr count = ProvablyDivisible(kept.count, lanes)
+                           ? lanes
+                           : b.Bind("count", Min(kept.count - column, lanes), lanes + 1);
+    task.Repeat("line", count, [&](Expr line) {
+      ReadLine(task, operand, kept, column + line, summed, [&](Expr first, Id value) {
+        b.Store(lines, line * pitch + first + b.lane(), value);
+      });
+    });
+    task.Repeat("square", CeilDiv(summed.count, lanes), [&](Expr number) {
+      std::vector<Id> square(lanes);
+      for (int i = 0; i < lanes; ++i)
+        square[i] = b.Load(lines, i * pitch + number * lanes + b.lane());
+      cpu::TransposeSquare(b, absl::MakeSpan(square));
+      for (int i = 0; i < lanes; ++i) put(number * lanes + i, column, square[i]);
+    });
+  });
+  return {copy, 0, panel_step, panel};
+}
+
+// The keys and values of few queries come from memory, and are multiplied in an order that the
+// processor's own prefetcher does not follow.
+void Prefetch(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+              const Stretch& summed, const Term& load, int buffer) {
+  const Stretch& keys = operand.is_right ? summed : kept;
+  const Stretch& along = operand.is_right ? kept : summed;
+  task.Repeat("key", keys.count, [&](Expr key) {
+    task.Repeat("line", CeilDiv(along.count, kLineElements), [&](Expr line) {
+      AxisPoint point = task.At(keys, key, along, line * kLineElements, kir::kNone);
+      task.b.Emit(
+          {.opcode = kir::Opcode::kPrefetch, .buffer = buffer, .index = point.Here(load.position)});
+    });
+  });
+}
+
+}  // namespace
+
+OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+                     const Stretch& summed) {
+  if (!operand.in_place)
+    return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
+  const auto& [id, kept_step, summed_step] = *operand.in_place;
+  const Term& load = task.profile.dots.group.terms[id];
+  const OperandTile tile{task.context.buffers.at(load.node),
+                         task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step,
+                         summed_step};
+  if (task.profile.dots.attends() && task.profile.has_few_rows() && operand.is_streamed())
+    Prefetch(task, operand, kept, summed, load, tile.buffer);
+  return tile;
+}
+
+void Multiply(const DotTask& task, const TileProduct& product) {
+  kir::Builder& b = task.b;
+  const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
+  const int flags = (left.summed_step == 1 ? kir::kAdjacentTerms : 0) |
+                    (task.tiling.library ? kir::kByLibrary : 0) |
+                    (right.next ? kir::kFetchesAhead : 0);
+  b.Do(kir::Opcode::kMultiplyTile,
+       {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
+        b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),
+        b.IndexValue(right.kept_step), b.IndexValue(right.summed_step),
+        b.Address(right.buffer, right.next.value_or(right.start)), b.Address(sums, 0),
+        b.IndexValue(pitch), b.IndexValue(rows), b.IndexValue(columns), b.IndexValue(depth),
+        b.IndexValue(step)},
+       flags);
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,36 @@
+// Brings a tile of an operand into a form that `multiply_tile` reads, and calls that.
+#pragma once
+
+#include <optional>
+
+#include "passes/cpu/dots/dot_task.h"
+
+namespace cinn_like {
+
+struct OperandTile {
+  int buffer;
+  Expr start;
+  // As in EvenLoad.
+  Expr kept_step;
+  Expr summed_step;
+  // Where the panel lies that is likely to be read after the tile's last, if it is worth fetching.
+  std::optional<Expr> next;
+};
+
+// The operand where it lies, or else a copy in scratch, which is where its prologue runs.
+OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+                     const Stretch& summed);
+
+struct TileProduct {
+  OperandTile left;
+  OperandTile right;
+  // Scratch, whose rows are `pitch` apart and have room for whole vectors.
+  int sums;
+  Expr pitch;
+  Expr rows, columns, depth;
+  // The product replaces the sums if this is 0, and is otherwise added to them.
+  Expr step;
+};
+void Multiply(const DotTask& task, const TileProduct& product);
+
+}  // namespace cinn_like

@@ -1,0 +1,232 @@
+// The multiplication of one cache-sized tile, which is Opcode::kMultiplyTile. This text is part of
+// every kernel's source.
+//
+// Each result is a chain of multiply-adds over the tile's terms in their order, from zero, and is
+// then added to what was there. Every path here and the library do just that, so no bit depends on
+// which one ran.
+#ifndef CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_
+#define CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_
+
+#include "passes/cpu/print/scalar_ops.h"
+
+#define CINN_LIKE_UNROLLED _Pragma("GCC unroll 8")
+
+namespace cinn_like::simd {
+namespace tile {
+
+// The flags of multiply_tile.
+constexpr int kAdjacentTerms = 1;
+constexpr int kByLibrary = 2;
+constexpr int kFetchesAhead = 4;
+
+constexpr int kPanelVectors = 4;
+constexpr int kPanel = kPanelVectors * kLanes;
+constexpr int kMostRows = 6;
+constexpr int kUnroll = 4;
+constexpr int kLibraryRows = 96;
+#if defined(CINN_LIKE_AVX512) || defined(CINN_LIKE_NEON)
+constexpr int kSumRegisters = 24;
+#else
+constexpr int kSumRegisters = 12;
+#endif
+
+// How many vectors of each of so many rows fit in the registers.
+template <class T>
+constexpr int vectors_for(int rows) {
+  int vectors = kPanelVectors;
+  while (vectors > 1 && rows * vectors * sizeof(Lane<T>) / 4 > kSumRegisters) vectors /= 2;
+  return vectors;
+}
+
+// What the blocks of one panel share.
+struct Panel {
+  i64 left_row, left_term, right_term, pitch, depth;
+  bool adds;
+  // The blocks fetch the next panel between them, this many bytes in each trip of their loops.
+  i64 fetch_step;
+  const char* fetch;
+};
+
+template <class T>
+CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum) {
+#if defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512)
+  // With all but one register in use, g++ would move the sums about and spill one.
+  if constexpr (same<T, f32>) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.part[0]) : "v"(a.part[0]), "v"(b.part[0]));
+    return sum;
+  }
+#endif
+#if defined(__FMA__) || defined(__aarch64__)
+  if constexpr (is_real<T>) return fma(a, b, sum);
+#endif
+  return add(mul(a, b), sum);
+}
+
+// A block of results that stays in registers. One at the edge is a vector wide, and may have fewer
+// rows and columns than that.
+template <int kRows, int kVectors, bool kAdjacent, bool kEdge, class T>
+CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const T* right, T* to,
+                                      i64 rows = kRows, i64 columns = 0) {
+  const i64 left_term = kAdjacent ? 1 : panel.left_term;
+  const i64 right_term = panel.right_term;
+  const Mask mask = lanes_below(columns);
+  const T* lines[kRows];
+  Vector<T> sums[kRows][kVectors];
+  CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
+    lines[r] = left + (kEdge ? minimum<i64>(r, rows - 1) : r) * panel.left_row;
+    CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector<T>{};
+  }
+  const auto take = [&](i64 at, int more) CINN_LIKE_LAMBDA {
+    Vector<T> factors[kVectors];
+    CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      factors[v] = kEdge ? load(right, mask) : load(right + v * kLanes);
+    }
+    CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const Vector<T> factor = splat((lines[r] + more)[at]);
+      CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = multiply_add(factor, factors[v], sums[r][v]);
+      }
+    }
+    right += right_term;
+    asm("" : "+r"(right));
+  };
+  i64 at = 0;
+  i64 remaining = panel.depth;
+  if constexpr (!kEdge && kRows > kMostRows / 2) {
+    const i64 fetch_step = panel.fetch_step;
+    const char* fetch = panel.fetch;
+    for (; remaining >= kUnroll; remaining -= kUnroll, fetch += fetch_step) {
+      __builtin_prefetch(fetch, 0, 2);
+      // Otherwise g++ gives each load an induction variable, and spills them.
+      asm("" : "+r"(at));
+      CINN_LIKE_UNROLLED for (int i = 0; i < kUnroll; ++i) {
+        take(at, kAdjacent ? i : 0);
+        if (!kAdjacent) at += left_term;
+      }
+      if (kAdjacent) at += kUnroll;
+    }
+    panel.fetch = fetch;
+  }
+#pragma GCC unroll 1
+  for (; remaining > 0; --remaining, at += left_term) take(at, 0);
+
+  const i64 pitch = panel.pitch;
+  if (panel.adds) {
+    CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
+      if (kEdge && r >= rows) break;
+      CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = add(load(to + r * pitch + v * kLanes), sums[r][v]);
+      }
+    }
+  }
+  CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
+    if (kEdge && r >= rows) break;
+    CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      store(to + r * pitch + v * kLanes, sums[r][v]);
+    }
+  }
+}
+
+// As many whole blocks as these rows have in the panel. Returns their columns.
+template <int kRows, bool kAdjacent, class T>
+CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const T* right, T* to, i64 rows,
+                                   i64 columns) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows)
+      return multiply_rows<kRows - 1, kAdjacent>(panel, left, right, to, rows, columns);
+  }
+  constexpr int kVectors = vectors_for<T>(kRows);
+  i64 column = 0;
+#pragma GCC unroll 1
+  for (; column + kVectors * kLanes <= columns; column += kVectors * kLanes)
+    multiply_block<kRows, kVectors, kAdjacent, false>(panel, left, right + column, to + column);
+  return column;
+}
+
+// The rows are shared out evenly, since a block of few cannot hide the latency of its sums.
+template <bool kAdjacent, class T>
+__attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const T* left,
+                                                                    const T* right, T* to, i64 rows,
+                                                                    i64 columns) {
+  const i64 blocks = quotient(rows + kMostRows - 1, kMostRows);
+  const i64 fewest = quotient(rows, blocks);
+  for (i64 block = 0; block < blocks; ++block) {
+    const i64 own = fewest + (block < rows - fewest * blocks ? 1 : 0);
+    i64 column = multiply_rows<kMostRows, kAdjacent>(panel, left, right, to, own, columns);
+    for (; column < columns; column += kLanes)
+      multiply_block<kMostRows, 1, kAdjacent, true>(panel, left, right + column, to + column, own,
+                                                    columns - column);
+    left += own * panel.left_row;
+    to += own * panel.pitch;
+  }
+}
+
+// Returns how many of the rows the library has multiplied.
+CINN_LIKE_INLINE i64 call_library(const KernelHost* host, const Panel& panel, const f32* left,
+                                  const f32* right, f32* to, i64 rows) {
+  alignas(64) f32 products[kLibraryRows * kPanel];
+  for (i64 first = 0; first < rows; first += kLibraryRows) {
+    const i64 count = minimum<i64>(rows - first, kLibraryRows);
+    f32* const sums = to + first * panel.pitch;
+    if (!host->multiply(left + first * panel.left_row, panel.left_row, right, panel.right_term,
+                        panel.adds ? products : sums, panel.adds ? kPanel : panel.pitch, count,
+                        kPanel, panel.depth))
+      return first;
+    for (i64 r = 0; panel.adds && r < count; ++r) {
+      for (i64 c = 0; c < kPanel; c += kLanes) {
+        f32* const sum = sums + r * panel.pitch + c;
+        store(sum, add(load(sum), load(products + r * kPanel + c)));
+      }
+    }
+  }
+  return rows;
+}
+
+}  // namespace tile
+
+// Multiplies [rows, depth] by [depth, columns] into `to`, whose rows have room for whole vectors.
+// It adds to what is there unless `step` is 0. The right operand lies in panels of adjacent
+// columns, and `next` is the panel that is likely to follow the last.
+template <int kFlags, class T>
+CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 left_row,
+                                    i64 left_term, const T* right, i64 right_panel, i64 right_term,
+                                    const T* next, T* to, i64 pitch, i64 rows, i64 columns,
+                                    i64 depth, i64 step) {
+  using namespace tile;
+  if (rows <= 0) return;
+  Panel panel{left_row, left_term, right_term, pitch, depth, step != 0, 0, nullptr};
+  if constexpr ((kFlags & kFetchesAhead) != 0) {
+    const i64 blocks =
+        quotient(rows + kMostRows - 1, kMostRows) * kPanelVectors / vectors_for<T>(kMostRows);
+    panel.fetch_step =
+        minimum<i64>(quotient(kUnroll * kPanel * sizeof(T) + blocks - 1, blocks), 64);
+  }
+#pragma GCC unroll 1
+  for (; columns > 0; columns -= kPanel, right += right_panel, to += kPanel) {
+    panel.fetch = reinterpret_cast<const char*>(columns > kPanel ? right + right_panel : next);
+    i64 done = 0;
+    if constexpr ((kFlags & kByLibrary) != 0) {
+      if (columns >= kPanel) done = call_library(host, panel, left, right, to, rows);
+      if (done == rows) continue;
+    }
+    multiply_panel<(kFlags & kAdjacentTerms) != 0>(panel, left + done * left_row, right,
+                                                   to + done * pitch, rows - done,
+                                                   minimum<i64>(columns, kPanel));
+  }
+}
+
+}  // namespace cinn_like::simd
+
+// A panel's code would be three quarters of the time that a dot takes to compile, so kernels share
+// it: see CompileWithCxx. A source that is compiled alone makes its own.
+#ifdef CINN_LIKE_LINKAGE
+#define CINN_LIKE_COMMON_PANEL(adjacent, T)                                                     \
+  namespace cinn_like::simd::tile {                                                             \
+  CINN_LIKE_LINKAGE template void multiply_panel<adjacent>(Panel&, const T*, const T*, T*, i64, \
+                                                           i64);                                \
+  }
+#else
+#define CINN_LIKE_COMMON_PANEL(adjacent, T)
+#endif
+
+#endif  // CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_

@@ -1,0 +1,16 @@
+// Prints the kernel IR as C++ for a CPU. It makes no decisions: all of those are in the IR.
+#pragma once
+
+#include <string>
+
+#include "passes/kernel/kernel_ir.h"
+
+namespace cinn_like {
+
+// The kernel's own text, which needs CpuPrelude before it and nothing else.
+std::string PrintCpp(const kir::Kernel& kernel);
+
+// The text of the headers in this folder, for vectors of this many lanes.
+std::string CpuPrelude(int lanes);
+
+}  // namespace cinn_like

@@ -1,0 +1,254 @@
+// The lanes take neighbouring rows, and the inner axes are plain loops.
+#include <algorithm>
+#include <vector>
+
+#include "passes/cpu/lower_cpu.h"
+#include "passes/cpu/rows/kept_terms.h"
+#include "passes/cpu/rows/split_results.h"
+
+namespace cinn_like::cpu {
+namespace {
+
+// Up to this length an axis, such as a pooling window, is unrolled whole, so its indices fold.
+constexpr int64_t kLongestUnrolled = 9;
+constexpr int kWidestUnrolledSide = 5;
+
+// About what it costs, in scalar ops, to bring one lane's index or element into a vector.
+constexpr int kLaneCost = 6;
+// The points of a window that is unrolled whole share their indices, which can leave vectors twice
+// as fast. With fewer rows that saves microseconds.
+constexpr int64_t kRowsWorthALongCompile = 1 << 13;
+
+using Spots = absl::Span<const Spot>;
+
+// Visits the points from `first` to below `limit` of an inner axis. `unroll` divides `first`, and
+// `limit` too unless that is the length.
+void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
+               const std::vector<Accumulator*>& accumulators,
+               absl::FunctionRef<void(Spots)> visit) {
+  const auto visit_from = [&](Expr start, int count) {
+    std::vector<Spot> steps;
+    steps.reserve(count);
+    for (int i = 0; i < count; ++i) steps.push_back(Spot::At(Group::Inner(length), start + i));
+    visit(steps);
+  };
+  Fold(b, "trip", first / unroll, limit / unroll, length / unroll, accumulators,
+       [&](Expr trip) { visit_from(trip * unroll, unroll); });
+  if (length % unroll == 0) return;
+  Fold(b, "step", Max(first, limit / unroll * unroll), limit, unroll, accumulators,
+       [&](Expr step) { visit_from(step, 1); });
+}
+
+// `points` are those of each vector of rows in turn, and each vector has its results.
+void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<LanePoint>& points,
+               absl::Span<RowResults> results, absl::Span<const TermId> given = {}) {
+  lanes.Interleave(pass, length, given, points);
+  const size_t each = points.size() / results.size();
+  for (int number : lanes.StagesIn(pass, length)) {
+    const Stage& stage = lanes.group().stages[number];
+    std::vector<Contribution> all;
+    for (LanePoint& point : points) {
+      if (stage.kind == Stage::kStore) {
+        point.Store(stage);
+      } else {
+        all.push_back(point.ContributionTo(stage));
+      }
+    }
+    for (size_t i = 0; i < results.size() && !all.empty(); ++i)
+      results[i][number].value().Add(absl::MakeSpan(all).subspan(i * each, each));
+  }
+}
+
+std::vector<LanePoint> PointsAt(const LaneGroup& lanes, Spots rows, Spots steps,
+                                absl::Span<const RowResults> results) {
+  std::vector<LanePoint> points;
+  points.reserve(rows.size() * steps.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    for (const Spot& step : steps) points.emplace_back(lanes, rows[i], step, results[i]);
+  }
+  return points;
+}
+
+bool IsUnrolledWhole(Expr length) {
+  return length.is_constant() && length.value() <= kLongestUnrolled;
+}
+
+// Whether the lanes would mostly be filled one at a time, as for the windows of a small image. Code
+// that does so spells out every index for each lane, so it takes seconds to compile.
+bool GathersItsWindows(const LaneGroup& lanes) {
+  const Group& group = lanes.group();
+  if (IsUnrolledWhole(group.length) && Typical(group.rows) > kRowsWorthALongCompile) return false;
+  const Expr within = lanes.RunsOf(1).within;
+  int by_lane = 0;
+  int others = 0;
+  for (const Term& term : group.terms) {
+    if (term.length == 1 || !lanes.Varies(term)) continue;
+    if (term.kind == Term::kMap) {
+      others += Info(term.map.op).cost;
+    } else if (term.kind == Term::kIndex || !StrideAlong(term.position, within)) {
+      ++by_lane;
+    } else {
+      ++others;
+    }
+  }
+  return by_lane > 1 && by_lane * kLaneCost > others;
+}
+
+// Scalar code gains from unrolling only where that folds an index, as a window's side does.
+int UnrollOf(const LaneGroup& lanes, Expr length, bool in_scalars) {
+  if (IsUnrolledWhole(length)) return static_cast<int>(Typical(length));
+  if (!in_scalars) return lanes.schedule().unroll;
+  int side = kWidestUnrolledSide;
+  while (length % side != 0) --side;
+  return side;
+}
+
+// All passes over a few vectors of rows.
+void WholeRows(const LaneGroup& lanes, Spots rows, bool in_scalars) {
+  const Group& group = lanes.group();
+  std::vector<RowResults> results(rows.size(), RowResults(group.stages.size()));
+  for (int pass = 0; pass < group.passes; ++pass) {
+    for (LanePoint& start : PointsAt(lanes, rows, {Spot()}, results)) {
+      for (TermId id : KeptForRows(group, pass)) start.Value(id);
+    }
+    for (Expr length : lanes.LengthsIn(pass)) {
+      std::vector<Accumulator*> accumulators;
+      for (int stage : lanes.ReductionsIn(pass)) {
+        if (group.stages[stage].length != length) continue;
+        for (RowResults& own : results)
+          accumulators.push_back(&own[stage].emplace(lanes.NewAccumulator(stage)));
+      }
+      const int unroll = UnrollOf(lanes, length, in_scalars);
+      WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](Spots steps) {
+        std::vector<LanePoint> points = PointsAt(lanes, rows, steps, results);
+        RunStages(lanes, pass, length, points, absl::MakeSpan(results));
+      });
+    }
+  }
+}
+
+// A task takes a stretch of the inner axes, for one pass. At every few steps it goes through all
+// its rows, which is the order of memory.
+class SplitRows {
+ public:
+  explicit SplitRows(const LaneGroup& lanes)
+      : lanes_(lanes),
+        group_(lanes.group()),
+        b_(lanes.builder()),
+        rows_(b_, lanes.RunsOf(1), lanes.schedule().rows_per_task,
+              std::max(lanes.schedule().unroll / 2, 1)),
+        results_(lanes, rows_.slots()) {}
+
+  void Pass(int pass) {
+    pass_ = pass;
+    Expr parts = 1;
+    for (Expr length : lanes_.LengthsIn(pass))
+      parts = Max(parts, CeilDiv(length, lanes_.schedule().points_per_task));
+    results_.StartPass(pass, parts);
+    lanes_.Parallel(rows_.pieces() * parts, [&](Expr task) { Task(task / parts, task % parts); });
+    if (lanes_.ReductionsIn(pass).empty()) return;
+    b_.Parallel("merged", rows_.pieces(), [&](Expr piece) {
+      ForRows(piece, [&](const Spot& rows) { results_.Merge(rows.slot); });
+    });
+  }
+
+ private:
+  void ForRows(Expr piece, absl::FunctionRef<void(const Spot&)> visit) const {
+    rows_.Rolled().Walk(piece, {}, [&](Spots spots) {
+      for (const Spot& rows : spots) visit(rows);
+    });
+  }
+
+  void Task(Expr piece, Expr part) {
+    kept_.clear();
+    for (TermId id : KeptForRows(group_, pass_)) {
+      kept_.emplace_back(id, b_.Allocate(kir::Buffer::kScratch, ComputeType(group_.terms[id].dtype),
+                                         rows_.slots_per_piece()));
+    }
+    ForRows(piece, [&](const Spot& rows) {
+      const RowResults earlier = results_.Earlier(rows.slot);
+      LanePoint start(lanes_, rows, {}, earlier);
+      for (const auto& [id, buffer] : kept_)
+        b_.Store(buffer, rows.slot - rows_.FirstSlot(piece), start.Value(id));
+      for (int stage : lanes_.ReductionsIn(pass_))
+        results_.Put(stage, part, rows.slot, lanes_.NewAccumulator(stage).state);
+    });
+    const int64_t points = lanes_.schedule().points_per_task;
+    for (Expr length : lanes_.LengthsIn(pass_)) {
+      // A state is worth several steps, but stores want to fill each cache line before the next.
+      const bool stores = std::ranges::any_of(lanes_.StagesIn(pass_, length), [&](int i) {
+        return group_.stages[i].kind == Stage::kStore;
+      });
+      const int unroll = stores || length == 1 ? 1 : lanes_.schedule().unroll;
+      WalkSteps(b_, length, part * points, Min((part + 1) * points, length), unroll, {},
+                [&](Spots steps) {
+                  (stores ? rows_ : rows_.Rolled()).Walk(piece, {}, [&](Spots rows) {
+                    Visit(length, piece, part, rows, steps);
+                  });
+                });
+    }
+  }
+
+  void Visit(Expr length, Expr piece, Expr part, Spots rows, Spots steps) const {
+    std::vector<int> folds = lanes_.ReductionsIn(pass_);
+    std::erase_if(folds, [&](int stage) { return group_.stages[stage].length != length; });
+    std::vector<RowResults> results;
+    for (const Spot& spot : rows) {
+      RowResults& own = results.emplace_back(results_.Earlier(spot.slot));
+      for (int stage : folds)
+        own[stage].emplace(lanes_.NewAccumulator(stage)).state =
+            results_.Get(stage, part, spot.slot);
+    }
+    std::vector<LanePoint> points = PointsAt(lanes_, rows, steps, results);
+    std::vector<TermId> given;
+    for (const auto& [id, buffer] : kept_) {
+      given.push_back(id);
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const kir::Id value = b_.Load(buffer, rows[i].slot - rows_.FirstSlot(piece));
+        for (size_t k = 0; k < steps.size(); ++k) points[i * steps.size() + k].SetLoaded(id, value);
+      }
+    }
+    // Streams this short defeat the processor's own prefetching.
+    for (size_t i = 0; lanes_.schedule().streams && i < steps.size(); ++i) {
+      const Spot next = Spot::At(Group::Inner(length), steps[i].index + std::ssize(steps));
+      for (const Spot& spot : rows) lanes_.Prefetch(length, spot, next);
+    }
+    RunStages(lanes_, pass_, length, points, absl::MakeSpan(results), given);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      for (int stage : folds)
+        results_.Put(stage, part, rows[i].slot, results[i][stage].value().state);
+    }
+  }
+
+  const LaneGroup& lanes_;
+  const Group& group_;
+  kir::Builder& b_;
+  const LaneAxis rows_;
+  SplitResults results_;
+  int pass_ = 0;
+  // Terms, and their buffers.
+  std::vector<std::pair<TermId, int>> kept_;
+};
+
+}  // namespace
+
+void LowerAcrossRows(const LaneGroup& group) {
+  const CpuSchedule& schedule = group.schedule();
+  const LaneAxis vectors(group.builder(), group.RunsOf(1), schedule.rows_per_task,
+                         group.group().length == 1 ? schedule.unroll : 1);
+  const bool in_scalars = GathersItsWindows(group);
+  const LaneAxis axis = in_scalars ? vectors.InScalars() : vectors;
+  const RowResults none(group.group().stages.size());
+  group.Parallel(axis.pieces(), [&](Expr piece) {
+    axis.Walk(
+        piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); },
+        [&](Spots rows) { WholeRows(group, rows, in_scalars); });
+  });
+}
+
+void LowerAcrossSplitRows(const LaneGroup& group) {
+  SplitRows lowering(group);
+  for (int pass = 0; pass < group.group().passes; ++pass) lowering.Pass(pass);
+}
+
+}  // namespace cinn_like::cpu

@@ -1,0 +1,43 @@
+// The cost model for a CPU. Like the GPU's, it is good for comparing plans and for nothing else. It
+// describes one nominal machine, so that plans are the same on all.
+#pragma once
+
+#include <cstdint>
+
+#include "hlir/target.h"
+#include "passes/analysis/row_traits.h"
+#include "passes/cuda/rows/cost.h"
+
+namespace cinn_like::cpu {
+
+inline constexpr int kCores = 4;
+// On one core, in a microsecond.
+inline constexpr double kVectorInstructionRate = 6000;
+// Of all cores together, in bytes per microsecond. It lies between those of memory and of the
+// shared cache. With one for each, fusion would prefer two launches that just fit to one that does
+// not.
+inline constexpr double kBandwidth = 60e3;
+// A core's own cache, and the one that all share.
+inline constexpr int64_t kCoreCacheBytes = int64_t{512} << 10;
+inline constexpr int64_t kSharedCacheBytes = int64_t{24} << 20;
+inline constexpr int kCacheLineBytes = 64;
+// To start a parallel loop and wait for it.
+inline constexpr double kLoopMicroseconds = 1;
+
+// The time of `loops` parallel loops that each have this many tasks.
+Estimate EstimateWork(double instructions, double bytes, double tasks, int loops = 1);
+
+// For one point of the longest axis, or one row if that is all, with every pass.
+double InstructionsPerVector(const Profile& profile);
+
+// Whether a row is read from a cache in the passes after its first.
+bool StaysInCache(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu);
+
+// Whether its stores fill one cache line after another, as stores around the caches must.
+inline bool CanStream(const Group& group, const CpuSchedule& schedule) {
+  return !schedule.lanes_across_rows || group.length == 1 || schedule.points_per_task > 0;
+}
+
+Estimate EstimateCost(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu);
+
+}  // namespace cinn_like::cpu

@@ -1,0 +1,98 @@
+#include "passes/cpu/rows/lane_axis.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "passes/cuda/rows/schedule.h"
+
+namespace cinn_like::cpu {
+
+LaneAxis::LaneAxis(kir::Builder& builder, const Runs& runs, int64_t points, int unroll)
+    : b_(builder),
+      runs_(runs),
+      lanes_(builder.lanes()),
+      unroll_(unroll),
+      padded_(is_scalar() ? 1 : CeilDiv(runs.length, builder.lanes()) * builder.lanes()) {
+  const int64_t typical = Typical(runs.length);
+  const bool is_open = runs.count == 1 && !runs.length.is_constant();
+  if (typical <= points && !is_open) {
+    runs_per_piece_ = std::min(points / typical, runs.count.range().max);
+    runs_per_piece_ = std::max<int64_t>(runs_per_piece_, 1);
+    return;
+  }
+  const int64_t trip = int64_t{unroll} * builder.lanes();
+  const int64_t even = is_open ? points : DivideUp(typical, DivideUp(typical, points));
+  stretch_ = DivideUp(even, trip) * trip;
+}
+
+Expr LaneAxis::pieces() const {
+  if (stretch_ > 0) return runs_.count * stretches();
+  return CeilDiv(runs_.count, runs_per_piece_) * Min(runs_.length, 1);
+}
+
+Expr LaneAxis::FirstSlot(Expr piece) const {
+  if (stretch_ == 0) return piece * slots_per_piece();
+  return RunOf(piece) * padded_ + StretchOf(piece) * stretch_;
+}
+
+void LaneAxis::Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(const Spot&)> start,
+                    Visit visit) const {
+  if (is_scalar()) return visit({SpotAt(0, 0, /*masked=*/false)});
+  const int64_t trip = int64_t{unroll_} * lanes_;
+  const Expr trips = runs_.length / trip;
+  const auto walk_trips = [&](Expr run, Expr first, Expr limit) {
+    start(SpotAt(run, 0, /*masked=*/false));
+    Repeat(b_, "trip", first, limit, carried,
+           [&](Expr i) { VisitVectors(run, i * unroll_, unroll_, /*and_masked=*/false, visit); });
+  };
+  if (stretch_ == 0) {
+    const auto walk_run = [&](Expr run) {
+      walk_trips(run, 0, trips);
+      WalkRest(run, carried, visit);
+    };
+    // Two runs are usually the halves of a concat, whose guards fold once the run is known.
+    if (runs_.count == 2 && runs_per_piece_ == 2) {
+      walk_run(0);
+      walk_run(1);
+      return;
+    }
+    const Expr first = piece * runs_per_piece_;
+    Repeat(b_, "run", first, Min(first + runs_per_piece_, runs_.count), carried, walk_run);
+    return;
+  }
+  const Expr first = StretchOf(piece) * (stretch_ / trip);
+  walk_trips(RunOf(piece), first, Min(first + stretch_ / trip, trips));
+  if (runs_.length % trip == 0) return;
+  b_.If(b_.Below(stretches() - 2, StretchOf(piece)), carried,
+        [&] { WalkRest(RunOf(piece), carried, visit); });
+}
+
+void LaneAxis::WalkRest(Expr run, const Carried& carried, Visit visit) const {
+  const Expr whole = runs_.length / lanes_;
+  const Expr first = whole / unroll_ * unroll_;
+  const Expr left = runs_.length % lanes_;
+  if (runs_.length.is_constant())
+    return VisitVectors(run, first, (whole - first).value(), left != 0, visit);
+  Repeat(b_, "vector", first, whole, carried,
+         [&](Expr i) { VisitVectors(run, i, 1, /*and_masked=*/false, visit); });
+  b_.If(b_.Below(0, left), carried,
+        [&] { VisitVectors(run, whole, 0, /*and_masked=*/true, visit); });
+}
+
+void LaneAxis::VisitVectors(Expr run, Expr first, int64_t whole, bool and_masked,
+                            Visit visit) const {
+  const Expr lane = lanes_ > 1 ? b_.lane() : 0;
+  std::vector<Spot> spots;
+  for (int64_t i = 0; i < whole + (and_masked ? 1 : 0); ++i)
+    spots.push_back(SpotAt(run, (first + i) * lanes_ + lane, /*masked=*/i == whole));
+  if (!spots.empty()) visit(spots);
+}
+
+Spot LaneAxis::SpotAt(Expr run, Expr within, bool masked) const {
+  return {run * runs_.length + within,
+          run * padded_ + within,
+          masked ? within - runs_.length : -1,
+          {{runs_.which, run}, {runs_.within, within}}};
+}
+
+}  // namespace cinn_like::cpu

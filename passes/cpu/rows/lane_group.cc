@@ -1,0 +1,228 @@
+#include "passes/cpu/rows/lane_group.h"
+
+#include <algorithm>
+
+#include "passes/analysis/row_traits.h"
+#include "passes/analysis/unwrapped.h"
+#include "passes/cpu/rows/cost.h"
+#include "passes/cpu/rows/kept_terms.h"
+
+namespace cinn_like::cpu {
+
+using kir::Id;
+using kir::Opcode;
+
+namespace {
+
+bool IsLongFunction(const Term& term) {
+  return term.kind == Term::kMap && term.operands.size() == 1 &&
+         Info(term.map.op).cost >= Info(ScalarOp::kExp).cost;
+}
+
+// Whether it is exp(x - max(x)), whose operand cannot be positive.
+bool IsExpBelowMaximum(const Group& group, const Term& term) {
+  if (term.map.op != ScalarOp::kExp || term.dtype != kF32) return false;
+  const Term& difference = group.terms[term.operands[0]];
+  if (difference.kind != Term::kMap || difference.map.op != ScalarOp::kSub) return false;
+  const Term& maximum = group.terms[difference.operands[1]];
+  return maximum.kind == Term::kResult && group.stages[maximum.stage].combiner == Combiner::kMax &&
+         group.stages[maximum.stage].value == difference.operands[0];
+}
+
+}  // namespace
+
+Substitution SymbolsAt(const Spot& row, const Spot& inner) {
+  Substitution here;
+  for (const Spot* spot : {&row, &inner}) {
+    for (const auto& [symbol, value] : spot->symbols) {
+      if (!symbol.is_constant()) here.Replace(symbol, value);
+    }
+  }
+  return here;
+}
+
+LanePoint::LanePoint(const LaneGroup& group, const Spot& row, const Spot& inner,
+                     const RowResults& results)
+    : TermValues(group.context(), group.group(), SymbolsAt(row, inner)),
+      lane_group_(&group),
+      results_(&results),
+      inner_(inner.index),
+      inner_mask_(group.builder().Below(inner.excess, 0)),
+      mask_(group.builder().Both(group.builder().Below(row.excess, 0), inner_mask_)) {}
+
+// A row that does not exist may fold anything, since nothing stores its result.
+Contribution LanePoint::ContributionTo(const Stage& stage) {
+  return {Value(stage.value), inner_mask_, inner_};
+}
+
+Id LanePoint::Exists(const Term& term) const {
+  return lane_group_->Varies(term) ? mask_ : kir::kNone;
+}
+
+Id LanePoint::Result(const Term& term) const { return ResultOf(context(), *results_, term); }
+
+LaneGroup::LaneGroup(LoweringContext& context, const Group& group, const CpuSchedule& schedule)
+    : context_(context), original_(group), schedule_(schedule), group_(group) {
+  for (Term& term : group_.terms) {
+    if (term.kind == Term::kLoad) term.position = Unwrapped(group, term);
+  }
+  if (schedule.lanes_across_rows) WriteInRuns(group.row(), group.rows);
+  for (const Stage& stage : group.stages) {
+    if (!schedule.lanes_across_rows) WriteInRuns(Group::Inner(stage.length), stage.length);
+  }
+  for (const Term& term : group_.terms) {
+    const bool on_the_axis = schedule.lanes_across_rows ? term.varies_by_row : term.length != 1;
+    bool varies = on_the_axis && (term.kind == Term::kResult ||
+                                  (term.kind != Term::kIndex && !term.position.is_constant() &&
+                                   term.position.DependsOn(RunsOf(term.length).within)));
+    for (TermId operand : term.operands) varies = varies || varies_[operand];
+    varies_.push_back(varies || (term.guard != kNoTerm && varies_[term.guard]));
+  }
+}
+
+void LaneGroup::WriteInRuns(Expr symbol, Expr extent) {
+  if (runs_.contains(extent)) return;
+  std::vector<Expr*> places;
+  for (Term& term : group_.terms) places.push_back(&term.position);
+  for (Stage& stage : group_.stages) places.push_back(&stage.position);
+  std::erase_if(places,
+                [&](Expr* place) { return symbol.is_constant() || !place->DependsOn(symbol); });
+  std::vector<Expr> positions;
+  positions.reserve(places.size());
+  for (const Expr* place : places) positions.push_back(*place);
+  const Runs& runs =
+      runs_.try_emplace(extent, extent, RunLength(positions, symbol, extent, builder().lanes()))
+          .first->second;
+  if (places.empty()) return;
+  Substitution in_runs{{symbol, runs.index()}};
+  for (Expr* place : places) *place = in_runs(*place);
+}
+
+const Runs& LaneGroup::RunsOf(Expr length) const {
+  return runs_.at(schedule_.lanes_across_rows ? group_.rows : length);
+}
+
+std::vector<Expr> LaneGroup::LengthsIn(int pass) const {
+  std::vector<Expr> lengths;
+  for (const Stage& stage : group_.stages) {
+    if (stage.kind != Stage::kFinish && stage.pass == pass &&
+        std::ranges::count(lengths, stage.length) == 0)
+      lengths.push_back(stage.length);
+  }
+  std::ranges::sort(lengths, IsShorter);
+  return lengths;
+}
+
+std::vector<int> LaneGroup::StagesIn(int pass, Expr length) const {
+  std::vector<int> stages;
+  for (int i = 0; i < group_.stages.size(); ++i) {
+    const Stage& stage = group_.stages[i];
+    if (stage.kind != Stage::kFinish && stage.pass == pass && stage.length == length)
+      stages.push_back(i);
+  }
+  return stages;
+}
+
+std::vector<int> LaneGroup::ReductionsIn(int pass) const {
+  std::vector<int> stages;
+  for (int i = 0; i < group_.stages.size(); ++i) {
+    if (group_.stages[i].kind == Stage::kReduce && group_.stages[i].pass == pass)
+      stages.push_back(i);
+  }
+  return stages;
+}
+
+Accumulator LaneGroup::NewAccumulator(int stage) const {
+  const Stage& reduction = group_.stages[stage];
+  return {builder(), reduction.combiner, group_.terms[reduction.value].dtype};
+}
+
+void LaneGroup::Hoist(int pass, Expr length, const Spot& row, const Spot& inner,
+                      const RowResults& results) const {
+  LanePoint point(*this, row, inner, results);
+  for (TermId id = 0; id < group_.terms.size(); ++id) {
+    const Term& term = group_.terms[id];
+    if ((term.passes >> pass & 1) != 0 && !varies_[id] &&
+        (term.length == length || term.length == 1))
+      point.Value(id);
+  }
+}
+
+void LaneGroup::Interleave(int pass, Expr length, absl::Span<const TermId> given,
+                           std::vector<LanePoint>& points) const {
+  kir::Builder& b = builder();
+  const auto pin = [&](TermId id) {
+    if (points.size() == 1 || !varies_[id] || ComputeType(group_.terms[id].dtype) != kF32) return;
+    for (LanePoint& point : points)
+      point.SetLoaded(
+          id, b.Emit({.opcode = Opcode::kPin, .dtype = kF32, .operands = {point.Value(id)}}));
+  };
+  const auto is_given = [&](TermId id) { return std::ranges::count(given, id) > 0; };
+  const std::vector<bool> needed = NeededAlong(group_, pass, length, is_given);
+  for (TermId id = 0; id < group_.terms.size(); ++id) {
+    const Term& term = group_.terms[id];
+    if (!needed[id] || is_given(id) || !IsLongFunction(term)) continue;
+    if (group_.terms[term.operands[0]].kind == Term::kMap) pin(term.operands[0]);
+    for (LanePoint& point : points) {
+      if (!IsExpBelowMaximum(group_, term)) break;
+      point.SetLoaded(id, b.Emit({.opcode = Opcode::kScalar,
+                                  .dtype = kF32,
+                                  .operands = {point.Value(term.operands[0])},
+                                  .map = term.map,
+                                  .immediate = 1}));
+    }
+    pin(id);
+  }
+}
+
+void LaneGroup::Prefetch(Expr length, const Spot& row, const Spot& inner) const {
+  Substitution here = SymbolsAt(row, inner);
+  Substitution first_lane{{builder().lane(), 0}};
+  const Expr slot = first_lane((schedule_.lanes_across_rows ? row : inner).slot);
+  for (TermId id = 0; id < group_.terms.size(); ++id) {
+    const Term& term = group_.terms[id];
+    if (term.length != length || (term.passes & 1) == 0 || !term.operands.empty() ||
+        !IsStreamed(original_, original_.terms[id]) ||
+        slot.constant_part() * SizeOf(term.dtype) % kCacheLineBytes != 0)
+      continue;
+    builder().Emit({.opcode = Opcode::kPrefetch,
+                    .buffer = context_.buffers.at(term.node),
+                    .index = first_lane(here(term.position))});
+  }
+}
+
+// One output in each pass: three streams at once were measured to take three times as long as none.
+std::vector<int> LaneGroup::StreamedBuffers() const {
+  // Open sizes may turn out small, and a result that fits the cache should stay there.
+  if (!group_.rows.is_constant() || !group_.length.is_constant()) return {};
+  std::vector<int> buffers(group_.passes, -1);
+  for (const Stage& stage : group_.stages) {
+    if (!schedule_.streams || stage.kind != Stage::kStore || stage.length != group_.length)
+      continue;
+    const int buffer = context_.buffers.at(stage.node);
+    // What is written in place has just been read into the cache.
+    if (!builder().kernel().buffers[buffer].in_place) buffers[stage.pass] = buffer;
+  }
+  std::erase(buffers, -1);
+  return buffers;
+}
+
+void LaneGroup::Parallel(Expr count, absl::FunctionRef<void(Expr)> body) const {
+  std::vector<kir::Instruction>& instructions = builder().kernel().instructions;
+  const std::vector<int> streamed = StreamedBuffers();
+  builder().Parallel("task", count, [&](Expr task) {
+    const size_t first = instructions.size();
+    body(task);
+    bool streams = false;
+    for (size_t id = first; id < instructions.size(); ++id) {
+      kir::Instruction& store = instructions[id];
+      if (store.opcode != Opcode::kStore || std::ranges::count(streamed, store.buffer) == 0)
+        continue;
+      store.immediate = 1;
+      streams = true;
+    }
+    if (streams) builder().Do(Opcode::kEndStreams);
+  });
+}
+
+}  // namespace cinn_like::cpu

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "passes/kernel/kernel_ir.h"
+
+namespace cinn_like::kir {
+
+// Makes a vector of each value that depends on Kernel::lane. Its operands may still be scalars.
+// No condition of a loop or branch may depend on the lane. Afterwards:
+//   - a vector load or store starts at `index` and has the stride `second`, or if it has one more
+//     operand than usual, goes to those indices. A store streams only if it is dense and aligned;
+//   - a vector kIndexValue is `index` plus `second` for each lane. Only if it has an `immediate`
+//   does
+//     `index` still hold the lane, or symbols that are bound to vectors;
+//   - a vector kNegative is likewise, with a `second` of 1 or -1.
+// An exponential with an `immediate` has an operand that is not positive.
+void SpreadLanes(Kernel& kernel);
+
+}  // namespace cinn_like::kir

@@ -1,0 +1,1 @@
+cinn_like_library(passes_cuda_dots passes_cuda)

@@ -1,0 +1,273 @@
+#include "passes/cuda/dots/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "passes/analysis/row_traits.h"
+#include "passes/cuda/dots/library_cost.h"
+
+namespace cinn_like {
+namespace {
+
+// In microseconds.
+constexpr double kLatencyUnderLoad = 1.0;
+constexpr double kStepBarrier = 0.04;
+// For the two waits and the shuffles of an attention's step.
+constexpr double kSoftmaxLatency = 0.15;
+constexpr double kSplitExchange = 1.5;
+constexpr double kWarpgroupSetUp = 0.7;
+constexpr double kClusterSetUp = 0.5;
+
+// From L2 to one SM.
+constexpr double kFeedBandwidth = kL1Bandwidth / 2;
+// Blocks that read the same tile at the same time get it faster than kCacheSpeedup allows.
+constexpr double kTileCacheSpeedup = 3;
+// The share of the peak rate that a main loop reaches.
+constexpr double kIssueShare = 0.85;
+
+constexpr int kMostResidentBlocks = 4;
+constexpr int kTileAddressRegisters = 40;
+// What a computing warpgroup has once the loading one has given up its own.
+constexpr int kRegistersBesideTensorCopies = 232;
+constexpr int kRegistersBesideAddresses = 208;
+constexpr int kLeastWarpgroupCopyBytes = 8;
+constexpr double kSoftmaxInstructions = 7;
+constexpr double kMostUnrolledInstructions = 16384;
+
+class Model {
+ public:
+  Model(const DotProfile& profile, const Tiling& tiling, const Target& target)
+      : p_(profile),
+        t_(tiling),
+        target_(target),
+        size_(SizeOf(profile.dtype)),
+        depth_(profile.scores ? TileExtentOf(profile.shape, tiling, DotAxis::kDepth) : 0),
+        columns_(tiling.n * static_cast<int>(profile.products.size())),
+        threads_(tiling.warps() * Target::kWarpSize) {}
+
+  bool Applies() const {
+    if (t_.instruction != Tiling::kScalar && !p_.fits_tensor_cores()) return false;
+    if (p_.attends() && t_.warps_n > 1) return false;
+    double unrolled =
+        (p_.epilogue_instructions * t_.n + p_.score_instructions * t_.k) * t_.m / threads_;
+    for (const DotOperand& operand : p_.operands)
+      unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
+    if (unrolled > kMostUnrolledInstructions) return false;
+    if (!warpgroups() || p_.attends()) {
+      if (t_.teams > 1 || t_.cluster > 1) return false;
+    }
+    if (!warpgroups()) return true;
+    const auto is_strided = [](const DotOperand& operand) { return operand.strided.has_value(); };
+    const auto is_copied = [&](const DotOperand& operand) {
+      return operand.copied != kNoTerm && operand.lanes * size_ >= kLeastWarpgroupCopyBytes;
+    };
+    return target_.has_warpgroup_mma() && IsNarrowFloat(p_.dtype) && t_.splits == 1 &&
+           Registers() <= (std::ranges::all_of(p_.operands, is_strided)
+                               ? kRegistersBesideTensorCopies
+                               : kRegistersBesideAddresses) &&
+           std::ranges::all_of(p_.operands, is_copied) &&
+           (t_.teams == 1 || t_.persistent_blocks > 0) && (t_.cluster == 1 || PairsShareColumns());
+  }
+
+  int Registers() const {
+    const int words = SizeOf(p_.sum_type()) > 4 ? 2 : 1;
+    double count = kTileAddressRegisters +
+                   1.0 * words * t_.m * (columns_ + (p_.attends() ? t_.k * 1.25 : 0)) / threads_;
+    const double sides = 1.0 * t_.m / t_.warps_m + 1.0 * columns_ / t_.warps_n;
+    if (t_.instruction == Tiling::kWarpgroup) return static_cast<int>(count);
+    count += std::min(sides / 2, p_.attends() ? 32.0 : 64.0) * words;
+    for (const DotOperand& operand : p_.operands) {
+      // A vector of addresses or of loaded data for each access.
+      const double accesses = std::ceil(Elements(operand) / operand.lanes / threads_);
+      const double each = operand.copied != kNoTerm
+                              ? 1
+                              : 0.5 + std::ceil(operand.loaded_bytes * operand.lanes / 4.0);
+      if (operand.is_streamed()) count += accesses * each;
+    }
+    return static_cast<int>(count);
+  }
+
+  int64_t SharedBytes() const {
+    // Each tile may start at the next multiple of 1 KiB, and the barriers take less than another.
+    int64_t bytes = 1024 + int64_t{t_.warps()} * t_.teams * kStagedRows * kStagedColumns *
+                               SizeOf(p_.sum_type());
+    for (const DotOperand& operand : p_.operands)
+      bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ *
+                            (operand.is_streamed() ? t_.stages : 1),
+                        1024) *
+               1024;
+    return bytes;
+  }
+
+  // For all the steps of all the tiles, with this many blocks resident on an SM.
+  void AddTime(int resident, Estimate& estimate) const {
+    const double items =
+        static_cast<double>(std::max<int64_t>(t_.Tiles(p_.shape).hint(), 1)) * t_.splits;
+    const double at_once = t_.persistent_blocks > 0 && !p_.key_bounds.empty() ? 2 : 1;
+    const double turns = std::ceil(items / at_once / target_.sm_count) * at_once;
+    const double together = std::min<double>(resident, turns);
+    // A last turn that few SMs take leaves more of L2's bandwidth to each.
+    const double feed =
+        std::min(kFeedBandwidth, kTileCacheSpeedup * target_.dram_bandwidth / (items / turns));
+
+    double steps = std::ceil(static_cast<double>(p_.shape.k.hint()) / t_.k / t_.splits);
+    if (!p_.key_bounds.empty() && p_.shape.m.hint() > t_.m) steps = (steps + 1.0 * t_.m / t_.k) / 2;
+    const double busy =
+        std::max({MathTime(), SharedTime(), IssueTime(together), StepBytes() / feed});
+    // A stage is in turn filled and read, and the two limits blend where they are close.
+    const double ring = (kLatencyUnderLoad / together + busy) / StagesInUse();
+    const double step = std::pow(std::pow(busy, 4) + std::pow(ring, 4), 0.25) +
+                        (warpgroups() ? 0 : kStepBarrier / together / together);
+    // An epilogue's points are independent, so 8 warps are enough to keep an SM busy with it.
+    const double epilogue =
+        (p_.epilogue_instructions + 2) * t_.m * t_.n /
+        (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8));
+    const double idle =
+        t_.persistent_blocks > 0 ? kMemoryLatency / turns : kMemoryLatency / together;
+    const double loop = steps * (step + (p_.attends() ? kSoftmaxLatency / together : 0));
+    // One team's epilogue runs beside the other's loop, all but the last.
+    const double hidden = t_.teams > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
+    const double on_chip =
+        turns * (loop + epilogue / std::sqrt(together) + idle) - (turns - 1) * hidden;
+
+    const double partials = t_.splits > 1 ? 1.0 * t_.m * columns_ * SizeOf(p_.sum_type()) : 0;
+    const double memory =
+        (p_.bytes + 2 * items * partials / kCacheSpeedup) / target_.dram_bandwidth;
+    estimate.throughput_microseconds =
+        std::max(memory, items * (steps * busy + epilogue - hidden) / target_.sm_count);
+    estimate.microseconds =
+        kLaunchMicroseconds + kCacheLatency + std::max(on_chip, WithRamp(memory) + kMemoryLatency) +
+        kUnhiddenInMatmul * std::min(memory, items * steps * MathTime() / target_.sm_count);
+    if (warpgroups()) estimate.microseconds += kWarpgroupSetUp;
+    if (t_.cluster > 1) estimate.microseconds += kClusterSetUp;
+    if (t_.splits > 1)
+      estimate.microseconds += kSplitExchange + t_.splits * (partials / feed + kMemoryLatency / 4);
+  }
+
+ private:
+  bool warpgroups() const { return t_.instruction == Tiling::kWarpgroup; }
+
+  // Whether each even item and the next are tiles one above the other, which tensor copies can
+  // fill.
+  bool PairsShareColumns() const {
+    const auto is_shareable = [](const DotOperand& operand) {
+      return operand.kept != DotAxis::kN || operand.strided;
+    };
+    const Expr m = p_.shape.m;
+    return t_.cluster <= target_.max_cluster && m.is_constant() &&
+           DivideUp(m.value(), t_.m) % t_.cluster == 0 && t_.band % t_.cluster == 0 &&
+           t_.persistent_blocks % t_.cluster == 0 && std::ranges::all_of(p_.operands, is_shareable);
+  }
+
+  double Elements(const DotOperand& operand) const {
+    return 1.0 * TileExtentOf(p_.shape, t_, operand.kept) *
+           TileExtentOf(p_.shape, t_, operand.summed);
+  }
+
+  // The rest are for one step of one block.
+  double MultiplyAdds() const { return 1.0 * t_.m * t_.k * (columns_ + depth_); }
+
+  double StepBytes() const {
+    double bytes = 0;
+    for (const DotOperand& operand : p_.operands) {
+      // The rows of a tile that lie past the end are not read.
+      const int64_t extent = Typical(ExtentOf(p_.shape, operand.kept));
+      const int side = std::max(TileExtentOf(p_.shape, t_, operand.kept), 1);
+      const double filled =
+          static_cast<double>(extent) / static_cast<double>(DivideUp(extent, side) * side);
+      const int sharers = operand.kept == DotAxis::kN ? t_.cluster : 1;
+      if (operand.is_streamed())
+        bytes += Elements(operand) * filled * operand.loaded_bytes / sharers;
+    }
+    return bytes;
+  }
+
+  // What passes through registers has only those to wait in.
+  double StagesInUse() const {
+    const auto waits = [](const DotOperand& operand) {
+      return operand.is_streamed() && operand.copied == kNoTerm;
+    };
+    return std::any_of(p_.operands.begin(), p_.operands.end(), waits) ? 1.25 : t_.stages;
+  }
+
+  double MathTime() const {
+    if (t_.instruction == Tiling::kScalar) return 0;
+    const double share = warpgroups() ? kPeakShare : target_.warp_mma_share;
+    // With nothing else to run meanwhile, the tensor cores wait for the softmax.
+    const double softmax = p_.attends() ? SoftmaxInstructions() / target_.sm_instruction_rate *
+                                              (t_.warps() > 4 ? 0.4 : 0.8)
+                                        : 0;
+    return MultiplyAdds() * size_ / 2 / (target_.sm_tensor_rate * share) + softmax;
+  }
+
+  double SharedTime() const {
+    // A warpgroup reads the right operand once for every 64 rows.
+    const double readers = warpgroups() ? t_.m / 64.0 : t_.warps_m;
+    const double left = p_.attends()
+                            ? 1.0 * t_.m * depth_
+                            : 1.0 * t_.m * t_.k * (warpgroups() ? columns_ / t_.n : t_.warps_n);
+    // Scalar code reads each element for several lanes, and half as many in a cycle.
+    const double repeats = t_.instruction == Tiling::kScalar ? 2 : 1;
+    return ((left + readers * t_.k * (columns_ + depth_)) * size_ * repeats +
+            (warpgroups() ? 0 : StepBytes())) /
+           kL1Bandwidth;
+  }
+
+  double SoftmaxInstructions() const {
+    const double score = p_.key_bounds.empty() ? p_.score_instructions : p_.score_instructions / 4;
+    return t_.m * (t_.k * (kSoftmaxInstructions + score) + t_.n);
+  }
+
+  // An SM needs 15 warps to issue at its full rate.
+  double IssueRate(double together) const {
+    const double warps = t_.warps() * together;
+    return target_.sm_instruction_rate * kIssueShare * std::min(1.0, 1.2 * warps / (warps + 3));
+  }
+
+  double IssueTime(double together) const {
+    double count = p_.attends() ? SoftmaxInstructions() : 0;
+    for (const DotOperand& operand : p_.operands) {
+      if (operand.is_streamed() && !(warpgroups() && operand.strided))
+        count += operand.instructions * Elements(operand);
+    }
+    const double loads_for_each = 4.0 * t_.warps_m / t_.m + 2.0 * t_.warps_n / t_.n;
+    if (t_.instruction == Tiling::kScalar)
+      count += MultiplyAdds() * (std::max(1, size_ / 4) + loads_for_each);
+    if (t_.instruction == Tiling::kWarp) count += MultiplyAdds() * size_ * size_ / 128;
+    return count / IssueRate(together);
+  }
+
+  const DotProfile& p_;
+  const Tiling& t_;
+  const Target& target_;
+  const int size_;
+  const int depth_;
+  // Of all the dots together.
+  const int columns_;
+  // That compute.
+  const int threads_;
+};
+
+}  // namespace
+
+int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Target& target) {
+  // Warpgroups share out all of an SM's registers among themselves.
+  if (tiling.instruction == Tiling::kWarpgroup)
+    return std::min(target.ResidentBlocks(tiling.threads(), 1, estimate.shared_bytes), 1);
+  return std::min(
+      target.ResidentBlocks(tiling.threads(), estimate.registers, estimate.shared_bytes),
+      kMostResidentBlocks);
+}
+
+std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling,
+                                     const Target& target) {
+  const Model model(profile, tiling, target);
+  if (!model.Applies()) return std::nullopt;
+  Estimate estimate{.registers = model.Registers(), .shared_bytes = model.SharedBytes()};
+  const int resident = ResidentBlocks(tiling, estimate, target);
+  if (resident == 0) return std::nullopt;
+  model.AddTime(resident, estimate);
+  return estimate;
+}
+
+}  // namespace cinn_like

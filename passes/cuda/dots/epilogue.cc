@@ -1,0 +1,140 @@
+#include "passes/cuda/dots/epilogue.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "passes/cuda/dots/cost.h"
+#include "passes/group/dot_group.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+using kir::Opcode;
+
+constexpr int kPiece = 4;
+// Nothing else hides the epilogue's loads, so they run ahead, in up to 48 registers.
+constexpr int kBytesAheadForEachPoint = 12;
+constexpr int kMostPatchesAhead = 3;
+constexpr size_t kMostEarlyLoads = 4;
+
+// The swizzle keeps neighbouring rows in different banks, both while pairs are written and while
+// vectors of 4 or 8 are read.
+Expr StagedAt(Expr warp, Expr row, Expr column) {
+  return (warp * kStagedRows + row) * kStagedColumns +
+         Xor(column / kPiece, Xor(row % 2 * 5, row / 2 % 2 * 3)) * kPiece + column % kPiece;
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const DotContext& context)
+    : context_(context),
+      b_(context.builder),
+      staging_(b_.Allocate(
+          kir::Buffer::kShared, context.profile.sum_type(),
+          context.tiling.warps() * context.tiling.teams * kStagedRows * kStagedColumns)) {
+  const Group& group = context.profile.group;
+  for (const Stage& stage : group.stages) {
+    if (stage.kind != Stage::kStore) continue;
+    const std::vector<bool> needed = TermsBehind(group, stage.value);
+    for (TermId id = 0; id <= stage.value && loads_.size() < kMostEarlyLoads; ++id) {
+      if (needed[id] && group.terms[id].kind == Term::kLoad && group.terms[id].operands.empty())
+        loads_.push_back(id);
+    }
+  }
+}
+
+void Epilogue::Gather(const TileWork& work, State state,
+                      absl::FunctionRef<void(State&, const State&)> merge,
+                      absl::FunctionRef<void(const State&)> finish) const {
+  const Tiling& tiling = context_.tiling;
+  if (tiling.splits == 1) return finish(state);
+  const Expr tiles = tiling.Tiles(context_.profile.shape);
+  const auto count = static_cast<int64_t>(state.size());
+  const int64_t pieces = DivideUp(count, kPiece);
+  const int partials = b_.Allocate(kir::Buffer::kWorkspace, context_.profile.sum_type(),
+                                   tiles * tiling.splits * pieces * tiling.threads() * kPiece);
+  const auto at = [&](Expr split, int64_t i) {
+    return (((work.tile * tiling.splits + split) * pieces + i / kPiece) * tiling.threads() +
+            b_.thread()) *
+               kPiece +
+           i % kPiece;
+  };
+  for (int64_t i = 0; i < count; ++i) b_.Store(partials, at(work.split, i), state[i]);
+  b_.If(b_.Emit({.opcode = Opcode::kArriveLast,
+                 .index = work.tile + b_.AllocateCounters(tiles),
+                 .second = tiling.splits}),
+        [&] {
+          std::vector<Id*> carried;
+          for (int64_t i = 0; i < count; ++i)
+            carried.push_back(&(state[i] = b_.Load(partials, at(0, i))));
+          b_.For({"split", 1, tiling.splits}, carried, [&](Expr split) {
+            State part(count);
+            for (int64_t i = 0; i < count; ++i) part[i] = b_.Load(partials, at(split, i));
+            merge(state, part);
+          });
+          finish(state);
+        });
+}
+
+void Epilogue::Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
+                     absl::Span<const Id> results) const {
+  int bytes = 1;
+  for (TermId load : loads_) bytes += SizeOf(context_.profile.group.terms[load].dtype);
+  const size_t ahead = std::min(kMostPatchesAhead, kBytesAheadForEachPoint / bytes);
+  std::deque<Patch> waiting;
+  for (int column = 0; column < layout.columns(); column += kStagedColumns) {
+    for (int slab = 0; slab < place.slabs; ++slab) {
+      waiting.push_back(Prepare(work, place, layout, slab, column));
+      if (waiting.size() <= ahead) continue;
+      Finish(waiting.front(), place, layout, results);
+      waiting.pop_front();
+    }
+  }
+  for (Patch& patch : waiting) Finish(patch, place, layout, results);
+}
+
+Epilogue::Patch Epilogue::Prepare(const TileWork& work, const WarpPlace& place,
+                                  const Fragments& layout, int slab, int first_column) const {
+  const int width = std::min(kStagedColumns, layout.columns() - first_column);
+  Patch patch{.first = (slab * layout.columns() + first_column) / 2,
+              .count = width / 2,
+              .top = place.FirstRow(slab),
+              .left = place.column + first_column};
+  const bool along_n = context_.profile.store_axis == DotAxis::kN;
+  const int lanes = context_.profile.store_lanes;
+  const int vectors_in_line = (along_n ? width : kStagedRows) / lanes;
+  for (int i = 0; i < patch.count; ++i) {
+    const Expr vector = place.lane + i / lanes * Target::kWarpSize;
+    const Expr fast = vector % vectors_in_line * lanes + i % lanes;
+    const Expr row = along_n ? vector / vectors_in_line : fast;
+    const Expr column = along_n ? fast : vector / vectors_in_line;
+    patch.staged.push_back(StagedAt(place.warp, row, column));
+    patch.points.push_back(context_.At(work.batch, DotAxis::kM, work.m + patch.top + row,
+                                       DotAxis::kN, work.n + patch.left + column));
+    for (TermId load : loads_) patch.points.back().Loaded(load);
+  }
+  return patch;
+}
+
+void Epilogue::Finish(Patch& patch, const WarpPlace& place, const Fragments& layout,
+                      absl::Span<const Id> results) const {
+  const DotProfile& profile = context_.profile;
+  for (const DotProduct& product : profile.products) {
+    b_.Do(Opcode::kWarpBarrier);
+    for (int i = patch.first; i < patch.first + patch.count; ++i)
+      b_.Store(staging_,
+               StagedAt(place.warp, layout.Row(i) - patch.top, layout.Column(i) - patch.left),
+               results[i]);
+    b_.Do(Opcode::kWarpBarrier);
+    for (int i = 0; i < patch.count; ++i)
+      patch.points[i].SetResult(product.stage, b_.Load(staging_, patch.staged[i]));
+    results.remove_prefix(layout.size());
+  }
+  for (const Stage& stage : profile.group.stages) {
+    for (int i = 0; stage.kind == Stage::kStore && i < patch.count; ++i)
+      patch.points[i].Store(stage);
+  }
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,52 @@
+// What becomes of a tile's sums: they meet those of the other blocks that share the tile, go
+// through the group's maps, and are stored.
+#pragma once
+
+#include <vector>
+
+#include "passes/cuda/dots/fragments.h"
+#include "passes/cuda/dots/tile_order.h"
+
+namespace cinn_like {
+
+class Epilogue {
+ public:
+  explicit Epilogue(const DotContext& context);
+
+  // `state` is a thread's partial results. In the last block of the tile to get here, `merge` folds
+  // each block's into the first's, in order, and `finish` gets the total.
+  using State = std::vector<kir::Id>;
+  void Gather(const TileWork& work, State state,
+              absl::FunctionRef<void(State& total, const State& part)> merge,
+              absl::FunctionRef<void(const State&)> finish) const;
+
+  // `results` has the values of `layout` for each of the profile's products in turn. They change
+  // hands in shared memory, so that each thread gets whole vectors to compute and store.
+  void Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
+             absl::Span<const kir::Id> results) const;
+
+ private:
+  // The results that a warp stages together.
+  struct Patch {
+    // The values of the layout that are in it, and its corner in the tile.
+    int first, count;
+    Expr top, left;
+    // Those that the thread gets in exchange, and where.
+    std::vector<AxisPoint> points;
+    std::vector<Expr> staged;
+  };
+
+  // Also starts the loads that the patch needs.
+  Patch Prepare(const TileWork& work, const WarpPlace& place, const Fragments& layout, int slab,
+                int first_column) const;
+  void Finish(Patch& patch, const WarpPlace& place, const Fragments& layout,
+              absl::Span<const kir::Id> results) const;
+
+  const DotContext& context_;
+  kir::Builder& b_;
+  int staging_;
+  // Those of the stores that no result decides.
+  std::vector<TermId> loads_;
+};
+
+}  // namespace cinn_like

@@ -1,0 +1,106 @@
+#include "passes/cuda/dots/library_call.h"
+
+#include "passes/analysis/dot_traits.h"
+#include "passes/cuda/dots/gelu_match.h"
+
+namespace cinn_like {
+namespace {
+
+using enum DotAxis;
+
+class CallMatcher {
+ public:
+  explicit CallMatcher(const Group& group) : group_(group), shape_(*group.dot) {}
+
+  std::optional<LibraryCall> Match() {
+    const Stage& dot = group_.stages.front();
+    const Stage& store = group_.stages.back();
+    call_ = {.shape = shape_, .dtype = group_.terms[dot.right].dtype};
+    const auto a = Operand(dot.value, kM, kK);
+    const auto b = Operand(dot.right, kK, kN);
+    const auto d = Matrix(store.node, store.position, kM, kN);
+    if (!a || !b || !d || !IsFloat(call_.dtype) || group_.terms[store.value].dtype != call_.dtype)
+      return std::nullopt;
+    call_.a = *a;
+    call_.b = *b;
+    call_.d = *d;
+
+    // The library rounds once, at the end.
+    TermId value = store.value;
+    if (group_.terms[value].map.op == ScalarOp::kCast) value = group_.terms[value].operands[0];
+    return AddSummands(RemoveActivation(value)) && results_ == 1 ? std::optional(call_)
+                                                                 : std::nullopt;
+  }
+
+ private:
+  // The library's tanh is a fast one, which only a 16-bit result hides. Its ReLU is of no use: it
+  // does not promise to keep a NaN.
+  TermId RemoveActivation(TermId id) {
+    const std::optional<TermId> argument =
+        IsNarrowFloat(call_.dtype) ? ArgumentOfGeluTanh(group_, id) : std::nullopt;
+    call_.gelu_tanh = argument.has_value();
+    return argument.value_or(id);
+  }
+
+  bool AddSummands(TermId id) {
+    const Term& term = group_.terms[id];
+    if (term.kind == Term::kResult) return ++results_ == 1;
+    if (term.kind == Term::kMap) {
+      const bool keeps = term.map == op::Map{ScalarOp::kCast, ComputeType(call_.dtype)} ||
+                         (term.map.to && !term.map.rounds()) ||
+                         (term.map.op == ScalarOp::kCopy && term.operands.size() == 1);
+      if (keeps) return AddSummands(term.operands[0]);
+      return term.map.op == ScalarOp::kAdd && AddSummands(term.operands[0]) &&
+             AddSummands(term.operands[1]);
+    }
+    if (!IsPlainLoad(term)) return false;
+    const Expr offset = Substitution{{shape_.n_index(), 0}}(term.position);
+    if (!call_.bias && offset.is_constant() && term.position == offset + shape_.n_index()) {
+      call_.bias = {.node = term.node, .offset = offset};
+      return true;
+    }
+    if (call_.residual) return false;
+    call_.residual = Matrix(term.node, term.position, kM, kN);
+    return call_.residual.has_value();
+  }
+
+  bool IsPlainLoad(const Term& term) const {
+    return term.kind == Term::kLoad && term.dtype == call_.dtype && term.guard == kNoTerm &&
+           term.operands.empty();
+  }
+
+  std::optional<LibraryMatrix> Operand(TermId id, DotAxis rows, DotAxis columns) const {
+    const Term& term = group_.terms[id];
+    if (!IsPlainLoad(term)) return std::nullopt;
+    if (auto plain = Matrix(term.node, term.position, rows, columns)) return plain;
+    std::optional<LibraryMatrix> turned = Matrix(term.node, term.position, columns, rows);
+    if (turned) turned->transposed = true;
+    return turned;
+  }
+
+  std::optional<LibraryMatrix> Matrix(NodeId node, Expr position, DotAxis slow,
+                                      DotAxis fast) const {
+    const std::optional<StridedMatrix> strided = AsStrided(shape_, position, slow, fast);
+    if (!strided || !ProvablyAtMost(ExtentOf(shape_, fast), strided->stride)) return std::nullopt;
+    const Expr batch = shape_.batch_index();
+    const Expr offset = Substitution{{batch, 0}}(strided->offset);
+    const Expr step = Substitution{{batch, 1}}(strided->offset) - offset;
+    if (strided->offset != offset + batch * step || step.range().min < 0) return std::nullopt;
+    return LibraryMatrix{node, offset, strided->stride, step};
+  }
+
+  const Group& group_;
+  const DotShape& shape_;
+  LibraryCall call_;
+  int results_ = 0;
+};
+
+}  // namespace
+
+std::optional<LibraryCall> MatchLibraryCall(const Group& group) {
+  if (!group.dot || group.dot->op.left != op::Dot::kAsGiven || group.stages.size() != 2)
+    return std::nullopt;
+  return CallMatcher(group).Match();
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,89 @@
+// `wgmma` multiplies 64 rows by all the tile's columns, over 16 of the sum. It reads shared memory
+// itself and runs on after it is issued, so its registers are pinned on both sides.
+#include <vector>
+
+#include "passes/cuda/dots/multiplier.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+using kir::Opcode;
+
+constexpr int kDepth = 16;
+
+class Warpgroups final : public Multiplier {
+ public:
+  Warpgroups(const DotContext& context, const WarpPlace& place)
+      : b_(context.builder), place_(place), dtype_(context.profile.dtype) {}
+
+  void Multiply(absl::Span<const TileProduct> products) override {
+    for (const TileProduct& product : products) Pin(product.sums->parts);
+    b_.Do(Opcode::kBeginMmas);
+    for (int k = 0; k < products[0].left.tile->summed_extent(); k += kDepth) {
+      for (const auto& [sums, left, right] : products) {
+        for (int slab = 0; slab < place_.slabs; ++slab) {
+          const Expr row = place_.FirstRow(slab) / place_.slab_stride * place_.slab_stride;
+          Issue(sums->parts[slab], left.tile->Descriptor(left.stage, row, k),
+                !left.tile->sums_along_memory(), right, k);
+        }
+      }
+    }
+    b_.Do(Opcode::kCommitMmas);
+  }
+
+  void Multiply(Fragments& sums, absl::Span<const Id> left, StagedTile right) override {
+    std::vector<Id> fragments;
+    for (size_t i = 0; i < left.size(); i += kDepth / 2)
+      fragments.push_back(b_.Pack(dtype_, left.subspan(i, kDepth / 2)));
+    Pin(fragments);
+    Pin(sums.parts);
+    b_.Do(Opcode::kBeginMmas);
+    const int steps = right.tile->summed_extent() / kDepth;
+    for (int step = 0; step < steps; ++step) {
+      for (int slab = 0; slab < place_.slabs; ++slab)
+        Issue(sums.parts[slab], fragments[slab * steps + step], false, right, step * kDepth);
+    }
+    b_.Do(Opcode::kCommitMmas);
+  }
+
+  void Await(absl::Span<Fragments> sums, int in_flight) override {
+    b_.Do(Opcode::kAwaitMmas, {}, in_flight);
+    for (size_t i = 0; in_flight == 0 && i < sums.size(); ++i) Pin(sums[i].parts);
+  }
+
+ private:
+  bool IsZero(Id value) const { return b_.kernel()[value].opcode == Opcode::kConstant; }
+
+  void Pin(std::vector<Id>& values) {
+    for (Id& value : values) {
+      if (!IsZero(value))
+        value = b_.Emit({.opcode = Opcode::kPin,
+                         .dtype = b_.TypeOf(value),
+                         .lanes = b_.kernel()[value].lanes,
+                         .operands = {value}});
+    }
+  }
+
+  void Issue(Id& sums, Id left, bool left_turned, StagedTile right, int k) {
+    const Id descriptor = right.tile->Descriptor(right.stage, 0, k);
+    sums = b_.Emit({.opcode = Opcode::kWarpgroupMma,
+                    .dtype = kF32,
+                    .lanes = b_.kernel()[sums].lanes,
+                    .operands = {sums, left, descriptor},
+                    .immediate = (left_turned ? 1 : 0) | (right.tile->sums_along_memory() ? 0 : 2) |
+                                 (IsZero(sums) ? 4 : 0)});
+  }
+
+  kir::Builder& b_;
+  const WarpPlace place_;
+  const DType dtype_;
+};
+
+}  // namespace
+
+std::unique_ptr<Multiplier> WarpgroupMultiplier(const DotContext& context, const WarpPlace& place) {
+  return std::make_unique<Warpgroups>(context, place);
+}
+
+}  // namespace cinn_like

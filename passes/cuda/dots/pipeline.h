@@ -1,0 +1,62 @@
+// Keeps a ring of tiles in shared memory filled ahead of the steps that read them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "passes/cuda/dots/multiplier.h"
+#include "passes/cuda/dots/tile_order.h"
+
+namespace cinn_like {
+
+// What the computing warps do with the steps of one tile.
+struct Steps {
+  // The values that `body` updates.
+  std::vector<kir::Id*> carried;
+  std::function<void(Expr step, Expr stage)> body;
+  // If set, a step may still be reading its tiles until the next one ends, or else until this does.
+  std::function<void()> drain;
+};
+
+class Pipeline {
+ public:
+  virtual ~Pipeline() = default;
+
+  // Calls `compute` for each item of the block's work. That calls Stream once.
+  virtual void Run(Expr block,
+                   absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) = 0;
+  virtual void Stream(const TileWork& work, const Steps& steps) = 0;
+  // A step that has scores calls these: once it has read the keys, and before it reads the values.
+  virtual void ReleaseKeys() {}
+  virtual void AwaitValues() {}
+
+  // By the profile's number for the operand.
+  StagedTile Tile(int operand, Expr stage) const {
+    return {&tiles_[operand], tiles_[operand].operand().is_streamed() ? stage : 0};
+  }
+
+ protected:
+  explicit Pipeline(const DotContext& context)
+      : context_(context), b_(context.builder), tiling_(context.tiling) {
+    for (const DotOperand& operand : context.profile.operands)
+      tiles_.emplace_back(context, operand, operand.is_streamed() ? tiling_.stages : 1);
+  }
+
+  // The step as an index that is known to be in range.
+  Expr InRange(Expr step) const {
+    return b_.Bind("step", step, CeilDiv(context_.profile.shape.k, tiling_.k));
+  }
+
+  const DotContext& context_;
+  kir::Builder& b_;
+  const Tiling& tiling_;
+  std::vector<SharedTile> tiles_;
+};
+
+// In pipeline_block.cc: all threads copy and compute, and meet at a barrier for each step.
+std::unique_ptr<Pipeline> BlockPipeline(const DotContext& context);
+// In pipeline_warpgroup.cc: one warpgroup copies and the others compute, each at its own pace.
+std::unique_ptr<Pipeline> WarpgroupPipeline(const DotContext& context);
+
+}  // namespace cinn_like

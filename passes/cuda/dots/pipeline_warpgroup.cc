@@ -1,0 +1,261 @@
+// Each stage has two phase barriers: one that says it is full, and one that says it is free. Both
+// sides count slots modulo twice the stages, which gives them the stage and its phase's parity.
+#include <algorithm>
+
+#include "hlir/target.h"
+#include "passes/cuda/dots/pipeline.h"
+#include "passes/cuda/rows/grid.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+using kir::kNone;
+using kir::Opcode;
+
+constexpr int kLoadingThreads = Tiling::kWarpgroupWarps * Target::kWarpSize;
+// With two computing warpgroups, all three start with this many registers for each thread.
+constexpr int kEvenShare = 168;
+constexpr int kRegistersForTensorCopies = 40;
+constexpr int kRegistersForAddresses = 88;
+
+// Tiles that are filled together and freed together.
+struct Ring {
+  // Whether some tile is filled by tensor copies, or by the threads' own.
+  bool Has(bool by_tensor) const {
+    return std::ranges::any_of(tiles, [&](const SharedTile* tile) {
+      return tile->operand().strided.has_value() == by_tensor;
+    });
+  }
+
+  std::vector<const SharedTile*> tiles;
+  // The buffers of its barriers.
+  int full = -1;
+  int free = -1;
+};
+
+class Specialized final : public Pipeline {
+ public:
+  explicit Specialized(const DotContext& context) : Pipeline(context), stages_(tiling_.stages) {
+    const std::optional<DotProduct>& scores = context.profile.scores;
+    for (int i = 0; i < tiles_.size(); ++i) {
+      Ring& ring = !scores              ? last_
+                   : i == scores->left  ? queries_
+                   : i == scores->right ? keys_
+                                        : last_;
+      ring.tiles.push_back(&tiles_[i]);
+    }
+  }
+
+  void Run(Expr block,
+           absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) override {
+    InitializeBarriers();
+    const Id own_warp = b_.Convert(b_.IndexValue(b_.thread() / Target::kWarpSize), kI32);
+    const Expr warp = b_.BindValue(
+        "warp", b_.Emit({.opcode = Opcode::kUniform, .dtype = kI32, .operands = {own_warp}}),
+        tiling_.threads() / Target::kWarpSize);
+    const bool all_load = queries_.Has(false) || keys_.Has(false) || last_.Has(false);
+    const int registers = all_load ? kRegistersForAddresses : kRegistersForTensorCopies;
+    const bool trades = tiling_.warps() * tiling_.teams > Tiling::kWarpgroupWarps;
+    const auto load = [&] {
+      if (trades) b_.Do(Opcode::kSetRegisters, {}, -registers);
+      b_.If(all_load ? kNone : leader(), [&] {
+        const Expr thread = all_load ? b_.Bind("loader", b_.thread(), kLoadingThreads) : 0;
+        ForEachItem(block, [&](const TileWork& work) { Load(work, thread); });
+        if (all_load) b_.Do(Opcode::kCommitCopies);
+        if (all_load) b_.Do(Opcode::kAwaitCopies, {}, 0);
+      });
+      // This keeps the block alive until its partner's computing warps have left.
+      if (tiling_.cluster > 1) MeetPartner();
+    };
+    b_.If(b_.Below(warp, Tiling::kWarpgroupWarps), load, [&] {
+      if (trades) b_.Do(Opcode::kSetRegisters, {}, kEvenShare + (kEvenShare - registers) / 2);
+      const WarpPlace place(
+          tiling_, b_.Bind("warp", warp - Tiling::kWarpgroupWarps, tiling_.warps() * tiling_.teams),
+          b_.thread() % Target::kWarpSize);
+      const auto each = [&](const TileWork& work) { compute(work, place); };
+      if (tiling_.teams == 1) return ForEachItem(block, each);
+      team_ = place.warp / tiling_.warps();
+      ForEachItemOfTeam(block, each);
+    });
+  }
+
+  void Stream(const TileWork& work, const Steps& steps) override {
+    const bool has_scores = context_.profile.scores.has_value();
+    if (has_scores) AwaitFull(queries_, 0, turn_ % 2);
+    if (tiling_.teams > 1) AwaitPhase(turns_, team_, ((turn_ + 1) / 2 + 1) % 2);
+    ForEachStep(work, steps.carried, [&](Expr step, Expr slot) {
+      is_last_step_ = b_.Below(work.limit - 2, step);
+      AwaitFull(has_scores ? keys_ : last_, slot % stages_, slot / stages_);
+      steps.body(InRange(step), slot % stages_);
+      if (steps.drain) {
+        Release(last_, (slot + stages_ - 1) % stages_, b_.Below(work.first, step));
+      } else {
+        Release(last_, slot % stages_, kNone);
+      }
+    });
+    if (tiling_.teams > 1)
+      b_.Do(Opcode::kArrive, {b_.Address(turns_, 1 - team_)}, 0, FirstLanes(1));
+    if (steps.drain) {
+      steps.drain();
+      Release(last_, (Slot() + stages_ - 1) % stages_, b_.Below(work.first, work.limit));
+    }
+    if (has_scores) Release(queries_, 0, b_.Below(work.limit - 1, work.first));
+  }
+
+  void ReleaseKeys() override {
+    Release(keys_, Slot() % stages_, kNone);
+    Release(queries_, 0, is_last_step_);
+  }
+
+  void AwaitValues() override { AwaitFull(last_, Slot() % stages_, Slot() / stages_); }
+
+ private:
+  Id leader() const { return b_.Below(b_.thread(), 1); }
+  Id FirstLanes(int count) const { return b_.Below(b_.thread() % Target::kWarpSize, count); }
+  Expr Slot() const { return b_.BindValue("slot", slot_, 2 * stages_); }
+
+  int NewBarriers(int count, int arrivals) {
+    const int buffer = b_.Allocate(kir::Buffer::kShared, kU64, count);
+    for (int i = 0; i < count; ++i)
+      b_.Do(Opcode::kInitPhases, {b_.Address(buffer, i)}, arrivals, leader());
+    return buffer;
+  }
+
+  void InitializeBarriers() {
+    for (Ring* ring : {&queries_, &keys_, &last_}) {
+      if (ring->tiles.empty()) continue;
+      const int stages = ring == &queries_ ? 1 : stages_;
+      ring->full =
+          NewBarriers(stages, (ring->Has(true) ? 1 : 0) + (ring->Has(false) ? kLoadingThreads : 0));
+      ring->free = NewBarriers(stages, tiling_.warps() * tiling_.cluster);
+    }
+    if (tiling_.teams > 1) turns_ = NewBarriers(tiling_.teams, tiling_.warps());
+    b_.Do(Opcode::kPublishPhases);
+    if (tiling_.cluster > 1) return MeetPartner();
+    b_.Do(Opcode::kBarrier);
+  }
+
+  void MeetPartner() {
+    for (Opcode opcode : {Opcode::kWarpBarrier, Opcode::kClusterArrive, Opcode::kClusterWait})
+      b_.Do(opcode);
+  }
+
+  void ForEachItem(Expr block, absl::FunctionRef<void(const TileWork&)> body) {
+    slot_ = b_.Constant(kI32, 0);
+    turn_ = 0;
+    const DotShape& shape = context_.profile.shape;
+    const Expr tiles = tiling_.Tiles(shape);
+    if (BlocksOf(shape, tiling_, context_.lowering.sms) == tiles)
+      return body(Locate(context_, block));
+    const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
+    if (context_.profile.key_bounds.empty()) {
+      return b_.For({"item", block, tiles, blocks}, {&slot_}, [&](Expr item) {
+        turn_ = item / blocks;
+        body(Locate(context_, item));
+      });
+    }
+    // Locate puts a short tile after each long one, so pairs are of about one length.
+    b_.For({"pair", block, CeilDiv(tiles, 2), blocks}, {&slot_}, [&](Expr pair) {
+      b_.For({"half", 0, Min(tiles - 2 * pair, 2)}, {&slot_}, [&](Expr half) {
+        turn_ = half;
+        body(Locate(context_, b_.Bind("item", 2 * pair + half, tiles)));
+      });
+    });
+  }
+
+  // Every tile has as many steps, so a team knows how many slots the other takes in between.
+  void ForEachItemOfTeam(Expr block, absl::FunctionRef<void(const TileWork&)> body) {
+    const DotShape& shape = context_.profile.shape;
+    const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
+    const int slots = 2 * stages_;
+    b_.For({"item", block + team_ * blocks, tiling_.Tiles(shape), tiling_.teams * blocks}, {},
+           [&](Expr item) {
+             turn_ = item / blocks;
+             const Expr taken = b_.Bind("turn", turn_ % slots, slots) *
+                                b_.Bind("steps", CeilDiv(shape.k, tiling_.k) % slots, slots);
+             slot_ = b_.Convert(b_.IndexValue(taken % slots), kI32);
+             body(Locate(context_, item));
+           });
+  }
+
+  void ForEachStep(const TileWork& work, std::vector<Id*> carried,
+                   absl::FunctionRef<void(Expr step, Expr slot)> body) {
+    carried.push_back(&slot_);
+    b_.For({"trip", work.first, work.limit}, carried, [&](Expr step) {
+      const Expr slot = Slot();
+      body(step, slot);
+      slot_ = b_.Select(b_.Below(slot, 2 * stages_ - 1), b_.Convert(b_.IndexValue(slot + 1), kI32),
+                        b_.Constant(kI32, 0));
+    });
+  }
+
+  void Load(const TileWork& work, Expr thread) {
+    Fill(queries_, work.CornerAt(tiling_, 0), 0, turn_ % 2, thread);
+    ForEachStep(work, {}, [&](Expr step, Expr slot) {
+      const Corner corner = work.CornerAt(tiling_, InRange(step));
+      for (const Ring* ring : {&keys_, &last_})
+        Fill(*ring, corner, slot % stages_, slot / stages_, thread);
+    });
+  }
+
+  void Fill(const Ring& ring, const Corner& corner, Expr stage, Expr parity, Expr thread) {
+    if (ring.tiles.empty()) return;
+    // A new barrier takes the phase before its first to be over.
+    AwaitPhase(ring.free, stage, 1 - parity);
+    const Id full = b_.Address(ring.full, stage);
+    const Id first = b_.Below(thread, 1);
+    int64_t expected = 0;
+    for (const SharedTile* tile : ring.tiles)
+      expected += tile->operand().strided ? tile->bytes() : 0;
+    if (expected > 0) b_.Do(Opcode::kArriveExpecting, {full}, expected, first);
+    for (const SharedTile* tile : ring.tiles) {
+      if (tile->operand().strided) {
+        tile->CopyByTensor(corner, stage, full, first);
+      } else {
+        tile->Start(corner, stage, {thread, kLoadingThreads}, kNone);
+      }
+    }
+    if (ring.Has(false)) b_.Do(Opcode::kArriveAfterCopies, {full});
+  }
+
+  void AwaitPhase(int barriers, Expr number, Expr parity) {
+    b_.Do(Opcode::kAwaitPhase, {b_.Address(barriers, number), b_.IndexValue(parity)});
+  }
+
+  void AwaitFull(const Ring& ring, Expr stage, Expr parity) {
+    AwaitPhase(ring.full, stage, parity);
+    // The lanes may leave that wait at different times, and `wgmma` needs them together.
+    b_.Do(Opcode::kWarpBarrier);
+    if (ring.Has(false)) b_.Do(Opcode::kProxyFence);
+  }
+
+  // Each block of a cluster fills a part of the others' stages, so all must hear of it.
+  void Release(const Ring& ring, Expr stage, Id mask) {
+    absl::InlinedVector<Id, 3> operands = {b_.Address(ring.free, stage)};
+    if (tiling_.cluster > 1) operands.push_back(b_.IndexValue(b_.thread() % tiling_.cluster));
+    b_.Do(Opcode::kArrive, operands, 0, b_.Both(mask, FirstLanes(tiling_.cluster)));
+  }
+
+  const int stages_;
+  // The first two are empty unless there are scores. Their stages are free well before the step's
+  // end, which is when those of the last are.
+  Ring queries_;
+  Ring keys_;
+  Ring last_;
+  // For each team, a barrier whose phase ends when the other has issued all its tile's steps.
+  int turns_ = -1;
+  Expr team_;
+  // How many items the block has done, or a number of the same parity.
+  Expr turn_;
+  Id slot_ = kNone;
+  Id is_last_step_ = kNone;
+};
+
+}  // namespace
+
+std::unique_ptr<Pipeline> WarpgroupPipeline(const DotContext& context) {
+  return std::make_unique<Specialized>(context);
+}
+
+}  // namespace cinn_like

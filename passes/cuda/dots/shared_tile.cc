@@ -1,0 +1,168 @@
+#include "passes/cuda/dots/shared_tile.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "passes/cuda/rows/schedule.h"
+#include "passes/group/dot_group.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+using kir::kNone;
+using kir::Opcode;
+
+// All the banks, and the rows after which the widest swizzle repeats.
+constexpr int kLineBytes = 128;
+constexpr int kSwizzleRows = 8;
+
+}  // namespace
+
+AxisPoint DotContext::At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second,
+                         Id live) const {
+  const DotShape& shape = profile.shape;
+  return {lowering,
+          profile.group,
+          {{IndexOf(shape, first), ExtentOf(shape, first), on_first},
+           {IndexOf(shape, second), ExtentOf(shape, second), on_second},
+           {shape.batch_index(), shape.batch, batch}},
+          live};
+}
+
+SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int stages)
+    : context_(&context),
+      operand_(&operand),
+      element_bytes_(SizeOf(context.profile.dtype)),
+      rows_(TileExtentOf(context.profile.shape, context.tiling, operand.slow())),
+      columns_(TileExtentOf(context.profile.shape, context.tiling, operand.fast)),
+      panel_(std::gcd(columns_, kLineBytes / element_bytes_)),
+      piece_(kVectorBytes / element_bytes_),
+      buffer_(context.builder.Allocate(kir::Buffer::kShared, context.profile.dtype,
+                                       stages * rows_ * columns_, kLineBytes * kSwizzleRows)) {
+  // A TF32 fragment takes 32 bytes from each of four neighbouring rows of such a tile.
+  const bool tf32 = context.tiling.instruction == Tiling::kWarp && element_bytes_ == 4;
+  if (tf32 && !sums_along_memory() && !context.profile.attends()) piece_ *= 2;
+  if (context.tiling.instruction == Tiling::kWarpgroup && operand.strided) AddTensorMap();
+}
+
+Expr SharedTile::Index(Expr stage, Expr row, Expr column) const {
+  const int rows_in_line = kLineBytes / (panel_ * element_bytes_);
+  const Expr piece = Xor(column % panel_ / piece_, row / rows_in_line % (panel_ / piece_));
+  return ((stage * (columns_ / panel_) + column / panel_) * rows_ + row) * panel_ + piece * piece_ +
+         column % piece_;
+}
+
+Expr SharedTile::At(Expr stage, Expr kept, Expr summed) const {
+  return sums_along_memory() ? Index(stage, kept, summed) : Index(stage, summed, kept);
+}
+
+Id SharedTile::Descriptor(Expr stage, Expr kept, Expr summed) const {
+  kir::Builder& b = context_->builder;
+  const Expr index = At(stage, kept, summed);
+  // Distances are in units of 16 bytes. The constant part of the address is added to the bits, so
+  // that the parts of one tile share the rest.
+  const uint64_t width = panel_ * element_bytes_;
+  const uint64_t between_panels = sums_along_memory() ? 1 : rows_ * width / kVectorBytes;
+  const uint64_t between_eight_rows = kSwizzleRows * width / kVectorBytes;
+  const uint64_t swizzle = 1 + std::countr_zero(kLineBytes / width);
+  const uint64_t bits = swizzle << 62 | between_eight_rows << 32 | between_panels << 16 |
+                        index.constant_part() * element_bytes_ / kVectorBytes;
+  return b.Emit({.opcode = Opcode::kDescriptor,
+                 .dtype = context_->profile.dtype,
+                 .operands = {b.Address(buffer_, index.variable_part()),
+                              b.Constant(Scalar::FromBits(kU64, bits))}});
+}
+
+std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr stage, Crew crew,
+                                                   Id live) const {
+  kir::Builder& b = context_->builder;
+  const Group& group = context_->profile.group;
+  const DotOperand& operand = *operand_;
+  const std::vector<bool> needed = TermsBehind(group, operand.value);
+  const int lanes = std::min(operand.lanes, panel_);
+  const int vectors = rows_ * columns_ / lanes;
+  const int across = panel_ / lanes;
+  std::vector<Passing> passing;
+  // Threads take vectors in the order in which they lie in the tile.
+  for (int first = 0; first < vectors; first += crew.threads) {
+    const Expr vector = crew.thread + first;
+    const Id mine = b.Both(live, b.Below(vector, vectors));
+    const Expr row = vector / across % rows_;
+    const Expr column = vector / (across * rows_) * panel_ + vector % across * lanes;
+    const auto point_at = [&](int lane) {
+      return context_->At(corner.batch, operand.slow(), corner[operand.slow()] + row, operand.fast,
+                          corner[operand.fast] + column + lane,
+                          operand.copied == kNoTerm ? mine : kNone);
+    };
+    if (operand.copied != kNoTerm) {
+      AxisPoint point = point_at(0);
+      absl::InlinedVector<Id, 3> operands = {
+          b.Address(buffer_, Index(stage, row, column)),
+          b.Address(context_->lowering.buffers.at(group.terms[operand.copied].node),
+                    point.Here(operand.source))};
+      if (const Id inside = b.Both(point.Mask(), point.MaskOf(group.terms[operand.copied]));
+          inside != kNone)
+        operands.push_back(inside);
+      b.Do(Opcode::kAsyncCopy, operands, int64_t{lanes} * element_bytes_, mine);
+      continue;
+    }
+    for (int lane = 0; lane < lanes; ++lane) {
+      passing.push_back({point_at(lane), Index(stage, row, column + lane), mine});
+      for (TermId id = 0; id <= operand.value; ++id) {
+        if (needed[id] && group.terms[id].kind == Term::kLoad) passing.back().point.Loaded(id);
+      }
+    }
+  }
+  return passing;
+}
+
+void SharedTile::Finish(std::vector<Passing> passing) const {
+  kir::Builder& b = context_->builder;
+
+  for (auto& [point, index, mask] : passing) {
+    // Past the end of the other axis any value will do, since no result there is stored.
+    const Id is_summed = point.MaskAlong(sums_along_memory() ? 1 : 0);
+    const Id value = point.Value(operand_->value);
+    b.Store(buffer_, index, b.Select(is_summed, value, b.Constant(b.TypeOf(value), 0)), mask);
+  }
+}
+
+void SharedTile::AddTensorMap() {
+  const DotShape& shape = context_->profile.shape;
+  const NodeId node = context_->profile.group.terms[operand_->copied].node;
+  const auto [offset, stride] = *operand_->strided;
+  // The third axis steps by what all the batch's offsets are multiples of, so it reaches each of
+  // them however they are arranged.
+  const Expr first = Substitution{{shape.batch_index(), 0}}(offset);
+  const int64_t step = offset == first ? piece_ : (offset - first).divisor();
+  slab_ = (offset - first) / step;
+  const Expr columns = ExtentOf(shape, operand_->fast);
+  const Expr rows = ExtentOf(shape, operand_->slow());
+  const Expr room =
+      context_->lowering.graph[node].type.elements() - first - (rows - 1) * stride - columns;
+  std::vector<kir::TensorMap>& maps = context_->builder.kernel().tensor_maps;
+  map_ = static_cast<int>(maps.size());
+  maps.push_back({.buffer = context_->lowering.buffers.at(node),
+                  .offset = first,
+                  .extents = {columns, rows, offset == first ? 1 : room / step + 1},
+                  .strides = {stride, step},
+                  .box = {panel_, rows_ / Sharers()}});
+}
+
+void SharedTile::CopyByTensor(const Corner& corner, Expr stage, Id barrier, Id live) const {
+  kir::Builder& b = context_->builder;
+  const Expr slab = Substitution{{context_->profile.shape.batch_index(), corner.batch}}(slab_);
+  const Expr row = b.block() % Sharers() * (rows_ / Sharers());
+  for (int column = 0; column < columns_; column += panel_) {
+    absl::InlinedVector<Id, 3> operands = {b.Address(buffer_, Index(stage, row, column)), barrier,
+                                           b.IndexValue(corner[operand_->fast] + column),
+                                           b.IndexValue(corner[operand_->slow()] + row),
+                                           b.IndexValue(slab)};
+    if (Sharers() > 1) operands.push_back(b.Constant(kU16, (1 << Sharers()) - 1));
+    b.Do(Opcode::kTensorCopy, operands, map_, live);
+  }
+}
+
+}  // namespace cinn_like

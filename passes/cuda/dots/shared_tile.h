@@ -1,0 +1,91 @@
+// A ring of tiles of one operand in shared memory, and the three ways to fill them.
+//
+// A tile is cut along its contiguous axis into panels of up to 128 bytes. Within a panel, each
+// row's 16-byte pieces are swizzled by the row's number, so that a column of pieces lies in
+// different banks. That is the layout which tensor copies write and `wgmma` reads, and all else
+// follows it.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "passes/analysis/dot_traits.h"
+#include "passes/kernel/axis_point.h"
+
+namespace cinn_like {
+
+// What all the parts of one group's lowering share.
+struct DotContext {
+  LoweringContext& lowering;
+  kir::Builder& builder;
+  const DotProfile& profile;
+  const Tiling& tiling;
+
+  // A point of the group's terms, on two of its axes.
+  AxisPoint At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second,
+               kir::Id live = kir::kNone) const;
+};
+
+// Where the tiles of one step start: in the batch, and by DotAxis.
+struct Corner {
+  Expr batch;
+  std::array<Expr, 4> starts;
+
+  Expr operator[](DotAxis axis) const { return starts[static_cast<int>(axis)]; }
+};
+
+// The threads that fill a tile together.
+struct Crew {
+  Expr thread;
+  int threads;
+};
+
+class SharedTile {
+ public:
+  SharedTile(const DotContext& context, const DotOperand& operand, int stages);
+
+  const DotOperand& operand() const { return *operand_; }
+  int buffer() const { return buffer_; }
+  bool sums_along_memory() const { return operand_->fast == operand_->summed; }
+  int summed_extent() const { return sums_along_memory() ? columns_ : rows_; }
+  int64_t bytes() const { return int64_t{rows_} * columns_ * element_bytes_; }
+  // The index in the buffer of a tile's element.
+  Expr At(Expr stage, Expr kept, Expr summed) const;
+  // For `wgmma`, of the part from that element on, whose row is a multiple of 8.
+  kir::Id Descriptor(Expr stage, Expr kept, Expr summed) const;
+
+  // What lies past the end of the sum becomes zero. Nothing happens unless `live` holds.
+
+  // A thread's elements on their way through its registers.
+  struct Passing {
+    AxisPoint point;
+    Expr index;
+    kir::Id mask;
+  };
+  // Starts asynchronous copies if the operand allows them, or else loads what Finish needs.
+  std::vector<Passing> Start(const Corner& corner, Expr stage, Crew crew, kir::Id live) const;
+  void Finish(std::vector<Passing> passing) const;
+  // For an operand that is strided. One thread does this.
+  void CopyByTensor(const Corner& corner, Expr stage, kir::Id barrier, kir::Id live) const;
+
+ private:
+  Expr Index(Expr stage, Expr row, Expr column) const;
+  void AddTensorMap();
+  // The blocks that need the same tile, of which each copies some rows for all.
+  int Sharers() const { return operand_->kept == DotAxis::kN ? context_->tiling.cluster : 1; }
+
+  const DotContext* context_;
+  const DotOperand* operand_;
+  int element_bytes_;
+  int rows_;
+  int columns_;
+  // In elements: the width of a panel, and of what the swizzle moves.
+  int panel_;
+  int piece_;
+  int buffer_;
+  // The tensor map, and a batch's coordinate on its third axis.
+  int map_ = -1;
+  Expr slab_;
+};
+
+}  // namespace cinn_like

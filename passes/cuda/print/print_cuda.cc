@@ -1,0 +1,217 @@
+#include "passes/cuda/print/print_cuda.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "passes/cuda/print/tensor_core_primitives.h"
+#include "passes/kernel/source_printer.h"
+
+namespace cinn_like {
+namespace {
+
+using absl::StrCat;
+using kir::Id;
+using kir::Instruction;
+using kir::Opcode;
+
+class Printer final : SourcePrinter {
+ public:
+  explicit Printer(const kir::Kernel& kernel) : SourcePrinter(kernel) {}
+
+  std::string Print() && {
+    out_ = TensorCorePrimitives(kernel_);
+    PrintHead();
+    PrintBlock(kernel_.body);
+    return std::move(out_) + "}\n";
+  }
+
+ private:
+  void PrintHead() {
+    std::vector<std::string> parameters;
+    std::vector<size_t> scratch;
+    // With __restrict__, loads take the read-only path and may move above any wait. NVRTC 13.0
+    // extends that to a load that is only copied to such a pointer, or that a select chooses beside
+    // a load from one. So no output has it, and no input if any of them may change.
+    const bool all_inputs_are_constant =
+        std::ranges::none_of(kernel_.buffers, [](const kir::Buffer& buffer) {
+          return buffer.in_place || buffer.space == kir::Buffer::kProduced;
+        });
+    for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
+      const kir::Buffer& buffer = kernel_.buffers[i];
+      const absl::string_view type = TypeName(buffer.dtype);
+      if (buffer.is_parameter()) {
+        const bool is_constant = buffer.space == kir::Buffer::kInput && all_inputs_are_constant;
+        parameters.push_back(StrCat(buffer.is_read_only() ? "const " : "", type,
+                                    is_constant ? "* __restrict__ " : "* ", buffers_[i]));
+      } else {
+        scratch.push_back(i);
+      }
+    }
+    if (kernel_.workspace_bytes != 0) parameters.emplace_back("char* workspace");
+    if (kernel_.counters != 0) parameters.emplace_back("u32* counters");
+    if (kernel_.reports_faults) parameters.emplace_back("u32* status");
+    for (size_t i = 0; i < kernel_.tensor_maps.size(); ++i)
+      parameters.push_back(StrCat("const __grid_constant__ TensorMap map", i));
+    for (const kir::SizeParameter& size : kernel_.sizes) {
+      parameters.push_back(StrCat("i64 given_", size.symbol.atom()->name));
+      if (size.reciprocal != 0)
+        parameters.push_back(StrCat("u64 inverse_", size.symbol.atom()->name));
+    }
+    absl::StrAppend(&out_, WrapComment(kernel_.comment),
+                    "extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
+                    kernel_.blocks_per_sm > 0 ? StrCat(", ", kernel_.blocks_per_sm) : "", ") ",
+                    kernel_.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n");
+    if (kernel_.reports_faults) Line("FaultReporter fault{status, 0};");
+    if (kernel_.shared_bytes > 0)
+      Line("extern __shared__ __align__(", kernel_.shared_alignment, ") char shared[];");
+    for (const kir::SizeParameter& size : kernel_.sizes) {
+      const std::string& name = size.symbol.atom()->name;
+      Line("const ", index_type_, " ", name, " = given_", name, ";");
+      if (size.reciprocal != 0)
+        divisors_[size.symbol] = StrCat("Divisor{", name, ", inverse_", name, "}");
+    }
+    for (size_t i : scratch) {
+      const kir::Buffer& buffer = kernel_.buffers[i];
+      const absl::string_view type = TypeName(buffer.dtype);
+      Line(type, "* const ", buffers_[i], " = (", type, "*)(",
+           buffer.space == kir::Buffer::kShared ? "shared" : "workspace", " + ",
+           Index(buffer.offset), ");");
+    }
+  }
+
+  std::string ValueType(const Instruction& instruction) const override {
+    const absl::string_view type = TypeName(instruction.dtype);
+    if (instruction.opcode == Opcode::kDescriptor) return StrCat("Descriptor<", type, ">");
+    return instruction.lanes == 1 ? std::string(type)
+                                  : StrCat("Vector<", type, ", ", instruction.lanes, ">");
+  }
+
+  std::string Expression(const Instruction& instruction) override {
+    const auto operand = [&](int i) -> const std::string& {
+      return texts_[instruction.operands[i]];
+    };
+    switch (instruction.opcode) {
+      case Opcode::kConstant:
+        return instruction.lanes == 1 ? Literal(instruction.constant)
+                                      : ValueType(instruction) + "{}";
+      case Opcode::kScalar:
+        return ScalarExpression(instruction);
+      case Opcode::kIndexValue:
+        return StrCat("i64(", Index(instruction.index), ")");
+      case Opcode::kNegative:
+        return StrCat(Index(instruction.index.variable_part()), " < ",
+                      -instruction.index.constant_part());
+      case Opcode::kAddress:
+        return StrCat("&", Element(instruction));
+      case Opcode::kLane:
+        return StrCat("lane(", operand(0), ", ", instruction.immediate, ")");
+      case Opcode::kPack:
+        return StrCat("pack<", TypeName(instruction.dtype), ">(", Values(instruction.operands),
+                      ")");
+      case Opcode::kLoad: {
+        const bool shared = kernel_.buffers[instruction.buffer].space == kir::Buffer::kShared;
+        const std::string load = instruction.lanes == 1
+                                     ? Element(instruction)
+                                     : StrCat(shared ? "load_shared<" : "load<", instruction.lanes,
+                                              ">(&", Element(instruction), ")");
+        if (instruction.mask == kir::kNone) return load;
+        return StrCat(Operand(texts_[instruction.mask]), " ? ", load, " : ", ValueType(instruction),
+                      "{}");
+      }
+      case Opcode::kPeerLoad:
+        return StrCat("load_from_peer(&", Element(instruction), ", ", Index(instruction.second),
+                      ")");
+      case Opcode::kShuffle:
+        return StrCat("shuffle_xor(", operand(0), ", ", instruction.immediate, ")");
+      default:
+        return Call(instruction);
+    }
+  }
+
+  // The rest are functions of the device headers, which have the opcodes' names.
+  std::string Call(const Instruction& instruction) const {
+    const Opcode opcode = instruction.opcode;
+    constexpr std::array kTemplates = {
+        Opcode::kLoadMatrices,    Opcode::kMma,          Opcode::kSetRegisters,
+        Opcode::kAsyncCopy,       Opcode::kAwaitCopies,  Opcode::kInitPhases,
+        Opcode::kArriveExpecting, Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
+    const bool is_template =
+        std::find(kTemplates.begin(), kTemplates.end(), opcode) != kTemplates.end();
+    return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(",
+                  Values(instruction.operands),
+                  opcode == Opcode::kTensorCopy ? StrCat(", map", instruction.immediate) : "", ")");
+  }
+
+  std::string ScalarExpression(const Instruction& instruction) const {
+    const ScalarOpInfo& info = Info(instruction.map.op);
+    const DType from = kernel_[instruction.operands.back()].dtype;
+    const absl::string_view spelling =
+        instruction.map.approximate ? info.cuda.approximate : info.Spelling(from);
+    std::vector<std::pair<std::string, std::string>> holes = {
+        {"$T", std::string(TypeName(instruction.dtype))}};
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      const std::string& text = texts_[instruction.operands[i]];
+      holes.emplace_back(StrCat("$", i), IsCall(spelling) ? text : Operand(text));
+    }
+    return absl::StrReplaceAll(spelling, holes);
+  }
+
+  void PrintStatement(Id id) override {
+    const Instruction& instruction = kernel_[id];
+    const std::string guard =
+        instruction.mask == kir::kNone ? "" : StrCat("if (", texts_[instruction.mask], ") ");
+    const auto define_symbol = [&](const std::string& value) {
+      Line("const ", index_type_, " ", instruction.symbol.atom()->name, " = ", value, ";");
+    };
+    const auto on_counter = [&] {
+      return StrCat(Name(instruction.opcode), "(&counters[", Index(instruction.index), "], ",
+                    Index(instruction.second), ")");
+    };
+    switch (instruction.opcode) {
+      case Opcode::kThreadIndex:
+        return define_symbol("threadIdx.x");
+      case Opcode::kBlockIndex:
+        return define_symbol("blockIdx.x");
+      case Opcode::kBind:
+        return define_symbol(instruction.operands.empty() ? Index(instruction.index)
+                                                          : Values(instruction.operands));
+      case Opcode::kStore:
+        if (instruction.lanes == 1)
+          return Line(guard, Element(instruction), " = ", Values(instruction.operands), ";");
+        return Line(guard, "store(&", Element(instruction), ", ", Values(instruction.operands),
+                    ");");
+      case Opcode::kFault:
+        return Line(guard, "fault.number = ", instruction.immediate, ";");
+      case Opcode::kBarrier:
+        return Line("__syncthreads();");
+      case Opcode::kGridBarrier:
+        return Line(on_counter(), ";");
+      case Opcode::kArriveLast:
+        return Define(id, on_counter());
+      case Opcode::kPin:
+      case Opcode::kWarpgroupMma:
+        return Define(id, Call(instruction));
+      case Opcode::kFor:
+        // The schedule has done all the unrolling that it has registers for.
+        return PrintLoop(instruction, "#pragma unroll 1");
+      case Opcode::kIf:
+        return PrintBranch(instruction);
+      default:
+        return Line(guard, Call(instruction), ";");
+    }
+  }
+};
+
+}  // namespace
+
+std::string PrintCuda(const kir::Kernel& kernel) { return Printer(kernel).Print(); }
+
+absl::string_view DevicePrelude() {
+  return
+#include "passes/cuda/print/device.inc"
+      ;
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,79 @@
+#include "passes/cuda/print/tensor_core_primitives.h"
+
+#include <set>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Opcode;
+
+constexpr absl::string_view kHeader =
+#include "passes/cuda/print/tensor_cores.inc"
+    ;
+
+constexpr absl::string_view kWarpgroupMma = R"(
+template <int kForm>
+DEVICE Vector<f32, $0> warpgroup_mma(const Vector<f32, $0>& c, $1 a, Descriptor<$2> b) {
+  Vector<f32, $0> d;
+  if constexpr (kForm < 4) d = c;
+  asm volatile(
+      "{\n.reg .pred adds;\nsetp.ne.u32 adds, %$3, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n$4k16.f32.$2.$2 {"$5
+      "}, $6;\n}"
+      :$7
+      : "n"(kForm < 4 ? 1 : 0), "n"(kForm & 1), "n"(kForm >> 1 & 1), "l"(b.bits), $8
+      : "memory");
+  return d;
+}
+)";
+
+std::string WarpgroupMma(int lanes, DType dtype, bool left_in_registers) {
+  std::string registers;
+  std::string outputs;
+  for (int i = 0; i < lanes; ++i) {
+    const bool last = i + 1 == lanes;
+    absl::StrAppend(&registers, i % 8 == 0 ? "\n      \"" : "", "%", i, last ? "" : ", ",
+                    i % 8 == 7 || last ? "\"" : "");
+    absl::StrAppend(&outputs, i % 4 == 0 && i > 0 ? "\n        " : " ", "\"+r\"(d.word[", i, "])",
+                    last ? "" : ",");
+  }
+  const absl::string_view type = dtype == kF16 ? "f16" : "bf16";
+  const std::string rest =
+      left_in_registers ? absl::Substitute("{%$0, %$1, %$2, %$3}, %$4, adds, 1, 1, %$5", lanes + 4,
+                                           lanes + 5, lanes + 6, lanes + 7, lanes + 3, lanes + 2)
+                        : absl::Substitute("%$0, %$1, adds, 1, 1, %$2, %$3", lanes + 4, lanes + 3,
+                                           lanes + 1, lanes + 2);
+  return absl::Substitute(kWarpgroupMma, lanes,
+                          left_in_registers ? absl::StrCat("Vector<", type, ", 8>")
+                                            : absl::StrCat("Descriptor<", type, ">"),
+                          type, lanes, 2 * lanes, registers, rest, outputs,
+                          left_in_registers
+                              ? R"("r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]))"
+                              : R"("l"(a.bits))");
+}
+
+}  // namespace
+
+std::string TensorCorePrimitives(const kir::Kernel& kernel) {
+  bool needed = false;
+  std::set<std::tuple<int, DType, bool>> shapes;
+  kir::ForEachInstruction(kernel, kernel.body, [&](kir::Id id) {
+    const kir::Instruction& instruction = kernel[id];
+    // Every epilogue has one.
+    needed |= instruction.opcode == Opcode::kWarpBarrier;
+    if (instruction.opcode != Opcode::kWarpgroupMma) return;
+    const kir::Instruction& left = kernel[instruction.operands[1]];
+    shapes.emplace(instruction.lanes, left.dtype, left.opcode != Opcode::kDescriptor);
+  });
+  if (!needed) return "";
+  std::string text(kHeader);
+  for (const auto& [lanes, dtype, in_registers] : shapes)
+    text += WarpgroupMma(lanes, dtype, in_registers);
+  return text + "\n";
+}
+
+}  // namespace cinn_like

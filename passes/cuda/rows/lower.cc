@@ -1,0 +1,466 @@
+#include "passes/cuda/rows/lower.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "passes/analysis/row_traits.h"
+#include "passes/kernel/loops.h"
+
+namespace cinn_like {
+namespace {
+
+using kir::Id;
+using kir::kNone;
+using kir::Opcode;
+
+constexpr int kMostLoadsAhead = 8;
+
+// The places along an inner axis that one thread visits together.
+struct Batch {
+  Expr length = 1;
+  int vector = 1;
+  std::vector<Place> places;
+  // The step of the first vector; nothing for a row's head and tail.
+  std::optional<Expr> first_step;
+  // Shared memory has room to keep it.
+  bool has_room = false;
+};
+
+class GroupLowering {
+ public:
+  GroupLowering(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block)
+      : context_(context),
+        b_(context.builder),
+        group_(group),
+        schedule_(schedule),
+        layout_(b_, schedule, GridOf(group, schedule, context.sms), block) {}
+
+  void Run() {
+    for (int i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (stage.kind != Stage::kCrossRow) continue;
+      const int64_t count = stage.columns == 1 ? 1
+                                               : schedule_.StepsFor(stage.columns) *
+                                                     schedule_.VectorFor(stage.columns);
+      sums_.push_back({i, std::vector<Accumulator>(count, NewAccumulator(stage))});
+    }
+    if (layout_.grid.rows == Tiles()) {
+      Tile(layout_.row_block);
+    } else {
+      b_.For({"tile", layout_.row_block, Tiles(), layout_.grid.rows}, ColumnStates(),
+             [&](Expr tile) {
+               Tile(tile);
+               // The next tile writes the scratch that this one read.
+               if (b_.kernel().shared_bytes > 0) b_.Emit({.opcode = Opcode::kBarrier});
+             });
+    }
+    if (!sums_.empty()) FinishAcrossRows(context_, group_, schedule_, layout_, sums_);
+  }
+
+ private:
+  // Rows -----------------------------------------------------------------------------------------
+
+  Expr Tiles() const { return CeilDiv(group_.rows, schedule_.rows_per_block()); }
+
+  // Unswitches: one test picks a body without masks for every tile but a partial last one.
+  void Tile(Expr tile) {
+    const Expr whole = group_.rows / schedule_.rows_per_block();
+    // Open rows seldom fill their tiles, and are not worth a second body for a single mask.
+    const bool one_mask = !group_.rows.is_constant() && group_.rows % schedule_.rows.vector == 0 &&
+                          schedule_.rows.unroll == 1;
+    const bool masks_differ = group_.rows % schedule_.rows_per_block() != 0 &&
+                              schedule_.rows_per_thread() > 1 && !one_mask;
+    if (!masks_differ || whole == 0 || schedule_.exchange != Exchange::kNone)
+      return Rows(tile, /*is_whole=*/false);
+    b_.If(
+        b_.Below(tile, whole), [&] { Rows(b_.Bind("tile", tile, whole), /*is_whole=*/true); },
+        [&] { Rows(whole, /*is_whole=*/false); });
+  }
+
+  void Rows(Expr tile, bool is_whole) {
+    const AxisSplit& split = schedule_.rows;
+    tile_ = tile;
+    rows_.clear();
+    kept_.clear();
+    for (int copy = 0; copy < split.unroll; ++copy) {
+      const Expr first =
+          ((tile * split.unroll + copy) * split.threads + layout_.row_thread) * split.vector;
+      for (int lane = 0; lane < split.vector; ++lane)
+        rows_.push_back({first + lane, is_whole ? kNone : b_.Below(first + lane, group_.rows)});
+    }
+    results_.assign(rows_.size(), RowResults(group_.stages.size()));
+    inner_blocks_ = layout_.grid.inner;
+    inner_block_ = layout_.inner_block;
+    Passes(0);
+    if (schedule_.exchange == Exchange::kCluster) b_.Emit({.opcode = Opcode::kClusterWait});
+  }
+
+  // Runs the passes from `first` on.
+  void Passes(int first) {
+    for (pass_ = first; pass_ < group_.passes; ++pass_) {
+      std::vector<Accumulators> filled = Pass();
+      if (filled[0].empty()) continue;
+      const SharedRows shared(b_, layout_.inner_axis, std::move(filled));
+      AllReduceInBlock(b_, shared.axis(), shared.accumulators());
+      if (schedule_.exchange == Exchange::kCluster) {
+        ExchangeInCluster(shared);
+      } else if (schedule_.exchange != Exchange::kNone && inner_blocks_ != 1) {
+        return ExchangeThroughWorkspace(shared);
+      }
+      shared.HandBack();
+    }
+  }
+
+  void ExchangeInCluster(const SharedRows& shared) {
+    AllReduceInCluster(b_, shared.axis(), schedule_.inner.blocks, shared.accumulators());
+    // A block leaves only once its peers have read it. Arriving before the stores keeps the barrier
+    // from waiting for them.
+    const auto later = [&](const Stage& stage) {
+      return stage.kind == Stage::kReduce && stage.pass > pass_;
+    };
+    if (std::none_of(group_.stages.begin(), group_.stages.end(), later))
+      b_.Emit({.opcode = Opcode::kClusterArrive});
+  }
+
+  // Then runs the remaining passes.
+  void ExchangeThroughWorkspace(const SharedRows& shared) {
+    const Expr blocks = layout_.grid.inner;
+    const ThreadAxis axis = shared.axis();
+    const int rows = schedule_.threads() / axis.threads;
+    const Mailbox mailbox(b_, kir::Buffer::kWorkspace, shared.accumulators(),
+                          Tiles() * blocks * rows);
+    const auto slot_of = [&](Expr block) {
+      return (tile_ * blocks + block) * rows + axis.Across(b_.thread());
+    };
+    mailbox.Put(slot_of(inner_block_), b_.Below(axis.Along(b_.thread()), 1));
+
+    const bool all_wait = schedule_.exchange == Exchange::kGrid;
+    const Id arrival = b_.Emit({.opcode = all_wait ? Opcode::kGridBarrier : Opcode::kArriveLast,
+                                .index = layout_.row_block + b_.AllocateCounters(layout_.grid.rows),
+                                .second = blocks});
+    b_.If(all_wait ? kNone : arrival, [&] {
+      mailbox.Collect(axis.Along(b_.thread()), axis.threads, blocks, slot_of);
+      AllReduceInBlock(b_, axis, shared.accumulators());
+      shared.HandBack();
+      if (!all_wait) {
+        inner_blocks_ = 1;
+        inner_block_ = 0;
+      }
+      Passes(pass_ + 1);
+    });
+  }
+
+  // One pass over the rows -----------------------------------------------------------------------
+
+  // Returns the accumulators that it filled, for each of the thread's rows.
+  std::vector<Accumulators> Pass() {
+    std::vector<Accumulators> accumulators(rows_.size());
+    std::set<Expr, decltype(&IsShorter)> lengths(IsShorter);
+    for (size_t i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (!Runs(stage)) continue;
+      lengths.insert(stage.length);
+      if (stage.kind != Stage::kReduce) continue;
+      for (size_t row = 0; row < rows_.size(); ++row)
+        accumulators[row].push_back(&results_[row][i].emplace(NewAccumulator(stage)));
+    }
+    FindLoads();
+    for (TermId load : loads_) lengths.insert(group_.terms[load].length);
+    // What is the same along the row is computed before any loop over it.
+    for (size_t row = 0; row < rows_.size() && group_.length != 1; ++row) {
+      Point start(context_, group_, rows_[row], {}, 1, results_[row]);
+      for (TermId id = 0; id < group_.terms.size(); ++id) {
+        if (group_.terms[id].length == 1 && IsNeeded(group_.terms[id])) start.Value(id);
+      }
+    }
+    for (Expr length : lengths) Sweep(length);
+    return accumulators;
+  }
+
+  bool Runs(const Stage& stage) const {
+    return stage.pass == pass_ && stage.kind != Stage::kFinish;
+  }
+  bool IsNeeded(const Term& term) const { return (term.passes >> pass_ & 1) != 0; }
+
+  // A row in registers reads each input in one pass, even those parts that a later pass needs at
+  // other positions.
+  void FindLoads() {
+    std::set<NodeId> read;
+    for (const Term& term : group_.terms) {
+      if (IsNeeded(term) && IsStreamed(group_, term)) read.insert(term.node);
+    }
+    loads_.clear();
+    for (TermId id = 0; id < group_.terms.size(); ++id) {
+      const Term& term = group_.terms[id];
+      const bool early = schedule_.residence == Residence::kRegisters && term.ready == pass_ &&
+                         IsStreamed(group_, term) && read.contains(term.node);
+      if (term.kind == Term::kLoad && (IsNeeded(term) || early)) loads_.push_back(id);
+    }
+  }
+
+  // Visits this thread's points on an inner axis: the whole vectors, then what lies around them.
+  void Sweep(Expr length) {
+    const int vector = schedule_.VectorFor(length);
+    const Expr width = inner_blocks_ * schedule_.inner.threads;
+    const Expr self = inner_block_ * schedule_.inner.threads + layout_.inner_thread;
+    const Expr head = HeadOfRow(rows_[0].index, length, vector);
+    const auto visit_steps = [&](Expr first, int64_t count, bool has_room) {
+      Batch batch{length, vector, {}, first, has_room};
+      for (int64_t step = 0; step < count; ++step) {
+        const Expr start = head + ((first + step) * width + self) * vector;
+        const Id mask = b_.Below(start + (vector - 1), length);
+        for (int lane = 0; lane < vector; ++lane) batch.places.push_back({start + lane, mask});
+      }
+      Visit(batch);
+    };
+    const int unroll = schedule_.inner.unroll;
+    const auto loop = [&](int64_t first, Expr trips, bool has_room) {
+      Loop(length, trips, [&](Expr trip) { visit_steps(first + trip * unroll, unroll, has_room); });
+    };
+
+    // A card with fewer SMs has fewer blocks for the row, and each takes more steps than planned.
+    const Expr steps = CeilDiv(length / vector, width);
+    const int64_t planned_width = width.range().max;
+    const Expr planned_steps = CeilDiv(length / vector, planned_width);
+    const bool keeps = schedule_.residence == Residence::kShared;
+    if (schedule_.residence == Residence::kRegisters) {
+      visit_steps(0, steps.range().max, keeps);
+    } else if (!keeps && steps != planned_steps) {
+      loop(0, CeilDiv(steps, unroll), keeps);
+    } else if (!length.is_constant()) {
+      const Expr kept_steps = steps == planned_steps ? steps : Min(steps, KeptSteps(length));
+      loop(0, CeilDiv(kept_steps, unroll), keeps);
+    } else {
+      // The whole trips need no masks.
+      const int64_t trips = (length.value() - head.range().max) / vector / planned_width / unroll;
+      const int64_t rest = planned_steps.value() - trips * unroll;
+      if (trips == 1) b_.Forgetting([&] { visit_steps(0, unroll, keeps); });
+      if (trips > 1) loop(0, trips, keeps);
+      b_.Forgetting([&] { visit_steps(trips * unroll, rest, keeps); });
+    }
+    // Each pass reads again what shared memory has no room for.
+    if (keeps && steps != planned_steps) {
+      const int64_t kept = KeptSteps(length);
+      loop(kept, CeilDiv(Max(steps - kept, 0), unroll), /*has_room=*/false);
+    }
+
+    if (length % vector == 0) return;
+    Batch edges{length};
+    // An open row may end before its head does.
+    const Expr tail = head + Max(length - head, 0) / vector * vector;
+    for (int64_t step = 0; step * width.range().min < vector - 1; ++step) {
+      const Expr place = self + step * width;
+      edges.places.push_back({place, b_.Below(place, Min(head, length))});
+      edges.places.push_back({tail + place, b_.Below(tail + place, length)});
+    }
+    std::erase_if(edges.places, [&](const Place& place) { return b_.IsNever(place.mask); });
+    Visit(edges);
+  }
+
+  void Visit(const Batch& batch) {
+    std::vector<Point> points;
+    points.reserve(rows_.size() * batch.places.size());
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      for (const Place& place : batch.places)
+        points.emplace_back(context_, group_, rows_[row], place, batch.length, results_[row]);
+    }
+    // Loads come first, to be in flight together. Past a few, they would only take registers.
+    int ahead = 0;
+    std::vector<TermId> transposed;
+    for (TermId load : loads_) {
+      const Term& term = group_.terms[load];
+      if (term.length != batch.length) continue;
+      if (schedule_.transposes_in_shared && IsTransposed(group_, term)) {
+        transposed.push_back(load);
+      } else if (batch.has_room && IsKeptInShared(group_, term)) {
+        LoadKept(load, batch, points);
+      } else if (!IsNeeded(term) || ahead++ < kMostLoadsAhead) {
+        for (Point& point : points) point.Loaded(load);
+      }
+    }
+    if (!transposed.empty() && !points.empty()) LoadTransposed(transposed, batch, points);
+    for (size_t i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (!Runs(stage) || stage.length != batch.length) continue;
+      if (stage.kind == Stage::kStore) {
+        for (Point& point : points) point.Store(stage);
+      } else {
+        Accumulate(static_cast<int>(i), points);
+      }
+    }
+  }
+
+  // A loop over an open length ends with a whole trip.
+  int64_t KeptSteps(Expr length) const {
+    const int trip = length.is_constant() ? 1 : schedule_.inner.unroll;
+    return DivideUp(schedule_.MostStepsFor(length), trip) * trip;
+  }
+
+  // Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
+  void LoadKept(TermId load, const Batch& batch, std::vector<Point>& points) {
+    const Term& term = group_.terms[load];
+    const auto per_step = static_cast<int64_t>(rows_.size()) * batch.vector;
+    const int64_t piece = std::min<int64_t>(per_step, 16 / SizeOf(term.dtype));
+    const bool first_time = std::countr_zero(term.passes) == pass_;
+    if (!kept_.contains(load)) {
+      kept_[load] = b_.Allocate(kir::Buffer::kShared, term.dtype,
+                                KeptSteps(batch.length) * per_step * schedule_.threads());
+    }
+    for (size_t i = 0; first_time && i < points.size(); ++i) points[i].Loaded(load);
+    for (size_t i = 0; i < points.size(); ++i) {
+      const auto row = static_cast<int64_t>(i / batch.places.size());
+      const auto place = static_cast<int64_t>(i % batch.places.size());
+      const Expr own = (*batch.first_step + place / batch.vector) * per_step + row * batch.vector +
+                       place % batch.vector;
+      const Expr slot = (own / piece * schedule_.threads() + b_.thread()) * piece + own % piece;
+      if (first_time) {
+        b_.Store(kept_[load], slot, points[i].Loaded(load));
+      } else {
+        points[i].SetLoaded(load, b_.Load(kept_[load], slot));
+      }
+    }
+  }
+
+  // The block reads each square with its threads across the rows. A pitch one longer than the side
+  // puts a column's elements in different banks.
+  void LoadTransposed(const std::vector<TermId>& loads, const Batch& batch,
+                      std::vector<Point>& points) {
+    const int64_t side = schedule_.inner.threads;
+    const auto steps = static_cast<int64_t>(batch.places.size());
+    const auto slot = [&](int64_t step, Expr inner, Expr row) {
+      return (step * side + inner) * (side + 1) + row;
+    };
+    // Point i is at this step, and this far down the square.
+    const auto step_of = [&](size_t i) { return static_cast<int64_t>(i) % steps; };
+    const auto depth_of = [&](size_t i) { return rows_[i / steps].index - tile_ * side; };
+
+    std::vector<int> squares;
+    for (TermId load : loads) {
+      squares.push_back(
+          b_.Allocate(kir::Buffer::kShared, group_.terms[load].dtype, steps * side * (side + 1)));
+      std::vector<Id> values;
+      const Expr row = tile_ * side + layout_.inner_thread;
+      for (size_t i = 0; i < points.size(); ++i) {
+        const Expr inner = points[i].inner() - layout_.inner_thread + depth_of(i);
+        values.push_back(Point(context_, group_, {row, b_.Below(row, group_.rows)},
+                               {inner, b_.Below(inner, batch.length)}, batch.length, results_[0])
+                             .Loaded(load));
+      }
+      for (size_t i = 0; i < points.size(); ++i)
+        b_.Store(squares.back(), slot(step_of(i), depth_of(i), layout_.inner_thread), values[i]);
+    }
+    b_.Emit({.opcode = Opcode::kBarrier});
+    for (size_t k = 0; k < loads.size(); ++k) {
+      for (size_t i = 0; i < points.size(); ++i) {
+        points[i].SetLoaded(
+            loads[k], b_.Load(squares[k], slot(step_of(i), layout_.inner_thread, depth_of(i))));
+      }
+    }
+    // The next trip of a loop writes the same squares.
+    if (!batch.first_step.value_or(0).is_constant()) b_.Emit({.opcode = Opcode::kBarrier});
+  }
+
+  // `points` are those of each row in turn.
+  void Accumulate(int index, std::vector<Point>& points) {
+    const Stage& stage = group_.stages[index];
+    const bool own_row = stage.kind == Stage::kReduce;
+    std::vector<Contribution> all;
+    all.reserve(points.size());
+    // A row that does not exist may fold anything, since nothing stores its result.
+    for (Point& point : points)
+      all.push_back(
+          {point.Value(stage.value), own_row ? point.inner_mask() : point.Mask(), point.inner()});
+    Accumulators targets;
+    if (own_row) {
+      for (RowResults& results : results_) targets.push_back(&results[index].value());
+    } else {
+      for (Accumulator& accumulator : SumsOf(index)) targets.push_back(&accumulator);
+    }
+    const size_t each = all.size() / targets.size();
+    for (size_t i = 0; i < targets.size(); ++i)
+      targets[i]->Add(absl::MakeSpan(all).subspan(i * each, each));
+  }
+
+  // Accumulators ---------------------------------------------------------------------------------
+
+  Accumulator NewAccumulator(const Stage& stage) const {
+    return {b_, stage.combiner, group_.terms[stage.value].dtype};
+  }
+
+  std::vector<Accumulator>& SumsOf(int stage) {
+    return std::find_if(sums_.begin(), sums_.end(),
+                        [&](const ColumnSums& sums) { return sums.stage == stage; })
+        ->accumulators;
+  }
+
+  std::vector<Id*> ColumnStates() {
+    std::vector<Id*> carried;
+    for (ColumnSums& sums : sums_) {
+      for (Accumulator& accumulator : sums.accumulators) AddStates(accumulator, carried);
+    }
+    return carried;
+  }
+
+  // Along an inner axis. A row may be far longer than the one that its threads were counted for.
+  void Loop(Expr length, Expr trips, absl::FunctionRef<void(Expr)> body) {
+    std::vector<Accumulator*> rounding;
+    Carried exact = ColumnStates();
+    for (size_t i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (stage.kind != Stage::kReduce || !Runs(stage) || stage.length != length) continue;
+      const bool picks = stage.combiner >= Combiner::kMax && stage.combiner <= Combiner::kArgMin;
+      for (RowResults& results : results_) {
+        if (IsFloat(group_.terms[stage.value].dtype) && !picks) {
+          rounding.push_back(&results[i].value());
+        } else {
+          AddStates(results[i].value(), exact);
+        }
+      }
+    }
+    Fold(b_, "trip", 0, trips, trips, rounding, body, exact);
+  }
+
+  LoweringContext& context_;
+  kir::Builder& b_;
+  const Group& group_;
+  const Schedule& schedule_;
+  const ThreadLayout layout_;
+  std::vector<ColumnSums> sums_;
+
+  // Of the tile: this thread's rows and their results, the blocks that still share them, and the
+  // shared buffer of each load that is kept.
+  Expr tile_;
+  std::vector<Place> rows_;
+  std::vector<RowResults> results_;
+  Expr inner_blocks_ = 1;
+  Expr inner_block_;
+  absl::flat_hash_map<TermId, int> kept_;
+
+  // Of the pass.
+  int pass_ = 0;
+  std::vector<TermId> loads_;
+};
+
+}  // namespace
+
+ThreadLayout::ThreadLayout(kir::Builder& builder, const Schedule& schedule, Grid grid, Expr block)
+    : grid(grid),
+      row_axis{schedule.rows.threads, schedule.rows_fastest ? 1 : schedule.inner.threads},
+      inner_axis{schedule.inner.threads, schedule.rows_fastest ? schedule.rows.threads : 1},
+      row_thread(row_axis.Along(builder.thread())),
+      inner_thread(inner_axis.Along(builder.thread())),
+      row_block(block / grid.inner),
+      inner_block(block % grid.inner) {
+  if (grid.inner.is_constant()) return;
+  // The algebra would not know the ranges of these two.
+  row_block = builder.Bind("row_block", row_block, grid.rows);
+  inner_block = builder.Bind("inner_block", inner_block, grid.inner);
+}
+
+void LowerGroup(LoweringContext& context, const Group& group, const Schedule& schedule,
+                Expr block) {
+  GroupLowering(context, group, schedule, block).Run();
+}
+
+}  // namespace cinn_like

@@ -1,0 +1,37 @@
+// Turns a group and its schedule into the instructions of a kernel.
+#pragma once
+
+#include "passes/cuda/rows/all_reduce.h"
+#include "passes/cuda/rows/grid.h"
+#include "passes/kernel/point.h"
+
+namespace cinn_like {
+
+// `block` runs over the schedule's blocks.
+void LowerGroup(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block);
+
+// Where a thread is in a schedule.
+struct ThreadLayout {
+  ThreadLayout(kir::Builder& builder, const Schedule& schedule, Grid grid, Expr block);
+
+  Grid grid;
+  ThreadAxis row_axis;
+  ThreadAxis inner_axis;
+  Expr row_thread;
+  Expr inner_thread;
+  Expr row_block;
+  Expr inner_block;
+};
+
+// A thread's accumulators for one stage across rows: one for each of its columns, in the order in
+// which it visits them.
+struct ColumnSums {
+  int stage;
+  std::vector<Accumulator> accumulators;
+};
+
+// Combines all blocks' column sums in a fixed order, and runs the stages that read them.
+void FinishAcrossRows(LoweringContext& context, const Group& group, const Schedule& schedule,
+                      const ThreadLayout& layout, std::vector<ColumnSums>& sums);
+
+}  // namespace cinn_like

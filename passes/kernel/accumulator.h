@@ -1,0 +1,44 @@
+// The running state of a reduction, and each combiner's arithmetic on it.
+#pragma once
+
+#include "absl/container/inlined_vector.h"
+#include "hlir/op.h"
+#include "passes/kernel/kernel_builder.h"
+
+namespace cinn_like {
+
+// One element on its way into a reduction. It is left out where `mask` fails.
+struct Contribution {
+  kir::Id value;
+  kir::Id mask;
+  // Its place in the row.
+  Expr position;
+};
+
+using State = absl::InlinedVector<kir::Id, 3>;
+
+class Accumulator {
+ public:
+  // Holds no elements yet. `dtype` is that of the values.
+  Accumulator(kir::Builder& builder, Combiner combiner, DType dtype);
+
+  void Add(absl::Span<const Contribution> batch);
+  // Merging a into b gives the same bits as merging b into a, so the threads of a butterfly
+  // exchange all end up with one result.
+  void Merge(const State& other);
+  // Becomes the merger of `parts`, in their order. That is cheaper than merging them one by one.
+  void Assign(absl::Span<const State> parts);
+  kir::Id Result(int field) const;
+
+  // The state with no elements.
+  State Identity() const;
+
+  State state;
+
+ private:
+  kir::Builder* builder_;
+  Combiner combiner_;
+  DType dtype_;
+};
+
+}  // namespace cinn_like

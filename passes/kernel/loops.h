@@ -1,0 +1,25 @@
+// Loops that carry the states of reductions.
+#pragma once
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "passes/kernel/accumulator.h"
+
+namespace cinn_like {
+
+using Carried = std::vector<kir::Id*>;
+void AddStates(Accumulator& accumulator, Carried& carried);
+
+// A loop by steps of one. It is left out if it provably has no trips, and is only its body if one.
+void Repeat(kir::Builder& builder, absl::string_view name, Expr first, Expr limit,
+            const Carried& carried, absl::FunctionRef<void(Expr)> body);
+
+// The same for a body that folds into the accumulators, and has at most `most` trips. If those may
+// be many, each block of them starts afresh, so that no sum grows by very many small steps.
+// `others` are only carried.
+void Fold(kir::Builder& builder, absl::string_view name, Expr first, Expr limit, Expr most,
+          const std::vector<Accumulator*>& accumulators, absl::FunctionRef<void(Expr)> body,
+          const Carried& others = {});
+
+}  // namespace cinn_like

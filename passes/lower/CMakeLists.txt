@@ -1,1 +1,0 @@
-cinn_like_library(passes_lower passes_fusion absl::function_ref)

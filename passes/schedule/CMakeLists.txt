@@ -1,1 +1,0 @@
-cinn_like_library(passes_schedule passes_group)

@@ -1,0 +1,305 @@
+#include "runtime/program/program_check.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "hlir/target.h"
+#include "runtime/driver.h"
+#include "runtime/executor/layout.h"
+#include "runtime/program/program.h"
+#include "runtime/program/sizes.h"
+
+namespace cinn_like {
+namespace {
+
+using proto::Argument;
+
+// The most that CUDA takes, in pointers.
+constexpr int kMaxArguments = 32764 / 8;
+
+// Applies `check` to each of `items`, and says which one fails.
+template <typename Items, typename Check>
+absl::Status CheckEach(absl::string_view what, const Items& items, const Check& check) {
+  for (int i = 0; i < items.size(); ++i) {
+    if (const absl::Status checked = check(items[i], i); !checked.ok()) {
+      return Within(absl::StrCat(what, " ", i), checked);
+    }
+  }
+  return absl::OkStatus();
+}
+
+class Validator {
+ public:
+  explicit Validator(const Program& program)
+      : code_(program.code),
+        constants_(static_cast<int>(program.constants.size())),
+        written_(code_.outputs_size()) {}
+
+  absl::Status Run() {
+    ASSIGN_OR_RETURN(const Target target, ParseTarget(code_.target()));
+    RETURN_IF_ERROR(CheckDimensions());
+    const auto check = [this](const auto& item, int index) { return Check(item, index); };
+    RETURN_IF_ERROR(CheckEach("formula", code_.formulas(), check));
+    RETURN_IF_ERROR(CheckTensors());
+    for (const proto::SizeCheck& size_check : code_.size_checks())
+      RETURN_IF_ERROR(CheckSizes({&size_check.slack()}));
+    RETURN_IF_ERROR(CheckEach("slice", code_.arena(), check));
+    RETURN_IF_ERROR(CheckSizes({&code_.counter_bytes()}));
+    for (const proto::Kernel& kernel : code_.kernels()) {
+      if ((!target.cpu && kernel.ptx().empty()) || kernel.cubin().empty()) {
+        return BadInput("kernel '", kernel.name(), "' has not been compiled");
+      }
+    }
+    RETURN_IF_ERROR(CheckEach("step", code_.steps(), check));
+    if (code_.has_report() && code_.report().launches_size() != code_.steps_size()) {
+      return BadInput("the report has ", code_.report().launches_size(),
+                      " launches, but the program has ", code_.steps_size());
+    }
+    return CheckOutputsAreWritten();
+  }
+
+ private:
+  absl::Status CheckSizes(absl::Span<const proto::Size* const> sizes) const {
+    for (const proto::Size* size : sizes) {
+      RETURN_IF_ERROR(CheckRange("a formula's number", size->formula(), 0, code_.formulas_size()));
+    }
+    return absl::OkStatus();
+  }
+  absl::Status CheckList(const google::protobuf::RepeatedPtrField<proto::Size>& sizes) const {
+    for (const proto::Size& size : sizes) RETURN_IF_ERROR(CheckSizes({&size}));
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckDimensions() const {
+    absl::flat_hash_set<absl::string_view> names;
+    for (const proto::Dimension& dimension : code_.dimensions()) {
+      const std::string& name = dimension.name();
+      if (!names.insert(name).second) return BadInput("two dimensions are named '", name, "'");
+      if (dimension.divisor() < 1 || dimension.typical() % dimension.divisor() != 0 ||
+          dimension.typical() < dimension.min() || dimension.typical() > dimension.max()) {
+        return BadInput("the typical size of dimension '", name, "' is not within its limits");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckTensors() const {
+    absl::flat_hash_set<absl::string_view> names;
+    for (const proto::TensorSpec& input : code_.inputs()) {
+      if (!names.insert(input.name()).second)
+        return BadInput("two inputs are named '", input.name(), "'");
+    }
+    for (const auto* specs : {&code_.inputs(), &code_.outputs()}) {
+      for (const proto::TensorSpec& spec : *specs) {
+        if (!ParseDType(spec.dtype())) {
+          return BadInput("'", spec.name(), "' has the unknown type '", spec.dtype(), "'");
+        }
+        RETURN_IF_ERROR(CheckRange("a rank", spec.shape_size(), 0, kMaxRank));
+        RETURN_IF_ERROR(CheckList(spec.shape()));
+        RETURN_IF_ERROR(CheckRange("in_place_of", spec.in_place_of(), 0, code_.inputs_size()));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Check(const proto::Formula& formula, int index) const {
+    RETURN_IF_ERROR(CheckRange("the operation", formula.op(), 0, proto::Formula::Op_MAX));
+    RETURN_IF_ERROR(CheckRange("an operand", formula.a().formula(), 0, index));
+    RETURN_IF_ERROR(CheckRange("an operand", formula.b().formula(), 0, index));
+    if (formula.op() != proto::Formula::DIMENSION) return absl::OkStatus();
+    return CheckRange("the dimension", formula.dimension(), 0, code_.dimensions_size() - 1);
+  }
+
+  absl::Status Check(const proto::Slice& slice, int index) const {
+    for (const int earlier : slice.after()) {
+      RETURN_IF_ERROR(CheckRange("a slice before it", earlier, 0, index - 1));
+    }
+    return CheckSizes({&slice.bytes(), &slice.offset()});
+  }
+
+  absl::Status Check(const proto::Step& step, int /*index*/) {
+    if (step.variants().empty() || !step.variants().rbegin()->conditions().empty()) {
+      return BadInput("it does not end with a variant that always applies");
+    }
+    return CheckEach("variant", step.variants(),
+                     [this](const proto::Launch& launch, int) { return CheckLaunch(launch); });
+  }
+
+  absl::Status CheckLaunch(const proto::Launch& launch) {
+    RETURN_IF_ERROR(CheckRange("the kernel", launch.kernel(), 0, code_.kernels_size() - 1));
+    RETURN_IF_ERROR(CheckRange("the block size", launch.threads(), 1, Target::kMaxThreadsPerBlock));
+    RETURN_IF_ERROR(CheckRange("the cluster size", launch.cluster(), 0, INT32_MAX));
+    RETURN_IF_ERROR(CheckSizes({&launch.blocks(), &launch.shared_bytes()}));
+    RETURN_IF_ERROR(CheckList(launch.conditions()));
+    RETURN_IF_ERROR(CheckRange("the argument count", launch.arguments_size(), 0, kMaxArguments));
+    RETURN_IF_ERROR(
+        CheckEach("argument", launch.arguments(),
+                  [this](const Argument& argument, int) { return CheckArgument(argument); }));
+    return launch.has_library() ? Within("the library call", CheckCall(launch)) : absl::OkStatus();
+  }
+
+  absl::Status CheckArgument(const Argument& argument) {
+    const Argument::Space space = argument.space();
+    RETURN_IF_ERROR(CheckRange("the space", space, 0, Argument::Space_MAX));
+    const int counts[] = {code_.inputs_size(), code_.outputs_size(), constants_,
+                          code_.arena_size()};
+    if (space <= Argument::ARENA) {
+      RETURN_IF_ERROR(CheckRange("the index", argument.index(), 0, counts[space] - 1));
+    }
+    if (argument.written() && (space == Argument::INPUT || space == Argument::CONSTANT)) {
+      return BadInput("it writes to an input or a constant");
+    }
+    if (argument.written() && space == Argument::OUTPUT) written_[argument.index()] = true;
+    RETURN_IF_ERROR(CheckSizes({&argument.offset(), &argument.size(), &argument.value()}));
+    return argument.has_tensor_map() ? CheckMap(argument.tensor_map()) : absl::OkStatus();
+  }
+
+  // The drivers check the hardware's own limits.
+  absl::Status CheckMap(const proto::TensorMap& map) const {
+    RETURN_IF_ERROR(CheckRange("the map's rank", map.extents_size(), 1, 5));
+    RETURN_IF_ERROR(CheckRange("the map's element size", map.element_bytes(), 1, 8));
+    if (map.stride_bytes_size() + 1 != map.extents_size() || map.box_size() != map.extents_size()) {
+      return BadInput("the map's extents, strides and box differ in rank");
+    }
+    RETURN_IF_ERROR(CheckList(map.extents()));
+    RETURN_IF_ERROR(CheckList(map.stride_bytes()));
+    return CheckSizes({&map.offset_bytes()});
+  }
+
+  absl::Status CheckCall(const proto::Launch& launch) const {
+    const proto::MatmulCall& call = launch.library();
+    if (!IsFloat(ParseDType(call.dtype()).value_or(kBool))) {
+      return BadInput("'", call.dtype(), "' is not a float type");
+    }
+    RETURN_IF_ERROR(
+        CheckRange("the activation", call.activation(), 0, proto::MatmulCall::Activation_MAX));
+    if (!call.has_a() || !call.has_b() || !call.has_d() || !call.has_batch()) {
+      return BadInput("it lacks A, B, D or the batch");
+    }
+    for (const proto::Matrix* matrix : {&call.a(), &call.b(), &call.c(), &call.d(), &call.bias()}) {
+      RETURN_IF_ERROR(
+          CheckRange("a matrix's argument", matrix->argument(), 0, launch.arguments_size() - 1));
+      RETURN_IF_ERROR(CheckSizes({&matrix->offset(), &matrix->leading(), &matrix->batch_stride()}));
+    }
+    if (call.c().column_major() || call.d().column_major() || call.bias().column_major()) {
+      return BadInput("only A and B may be column-major");
+    }
+    if (!launch.arguments(call.d().argument()).written()) return BadInput("D is not writable");
+    return CheckSizes({&call.m(), &call.n(), &call.k(), &call.batch()});
+  }
+
+  absl::Status CheckOutputsAreWritten() const {
+    const auto is_zero = [](const proto::Size& size) {
+      return size.formula() == 0 && size.constant() == 0;
+    };
+    for (int i = 0; i < code_.outputs_size(); ++i) {
+      if (written_[i] || std::ranges::any_of(code_.outputs(i).shape(), is_zero)) continue;
+      return BadInput("no launch writes output '", code_.outputs(i).name(), "'");
+    }
+    return absl::OkStatus();
+  }
+
+  const proto::Program& code_;
+  const int constants_;
+  std::vector<bool> written_;
+};
+
+bool IsForCpu(const Program& program) { return absl::StartsWith(program.code.target(), "cpu_"); }
+
+// Of a GPU's program. A later card of its generation may have less.
+int64_t MostSharedBytes(const proto::Program& code) {
+  int64_t most = 0;
+  for (const proto::Step& step : code.steps()) {
+    for (const proto::Launch& launch : step.variants())
+      most = std::max(most, launch.shared_bytes().constant());
+  }
+  return most;
+}
+
+// Higher for code that serves the device better, and 0 for code that it cannot run.
+int Fitness(const Target& code, const Target& device) {
+  if (code.cpu.has_value() != device.cpu.has_value()) return 0;
+  if (code.cpu) {
+    // Each of x86's sets includes the narrower ones.
+    const bool same_family = (code.cpu->isa == Cpu::kNeon) == (device.cpu->isa == Cpu::kNeon);
+    return same_family && code.cpu->lanes <= device.cpu->lanes ? code.cpu->lanes : 0;
+  }
+  // Machine code also runs on later cards of the same generation.
+  return code.arch / 10 == device.arch / 10 && code.arch <= device.arch ? code.arch : 0;
+}
+
+}  // namespace
+
+absl::StatusOr<int> ParseArch(absl::string_view target) {
+  int arch = 0;
+  if (!absl::SimpleAtoi(absl::StripPrefix(target, "sm_"), &arch) || arch < 80 ||
+      target != absl::StrCat("sm_", arch)) {
+    return BadInput("target '", target, "' is not a GPU of sm_80 or later");
+  }
+  return arch;
+}
+
+absl::StatusOr<Target> ParseTarget(absl::string_view target) {
+  if (absl::StartsWith(target, "cpu_")) return TargetNamed(target);
+  ASSIGN_OR_RETURN(const int arch, ParseArch(target));
+  return *NearestTarget(arch);
+}
+
+absl::string_view FeaturesOf(const Cpu& cpu) {
+  constexpr absl::string_view kFeatures[] = {"x86-64", "x86-64-v3 (AVX2, FMA, F16C and BMI2)",
+                                             "x86-64-v4 (AVX-512 F, BW, CD, DQ and VL)",
+                                             "AArch64 with NEON"};
+  return kFeatures[cpu.isa];
+}
+
+absl::Status ValidateProgram(const Program& program) {
+  RETURN_IF_ERROR(Validator(program).Run());
+  if (!program.code.dimensions().empty()) return absl::OkStatus();
+  return LayOut(program.code, program.ConstantBytes(), Sizes(program.code, {})).status();
+}
+
+const Program* FirstForGpu(absl::Span<const Program> programs) {
+  const auto* found = std::ranges::find_if_not(programs, IsForCpu);
+  return found != programs.end() ? found : nullptr;
+}
+
+bool HasCpuCode(absl::Span<const Program> programs) {
+  return std::ranges::any_of(programs, IsForCpu);
+}
+
+absl::StatusOr<size_t> ChooseProgram(absl::Span<const Program> programs, const Driver& driver) {
+  const Target& device = driver.target();
+  std::vector<absl::string_view> targets;
+  size_t best = 0;
+  int best_fitness = 0;
+  std::optional<Cpu> narrowest;
+  std::string lack;
+  for (size_t i = 0; i < programs.size(); ++i) {
+    ASSIGN_OR_RETURN(const Target code,
+                     ParseTarget(targets.emplace_back(programs[i].code.target())));
+    if (code.cpu && (!narrowest || code.cpu->lanes < narrowest->lanes)) narrowest = code.cpu;
+    if (Fitness(code, device) <= best_fitness) continue;
+    if (const int64_t needed = MostSharedBytes(programs[i].code);
+        !device.cpu && needed > device.shared_bytes_per_block) {
+      lack = absl::StrCat(", and has ", device.shared_bytes_per_block,
+                          " bytes of shared memory for a block that needs ", needed);
+      continue;
+    }
+    best = i;
+    best_fitness = Fitness(code, device);
+  }
+  if (best_fitness > 0) return best;
+  if (device.cpu && narrowest) lack = absl::StrCat(", and lacks ", FeaturesOf(*narrowest));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the program is compiled for ", absl::StrJoin(targets, " and "), ", but ",
+                   driver.name(), " is ", device.name(), lack, ": compile it again"));
+}
+
+}  // namespace cinn_like

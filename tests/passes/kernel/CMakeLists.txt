@@ -1,0 +1,1 @@
+cinn_like_test(kernel_ir_test passes_cuda)

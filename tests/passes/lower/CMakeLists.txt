@@ -1,1 +1,0 @@
-cinn_like_test(lower_test passes_codegen)
