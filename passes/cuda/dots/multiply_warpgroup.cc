@@ -10,7 +10,7 @@ namespace {
 using kir::Id;
 using kir::Opcode;
 
-constexpr int kDepth = 16;
+constexpr int kSummedAtOnce = 16;
 
 class Warpgroups final : public Multiplier {
  public:
@@ -20,7 +20,7 @@ class Warpgroups final : public Multiplier {
   void Multiply(absl::Span<const TileProduct> products) override {
     for (const TileProduct& product : products) Pin(product.sums->parts);
     b_.Do(Opcode::kBeginMmas);
-    for (int k = 0; k < products[0].left.tile->summed_extent(); k += kDepth) {
+    for (int k = 0; k < products[0].left.tile->summed_extent(); k += kSummedAtOnce) {
       for (const auto& [sums, left, right] : products) {
         for (int slab = 0; slab < place_.slabs; ++slab) {
           const Expr row = place_.FirstRow(slab) / place_.slab_stride * place_.slab_stride;
@@ -34,15 +34,15 @@ class Warpgroups final : public Multiplier {
 
   void Multiply(Fragments& sums, absl::Span<const Id> left, StagedTile right) override {
     std::vector<Id> fragments;
-    for (size_t i = 0; i < left.size(); i += kDepth / 2)
-      fragments.push_back(b_.Pack(dtype_, left.subspan(i, kDepth / 2)));
+    for (size_t i = 0; i < left.size(); i += kSummedAtOnce / 2)
+      fragments.push_back(b_.Pack(dtype_, left.subspan(i, kSummedAtOnce / 2)));
     Pin(fragments);
     Pin(sums.parts);
     b_.Do(Opcode::kBeginMmas);
-    const int steps = right.tile->summed_extent() / kDepth;
+    const int steps = right.tile->summed_extent() / kSummedAtOnce;
     for (int step = 0; step < steps; ++step) {
       for (int slab = 0; slab < place_.slabs; ++slab)
-        Issue(sums.parts[slab], fragments[slab * steps + step], false, right, step * kDepth);
+        Issue(sums.parts[slab], fragments[slab * steps + step], false, right, step * kSummedAtOnce);
     }
     b_.Do(Opcode::kCommitMmas);
   }
