@@ -7,11 +7,11 @@
 #include <chrono>
 #include <cstring>
 #include <map>
-#include <thread>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "cinn_like/cli/words.h"
+#include "hlir/parallel.h"
 #include "proto/report.pb.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/executor/device_buffers.h"
@@ -120,14 +120,12 @@ absl::StatusOr<double> CopyBandwidth(int threads) {
   double best = 0;
   for (int trial = 0; trial < 4; ++trial) {
     const auto start = std::chrono::steady_clock::now();
-    std::vector<std::jthread> copiers;
-    for (int64_t i = 0; i < threads; ++i) {
-      copiers.emplace_back([&, own = memory.get() + 2 * share * i] {
-        // Pages that were never written would all be read from one.
-        trial == 0 ? std::memset(own, 1, 2 * share) : std::memcpy(own + share, own, share);
-      });
-    }
-    copiers.clear();
+    RETURN_IF_ERROR(ParallelFor(threads, threads, [&](int64_t i, int /*worker*/) {
+      char* const own = memory.get() + 2 * share * i;
+      // Pages that were never written would all be read from one.
+      trial == 0 ? std::memset(own, 1, 2 * share) : std::memcpy(own + share, own, share);
+      return absl::OkStatus();
+    }));
     const std::chrono::duration<double, std::micro> taken =
         std::chrono::steady_clock::now() - start;
     if (trial > 0) best = std::max(best, static_cast<double>(2 * share * threads) / taken.count());

@@ -65,7 +65,7 @@ absl::StatusOr<Tensor> MapEveryElement(ScalarOp op, const std::vector<Strided>& 
   }
   ASSIGN_OR_RETURN(Tensor result, Allocate(dtype, operands[0].shape()));
   const DType type = operands.back().dtype();
-  ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
+  ForEachRange(result.size(), 1, [&](int64_t begin, int64_t end) {
     std::vector<Cursor> cursors;
     for (const Strided& operand : operands) cursors.emplace_back(operand, begin);
     (IsFloat(type) ? MapRange<double> : MapRange<int64_t>)(Info(op), cursors, type, result, begin,
@@ -230,7 +230,7 @@ absl::StatusOr<Strided> Run(const op::Reduce& reduce, const Call& call) {
 
   ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
   const auto reduce_range = IsFloat(rows.dtype()) ? ReduceRange<double> : ReduceRange<int64_t>;
-  ParallelFor(result.size(), length, [&](int64_t begin, int64_t end) {
+  ForEachRange(result.size(), length, [&](int64_t begin, int64_t end) {
     reduce_range(reduce, rows, length, result, begin, end);
   });
   return Strided::RowMajor(std::move(result));

@@ -83,17 +83,17 @@ void CopyElements(const Strided& from, Strided to) {
   const int64_t blocks = (rows.extent + kBlock - 1) / kBlock;
   outer.axes.push_back({blocks, rows.from * kBlock});
   to.axes.push_back({blocks, rows.to * kBlock});
-  ParallelFor(outer.size(), std::min(kBlock, rows.extent) * columns.extent,
-              [&](int64_t begin, int64_t end) {
-                Cursor source(outer, begin);
-                Cursor target(to, begin);
-                for (int64_t i = begin; i < end; ++i) {
-                  const Steps some{std::min(kBlock, rows.extent - i % blocks * kBlock), rows.from,
-                                   rows.to};
-                  copy(from.storage.data() + source.NextOffset() * bytes,
-                       to.storage.data() + target.NextOffset() * bytes, some, columns);
-                }
-              });
+  ForEachRange(outer.size(), std::min(kBlock, rows.extent) * columns.extent,
+               [&](int64_t begin, int64_t end) {
+                 Cursor source(outer, begin);
+                 Cursor target(to, begin);
+                 for (int64_t i = begin; i < end; ++i) {
+                   const Steps some{std::min(kBlock, rows.extent - i % blocks * kBlock), rows.from,
+                                    rows.to};
+                   copy(from.storage.data() + source.NextOffset() * bytes,
+                        to.storage.data() + target.NextOffset() * bytes, some, columns);
+                 }
+               });
 }
 
 void NarrowFloats(const char* from, int64_t count, DType dtype, char* to) {

@@ -23,7 +23,7 @@ void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor
   const int64_t k = a.axes.back().extent;
   const int64_t n = std::exchange(b.axes.back().extent, width);
   b.offset += column * b.axes.back().stride;
-  ParallelFor(result.size() / n, k * width, [&](int64_t begin, int64_t end) {
+  ForEachRange(result.size() / n, k * width, [&](int64_t begin, int64_t end) {
     Cursor left(a, begin * k);
     Cursor right(b, begin / m * k * width);
     std::vector<Sum> panel(k * width);

@@ -70,7 +70,7 @@ absl::StatusOr<Strided> Run(const op::Gather& gather, const Call& call) {
 
   ASSIGN_OR_RETURN(Tensor result, Allocate(data.dtype(), call.shape));
   std::atomic<bool> failed = false;
-  ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
+  ForEachRange(result.size(), 1, [&](int64_t begin, int64_t end) {
     Cursor from(origin, begin);
     Cursor at(indices, begin);
     for (int64_t i = begin; i < end; ++i) {

@@ -198,7 +198,7 @@ class Perturber {
     ASSIGN_OR_RETURN(Tensor changed, Allocate(to, value.storage.shape()));
     const Strided all = Strided::RowMajor(value.storage);
     const double sign = perturbation_.mirrored ? -1 : 1;
-    ParallelFor(changed.size(), 4, [&](int64_t begin, int64_t end) {
+    ForEachRange(changed.size(), 4, [&](int64_t begin, int64_t end) {
       Cursor cursor(all, begin);
       std::array<double, kChunk> buffer;
       for (int64_t first = begin; first < end; first += kChunk) {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <future>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "hlir/cores.h"
+#include "hlir/parallel.h"
 
 namespace cinn_like::reference {
 namespace {
@@ -138,7 +138,7 @@ absl::StatusOr<Tensor> Materialize(const Strided& value, DType dtype) {
     return result;
   }
   const bool narrows = value.dtype() == kF32 && IsNarrowFloat(dtype) && IsWholeStorage(value);
-  ParallelFor(result.size(), 1, [&](int64_t begin, int64_t end) {
+  ForEachRange(result.size(), 1, [&](int64_t begin, int64_t end) {
     if (narrows) {
       NarrowFloats(value.storage.data() + begin * SizeOf(kF32), end - begin, dtype,
                    result.data() + begin * SizeOf(dtype));
@@ -159,18 +159,17 @@ absl::StatusOr<Tensor> Materialize(const Strided& value, DType dtype) {
   return result;
 }
 
-void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body) {
+void ForEachRange(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body) {
   if (count == 0) return;
-  static const int64_t kCores = std::max(std::thread::hardware_concurrency(), 1U);
-  const double work = static_cast<double>(count) * static_cast<double>(cost);
-  const auto threads = static_cast<int64_t>(
-      std::clamp<double>(work / kOperationsPerThread, 1, std::min(count, kCores)));
-  std::vector<std::future<void>> others;
-  for (int64_t i = 1; i < threads; ++i) {
-    others.push_back(std::async(body, count * i / threads, count * (i + 1) / threads));
-  }
-  body(0, count / threads);
-  for (std::future<void>& other : others) other.get();
+  const double worth =
+      static_cast<double>(count) * static_cast<double>(cost) / kOperationsPerThread;
+  if (worth < 2) return body(0, count);
+  const auto threads =
+      static_cast<int>(std::min<double>(worth, std::min<int64_t>(count, UsableCores())));
+  ParallelFor(threads, threads, [&](int64_t i, int /*worker*/) {
+    body(count * i / threads, count * (i + 1) / threads);
+    return absl::OkStatus();
+  }).IgnoreError();
 }
 
 }  // namespace cinn_like::reference

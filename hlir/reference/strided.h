@@ -115,6 +115,6 @@ absl::StatusOr<Tensor> Materialize(const Strided& value, DType dtype);
 
 // Calls body(begin, end) on ranges that cover [0, count), on several threads if the items, at about
 // `cost` operations each, are worth it.
-void ParallelFor(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body);
+void ForEachRange(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body);
 
 }  // namespace cinn_like::reference

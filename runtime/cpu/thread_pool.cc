@@ -13,8 +13,8 @@
 #include <system_error>
 #include <thread>
 
+#include "hlir/cores.h"
 #include "hlir/fork_gate.h"
-#include "runtime/system/cores.h"
 
 namespace cinn_like {
 

@@ -4,10 +4,10 @@
 #include <chrono>
 #include <cstring>
 #include <map>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "hlir/cores.h"
 #include "runtime/sim/decoding/cubin.h"
 #include "runtime/sim/decoding/kernel_decoder.h"
 #include "runtime/sim/decoding/ptx_parser.h"
@@ -90,9 +90,7 @@ absl::StatusOr<LaunchCounters> Simulator::State::Run(const LoadedKernel& kernel,
 }
 
 Simulator::Simulator(Target target, SimulatorOptions options) : state_(std::make_unique<State>()) {
-  if (options.host_threads <= 0) {
-    options.host_threads = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  }
+  if (options.host_threads <= 0) options.host_threads = UsableCores();
   state_->target = target;
   state_->options = options;
 }

@@ -9,7 +9,9 @@ ROOT = Path(__file__).parents[2]
 PASSES = ["graph", "group", "schedule", "fusion", "lower", "codegen", "memory"]
 HLIR_FOR_RUNTIME = [
     f"hlir/{name}.h"
-    for name in "cancellation dtype expr fork_gate source_files status target tensor".split()
+    for name in (
+        "cancellation cores dtype expr fork_gate parallel source_files status target tensor"
+    ).split()
 ]
 
 # By folder, the most specific first: what the paths that it includes may start with.

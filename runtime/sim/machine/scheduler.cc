@@ -19,7 +19,7 @@ int64_t ClustersIn(const KernelLaunch& launch) { return Volume(launch.grid) / la
 // that is not cooperative may count on.
 absl::Status RunInTurn(Grid& grid, std::deque<Cluster>& workers, int64_t count) {
   const int64_t last = ClustersIn(grid.launch) - 1;
-  return grid.tasks.Run(count, static_cast<int>(workers.size()), [&](int worker, int64_t task) {
+  return grid.tasks.Run(count, static_cast<int>(workers.size()), [&](int64_t task, int worker) {
     Cluster& cluster = workers[worker];
     cluster.Start(task * last / std::max<int64_t>(count - 1, 1) * grid.launch.cluster);
     for (int idle = 0; !cluster.done(); idle = cluster.progressed() ? 0 : idle + 1) {
@@ -41,7 +41,7 @@ absl::Status RunTogether(Grid& grid, std::deque<Cluster>& clusters, int host_thr
     if (idle == kMaxIdleRounds) return running.front()->Deadlock();
     // Polls take the turn, so a round of nothing else gains nothing from threads.
     const int workers = idle > 1 ? 1 : std::min(host_threads, static_cast<int>(running.size()));
-    RETURN_IF_ERROR(grid.tasks.Run(std::ssize(running), workers, [&](int /*worker*/, int64_t task) {
+    RETURN_IF_ERROR(grid.tasks.Run(std::ssize(running), workers, [&](int64_t task, int /*worker*/) {
       return running[task]->Run(task);
     }));
     idle = std::ranges::any_of(running, &Cluster::progressed) ? 0 : idle + 1;

@@ -1,38 +1,31 @@
-// Hands numbered tasks to host threads in order, and lets a task wait until it is the oldest.
+// A parallel loop in which a task can wait until it is the oldest.
 #pragma once
 
 #include <condition_variable>
 #include <cstdint>
-#include <functional>
 #include <mutex>
-#include <vector>
+#include <set>
 
-#include "absl/status/status.h"
+#include "hlir/parallel.h"
 
 namespace cinn_like::sim {
 
 class TaskQueue {
  public:
-  using Work = std::function<absl::Status(int worker, int64_t task)>;
-
-  // Runs tasks 0 to `count` - 1 on `workers` threads, of which the caller's is one. No task starts
-  // after a failure, and the result is the failure of the lowest task.
-  absl::Status Run(int64_t count, int workers, const Work& work);
+  // As ParallelFor.
+  absl::Status Run(int64_t count, int workers, ParallelTask work);
 
   // Called by a task; returns when all lower ones have finished.
   void AwaitEarlier(int64_t task);
 
  private:
-  void Serve(int worker, const Work& work);
+  void Finish(int64_t task);
 
   std::mutex mutex_;
-  std::condition_variable finished_;
-  int64_t next_ = 0;
-  // The lowest task that has failed, or else the number of tasks.
-  int64_t end_ = 0;
-  absl::Status failure_;
-  // The task that each worker is running.
-  std::vector<int64_t> running_;
+  std::condition_variable advanced_;
+  // The lowest task that has not finished, and the higher ones that have.
+  int64_t oldest_ = 0;
+  std::set<int64_t> finished_;
 };
 
 }  // namespace cinn_like::sim
