@@ -1,13 +1,14 @@
 #include "cinn_like/api/boundary.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <exception>
 #include <new>
-#include <set>
 
-#include "absl/strings/strip.h"
 #include "hlir/cancellation.h"
 #include "hlir/fork_gate.h"
+#include "runtime/cuda/cuda_driver.h"
 
 namespace cinn_like::boundary {
 namespace {
@@ -72,20 +73,24 @@ absl::Status Require(absl::string_view name, const void* pointer) {
   return pointer != nullptr ? absl::OkStatus() : BadInput("`", name, "` is null");
 }
 
-absl::Status ForEachFlag(
-    const char* const* flags,
-    absl::FunctionRef<absl::Status(absl::string_view, absl::string_view)> take) {
-  std::set<absl::string_view> seen;
-  for (; flags != nullptr && *flags != nullptr; ++flags) {
-    absl::string_view flag = *flags;
-    if (!absl::ConsumePrefix(&flag, "--"))
-      return BadInput("'", flag, "' is not written as --NAME=VALUE");
-    const size_t equals = flag.find('=');
-    const absl::string_view name = flag.substr(0, equals);
-    if (!seen.insert(name).second) return BadInput("--", name, " is given twice");
-    RETURN_IF_ERROR(take(name, equals == flag.npos ? "true" : flag.substr(equals + 1)));
+absl::StatusOr<Invocation> ReadFlags(Command command, const char* const* flags) {
+  std::vector<std::string> words;
+  for (; flags != nullptr && *flags != nullptr; ++flags) words.emplace_back(*flags);
+  return ParseFlags(command, words);
+}
+
+absl::StatusOr<std::unique_ptr<Driver>> OpenGpu(int number) {
+  CudaOptions options = CudaOptions::FromEnvironment();
+  options.device = number;
+  return OpenCudaDriver(options);
+}
+
+bool FallsBackAfter(Device asked, const absl::Status& failure) {
+  if (asked != Device::kAuto || !MeansNoUsableGpu(failure)) return false;
+  if (!absl::IsUnavailable(failure)) {
+    LOG_FIRST_N(WARNING, 1) << "running on the CPU: " << failure.message();
   }
-  return absl::OkStatus();
+  return true;
 }
 
 cinn_like_dtype ToDLPack(DType type) {

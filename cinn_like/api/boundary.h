@@ -1,13 +1,16 @@
-// What crosses between the C API and the code behind it: errors, flags and tensors.
+// What crosses between the C API and the code behind it: errors, flags, devices and tensors.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "cinn_like/options/flags.h"
 #include "hlir/dtype.h"
 #include "hlir/status.h"
 #include "include/cinn_like/cinn_like.h"
+#include "runtime/driver.h"
 #include "runtime/tensors/tensor_view.h"
 
 namespace cinn_like::boundary {
@@ -19,10 +22,14 @@ cinn_like_status Guard(absl::FunctionRef<absl::Status()> work) noexcept;
 // Fails, naming the parameter, if `pointer` is null.
 absl::Status Require(absl::string_view name, const void* pointer);
 
-// Calls `take` with each flag's name and value. A flag without a value has the value "true".
-absl::Status ForEachFlag(
-    const char* const* flags,
-    absl::FunctionRef<absl::Status(absl::string_view, absl::string_view)> take);
+// `flags` is null, or a list that ends with null.
+absl::StatusOr<Invocation> ReadFlags(Command command, const char* const* flags);
+
+absl::StatusOr<std::unique_ptr<Driver>> OpenGpu(int number);
+
+// Whether the CPU is to stand in after that failure of OpenGpu. Where there is a GPU, the user is
+// warned once that it goes unused.
+bool FallsBackAfter(Device asked, const absl::Status& failure);
 
 cinn_like_dtype ToDLPack(DType type);
 

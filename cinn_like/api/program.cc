@@ -6,27 +6,26 @@
 #include <utility>
 
 #include "cinn_like/api/boundary.h"
-#include "cinn_like/api/device.h"
 #include "cinn_like/compile_model.h"
 #include "hlir/source_files.h"
 #include "runtime/program/program_file.h"
 #include "runtime/program/sizes.h"
 
-using cinn_like::boundary::Device;
+using cinn_like::Device;
 using cinn_like::boundary::Guard;
 using cinn_like::boundary::Require;
 
 namespace {
 
 // Sets the target to the device's. Returns the device if it is a GPU, for --tune to time on.
-absl::StatusOr<std::unique_ptr<cinn_like::Driver>> AimAt(Device device,
-                                                         cinn_like::Settings& settings) {
+absl::StatusOr<std::unique_ptr<cinn_like::Driver>> AimAt(cinn_like::Invocation& settings) {
   if (!settings.targets.empty()) return cinn_like::BadInput("give --device or --target, not both");
-  if (device.kind == Device::kSimulator) return nullptr;
-  if (device.kind != Device::kCpu) {
-    absl::StatusOr<std::unique_ptr<cinn_like::Driver>> gpu = device.OpenGpu();
+  if (settings.device == Device::kSimulator) return nullptr;
+  if (settings.device != Device::kCpu) {
+    absl::StatusOr<std::unique_ptr<cinn_like::Driver>> gpu =
+        cinn_like::boundary::OpenGpu(settings.gpu);
     if (gpu.ok()) settings.targets = {(*gpu)->target()};
-    if (!device.FallsBackAfter(gpu.status())) return gpu;
+    if (!cinn_like::boundary::FallsBackAfter(settings.device, gpu.status())) return gpu;
   }
   settings.targets = {cinn_like::HostCpu()};
   return nullptr;
@@ -35,17 +34,11 @@ absl::StatusOr<std::unique_ptr<cinn_like::Driver>> AimAt(Device device,
 absl::StatusOr<std::vector<cinn_like::Program>> CompileModel(const std::string& path,
                                                              std::optional<absl::string_view> bytes,
                                                              const char* const* flags) {
-  cinn_like::Settings settings;
-  std::optional<Device> device;
-  const auto take = [&](absl::string_view name, absl::string_view value) -> absl::Status {
-    if (name != "device") return settings.Set(name, value);
-    ASSIGN_OR_RETURN(device, Device::Parse(value));
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(cinn_like::boundary::ForEachFlag(flags, take));
+  ASSIGN_OR_RETURN(cinn_like::Invocation settings,
+                   cinn_like::boundary::ReadFlags(cinn_like::Command::kApiCompile, flags));
   std::unique_ptr<cinn_like::Driver> gpu;
-  if (device) {
-    ASSIGN_OR_RETURN(gpu, AimAt(*device, settings));
+  if (settings.opens_device) {
+    ASSIGN_OR_RETURN(gpu, AimAt(settings));
   }
   const cinn_like::SourceFiles sources;
   ASSIGN_OR_RETURN(cinn_like::NamedTensors inputs, ReadInputs(path, settings));

@@ -6,9 +6,7 @@
 #include <vector>
 
 #include "cinn_like/api/boundary.h"
-#include "cinn_like/api/device.h"
 #include "cinn_like/api/program.h"
-#include "cinn_like/options/settings.h"
 #include "hlir/fork_gate.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/executor/executor.h"
@@ -18,40 +16,18 @@
 namespace cinn_like {
 namespace {
 
-using boundary::Device;
-
 class Session {
  public:
   absl::Status Open(const cinn_like_program& program, const char* const* flags) {
-    Settings settings;
-    int threads = 0;
-    bool traps = false;
-    const auto take = [&](absl::string_view name, absl::string_view value) -> absl::Status {
-      if (name == "device") {
-        ASSIGN_OR_RETURN(device_, Device::Parse(value));
-        return absl::OkStatus();
-      }
-      if (name == "dims" || name == "reserved_sms") return settings.Set(name, value);
-      if (name == "on_fault") {
-        traps = value == "trap";
-        if (traps || value == "report") return absl::OkStatus();
-        return BadInput("--on_fault=", value, ": choose one of report, trap");
-      }
-      if (name != "threads") {
-        return BadInput("--", name,
-                        " is not a flag of a session, which takes --device, --dims, "
-                        "--on_fault, --reserved_sms and --threads");
-      }
-      ASSIGN_OR_RETURN(threads, ParseThreads(value));
-      return absl::OkStatus();
-    };
-    RETURN_IF_ERROR(boundary::ForEachFlag(flags, take));
+    ASSIGN_OR_RETURN(const Invocation settings, boundary::ReadFlags(Command::kApiSession, flags));
+    device_ = settings.device;
+    gpu_ = settings.gpu;
     if (!settings.open_dims.empty()) return BadInput("--dims: a session takes sizes, not ranges");
-    RETURN_IF_ERROR(OpenDriver(program, threads));
+    RETURN_IF_ERROR(OpenDriver(program, settings.threads));
     ASSIGN_OR_RETURN(const size_t chosen, ChooseProgram(program.programs, *driver_));
     ASSIGN_OR_RETURN(executor_, Executor::Create(program.programs[chosen], driver_.get(),
                                                  settings.dims, settings.reserved_sms));
-    if (traps && device_.kind == Device::kCuda) executor_->TrapOnFaults();
+    if (settings.traps_on_fault && device_ == Device::kCuda) executor_->TrapOnFaults();
     for (const auto& input : program.inputs) inputs_.names.emplace_back(input.exposed.name);
     for (const auto& output : program.outputs) outputs_.names.emplace_back(output.exposed.name);
     return absl::OkStatus();
@@ -86,7 +62,7 @@ class Session {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/true, inputs_));
     RETURN_IF_ERROR(View(outputs, output_count, /*has_data=*/true, outputs_));
-    if (workspace) workspace->on_host = device_.kind != Device::kCuda;
+    if (workspace) workspace->on_host = device_ != Device::kCuda;
     return executor_->RunOn(inputs_.views, outputs_.views, stream, workspace);
   }
 
@@ -116,23 +92,23 @@ class Session {
 
   absl::Status OpenDriver(const cinn_like_program& program, int threads) {
     const Program* const for_gpu = FirstForGpu(program.programs);
-    if (device_.kind == Device::kSimulator) {
+    if (device_ == Device::kSimulator) {
       ASSIGN_OR_RETURN(const Target target,
                        for_gpu != nullptr ? ParseTarget(for_gpu->code.target()) : H100());
       driver_ = std::make_unique<Simulator>(target);
       return absl::OkStatus();
     }
-    if (device_.kind == Device::kCuda || (device_.kind == Device::kAuto && for_gpu != nullptr)) {
-      absl::StatusOr<std::unique_ptr<Driver>> gpu = device_.OpenGpu();
-      if (device_.kind == Device::kCuda || !HasCpuCode(program.programs) ||
+    if (device_ == Device::kCuda || (device_ == Device::kAuto && for_gpu != nullptr)) {
+      absl::StatusOr<std::unique_ptr<Driver>> gpu = boundary::OpenGpu(gpu_);
+      if (device_ == Device::kCuda || !HasCpuCode(program.programs) ||
           (gpu.ok() ? ChooseProgram(program.programs, **gpu).ok()
-                    : !device_.FallsBackAfter(gpu.status()))) {
-        device_.kind = Device::kCuda;
+                    : !boundary::FallsBackAfter(device_, gpu.status()))) {
+        device_ = Device::kCuda;
         ASSIGN_OR_RETURN(driver_, std::move(gpu));
         return absl::OkStatus();
       }
     }
-    device_.kind = Device::kCpu;
+    device_ = Device::kCpu;
     ASSIGN_OR_RETURN(driver_, OpenCpuDriver(threads));
     return absl::OkStatus();
   }
@@ -141,11 +117,11 @@ class Session {
     if (device.device_type == CINN_LIKE_CPU) return absl::OkStatus();
     if (device.device_type != CINN_LIKE_CUDA)
       return BadInput("its device type, ", device.device_type, ", is neither CPU nor CUDA");
-    if (device_.kind == Device::kCuda && device.device_id == device_.gpu) return absl::OkStatus();
+    if (device_ == Device::kCuda && device.device_id == gpu_) return absl::OkStatus();
     return BadInput("it is on GPU ", device.device_id, ", but the session is on ",
-                    device_.kind == Device::kCuda  ? absl::StrCat("GPU ", device_.gpu)
-                    : device_.kind == Device::kCpu ? "the CPU"
-                                                   : "the simulator");
+                    device_ == Device::kCuda  ? absl::StrCat("GPU ", gpu_)
+                    : device_ == Device::kCpu ? "the CPU"
+                                              : "the simulator");
   }
 
   absl::Status View(const cinn_like_tensor* tensors, int count, bool has_data, Side& side) const {
@@ -163,7 +139,8 @@ class Session {
 
   std::mutex mutex_;
   // Not kAuto once the session is open.
-  Device device_;
+  Device device_ = Device::kAuto;
+  int gpu_ = 0;
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Executor> executor_;
   Side inputs_ = {"input"};

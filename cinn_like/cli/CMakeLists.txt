@@ -22,7 +22,7 @@ add_executable(cinn_like_cli ${sources})
 set_target_properties(cinn_like_cli PROPERTIES OUTPUT_NAME cinn_like)
 target_compile_definitions(cinn_like_cli PRIVATE CINN_LIKE_VERSION="${PROJECT_VERSION}")
 # Of CUDA's headers it takes only NVTX, which loads a profiler's library if there is one.
-target_link_libraries(cinn_like_cli PRIVATE cinn_like cuda_headers gflags ${CMAKE_DL_LIBS})
+target_link_libraries(cinn_like_cli PRIVATE cinn_like cuda_headers ${CMAKE_DL_LIBS})
 
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(cinn_like_cli PROPERTIES INSTALL_RPATH $ORIGIN/${libraries})

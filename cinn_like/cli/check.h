@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cinn_like/cli/expected_outputs.h"
-#include "cinn_like/cli/flags.h"
+#include "cinn_like/options/flags.h"
 #include "hlir/graph.h"
 #include "runtime/executor/executor.h"
 #include "runtime/sim/simulator.h"

@@ -1,7 +1,7 @@
 // What the commands do.
 #pragma once
 
-#include "cinn_like/cli/flags.h"
+#include "cinn_like/options/flags.h"
 
 namespace cinn_like::cli {
 

@@ -1,7 +1,7 @@
 // Checks the files that a command will write, before it does any work.
 #pragma once
 
-#include "cinn_like/cli/flags.h"
+#include "cinn_like/options/flags.h"
 
 namespace cinn_like::cli {
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/types/span.h"
-#include "cinn_like/cli/flags.h"
 #include "cinn_like/cli/progress.h"
+#include "cinn_like/options/flags.h"
 #include "runtime/driver.h"
 
 namespace cinn_like {

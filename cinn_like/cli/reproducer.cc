@@ -19,26 +19,23 @@ namespace {
 constexpr int64_t kMostElementsInText = 1 << 16;
 
 // The flags that a trial is compiled with.
-std::vector<std::pair<std::string, std::string>> ReproducingFlags(const Invocation& given,
-                                                                  const Trial& trial) {
-  std::vector<std::pair<std::string, std::string>> flags = {
-      {"target", given.targets.front().name()}};
-  if (given.numerics == Numerics::kStrict) flags.emplace_back("numerics", "strict");
-  if (given.reserved_sms > 0) flags.emplace_back("reserved_sms", absl::StrCat(given.reserved_sms));
-  if (!given.libraries) flags.emplace_back("libraries", "false");
+std::vector<std::string> ReproducingFlags(const Invocation& given, const Trial& trial) {
+  std::vector<std::string> flags = {absl::StrCat("--target=", given.targets.front().name())};
+  if (given.numerics == Numerics::kStrict) flags.emplace_back("--numerics=strict");
+  if (given.reserved_sms > 0) flags.push_back(absl::StrCat("--reserved_sms=", given.reserved_sms));
+  if (!given.libraries) flags.emplace_back("--libraries=false");
   if (!given.controls.disabled.empty())
-    flags.emplace_back("disable", absl::StrJoin(given.controls.disabled, ","));
-  if (!trial.schedule.empty()) flags.emplace_back("schedule", trial.schedule);
+    flags.push_back("--disable=" + absl::StrJoin(given.controls.disabled, ","));
+  if (!trial.schedule.empty()) flags.push_back("--schedule=" + trial.schedule);
   return flags;
 }
 
 // As `run --check` would find.
 absl::StatusOr<bool> ShowsFault(const CheckedRun& run, const Trial& trial, bool is_nan) {
   const Excerpt& excerpt = trial.excerpt;
-  Settings settings{.cache_dir = run.flags.cache_dir};
-  for (const auto& [flag, value] : ReproducingFlags(run.flags, trial)) {
-    if (flag != "target") RETURN_IF_ERROR(settings.Set(flag, value));
-  }
+  ASSIGN_OR_RETURN(Invocation settings,
+                   ParseFlags(Command::kRun, ReproducingFlags(run.flags, trial)));
+  settings.cache_dir = run.flags.cache_dir;
   ASSIGN_OR_RETURN(const Program program,
                    Compile(excerpt.graph, OptionsFor(settings, run.flags.targets.front())));
   ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor,
@@ -100,8 +97,8 @@ absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> tria
   std::string command = absl::StrCat("cinn_like run ", ShellWord(graph_file), " ",
                                      ShellWord("--inputs=" + inputs_file),
                                      " --check --device=", DeviceFlag(run.driver));
-  for (const auto& [flag, value] : ReproducingFlags(run.flags, trial))
-    absl::StrAppend(&command, " ", ShellWord(absl::StrCat("--", flag, "=", value)));
+  for (const std::string& flag : ReproducingFlags(run.flags, trial))
+    absl::StrAppend(&command, " ", ShellWord(flag));
 
   RETURN_IF_ERROR(MakeFolder(folder));
   RETURN_IF_ERROR(WriteFileAtomically(graph_file, contents));

@@ -1,4 +1,4 @@
-// How a model file becomes programs, in the words that the command line and the C API share.
+// How a model file becomes programs. The flags that set these are in flags.cc.
 #pragma once
 
 #include <cstdint>
@@ -22,8 +22,10 @@ struct OpenDimension {
 };
 
 struct Settings {
-  // Takes a flag of docs/command_line.md, by its name without the dashes.
-  absl::Status Set(absl::string_view flag, absl::string_view value);
+  // These take the values of --dims, --target and --in_place.
+  absl::Status AddDims(absl::string_view text);
+  absl::Status AddTargets(absl::string_view text);
+  absl::Status AddInPlace(absl::string_view text);
 
   std::map<std::string, int64_t> dims;
   std::map<std::string, OpenDimension> open_dims;
@@ -46,14 +48,5 @@ struct Settings {
   std::map<std::string, std::string> in_place;
   Controls controls;
 };
-
-// The value of --threads, which belongs to a run and not to a compilation.
-absl::StatusOr<int> ParseThreads(absl::string_view value);
-
-// The flags of the command line that Settings::Set takes.
-inline constexpr absl::string_view kSettingFlags[] = {
-    "target", "dims",      "numerics", "precision",   "tf32", "libraries",
-    "tune",   "cache_dir", "inputs",   "as_inputs",   "keep", "disable",
-    "fusion", "schedule",  "dump_ir",  "reserved_sms"};
 
 }  // namespace cinn_like

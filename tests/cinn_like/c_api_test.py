@@ -173,6 +173,8 @@ def test_a_tensors_offset_counts_and_its_device_is_checked(api, session):
         (["--tf32", "--tf32=false"], "given twice"),
         (["--threads=2"], "--threads is not a flag"),
         (["--device=cpu", "--target=cpu"], "--device or --target, not both"),
+        (["--device=reference"], "choose one of auto, cuda, cuda:N, cpu, sim$"),
+        (["--help"], "--help is not a flag of cinn_like_compile$"),
         (["--libraries=maybe"], "true, false"),
         (["--dims=rows=2"], "lookup.pbtxt.*'rows'"),
     ],

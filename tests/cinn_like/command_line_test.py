@@ -174,6 +174,10 @@ def test_run_writes_each_output_under_its_name(shell, device):
     assert outputs["y"].dtype == np.float32
 
 
+def test_the_last_of_two_values_counts(shell):
+    assert "sm_86" in shell("compile scale.pbtxt --target=sm_80 --target=sm_86")
+
+
 def test_flags_may_come_first_and_have_dashes_and_spaces(shell):
     line = "--dims rows=5 --nolibraries run --cache-dir= --device sim scale.pbtxt"
     assert shell.outputs(line)["y"].shape == (5, 4)
@@ -459,9 +463,13 @@ def test_the_report_can_go_to_a_pipe(shell):
         ("run scale.pbtxt in.npz", "takes one model, but got 2"),
         ("run scale.pbtxt --chek", "--chek is not a flag.*check"),
         ("run scale.pbtxt --helpfull", "--helpfull is not a flag"),
-        ("run scale.pbtxt --output=out.npz", "--output is a flag of `compile`"),
-        ("compile scale.pbtxt --check", "--check is a flag of `run`"),
-        ("run scale.pbtxt --check=maybe", "'maybe'.*'check'"),
+        ("run scale.pbtxt --output=out.npz", "not a flag of `run`, but of `compile`"),
+        ("compile scale.pbtxt --check", "not a flag of `compile`, but of `run`"),
+        ("run scale.pbtxt --check=maybe", "--check=maybe: choose one of true, false"),
+        ("run scale.pbtxt --nocheck=true", "--nocheck is not a flag.*'check'"),
+        ("run scale.pbtxt --nodims", "--nodims is not a flag.*'dims'"),
+        ("run scale.pbtxt --on_fault=trap", "not a flag of `run`, but of a session"),
+        ("run -- --check", "'--check' lacks the extension"),
         ("run scale.pbtxt --dims", "--dims.*missing its argument"),
         ("run scale.pbtxt --dims=rows", "'rows' is not NAME=SIZE"),
         ("run scale.pbtxt --dims=rows=-1", "'rows=-1' is not NAME=SIZE"),
@@ -479,14 +487,14 @@ def test_the_report_can_go_to_a_pipe(shell):
         ("compile scale.pbtxt --target=sm_80,sm_90 --report=r.json", "several targets"),
         ("run scale.pbtxt --target=sm_80,sm_90", "several targets"),
         ("run scale.pbtxt --numerics=fast", "default, strict"),
-        ("run scale.pbtxt --device=gpu", "auto, cuda, cpu, sim, reference"),
+        ("run scale.pbtxt --device=gpu", "auto, cuda, cuda:N, cpu, sim, reference"),
         ("run scale.pbtxt --device=cuda", "NVIDIA|CUDA"),
         ("run scale.pbtxt --device=reference --dump_dir=dump", "no kernels"),
         ("run scale.pbtxt --device=reference --check", "with itself"),
         ("compile scale.pbtxt --target=sm_75", "'sm_75' is too old"),
         ("compile scale.pbtxt --target=h100", "'h100' is unknown.*sm_90"),
         ("run scale.pbtxt --sample_blocks=2", "needs --device=sim"),
-        ("run scale.pbtxt --device=sim --sample_blocks=-1", "negative"),
+        ("run scale.pbtxt --device=sim --sample_blocks=-1", "whole number of 0 or more"),
         ("run scale.pbtxt --device=sim --sample_blocks=2 --outputs=out.npz", "incomplete"),
         ("run two_launches.pbtxt --device=sim --sample_blocks=2 --check", "one launch"),
     ],

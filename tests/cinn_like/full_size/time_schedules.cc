@@ -17,10 +17,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "cinn_like/compile_model.h"
 #include "cinn_like/generate/assemble.h"
+#include "cinn_like/options/flags.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor/executor.h"
 #include "runtime/jit/jit.h"
@@ -167,12 +166,8 @@ absl::Status Main(absl::Span<char* const> words) {
   size_t most = 0;
   if (words.size() < 3 || !absl::SimpleAtoi(words[1], &most))
     return BadInput("usage: time_schedules LOCK_FILE MOST_SCHEDULES MODEL [--FLAG=VALUE...]");
-  Settings settings;
-  for (const char* word : words.subspan(3)) {
-    const std::pair<std::string, std::string> flag =
-        absl::StrSplit(absl::StripPrefix(word, "--"), absl::MaxSplits('=', 1));
-    RETURN_IF_ERROR(settings.Set(flag.first, flag.second));
-  }
+  const std::vector<std::string> flags(words.begin() + 3, words.end());
+  ASSIGN_OR_RETURN(const Invocation settings, ParseFlags(Command::kApiCompile, flags));
   ASSIGN_OR_RETURN(NamedTensors inputs, ReadInputs(words[2], settings));
   ASSIGN_OR_RETURN(const Graph read, ReadGraphToCompile(words[2], settings, inputs));
   RETURN_IF_ERROR(RequireSizes(read));

@@ -17,7 +17,7 @@ Graph Model(const std::string& limits) {
 
 absl::StatusOr<Graph> Narrowed(const std::string& dims) {
   Settings settings;
-  RETURN_IF_ERROR(settings.Set("dims", dims));
+  RETURN_IF_ERROR(settings.AddDims(dims));
   return NarrowDimensions(Model("min: 4 max: 100 hint: 16"), settings.open_dims);
 }
 
