@@ -1,19 +1,11 @@
-"""The example workloads and layers, inputs for them, and what the benchmarks share."""
+"""The example workloads and layers, inputs for them, and where the binary is."""
 
-import argparse
-import importlib.util
-import json
 import math
 import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
 import zlib
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +13,6 @@ from numpy.typing import NDArray
 ROOT = Path(__file__).resolve().parents[2]
 BUNDLED = ROOT / "bin/cinn_like"
 
-Item = TypeVar("Item")
 Dims = dict[str, int]
 Arrays = dict[str, NDArray[Any]]
 
@@ -111,10 +102,6 @@ BOUNDS: dict[str, tuple[float, float | str]] = {
 PERIOD = 1_000_003
 
 
-class CommandFailed(Exception):
-    pass
-
-
 def model_path(name: str) -> Path:
     return ROOT / f"examples/{'workloads' if name in SMALL_DIMS else 'layers'}/{name}.pbtxt"
 
@@ -174,104 +161,11 @@ def save_inputs(inputs: Arrays, path: Path) -> str:
     return f"--inputs={path}"
 
 
-def invoke(
-    binary: Path, command: str, model: str | Path, *flags: str
-) -> tuple[dict[str, Any], str]:
-    """Runs a command on a workload or a file, and returns its report and what it printed."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")
-        path = model if isinstance(model, Path) else model_path(model)
-        words = [str(binary), command, str(path), f"--report={report}", *flags]
-        done = subprocess.run(words, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise CommandFailed(done.stderr.strip() or f"exit status {done.returncode}")
-        return json.loads(report.read_text()), done.stdout
-
-
-def write_json(path: Path, value: object) -> None:
-    """Replaces the file at once, so that a kill leaves the old one whole."""
-    draft = path.with_name(f".{path.name}.tmp")
-    draft.write_text(json.dumps(value, indent=1) + "\n")
-    draft.replace(path)
-
-
-ANNOUNCED: set[str] = set()
-
-
-def announce_failures(failures: Iterable[str]) -> None:
-    """Prints each once, as soon as it is known: gpu_check may end a benchmark at any moment."""
-    for failure in failures:
-        if failure not in ANNOUNCED:
-            ANNOUNCED.add(failure)
-            print(f"[ FAILED ] {failure}\n", end="", flush=True)
-
-
-def cuda_variables() -> dict[str, str]:
-    """Where a bundle's programs find NVRTC and cuBLASLt, unless the environment says.
-
-    That is in the toolkit of the nvcc on PATH, else in PyTorch's wheels.
-    """
-    roots = []
-    if nvcc := shutil.which("nvcc"):
-        roots.append(Path(nvcc).resolve().parent.parent)
-    if wheels := importlib.util.find_spec("nvidia"):
-        for folder in wheels.submodule_search_locations or []:
-            roots += sorted(Path(folder).iterdir())
-    nvrtcs, blases = (
-        [library for root in roots for library in root.glob(f"lib*/lib{name}.so.1[23]")]
-        for name in ("nvrtc", "cublasLt")
-    )
-    folders = dict.fromkeys(str(library.parent) for library in nvrtcs + blases)
-    found = {
-        "CINN_LIKE_NVRTC": str(next(iter(nvrtcs), "")),
-        "CINN_LIKE_CUDA_PATH": ":".join(folders),
-    }
-    return {name: os.environ.get(name) or value for name, value in found.items()}
+def input_flags(name: str, dims: Dims | None, path: Path) -> list[str]:
+    """Saves a workload's inputs and returns the flag for them, unless random ones will do."""
+    return [save_inputs(make_inputs(name, dims), path)] if name in NEED_INPUT_FILES else []
 
 
 def default_binary() -> Path:
     built = Path(os.environ.get("BUILD_DIR", ROOT / "build"), "bin/cinn_like")
     return Path(os.environ.get("CINN_LIKE", BUNDLED if BUNDLED.is_file() else built))
-
-
-def use_package_of(binary: Path, library: str | None = None) -> None:
-    """Makes `import cinn_like` give this tree's package, on the library that goes with `binary`."""
-    package = str(ROOT / ("python" if binary == BUNDLED else "cinn_like/python"))
-    # A bundle's package has a library of its own.
-    if binary != BUNDLED:
-        os.environ["CINN_LIKE_LIBRARY"] = library or str(binary.parents[1] / "lib/libcinn_like.so")
-    if package not in sys.path:
-        sys.path.insert(0, package)
-
-
-def parse_arguments(parser: argparse.ArgumentParser, known: Iterable[str]) -> argparse.Namespace:
-    """Adds the workloads' names and the binary to the script's own arguments."""
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD")
-    parser.add_argument(
-        "--binary", type=Path, default=default_binary(), help="default: %(default)s"
-    )
-    args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in known]:
-        parser.error(f"no workload '{unknown[0]}'; choose from {', '.join(known)}")
-    if not args.binary.is_file():
-        parser.error(f"{args.binary} is not built")
-    args.binary = args.binary.resolve()
-    if args.binary == BUNDLED:
-        os.environ.update(cuda_variables())
-    return args
-
-
-def sample(items: Sequence[Item], count: int) -> list[Item]:
-    """So many of them, evenly spaced from the first. 0 gives all."""
-    if not 0 < count < len(items):
-        return list(items)
-    return [items[i * len(items) // count] for i in range(count)]
-
-
-def print_row(cells: Iterable[object]) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_heading(columns: Sequence[str]) -> None:
-    print_row(columns)
-    print("|" + "---|" * len(columns), flush=True)

@@ -6,56 +6,29 @@ misses a target. Run it on an idle machine.
 """
 
 import argparse
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import catalog
+from harness import cases, command, tables
 
 COLD_TARGET_MS = 500
 WARM_TARGET_MS = 50
 
 
-def compile_ms(binary: Path, name: str, cache: str) -> float:
-    command = [str(binary), "compile", str(catalog.model_path(name)), f"--cache_dir={cache}"]
-    start = time.perf_counter()
-    status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
-    if status != 0:
-        raise SystemExit(f"{name} did not compile: exit status {status}")
-    return 1000 * (time.perf_counter() - start)
-
-
-def cold_and_warm_ms(binary: Path, name: str, repeats: int) -> tuple[float, float]:
-    cold, warm = [], []
-    for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as cache:
-            cold.append(compile_ms(binary, name, cache))
-            warm.append(compile_ms(binary, name, cache))
-    return statistics.median(cold), statistics.median(warm)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", action="store_true", help="take every workload")
-    parser.add_argument("--repeats", type=int, default=5, help="the median of this many")
-    args = catalog.parse_arguments(parser, catalog.SMALL_DIMS)
-    if args.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    parser.add_argument("--repeats", type=cases.positive, default=5, help="the median of this many")
+    args = cases.parse_names(parser, catalog.SMALL_DIMS)
 
-    catalog.print_heading(("workload", "cold cache, ms", "warm cache, ms"))
+    tables.print_heading(("workload", "cold cache, ms", "warm cache, ms"))
     slow = []
     for name in args.names or (catalog.SMALL_DIMS if args.all else catalog.POINTWISE_AND_ROWS):
-        cold, warm = cold_and_warm_ms(args.binary, name, args.repeats)
-        catalog.print_row((name, f"{cold:.0f}", f"{warm:.0f}"))
+        cost = command.compile_cost(args.binary, catalog.model_path(name), args.repeats)
+        cold, warm = 1000 * cost.cold_s, 1000 * cost.warm_s
+        tables.print_row((name, f"{cold:.0f}", f"{warm:.0f}"))
         if name in catalog.POINTWISE_AND_ROWS and (cold > COLD_TARGET_MS or warm > WARM_TARGET_MS):
-            slow.append(name)
-    if slow:
-        targets = f"{COLD_TARGET_MS} ms cold or {WARM_TARGET_MS} ms warm"
-        print(f"Over {targets}: {', '.join(slow)}", file=sys.stderr)
-    return 1 if slow else 0
+            slow.append(f"{name}: over {COLD_TARGET_MS} ms cold or {WARM_TARGET_MS} ms warm")
+    return tables.exit_status(slow)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import transformers
+from harness import cases
 
 # Prime, so that no two rows of a weight are alike.
 NOISE_LENGTH = 1_000_003
@@ -169,35 +170,36 @@ def example_input(
     return torch.randint(tokens, (batch, sequence or length), generator=generator)
 
 
+def write_onnx(module: Any, input_name: str, example: torch.Tensor, path: Path) -> None:
+    """The example is images or tokens. Their batch stays open, as does the tokens' sequence."""
+    torch.onnx.export(
+        module,
+        (example,),
+        path,
+        input_names=[input_name],
+        output_names=["logits"],
+        dynamic_shapes=[{0: "batch", 1: "sequence"} if example.ndim == 2 else {0: "batch"}],
+        opset_version=18,
+        # Batch norm is left for the compiler to fold.
+        optimize=not any(isinstance(part, torch.nn.BatchNorm2d) for part in module.modules()),
+        verbose=False,
+    )
+
+
 def export(name: str, folder: Path, narrow: bool = False) -> Path:
-    """Writes NAME.onnx and its weights unless they are there. Batch and sequence stay open."""
+    """Writes NAME.onnx and its weights unless they are there."""
     path = folder / (f"narrow_{name}.onnx" if narrow else f"{name}.onnx")
     if path.exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
-    axes = {0: "batch", 1: "sequence"} if MODELS[name].sequence else {0: "batch"}
-    torch.onnx.export(
-        build(name, narrow),
-        (example_input(name, 2, 11, narrow),),
-        path,
-        input_names=["x"],
-        output_names=["logits"],
-        dynamic_shapes=[axes],
-        opset_version=18,
-        # Batch norm is left for the compiler to fold.
-        optimize=name != "resnet18",
-        verbose=False,
-    )
+    write_onnx(build(name, narrow), "x", example_input(name, 2, 11, narrow), path)
     return path
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the exports go; all take 4 GB")
-    parser.add_argument("names", nargs="*", help=f"by default, all of {', '.join(MODELS)}")
-    args = parser.parse_args()
-    if unknown := sorted(set(args.names) - set(MODELS)):
-        parser.error(f"no such model: {', '.join(unknown)}")
+    args = cases.parse_names(parser, MODELS, binary=False)
     for name in args.names or MODELS:
         print(export(name, args.folder), flush=True)
 

@@ -8,7 +8,6 @@ onnxruntime and scikit-learn. The exit status is 1 if a model does not agree.
 # mypy: disable-error-code="import-not-found, import-untyped, misc"
 
 import argparse
-import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +16,8 @@ from typing import Any
 
 import catalog
 import numpy as np
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
+from harness import accuracy, cases, command, tables
+from harness.accuracy import Array
 
 # Of --check's accuracy rule, by precision.
 TOLERANCES = {"float32": 1e-5, "float16": 5e-3, "bfloat16": 4e-2}
@@ -36,22 +34,11 @@ class Case:
     verdict: Callable[[Array], str]
 
 
-def export(module: Any, name: str, example: Any, axes: dict[int, str], path: Path) -> Path:
-    import torch
+def export(module: Any, input_name: str, example: Any, path: Path) -> Path:
+    from models import write_onnx
 
     if not path.exists():
-        torch.onnx.export(
-            module,
-            (example,),
-            path,
-            input_names=[name],
-            output_names=["logits"],
-            dynamic_shapes=[axes],
-            opset_version=18,
-            # Batch norm is left for the compiler to fold.
-            optimize=name != "image",
-            verbose=False,
-        )
+        write_onnx(module, input_name, example, path)
     return path
 
 
@@ -88,8 +75,7 @@ def distilgpt2(folder: Path) -> Case:
     network = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
     module = Classifier(network).eval().requires_grad_(False)
     ids = torch.tensor([tokenizer.encode("She moved from Paris to the United States of")])
-    axes = {0: "batch", 1: "sequence"}
-    model = export(module, "input_ids", ids[:, :5].repeat(2, 1), axes, folder / "distilgpt2.onnx")
+    model = export(module, "input_ids", ids[:, :5].repeat(2, 1), folder / "distilgpt2.onnx")
     return Case(
         model,
         {"input_ids": ids.numpy()},
@@ -109,7 +95,7 @@ def resnet18(folder: Path) -> Case:
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     image = prepare(Image.fromarray(load_sample_image("china.jpg")))[None]
     example = image.repeat(2, 1, 1, 1)
-    model = export(network, "image", example, {0: "batch"}, folder / "resnet18.onnx")
+    model = export(network, "image", example, folder / "resnet18.onnx")
     classes = timm.data.ImageNetInfo()
     return Case(
         model,
@@ -125,19 +111,11 @@ CASES = {case.__name__: case for case in (minilm, distilgpt2, resnet18)}
 
 def run(binary: Path, case: Case, flags: list[str]) -> Array:
     with tempfile.TemporaryDirectory() as folder:
-        inputs, outputs = Path(folder, "in.npz"), Path(folder, "out.npz")
-        np.savez(inputs, allow_pickle=False, **case.inputs)
-        words = [str(binary), "run", str(case.model), f"--inputs={inputs}", f"--outputs={outputs}"]
-        if status := subprocess.run(words + flags, stdout=subprocess.DEVNULL).returncode:
-            raise SystemExit(f"{case.model} did not run: exit status {status}")
-        with np.load(outputs) as results:
-            return np.asarray(results[results.files[0]])
-
-
-def error(actual: Array, expected: Array) -> float:
-    """The least tolerance at which the accuracy rule passes."""
-    wide = expected.astype(np.float64)
-    return float(np.max(np.abs(actual - wide) / (np.abs(wide) + np.sqrt(np.mean(wide**2)))))
+        inputs = catalog.save_inputs(case.inputs, Path(folder, "inputs.npz"))
+        try:
+            return np.asarray(command.run(binary, case.model, inputs, *flags)[1][0])
+        except command.Failed as failure:
+            raise SystemExit(f"{case.model} did not run: {failure}") from None
 
 
 def main() -> int:
@@ -145,10 +123,10 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, required=True, help="where the exports are kept")
     parser.add_argument("--device", default="sim", help="default: %(default)s")
     parser.add_argument("--precision", action="append", choices=TOLERANCES, help="may be repeated")
-    args = catalog.parse_arguments(parser, CASES)
+    args = cases.parse_names(parser, CASES)
     args.folder.mkdir(parents=True, exist_ok=True)
 
-    catalog.print_heading(("model", "peer", "precision", "error", "tolerance", "answer"))
+    tables.print_heading(("model", "peer", "precision", "error", "tolerance", "answer"))
     failed = False
     for name in args.names or CASES:
         case = CASES[name](args.folder)
@@ -156,12 +134,13 @@ def main() -> int:
             flags = [f"--device={args.device}"]
             flags += [] if precision == "float32" else [f"--precision={precision}"]
             actual = run(args.binary, case, flags)
-            found, allowed = error(actual, case.expected), TOLERANCES[precision]
+            found = accuracy.by_rule(actual, case.expected.astype(np.float64))
+            allowed = TOLERANCES[precision]
             answer, wanted = case.verdict(actual), case.verdict(case.expected)
             failed |= not found <= allowed or answer != wanted
             answer += "" if answer == wanted else f", NOT {wanted}"
             cells = (name, case.peer, precision, f"{found:.1e}", f"{allowed:.0e}", answer)
-            catalog.print_row(cells)
+            tables.print_row(cells)
     return int(failed)
 
 

@@ -9,13 +9,13 @@ make the exit status 1.
 
 import argparse
 import math
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import catalog
+from harness import cases, command, tables
 
 MOST_APART = 1.5
 
@@ -86,11 +86,8 @@ def simulate(model: str | Path, args: argparse.Namespace) -> dict[str, Any]:
     # The simulator would run a library call's generated kernel, which has another estimate.
     flags = ["--device=sim", "--libraries=false", f"--sample_blocks={args.sample_blocks}"]
     with tempfile.TemporaryDirectory() as folder:
-        if model in catalog.NEED_INPUT_FILES:
-            flags.append(
-                catalog.save_inputs(catalog.make_inputs(str(model)), Path(folder, "in.npz"))
-            )
-        return catalog.invoke(args.binary, "run", model, *flags)[0]
+        flags += catalog.input_flags(str(model), None, Path(folder, "inputs.npz"))
+        return command.invoke(args.binary, "run", model, *flags)[0]
 
 
 def main() -> int:
@@ -99,9 +96,9 @@ def main() -> int:
         "--models", type=Path, nargs="+", default=[], metavar="FILE", help="graphs of fixed sizes"
     )
     parser.add_argument("--sample_blocks", type=int, default=32, help="0 runs every block")
-    args = catalog.parse_arguments(parser, catalog.SMALL_DIMS)
+    args = cases.parse_names(parser, catalog.SMALL_DIMS)
 
-    catalog.print_heading(
+    tables.print_heading(
         ("launch", "estimate, µs", "least, µs", "busiest unit", "estimate / least")
     )
     findings = []
@@ -109,25 +106,19 @@ def main() -> int:
         name = Path(model).stem
         try:
             found = opinions(name, simulate(model, args))
-        except catalog.CommandFailed as failure:
+        except command.Failed as failure:
             findings.append(f"{name}: {failure}")
             continue
         if not found:
             findings.append(f"{name}: it runs no launch")
         for each in found:
-            figures = (
-                f"{each.estimate:.1f}",
-                f"{each.least:.1f}",
-                each.busiest,
-                f"{each.ratio:.2f}",
-            )
-            catalog.print_row((each.launch, *figures))
+            times = f"{each.estimate:.1f}", f"{each.least:.1f}"
+            tables.print_row((each.launch, *times, each.busiest, f"{each.ratio:.2f}"))
             if not 1 / MOST_APART <= each.ratio <= MOST_APART:
                 findings.append(
                     f"{each.launch}: the estimate is {each.ratio:.2f} of the least time"
                 )
-    print(*findings, sep="\n", file=sys.stderr)
-    return 1 if findings else 0
+    return tables.exit_status(findings)
 
 
 if __name__ == "__main__":

@@ -11,17 +11,16 @@ more to PyTorch than the backward pass of attention.
 
 import argparse
 import copy
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import catalog
+import harness.tree_package  # noqa: F401
 import models
 import torch
-import tree_package  # noqa: F401
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
+from harness import cases, tables
 from torch import Tensor
 
 # In the accuracy rule, against eager PyTorch in the same float32.
@@ -130,15 +129,12 @@ def shortfalls(name: str, outcome: Outcome) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default, all of {', '.join(models.FIVE)}")
     parser.add_argument("--device", choices=("cpu", "sim", "cuda"), default="cpu")
     parser.add_argument("--sizes", choices=("static", "dynamic"), help="by default, both")
-    args = parser.parse_args()
-    if unknown := sorted(set(args.names) - set(models.FIVE)):
-        parser.error(f"no such model: {', '.join(unknown)}")
+    args = cases.parse_names(parser, models.FIVE, binary=False)
     torch.backends.cudnn.allow_tf32 = False
 
-    catalog.print_heading(COLUMNS)
+    tables.print_heading(COLUMNS)
     failures = []
     for name in args.names or models.FIVE:
         for sizes in [args.sizes] if args.sizes else ["static", "dynamic"]:
@@ -146,11 +142,9 @@ def main() -> int:
             figures = outcome.logits, outcome.gradients, outcome.loss, outcome.eager_loss
             errors = (f"{error:.1e}" for error in figures)
             left = sorted(outcome.forward_fallbacks | outcome.backward_fallbacks)
-            catalog.print_row((name, sizes, *errors, outcome.regions, ", ".join(left) or "nothing"))
+            tables.print_row((name, sizes, *errors, outcome.regions, ", ".join(left) or "nothing"))
             failures += [f"{name}, {sizes}: {line}" for line in shortfalls(name, outcome)]
-    for line in failures:
-        print(line, file=sys.stderr)
-    return 1 if failures else 0
+    return tables.exit_status(failures)
 
 
 if __name__ == "__main__":

@@ -2,28 +2,20 @@
 """Times the torch.compile backend beside Inductor: cold compiles, the host's time, and steps.
 
 Each model and compiler has a process, cores of its own and empty caches. On a GPU they compile side
-by side and take turns to time. The small calls share one process. The exit status is 1 if a
-result differs from eager PyTorch's, if anything failed to run, or if the budget ran out.
+by side and take turns to time. The small calls share one process. With --resume, the cases that
+you name run again. The exit status is 1 if a result differs from eager PyTorch's, if anything
+failed to run, or if the budget ran out.
 """
 
 import argparse
-import json
 import math
 import os
-import queue
-import signal
-import subprocess
-import sys
 import tempfile
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 
-import catalog
-import timing
-from trials import KEPT_CHARACTERS, OURS, Result
+from harness import cases, records, tables, timing, workers
+from harness.comparison import OURS
+from harness.workers import Result
 
 # The slowest to compile come first.
 MODELS = ("resnet18", "bert", "gpt2", "llama", "vit")
@@ -34,125 +26,58 @@ COMPILERS = ("inductor", OURS)
 TOLERANCE = {"cpu": 1e-2, "cuda": 4e-2}
 COMPILE_GOAL = 0.2
 
-
-class Run:
-    """The record has a result for each row and compiler, and is written as they come."""
-
-    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
-        self.args, self.scratch = args, scratch
-        self.deadline = time.monotonic() + args.budget
-        self.failures: list[str] = []
-        self.record: dict[str, dict[str, Result]] = {}
-        if args.resume and args.output.is_file():
-            self.record = json.loads(args.output.read_text())
-        self.writing = threading.Lock()
-        cores = sorted(os.sched_getaffinity(0))
-        each = min(args.cores or len(cores), len(cores))
-        self.free_cores: queue.Queue[list[int]] = queue.Queue()
-        for start in range(0, len(cores) - each + 1, each):
-            self.free_cores.put(cores[start : start + each])
-
-    def trial(self, case: str, compiler: str) -> None:
-        cores = self.free_cores.get()
-        try:
-            if failure := self.failure_of(case, compiler, cores):
-                self.failures.append(f"{case}, {compiler}: {failure}")
-                catalog.announce_failures(self.failures)
-        finally:
-            self.free_cores.put(cores)
-
-    def failure_of(self, case: str, compiler: str, cores: list[int]) -> str | None:
-        if (left := self.deadline - time.monotonic()) <= 0:
-            return "out of time"
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        cold = {
-            "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
-            "TRITON_CACHE_DIR": f"{folder}/triton",
-            # Inductor keeps its precompiled headers there, whatever its cache is.
-            "TMPDIR": str(folder),
-        }
-        environment = (
-            os.environ
-            | ({} if case == "calls" else cold)
-            | {
-                "OMP_NUM_THREADS": str(len(cores)),
-                timing.LOCK_VARIABLE: f"{self.scratch}/card.lock",
-            }
-        )
-        script = Path(__file__).with_name("torch_trial.py")
-        command = ["taskset", "-c", ",".join(map(str, cores)), sys.executable, str(script)]
-        with (
-            (folder / "log").open("w") as log,
-            subprocess.Popen(
-                [*command, case, compiler, self.args.device, str(folder)],
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                process_group=0,
-            ) as worker,
-        ):
-            timer = threading.Timer(left, end_group, [worker.pid])
-            timer.start()
-            for line in worker.stdout or ():
-                if line.startswith(b'{"label"'):
-                    self.add(case, json.loads(line))
-            timer.cancel()
-        if worker.returncode != 0 and time.monotonic() >= self.deadline:
-            return "out of time"
-        log_end = (folder / "log").read_text(errors="replace")[-KEPT_CHARACTERS:]
-        if worker.returncode != 0:
-            return f"status {worker.returncode}\n{log_end}"
-        with self.writing:
-            for result in self.results_of(case, compiler):
-                result["finished"] = True
-            catalog.write_json(self.args.output, self.record)
-        return None
-
-    def results_of(self, case: str, compilers: str) -> list[Result]:
-        rows = (row for label, row in self.record.items() if label.startswith(f"{case}, "))
-        return [row[name] for row in rows for name in compilers.split(",") if name in row]
-
-    def has_finished(self, case: str, compilers: str) -> bool:
-        return all(
-            any("finished" in result for result in self.results_of(case, name))
-            for name in compilers.split(",")
-        )
-
-    def add(self, case: str, result: Result) -> None:
-        with self.writing:
-            row = self.record.setdefault(f"{case}, {result.pop('label')}", {})
-            compiler = result.pop("compiler")
-            # Running again what was cut short must not erase a wrong result.
-            if (earlier := row.get(compiler)) and "finished" not in earlier:
-                errors = earlier["error"], result["error"]
-                result["error"] = math.nan if any(map(math.isnan, errors)) else max(errors)
-            row[compiler] = result
-            # Ours is judged by Inductor's error too.
-            whole = {k: r for k, r in self.record.items() if self.args.only or "inductor" in r}
-            catalog.announce_failures(differences(whole, self.args.device))
-            catalog.write_json(self.args.output, self.record)
+# By row and compiler.
+Record = dict[str, dict[str, Result]]
 
 
-def end_group(leader: int) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(leader, signal.SIGKILL)
+def job_for(
+    case: str, compilers: Sequence[str], args: argparse.Namespace, scratch: str
+) -> workers.Job:
+    folder = tempfile.mkdtemp(dir=scratch)
+    variables = {"OMP_NUM_THREADS": str(args.cores), timing.LOCK_VARIABLE: f"{scratch}/card.lock"}
+    if case != "calls":
+        variables["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
+        variables["TRITON_CACHE_DIR"] = f"{folder}/triton"
+        # Inductor keeps its precompiled headers there, whatever its cache is.
+        variables["TMPDIR"] = folder
+    arguments = case, compilers, args.device, folder
+    return workers.Job((case, compilers), "torch_backend.steps:run", arguments, variables)
 
 
-def print_table(title: str, record: dict[str, dict[str, Result]], field: str, unit: float) -> None:
+def results_of(record: Record, case: str, compiler: str) -> list[Result]:
+    rows = (row for label, row in record.items() if label.startswith(f"{case}, "))
+    return [row[compiler] for row in rows if compiler in row]
+
+
+def has_finished(record: Record, case: str, compiler: str) -> bool:
+    return any("finished" in result for result in results_of(record, case, compiler))
+
+
+def add(record: Record, case: str, result: Result) -> None:
+    row = record.setdefault(f"{case}, {result.pop('label')}", {})
+    compiler = result.pop("compiler")
+    # Running again what was cut short must not erase a wrong result.
+    if (earlier := row.get(compiler)) and "finished" not in earlier:
+        errors = earlier["error"], result["error"]
+        result["error"] = math.nan if any(map(math.isnan, errors)) else max(errors)
+    row[compiler] = result
+
+
+def print_table(title: str, record: Record, field: str, unit: float) -> None:
     print(f"\n{title}\n")
-    catalog.print_heading(("case", "ours", "Inductor", "ours / Inductor", "eager"))
+    tables.print_heading(("case", "ours", "Inductor", "ours / Inductor", "eager"))
     for label, row in sorted(record.items()):
         ours, theirs = (row.get(compiler, {}).get(field) for compiler in (OURS, "inductor"))
         eager = min(result.get(f"eager_{field}", 0) for result in row.values())
-        times = [f"{value / unit:.2f}" if value else "-" for value in (ours, theirs, eager)]
-        ratio = f"{ours / theirs:.2f}" if ours and theirs else "-"
-        catalog.print_row((label, *times[:2], ratio, times[2]))
+        times = [tables.cell(value, 2, unit) for value in (ours, theirs, eager)]
+        ratio = tables.cell(ours and theirs and ours / theirs, 2)
+        tables.print_row((label, *times[:2], ratio, times[2]))
 
 
-def print_record(record: dict[str, dict[str, Result]], device: str) -> None:
+def print_record(record: Record, device: str) -> None:
     calls = {label: row for label, row in record.items() if label.startswith("calls")}
     steps = {label: row for label, row in record.items() if label not in calls}
-    cold: dict[str, dict[str, Result]] = {}
+    cold: Record = {}
     for name in MODELS:
         for compiler, training in record.get(f"{name}, training", {}).items():
             seconds = training["set_up_s"] + record[f"{name}, inference"][compiler]["own_s"]
@@ -170,7 +95,7 @@ def print_record(record: dict[str, dict[str, Result]], device: str) -> None:
     print_table("The same over eager's time in the same process", shares, "share", 1)
 
 
-def differences(record: dict[str, dict[str, Result]], device: str) -> list[str]:
+def differences(record: Record, device: str) -> list[str]:
     return [
         f"{label}: our results differ from eager's by {row[OURS]['error']:.2g}"
         for label, row in record.items()
@@ -179,43 +104,53 @@ def differences(record: dict[str, dict[str, Result]], device: str) -> list[str]:
     ]
 
 
+def run_cases(args: argparse.Namespace, record: Record, scratch: str) -> list[str]:
+    """Returns what failed to run."""
+    cores = sorted(os.sched_getaffinity(0))
+    args.cores = min(args.cores or (2 if args.device == "cuda" else len(cores)), len(cores))
+    places = [cores[i : i + args.cores] for i in range(0, len(cores) - args.cores + 1, args.cores)]
+    # A model's two jobs run near each other, so a budget that runs out leaves whole rows.
+    wanted = (args.only,) if args.only else COMPILERS
+    left = [
+        (case, compilers)
+        for case in args.names or CASES
+        for compilers in ([wanted] if case == "calls" else [(name,) for name in wanted])
+        if args.names or not all(has_finished(record, case, name) for name in compilers)
+    ]
+    jobs = [job_for(*key, args, scratch) for key in left]
+    failures = []
+    for (case, compilers), result in workers.run([(places, jobs)], args.deadline):
+        if "label" in result:
+            add(record, case, result)
+        else:
+            left.remove((case, compilers))
+            if "failure" in result:
+                failures.append(f"{case}, {' and '.join(compilers)}: {result['failure']}")
+            else:
+                for ended in (r for name in compilers for r in results_of(record, case, name)):
+                    ended["finished"] = True
+        # Ours is judged by Inductor's error too.
+        whole = {label: row for label, row in record.items() if args.only or "inductor" in row}
+        records.announce(failures + differences(whole, args.device))
+        records.write(args.output, record)
+    return failures + records.out_of_time([case for case, _ in left])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("cases", nargs="*", help=f"by default, all of {', '.join(CASES)}")
-    add("--device", choices=TOLERANCE, default="cpu")
-    add("--only", choices=COMPILERS, help="run one compiler alone")
-    add("--output", type=Path, default=Path("torch_speed.json"))
-    add(
-        "--resume", action="store_true", help="keep --output, and run the named or unfinished cases"
+    records.add_arguments(parser, "torch_speed.json", budget=1800)
+    parser.add_argument("--device", choices=TOLERANCE, default="cpu")
+    parser.add_argument("--only", choices=COMPILERS, help="run one compiler alone")
+    parser.add_argument(
+        "--cores", type=cases.positive, help="for each; default: 2 on a GPU, or all"
     )
-    add("--cores", type=int, help="for each process; default: 2 on a GPU, else all")
-    add("--budget", type=float, default=1800, metavar="SECONDS", help="stop after this")
-    args = parser.parse_args()
-    if unknown := sorted(set(args.cases) - set(CASES)):
-        parser.error(f"no such case: {', '.join(unknown)}")
-    if not args.output.parent.is_dir():
-        parser.error(f"{args.output.parent} is not a folder")
-    args.cores = args.cores or (2 if args.device == "cuda" else None)
+    args = cases.parse_names(parser, CASES, binary=False)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        run = Run(args, Path(scratch))
-        # A model's two trials run near each other, so a budget that runs out leaves whole rows.
-        compilers = [args.only] if args.only else COMPILERS
-        wanted = [
-            (case, who)
-            for case in args.cases or CASES
-            for who in ([",".join(compilers)] if case == "calls" else compilers)
-            if args.cases or not run.has_finished(case, who)
-        ]
-        with ThreadPoolExecutor(run.free_cores.qsize()) as pool:
-            for started in [pool.submit(run.trial, *trial) for trial in wanted]:
-                started.result()
-    print_record(run.record, args.device)
-    failures = run.failures + differences(run.record, args.device)
-    for line in failures:
-        print(line, file=sys.stderr)
-    return 1 if failures else 0
+    record = records.resumed(args, {})
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        failures = run_cases(args, record, scratch)
+    print_record(record, args.device)
+    return tables.exit_status(failures + differences(record, args.device))
 
 
 if __name__ == "__main__":

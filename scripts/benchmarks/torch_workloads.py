@@ -9,17 +9,17 @@ a fallback, or takes more launches or bytes than the file does.
 
 import argparse
 import contextlib
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import catalog
-import peers_torch
+import harness.tree_package  # noqa: F401
 import torch
-import tree_package  # noqa: F401
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
+from harness import cases, command, tables
+from spellings import pytorch
 
 
 def attention(q: Any, k: Any, v: Any) -> Any:
@@ -27,8 +27,8 @@ def attention(q: Any, k: Any, v: Any) -> Any:
 
 
 SPELLINGS: dict[str, dict[str, Any]] = {
-    "spelled out": peers_torch.SPELLED_OUT,
-    "built in": peers_torch.BUILT_IN | {"attention": attention},
+    "spelled out": pytorch.SPELLED_OUT,
+    "built in": pytorch.BUILT_IN | {"attention": attention},
 }
 # Tables of positions and the like may be read in one form and computed in the other.
 SAME_BYTES = 1.001
@@ -36,7 +36,7 @@ COLUMNS = ("workload", "spelling", "launches", "the file's", "MB", "the file's")
 
 
 def launches_and_bytes(binary: Path, path: Path) -> tuple[int, int]:
-    launches = catalog.invoke(binary, "explain", path)[0]["launches"]
+    launches = command.invoke(binary, "explain", path)[0]["launches"]
     return len(launches), sum(int(launch["bytes_moved"]) for launch in launches)
 
 
@@ -70,8 +70,8 @@ def compile_only(function: Any, inputs: list[Any], options: dict[str, Any]) -> N
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--onnx", type=Path, help="compare with NAME.full.onnx in this folder")
-    args = catalog.parse_arguments(parser, catalog.SMALL_DIMS)
-    catalog.print_heading(COLUMNS)
+    args = cases.parse_names(parser, catalog.SMALL_DIMS)
+    tables.print_heading(COLUMNS)
     failures = []
     for name in args.names or catalog.SMALL_DIMS:
         file = args.onnx / f"{name}.full.onnx" if args.onnx else catalog.model_path(name)
@@ -81,13 +81,11 @@ def main() -> int:
                 continue
             launches, moved, fallbacks = plan_spelling(args.binary, name, spellings[name])
             megabytes = (f"{count / 1e6:.1f}" for count in (moved, most_bytes))
-            catalog.print_row((name, label, launches, most_launches, *megabytes))
+            tables.print_row((name, label, launches, most_launches, *megabytes))
             failures += [f"{name}, {label}: {fallback}" for fallback in fallbacks]
             if launches > most_launches or moved > SAME_BYTES * most_bytes:
                 failures.append(f"{name}, {label}: its plan is worse than the file's")
-    for line in failures:
-        print(line, file=sys.stderr)
-    return 1 if failures else 0
+    return tables.exit_status(failures)
 
 
 if __name__ == "__main__":

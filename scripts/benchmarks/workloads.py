@@ -8,7 +8,6 @@ kernel spills, has a bank conflict or wastes the sectors that it fetches.
 import argparse
 import math
 import re
-import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import catalog
+from harness import cases, command, tables
 
 LARGE_BYTES = 1 << 20
 LEAST_SECTOR_USE = 0.90
@@ -110,17 +110,17 @@ def main_elements(inputs: catalog.Arrays, listing: str) -> int:
 
 def measure(args: argparse.Namespace, name: str) -> list[str]:
     """Prints the workload's row, and returns its shortfalls."""
-    plan, _ = catalog.invoke(args.binary, "compile", name)
+    plan, _ = command.invoke(args.binary, "compile", name)
     blocks = args.sample_blocks if can_be_sampled(plan) else 0
     inputs = catalog.make_inputs(name)
     with tempfile.TemporaryDirectory() as folder:
         file = catalog.save_inputs(inputs, Path(folder, "inputs.npz"))
         flags = ("--device=sim", "--check", f"--sample_blocks={blocks}", file)
-        report, listing = catalog.invoke(args.binary, "run", name, *flags)
+        report, listing = command.invoke(args.binary, "run", name, *flags)
     counts = count(report)
     first = report["launches"][0]
     ran, grid = int(first["simulated"]["blocks_run"]), math.prod(map(int, first["grid"]))
-    catalog.print_row(
+    tables.print_row(
         (
             name,
             counts.launches,
@@ -140,18 +140,16 @@ def measure(args: argparse.Namespace, name: str) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample_blocks", type=int, default=256, help="0 runs every block")
-    args = catalog.parse_arguments(parser, catalog.MEMORY_BOUND)
-    catalog.print_heading(COLUMNS)
+    args = cases.parse_names(parser, catalog.MEMORY_BOUND)
+    tables.print_heading(COLUMNS)
     failures = []
     for name in args.names or catalog.MEMORY_BOUND:
         try:
             failures += [f"{name}: {shortfall}" for shortfall in measure(args, name)]
-        except catalog.CommandFailed as failure:
-            catalog.print_row((name, *[""] * (len(COLUMNS) - 2), "FAILED"))
+        except command.Failed as failure:
+            tables.print_row((name, *[""] * (len(COLUMNS) - 2), "FAILED"))
             failures.append(f"{name}: {failure}")
-    for line in failures:
-        print(line, file=sys.stderr)
-    return 1 if failures else 0
+    return tables.exit_status(failures)
 
 
 if __name__ == "__main__":

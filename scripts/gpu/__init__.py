@@ -4,5 +4,5 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-# The benchmarks are scripts, which import each other by their bare names.
+# The benchmarks import each other and their packages by bare names.
 sys.path.append(str(ROOT / "scripts/benchmarks"))

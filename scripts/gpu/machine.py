@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import catalog
+from harness import command
 
 from . import ROOT
 
@@ -55,7 +55,7 @@ def environment(rehearsal: bool) -> dict[str, str]:
     def prepend(name: str, *folders: Path) -> None:
         variables[name] = os.pathsep.join([*map(str, folders), *filter(None, [os.getenv(name)])])
 
-    variables |= catalog.cuda_variables()
+    variables |= command.cuda_variables()
     variables |= {"CINN_LIKE_TEST_DEVICE": "cuda", "CINN_LIKE_CUDA_STRICT": "1"}
     variables |= {"PYTHONUNBUFFERED": "1"}
     prepend("PYTHONPATH", ROOT / "python")

@@ -39,7 +39,7 @@ class Deadline:
 
 
 def kill_session(leader: int) -> None:
-    """A benchmark's workers have process groups of their own, but stay in its session."""
+    """A step's children may have process groups of their own, but stay in its session."""
     with suppress(ProcessLookupError):
         os.killpg(leader, signal.SIGKILL)
     for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):

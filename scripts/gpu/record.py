@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import catalog
+from harness import records
 
 FORMAT = 1
 
@@ -96,4 +96,4 @@ class Record:
             self.save()
 
     def save(self) -> None:
-        catalog.write_json(self._path, self._fields)
+        records.write(self._path, self._fields)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import catalog
+from harness import cases, records
 
 from .process import Deadline, Ending, execute
 from .record import Fields, Record, Status
@@ -115,7 +116,7 @@ class Benchmark(Step):
     def run(self, attempt: Attempt) -> Fields:
         path = attempt.scratch / "results.json"
         if (earlier := attempt.record.benchmark(self.results)) is not None:
-            catalog.write_json(path, earlier)
+            records.write(path, earlier)
         before = attempt.record.step(self.name)
         # If gpu_check is killed, the record still shows which step the results came from.
         attempt.record.set_step(self.name, before | {"status": Status.OUT_OF_TIME})
@@ -202,7 +203,7 @@ class PythonTests(Tests):
     """Its words start with run_pytest.py."""
 
     def execute_others(self, attempt: Attempt, done: list[str]) -> tuple[Ending, str]:
-        catalog.write_json(path := attempt.scratch / "done.json", done)
+        records.write(path := attempt.scratch / "done.json", done)
         return self.execute(attempt, f"--done={path}", f"--sample={self.sample}")
 
 
@@ -225,7 +226,7 @@ class GoogleTests(Tests):
             else:
                 suite = name
         index, count = self.shard
-        own = catalog.sample(names, self.sample * count)[index::count]
+        own = cases.sample(names, self.sample * count)[index::count]
         if not (left := [name for name in own if name not in done][: self.per_process]):
             return Ending.SUCCEEDED, ""
         ending, output = self.execute(

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
 
-import catalog
 import peers
 import schedules
 import torch_speed
-from suites import SUITES
+from harness import tables
+from on_gpu.suites import SUITES
 
 from .machine import SIMULATED_NAME
 from .record import UNFINISHED, Fields, Status, describe_card, failures_of, summary
@@ -32,9 +32,9 @@ def reports(record: Fields, prefix: str) -> Iterator[tuple[str, Fields]]:
 
 def print_table(columns: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:
     if rows:
-        catalog.print_heading(columns)
+        tables.print_heading(columns)
     for row in rows:
-        catalog.print_row(row)
+        tables.print_row(row)
 
 
 def print_failures(lines: list[str]) -> None:
@@ -103,12 +103,13 @@ def of_benchmark(record: Fields, script: str) -> list[Fields]:
 
 
 def print_peers(suite: str, record: Fields) -> None:
-    results = {k: r for run in of_benchmark(record, "peers") for k, r in run["results"].items()}
+    runs = of_benchmark(record, "peers")
+    results = {k: r for run in runs for k, r in run["results"].get(suite, {}).items()}
     if finished := peers.finished(results, SUITES[suite]):
-        peers.print_results(finished, SUITES[suite])
-        if lacking := len(SUITES[suite]) - len(finished):
-            print(f"- {lacking} of its {len(SUITES[suite])} cases have no result yet.")
-        print_failures(peers.list_failures(finished))
+        peers.print_results(SUITES[suite], finished)
+        if lacking := len(SUITES[suite].cases) - len(finished):
+            print(f"- {lacking} of its {len(SUITES[suite].cases)} cases have no result yet.")
+        print_failures(peers.list_failures({suite: finished}))
 
 
 def print_schedules(suite: str, record: Fields) -> None:
@@ -116,12 +117,12 @@ def print_schedules(suite: str, record: Fields) -> None:
     # time_schedules takes the simulator if it finds no card.
     own = {
         case.label: result
-        for case in SUITES[suite]
+        for case in SUITES[suite].cases
         if (result := results.get(case.label))
         and result.get("device") in (None, record["card"]["name"])
     }
     if own:
-        schedules.print_results(own, SUITES[suite])
+        schedules.print_results(own, SUITES[suite].cases)
         print()
         print_failures(schedules.list_failures(own))
 
@@ -138,7 +139,7 @@ SECTIONS: dict[str, Callable[[Fields], None]] = {
     "Functions on every 16-bit input": print_approximations,
     "The cost of a launch": print_launches,
     "Copy bandwidth": print_copies,
-    **{f"Beside the peers, in µs: {name}": partial(print_peers, name) for name in SUITES},
+    **{f"Beside the peers: {name}": partial(print_peers, name) for name in SUITES},
     **{f"Schedules: {name}": partial(print_schedules, name) for name in SUITES},
     "The torch.compile backend": print_torch_speed,
 }

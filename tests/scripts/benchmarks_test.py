@@ -1,18 +1,16 @@
 """The benchmark scripts' arithmetic and verdicts, on made-up reports and made-up peers."""
 
 import fcntl
-import importlib
 import json
+import math
 import os
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-BENCHMARKS = Path(__file__).resolve().parents[2] / "scripts/benchmarks"
 MIB = 1 << 20
 
 
@@ -49,7 +47,7 @@ def tabulate(script, monkeypatch, capsys):
             flags.extend(given)
             return report, "  y0  float16[10, 20]  ok: exact\n  y1  float16[100]  ok: exact\n"
 
-        monkeypatch.setattr(workloads.catalog, "invoke", invoke)
+        monkeypatch.setattr(workloads.command, "invoke", invoke)
         monkeypatch.setattr(workloads.catalog, "make_inputs", lambda name: {"x": np.zeros(7)})
         return workloads.main(), "".join(capsys.readouterr()), flags
 
@@ -93,42 +91,52 @@ def test_compile_time_holds_the_median_against_the_targets(
 ):
     compile_time = script("compile_time", "swiglu", "--repeats=3")
     times = iter([900, warm_ms, 100, warm_ms, 200, 1])
-    monkeypatch.setattr(compile_time, "compile_ms", lambda *_: next(times))
+    monkeypatch.setattr(compile_time.command, "compile_once", lambda *_: (next(times) / 1000, 0))
     assert compile_time.main() == status
     assert f"| swiglu | 200 | {warm_ms} |" in capsys.readouterr().out
 
 
 def test_a_batch_outgrows_l2_in_whole_rotations(script):
-    batch = script("timing").Batch
+    batch = script("harness.timing").Batch
     assert batch.outgrowing(50, 1000) == batch(copies=1, runs=10)
     assert batch.outgrowing(50, 67) == batch(copies=3, runs=12)
 
 
 @pytest.fixture
-def compare(script, monkeypatch, capsys, tmp_path):
+def in_process(script, monkeypatch):
+    """Runs the workers' jobs here, in reverse, so that the peers end before we do."""
+    workers = script("harness.workers")
+
+    def run(pools, deadline):
+        jobs = [job for _, listed in pools for job in listed]
+        for job in reversed(jobs) if deadline > time.monotonic() else ():
+            for result, _ in workers.answer(job.function, job.arguments):
+                yield job.key, result
+
+    monkeypatch.setattr(workers, "run", run)
+    monkeypatch.setattr(script("harness.records"), "announced", set())
+
+
+@pytest.fixture
+def compare(script, in_process, monkeypatch, capsys, tmp_path):
     """Runs peers.py on a card where we take 10 us. Each peer gives a value and a time."""
 
-    def run(torch_variants, *arguments):
+    def run(torch_variants, *arguments, ours=lambda *_: ([np.ones(3)], 10)):
         def variants(name):
-            for number, (peer, value, us) in enumerate(torch_variants(name)):
-                yield peer, f"plain{number}", lambda *_, v=value, us=us: ([np.full(3, v)], us)
-
-        def run_trials(bench, wanted, workers, deadline):
-            # In reverse, so that the peers end before we do.
-            for trial in reversed(wanted) if deadline > time.monotonic() else ():
-                yield trial, peers.trials.run(bench, trial)
+            return {
+                (peer, f"plain{number}"): lambda *_, v=value, us=us: ([np.full(3, v)], us)
+                for number, (peer, value, us) in enumerate(torch_variants(name))
+            }
 
         torch = SimpleNamespace(VERSION="1", variants=variants, card=lambda: ("card", MIB))
         torch.copy_gb_per_s = lambda: 3000
-        jax = SimpleNamespace(variants=lambda name: [])
-        monkeypatch.setitem(sys.modules, "peers_torch", torch)
-        monkeypatch.setitem(sys.modules, "peers_jax", jax)
-        monkeypatch.setattr(os, "environ", dict(os.environ))
+        monkeypatch.setitem(sys.modules, "on_gpu.pytorch", torch)
+        monkeypatch.setitem(sys.modules, "on_gpu.xla", SimpleNamespace(variants=lambda name: {}))
         peers = script("peers", f"--output={tmp_path}/peers.json", *arguments)
-        monkeypatch.setattr(peers, "run_trials", run_trials)
-        monkeypatch.setattr(peers.trials, "measure_ours", lambda *_: ([np.ones(3)], 10))
+        monkeypatch.setattr(peers.trials, "measure_ours", ours)
         monkeypatch.setattr(peers.trials, "floor_bytes", lambda *_: 10_000_000)
-        monkeypatch.setattr(peers.catalog, "make_inputs", lambda *_: {})
+        monkeypatch.setattr(peers.trials.catalog, "make_inputs", lambda *_: {})
+        monkeypatch.setattr(peers.comparison, "plot", lambda *_: None)
         return peers.main(), "".join(capsys.readouterr())
 
     return run
@@ -141,24 +149,24 @@ def test_we_are_held_against_the_fastest_peer(compare):
     fastest = {"swiglu": 10, "long_softmax": 40}
     status, printed = compare(variants, *fastest)
     assert status == 0
-    assert "| long_softmax | 10.0 | 1000.0 | 90.0 | 40.0 | - | - | 4.00 | 3 of 3 |" in printed
+    assert "| long_softmax | 10 | 1000.0 | 10.0 | 90.0 | 40.0 | - | - | 4.00 | 4 of 4 |" in printed
     assert "1.00, on swiglu" in printed
-    assert "2 of the 18 workloads: 2.00" in printed
-    assert "1 of the 6 where the peers move more bytes: 4.00" in printed
+    assert "2 of 18 cases: geometric mean 2.00 (goal: 1.15)" in printed
+    assert "1 of the 6 where the peers move more bytes: geometric mean 4.00" in printed
 
 
 def test_only_large_matmuls_have_a_goal(compare):
     status, printed = compare(lambda _: [("eager", 1.0, 8)], "--suite=matmul")
     assert status == 0
     short = [line for line in printed.splitlines() if line.startswith("- Short of")]
-    assert short == [f"- Short of its goal of 0.9: {n}x{n}x{n}" for n in (4096, 8192)]
+    assert short == [f"- Short of its goal of 0.9: {n}x{n}x{n}." for n in (4096, 8192)]
 
 
 @pytest.mark.parametrize("wrong", [1.1, np.nan])
 def test_a_peer_with_other_results_fails_and_is_not_timed(compare, wrong):
     status, printed = compare(lambda _: [("eager", 1.0, 30), ("compile", wrong, 5)], "swiglu")
     assert status == 1
-    assert "| 30.0 | - | - | - | 3.00 | 1 of 2 |" in printed
+    assert "| 30.0 | - | - | - | 3.00 | 2 of 3 |" in printed
     assert "swiglu, compile, plain1: its results differ" in printed
 
 
@@ -171,38 +179,32 @@ def test_resuming_runs_only_the_cases_that_lack_a_result(compare, tmp_path):
     assert status == 1
     assert "Out of time for adamw." in printed
     status, _ = compare(taking(50), "swiglu", "adamw", "--resume")
-    results = json.loads((tmp_path / "peers.json").read_text())["results"]
+    results = json.loads((tmp_path / "peers.json").read_text())["results"]["memory"]
     assert status == 0
-    times = {k: {p["peer"]: p["median_us"] for p in r["peers"]} for k, r in results.items()}
-    assert times == {"swiglu": {"eager": 30, "compile": 30}, "adamw": {"eager": 50, "compile": 50}}
+    times = {k: sorted(entry["median_us"] for entry in r["entries"]) for k, r in results.items()}
+    assert times == {"swiglu": [10, 30, 30], "adamw": [10, 50, 50]}
 
 
-@pytest.fixture
-def unannounced(script, monkeypatch):
-    monkeypatch.setattr(script("catalog"), "ANNOUNCED", set())
-
-
-@pytest.mark.usefixtures("unannounced")
 def test_resuming_does_not_erase_a_difference(compare):
     def giving(value):
         return lambda _: [("eager", value, 30), ("compile", 1.0, 20)]
 
-    line = "swiglu, eager, plain0: its results differ"
+    line = "memory, swiglu, eager, plain0: its results differ"
     assert f"[ FAILED ] {line}" in compare(giving(2.0), "swiglu", "--without=compile")[1]
     status, printed = compare(giving(1.0), "swiglu", "--resume")
-    assert status == 1 and line in printed and "1 of 2 |" in printed
+    assert status == 1 and line in printed and "2 of 3 |" in printed
 
 
-def test_nor_a_failure_of_ours(compare, tmp_path):
-    failed = {"swiglu": {"failure": "an illegal access", "peers": []}}
-    compare(lambda _: [], "swiglu")
-    output = tmp_path / "peers.json"
-    output.write_text(json.dumps(json.loads(output.read_text()) | {"results": failed}))
+def test_nor_a_failure_of_ours(compare):
+    def crash(*_):
+        raise RuntimeError("an illegal access")
+
+    compare(lambda _: [("eager", 1.0, 30)], "swiglu", ours=crash)
     status, printed = compare(lambda _: [("eager", 1.0, 30)], "swiglu", "--resume")
-    assert status == 1 and "swiglu: an illegal access" in printed
+    assert status == 1 and "swiglu, cinn_like, graph: RuntimeError: an illegal access" in printed
 
 
-@pytest.mark.usefixtures("unannounced")
+@pytest.mark.usefixtures("in_process")
 def test_nor_a_schedule_that_failed(script, monkeypatch, capsys, tmp_path):
     schedules = script(
         "schedules", "--suite=memory", "swiglu", f"--output={tmp_path}/s", "--resume"
@@ -213,16 +215,46 @@ def test_nor_a_schedule_that_failed(script, monkeypatch, capsys, tmp_path):
     assert "[ FAILED ] swiglu: other results" in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("unannounced")
+@pytest.fixture
+def speed(script, in_process, monkeypatch, capsys, tmp_path):
+    """Runs torch_speed.py on AdamW, where `steps` stands for a worker."""
+
+    def run(steps, *arguments):
+        monkeypatch.setitem(sys.modules, "torch_backend.steps", SimpleNamespace(run=steps))
+        torch_speed = script("torch_speed")
+        monkeypatch.setattr(torch_speed, "CASES", ["adamw"])
+        flags = [f"--output={tmp_path}/speed.json", "--device=cuda", "--resume", *arguments]
+        monkeypatch.setattr(sys, "argv", ["torch_speed", *flags])
+        return torch_speed.main(), "".join(capsys.readouterr())
+
+    return run
+
+
+def step_of(compiler, error=0):
+    return {"label": "step", "compiler": compiler, "error": error, "us": 1, "eager_us": 1}
+
+
 @pytest.mark.parametrize("wrong", [0.5, np.nan])
-def test_nor_a_wrong_step_of_the_backend(script, capsys, tmp_path, wrong):
-    args = SimpleNamespace(budget=1, resume=False, cores=1, only=None, device="cuda")
-    args.output = tmp_path / "speed.json"
-    run = script("torch_speed").Run(args, tmp_path)
-    for compiler, error in (("cinn_like", wrong), ("cinn_like", 0), ("inductor", 0)):
-        assert not capsys.readouterr().out
-        run.add("adamw", {"label": "step", "compiler": compiler, "error": error})
-    assert "[ FAILED ] adamw, step: our results differ" in capsys.readouterr().out
+def test_nor_a_wrong_step_of_the_backend(speed, wrong):
+    def cut_short(case, compilers, *_):
+        yield step_of(compilers[0], wrong if compilers[0] == "cinn_like" else 0)
+        raise MemoryError
+
+    assert "[ FAILED ] adamw, step: our results differ" in speed(cut_short)[1]
+    status, printed = speed(lambda case, compilers, *_: iter([step_of(compilers[0])]))
+    assert status == 1 and "our results differ" in printed and "MemoryError" not in printed
+
+
+def test_torch_speed_resumes_with_the_cases_that_did_not_finish(speed):
+    ran = []
+
+    def steps(case, compilers, *_):
+        ran.extend(compilers)
+        yield step_of(compilers[0])
+
+    assert speed(steps, "--budget=0")[0] == 1
+    assert [speed(steps, *flags)[0] for flags in (["--only=cinn_like"], [], [])] == [0, 0, 0]
+    assert ran == ["cinn_like", "inductor"]
 
 
 def test_a_ratio_that_lacks_a_peer_says_so_until_that_one_is_timed(compare):
@@ -236,44 +268,48 @@ def test_a_ratio_that_lacks_a_peer_says_so_until_that_one_is_timed(compare):
 
 JOBS = """
 import os
-broken = False
 def work(job):
-    global broken
     if job == "crash":
         os._exit(9)
-    broken |= job == "illegal access"
-    return {"failure": "no context"} if broken else {"process": os.getpid()}
+    if job == "raise":
+        raise RuntimeError("no context")
+    return {"process": os.getpid()}
+def describe():
+    yield {"name": os.environ["NAME"]}
+    yield {"cores": sorted(os.sched_getaffinity(0)), "process": os.getpid()}
 """
 
 
-def test_a_worker_serves_until_it_fails_or_crashes(script, monkeypatch, tmp_path):
+@pytest.fixture
+def workers(script, monkeypatch, tmp_path):
     (tmp_path / "made_up_jobs.py").write_text(JOBS)
     monkeypatch.syspath_prepend(tmp_path)
-    jobs = ["a", "b", "illegal access", "c", "crash", "d"]
-    work = importlib.import_module("made_up_jobs").work
-    results = dict(script("workers").run(work, [(1, jobs)], time.monotonic() + 600))
-    assert results["illegal access"] == {"failure": "no context"}
+    return script("harness.workers")
+
+
+def test_a_worker_serves_until_it_fails_or_crashes(workers):
+    names = ["a", "b", "raise", "c", "crash", "d"]
+    jobs = [workers.Job(name, "made_up_jobs:work", [name]) for name in names]
+    results = dict(workers.run([([()], jobs)], math.inf))
+    assert results["raise"] == {"failure": "RuntimeError: no context"}
     assert results["crash"] == {"failure": "its process ended with status 9"}
     a, b, c, d = (results[job]["process"] for job in "abcd")
     assert a == b and len({b, c, d}) == 3
 
 
-def test_torch_speed_resumes_with_the_cases_that_did_not_finish(script, monkeypatch, tmp_path):
-    speed, ran = script("torch_speed"), []
-    result = {"error": 0, "us": 1, "eager_us": 1}
-    record = {"adamw, step": {"cinn_like": result | {"finished": True}, "inductor": result}}
-    (output := tmp_path / "speed.json").write_text(json.dumps(record))
-    monkeypatch.setattr(speed.Run, "trial", lambda self, *trial: ran.append(trial))
-    monkeypatch.setattr(sys, "argv", ["torch_speed", f"--output={output}", "--resume"])
-    assert speed.main() == 0
-    assert [compiler for case, compiler in ran if case == "adamw"] == ["inductor"]
-    assert ("bert", "cinn_like") in ran
+def test_a_job_has_its_own_environment_and_cores_and_may_yield_results(workers):
+    cores = [max(os.sched_getaffinity(0))]
+    jobs = [workers.Job(name, "made_up_jobs:describe", [], {"NAME": name}) for name in "ab"]
+    keys, results = zip(*workers.run([([cores], jobs)], math.inf), strict=True)
+    assert "".join(keys) == "aaabbb"
+    assert results[::3] == ({"name": "a"}, {"name": "b"}) and results[2::3] == ({}, {})
+    assert results[1]["cores"] == cores and results[1]["process"] != results[4]["process"]
 
 
 def test_a_quiet_card_keeps_others_out_until_its_outermost_scope_ends(
     script, monkeypatch, tmp_path
 ):
-    timing = script("timing")
+    timing = script("harness.timing")
     monkeypatch.setenv(timing.LOCK_VARIABLE, str(tmp_path / "lock"))
     with (tmp_path / "lock").open("w") as other:
         with timing.quiet_card():

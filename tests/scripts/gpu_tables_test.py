@@ -25,8 +25,9 @@ def bench(launches):
 
 
 def ours(**fields):
-    eager = {"peer": "eager", "spelling": "built in", "median_us": 177}
-    return {"median_us": 77, "floor_bytes": 77000, "peers": [eager], **fields}
+    own = {"who": "cinn_like", "spelling": "graph", "median_us": 77}
+    eager = {"who": "eager", "spelling": "built in", "median_us": 177}
+    return {"bytes": 7_700_000, "entries": [own, eager], **fields}
 
 
 def swept(device):
@@ -59,7 +60,7 @@ RECORD = {
         "peers rows": {"status": "not run"},
     },
     "benchmarks": {
-        "peers memory": {"results": {"swiglu": ours(without=["jax"]), "adamw": ours()}},
+        "peers memory": {"results": {"memory": {"swiglu": ours(without=["jax"]), "adamw": ours()}}},
         "schedules rows": {
             "long_softmax 64": swept("Card"),
             "long_softmax 128": swept("simulator"),
@@ -93,7 +94,7 @@ def test_a_cards_record_gives_its_figures_and_says_what_they_lack(page):
         "| float16 | exp | 3 | 0.5077 |",
         "| no graphs | 7.70 | 0.77 |",
         "| 64 KiB | 77.00 | 5.00 | 100 |",
-        "| swiglu | 77.0 | 1.0 | 177.0 | - | - | - | 2.30 | 1 of 1 |",
+        "| swiglu | 8 | 100.0 | 77.0 | 177.0 | - | - | - | 2.30 | 2 of 2 |",
         "were left out: jax",
         "17 of its 18 cases have no result yet",
         "| long_softmax 64 | 0 | 177 | 5 | 77 | best |",

@@ -1,10 +1,7 @@
-"""The sets of cases that peers.py times, each with what it is to reach."""
-
-import argparse
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+"""The sets of cases that are timed on a GPU, each with what it is to reach."""
 
 import catalog
+from harness.cases import Case, Suite
 
 # Where the best peer's plan moves more bytes than ours.
 FEWER_BYTES = (
@@ -15,24 +12,13 @@ FEWER_BYTES = (
     "batch_norm_relu_nhwc",
     "group_norm_silu",
 )
+FEWER_BYTES_GOAL = 1.3
 SWEPT = ("long_softmax", "add_rms_norm")
 SWEPT_LENGTHS = [2**power for power in range(6, 19)]
 SWEPT_ELEMENTS = 1 << 26
 # From this side on, a generated matmul is to come close to cuBLAS.
 LARGE_SIDE = 4096
 MODEL_BATCHES = {"llama": 4, "bert": 8, "gpt2": 8, "vit": 64, "resnet18": 64}
-
-
-@dataclass(frozen=True)
-class Case:
-    label: str
-    workload: str
-    dims: catalog.Dims
-    # For a run in the simulator.
-    small_dims: catalog.Dims
-    # The least speed-up over the best peer, if it has to reach one.
-    goal: float | None = None
-    flags: list[str] = field(default_factory=list)
 
 
 def memory() -> list[Case]:
@@ -59,7 +45,7 @@ def matmul() -> list[Case]:
         dims = {"m": m, "n": n, "k": k}
         small = {name: 1 + size // 64 for name, size in dims.items()}
         goal = 0.9 if min(m, n, k) >= LARGE_SIDE else None
-        return Case(f"{m}x{n}x{k}", "matmul", dims, small, goal, ["--libraries=false"])
+        return Case(f"{m}x{n}x{k}", "matmul", dims, small, goal, ("--libraries=false",))
 
     return [case(*size) for size in catalog.MATMUL_SIZES]
 
@@ -81,17 +67,14 @@ def models() -> list[Case]:
     ]
 
 
-SUITES = {suite.__name__: suite() for suite in (models, fused, memory, rows, matmul, convolution)}
-
-
-def parse_arguments(parser: argparse.ArgumentParser, default: Iterable[str]) -> argparse.Namespace:
-    """For a script that has `--suite`. Sets `cases` to those that the arguments choose."""
-    parser.add_argument("--sample", type=int, default=0, help="only so many cases of each suite")
-    chosen = [SUITES[name] for name in dict.fromkeys(parser.parse_known_args()[0].suite or default)]
-    known = dict.fromkeys(case.workload for suite in chosen for case in suite)
-    args = catalog.parse_arguments(parser, known)
-    if not args.output.parent.is_dir():
-        parser.error(f"{args.output.parent} is not a folder")
-    named = ([case for case in suite if case.workload in (args.names or known)] for suite in chosen)
-    args.cases = [case for suite in named for case in catalog.sample(suite, args.sample)]
-    return args
+SUITES = {
+    suite.name: suite
+    for suite in (
+        Suite("models", "Whole models", models()),
+        Suite("fused", "Fused matmuls and attention", fused()),
+        Suite("memory", "Memory-bound workloads", memory(), goal=1.15),
+        Suite("rows", "Rows of each length", rows()),
+        Suite("matmul", "Generated matmuls", matmul()),
+        Suite("convolution", "Convolutions", convolution()),
+    )
+}

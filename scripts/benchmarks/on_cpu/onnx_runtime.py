@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cpu_cases
-import cpu_onnx_graphs
 import numpy as np
 import onnxruntime
 from catalog import Arrays, Dims
-from cpu_cases import Case, Run, Variant
+from spellings import onnx_graphs
+
+from on_cpu import suites
+from on_cpu.suites import Case, Run, Variant
 
 NAME = "ONNX Runtime"
 # As its optimiser for transformers wants them: the kind, the heads and the width.
@@ -38,7 +39,7 @@ def bind(model: bytes | Path, inputs: Arrays, like: Arrays, dims: Dims) -> Run:
     binding = session.io_binding()
     for wanted in session.get_inputs():
         binding.bind_cpu_input(wanted.name, inputs[wanted.name])
-    outputs = [cpu_cases.aligned_copy(np.zeros_like(x)) for x in like.values()]
+    outputs = [suites.aligned_copy(np.zeros_like(x)) for x in like.values()]
     for output, y in zip(session.get_outputs(), outputs, strict=True):
         binding.bind_output(output.name, "cpu", 0, y.dtype, y.shape, y.ctypes.data)
 
@@ -51,7 +52,7 @@ def bind(model: bytes | Path, inputs: Arrays, like: Arrays, dims: Dims) -> Run:
 
 def empty_calls() -> dict[str, Run]:
     inputs = {"x": np.ones(1, np.float32)}
-    model = cpu_onnx_graphs.build(lambda x: [cpu_onnx_graphs.op("Neg", x)], inputs)
+    model = onnx_graphs.build(lambda x: [onnx_graphs.op("Neg", x)], inputs)
     return {NAME: bind(model, inputs, inputs, {})}
 
 
@@ -61,7 +62,7 @@ def with_fused_layers(case: Case) -> Path:
     if not path.exists():
         from onnxruntime.transformers.optimizer import optimize_model
 
-        fused = optimize_model(str(case.model), *TRANSFORMERS[case.name], opt_level=0)
+        fused = optimize_model(str(case.model), *TRANSFORMERS[case.workload], opt_level=0)
         fused.save_model_to_file(str(unfinished := path.with_suffix(".unfinished")))
         unfinished.rename(path)
     return path
@@ -71,7 +72,7 @@ def variants(case: Case, inputs: Arrays) -> Iterator[Variant]:
     load = partial(bind, inputs=inputs, like=case.load("expected"), dims=case.dims)
     if case.is_model:
         yield NAME, "as exported", partial(load, case.model)
-    if case.name in TRANSFORMERS:
+    if case.workload in TRANSFORMERS:
         yield NAME, "fused offline", lambda: load(with_fused_layers(case))
-    for label, spelling in cpu_onnx_graphs.SPELLINGS.get(case.name, {}).items():
-        yield NAME, label, partial(load, cpu_onnx_graphs.build(spelling, inputs))
+    for label, spelling in onnx_graphs.SPELLINGS.get(case.workload, {}).items():
+        yield NAME, label, partial(load, onnx_graphs.build(spelling, inputs))

@@ -9,6 +9,8 @@ from typing import Any
 import catalog
 import numpy as np
 from catalog import Arrays, Dims
+from harness import accuracy, cases
+from harness.cases import Suite
 from numpy.typing import NDArray
 
 # The sizes that move about 200 MB, and about 6 MB. Rows keep the examples' lengths, except that
@@ -44,12 +46,9 @@ REPOSITORIES = {
     "distilgpt2": "distilbert/distilgpt2",
     "resnet18": "timm/resnet18.a1_in1k",
 }
-SUITES = ("memory", "cache", "models")
 
 # Of the accuracy rule. It leaves the peers room for their sums in float32.
 TOLERANCE = 1e-4
-# The share of quantised values that may round the other way at a tie.
-TIES = 1e-3
 CACHE_LINE = 64
 
 # One run, which returns its outputs once they are complete.
@@ -59,32 +58,26 @@ Variant = tuple[str, str, Callable[[], Run]]
 
 
 @dataclass(frozen=True)
-class Case:
-    suite: str
-    name: str
-    dims: Dims
+class Case(cases.Case):
     # Holds what lasts from one run of the benchmark to the next.
-    root: Path
+    root: Path = Path()
 
     @property
     def is_model(self) -> bool:
-        return self.name in MODELS
-
-    @property
-    def label(self) -> str:
-        return f"{self.name}, batch {self.dims['batch']}" if self.is_model else self.name
+        return self.workload in MODELS
 
     @property
     def folder(self) -> Path:
         """A change to the graph or the sizes gives another."""
-        text = "" if self.is_model else catalog.model_path(self.name).read_text()
-        return self.root / f"cases/{self.name}-{zlib.crc32(f'{self.dims}{text}'.encode()):08x}"
+        text = "" if self.is_model else catalog.model_path(self.workload).read_text()
+        checksum = zlib.crc32(f"{self.dims}{text}".encode())
+        return self.root / f"cases/{self.workload}-{checksum:08x}"
 
     @property
     def model(self) -> Path:
         if self.is_model:
-            return self.root / f"models/{self.name}.onnx"
-        return self.folder / f"{self.name}.pbtxt"
+            return self.root / f"models/{self.workload}.onnx"
+        return self.folder / f"{self.workload}.pbtxt"
 
     def files(self, kind: str) -> dict[str, Path]:
         """The "inputs" or the "expected" outputs, by name and in order."""
@@ -102,13 +95,20 @@ class Case:
         unfinished.rename(self.folder / kind)
 
 
-def all_cases(root: Path) -> list[Case]:
-    cases = [
-        Case(suite, name, sizes[size], root)
-        for size, suite in enumerate(("memory", "cache"))
-        for name, sizes in WORKLOADS.items()
-    ]
-    return cases + [Case("models", name, dims, root) for name in MODELS for dims in MODELS[name]]
+def workloads(size: int) -> list[Case]:
+    return [Case(name, name, sizes[size], goal=0.95) for name, sizes in WORKLOADS.items()]
+
+
+def models() -> list[Case]:
+    listed = ((name, dims) for name in MODELS for dims in MODELS[name])
+    return [Case(f"{name}, batch {dims['batch']}", name, dims, goal=1) for name, dims in listed]
+
+
+SUITES = (
+    Suite("memory", "Beyond the cache", workloads(0), goal=1.25, unit="ms"),
+    Suite("cache", "Inside the cache", workloads(1), goal=1.25),
+    Suite("models", "Pretrained models", models(), unit="ms"),
+)
 
 
 def model_inputs(name: str, dims: Dims) -> Arrays:
@@ -129,11 +129,13 @@ def write_inputs(case: Case) -> None:
     if case.files("inputs"):
         return
     if case.is_model:
-        case.save("inputs", model_inputs(case.name, case.dims))
+        case.save("inputs", model_inputs(case.workload, case.dims))
         return
     case.folder.mkdir(parents=True, exist_ok=True)
-    case.model.write_text(catalog.model_path(case.name).read_text().replace("float16", "float32"))
-    inputs = catalog.make_inputs(case.name, case.dims)
+    case.model.write_text(
+        catalog.model_path(case.workload).read_text().replace("float16", "float32")
+    )
+    inputs = catalog.make_inputs(case.workload, case.dims)
     wide = {name: x.astype(np.float32) for name, x in inputs.items() if x.dtype == np.float16}
     case.save("inputs", inputs | wide)
 
@@ -155,27 +157,10 @@ def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def tensor_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
-    """The least tolerance at which the accuracy rule passes. A NaN gives NaN."""
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        wanted = f"{expected.dtype}{list(expected.shape)}"
-        raise ValueError(f"an output is {actual.dtype}{list(actual.shape)}, not {wanted}")
-    if expected.dtype == np.int8:
-        steps = np.abs(actual.astype(np.int16) - expected)
-        ties_only = steps.max() <= 1 and np.count_nonzero(steps) <= TIES * steps.size
-        return 0.0 if ties_only else float(steps.max())
-    # In pieces that stay in the cache, which is several times as fast.
-    count = 1 + expected.size // (1 << 15)
-    got, want = (np.array_split(np.ravel(x), count) for x in (actual, expected))
-    rms = (sum(float(np.square(w).sum()) for w in want) / expected.size) ** 0.5
-    errors = [np.max(np.abs(g - w) / (np.abs(w) + rms)) for g, w in zip(got, want, strict=True)]
-    return float(np.max(errors))
-
-
 def check(case: Case, outputs: Sequence[Any]) -> float:
     """Compares every element with eager PyTorch's. Returns the error, or raises ValueError."""
-    pairs = zip(outputs, case.load("expected").values(), strict=True)
-    error = float(np.max([tensor_error(np.asarray(got), want) for got, want in pairs]))
-    if not error <= TOLERANCE:
-        raise ValueError(f"its results differ from eager PyTorch's by {error:.2g}")
-    return error
+    actual, expected = (
+        [(accuracy.type_of(x), x) for x in map(np.asarray, arrays)]
+        for arrays in (outputs, case.load("expected").values())
+    )
+    return accuracy.check(accuracy.by_rule, TOLERANCE, actual, expected)

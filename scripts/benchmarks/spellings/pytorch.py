@@ -1,22 +1,17 @@
-"""The workloads in PyTorch, and their timing in eager and compiled modes."""
+"""The workloads in PyTorch."""
 
-# mypy: disable-error-code="method-assign, no-untyped-call"
+# mypy: disable-error-code="no-untyped-call"
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import catalog
 import torch
 import torch.nn.functional as F
-from timing import Batch, quiet_card
 from torch import Tensor
-from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-VERSION = torch.__version__
 EPS = 1e-5
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -272,75 +267,3 @@ LIBRARY_CALLS: dict[str, dict[str, Spelling]] = {
         for name, *_ in catalog.RESNET18_CONVOLUTIONS
     },
 }
-# Inductor packs independent kernels into one launch only when asked.
-INDEPENDENT_PARTS = ("qkv_norm_rope", "adamw", "clip_grad_norm")
-# What mode="max-autotune" sets, less its own CUDA graphs.
-MAX_AUTOTUNE = {"max_autotune": True, "coordinate_descent_tuning": True}
-MODES = {"eager": None, "compile": {}, "max-autotune": MAX_AUTOTUNE}
-
-
-def card() -> tuple[str, int] | None:
-    """The GPU's name and the size of its L2."""
-    if not torch.cuda.is_available():
-        return None
-    properties = torch.cuda.get_device_properties(0)
-    return properties.name, properties.L2_cache_size
-
-
-@quiet_card()
-def replayed_us(function: Spelling, inputs: list[Tensor], batch: Batch) -> float:
-    copies = [[tensor.clone() for tensor in inputs] for _ in range(batch.copies)]
-    # Holding on to the results makes the outputs rotate too.
-    results = [function(*copy) for copy in copies]
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for run in range(batch.runs):
-            results[run % batch.copies] = function(*copies[run % batch.copies])
-    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-
-    def sample_us() -> float:
-        start.record()
-        graph.replay()
-        stop.record()
-        stop.synchronize()
-        return float(1000 * start.elapsed_time(stop))
-
-    return batch.median_us(sample_us)
-
-
-def copy_gb_per_s() -> float:
-    """Counts the bytes read and the bytes written."""
-    source = torch.randn(1 << 28, device="cuda")
-    return float(2e-3 * source.nbytes / replayed_us(lambda x: (x.clone(),), [source], Batch(1, 10)))
-
-
-def measure(
-    spelling: Spelling, options: dict[str, bool] | None, arrays: catalog.Arrays, batch: Batch | None
-) -> tuple[list[Any], float | None]:
-    """Without a batch there is no GPU: the spelling is only traced and run."""
-    torch.compiler.reset()
-    torch.cuda.empty_cache()
-    torch.backends.cudnn.benchmark = True
-    if "benchmark_gpu" not in vars(benchmarker):  # All of Inductor's tuning goes through this.
-        benchmarker.benchmark_gpu = quiet_card()(benchmarker.benchmark_gpu)
-    function = spelling
-    if options is not None:
-        how = {"options": options} if batch else {"backend": "aot_eager"}
-        function = torch.compile(spelling, fullgraph=True, dynamic=False, **how)
-    inputs = [torch.from_numpy(a).to("cuda" if batch else "cpu") for a in arrays.values()]
-    # cuDNN tunes in its first call.
-    with quiet_card() if options is None else nullcontext():
-        results = function(*inputs)
-    outputs = [output.cpu().numpy() for output in results]
-    return outputs, replayed_us(function, inputs, batch) if batch else None
-
-
-def variants(name: str) -> Iterator[tuple[str, str, Callable[..., Any]]]:
-    """Each peer and spelling, with a function of the inputs and the batch that measures it."""
-    for label, spellings in (("spelled out", SPELLED_OUT), ("built in", BUILT_IN)):
-        for peer, options in MODES.items() if name in spellings else ():
-            if options is not None and name in INDEPENDENT_PARTS:
-                options = options | {"combo_kernels": True}
-            yield peer, label, partial(measure, spellings[name], options)
-    for label, spelling in LIBRARY_CALLS.get(name, {}).items():
-        yield "eager", label, partial(measure, spelling, None)

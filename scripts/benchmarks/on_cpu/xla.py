@@ -8,13 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cpu_cases
 import jax
 import jax.numpy as jnp
-import peers_jax
 from catalog import Arrays
-from cpu_cases import Case, Run, Variant
 from jax import Array
+from spellings import xla
+
+from on_cpu import suites
+from on_cpu.suites import Case, Run, Variant
 
 NAME = "XLA"
 LAYERS, HEADS = 6, 12
@@ -28,7 +29,7 @@ def start(threads: int, root: Path) -> str:
     jax.config.update("jax_compilation_cache_dir", str(root / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # The spellings round to float16 where the examples do, and here those are in float32.
-    peers_jax.f16 = jnp.float32
+    xla.f16 = jnp.float32
     return str(jax.__version__)
 
 
@@ -91,7 +92,7 @@ def resnet18(w: Weights, image: Array) -> tuple[Array]:
     return (dense(w, "fc", x.mean((1, 2))),)
 
 
-MODELS: dict[str, peers_jax.Spelling] = {
+MODELS: dict[str, xla.Spelling] = {
     "minilm": minilm,
     "distilgpt2": distilgpt2,
     "resnet18": resnet18,
@@ -104,7 +105,7 @@ def load_weights(name: str) -> Weights:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
-    stored = load_file(hf_hub_download(cpu_cases.REPOSITORIES[name], "model.safetensors"))
+    stored = load_file(hf_hub_download(suites.REPOSITORIES[name], "model.safetensors"))
     w = {key.removeprefix("transformer."): x for key, x in stored.items()}
     if name == "distilgpt2":
         w["lm_head.weight"] = w["wte.weight"].T
@@ -118,11 +119,11 @@ def load_weights(name: str) -> Weights:
     return {key: jnp.asarray(x) for key, x in w.items()}
 
 
-def compiled(spelling: peers_jax.Spelling, inputs: list[Any]) -> Run:
+def compiled(spelling: xla.Spelling, inputs: list[Any]) -> Run:
     function = jax.jit(spelling)
 
-    def run() -> peers_jax.Arrays:
-        outputs: peers_jax.Arrays = function(*inputs)
+    def run() -> xla.Arrays:
+        outputs: xla.Arrays = function(*inputs)
         # The outputs of one program are ready together.
         outputs[-1].block_until_ready()
         return outputs
@@ -140,9 +141,9 @@ def variants(case: Case, arrays: Arrays) -> Iterator[Variant]:
         yield (
             NAME,
             "spelled out",
-            partial(compiled, MODELS[case.name], [load_weights(case.name), *inputs]),
+            partial(compiled, MODELS[case.workload], [load_weights(case.workload), *inputs]),
         )
-    shared = {"spelled out": peers_jax.SPELLED_OUT, "fewer passes": peers_jax.FEWER_PASSES}
+    shared = {"spelled out": xla.SPELLED_OUT, "fewer passes": xla.FEWER_PASSES}
     for label, spellings in shared.items():
-        if case.name in spellings:
-            yield NAME, label, partial(compiled, spellings[case.name], inputs)
+        if case.workload in spellings:
+            yield NAME, label, partial(compiled, spellings[case.workload], inputs)

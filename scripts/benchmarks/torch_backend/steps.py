@@ -1,30 +1,24 @@
-"""One process of torch_speed.py: one case under some compilers.
-
-    python torch_trial.py CASE COMPILER,... DEVICE FOLDER
-
-It prints a line of JSON for each measurement, as that ends.
-"""
+"""Compiles and times the steps of one case under some compilers."""
 
 # mypy: disable-error-code="import-not-found"
 
 import copy
-import json
+import importlib
 import math
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
 from typing import Any
 
-import timing
+import harness.tree_package  # noqa: F401
 import torch
-import tree_package  # noqa: F401
-import trials
 from cinn_like.torch import backend
 from cinn_like.torch._report import recording
+from harness import timing
+from harness.workers import Result
 from torch import Tensor
 from torch._dynamo.utils import compilation_time_metrics
 from torch._inductor.runtime.benchmarking import benchmarker
@@ -51,7 +45,7 @@ def norm(x: Tensor) -> float:
 
 @dataclass(frozen=True)
 class Trial:
-    compilers: list[str]
+    compilers: Sequence[str]
     device: str
     folder: str
 
@@ -65,7 +59,7 @@ class Trial:
         if self.device == "cuda":
             torch.cuda.synchronize()
 
-    def first_call(self, step: Step) -> tuple[list[Tensor], trials.Result]:
+    def first_call(self, step: Step) -> tuple[list[Tensor], Result]:
         """A compiler's own time starts where AOTAutograd hands it a graph."""
         compilation_time_metrics.clear()
         start = time.perf_counter()
@@ -92,10 +86,11 @@ class Trial:
     @timing.quiet_card()
     def times_us(self, steps: list[Step], calls: int) -> list[list[float]]:
         """The medians for each step. They take turns, so that all meet the same noise."""
-        rounds: list[list[tuple[float, float]]] = []
-        deadline = time.perf_counter() + SECONDS_PER_TIMING
-        while len(rounds) < FEWEST_ROUNDS or time.perf_counter() < deadline:
-            rounds.append([self.sample_us(step, calls) for step in steps])
+
+        def one_round() -> list[tuple[float, float]]:
+            return [self.sample_us(step, calls) for step in steps]
+
+        rounds = timing.take(one_round, FEWEST_ROUNDS, SECONDS_PER_TIMING)
         by_step = zip(*rounds[timing.WARM_UP_SAMPLES :], strict=True)
         return [list(map(statistics.median, zip(*samples, strict=True))) for samples in by_step]
 
@@ -106,7 +101,7 @@ class Trial:
         function: Any,
         eager: Step | None = None,
         calls: int = 1,
-    ) -> Iterator[trials.Result]:
+    ) -> Iterator[Result]:
         """`run` makes one step with the function, compiled or not."""
         eager = eager or partial(run, function)
         steps = [partial(run, self.compile(own_code(function), name)) for name in self.compilers]
@@ -137,7 +132,7 @@ def own_code(function: Any) -> Any:
 
 
 def model_and_batch(name: str, device: str) -> tuple[Any, Tensor, Tensor]:
-    models = trials.load("models")
+    models = importlib.import_module("models")
     model = models.MODELS[name]
     on_gpu = device == "cuda"
     torch.manual_seed(0)
@@ -159,9 +154,9 @@ def model_and_batch(name: str, device: str) -> tuple[Any, Tensor, Tensor]:
         return network, torch.randint(30000, shape), torch.randint(30000, shape)
 
 
-def time_model(trial: Trial, name: str) -> Iterator[trials.Result]:
+def time_model(trial: Trial, name: str) -> Iterator[Result]:
     network, labels, x = model_and_batch(name, trial.device)
-    weights, with_loss = list(network.parameters()), trials.load("models").with_loss
+    weights, with_loss = list(network.parameters()), importlib.import_module("models").with_loss
 
     def infer(function: Any) -> list[Tensor]:
         with torch.no_grad():
@@ -175,7 +170,7 @@ def time_model(trial: Trial, name: str) -> Iterator[trials.Result]:
     yield from trial.measure("training", train, lambda: with_loss(network, labels, x)[0])
 
 
-def time_adamw(trial: Trial) -> Iterator[trials.Result]:
+def time_adamw(trial: Trial) -> Iterator[Result]:
     """On BERT's weights in float32. Eager PyTorch has its fused kernel."""
     weights = [w.detach().float() for w in model_and_batch("bert", trial.device)[0].parameters()]
     twins = copy.deepcopy(weights)
@@ -190,7 +185,7 @@ def time_adamw(trial: Trial) -> Iterator[trials.Result]:
     )
 
 
-def time_calls(trial: Trial) -> Iterator[trials.Result]:
+def time_calls(trial: Trial) -> Iterator[Result]:
     """The tensors are so small that the host's time is all there is."""
     x, w, *many = (torch.randn(8, 8, device=trial.device) for _ in range(18))
     leaf = w.clone().requires_grad_()
@@ -210,9 +205,9 @@ def time_calls(trial: Trial) -> Iterator[trials.Result]:
     yield from measure("four layers and backward", train, layers)
 
 
-def main() -> None:
-    case, compilers, device, folder = sys.argv[1:]
-    trial = Trial(compilers.split(","), device, folder)
+def run(case: str, compilers: Sequence[str], device: str, folder: str) -> Iterator[Result]:
+    """Yields each measurement as it ends."""
+    trial = Trial(compilers, device, folder)
     vars(benchmarker)["benchmark_gpu"] = timing.quiet_card()(benchmarker.benchmark_gpu)
     # What a compiler does once for a whole cache, such as probing the C++ compiler, is timed apart.
     x = torch.ones(64, device=device)
@@ -222,8 +217,4 @@ def main() -> None:
     }
     timers = {"calls": time_calls, "adamw": time_adamw}
     for result in timers.get(case, partial(time_model, name=case))(trial):
-        print(json.dumps(result | {"set_up_s": set_up[result["compiler"]]}), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        yield result | {"set_up_s": set_up[result["compiler"]]}

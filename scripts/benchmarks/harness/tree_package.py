@@ -7,5 +7,7 @@ import os
 
 import catalog
 
+from harness import command
+
 if catalog.default_binary().is_file():
-    catalog.use_package_of(catalog.default_binary().resolve(), os.getenv("CINN_LIKE_LIBRARY"))
+    command.use_package_of(catalog.default_binary().resolve(), os.getenv("CINN_LIKE_LIBRARY"))

@@ -1,0 +1,1 @@
+"""What every benchmark uses to choose cases, run workers, time, check, record and print."""

@@ -1,0 +1,1 @@
+"""The suites of peers.py and schedules.py, and how each contender runs on a GPU."""

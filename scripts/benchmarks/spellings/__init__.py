@@ -1,0 +1,1 @@
+"""The workloads as each peer framework spells them."""

@@ -1,0 +1,1 @@
+"""The worker side of torch_speed.py."""
