@@ -51,26 +51,19 @@ absl::Status RequireSizes(const Graph& graph) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options,
-                                 const std::vector<SizeLimit>& limits) {
-  KernelSet kernels(optimized, plan, options);
-  if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
-  ASSIGN_OR_RETURN(const std::vector<BuiltStep> steps, kernels.BuildSteps(plan));
-  RETURN_IF_ERROR(IrDump(options.controls.dump_ir).Kernels(plan, steps, kernels));
-  ASSIGN_OR_RETURN(Program program,
-                   Assemble(optimized, steps, kernels,
-                            WithIndexLimits(limits, optimized, plan, steps), options.target));
-  program.code.mutable_report()->MergeFrom(ReportPlan(optimized, plan, steps, options.target));
-  return program;
+std::unique_ptr<Backend> BackendFor(const CompileOptions& options) {
+  // A library would not round between the steps of an epilogue.
+  return BackendFor(options.target,
+                    options.numerics == Numerics::kStrict ? Libraries::kUnused : options.libraries);
 }
 
 absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOptions& options) {
   RETURN_IF_ERROR(Verify(graph));
-  RETURN_IF_ERROR(Within("--in_place", WishesFor(graph, options.in_place).status()));
+  RETURN_IF_ERROR(Within("--in_place", InPlaceRequests(graph, options.in_place).status()));
   const Controls& controls = options.controls;
   IrDump dump(controls.dump_ir);
   dump.AfterPass("Read", graph);
-  Restraints restraints{.disabled = controls.disabled, .fuses = controls.fusion};
+  Restraints restraints = controls.RestraintsFor(options.numerics);
   PlannedGraph planned;
   const auto after_pass = [&](absl::string_view pass, const Graph& now) {
     dump.AfterPass(pass, now);
@@ -85,15 +78,35 @@ absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOp
   ASSIGN_OR_RETURN(planned.graph,
                    OptimizeAroundKept(graph, controls.keep, optimize, restraints.kept));
 
-  // The library would not round between the steps of an epilogue.
-  const Libraries libraries =
-      options.numerics == Numerics::kStrict ? Libraries::kUnused : options.libraries;
-  planned.plan = PlanFusion(planned.graph, options.target, libraries, restraints);
-  RETURN_IF_ERROR(
-      ImposeSchedules(planned.graph, controls.schedules, options.target, libraries, planned.plan));
-  dump.Fusion(planned.graph, restraints, planned.plan);
+  const std::unique_ptr<Backend> backend = BackendFor(options);
+  planned.plan = PlanFusion(planned.graph, *backend, restraints);
+  RETURN_IF_ERROR(ImposeSchedules(planned.graph, controls.schedules, *backend, planned.plan));
+  dump.Fusion(planned.graph, {*backend, restraints}, planned.plan);
   RETURN_IF_ERROR(dump.status());
   return planned;
+}
+
+absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const CompileOptions& options,
+                                 const std::vector<SizeLimit>& limits) {
+  const std::unique_ptr<Backend> backend = BackendFor(options);
+  // Which tensors are written over others.
+  const Overwrites overwrites =
+      FindOverwrites(optimized, plan, InPlaceRequests(optimized, options.in_place).value());
+  // It lowers, prints and compiles each distinct launch, and moves on from schedules that
+  // disappoint.
+  KernelSet kernels(optimized, plan, *backend, overwrites, options);
+  if (options.tune) RETURN_IF_ERROR(Tune(optimized, kernels, options, plan));
+  ASSIGN_OR_RETURN(std::vector<BuiltStep> steps, kernels.BuildGuarded(plan));
+  RETURN_IF_ERROR(kernels.AddVariantsForAnySize(plan, steps));
+  RETURN_IF_ERROR(IrDump(options.controls.dump_ir).Kernels(plan, steps, kernels));
+  // The launches become steps, and their temporary tensors slices of one arena.
+  ASSIGN_OR_RETURN(Program program,
+                   Assemble(optimized, steps, kernels,
+                            WithIndexLimits(limits, optimized, plan, steps), options.target));
+  auto report = ReportPlan(optimized, plan, steps, options.target);
+  report.MergeFrom(program.code.report());
+  *program.code.mutable_report() = std::move(report);
+  return program;
 }
 
 absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {

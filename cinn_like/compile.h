@@ -3,9 +3,9 @@
 
 #include <functional>
 #include <map>
-#include <set>
 #include <string>
 
+#include "absl/container/flat_hash_set.h"
 #include "cinn_like/generate/size_limits.h"
 #include "cinn_like/options/controls.h"
 #include "hlir/graph.h"
@@ -27,6 +27,8 @@ struct CompileOptions {
   bool tune = false;
   // If set too, launches that have no winner yet are timed on it.
   Driver* tuning_device = nullptr;
+  // The SMs of that device that are left to other work. `target` is without them already.
+  int reserved_sms = 0;
   Libraries libraries = Libraries::kAllowed;
   // By an output's name, the input whose memory the caller would like to give it. The program says
   // where that is safe.
@@ -44,12 +46,14 @@ absl::Status RequireSizes(const Graph& graph);
 
 // The steps of Compile.
 
+std::unique_ptr<Backend> BackendFor(const CompileOptions& options);
+
 struct PlannedGraph {
   // After the graph passes.
   Graph graph;
   Plan plan;
   // The names of the nodes that still computed something after Simplify.
-  std::set<std::string> essential;
+  absl::flat_hash_set<std::string> essential;
 };
 // Optimize and PlanFusion, under the options' controls.
 absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOptions& options);

@@ -7,7 +7,7 @@
 #include "cinn_like/options/narrow_dimensions.h"
 #include "hlir/readers/model_bytes.h"
 #include "hlir/readers/read_model.h"
-#include "passes/graph/precision.h"
+#include "passes/graph/passes.h"
 #include "runtime/jit/jit.h"
 #include "runtime/program/program.h"
 #include "runtime/tensors/tensor_files.h"
@@ -43,10 +43,14 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
 }
 
 CompileOptions OptionsFor(const Settings& settings, const Target& target) {
-  return {.target = target.Reserving(settings.reserved_sms),
+  const auto reserving =
+      Cases{[&](const Gpu& gpu) -> Target { return gpu.Reserving(settings.reserved_sms); },
+            [](const Cpu& cpu) -> Target { return cpu; }};
+  return {.target = std::visit(reserving, target),
           .numerics = settings.numerics,
           .cache_dir = settings.cache_dir.value_or(DefaultCacheDir()),
           .tune = settings.tune,
+          .reserved_sms = settings.reserved_sms,
           .libraries = settings.libraries ? Libraries::kAllowed : Libraries::kUnused,
           .in_place = settings.in_place,
           .controls = settings.controls};
@@ -56,7 +60,8 @@ absl::StatusOr<std::vector<Program>> CompileForTargets(
     const Graph& graph, const Settings& settings, Driver* device,
     const std::function<void(absl::string_view)>& progress) {
   std::vector<Program> programs;
-  for (const Target& target : settings.targets.empty() ? std::vector{H100()} : settings.targets) {
+  for (const Target& target :
+       settings.targets.empty() ? std::vector<Target>{H100()} : settings.targets) {
     CompileOptions options = OptionsFor(settings, target);
     options.tuning_device = device;
     if (settings.targets.size() > 1 && !options.controls.dump_ir.empty())
@@ -69,7 +74,8 @@ absl::StatusOr<std::vector<Program>> CompileForTargets(
       };
     }
     ASSIGN_OR_RETURN(programs.emplace_back(), Compile(graph, options));
-    if (target.cpu) RETURN_IF_ERROR(PackForCpu(programs.back().constants));
+    if (BackendFor(target)->capabilities().reads_constants_in_place)
+      RETURN_IF_ERROR(PackForCpu(programs.back().constants));
   }
   return programs;
 }

@@ -3,42 +3,26 @@
 #include <array>
 
 #include "cinn_like/compile.h"
-#include "passes/cpu/dots/tiling.h"
-#include "passes/graph/choose_layouts.h"
-#include "passes/graph/combine_statistics.h"
 #include "passes/graph/find_attention.h"
-#include "passes/graph/fold_weights.h"
-#include "passes/graph/harden_masks.h"
-#include "passes/graph/move_bits.h"
-#include "passes/graph/relax_numerics.h"
-#include "passes/graph/shape_dots.h"
-#include "passes/graph/simplify.h"
-#include "passes/graph/widen_sums.h"
+#include "passes/graph/passes.h"
 #include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {
 
-// A shorter row stays in one block's registers, where a second pass costs less than a tuple does.
-constexpr int64_t kShortestCombinedRow = 16384;
-// A CPU would rather read a row again from its caches than take its exponentials twice.
-constexpr int64_t kShortestCombinedSoftmaxOnCpu = int64_t{1} << 20;
-
-bool IsLongRow(const Type& operand, const op::Reduce& reduce, const Target& target) {
-  int64_t length = 1;
-  for (int axis : reduce.axes) length *= operand.shape[axis].hint();
-  const bool costly = target.cpu && reduce.combiner == Combiner::kMaxAndExpSum;
-  return length > (costly ? kShortestCombinedSoftmaxOnCpu : kShortestCombinedRow);
-}
-
 struct Job {
-  Numerics numerics;
-  const Target& target;
+  const Capabilities& backend;
+  const Policy& policy;
+
+  Numerics numerics() const { return policy.restraints.numerics; }
 };
 
 Graph CombineLongStatistics(const Graph& graph, const Job& job) {
   return CombineStatistics(graph, [&](const Type& operand, const op::Reduce& reduce) {
-    return IsLongRow(operand, reduce, job.target);
+    int64_t length = 1;
+    for (int axis : reduce.axes) length *= operand.shape[axis].hint();
+    return length > (reduce.combiner == Combiner::kMoments ? job.backend.longest_two_pass_moments
+                                                           : job.backend.longest_two_pass_softmax);
   });
 }
 
@@ -49,14 +33,14 @@ Graph Plain(const Graph& graph, const Job& /*job*/) {
 
 template <auto Run>
 Graph ByNumerics(const Graph& graph, const Job& job) {
-  return Run(graph, job.numerics);
+  return Run(graph, job.numerics());
 }
 
 // What a pass needs in order to run, or is.
 enum Trait : uint8_t {
   kDots = 1,
   kRelaxed = 2,
-  kCpu = 4,
+  kPanels = 4,
   kFma = 8,
   kRequired = 16,
   kBitCasts = 32
@@ -71,26 +55,33 @@ struct Pass {
 constexpr auto kPasses = std::to_array<Pass>({
     {"RoundSensitiveValues", kRequired | kRelaxed, Plain<RoundSensitiveValues>},
     {"Simplify", kRequired, ByNumerics<Simplify>},
-    {"FindAttention", kDots | kRelaxed, Plain<FindAttention>},
+    {"FindAttention", kDots | kRelaxed,
+     [](const Graph& graph, const Job& job) {
+       return FindAttention(graph,
+                            [&](int64_t columns) { return FusesSoftmax(columns, job.policy); });
+     }},
     {"HardenMasks", kDots | kRelaxed, Plain<HardenMasks>},
     {"SinkTransposes", 0, Plain<SinkTransposes>},
     {"FoldBatchesIntoRows", kDots, Plain<FoldBatchesIntoRows>},
     {"FoldColumnScales", kDots | kRelaxed, Plain<FoldColumnScales>},
-    {"JoinSiblingDots", kDots, Plain<JoinSiblingDots>},
+    {"JoinSiblingDots", kDots,
+     [](const Graph& graph, const Job& /*job*/) { return JoinSiblingDots(graph, JoinsWeights); }},
     {"ArrangeWindows", kDots,
-     [](const Graph& graph, const Job& job) { return ArrangeWindows(graph, job.target.cpu); }},
+     [](const Graph& graph, const Job& job) {
+       return ArrangeWindows(graph, {job.backend.has_tensor_cores, job.backend.shortest_run});
+     }},
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
     {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
     {"ChooseApproximations", kRelaxed,
      [](const Graph& graph, const Job& job) {
-       return ChooseApproximations(graph, job.target.cpu.has_value());
+       return ChooseApproximations(graph, job.backend.has_exact_rsqrt);
      }},
     {"WidenSums", kRequired | kDots, Plain<WidenSums>},
     {"ShapeDots", kDots, Plain<ShapeDots>},
-    {"PackWeights", kDots | kCpu,
+    {"PackWeights", kDots | kPanels,
      [](const Graph& graph, const Job& job) {
-       return PackWeights(graph, PanelColumns(job.target.cpu->lanes));
+       return PackWeights(graph, job.backend.weight_panel);
      }},
     {"MoveBitsAsIntegers", kRequired | kBitCasts, Plain<MoveBitsAsIntegers>},
     {"PrepareForFusion", kRequired, Plain<PrepareForFusion>},
@@ -98,15 +89,14 @@ constexpr auto kPasses = std::to_array<Pass>({
 
 bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
   const auto lacks = [&](Trait trait, bool holds) { return (pass.traits & trait) != 0 && !holds; };
-  const std::optional<Cpu>& cpu = job.target.cpu;
+
   return !lacks(kDots, std::ranges::any_of(graph.nodes(),
                                            [](const Node& node) { return node.Is<op::Dot>(); })) &&
          !lacks(kBitCasts,
                 std::ranges::any_of(
                     graph.nodes(), [](const Node& node) { return node.Is(ScalarOp::kBitCast); })) &&
-         !lacks(kRelaxed, job.numerics == Numerics::kDefault) && !lacks(kCpu, cpu.has_value()) &&
-         // SSE2 would have to emulate it.
-         !lacks(kFma, !cpu || cpu->isa != Cpu::kSse2);
+         !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
+         !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma);
 }
 
 }  // namespace
@@ -114,7 +104,10 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
 Graph Optimize(const Graph& graph, Numerics numerics, const Target& target,
                const Controls& controls,
                const std::function<void(absl::string_view pass, const Graph&)>& after_pass) {
-  const Job job{numerics, target};
+  const std::unique_ptr<Backend> backend = BackendFor(target);
+  const Restraints restraints = controls.RestraintsFor(numerics);
+  const Policy policy{*backend, restraints};
+  const Job job{backend->capabilities(), policy};
   Graph optimized;
   const Graph* latest = &graph;
   for (const Pass& pass : kPasses) {

@@ -9,10 +9,10 @@ std::string Cpu::name() const {
   return kNames[isa];
 }
 
-Target CpuTarget(Cpu::Isa isa) {
+Cpu CpuTarget(Cpu::Isa isa) {
   constexpr std::array<Cpu, 4> kSets = {
       {{Cpu::kSse2, 4, 16}, {Cpu::kAvx2, 8, 16}, {Cpu::kAvx512, 16, 32}, {Cpu::kNeon, 4, 32}}};
-  return {.cpu = kSets[isa]};
+  return kSets[isa];
 }
 
 bool HostHas(Cpu::Isa isa) {
@@ -25,7 +25,7 @@ bool HostHas(Cpu::Isa isa) {
 #endif
 }
 
-Target HostCpu() {
+Cpu HostCpu() {
   for (Cpu::Isa isa : {Cpu::kAvx512, Cpu::kAvx2, Cpu::kSse2}) {
     if (HostHas(isa)) return CpuTarget(isa);
   }

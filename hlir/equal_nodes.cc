@@ -68,4 +68,21 @@ std::vector<NodeId> FirstEqualNodes(const Graph& graph) {
   return first;
 }
 
+int NodeClasses::OfType(NodeId id) {
+  int& known = known_[id][0];
+  return known >= 0 ? known : known = NumberOf(op::Parameter{}, graph_[id], 0);
+}
+
+int NodeClasses::OfOp(NodeId id) {
+  int& known = known_[id][1];
+  const Node& node = graph_[id];
+  return known >= 0 ? known : known = NumberOf(node.op, node, node.operands.size());
+}
+
+int NodeClasses::NumberOf(Op op, const Node& node, size_t operands) {
+  return numbers_
+      .try_emplace({std::move(op), std::vector<NodeId>(operands), node.type}, numbers_.size())
+      .first->second;
+}
+
 }  // namespace cinn_like

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -151,13 +152,18 @@ Expr Expr::Symbol(std::string name, Range range, int64_t divisor, int64_t hint) 
                               .hint = std::clamp(hint, range.min, range.max)});
 }
 
-Expr Expr::Index(std::string name, Expr extent) {
+Expr Expr::Index(absl::string_view name, Expr extent) {
   if (!extent.valid()) return extent;
+  // The planner asks for the same few over and over.
+  thread_local std::array<Expr, 64> recent;
+  Expr& known = recent[absl::HashOf(name, extent) % recent.size()];
+  if (const Atom* atom = known.atom(); atom != nullptr && atom->b == extent && atom->name == name)
+    return known;
   // An index of what may be empty stays a symbol, so that what depends on it is masked.
   const int64_t last =
       std::max<int64_t>(AddRanges(extent.range(), {-1, -1}).max, extent.is_constant() ? 0 : 1);
-  return ExprTable::MakeAtom(
-      {.kind = Atom::kSymbol, .b = extent, .name = std::move(name), .range = {0, last}});
+  return known = ExprTable::MakeAtom(
+             {.kind = Atom::kSymbol, .b = extent, .name = std::string(name), .range = {0, last}});
 }
 
 Expr Expr::Invalid() {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
 namespace cinn_like {
@@ -41,7 +42,7 @@ class Expr {
   // symbol.
   static Expr Symbol(std::string name, Range range, int64_t divisor = 1, int64_t hint = 0);
   // A symbol that runs over [0, extent).
-  static Expr Index(std::string name, Expr extent);
+  static Expr Index(absl::string_view name, Expr extent);
   // What overflow and division by a non-positive constant give. It spreads through all arithmetic.
   static Expr Invalid();
   static Expr Of(const Atom* atom);

@@ -12,32 +12,42 @@
 namespace cinn_like {
 
 absl::StatusOr<NodeId> Graph::Add(Op op, std::vector<NodeId> operands, std::string name) {
-  // Every reader and graph pass comes through here.
-  Checkpoint();
   absl::InlinedVector<const Type*, 4> types;
   for (NodeId operand : operands) {
     CHECK(operand >= 0 && operand < size());
-    types.push_back(&nodes_[operand].type);
+    types.push_back(&parts_->nodes[operand].type);
   }
   absl::StatusOr<Type> type = InferType(op, types);
   if (!type.ok()) return Within(OpName(op), type.status());
 
+  return Append({std::move(op), std::move(operands), *std::move(type), std::move(name)});
+}
+
+Graph::Parts& Graph::OwnParts() {
+  if (parts_.use_count() > 1) parts_ = std::make_shared<Parts>(*parts_);
+  return *parts_;
+}
+
+NodeId Graph::Append(Node node) {
+  // Every reader and graph pass comes through here.
+  Checkpoint();
+  Parts& parts = OwnParts();
   const NodeId id = size();
-  for (NodeId operand : operands) {
-    std::vector<NodeId>& readers = consumers_[operand];
+  for (NodeId operand : node.operands) {
+    std::vector<NodeId>& readers = parts.consumers[operand];
     if (readers.empty() || readers.back() != id) readers.push_back(id);
   }
-  if (std::holds_alternative<op::Parameter>(op)) inputs_.push_back(id);
-  nodes_.push_back({std::move(op), std::move(operands), *std::move(type), std::move(name)});
-  consumers_.emplace_back();
-  is_output_.push_back(false);
+  if (node.Is<op::Parameter>()) parts.inputs.push_back(id);
+  parts.nodes.push_back(std::move(node));
+  parts.consumers.emplace_back();
+  parts.is_output.push_back(false);
   return id;
 }
 
 void Graph::AddOutput(std::string name, NodeId node) {
   CHECK(node >= 0 && node < size());
-  outputs_.push_back({std::move(name), node});
-  is_output_[node] = true;
+  OwnParts().outputs.push_back({std::move(name), node});
+  parts_->is_output[node] = true;
 }
 
 const ModelNotes& Graph::notes() const {

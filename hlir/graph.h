@@ -41,29 +41,39 @@ struct Node {
   }
 };
 
+inline bool IsView(const Node& node) { return node.Is<op::View>() || node.Is<op::Reshape>(); }
+
 struct Output {
   std::string name;
   NodeId node;
   bool operator==(const Output&) const = default;
 };
 
-// A Graph is a value: copying clones it, and shares only the constants' elements.
+// A Graph is a value. Copies share their nodes until one of them changes, so a pass that finds
+// nothing to do costs no copy.
 class Graph {
  public:
+  Graph() = default;
+  // A move would leave nothing to share.
+  Graph(const Graph&) = default;
+  Graph& operator=(const Graph&) = default;
+
   // Appends a node if InferType accepts it. Invalidates references to nodes.
   absl::StatusOr<NodeId> Add(Op op, std::vector<NodeId> operands, std::string name = "");
+  // For a node that InferType has accepted already.
+  NodeId Append(Node node);
   void AddOutput(std::string name, NodeId node);
 
-  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
-  const Node& operator[](NodeId id) const { return nodes_[id]; }
-  const std::vector<Node>& nodes() const { return nodes_; }
+  NodeId size() const { return static_cast<NodeId>(parts_->nodes.size()); }
+  const Node& operator[](NodeId id) const { return parts_->nodes[id]; }
+  const std::vector<Node>& nodes() const { return parts_->nodes; }
   // The parameters, in order.
-  const std::vector<NodeId>& inputs() const { return inputs_; }
-  const std::vector<Output>& outputs() const { return outputs_; }
+  const std::vector<NodeId>& inputs() const { return parts_->inputs; }
+  const std::vector<Output>& outputs() const { return parts_->outputs; }
 
   // The nodes that read `id`, ascending and each once. Its producers are its operands.
-  const std::vector<NodeId>& consumers(NodeId id) const { return consumers_[id]; }
-  bool IsOutput(NodeId id) const { return is_output_[id]; }
+  const std::vector<NodeId>& consumers(NodeId id) const { return parts_->consumers[id]; }
+  bool IsOutput(NodeId id) const { return parts_->is_output[id]; }
 
   // Compile takes these from the graph that it is given, so what comes before it must keep them.
   const ModelNotes& notes() const;
@@ -71,11 +81,17 @@ class Graph {
   void ShareNotesOf(const Graph& other) { notes_ = other.notes_; }
 
  private:
-  std::vector<Node> nodes_;
-  std::vector<NodeId> inputs_;
-  std::vector<Output> outputs_;
-  std::vector<std::vector<NodeId>> consumers_;
-  std::vector<bool> is_output_;
+  struct Parts {
+    std::vector<Node> nodes;
+    std::vector<NodeId> inputs;
+    std::vector<Output> outputs;
+    std::vector<std::vector<NodeId>> consumers;
+    std::vector<bool> is_output;
+  };
+
+  Parts& OwnParts();
+
+  std::shared_ptr<Parts> parts_ = std::make_shared<Parts>();
   std::shared_ptr<const ModelNotes> notes_;
 };
 

@@ -24,7 +24,7 @@ std::string Elements(const Tensor& tensor) {
 }
 
 // The operand's coordinates in terms of the result's, as in "i1, 2*i0 + 1".
-std::string Coordinates(const op::View& view) {
+std::string ViewCoordinates(const op::View& view) {
   Shape index = view.starts;
   for (size_t i = 0; i < view.axes.size(); ++i) {
     const op::View::Axis& axis = view.axes[i];
@@ -41,7 +41,7 @@ std::string Attributes(const Op& op) {
           [](const op::Constant& constant) { return Elements(constant.value); },
           [](const op::Iota& iota) { return absl::StrCat("start=", iota.start.ToString()); },
           [](const op::Map& map) { return std::string(map.approximate ? "approximate" : ""); },
-          [](const op::View& view) { return Coordinates(view); },
+          [](const op::View& view) { return ViewCoordinates(view); },
           [](const op::Concat& concat) { return absl::StrCat("axis=", concat.axis); },
           [](const op::Gather& gather) {
             return absl::StrCat("follows=[", absl::StrJoin(gather.follows, ", "), "]");

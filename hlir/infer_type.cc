@@ -226,10 +226,8 @@ Inferred Infer(const op::Dot& dot, Operands operands) {
   RETURN_IF_ERROR(ExpectOperands(operands, 2));
   const Type& a = *operands[0];
   const Type& b = *operands[1];
-  const bool softmax = dot.left != op::Dot::kAsGiven;
-  if (a.dtype != (softmax ? ComputeType(b.dtype) : b.dtype)) return Mismatch("element types", a, b);
-  if (a.dtype == kBool || (softmax && !IsFloat(a.dtype)))
-    return BadInput("does not apply to ", Name(a.dtype));
+  if (a.dtype != b.dtype) return Mismatch("element types", a, b);
+  if (a.dtype == kBool) return BadInput("does not apply to bool");
   if (a.rank() < 2 || a.rank() != b.rank() ||
       !std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin()) ||
       a.shape.back() != b.shape[b.rank() - 2]) {

@@ -54,8 +54,6 @@ std::string OpName(const Op& op) {
   if (const auto* reduce = std::get_if<op::Reduce>(&op)) {
     return absl::StrCat("reduce_", Name(reduce->combiner));
   }
-  if (const auto* dot = std::get_if<op::Dot>(&op); dot != nullptr && dot->left != op::Dot::kAsGiven)
-    return "softmax_dot";
   return std::string(kNames[op.index()]);
 }
 

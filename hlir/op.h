@@ -2,12 +2,14 @@
 // these, so every spelling of a computation reaches the same plan.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "hlir/cases.h"
 #include "hlir/dtype.h"
 #include "hlir/expr.h"
 #include "hlir/scalar_op.h"
@@ -112,6 +114,12 @@ struct View {
   };
   std::vector<Axis> axes;
   std::vector<Expr> starts;
+  // The one that changes nothing.
+  static View Whole(const Shape& shape) {
+    View view{.starts = Shape(shape.size())};
+    for (Expr extent : shape) view.axes.push_back({extent, static_cast<int>(view.axes.size()), 1});
+    return view;
+  }
   bool operator==(const View&) const = default;
 };
 
@@ -126,6 +134,9 @@ struct Concat {
 struct Gather {
   static constexpr int kIndexed = -1;
   std::vector<int> follows;
+  int indexed() const {
+    return static_cast<int>(std::ranges::find(follows, kIndexed) - follows.begin());
+  }
   bool operator==(const Gather&) const = default;
 };
 
@@ -160,14 +171,6 @@ struct Scatter {
 
 // [batch..., m, k] times [batch..., k, n], with equal batch axes.
 struct Dot {
-  // What the left operand goes through first. Only graph passes choose a softmax, which runs over k
-  // and takes the compute type of the right operand.
-  enum Left : uint8_t {
-    kAsGiven,
-    kSoftmax,
-    kSoftmaxOrZeroIfMasked,  // A row that is -inf throughout gives zeros.
-    kSoftmaxOrZeroIfNan,     // So does every other row whose softmax is NaN.
-  };
   // What becomes of the float32 sum of 16-bit operands. It means nothing for other types.
   enum Sum : uint8_t {
     // It is a 16-bit value like any other.
@@ -178,7 +181,6 @@ struct Dot {
     // The result is float32. WidenSums makes this of kUnrounded, for fusion.
     kWide,
   };
-  Left left = kAsGiven;
   // May round float32 operands to the 11 significant bits of TF32.
   bool tf32 = false;
   Sum sum = kRounded;
@@ -189,14 +191,6 @@ struct Dot {
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Map, op::Reshape, op::View,
                         op::Concat, op::Gather, op::Reduce, op::Dot, op::Scan, op::Scatter>;
-
-// For std::visit over an Op, with one lambda for each kind.
-template <typename... Lambdas>
-struct Cases : Lambdas... {
-  using Lambdas::operator()...;
-};
-template <typename... Lambdas>
-Cases(Lambdas...) -> Cases<Lambdas...>;
 
 // Such as "add", "view" or "reduce_sum".
 std::string OpName(const Op& op);

@@ -103,7 +103,8 @@ class Discontinuities {
   NodeId BeneathMaximum(NodeId id) const {
     id = BeneathMoves(graph_, id);
     const auto* reduce = graph_[id].As<op::Reduce>();
-    const bool is_maximum = reduce != nullptr && reduce->combiner == Combiner::kMax;
+    const bool is_maximum =
+        reduce != nullptr && reduce->picks_element() && reduce->combiner != Combiner::kMin;
     return is_maximum ? BeneathMoves(graph_, graph_[id].operands[0]) : id;
   }
 

@@ -14,14 +14,14 @@ constexpr int64_t kMiB = kKiB * kKiB;
 
 }  // namespace
 
-Target Target::Reserving(int sms) const {
-  Target rest = *this;
+Gpu Gpu::Reserving(int sms) const {
+  Gpu rest = *this;
   rest.sm_count = std::max(sm_count - sms, std::min(sm_count, kFewestSms));
   rest.reserved_sms += sm_count - rest.sm_count;
   return rest;
 }
 
-int Target::ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const {
+int Gpu::ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const {
   if (shared_bytes > shared_bytes_per_block || registers_per_thread > kMaxRegistersPerThread)
     return 0;
   const int warps = (threads + kWarpSize - 1) / kWarpSize;
@@ -33,9 +33,9 @@ int Target::ResidentBlocks(int threads, int registers_per_thread, int64_t shared
   return std::min({blocks_per_sm, threads_per_sm / kWarpSize / warps, by_registers, by_shared});
 }
 
-const std::vector<Target>& KnownTargets() {
+const std::vector<Gpu>& KnownGpus() {
   // Bandwidths are 90% of the datasheet's, and rates are lanes times the clock.
-  static const auto* const kTargets = new std::vector<Target>{
+  static const auto* const kTargets = new std::vector<Gpu>{
       // An A100, an A10 and an L40S.
       {80, 108, 2048, 32, 163 * kKiB, 1, 40 * kMiB, 1.8e6, 64 * 1410.0, 1024 * 1410.0, 0.8},
       {86, 72, 1536, 16, 99 * kKiB, 1, 6 * kMiB, 0.54e6, 128 * 1695.0, 512 * 1695.0, 0.8},
@@ -50,7 +50,7 @@ const std::vector<Target>& KnownTargets() {
 
 absl::StatusOr<Target> TargetNamed(absl::string_view name) {
   std::vector<std::string> known;
-  for (const Target& target : KnownTargets()) {
+  for (const Gpu& target : KnownGpus()) {
     if (target.name() == name) return target;
     known.push_back(target.name());
   }
@@ -66,15 +66,15 @@ absl::StatusOr<Target> TargetNamed(absl::string_view name) {
                   absl::StrJoin(known, ", "));
 }
 
-std::optional<Target> NearestTarget(int arch) {
-  std::optional<Target> nearest;
-  for (const Target& known : KnownTargets()) {
+std::optional<Gpu> NearestGpu(int arch) {
+  std::optional<Gpu> nearest;
+  for (const Gpu& known : KnownGpus()) {
     if (known.arch <= arch) nearest = known;
   }
   if (nearest) nearest->arch = arch;
   return nearest;
 }
 
-Target H100() { return TargetNamed("sm_90").value(); }
+Gpu H100() { return std::get<Gpu>(TargetNamed("sm_90").value()); }
 
 }  // namespace cinn_like

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "hlir/cases.h"
 #include "hlir/status.h"
 
 namespace cinn_like {
@@ -25,7 +27,7 @@ struct Cpu {
   std::string name() const;
 };
 
-struct Target {
+struct Gpu {
   // Compute capability times ten: 90 for sm_90.
   int arch = 0;
   int sm_count = 0;
@@ -46,8 +48,6 @@ struct Target {
   double warp_mma_share = 0;
   // SMs that the card has beyond `sm_count`, and that our resident grids leave to other work.
   int reserved_sms = 0;
-  // If set, the fields above mean nothing.
-  std::optional<Cpu> cpu;
 
   static constexpr int kWarpSize = 32;
   static constexpr int kMaxThreadsPerBlock = 1024;
@@ -57,17 +57,26 @@ struct Target {
   // Every program runs on a card of this many SMs, or on any with more.
   static constexpr int kFewestSms = 8;
 
-  // Such as "sm_90" or "cpu_avx2".
-  std::string name() const { return cpu ? cpu->name() : absl::StrCat("sm_", arch); }
+  // Such as "sm_90".
+  std::string name() const { return absl::StrCat("sm_", arch); }
 
   // Whether it has `wgmma`, which no later architecture kept.
   bool has_warpgroup_mma() const { return arch == 90; }
 
   // The same GPU, less this many SMs that are left to other work. It keeps at least kFewestSms.
-  Target Reserving(int sms) const;
+  Gpu Reserving(int sms) const;
 
   // How many blocks with these needs fit on one SM at once.
   int ResidentBlocks(int threads, int registers_per_thread, int64_t shared_bytes) const;
+};
+
+// Each has a back end: see passes/backend.h.
+struct Target : std::variant<Gpu, Cpu> {
+  using variant::variant;
+
+  std::string name() const {
+    return std::visit([](const auto& processor) { return processor.name(); }, *this);
+  }
 };
 
 // The usual card of an architecture such as "sm_90", an instruction set such as "cpu_avx2", or
@@ -75,15 +84,15 @@ struct Target {
 absl::StatusOr<Target> TargetNamed(absl::string_view name);
 // The usual card of the newest known architecture that is not newer than `arch`, with that `arch`.
 // Nothing if it is older than all.
-std::optional<Target> NearestTarget(int arch);
+std::optional<Gpu> NearestGpu(int arch);
 // The GPUs, oldest first.
-const std::vector<Target>& KnownTargets();
-Target H100();
+const std::vector<Gpu>& KnownGpus();
+Gpu H100();
 
-Target CpuTarget(Cpu::Isa isa);
+Cpu CpuTarget(Cpu::Isa isa);
 // Whether this processor and its operating system can run the set.
 bool HostHas(Cpu::Isa isa);
 // The widest set that they can.
-Target HostCpu();
+Cpu HostCpu();
 
 }  // namespace cinn_like

@@ -1,1 +1,1 @@
-cinn_like_library(passes passes_cpu passes_cuda passes_fusion)
+cinn_like_library(passes passes_cpu passes_cuda)

@@ -2,14 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
-#include "passes/cpu/lower_cpu.h"
-#include "passes/cpu/spread_lanes.h"
-#include "passes/cuda/dots/lower.h"
-#include "passes/cuda/ordered/lower.h"
-#include "passes/cuda/rows/grid.h"
-#include "passes/cuda/rows/lower.h"
+#include "passes/backend.h"
 #include "passes/kernel/kernel_passes.h"
 
 namespace cinn_like {
@@ -29,119 +23,41 @@ void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kern
     std::vector<std::string> ops;
     for (NodeId member : part.group.members) {
       ops.push_back(OpName(graph[member].op));
-      const bool is_new = std::find(notable.begin(), notable.end(), ops.back()) == notable.end();
+      const bool is_new = std::ranges::find(notable, ops.back()) == notable.end();
       if (is_new && notable.size() < kOpsInName && !graph[member].Is(ScalarOp::kCast))
         notable.push_back(ops.back());
     }
     // A library call's alternative is the kernel that there would be without it.
-    Schedule schedule = part.schedule();
-    if (schedule.tiling) schedule.tiling->library = false;
+
     absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", SizesOf(part.group),
-                    ": ", absl::StrJoin(ops, ", "), "\n", schedule.ToString(), "\n");
+                    ": ", absl::StrJoin(ops, ", "), "\n", ToString(WithoutLibrary(part.schedule())),
+                    "\n");
   }
   kernel.name = absl::StrCat(launch.size() > 1 ? "packed_" : "fused_",
                              notable.empty() ? "cast" : absl::StrJoin(notable, "_"));
 }
 
-Expr BlocksOf(const Graph& graph, absl::Span<const ScheduledGroup> parts, Expr sms) {
-  Expr blocks = 0;
-  for (const ScheduledGroup& part : parts) {
-    const Schedule& schedule = part.schedule();
-    blocks =
-        blocks + (schedule.tiling ? BlocksOf(*part.group.dot, *schedule.tiling, sms)
-                  : part.group.Has(Stage::kInOrder) ? OrderedBlocks(graph, part.group, schedule)
-                                                    : GridOf(part.group, schedule, sms).blocks());
-  }
-  return blocks;
-}
-
-// Gives each part its own range of blocks, found by bisection.
-void LowerParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts,
-                Expr first_block) {
-  kir::Builder& b = context.builder;
-  if (parts.size() == 1) {
-    const Group& group = parts[0].group;
-    const Expr blocks = BlocksOf(context.graph, parts, context.sms);
-    const auto lower = group.dot                    ? LowerDots
-                       : group.Has(Stage::kInOrder) ? LowerOrdered
-                                                    : LowerGroup;
-    lower(
-        context, group, parts[0].schedule(),
-        blocks == b.kernel().blocks ? b.block() : b.Bind("block", b.block() - first_block, blocks));
-    return;
-  }
-  const auto lower = parts.first(parts.size() / 2);
-  const Expr middle = first_block + BlocksOf(context.graph, lower, context.sms);
-  b.If(
-      b.Below(b.block(), middle), [&] { LowerParts(context, lower, first_block); },
-      [&] { LowerParts(context, parts.subspan(lower.size()), middle); });
-}
-
-using KernelPass = std::pair<absl::string_view, std::function<void(kir::Kernel&)>>;
-
-void RunPasses(kir::Kernel& kernel, const LowerOptions& options,
-               std::initializer_list<KernelPass> passes) {
-  if (options.after_pass) options.after_pass("Lower", kernel);
-  for (const auto& [name, run] : passes) {
-    run(kernel);
-    if (options.after_pass) options.after_pass(name, kernel);
-  }
-}
-
-void FinishForGpu(LoweringContext& context, const PlannedLaunch& launch,
-                  const LowerOptions& options, LoweredLaunch& lowered) {
-  const Schedule& schedule = launch.front().schedule();
-  if (options.overlaps_previous) context.builder.Emit({.opcode = kir::Opcode::kAwaitPrevious});
-  LowerParts(context, launch, 0);
-  kir::Kernel& kernel = lowered.kernel = std::move(context.builder).Finish();
-  kernel.cluster =
-      schedule.exchange == Exchange::kCluster ? static_cast<int>(schedule.inner.blocks) : 1;
-  if (schedule.tiling) kernel.cluster = schedule.tiling->cluster;
-  kernel.cooperative = IsCooperative(launch.front().group, schedule);
-  kernel.blocks_per_sm = schedule.blocks_per_sm;
-  if (schedule.tiling && schedule.tiling->library)
-    lowered.library = MatchLibraryCall(launch.front().group);
-
-  for (const ScheduledGroup& part : launch)
-    std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
-  RunPasses(
-      kernel, options,
-      {{"RemoveDeadCode", kir::RemoveDeadCode},
-       {"Vectorize", kir::Vectorize},
-       {"WidenNarrowStores", kir::WidenNarrowStores},
-       {"RemoveDeadCode", kir::RemoveDeadCode},
-       {"ChooseIndexType", [&](kir::Kernel& k) { kir::ChooseIndexType(k, options.may_guard); }}});
-}
-
-void FinishForCpu(LoweringContext& context, const ScheduledGroup& part, const LowerOptions& options,
-                  kir::Kernel& kernel) {
-  LowerForCpu(context, part.group, part.schedule());
-  kernel = std::move(context.builder).Finish();
-  kernel.conditions = part.group.conditions;
-  RunPasses(kernel, options,
-            {{"RemoveDeadCode", kir::RemoveDeadCode}, {"SpreadLanes", kir::SpreadLanes}});
-}
-
 }  // namespace
 
-std::vector<NodeId> TensorsOf(const PlannedLaunch& launch) {
-  std::vector<NodeId> tensors;
-  absl::flat_hash_set<NodeId> seen;
-  for (const ScheduledGroup& part : launch) {
-    for (const Term& term : part.group.terms) {
-      if (term.kind == Term::kLoad && seen.insert(term.node).second) tensors.push_back(term.node);
-    }
-    for (const Operand& output : part.group.outputs) tensors.push_back(output.node);
+std::vector<NodeId> TensorsOf(const Group& group, std::vector<NodeId> tensors) {
+  for (const Term& term : group.terms) {
+    if (term.kind == Term::kLoad && std::ranges::count(tensors, term.node) == 0)
+      tensors.push_back(term.node);
   }
+  for (const Operand& output : group.outputs) tensors.push_back(output.node);
   return tensors;
 }
 
-LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const LowerOptions& options) {
-  kir::Builder builder = options.cpu ? kir::Builder(options.cpu->lanes)
-                                     : kir::Builder(BlocksOf(graph, launch, options.sms),
-                                                    launch.front().schedule().threads());
-  LoweringContext context{graph, options.rounded, builder, options.sms};
+std::vector<NodeId> TensorsOf(const PlannedLaunch& launch) {
+  std::vector<NodeId> tensors;
+  for (const ScheduledGroup& part : launch) tensors = TensorsOf(part.group, std::move(tensors));
+  return tensors;
+}
 
+LoweredLaunch Backend::Lower(const Graph& graph, const PlannedLaunch& launch,
+                             const LowerOptions& options) const {
+  kir::Builder builder = StartKernel(launch);
+  LoweringContext context{graph, options.rounded, builder};
   LoweredLaunch lowered{.tensors = TensorsOf(launch)};
   std::vector<NodeId> written;
   for (const ScheduledGroup& part : launch) {
@@ -160,15 +76,23 @@ LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const Lower
     builder.kernel().buffers.back().in_place = std::ranges::count(options.in_place, id) > 0;
   }
 
-  if (options.cpu) {
-    FinishForCpu(context, launch.front(), options, lowered.kernel);
-  } else {
-    FinishForGpu(context, launch, options, lowered);
+  lowered.library = Emit(context, launch, options);
+  kir::Kernel& kernel = lowered.kernel = std::move(builder).Finish();
+  for (const ScheduledGroup& part : launch)
+    std::ranges::copy(part.group.conditions, std::back_inserter(kernel.conditions));
+  Describe(graph, launch, kernel);
+
+  std::vector<KernelPass> passes = KernelPasses(options);
+  passes.insert(passes.begin(), {"RemoveDeadCode", kir::RemoveDeadCode});
+  passes.emplace_back("PassSizes", [](kir::Kernel& finished) {
+    kir::ProveIndices(finished);
+    kir::PassSizes(finished);
+  });
+  if (options.after_pass) options.after_pass("Lower", kernel);
+  for (const auto& [name, run] : passes) {
+    run(kernel);
+    if (options.after_pass) options.after_pass(name, kernel);
   }
-  Describe(graph, launch, lowered.kernel);
-  kir::ProveIndices(lowered.kernel);
-  kir::PassSizes(lowered.kernel);
-  if (options.after_pass) options.after_pass("PassSizes", lowered.kernel);
   return lowered;
 }
 

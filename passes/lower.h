@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "passes/cuda/dots/library_call.h"
-#include "passes/fusion/plan.h"
 #include "passes/kernel/kernel_ir.h"
+#include "passes/schedule.h"
 
 namespace cinn_like {
 
@@ -17,18 +16,36 @@ struct LowerOptions {
   const std::vector<bool>& rounded;
   // Each gather reports an index out of range by its place in this list, counting from 1.
   const std::vector<NodeId>& gathers;
-  // From UsableSms.
-  Expr sms;
   // The kernel may start while the launch before it still runs, and waits for that itself.
   bool overlaps_previous = false;
   // The tensors that may share their memory with another of the launch's.
   std::vector<NodeId> in_place;
   // The kernel may have conditions of its own, beside those of its groups.
   bool may_guard = true;
-  // If set, the kernel is for this, and not for a GPU.
-  std::optional<Cpu> cpu;
   // If set, it sees the kernel as it is first emitted, and after each pass.
   std::function<void(absl::string_view pass, const kir::Kernel&)> after_pass;
+};
+
+// In elements.
+struct LibraryMatrix {
+  // Among the launch's tensors.
+  int tensor = 0;
+  Expr offset;
+  Expr stride;
+  Expr batch_stride;
+  // Its columns are contiguous, and not its rows.
+  bool transposed = false;
+};
+
+// d = activation(a b + bias + residual).
+struct LibraryCall {
+  DotShape shape;
+  DType dtype = kF32;
+  LibraryMatrix a, b, d;
+  std::optional<LibraryMatrix> residual;
+  // One row, for all of the batch.
+  std::optional<LibraryMatrix> bias;
+  bool gelu_tanh = false;
 };
 
 struct LoweredLaunch {
@@ -41,12 +58,10 @@ struct LoweredLaunch {
 
 // The tensors that the launch's kernel takes first, in order, whatever its schedules.
 std::vector<NodeId> TensorsOf(const PlannedLaunch& launch);
+// Those of one group, after the `tensors` of the groups before it.
+std::vector<NodeId> TensorsOf(const Group& group, std::vector<NodeId> tensors = {});
 
 // Replaces each size that the host works out for the launch.
 void RewriteHostSizes(LoweredLaunch& launch, absl::FunctionRef<Expr(Expr)> rewrite);
-
-// The kernel depends on no name or number from the graph, other than those of its faults, so equal
-// groups give equal kernels.
-LoweredLaunch Lower(const Graph& graph, const PlannedLaunch& launch, const LowerOptions& options);
 
 }  // namespace cinn_like

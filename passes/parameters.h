@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "hlir/status.h"
-#include "passes/cuda/rows/propose.h"
+#include "passes/backend.h"
 
 namespace cinn_like {
 
@@ -19,7 +19,7 @@ bool HasParameters(const Schedule& schedule, const ScheduleParameters& given);
 
 // The best of the group's `ranked` schedules that has these parameters, or else one changed to have
 // them. Fails, with the cause, if lowering could not follow the result or the target not run it.
-absl::StatusOr<RatedSchedule> ScheduleWith(const Group& group, const Target& target,
+absl::StatusOr<RatedSchedule> ScheduleWith(const Group& group, const Backend& backend,
                                            std::vector<RatedSchedule> ranked,
                                            const ScheduleParameters& given);
 

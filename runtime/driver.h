@@ -116,7 +116,17 @@ class Driver {
 
   // Such as "NVIDIA H100 80GB HBM3" or "simulator".
   virtual std::string name() const = 0;
-  virtual const Target& target() const = 0;
+  virtual Target target() const = 0;
+  // What --device calls it.
+  virtual absl::string_view kind() const = 0;
+  // The SMs that resident grids may fill, if so many are left to other work.
+  virtual int UsableSms(int /*reserved*/) const { return 0; }
+  // Whether Launch may return before the launches finish. Those of such a device are timed in
+  // batches, on enough copies of their tensors to outgrow a cache of `cache_bytes`.
+  virtual bool is_asynchronous() const { return false; }
+  virtual int64_t cache_bytes() const { return 0; }
+  // Attainable, in bytes per microsecond, if that is known without measuring.
+  virtual std::optional<double> bandwidth() const { return std::nullopt; }
 
   // Whether its addresses are the host's own pointers.
   virtual bool shares_host_memory() const { return false; }
@@ -132,7 +142,7 @@ class Driver {
   virtual absl::Status Download(void* to, DeviceAddress from, int64_t bytes) = 0;
 
   virtual absl::StatusOr<KernelHandle> Load(const KernelImage& image) = 0;
-  // May return before the launches finish; their failures then come from a later call.
+  // Failures of an asynchronous device may come from a later call.
   virtual absl::Status Launch(absl::Span<const KernelLaunch> launches) = 0;
   virtual absl::Status Synchronize() = 0;
   // Runs the launches and returns the microseconds that they took on this device.
@@ -158,6 +168,18 @@ class Driver {
   virtual void OpenLibrary() {}
   // Whether Launch would make the launch's library call rather than run its kernel.
   virtual bool UsesLibrary(const KernelLaunch& /*launch*/) { return false; }
+};
+
+// A card, real or simulated.
+class GpuDriver : public Driver {
+ public:
+  virtual const Gpu& card() const = 0;
+
+  Target target() const final { return card(); }
+  int UsableSms(int reserved) const final { return card().Reserving(reserved).sm_count; }
+  bool is_asynchronous() const final { return true; }
+  int64_t cache_bytes() const final { return card().l2_bytes; }
+  std::optional<double> bandwidth() const final { return card().dram_bandwidth; }
 };
 
 }  // namespace cinn_like

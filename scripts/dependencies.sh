@@ -11,7 +11,6 @@ BUILD_PACKAGES=(
   libgtest-dev libgmock-dev libonnx-dev libzip-dev libxxhash-dev nlohmann-json3-dev
   python3-xstatic-dagre
 )
-[[ $(uname -m) != x86_64 ]] || BUILD_PACKAGES+=(libxsmm-dev)
 
 fail() {
   echo "$*" >&2

@@ -31,7 +31,7 @@ def opening_seconds(browser: Browser, address: str) -> float:
 def take_picture(browser: Browser, address: str, output: Path) -> None:
     page = browser.new_page(viewport={"width": 1280, "height": 900})
     page.goto(address)
-    page.locator(".box", has_text="softmax_dot").first.click()
+    page.locator(".box", has_text="max_and_exp_sum").first.click()
     page.wait_for_selector("#details h2")
     page.locator("#viewport").evaluate("viewport => viewport.scrollTop = 0")
     page.mouse.move(0, 0)

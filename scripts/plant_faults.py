@@ -16,6 +16,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 
+def target_of(source: Path) -> Path:
+    return next(folder for folder in source.parents if (folder / "CMakeLists.txt").exists())
+
+
 @dataclass(frozen=True)
 class Fault:
     description: str
@@ -25,17 +29,18 @@ class Fault:
     wrong: str
 
     def planted(self) -> str:
-        source = (ROOT / "passes/lower" / self.file).read_text()
+        source = (ROOT / "passes" / self.file).read_text()
         if source.count(self.right) != 1:
             raise LookupError(f"{self.file} does not have {self.right!r} exactly once")
         return source.replace(self.right, self.wrong)
 
     def unit(self) -> str:
-        """The faulty file with the rest of its folder, which the library binds to its own copy."""
-        faulty = ROOT / "passes/lower" / self.file
+        """The faulty file with the rest of its target, which the library binds to its own copy."""
+        faulty = ROOT / "passes" / self.file
         return "".join(
             self.planted() if file == faulty else f'#include "{file.relative_to(ROOT)}"\n'
-            for file in sorted(faulty.parent.glob("*.cc"))
+            for file in sorted(target_of(faulty).rglob("*.cc"))
+            if target_of(file) == target_of(faulty)
         )
 
 
@@ -43,35 +48,35 @@ FAULTS = (
     Fault(
         "A block's reduction lacks its barrier",
         "sim",
-        "all_reduce.cc",
-        "  builder.Emit({.opcode = Opcode::kBarrier});\n  // Four slots",
+        "cuda/rows/all_reduce.cc",
+        "  builder.Do(Opcode::kBarrier);\n  // Four slots",
         "  // Four slots",
     ),
     Fault(
         "A dot's prologue is not zero past the end of the sum",
         "sim",
-        "shared_tile.cc",
-        "point.MaskAlong(sums_along_memory() ? 1 : 0)",
+        "cuda/dots/shared_tile.cc",
+        "point.On(operand_->summed).mask",
         "kNone",
     ),
     Fault(
         "A cast to 16 bits does not round",
         "sim",
-        "term_values.cc",
+        "kernel/point.cc",
         "b.Convert(b.Convert(operands[0], term.dtype), ComputeType(term.dtype))",
         "b.Convert(operands[0], IsNarrowFloat(term.dtype) ? kF32 : term.dtype)",
     ),
     Fault(
         "`argmax` and `argmin` pass over a NaN",
         "cpu",
-        "accumulator.cc",
+        "kernel/accumulator.cc",
         "beats = f(kOr, beats, f(kAnd, b_is_nan, f(kNot, a_is_nan)));",
         "",
     ),
     Fault(
         "A column's reduction skips the first step after its unrolled ones",
         "cpu",
-        "cpu/across_rows.cc",
+        "cpu/rows/across_rows.cc",
         "Max(first, limit / unroll * unroll)",
         "Max(first, limit / unroll * unroll + 1)",
     ),

@@ -91,14 +91,12 @@ class Session {
   };
 
   absl::Status OpenDriver(const cinn_like_program& program, int threads) {
-    const Program* const for_gpu = FirstForGpu(program.programs);
+    const std::optional<Gpu> for_gpu = FirstGpuOf(program.programs);
     if (device_ == Device::kSimulator) {
-      ASSIGN_OR_RETURN(const Target target,
-                       for_gpu != nullptr ? ParseTarget(for_gpu->code.target()) : H100());
-      driver_ = std::make_unique<Simulator>(target);
+      driver_ = std::make_unique<Simulator>(for_gpu.value_or(H100()));
       return absl::OkStatus();
     }
-    if (device_ == Device::kCuda || (device_ == Device::kAuto && for_gpu != nullptr)) {
+    if (device_ == Device::kCuda || (device_ == Device::kAuto && for_gpu)) {
       absl::StatusOr<std::unique_ptr<Driver>> gpu = boundary::OpenGpu(gpu_);
       if (device_ == Device::kCuda || !HasCpuCode(program.programs) ||
           (gpu.ok() ? ChooseProgram(program.programs, **gpu).ok()

@@ -24,7 +24,7 @@
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
 #include "hlir/source_files.h"
-#include "passes/graph/precision.h"
+#include "passes/graph/passes.h"
 #include "runtime/executor/executor.h"
 #include "runtime/program/program.h"
 #include "runtime/program/program_check.h"
@@ -297,7 +297,7 @@ class Job {
       RETURN_IF_ERROR(CreateExecutor());
       ASSIGN_OR_RETURN(median, executor_->MedianMicroseconds(
                                    inputs_, simulator_ != nullptr ? once : TimingOptions()));
-      if (simulator_ == nullptr && !driver_->target().cpu) {
+      if (simulator_ == nullptr && driver_->is_asynchronous()) {
         ASSIGN_OR_RETURN(const double host, executor_->MedianHostMicroseconds(inputs_));
         report_.set_host_us(host);
       }

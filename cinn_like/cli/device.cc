@@ -14,14 +14,16 @@ namespace {
 class DeviceChoice {
  public:
   DeviceChoice(const Invocation& flags, absl::Span<const Program> programs)
-      : flags_(flags), programs_(programs) {
-    if (programs.empty() && !flags.targets.empty()) asked_ = flags.targets.front();
+      : flags_(flags), programs_(programs), gpu_(FirstGpuOf(programs)) {
+    if (!programs.empty() || flags.targets.empty()) return;
+    asked_ = flags.targets.front().name();
+    std::visit(Cases{[&](const Gpu& gpu) { gpu_ = gpu; }, [&](const Cpu& cpu) { cpu_ = cpu; }},
+               flags.targets.front());
   }
 
   absl::StatusOr<OpenedDevice> Open() const {
-    const bool suits_cpu = programs_.empty() ? !asked_ || asked_->cpu : HasCpuCode(programs_);
-    const bool suits_gpu =
-        programs_.empty() ? !asked_ || !asked_->cpu : FirstForGpu(programs_) != nullptr;
+    const bool suits_cpu = programs_.empty() ? !gpu_ : HasCpuCode(programs_);
+    const bool suits_gpu = programs_.empty() ? !cpu_ : gpu_.has_value();
     if (flags_.device == Device::kCpu || (flags_.device == Device::kAuto && !suits_gpu))
       return suits_cpu ? OnCpu("") : Mismatch("cpu", "a CPU");
     if (!suits_gpu) return Mismatch(flags_.device == Device::kCuda ? "cuda" : "sim", "a GPU");
@@ -29,7 +31,7 @@ class DeviceChoice {
 
     CudaOptions options = CudaOptions::FromEnvironment();
     options.device = flags_.gpu;
-    absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver(options);
+    absl::StatusOr<std::unique_ptr<GpuDriver>> gpu = OpenCudaDriver(options);
     if (flags_.device == Device::kAuto && MeansNoUsableGpu(gpu.status())) {
       const std::string cause =
           absl::IsUnavailable(gpu.status())
@@ -43,34 +45,31 @@ class DeviceChoice {
         !ChooseProgram(programs_, **gpu).ok()) {
       return OnCpu("The model has no code for this GPU, so it runs on the CPU.\n\n");
     }
-    const Target own = (*gpu)->target();
-    if (asked_ && asked_->arch != own.arch)
-      return BadInput("the GPU is ", own.name(), ", and cannot run code for ", asked_->name());
+    const Gpu own = (*gpu)->card();
+    if (asked_ && gpu_->arch != own.arch)
+      return BadInput("the GPU is ", own.name(), ", and cannot run code for ", *asked_);
     return OpenedDevice{*std::move(gpu), own};
   }
 
  private:
   absl::Status Mismatch(absl::string_view device, absl::string_view kind) const {
-    if (asked_) return BadInput("--device=", device, " cannot run code for ", asked_->name());
+    if (asked_) return BadInput("--device=", device, " cannot run code for ", *asked_);
     return BadInput(flags_.model, ": --device=", device, " needs code for ", kind,
                     ", but this is compiled for ", programs_.front().code.target());
   }
 
   absl::StatusOr<OpenedDevice> OnCpu(std::string remark) const {
     ASSIGN_OR_RETURN(std::unique_ptr<Driver> driver, OpenCpuDriver(flags_.threads));
-    const Target target = asked_.value_or(driver->target());
-    if (!HostHas(target.cpu->isa)) {
+    const Cpu target = cpu_.value_or(HostCpu());
+    if (!HostHas(target.isa)) {
       return BadInput("this processor is ", driver->target().name(), ", and lacks ",
-                      FeaturesOf(*target.cpu), ", so it cannot run code for ", target.name());
+                      FeaturesOf(target), ", so it cannot run code for ", target.name());
     }
     return OpenedDevice{std::move(driver), target, nullptr, std::move(remark)};
   }
 
   absl::StatusOr<OpenedDevice> InSimulator(std::string remark) const {
-    Target target = asked_.value_or(H100());
-    if (const Program* const program = FirstForGpu(programs_)) {
-      ASSIGN_OR_RETURN(target, ParseTarget(program->code.target()));
-    }
+    const Gpu target = gpu_.value_or(H100());
     auto simulator = std::make_unique<WatchedSimulator>(
         target, SimulatorOptions{.sample_blocks = flags_.sample_blocks});
     WatchedSimulator* const watched = simulator.get();
@@ -80,7 +79,10 @@ class DeviceChoice {
   const Invocation& flags_;
   absl::Span<const Program> programs_;
   // The --target of a graph.
-  std::optional<Target> asked_;
+  std::optional<std::string> asked_;
+  // That target, or the first GPU of the programs.
+  std::optional<Gpu> gpu_;
+  std::optional<Cpu> cpu_;
 };
 
 }  // namespace

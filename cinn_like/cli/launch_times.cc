@@ -68,7 +68,7 @@ absl::StatusOr<double> TimeAlone(const KernelLaunch& launch, const std::vector<i
       RETURN_IF_ERROR(driver.Download(image.data() + offsets[address], address, extent));
   }
   const int64_t count =
-      std::min(kL2Multiple * driver.target().l2_bytes / (std::ssize(image) + 1) + 1, kMostCopies);
+      std::min(kL2Multiple * driver.cache_bytes() / (std::ssize(image) + 1) + 1, kMostCopies);
   DeviceBuffers copies(&driver, static_cast<int>(count));
   for (int copy = 0; copy < count; ++copy) {
     RETURN_IF_ERROR(copies.Reserve(copy, "a copy for timing", std::ssize(image)));
@@ -138,13 +138,14 @@ absl::StatusOr<double> CopyBandwidth(int threads) {
 absl::Status TimeLaunches(const Layout& layout, Driver& driver, int cpu_threads,
                           bool at_typical_sizes, proto::Report& report) {
   if (report.launches().empty() || layout.launches.empty()) return absl::OkStatus();
-  const bool on_cpu = driver.target().cpu.has_value();
+
   std::vector<double> times = {report.median_us()};
   if (layout.launches.size() > 1) {
-    ASSIGN_OR_RETURN(times, (on_cpu ? TimeInPlace : TimeEachAlone)(layout, driver));
+    ASSIGN_OR_RETURN(times,
+                     (driver.is_asynchronous() ? TimeEachAlone : TimeInPlace)(layout, driver));
   }
-  double bandwidth = driver.target().dram_bandwidth;
-  if (on_cpu) {
+  double bandwidth = driver.bandwidth().value_or(0);
+  if (bandwidth == 0) {
     ASSIGN_OR_RETURN(bandwidth, CopyBandwidth(Threading::For(cpu_threads).threads));
   }
   report.set_attainable_gb_per_s(bandwidth / 1000);

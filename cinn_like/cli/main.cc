@@ -1,5 +1,6 @@
 // The commands, their help, and which of their flags go together.
 #include <glog/logging.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <array>
@@ -138,6 +139,8 @@ absl::Status Main(int argc, char** argv) {
 }  // namespace cinn_like::cli
 
 int main(int argc, char** argv) {
+  // Merging the fast bins would take a fifth of the time that a very large model needs to compile.
+  mallopt(M_MXFAST, 0);
   FLAGS_logtostderr = true;
   google::InitGoogleLogging(argv[0]);
   absl::Status status = cinn_like::cli::Main(argc, argv);

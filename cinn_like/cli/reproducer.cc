@@ -51,10 +51,6 @@ absl::StatusOr<bool> ShowsFault(const CheckedRun& run, const Trial& trial, bool 
   return false;
 }
 
-absl::string_view DeviceFlag(const Driver& driver) {
-  return driver.target().cpu ? "cpu" : driver.measures_time() ? "cuda" : "sim";
-}
-
 bool IsInFolder(const std::filesystem::path& file, const std::string& folder) {
   std::error_code missing;
   return std::filesystem::equivalent(std::filesystem::canonical(file, missing).parent_path(),
@@ -94,9 +90,9 @@ absl::Status WriteReproducer(const CheckedRun& run, absl::Span<const Trial> tria
     if (const absl::Status spared = CheckIsNoSource(file); !spared.ok())
       return leave_out(spared.message());
   }
-  std::string command = absl::StrCat("cinn_like run ", ShellWord(graph_file), " ",
-                                     ShellWord("--inputs=" + inputs_file),
-                                     " --check --device=", DeviceFlag(run.driver));
+  std::string command =
+      absl::StrCat("cinn_like run ", ShellWord(graph_file), " ",
+                   ShellWord("--inputs=" + inputs_file), " --check --device=", run.driver.kind());
   for (const std::string& flag : ReproducingFlags(run.flags, trial))
     absl::StrAppend(&command, " ", ShellWord(flag));
 

@@ -140,7 +140,7 @@ class Assembler {
       if (size.reciprocal != 0) PassValue(size.reciprocal, launch);
     }
     if (const auto& call = lowered.library)
-      WriteLibraryCall(*call, lowered.tensors, writer_, *launch.mutable_library());
+      WriteLibraryCall(*call, writer_, *launch.mutable_library());
   }
 
   void PassValue(Expr value, proto::Launch& launch) {

@@ -13,12 +13,6 @@ namespace {
 constexpr int kMostRetriesForSpills = 4;
 constexpr double kSpillPenalty = 2;
 
-// Left to itself, ptxas may spill a little to fit more blocks on an SM. This tells it not to.
-bool FreeTheRegisters(PlannedLaunch& launch) {
-  int& blocks_per_sm = launch.front().schedules.front().schedule.blocks_per_sm;
-  return std::exchange(blocks_per_sm, std::max(blocks_per_sm, 1)) == 0;
-}
-
 // Drops the first schedule of the part that needs the most registers and has another.
 bool TakeNextSchedule(PlannedLaunch& launch) {
   ScheduledGroup* hungriest = nullptr;
@@ -42,11 +36,12 @@ void Fitting::Offer(const BuiltLaunch& built) {
   if (retries_ > 0) *chosen_ = trial_;
 }
 
-bool Fitting::MoveOn() {
+bool Fitting::MoveOn(const Backend& backend) {
   const int retry = retries_++;
   if (!best_) return TakeNextSchedule(trial_);
   if (best_->code->spill_bytes() == 0 || retry >= kMostRetriesForSpills) return false;
-  const bool changed = (retry == 0 && FreeTheRegisters(trial_)) || TakeNextSchedule(trial_);
+  const bool changed = (retry == 0 && backend.AvoidSpills(trial_[0].schedules[0].schedule)) ||
+                       TakeNextSchedule(trial_);
   return changed && EstimatedMicroseconds(trial_) < kSpillPenalty * EstimatedMicroseconds(*chosen_);
 }
 

@@ -17,7 +17,7 @@ class Fitting {
   // Says that the trial's kernel fits.
   void Offer(const BuiltLaunch& built);
   // Returns whether there is another trial that is worth building.
-  bool MoveOn();
+  bool MoveOn(const Backend& backend);
 
   // The kernel that spills least among those that fit.
   const std::optional<BuiltLaunch>& best() const { return best_; }

@@ -7,28 +7,19 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "cinn_like/compile.h"
+#include "cinn_like/generate/repeated_launches.h"
 #include "passes/lower.h"
 #include "passes/memory/in_place.h"
 
 namespace cinn_like {
-
-namespace proto {
-class Kernel;
-}  // namespace proto
-
-struct BuiltLaunch {
-  // Its instructions are dropped once they are printed.
-  LoweredLaunch lowered;
-  // Launches with equal source share one.
-  std::shared_ptr<proto::Kernel> code;
-};
 
 // The variants of one launch. The first is for the typical sizes, and the last has no conditions.
 using BuiltStep = std::vector<BuiltLaunch>;
 
 class KernelSet {
  public:
-  KernelSet(const Graph& graph, const Plan& plan, const CompileOptions& options);
+  KernelSet(const Graph& graph, const Plan& plan, const Backend& backend, Overwrites overwrites,
+            const CompileOptions& options);
 
   // The kernel's own text under its first schedules, without compiling it.
   std::string Text(const PlannedLaunch& launch) const;
@@ -37,9 +28,11 @@ class KernelSet {
   // Builds each launch with its first schedules.
   absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches,
                                                  bool may_guard = true);
-  // Builds the plan for every size, and leaves it with the schedules of each first variant in
-  // front.
-  absl::StatusOr<std::vector<BuiltStep>> BuildSteps(Plan& plan);
+  // Builds each launch and its LessGuarded variants, and leaves the plan with the schedules of each
+  // first variant in front.
+  absl::StatusOr<std::vector<BuiltStep>> BuildGuarded(Plan& plan);
+  // Completes the steps whose last variant has 32-bit indices only up to some size.
+  absl::Status AddVariantsForAnySize(const Plan& plan, std::vector<BuiltStep>& steps);
 
   // Whether the GPU can run it: estimates of registers and shared memory may have been too low.
   bool Fits(const BuiltLaunch& launch) const;
@@ -56,15 +49,14 @@ class KernelSet {
   absl::Status NoScheduleFor(const PlannedLaunch& launch) const;
 
   const Graph& graph_;
+  const Backend& backend_;
   const CompileOptions& options_;
   std::vector<bool> rounded_;
   std::vector<NodeId> gathers_;
   Overwrites overwrites_;
   bool overlapping_launches_;
+  RepeatedLaunches repeated_{graph_};
   absl::flat_hash_map<std::string, std::shared_ptr<proto::Kernel>> by_text_;
 };
-
-// Blocks of this launch that one SM holds at once.
-int ResidentBlocks(const BuiltLaunch& launch, const Target& target);
 
 }  // namespace cinn_like

@@ -17,18 +17,16 @@ void WriteTensorMap(const kir::TensorMap& map, DType dtype, SizeWriter& size,
   written.set_swizzle_bytes(map.box[0] * bytes);
 }
 
-void WriteLibraryCall(const LibraryCall& call, const std::vector<NodeId>& tensors, SizeWriter& size,
-                      proto::MatmulCall& written) {
+void WriteLibraryCall(const LibraryCall& call, SizeWriter& size, proto::MatmulCall& written) {
   const auto write = [&](const LibraryMatrix& matrix, proto::Matrix* to) {
-    to->set_argument(
-        static_cast<int>(std::find(tensors.begin(), tensors.end(), matrix.node) - tensors.begin()));
+    to->set_argument(matrix.tensor);
     *to->mutable_offset() = size(matrix.offset);
     *to->mutable_leading() = size(matrix.stride);
     *to->mutable_batch_stride() = size(matrix.batch_stride);
     to->set_column_major(matrix.transposed);
   };
   written.set_dtype(std::string(Name(call.dtype)));
-  written.set_tf32(call.shape.op.tf32);
+  written.set_tf32(call.shape.tf32);
   *written.mutable_m() = size(call.shape.m);
   *written.mutable_n() = size(call.shape.n);
   *written.mutable_k() = size(call.shape.k);

@@ -11,8 +11,6 @@ namespace cinn_like {
 void WriteTensorMap(const kir::TensorMap& map, DType dtype, SizeWriter& size,
                     proto::TensorMap& written);
 
-// `tensors` are those of the launch's first arguments.
-void WriteLibraryCall(const LibraryCall& call, const std::vector<NodeId>& tensors, SizeWriter& size,
-                      proto::MatmulCall& written);
+void WriteLibraryCall(const LibraryCall& call, SizeWriter& size, proto::MatmulCall& written);
 
 }  // namespace cinn_like

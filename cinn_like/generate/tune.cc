@@ -38,7 +38,7 @@ std::vector<PlannedLaunch> RivalsOf(const PlannedLaunch& launch) {
 
 std::string RivalName(const PlannedLaunch& rival) {
   std::string name;
-  for (const ScheduledGroup& part : rival) absl::StrAppend(&name, part.schedule().ToString(), "\n");
+  for (const ScheduledGroup& part : rival) absl::StrAppend(&name, ToString(part.schedule()), "\n");
   return name;
 }
 
@@ -64,9 +64,11 @@ class Tuner {
   absl::Status Choose(PlannedLaunch& launch) {
     const std::vector<PlannedLaunch> rivals = RivalsOf(launch);
     if (rivals.size() == 1) return absl::OkStatus();
-    const Target& target = options_.target;
-    const std::string key = absl::StrCat("winner on ", target.name(), " with ", target.sm_count,
-                                         " SMs\n", TypicalSizesOf(launch), kernels_.Text(launch));
+    const auto size =
+        Cases{[](const Gpu& gpu) { return gpu.sm_count; }, [](const Cpu&) { return 0; }};
+    const std::string key = absl::StrCat("winner on ", options_.target.name(), " with ",
+                                         std::visit(size, options_.target), " SMs\n",
+                                         TypicalSizesOf(launch), kernels_.Text(launch));
     std::string& winner = winners_[key];
     if (winner.empty()) winner = cache_.FindBytes(key).value_or("");
     if (winner.empty() && options_.tuning_device != nullptr) {
@@ -92,10 +94,10 @@ class Tuner {
     for (size_t k = 0; k < built.size(); ++k) {
       if (!kernels_.Fits(built[k]) || built[k].code->spill_bytes() > 0) continue;
       const Program program = AssembleAlone(graph_, built[k], kernels_, options_.target);
-      const int reserved = options_.tuning_device->target().sm_count - options_.target.sm_count;
+
       ASSIGN_OR_RETURN(
           const std::unique_ptr<Executor> executor,
-          Executor::Create(program, options_.tuning_device, {}, std::max(reserved, 0)));
+          Executor::Create(program, options_.tuning_device, {}, options_.reserved_sms));
       if (inputs.empty()) {
         ASSIGN_OR_RETURN(inputs, RandomInputs(executor->inputs()));
       }

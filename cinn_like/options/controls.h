@@ -8,6 +8,7 @@
 
 #include "hlir/graph.h"
 #include "hlir/status.h"
+#include "passes/fusion/conditions.h"
 
 namespace cinn_like {
 
@@ -25,6 +26,11 @@ struct Controls {
   // Whether any of them can change the program.
   bool ChangesThePlan() const {
     return !keep.empty() || !disabled.empty() || !fusion || !schedules.empty();
+  }
+
+  // Without the kept nodes, which only the graph passes can find.
+  Restraints RestraintsFor(Numerics numerics) const {
+    return {.disabled = disabled, .fuses = fusion, .numerics = numerics};
   }
 
   // Patterns for the names of nodes.

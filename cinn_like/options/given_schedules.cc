@@ -32,18 +32,18 @@ std::vector<ScheduledGroup*> GroupsFor(const Graph& graph, const GivenSchedule& 
 }  // namespace
 
 absl::Status ImposeSchedules(const Graph& graph, const std::vector<GivenSchedule>& schedules,
-                             const Target& target, Libraries libraries, Plan& plan) {
+                             const Backend& backend, Plan& plan) {
   if (schedules.empty()) return absl::OkStatus();
   std::set<const ScheduledGroup*> imposed;
   for (const GivenSchedule& given : schedules) {
     const std::vector<ScheduledGroup*> parts = GroupsFor(graph, given, plan);
     if (parts.empty()) return NoNodeMatches("schedule", given.node, graph);
     for (ScheduledGroup* part : parts) {
-      // A CPU's schedules have been fitted to their place in the plan, and are never packed.
+      // Where there is packing, the group may have been left only its packed schedules.
       const absl::StatusOr<RatedSchedule> rated =
-          ScheduleWith(part->group, target,
-                       target.cpu ? part->schedules
-                                  : RankSchedules(part->group, target, Company::kAlone, libraries),
+          ScheduleWith(part->group, backend,
+                       backend.capabilities().packs ? backend.Rank(part->group, Backend::kAlone)
+                                                    : part->schedules,
                        given.parameters);
       RETURN_IF_ERROR(Within(absl::StrCat("--schedule: '", graph[part->group.anchor].name, "'"),
                              rated.status()));

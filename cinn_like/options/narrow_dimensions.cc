@@ -1,42 +1,22 @@
 #include "cinn_like/options/narrow_dimensions.h"
 
 #include <algorithm>
-#include <variant>
+#include <functional>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "hlir/expr_sizes.h"
 #include "hlir/model_notes.h"
 #include "hlir/readers/onnx/restrictions.h"
+#include "hlir/resize.h"
 
 namespace cinn_like {
 namespace {
 
-Op WithExprs(Op op, absl::FunctionRef<Expr(Expr)> change) {
-  const auto change_all = [&](std::vector<Expr>& exprs) {
-    std::ranges::transform(exprs, exprs.begin(), change);
-  };
-  std::visit(Cases{[&](op::Parameter& parameter) { change_all(parameter.type.shape); },
-                   [&](op::Iota& iota) {
-                     iota.extent = change(iota.extent);
-                     iota.start = change(iota.start);
-                   },
-                   [&](op::Reshape& reshape) { change_all(reshape.shape); },
-                   [&](op::View& view) {
-                     for (auto& axis : view.axes) axis.extent = change(axis.extent);
-                     change_all(view.starts);
-                   },
-                   [](auto&) {}},
-             op);
-  return op;
-}
-
 std::map<std::string, const Atom*> OpenDimensionsOf(const Graph& graph) {
   std::map<std::string, const Atom*> symbols;
-  for (const Node& node : graph.nodes()) {
-    WithExprs(node.op, [&](Expr expr) {
+  for (Node node : graph.nodes()) {
+    ForEachSize(node.op, [&](Expr expr) {
       for (const Atom* symbol : SymbolsOf(expr)) symbols[symbol->name] = symbol;
-      return expr;
     });
   }
   return symbols;
@@ -116,16 +96,9 @@ absl::StatusOr<Graph> NarrowDimensions(const Graph& graph,
     if (ProvablyLess(check.slack, 0))
       return BadInput("no size in the ranges of --dims fits node '", check.node, "'");
   }
-  Graph result;
-  result.SetNotes(std::move(notes));
-  for (const Node& node : graph.nodes()) {
-    const absl::StatusOr<NodeId> added = result.Add(
-        WithExprs(node.op, [&](Expr expr) { return narrowed(expr); }), node.operands, node.name);
-    if (!added.ok())
-      return Within(absl::StrCat("with the ranges of --dims, node '", node.name, "'"),
-                    added.status());
-  }
-  for (const Output& output : graph.outputs()) result.AddOutput(output.name, output.node);
+  absl::StatusOr<Graph> result = WithSizes(graph, std::ref(narrowed));
+  RETURN_IF_ERROR(Within("with the ranges of --dims", result.status()));
+  result->SetNotes(std::move(notes));
   return result;
 }
 

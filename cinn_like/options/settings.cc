@@ -62,7 +62,9 @@ absl::Status Settings::AddTargets(absl::string_view text) {
     targets.push_back(target);
   }
   std::ranges::sort(targets, {}, [](const Target& target) {
-    return std::pair(target.cpu ? target.cpu->isa + 1 : 0, target.arch);
+    const auto age =
+        Cases{[](const Gpu& gpu) { return gpu.arch; }, [](const Cpu& cpu) { return int{cpu.isa}; }};
+    return std::pair(target.index(), std::visit(age, target));
   });
   return absl::OkStatus();
 }

@@ -61,12 +61,12 @@ class GroupReporter {
     }
     for (size_t i = 0; i < std::min(part.schedules.size(), kMostSchedules); ++i) {
       proto::ScheduleReport& schedule = *entry.add_schedules();
-      schedule.set_description(part.schedules[i].schedule.ToString());
+      schedule.set_description(ToString(part.schedules[i].schedule));
       schedule.set_parameters(ParametersOf(part.schedules[i].schedule));
       schedule.set_estimated_us(part.schedules[i].estimate.microseconds);
     }
     int64_t bytes = 0;
-    for (const auto& [node, read] : InputTraffic(group, part.schedule().residence)) bytes += read;
+    for (const auto& [node, read] : part.InputTraffic()) bytes += read;
     for (const auto& [node, read] : group.inputs) {
       Use& use = UseOf(node);
       entry.add_reads(use.tensor);

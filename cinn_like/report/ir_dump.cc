@@ -30,9 +30,17 @@ std::string Nodes(const std::vector<NodeId>& ids) {
   return absl::StrJoin(ids, " ", [](std::string* text, NodeId id) { StrAppend(text, "%", id); });
 }
 
+std::string AxesText(AxisSet axes) {
+  constexpr std::array kNames = {"row", "inner", "segment", "batch", "m", "n", "k", "depth"};
+  std::vector<absl::string_view> names;
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    if (axes.Has(static_cast<Axis>(i))) names.emplace_back(kNames[i]);
+  }
+  return absl::StrCat("[", absl::StrJoin(names, ", "), "]");
+}
+
 std::string GroupText(const Group& group) {
-  constexpr std::array kStages = {"reduce", "store",   "reduce across rows", "finish", "dot",
-                                  "scores", "in order"};
+  constexpr std::array kStages = {"reduce", "dot", "store", "in order"};
   std::string text =
       absl::StrCat("group %", group.anchor, ": ", Name(group.pattern.kind), ", ",
                    group.rows.ToString(), " rows\n  computes ", Nodes(group.members), "\n");
@@ -40,7 +48,8 @@ std::string GroupText(const Group& group) {
     StrAppend(&text, "  reads %", input.node, ", ", input.bytes, " bytes\n");
   for (const Stage& stage : group.stages) {
     StrAppend(&text, "  pass ", stage.pass, ": ", kStages.at(stage.kind), " %", stage.node,
-              ", length ", stage.length.ToString(), "\n");
+              ", keeps ", AxesText(stage.keeps), ", folds ", AxesText(stage.folds), ", length ",
+              stage.length.ToString(), "\n");
   }
   return text;
 }
@@ -57,18 +66,18 @@ void IrDump::AfterPass(absl::string_view pass, const Graph& graph) {
   if (!folder_.empty()) Write(pass, WithNames(graph));
 }
 
-void IrDump::Fusion(const Graph& graph, const Restraints& restraints, const Plan& plan) {
+void IrDump::Fusion(const Graph& graph, const Policy& policy, const Plan& plan) {
   if (folder_.empty()) return;
-  if (!restraints.kept.empty()) AfterPass("JoinKept", graph);
+  if (!policy.restraints.kept.empty()) AfterPass("JoinKept", graph);
   std::string requests, groups, launches;
-  for (const GroupRequest& request : FuseOps(graph, restraints))
+  for (const GroupRequest& request : FuseOps(graph, policy))
     StrAppend(&requests, "computes ", Nodes(request.members), ", stores ", Nodes(request.stores),
               "\n");
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     StrAppend(&launches, "launch ", i + 1, "\n");
     for (const ScheduledGroup& part : plan.launches[i]) {
       groups += GroupText(part.group);
-      StrAppend(&launches, "  group %", part.group.anchor, ": ", part.schedule().ToString(), "\n");
+      StrAppend(&launches, "  group %", part.group.anchor, ": ", ToString(part.schedule()), "\n");
     }
   }
   Write("FuseOps", requests);

@@ -17,7 +17,7 @@ class IrDump {
 
   void AfterPass(absl::string_view pass, const Graph& graph);
   // The graph that fusion got, and then the groups after each of its passes.
-  void Fusion(const Graph& graph, const Restraints& restraints, const Plan& plan);
+  void Fusion(const Graph& graph, const Policy& policy, const Plan& plan);
   // A folder for each distinct kernel, named after the first launch that has it.
   absl::Status Kernels(const Plan& plan, const std::vector<BuiltStep>& steps,
                        const KernelSet& kernels) const;

@@ -36,7 +36,7 @@ void AddTotals(const Graph& graph, proto::Report& report) {
 }
 
 void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunch& built,
-              const Target& target, proto::LaunchReport& launch) {
+              const Backend& backend, proto::LaunchReport& launch) {
   const kir::Kernel& kernel = built.lowered.kernel;
   launch.set_name(kernel.name);
   launch.set_library(built.lowered.library.has_value());
@@ -50,17 +50,14 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
     }
   }
   launch.set_pattern_kind(std::string(Name(kind)));
-  launch.set_schedule(planned.size() == 1 ? planned[0].schedule().ToString()
+  launch.set_schedule(planned.size() == 1 ? ToString(planned[0].schedule())
                                           : absl::StrCat(planned.size(), " groups side by side"));
   for (int64_t extent : {kernel.blocks.hint(), int64_t{1}, int64_t{1}}) launch.add_grid(extent);
   for (int extent : {kernel.threads, 1, 1}) launch.add_block(extent);
   launch.set_registers(built.code->registers());
   launch.set_spill_bytes(built.code->spill_bytes());
   launch.set_shared_bytes(kernel.shared_bytes + kernel.scratch_bytes.hint());
-  if (!target.cpu) {
-    launch.set_occupancy(static_cast<double>(ResidentBlocks(built, target) * kernel.threads) /
-                         target.threads_per_sm);
-  }
+  launch.set_occupancy(backend.Occupancy(kernel, built.code->registers()));
   // Workspace is written once and read back.
   launch.set_bytes_moved(BytesMoved(graph, planned) +
                          (built.lowered.library ? 0 : 2 * kernel.workspace_bytes.hint()));
@@ -74,8 +71,9 @@ proto::Report ReportPlan(const Graph& graph, const Plan& plan, const std::vector
   proto::Report report;
   report.set_target(target.name());
   AddTotals(graph, report);
+  const std::unique_ptr<Backend> backend = BackendFor(target);
   for (size_t i = 0; i < steps.size(); ++i)
-    Describe(graph, plan.launches[i], steps[i].front(), target, *report.add_launches());
+    Describe(graph, plan.launches[i], steps[i].front(), *backend, *report.add_launches());
   ReportGroups(graph, plan, report);
   return report;
 }

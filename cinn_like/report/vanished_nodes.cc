@@ -1,20 +1,22 @@
 // Users ask about a softmax or a projection by name, also when a graph pass has left no op with it.
 #include <algorithm>
-#include <map>
-#include <set>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/node_hash_map.h"
 #include "cinn_like/report/plan_report.h"
 #include "proto/report.pb.h"
 
 namespace cinn_like {
 namespace {
 
-using Names = std::set<std::string, std::less<>>;
+using Names = absl::flat_hash_set<std::string>;
 
 // For each essential node without an op, the name of the one that does its work now.
-std::map<std::string, std::string> FindHeirs(const Graph& model, const PlannedGraph& planned,
-                                             const Names& computing) {
-  std::map<std::string, std::string> heirs;
+absl::node_hash_map<std::string, std::string> FindHeirs(const Graph& model,
+                                                        const PlannedGraph& planned,
+                                                        const Names& computing) {
+  absl::node_hash_map<std::string, std::string> heirs;
   const auto has_vanished = [&](const std::string& name) {
     return planned.essential.contains(name) && !computing.contains(name);
   };
@@ -51,9 +53,9 @@ void ReportVanishedNodes(const Graph& model, const PlannedGraph& planned, proto:
       if (!op.view()) computing.insert(op.name());
     }
   }
-  const std::map<std::string, std::string> heirs = FindHeirs(model, planned, computing);
+  const auto heirs = FindHeirs(model, planned, computing);
   // By heir, in the model's order. A node's last primitive has the type of its result.
-  std::map<std::string, std::vector<const Node*>> merged;
+  absl::flat_hash_map<std::string, std::vector<const Node*>> merged;
   for (const Node& node : model.nodes()) {
     const auto heir = heirs.find(node.name);
     if (heir == heirs.end() || node.operands.empty()) continue;

@@ -56,17 +56,6 @@ absl::StatusOr<Strided> ChangeRows(const Strided& value, const Change& change) {
   return Strided::RowMajor(std::move(result));
 }
 
-void Softmax(op::Dot::Left left, std::vector<double>& row) {
-  const auto masked = [](double x) { return x == -std::numeric_limits<double>::infinity(); };
-  const bool all_masked = std::all_of(row.begin(), row.end(), masked);
-  const double most = *std::max_element(row.begin(), row.end());
-  double sum = 0;
-  for (double& x : row) sum += x = std::exp(x - most);
-  const bool zero = (left == op::Dot::kSoftmaxOrZeroIfMasked && all_masked) ||
-                    (left == op::Dot::kSoftmaxOrZeroIfNan && std::isnan(sum));
-  for (double& x : row) x = zero ? 0 : x / sum;
-}
-
 // To nearest, with ties away from zero.
 void RoundToTf32(std::vector<double>& row) {
   for (double& x : row) {
@@ -81,10 +70,6 @@ void RoundToTf32(std::vector<double>& row) {
 absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call) {
   ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
   std::vector<Strided> operands = call.operands;
-  if (dot.left != op::Dot::kAsGiven) {
-    ASSIGN_OR_RETURN(operands[0],
-                     ChangeRows(operands[0], [&](auto& row) { Softmax(dot.left, row); }));
-  }
   for (size_t i = 0; dot.tf32 && i < operands.size(); ++i) {
     ASSIGN_OR_RETURN(operands[i], ChangeRows(operands[i], RoundToTf32));
   }

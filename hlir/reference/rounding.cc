@@ -75,9 +75,8 @@ struct FoldedTerms {
 };
 
 std::optional<FoldedTerms> TermsOf(const Node& node, const Call& call) {
-  if (const auto* dot = node.As<op::Dot>()) {
-    const bool left = dot->left == op::Dot::kAsGiven &&
-                      call.operands[0].storage.size() < call.operands[1].storage.size();
+  if (node.Is<op::Dot>()) {
+    const bool left = call.operands[0].storage.size() < call.operands[1].storage.size();
     return FoldedTerms{left ? 0 : 1, call.operands[0].axes.back().extent};
   }
   if (const auto* reduce = node.As<op::Reduce>(); reduce != nullptr && !reduce->picks_element())
@@ -164,7 +163,7 @@ class Perturber {
 
   static bool OnlyAdds(const Node& node) {
     return std::visit(
-        Cases{[](const op::Dot& dot) { return dot.left == op::Dot::kAsGiven; },
+        Cases{[](const op::Dot&) { return true; },
               [](const op::Reduce& reduce) { return reduce.combiner == Combiner::kSum; },
               [](const op::Scan& scan) { return scan.combiner == Combiner::kSum; },
               [](const op::Scatter& scatter) { return scatter.combiner == Combiner::kSum; },

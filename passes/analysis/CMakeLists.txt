@@ -1,1 +1,1 @@
-cinn_like_library(passes_analysis passes_group)
+cinn_like_library(passes_analysis passes_graph passes_group)

@@ -1,38 +1,60 @@
 // How a group of dots reads its operands and writes its results, whatever its tiling. Unlike those
-// of Profile, the vectors and strides here are proved, and lowering relies on them.
+// of RowTraits, the vectors and strides here are proved, and lowering relies on them.
 #pragma once
 
 #include <array>
 #include <optional>
 #include <vector>
 
-#include "passes/analysis/key_bounds.h"
-#include "passes/cuda/dots/tiling.h"
+#include "passes/analysis/row_traits.h"
 #include "passes/group/group.h"
 
 namespace cinn_like {
 
-enum class DotAxis : uint8_t { kM, kN, kK, kDepth };
-Expr ExtentOf(const DotShape& shape, DotAxis axis);
-Expr IndexOf(const DotShape& shape, DotAxis axis);
-// A tile holds the whole depth, in the steps of 16 that tensor cores take.
-int TileExtentOf(const DotShape& shape, const Tiling& tiling, DotAxis axis);
+// Why the stages of a group with dots cannot run on tiles of results, if they cannot. Those that
+// can are up to three matmuls, or an attention, and their stores.
+std::optional<Refusal> WhyNotTiled(const Graph& graph, const Group& group);
+
+// A dot's left operand is the softmax of the value that a stage reduces. The sum can then run with
+// the greatest score so far, and be rescaled when a greater one comes.
+struct OnlineSoftmaxStage {
+  // The rows that have zeros in place of weights: those that are -inf throughout, or all whose
+  // softmax is NaN.
+  enum Zeros : uint8_t { kNever, kIfMasked, kIfNan };
+
+  int stage;
+  TermId score;
+  Zeros zeros;
+};
+std::optional<OnlineSoftmaxStage> MatchSoftmax(const Group& group, TermId weight);
+
+// A mask that is a band of an attention's scores, such as a causal one, so that tiles outside it
+// can be skipped. The score is -inf wherever k lies beyond `last_seen`: above it, or else below it.
+struct KeyBound {
+  // It does not fall as m rises.
+  Expr last_seen;
+  bool above = true;
+  // The comparison that says so, and its value on the side that is seen.
+  TermId condition = kNoTerm;
+  bool where_seen = false;
+};
+
+std::vector<KeyBound> FindKeyBounds(const Group& group, TermId score);
 
 // A position that is offset + slow * stride + fast. Only the offset depends on the batch.
 struct StridedMatrix {
   Expr offset;
   Expr stride;
 };
-std::optional<StridedMatrix> AsStrided(const DotShape& shape, Expr position, DotAxis slow,
-                                       DotAxis fast);
+std::optional<StridedMatrix> AsStrided(const DotShape& shape, Expr position, Axis slow, Axis fast);
 
 // What fills one tile of shared memory.
 struct DotOperand {
   TermId value = kNoTerm;
-  DotAxis kept = DotAxis::kM;
-  DotAxis summed = DotAxis::kK;
+  Axis kept = Axis::kM;
+  Axis summed = Axis::kK;
   // The one of those two along which memory runs. The tile runs the same way.
-  DotAxis fast = DotAxis::kK;
+  Axis fast = Axis::kK;
   // Its loads are aligned vectors of this many elements.
   int lanes = 1;
   // If the value is one load, or that amid zeros, and so needs no registers on its way.
@@ -46,8 +68,8 @@ struct DotOperand {
   double instructions = 0;
 
   // All are but the queries of an attention, which stay for the whole tile.
-  bool is_streamed() const { return kept == DotAxis::kK || summed == DotAxis::kK; }
-  DotAxis slow() const { return fast == kept ? summed : kept; }
+  bool is_streamed() const { return kept == Axis::kK || summed == Axis::kK; }
+  Axis slow() const { return fast == kept ? summed : kept; }
 };
 
 // A stage, and the numbers of its two operands. The left of a softmax is in registers, and has
@@ -57,26 +79,27 @@ struct DotProduct {
   int stage, left, right;
 };
 
-struct DotProfile {
-  explicit DotProfile(const Group& group);
+struct DotTraits {
+  explicit DotTraits(const Group& group);
 
-  bool attends() const { return shape.op.left != op::Dot::kAsGiven; }
+  bool attends() const { return softmax.has_value(); }
   DType sum_type() const { return ComputeType(dtype); }
-  bool fits_tensor_cores() const {
-    return IsNarrowFloat(dtype) || (dtype == kF32 && shape.op.tf32);
-  }
+  bool fits_tensor_cores() const { return IsNarrowFloat(dtype) || (dtype == kF32 && shape.tf32); }
 
   const Group& group;
   const DotShape& shape;
   // Of the tiles.
-  DType dtype;
+  DType dtype = kF32;
   std::vector<DotOperand> operands;
   std::optional<DotProduct> scores;
+  std::optional<OnlineSoftmaxStage> softmax;
+  // Whether anything is stored for each row of the softmax.
+  bool stores_statistics = false;
   std::vector<DotProduct> products;
   std::vector<KeyBound> key_bounds;
 
   // The first store is of aligned vectors of this many results, along this axis.
-  DotAxis store_axis = DotAxis::kN;
+  Axis store_axis = Axis::kN;
   int store_lanes = 1;
   // For each result, and each score.
   double epilogue_instructions = 0;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "hlir/indexing.h"
 #include "hlir/upper_bound.h"
 #include "passes/analysis/row_traits.h"
 
@@ -61,21 +62,12 @@ void Assume(Group& group, Expr size, int64_t multiple, int64_t most, std::vector
 // proved. An operand whose open extent may be 1 is broadcast by one.
 std::vector<const Atom*> IdleRemainders(const Group& group) {
   std::vector<const Atom*> remainders;
-  absl::flat_hash_set<const Atom*> seen;
-  std::vector<Expr> pending;
-  for (const Term& term : group.terms) pending.push_back(term.position);
-  while (!pending.empty()) {
-    const Expr position = pending.back();
-    pending.pop_back();
-    for (const auto& [coefficient, atom] : position.addends()) {
-      if (atom->kind == Atom::kSymbol || IsSize(atom) || !seen.insert(atom).second) continue;
-      pending.insert(pending.end(), {atom->a, atom->b});
-      if (atom->kind != Atom::kMod || atom->b.is_constant() || atom->a.range().min < 0) continue;
-      const Expr span = UpperBound(atom->a) + 1;
-      if (IsSize(span) && span.hint() == atom->b.hint() && !ProvablyDivisible(span, atom->b))
-        remainders.push_back(atom);
-    }
-  }
+  ForEachIndexAtom(group.Positions(/*of_stages=*/false), [&](const Atom* atom) {
+    if (atom->kind != Atom::kMod || atom->b.is_constant() || atom->a.range().min < 0) return;
+    const Expr span = UpperBound(atom->a) + 1;
+    if (IsSize(span) && span.hint() == atom->b.hint() && !ProvablyDivisible(span, atom->b))
+      remainders.push_back(atom);
+  });
   return remainders;
 }
 
@@ -134,7 +126,8 @@ std::vector<Run> RunsOf(const Group& group) {
     const bool major = bytes[node] >= total / kMinorShare;
     std::vector<Expr> axes;
     if (const auto& dot = group.dot) {
-      if (major) axes = {dot->m_index(), dot->n_index(), dot->k_index(), dot->depth_index()};
+      if (major)
+        axes = {dot->m_index(), dot->n_index(), dot->k_index(), dot->IndexOf(Axis::kDepth)};
     } else {
       axes = {Group::Inner(length)};
       if (group.length == 1 || (major && length != 1)) axes.push_back(group.row());
@@ -148,7 +141,7 @@ std::vector<Run> RunsOf(const Group& group) {
     if (term.kind == Term::kLoad) add(term.node, term.position, term.length, term.dtype);
   }
   for (const Stage& stage : group.stages) {
-    if (stage.kind == Stage::kStore)
+    if (stage.stores_row())
       add(stage.node, stage.position, stage.length, group.terms[stage.value].dtype);
   }
   return runs;
@@ -245,7 +238,7 @@ std::vector<Expr> OpenSizesIn(const std::vector<Expr>& positions) {
 
 std::optional<Group> Guarded(const Group& group, Assumptions assumptions) {
   // A stage across rows may have no schedule at all for the sizes that a guard leaves out.
-  if (!group.open || group.Has(Stage::kInOrder) || group.Has(Stage::kCrossRow)) return std::nullopt;
+  if (!group.open || group.Has(Stage::kInOrder) || group.folds_rows()) return std::nullopt;
   Group guarded = assumptions.unstretched ? Unstretched(group) : group;
   if (assumptions.aligned) guarded = Aligned(guarded);
   if (assumptions.bounded) Bound(guarded);

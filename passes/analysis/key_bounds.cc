@@ -1,7 +1,7 @@
-#include "passes/analysis/key_bounds.h"
-
 #include <limits>
 #include <optional>
+
+#include "passes/analysis/dot_traits.h"
 
 namespace cinn_like {
 namespace {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/container/flat_hash_map.h"
+#include "hlir/indexing.h"
 
 namespace cinn_like {
 namespace {
@@ -19,9 +20,7 @@ constexpr int kTupleCost = 5;
 constexpr double kSignificantShare = 1.0 / 32;
 
 size_t InputNumber(const Group& group, NodeId node) {
-  const auto before = [](const Operand& input, NodeId id) { return input.node < id; };
-  return std::lower_bound(group.inputs.begin(), group.inputs.end(), node, before) -
-         group.inputs.begin();
+  return std::ranges::lower_bound(group.inputs, node, {}, &Operand::node) - group.inputs.begin();
 }
 
 int RegistersOf(DType type) { return SizeOf(type) > 4 ? 2 : 1; }
@@ -29,18 +28,18 @@ int FirstPass(const Term& term) { return std::countr_zero(term.passes); }
 
 // `allows(access, lanes)` is asked only of accesses that `varies` along the axis.
 template <typename Varies, typename Allows>
-int WidestVector(const Profile& profile, const Varies& varies, const Allows& allows) {
+int WidestVector(const RowTraits& traits, const Varies& varies, const Allows& allows) {
   double total = 0;
-  for (const Access& access : profile.accesses) total += varies(access) ? access.bytes : 0;
+  for (const Access& access : traits.accesses) total += varies(access) ? access.bytes : 0;
   // Going by the widest type keeps each warp's request dense for all of them.
   int widest = 0;
-  for (const Access& access : profile.accesses) {
+  for (const Access& access : traits.accesses) {
     if (varies(access) && access.bytes >= total * kSignificantShare)
       widest = std::max(widest, access.element_bytes);
   }
   for (int lanes = kVectorBytes / (widest == 0 ? 4 : widest); lanes > 1; lanes /= 2) {
     double allowed = 0;
-    for (const Access& access : profile.accesses) {
+    for (const Access& access : traits.accesses) {
       if (allowed * 2 < total && varies(access) && allows(access, lanes)) allowed += access.bytes;
     }
     if (allowed * 2 >= total) return lanes;
@@ -49,19 +48,9 @@ int WidestVector(const Profile& profile, const Varies& varies, const Allows& all
 }
 
 double CostOf(const Term& term) {
-  switch (term.kind) {
-    case Term::kMap: {
-      const ScalarOpInfo& info = Info(term.map.op);
-      return (term.map.approximate ? info.approximate_cost : info.cost) * RegistersOf(term.dtype);
-    }
-    case Term::kConstant:
-    case Term::kResult:
-      return 0;
-    case Term::kIndex:
-      return 5;
-    default:
-      return 1;
-  }
+  if (term.kind == Term::kMap) return term.cost() * RegistersOf(term.dtype);
+  if (term.kind == Term::kConstant || term.kind == Term::kResult) return 0;
+  return term.kind == Term::kIndex ? 5 : 1;
 }
 
 bool Creeps(Expr position, Expr symbol, int64_t first_step) {
@@ -71,15 +60,15 @@ bool Creeps(Expr position, Expr symbol, int64_t first_step) {
   return std::abs(at(steps) - at(0)) <= steps;
 }
 
-void AddAccesses(Profile& profile) {
-  const Group& group = profile.group;
+void AddAccesses(RowTraits& traits) {
+  const Group& group = traits.group;
   const Expr row = group.row();
   absl::flat_hash_map<std::pair<Expr, int>, size_t> place;
   const auto at = [&](Expr position, Expr length, DType type, double bytes) -> Access& {
     const auto [found, added] =
-        place.try_emplace(std::pair(position, SizeOf(type)), profile.accesses.size());
+        place.try_emplace(std::pair(position, SizeOf(type)), traits.accesses.size());
     if (added) {
-      Access& access = profile.accesses.emplace_back(
+      Access& access = traits.accesses.emplace_back(
           Access{.position = position,
                  .length = length,
                  .element_bytes = SizeOf(type),
@@ -88,13 +77,13 @@ void AddAccesses(Profile& profile) {
       access.creeps_along_rows = Creeps(position, row, access.row_step);
       access.creeps_along_inner = Creeps(position, Group::Inner(length), access.inner_step);
     }
-    profile.accesses[found->second].bytes += bytes;
-    return profile.accesses[found->second];
+    traits.accesses[found->second].bytes += bytes;
+    return traits.accesses[found->second];
   };
   // An input's bytes are shared out among its loads by how many points each visits.
   const auto visits = [&](const Term& term) {
-    return static_cast<double>(Typical(term.length)) *
-           static_cast<double>(term.varies_by_row ? Typical(group.rows) : 1);
+    return TypicalCount(term.length) *
+           static_cast<double>(term.varies_by_row() ? Typical(group.rows) : 1);
   };
   std::vector<double> all_visits(group.inputs.size());
   for (const Term& term : group.terms) {
@@ -109,70 +98,90 @@ void AddAccesses(Profile& profile) {
           .loads;
   }
   for (const Stage& stage : group.stages) {
-    if (stage.kind != Stage::kStore) continue;
+    if (!stage.stores_row()) continue;
     const DType type = group.terms[stage.value].dtype;
+    const int64_t step = stage.visits_segments() ? group.segment : 1;
     ++at(stage.position, stage.length, type,
-         static_cast<double>(Typical(group.rows * stage.length) * SizeOf(type)))
+         static_cast<double>(Typical(group.rows * stage.length / step) * SizeOf(type)))
           .stores;
   }
-  for (const Access& access : profile.accesses) {
-    profile.bytes += access.bytes;
+  for (const Access& access : traits.accesses) {
+    traits.bytes += access.bytes;
     const bool along_rows = std::abs(access.row_step) == 1;
     const bool along_inner = std::abs(access.inner_step) == 1;
-    if (along_rows && !along_inner) profile.bytes_along_rows += access.bytes;
-    if (along_inner && !along_rows) profile.bytes_along_inner += access.bytes;
+    if (along_rows && !along_inner) traits.bytes_along_rows += access.bytes;
+    if (along_inner && !along_rows) traits.bytes_along_inner += access.bytes;
   }
 }
 
-Sweep& SweepOf(Profile& profile, Expr length) {
-  const auto longer = [](const Sweep& sweep, Expr other) { return IsShorter(other, sweep.length); };
-  const auto place = std::lower_bound(profile.sweeps.begin(), profile.sweeps.end(), length, longer);
-  return place != profile.sweeps.end() && place->length == length
-             ? *place
-             : *profile.sweeps.insert(place, {length});
+void AddDigits(RowTraits& traits) {
+  const Group& group = traits.group;
+  ForEachIndexAtom(group.Positions(), [&](const Atom* atom) {
+    if (atom->kind != Atom::kDiv && atom->kind != Atom::kMod) return;
+    const Expr digit = Expr::Of(atom);
+    const auto along = std::ranges::find_if(group.stages, [&](const Stage& stage) {
+      return digit.DependsOn(Group::Inner(stage.length));
+    });
+    // In 64 bits, a shift or a mask, or a multiplication by a reciprocal.
+    const double instructions = !atom->b.is_constant()                           ? 6
+                                : std::has_single_bit<uint64_t>(atom->b.value()) ? 2
+                                                                                 : 4;
+    traits.digits.push_back({digit.DependsOn(group.row()),
+                             along == group.stages.end() ? 1 : along->length, atom->b,
+                             instructions});
+  });
 }
 
-void AddTerms(Profile& profile) {
-  const Group& group = profile.group;
+Sweep& SweepOf(RowTraits& traits, Expr length) {
+  const auto longer = [](const Sweep& sweep, Expr other) { return IsShorter(other, sweep.length); };
+  const auto place = std::lower_bound(traits.sweeps.begin(), traits.sweeps.end(), length, longer);
+  return place != traits.sweeps.end() && place->length == length
+             ? *place
+             : *traits.sweeps.insert(place, {length});
+}
+
+void AddTerms(RowTraits& traits) {
+  const Group& group = traits.group;
   for (const Term& term : group.terms) {
-    if (term.length == 1 && !term.varies_by_row) {
-      profile.thread_cost += CostOf(term);
+    if (term.length == 1 && !term.varies_by_row()) {
+      traits.thread_cost += CostOf(term);
       continue;
     }
-    Sweep& sweep = SweepOf(profile, term.length);
+    Sweep& sweep = SweepOf(traits, term.length);
     ++sweep.terms;
     sweep.cost += CostOf(term);
     sweep.recomputed_cost += CostOf(term) * (term.length == 1 ? 1 : std::popcount(term.passes));
     if (!IsStreamed(group, term)) continue;
     if (FirstPass(term) == 0) sweep.loaded_bytes += SizeOf(term.dtype);
     if (IsKeptInShared(group, term)) sweep.kept_bytes += SizeOf(term.dtype);
-    if (profile.bytes_along_rows > 0 && IsTransposed(group, term)) {
+    if (traits.bytes_along_rows > 0 && IsTransposed(group, term)) {
       sweep.transposed_bytes += SizeOf(term.dtype) * std::popcount(term.passes);
     }
   }
 }
 
-void AddStages(Profile& profile) {
+void AddStages(RowTraits& traits) {
   uint32_t reducing = 0;
-  for (const Stage& stage : profile.group.stages) {
-    if (stage.kind == Stage::kFinish) continue;
+  for (const Stage& stage : traits.group.stages) {
+    if (stage.finishes()) continue;
     const bool tuple = stage.combiner >= Combiner::kArgMax;
-    Sweep& sweep = SweepOf(profile, stage.length);
+    Sweep& sweep = SweepOf(traits, stage.length);
     ++sweep.terms;
-    sweep.passes |= 1U << stage.pass;
+    sweep.passes |= stage.reduces_segments() ? stage.reading_passes : 1U << stage.pass;
     sweep.cost += tuple ? kTupleCost : 1;
     sweep.recomputed_cost += tuple ? kTupleCost : 1;
-    if (stage.kind == Stage::kStore) continue;
-    const int state = (tuple ? 3 : 1) * RegistersOf(profile.group.terms[stage.value].dtype);
-    (stage.columns > 1 ? sweep.column_state : profile.row_state) += state;
-    if (stage.kind == Stage::kReduce) reducing |= 1U << stage.pass;
+    traits.segment_reductions += std::popcount(stage.reading_passes);
+    if (stage.stores_row() || stage.reduces_segments()) continue;
+    const int state = (tuple ? 3 : 1) * RegistersOf(traits.group.terms[stage.value].dtype);
+    (stage.columns > 1 ? sweep.column_state : traits.row_state) += state;
+    if (stage.reduces_row()) reducing |= 1U << stage.pass;
   }
-  profile.reducing_passes = std::popcount(reducing);
+  traits.reducing_passes = std::popcount(reducing);
 }
 
 // What each point carries from one pass to a later one.
-void AddLiveValues(Profile& profile) {
-  const Group& group = profile.group;
+void AddLiveValues(RowTraits& traits) {
+  const Group& group = traits.group;
   std::vector<int> last_use(group.terms.size());
   for (const Term& term : group.terms) {
     if (term.passes == 0) continue;
@@ -185,14 +194,14 @@ void AddLiveValues(Profile& profile) {
   for (size_t id = 0; id < group.terms.size(); ++id) {
     const Term& term = group.terms[id];
     for (int pass = FirstPass(term); term.length != 1 && pass < last_use[id]; ++pass) {
-      int& most = SweepOf(profile, term.length).live_registers;
+      int& most = SweepOf(traits, term.length).live_registers;
       most = std::max(most, live[{term.length, pass}] += RegistersOf(term.dtype));
     }
   }
   for (Residence residence : {Residence::kRegisters, Residence::kShared, Residence::kStreamed}) {
     const std::vector<Operand> traffic = InputTraffic(group, residence);
     for (size_t i = 0; i < traffic.size(); ++i) {
-      profile.reread_bytes[static_cast<int>(residence)] +=
+      traits.reread_bytes[static_cast<int>(residence)] +=
           static_cast<double>(traffic[i].bytes - group.inputs[i].bytes);
     }
   }
@@ -200,14 +209,15 @@ void AddLiveValues(Profile& profile) {
 
 }  // namespace
 
-Profile::Profile(const Group& group) : group(group), digits(IndexDigitsOf(group)), sweeps(1) {
+RowTraits::RowTraits(const Group& group) : group(group), sweeps(1) {
   AddAccesses(*this);
+  AddDigits(*this);
   AddTerms(*this);
   AddStages(*this);
   if (group.passes > 1) AddLiveValues(*this);
 }
 
-int Profile::VectorAlongRows() const {
+int RowTraits::VectorAlongRows() const {
   const Expr row = group.row();
   return WidestVector(
       *this,
@@ -220,7 +230,7 @@ int Profile::VectorAlongRows() const {
       });
 }
 
-int Profile::VectorAlongInner() const {
+int RowTraits::VectorAlongInner() const {
   return WidestVector(
       *this, [](const Access& access) { return std::abs(access.inner_step) == 1; },
       [&](const Access& access, int lanes) {
@@ -238,11 +248,8 @@ int64_t StepAlong(Expr position, Expr symbol, int reach) {
     return addend.atom->kind != Atom::kSymbol && Expr::Of(addend.atom).DependsOn(symbol);
   };
   const auto addends = position.addends();
-  if (std::none_of(addends.begin(), addends.end(), through_digits)) {
-    return std::find_if(addends.begin(), addends.end(),
-                        [&](Addend a) { return a.atom == symbol.atom(); })
-        ->coefficient;
-  }
+  if (std::ranges::none_of(addends, through_digits))
+    return std::ranges::find(addends, symbol.atom(), &Addend::atom)->coefficient;
   const int64_t extent = std::max<int64_t>(Typical(symbol.atom()->b), 2);
   const auto at = [&](int64_t index) {
     return Substitution{{symbol, index % extent}}(position).hint();
@@ -268,7 +275,7 @@ bool FormsVector(Expr position, Expr symbol, Expr first, int lanes) {
 
 bool IsStreamed(const Group& group, const Term& term) {
   if (term.kind != Term::kLoad || term.passes == 0) return false;
-  if ((term.length == 1 && group.length != 1) || (!term.varies_by_row && group.rows != 1))
+  if ((term.length == 1 && group.length != 1) || (!term.varies_by_row() && group.rows != 1))
     return false;
   const bool gathered = !term.operands.empty();
   const int64_t elements = group.inputs[InputNumber(group, term.node)].bytes / SizeOf(term.dtype);

@@ -6,11 +6,19 @@
 #include <cstdint>
 #include <vector>
 
-#include "passes/analysis/index_digits.h"
-#include "passes/cuda/rows/schedule.h"
 #include "passes/group/group.h"
 
 namespace cinn_like {
+
+// The widest access.
+inline constexpr int kVectorBytes = 16;
+
+// Where a row stays between passes.
+enum class Residence : uint8_t {
+  kRegisters,  // The inner loop is unrolled whole, and values simply stay live.
+  kShared,     // Its inputs wait in shared memory or a cache, and values are recomputed.
+  kStreamed,   // Nowhere: each pass reads global memory.
+};
 
 // The loads or stores of one element size at one position.
 struct Access {
@@ -27,6 +35,17 @@ struct Access {
   // It stays for some steps and then moves to a neighbour, as `k / 2` does in packed weights.
   bool creeps_along_rows = false;
   bool creeps_along_inner = false;
+};
+
+// A quotient or remainder that the positions take of the row and inner indices. Windows, concats
+// and reshaped broadcasts spend more instructions on these than on their values.
+struct IndexDigit {
+  bool varies_by_row = false;
+  // The inner axis along which it varies, or 1.
+  Expr length = 1;
+  Expr divisor = 1;
+  // To work it out, and add it to a position.
+  double instructions = 0;
 };
 
 // The work along one inner axis. All figures are for one point.
@@ -47,8 +66,8 @@ struct Sweep {
   int column_state = 0;
 };
 
-struct Profile {
-  explicit Profile(const Group& group);
+struct RowTraits {
+  explicit RowTraits(const Group& group);
 
   // The widest vector along an axis, up to 16 bytes, that most of the traffic provably allows.
   int VectorAlongRows() const;
@@ -74,11 +93,16 @@ struct Profile {
   int row_state = 0;
   // The passes that end in a reduction.
   int reducing_passes = 0;
+  // The reductions of segments, once for each pass that reads them.
+  int segment_reductions = 0;
 };
 
 // The distance to the nearest of the elements that the next `reach` steps along an axis visit, or 0
 // if the next step stays. It looks from inside the axis, where no padding or concat is in the way.
 int64_t StepAlong(Expr position, Expr symbol, int reach = 1);
+
+// The elements at the start of a dense row that come before its first aligned vector.
+inline Expr HeadOfRow(Expr row, Expr length, int vector) { return row * -length % vector; }
 
 // Whether `lanes` steps of `symbol` from `first` cover one aligned vector, in either direction.
 bool FormsVector(Expr position, Expr symbol, Expr first, int lanes);
@@ -88,10 +112,14 @@ bool FormsVector(Expr position, Expr symbol, Expr first, int lanes);
 bool IsStreamed(const Group& group, const Term& term);
 // Whether Residence::kShared keeps this load between passes.
 bool IsKeptInShared(const Group& group, const Term& term);
-// Whether Schedule::transposes_in_shared applies to this load.
+// Whether it runs across the rows, so that a transposing schedule moves it through a tile.
 bool IsTransposed(const Group& group, const Term& term);
 
 // What each of the group's inputs costs in global memory traffic under this residence.
 std::vector<Operand> InputTraffic(const Group& group, Residence residence);
+
+// A concat wraps its coordinate, as x % extent, to keep it in range where the guard fails. Where it
+// holds, x itself will do, and saves a division for each access.
+Expr Unwrapped(const Group& group, const Term& load);
 
 }  // namespace cinn_like

@@ -1,16 +1,14 @@
-#include "passes/analysis/unwrapped.h"
-
 #include <algorithm>
 #include <vector>
 
-#include "passes/group/dot_group.h"
+#include "passes/analysis/row_traits.h"
 
 namespace cinn_like {
 
 Expr Unwrapped(const Group& group, const Term& load) {
   if (load.guard == kNoTerm) return load.position;
   std::vector<Expr> negatives;
-  const std::vector<bool> behind = TermsBehind(group, load.guard);
+  const std::vector<bool> behind = TermsBehind(group, {load.guard});
   for (TermId id = 0; id <= load.guard; ++id) {
     if (behind[id] && group.terms[id].kind == Term::kNegative)
       negatives.push_back(group.terms[id].position);
@@ -22,9 +20,7 @@ Expr Unwrapped(const Group& group, const Term& load) {
     for (Expr negative : negatives) {
       const Expr x = -negative - 1;
       if (atom->kind != Atom::kMod || x % atom->b != Expr::Of(atom)) continue;
-      if (!ProvablyLess(x, atom->b) &&
-          std::count(negatives.begin(), negatives.end(), x - atom->b) == 0)
-        continue;
+      if (!ProvablyLess(x, atom->b) && std::ranges::count(negatives, x - atom->b) == 0) continue;
       position = position - coefficient * Expr::Of(atom);
       unwrapped = unwrapped + coefficient * x;
       break;

@@ -6,19 +6,11 @@ using kir::Id;
 using kir::Opcode;
 
 void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator) {
-  const auto each_part = [&](Opcode opcode, int64_t immediate) {
-    State state = accumulator.state;
-    for (Id& part : state) {
-      part = builder.Emit({.opcode = opcode,
-                           .dtype = builder.TypeOf(part),
-                           .operands = {part},
-                           .immediate = immediate});
-    }
-    return state;
-  };
   for (int distance = builder.lanes() / 2; distance > 0; distance /= 2)
-    accumulator.Merge(each_part(Opcode::kShuffle, distance));
-  accumulator.state = each_part(Opcode::kUniform, 0);
+    accumulator.MergeShuffled(distance);
+  for (Id& part : accumulator.state)
+    part = builder.Emit(
+        {.opcode = Opcode::kUniform, .dtype = builder.TypeOf(part), .operands = {part}});
 }
 
 void TransposeSquare(kir::Builder& builder, absl::Span<Id> vectors) {
@@ -37,29 +29,6 @@ void TransposeSquare(kir::Builder& builder, absl::Span<Id> vectors) {
       vectors[i + distance] = swapped(distance);
     }
   }
-}
-
-StateTable::StateTable(kir::Builder& builder, kir::Buffer::Space space, const Accumulator& like,
-                       Expr slots)
-    : builder_(&builder) {
-  for (Id part : like.state)
-    buffers_.push_back(builder.Allocate(space, builder.TypeOf(part), slots));
-}
-
-State StateTable::Get(Expr slot) const {
-  State state;
-  for (int buffer : buffers_) state.push_back(builder_->Load(buffer, slot));
-  return state;
-}
-
-void StateTable::Put(Expr slot, const State& state) const {
-  for (size_t i = 0; i < buffers_.size(); ++i) builder_->Store(buffers_[i], slot, state[i]);
-}
-
-Accumulator StateTable::Merged(Accumulator accumulator, Expr first, Expr stride, Expr count) const {
-  Fold(*builder_, "part", 0, count, count, {&accumulator},
-       [&](Expr i) { accumulator.Merge(Get(first + i * stride)); });
-  return accumulator;
 }
 
 }  // namespace cinn_like::cpu

@@ -1,4 +1,4 @@
-// What the lanes of a vector do together, and the tables that all kernels for a CPU use.
+// What the lanes of a vector do together.
 #pragma once
 
 #include <vector>
@@ -13,19 +13,13 @@ void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator);
 // Turns a square of as many vectors as there are lanes.
 void TransposeSquare(kir::Builder& builder, absl::Span<kir::Id> vectors);
 
-// Slots in memory for the states of accumulators of one kind.
-class StateTable {
- public:
-  StateTable(kir::Builder& builder, kir::Buffer::Space space, const Accumulator& like, Expr slots);
-
-  State Get(Expr slot) const;
-  void Put(Expr slot, const State& state) const;
-  // Merges `count` slots that lie `stride` apart into the accumulator, in order.
-  Accumulator Merged(Accumulator accumulator, Expr first, Expr stride, Expr count) const;
-
- private:
-  kir::Builder* builder_;
-  std::vector<int> buffers_;
-};
+// Makes a vector of each value that depends on Kernel::lane. Its operands may still be scalars.
+// No condition of a loop or branch may depend on the lane. Afterwards:
+//   - a vector load or store starts at `index` and has the stride `second`, or if it has one more
+//     operand than usual, goes to those indices. A store streams only if it is dense and aligned;
+//   - a vector kIndexValue is `index` plus `second` for each lane. Only if it has an `immediate`
+//     does `index` still hold the lane, or symbols that are bound to vectors;
+//   - a vector kNegative is likewise, with a `second` of 1 or -1.
+void SpreadLanes(kir::Kernel& kernel);
 
 }  // namespace cinn_like::cpu

@@ -3,41 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "passes/group/group.h"
 
 namespace cinn_like::cpu {
-namespace {
-
-// Every number by which some part of the positions that depends on the symbol is divided.
-std::vector<Expr> DivisorsOf(absl::Span<const Expr> positions, Expr symbol) {
-  std::vector<Expr> divisors;
-  absl::flat_hash_set<const Atom*> seen;
-  for (std::vector<Expr> pending(positions.begin(), positions.end()); !pending.empty();) {
-    const Expr position = pending.back();
-    pending.pop_back();
-    for (const auto& [coefficient, atom] : position.addends()) {
-      if (atom->kind == Atom::kSymbol || !Expr::Of(atom).DependsOn(symbol)) continue;
-      if (!seen.insert(atom).second) continue;
-      pending.insert(pending.end(), {atom->a, atom->b});
-      const bool divides = atom->kind == Atom::kDiv || atom->kind == Atom::kMod;
-      if (divides && IsSize(atom->b) && std::ranges::count(divisors, atom->b) == 0)
-        divisors.push_back(atom->b);
-    }
-  }
-  return divisors;
-}
-
-}  // namespace
-
-std::optional<Expr> StrideAlong(Expr position, Expr symbol) {
-  if (symbol.is_constant() || !position.DependsOn(symbol)) return 0;
-  const Expr start = Substitution{{symbol, 0}}(position);
-  const Expr stride = Substitution{{symbol, 1}}(position)-start;
-  if (position != start + stride * symbol) return std::nullopt;
-  return stride;
-}
-
 Runs::Runs(Expr extent, Expr length)
     : count(length == extent ? 1 : extent / length),
       length(length),
@@ -46,9 +14,12 @@ Runs::Runs(Expr extent, Expr length)
 
 Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes) {
   if (symbol.is_constant()) return extent;
-  std::vector<Expr> lengths = DivisorsOf(positions, symbol);
-  std::erase_if(lengths, [&](Expr length) {
-    return Typical(length) * 2 <= lanes || extent / length * length != extent;
+  std::vector<Expr> lengths;
+  ForEachIndexAtom({positions.begin(), positions.end()}, [&](const Atom* atom) {
+    const bool divides = atom->kind == Atom::kDiv || atom->kind == Atom::kMod;
+    if (divides && IsSize(atom->b) && atom->a.DependsOn(symbol) && Typical(atom->b) * 2 > lanes &&
+        extent / atom->b * atom->b == extent && std::ranges::count(lengths, atom->b) == 0)
+      lengths.push_back(atom->b);
   });
   if (lengths.empty()) return extent;
   lengths.push_back(extent);

@@ -6,11 +6,9 @@
 
 #include "absl/types/span.h"
 #include "hlir/expr.h"
+#include "hlir/indexing.h"
 
 namespace cinn_like::cpu {
-
-// How far the position moves with each step of the symbol, if that is the same for all steps.
-std::optional<Expr> StrideAlong(Expr position, Expr symbol);
 
 // An axis as `count` runs of `length`, and the symbols for a run and a place within it.
 struct Runs {

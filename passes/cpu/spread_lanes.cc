@@ -1,11 +1,10 @@
-#include "passes/cpu/spread_lanes.h"
-
 #include <glog/logging.h>
 
 #include <algorithm>
 #include <optional>
 #include <vector>
 
+#include "passes/cpu/lanes.h"
 #include "passes/cpu/runs.h"
 
 namespace cinn_like::kir {
@@ -97,7 +96,7 @@ class Spreading {
 
     const Expr index = kernel_[id].index;
     const std::optional<Expr> stride =
-        IsGathered(index) ? std::nullopt : cpu::StrideAlong(index, kernel_.lane);
+        IsGathered(index) ? std::nullopt : StrideAlong(index, kernel_.lane);
     if (stride && !binds_index && (opcode != Opcode::kNegative || *stride == 1 || *stride == -1)) {
       kernel_[id].index = first_lane_(index);
       kernel_[id].second = *stride;
@@ -134,6 +133,6 @@ class Spreading {
 
 }  // namespace
 
-void SpreadLanes(Kernel& kernel) { Spreading(kernel).Run(); }
-
 }  // namespace cinn_like::kir
+
+void cinn_like::cpu::SpreadLanes(kir::Kernel& kernel) { kir::Spreading(kernel).Run(); }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 // From the end of one kernel to the start of the next, inside a CUDA graph.
 inline constexpr double kLaunchMicroseconds = 1.3;
@@ -29,4 +29,4 @@ inline double WithRamp(double at_full_bandwidth) {
   return at_full_bandwidth + std::min(at_full_bandwidth, kRamp);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

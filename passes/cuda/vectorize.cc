@@ -4,8 +4,8 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
-#include "passes/cuda/rows/schedule.h"
-#include "passes/kernel/kernel_passes.h"
+#include "passes/analysis/row_traits.h"
+#include "passes/cuda/vectorize.h"
 
 namespace cinn_like::kir {
 namespace {
@@ -109,9 +109,7 @@ class BlockVectorizer {
       return kernel_[id].opcode == Opcode::kScalar &&
              kernel_[kernel_[id].operands[0]].dtype == kF32;
     };
-    if (!IsNarrowFloat(pack.dtype) ||
-        !std::all_of(pack.operands.begin(), pack.operands.end(), rounds))
-      return;
+    if (!IsNarrowFloat(pack.dtype) || !std::ranges::all_of(pack.operands, rounds)) return;
     for (Id& lane : pack.operands) lane = kernel_[lane].operands[0];
   }
 

@@ -3,6 +3,8 @@
 #include <array>
 #include <utility>
 
+#include "passes/graph/find_attention.h"
+
 namespace cinn_like {
 namespace {
 
@@ -14,37 +16,46 @@ Proposal Try(Placements... placements) {
 }
 Proposal Refuse(const char* reason) { return {0, reason}; }
 
+// In a vertical pair `first` is the producer. In a horizontal one it is the harder kind.
+struct Pair : Policy {
+  const Pattern& first;
+  const Pattern& second;
+};
+
 // Vertical. "Pointwise" is any of the three kinds that reduce nothing.
 
 // A reader that visits more points than the producer has would run an inlined copy several times
 // for each element, and only the cost model can say whether that pays. A producer that others
 // read too is stored on the way.
-Proposal PointwiseIntoReader(const Pattern& producer, const Pattern& consumer) {
-  if (consumer.elements > producer.elements) return Try(kRecompute, kShareRows);
+Proposal PointwiseIntoReader(const Pair& pair) {
+  if (pair.second.elements > pair.first.elements) return Try(kRecompute, kShareRows);
   return Try(kInline, kRecompute, kShareRows);
 }
 
-// A dot reads each element of an operand once for every row or column of the other.
-Proposal PointwiseIntoContraction(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
-  return Try(kRecompute);
+// A dot reads each element of an operand once for every row or column of the other. So between two
+// dots, an op had better be the epilogue of the first.
+Proposal PointwiseIntoContraction(const Pair& pair) {
+  Proposal proposal = Try(kRecompute);
+  proposal.waits = pair.first.follows_contraction;
+  return proposal;
 }
 
 // The reader takes the reduction's rows, whether it scales one result or broadcasts it back.
-Proposal ReductionIntoPointwise(const Pattern& producer, const Pattern& consumer) {
-  if (consumer.elements % producer.rows == 0) return Try(kShareRows, kCrossRow);
+Proposal ReductionIntoPointwise(const Pair& pair) {
+  if (pair.second.elements % pair.first.rows == 0) return Try(kShareRows, kCrossRow);
   // It may still finish a sum across the rows.
-  if (producer.elements % consumer.elements == 0) return Try(kCrossRow);
+  if (pair.first.elements % pair.second.elements == 0) return Try(kCrossRow);
   return Refuse(
       "the reader's elements do not divide evenly among the reduction's results, so no one loop "
       "covers both");
 }
 
-Proposal ReductionIntoReduction(const Pattern& producer, const Pattern& consumer) {
-  return producer.rows == consumer.rows ? Try(kShareRows, kCrossRow) : Try(kCrossRow);
-}
+// With other rows, either may reduce segments of the other's, or fold them.
+Proposal ReductionIntoReduction(const Pair& /*pair*/) { return Try(kShareRows, kCrossRow); }
 
-Proposal Epilogue(const Pattern& producer, const Pattern& consumer) {
-  if (consumer.elements == producer.rows) return Try(kShareRows);
+Proposal Epilogue(const Pair& pair) {
+  if (pair.second.elements == pair.first.rows || pair.second.elements == pair.first.softmax_rows)
+    return Try(kShareRows);
   return Refuse(
       "only an op with one element for each result of a matmul or convolution can run at its end, "
       "and the reader has another number");
@@ -52,17 +63,20 @@ Proposal Epilogue(const Pattern& producer, const Pattern& consumer) {
 
 // In a gated unit one dot's epilogue reads the other's result, and in attention the first gives
 // the scores of the second.
-Proposal ContractionIntoContraction(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
-  return Try(kShareRows);
-}
+Proposal ContractionIntoContraction(const Pair& /*pair*/) { return Try(kShareRows); }
 
-Proposal ReductionIntoContraction(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
+// An online softmax divides after the dot, and so rounds elsewhere than the graph does. Values
+// wider than a tile would have it computed several times.
+Proposal ReductionIntoContraction(const Pair& pair) {
+  if (pair.first.softmax_rows > 0 && pair.second.columns <= kWidestHead &&
+      pair.restraints.numerics == Numerics::kDefault)
+    return Try(kInline, kShareRows);
   return Refuse(
       "many tiles of a matmul or convolution read each input value, and each would have to repeat "
       "the whole reduction that makes it");
 }
 
-Proposal ContractionIntoReduction(const Pattern& /*producer*/, const Pattern& /*consumer*/) {
+Proposal ContractionIntoReduction(const Pair& /*pair*/) {
   return Refuse(
       "a matmul or convolution computes its result in separate tiles, and the reduction needs "
       "values from several of them at once");
@@ -70,28 +84,40 @@ Proposal ContractionIntoReduction(const Pattern& /*producer*/, const Pattern& /*
 
 // Horizontal.
 
-Proposal PointwiseBesidePointwise(const Pattern& a, const Pattern& b) {
-  return a.elements == b.elements ? Try(kShareRows, kPack) : Try(kPack);
+// Packing would save these two their launch as well, and a merged pair may no longer fuse with what
+// it reads. So where there is packing, a merge waits.
+Proposal OrPacked(Proposal proposal, const Pair& pair) {
+  proposal.placements |= Try(kPack).placements;
+  proposal.waits = pair.backend.capabilities().packs;
+  return proposal;
 }
 
-Proposal ReductionBesidePointwise(const Pattern& reduction, const Pattern& pointwise) {
-  return pointwise.elements % reduction.rows == 0 ? Try(kShareRows, kCrossRow, kPack) : Try(kPack);
+Proposal PointwiseBesidePointwise(const Pair& pair) {
+  return OrPacked(pair.first.elements == pair.second.elements ? Try(kShareRows) : Proposal(), pair);
 }
 
-Proposal ReductionBesideReduction(const Pattern& a, const Pattern& b) {
-  return a.rows == b.rows ? Try(kShareRows, kCrossRow, kPack) : Try(kCrossRow, kPack);
+Proposal ReductionBesidePointwise(const Pair& pair) {
+  const bool divides = pair.second.elements % pair.first.rows == 0;
+  return OrPacked(divides ? Try(kShareRows, kCrossRow) : Proposal(), pair);
 }
 
-Proposal ContractionBesideContraction(const Pattern& a, const Pattern& b) {
-  return a.rows == b.rows ? Try(kShareRows, kPack) : Try(kPack);
+Proposal ReductionBesideReduction(const Pair& pair) {
+  return OrPacked(Try(kShareRows, kCrossRow), pair);
 }
 
-Proposal ContractionBesideOthers(const Pattern& /*a*/, const Pattern& /*b*/) {
+Proposal ContractionBesideContraction(const Pair& pair) {
+  Proposal proposal = pair.first.rows == pair.second.rows ? Try(kShareRows, kPack) : Try(kPack);
+  // Each part adds a main loop to compile.
+  proposal.most_parts = 4;
+  return proposal;
+}
+
+Proposal ContractionBesideOthers(const Pair& /*pair*/) {
   return Refuse(
       "a matmul or convolution needs the whole processor, and shares it only with others");
 }
 
-Proposal Opaque(const Pattern& /*a*/, const Pattern& /*b*/) {
+Proposal Opaque(const Pair& /*pair*/) {
   return Refuse("a scan or a scatter updates its results in order, so it always runs alone");
 }
 
@@ -109,11 +135,11 @@ struct Rule {
   Relation relation;
   Kinds first;
   Kinds second;
-  Proposal (*condition)(const Pattern&, const Pattern&);
+  Proposal (*condition)(const Pair&);
   const char* name;
 };
 
-// The first rule that matches applies. In a horizontal pair, the harder kind comes first.
+// The first rule that matches applies.
 #define RULE(relation, first, second, condition) \
   Rule { Relation::relation, first, second, condition, #condition }
 // clang-format off
@@ -155,7 +181,7 @@ Proposal Restrained(Proposal proposal, const Restraints& restraints) {
 }  // namespace
 
 Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
-                 const Restraints& restraints) {
+                 const Policy& policy) {
   const bool swap = relation == Relation::kHorizontal && first.kind < second.kind;
   const Pattern& a = swap ? second : first;
   const Pattern& b = swap ? first : second;
@@ -163,15 +189,42 @@ Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
   while (rule->relation != relation || (rule->first & Only(a.kind)) == 0 ||
          (rule->second & Only(b.kind)) == 0)
     ++rule;
-  Proposal proposal = rule->condition(a, b);
+  Proposal proposal = rule->condition({policy, a, b});
   proposal.condition = rule->name;
-  return Restrained(proposal, restraints);
+  return Restrained(proposal, policy.restraints);
+}
+
+Gain GainOfMerge(const Proposal& proposal, double saved, double traffic) {
+  // The search counts savings in nanoseconds.
+  constexpr double kLeastSaving = 0.001;
+  if (!proposal.waits || !proposal.Has(kPack)) return {saved};
+  return {std::min(saved, std::max(traffic, kLeastSaving))};
+}
+
+// A copy that makes its reader read more waits, such as that of a residual sum. A merge may yet
+// store the value on the way, and if not, each layer of a model would recompute it from all the
+// layers before. A small operand, such as a bias, does not count.
+Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before) {
+  return {saved, !proposal.waits && 8 * bytes <= 9 * bytes_before};
+}
+
+bool FusesSoftmax(int64_t columns, const Policy& policy) {
+  return Propose(Relation::kVertical, {.kind = PatternKind::kReduction, .softmax_rows = 1},
+                 {.kind = PatternKind::kContraction, .columns = columns}, policy)
+      .Has(kInline);
+}
+
+// A slice of a joint result could not be finished in the same kernel, and must start at a vector.
+bool JoinsWeights(const Type& result, bool has_epilogue) {
+  return !has_epilogue && ProvablyDivisible(result.shape[1], kVectorBytes / SizeOf(result.dtype));
 }
 
 std::vector<absl::string_view> FusionRules() {
   std::vector<absl::string_view> names;
   for (const Rule& rule : kRules) {
-    if (rule.condition({}, {}).placements != 0) names.emplace_back(rule.name);
+    const bool only_refuses = rule.condition == ContractionIntoReduction ||
+                              rule.condition == ContractionBesideOthers || rule.condition == Opaque;
+    if (!only_refuses) names.emplace_back(rule.name);
   }
   for (const auto& [name, placement] : kOptionalPlacements) names.emplace_back(name);
   return names;

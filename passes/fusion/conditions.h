@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/group/pattern.h"
+#include "passes/backend.h"
 
 namespace cinn_like {
 
@@ -30,6 +30,10 @@ struct Proposal {
   const char* reason = "";
   // The condition function that gave it.
   const char* condition = "";
+  // The move waits for those that do not.
+  bool waits = false;
+  // For kPack: the most groups in one launch.
+  size_t most_parts = 64;
 
   bool Has(Placement placement) const {
     return (placements >> static_cast<int>(placement) & 1) != 0;
@@ -43,10 +47,34 @@ struct Restraints {
   // Names from FusionRules. Others do no harm.
   std::set<std::string, std::less<>> disabled;
   bool fuses = true;
+  Numerics numerics = Numerics::kDefault;
+};
+
+// Whom a condition function may ask.
+struct Policy {
+  const Backend& backend;
+  const Restraints& restraints;
 };
 
 Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
-                 const Restraints& restraints = {});
+                 const Policy& policy);
+
+// What a move is worth, and so when it is made.
+struct Gain {
+  // In estimated microseconds.
+  double saved = 0;
+  // If not, it waits for all moves that are.
+  bool eager = true;
+};
+// `traffic` is what the merge saves beside a launch and its latency.
+Gain GainOfMerge(const Proposal& proposal, double saved, double traffic);
+// For a copy of a producer in a reader, which then reads `bytes` where it read `bytes_before`.
+Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before);
+
+// Two graph passes prepare fusions, and ask first: whether a softmax would join a dot of so many
+// columns, and whether a dot should share one matrix of weights with its siblings.
+bool FusesSoftmax(int64_t columns, const Policy& policy);
+bool JoinsWeights(const Type& result, bool has_epilogue);
 
 // What can be disabled: each condition function that proposes anything, and two placements.
 std::vector<absl::string_view> FusionRules();

@@ -14,8 +14,7 @@ namespace {
 // How many producers or readers of one group are taken to be packed together.
 constexpr size_t kLeastPeers = 8;
 constexpr size_t kMostPeers = 64;
-// In microseconds: the search counts savings in nanoseconds.
-constexpr double kLeastSaving = 0.001;
+constexpr size_t kMostKnown = 16384;
 constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
 // For what is known to be legal.
@@ -25,12 +24,28 @@ T Expect(OrRefusal<T> decision) {
   return std::get<T>(std::move(decision));
 }
 
+OrRefusal<ScheduledGroup> Scheduled(Subgraph& subgraph, const GroupRequest& request,
+                                    const Backend& backend) {
+  OrRefusal<Group> made = MakeGroup(subgraph, request);
+  if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
+  return backend.ScheduleAlone(subgraph.graph(), std::get<Group>(std::move(made)));
+}
+
+void Renumber(Group& group, absl::FunctionRef<NodeId(NodeId)> number) {
+  group.anchor = number(group.anchor);
+  for (NodeId& member : group.members) member = number(member);
+  for (Term& term : group.terms) term.node = term.node == kNoNode ? kNoNode : number(term.node);
+  for (Stage& stage : group.stages) stage.node = number(stage.node);
+  for (Operand& input : group.inputs) input.node = number(input.node);
+  for (Operand& output : group.outputs) output.node = number(output.node);
+}
+
 // A kept tensor that the group would both compute and read, if there is one.
 NodeId KeptWithin(const Graph& graph, const Group& group, const std::set<NodeId>& kept) {
   if (kept.empty()) return kNoNode;
   for (NodeId member : group.members) {
     for (NodeId read : graph[member].operands) {
-      while (IsView(graph[read])) read = graph[read].operands[0];
+      read = BeneathViews(graph, read);
       if (kept.contains(read) && std::ranges::binary_search(group.members, read)) return read;
     }
   }
@@ -60,42 +75,66 @@ double CostAmong(const Estimate& cost, size_t peers) {
 
 }  // namespace
 
-Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target,
-             Libraries libraries, const Restraints& restraints)
-    : graph_(graph),
-      target_(target),
-      libraries_(libraries),
-      restraints_(restraints),
-      groups_(graph) {
+Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Policy& policy)
+    : graph_(graph), policy_(policy), groups_(graph) {
   for (const GroupRequest& request : requests) Add(Expect(Rate(request)), groups_.size());
 }
 
-std::vector<Group> Draft::Finish() const {
-  std::vector<Group> groups;
+std::vector<ScheduledGroup> Draft::Finish() const {
+  std::vector<ScheduledGroup> groups;
+  // By structure: the first such group, with places in the subgraph for nodes.
+  absl::flat_hash_map<std::vector<int>, ScheduledGroup> made;
+  const auto renumber = [](ScheduledGroup& part, auto number) {
+    Renumber(part.group, number);
+    if (part.unguarded) Renumber(*part.unguarded, number);
+  };
   for (GroupId id : groups_.InOrder()) {
     GroupRequest request = RequestFor(id);
     request.stores.clear();
     for (const Operand& output : groups_[id].outputs) request.stores.push_back(output.node);
-    groups.push_back(Expect(MakeGroup(graph_, request)));
+    Subgraph subgraph(graph_, request);
+    const auto [found, is_new] =
+        made.try_emplace(subgraph.Structure(request, classes_, /*constants=*/true));
+    if (is_new) {
+      found->second = Expect(Scheduled(subgraph, request, policy_.backend));
+      renumber(found->second, [&](NodeId node) { return subgraph.PlaceOf(node); });
+    }
+    renumber(groups.emplace_back(found->second),
+             [&](NodeId place) { return subgraph.entries()[place].id; });
   }
   return groups;
 }
 
 OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
-  OrRefusal<Group> made = MakeGroup(graph_, request);
-  if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
-  if (const NodeId kept = KeptWithin(graph_, std::get<Group>(made), restraints_.kept);
+  Subgraph subgraph(graph_, request);
+  // Only a dot's schedules depend on the values of constants, such as its mask's.
+  const bool has_dot =
+      std::ranges::any_of(request.members, [&](NodeId id) { return graph_[id].Is<op::Dot>(); });
+  std::vector<int> structure = subgraph.Structure(request, classes_, /*constants=*/has_dot);
+  auto found = known_.find(structure);
+  if (found == known_.end()) {
+    OrRefusal<ScheduledGroup> rated = Scheduled(subgraph, request, policy_.backend);
+    if (auto* refusal = std::get_if<Refusal>(&rated)) return std::move(*refusal);
+    auto& [group, schedules, unguarded] = std::get<ScheduledGroup>(rated);
+    group.terms = std::vector<Term>();
+    Renumber(group, [&](NodeId id) { return subgraph.PlaceOf(id); });
+    // The first schedule may be a heuristic's choice that is estimated a little slower, and such a
+    // margin must not decide a fusion.
+    const auto time = [](const RatedSchedule& each) { return each.estimate.microseconds; };
+    if (known_.size() == kMostKnown) known_.clear();
+    found =
+        known_
+            .emplace(std::move(structure),
+                     Candidate{std::move(group), std::ranges::min(schedules, {}, time).estimate})
+            .first;
+  }
+  Candidate candidate = found->second;
+  Renumber(candidate.group, [&](NodeId place) { return subgraph.entries()[place].id; });
+  if (const NodeId kept = KeptWithin(graph_, candidate.group, policy_.restraints.kept);
       kept != kNoNode)
     return Refusal{"keep",
                    absl::StrCat("'", graph_[kept].name, "' is kept out of fusion by --keep")};
-  ScheduledGroup alone = ScheduleAlone(std::get<Group>(std::move(made)), target_, libraries_);
-  if (alone.schedules.empty())
-    return Refusal{"limit",
-                   "one kernel would need more registers or shared memory than the processor has"};
-  // The first schedule may be a heuristic's choice that is estimated a little slower, and such a
-  // margin must not decide a fusion.
-  const auto time = [](const RatedSchedule& rated) { return rated.estimate.microseconds; };
-  return Candidate{std::move(alone.group), std::ranges::min(alone.schedules, {}, time).estimate};
+  return candidate;
 }
 
 // Merging ----------------------------------------------------------------------------------------
@@ -106,14 +145,10 @@ Gain Draft::RateMerge(GroupId first, GroupId second) const {
   const auto* candidate = std::get_if<Candidate>(&merged);
   if (candidate == nullptr) return {};
   const double saved = CostApart(first, second) - candidate->cost.microseconds;
-  if (target_.cpu || candidate->group.dot || !ProposalFor(first, second).Has(Placement::kPack))
-    return {saved};
-  // Packing would save these two their launch as well, and a merged pair may no longer fuse with
-  // what it reads. So the move waits for all that save more than its own traffic does.
   const double traffic = costs_[first].throughput_microseconds +
                          costs_[second].throughput_microseconds -
                          candidate->cost.throughput_microseconds;
-  return {std::min(saved, std::max(traffic, kLeastSaving))};
+  return GainOfMerge(ProposalFor(first, second), saved, traffic);
 }
 
 void Draft::Merge(GroupId first, GroupId second) {
@@ -129,7 +164,12 @@ void Draft::Merge(GroupId first, GroupId second) {
 Proposal Draft::ProposalFor(GroupId first, GroupId second) const {
   const Relation relation =
       groups_.Link(first, second) == kNoNode ? Relation::kHorizontal : Relation::kVertical;
-  return Propose(relation, groups_[first].pattern, groups_[second].pattern, restraints_);
+  Pattern producer = groups_[first].pattern;
+  producer.follows_contraction =
+      groups_[second].dot && std::ranges::any_of(groups_.Producers(first), [&](GroupId id) {
+        return groups_[id].dot.has_value();
+      });
+  return Propose(relation, producer, groups_[second].pattern, policy_);
 }
 
 OrRefusal<Draft::Candidate> Draft::Merged(GroupId first, GroupId second) const {
@@ -143,15 +183,13 @@ OrRefusal<Draft::Candidate> Draft::Merged(GroupId first, GroupId second) const {
                                            : "their sizes differ, so no one loop covers both"};
   }
 
-  GroupRequest request{
-      .members = Union(a.members, b.members),
-      .stores = Union(Stores(first, first, second), Stores(second, first, second)),
-      .anchor = a.reduces() ? a.anchor : b.anchor,
-      .allow_cross_row = cross_row || a.Has(Stage::kCrossRow) || b.Has(Stage::kCrossRow)};
+  GroupRequest request{.members = Union(a.members, b.members),
+                       .stores = Union(Stores(first, first, second), Stores(second, first, second)),
+                       .anchor = a.reduces() ? a.anchor : b.anchor,
+                       .allow_cross_row = cross_row || a.folds_rows() || b.folds_rows()};
   OrRefusal<Candidate> best = Rate(request);
   const auto* found = std::get_if<Candidate>(&best);
-  if (cross_row && a.reduces() && b.reduces() &&
-      (found == nullptr || found->group.Has(Stage::kCrossRow))) {
+  if (cross_row && a.reduces() && b.reduces() && (found == nullptr || found->group.folds_rows())) {
     // Either one's rows may be those that the other reduces across.
     request.anchor = b.anchor;
     OrRefusal<Candidate> other = Rate(request);
@@ -208,13 +246,9 @@ Gain Draft::GainFromCopy(GroupId producer, GroupId consumer) {
   Gain gain{kImpossible};
   const OrRefusal<Candidate> rated = WithCopy(producer, consumer);
   if (const auto* copy = std::get_if<Candidate>(&rated)) {
-    // A small operand, such as a bias, does not count as reading more.
-    gain = {costs_[consumer].microseconds - copy->cost.microseconds,
-            8 * BytesRead(copy->group) <= 9 * BytesRead(groups_[consumer])};
-    // Between two dots, an epilogue runs once, and a prologue once for each tile that reads it.
-    const auto is_dot = [&](GroupId id) { return groups_[id].dot.has_value(); };
-    if (is_dot(consumer) && std::ranges::any_of(groups_.Producers(producer), is_dot))
-      gain.eager = false;
+    gain = GainOfCopy(ProposalFor(producer, consumer),
+                      costs_[consumer].microseconds - copy->cost.microseconds,
+                      BytesRead(copy->group), BytesRead(groups_[consumer]));
   }
   return copy_gains_[consumer].emplace_back(producer, gain).second;
 }
@@ -247,20 +281,18 @@ std::vector<NodeId> Draft::Stores(GroupId id, GroupId a, GroupId b) const {
 
 GroupRequest Draft::RequestFor(GroupId id) const {
   const Group& group = groups_[id];
-  return {group.members, Stores(id), group.anchor, group.Has(Stage::kCrossRow)};
+  return {group.members, Stores(id), group.anchor, group.folds_rows()};
 }
 
 bool Draft::StoresAnOutput(GroupId id) const {
   const std::vector<Operand>& outputs = groups_[id].outputs;
-  return std::any_of(outputs.begin(), outputs.end(),
-                     [&](const Operand& output) { return groups_.is_output(output.node); });
+  return std::ranges::any_of(outputs,
+                             [&](const Operand& output) { return groups_.is_output(output.node); });
 }
 
 void Draft::Add(Candidate candidate, int rank) {
   costs_.push_back(candidate.cost);
   copy_gains_.emplace_back();
-  // Terms are most of a group's memory, and no move reads them: Finish makes them again.
-  candidate.group.terms = std::vector<Term>();
   groups_.Add(std::move(candidate.group), rank);
 }
 

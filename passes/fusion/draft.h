@@ -5,27 +5,15 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "hlir/target.h"
-#include "passes/cuda/rows/propose.h"
 #include "passes/fusion/conditions.h"
 #include "passes/fusion/group_graph.h"
+#include "passes/group/subgraph.h"
 
 namespace cinn_like {
 
-struct Gain {
-  // In estimated microseconds.
-  double saved = 0;
-  // False for a copy that makes its readers read more than they did, such as that of a residual
-  // sum. Those wait for all other moves: a merge may yet store the value on the way, and if not,
-  // each layer of a model would recompute it from all the layers before. A copy into a dot waits
-  // too if it could instead be the epilogue of another.
-  bool eager = true;
-};
-
 class Draft {
  public:
-  Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Target& target,
-        Libraries libraries, const Restraints& restraints);
+  Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Policy& policy);
 
   const GroupGraph& groups() const { return groups_; }
 
@@ -42,13 +30,14 @@ class Draft {
   Refusal WhyApart(GroupId first, GroupId second) const;
 
   // The groups, in an order in which they can run.
-  std::vector<Group> Finish() const;
+  std::vector<ScheduledGroup> Finish() const;
 
  private:
   // A look for cycles through this many groups costs less than rating a merge.
   static constexpr size_t kQuickSearch = 32;
 
   struct Candidate {
+    // Terms are most of a group's memory, and no move reads them, so it has none.
     Group group;
     Estimate cost;
   };
@@ -81,15 +70,17 @@ class Draft {
   void DropUnreadStores();
 
   const Graph& graph_;
-  const Target& target_;
-  const Libraries libraries_;
-  const Restraints& restraints_;
+  const Policy& policy_;
   GroupGraph groups_;
   // By group.
   std::vector<Estimate> costs_;
   // By group: what it gains from a copy of each producer that was tried.
   std::vector<absl::InlinedVector<std::pair<GroupId, Gain>, 2>> copy_gains_;
   std::vector<GroupId> lost_a_reader_;
+  // A model's layers ask the same questions again and again. These are the answers, by structure,
+  // with places in the subgraph for nodes.
+  mutable NodeClasses classes_{graph_};
+  mutable absl::flat_hash_map<std::vector<int>, Candidate> known_;
 };
 
 }  // namespace cinn_like

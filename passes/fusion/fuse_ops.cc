@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "passes/analysis/dot_traits.h"
 #include "passes/fusion/plan.h"
+#include "passes/graph/find_attention.h"
 #include "passes/group/prepare.h"
 
 namespace cinn_like {
@@ -63,24 +65,18 @@ std::vector<bool> EndsOfWideSums(const Graph& graph) {
 
 class OpFusion {
  public:
-  OpFusion(const Graph& graph, const Restraints& restraints)
-      : graph_(graph),
-        restraints_(restraints),
-        ends_wide_sum_(EndsOfWideSums(graph)),
-        uses_(graph.size()) {
+  OpFusion(const Graph& graph, const Policy& policy)
+      : graph_(graph), policy_(policy), ends_wide_sum_(EndsOfWideSums(graph)), uses_(graph.size()) {
     for (const Output& output : graph.outputs())
       uses_[StorageOf(graph, output.node)].path = Use::kSeveral;
     for (NodeId id = graph.size(); id-- > 0;) Visit(id);
   }
 
   std::vector<GroupRequest> Groups() && {
-    const auto by_first_store = [](const GroupRequest& a, const GroupRequest& b) {
-      return a.stores[0] < b.stores[0];
-    };
     std::vector<GroupRequest> groups;
     for (GroupRequest& request : requests_) {
-      std::reverse(request.members.begin(), request.members.end());
-      std::reverse(request.stores.begin(), request.stores.end());
+      std::ranges::reverse(request.members);
+      std::ranges::reverse(request.stores);
       if (IsRefused(request)) {
         // Merging joins as many of them again as one index can reach.
         for (NodeId member : std::exchange(request.members, request.stores)) {
@@ -90,32 +86,51 @@ class OpFusion {
       }
       groups.push_back(std::move(request));
     }
-    std::sort(groups.begin(), groups.end(), by_first_store);
+    std::ranges::sort(groups, {}, [](const GroupRequest& request) { return request.stores[0]; });
     return groups;
   }
 
  private:
-  // The weights keep a group within all its limits but that on its indices.
+  // The weights keep a group within all its limits but that on its indices, and a softmax is only
+  // taken for that of an attention.
   bool IsRefused(const GroupRequest& request) const {
-    return request.members != request.stores &&
-           std::holds_alternative<Refusal>(MakeGroup(graph_, request));
+    if (request.members == request.stores) return false;
+    const OrRefusal<Group> made = MakeGroup(graph_, request);
+    const auto* group = std::get_if<Group>(&made);
+    return group == nullptr || (group->dot && WhyNotTiled(graph_, *group));
+  }
+
+  // A softmax moves into its dot as a whole, if nothing else reads any of it.
+  void InlineSoftmax(NodeId dot, int group) {
+    const std::optional<FoundSoftmax> softmax = SoftmaxBefore(graph_, dot);
+    const auto is_kept = [&](NodeId id) { return policy_.restraints.kept.contains(id); };
+    if (!softmax || !softmax->is_private || std::ranges::any_of(softmax->nodes, is_kept) ||
+        !FusesSoftmax(graph_[dot].type.shape.back().range().max, policy_))
+      return;
+    for (NodeId id : softmax->nodes) inlined_[id] = group;
+    uses_[softmax->scores].path = Use::kSeveral;
   }
 
   void Visit(NodeId id) {
     const Node& node = graph_[id];
     Use use = uses_[id];
+    if (const auto found = inlined_.find(id); found != inlined_.end()) {
+      if (IsComputed(node)) requests_[found->second].members.push_back(id);
+      return;
+    }
     if (use.path == Use::kNone || node.operands.empty()) return;
     const Pattern pattern = PatternOf(graph_, id);
     if (IsComputed(node)) {
       const int weight = WeightOf(graph_, node);
-      if (use.path == Use::kSeveral || restraints_.kept.contains(id) || ends_wide_sum_[id] ||
+      if (use.path == Use::kSeveral || policy_.restraints.kept.contains(id) || ends_wide_sum_[id] ||
           weights_[use.group] + weight >= kMaxOperands ||
-          !Propose(Relation::kVertical, pattern, use.reader, restraints_).Has(Placement::kInline)) {
+          !Propose(Relation::kVertical, pattern, use.reader, policy_).Has(Placement::kInline)) {
         use = StartGroup(id);
       }
       requests_[use.group].members.push_back(id);
       weights_[use.group] += weight;
       use.reader = pattern;
+      InlineSoftmax(id, use.group);
     } else {
       use.reader.kind = std::max(use.reader.kind, pattern.kind);
       use.reader.elements = std::max(use.reader.elements, pattern.elements);
@@ -146,19 +161,21 @@ class OpFusion {
   }
 
   const Graph& graph_;
-  const Restraints& restraints_;
+  const Policy& policy_;
   const std::vector<bool> ends_wide_sum_;
   std::vector<Use> uses_;
   std::vector<GroupRequest> requests_;
   std::vector<int> weights_;
   absl::flat_hash_map<std::tuple<NodeId, Combiner, std::vector<int>>, Use> reductions_;
+  // The group of each node that is part of an inlined softmax.
+  absl::flat_hash_map<NodeId, int> inlined_;
   int paths_ = 0;
 };
 
 }  // namespace
 
-std::vector<GroupRequest> FuseOps(const Graph& graph, const Restraints& restraints) {
-  return OpFusion(graph, restraints).Groups();
+std::vector<GroupRequest> FuseOps(const Graph& graph, const Policy& policy) {
+  return OpFusion(graph, policy).Groups();
 }
 
 }  // namespace cinn_like

@@ -9,7 +9,7 @@ namespace cinn_like {
 namespace {
 
 std::vector<GroupId> Distinct(std::vector<GroupId> ids) {
-  std::sort(ids.begin(), ids.end());
+  std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   return ids;
 }
@@ -39,7 +39,7 @@ int GroupGraph::Remove(GroupId id) {
 
 bool GroupGraph::IsNeededBeyond(NodeId node, GroupId a, GroupId b) const {
   const auto other = [&](GroupId reader) { return reader != a && reader != b; };
-  return is_output_[node] || std::any_of(readers_[node].begin(), readers_[node].end(), other);
+  return is_output_[node] || std::ranges::any_of(readers_[node], other);
 }
 
 NodeId GroupGraph::Link(GroupId producer, GroupId consumer) const {
@@ -84,8 +84,7 @@ GroupGraph::Reach GroupGraph::Between(GroupId from, GroupId to, size_t most) con
       pending.push_back(next);
     }
   }
-  std::sort(reached.begin(), reached.end(),
-            [&](GroupId a, GroupId b) { return ranks_[a] < ranks_[b]; });
+  std::ranges::sort(reached, {}, [&](GroupId id) { return ranks_[id]; });
   return {std::move(reached)};
 }
 
@@ -98,7 +97,7 @@ bool GroupGraph::BringTogether(GroupId a, GroupId b) {
   order.insert(order.end(), after.begin(), after.end());
   std::vector<int> ranks;
   for (GroupId id : order) ranks.push_back(ranks_[id]);
-  std::sort(ranks.begin(), ranks.end());
+  std::ranges::sort(ranks);
   for (size_t i = 0; i < ranks.size(); ++i) ranks_[order[i]] = ranks[i];
   return true;
 }
@@ -108,8 +107,7 @@ std::vector<GroupId> GroupGraph::InOrder() const {
   for (GroupId id = 0; id < size(); ++id) {
     if (alive(id)) order.push_back(id);
   }
-  std::sort(order.begin(), order.end(),
-            [&](GroupId a, GroupId b) { return ranks_[a] < ranks_[b]; });
+  std::ranges::sort(order, {}, [&](GroupId id) { return ranks_[id]; });
   return order;
 }
 

@@ -65,8 +65,7 @@ class GroupMerger {
     const auto ranks = [&](const auto& pair) {
       return std::pair(groups_.rank(pair.second), groups_.rank(pair.first));
     };
-    std::sort(apart.begin(), apart.end(),
-              [&](const auto& a, const auto& b) { return ranks(a) < ranks(b); });
+    std::ranges::sort(apart, {}, ranks);
     std::vector<Cut> cuts;
     cuts.reserve(apart.size());
     for (const auto& [first, second] : apart) cuts.push_back(Describe(first, second));
@@ -98,8 +97,7 @@ class GroupMerger {
   void ConsiderMerge(GroupId first, GroupId second) {
     // A pair is listed under its younger group.
     auto& partners = tried_[std::max(first, second)];
-    if (std::find(partners.begin(), partners.end(), std::min(first, second)) != partners.end())
-      return;
+    if (std::ranges::find(partners, std::min(first, second)) != partners.end()) return;
     partners.push_back(std::min(first, second));
     if (groups_.rank(first) > groups_.rank(second)) std::swap(first, second);
     Push(draft_.RateMerge(first, second), first, second);
@@ -109,8 +107,7 @@ class GroupMerger {
     std::vector<Operand> inputs = groups_[id].inputs;
     std::erase_if(inputs,
                   [&](const Operand& input) { return groups_.readers(input.node).size() < 2; });
-    std::stable_sort(inputs.begin(), inputs.end(),
-                     [](const Operand& a, const Operand& b) { return a.bytes > b.bytes; });
+    std::ranges::stable_sort(inputs, std::greater(), &Operand::bytes);
     inputs.resize(std::min(inputs.size(), kSharedInputs));
     for (const Operand& input : inputs) {
       const std::set<GroupId>& readers = groups_.readers(input.node);
@@ -139,14 +136,9 @@ class GroupMerger {
     const NodeId store = groups_[second].outputs.front().node;
     if (link == kNoNode)
       return {Relation::kHorizontal, groups_[first].outputs.front().node, store, refusal, store};
-    const auto reads_link = [&](NodeId operand) {
-      while (IsView(graph_[operand])) operand = graph_[operand].operands[0];
-      return operand == link;
-    };
-    const std::vector<NodeId>& members = groups_[second].members;
-    const auto reader = std::find_if(members.begin(), members.end(), [&](NodeId member) {
-      return std::any_of(graph_[member].operands.begin(), graph_[member].operands.end(),
-                         reads_link);
+    const auto is_link = [&](NodeId operand) { return BeneathViews(graph_, operand) == link; };
+    const auto reader = std::ranges::find_if(groups_[second].members, [&](NodeId member) {
+      return std::ranges::any_of(graph_[member].operands, is_link);
     });
     return {Relation::kVertical, link, *reader, refusal, store};
   }
@@ -162,10 +154,10 @@ class GroupMerger {
 
 }  // namespace
 
-std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
-                               const Target& target, Libraries libraries,
-                               const Restraints& restraints, std::vector<Cut>& cuts) {
-  Draft draft(graph, requests, target, libraries, restraints);
+std::vector<ScheduledGroup> MergeGroups(const Graph& graph,
+                                        const std::vector<GroupRequest>& requests,
+                                        const Policy& policy, std::vector<Cut>& cuts) {
+  Draft draft(graph, requests, policy);
   GroupMerger merger(graph, draft);
   while (merger.Round()) {
   }

@@ -4,30 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "hlir/target.h"
-#include "passes/cuda/rows/propose.h"
 #include "passes/fusion/conditions.h"
-#include "passes/group/group.h"
 
 namespace cinn_like {
-
-struct ScheduledGroup {
-  Group group;
-  // Best first, and never empty. The others are there for when the first one spills.
-  std::vector<RatedSchedule> schedules;
-  // If `group` has conditions, this is the same without them.
-  std::optional<Group> unguarded;
-
-  const Schedule& schedule() const { return schedules.front().schedule; }
-  double microseconds() const { return schedules.front().estimate.microseconds; }
-};
-
-// Ranks the schedules of a group, under the conditions that suit its typical sizes. There may be
-// none.
-ScheduledGroup ScheduleAlone(Group group, const Target& target, Libraries libraries);
-
-// One or more independent groups, side by side in one grid.
-using PlannedLaunch = std::vector<ScheduledGroup>;
 
 // Two groups that stayed apart, each named by a node: for a vertical cut, the tensor that goes
 // through global memory and the node that reads it.
@@ -46,31 +25,28 @@ struct Plan {
   std::vector<Cut> cuts;
 };
 
-// Takes a graph from PrepareForFusion. The same graph and target always give the same plan.
-Plan PlanFusion(const Graph& graph, const Target& target, Libraries libraries = Libraries::kUnused,
-                const Restraints& restraints = {});
+// Takes a graph from PrepareForFusion. The same graph and back end always give the same plan.
+Plan PlanFusion(const Graph& graph, const Backend& backend, const Restraints& restraints = {});
 
 // The passes of PlanFusion, in order. Groups always come after those that they read.
 
 // Absorbs each op into its reader where that is certain to pay, in linear time.
-std::vector<GroupRequest> FuseOps(const Graph& graph, const Restraints& restraints = {});
+std::vector<GroupRequest> FuseOps(const Graph& graph, const Policy& policy);
+
 // Merges groups, the largest estimated saving first, while any merge saves time.
-std::vector<Group> MergeGroups(const Graph& graph, const std::vector<GroupRequest>& requests,
-                               const Target& target, Libraries libraries,
-                               const Restraints& restraints, std::vector<Cut>& cuts);
-// Schedules the groups, and lets independent ones share launches.
-std::vector<PlannedLaunch> PackGroups(std::vector<Group> groups, const Target& target,
-                                      Libraries libraries = Libraries::kUnused,
-                                      const Restraints& restraints = {});
-// The part of that for independent groups of dots.
-void PackDots(std::vector<ScheduledGroup> dots, const Restraints& restraints,
-              std::vector<PlannedLaunch>& launches);
+std::vector<ScheduledGroup> MergeGroups(const Graph& graph,
+                                        const std::vector<GroupRequest>& requests,
+                                        const Policy& policy, std::vector<Cut>& cuts);
 
-// On a CPU, lets results go around the caches if they would leave those before they are next used.
-void StreamResults(const Graph& graph, Plan& plan);
+// Lets independent groups share launches, where that is estimated to be faster.
+std::vector<PlannedLaunch> PackGroups(std::vector<ScheduledGroup> groups, const Policy& policy);
 
-// The launch's global memory traffic as docs/command_line.md defines it, without its workspace.
-int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch);
-double EstimatedMicroseconds(const PlannedLaunch& launch);
+// The launches that stand in for a planned one, at sizes where its conditions fail. Each assumes
+// less than `launch`, and the last assumes nothing. There are none for a launch that has no
+// conditions, and nothing comes back if it has no schedule without them.
+std::optional<std::vector<PlannedLaunch>> LessGuarded(const PlannedLaunch& launch,
+                                                      const Backend& backend);
+// Likewise, for sizes past 32-bit indices.
+PlannedLaunch ForAnySize(PlannedLaunch unguarded, const Backend& backend);
 
 }  // namespace cinn_like

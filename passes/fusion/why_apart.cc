@@ -24,7 +24,7 @@ Refusal Draft::WhyApart(GroupId first, GroupId second) const {
   const bool merges = proposal.Has(Placement::kShareRows) || proposal.Has(Placement::kCrossRow);
   if (!merges && proposal.Has(Placement::kRecompute)) return WhyNotCopied(first, second);
   if (const GroupId detour = groups_.Detour(first, second, kQuickSearch);
-      detour != kNoGroup && restraints_.fuses)
+      detour != kNoGroup && policy_.restraints.fuses)
     return through(detour);
   OrRefusal<Candidate> merged = Merged(first, second);
   if (auto* refusal = std::get_if<Refusal>(&merged)) return std::move(*refusal);

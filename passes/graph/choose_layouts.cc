@@ -1,5 +1,3 @@
-#include "passes/graph/choose_layouts.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -9,6 +7,7 @@
 #include <vector>
 
 #include "passes/graph/find_attention.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/row_values.h"
 #include "passes/graph/rules.h"
 #include "passes/graph/strides.h"
@@ -54,7 +53,7 @@ void SortByStep(const Strides& strides, Axes::iterator begin, Axes::iterator end
 
 // The axes of `id` as they lie in memory, if it repeats nothing and its last is not the innermost.
 std::optional<Axes> TransposedOrder(NodeId id, const Rewriter& r) {
-  if (!Moves(r[id]) || SlidesWindow(r[id])) return std::nullopt;
+  if (!IsView(r[id]) || SlidesWindow(r[id])) return std::nullopt;
   const Strides strides = StridesOf(id, r);
   int last = -1;
   for (int axis = 0; axis < strides.type.rank(); ++axis) {
@@ -62,15 +61,15 @@ std::optional<Axes> TransposedOrder(NodeId id, const Rewriter& r) {
     if (strides.steps[axis].value_or(0) == 0) return std::nullopt;
     last = axis;
   }
-  Axes order = AxesInOrder(strides.type.rank());
+  Axes order = InOrder(strides.type.rank());
   SortByStep(strides, order.begin(), order.end());
   return last >= 0 && order.back() != last ? std::optional(order) : std::nullopt;
 }
 
 // The same node, computed with its operands' axes in `order`.
-NodeId InOrder(const Node& node, Axes order, Rewriter& r) {
-  std::vector<NodeId> operands;
-  for (NodeId operand : node.operands) operands.push_back(r.Transpose(r.CopyOf(operand), order));
+NodeId WithAxesIn(const Node& node, Axes order, Rewriter& r) {
+  std::vector<NodeId> operands = r.OperandsOf(node);
+  for (NodeId& operand : operands) operand = r.Transpose(operand, order);
   Op op = node.op;
   if (auto* concat = std::get_if<op::Concat>(&op)) concat->axis = PlaceOf(order, concat->axis);
   if (auto* reduce = std::get_if<op::Reduce>(&op)) {
@@ -99,12 +98,12 @@ NodeId ZeroPadded(NodeId x, int axis, Expr extent, Rewriter& r) {
 // A dot whose left operand is a reshape of a view, the last axes of which are summed.
 class WindowedDot {
  public:
-  WindowedDot(const Node& dot, NodeId windows, const std::optional<Cpu>& cpu, Rewriter& r)
+  WindowedDot(const Node& dot, NodeId windows, WindowReader reader, Rewriter& r)
       : dot_(dot),
         windows_(windows),
         view_(*r[windows].As<View>()),
         right_(r.CopyOf(dot.operands[1])),
-        cpu_(cpu),
+        reader_(reader),
         r_(r) {}
 
   NodeId Arranged() {
@@ -154,7 +153,7 @@ class WindowedDot {
 
   NodeId SummedInMemoryOrder() const {
     const Strides strides = StridesOf(windows_, r_);
-    Axes order = AxesInOrder(strides.type.rank());
+    Axes order = InOrder(strides.type.rank());
     SortByStep(strides, order.begin() + first_summed_, order.end());
     if (!strides.HasVectorsAlong(order.back())) return kKeep;
     Axes taps(order.begin() + first_summed_, order.end());
@@ -165,7 +164,7 @@ class WindowedDot {
 
   NodeId ReadingCopy(const std::vector<NodeId>& layers) const {
     const int source = view_.axes.back().source;
-    Axes order = AxesInOrder(static_cast<int>(view_.starts.size()));
+    Axes order = InOrder(static_cast<int>(view_.starts.size()));
     std::rotate(order.begin() + source, order.begin() + source + 1, order.end());
     View view = view_;
     for (size_t i = 0; i < order.size(); ++i) view.starts[i] = view_.starts[order[i]];
@@ -177,7 +176,7 @@ class WindowedDot {
     Expr channels = r_[layers.back()].type.shape[source];
     // Only tensor cores have products to spare.
     const bool on_tensor_cores =
-        !cpu_ && (IsNarrowFloat(dot_.type.dtype) || dot_.As<op::Dot>()->tf32);
+        reader_.has_tensor_cores && (IsNarrowFloat(dot_.type.dtype) || dot_.As<op::Dot>()->tf32);
     if (const NodeId taps = Taps(); on_tensor_cores && taps != kKeep &&
                                     channels == view.axes.back().extent &&
                                     channels.value() < VectorLength(dot_.type.dtype)) {
@@ -187,7 +186,7 @@ class WindowedDot {
     }
     const int last = static_cast<int>(order.size()) - 1;
     // With the border in the copy, a whole row of a window is one run for a CPU's vectors.
-    const bool copies_border = cpu_ && ProvablyLess(channels, cpu_->lanes);
+    const bool copies_border = ProvablyLess(channels, reader_.shortest_run);
     NodeId image = ZeroPadded(r_.Transpose(layers.back(), order), last, channels, r_);
     if (!copies_border) image = r_.Map(ScalarOp::kCopy, {image});
     for (size_t i = layers.size() - 1; i-- > 0;) {
@@ -212,7 +211,7 @@ class WindowedDot {
   const NodeId windows_;
   const View& view_;
   const NodeId right_;
-  const std::optional<Cpu> cpu_;
+  const WindowReader reader_;
   Rewriter& r_;
   int first_summed_ = 0;
 };
@@ -227,13 +226,15 @@ Graph SinkTransposes(const Graph& graph) {
         std::ranges::any_of(node.operands, [&](NodeId x) { return follows_dot[x]; }));
   }
   if (std::ranges::count(follows_dot, true) == 0) return graph;
+  const std::vector<bool> attending = AttendingNodes(graph);
   return ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
+    if (attending[id]) return kKeep;
     if (!node.Is<op::Map>() && !node.Is<op::Concat>() && !node.Is<op::Reduce>()) return kKeep;
     for (NodeId operand : node.operands) {
       if (!follows_dot[operand]) continue;
       if (const auto order = TransposedOrder(r.CopyOf(operand), r)) {
-        const NodeId sunk = InOrder(node, *order, r);
+        const NodeId sunk = WithAxesIn(node, *order, r);
         return sunk != kKeep && r[sunk].type == node.type ? sunk : kKeep;
       }
     }
@@ -241,15 +242,15 @@ Graph SinkTransposes(const Graph& graph) {
   });
 }
 
-Graph ArrangeWindows(const Graph& graph, const std::optional<Cpu>& cpu) {
-  const std::vector<bool> attending = AttendingDots(graph);
+Graph ArrangeWindows(const Graph& graph, WindowReader reader) {
+  const std::vector<bool> attending = AttendingNodes(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || attending[id] || !graph[node.operands[0]].Is<op::Reshape>())
       return kKeep;
     const NodeId windows = r[r.CopyOf(node.operands[0])].operands[0];
     if (!r[windows].Is<View>() || r[windows].type.rank() < kLeastWindowRank) return kKeep;
-    return WindowedDot(node, windows, cpu, r).Arranged();
+    return WindowedDot(node, windows, reader, r).Arranged();
   });
 }
 

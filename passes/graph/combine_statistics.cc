@@ -1,10 +1,9 @@
-#include "passes/graph/combine_statistics.h"
-
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "hlir/sensitive_values.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rewriter.h"
 #include "passes/graph/row_values.h"
 
@@ -67,7 +66,7 @@ NodeId AddSecond(const Graph& graph, const Replacement& replacement, Rewriter& r
 
 Graph CombineStatistics(
     const Graph& graph,
-    const std::function<bool(const Type& operand, const op::Reduce&)>& worthwhile) {
+    absl::FunctionRef<bool(const Type& operand, const op::Reduce&)> worthwhile) {
   const std::vector<bool> sensitive = SensitiveValues(graph);
   absl::flat_hash_map<NodeId, Replacement> replacements;
   for (NodeId id = 0; id < graph.size(); ++id) {

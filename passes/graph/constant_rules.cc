@@ -87,8 +87,8 @@ bool IsWorthFolding(const Node& node, const Rewriter& r) {
 
 // Copies a node and the few that it depends on.
 NodeId CopyInto(Graph& graph, const Node& node, const Rewriter& r) {
-  std::vector<NodeId> operands;
-  for (NodeId operand : node.operands) operands.push_back(CopyInto(graph, r[operand], r));
+  std::vector<NodeId> operands = node.operands;
+  for (NodeId& operand : operands) operand = CopyInto(graph, r[operand], r);
   return graph.Add(node.op, std::move(operands)).value();
 }
 

@@ -20,7 +20,7 @@ NodeId CopyWithin(const Graph& graph, NodeId id, int& budget, Rewriter& r) {
 }  // namespace
 
 Epilogues::Epilogues(const Graph& graph)
-    : graph_(graph), constant_(FromConstants(graph)), attending_(AttendingDots(graph)) {}
+    : graph_(graph), constant_(FromConstants(graph)), attending_(AttendingNodes(graph)) {}
 
 bool Epilogues::HasWeights(NodeId id) const {
   const Node& node = graph_[id];

@@ -15,8 +15,6 @@ namespace {
 
 using enum ScalarOp;
 
-// A tile holds whole heads, and wider values would have the softmax computed several times.
-constexpr int64_t kWidestHead = 256;
 constexpr int kMostScoreOps = 32;
 // A scale beyond this is there to keep the products in range.
 constexpr double kMostMovedScale = 64;
@@ -45,7 +43,7 @@ std::optional<bool> TestsMaskedRow(const Graph& graph, NodeId id, NodeId x) {
         return Unwidened(graph, *compared) == Unwidened(graph, x) && *asks_all == when_masked
                    ? std::optional(when_masked)
                    : std::nullopt;
-      for (id = *compared; Moves(graph[id]) && step < 4 * kMaxSteps;
+      for (id = *compared; IsView(graph[id]) && step < 4 * kMaxSteps;
            id = graph[id].operands[0], ++step)
         index = OperandIndex(graph, graph[id], index);
       const Node& most = graph[id];
@@ -58,7 +56,7 @@ std::optional<bool> TestsMaskedRow(const Graph& graph, NodeId id, NodeId x) {
     if (reduce != nullptr && reduce->picks_element() && !asks_all && index == row &&
         reduce->axes == Axes{graph[x].type.rank() - 1}) {
       asks_all = (reduce->combiner == Combiner::kMin) != flipped;
-    } else if (Moves(node) && !asks_all) {
+    } else if (IsView(node) && !asks_all) {
       index = OperandIndex(graph, node, index);
     } else if (node.Is(kNot) && node.type.dtype == kBool) {
       flipped = !flipped;
@@ -70,29 +68,37 @@ std::optional<bool> TestsMaskedRow(const Graph& graph, NodeId id, NodeId x) {
   return std::nullopt;
 }
 
-// The x for which `id` is softmax(x) along the last axis.
-std::optional<NodeId> ArgumentOfSoftmax(const Graph& graph, NodeId id) {
+// The softmax of `scores` along their last axis.
+struct Attention {
+  enum Zeros : uint8_t { kNever, kIfMasked, kIfNan };
+
+  NodeId scores;
+  NodeId maximum;
+  NodeId sum;
+  // The node that the model knows it by.
+  NodeId quotient;
+  // The rows that have zeros in place of weights.
+  Zeros zeros = kNever;
+};
+
+std::optional<Attention> AsSoftmax(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (!node.Is(kDiv) || !IsPrivate(graph, node.operands[0], 2)) return std::nullopt;
   const Axes axes = {node.type.rank() - 1};
   const Node& weights = graph[node.operands[0]];
   const std::optional<RowValue> sum =
       TraceRowValue(graph, node.operands[1], node.operands[0], axes);
-  if (!sum || sum->mean || sum->rounding ||
-      graph[sum->reduction].As<op::Reduce>()->combiner != Combiner::kSum ||
-      !MatchExpSum(graph, weights, axes))
+  const std::optional<RowValue> maximum = MatchExpSum(graph, weights, axes);
+  if (!sum || sum->mean || sum->rounding || !maximum ||
+      graph[sum->reduction].As<op::Reduce>()->combiner != Combiner::kSum)
     return std::nullopt;
-  return graph[Unwidened(graph, weights.operands[0])].operands[0];
+  return Attention{graph[Unwidened(graph, weights.operands[0])].operands[0], maximum->reduction,
+                   sum->reduction, id};
 }
-
-struct Attention {
-  NodeId scores;
-  op::Dot::Left left;
-};
 
 std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
   const DType dtype = dot.type.dtype;
-  if (!IsFloat(dtype) || dot.type.shape.back().range().max > kWidestHead) return std::nullopt;
+  if (!IsFloat(dtype)) return std::nullopt;
   // A select that gives zeros in place of some weights, and the side on which they are.
   const Node* guard = nullptr;
   int zeros = 0;
@@ -110,16 +116,18 @@ std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
                (node.Is(kCast) &&
                 (node.type.dtype == dtype || node.type.dtype == ComputeType(dtype)))) {
       id = node.operands[0];
-    } else if (const std::optional<NodeId> x = ArgumentOfSoftmax(graph, id)) {
-      if (ComputeType(graph[*x].type.dtype) != ComputeType(dtype)) break;
-      if (guard == nullptr) return Attention{*x, op::Dot::kSoftmax};
+    } else if (std::optional<Attention> found = AsSoftmax(graph, id)) {
+      const Type& scores = graph[found->scores].type;
+      if (ComputeType(scores.dtype) != ComputeType(dtype)) break;
+      if (guard == nullptr) return found;
       const Node& test = graph[guard->operands[0]];
-      if (test.Is(kIsNan) && zeros == 1 && test.operands[0] == guard->operands[2])
-        return Attention{*x, op::Dot::kSoftmaxOrZeroIfNan};
-      if (guard->type.shape != graph[*x].type.shape ||
-          TestsMaskedRow(graph, guard->operands[0], *x) != std::optional(zeros == 1))
+      const bool if_nan = test.Is(kIsNan) && zeros == 1 && test.operands[0] == guard->operands[2];
+      if (!if_nan &&
+          (guard->type.shape != scores.shape ||
+           TestsMaskedRow(graph, guard->operands[0], found->scores) != std::optional(zeros == 1)))
         break;
-      return Attention{*x, op::Dot::kSoftmaxOrZeroIfMasked};
+      found->zeros = if_nan ? Attention::kIfNan : Attention::kIfMasked;
+      return found;
     } else {
       break;
     }
@@ -129,7 +137,7 @@ std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
 
 // Whether a scale of `id` is part of the op that sums it, as Gemm's alpha is.
 bool MovesUnroundedSum(const Graph& graph, NodeId id) {
-  for (int step = 0; step < kMaxSteps && Moves(graph[id]); ++step) id = graph[id].operands[0];
+  for (int step = 0; step < kMaxSteps && IsView(graph[id]); ++step) id = graph[id].operands[0];
   return graph[id].IsUnroundedSum();
 }
 
@@ -151,7 +159,7 @@ NodeId Unscaled(const Graph& graph, NodeId operand, double& moved, Rewriter& r) 
       for (; !moves.empty(); moves.pop_back()) x = r.Add(graph[moves.back()].op, {x});
       return x;
     }
-    if (Moves(node)) {
+    if (IsView(node)) {
       moves.push_back(id);
     } else if (!node.Is(kCast) || !IsNarrowFloat(node.type.dtype) ||
                graph[node.operands[0]].type.dtype != kF32) {
@@ -203,29 +211,93 @@ std::optional<NodeId> DotBehindScores(const Graph& graph, NodeId scores) {
   return std::nullopt;
 }
 
+NodeId WideScores(const Attention& attention, Rewriter& r) {
+  const NodeId scores = r.CopyOf(attention.scores);
+  return IsNarrowFloat(r[scores].type.dtype) ? r.Cast(scores, kF32) : scores;
+}
+
+NodeId Statistic(NodeId scores, int field, Rewriter& r) {
+  return r.Add(op::Reduce{Combiner::kMaxAndExpSum, {r[scores].type.rank() - 1}, field}, {scores});
+}
+
+// Of this type.
+NodeId AttentionWeights(const Attention& attention, const Type& type, Rewriter& r) {
+  const NodeId scores = WideScores(attention, r);
+  const auto& [wide, shape] = r[scores].type;
+  op::View spread = op::View::Whole({shape.begin(), shape.end() - 1});
+  spread.axes.push_back({shape.back()});
+  const NodeId maximum = r.Add(spread, {Statistic(scores, 0, r)});
+  const NodeId sum = r.Add(spread, {Statistic(scores, 1, r)});
+  NodeId weights = r.Map(kDiv, {r.Map(kExp, {r.Map(kSub, {scores, maximum})}), sum});
+  if (attention.zeros != Attention::kNever) {
+    const NodeId is_empty = attention.zeros == Attention::kIfNan
+                                ? r.Map(kIsNan, {sum})
+                                : r.Map(kEqual, {maximum, r.Splat(Scalar::Lowest(wide), shape)});
+    weights = r.Map(kSelect, {is_empty, r.Splat(Scalar::FromInt(wide, 0), shape), weights});
+  }
+  return r.Reshape(wide == type.dtype ? weights : r.Cast(weights, type.dtype), type.shape);
+}
+
 }  // namespace
 
-std::vector<bool> AttendingDots(const Graph& graph) {
+std::optional<FoundSoftmax> SoftmaxBefore(const Graph& graph, NodeId dot) {
+  if (!graph[dot].Is<op::Dot>() || graph[dot].type.shape.back().range().max > kWidestHead)
+    return std::nullopt;
+  FoundSoftmax found{kKeep, {graph[dot].operands[0]}};
+  std::vector<NodeId>& nodes = found.nodes;
+  NodeId id = nodes[0];
+  for (int step = 0; step < kMaxSteps && !graph[id].Is<op::Reduce>(); ++step) {
+    const Node& node = graph[id];
+    if (!IsView(node) && !node.Is(kCast) && !node.Is(kSelect) && !node.Is(kDiv)) break;
+    id = node.operands.back();
+  }
+  const auto* sum = graph[id].As<op::Reduce>();
+  if (sum == nullptr || sum->combiner != Combiner::kMaxAndExpSum ||
+      sum->axes != Axes{graph[id].type.rank()})
+    return std::nullopt;
+  found.scores = graph[id].operands[0];
+  for (size_t next = 0; next < nodes.size(); ++next) {
+    const Node& node = graph[nodes[next]];
+    const bool belongs = node.Is<op::Map>() || IsView(node) ||
+                         (node.Is<op::Reduce>() && node.operands[0] == found.scores);
+    if (!belongs || nodes.size() > kMostScoreOps) return std::nullopt;
+    for (NodeId x : node.operands) {
+      if (x != found.scores && std::isnan(SplatOf(graph, x)) && std::ranges::count(nodes, x) == 0)
+        nodes.push_back(x);
+    }
+  }
+  const auto is_inside = [&](NodeId x) { return x == dot || std::ranges::count(nodes, x) > 0; };
+  for (NodeId x : nodes)
+    found.is_private &= !graph.IsOutput(x) && std::ranges::all_of(graph.consumers(x), is_inside);
+  return found;
+}
+
+std::vector<bool> AttendingNodes(const Graph& graph) {
   std::vector<bool> attending(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    const auto* dot = graph[id].As<op::Dot>();
-    if (dot == nullptr || dot->left == op::Dot::kAsGiven) continue;
+    const std::optional<FoundSoftmax> softmax = SoftmaxBefore(graph, id);
+    if (!softmax) continue;
     attending[id] = true;
-    if (const auto scores = DotBehindScores(graph, graph[id].operands[0]))
-      attending[*scores] = true;
+    for (NodeId part : softmax->nodes) attending[part] = true;
+    if (const auto scores = DotBehindScores(graph, softmax->scores)) attending[*scores] = true;
   }
   return attending;
 }
 
-Graph FindAttention(const Graph& graph) {
+Graph FindAttention(const Graph& graph, absl::FunctionRef<bool(int64_t columns)> fuses) {
+  // By its dot, and by those of its reductions that keep their types.
   absl::flat_hash_map<NodeId, Attention> found;
   // By the place for their scales.
   absl::flat_hash_map<NodeId, NodeId> score_dots;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!graph[id].Is<op::Dot>()) continue;
+    if (!graph[id].Is<op::Dot>() || !fuses(graph[id].type.shape.back().range().max)) continue;
     const std::optional<Attention> attention = MatchAttention(graph, graph[id]);
     if (!attention) continue;
     found[id] = *attention;
+    for (NodeId reduction : {attention->maximum, attention->sum}) {
+      if (!IsNarrowFloat(graph[reduction].type.dtype) && attention->scores < reduction)
+        found[reduction] = *attention;
+    }
     const std::optional<NodeId> dot = DotBehindScores(graph, attention->scores);
     if (const auto place = dot ? PlaceForScales(graph, *dot) : std::nullopt)
       score_dots[*place] = *dot;
@@ -236,15 +308,14 @@ Graph FindAttention(const Graph& graph) {
     if (const auto dot = score_dots.find(id);
         dot != score_dots.end() && !found.contains(dot->second))
       return WithScalesBehind(graph, graph[dot->second], node, r);
-    const auto attention = found.find(id);
-    if (attention == found.end()) return kKeep;
-    NodeId scores = r.CopyOf(attention->second.scores);
-    if (IsNarrowFloat(r[scores].type.dtype)) scores = r.Cast(scores, kF32);
-    if (const Shape& shape = graph[node.operands[0]].type.shape; r[scores].type.shape != shape)
-      scores = r.Add(op::Reshape{shape}, {scores});
-    op::Dot dot = *node.As<op::Dot>();
-    dot.left = attention->second.left;
-    return r.Add(dot, {scores, r.CopyOf(node.operands[1])});
+    if (!found.contains(id)) return kKeep;
+    const Attention& attention = found.at(id);
+    r.SetName(graph[attention.quotient].name);
+    if (node.Is<op::Reduce>())
+      return Statistic(WideScores(attention, r), id == attention.sum ? 1 : 0, r);
+    const NodeId weights = AttentionWeights(attention, graph[node.operands[0]].type, r);
+    r.SetName(node.name);
+    return r.Add(node.op, {weights, r.CopyOf(node.operands[1])});
   });
 }
 

@@ -1,19 +1,42 @@
-// Finds dots whose left operand is a softmax that nothing else reads, and makes each one node, so
-// that a kernel can stream over the keys. Fusion then adds the dot that gives the scores.
+// Finds dots whose left operand is a softmax that nothing else reads, and gives the softmax the one
+// form that a kernel can compute as it streams over the keys. Fusion does the rest.
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "hlir/graph.h"
 
 namespace cinn_like {
 
-// Takes a simplified graph. It moves each row's sum, and constant scales of the queries and keys,
-// across a dot, so it is for Numerics::kDefault alone.
-Graph FindAttention(const Graph& graph);
+// A tile of an attention holds whole heads, of queries and keys and of values.
+inline constexpr int64_t kWidestHead = 256;
 
-// For each node, whether it is one of the two dots of an attention that has been found. They can
-// share a kernel only as long as they keep their shapes.
-std::vector<bool> AttendingDots(const Graph& graph);
+// The form is exp(x - maximum) / sum, where those two are the results of one reduction, and are
+// shared with whatever else reads them. `fuses` is asked with the most columns that the dot can
+// have. Takes a simplified graph. It also moves constant scales of the queries and keys across
+// their dot, so it is for Numerics::kDefault alone.
+Graph FindAttention(const Graph& graph, absl::FunctionRef<bool(int64_t columns)> fuses);
+
+// Exporters hide a key with the lowest finite float, but a kernel may skip only those that are
+// -inf. In an attention whose only mask depends on positions alone, and provably leaves every query
+// the first key or its own, replaces the lowest float by -inf. That matters only to scores that are
+// infinite or about 65,000 apart, so it is for Numerics::kDefault. It follows FindAttention.
+Graph HardenMasks(const Graph& graph);
+
+struct FoundSoftmax {
+  NodeId scores;
+  // All from those to the dot.
+  std::vector<NodeId> nodes;
+  // Whether nothing else reads any of them.
+  bool is_private = true;
+};
+// The softmax of that form which the node multiplies, if it is a dot. This proves nothing.
+std::optional<FoundSoftmax> SoftmaxBefore(const Graph& graph, NodeId dot);
+
+// For each node, whether it is one of the two dots of an attention, or part of its softmax. They
+// can share a kernel only as long as they keep their shapes.
+std::vector<bool> AttendingNodes(const Graph& graph);
 
 }  // namespace cinn_like

@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "hlir/sensitive_values.h"
 #include "passes/graph/epilogues.h"
-#include "passes/graph/fold_weights.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/row_values.h"
 #include "passes/graph/strides.h"
 #include "passes/graph/weights.h"
@@ -46,11 +46,11 @@ std::vector<NodeId> ScalingChain(const Graph& graph, const Epilogues& epilogues,
   return chain;
 }
 
-// A matrix with each column times its scale, or each row if it is `turned`. Nothing if `stored`
+// A matrix with each column times its scale, or each row if it is `transposed`. Nothing if `stored`
 // could not hold one of them to its usual precision.
 template <typename T>
-std::optional<Tensor> Scaled(const Tensor& matrix, bool turned, const std::vector<double>& scales,
-                             DType stored) {
+std::optional<Tensor> ScaledMatrix(const Tensor& matrix, bool transposed,
+                                   const std::vector<double>& scales, DType stored) {
   const double least = Scalar::FromBits(stored, 1).ToDouble();
   Tensor scaled(matrix.dtype(), matrix.shape());
   const auto* from = reinterpret_cast<const T*>(matrix.data());
@@ -58,7 +58,7 @@ std::optional<Tensor> Scaled(const Tensor& matrix, bool turned, const std::vecto
   std::vector<double> greatest(scales.size());
   for (int64_t i = 0; i < matrix.shape()[0]; ++i) {
     for (int64_t j = 0; j < matrix.shape()[1]; ++j, ++from, ++to) {
-      const int64_t column = turned ? i : j;
+      const int64_t column = transposed ? i : j;
       const double product = *from * scales[column];
       const double size = std::abs(product);
       if (std::isfinite(*from)) greatest[column] = std::max(greatest[column], size);
@@ -76,16 +76,17 @@ std::optional<Tensor> Scaled(const Tensor& matrix, bool turned, const std::vecto
 // `weights` with each column times its scale, or kKeep if their type cannot hold that.
 NodeId ScaledWeights(NodeId weights, const std::vector<double>& scales, Rewriter& r) {
   const DType dtype = r[weights].type.dtype;
-  const bool turned = IsStoredTurned(weights, r);
-  if (turned) weights = Turned(weights, r);
+  const bool transposed = IsStoredTransposed(weights, r);
+  if (transposed) weights = Transposed(weights, r);
   const DType wide = ComputeType(dtype);
   std::optional<Tensor> matrix = ValueOfWeight(r.Cast(weights, wide), r);
   if (matrix)
-    matrix = (wide == kF32 ? Scaled<float> : Scaled<double>)(*matrix, turned, scales, dtype);
+    matrix = (wide == kF32 ? ScaledMatrix<float> : ScaledMatrix<double>)(*matrix, transposed,
+                                                                         scales, dtype);
   if (!matrix) return kKeep;
   NodeId scaled = r.Add(op::Constant{*matrix}, {});
   if (dtype != wide) scaled = Evaluated(r.Cast(scaled, dtype), r);
-  return turned ? Turned(scaled, r) : scaled;
+  return transposed ? Transposed(scaled, r) : scaled;
 }
 
 std::optional<std::vector<double>> FiniteElements(NodeId vector, const Rewriter& r) {

@@ -1,9 +1,8 @@
-#include "passes/graph/harden_masks.h"
-
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "passes/graph/find_attention.h"
 #include "passes/graph/positions.h"
 #include "passes/graph/row_values.h"
 
@@ -24,7 +23,7 @@ bool IsProduct(NodeId id, const Rewriter& r) {
     const bool swapped = node.Is(kMul) && r.SplatValue(node.operands[0]);
     const bool scales =
         swapped || ((node.Is(kMul) || node.Is(kDiv)) && r.SplatValue(node.operands[1]));
-    if (!scales && !Moves(node) && !node.Is(kCast)) break;
+    if (!scales && !IsView(node) && !node.Is(kCast)) break;
     id = node.operands[swapped ? 1 : 0];
   }
   return r[id].Is<op::Dot>();
@@ -36,7 +35,7 @@ NodeId Hardened(NodeId id, const Shape& index, bool is_bias, int depth, Rewriter
   const Node& node = r[id];
   std::vector<NodeId> x = node.operands;
   if (depth == kMaxSteps) return kKeep;
-  if (Moves(node)) {
+  if (IsView(node)) {
     x[0] = Hardened(x[0], OperandIndex(node, r[x[0]].type.shape, index), is_bias, depth + 1, r);
   } else if (node.Is(kCast) && IsNarrowFloat(r[x[0]].type.dtype) &&
              (node.type.dtype == kF32 || node.type.dtype == r[x[0]].type.dtype)) {
@@ -60,17 +59,27 @@ NodeId Hardened(NodeId id, const Shape& index, bool is_bias, int depth, Rewriter
 }  // namespace
 
 Graph HardenMasks(const Graph& graph) {
+  // For each node of an attention's softmax, its scores.
+  absl::flat_hash_map<NodeId, NodeId> scores_of;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const std::optional<FoundSoftmax> softmax = SoftmaxBefore(graph, id);
+    if (!softmax) continue;
+    for (NodeId part : softmax->nodes) scores_of[part] = softmax->scores;
+  }
+  if (scores_of.empty()) return graph;
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (!node.Is<op::Dot>() || node.As<op::Dot>()->left == op::Dot::kAsGiven) return kKeep;
-    const NodeId scores = r.CopyOf(node.operands[0]);
+    const auto found = scores_of.find(id);
+    if (found == scores_of.end() || node.operands[0] != found->second) return kKeep;
+    std::vector<NodeId> operands = r.OperandsOf(node);
+    const NodeId scores = operands[0];
     const Shape& shape = r[scores].type.shape;
     Shape index = AnyIndex(shape);
-    const bool has_own_key = ProvablyAtMost(shape.end()[-2], shape.back());
+    const bool has_own_key = shape.size() > 1 && ProvablyAtMost(shape.end()[-2], shape.back());
     for (Expr key : {Expr(0), has_own_key ? index.end()[-2] : 0}) {
       index.back() = key;
-      const NodeId hardened = Hardened(scores, index, /*is_bias=*/false, 0, r);
-      if (hardened != kKeep) return r.Add(node.op, {hardened, r.CopyOf(node.operands[1])});
+      operands[0] = Hardened(scores, index, /*is_bias=*/false, 0, r);
+      if (operands[0] != kKeep) return r.Add(node.op, operands);
     }
     return kKeep;
   });

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "passes/graph/epilogues.h"
-#include "passes/graph/fold_weights.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/row_values.h"
 #include "passes/graph/strides.h"
 #include "passes/graph/weights.h"
@@ -42,10 +42,7 @@ std::optional<Projection> AsProjection(const Graph& graph, const Epilogues& epil
   }
   // What else may read an unrounded sum would get a slice of a rounded one.
   if (graph[dot].IsUnroundedSum() && projection.bias == kKeep) return std::nullopt;
-  const Type& type = graph[dot].type;
-  const bool aligned = ProvablyDivisible(type.shape[1], VectorLength(type.dtype));
-  return aligned && !HasEpilogue(graph, projection.result) ? std::optional(projection)
-                                                           : std::nullopt;
+  return projection;
 }
 
 NodeId JointDot(const Graph& graph, const std::vector<Projection>& siblings, Rewriter& r) {
@@ -64,12 +61,13 @@ NodeId JointDot(const Graph& graph, const std::vector<Projection>& siblings, Rew
                          ? FirstRow(graph, bias, r)
                          : r.Splat(Scalar::FromDouble(type.dtype, -0.0), {type.shape[1]}));
   }
-  const bool turned = IsStoredTurned(weights[0], r);
-  for (NodeId& part : weights) part = turned ? Turned(part, r) : part;
-  const NodeId all = Evaluated(r.Add(op::Concat{turned ? 0 : 1}, weights), r);
+  const bool transposed = IsStoredTransposed(weights[0], r);
+  for (NodeId& part : weights) part = transposed ? Transposed(part, r) : part;
+  const NodeId all = Evaluated(r.Add(op::Concat{transposed ? 0 : 1}, weights), r);
   op::Dot op = *first.As<op::Dot>();
   if (unrounded.contains(true)) op.sum = op::Dot::kUnrounded;
-  const NodeId joint = r.Add(op, {r.CopyOf(first.operands[0]), turned ? Turned(all, r) : all});
+  const NodeId joint =
+      r.Add(op, {r.CopyOf(first.operands[0]), transposed ? Transposed(all, r) : all});
   if (joint == kKeep || unrounded.empty()) return joint;
   return r.Map(ScalarOp::kAdd, {joint, Spread(Evaluated(r.Add(op::Concat{0}, biases), r),
                                               r[joint].type.shape, 1, r)});
@@ -77,7 +75,8 @@ NodeId JointDot(const Graph& graph, const std::vector<Projection>& siblings, Rew
 
 }  // namespace
 
-Graph JoinSiblingDots(const Graph& graph) {
+Graph JoinSiblingDots(const Graph& graph,
+                      absl::FunctionRef<bool(const Type& result, bool has_epilogue)> joins) {
   const Epilogues epilogues(graph);
   struct Family {
     std::vector<Projection> siblings;
@@ -91,7 +90,7 @@ Graph JoinSiblingDots(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const auto projection =
         epilogues.HasWeights(id) ? AsProjection(graph, epilogues, id) : std::nullopt;
-    if (!projection) continue;
+    if (!projection || !joins(graph[id].type, HasEpilogue(graph, projection->result))) continue;
     Family& family = families[{graph[id].operands[0], graph[id].As<op::Dot>()->tf32}];
     family.siblings.push_back(*projection);
     places[projection->result] = {&family, family.columns};
@@ -104,8 +103,7 @@ Graph JoinSiblingDots(const Graph& graph) {
     auto& [family, start] = found->second;
     if (!family->joint) family->joint = JointDot(graph, family->siblings, r);
     Shape shape = graph[id].type.shape;
-    op::View slice{.starts = Shape(shape.size())};
-    for (int axis = 0; axis < shape.size(); ++axis) slice.axes.push_back({shape[axis], axis, 1});
+    op::View slice = op::View::Whole(shape);
     slice.starts.back() = start;
     shape.back() = family->columns;
     return r.Add(std::move(slice), {r.Reshape(*family->joint, shape)});

@@ -1,7 +1,7 @@
 #include <utility>
 #include <vector>
 
-#include "passes/graph/fold_weights.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/strides.h"
 #include "passes/graph/weights.h"
 
@@ -15,14 +15,14 @@ NodeId LaidOut(NodeId operand, Rewriter& r) {
     if (!IsWeight(id, r)) return kKeep;
     const Strides strides = StridesOf(id, r);
     const int last = r[id].type.rank() - 1;
-    const bool turned = IsStoredTurned(id, r);
-    const bool can_have_vectors = ProvablyDivisible(r[id].type.shape[turned ? last - 1 : last],
+    const bool transposed = IsStoredTransposed(id, r);
+    const bool can_have_vectors = ProvablyDivisible(r[id].type.shape[transposed ? last - 1 : last],
                                                     VectorLength(r[id].type.dtype));
     const bool is_fine = can_have_vectors
                              ? strides.HasVectorsAlong(last) || strides.HasVectorsAlong(last - 1)
                              : strides.is_matrix();
     if (r[strides.source].Is<op::Constant>() && is_fine) return id;
-    return turned ? Turned(Evaluated(Turned(id, r), r), r) : Evaluated(id, r);
+    return transposed ? Transposed(Evaluated(Transposed(id, r), r), r) : Evaluated(id, r);
   });
 }
 

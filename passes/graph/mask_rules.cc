@@ -32,7 +32,8 @@ std::optional<op::View> AsView(Expr formula, const Shape& index, const Shape& sh
 }  // namespace
 
 NodeId SolvePositions(const Node& node, Rewriter& r) {
-  if (node.operands.empty() || Moves(node) || (node.type.dtype != kI64 && node.type.dtype != kBool))
+  if (node.operands.empty() || IsView(node) ||
+      (node.type.dtype != kI64 && node.type.dtype != kBool))
     return kKeep;
   const Shape index = AnyIndex(node.type.shape);
   const std::optional<Expr> formula = ElementAt(node, index, r);
@@ -56,8 +57,7 @@ NodeId GatherToView(const Node& node, Rewriter& r) {
   if (data.rank() == 1 && data.elements() == node.type.elements() &&
       OperandIndex({op::Reshape{}, {}, node.type}, data.shape, index)[0] == *chosen)
     return r.Reshape(node.operands[0], node.type.shape);
-  const auto indexed = static_cast<int>(std::ranges::find(gather->follows, op::Gather::kIndexed) -
-                                        gather->follows.begin());
+  const int indexed = gather->indexed();
   std::optional<op::View> view = AsView(*chosen, index, node.type.shape, indexed);
   if (!view) return kKeep;
   view->starts.resize(data.rank());

@@ -1,9 +1,8 @@
-#include "passes/graph/move_bits.h"
-
 #include <utility>
 #include <vector>
 
 #include "hlir/bit_cast.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rewriter.h"
 
 namespace cinn_like {

@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "passes/graph/find_attention.h"
-#include "passes/graph/fold_weights.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/strides.h"
 #include "passes/graph/weights.h"
 
@@ -82,9 +82,7 @@ NodeId InPanels(NodeId id, int panel, Rewriter& r) {
   const NodeId packed = r.Add(op::Constant{Packed(*matrices, panel)}, {});
   Shape padded = r[id].type.shape;
   padded.back() = CeilDiv(padded.back(), panel) * panel;
-  op::View unpadded{.starts = Shape(padded.size())};
-  for (int axis = 0; axis < padded.size(); ++axis)
-    unpadded.axes.push_back({r[id].type.shape[axis], axis, 1});
+  const op::View unpadded = op::View::Whole(r[id].type.shape);
   const NodeId view = r.Add(unpadded, {r.Reshape(r.Transpose(packed, {0, 2, 1, 3}), padded)});
   return view == kKeep ? id : view;
 }
@@ -103,7 +101,7 @@ NodeId WithPanels(NodeId id, int panel, Rewriter& r) {
 }  // namespace
 
 Graph PackWeights(const Graph& graph, int panel) {
-  const std::vector<bool> attending = AttendingDots(graph);
+  const std::vector<bool> attending = AttendingNodes(graph);
   const std::vector<bool> constant = FromConstants(graph);
   absl::flat_hash_map<NodeId, NodeId> packed;
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {

@@ -75,10 +75,7 @@ class Solver {
   }
 
   std::optional<Expr> Gathered(const Node& node, const Shape& index) {
-    const std::vector<int>& follows = node.As<op::Gather>()->follows;
-    const Expr extent =
-        r_[node.operands[0]]
-            .type.shape[std::ranges::find(follows, op::Gather::kIndexed) - follows.begin()];
+    const Expr extent = r_[node.operands[0]].type.shape[node.As<op::Gather>()->indexed()];
     std::optional<Expr> at = At(r_[node.operands[1]], index);
     if (at && ProvablyLess(*at, 0)) at = *at + extent;
     return at && ProvablyAtMost(0, *at) && ProvablyLess(*at, extent) ? at : std::nullopt;
@@ -90,7 +87,7 @@ class Solver {
     if (const auto* constant = node.As<op::Constant>()) return TableAt(constant->value, index);
     if (node.operands.empty()) return std::nullopt;
     const Node& x = r_[node.operands[0]];
-    if (Moves(node)) return At(x, OperandIndex(node, x.type.shape, index));
+    if (IsView(node)) return At(x, OperandIndex(node, x.type.shape, index));
     if (node.Is<op::Concat>()) return Joined(node, index);
     if (const auto* scan = node.As<op::Scan>()) {
       const std::optional<Scalar> term = r_.SplatValue(node.operands[0]);

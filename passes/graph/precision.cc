@@ -1,5 +1,3 @@
-#include "passes/graph/precision.h"
-
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "passes/graph/passes.h"
 #include "passes/graph/row_values.h"
 #include "passes/graph/weights.h"
 
@@ -21,7 +20,7 @@ using enum ScalarOp;
 // Whether each result is an element of an operand, so that rounding may come before it or after.
 bool OnlyMoves(const Node& node) {
   const auto* reduce = node.As<op::Reduce>();
-  return Moves(node) || node.Is<op::Concat>() || node.Is<op::Gather>() || node.Is(kCopy) ||
+  return IsView(node) || node.Is<op::Concat>() || node.Is<op::Gather>() || node.Is(kCopy) ||
          (reduce != nullptr && reduce->picks_element() && FieldCount(reduce->combiner) == 1);
 }
 
@@ -78,7 +77,7 @@ class Conversion {
   NodeId Convert(NodeId id, Rewriter& r) {
     const Node& node = graph_[id];
     if (node.type.dtype != kF32) return kKeep;
-    const NodeId wide = r.Add(node.op, Operands(node, r, /*narrow=*/false));
+    const NodeId wide = r.Add(node.op, r.OperandsOf(node));
     kinds_[id] = IsComputedOutOfRange(id, wide, r) ? kOutOfRange : KindOf(id);
     if (node.Is<op::Constant>()) {
       narrow_[id] =
@@ -87,7 +86,7 @@ class Conversion {
       Op op = node.op;
       if (auto* dot = std::get_if<op::Dot>(&op))
         *dot = {.sum = std::min(dot->sum, op::Dot::kUnrounded)};
-      narrow_[id] = r.Add(std::move(op), Operands(node, r, /*narrow=*/true));
+      narrow_[id] = r.Add(std::move(op), NarrowOperands(node, r));
     } else {
       narrow_[id] = r.Cast(wide, dtype_);
       // A value that is stored in 16 bits for a dot need not be stored in 32 for the others.
@@ -120,9 +119,7 @@ class Conversion {
 
   // An outer product gains nothing, and is how rotary embeddings multiply positions by frequencies.
   bool IsConvertibleDot(const Node& node) const {
-    const auto* dot = node.As<op::Dot>();
-    return dot != nullptr && dot->left == op::Dot::kAsGiven &&
-           graph_[node.operands[0]].type.dtype == kF32 &&
+    return node.Is<op::Dot>() && graph_[node.operands[0]].type.dtype == kF32 &&
            graph_[node.operands[0]].type.shape.back() != 1;
   }
 
@@ -138,7 +135,7 @@ class Conversion {
       const bool moves = OnlyMoves(node);
       const bool reads_all =
           !node.Is<op::Gather>() &&
-          (!Moves(node) || node.type.elements().hint() >= graph_[id].type.elements().hint());
+          (!IsView(node) || node.type.elements().hint() >= graph_[id].type.elements().hint());
       fate.is_operand |=
           IsConvertibleDot(node) || (moves && reads_all && fates_[reader].is_operand);
       fate.reaches_dot |= IsConvertibleDot(node) || fates_[reader].reaches_dot;
@@ -170,7 +167,7 @@ class Conversion {
         return graph_[x].type.dtype == kF32 && kinds_[x] == kind;
       });
     };
-    if (Moves(node) || node.Is(kCopy)) return kinds_[node.operands[0]];
+    if (IsView(node) || node.Is(kCopy)) return kinds_[node.operands[0]];
     if (IsConvertibleDot(node)) return count(kOutOfRange) == 0 ? kNarrow : kWide;
     if ((node.Is<op::Concat>() || node.Is<op::Gather>()) && count(kOutOfRange) > 0)
       return kOutOfRange;
@@ -189,15 +186,15 @@ class Conversion {
 
   bool AddsScalar(const Node& node) const {
     return std::ranges::any_of(node.operands, [&](NodeId x) {
-      for (int step = 0; step < kMaxSteps && Moves(graph_[x]); ++step) x = graph_[x].operands[0];
+      for (int step = 0; step < kMaxSteps && IsView(graph_[x]); ++step) x = graph_[x].operands[0];
       return graph_[x].Is<op::Constant>() && graph_[x].type.elements() == 1;
     });
   }
 
-  std::vector<NodeId> Operands(const Node& node, const Rewriter& r, bool narrow) const {
+  std::vector<NodeId> NarrowOperands(const Node& node, const Rewriter& r) const {
     std::vector<NodeId> operands;
     for (NodeId x : node.operands)
-      operands.push_back(narrow && graph_[x].type.dtype == kF32 ? narrow_[x] : r.CopyOf(x));
+      operands.push_back(graph_[x].type.dtype == kF32 ? narrow_[x] : r.CopyOf(x));
     return operands;
   }
 
@@ -221,8 +218,7 @@ Graph AllowTf32(const Graph& graph) {
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || node.type.dtype != kF32) return kKeep;
-    return r.Add(op::Dot{node.As<op::Dot>()->left, /*tf32=*/true, node.As<op::Dot>()->sum},
-                 {r.CopyOf(node.operands[0]), r.CopyOf(node.operands[1])});
+    return r.Add(op::Dot{/*tf32=*/true, node.As<op::Dot>()->sum}, r.OperandsOf(node));
   });
 }
 

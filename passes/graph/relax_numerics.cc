@@ -1,5 +1,3 @@
-#include "passes/graph/relax_numerics.h"
-
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
@@ -8,6 +6,7 @@
 #include <vector>
 
 #include "hlir/sensitive_values.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rewriter.h"
 #include "passes/graph/row_values.h"
 
@@ -33,7 +32,7 @@ bool GainsPrecision(const Node& node) {
 // The 16-bit float of which every element is a value, if any. Those have at most 11 significant
 // bits.
 std::optional<DType> NarrowTypeOf(const Graph& graph, NodeId id) {
-  for (int step = 0; step < kMaxSteps && (Moves(graph[id]) || Unwidened(graph, id) != id); ++step)
+  for (int step = 0; step < kMaxSteps && (IsView(graph[id]) || Unwidened(graph, id) != id); ++step)
     id = graph[id].operands[0];
   const Node& node = graph[id];
   if (IsNarrowFloat(node.type.dtype) && (node.operands.empty() || node.IsRoundingCast()))
@@ -80,8 +79,8 @@ std::vector<Fate> Fates(const Graph& graph) {
     fate.always_narrowed = fate.rounded_next = !graph.IsOutput(id);
     for (NodeId reader : graph.consumers(id)) {
       const Node& node = graph[reader];
-      const bool scales =
-          Moves(node) || node.Is<op::Concat>() || IsOneOf(node, {kCast, kSelect, kNeg, kMul, kDiv});
+      const bool scales = IsView(node) || node.Is<op::Concat>() ||
+                          IsOneOf(node, {kCast, kSelect, kNeg, kMul, kDiv});
       fate.always_narrowed &= fates[reader].always_narrowed;
       fate.rounded_next &= (scales && fates[reader].rounded_next) || (narrow && node.Is<op::Dot>());
     }
@@ -130,12 +129,6 @@ NodeId AsSigmoid(const Graph& graph, NodeId tanh, Rewriter& r) {
   return r.Map(kMul, {r.Add(op::Map{.op = kSigmoid, .approximate = true}, {doubled}), two});
 }
 
-std::vector<NodeId> OperandsOf(const Node& node, const Rewriter& r) {
-  std::vector<NodeId> operands;
-  for (NodeId operand : node.operands) operands.push_back(r.CopyOf(operand));
-  return operands;
-}
-
 }  // namespace
 
 Graph RoundSensitiveValues(const Graph& graph) {
@@ -145,7 +138,7 @@ Graph RoundSensitiveValues(const Graph& graph) {
   if (std::ranges::count(rounds, true) == 0) return graph;
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     if (!rounds[id]) return kKeep;
-    return r.Cast(r.Add(graph[id].op, OperandsOf(graph[id], r)), graph[id].type.dtype);
+    return r.Cast(r.Add(graph[id].op, r.OperandsOf(graph[id])), graph[id].type.dtype);
   });
 }
 
@@ -170,18 +163,19 @@ Graph FormFusedMultiplyAdds(const Graph& graph) {
   });
 }
 
-Graph ChooseApproximations(const Graph& graph, bool on_cpu) {
+Graph ChooseApproximations(const Graph& graph, bool has_exact_rsqrt) {
   const std::vector<bool> sensitive = SensitiveValues(graph);
   const std::vector<Fate> fates = Fates(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
-    if (IsReciprocalRoot(graph, node) && (on_cpu || (fates[id].always_narrowed && !sensitive[id])))
-      return r.Map(kRsqrt, OperandsOf(graph[node.operands[1]], r));
+    if (IsReciprocalRoot(graph, node) &&
+        (has_exact_rsqrt || (fates[id].always_narrowed && !sensitive[id])))
+      return r.Map(kRsqrt, r.OperandsOf(graph[node.operands[1]]));
     if (sensitive[id]) return kKeep;
     if (const auto tanh = TanhPlusOne(graph, id); tanh && fates[*tanh].always_narrowed)
       return AsSigmoid(graph, *tanh, r);
     if (!MayApproximate(graph, id, fates[id])) return kKeep;
-    return r.Add(op::Map{.op = node.As<op::Map>()->op, .approximate = true}, OperandsOf(node, r));
+    return r.Add(op::Map{.op = node.As<op::Map>()->op, .approximate = true}, r.OperandsOf(node));
   });
 }
 

@@ -43,9 +43,10 @@ class Rewriter {
 
   Numerics numerics() const { return numerics_; }
   // The reference stays valid.
-  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  const Node& operator[](NodeId id) const { return *nodes_[id]; }
   // What an earlier node of the old graph became.
   NodeId CopyOf(NodeId old) const { return copies_[old]; }
+  std::vector<NodeId> OperandsOf(const Node& old) const;
 
   // Constants are kept until the copy ends, so a long chain of folds could fill the memory. Once
   // this is false, what is left of such work goes to the kernels.
@@ -75,16 +76,19 @@ class Rewriter {
   struct Computation {
     size_t operator()(NodeId id) const;
     bool operator()(NodeId a, NodeId b) const;
-    const std::deque<Node>* nodes;
+    const std::vector<const Node*>* nodes;
   };
 
   NodeId Simplified(const Node& node);
+  // Nothing is copied of a node that stays as it is in the old graph.
+  NodeId Intern(const Node* node);
   NodeId Intern(Node node);
-  Graph LiveNodes(const std::vector<Output>& outputs);
+  Graph LiveNodes(const Graph& old);
 
   const Numerics numerics_;
   const absl::Span<const Rule> rules_;
-  std::deque<Node> nodes_;
+  std::vector<const Node*> nodes_;
+  std::deque<Node> added_;
   absl::flat_hash_set<NodeId, Computation, Computation> distinct_{0, {&nodes_}, {&nodes_}};
   std::vector<NodeId> copies_;
   // Of the old node that is being copied; all that is added for it takes this name.

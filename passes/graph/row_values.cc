@@ -29,23 +29,6 @@ bool IsPowerOfCount(const Graph& graph, NodeId id, Expr count, int power) {
 
 }  // namespace
 
-Shape OperandIndex(const Node& node, const Shape& operand, const Shape& index) {
-  if (const auto* view = node.As<op::View>()) {
-    Shape result = view->starts;
-    for (size_t i = 0; i < index.size(); ++i) {
-      const op::View::Axis& axis = view->axes[i];
-      if (axis.step != 0) result[axis.source] = result[axis.source] + index[i] * axis.step;
-    }
-    return result;
-  }
-  Expr flat = 0;
-  for (size_t i = 0; i < index.size(); ++i) flat = flat * node.type.shape[i] + index[i];
-  Shape result(operand.size());
-  for (size_t i = operand.size(); i-- > 1; flat = flat / operand[i]) result[i] = flat % operand[i];
-  if (!result.empty() && operand[0] != 1) result[0] = flat;
-  return result;
-}
-
 double SplatOf(const Graph& graph, NodeId id) {
   const Node& source = graph[graph[id].Is<op::View>() ? graph[id].operands[0] : id];
   const bool is_splat = source.Is<op::Constant>() && source.type.rank() == 0;
@@ -60,7 +43,7 @@ Shape AnyIndex(const Shape& shape) {
 }
 
 bool KeepsRows(const Graph& graph, const Node& node) {
-  if (!Moves(node)) return false;
+  if (!IsView(node)) return false;
   const Type& from = graph[node.operands[0]].type;
   if (from.rank() == 0 || from.shape.back() != node.type.shape.back()) return false;
   const Shape index = AnyIndex(node.type.shape);
@@ -87,14 +70,10 @@ std::optional<NodeId> Dividend(const Graph& graph, const Node& node, Expr count)
 
 std::optional<RowValue> TraceRowValue(const Graph& graph, NodeId id, NodeId x, const Axes& axes) {
   RowValue value;
-  Shape index;
-  Shape row;
-  for (Expr extent : graph[x].type.shape) {
-    const bool reduced = std::ranges::count(axes, index.size()) > 0;
-    index.push_back(Expr::Index(absl::StrCat("row", index.size()), extent));
-    if (reduced) value.count = value.count * extent;
-    if (!reduced) row.push_back(index.back());
-  }
+  Shape index = AnyIndex(graph[x].type.shape);
+  Shape row = index;
+  for (int axis : axes) value.count = value.count * graph[x].type.shape[axis];
+  for (size_t i = axes.size(); i-- > 0;) row.erase(row.begin() + axes[i]);
   for (int step = 0; step < kMaxSteps; ++step) {
     id = Unwidened(graph, id);
     const Node& node = graph[id];
@@ -107,7 +86,7 @@ std::optional<RowValue> TraceRowValue(const Graph& graph, NodeId id, NodeId x, c
       value.mean = std::exchange(id, *sum);
       continue;
     }
-    if (Moves(node)) {
+    if (IsView(node)) {
       index = OperandIndex(graph, node, index);
     } else if (node.Is(kCast) && IsNarrowFloat(node.type.dtype) && !value.mean && !value.rounding) {
       value.rounding = node.type.dtype;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "hlir/indexing.h"
 #include "passes/graph/rewriter.h"
 
 namespace cinn_like {
@@ -13,8 +14,6 @@ using Axes = std::vector<int>;
 
 // No spelling of a statistic is longer than this, and the bound keeps the passes linear.
 inline constexpr int kMaxSteps = 8;
-
-inline bool Moves(const Node& node) { return node.Is<op::View>() || node.Is<op::Reshape>(); }
 
 // Whether it is no output, and has just so many readers.
 inline bool IsPrivate(const Graph& graph, NodeId id, size_t readers = 1) {
@@ -30,9 +29,6 @@ struct RowValue {
   std::optional<DType> rounding;
   Expr count = 1;
 };
-
-// The element of its operand that a view or reshape has at `index`.
-Shape OperandIndex(const Node& node, const Shape& operand, const Shape& index);
 
 inline Shape OperandIndex(const Graph& graph, const Node& node, const Shape& index) {
   return OperandIndex(node, graph[node.operands[0]].type.shape, index);

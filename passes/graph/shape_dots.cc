@@ -1,8 +1,7 @@
-#include "passes/graph/shape_dots.h"
-
 #include <vector>
 
 #include "passes/graph/find_attention.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rules.h"
 #include "passes/graph/strides.h"
 
@@ -39,8 +38,7 @@ NodeId SumOfProducts(NodeId left, NodeId right, DType result, Rewriter& r) {
   const DType dtype = r[left].type.dtype;
   const int rank = r[left].type.rank();
   // Both become [batch..., m, n, k].
-  op::View rows{.starts = Shape(rank)};
-  for (int axis = 0; axis < rank; ++axis) rows.axes.push_back({r[left].type.shape[axis], axis, 1});
+  op::View rows = op::View::Whole(r[left].type.shape);
   op::View columns = rows;
   const Expr n = r[right].type.shape.back();
   rows.axes.insert(rows.axes.end() - 1, {n});
@@ -59,7 +57,7 @@ NodeId SumOfProducts(NodeId left, NodeId right, DType result, Rewriter& r) {
 }  // namespace
 
 Graph FoldBatchesIntoRows(const Graph& graph) {
-  const std::vector<bool> attending = AttendingDots(graph);
+  const std::vector<bool> attending = AttendingNodes(graph);
   return ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || attending[id]) return kKeep;
@@ -71,7 +69,7 @@ Graph FoldBatchesIntoRows(const Graph& graph) {
 }
 
 Graph ShapeDots(const Graph& graph) {
-  const std::vector<bool> attending = AttendingDots(graph);
+  const std::vector<bool> attending = AttendingNodes(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || attending[id]) return kKeep;

@@ -1,10 +1,9 @@
-#include "passes/graph/simplify.h"
-
 #include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "hlir/sensitive_values.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/row_values.h"
 #include "passes/graph/rules.h"
 

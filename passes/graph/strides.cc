@@ -1,8 +1,7 @@
 #include "passes/graph/strides.h"
 
-#include <numeric>
-
 #include "hlir/expr_bounds.h"
+#include "hlir/expr_sizes.h"
 #include "passes/graph/row_values.h"
 
 namespace cinn_like {
@@ -20,37 +19,22 @@ Strides StridesOf(NodeId id, const Rewriter& r) {
   Strides strides{.type = r[id].type};
   const Shape symbols = AnyIndex(strides.type.shape);
   Shape index = symbols;
-  for (int step = 0; step < 2 * kMaxSteps && Moves(r[id]); ++step, id = r[id].operands[0]) {
+  for (int step = 0; step < 2 * kMaxSteps && IsView(r[id]); ++step, id = r[id].operands[0]) {
     if (IsTooIntricate(index, kViewIndexBudget)) break;
     index = OperandIndex(r[id], r[r[id].operands[0]].type.shape, index);
   }
   strides.source = id;
-  Expr position = 0;
-  for (size_t axis = 0; axis < index.size(); ++axis)
-    position = position * r[id].type.shape[axis] + index[axis];
-
+  const Expr position = Flatten(index, r[id].type.shape);
   Substitution first;
   for (Expr symbol : symbols) {
     if (!symbol.is_constant()) first.Replace(symbol, 0);
   }
   strides.offset = first(position);
   for (Expr symbol : symbols) {
-    if (symbol.is_constant()) {
-      strides.steps.emplace_back(0);
-      continue;
-    }
-    const Expr rest = Substitution{{symbol, 0}}(position);
-    const Expr step = first(Substitution{{symbol, 1}}(position)) - strides.offset;
-    const bool even = position.valid() && position == rest + step * symbol;
-    strides.steps.push_back(even ? std::optional(step) : std::nullopt);
+    const std::optional<Expr> step = StrideAlong(position, symbol);
+    strides.steps.push_back(position.valid() && step && IsSize(*step) ? step : std::nullopt);
   }
   return strides;
-}
-
-std::vector<int> AxesInOrder(int rank) {
-  std::vector<int> axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
 }
 
 }  // namespace cinn_like

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "hlir/indexing.h"
 #include "passes/graph/rewriter.h"
 
 namespace cinn_like {
@@ -27,8 +28,5 @@ Strides StridesOf(NodeId id, const Rewriter& r);
 
 // How many elements make 16 bytes.
 inline int VectorLength(DType dtype) { return 16 / SizeOf(dtype); }
-
-// 0, 1, ..., rank - 1.
-std::vector<int> AxesInOrder(int rank);
 
 }  // namespace cinn_like

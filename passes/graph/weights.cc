@@ -79,14 +79,14 @@ NodeId Evaluated(NodeId id, Rewriter& r) {
   return value ? r.Add(op::Constant{*std::move(value)}, {}) : id;
 }
 
-NodeId Turned(NodeId matrix, Rewriter& r) {
+NodeId Transposed(NodeId matrix, Rewriter& r) {
   if (matrix == kKeep) return kKeep;
-  std::vector<int> order = AxesInOrder(r[matrix].type.rank());
+  std::vector<int> order = InOrder(r[matrix].type.rank());
   std::swap(order.end()[-2], order.back());
   return r.Transpose(matrix, order);
 }
 
-bool IsStoredTurned(NodeId matrix, const Rewriter& r) {
+bool IsStoredTransposed(NodeId matrix, const Rewriter& r) {
   const Strides strides = StridesOf(matrix, r);
   const auto& [dtype, shape] = strides.type;
   const bool rows_fit = ProvablyDivisible(shape.end()[-2], VectorLength(dtype));

@@ -19,11 +19,11 @@ std::optional<Tensor> ValueOfWeight(NodeId id, const Rewriter& r);
 NodeId Evaluated(NodeId id, Rewriter& r);
 
 // `matrix` with its last two axes swapped.
-NodeId Turned(NodeId matrix, Rewriter& r);
+NodeId Transposed(NodeId matrix, Rewriter& r);
 
 // Whether a weight is best stored so. It follows how it is stored now, unless only the other way
 // gives rows of whole vectors.
-bool IsStoredTurned(NodeId matrix, const Rewriter& r);
+bool IsStoredTransposed(NodeId matrix, const Rewriter& r);
 
 // Applies `change` to `id`. Where it gives kKeep for a view of a map, it is applied instead to that
 // view of each of the map's operands, and so on down.

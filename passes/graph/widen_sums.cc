@@ -1,9 +1,8 @@
-#include "passes/graph/widen_sums.h"
-
 #include <algorithm>
 #include <optional>
 #include <vector>
 
+#include "passes/graph/passes.h"
 #include "passes/graph/row_values.h"
 
 namespace cinn_like {
@@ -18,12 +17,12 @@ Graph WidenSums(const Graph& graph) {
     if (node.IsUnroundedSum()) {
       op::Dot dot = *node.As<op::Dot>();
       dot.sum = op::Dot::kWide;
-      wide[id] = r.Add(dot, {r.CopyOf(node.operands[0]), r.CopyOf(node.operands[1])});
+      wide[id] = r.Add(dot, r.OperandsOf(node));
       return r.Narrowed(wide[id], dtype);
     }
     if (std::ranges::all_of(node.operands, [&](NodeId x) { return wide[x] == kKeep; }))
       return kKeep;
-    if (Moves(node) || node.Is(ScalarOp::kNeg)) {
+    if (IsView(node) || node.Is(ScalarOp::kNeg)) {
       wide[id] = r.Add(node.op, {wide[node.operands[0]]});
       return kKeep;
     }

@@ -1,11 +1,9 @@
 #include "passes/group/group.h"
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
-#include "hlir/cancellation.h"
-#include "passes/group/dot_group.h"
-#include "passes/group/ordered_group.h"
 #include "passes/group/subgraph.h"
 
 namespace cinn_like {
@@ -15,13 +13,15 @@ namespace {
 constexpr int64_t kLeastTileSide = 16;
 
 NodeId ChooseAnchor(const Subgraph& subgraph, const GroupRequest& request) {
-  NodeId first = kNoNode;
+  NodeId reduction = kNoNode;
+  NodeId last_dot = kNoNode;
   for (const Subgraph::Entry& entry : subgraph.entries()) {
-    if (entry.loaded || !IsReduction(subgraph.graph()[entry.id])) continue;
-    if (entry.id == request.anchor) return entry.id;
-    if (first == kNoNode) first = entry.id;
+    const Node& node = subgraph.graph()[entry.id];
+    if (entry.loaded || !IsReduction(node)) continue;
+    if (node.Is<op::Dot>()) last_dot = entry.id;
+    if (entry.id == request.anchor || reduction == kNoNode) reduction = entry.id;
   }
-  if (first != kNoNode) return first;
+  if (reduction != kNoNode) return last_dot != kNoNode ? last_dot : reduction;
   return *std::max_element(request.stores.begin(), request.stores.end(), [&](NodeId a, NodeId b) {
     return IsShorter(subgraph[a].elements, subgraph[b].elements);
   });
@@ -48,26 +48,79 @@ Expr RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
   return 1;
 }
 
-OrRefusal<Group> WithRows(Subgraph& subgraph, const GroupRequest& request, Group group, Expr rows) {
-  group.rows = rows;
-  subgraph.FindRows(group.anchor, rows);
+// `rows` means nothing to a dot, a scan or a scatter, which have axes of their own.
+OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Group group,
+                            Expr rows) {
+  const Node& anchor = subgraph.graph()[group.anchor];
+  if (group.pattern.kind < PatternKind::kContraction) {
+    group.rows = rows;
+    subgraph.FindRows(group.anchor, rows);
+  }
   if (auto refusal = BuildStages(subgraph, request, group)) return *std::move(refusal);
+  Pattern& pattern = group.pattern;
   const int64_t length = Typical(group.length);
-  group.pattern.rows = Typical(rows);
-  group.pattern.elements = std::min(Typical(rows), Range().max / length) * length;
+  pattern.rows = Typical(group.rows);
+  pattern.elements = group.Has(Stage::kInOrder)
+                         ? anchor.type.elements().hint()
+                         : std::min(pattern.rows, Range().max / length) * length;
+  if (group.dot) pattern.columns = group.dot->n.range().max;
+  for (const Stage& stage : group.stages) {
+    if (stage.combiner == Combiner::kMaxAndExpSum)
+      pattern.softmax_rows = TypicalElements(subgraph.graph()[stage.node]);
+  }
   return group;
 }
 
 }  // namespace
 
-bool Group::Has(Stage::Kind kind) const {
-  return std::any_of(stages.begin(), stages.end(),
-                     [&](const Stage& stage) { return stage.kind == kind; });
+Expr DotShape::ExtentOf(Axis axis) const {
+  return std::array{batch, m, n, k, depth}.at(static_cast<int>(axis) -
+                                              static_cast<int>(Axis::kBatch));
+}
+
+Expr DotShape::IndexOf(Axis axis) const {
+  constexpr std::array kNames = {"matrix", "m", "n", "k", "depth"};
+  return Expr::Index(kNames.at(static_cast<int>(axis) - static_cast<int>(Axis::kBatch)),
+                     ExtentOf(axis));
+}
+
+std::vector<Expr> Group::Positions(bool of_stages) const {
+  std::vector<Expr> positions;
+  for (const Term& term : terms) positions.push_back(term.position);
+  for (size_t i = 0; of_stages && i < stages.size(); ++i) positions.push_back(stages[i].position);
+  return positions;
+}
+
+std::vector<bool> TermsBehind(const Group& group, absl::Span<const TermId> roots,
+                              absl::FunctionRef<bool(TermId)> stops) {
+  std::vector<bool> needed(group.terms.size());
+  for (TermId root : roots) needed[root] = true;
+  for (auto id = static_cast<TermId>(needed.size()); id-- > 0;) {
+    if (!needed[id] || stops(id)) continue;
+    const Term& term = group.terms[id];
+    for (TermId operand : term.operands) needed[operand] = true;
+    if (term.guard != kNoTerm) needed[term.guard] = true;
+  }
+  return needed;
+}
+
+bool ReadsOnly(const Group& group, TermId root, absl::FunctionRef<bool(const Stage&)> allowed) {
+  const std::vector<bool> behind = TermsBehind(group, {root});
+  for (TermId id = 0; id <= root; ++id) {
+    const Term& term = group.terms[id];
+    if (behind[id] && term.kind == Term::kResult && !allowed(group.stages[term.stage]))
+      return false;
+  }
+  return true;
 }
 
 OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
-  Checkpoint();
   Subgraph subgraph(graph, request);
+  return MakeGroup(subgraph, request);
+}
+
+OrRefusal<Group> MakeGroup(Subgraph& subgraph, const GroupRequest& request) {
+  const Graph& graph = subgraph.graph();
   Group outline{.anchor = ChooseAnchor(subgraph, request)};
   for (const Subgraph::Entry& entry : subgraph.entries()) {
     const Node& node = graph[entry.id];
@@ -86,18 +139,13 @@ OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
                                          " tensors")};
   }
 
-  if (outline.pattern.kind == PatternKind::kOpaque)
-    return MakeOrderedGroup(subgraph, std::move(outline));
-  if (outline.pattern.kind == PatternKind::kContraction)
-    return MakeDotGroup(subgraph, std::move(outline));
-
   const Expr rows = subgraph[outline.anchor].elements;
-  OrRefusal<Group> made = WithRows(subgraph, request, outline, rows);
+  OrRefusal<Group> made = WithStages(subgraph, request, outline, rows);
   const Group* group = std::get_if<Group>(&made);
   if (group == nullptr || group->pattern.kind != PatternKind::kInjective) return made;
   const Expr length = RowLengthForTranspose(subgraph, *group);
   if (length == 1) return made;
-  OrRefusal<Group> tiled = WithRows(subgraph, request, outline, rows / length);
+  OrRefusal<Group> tiled = WithStages(subgraph, request, outline, rows / length);
   return std::holds_alternative<Group>(tiled) ? tiled : made;
 }
 

@@ -1,13 +1,13 @@
-// A Group is a set of ops that one kernel computes, in the form that lowering consumes, so a group
-// that could be made can always be generated.
+// A Group is a set of ops that one kernel computes, in the form that lowering consumes.
 //
-// Its work is split into independent *rows*. For each row it runs its *stages* in order: each
-// visits that row's points along an *inner* axis of its own, and reduces or stores a value. Values
-// are *terms*: maps and views inlined down to loads, at positions written in the row and inner
-// symbols. The one legality rule is that a stage reads a reduction only in the row that made it.
-// A group of dots has the dots' own axes in place of those two, and each result is a row.
+// A group has named *axes*, and runs its *stages* in order. Each stage visits some of the axes: it
+// keeps some, and folds the others into its result. The *rows* are the axes that every stage keeps.
+// Values are *terms*: maps and views inlined down to loads, at positions written in the axes'
+// symbols. The one legality rule is that a stage reads another's result only at the position at
+// which that stage made it. Whether a legal group also has a kernel is for a back end to say.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "hlir/expr_sizes.h"
 #include "hlir/graph.h"
 #include "passes/group/pattern.h"
@@ -34,7 +35,39 @@ using TermId = int32_t;
 inline constexpr TermId kNoTerm = -1;
 inline constexpr NodeId kNoNode = -1;
 
-// One scalar at one point of a row.
+enum class Axis : uint8_t {
+  kRow,
+  // Along a row. Stages may differ in its length.
+  kInner,
+  // The pieces of an inner axis that have Group::segment points each. Those that keep it leave a
+  // vector for each row.
+  kSegment,
+  // A group with dots has these in place of the others. See DotShape.
+  kBatch,
+  kM,
+  kN,
+  kK,
+  kDepth,
+};
+
+class AxisSet {
+ public:
+  AxisSet(std::initializer_list<Axis> axes = {}) {
+    for (Axis axis : axes) Set(axis, true);
+  }
+
+  bool Has(Axis axis) const { return (bits_ >> static_cast<int>(axis) & 1) != 0; }
+  void Set(Axis axis, bool has) {
+    if (Has(axis) != has) bits_ ^= 1 << static_cast<int>(axis);
+  }
+  void Add(AxisSet others) { bits_ |= others.bits_; }
+  bool operator==(const AxisSet&) const = default;
+
+ private:
+  uint8_t bits_ = 0;
+};
+
+// One scalar at one point of the axes.
 struct Term {
   enum Kind : uint8_t {
     kConstant,  // `constant`.
@@ -43,8 +76,12 @@ struct Term {
     kMap,       // `map` on the operands; any beyond its arity are only evaluated.
     kLoad,      // The element of `node` at `position`. The operands define the symbols in that.
     kIndex,     // Checks the operand as an index for the gather `node`, and defines `position`.
-    kResult,    // The reduction `node`, from `stage`.
+    kResult,    // The reduction or dot `node`, which is result `field` of `stage`.
   };
+
+  bool varies_by_row() const { return axes.Has(Axis::kRow); }
+  // The instructions of a map.
+  int cost() const { return map.approximate ? Info(map.op).approximate_cost : Info(map.op).cost; }
 
   Kind kind = kConstant;
   DType dtype = kBool;
@@ -58,8 +95,10 @@ struct Term {
   // concat to its own stretch. Positions are in range even where it does not.
   TermId guard = kNoTerm;
   int stage = -1;
+  int field = 0;
 
-  bool varies_by_row = false;
+  // Those along which it varies.
+  AxisSet axes;
   // The length of the inner axis along which it varies, or 1.
   Expr length = 1;
   // The first pass in which it can be known, and the passes that need it, as bits.
@@ -69,27 +108,44 @@ struct Term {
 
 struct Stage {
   enum Kind : uint8_t {
-    kReduce,    // Folds a row into one result.
-    kStore,     // Writes `node` at `position`.
-    kCrossRow,  // Folds all rows into `columns` results: one, or one for each inner point.
-    kFinish,    // A store that reads cross-row results, and runs once they are complete.
-    kDot,       // Multiplies `value` at (m, k), or its softmax, by `right` at (k, n).
-    kScores,    // Multiplies `value` at (m, depth) by `right` at (depth, k), for a softmax.
-    kInOrder,   // An operand of a scan or scatter, whose results depend on each other.
+    kReduce,   // Folds `value` by `combiner`.
+    kDot,      // Sums `value` times `right`.
+    kStore,    // Writes `value` to `node` at `position`.
+    kInOrder,  // An operand of a scan or scatter, which keeps the axis that it folds.
   };
+
+  // Without dots, a reduction leaves a result for each row, or one for each segment of each row, or
+  // folds the rows into one result or one for each inner point.
+  bool reduces_row() const { return kind == kReduce && keeps == AxisSet{Axis::kRow}; }
+  bool reduces_segments() const { return kind == kReduce && keeps.Has(Axis::kSegment); }
+  bool folds_rows() const { return folds.Has(Axis::kRow); }
+  // A store of what was folded over the rows, which runs once all of them are done; and any other.
+  bool finishes() const { return kind == kStore && keeps == AxisSet{Axis::kInner}; }
+  bool stores_row() const { return kind == kStore && !finishes(); }
+  // Whether it takes only one point of each segment.
+  bool visits_segments() const {
+    return (keeps.Has(Axis::kSegment) || folds.Has(Axis::kSegment)) && !reduces_segments();
+  }
+  // Whether it is one of the stages that a pass is there for.
+  bool RunsIn(int number) const { return pass == number && !finishes() && !reduces_segments(); }
 
   Kind kind = kStore;
   NodeId node = kNoNode;
+  AxisSet keeps;
+  AxisSet folds;
   TermId value = kNoTerm;
   TermId right = kNoTerm;
   // Of its inner axis.
   Expr length = 1;
   Expr position;
   Combiner combiner = Combiner::kSum;
+  // The results of a stage that folds the rows.
   int64_t columns = 1;
-  // A pass is one visit to the row. A stage runs in the pass after the last reduction that it
-  // reads.
+  // A pass is one visit to the row. A stage runs in the pass after the last reduction of the row
+  // that it reads. One of segments needs no pass of its own, and runs in all that read it: these
+  // bits.
   int pass = 0;
+  uint32_t reading_passes = 0;
 };
 
 // A tensor in global memory that a group reads or writes.
@@ -99,19 +155,20 @@ struct Operand {
   int64_t bytes;
 };
 
-// What the dots of a group have in common: they give [batch, m, n] by summing over k.
+// The axes of a group with dots. They give [batch, m, n] by summing over k.
 struct DotShape {
   Expr batch = 1, m = 1, n = 1, k = 1;
-  // What the scores sum over, if there is such a stage.
+  // What an earlier dot sums over to give [batch, m, k], as for an attention's scores.
   Expr depth = 1;
-  op::Dot op;
+  bool tf32 = false;
 
+  Expr ExtentOf(Axis axis) const;
   // The symbols in which the group's positions are written.
-  Expr batch_index() const { return Expr::Index("matrix", batch); }
-  Expr m_index() const { return Expr::Index("m", m); }
-  Expr n_index() const { return Expr::Index("n", n); }
-  Expr k_index() const { return Expr::Index("k", k); }
-  Expr depth_index() const { return Expr::Index("depth", depth); }
+  Expr IndexOf(Axis axis) const;
+  Expr batch_index() const { return IndexOf(Axis::kBatch); }
+  Expr m_index() const { return IndexOf(Axis::kM); }
+  Expr n_index() const { return IndexOf(Axis::kN); }
+  Expr k_index() const { return IndexOf(Axis::kK); }
 
   bool operator==(const DotShape&) const = default;
 };
@@ -121,8 +178,11 @@ struct Group {
   Expr row() const { return Expr::Index("row", rows); }
   static Expr Inner(Expr length) { return Expr::Index("inner", length); }
 
-  bool Has(Stage::Kind kind) const;
-  bool reduces() const { return Has(Stage::kReduce) || Has(Stage::kCrossRow) || dot.has_value(); }
+  bool Has(Stage::Kind kind) const { return std::ranges::count(stages, kind, &Stage::kind) > 0; }
+  bool reduces() const { return Has(Stage::kReduce) || dot.has_value(); }
+  bool folds_rows() const { return std::ranges::any_of(stages, &Stage::folds_rows); }
+  // Those of its terms, and then of its stages.
+  std::vector<Expr> Positions(bool of_stages = true) const;
 
   // The nodes that it computes, ascending. Views and scalar constants belong to no group: each
   // group inlines those that it reads.
@@ -133,6 +193,7 @@ struct Group {
   Expr rows = 1;
   // The inner axis that is typically longest.
   Expr length = 1;
+  int64_t segment = 1;
   int passes = 1;
   std::optional<DotShape> dot;
   // Whether any of its tensors has an open size.
@@ -163,21 +224,36 @@ struct GroupRequest {
   bool allow_cross_row = false;
 };
 
-// Finds rows that all the stages share, and proves the legality rule for them. The graph must come
+// Finds axes that all the stages share, and proves the legality rule for them. The graph must come
 // from PrepareForFusion.
 OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request);
 
-inline bool IsView(const Node& node) { return node.Is<op::View>() || node.Is<op::Reshape>(); }
+// For each term, whether a root is computed from it, looking behind no term at which the search
+// `stops`.
+std::vector<bool> TermsBehind(
+    const Group& group, absl::Span<const TermId> roots,
+    absl::FunctionRef<bool(TermId)> stops = [](TermId) { return false; });
+
+// Whether all the stages whose results it is computed from are `allowed`.
+bool ReadsOnly(const Group& group, TermId root, absl::FunctionRef<bool(const Stage&)> allowed);
+
+// What a chain of views reads.
+inline NodeId BeneathViews(const Graph& graph, NodeId id) {
+  return IsView(graph[id]) ? BeneathViews(graph, graph[id].operands[0]) : id;
+}
 // Whether every group inlines this node for itself.
 bool IsInlinedEverywhere(const Node& node);
 // Whether some group has to compute it: it is neither inlined everywhere nor already in memory.
 bool IsComputed(const Node& node);
 inline bool IsReduction(const Node& node) { return node.Is<op::Reduce>() || node.Is<op::Dot>(); }
 bool AreFieldsOfOneReduction(const Node& a, const Node& b);
+inline double TypicalCount(Expr size) { return static_cast<double>(Typical(size)); }
 inline int64_t TypicalElements(const Node& node) { return Typical(node.type.elements()); }
 inline int64_t TypicalBytes(const Node& node) { return node.type.bytes().hint(); }
 // Orders lengths by their typical sizes. Nothing but 0 is shorter than the constant 1.
 bool IsShorter(Expr a, Expr b);
 inline Expr Longer(Expr a, Expr b) { return IsShorter(a, b) ? b : a; }
+
+constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace cinn_like

@@ -19,35 +19,6 @@ void SortByDivisibility(Digits& digits, Expr Digit::* key) {
 
 }  // namespace
 
-Coordinates Unflatten(Expr position, const Shape& shape) {
-  Coordinates coordinates(shape.size());
-  for (size_t axis = shape.size(); axis-- > 1;) {
-    coordinates[axis] = position % shape[axis];
-    position = position / shape[axis];
-  }
-  if (!shape.empty() && shape[0] != 1) coordinates[0] = position;
-  return coordinates;
-}
-
-Expr Flatten(const Coordinates& coordinates, const Shape& shape) {
-  Expr position = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    position = position * shape[axis] + coordinates[axis];
-  return position;
-}
-
-Expr PositionInOperand(const op::View& view, const Shape& operand, Expr position) {
-  Shape shape;
-  for (const op::View::Axis& axis : view.axes) shape.push_back(axis.extent);
-  const Coordinates at = Unflatten(position, shape);
-  Coordinates source(view.starts.begin(), view.starts.end());
-  for (size_t i = 0; i < shape.size(); ++i) {
-    const op::View::Axis& axis = view.axes[i];
-    if (axis.step != 0) source[axis.source] = source[axis.source] + at[i] * axis.step;
-  }
-  return Flatten(source, operand);
-}
-
 absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operand) {
   const Node& node = graph[id];
   const Shape& from = graph[node.operands[operand]].type.shape;

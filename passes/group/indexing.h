@@ -6,18 +6,14 @@
 #include <optional>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
-#include "hlir/graph.h"
+#include "hlir/indexing.h"
 
 namespace cinn_like {
 
-using Coordinates = absl::InlinedVector<Expr, 6>;
-
-Coordinates Unflatten(Expr position, const Shape& shape);
-Expr Flatten(const Coordinates& coordinates, const Shape& shape);
-
 // Where the element at `position` of a view lies in its operand.
-Expr PositionInOperand(const op::View& view, const Shape& operand, Expr position);
+inline Expr PositionInOperand(const Node& view, const Shape& operand, Expr position) {
+  return Flatten(OperandIndex(view, operand, Unflatten(position, view.type.shape)), operand);
+}
 
 // For each axis of the node's result, the axis of that operand which it copies whole, or -1.
 absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operand);

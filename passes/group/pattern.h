@@ -28,6 +28,12 @@ struct Pattern {
   int64_t elements = 1;
   // How many independent rows those points form.
   int64_t rows = 1;
+  // The rows for which it takes the maximum and the sum of a softmax together, if it does.
+  int64_t softmax_rows = 0;
+  // The most columns that its dots can have.
+  int64_t columns = 1;
+  // Whether it reads what another group's dot stores.
+  bool follows_contraction = false;
 };
 
 }  // namespace cinn_like

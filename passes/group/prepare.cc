@@ -2,12 +2,31 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "hlir/expr_bounds.h"
+#include "hlir/resize.h"
 #include "passes/group/group.h"
 #include "passes/group/indexing.h"
-#include "passes/group/planning_sizes.h"
 
 namespace cinn_like {
 namespace {
+
+// Narrows a symbol that has no hint to one that has, and writes one with a divisor as a multiple of
+// another, where the algebra sees it best. ForHost gives back the model's own.
+std::optional<Expr> ForPlanning(const Atom* atom, ExprRewriter& /*rewrite*/) {
+  if (atom->kind != Atom::kSymbol || (atom->hint > 0 && atom->divisor == 1)) return std::nullopt;
+  const Expr units = Expr::Of(atom) / atom->divisor;
+  const Expr hint = CeilDiv(atom->hint > 0 ? atom->hint : kPlanningExtent, atom->divisor);
+  return Narrowed(units, units.range(), hint.hint()) * atom->divisor;
+}
+
+Graph WithPlanningSizes(const Graph& graph) {
+  ExprRewriter rewrite(ForPlanning);
+  const auto changes = [&](const Node& node) {
+    return std::ranges::any_of(node.type.shape, [&](Expr size) { return rewrite(size) != size; });
+  };
+  if (std::ranges::none_of(graph.nodes(), changes)) return graph;
+  // Shapes that were proved equal may not be so again, and then the model's symbols will do.
+  return WithSizes(graph, std::ref(rewrite)).value_or(graph);
+}
 
 // Whether `top`, as a view of `id`, would make too intricate an index with the views under it.
 bool TanglesViews(const Node& top, const Graph& graph, NodeId id) {
@@ -16,12 +35,11 @@ bool TanglesViews(const Node& top, const Graph& graph, NodeId id) {
     if (graph[next].Is<op::View>()) under.push_back(next);
   }
   if (under.empty()) return false;
-  Expr position = PositionInOperand(*top.As<op::View>(), graph[id].type.shape,
-                                    Expr::Index("position", top.type.elements()));
+  Expr position =
+      PositionInOperand(top, graph[id].type.shape, Expr::Index("position", top.type.elements()));
   for (NodeId view : under) {
     const Node& node = graph[view];
-    position =
-        PositionInOperand(*node.As<op::View>(), graph[node.operands[0]].type.shape, position);
+    position = PositionInOperand(node, graph[node.operands[0]].type.shape, position);
     if (IsTooIntricate(position, kViewIndexBudget)) return true;
   }
   return false;
@@ -30,8 +48,7 @@ bool TanglesViews(const Node& top, const Graph& graph, NodeId id) {
 }  // namespace
 
 Graph PrepareForFusion(const Graph& simplified) {
-  const std::optional<Graph> resized = WithPlanningSizes(simplified);
-  const Graph& graph = resized ? *resized : simplified;
+  const Graph graph = WithPlanningSizes(simplified);
   Graph prepared;
   const auto copy = [&](NodeId id, const std::string& name) {
     return prepared.Add(op::Map{ScalarOp::kCopy}, {id}, name).value();
@@ -46,9 +63,9 @@ Graph PrepareForFusion(const Graph& simplified) {
     const Node& node = graph[id];
     if (node.Is<op::View>() && TanglesViews(node, prepared, renumbered[node.operands[0]]))
       end_stack(node.operands[0]);
-    std::vector<NodeId> operands = node.operands;
-    for (NodeId& operand : operands) operand = renumbered[operand];
-    renumbered[id] = prepared.Add(node.op, std::move(operands), node.name).value();
+    Node same = node;
+    for (NodeId& operand : same.operands) operand = renumbered[operand];
+    renumbered[id] = prepared.Append(std::move(same));
     if (!IsView(node)) continue;
     stacked[id] = stacked[node.operands[0]] + 1;
     if (stacked[id] == kMaxStackedViews) end_stack(id);

@@ -7,13 +7,15 @@
 
 namespace cinn_like {
 
+// What a dimension is planned for if its hint is 0.
+inline constexpr int64_t kPlanningExtent = 128;
+
 // The most views that follow each other after PrepareForFusion.
 inline constexpr int kMaxStackedViews = 16;
 
 // Adds a copy for each output that has no storage of its own, such as a view, an input or another
 // output. It also adds one where a chain of views would pass kMaxStackedViews or kViewIndexBudget,
-// which lets a kernel end there. Takes a simplified graph, and gives it the symbols of
-// WithPlanningSizes.
+// which lets a kernel end there. Takes a simplified graph, and gives each symbol a typical size.
 Graph PrepareForFusion(const Graph& simplified);
 
 // The node whose bytes an output has: reshapes move nothing.

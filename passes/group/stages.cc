@@ -1,10 +1,16 @@
+// Makes a stage of each reduction, dot, scan, scatter and store. The positions at which they keep
+// their results are only proposed here: the terms that read them are the proof.
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
+#include "hlir/expr_bounds.h"
 #include "passes/group/subgraph.h"
 #include "passes/group/term_builder.h"
 
 namespace cinn_like {
 namespace {
+
+using enum Axis;
 
 Refusal RowsDiffer(const Node& node, absl::string_view how) {
   return {"rows", absl::StrCat("'", node.name, "' ", how)};
@@ -13,58 +19,205 @@ Refusal RowsDiffer(const Node& node, absl::string_view how) {
 constexpr absl::string_view kWaitsForAll =
     "needs the result of a reduction over all rows, which is only complete when the kernel ends";
 
+DotShape ShapeOf(const Graph& graph, const Node& dot) {
+  const Shape& shape = dot.type.shape;
+  return {.batch = Product(absl::MakeConstSpan(shape).first(shape.size() - 2)),
+          .m = shape.end()[-2],
+          .n = shape.back(),
+          .k = graph[dot.operands[0]].type.shape.back(),
+          .tf32 = dot.As<op::Dot>()->tf32};
+}
+
+// Where the operand's element at `position` lands in a view that only permutes axes.
+std::optional<Expr> PositionInView(const Node& node, const Type& operand, Expr position) {
+  if (node.type.elements() != operand.elements()) return std::nullopt;
+  const Coordinates from = Unflatten(position, operand.shape);
+  Coordinates at;
+  for (const auto& [extent, source, step] : node.As<op::View>()->axes) {
+    if (extent != 1 && (step != 1 || extent != operand.shape[source])) return std::nullopt;
+    at.push_back(extent == 1 ? 0 : from[source]);
+  }
+  return Flatten(at, node.type.shape);
+}
+
 class StageBuilder {
  public:
-  StageBuilder(const Subgraph& subgraph, Group& group)
-      : subgraph_(subgraph), graph_(subgraph.graph()), group_(group), terms_(subgraph, group) {}
+  StageBuilder(const Subgraph& subgraph, const GroupRequest& request, Group& group)
+      : subgraph_(subgraph),
+        graph_(subgraph.graph()),
+        request_(request),
+        group_(group),
+        terms_(subgraph, group) {}
+
+  std::optional<Refusal> Build() {
+    if (group_.pattern.kind == PatternKind::kOpaque) return AddInOrder();
+    if (const Node& anchor = graph_[group_.anchor]; anchor.Is<op::Dot>()) {
+      group_.dot = ShapeOf(graph_, anchor);
+      if (auto refusal = FindScores()) return refusal;
+    }
+    for (const Subgraph::Entry& entry : subgraph_.entries()) {
+      if (entry.loaded) continue;
+      const Node& node = graph_[entry.id];
+      if (!IsReduction(node)) {
+        Follow(entry.id);
+      } else if (auto refusal = node.Is<op::Dot>() ? AddDot(entry.id)
+                                : entry.after_rows ? AddAcrossRows(entry.id)
+                                                   : AddReduction(entry.id)) {
+        return refusal;
+      }
+    }
+    for (NodeId store : request_.stores) {
+      if (auto refusal = AddStore(store)) return refusal;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // Where a node keeps the results of a stage that it is computed from.
+  struct Placed {
+    AxisSet axes;
+    Expr position;
+  };
+
+  // Dots -----------------------------------------------------------------------------------------
+
+  // A dot's left operand may come from a reduction along k, and that from a dot which gives
+  // [m, k]. Any other dot that feeds a dot would break the rule, and this says so more plainly.
+  std::optional<Refusal> FindScores() {
+    absl::flat_hash_set<NodeId> after_dot;
+    for (const Subgraph::Entry& entry : subgraph_.entries()) {
+      if (entry.loaded) continue;
+      const Node& node = graph_[entry.id];
+      const bool takes_scores = entry.id == group_.anchor && last_reduction_ != kNoNode;
+      const bool reads_dot =
+          std::any_of(node.operands.begin() + (takes_scores ? 1 : 0), node.operands.end(),
+                      [&](NodeId id) { return after_dot.contains(id); });
+      if (node.Is<op::Dot>() && reads_dot) {
+        return RowsDiffer(
+            node,
+            "multiplies whole rows or columns of an earlier matmul's or convolution's "
+            "result, which is computed in separate tiles and so must be finished first");
+      }
+      if (node.Is<op::Dot>() || reads_dot) after_dot.insert(entry.id);
+      if (node.Is<op::Reduce>() && entry.id < group_.anchor) last_reduction_ = entry.id;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Refusal> AddDot(NodeId id) {
+    DotShape& shape = *group_.dot;
+    const Node& node = graph_[id];
+    const Node& anchor = graph_[group_.anchor];
+    const DotShape own = ShapeOf(graph_, node);
+    const Axis kept = id < last_reduction_ ? kK : kN;
+    const Axis summed = id < last_reduction_ ? kDepth : kK;
+    if (summed == kDepth && !group_.Has(Stage::kDot)) shape.depth = own.k;
+    if (own != DotShape{shape.batch, shape.m, shape.ExtentOf(kept), shape.ExtentOf(summed), 1,
+                        shape.tf32} ||
+        graph_[node.operands[1]].type.dtype != graph_[anchor.operands[1]].type.dtype) {
+      return RowsDiffer(node, absl::StrCat("differs from '", anchor.name,
+                                           "' in shape or type, and the matmuls or convolutions of "
+                                           "one kernel share their tiles"));
+    }
+    const Expr batch = shape.batch_index();
+    const Expr row = batch * own.m + shape.m_index();
+    Stage stage{.kind = Stage::kDot,
+                .node = id,
+                .keeps = {kBatch, kM, kept},
+                .folds = {summed},
+                .position = row * own.n + shape.IndexOf(kept)};
+    terms_.BeginStage(stage);
+    stage.value = terms_.Emit(node.operands[0], row * own.k + shape.IndexOf(summed));
+    stage.right = terms_.Emit(
+        node.operands[1], (batch * own.k + shape.IndexOf(summed)) * own.n + shape.IndexOf(kept));
+    if (kept == kN) placed_[id] = {stage.keeps, stage.position};
+    return End(stage, stage.position);
+  }
+
+  // A reduction of each row of the dots' left operand.
+  std::optional<Refusal> AddAlongK(Stage stage, Expr folded) {
+    const DotShape& shape = *group_.dot;
+    const Node& node = graph_[stage.node];
+    const std::vector<int>& axes = node.As<op::Reduce>()->axes;
+    if (stage.node > group_.anchor || folded != shape.k ||
+        node.type.elements() != shape.batch * shape.m ||
+        (!axes.empty() && axes[0] != node.type.rank())) {
+      return RowsDiffer(node,
+                        "is a reduction, which cannot run in the tiles of a matmul or convolution");
+    }
+    const Expr position = shape.batch_index() * shape.m + shape.m_index();
+    stage.keeps = {kBatch, kM};
+    stage.folds = {kK};
+    placed_[stage.node] = {stage.keeps, position};
+    return EndReduction(stage, position, position * shape.k + shape.k_index());
+  }
+
+  // Rows -----------------------------------------------------------------------------------------
 
   std::optional<Refusal> AddReduction(NodeId id) {
     const Node& node = graph_[id];
-    const std::optional<RowSplit> split = SplitOf(id);
-    if (!split)
-      return RowsDiffer(node, "reduces over other axes than the reduction that it would join");
-    if (split->row_length() != 1)
-      return RowsDiffer(node,
-                        "reduces over only part of the axes of the reduction that it would join");
-    const Expr position = split->PositionOf(group_.row(), 0);
-    if (ShareStage(id, position)) return std::nullopt;
-
     const op::Reduce& reduce = *node.As<op::Reduce>();
-    Stage stage{.kind = Stage::kReduce, .node = id, .combiner = reduce.combiner};
     const Shape& shape = graph_[node.operands[0]].type.shape;
     Shape folded;
     for (int axis : reduce.axes) folded.push_back(shape[axis]);
-    const Coordinates inner = Unflatten(Begin(stage, Product(folded)), folded);
+    const Expr length = Product(folded);
+    Stage stage{.kind = Stage::kReduce, .node = id, .keeps = {kRow}, .combiner = reduce.combiner};
+    if (group_.dot) return AddAlongK(stage, length);
+
+    const std::optional<RowSplit> split = SplitOf(id);
+    if (!split)
+      return RowsDiffer(node, "reduces over other axes than the reduction that it would join");
+    Expr result = 0;
+    Expr point;
+    if (const Expr results = split->row_length(); results == 1) {
+      point = Along(node.operands[0], length, stage, stage.folds);
+    } else if (length.is_constant() && length.value() > 1 &&
+               (group_.segment == 1 || group_.segment == length)) {
+      group_.segment = length.value();
+      segments_[id] = results;
+      stage.keeps = {kRow, kSegment};
+      stage.folds = {kInner};
+      stage.length = results * length;
+      result = Group::Inner(stage.length) / length;
+      point = Group::Inner(stage.length) % length;
+    } else {
+      return RowsDiffer(node,
+                        "reduces over only part of the axes of the reduction that it would join, "
+                        "and the parts of one kernel's rows must all have one fixed size");
+    }
+    const Expr position = split->PositionOf(group_.row(), result);
+    const Coordinates inner = Unflatten(point, folded);
     Coordinates at = Unflatten(position, node.type.shape);
     for (size_t i = 0; i < inner.size(); ++i) at.insert(at.begin() + reduce.axes[i], inner[i]);
-    stage.value = terms_.Emit(node.operands[0], Flatten(at, shape));
-    terms_.Provide(id, static_cast<int>(group_.stages.size()), position);
-    return End(stage);
+    return EndReduction(stage, position, Flatten(at, shape));
   }
 
-  std::optional<Refusal> AddCrossRow(NodeId id) {
+  std::optional<Refusal> AddAcrossRows(NodeId id) {
     const Node& node = graph_[id];
-    const auto* reduce = node.As<op::Reduce>();
+    const Combiner combiner = node.As<op::Reduce>()->combiner;
     const Subgraph::Entry& operand = subgraph_[node.operands[0]];
-    if (operand.after_rows || !operand.split) {
-      return RowsDiffer(node, kWaitsForAll);
-    }
-    if (reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin) {
+    if (!request_.allow_cross_row)
+      return RowsDiffer(node, "reduces across the rows that the other ops work on one at a time");
+    if (operand.after_rows || !operand.split) return RowsDiffer(node, kWaitsForAll);
+    if (combiner == Combiner::kArgMax || combiner == Combiner::kArgMin) {
       return RowsDiffer(node,
                         "is an argmax or argmin across the rows of another reduction, which only "
                         "sums, products and extremes can be");
     }
     // Each column has a register, and no schedule could serve every size.
-    if (!node.type.elements().is_constant())
+    if (!node.type.elements().is_constant()) {
       return RowsDiffer(node,
                         "reduces across the rows of another reduction, which needs a fixed number "
                         "of results, and its size is open");
-    Stage stage{.kind = Stage::kCrossRow,
+    }
+    Stage stage{.kind = Stage::kReduce,
                 .node = id,
-                .combiner = reduce->combiner,
+                .folds = {kRow},
+                .combiner = combiner,
                 .columns = node.type.elements().value()};
-    const Expr position =
-        operand.split->PositionOf(group_.row(), Begin(stage, operand.split->row_length()));
+    const Expr position = operand.split->PositionOf(
+        group_.row(), Along(operand.id, operand.split->row_length(), stage,
+                            stage.columns == 1 ? stage.folds : stage.keeps));
     const Coordinates at = Unflatten(position, graph_[operand.id].type.shape);
     Coordinates kept;
     for (int axis : SharedAxes(graph_, id, 0)) kept.push_back(at[axis]);
@@ -73,32 +226,40 @@ class StageBuilder {
       return RowsDiffer(
           node, "reduces neither along the rows of the other reduction nor straight across them");
     }
-    if (ShareStage(id, column)) return std::nullopt;
-    stage.value = terms_.Emit(operand.id, position);
-    terms_.Provide(id, static_cast<int>(group_.stages.size()), column);
-    return End(stage);
+    return EndReduction(stage, column, position);
   }
 
-  std::optional<Refusal> AddStore(NodeId id) {
-    Stage stage{.node = id};
-    if (subgraph_[id].after_rows) {
-      stage.kind = Stage::kFinish;
-      stage.position = Begin(stage, subgraph_[id].elements);
-    } else if (const std::optional<RowSplit> split = SplitOf(id)) {
-      stage.position = split->PositionOf(group_.row(), Begin(stage, split->row_length()));
+  // A scan's rows are its lines, and a scatter's are its columns. Each step is an inner point.
+  std::optional<Refusal> AddInOrder() {
+    if (group_.members.size() > 1)
+      return Refusal{"rows",
+                     "a scan or a scatter updates its results in order, so it always runs alone"};
+    const Node& node = graph_[group_.anchor];
+    const absl::Span<const Expr> shape = node.type.shape;
+    const auto add = [&](int operand, Expr length, Expr position) {
+      Stage stage{Stage::kInOrder, group_.anchor, {kRow, kInner}, {kInner}};
+      stage.length = group_.length = length;
+      stage.position = position;
+      terms_.BeginStage(stage);
+      stage.value = terms_.Emit(node.operands[operand], position);
+      group_.stages.push_back(stage);
+    };
+    if (const auto* scan = node.As<op::Scan>()) {
+      const Expr steps = shape[scan->axis];
+      const Expr stride = Product(shape.subspan(scan->axis + 1));
+      group_.rows = Product(shape.first(scan->axis)) * stride;
+      const Expr line = group_.row();
+      add(0, steps, (line / stride * steps + Group::Inner(steps)) * stride + line % stride);
     } else {
-      return RowsDiffer(graph_[id],
-                        "must be stored, and its elements do not divide evenly among the rows that "
-                        "the kernel would work on");
+      const Expr updates = graph_[node.operands[1]].type.shape[0];
+      group_.rows = shape[1];
+      add(0, shape[0], Group::Inner(shape[0]) * shape[1] + group_.row());
+      add(1, updates, Group::Inner(updates));
+      add(2, updates, Group::Inner(updates) * shape[1] + group_.row());
     }
-    stage.value = terms_.Emit(id, stage.position);
-    if (!terms_.refusal() && stage.kind == Stage::kFinish && !CanFinish(stage)) {
-      return RowsDiffer(graph_[id], kWaitsForAll);
-    }
-    return End(stage);
+    return std::nullopt;
   }
 
- private:
   // A node that nothing ties to the rows may still have one element for each.
   std::optional<RowSplit> SplitOf(NodeId id) const {
     const Subgraph::Entry& entry = subgraph_[id];
@@ -106,76 +267,132 @@ class StageBuilder {
     return RowSplit::Create(RowSplit::Position(entry.elements), entry.elements, group_.rows);
   }
 
-  // Another field of the same reduction needs no stage of its own.
-  bool ShareStage(NodeId id, Expr position) {
-    const auto* reduce = graph_[id].As<op::Reduce>();
-    if (FieldCount(reduce->combiner) == 1) return false;
-    for (int i = 0; i < group_.stages.size(); ++i) {
-      const NodeId other = group_.stages[i].node;
-      if (AreFieldsOfOneReduction(graph_[id], graph_[other]) && positions_[other] == position) {
-        terms_.Provide(id, i, position);
-        return true;
-      }
+  // Gives the stage an axis for a row's `count` elements of the node, and returns the index on it.
+  // What has an element for each segment runs along the axis that the segments cut up.
+  Expr Along(NodeId id, Expr count, Stage& stage, AxisSet& axes) const {
+    const auto found = segments_.find(id);
+    const int64_t step = found != segments_.end() && found->second == count ? group_.segment : 1;
+    axes.Set(step == 1 ? kInner : kSegment, true);
+    stage.length = count * step;
+    return Group::Inner(stage.length) / step;
+  }
+
+  // All stages -----------------------------------------------------------------------------------
+
+  // Carries what is known of the results from which a node is computed over to the node.
+  void Follow(NodeId id) {
+    const Node& node = graph_[id];
+    for (NodeId operand : node.operands) {
+      if (const auto found = segments_.find(operand); found != segments_.end())
+        segments_.emplace(id, Expr(found->second));
+      const auto found = placed_.find(operand);
+      if (found == placed_.end() || !(node.Is<op::Map>() || IsView(node))) continue;
+      const auto [axes, from] = found->second;
+      const std::optional<Expr> position =
+          node.Is<op::View>() ? PositionInView(node, graph_[operand].type, from) : from;
+      if (position && !IsTooIntricate(*position, kKernelIndexBudget))
+        placed_.emplace(id, Placed{axes, *position});
     }
-    positions_[id] = position;
-    return false;
+  }
+
+  std::optional<Refusal> AddStore(NodeId id) {
+    Stage stage{.node = id};
+    if (const auto found = placed_.find(id); found != placed_.end()) {
+      stage.keeps = found->second.axes;
+      stage.position = found->second.position;
+    } else if (group_.dot) {
+      return RowsDiffer(
+          graph_[id],
+          "must be stored, and a matmul or convolution can only store one element for "
+          "each of its results, in the same or a transposed order");
+    } else if (subgraph_[id].after_rows) {
+      stage.keeps = {kInner};
+      stage.length = subgraph_[id].elements;
+      stage.position = Group::Inner(stage.length);
+    } else if (const std::optional<RowSplit> split = SplitOf(id)) {
+      stage.keeps = {kRow};
+      stage.position =
+          split->PositionOf(group_.row(), Along(id, split->row_length(), stage, stage.keeps));
+    } else {
+      return RowsDiffer(graph_[id],
+                        "must be stored, and its elements do not divide evenly among the rows that "
+                        "the kernel would work on");
+    }
+    terms_.BeginStage(stage);
+    stage.value = terms_.Emit(id, stage.position);
+    if (!terms_.refusal() && stage.finishes() && !CanFinish(stage))
+      return RowsDiffer(graph_[id], kWaitsForAll);
+    return End(stage);
   }
 
   // The finishing step has no row, and each of its threads holds the results of one column.
   bool CanFinish(const Stage& finish) const {
-    // A store may read no results after all, if it takes only another part of a concat.
     const auto has_its_columns = [&](const Stage& stage) {
-      return stage.kind == Stage::kCrossRow && stage.columns == finish.length;
+      return stage.folds_rows() && stage.columns == finish.length;
     };
-    if (std::none_of(group_.stages.begin(), group_.stages.end(), has_its_columns)) return false;
-    std::vector<bool> needed(finish.value + 1);
-    needed[finish.value] = true;
-    for (TermId id = finish.value; id >= 0; --id) {
-      const Term& term = group_.terms[id];
-      if (!needed[id]) continue;
-      for (TermId operand : term.operands) needed[operand] = true;
-      if (term.kind != Term::kResult) continue;
-      const Stage& read = group_.stages[term.stage];
-      if (read.kind != Stage::kCrossRow || read.columns != finish.length) return false;
+    // A store may read no results after all, if it takes only another part of a concat.
+    return std::ranges::any_of(group_.stages, has_its_columns) &&
+           ReadsOnly(group_, finish.value, has_its_columns);
+  }
+
+  // The result at `position` folds the operand's elements at `read`.
+  std::optional<Refusal> EndReduction(Stage stage, Expr position, Expr read) {
+    const Node& node = graph_[stage.node];
+    // Another field of the same reduction needs no stage of its own.
+    for (int i = 0; FieldCount(stage.combiner) > 1 && i < group_.stages.size(); ++i) {
+      const NodeId other = group_.stages[i].node;
+      if (!AreFieldsOfOneReduction(node, graph_[other]) || results_[i] != position) continue;
+      terms_.Provide(stage.node, i, position);
+      return std::nullopt;
     }
-    return true;
+    terms_.BeginStage(stage);
+    stage.value = terms_.Emit(node.operands[0], read);
+    return End(stage, position);
   }
 
-  Expr Begin(Stage& stage, Expr length) {
-    stage.length = length;
-    terms_.BeginStage(length);
-    return Group::Inner(length);
-  }
-
-  std::optional<Refusal> End(Stage stage) {
+  std::optional<Refusal> End(Stage stage, Expr result = 0) {
     if (terms_.refusal()) return terms_.refusal();
-    if (stage.kind != Stage::kFinish) stage.pass = group_.terms[stage.value].ready;
+    // A tile's stages all run in its one pass over k.
+    if (!stage.finishes() && !group_.dot) stage.pass = group_.terms[stage.value].ready;
     if (stage.pass >= kMaxPasses) {
       return Refusal{"limit", absl::StrCat("one kernel would pass over each row more than ",
                                            kMaxPasses, " times")};
     }
+    if (stage.kind != Stage::kStore)
+      terms_.Provide(stage.node, static_cast<int>(group_.stages.size()), result);
+    results_.push_back(result);
     group_.stages.push_back(stage);
     return std::nullopt;
   }
 
   const Subgraph& subgraph_;
   const Graph& graph_;
+  const GroupRequest& request_;
   Group& group_;
   TermBuilder terms_;
-  absl::flat_hash_map<NodeId, Expr> positions_;
+  // By stage: the position of its result.
+  std::vector<Expr> results_;
+  // In a group with dots.
+  absl::flat_hash_map<NodeId, Placed> placed_;
+  NodeId last_reduction_ = kNoNode;
+  // For each node that is computed from the results of segments, how many of those a row has.
+  absl::flat_hash_map<NodeId, Expr> segments_;
 };
 
 void MarkPasses(Group& group) {
   for (const Stage& stage : group.stages) {
-    if (stage.kind == Stage::kFinish) continue;
+    if (!stage.RunsIn(stage.pass)) continue;
     group.terms[stage.value].passes |= 1U << stage.pass;
     group.passes = std::max(group.passes, stage.pass + 1);
-    group.length = Longer(group.length, stage.length);
+    if (stage.kind != Stage::kInOrder) group.length = Longer(group.length, stage.length);
   }
   for (size_t i = group.terms.size(); i-- > 0;) {
     const Term& term = group.terms[i];
     for (TermId operand : term.operands) group.terms[operand].passes |= term.passes;
     if (term.guard != kNoTerm) group.terms[term.guard].passes |= term.passes;
+    if (term.kind != Term::kResult || !group.stages[term.stage].reduces_segments()) continue;
+    Stage& stage = group.stages[term.stage];
+    group.terms[stage.value].passes |= stage.reading_passes |= term.passes;
   }
 }
 
@@ -184,21 +401,13 @@ void MarkPasses(Group& group) {
 std::optional<Refusal> BuildStages(const Subgraph& subgraph, const GroupRequest& request,
                                    Group& group) {
   group.terms.reserve(subgraph.entries().size());
-  StageBuilder builder(subgraph, group);
-  for (const Subgraph::Entry& entry : subgraph.entries()) {
-    const Node& node = subgraph.graph()[entry.id];
-    if (entry.loaded || !IsReduction(node)) continue;
-    if (entry.after_rows && !request.allow_cross_row)
-      return RowsDiffer(node, "reduces across the rows that the other ops work on one at a time");
-    if (auto refusal =
-            entry.after_rows ? builder.AddCrossRow(entry.id) : builder.AddReduction(entry.id)) {
-      return refusal;
-    }
+  if (auto refusal = StageBuilder(subgraph, request, group).Build()) return refusal;
+  if (group.dot) {
+    group.rows = subgraph[group.anchor].elements.hint();
+    group.length = Typical(group.dot->k);
+  } else {
+    MarkPasses(group);
   }
-  for (NodeId store : request.stores) {
-    if (auto refusal = builder.AddStore(store)) return refusal;
-  }
-  MarkPasses(group);
   return std::nullopt;
 }
 

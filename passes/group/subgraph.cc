@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <queue>
 
+#include "hlir/cancellation.h"
+
 namespace cinn_like {
 
 Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(graph) {
+  Checkpoint();
   // Going from the last node to the first, all the uses of a node are known when it is reached.
   std::priority_queue<std::pair<NodeId, int64_t>> uses;
   for (NodeId store : request.stores) uses.emplace(store, kMaxElements);
@@ -16,17 +19,37 @@ Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(gra
     for (; !uses.empty() && uses.top().first == entry.id; uses.pop()) {
       entry.used = std::min(Typical(entry.elements), entry.used + uses.top().second);
     }
-    entry.loaded = !IsInlinedEverywhere(node) &&
-                   !std::binary_search(request.members.begin(), request.members.end(), entry.id);
+    entry.loaded =
+        !IsInlinedEverywhere(node) && !std::ranges::binary_search(request.members, entry.id);
     entries_.push_back(entry);
     if (entry.loaded) continue;
     for (NodeId operand : node.operands)
       uses.emplace(operand,
                    KindOf(graph, entry.id) >= PatternKind::kReduction ? kMaxElements : entry.used);
   }
-  std::reverse(entries_.begin(), entries_.end());
+  std::ranges::reverse(entries_);
   place_.reserve(entries_.size());
   for (size_t i = 0; i < entries_.size(); ++i) place_[entries_[i].id] = static_cast<int>(i);
+}
+
+std::vector<int> Subgraph::Structure(const GroupRequest& request, NodeClasses& classes,
+                                     bool constants) const {
+  const auto anchor = place_.find(request.anchor);
+  std::vector<int> key = {static_cast<int>(entries_.size()), request.allow_cross_row ? 1 : 0,
+                          anchor == place_.end() ? -1 : anchor->second};
+  key.reserve(4 * entries_.size());
+  for (const Entry& entry : entries_) {
+    const Node& node = graph_[entry.id];
+    if (entry.loaded || (!constants && node.Is<op::Constant>())) {
+      key.insert(key.end(), {entry.loaded ? -1 : -2, classes.OfType(entry.id)});
+      continue;
+    }
+    key.push_back(classes.OfOp(entry.id));
+    for (NodeId operand : node.operands) key.push_back(PlaceOf(operand));
+  }
+  for (NodeId store : request.stores) key.push_back(PlaceOf(store));
+  key.push_back(-1);
+  return key;
 }
 
 void Subgraph::FindRows(NodeId anchor, Expr rows) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "hlir/equal_nodes.h"
 #include "passes/group/group.h"
 #include "passes/group/indexing.h"
 
@@ -32,6 +33,12 @@ class Subgraph {
   // a split that it gets wrong fails the proof in BuildStages, and costs no more than a fusion.
   void FindRows(NodeId anchor, Expr rows);
 
+  // Equal for requests whose groups differ only in which nodes they have, entry for entry. Without
+  // `constants`, also in the values of those.
+  std::vector<int> Structure(const GroupRequest& request, NodeClasses& classes,
+                             bool constants) const;
+  int PlaceOf(NodeId id) const { return place_.at(id); }
+
   const Graph& graph() const { return graph_; }
   // Ascending.
   const std::vector<Entry>& entries() const { return entries_; }
@@ -50,7 +57,10 @@ class Subgraph {
   Expr rows_ = 1;
 };
 
-// Fills in the group's terms and stages for the rows that were found.
+OrRefusal<Group> MakeGroup(Subgraph& subgraph, const GroupRequest& request);
+
+// Fills in the group's axes, terms and stages. Without a dot, scan or scatter, its rows must have
+// been found.
 std::optional<Refusal> BuildStages(const Subgraph& subgraph, const GroupRequest& request,
                                    Group& group);
 

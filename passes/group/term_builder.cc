@@ -6,9 +6,15 @@
 
 namespace cinn_like {
 
-void TermBuilder::BeginStage(Expr length) {
-  length_ = length;
-  inner_ = Group::Inner(length);
+void TermBuilder::BeginStage(const Stage& stage) {
+  using enum Axis;
+  length_ = stage.length;
+  symbols_.clear();
+  if (!group_.dot) symbols_ = {{kRow, group_.row()}, {kInner, Group::Inner(length_)}};
+  for (Axis axis : {kBatch, kM, kN, kK, kDepth}) {
+    if (stage.keeps.Has(axis) || stage.folds.Has(axis))
+      symbols_.emplace_back(axis, group_.dot->IndexOf(axis));
+  }
 }
 
 TermId TermBuilder::Emit(NodeId node, Expr position, TermId guard) {
@@ -70,9 +76,9 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
       return Apply(
           ScalarOp::kAdd, kI64,
           {Add(term), Add({.kind = Term::kPosition, .dtype = kI64, .position = iota->start})});
-  } else if (const auto* view = node.As<op::View>()) {
+  } else if (node.Is<op::View>()) {
     const NodeId operand = node.operands[0];
-    return EmitMoved(operand, PositionInOperand(*view, graph[operand].type.shape, position), guard);
+    return EmitMoved(operand, PositionInOperand(node, graph[operand].type.shape, position), guard);
   } else if (node.Is<op::Reshape>()) {
     return Emit(node.operands[0], position, guard);
   } else if (node.Is<op::Concat>()) {
@@ -149,8 +155,11 @@ TermId TermBuilder::MakeResult(NodeId id, Expr position) {
                                             "threads that cannot wait for it")};
     return Add({});
   }
-  return Add(
-      {.kind = Term::kResult, .dtype = node.type.dtype, .node = id, .stage = found->second.first});
+  return Add({.kind = Term::kResult,
+              .dtype = node.type.dtype,
+              .node = id,
+              .stage = found->second.first,
+              .field = node.Is<op::Reduce>() ? node.As<op::Reduce>()->field : 0});
 }
 
 TermId TermBuilder::Narrow(TermId guard, Expr below) {
@@ -161,15 +170,16 @@ TermId TermBuilder::Narrow(TermId guard, Expr below) {
 
 TermId TermBuilder::Add(Term term) {
   if (term.kind != Term::kIndex && !term.position.is_constant()) {
-    term.varies_by_row = term.position.DependsOn(row_);
-    if (term.position.DependsOn(inner_)) term.length = length_;
+    for (const auto& [axis, symbol] : symbols_)
+      term.axes.Set(axis, term.position.DependsOn(symbol));
+    if (term.axes.Has(Axis::kInner)) term.length = length_;
     for (TermId index : indices_) {
       if (term.position.DependsOn(group_.terms[index].position)) term.operands.push_back(index);
     }
   }
   const auto inherit = [&](TermId id) {
     const Term& from = group_.terms[id];
-    term.varies_by_row |= from.varies_by_row;
+    term.axes.Add(from.axes);
     term.length = Longer(term.length, from.length);
     term.ready = std::max(term.ready, from.ready);
   };
@@ -177,9 +187,10 @@ TermId TermBuilder::Add(Term term) {
   if (term.guard != kNoTerm) inherit(term.guard);
   if (term.kind == Term::kResult) {
     const Stage& stage = group_.stages[term.stage];
-    term.varies_by_row = stage.kind == Stage::kReduce;
-    term.length = stage.columns;
-    term.ready = stage.pass + 1;
+    term.length = stage.reduces_segments() ? stage.length : stage.columns;
+    term.axes = stage.keeps;
+    term.axes.Set(Axis::kInner, term.length != 1);
+    term.ready = stage.pass + (stage.reduces_segments() ? 0 : 1);
   }
   group_.terms.push_back(std::move(term));
   return static_cast<TermId>(group_.terms.size()) - 1;

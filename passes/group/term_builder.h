@@ -14,9 +14,9 @@ class TermBuilder {
  public:
   TermBuilder(const Subgraph& subgraph, Group& group) : subgraph_(subgraph), group_(group) {}
 
-  // Says that the terms from now on are for a stage with an inner axis of this length.
-  void BeginStage(Expr length);
-  // Says that `stage` computes the reduction `node`, of which a row has the element at `position`.
+  // Says that the terms from now on are for this stage.
+  void BeginStage(const Stage& stage);
+  // Says that `stage` computes the element of `node` at `position`.
   void Provide(NodeId node, int stage, Expr position) { provided_[node] = {stage, position}; }
 
   // The element of `node` at `position`, made once for each set of arguments. After a refusal the
@@ -41,8 +41,8 @@ class TermBuilder {
 
   const Subgraph& subgraph_;
   Group& group_;
-  const Expr row_ = group_.row();
-  Expr inner_;
+  // The axes that the stage visits, with their symbols.
+  absl::InlinedVector<std::pair<Axis, Expr>, 4> symbols_;
   Expr length_ = 1;
   absl::flat_hash_map<std::tuple<NodeId, Expr, TermId>, TermId> made_;
   absl::flat_hash_map<NodeId, std::pair<int, Expr>> provided_;

@@ -1,1 +1,1 @@
-cinn_like_library(passes_kernel passes_group absl::function_ref)
+cinn_like_library(passes_kernel passes_analysis absl::function_ref)

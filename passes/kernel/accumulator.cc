@@ -3,6 +3,8 @@
 #include <cmath>
 #include <vector>
 
+#include "passes/kernel/online_softmax.h"
+
 namespace cinn_like {
 namespace {
 
@@ -36,19 +38,6 @@ class Arithmetic {
   kir::Builder& b;
   const DType dtype;
 };
-
-ScalarOp OpOf(Combiner combiner) {
-  switch (combiner) {
-    case Combiner::kSum:
-      return kAdd;
-    case Combiner::kProduct:
-      return kMul;
-    case Combiner::kMax:
-      return kMax;
-    default:
-      return kMin;
-  }
-}
 
 // Positions: the state is (value, position).
 
@@ -123,33 +112,30 @@ State PoolMoments(const Arithmetic& f, absl::Span<const State> parts) {
 
 // Softmax statistics: the state is (maximum, sum of exp(x - maximum)).
 
-// What to subtract before exp. While all elements are -inf that is 0, since -inf - -inf is NaN.
-Id Pivot(const Arithmetic& f, Id maximum) {
-  return f.b.Select(f(kEqual, maximum, f.Number(-INFINITY)), f.Number(0), maximum);
-}
-
-// The approximation's error grows linearly with the distance from the pivot, while the term's
-// weight shrinks exponentially: the sum is off by a few ulp, as it is from being reordered.
-Id Weight(const Arithmetic& f, Id x, Id pivot) {
-  return f.b.Apply(op::Map{.op = kExp, .approximate = f.dtype == kF32}, {f(kSub, x, pivot)});
-}
-
 State AddToExpSum(const Arithmetic& f, const State& state, Contributions batch) {
-  const Id maximum = f(kMax, state[0], f.Tree(kMax, f.Number(-INFINITY), batch));
-  const Id pivot = Pivot(f, maximum);
+  const OnlineSoftmax softmax(f.b, f.dtype, OnlineSoftmax::kApproximate);
+  const Id maximum = f(kMax, state[0], f.Tree(kMax, softmax.Masked(), batch));
+  const Id pivot = softmax.Pivot(maximum);
   const Id sum = f.Tree(kAdd, f.Number(0), batch,
-                        [&](const Contribution& c) { return Weight(f, c.value, pivot); });
-  return {maximum, f(kFma, state[1], Weight(f, state[0], pivot), sum)};
+                        [&](const Contribution& c) { return softmax.Weight(c.value, pivot); });
+  return {maximum, f(kFma, state[1], softmax.Weight(state[0], pivot), sum)};
 }
 
 State MergeExpSums(const Arithmetic& f, const State& a, const State& b) {
+  const OnlineSoftmax softmax(f.b, f.dtype, OnlineSoftmax::kApproximate);
   const Id maximum = f(kMax, a[0], b[0]);
-  const Id pivot = Pivot(f, maximum);
-  const Id first = f(kMul, a[1], Weight(f, a[0], pivot));
-  return {maximum, f(kAdd, first, f(kMul, b[1], Weight(f, b[0], pivot)))};
+  const Id pivot = softmax.Pivot(maximum);
+  const Id first = f(kMul, a[1], softmax.Weight(a[0], pivot));
+  return {maximum, f(kAdd, first, f(kMul, b[1], softmax.Weight(b[0], pivot)))};
 }
 
 }  // namespace
+
+Scalar ScanIdentity(Combiner combiner, DType dtype) {
+  if (combiner == Combiner::kMax) return Scalar::Lowest(dtype);
+  if (combiner == Combiner::kMin) return Scalar::Highest(dtype);
+  return Scalar::FromDouble(dtype, combiner == Combiner::kSum ? -0.0 : 1);
+}
 
 Accumulator::Accumulator(kir::Builder& builder, Combiner combiner, DType dtype)
     : builder_(&builder), combiner_(combiner), dtype_(ComputeType(dtype)) {
@@ -192,7 +178,7 @@ void Accumulator::Add(Contributions batch) {
     const State moments = MomentsOf(f, batch);
     state = state == identity ? moments : PoolMoments(f, {state, moments});
   } else if (identity.size() == 1) {
-    Merge({f.Tree(OpOf(combiner_), identity[0], batch)});
+    Merge({f.Tree(StepOf(combiner_), identity[0], batch)});
   } else {
     for (const auto& [value, mask, position] : batch) {
       Merge({f.b.Select(mask, value, identity[0]),
@@ -211,10 +197,16 @@ void Accumulator::Merge(const State& other) {
   } else if (combiner_ == Combiner::kMoments) {
     state = MergeMoments(f, state, other);
   } else if (state.size() == 1) {
-    state = {f(OpOf(combiner_), state[0], other[0])};
+    state = {f(StepOf(combiner_), state[0], other[0])};
   } else {
     state = MergePositions(f, combiner_ == Combiner::kArgMax, state, other);
   }
+}
+
+void Accumulator::MergeShuffled(int64_t distance) {
+  State other = state;
+  for (Id& part : other) part = builder_->Shuffle(part, distance);
+  Merge(other);
 }
 
 void Accumulator::Assign(absl::Span<const State> parts) {
@@ -224,6 +216,10 @@ void Accumulator::Assign(absl::Span<const State> parts) {
   }
   state = parts[0];
   for (const State& part : parts.subspan(1)) Merge(part);
+}
+
+State Accumulator::Results() const {
+  return FieldCount(combiner_) == 1 ? State{Result(0)} : State{Result(0), Result(1)};
 }
 
 Id Accumulator::Result(int field) const {

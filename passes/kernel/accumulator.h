@@ -17,6 +17,9 @@ struct Contribution {
 
 using State = absl::InlinedVector<kir::Id, 3>;
 
+// What changes nothing when a scan folds it in, not even the sign of a zero.
+Scalar ScanIdentity(Combiner combiner, DType dtype);
+
 class Accumulator {
  public:
   // Holds no elements yet. `dtype` is that of the values.
@@ -26,9 +29,12 @@ class Accumulator {
   // Merging a into b gives the same bits as merging b into a, so the threads of a butterfly
   // exchange all end up with one result.
   void Merge(const State& other);
+  // One step of a butterfly: merges with the thread or lane that is `distance` away.
+  void MergeShuffled(int64_t distance);
   // Becomes the merger of `parts`, in their order. That is cheaper than merging them one by one.
   void Assign(absl::Span<const State> parts);
   kir::Id Result(int field) const;
+  State Results() const;
 
   // The state with no elements.
   State Identity() const;

@@ -125,6 +125,13 @@ Id Builder::Pack(DType dtype, absl::Span<const Id> lanes) {
                 .operands = {lanes.begin(), lanes.end()}});
 }
 
+Id Builder::Shuffle(Id value, int64_t distance) {
+  return Emit({.opcode = Opcode::kShuffle,
+               .dtype = TypeOf(value),
+               .operands = {value},
+               .immediate = distance});
+}
+
 Id Builder::Below(Expr index, Expr limit) {
   Expr excess = index - limit;
   if (excess.range().max < 0 || (HasOpenSize(excess) && ProvablyLess(excess, 0))) return kNone;
@@ -232,8 +239,9 @@ void Builder::AppendCarrying(Instruction instruction, absl::Span<Id* const> carr
                              absl::FunctionRef<void()> body) {
   for (Id* value : carried) {
     instruction.operands.push_back(*value);
-    *value = kernel_.Add(
-        {.opcode = Opcode::kCarried, .dtype = TypeOf(*value), .lanes = kernel_[*value].lanes});
+    const Instruction slot{Opcode::kCarried, TypeOf(*value), kernel_[*value].lanes};
+    *value = static_cast<Id>(kernel_.instructions.size());
+    kernel_.instructions.push_back(slot);
     instruction.carried.push_back(*value);
   }
   instruction.body = Nested(body);

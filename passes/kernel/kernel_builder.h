@@ -42,6 +42,8 @@ class Builder {
   // A scalar is a vector of one lane.
   Id Lane(Id vector, int lane);
   Id Pack(DType dtype, absl::Span<const Id> lanes);
+  // The value in the thread, or the lane, whose number differs by xor `distance`.
+  Id Shuffle(Id value, int64_t distance);
 
   // Masks. These take and give kNone for "always".
   Id Below(Expr index, Expr limit);

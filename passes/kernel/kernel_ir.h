@@ -30,16 +30,17 @@ inline constexpr Id kNone = -1;
 
 enum class Opcode : uint8_t {
   // Values without effects.
-  kConstant,    // `constant`, or a vector of zeros.
-  kScalar,      // `map` on the operands. Only casts and bit-casts take or give 16-bit floats.
-  kIndexValue,  // `index` as an int64.
-  kNegative,    // Whether `index` is below zero.
-  kAddress,     // Of `buffer` at `index`.
-  kLane,        // Element `immediate` of a vector.
-  kPack,        // A vector of the operands, which may be float32 for a 16-bit float type.
-  kLoad,        // `lanes` elements of `buffer` from `index`; zeros where `mask` fails.
-  kPeerLoad,    // An element of the shared `buffer` of block `second` of the cluster.
-  kShuffle,     // The operand of the lane whose number differs by xor `immediate`.
+  kConstant,      // `constant`, or a vector of zeros.
+  kScalar,        // `map` on the operands. Only casts and bit-casts take or give 16-bit floats.
+  kExpBelowZero,  // The exponential of a float32 that is not positive.
+  kIndexValue,    // `index` as an int64.
+  kNegative,      // Whether `index` is below zero.
+  kAddress,       // Of `buffer` at `index`.
+  kLane,          // Element `immediate` of a vector.
+  kPack,          // A vector of the operands, which may be float32 for a 16-bit float type.
+  kLoad,          // `lanes` elements of `buffer` from `index`; zeros where `mask` fails.
+  kPeerLoad,      // An element of the shared `buffer` of block `second` of the cluster.
+  kShuffle,       // The operand of the lane whose number differs by xor `immediate`.
   kSwapHalves,  // From vectors a and b: both a's of a pair of lanes for the even one, both b's for
                 // the odd.
   kFastExp2,    // 2 to the power of the operand, approximately, and 0 for a subnormal.
@@ -57,7 +58,7 @@ enum class Opcode : uint8_t {
 
   // Effects.
   kStore,          // The operand to `buffer` at `index`, where `mask` holds. On a CPU, `immediate`
-                   // asks that it go around the caches.
+                   // makes it non-temporal.
   kFault,          // Reports fault number `immediate` where `mask` holds.
   kBarrier,        // For the block.
   kClusterArrive,  // The two halves of a barrier for the cluster.
@@ -89,15 +90,14 @@ enum class Opcode : uint8_t {
   kPin,           // The operand, which the compiler may then not compute or read across this.
   kBeginMmas,     // Orders it after the thread's own writes to its operands.
   kWarpgroupMma,  // c, plus a (fragment or descriptor) times b. Bits 0 and 1 of `immediate` say
-                  // that
-                  // a and b are not contiguous along k, and bit 2 that c is zero.
+                  // that a and b are not contiguous along k, and bit 2 that c is zero.
   kCommitMmas,
   kAwaitMmas,  // Waits for all but the last `immediate` batches.
 
   // For a CPU.
   kPrefetch,      // Of `buffer` at `index`, which may be out of range.
-  kEndStreams,    // Completes the thread's stores around the caches.
-  kMultiplyTile,  // A call of the matmul library; see KernelHost in runtime/cpu/kernel_abi.h.
+  kEndStreams,    // Completes the thread's non-temporal stores.
+  kMultiplyTile,  // A call of passes/cpu/print/multiply_tile.h.
 
   // Control.
   kFor,       // `symbol` runs from `index` to below `second` by `immediate`.
@@ -108,7 +108,6 @@ enum class Opcode : uint8_t {
 
 // The flags in the `immediate` of kMultiplyTile, as passes/cpu/print/multiply_tile.h reads them.
 constexpr int kAdjacentTerms = 1;
-constexpr int kByLibrary = 2;
 constexpr int kFetchesAhead = 4;
 
 absl::string_view Name(Opcode opcode);

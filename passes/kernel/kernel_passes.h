@@ -8,14 +8,6 @@ namespace cinn_like::kir {
 // Drops values that nothing reads.
 void RemoveDeadCode(Kernel& kernel);
 
-// Joins scalar loads, and scalar stores, into vectors of up to 16 bytes wherever they share a mask,
-// are provably adjacent, and start provably aligned.
-void Vectorize(Kernel& kernel);
-
-// Where a thread stores two 8-byte vectors that each adjoin its neighbour's, as when it narrows
-// 16-bit values to 8 bits, the two trade halves and store 16 bytes each.
-void WidenNarrowStores(Kernel& kernel);
-
 // Picks 32-bit index arithmetic if no part of any index can overflow it. Data keep their types.
 // If `may_guard`, it does so too where that holds at the typical sizes, and adds the conditions.
 void ChooseIndexType(Kernel& kernel, bool may_guard = false);

@@ -36,4 +36,27 @@ void Fold(kir::Builder& builder, absl::string_view name, Expr first, Expr limit,
   });
 }
 
+StateTable::StateTable(kir::Builder& builder, kir::Buffer::Space space, const Accumulator& like,
+                       Expr slots)
+    : builder_(&builder) {
+  for (Id part : like.state)
+    buffers_.push_back(builder.Allocate(space, builder.TypeOf(part), slots));
+}
+
+State StateTable::Get(Expr slot) const {
+  State state;
+  for (int buffer : buffers_) state.push_back(builder_->Load(buffer, slot));
+  return state;
+}
+
+void StateTable::Put(Expr slot, const State& state, kir::Id mask) const {
+  for (size_t i = 0; i < buffers_.size(); ++i) builder_->Store(buffers_[i], slot, state[i], mask);
+}
+
+Accumulator StateTable::Merged(Accumulator accumulator, Expr first, Expr stride, Expr count) const {
+  Fold(*builder_, "part", 0, count, count, {&accumulator},
+       [&](Expr i) { accumulator.Merge(Get(first + i * stride)); });
+  return accumulator;
+}
+
 }  // namespace cinn_like

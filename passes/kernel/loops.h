@@ -1,4 +1,4 @@
-// Loops that carry the states of reductions.
+// Loops that carry the states of reductions, and tables that hold them.
 #pragma once
 
 #include <vector>
@@ -21,5 +21,23 @@ void Repeat(kir::Builder& builder, absl::string_view name, Expr first, Expr limi
 void Fold(kir::Builder& builder, absl::string_view name, Expr first, Expr limit, Expr most,
           const std::vector<Accumulator*>& accumulators, absl::FunctionRef<void(Expr)> body,
           const Carried& others = {});
+
+// Slots in memory for the states of accumulators of one kind.
+class StateTable {
+ public:
+  StateTable(kir::Builder& builder, kir::Buffer::Space space, const Accumulator& like, Expr slots);
+
+  State Get(Expr slot) const;
+  void Put(Expr slot, const State& state, kir::Id mask = kir::kNone) const;
+  // Merges `count` slots that lie `stride` apart into the accumulator, in order.
+  Accumulator Merged(Accumulator accumulator, Expr first, Expr stride, Expr count) const;
+
+  // One for each part of the state.
+  const std::vector<int>& buffers() const { return buffers_; }
+
+ private:
+  kir::Builder* builder_;
+  std::vector<int> buffers_;
+};
 
 }  // namespace cinn_like

@@ -1,32 +1,44 @@
-// If an attention's scores end in a product with one positive constant, that is applied only after
-// their maximum has been subtracted. A large score is then rounded once less.
+// The arithmetic of a softmax in one pass, for reductions and attentions alike. A row keeps its
+// greatest score so far and sums relative to that, which are rescaled when it grows.
 #pragma once
 
-#include <optional>
-
-#include "passes/kernel/kernel_ir.h"
+#include "passes/analysis/dot_traits.h"
+#include "passes/kernel/accumulator.h"
 
 namespace cinn_like {
 
-struct ScaledScore {
-  kir::Id unscaled;
-  double scale;
-};
+class OnlineSoftmax {
+ public:
+  // How float32 exponentials are taken. An approximation's error grows linearly with the distance
+  // from the pivot, while the weight shrinks exponentially: a sum is off by a few ulp, as it is
+  // from being reordered.
+  enum Exponential : uint8_t { kExact, kApproximate, kFastExp2 };
 
-inline std::optional<ScaledScore> AsScaledScore(const kir::Kernel& kernel, kir::Id score) {
-  // With this scale, a difference of unscaled scores overflows only where its weight is 0 anyway.
-  constexpr double kLeastScale = 0x1p-20;
-  const kir::Instruction& product = kernel[score];
-  if (product.opcode != kir::Opcode::kScalar || product.map.op != ScalarOp::kMul ||
-      product.dtype != kF32)
-    return std::nullopt;
-  for (int side = 0; side < 2; ++side) {
-    const kir::Instruction& factor = kernel[product.operands[side]];
-    if (factor.opcode != kir::Opcode::kConstant) continue;
-    const double scale = factor.constant.ToDouble();
-    if (scale >= kLeastScale && scale <= 1) return ScaledScore{product.operands[1 - side], scale};
-  }
-  return std::nullopt;
-}
+  OnlineSoftmax(kir::Builder& builder, DType dtype, Exponential exponential)
+      : b_(builder), dtype_(dtype), exponential_(dtype == kF32 ? exponential : kExact) {}
+
+  // If all the scores end in a product with one positive constant, takes that off, to be applied
+  // only after their maximum has been subtracted. A large score is then rounded once less.
+  void TakeOutScale(absl::Span<kir::Id> scores);
+  double scale() const { return scale_; }
+
+  kir::Id Masked() const;
+  // What to subtract from the scores. While all are -inf that is 0, since -inf - -inf is NaN.
+  kir::Id Pivot(kir::Id maximum) const;
+  kir::Id Weight(kir::Id score, kir::Id pivot) const;
+  // Whether a row of an attention, whose weights have this sum, gives more than zeros.
+  kir::Id Counts(const DotTraits& attention, kir::Id sum) const;
+  // The two results of the reduction.
+  State Results(kir::Id maximum, kir::Id sum) const;
+
+ private:
+  kir::Id Number(double value) const { return b_.Constant(dtype_, value); }
+  kir::Id Scaled(kir::Id x) const;
+
+  kir::Builder& b_;
+  const DType dtype_;
+  const Exponential exponential_;
+  double scale_ = 1;
+};
 
 }  // namespace cinn_like

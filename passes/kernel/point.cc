@@ -1,35 +1,179 @@
 #include "passes/kernel/point.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace cinn_like {
 
-Point::Point(LoweringContext& context, const Group& group, Place row, Place inner, Expr length,
-             const RowResults& results)
-    : TermValues(context, group, {{group.row(), row.index}, {Group::Inner(length), inner.index}}),
-      results_(&results),
-      row_(row),
-      inner_(inner) {}
+using kir::Id;
+using kir::kNone;
 
-kir::Id Point::Exists(const Term& term) const {
-  return context().builder.Both(term.varies_by_row ? row_.mask : kir::kNone,
-                                term.length != 1 ? inner_.mask : kir::kNone);
+Point::Point(LoweringContext& context, const Group& group, absl::Span<const OnAxis> axes,
+             const RowResults* results, Id live)
+    : context_(&context),
+      group_(&group),
+      axes_(axes.begin(), axes.end()),
+      results_(results),
+      live_(live),
+      values_(group.terms.size(), kNone) {
+  for (const auto& [axis, symbol, place] : axes) {
+    if (!symbol.is_constant()) here_.Replace(symbol, place.index);
+  }
 }
 
-kir::Id Point::Result(const Term& term) const { return ResultOf(context(), *results_, term); }
+Place Point::On(Axis axis) const { return std::ranges::find(axes_, axis, &OnAxis::axis)->place; }
 
-kir::Id ResultOf(LoweringContext& context, const RowResults& results, const Term& term) {
-  kir::Builder& b = context.builder;
-  const Node& node = context.graph[term.node];
-  const op::Reduce& reduce = *node.As<op::Reduce>();
-  const kir::Id result = results[term.stage].value().Result(reduce.field);
+Id Point::Mask() const {
+  Id all = live_;
+  for (const OnAxis& on : axes_) all = context_->builder.Both(all, on.place.mask);
+  return all;
+}
+
+Id Point::TakenBy(const Stage& stage, Id mask) const {
+  kir::Builder& b = context_->builder;
+  if (!stage.visits_segments()) return mask;
+  return b.Both(mask, b.Below(On(Axis::kInner).index % group_->segment, 1));
+}
+
+// A row that does not exist may fold anything, since nothing stores its result.
+Contribution Point::ContributionTo(const Stage& stage) {
+  auto [index, mask] = On(Axis::kInner);
+  if (stage.reduces_segments()) index = index % group_->segment;
+  if (stage.visits_segments()) index = index / group_->segment;
+  return {Value(stage.value), TakenBy(stage, stage.folds_rows() ? Mask() : mask), index};
+}
+
+void Point::StoreAll(AxisSet axes) {
+  for (const Stage& stage : group_->stages) {
+    if (stage.kind == Stage::kStore && stage.keeps == axes) Store(stage);
+  }
+}
+
+Id Point::Result(const Term& term) const {
+  const auto given = std::ranges::find(given_, term.stage, &std::pair<int, State>::first);
+  const Id result = given != given_.end() ? given->second[term.field]
+                                          : (*results_)[term.stage].value().Result(term.field);
   // For these two, the state without elements does not give what a reduction of nothing does.
-  const bool is_mean = reduce.combiner == Combiner::kMoments && reduce.field == 0;
-  if (!is_mean && (reduce.combiner != Combiner::kMaxAndExpSum || reduce.field == 0)) return result;
+  const Combiner combiner = group_->stages[term.stage].combiner;
+  const bool is_mean = combiner == Combiner::kMoments && term.field == 0;
+  if (!is_mean && (combiner != Combiner::kMaxAndExpSum || term.field == 0)) return result;
+  const Node& node = context_->graph[term.node];
   Expr count = 1;
-  for (int axis : reduce.axes) count = count * context.graph[node.operands[0]].type.shape[axis];
+  for (int axis : node.As<op::Reduce>()->axes)
+    count = count * context_->graph[node.operands[0]].type.shape[axis];
   if (count.range().min > 0) return result;
+  kir::Builder& b = context_->builder;
   return b.Select(b.Below(0, count), result, b.Constant(b.TypeOf(result), is_mean ? NAN : 0));
+}
+
+Id Point::Value(TermId id) {
+  if (values_[id] == kNone) values_[id] = Compute(id);
+  return values_[id];
+}
+
+Id Point::Loaded(TermId id) {
+  const Term& term = group_->terms[id];
+  for (TermId index : term.operands) Value(index);
+  return context_->builder.Load(context_->buffers.at(term.node), here_(term.position),
+                                MaskOf(term));
+}
+
+void Point::SetLoaded(TermId id, Id value) {
+  values_[id] = context_->builder.Convert(value, ComputeType(group_->terms[id].dtype));
+}
+
+void Point::Store(const Stage& stage) {
+  const Id value = InOwnType(stage.value);
+  context_->builder.Store(context_->buffers.at(stage.node), here_(stage.position), value,
+                          TakenBy(stage, Mask()));
+}
+
+Id Point::InOwnType(TermId id) {
+  kir::Builder& b = context_->builder;
+  const Term& term = group_->terms[id];
+  if (term.kind == Term::kMap && IsNarrowFloat(term.dtype) && term.operands.size() == 1) {
+    if (term.map.op == ScalarOp::kCopy) return InOwnType(term.operands[0]);
+    if (term.map.op == ScalarOp::kBitCast) return b.Apply(term.map, {InOwnType(term.operands[0])});
+  }
+  // The builder undoes the widening of a load.
+  return b.Convert(Value(id), term.dtype);
+}
+
+Id Point::Compute(TermId id) {
+  kir::Builder& b = context_->builder;
+  const Term& term = group_->terms[id];
+  absl::InlinedVector<Id, 3> operands;
+  for (TermId operand : term.operands) operands.push_back(Value(operand));
+  switch (term.kind) {
+    case Term::kConstant:
+      return b.Constant(term.constant.CastTo(ComputeType(term.dtype)));
+    case Term::kPosition:
+      return b.IndexValue(here_(term.position));
+    case Term::kNegative: {
+      const Id negative = b.Below(here_(term.position), 0);
+      return negative == kNone ? b.Constant(kBool, 1) : negative;
+    }
+    case Term::kLoad:
+      return b.Convert(Loaded(id), ComputeType(term.dtype));
+    case Term::kIndex:
+      return CheckIndex(term);
+    case Term::kResult:
+      return Round(term, Result(term));
+    case Term::kMap:
+      break;
+  }
+  if (term.map.op == ScalarOp::kBitCast)
+    return b.Convert(b.Apply(term.map, {InOwnType(term.operands[0])}), ComputeType(term.dtype));
+  if (term.map.to && !term.map.rounds()) return Round(term, operands[0]);
+  // Both 16-bit floats hold every byte exactly, so there is nothing to round.
+  if (term.map.to && IsNarrowFloat(term.dtype) && SizeOf(b.TypeOf(operands[0])) == 1)
+    return b.Convert(operands[0], kF32);
+  if (term.map.to) return b.Convert(b.Convert(operands[0], term.dtype), ComputeType(term.dtype));
+  if (term.map.op == ScalarOp::kSelect)
+    return Round(term, b.Select(operands[0], operands[1], operands[2]));
+  return Round(term, b.Apply(term.map, operands));
+}
+
+Id Point::CheckIndex(const Term& term) {
+  using enum ScalarOp;
+  kir::Builder& b = context_->builder;
+  const Node& gather = context_->graph[term.node];
+  const int axis = gather.As<op::Gather>()->indexed();
+  const Expr extent = context_->graph[gather.operands[0]].type.shape[axis];
+
+  const Id given = Value(term.operands[0]);
+  const Id zero = b.Constant(kI64, 0);
+  Id index = b.Convert(given, kI64);
+  if (IsSigned(b.TypeOf(given))) {
+    index = b.Select(b.Apply(kLess, {index, zero}), b.Apply(kAdd, {index, b.IndexValue(extent)}),
+                     index);
+  }
+  const Id outside =
+      b.Apply(kLessEqual, {b.Convert(b.IndexValue(extent), kU64), b.Convert(index, kU64)});
+  b.Emit({.opcode = kir::Opcode::kFault,
+          .mask = b.Both(MaskOf(term), outside),
+          .immediate = context_->faults.at(term.node)});
+  index = b.Select(outside, zero, index);
+  here_.Replace(term.position, b.BindValue("gathered", index, extent));
+  return index;
+}
+
+Id Point::Round(const Term& term, Id value) const {
+  if (!IsNarrowFloat(term.dtype) || term.node == kNoNode || !context_->rounded[term.node])
+    return value;
+  return context_->builder.Convert(context_->builder.Convert(value, term.dtype), kF32);
+}
+
+Id Point::MaskOf(const Term& term) {
+  kir::Builder& b = context_->builder;
+  // Only the axes along which the term varies count, so that points can share it.
+  Id exists = live_;
+  for (const OnAxis& on : axes_) {
+    if (term.axes.Has(on.axis)) exists = b.Both(exists, on.place.mask);
+  }
+  if (term.guard == kNoTerm) return exists;
+  const Id guard = Value(term.guard);
+  return guard == b.Constant(kBool, 1) ? exists : b.Both(exists, guard);
 }
 
 }  // namespace cinn_like

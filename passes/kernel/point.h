@@ -1,38 +1,94 @@
-// Evaluates a group's terms at one point of one row.
+// Evaluates a group's terms at one point of its axes.
 #pragma once
 
 #include <optional>
 #include <vector>
 
+#include "passes/group/group.h"
 #include "passes/kernel/accumulator.h"
-#include "passes/kernel/term_values.h"
 
 namespace cinn_like {
+
+// What the groups of one launch are lowered with.
+struct LoweringContext {
+  const Graph& graph;
+  // From RoundedNodes.
+  const std::vector<bool>& rounded;
+  kir::Builder& builder;
+  // The kernel's parameter for each tensor that it reads or writes.
+  absl::flat_hash_map<NodeId, int> buffers;
+  // The number by which each gather reports an index out of range.
+  absl::flat_hash_map<NodeId, int> faults;
+  // The processors that a resident grid may fill, if the back end has such grids.
+  Expr sms;
+};
+
+// A place on an axis. It may lie past the end, and then `mask` fails.
+struct Place {
+  Expr index;
+  kir::Id mask = kir::kNone;
+};
+
+// `place.index` stands for `symbol`, unless that is a constant.
+struct OnAxis {
+  Axis axis;
+  Expr symbol;
+  Place place;
+};
 
 // For each stage, its accumulator in one row, if it has one.
 using RowResults = std::vector<std::optional<Accumulator>>;
 
-// The value of a term of the kind kResult.
-kir::Id ResultOf(LoweringContext& context, const RowResults& results, const Term& term);
-
-class Point final : public TermValues {
+class Point {
  public:
-  // `inner` is on an axis of this `length`. `results` must outlive the point.
+  // Nothing is read or written unless `live` holds. `results` must outlive the point.
+  Point(LoweringContext& context, const Group& group, absl::Span<const OnAxis> axes,
+        const RowResults* results = nullptr, kir::Id live = kir::kNone);
+  // `inner` is on an axis of this `length`.
   Point(LoweringContext& context, const Group& group, Place row, Place inner, Expr length,
-        const RowResults& results);
+        const RowResults* results = nullptr, kir::Id live = kir::kNone)
+      : Point(context, group,
+              {{Axis::kRow, group.row(), row}, {Axis::kInner, Group::Inner(length), inner}},
+              results, live) {}
 
-  Expr inner() const { return inner_.index; }
-  // Whether it exists along the inner axis.
-  kir::Id inner_mask() const { return inner_.mask; }
-  kir::Id Mask() const override { return context().builder.Both(row_.mask, inner_.mask); }
+  // In the term's compute type. Where the point does not exist, this is some harmless value.
+  kir::Id Value(TermId id);
+  // A load, as it is in memory, and whether it happens.
+  kir::Id Loaded(TermId id);
+  kir::Id MaskOf(const Term& term);
+  // These say what a term, or each field of a stage, gives here.
+  void SetLoaded(TermId id, kir::Id value);
+  void SetResult(int stage, State fields) { given_.emplace_back(stage, std::move(fields)); }
+
+  void Store(const Stage& stage);
+  // Runs all the stores that keep these axes.
+  void StoreAll(AxisSet axes);
+  // What a reduction takes from here.
+  Contribution ContributionTo(const Stage& stage);
+
+  Expr Here(Expr position) { return here_(position); }
+  Place On(Axis axis) const;
+  // Whether the point exists.
+  kir::Id Mask() const;
 
  private:
-  kir::Id Exists(const Term& term) const override;
-  kir::Id Result(const Term& term) const override;
+  // Narrows the mask to the points that the stage takes.
+  kir::Id TakenBy(const Stage& stage, kir::Id mask) const;
+  kir::Id Result(const Term& term) const;
+  // Rounded to the term's type. What comes from a load or a bit-cast has all its bits.
+  kir::Id InOwnType(TermId id);
+  kir::Id Compute(TermId id);
+  kir::Id CheckIndex(const Term& term);
+  kir::Id Round(const Term& term, kir::Id value) const;
 
+  LoweringContext* context_;
+  const Group* group_;
+  absl::InlinedVector<OnAxis, 3> axes_;
   const RowResults* results_;
-  Place row_;
-  Place inner_;
+  kir::Id live_;
+  Substitution here_;
+  std::vector<std::pair<int, State>> given_;
+  std::vector<kir::Id> values_;
 };
 
 }  // namespace cinn_like

@@ -107,13 +107,30 @@ void SourcePrinter::CountUses(const kir::Block& block) {
 void SourcePrinter::PrintBlock(const kir::Block& block) {
   Scoped([&] {
     for (Id id : block) {
-      if (kir::HasEffect(kernel_[id].opcode)) {
+      if (kernel_[id].opcode == Opcode::kIf) {
+        PrintBranch(kernel_[id]);
+      } else if (kir::HasEffect(kernel_[id].opcode)) {
         PrintStatement(id);
       } else {
         Define(id, Expression(kernel_[id]));
       }
     }
   });
+}
+
+std::string SourcePrinter::Expression(const Instruction& instruction) {
+  const Expr index = instruction.index;
+  if (instruction.opcode == Opcode::kIndexValue) return StrCat("i64(", Index(index), ")");
+  if (instruction.opcode == Opcode::kAddress) return StrCat("&", Element(instruction));
+  if (instruction.opcode == Opcode::kNegative)
+    return StrCat(Index(index.variable_part()), " < ", -index.constant_part());
+  return instruction.lanes == 1 ? Literal(instruction.constant) : ValueType(instruction) + "{}";
+}
+
+void SourcePrinter::PrintPointer(int buffer, absl::string_view base) {
+  const absl::string_view type = TypeName(kernel_.buffers[buffer].dtype);
+  const std::string offset = Index(kernel_.buffers[buffer].offset);
+  Line(type, "* const ", buffers_[buffer], " = (", type, "*)(", base, " + ", offset, ");");
 }
 
 void SourcePrinter::Define(Id id, std::string text) {
@@ -192,8 +209,8 @@ std::string SourcePrinter::Index(Expr expr) {
   if (!expr.valid() || !kernel_.indices_fit)
     Line("#error An index is too large or too intricate to compute");
   std::vector<Addend> addends(expr.addends().begin(), expr.addends().end());
-  std::stable_sort(addends.begin(), addends.end(),
-                   [](Addend a, Addend b) { return a.coefficient > b.coefficient; });
+  std::ranges::stable_sort(addends,
+                           [](Addend a, Addend b) { return a.coefficient > b.coefficient; });
   std::string text;
   const auto append = [&](int64_t number, const std::string& factor) {
     absl::StrAppend(&text, text.empty() ? (number < 0 ? "-" : "") : (number < 0 ? " - " : " + "),

@@ -19,8 +19,9 @@ class SourcePrinter {
   explicit SourcePrinter(const kir::Kernel& kernel);
 
   virtual std::string ValueType(const kir::Instruction& instruction) const = 0;
-  // For an instruction without effects, and for one with.
-  virtual std::string Expression(const kir::Instruction& instruction) = 0;
+  // For an instruction without effects, and for one with. Constants, indices, their signs and
+  // addresses have a spelling here.
+  virtual std::string Expression(const kir::Instruction& instruction);
   virtual void PrintStatement(kir::Id id) = 0;
   // A value where one of this many lanes is needed.
   virtual std::string TextFor(kir::Id id, int /*lanes*/) const { return texts_[id]; }
@@ -34,7 +35,7 @@ class SourcePrinter {
   void PrintBlock(const kir::Block& block);
   void Define(kir::Id id, std::string text);
   void PrintLoop(const kir::Instruction& loop, absl::string_view pragma = "");
-  void PrintBranch(const kir::Instruction& instruction);
+  void PrintPointer(int buffer, absl::string_view base);
 
   std::string Values(absl::Span<const kir::Id> ids) const;
   // These two may print lines that define parts of the index.
@@ -75,6 +76,7 @@ class SourcePrinter {
   std::string out_;
 
  private:
+  void PrintBranch(const kir::Instruction& instruction);
   void CountUses(const kir::Block& block);
   void DeclareCarried(const kir::Instruction& owner);
   void PrintYields(const kir::Instruction& loop);

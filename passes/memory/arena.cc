@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <set>
+
+#include "hlir/indexing.h"
 
 namespace cinn_like {
 namespace {
@@ -19,12 +20,6 @@ using Offsets = std::vector<int64_t>;
 // Even what is typically empty gets a place in the order.
 int64_t RoomFor(const Lifetime& lifetime) {
   return std::max((lifetime.bytes + kAlignment - 1) / kAlignment, int64_t{1}) * kAlignment;
-}
-
-std::vector<int> Numbers(size_t count) {
-  std::vector<int> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
 }
 
 // Calls `begin(number)` for each lifetime in turn, after `end(number)` for all that ended before.
@@ -44,7 +39,7 @@ class FreeList {
  public:
   int64_t Take(int64_t bytes) {
     const auto fits = [&](const auto& gap) { return gap.second - gap.first >= bytes; };
-    const auto gap = std::find_if(gaps_.begin(), gaps_.end(), fits);
+    const auto gap = std::ranges::find_if(gaps_, fits);
     if (gap == gaps_.end()) return (top_ += bytes) - bytes;
     const auto [begin, end] = *gap;
     gaps_.erase(gap);
@@ -93,7 +88,7 @@ std::optional<Offsets> PlaceBySize(Lifetimes lifetimes) {
   SweepLifetimes(lifetimes, begin, [&](int i) { live.erase(i); });
   if (pairs > kMostPairs) return std::nullopt;
 
-  std::vector<int> by_size = Numbers(lifetimes.size());
+  std::vector<int> by_size = InOrder(lifetimes.size());
   std::ranges::stable_sort(by_size, {}, [&](int i) { return -RoomFor(lifetimes[i]); });
   Offsets offsets(lifetimes.size(), -1);
   for (int i : by_size) {
@@ -111,7 +106,7 @@ std::optional<Offsets> PlaceBySize(Lifetimes lifetimes) {
 // Drops the lifetimes onto each other, the lowest first. Each comes after those that it lands on,
 // and through them after all that lie below it.
 Arena Stack(Lifetimes lifetimes, const Offsets& heights) {
-  Arena arena{.order = Numbers(lifetimes.size()),
+  Arena arena{.order = InOrder(lifetimes.size()),
               .after = std::vector<std::vector<int>>(lifetimes.size()),
               .offsets = Offsets(lifetimes.size())};
   std::ranges::stable_sort(arena.order, {}, [&](int i) { return heights[i]; });

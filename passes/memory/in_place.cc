@@ -5,17 +5,16 @@
 #include <vector>
 
 #include "passes/analysis/row_traits.h"
-#include "passes/group/dot_group.h"
 #include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {
 
 // A load of the store's own element that no other thread makes, and no later pass.
-bool IsReadOnTheSpot(const Group& group, const Term& load, const Stage& store) {
-  return load.position == store.position && load.varies_by_row && load.length == group.length &&
-         store.length == group.length && std::bit_width(load.passes) == store.pass + 1 &&
-         !IsTransposed(group, load);
+bool IsReadByItsWriter(const Group& group, const Term& load, const Stage& store) {
+  return load.position == store.position && load.varies_by_row() && load.length == group.length &&
+         store.length == group.length && !store.visits_segments() &&
+         std::bit_width(load.passes) == store.pass + 1 && !IsTransposed(group, load);
 }
 
 bool ChecksAnIndex(const PlannedLaunch& launch) {
@@ -26,8 +25,8 @@ bool ChecksAnIndex(const PlannedLaunch& launch) {
 
 class OverwriteSearch {
  public:
-  OverwriteSearch(const Graph& graph, const Plan& plan, const Overwrites& wishes)
-      : graph_(graph), wishes_(wishes), is_output_(graph.size()), loads_left_(graph.size()) {
+  OverwriteSearch(const Graph& graph, const Plan& plan, const Overwrites& requests)
+      : graph_(graph), requests_(requests), is_output_(graph.size()), loads_left_(graph.size()) {
     for (const Output& output : graph.outputs()) is_output_[StorageOf(graph, output.node)] = true;
     for (const PlannedLaunch& launch : plan.launches) CountLoads(launch, 1);
   }
@@ -37,14 +36,13 @@ class OverwriteSearch {
     for (const ScheduledGroup& part : launch) {
       const Group& group = part.unguarded ? *part.unguarded : part.group;
       // An epilogue would wait for each store before its next load. The others read across threads.
-      const bool reads_on_the_spot =
-          !group.dot && !group.Has(Stage::kInOrder) && !group.Has(Stage::kCrossRow);
+      const bool may_overwrite = !group.dot && !group.Has(Stage::kInOrder) && !group.folds_rows();
       for (const Stage& stage : group.stages) {
-        if (stage.kind != Stage::kStore) continue;
-        const auto wish = wishes_.find(stage.node);
-        if (wish != wishes_.end() && loads_left_[wish->second] == 0) {
-          Take(stage.node, wish->second);
-        } else if (reads_on_the_spot) {
+        if (!stage.stores_row()) continue;
+        const auto request = requests_.find(stage.node);
+        if (request != requests_.end() && loads_left_[request->second] == 0) {
+          Take(stage.node, request->second);
+        } else if (may_overwrite) {
           Match(group, stage);
         }
       }
@@ -66,13 +64,13 @@ class OverwriteSearch {
   // The store's value must come from the load, which puts the load first.
   void Match(const Group& group, const Stage& store) {
     const Type& type = graph_[store.node].type;
-    const std::vector<bool> behind = TermsBehind(group, store.value);
+    const std::vector<bool> behind = TermsBehind(group, {store.value});
     for (TermId id = 0; id <= store.value; ++id) {
       const Term& load = group.terms[id];
       if (!behind[id] || load.kind != Term::kLoad || loads_left_[load.node] != 1) continue;
       const Node& source = graph_[load.node];
       if (!MayOverwrite(store.node, load.node) || source.type.bytes() != type.bytes() ||
-          SizeOf(load.dtype) != SizeOf(type.dtype) || !IsReadOnTheSpot(group, load, store)) {
+          SizeOf(load.dtype) != SizeOf(type.dtype) || !IsReadByItsWriter(group, load, store)) {
         continue;
       }
       return Take(store.node, load.node);
@@ -81,8 +79,8 @@ class OverwriteSearch {
 
   bool MayOverwrite(NodeId stored, NodeId loaded) const {
     if (!is_output_[stored]) return IsComputed(graph_[loaded]) && !is_output_[loaded];
-    const auto wish = wishes_.find(stored);
-    return wish != wishes_.end() && wish->second == loaded;
+    const auto request = requests_.find(stored);
+    return request != requests_.end() && request->second == loaded;
   }
 
   void Take(NodeId stored, NodeId overwritten) {
@@ -92,7 +90,7 @@ class OverwriteSearch {
   }
 
   const Graph& graph_;
-  const Overwrites& wishes_;
+  const Overwrites& requests_;
   std::vector<bool> is_output_;
   // By node: the terms that load it, in this launch and those to come.
   std::vector<int> loads_left_;
@@ -100,24 +98,25 @@ class OverwriteSearch {
 
 }  // namespace
 
-absl::StatusOr<Overwrites> WishesFor(const Graph& graph,
-                                     const std::map<std::string, std::string>& names) {
+absl::StatusOr<Overwrites> InPlaceRequests(const Graph& graph,
+                                           const std::map<std::string, std::string>& names) {
   absl::flat_hash_map<absl::string_view, NodeId> inputs, outputs;
   for (NodeId id : graph.inputs()) inputs[graph[id].As<op::Parameter>()->name] = id;
   for (const Output& output : graph.outputs()) outputs[output.name] = output.node;
-  Overwrites wishes;
+  Overwrites requests;
   for (const auto& [output, input] : names) {
     if (!outputs.contains(output)) return BadInput("no output is named '", output, "'");
     if (!inputs.contains(input)) return BadInput("no input is named '", input, "'");
     if (graph[outputs[output]].type.bytes() == graph[inputs[input]].type.bytes())
-      wishes[StorageOf(graph, outputs[output])] = inputs[input];
+      requests[StorageOf(graph, outputs[output])] = inputs[input];
   }
-  return wishes;
+  return requests;
 }
 
-Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& wishes) {
+Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& requests) {
   // Every launch of a run takes place, even after a fault, and must leave the inputs as they were.
-  const Overwrites safe = std::ranges::any_of(plan.launches, ChecksAnIndex) ? Overwrites() : wishes;
+  const Overwrites safe =
+      std::ranges::any_of(plan.launches, ChecksAnIndex) ? Overwrites() : requests;
   OverwriteSearch search(graph, plan, safe);
   for (const PlannedLaunch& launch : plan.launches) search.Visit(launch);
   return std::move(search.found);

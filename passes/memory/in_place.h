@@ -15,10 +15,10 @@ namespace cinn_like {
 using Overwrites = absl::flat_hash_map<NodeId, NodeId>;
 
 // The nodes of outputs and of the inputs that they might overwrite, from their names.
-absl::StatusOr<Overwrites> WishesFor(const Graph& graph,
-                                     const std::map<std::string, std::string>& names);
+absl::StatusOr<Overwrites> InPlaceRequests(const Graph& graph,
+                                           const std::map<std::string, std::string>& names);
 
-// An output overwrites nothing but its input in `wishes`, and not even that if a run can fail.
-Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& wishes = {});
+// An output overwrites nothing but its input in `requests`, and not even that if a run can fail.
+Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& requests = {});
 
 }  // namespace cinn_like

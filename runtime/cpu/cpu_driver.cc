@@ -11,7 +11,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "runtime/cpu/kernel_abi.h"
-#include "runtime/cpu/matmul.h"
 #include "runtime/cpu/shared_object.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/program/sizes.h"
@@ -36,7 +35,7 @@ std::string ProcessorName() {
 struct Host : KernelHost {
   explicit Host(const Threading& threading) : KernelHost{}, lease(threading) {
     parallel_for = ParallelFor;
-    multiply = MultiplyByLibrary;
+    multiply = [](auto...) { return false; };
   }
 
   static void ParallelFor(const KernelHost* base, long long count, KernelTask task,
@@ -59,7 +58,8 @@ class CpuDriver final : public Driver {
     return absl::StrCat("CPU (", *kProcessor, ", ", threading_.threads,
                         threading_.threads == 1 ? " thread)" : " threads)");
   }
-  const Target& target() const override { return target_; }
+  Target target() const override { return HostCpu(); }
+  absl::string_view kind() const override { return "cpu"; }
   bool shares_host_memory() const override { return true; }
   bool measures_time() const override { return true; }
 
@@ -131,7 +131,6 @@ class CpuDriver final : public Driver {
     return absl::OkStatus();
   }
 
-  const Target target_ = HostCpu();
   const Threading threading_;
   absl::flat_hash_map<DeviceAddress, HostMemory> allocations_;
   std::vector<LoadedKernel> kernels_;

@@ -13,8 +13,8 @@ struct KernelHost {
   // Runs the task for each index below `count`, on any threads, and returns when all have ended.
   void (*parallel_for)(const KernelHost* host, long long count, KernelTask task,
                        const void* closure);
-  // Has the matmul library write the product of two row-major matrices, with AVX2. If it returns
-  // false, it has done nothing.
+  // Some kernels in stored programs offer a tile to a matmul library here. It always declines, and
+  // they then multiply the tile themselves.
   bool (*multiply)(const float* left, long long left_pitch, const float* right,
                    long long right_pitch, float* product, long long product_pitch, long long rows,
                    long long columns, long long depth);

@@ -75,7 +75,7 @@ std::array<uint32_t, 5> Alignments(const KernelLaunch& launch) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Blas>> Blas::Open(const Api* cuda, const Target& target,
+absl::StatusOr<std::unique_ptr<Blas>> Blas::Open(const Api* cuda, const Gpu& target,
                                                  const std::string& library) {
   absl::Status failure = absl::UnavailableError("cuBLASLt is not installed");
   for (const std::string& candidate : library.empty() ? Candidates() : std::vector{library}) {

@@ -19,7 +19,7 @@ namespace cinn_like::cuda {
 class Blas {
  public:
   // An empty `library` takes the copy that the process has loaded, or else searches for one.
-  static absl::StatusOr<std::unique_ptr<Blas>> Open(const Api* cuda, const Target& target,
+  static absl::StatusOr<std::unique_ptr<Blas>> Open(const Api* cuda, const Gpu& target,
                                                     const std::string& library);
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;

@@ -37,12 +37,12 @@ absl::StatusOr<Card> DescribeCard(const Api& api, int ordinal) {
 
   const int arch = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  const std::optional<Target> nearest = NearestTarget(arch);
+  const std::optional<Gpu> nearest = NearestGpu(arch);
   if (!nearest) {
     return absl::FailedPreconditionError(
         absl::StrCat(card.name, " (sm_", arch, ") is too old: sm_80 (Ampere) or later is needed"));
   }
-  Target& target = card.target = *nearest;
+  Gpu& target = card.target = *nearest;
   correct(target.sm_count, attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   correct(target.threads_per_sm, attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR));
   correct(target.blocks_per_sm, attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR));

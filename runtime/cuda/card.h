@@ -1,4 +1,4 @@
-// What the driver says about a GPU, as the Target that the planner takes.
+// What the driver says about a GPU, as the record that the planner takes.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ struct Card {
   CUdevice device = 0;
   std::string name;
   // The nearest known target, corrected by all that the driver reports.
-  Target target;
+  Gpu target;
 };
 
 // Fails if there is no such card, or it is older than every known target.

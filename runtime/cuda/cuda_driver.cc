@@ -28,7 +28,7 @@ constexpr DeviceAddress kOwnWorkspace = 0;
 
 // Works in the card's primary context, which is the one that PyTorch uses. Work goes to a stream of
 // its own or to the caller's, and an event keeps it in one order across them.
-class CudaDriver : public Driver, public WorkspaceBorrower {
+class CudaDriver : public GpuDriver, public WorkspaceBorrower {
  public:
   CudaDriver(const Api& api, Card card, CudaOptions options)
       : api_(api), card_(std::move(card)), options_(std::move(options)) {}
@@ -69,7 +69,8 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
   }
 
   std::string name() const override { return card_.name; }
-  const Target& target() const override { return card_.target; }
+  absl::string_view kind() const override { return "cuda"; }
+  const Gpu& card() const override { return card_.target; }
   bool measures_time() const override { return true; }
 
   absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override {
@@ -127,7 +128,7 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
     if (!absl::StartsWith(image.cubin, "\177ELF")) return BadInput("it has no machine code");
     const std::string cubin(image.cubin);
     LoadedKernel kernel = {.name = image.name,
-                           .starts_early = options_.dependent_launch && target().arch >= 90 &&
+                           .starts_early = options_.dependent_launch && card().arch >= 90 &&
                                            absl::StrContains(image.ptx, "griddepcontrol.wait")};
     const CurrentContext current(api_, context_);
     RETURN_IF_ERROR(
@@ -262,7 +263,7 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
 
   void OpenBlas() {
     const CurrentContext current(api_, context_);
-    absl::StatusOr<std::unique_ptr<Blas>> blas = Blas::Open(&api_, target(), options_.blas_library);
+    absl::StatusOr<std::unique_ptr<Blas>> blas = Blas::Open(&api_, card(), options_.blas_library);
     if (blas.ok()) {
       blas_ = *std::move(blas);
     } else if (options_.strict) {
@@ -291,7 +292,7 @@ class CudaDriver : public Driver, public WorkspaceBorrower {
     const auto known = std::ranges::find_if(
         sequences_, [&](const auto& sequence) { return sequence->Matches(launches); });
     if (known == sequences_.end()) {
-      ASSIGN_OR_RETURN(auto created, LaunchSequence::Create(&api_, target(), blas_.get(),
+      ASSIGN_OR_RETURN(auto created, LaunchSequence::Create(&api_, card(), blas_.get(),
                                                             absl::MakeSpan(kernels_), launches));
       if (options_.strict) created->ForbidFallbacks();
       if (sequences_.size() == kMostSequences) sequences_.pop_back();
@@ -345,7 +346,7 @@ CudaOptions CudaOptions::FromEnvironment() {
           .strict = cuda::ValueOf("CINN_LIKE_CUDA_STRICT") == "1"};
 }
 
-absl::StatusOr<std::unique_ptr<Driver>> OpenCudaDriver(const CudaOptions& options) {
+absl::StatusOr<std::unique_ptr<GpuDriver>> OpenCudaDriver(const CudaOptions& options) {
   ASSIGN_OR_RETURN(const cuda::Api api, cuda::Api::Open(options.library));
   ASSIGN_OR_RETURN(cuda::Card card, cuda::DescribeCard(api, options.device));
   auto driver = std::make_unique<cuda::CudaDriver>(api, std::move(card), options);

@@ -35,7 +35,7 @@ struct CudaOptions {
 // either is too old or the driver does not start. The driver's target has the card's exact
 // architecture, which may be one that TargetNamed does not know. One thread uses a driver at a
 // time, but it may be any thread.
-absl::StatusOr<std::unique_ptr<Driver>> OpenCudaDriver(
+absl::StatusOr<std::unique_ptr<GpuDriver>> OpenCudaDriver(
     const CudaOptions& options = CudaOptions::FromEnvironment());
 
 // Whether that failed in one of those ways, which waiting will not mend.

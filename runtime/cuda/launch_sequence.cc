@@ -18,7 +18,7 @@ constexpr size_t kFewUpdates = 4;
 LaunchSequence::~LaunchSequence() { DropGraphs(); }
 
 absl::StatusOr<std::unique_ptr<LaunchSequence>> LaunchSequence::Create(
-    const Api* api, const Target& target, const Blas* blas, absl::Span<LoadedKernel> kernels,
+    const Api* api, const Gpu& target, const Blas* blas, absl::Span<LoadedKernel> kernels,
     absl::Span<const KernelLaunch> launches) {
   std::unique_ptr<LaunchSequence> sequence(new LaunchSequence(api));
   bool previous_overlaps = false;

@@ -17,7 +17,7 @@ class LaunchSequence {
  public:
   // A launch's handle is an index into `kernels`. `blas` may be null.
   static absl::StatusOr<std::unique_ptr<LaunchSequence>> Create(
-      const Api* api, const Target& target, const Blas* blas, absl::Span<LoadedKernel> kernels,
+      const Api* api, const Gpu& target, const Blas* blas, absl::Span<LoadedKernel> kernels,
       absl::Span<const KernelLaunch> launches);
   LaunchSequence(const LaunchSequence&) = delete;
   LaunchSequence& operator=(const LaunchSequence&) = delete;

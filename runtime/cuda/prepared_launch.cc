@@ -64,7 +64,7 @@ PreparedLaunch::PreparedLaunch(const Api* api, const LoadedKernel& kernel,
 }
 
 absl::StatusOr<std::unique_ptr<PreparedLaunch>> PreparedLaunch::Create(const Api* api,
-                                                                       const Target& target,
+                                                                       const Gpu& target,
                                                                        const Blas* blas,
                                                                        LoadedKernel& kernel,
                                                                        const KernelLaunch& launch) {
@@ -101,7 +101,7 @@ CUlaunchConfig PreparedLaunch::Config(CUstream stream) {
   return config;
 }
 
-absl::Status PreparedLaunch::Admit(const Target& target, LoadedKernel& kernel) {
+absl::Status PreparedLaunch::Admit(const Gpu& target, LoadedKernel& kernel) {
   if (!SizesFit(launch_)) return BadInput("a size of its grid or block is not in [1, 2^31)");
   if (launch_.shared_bytes < 0 || launch_.shared_bytes > target.shared_bytes_per_block) {
     return BadInput("it needs ", launch_.shared_bytes, " bytes of shared memory, and the card has ",
@@ -133,7 +133,7 @@ absl::Status PreparedLaunch::Admit(const Target& target, LoadedKernel& kernel) {
                    ": compile the model again, with --device"));
 }
 
-absl::StatusOr<int64_t> PreparedLaunch::ResidentBlocks(const Target& target) {
+absl::StatusOr<int64_t> PreparedLaunch::ResidentBlocks(const Gpu& target) {
   int count = 0;
   if (launch_.cluster > 1) {
     const CUlaunchConfig config = Config(nullptr);

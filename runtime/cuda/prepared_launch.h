@@ -28,8 +28,7 @@ struct LoadedKernel {
 class PreparedLaunch {
  public:
   // Opts the kernel in to what the launch needs. `blas` may be null.
-  static absl::StatusOr<std::unique_ptr<PreparedLaunch>> Create(const Api* api,
-                                                                const Target& target,
+  static absl::StatusOr<std::unique_ptr<PreparedLaunch>> Create(const Api* api, const Gpu& target,
                                                                 const Blas* blas,
                                                                 LoadedKernel& kernel,
                                                                 const KernelLaunch& launch);
@@ -58,8 +57,8 @@ class PreparedLaunch {
 
   CUlaunchAttributeValue& AddAttribute(CUlaunchAttributeID id);
   CUlaunchConfig Config(CUstream stream);
-  absl::Status Admit(const Target& target, LoadedKernel& kernel);
-  absl::StatusOr<int64_t> ResidentBlocks(const Target& target);
+  absl::Status Admit(const Gpu& target, LoadedKernel& kernel);
+  absl::StatusOr<int64_t> ResidentBlocks(const Gpu& target);
   absl::Status EncodeMaps();
 
   const Api* api_;

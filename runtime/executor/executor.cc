@@ -32,7 +32,7 @@ bool HasShape(const TensorView& view, const TensorSpec& spec) {
 
 Executor::Executor(const Program& program, Driver* driver, NamedSizes fixed, int reserved_sms)
     : driver_(driver),
-      sms_(driver->target().Reserving(reserved_sms).sm_count),
+      sms_(driver->UsableSms(reserved_sms)),
       code_(std::make_unique<proto::Program>(program.code)),
       constant_bytes_(program.ConstantBytes()),
       numbers_{code_->inputs_size(), code_->outputs_size(),

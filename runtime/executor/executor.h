@@ -139,7 +139,7 @@ class Executor {
   absl::Status FinishRun();
 
   absl::StatusOr<double> Measure(const TimingOptions& options);
-  absl::StatusOr<double> MeasureOnCpu(const TimingOptions& options);
+  absl::StatusOr<double> MeasureRunByRun(const TimingOptions& options);
   absl::StatusOr<std::vector<DeviceBuffers>> CopiesToOutgrowL2();
 
   Driver* driver_;

@@ -22,7 +22,7 @@ constexpr double kCpuSampleMicroseconds = 2000;
 absl::StatusOr<std::vector<DeviceBuffers>> Executor::CopiesToOutgrowL2() {
   int64_t bytes = 1;
   for (int number = 0; number < numbers_.status(); ++number) bytes += layout_.buffer_bytes[number];
-  const int64_t count = std::min(kL2Multiple * driver_->target().l2_bytes / bytes,
+  const int64_t count = std::min(kL2Multiple * driver_->cache_bytes() / bytes,
                                  kMostLaunchesPerSample / std::ssize(layout_.launches));
   std::vector<DeviceBuffers> copies;
   for (int64_t i = 0; i < count; ++i) copies.emplace_back(driver_, numbers_.count());
@@ -70,7 +70,7 @@ absl::StatusOr<double> Executor::MedianHostMicroseconds(const NamedTensors& inpu
   return samples[samples.size() / 2];
 }
 
-absl::StatusOr<double> Executor::MeasureOnCpu(const TimingOptions& options) {
+absl::StatusOr<double> Executor::MeasureRunByRun(const TimingOptions& options) {
   // The first run also starts the threads and touches the pages.
   RETURN_IF_ERROR(driver_->Launch(layout_.launches));
   std::vector<double> samples;
@@ -88,7 +88,7 @@ absl::StatusOr<double> Executor::MeasureOnCpu(const TimingOptions& options) {
 }
 
 absl::StatusOr<double> Executor::Measure(const TimingOptions& options) {
-  if (driver_->target().cpu) return MeasureOnCpu(options);
+  if (!driver_->is_asynchronous()) return MeasureRunByRun(options);
   std::vector<DeviceBuffers> copies;
   if (options.rotate_buffers) {
     ASSIGN_OR_RETURN(copies, CopiesToOutgrowL2());

@@ -20,19 +20,20 @@ struct Compiler {
   std::function<absl::StatusOr<CompiledKernel>(const proto::Kernel&)> compile;
 };
 
-absl::StatusOr<Compiler> CompilerFor(const Target& target) {
-  if (const std::optional<Cpu> cpu = target.cpu) {
-    ASSIGN_OR_RETURN(const CxxCompiler cxx, FindCxxCompiler(*cpu));
-    return Compiler{absl::StrCat(cxx.version, "\n", absl::StrJoin(CxxOptions(*cpu), " ")),
-                    [=](const proto::Kernel& kernel) -> absl::StatusOr<CompiledKernel> {
-                      ASSIGN_OR_RETURN(std::string object,
-                                       CompileWithCxx(cxx, kernel.name(), kernel.source(), *cpu));
-                      return CompiledKernel{.cubin = std::move(object)};
-                    }};
-  }
+absl::StatusOr<Compiler> CompilerFor(const Cpu& cpu) {
+  ASSIGN_OR_RETURN(const CxxCompiler cxx, FindCxxCompiler(cpu));
+  return Compiler{absl::StrCat(cxx.version, "\n", absl::StrJoin(CxxOptions(cpu), " ")),
+                  [=](const proto::Kernel& kernel) -> absl::StatusOr<CompiledKernel> {
+                    ASSIGN_OR_RETURN(std::string object,
+                                     CompileWithCxx(cxx, kernel.name(), kernel.source(), cpu));
+                    return CompiledKernel{.cubin = std::move(object)};
+                  }};
+}
+
+absl::StatusOr<Compiler> CompilerFor(const Gpu& gpu) {
   ASSIGN_OR_RETURN(const NvrtcFile nvrtc, FindNvrtc());
-  return Compiler{absl::StrCat(nvrtc.version, "\n", absl::StrJoin(NvrtcOptions(target.arch), " ")),
-                  [nvrtc, arch = target.arch](const proto::Kernel& kernel) {
+  return Compiler{absl::StrCat(nvrtc.version, "\n", absl::StrJoin(NvrtcOptions(gpu.arch), " ")),
+                  [nvrtc, arch = gpu.arch](const proto::Kernel& kernel) {
                     return CompileWithNvrtc(nvrtc, kernel.name(), kernel.source(), arch);
                   }};
 }
@@ -51,7 +52,8 @@ std::string DefaultCacheDir() {
 absl::Status CompileKernels(const JitOptions& options, proto::Program* program) {
   ASSIGN_OR_RETURN(const Target target, ParseTarget(program->target()));
   if (program->kernels().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Compiler compiler, CompilerFor(target));
+  ASSIGN_OR_RETURN(const Compiler compiler,
+                   std::visit([](const auto& kind) { return CompilerFor(kind); }, target));
   const KernelCache cache(options.cache_dir);
 
   auto& kernels = *program->mutable_kernels();

@@ -44,6 +44,8 @@ class Validator {
 
   absl::Status Run() {
     ASSIGN_OR_RETURN(const Target target, ParseTarget(code_.target()));
+    const bool needs_ptx = std::visit(
+        Cases{[](const Gpu&) { return true; }, [](const Cpu&) { return false; }}, target);
     RETURN_IF_ERROR(CheckDimensions());
     const auto check = [this](const auto& item, int index) { return Check(item, index); };
     RETURN_IF_ERROR(CheckEach("formula", code_.formulas(), check));
@@ -53,7 +55,7 @@ class Validator {
     RETURN_IF_ERROR(CheckEach("slice", code_.arena(), check));
     RETURN_IF_ERROR(CheckSizes({&code_.counter_bytes()}));
     for (const proto::Kernel& kernel : code_.kernels()) {
-      if ((!target.cpu && kernel.ptx().empty()) || kernel.cubin().empty()) {
+      if ((needs_ptx && kernel.ptx().empty()) || kernel.cubin().empty()) {
         return BadInput("kernel '", kernel.name(), "' has not been compiled");
       }
     }
@@ -134,7 +136,7 @@ class Validator {
 
   absl::Status CheckLaunch(const proto::Launch& launch) {
     RETURN_IF_ERROR(CheckRange("the kernel", launch.kernel(), 0, code_.kernels_size() - 1));
-    RETURN_IF_ERROR(CheckRange("the block size", launch.threads(), 1, Target::kMaxThreadsPerBlock));
+    RETURN_IF_ERROR(CheckRange("the block size", launch.threads(), 1, Gpu::kMaxThreadsPerBlock));
     RETURN_IF_ERROR(CheckRange("the cluster size", launch.cluster(), 0, INT32_MAX));
     RETURN_IF_ERROR(CheckSizes({&launch.blocks(), &launch.shared_bytes()}));
     RETURN_IF_ERROR(CheckList(launch.conditions()));
@@ -223,16 +225,32 @@ int64_t MostSharedBytes(const proto::Program& code) {
   return most;
 }
 
-// Higher for code that serves the device better, and 0 for code that it cannot run.
-int Fitness(const Target& code, const Target& device) {
-  if (code.cpu.has_value() != device.cpu.has_value()) return 0;
-  if (code.cpu) {
-    // Each of x86's sets includes the narrower ones.
-    const bool same_family = (code.cpu->isa == Cpu::kNeon) == (device.cpu->isa == Cpu::kNeon);
-    return same_family && code.cpu->lanes <= device.cpu->lanes ? code.cpu->lanes : 0;
-  }
+// How well a program's code serves a device.
+struct Fit {
+  // Higher for better, and 0 if the device cannot run it. It may then say what the device lacks.
+  int fitness = 0;
+  std::string lack;
+};
+
+Fit FitOf(const Cpu& code, const Cpu& device, const proto::Program& /*program*/) {
+  // Each of x86's sets includes the narrower ones.
+  const bool same_family = (code.isa == Cpu::kNeon) == (device.isa == Cpu::kNeon);
+  if (same_family && code.lanes <= device.lanes) return {code.lanes};
+  return {0, absl::StrCat(", and lacks ", FeaturesOf(code))};
+}
+
+Fit FitOf(const Gpu& code, const Gpu& device, const proto::Program& program) {
   // Machine code also runs on later cards of the same generation.
-  return code.arch / 10 == device.arch / 10 && code.arch <= device.arch ? code.arch : 0;
+  if (code.arch / 10 != device.arch / 10 || code.arch > device.arch) return {};
+  const int64_t needed = MostSharedBytes(program);
+  if (needed <= device.shared_bytes_per_block) return {code.arch};
+  return {0, absl::StrCat(", and has ", device.shared_bytes_per_block,
+                          " bytes of shared memory for a block that needs ", needed)};
+}
+
+// For two kinds of processor.
+Fit FitOf(const auto& /*code*/, const auto& /*device*/, const proto::Program& /*program*/) {
+  return {};
 }
 
 }  // namespace
@@ -249,7 +267,7 @@ absl::StatusOr<int> ParseArch(absl::string_view target) {
 absl::StatusOr<Target> ParseTarget(absl::string_view target) {
   if (absl::StartsWith(target, "cpu_")) return TargetNamed(target);
   ASSIGN_OR_RETURN(const int arch, ParseArch(target));
-  return *NearestTarget(arch);
+  return *NearestGpu(arch);
 }
 
 absl::string_view FeaturesOf(const Cpu& cpu) {
@@ -265,9 +283,10 @@ absl::Status ValidateProgram(const Program& program) {
   return LayOut(program.code, program.ConstantBytes(), Sizes(program.code, {})).status();
 }
 
-const Program* FirstForGpu(absl::Span<const Program> programs) {
+std::optional<Gpu> FirstGpuOf(absl::Span<const Program> programs) {
   const auto* found = std::ranges::find_if_not(programs, IsForCpu);
-  return found != programs.end() ? found : nullptr;
+  if (found == programs.end()) return std::nullopt;
+  return NearestGpu(ParseArch(found->code.target()).value_or(0));
 }
 
 bool HasCpuCode(absl::Span<const Program> programs) {
@@ -275,28 +294,25 @@ bool HasCpuCode(absl::Span<const Program> programs) {
 }
 
 absl::StatusOr<size_t> ChooseProgram(absl::Span<const Program> programs, const Driver& driver) {
-  const Target& device = driver.target();
+  const Target device = driver.target();
   std::vector<absl::string_view> targets;
   size_t best = 0;
   int best_fitness = 0;
-  std::optional<Cpu> narrowest;
+
   std::string lack;
   for (size_t i = 0; i < programs.size(); ++i) {
     ASSIGN_OR_RETURN(const Target code,
                      ParseTarget(targets.emplace_back(programs[i].code.target())));
-    if (code.cpu && (!narrowest || code.cpu->lanes < narrowest->lanes)) narrowest = code.cpu;
-    if (Fitness(code, device) <= best_fitness) continue;
-    if (const int64_t needed = MostSharedBytes(programs[i].code);
-        !device.cpu && needed > device.shared_bytes_per_block) {
-      lack = absl::StrCat(", and has ", device.shared_bytes_per_block,
-                          " bytes of shared memory for a block that needs ", needed);
-      continue;
-    }
+    const Fit fit = std::visit(
+        [&](const auto& own, const auto& other) { return FitOf(own, other, programs[i].code); },
+        code, device);
+    // The targets ascend, so this is the least that it would need.
+    if (lack.empty()) lack = fit.lack;
+    if (fit.fitness <= best_fitness) continue;
     best = i;
-    best_fitness = Fitness(code, device);
+    best_fitness = fit.fitness;
   }
   if (best_fitness > 0) return best;
-  if (device.cpu && narrowest) lack = absl::StrCat(", and lacks ", FeaturesOf(*narrowest));
   return absl::FailedPreconditionError(
       absl::StrCat("the program is compiled for ", absl::StrJoin(targets, " and "), ", but ",
                    driver.name(), " is ", device.name(), lack, ": compile it again"));

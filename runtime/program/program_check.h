@@ -13,7 +13,7 @@ struct Program;
 // 90 for "sm_90". Unlike TargetNamed, it takes any architecture from sm_80 on, since a program is
 // compiled for the exact card that is present.
 absl::StatusOr<int> ParseArch(absl::string_view target);
-// What a program says that it is for: an instruction set, or the NearestTarget of a GPU.
+// What a program says that it is for: an instruction set, or the NearestGpu of a GPU.
 absl::StatusOr<Target> ParseTarget(absl::string_view target);
 // What a processor needs in order to run the set, for a message.
 absl::string_view FeaturesOf(const Cpu& cpu);
@@ -23,8 +23,8 @@ absl::string_view FeaturesOf(const Cpu& cpu);
 // trusted, as any executable is.
 absl::Status ValidateProgram(const Program& program);
 
-// Null if all are for CPUs.
-const Program* FirstForGpu(absl::Span<const Program> programs);
+// The card that the first program for a GPU is for, if there is one.
+std::optional<Gpu> FirstGpuOf(absl::Span<const Program> programs);
 bool HasCpuCode(absl::Span<const Program> programs);
 
 // The index of the program for the latest architecture, or the widest instruction set, whose

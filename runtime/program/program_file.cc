@@ -52,7 +52,10 @@ uint64_t Checksum(absl::Span<const absl::string_view> parts) {
 
 uint64_t PaddingAfter(uint64_t offset) { return -offset % kSectionAlignment; }
 
-absl::StatusOr<std::string> SerializeProgramSection(proto::Program stored) {
+absl::StatusOr<std::string> SerializeProgramSection(const proto::Program& program) {
+  google::protobuf::Arena arena;
+  proto::Program& stored = *google::protobuf::Arena::CreateMessage<proto::Program>(&arena);
+  stored = program;
   if (stored.has_report()) {
     proto::Report& report = *stored.mutable_report();
     report.clear_device();

@@ -35,7 +35,7 @@ std::optional<Dim3> Directive(const Kernel& kernel, absl::string_view name) {
 }
 
 absl::Status CheckShape(const Kernel& kernel, const KernelLaunch& launch) {
-  constexpr int64_t kThreads = Target::kMaxThreadsPerBlock;
+  constexpr int64_t kThreads = Gpu::kMaxThreadsPerBlock;
   if (!Fits(launch.grid, {kMaxGridX, kMaxGridYZ, kMaxGridYZ}) || Volume(launch.grid) > kMaxGridX) {
     return BadInput("a grid of ", DimensionsText(launch.grid), " blocks is empty or too large");
   }
@@ -54,7 +54,7 @@ absl::Status CheckShape(const Kernel& kernel, const KernelLaunch& launch) {
   return absl::OkStatus();
 }
 
-absl::Status CheckCluster(const Target& target, const Kernel& kernel, const KernelLaunch& launch) {
+absl::Status CheckCluster(const Gpu& target, const Kernel& kernel, const KernelLaunch& launch) {
   if (launch.cluster < 1 || launch.cluster > target.max_cluster) {
     return BadInput("a cluster of ", launch.cluster, " blocks is outside the limit of ",
                     target.max_cluster, " on ", target.name());
@@ -74,9 +74,9 @@ absl::Status CheckCluster(const Target& target, const Kernel& kernel, const Kern
 }
 
 absl::Status CheckParameters(const Kernel& kernel, const KernelLaunch& launch) {
-  if (kernel.parameter_bytes > Target::kMaxParameterBytes) {
+  if (kernel.parameter_bytes > Gpu::kMaxParameterBytes) {
     return BadInput(kernel.parameter_bytes, " bytes of parameters exceed ",
-                    Target::kMaxParameterBytes);
+                    Gpu::kMaxParameterBytes);
   }
   if (launch.arguments.size() != kernel.parameters.size()) {
     return BadInput(launch.arguments.size(), " arguments were given for ", kernel.parameters.size(),
@@ -98,7 +98,7 @@ absl::Status CheckParameters(const Kernel& kernel, const KernelLaunch& launch) {
   return absl::OkStatus();
 }
 
-absl::Status CheckResources(const Target& target, const Kernel& kernel, int registers,
+absl::Status CheckResources(const Gpu& target, const Kernel& kernel, int registers,
                             const KernelLaunch& launch) {
   if (kernel.static_shared_bytes > kMaxStaticSharedBytes) {
     return BadInput(kernel.static_shared_bytes, " bytes of static shared memory exceed ",
@@ -125,7 +125,7 @@ absl::Status CheckResources(const Target& target, const Kernel& kernel, int regi
 
 }  // namespace
 
-absl::Status CheckLaunchLimits(const Target& target, const Kernel& kernel, int registers,
+absl::Status CheckLaunchLimits(const Gpu& target, const Kernel& kernel, int registers,
                                const KernelLaunch& launch) {
   RETURN_IF_ERROR(CheckShape(kernel, launch));
   RETURN_IF_ERROR(CheckCluster(target, kernel, launch));

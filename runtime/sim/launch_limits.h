@@ -7,7 +7,7 @@
 namespace cinn_like::sim {
 
 // `registers` is what each thread takes on the GPU, or 0 if that is not known.
-absl::Status CheckLaunchLimits(const Target& target, const Kernel& kernel, int registers,
+absl::Status CheckLaunchLimits(const Gpu& target, const Kernel& kernel, int registers,
                                const KernelLaunch& launch);
 
 }  // namespace cinn_like::sim

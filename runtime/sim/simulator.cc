@@ -38,7 +38,7 @@ struct Simulator::State {
   absl::StatusOr<LaunchCounters> Run(const LoadedKernel& kernel, const KernelLaunch& launch,
                                      const KernelLaunch* previous);
 
-  Target target;
+  Gpu target;
   SimulatorOptions options;
   sim::DeviceMemory memory;
   // By their text, since several kernels may come from one.
@@ -89,7 +89,7 @@ absl::StatusOr<LaunchCounters> Simulator::State::Run(const LoadedKernel& kernel,
   return result;
 }
 
-Simulator::Simulator(Target target, SimulatorOptions options) : state_(std::make_unique<State>()) {
+Simulator::Simulator(Gpu target, SimulatorOptions options) : state_(std::make_unique<State>()) {
   if (options.host_threads <= 0) options.host_threads = UsableCores();
   state_->target = target;
   state_->options = options;
@@ -97,7 +97,7 @@ Simulator::Simulator(Target target, SimulatorOptions options) : state_(std::make
 
 Simulator::~Simulator() = default;
 
-const Target& Simulator::target() const { return state_->target; }
+const Gpu& Simulator::card() const { return state_->target; }
 
 const std::vector<LaunchCounters>& Simulator::counters() const { return state_->counters; }
 

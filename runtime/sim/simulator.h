@@ -26,13 +26,14 @@ struct SimulatorOptions {
 
 // Launches finish before they return. A fault is a Status that names the kernel, block, thread, PTX
 // line and buffer, and the simulator stays usable after it. Not thread-safe.
-class Simulator : public Driver {
+class Simulator : public GpuDriver {
  public:
-  explicit Simulator(Target target, SimulatorOptions options = {});
+  explicit Simulator(Gpu target, SimulatorOptions options = {});
   ~Simulator() override;
 
   std::string name() const override { return "simulator"; }
-  const Target& target() const override;
+  absl::string_view kind() const override { return "sim"; }
+  const Gpu& card() const override;
 
   absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override;
   absl::StatusOr<MappedWord> AllocateMappedWord() override;

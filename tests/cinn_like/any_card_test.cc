@@ -8,11 +8,11 @@ constexpr int kPlannedSms = 20;
 
 // Its memory is so slow that traffic decides, as it does at full size.
 Target PlannedGpu() {
-  Target target = WithoutClusters(SmallGpu());
-  target.sm_count = kPlannedSms;
-  target.shared_bytes_per_block = int64_t{64} << 10;
-  target.dram_bandwidth /= 16;
-  return target;
+  return WithCard(WithoutClusters(SmallGpu()), [](Gpu& gpu) {
+    gpu.sm_count = kPlannedSms;
+    gpu.shared_bytes_per_block = int64_t{64} << 10;
+    gpu.dram_bandwidth /= 16;
+  });
 }
 
 MATCHER_P(SpansTheGrid, residence, "") {
@@ -33,7 +33,7 @@ class AnyCard : public ::testing::TestWithParam<int> {
     TestOptions options = Options();
     options.edit_plan = [=](Plan& plan) {
       std::erase_if(plan.launches[0][0].schedules, [=](const RatedSchedule& rated) {
-        return !::testing::Value(rated.schedule, SpansTheGrid(residence));
+        return !::testing::Value(RowsOf(rated.schedule), SpansTheGrid(residence));
       });
       ASSERT_FALSE(plan.launches[0][0].schedules.empty());
     };
@@ -57,8 +57,8 @@ TEST_P(AnyCard, SumsAcrossRowsTakeEverySm) {
   options.inputs = SmallIntegers(b_);
   const Outcome outcome = Execute(b_, options);
   ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel()));
-  const int blocks =
-      outcome.plan.launches[0][0].schedule().blocks_per_sm * std::min(sms(), kPlannedSms * 5 / 4);
+  const int blocks = RowsOf(outcome.plan.launches[0][0].schedule()).blocks_per_sm *
+                     std::min(sms(), kPlannedSms * 5 / 4);
   EXPECT_THAT(outcome, RunsBlocks(blocks, blocks));
 }
 
@@ -87,11 +87,11 @@ TEST_P(AnyCard, ChannelsLastAreRightAtAnyOpenLength) {
 
 TEST_P(AnyCard, PersistentBlocksTakeTurnsAtTheTilesOfAMatmul) {
   b_.Output("y", MatMul(b_.Input("a", kF16, {500, 72}), b_.Input("b", kF16, {72, 264})));
-  for (auto [teams, cluster] : {std::pair(1, 1), {2, 2}}) {
+  for (auto [consumers, cluster] : {std::pair(1, 1), {2, 2}}) {
     TestOptions options = Tiled({Tiling::kWarpgroup, 64, 64, 64, 4, 1, /*stages=*/3, /*splits=*/1,
-                                 /*band=*/2, kPlannedSms, /*library=*/false, teams, cluster},
+                                 /*band=*/2, kPlannedSms, /*library=*/false, consumers, cluster},
                                 SmallIntegers(b_));
-    options.target.sm_count = kPlannedSms;
+    std::get<Gpu>(options.target).sm_count = kPlannedSms;
     options.sms = sms();
     const int blocks = std::min(sms(), kPlannedSms * 5 / 4) / cluster * cluster;
     EXPECT_THAT(Execute(b_, options), AllOf(MatchesReferenceExactly(), RunsBlocks(blocks, blocks)));

@@ -122,6 +122,27 @@ TEST_P(EachAttention, AFullyMaskedRowIsNanUnlessTheGraphGuardsIt) {
   }
 }
 
+// The greatest score keeps rising past the weights' base, and the first rows see no key.
+TEST_P(EachAttention, StoresTheStatisticsOfItsRows) {
+  const AttentionSizes sizes{.queries = 70, .keys = 300, .width = 56};
+  for (int splits : {1, 2}) {
+    Tiling tiling = GetParam();
+    if (splits > 1 && (tiling.instruction == Tiling::kWarpgroup || TestsTheCpu())) continue;
+    tiling.splits = splits;
+    Builder b;
+    Value scores = Cast(Scores(b, dtype(), sizes), kF32) + Cast(b.Iota(sizes.keys), kF32) * 0.04;
+    scores = splits == 1 ? Select(Less(Reshape(b.Iota(70), {70, 1}), b.Constant(kI64, 3)),
+                                  ScalarLike(scores, kMasked), scores)
+                         : scores * 0.75;
+    const Value most = ReduceMax(scores, {-1}, kKeepDims);
+    Attend(b, Cast(Softmax(scores, -1), dtype()), sizes);
+    b.Output("most", most);
+    b.Output("log_sum",
+             Transpose(Log(ReduceSum(Exp(scores - most), {-1}, kKeepDims)) + most, {1, 0, 2}));
+    Run(b, {}, tiling);
+  }
+}
+
 TEST_P(EachAttention, ARowOfHugeNegativeScoresIsUniform) {
   const AttentionSizes sizes{.queries = 20, .keys = 140};
   Builder b;
@@ -190,8 +211,8 @@ TEST(Attention, ASingleQuerySplitsItsKeysOverBlocks) {
     const Outcome outcome =
         Execute(b, {.inputs = {{"first", RandomIntegers(kI64, {1}, 1500, 1500)}}});
     ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
-    if (TestGpu().cpu) continue;
-    EXPECT_GT(outcome.plan.launches[0][0].schedule().tiling->splits, 1);
+    if (TestsTheCpu()) continue;
+    EXPECT_GT(TilingOf(outcome.plan.launches[0][0].schedule()).splits, 1);
   }
 }
 

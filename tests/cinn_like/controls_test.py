@@ -139,7 +139,8 @@ def test_the_ir_is_dumped_after_each_pass(cinn_like):
     assert list(texts)[0] == "Read"
     assert list(texts)[2:5] == ["Simplify", "FindAttention", "SinkTransposes"]
     assert list(texts)[-3:] == ["FuseOps", "MergeGroups", "PackGroups"]
-    assert "softmax_dot" not in texts["Simplify"]
-    assert re.search(r"softmax_dot.*  # mixed", texts["FindAttention"])
+    assert "reduce_max_and_exp_sum" not in texts["Simplify"]
+    assert "reduce_max_and_exp_sum" in texts["FindAttention"]
+    assert re.search(r"dot.*  # mixed", texts["FindAttention"])
     kernel = [path.read_text() for path in sorted(folder.glob("launch_001/*"))]
     assert len(kernel) == 7 and kernel[0] != kernel[-1]

@@ -15,14 +15,14 @@ using ::testing::AllOf;
 
 constexpr double kMaskedScore = -std::numeric_limits<double>::infinity();
 
-int Panel() { return PanelColumns(HostCpu().cpu->lanes); }
+int Panel() { return cpu::PanelColumns(HostCpu().lanes); }
 
 TestOptions CpuOptions(NamedTensors inputs = {}) {
   return {.target = HostCpu(), .inputs = std::move(inputs)};
 }
 
-TestOptions InTiles(const CpuTiling& tiling, NamedTensors inputs = {}) {
-  return WithCpuTiling([=](const DotShape&, CpuTiling& own) { own = tiling; }, std::move(inputs));
+TestOptions InTiles(const cpu::Tiling& tiling, NamedTensors inputs = {}) {
+  return WithCpuTiling([=](const Group&, cpu::Tiling& own) { own = tiling; }, std::move(inputs));
 }
 
 TestOptions SmallTiles(NamedTensors inputs = {}) {
@@ -30,10 +30,10 @@ TestOptions SmallTiles(NamedTensors inputs = {}) {
 }
 
 // Of the last launch that has dots.
-CpuDotProfile ProfileOf(const Outcome& outcome) {
+cpu::OperandTraits ProfileOf(const Outcome& outcome) {
   const auto found = std::find_if(outcome.plan.launches.rbegin(), outcome.plan.launches.rend(),
                                   [](const auto& launch) { return launch[0].group.dot; });
-  return {found->front().group, HostCpu().cpu->lanes};
+  return {found->front().group, HostCpu().lanes};
 }
 
 Value OpenMatrix(Builder& b, const std::string& name, DType dtype, Expr rows, Expr columns,
@@ -101,21 +101,6 @@ TEST(CpuMatmul, PacksConstantWeightsInTheirOwnType) {
   }
 }
 
-TEST(CpuMatmul, TheLibraryGivesTheBitsOfTheGeneratedCode) {
-  if (!HostHas(Cpu::kAvx2)) GTEST_SKIP() << "the library needs AVX2";
-  Builder b;
-  b.Output("y", MatMul(OpenMatrix(b, "a", kF32, 131, 150), OpenMatrix(b, "b", kF32, 150, 75)));
-  std::vector<Tensor> results;
-  for (bool library : {false, true}) {
-    TestOptions options = InTiles({120, 64, 64, 1, library});
-    options.target = CpuTarget(Cpu::kAvx2);
-    const Outcome outcome = Execute(b, options);
-    ASSERT_THAT(outcome, MatchesReference());
-    results.push_back(outcome.outputs[0].tensor);
-  }
-  EXPECT_TRUE(results[0] == results[1]);
-}
-
 TEST(CpuMatmul, StoresSeveralOutputsOfSeveralDotsInAnyOrder) {
   Builder b;
   const Value x = OpenMatrix(b, "x", kF32, 43, 60);
@@ -133,7 +118,7 @@ TEST(CpuMatmul, ALongSumOfFewResultsIsSplit) {
            Relu(MatMul(OpenMatrix(b, "a", kF32, 5, 40003), OpenMatrix(b, "b", kF32, 40003, 11))));
   const Outcome outcome = Execute(b, CpuOptions());
   ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
-  EXPECT_GT(outcome.plan.launches[0][0].schedule().cpu_tiling->splits, 1);
+  EXPECT_GT(std::get<cpu::Tiling>(outcome.plan.launches[0][0].schedule()).splits, 1);
 }
 
 TEST(CpuMatmul, ASplitSumMayTurnOutShort) {

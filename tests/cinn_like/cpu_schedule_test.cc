@@ -16,7 +16,7 @@ using ::testing::Not;
 
 MATCHER_P(HasOneLoopNest, words, "") {
   const std::vector<PlannedLaunch>& launches = arg.plan.launches;
-  return launches.size() == 1 && absl::StrContains(launches[0][0].schedule().ToString(), words);
+  return launches.size() == 1 && absl::StrContains(ToString(launches[0][0].schedule()), words);
 }
 
 MATCHER_P(HasCode, matcher, "") {
@@ -133,7 +133,7 @@ TEST(CpuSchedule, RowsAndColumnsAreReducedInOneKernel) {
   b.Output("columns", ReduceSum(x, {0}));
   const Outcome outcome = OnCpu(b, {{"x", RandomIntegers(kF32, {523, 301}, -8, 8)}});
   ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsRightWith("lanes along rows")));
-  EXPECT_TRUE(outcome.plan.launches[0][0].group.Has(Stage::kCrossRow));
+  EXPECT_TRUE(outcome.plan.launches[0][0].group.folds_rows());
 }
 
 TEST(CpuSchedule, ATransposeGoesThroughATile) {
@@ -160,7 +160,7 @@ TEST(CpuSchedule, ManyTransposedLoadsAreNotEachTurnedInSquares) {
   b.Output("y", sum);
   const Outcome outcome = OnCpu(b);
   ASSERT_THAT(outcome, MatchesReference());
-  EXPECT_FALSE(outcome.plan.launches.back()[0].schedule().cpu->transposes);
+  EXPECT_FALSE(std::get<cpu::RowSchedule>(outcome.plan.launches.back()[0].schedule()).transposes);
 }
 
 TEST(CpuSchedule, AResultOfOpenSizeStaysInTheCaches) {

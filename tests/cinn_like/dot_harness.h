@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "passes/cuda/dots/cost.h"
+#include "passes/cuda/dots/dots.h"
 #include "tests/cinn_like/kernel_harness.h"
 
 namespace cinn_like {
@@ -15,15 +15,13 @@ inline constexpr Tiling kWarpTiles{Tiling::kWarp, 64, 64, 32, 2, 2, /*stages=*/3
 inline constexpr Tiling kWarpgroupTiles{Tiling::kWarpgroup, 128, 64, 64, 8, 1, /*stages=*/3};
 // clang-format on
 
-inline void PrintTo(const Tiling& tiling, std::ostream* out) { *out << tiling.ToString(); }
-
 // Lets `edit` change the tiling of every group of dots, on the CPU.
-inline TestOptions WithCpuTiling(const std::function<void(const DotShape&, CpuTiling&)>& edit,
+inline TestOptions WithCpuTiling(const std::function<void(const Group&, cpu::Tiling&)>& edit,
                                  NamedTensors inputs = {}) {
   const auto edit_plan = [=](Plan& plan) {
     for (PlannedLaunch& launch : plan.launches) {
       ScheduledGroup& part = launch.front();
-      if (part.group.dot) edit(*part.group.dot, *part.schedules[0].schedule.cpu_tiling);
+      if (part.group.dot) edit(part.group, std::get<cpu::Tiling>(part.schedules[0].schedule));
     }
   };
   return {.target = HostCpu(), .inputs = std::move(inputs), .edit_plan = edit_plan};
@@ -32,23 +30,24 @@ inline TestOptions WithCpuTiling(const std::function<void(const DotShape&, CpuTi
 // Gives every group of dots this tiling, which must be able to compute it. A card without `wgmma`
 // leaves that to the simulator, and the CPU takes only its rows and its split.
 inline TestOptions Tiled(const Tiling& tiling, NamedTensors inputs = {}) {
-  if (TestGpu().cpu) {
-    const auto edit = [=](const DotShape& shape, CpuTiling& own) {
-      if (shape.op.left == op::Dot::kAsGiven) own.m = tiling.m;
+  if (TestsTheCpu()) {
+    const auto edit = [=](const Group& group, cpu::Tiling& own) {
+      if (!group.Has(Stage::kReduce)) own.m = tiling.m;
       own.splits = tiling.splits;
     };
     return WithCpuTiling(edit, std::move(inputs));
   }
-  const bool simulate = tiling.instruction == Tiling::kWarpgroup && !TestGpu().has_warpgroup_mma();
-  const Target target = simulate ? H100() : TestGpu();
+  const bool simulate =
+      tiling.instruction == Tiling::kWarpgroup && !CardOf(TestGpu()).has_warpgroup_mma();
+  const Gpu target = simulate ? H100() : CardOf(TestGpu());
   const auto edit = [=](Plan& plan) {
     for (PlannedLaunch& launch : plan.launches) {
       for (ScheduledGroup& part : launch) {
         if (!part.group.dot) continue;
-        const std::optional<Estimate> estimate =
-            EstimateCost(DotProfile(part.group), tiling, target);
-        ASSERT_TRUE(estimate.has_value()) << tiling.ToString();
-        part.schedules = {{{.blocks_per_sm = 1, .tiling = tiling}, *estimate}};
+        std::optional<RatedSchedule> rated = cuda::Rate(DotTraits(part.group), tiling, target);
+        ASSERT_TRUE(rated.has_value()) << tiling.ToString();
+        TilingOf(rated->schedule).blocks_per_sm = 1;
+        part.schedules = {*rated};
       }
     }
   };

@@ -20,7 +20,7 @@ TEST(Generate, KernelsCompileAndRunForEveryTarget) {
   const Value table = Tanh(Cast(Reshape(probabilities, {625, 64}) * 1000, kF16));
   b.Output("y", Gather(table, b.Input("ids", kI32, {5}), 0));
   b.Output("columns", ReduceMax(table, {0}));
-  for (const Target& target : KnownTargets()) {
+  for (const Gpu& target : KnownGpus()) {
     const Outcome outcome = Execute(b, {.target = target, .simulate = true});
     ASSERT_THAT(outcome, MatchesReference()) << target.name();
     EXPECT_EQ(outcome.program->target(), target.name());
@@ -53,10 +53,10 @@ Outcome SoftmaxTryingFirst(const Schedule& first) {
 
 TEST(Generate, AKernelThatSpillsTakesAnotherSchedule) {
   // 64 values for each thread, in at most 40 registers.
-  const Schedule cramped{.rows = {.blocks = 2},
-                         .inner = {.threads = 256, .vector = 4},
-                         .residence = Residence::kRegisters,
-                         .blocks_per_sm = 6};
+  const RowSchedule cramped{.rows = {.blocks = 2},
+                            .inner = {.threads = 256, .vector = 4},
+                            .residence = Residence::kRegisters,
+                            .blocks_per_sm = 6};
   const Outcome outcome = SoftmaxTryingFirst(cramped);
   ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel(Ne(cramped))));
   EXPECT_EQ(outcome.program->report().launches(0).spill_bytes(), 0);
@@ -64,11 +64,11 @@ TEST(Generate, AKernelThatSpillsTakesAnotherSchedule) {
 
 TEST(Generate, ACooperativeGridThatDoesNotFitTakesAnotherSchedule) {
   // Each block keeps 16 KiB of its row, and an SM has 32.
-  const Schedule crowded{.rows = {.blocks = 2},
-                         .inner = {.blocks = 4, .threads = 256, .vector = 4},
-                         .residence = Residence::kShared,
-                         .exchange = Exchange::kGrid,
-                         .blocks_per_sm = 3};
+  const RowSchedule crowded{.rows = {.blocks = 2},
+                            .inner = {.blocks = 4, .threads = 256, .vector = 4},
+                            .residence = Residence::kShared,
+                            .exchange = Exchange::kGrid,
+                            .blocks_per_sm = 3};
   EXPECT_THAT(SoftmaxTryingFirst(crowded), AllOf(MatchesReference(), IsOneKernel(Ne(crowded))));
 }
 
@@ -77,7 +77,7 @@ TEST(Generate, ASumOfSmallDigitsIsNotOfferedToTheDp2aMatcher) {
   program.set_target("sm_90");
   proto::Kernel& kernel = *program.add_kernels();
   kernel.set_name("digits");
-  kernel.set_source(absl::StrCat(DevicePrelude(), R"(
+  kernel.set_source(absl::StrCat(cuda::DevicePrelude(), R"(
       extern "C" __global__ void __launch_bounds__(128) digits(const u16* in, u16* out) {
         const i32 thread = threadIdx.x;
         const i32 row = blockIdx.x * 8 + (thread >> 4);

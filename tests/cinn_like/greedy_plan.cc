@@ -7,7 +7,7 @@
 
 namespace cinn_like {
 
-std::optional<ScheduledGroup> JoinGroups(const Graph& graph, const Target& target,
+std::optional<ScheduledGroup> JoinGroups(const Graph& graph, const Backend& backend,
                                          const std::vector<Group>& groups, size_t first,
                                          size_t last) {
   std::vector<bool> needed(graph.size());
@@ -33,21 +33,20 @@ std::optional<ScheduledGroup> JoinGroups(const Graph& graph, const Target& targe
     const OrRefusal<Group> made = MakeGroup(graph, request);
     const Group* group = std::get_if<Group>(&made);
     if (group == nullptr) continue;
-    ScheduledGroup joined = ScheduleAlone(*group, target, Libraries::kUnused);
-    if (!joined.schedules.empty()) return joined;
+    OrRefusal<ScheduledGroup> joined = backend.ScheduleAlone(graph, *group);
+    if (auto* scheduled = std::get_if<ScheduledGroup>(&joined)) return std::move(*scheduled);
   }
   return std::nullopt;
 }
 
-Plan PlanGreedily(const Graph& graph, const Target& target, Libraries /*libraries*/,
-                  const Restraints& restraints) {
+Plan PlanGreedily(const Graph& graph, const Backend& backend, const Restraints& restraints) {
   std::vector<Group> groups;
-  for (const GroupRequest& request : FuseOps(graph, restraints))
+  for (const GroupRequest& request : FuseOps(graph, {backend, restraints}))
     groups.push_back(std::get<Group>(MakeGroup(graph, request)));
   Plan plan;
   for (size_t first = 0, last = 0; first < groups.size(); first = last + 1) {
     std::optional<ScheduledGroup> joined;
-    for (last = groups.size(); !joined;) joined = JoinGroups(graph, target, groups, first, --last);
+    for (last = groups.size(); !joined;) joined = JoinGroups(graph, backend, groups, first, --last);
     plan.launches.push_back({*std::move(joined)});
   }
   return plan;

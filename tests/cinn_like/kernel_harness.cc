@@ -7,8 +7,9 @@
 #include <cstdlib>
 #include <random>
 
+#include "hlir/expr_sizes.h"
 #include "hlir/reference/evaluate.h"
-#include "passes/group/planning_sizes.h"
+#include "hlir/resize.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor/executor.h"
@@ -35,23 +36,24 @@ absl::string_view ForcedDevice() {
 }
 
 // Null if CUDA kernels run in the simulator.
-std::shared_ptr<Driver> OpenGpu() {
+std::shared_ptr<GpuDriver> OpenGpu() {
   const absl::string_view forced = ForcedDevice();
   if (forced == "sim" || forced == "cpu") return nullptr;
-  absl::StatusOr<std::unique_ptr<Driver>> gpu = OpenCudaDriver();
+  absl::StatusOr<std::unique_ptr<GpuDriver>> gpu = OpenCudaDriver();
   CHECK(gpu.ok() || forced.empty()) << gpu.status();
   return gpu.ok() ? *std::move(gpu) : nullptr;
 }
 
-const std::shared_ptr<Driver>& Gpu() {
-  static const auto* const kGpu = new std::shared_ptr<Driver>(OpenGpu());
+const std::shared_ptr<GpuDriver>& RealGpu() {
+  static const auto* const kGpu = new std::shared_ptr<GpuDriver>(OpenGpu());
   return *kGpu;
 }
 
 absl::Status BuildProgram(const Graph& graph, const TestOptions& options, Outcome& outcome) {
   outcome.optimized = Optimize(graph, options.numerics, options.target);
-  outcome.plan = options.planner(outcome.optimized, options.target, options.libraries, {});
-  if (const auto& cpu = options.target.cpu) OfferTinyTasks(*cpu, outcome.plan);
+  outcome.plan = options.planner(outcome.optimized, *BackendFor(options.target, options.libraries),
+                                 {.numerics = options.numerics});
+  if (const auto* cpu = std::get_if<Cpu>(&options.target)) OfferTinyTasks(*cpu, outcome.plan);
   if (options.edit_plan) options.edit_plan(outcome.plan);
   ASSIGN_OR_RETURN(Program program, Generate(outcome.optimized, outcome.plan,
                                              {options.target, options.numerics, DefaultCacheDir()},
@@ -82,14 +84,14 @@ absl::Status Scramble(const NamedTensors& outputs, const Executor& executor, Dri
 }
 
 std::shared_ptr<Driver> DeviceFor(const TestOptions& options) {
-  Target card = options.target;
-  card.sm_count = options.sms.value_or(card.sm_count);
-  return options.simulate ? std::make_shared<Simulator>(card) : OpenTestDevice(card);
+  const Target card = WithCard(
+      options.target, [&](Gpu& gpu) { gpu.sm_count = options.sms.value_or(gpu.sm_count); });
+  return options.simulate ? std::make_shared<Simulator>(CardOf(card)) : OpenTestDevice(card);
 }
 
 absl::StatusOr<std::unique_ptr<Executor>> ExecutorFor(const Program& program, Driver& driver,
                                                       const TestOptions& options) {
-  const int spare = driver.target().sm_count - options.sms.value_or(options.target.sm_count);
+  const int spare = driver.UsableSms(0) - options.sms.value_or(CardOf(options.target).sm_count);
   return Executor::Create(program, &driver, {}, std::max(spare, 0));
 }
 
@@ -121,7 +123,7 @@ ExprRewriter Fixing(const SizesByName& sizes) {
 
 absl::StatusOr<Graph> AtSizes(const Graph& graph, const SizesByName& sizes) {
   ExprRewriter rewrite = Fixing(sizes);
-  return WithSizes(graph, rewrite);
+  return WithSizes(graph, std::ref(rewrite));
 }
 
 // Empty if there is none.
@@ -165,22 +167,22 @@ bool TestsTheCpu() { return ForcedDevice() == "cpu"; }
 
 Target TestGpu() {
   if (TestsTheCpu()) return HostCpu();
-  return Gpu() != nullptr ? Gpu()->target() : H100();
+  return RealGpu() != nullptr ? RealGpu()->card() : H100();
 }
 
 Target SmallGpu() {
   if (TestsTheCpu()) return CpuTarget(HostHas(Cpu::kSse2) ? Cpu::kSse2 : Cpu::kNeon);
-  return Shrunk(TestGpu());
+  return Shrunk(CardOf(TestGpu()));
 }
 
 Target WithoutClusters(Target target) {
-  target.max_cluster = 1;
-  return target;
+  return WithCard(target, [](Gpu& gpu) { gpu.max_cluster = 1; });
 }
 
 std::shared_ptr<Driver> OpenTestDevice(const Target& target) {
-  if (target.cpu) return OpenCpuDriver().value();
-  return Gpu() != nullptr ? Gpu() : std::make_shared<Simulator>(target);
+  if (std::holds_alternative<Cpu>(target)) return OpenCpuDriver().value();
+  if (RealGpu() != nullptr) return RealGpu();
+  return std::make_shared<Simulator>(CardOf(target));
 }
 
 void PrintTo(const Outcome& outcome, std::ostream* out) {
@@ -188,12 +190,10 @@ void PrintTo(const Outcome& outcome, std::ostream* out) {
   for (size_t i = 0; i < outcome.plan.launches.size(); ++i) {
     for (const ScheduledGroup& part : outcome.plan.launches[i]) {
       *out << "\n  launch " << i << ", " << part.group.rows.ToString() << " x "
-           << part.group.length.ToString() << ": " << part.schedule().ToString();
+           << part.group.length.ToString() << ": " << ToString(part.schedule());
     }
   }
 }
-
-void PrintTo(const Schedule& schedule, std::ostream* out) { *out << schedule.ToString(); }
 
 Outcome CompileOnly(const Builder& builder, const TestOptions& options) {
   Outcome outcome;
@@ -264,9 +264,14 @@ Matcher<const Outcome&> MatchesReferenceExactly() {
   return MatchesReference([](absl::string_view) { return true; });
 }
 
-Matcher<const Outcome&> IsOneKernel(Matcher<const Schedule&> schedule) {
+Matcher<const Outcome&> IsOneKernel() {
   if (TestsTheCpu()) return ::testing::_;
-  return HasOnlySchedule(std::move(schedule));
+  return HasOnlySchedule(Matcher<const Schedule&>(::testing::_));
+}
+
+Matcher<const Outcome&> IsOneKernel(const Matcher<const RowSchedule&>& schedule) {
+  if (TestsTheCpu()) return ::testing::_;
+  return HasOnlySchedule(Matcher<const Schedule&>(::testing::VariantWith<RowSchedule>(schedule)));
 }
 
 int PreferRank(int rank, Plan& plan) {

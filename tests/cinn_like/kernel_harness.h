@@ -22,6 +22,7 @@
 #include "hlir/ops.h"
 #include "runtime/driver.h"
 #include "runtime/sim/counters.h"
+#include "tests/cinn_like/schedule_records.h"
 
 namespace cinn_like {
 
@@ -47,7 +48,7 @@ struct TestOptions {
   // Inputs that are not here are random.
   NamedTensors inputs;
   Libraries libraries = Libraries::kUnused;
-  Plan (*planner)(const Graph&, const Target&, Libraries, const Restraints&) = PlanFusion;
+  Plan (*planner)(const Graph&, const Backend&, const Restraints&) = PlanFusion;
   // Runs between planning and code generation.
   std::function<void(Plan&)> edit_plan;
   // Runs in the simulator even if there is a GPU, for its counters.
@@ -71,7 +72,6 @@ struct Outcome {
   std::vector<LaunchCounters> counters;
 };
 void PrintTo(const Outcome& outcome, std::ostream* out);
-void PrintTo(const Schedule& schedule, std::ostream* out);
 
 // Stops once there is a program.
 Outcome CompileOnly(const Builder& builder, const TestOptions& options = {});
@@ -113,8 +113,9 @@ class OpenProgram {
 ::testing::Matcher<const Outcome&> MatchesReferenceExactly();
 // One launch of one group, whose schedule matches. That is a claim about a GPU's plan, which a test
 // on the CPU passes over.
+::testing::Matcher<const Outcome&> IsOneKernel();
 ::testing::Matcher<const Outcome&> IsOneKernel(
-    ::testing::Matcher<const Schedule&> schedule = ::testing::_);
+    const ::testing::Matcher<const RowSchedule&>& schedule);
 
 // Puts the schedule of this rank first in each group that has one. Returns how many ranks there
 // are.

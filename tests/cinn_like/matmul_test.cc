@@ -1,5 +1,5 @@
 #include "hlir/window_ops.h"
-#include "passes/graph/precision.h"
+#include "passes/graph/passes.h"
 #include "runtime/program/program.h"
 #include "tests/cinn_like/dot_harness.h"
 
@@ -95,7 +95,7 @@ TEST_P(EachInstruction, GivesSiblingsOfOtherWidthsOneLaunch) {
              MatMul(x, Matrix(b, absl::StrCat("w", width), dtype(), 40, width)));
   const Outcome outcome = Execute(b, Tiled(GetParam(), SmallIntegers(b)));
   EXPECT_THAT(outcome, MatchesReferenceExactly());
-  if (!TestGpu().cpu) {
+  if (!TestsTheCpu()) {
     EXPECT_EQ(outcome.plan.launches.size(), 1);
   }
 }
@@ -152,13 +152,13 @@ TEST(Matmul, TheLargestTilesAreRightInBfloat16) {
 
 // Blocks get from one to three tiles, and a tile's steps do not fill the ring a whole number of
 // times.
-TEST(Matmul, TeamsAndClustersShareTheRingInEitherLayout) {
-  for (auto [teams, cluster, turned] : {std::tuple(2, 1, true), {1, 2, true}, {2, 2, false}}) {
+TEST(Matmul, PingPongAndClustersShareTheStagesInEitherLayout) {
+  for (auto [consumers, cluster, turned] : {std::tuple(2, 1, true), {1, 2, true}, {2, 2, false}}) {
     Builder b;
     b.Output("y", MatMul(Matrix(b, "a", kF16, 200, 264), Matrix(b, "b", kF16, 264, 280, turned)));
     ExpectExact(b, {Tiling::kWarpgroup, 64, turned ? 64 : 128, 64, 4, 1, /*stages=*/3, /*splits=*/1,
                     /*band=*/2,
-                    /*persistent_blocks=*/8, /*library=*/false, teams, cluster});
+                    /*persistent_blocks=*/8, /*library=*/false, consumers, cluster});
   }
 }
 
@@ -195,7 +195,7 @@ TEST(Matmul, ScalarTilesTakeEveryOtherType) {
 TEST(Matmul, Float32IsExactUnlessTf32IsAskedFor) {
   for (int layout = 0; layout < 4; ++layout) {
     for (bool tf32 : {false, true}) {
-      if (tf32 ? TestGpu().cpu.has_value() : layout > 0) continue;
+      if (tf32 ? TestsTheCpu() : layout > 0) continue;
       Builder b;
       const std::vector<Value> operands = {Matrix(b, "a", kF32, 72, 100, layout / 2 == 1),
                                            Matrix(b, "b", kF32, 100, 40, layout % 2 == 1)};
@@ -258,7 +258,7 @@ TEST(Matmul, APrologueGathersRowsAndReportsABadIndex) {
 
 // On a GPU this runs cuBLASLt, and in the simulator its alternative.
 TEST(Matmul, ANanStaysInItsRowThroughALibraryEpilogue) {
-  if (TestGpu().cpu) GTEST_SKIP() << "cuBLASLt is for a GPU";
+  if (TestsTheCpu()) GTEST_SKIP() << "cuBLASLt is for a GPU";
   Tensor a = RandomIntegers(kF16, {1024, 64}, -3, 3);
   a.Set(5, Scalar::FromDouble(kF16, std::nan("")));
 
@@ -267,7 +267,7 @@ TEST(Matmul, ANanStaysInItsRowThroughALibraryEpilogue) {
                          b.Input("bias", kF16, {64})));
   TestOptions options{.inputs = {{"a", a}}, .libraries = Libraries::kAllowed};
   options.edit_plan = [](Plan& plan) {
-    plan.launches[0][0].schedules[0].schedule.tiling->library = true;
+    TilingOf(plan.launches[0][0].schedules[0].schedule).library = true;
   };
   const Outcome outcome = Execute(b, options);
   ASSERT_THAT(outcome, MatchesReference());

@@ -24,9 +24,8 @@ Tensor Fractions(DType dtype, std::vector<int64_t> shape) {
 }
 
 // Every op stores its result.
-Plan PlanUnfused(const Graph& graph, const Target& target, Libraries libraries,
-                 const Restraints& /*restraints*/) {
-  return PlanFusion(graph, target, libraries, {.fuses = false});
+Plan PlanUnfused(const Graph& graph, const Backend& backend, const Restraints& /*restraints*/) {
+  return PlanFusion(graph, backend, {.fuses = false});
 }
 
 // The kernels and the evaluator both give `value` for every element of every output.

@@ -276,7 +276,7 @@ def test_a_sample_of_the_node_tests_of_onnx(cinn_like) -> None:
 
 
 def test_every_supported_op_is_tested() -> None:
-    sources = "".join(path.read_text() for path in ROOT.glob("hlir/readers/onnx_*_ops.cc"))
+    sources = "".join(path.read_text() for path in ROOT.glob("hlir/readers/onnx/*_ops.cc"))
     supported = set(re.findall(r'^ +\{"([A-Z]\w+)", ', sources, re.MULTILINE))
     texts = [
         EVERY_OPSET,

@@ -45,7 +45,7 @@ Graph NormOfRows(Shape shape) {
 TEST(OpenSizes, BoundedOpenRowsHaveOneVariantWithTheScheduleOfConstantOnes) {
   OpenProgram open(NormOfRows({Open("batch", 8, 64), Open("length", 128, 512)}));
   OpenProgram constant(NormOfRows({8, 128}));
-  Schedule schedule = open.compiled().plan.launches[0][0].schedule();
+  RowSchedule schedule = RowsOf(open.compiled().plan.launches[0][0].schedule());
   schedule.grows_with_rows = false;
   EXPECT_THAT(constant.compiled(), IsOneKernel(schedule));
   EXPECT_EQ(OnlyStep(open).variants_size(), 1);
@@ -77,7 +77,8 @@ TEST(OpenSizes, AnOpenRowStaysInRegistersUpToABound) {
   b.Output("y",
            Softmax(b.Input("x", kF16, {Open("rows", 8192, 8192), Open("n", 500, 1 << 16)}), -1));
   OpenProgram program(b.Build().value());
-  EXPECT_EQ(program.compiled().plan.launches[0][0].schedule().residence, Residence::kRegisters);
+  EXPECT_EQ(RowsOf(program.compiled().plan.launches[0][0].schedule()).residence,
+            Residence::kRegisters);
   const int last = OnlyStep(program).variants_size() - 1;
   for (auto [n, variant] : {std::pair(4, 0), {500, 0}, {512, 0}, {513, last}, {4099, last}}) {
     EXPECT_THAT(program.RunAt({{"rows", 5}, {"n", n}}), MatchesReference()) << n;

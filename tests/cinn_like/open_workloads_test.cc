@@ -90,7 +90,7 @@ TEST_P(OpenWorkload, MatchesTheReferenceAtEverySize) {
 
 TEST_P(OpenWorkload, OpenRowsKeepTheLaunchesOfConstantOnes) {
   const auto plan = [](const Graph& graph) {
-    return PlanFusion(Optimize(graph, Numerics::kDefault), H100());
+    return PlanFusion(Optimize(graph, Numerics::kDefault), *BackendFor(H100()));
   };
   const Plan constant = plan(Read(GetParam(), "none"));
   const Plan open = plan(Read(GetParam(), "rows|batch|m|queries|length"));

@@ -54,7 +54,7 @@ std::function<void(Plan&)> Require(Exchange exchange) {
         if (!part.group.reduces()) continue;
         const auto others = std::stable_partition(
             part.schedules.begin(), part.schedules.end(),
-            [&](const RatedSchedule& rated) { return rated.schedule.exchange == exchange; });
+            [&](const RatedSchedule& rated) { return ExchangeOf(rated.schedule) == exchange; });
         ASSERT_NE(others, part.schedules.begin()) << "no schedule has this exchange";
         part.schedules.erase(others, part.schedules.end());
       }
@@ -96,7 +96,7 @@ TEST_P(EveryCombiner, IsRightWhenTheLastBlockFinishes) {
 }
 
 TEST_P(EveryCombiner, IsRightAcrossACluster) {
-  if (TestGpu().max_cluster == 1) GTEST_SKIP() << "this GPU has no clusters";
+  if (CardOf(TestGpu()).max_cluster == 1) GTEST_SKIP() << "this GPU has no clusters";
   const std::vector<Value> results = AllReductions(x_, 1);
   OutputAll(results);
   BroadcastBack(results);

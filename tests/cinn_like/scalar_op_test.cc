@@ -133,7 +133,8 @@ void DropVectors(Plan& plan) {
   for (PlannedLaunch& launch : plan.launches) {
     for (ScheduledGroup& part : launch) {
       std::ranges::stable_partition(part.schedules, [](const RatedSchedule& rated) {
-        return rated.schedule.rows_per_thread() == 1;
+        const auto* rows = std::get_if<RowSchedule>(&rated.schedule);
+        return rows == nullptr || rows->rows_per_thread() == 1;
       });
     }
   }

@@ -17,8 +17,9 @@ MATCHER_P(HasLanesAlongRows, lanes, "") { return arg.rows.vector == lanes; }
 MATCHER_P(HasLanesWithinARow, lanes, "") { return arg.inner.vector == lanes; }
 MATCHER(RunsAcrossColumns, "") { return arg.rows_fastest && arg.rows.threads > 1; }
 
-::testing::Matcher<const Outcome&> IsRightWith(::testing::Matcher<const Schedule&> schedule) {
-  return AllOf(MatchesReference(), IsOneKernel(std::move(schedule)));
+::testing::Matcher<const Outcome&> IsRightWith(
+    const ::testing::Matcher<const RowSchedule&>& schedule) {
+  return AllOf(MatchesReference(), IsOneKernel(schedule));
 }
 
 Outcome RunSoftmax(DType type, Shape shape, int axis, Target target) {
@@ -41,9 +42,7 @@ Outcome RunSum(DType type, const std::vector<int64_t>& shape, const std::vector<
 
 // Its memory is so slow that traffic decides, as it does at full size.
 Target SlowGpuWithoutClusters() {
-  Target target = WithoutClusters(SmallGpu());
-  target.dram_bandwidth /= 16;
-  return target;
+  return WithCard(WithoutClusters(SmallGpu()), [](Gpu& gpu) { gpu.dram_bandwidth /= 16; });
 }
 
 // The one group of a graph that fused whole.
@@ -91,8 +90,8 @@ TEST(Schedule, RowsOfOddLengthAreVectorized) {
 TEST(Schedule, ARowTooLongForRegistersStaysInSharedMemory) {
   Builder b;
   b.Output("y", Softmax(Cast(b.Input("x", kI8, {8, 80001}), kF16) / 32, -1));
-  Target target = SlowGpuWithoutClusters();
-  target.shared_bytes_per_block = 99 << 10;
+  const Target target =
+      WithCard(SlowGpuWithoutClusters(), [](Gpu& gpu) { gpu.shared_bytes_per_block = 99 << 10; });
   EXPECT_THAT(Execute(b, {.target = target}),
               IsRightWith(AllOf(KeepsRows(Residence::kShared), Exchanges(Exchange::kNone))));
 }
@@ -103,7 +102,7 @@ TEST(Schedule, ARowThatFitsNowhereIsReadAgain) {
 }
 
 TEST(Schedule, ALongRowSpansACluster) {
-  if (TestGpu().max_cluster == 1) GTEST_SKIP() << "this GPU has no clusters";
+  if (CardOf(TestGpu()).max_cluster == 1) GTEST_SKIP() << "this GPU has no clusters";
   EXPECT_THAT(RunSoftmax(kF16, {2, 50257}, -1, TestGpu()),
               IsRightWith(Exchanges(Exchange::kCluster)));
 }
@@ -117,7 +116,8 @@ TEST(Schedule, OuterAxesSpanTheGridInWavesOfChannels) {
   const Outcome outcome = RunLayerNorm(kF32, {45, 3, 1000}, {0, 2}, SlowGpuWithoutClusters());
   ASSERT_THAT(outcome,
               IsRightWith(AllOf(Exchanges(Exchange::kGrid), KeepsRows(Residence::kShared))));
-  const Schedule& schedule = OnlyGroup(outcome).schedule();
+  if (TestsTheCpu()) return;
+  const RowSchedule& schedule = RowsOf(OnlyGroup(outcome).schedule());
   EXPECT_LT(schedule.rows.blocks * schedule.rows_per_block(), 3);
 }
 
@@ -156,7 +156,7 @@ TEST(Schedule, RowsAndColumnsAreReducedInOneKernel) {
   b.Output("columns", ReduceSum(centred * x, {0}) * 0.5);
   const Outcome outcome = Execute(b, {.target = SmallGpu()});
   ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
-  EXPECT_TRUE(OnlyGroup(outcome).group.Has(Stage::kCrossRow));
+  EXPECT_TRUE(OnlyGroup(outcome).group.folds_rows());
 }
 
 TEST(Schedule, RowsAndTheirTotalAreReducedInOneKernel) {
@@ -166,7 +166,7 @@ TEST(Schedule, RowsAndTheirTotalAreReducedInOneKernel) {
   b.Output("mean", ReduceMean(losses, {0, 1}));
   const Outcome outcome = Execute(b, {.target = SmallGpu()});
   ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
-  EXPECT_TRUE(OnlyGroup(outcome).group.Has(Stage::kCrossRow));
+  EXPECT_TRUE(OnlyGroup(outcome).group.folds_rows());
 }
 
 Outcome RunTransposeAdd(DType type, int rows, int columns) {
@@ -185,7 +185,7 @@ TEST(Schedule, AnOddTransposeIsTiled) {
   const Outcome outcome = RunTransposeAdd(kF32, 131, 67);
   ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
   EXPECT_EQ(OnlyGroup(outcome).group.length, 131);
-  EXPECT_GT(OnlyGroup(outcome).schedule().rows_per_block(), 1);
+  EXPECT_GT(RowsOf(OnlyGroup(outcome).schedule()).rows_per_block(), 1);
 }
 
 TEST(Schedule, ATransposeSharesAKernelWithAReduction) {
@@ -211,10 +211,10 @@ TEST(Schedule, IndependentGroupsOfDifferentSizesShareALaunch) {
 TEST(Schedule, TheGeneralScheduleRunsAnyGroup) {
   Builder b;
   b.Output("y", Softmax(LayerNorm(b.Input("x", kF32, {5, 701, 3}), {1}, 1e-5), 1));
-  const Schedule general{.rows = {.blocks = 15}, .inner = {.threads = 256}};
+  const RowSchedule general{.rows = {.blocks = 15}, .inner = {.threads = 256}};
   const auto keep_general = [&](Plan& plan) {
     std::erase_if(plan.launches[0][0].schedules,
-                  [&](const RatedSchedule& rated) { return rated.schedule != general; });
+                  [&](const RatedSchedule& rated) { return rated.schedule != Schedule(general); });
     ASSERT_THAT(plan.launches[0][0].schedules, SizeIs(1));
   };
   EXPECT_THAT(Execute(b, {.edit_plan = keep_general}), IsRightWith(general));

@@ -9,8 +9,8 @@ namespace cinn_like {
 
 // The card's architecture with 8 SMs of 32 KiB, so that rows outgrow a block and a cluster at small
 // sizes. All else is the H100's, so that plans are the same on every card.
-inline Target Shrunk(const Target& card) {
-  Target small = H100();
+inline Gpu Shrunk(const Gpu& card) {
+  Gpu small = H100();
   small.arch = card.arch;
   small.max_cluster = card.max_cluster;
   small.threads_per_sm = std::min(small.threads_per_sm, card.threads_per_sm);

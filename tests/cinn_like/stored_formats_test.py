@@ -56,6 +56,23 @@ def test_a_stored_file_gives_its_values_and_reports_its_fault(cinn_like, name, d
     assert done.returncode == 1 and re.search("'rows'.*(out of range|outside)", done.stderr)
 
 
+@pytest.mark.parametrize("device", ["reference", "sim", "cpu"])
+def test_a_stored_dot_may_name_a_softmax(cinn_like, device):
+    random = np.random.default_rng(0)
+    scores, v = np.float32(random.integers(-2, 3, (2, 5, 20))), np.float16(random.random((2, 20, 8)))
+    scores[0, 0], scores[0, 1, 3] = -np.inf, np.nan
+    inputs = {"scores": scores, "v": v}
+    outputs = cinn_like.run(FIXTURES / "softmax_dots.pbtxt", inputs, device=device)
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(scores)
+        attended = powers / powers.sum(-1, keepdims=True) @ np.float32(v)
+    np.testing.assert_allclose(outputs["plain"][1], scores[1] @ v[1], 2e-3)
+    for zero_rows, name in enumerate(["softmax", "masked", "nan"]):
+        attended[0, :zero_rows] = 0
+        np.testing.assert_allclose(outputs[name], attended, 2e-3)
+    assert outputs["nan"].dtype == np.float32
+
+
 @pytest.mark.parametrize(("reserved", "sms"), [(0, 132), (122, 10)])
 def test_a_stored_grid_follows_the_card(cinn_like, reserved, sms):
     file = FIXTURES / "version3.cinn"

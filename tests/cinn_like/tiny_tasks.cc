@@ -8,18 +8,26 @@
 namespace cinn_like {
 namespace {
 
-std::vector<CpuSchedule> TinySchedules(const Group& group, int lanes) {
+std::vector<cpu::RowSchedule> TinySchedules(const Group& group, int lanes) {
   if (group.dot) return {};
   if (group.Has(Stage::kInOrder))
     return {{.rows_per_task = 3}, {.lanes_across_rows = true, .rows_per_task = lanes}};
-  const CpuSchedule along{.rows_per_task = 3, .unroll = 2, .keeps_values = true, .streams = true};
-  if (group.Has(Stage::kCrossRow)) return {along};
-  const CpuSchedule across{
+  const cpu::RowSchedule along{
+      .rows_per_task = 3, .unroll = 2, .keeps_values = true, .streams = true};
+  if (group.segment > 1) {
+    // A task takes whole segments, and keeps no values.
+    std::vector<cpu::RowSchedule> whole = {{.rows_per_task = 3, .unroll = 2, .streams = true}};
+    if (!group.folds_rows())
+      whole.push_back({.rows_per_task = 2, .points_per_task = 2 * group.segment});
+    return group.segment * 2 <= cpu::kPointsInOneSum ? whole : std::vector<cpu::RowSchedule>();
+  }
+  if (group.folds_rows()) return {along};
+  const cpu::RowSchedule across{
       .lanes_across_rows = true, .rows_per_task = 2 * lanes, .unroll = 2, .streams = true};
   if (group.length == 1) return {across};
   const bool transposes =
       std::ranges::any_of(group.terms, [&](const Term& term) { return IsTransposed(group, term); });
-  CpuSchedule split_across = across;
+  cpu::RowSchedule split_across = across;
   split_across.points_per_task = std::max<int64_t>(Typical(group.length) / 100, 3) * 2;
   return {along,
           across,
@@ -35,8 +43,8 @@ std::vector<CpuSchedule> TinySchedules(const Group& group, int lanes) {
 void OfferTinyTasks(const Cpu& cpu, Plan& plan) {
   for (PlannedLaunch& launch : plan.launches) {
     for (ScheduledGroup& part : launch) {
-      for (const CpuSchedule& schedule : TinySchedules(part.group, cpu.lanes))
-        part.schedules.push_back({{.cpu = schedule}});
+      for (const cpu::RowSchedule& schedule : TinySchedules(part.group, cpu.lanes))
+        part.schedules.push_back({schedule});
     }
   }
 }

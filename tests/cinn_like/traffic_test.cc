@@ -92,7 +92,8 @@ TEST(StreamedTraffic, EachPassOverARowIsReported) {
   Builder b;
   b.Output("y", Softmax(b.Input("x", kF32, {8, 65536}), -1));
   const Outcome outcome = Execute(b, {.target = WithoutClusters(SmallGpu()), .simulate = true});
-  ASSERT_THAT(outcome, IsOneKernel(::testing::Field(&Schedule::residence, Residence::kStreamed)));
+  ASSERT_THAT(outcome,
+              IsOneKernel(::testing::Field(&RowSchedule::residence, Residence::kStreamed)));
   const std::vector<BufferTraffic>& buffers = outcome.counters[0].buffers;
   EXPECT_EQ(buffers[0].accessed_bytes, 2 * buffers[0].size_bytes);
   EXPECT_EQ(outcome.program->report().launches(0).bytes_moved(),

@@ -17,14 +17,15 @@ using ::testing::IsEmpty;
 
 // Device memory is host memory, and every kernel is SampleProgram's: it adds two arrays, reports a
 // negative value, and refuses to start on a counter that is not zero.
-struct HostDriver : Driver {
+struct HostDriver : GpuDriver {
   template <typename T>
   static T* At(DeviceAddress address) {
     return reinterpret_cast<T*>(address);
   }
 
   std::string name() const override { return "the host"; }
-  const Target& target() const override { return card; }
+  absl::string_view kind() const override { return "cuda"; }
+  const Gpu& card() const override { return gpu; }
   bool measures_time() const override { return has_clock; }
 
   absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override {
@@ -76,7 +77,7 @@ struct HostDriver : Driver {
     return timings * timings * launches.size();
   }
 
-  Target card = H100();
+  Gpu gpu = H100();
   bool has_clock = false;
   bool fail_once = false;
   int64_t largest_allocation = 1 << 20;
@@ -156,7 +157,7 @@ TEST_F(ExecutorTest, RefusesWhatCannotRun) {
 
 TEST_F(ExecutorTest, RunsOnALaterCardOfTheSameGeneration) {
   program_.code.set_target("sm_80");
-  driver_.card = TargetNamed("sm_89").value();
+  driver_.gpu = NearestGpu(89).value();
   EXPECT_THAT(Create()->Run(X(1, 2)), Succeeds());
 }
 
@@ -181,7 +182,7 @@ TEST_F(ExecutorTest, HostTimingRunsTheProgramAndReportsItsFaults) {
 
 TEST_F(ExecutorTest, TimingRotatesThroughFullCopiesThatOutgrowL2) {
   driver_.has_clock = true;
-  driver_.card.l2_bytes = 2000;
+  driver_.gpu.l2_bytes = 2000;
   const auto distinct_inputs = [&](bool rotate) {
     EXPECT_THAT(Create()->MedianMicroseconds(X(1, 2), {.rotate_buffers = rotate}), Succeeds());
     std::set<uint64_t> addresses;
@@ -191,7 +192,7 @@ TEST_F(ExecutorTest, TimingRotatesThroughFullCopiesThatOutgrowL2) {
     return addresses.size();
   };
   constexpr int kBytesPerCopy = 3 * 8 + 264 + 4;
-  EXPECT_GE(distinct_inputs(true) * kBytesPerCopy, 3 * driver_.card.l2_bytes);
+  EXPECT_GE(distinct_inputs(true) * kBytesPerCopy, 3 * driver_.gpu.l2_bytes);
   EXPECT_THAT(driver_.sums_seen, ElementsAre(2, 3));
   EXPECT_EQ(distinct_inputs(false), 1);
 }

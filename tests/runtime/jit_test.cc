@@ -33,7 +33,7 @@ proto::Program OneKernel(const std::string& body = "x[0] = x[1] * x[2] + x[3];",
 }
 
 TEST(Jit, GivesUncontractedPtxAndACubinForEveryTarget) {
-  for (const Target& target : KnownTargets()) {
+  for (const Gpu& target : KnownGpus()) {
     proto::Program program = OneKernel();
     program.set_target(target.name());
     ASSERT_THAT(CompileKernels({}, &program), Succeeds());

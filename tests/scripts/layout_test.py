@@ -6,28 +6,36 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PASSES = ["graph", "group", "schedule", "fusion", "lower", "codegen", "memory"]
 HLIR_FOR_RUNTIME = [
     f"hlir/{name}.h"
     for name in (
-        "cancellation cores dtype expr fork_gate parallel source_files status target tensor"
+        "cancellation cases cores dtype expr fork_gate parallel source_files status target tensor"
     ).split()
 ]
+
+BELOW_BACK_ENDS = ["hlir/", "passes/analysis/", "passes/group/", "passes/kernel/"]
+BOUNDARY = [f"passes/{header.name}" for header in (ROOT / "passes").glob("*.h")]
+ABOVE_BACK_ENDS = [*BELOW_BACK_ENDS, *BOUNDARY, "passes/fusion/", "passes/graph/", "passes/memory/"]
 
 # By folder, the most specific first: what the paths that it includes may start with.
 ALLOWED = {
     "hlir/readers": ["hlir/", "proto/"],
     "hlir/reference": ["hlir/"],
     "hlir": [f"hlir/{header.name}" for header in (ROOT / "hlir").glob("*.h")],
+    "passes/graph": ["hlir/", "passes/graph/"],
+    "passes/group": ["hlir/", "passes/group/"],
+    "passes/analysis": ["hlir/", "passes/analysis/", "passes/graph/find_attention.h", "passes/group/"],
+    "passes/kernel": BELOW_BACK_ENDS,
+    "passes/cuda": [*BELOW_BACK_ENDS, *BOUNDARY, "passes/cuda/"],
     # The prelude of a kernel for the CPU takes the text of the runtime's contract with it.
-    "passes/cpu/print": ["hlir/", "passes/codegen/", "passes/lower/", "runtime/cpu/kernel_abi.h"],
-    **{
-        f"passes/{name}": ["hlir/", "proto/", *(f"passes/{p}/" for p in PASSES[: i + 1])]
-        for i, name in enumerate(PASSES)
-    },
+    "passes/cpu": [*BELOW_BACK_ENDS, *BOUNDARY, "passes/cpu/", "runtime/cpu/kernel_abi.h"],
+    "passes/fusion": [*BELOW_BACK_ENDS, *BOUNDARY, "passes/fusion/", "passes/graph/"],
+    "passes/memory": [*BELOW_BACK_ENDS, "passes/fusion/", "passes/memory/"],
+    "passes/schedule.h": ["passes/cpu/", "passes/cuda/"],
+    "passes": [*BELOW_BACK_ENDS, *BOUNDARY],
     "runtime/sim": ["runtime/sim/", "runtime/driver.h", *HLIR_FOR_RUNTIME],
     "runtime": ["runtime/", "proto/", *HLIR_FOR_RUNTIME],
-    "cinn_like": ["cinn_like/", "hlir/", "passes/", "proto/", "runtime/"],
+    "cinn_like": [*ABOVE_BACK_ENDS, "cinn_like/", "proto/", "runtime/"],
 }
 SOURCES = [
     path.relative_to(ROOT)
@@ -69,6 +77,17 @@ def test_only_the_graph_passes_use_the_evaluator():
     ]
 
 
-def test_only_the_command_line_has_flags():
-    with_flags = {s.parent for s in SOURCES if "gflags/gflags.h" in (ROOT / s).read_text()}
-    assert with_flags == {Path("cinn_like/cli")}
+def naming(pattern, sources):
+    return [str(source) for source in sources if re.search(pattern, (ROOT / source).read_text())]
+
+
+def test_groups_and_fusion_name_no_target():
+    sources = [s for s in SOURCES if folder_of(s) in ("passes/group", "passes/fusion")]
+    assert not naming(r"(?i)\b(cpus?|gpus?|cuda|target|sms?|warps?)\b", sources)
+
+
+def test_only_a_back_end_asks_which_one_it_has():
+    """Other code may only visit a target, which covers every kind."""
+    sources = [s for s in SOURCES if folder_of(s) not in ("passes/cpu", "passes/cuda")]
+    sources.remove(Path("hlir/target.cc"))
+    assert not naming(r"(get|get_if|holds_alternative)<(Gpu|Cpu|cuda::|cpu::)", sources)

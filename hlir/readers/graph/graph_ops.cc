@@ -245,8 +245,7 @@ Enum Named(const Call& call, absl::string_view field, bool given, const std::str
 
 op::Dot DotOf(const Call& call) {
   const proto::Graph::Node& node = call.node;
-  return {.left = Named<op::Dot::Left>(call, "left", node.has_left(), node.left(), kDotLeftNames),
-          .tf32 = node.tf32(),
+  return {.tf32 = node.tf32(),
           .sum = Named<op::Dot::Sum>(call, "sum", node.has_sum(), node.sum(), kDotSumNames)};
 }
 
@@ -255,9 +254,32 @@ Value MakeMatMul(const Call& call) {
   return MatMul(args[0], args[1], DotOf(call));
 }
 
+// What a dot's `left` makes of its first operand.
+Value LeftOperandOf(const Call& call, Value given, DType dtype) {
+  enum Left : uint8_t { kAsGiven, kSoftmax, kZeroIfMasked, kZeroIfNan };
+  const Left left =
+      Named<Left>(call, "left", call.node.has_left(), call.node.left(),
+                  {"as_given", "softmax", "softmax_or_zero_if_masked", "softmax_or_zero_if_nan"});
+  if (left == kAsGiven) return given;
+  if (given.dtype() != ComputeType(dtype)) {
+    return call.builder.Fail(BadInput("the scores of a softmax for ", Name(dtype), " must be ",
+                                      Name(ComputeType(dtype)), ", not ", Name(given.dtype())));
+  }
+  Value weights = Softmax(given, /*axis=*/-1);
+  if (left != kSoftmax) {
+    const Value masked = ScalarLike(given, -std::numeric_limits<double>::infinity());
+    const Value is_empty = left == kZeroIfNan
+                               ? Map(ScalarOp::kIsNan, {weights})
+                               : Map(ScalarOp::kEqual, {ReduceMax(given, {-1}, kKeepDims), masked});
+    weights = Select(is_empty, ScalarLike(given, 0), weights);
+  }
+  return given.dtype() == dtype ? weights : Cast(weights, dtype);
+}
+
 Value MakeDot(const Call& call) {
-  const op::Dot dot = DotOf(call);
-  return call.builder.Add(dot, call.Args());
+  std::vector<Value> args = call.Args();
+  args[0] = LeftOperandOf(call, args[0], args[1].dtype());
+  return call.builder.Add(DotOf(call), args);
 }
 
 // The table --------------------------------------------------------------------------------------

@@ -11,9 +11,6 @@
 
 namespace cinn_like {
 
-// By op::Dot::Left.
-inline constexpr auto kDotLeftNames = std::to_array<absl::string_view>(
-    {"as_given", "softmax", "softmax_or_zero_if_masked", "softmax_or_zero_if_nan"});
 // By op::Dot::Sum.
 inline constexpr auto kDotSumNames =
     std::to_array<absl::string_view>({"rounded", "unrounded", "wide"});

@@ -129,7 +129,6 @@ struct OpWriter {
 
   void operator()(const op::Dot& dot) const {
     node.set_op("dot");
-    if (dot.left != op::Dot::kAsGiven) node.set_left(std::string(kDotLeftNames[dot.left]));
     if (dot.tf32) node.set_tf32(true);
     if (dot.sum != op::Dot::kRounded) node.set_sum(std::string(kDotSumNames[dot.sum]));
   }

@@ -51,10 +51,10 @@ Value LogSumExp(Value x, const Ints& axes, KeepDims keep) {
   if (axes.empty()) return x;
   x = Real(x);
   const Value largest = ReduceMax(x, axes, kKeepDims);
-  // An infinite maximum would make NaN of itself.
-  const Value shift = Select(Less(Abs(largest), InfinityLike(x)), largest, ScalarLike(x, 0));
-  const Value shifted = Log(ReduceSum(Exp(x - shift), axes, keep));
-  return shifted + Reshape(shift, shifted.shape());
+  // This is the sum that a softmax of x has too. An infinite maximum would make NaN of itself.
+  const Value shifted = Log(ReduceSum(Exp(x - largest), axes, keep));
+  const Value most = Reshape(largest, shifted.shape());
+  return Select(Less(Abs(most), InfinityLike(x)), shifted + most, most);
 }
 
 // Works in float32 on 16-bit floats.

@@ -1,42 +1,38 @@
-#include "passes/cpu/dots/attention.h"
-
 #include <algorithm>
-#include <limits>
-#include <numbers>
 #include <optional>
 
+#include "passes/cpu/dots/dots.h"
 #include "passes/cpu/dots/operand_tile.h"
 #include "passes/kernel/online_softmax.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 namespace {
 
 using enum ScalarOp;
 using kir::Id;
-
-constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
 class Attention {
  public:
   Attention(const DotTask& task, Expr row_tile)
       : task_(task),
         b_(task.b),
-        dots_(task.profile.dots),
+        dots_(task.traits.dots),
         tiling_(task.tiling),
-        rows_(task.Cut(DotAxis::kM, row_tile, tiling_.m)),
-        columns_(task.Cut(DotAxis::kN, 0, tiling_.n)),
-        depth_(task.Cut(DotAxis::kDepth, 0, std::max<int64_t>(dots_.shape.depth.range().max, 1))),
+        softmax_(b_, dots_.sum_type(), OnlineSoftmax::kFastExp2),
+        rows_(task.Cut(Axis::kM, row_tile, tiling_.m)),
+        columns_(task.Cut(Axis::kN, 0, tiling_.n)),
+        depth_(task.Cut(Axis::kDepth, 0, std::max<int64_t>(dots_.shape.depth.range().max, 1))),
         scores_(task.Scratch(int64_t{tiling_.k} * tiling_.m)),
         sums_(task.Scratch(int64_t{tiling_.m} * tiling_.n)),
         most_(task.Scratch(tiling_.m)),
         total_(task.Scratch(tiling_.m)),
         factor_(task.Scratch(tiling_.m)) {}
 
-  void Run() const {
+  void Run() {
     std::optional<OperandTile> queries;
     if (dots_.scores) queries = ReadTile(task_, Operand(dots_.scores->left), rows_, depth_);
     ForWholeVectors(rows_, [&](Expr row) {
-      b_.Store(most_, row, Number(kMasked));
+      b_.Store(most_, row, softmax_.Masked());
       b_.Store(total_, row, Number(0));
     });
 
@@ -51,18 +47,19 @@ class Attention {
     // Even rows that see no key take a step, which gives their zeros.
     task_.Repeat("step", Max(CeilDiv(seen, tiling_.k), 1), [&](Expr step) {
       const Expr count = b_.Bind("count", Min(seen - step * tiling_.k, tiling_.k), tiling_.k + 1);
-      Step(queries, {DotAxis::kK, first + step * tiling_.k, count, tiling_.k}, step);
+      Step(queries, {Axis::kK, first + step * tiling_.k, count, tiling_.k}, step);
     });
 
     ForWholeVectors(rows_, [&](Expr row) {
       b_.Store(factor_, row, b_.Apply(kDiv, {Number(1), b_.Load(total_, row)}));
     });
+    if (dots_.stores_statistics) StoreStatistics();
     StoreTile(task_, rows_, columns_,
               [&](int, Expr row, Expr column, Id mask) { return Normalized(row, column, mask); });
   }
 
  private:
-  void Step(const std::optional<OperandTile>& queries, const Stretch& keys, Expr step) const {
+  void Step(const std::optional<OperandTile>& queries, const Stretch& keys, Expr step) {
     if (queries) {
       Multiply(task_, {ReadTile(task_, Operand(dots_.scores->right), keys, depth_), *queries,
                        scores_, tiling_.m, keys.count, rows_.count, depth_.count, 0});
@@ -90,34 +87,34 @@ class Attention {
 
   // Replaces the scores of a vector of rows by weights, relative to the greatest so far, and says
   // by what factor the earlier sums shrink.
-  void Weigh(const Stretch& keys, Expr row, Id mask) const {
+  void Weigh(const Stretch& keys, Expr row, Id mask) {
     const Id before = b_.Load(most_, row);
     Id most = before;
-    double scale = 1;
+
     b_.For({"key", 0, keys.count}, {&most}, [&](Expr key) {
-      const auto [score, own_scale] = Score(keys, key, row, mask);
-      scale = own_scale;
+      const Id score = Score(keys, key, row, mask);
       b_.Store(scores_, key * tiling_.m + row, score);
-      // A NaN need not win here, since its weight is NaN.
-      most = b_.Select(b_.Apply(kLess, {most, score}), score, most);
+      // Unless the maximum is stored, a NaN need not win here, since its weight is NaN.
+      most = dots_.stores_statistics ? b_.Apply(kMax, {most, score})
+                                     : b_.Select(b_.Apply(kLess, {most, score}), score, most);
     });
-    // While all of a row is masked, its weights must be 0 and not NaN.
-    const Id shift = b_.Select(b_.Apply(kEqual, {most, Number(kMasked)}), Number(0), most);
+    const Id pivot = softmax_.Pivot(most);
     Id total = Number(0);
     b_.For({"key", 0, keys.count}, {&total}, [&](Expr key) {
-      const Id weight = Weight(b_.Load(scores_, key * tiling_.m + row), shift, scale);
+      const Id weight = softmax_.Weight(b_.Load(scores_, key * tiling_.m + row), pivot);
       b_.Store(scores_, key * tiling_.m + row, weight);
       total = b_.Apply(kAdd, {total, weight});
     });
-    const Id factor = Weight(before, shift, scale);
+    const Id factor = softmax_.Weight(before, pivot);
     b_.Store(most_, row, most);
     b_.Store(factor_, row, factor);
     b_.Store(total_, row, b_.Apply(kAdd, {b_.Apply(kMul, {b_.Load(total_, row), factor}), total}));
   }
 
-  ScaledScore Score(const Stretch& keys, Expr key, Expr row, Id mask) const {
-    AxisPoint point = task_.At(rows_, row, keys, key, mask);
-    if (dots_.scores) point.SetResult(dots_.scores->stage, b_.Load(scores_, key * tiling_.m + row));
+  Id Score(const Stretch& keys, Expr key, Expr row, Id mask) {
+    Point point = task_.At(rows_, row, keys, key, mask);
+    if (dots_.scores)
+      point.SetResult(dots_.scores->stage, {b_.Load(scores_, key * tiling_.m + row)});
     // A comparison of indices is cheaper than the graph's own, which is of 64-bit values.
     Id seen = kir::kNone;
     for (const KeyBound& bound : dots_.key_bounds) {
@@ -125,31 +122,25 @@ class Attention {
       const Expr beyond = keys.first + key - LastSeen(bound, row);
       seen = b_.Both(seen, b_.Below(bound.above ? beyond : -beyond, 1));
     }
-    const Id score = point.Value(dots_.group.stages[dots_.products[0].stage].value);
-    const auto [unscaled, scale] =
-        AsScaledScore(b_.kernel(), score).value_or(ScaledScore{score, 1});
-    return {b_.Select(seen, unscaled, Number(kMasked)), scale};
+    Id score = point.Value(dots_.softmax->score);
+    softmax_.TakeOutScale({&score, 1});
+    return b_.Select(seen, score, softmax_.Masked());
+  }
+
+  void StoreStatistics() const {
+    task_.ForVectors(rows_.count, [&](Expr first, Id mask) {
+      const Expr row = first + b_.lane();
+      Point point = task_.At(rows_, row, columns_, 0, mask);
+      const Id most = b_.Load(most_, row);
+      point.SetResult(dots_.softmax->stage, softmax_.Results(most, b_.Load(total_, row)));
+      point.StoreAll({Axis::kBatch, Axis::kM});
+    });
   }
 
   Id Normalized(Expr row, Expr column, Id mask) const {
-    const op::Dot::Left left = dots_.shape.op.left;
-    const Id total = b_.Load(total_, row);
-    // With no keys at all, the result is a sum of nothing.
-    Id counts = b_.Below(0, dots_.shape.k);
-    if (left == op::Dot::kSoftmaxOrZeroIfMasked) counts = b_.Apply(kNotEqual, {total, Number(0)});
-    if (left == op::Dot::kSoftmaxOrZeroIfNan) counts = b_.Apply(kLess, {Number(0), total});
+    const Id counts = softmax_.Counts(dots_, b_.Load(total_, row));
     const Id sum = b_.Load(sums_, row * tiling_.n + column, mask);
     return b_.Select(counts, b_.Apply(kMul, {sum, b_.Load(factor_, row)}), Number(0));
-  }
-
-  // The difference comes first: scaling a score such as -3e38 would overflow.
-  Id Weight(Id score, Id shift, double scale) const {
-    const Id difference = b_.Apply(kSub, {score, shift});
-    if (dots_.sum_type() != kF32) return b_.Apply(kExp, {difference});
-    return b_.Emit(
-        {.opcode = kir::Opcode::kFastExp2,
-         .dtype = kF32,
-         .operands = {b_.Apply(kMul, {difference, Number(scale * std::numbers::log2e)})}});
   }
 
   // For scratch, which has room past the end.
@@ -161,13 +152,14 @@ class Attention {
   Expr LastSeen(const KeyBound& bound, Expr row) const {
     return bound.last_seen - dots_.shape.m_index() + rows_.first + row;
   }
-  const CpuOperand& Operand(int number) const { return task_.profile.operands[number]; }
+  const TileOperand& Operand(int number) const { return task_.traits.operands[number]; }
   Id Number(double value) const { return b_.Constant(dots_.sum_type(), value); }
 
   const DotTask& task_;
   kir::Builder& b_;
-  const DotProfile& dots_;
-  const CpuTiling& tiling_;
+  const DotTraits& dots_;
+  const Tiling& tiling_;
+  OnlineSoftmax softmax_;
   const Stretch rows_;
   const Stretch columns_;
   const Stretch depth_;
@@ -181,18 +173,17 @@ class Attention {
 
 }  // namespace
 
-void LowerCpuAttention(LoweringContext& context, const CpuDotProfile& profile,
-                       const CpuTiling& tiling) {
+void LowerAttention(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling) {
   kir::Builder& b = context.builder;
-  const DotShape& shape = profile.dots.shape;
+  const DotShape& shape = traits.dots.shape;
   const Expr tiles = CeilDiv(shape.m, tiling.m);
   b.Parallel("tile", shape.batch * tiles, [&](Expr number) {
     const Expr down = Max(tiles, 1);
-    const DotTask task{context, b, profile, tiling,
+    const DotTask task{context, b, traits, tiling,
                        b.Bind("matrix", number / down, Max(shape.batch, 1))};
     // Under a causal mask the last rows take longest, so they start first.
     Attention(task, b.Bind("rows", down - 1 - number % down, down)).Run();
   });
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

@@ -2,12 +2,12 @@
 
 #include <numeric>
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 
 using kir::Id;
 
-Stretch DotTask::Cut(DotAxis axis, Expr number, int64_t length) const {
-  const Expr extent = ExtentOf(profile.dots.shape, axis);
+Stretch DotTask::Cut(Axis axis, Expr number, int64_t length) const {
+  const Expr extent = traits.dots.shape.ExtentOf(axis);
   if (ProvablyAtMost(extent, length)) return {axis, 0, extent, length};
   const Expr first = number * length;
   if (ProvablyDivisible(extent, length) && ProvablyLess(0, extent))
@@ -18,14 +18,16 @@ Stretch DotTask::Cut(DotAxis axis, Expr number, int64_t length) const {
   return {axis, first, units * unit, length};
 }
 
-AxisPoint DotTask::At(const Stretch& one, Expr along_one, const Stretch& other, Expr along_other,
-                      Id mask) const {
-  const DotShape& shape = profile.dots.shape;
-  return AxisPoint(context, profile.dots.group,
-                   {Existing(shape.batch_index(), batch),
-                    Existing(IndexOf(shape, one.axis), one.first + along_one),
-                    Existing(IndexOf(shape, other.axis), other.first + along_other)},
-                   mask);
+Point DotTask::At(const Stretch& one, Expr along_one, const Stretch& other, Expr along_other,
+                  Id mask) const {
+  const DotShape& shape = traits.dots.shape;
+  return {context,
+          traits.dots.group,
+          {{Axis::kBatch, shape.batch_index(), {batch}},
+           {one.axis, shape.IndexOf(one.axis), {one.first + along_one}},
+           {other.axis, shape.IndexOf(other.axis), {other.first + along_other}}},
+          nullptr,
+          mask};
 }
 
 void DotTask::Repeat(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body) const {
@@ -41,25 +43,23 @@ void DotTask::ForVectors(Expr count, absl::FunctionRef<void(Expr, Id)> body) con
 }
 
 int DotTask::Scratch(Expr elements) const {
-  return b.Allocate(kir::Buffer::kScratch, profile.dots.sum_type(), elements);
+  return b.Allocate(kir::Buffer::kScratch, traits.dots.sum_type(), elements);
 }
 
 void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns,
                absl::FunctionRef<Id(int, Expr, Expr, Id)> result) {
-  const DotProfile& dots = task.profile.dots;
-  const bool along_n = dots.store_axis == DotAxis::kN;
+  const DotTraits& dots = task.traits.dots;
+  const bool along_n = dots.store_axis == Axis::kN;
   task.Repeat("line", (along_n ? rows : columns).count, [&](Expr line) {
     task.ForVectors((along_n ? columns : rows).count, [&](Expr first, Id mask) {
       const Expr row = along_n ? line : first + task.b.lane();
       const Expr column = along_n ? first + task.b.lane() : line;
-      AxisPoint point = task.At(rows, row, columns, column, mask);
+      Point point = task.At(rows, row, columns, column, mask);
       for (int i = 0; i < dots.products.size(); ++i)
-        point.SetResult(dots.products[i].stage, result(i, row, column, mask));
-      for (const Stage& stage : dots.group.stages) {
-        if (stage.kind == Stage::kStore) point.Store(stage);
-      }
+        point.SetResult(dots.products[i].stage, {result(i, row, column, mask)});
+      point.StoreAll({Axis::kBatch, Axis::kM, Axis::kN});
     });
   });
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

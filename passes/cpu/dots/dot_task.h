@@ -3,28 +3,25 @@
 
 #include "absl/functional/function_ref.h"
 #include "passes/cpu/dots/operands.h"
-#include "passes/kernel/axis_point.h"
+#include "passes/kernel/point.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 
 // Indices on an axis, all of which exist.
 struct Stretch {
-  DotAxis axis;
+  Axis axis;
   Expr first;
   Expr count;
   // No count is greater.
   int64_t most;
 };
 
-// An index that the loops keep in range, and that so needs no mask.
-inline OnAxis Existing(Expr symbol, Expr index) { return {symbol, index + 1, index}; }
-
 struct DotTask {
   // The stretch with this number, when the axis is cut into those of `length`.
-  Stretch Cut(DotAxis axis, Expr number, int64_t length) const;
+  Stretch Cut(Axis axis, Expr number, int64_t length) const;
   // The point at these offsets into two stretches. It exists where `mask` holds.
-  AxisPoint At(const Stretch& one, Expr along_one, const Stretch& other, Expr along_other,
-               kir::Id mask) const;
+  Point At(const Stretch& one, Expr along_one, const Stretch& other, Expr along_other,
+           kir::Id mask) const;
 
   void Repeat(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body) const;
   // Gives `body` the offset of each vector's first lane, and the mask of its lanes below `count`.
@@ -34,8 +31,8 @@ struct DotTask {
 
   LoweringContext& context;
   kir::Builder& b;
-  const CpuDotProfile& profile;
-  const CpuTiling& tiling;
+  const OperandTraits& traits;
+  const Tiling& tiling;
   Expr batch;
 };
 
@@ -44,4 +41,4 @@ struct DotTask {
 void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns,
                absl::FunctionRef<kir::Id(int, Expr, Expr, kir::Id)> result);
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

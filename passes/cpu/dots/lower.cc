@@ -1,22 +1,20 @@
-#include "passes/cpu/dots/lower.h"
-
 #include <vector>
 
-#include "passes/cpu/dots/attention.h"
+#include "passes/cpu/dots/dots.h"
 #include "passes/cpu/dots/operand_tile.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 namespace {
 
 using kir::Id;
 
 class Matmul {
  public:
-  Matmul(LoweringContext& context, const CpuDotProfile& profile, const CpuTiling& tiling)
+  Matmul(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling)
       : context_(context),
         b_(context.builder),
-        profile_(profile),
-        shape_(profile.dots.shape),
+        traits_(traits),
+        shape_(traits.dots.shape),
         tiling_(tiling),
         down_(CeilDiv(shape_.m, tiling.m)),
         across_(CeilDiv(shape_.n, tiling.n)),
@@ -50,32 +48,32 @@ class Matmul {
     const Expr outer = Max(rows_first ? across_ : down_, 1);
     const Expr fast = b_.Bind("fast", number % inner, inner);
     const Expr slow = b_.Bind("slow", number / inner % outer, outer);
-    const DotTask task{context_, b_, profile_, tiling_,
+    const DotTask task{context_, b_, traits_, tiling_,
                        b_.Bind("matrix", number / inner / outer, Max(shape_.batch, 1))};
-    return {task, task.Cut(DotAxis::kM, rows_first ? fast : slow, tiling_.m),
-            task.Cut(DotAxis::kN, rows_first ? slow : fast, tiling_.n)};
+    return {task, task.Cut(Axis::kM, rows_first ? fast : slow, tiling_.m),
+            task.Cut(Axis::kN, rows_first ? slow : fast, tiling_.n)};
   }
 
   // Returns the scratch that holds each product's sums over these steps, of which there are some.
   std::vector<int> Sum(const Tile& tile, Expr first_step, Expr steps) const {
     const DotTask& task = tile.task;
-    std::vector<int> sums(profile_.dots.products.size());
+    std::vector<int> sums(traits_.dots.products.size());
     for (int& buffer : sums) buffer = task.Scratch(int64_t{tiling_.m} * tiling_.n);
     task.Repeat("step", steps, [&](Expr step) {
-      const Stretch terms = task.Cut(DotAxis::kK, first_step + step, tiling_.k);
+      const Stretch terms = task.Cut(Axis::kK, first_step + step, tiling_.k);
       std::vector<OperandTile> tiles;
-      for (const CpuOperand& operand : profile_.operands) {
+      for (const TileOperand& operand : traits_.operands) {
         OperandTile& read = tiles.emplace_back(
             ReadTile(task, operand, operand.is_right ? tile.columns : tile.rows, terms));
         if (!operand.is_in_panels || !operand.in_place) continue;
         // That is the first panel of the next step, or after the last step that of the next tile.
         const Expr onward = terms.count * read.summed_step;
         const Expr aside =
-            tiling_.n / profile_.panel() * read.kept_step - terms.first * read.summed_step;
+            tiling_.n / traits_.panel() * read.kept_step - terms.first * read.summed_step;
         read.next = read.start + onward + (step + 1) / steps * (aside - onward);
       }
       for (size_t i = 0; i < sums.size(); ++i) {
-        const DotProduct& product = profile_.dots.products[i];
+        const DotProduct& product = traits_.dots.products[i];
         Multiply(task, {tiles[product.left], tiles[product.right], sums[i], tiling_.n,
                         tile.rows.count, tile.columns.count, terms.count, step});
       }
@@ -86,8 +84,8 @@ class Matmul {
   // The parts meet in the workspace, and are added in their order.
   void LowerSplit(Expr tiles) const {
     const Expr splits = Min(steps_, tiling_.splits);
-    const Expr products = static_cast<int64_t>(profile_.dots.products.size());
-    const int parts = b_.Allocate(kir::Buffer::kWorkspace, profile_.dots.sum_type(),
+    const Expr products = static_cast<int64_t>(traits_.dots.products.size());
+    const int parts = b_.Allocate(kir::Buffer::kWorkspace, traits_.dots.sum_type(),
                                   tiles * splits * products * tiling_.m * tiling_.n);
     const auto place = [&](Expr tile, Expr split, int product, Expr row, Expr column) {
       return (((tile * splits + split) * products + product) * tiling_.m + row) * tiling_.n +
@@ -124,9 +122,9 @@ class Matmul {
 
   LoweringContext& context_;
   kir::Builder& b_;
-  const CpuDotProfile& profile_;
+  const OperandTraits& traits_;
   const DotShape& shape_;
-  const CpuTiling& tiling_;
+  const Tiling& tiling_;
   const Expr down_;
   const Expr across_;
   const Expr steps_;
@@ -134,10 +132,8 @@ class Matmul {
 
 }  // namespace
 
-void LowerCpuDots(LoweringContext& context, const Group& group, const Schedule& schedule) {
-  const CpuDotProfile profile(group, context.builder.lanes());
-  if (profile.dots.attends()) return LowerCpuAttention(context, profile, *schedule.cpu_tiling);
-  Matmul(context, profile, *schedule.cpu_tiling).Lower();
+void LowerMatmuls(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling) {
+  Matmul(context, traits, tiling).Lower();
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

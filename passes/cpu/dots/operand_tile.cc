@@ -4,9 +4,8 @@
 
 #include "passes/cpu/lanes.h"
 #include "passes/cpu/runs.h"
-#include "passes/cuda/rows/schedule.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 namespace {
 
 using kir::Id;
@@ -24,13 +23,13 @@ int64_t PitchFor(int64_t elements) {
 
 // The positions are simplified for an index that stays within its run before any lanes take its
 // place, since those of a run's last vector do not.
-void ReadRuns(const DotTask& task, const CpuOperand& operand, const Stretch& across, Expr line,
+void ReadRuns(const DotTask& task, const TileOperand& operand, const Stretch& across, Expr line,
               const Stretch& terms, absl::FunctionRef<void(Expr, Id)> put) {
-  const DotShape& shape = task.profile.dots.shape;
+  const DotShape& shape = task.traits.dots.shape;
   const int lanes = task.b.lanes();
-  const int run = task.profile.run;
-  const cpu::Runs runs(shape.k, run);
-  Group group = task.profile.dots.group;
+  const int run = task.traits.run;
+  const Runs runs(shape.k, run);
+  Group group = task.traits.dots.group;
   Substitution in_runs{{shape.k_index(), runs.index()}};
   for (Term& term : group.terms) term.position = in_runs(term.position);
 
@@ -38,12 +37,12 @@ void ReadRuns(const DotTask& task, const CpuOperand& operand, const Stretch& acr
   while (run / lanes % unrolled != 0) --unrolled;
   task.Repeat("run", terms.count / run, [&](Expr number) {
     const auto read = [&](Expr first, Id mask) {
-      AxisPoint point(task.context, group,
-                      {Existing(shape.batch_index(), task.batch),
-                       Existing(IndexOf(shape, across.axis), across.first + line),
-                       Existing(runs.which, terms.first / run + number),
-                       Existing(runs.within, first + task.b.lane())},
-                      mask);
+      Point point(task.context, group,
+                  {{Axis::kBatch, shape.batch_index(), {task.batch}},
+                   {across.axis, shape.IndexOf(across.axis), {across.first + line}},
+                   {Axis::kK, runs.which, {terms.first / run + number}},
+                   {Axis::kK, runs.within, {first + task.b.lane()}}},
+                  nullptr, mask);
       put(number * run + first, point.Value(operand.value));
     };
     task.Repeat("vectors", run / lanes / unrolled, [&](Expr trip) {
@@ -55,9 +54,9 @@ void ReadRuns(const DotTask& task, const CpuOperand& operand, const Stretch& acr
 
 // Evaluates an operand along its fast axis, at one place on its other, and gives each vector to
 // `put` with its offset, in order. One that ends a run or the line may have spare lanes.
-void ReadLine(const DotTask& task, const CpuOperand& operand, const Stretch& across, Expr line,
+void ReadLine(const DotTask& task, const TileOperand& operand, const Stretch& across, Expr line,
               const Stretch& along, absl::FunctionRef<void(Expr, Id)> put) {
-  if (task.profile.run != 0 && along.axis == DotAxis::kK)
+  if (task.traits.run != 0 && along.axis == Axis::kK)
     return ReadRuns(task, operand, across, line, along, put);
   task.ForVectors(along.count, [&](Expr first, Id mask) {
     put(first, task.At(across, line, along, first + task.b.lane(), mask).Value(operand.value));
@@ -65,11 +64,11 @@ void ReadLine(const DotTask& task, const CpuOperand& operand, const Stretch& acr
 }
 
 // The multiplication takes any two steps on the left, so the copy runs the way that memory does.
-OperandTile CopyLeft(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+OperandTile CopyLeft(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed) {
-  const bool turned = operand.fast == kept.axis;
-  const Stretch& across = turned ? summed : kept;
-  const Stretch& along = turned ? kept : summed;
+  const bool transposed = operand.fast == kept.axis;
+  const Stretch& across = transposed ? summed : kept;
+  const Stretch& along = transposed ? kept : summed;
   const int64_t pitch = PitchFor(along.most);
   const int copy = task.Scratch(across.most * pitch);
   task.Repeat("line", across.count, [&](Expr line) {
@@ -77,14 +76,14 @@ OperandTile CopyLeft(const DotTask& task, const CpuOperand& operand, const Stret
       task.b.Store(copy, line * pitch + first + task.b.lane(), value);
     });
   });
-  return {copy, 0, turned ? 1 : pitch, turned ? pitch : 1};
+  return {copy, 0, transposed ? 1 : pitch, transposed ? pitch : 1};
 }
 
-OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                       const Stretch& summed) {
   kir::Builder& b = task.b;
   const int lanes = b.lanes();
-  const int panel = task.profile.panel();
+  const int panel = task.traits.panel();
   const int64_t panel_step = (DivideUp(summed.most, lanes) * lanes + 1) * panel;
   const int copy = task.Scratch(DivideUp(kept.most, panel) * panel_step);
   const auto put = [&](Expr term, Expr column, Id value) {
@@ -97,8 +96,8 @@ OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stre
     });
     return {copy, 0, panel_step, panel};
   }
-  // A few columns at a time wait in lines, and are then turned in squares. What that brings from
-  // past the ends of the lines is never multiplied.
+  // A few columns at a time wait in lines, and are then transposed in squares. What that brings
+  // from past the ends of the lines is never multiplied.
   const int64_t pitch = PitchFor(summed.most);
   const int lines = task.Scratch(lanes * pitch);
   task.Repeat("columns", CeilDiv(kept.count, lanes), [&](Expr vector) {
@@ -115,7 +114,7 @@ OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stre
       std::vector<Id> square(lanes);
       for (int i = 0; i < lanes; ++i)
         square[i] = b.Load(lines, i * pitch + number * lanes + b.lane());
-      cpu::TransposeSquare(b, absl::MakeSpan(square));
+      TransposeSquare(b, absl::MakeSpan(square));
       for (int i = 0; i < lanes; ++i) put(number * lanes + i, column, square[i]);
     });
   });
@@ -124,13 +123,13 @@ OperandTile CopyRight(const DotTask& task, const CpuOperand& operand, const Stre
 
 // The keys and values of few queries come from memory, and are multiplied in an order that the
 // processor's own prefetcher does not follow.
-void Prefetch(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+void Prefetch(const DotTask& task, const TileOperand& operand, const Stretch& kept,
               const Stretch& summed, const Term& load, int buffer) {
   const Stretch& keys = operand.is_right ? summed : kept;
   const Stretch& along = operand.is_right ? kept : summed;
   task.Repeat("key", keys.count, [&](Expr key) {
     task.Repeat("line", CeilDiv(along.count, kLineElements), [&](Expr line) {
-      AxisPoint point = task.At(keys, key, along, line * kLineElements, kir::kNone);
+      Point point = task.At(keys, key, along, line * kLineElements, kir::kNone);
       task.b.Emit(
           {.opcode = kir::Opcode::kPrefetch, .buffer = buffer, .index = point.Here(load.position)});
     });
@@ -139,16 +138,16 @@ void Prefetch(const DotTask& task, const CpuOperand& operand, const Stretch& kep
 
 }  // namespace
 
-OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed) {
   if (!operand.in_place)
     return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
   const auto& [id, kept_step, summed_step] = *operand.in_place;
-  const Term& load = task.profile.dots.group.terms[id];
+  const Term& load = task.traits.dots.group.terms[id];
   const OperandTile tile{task.context.buffers.at(load.node),
                          task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step,
                          summed_step};
-  if (task.profile.dots.attends() && task.profile.has_few_rows() && operand.is_streamed())
+  if (task.traits.dots.attends() && task.traits.has_few_rows() && operand.is_streamed())
     Prefetch(task, operand, kept, summed, load, tile.buffer);
   return tile;
 }
@@ -157,7 +156,7 @@ void Multiply(const DotTask& task, const TileProduct& product) {
   kir::Builder& b = task.b;
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
   const int flags = (left.summed_step == 1 ? kir::kAdjacentTerms : 0) |
-                    (task.tiling.library ? kir::kByLibrary : 0) |
+
                     (right.next ? kir::kFetchesAhead : 0);
   b.Do(kir::Opcode::kMultiplyTile,
        {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
@@ -169,4 +168,4 @@ void Multiply(const DotTask& task, const TileProduct& product) {
        flags);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

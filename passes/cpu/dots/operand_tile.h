@@ -5,7 +5,7 @@
 
 #include "passes/cpu/dots/dot_task.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 
 struct OperandTile {
   int buffer;
@@ -18,7 +18,7 @@ struct OperandTile {
 };
 
 // The operand where it lies, or else a copy in scratch, which is where its prologue runs.
-OperandTile ReadTile(const DotTask& task, const CpuOperand& operand, const Stretch& kept,
+OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed);
 
 struct TileProduct {
@@ -33,4 +33,4 @@ struct TileProduct {
 };
 void Multiply(const DotTask& task, const TileProduct& product);
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

@@ -4,9 +4,8 @@
 #include <cmath>
 
 #include "passes/cpu/runs.h"
-#include "passes/group/dot_group.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 namespace {
 
 constexpr int kShortestRun = 3;
@@ -15,7 +14,7 @@ constexpr int kLongestRun = 512;
 constexpr int kNearbyRows = 64;
 
 // In instructions, for one vector.
-constexpr double kTurning = 6;
+constexpr double kTransposing = 6;
 // For each of its lanes, if they lie apart.
 constexpr double kStrided = 2;
 constexpr double kGathered = 16;
@@ -24,19 +23,18 @@ constexpr double kFindingRun = 16;
 
 // How far `position` moves with each step of `index`, if that is always the same.
 std::optional<Expr> EvenStep(Expr position, Expr index) {
-  const std::optional<Expr> step = cpu::StrideAlong(position, index);
+  const std::optional<Expr> step = StrideAlong(position, index);
   return step && IsSize(*step) ? step : std::nullopt;
 }
 
 // The same within each stretch of `length` along an axis.
-std::optional<Expr> EvenStepWithin(const DotShape& shape, Expr position, DotAxis axis, int length) {
-  const Expr stretch = Expr::Index("stretch", CeilDiv(ExtentOf(shape, axis), length));
+std::optional<Expr> EvenStepWithin(const DotShape& shape, Expr position, Axis axis, int length) {
+  const Expr stretch = Expr::Index("stretch", CeilDiv(shape.ExtentOf(axis), length));
   const Expr within = Expr::Index("within", length);
-  return EvenStep(Substitution{{IndexOf(shape, axis), stretch * length + within}}(position),
-                  within);
+  return EvenStep(Substitution{{shape.IndexOf(axis), stretch * length + within}}(position), within);
 }
 
-std::optional<EvenLoad> AsEvenLoad(const DotProfile& dots, const CpuOperand& operand, int panel) {
+std::optional<EvenLoad> AsEvenLoad(const DotTraits& dots, const TileOperand& operand, int panel) {
   const std::vector<Term>& terms = dots.group.terms;
   TermId id = operand.value;
   while (terms[id].kind == Term::kMap && terms[id].map.op == ScalarOp::kCopy &&
@@ -47,22 +45,22 @@ std::optional<EvenLoad> AsEvenLoad(const DotProfile& dots, const CpuOperand& ope
       load.dtype != dots.sum_type())
     return std::nullopt;
   Expr position = load.position;
-  Expr kept = IndexOf(dots.shape, operand.kept);
+  Expr kept = dots.shape.IndexOf(operand.kept);
   if (operand.is_right && !kept.is_constant()) {
     const Expr column = Expr::Index("column", panel);
-    const Expr number = Expr::Index("panel", CeilDiv(ExtentOf(dots.shape, operand.kept), panel));
+    const Expr number = Expr::Index("panel", CeilDiv(dots.shape.ExtentOf(operand.kept), panel));
     position = Substitution{{kept, number * panel + column}}(position);
     kept = number;
     if (EvenStep(position, column) != Expr(1)) return std::nullopt;
   }
   const std::optional<Expr> kept_step = EvenStep(position, kept);
-  const std::optional<Expr> summed_step = EvenStep(position, IndexOf(dots.shape, operand.summed));
+  const std::optional<Expr> summed_step = EvenStep(position, dots.shape.IndexOf(operand.summed));
   if (!kept_step || !summed_step) return std::nullopt;
   return EvenLoad{id, *kept_step, *summed_step};
 }
 
 std::vector<const Term*> PlacedTerms(const Group& group, TermId root) {
-  const std::vector<bool> behind = TermsBehind(group, root);
+  const std::vector<bool> behind = TermsBehind(group, {root});
   std::vector<const Term*> placed;
   for (TermId id = 0; id <= root; ++id) {
     if (behind[id] && !group.terms[id].position.is_constant()) placed.push_back(&group.terms[id]);
@@ -70,76 +68,76 @@ std::vector<const Term*> PlacedTerms(const Group& group, TermId root) {
   return placed;
 }
 
-int FindRun(const CpuDotProfile& profile) {
-  const DotShape& shape = profile.dots.shape;
+int FindRun(const OperandTraits& traits) {
+  const DotShape& shape = traits.dots.shape;
   std::vector<Expr> uneven;
-  for (const CpuOperand& operand : profile.operands) {
-    if (operand.fast != DotAxis::kK) continue;
-    for (const Term* term : PlacedTerms(profile.dots.group, operand.value)) {
+  for (const TileOperand& operand : traits.operands) {
+    if (operand.fast != Axis::kK) continue;
+    for (const Term* term : PlacedTerms(traits.dots.group, operand.value)) {
       if (!EvenStep(term->position, shape.k_index())) uneven.push_back(term->position);
     }
   }
-  if (uneven.empty() || profile.dots.attends()) return 0;
+  if (uneven.empty() || traits.dots.attends()) return 0;
   const auto evens = [&](int length) {
     return std::ranges::all_of(uneven, [&](Expr position) {
-      return EvenStepWithin(shape, position, DotAxis::kK, length).has_value();
+      return EvenStepWithin(shape, position, Axis::kK, length).has_value();
     });
   };
   // A run that wastes lanes is only better than gathering them.
-  const int shortest = evens(profile.lanes) ? profile.lanes : kShortestRun;
+  const int shortest = evens(traits.lanes) ? traits.lanes : kShortestRun;
   for (int run = kLongestRun; run >= shortest; --run) {
     if (shape.k.divisor() % run == 0 && evens(run)) return run;
   }
   return 0;
 }
 
-double CopyInstructions(const CpuDotProfile& profile, const CpuOperand& operand) {
-  const Group& group = profile.dots.group;
-  const bool in_runs = operand.fast == DotAxis::kK && profile.run != 0;
-  double count = 2 + (in_runs ? kFindingRun / std::ceil(1.0 * profile.run / profile.lanes) : 0);
-  if (operand.is_right && operand.fast == operand.summed) count += kTurning;
-  const std::vector<bool> behind = TermsBehind(group, operand.value);
+double CopyInstructions(const OperandTraits& traits, const TileOperand& operand) {
+  const Group& group = traits.dots.group;
+  const bool in_runs = operand.fast == Axis::kK && traits.run != 0;
+  double count = 2 + (in_runs ? kFindingRun / std::ceil(1.0 * traits.run / traits.lanes) : 0);
+  if (operand.is_right && operand.fast == operand.summed) count += kTransposing;
+  const std::vector<bool> behind = TermsBehind(group, {operand.value});
   for (TermId id = 0; id <= operand.value; ++id) {
     const Term& term = group.terms[id];
     if (!behind[id] || term.kind == Term::kConstant) continue;
     if (term.kind == Term::kMap) {
-      const ScalarOpInfo& info = Info(term.map.op);
-      if (term.dtype != kBool) count += term.map.approximate ? info.approximate_cost : info.cost;
+      if (term.dtype != kBool) count += term.cost();
       continue;
     }
-    const std::optional<Expr> step = EvenStepWithin(profile.dots.shape, term.position, operand.fast,
-                                                    in_runs ? profile.run : profile.lanes);
+    const std::optional<Expr> step = EvenStepWithin(traits.dots.shape, term.position, operand.fast,
+                                                    in_runs ? traits.run : traits.lanes);
     if (!step) {
-      count += kGathered * profile.lanes;
+      count += kGathered * traits.lanes;
     } else if (term.kind == Term::kLoad) {
-      count += *step == 0 || *step == 1 ? 1 : kStrided * profile.lanes;
+      count += *step == 0 || *step == 1 ? 1 : kStrided * traits.lanes;
     }
   }
   return count;
 }
 
-bool IsFastInPlace(const CpuDotProfile& profile, const CpuOperand& operand, const EvenLoad& load) {
+bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, const EvenLoad& load) {
   if (!operand.is_right) return load.summed_step == 1 || load.summed_step == 0;
-  return profile.has_few_rows() || load.summed_step.range().max <= kNearbyRows;
+  return traits.has_few_rows() || load.summed_step.range().max <= kNearbyRows;
 }
 
 }  // namespace
 
-CpuDotProfile::CpuDotProfile(const Group& group, int lanes) : dots(group), lanes(lanes) {
+OperandTraits::OperandTraits(const Group& group, int lanes) : dots(group), lanes(lanes) {
   for (const DotOperand& described : dots.operands) {
-    CpuOperand& operand = operands.emplace_back(CpuOperand{described});
-    operand.is_right = operand.kept == (operand.summed == DotAxis::kK ? DotAxis::kN : DotAxis::kM);
+    TileOperand& operand = operands.emplace_back(TileOperand{described});
+    operand.is_right = operand.kept == (operand.summed == Axis::kK ? Axis::kN : Axis::kM);
     const std::optional<EvenLoad> load = AsEvenLoad(dots, operand, panel());
     if (load && IsFastInPlace(*this, operand, *load)) operand.in_place = load;
     operand.is_in_panels =
         operand.is_right &&
         std::ranges::any_of(PlacedTerms(group, operand.value), [&](const Term* term) {
           return term->kind == Term::kLoad &&
-                 EvenStep(term->position, IndexOf(dots.shape, operand.summed)) == Expr(panel());
+                 EvenStep(term->position, dots.shape.IndexOf(operand.summed)) == Expr(panel());
         });
   }
   run = FindRun(*this);
-  for (CpuOperand& operand : operands) operand.copy_instructions = CopyInstructions(*this, operand);
+  for (TileOperand& operand : operands)
+    operand.copy_instructions = CopyInstructions(*this, operand);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

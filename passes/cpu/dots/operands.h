@@ -7,7 +7,7 @@
 #include "passes/analysis/dot_traits.h"
 #include "passes/cpu/dots/tiling.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 
 // An operand that is one load, of the type in which it is summed, and that steps evenly.
 struct EvenLoad {
@@ -17,8 +17,8 @@ struct EvenLoad {
   Expr summed_step;
 };
 
-struct CpuOperand : DotOperand {
-  // The scores of an attention are computed turned, so its keys are left and its queries right.
+struct TileOperand : DotOperand {
+  // The scores of an attention are computed transposed, so its keys are left and its queries right.
   bool is_right = false;
   // If the multiplication reads it where it lies, rather than from a copy in scratch.
   std::optional<EvenLoad> in_place;
@@ -28,20 +28,20 @@ struct CpuOperand : DotOperand {
   double copy_instructions = 0;
 };
 
-struct CpuDotProfile {
-  CpuDotProfile(const Group& group, int lanes);
+struct OperandTraits {
+  OperandTraits(const Group& group, int lanes);
 
   int panel() const { return PanelColumns(lanes); }
   // They use a right operand so briefly that its way from memory is what takes the time.
   bool has_few_rows() const { return dots.shape.m.range().max <= 16; }
 
-  DotProfile dots;
+  DotTraits dots;
   int lanes;
   // In the order of `dots.operands`.
-  std::vector<CpuOperand> operands;
+  std::vector<TileOperand> operands;
   // If not 0, k is made of runs this long, as a window is of its pixels' channels. Within one, all
   // positions step evenly. A tiling's `k` is whole runs.
   int run = 0;
 };
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

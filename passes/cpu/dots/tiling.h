@@ -5,28 +5,30 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "passes/parameter.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 
 // A right operand is read in panels of this many columns. passes/cpu/print/multiply_tile.h
 // agrees, and stored programs hold their weights so.
 constexpr int PanelColumns(int lanes) { return 4 * lanes; }
 
-struct CpuTiling {
+struct Tiling {
   // A task takes m by n results, and k of each sum in one step. `n` is whole panels, and so is the
   // `m` of an attention.
   int m = 1, n = 1, k = 1;
   // This many tasks share each sum, and a second loop adds up their parts.
   int splits = 1;
-  // libxsmm multiplies the panels.
-  bool library = false;
 
   std::string ToString() const {
     return absl::StrCat("tiles ", m, " x ", n, " x ", k,
-                        splits > 1 ? absl::StrCat(", k split ", splits, " ways") : "",
-                        library ? ", by libxsmm" : "");
+                        splits > 1 ? absl::StrCat(", k split ", splits, " ways") : "");
   }
-  bool operator==(const CpuTiling&) const = default;
+  void ForEachParameter(auto visit) {
+    for (auto [name, field] : {std::pair("m", &m), {"n", &n}, {"k", &k}, {"splits", &splits}})
+      visit(name, *field, Freedom::kFree);
+  }
+  bool operator==(const Tiling&) const = default;
 };
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

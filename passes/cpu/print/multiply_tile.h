@@ -2,8 +2,8 @@
 // every kernel's source.
 //
 // Each result is a chain of multiply-adds over the tile's terms in their order, from zero, and is
-// then added to what was there. Every path here and the library do just that, so no bit depends on
-// which one ran.
+// then added to what was there. Every path here does just that, so no bit depends on which one
+// ran.
 #ifndef CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_
 #define CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_
 
@@ -16,14 +16,12 @@ namespace tile {
 
 // The flags of multiply_tile.
 constexpr int kAdjacentTerms = 1;
-constexpr int kByLibrary = 2;
 constexpr int kFetchesAhead = 4;
 
 constexpr int kPanelVectors = 4;
 constexpr int kPanel = kPanelVectors * kLanes;
 constexpr int kMostRows = 6;
 constexpr int kUnroll = 4;
-constexpr int kLibraryRows = 96;
 #if defined(CINN_LIKE_AVX512) || defined(CINN_LIKE_NEON)
 constexpr int kSumRegisters = 24;
 #else
@@ -161,27 +159,6 @@ __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel
   }
 }
 
-// Returns how many of the rows the library has multiplied.
-CINN_LIKE_INLINE i64 call_library(const KernelHost* host, const Panel& panel, const f32* left,
-                                  const f32* right, f32* to, i64 rows) {
-  alignas(64) f32 products[kLibraryRows * kPanel];
-  for (i64 first = 0; first < rows; first += kLibraryRows) {
-    const i64 count = minimum<i64>(rows - first, kLibraryRows);
-    f32* const sums = to + first * panel.pitch;
-    if (!host->multiply(left + first * panel.left_row, panel.left_row, right, panel.right_term,
-                        panel.adds ? products : sums, panel.adds ? kPanel : panel.pitch, count,
-                        kPanel, panel.depth))
-      return first;
-    for (i64 r = 0; panel.adds && r < count; ++r) {
-      for (i64 c = 0; c < kPanel; c += kLanes) {
-        f32* const sum = sums + r * panel.pitch + c;
-        store(sum, add(load(sum), load(products + r * kPanel + c)));
-      }
-    }
-  }
-  return rows;
-}
-
 }  // namespace tile
 
 // Multiplies [rows, depth] by [depth, columns] into `to`, whose rows have room for whole vectors.
@@ -204,13 +181,7 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 l
 #pragma GCC unroll 1
   for (; columns > 0; columns -= kPanel, right += right_panel, to += kPanel) {
     panel.fetch = reinterpret_cast<const char*>(columns > kPanel ? right + right_panel : next);
-    i64 done = 0;
-    if constexpr ((kFlags & kByLibrary) != 0) {
-      if (columns >= kPanel) done = call_library(host, panel, left, right, to, rows);
-      if (done == rows) continue;
-    }
-    multiply_panel<(kFlags & kAdjacentTerms) != 0>(panel, left + done * left_row, right,
-                                                   to + done * pitch, rows - done,
+    multiply_panel<(kFlags & kAdjacentTerms) != 0>(panel, left, right, to, rows,
                                                    minimum<i64>(columns, kPanel));
   }
 }

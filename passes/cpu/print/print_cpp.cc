@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "passes/kernel/source_printer.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 namespace {
 
 using absl::StrCat;
@@ -59,12 +59,6 @@ class Printer final : SourcePrinter {
     }
   }
 
-  void PrintPointer(int buffer, absl::string_view base) {
-    const absl::string_view type = TypeName(kernel_.buffers[buffer].dtype);
-    const std::string offset = Index(kernel_.buffers[buffer].offset);
-    Line(type, "* const ", buffers_[buffer], " = (", type, "*)(", base, " + ", offset, ");");
-  }
-
   std::string ValueType(const Instruction& instruction) const override {
     const absl::string_view type = TypeName(instruction.dtype);
     return instruction.lanes == 1 ? std::string(type) : StrCat("Vector<", type, ">");
@@ -82,8 +76,8 @@ class Printer final : SourcePrinter {
   std::string Expression(const Instruction& instruction) override {
     switch (instruction.opcode) {
       case Opcode::kConstant:
-        return instruction.lanes == 1 ? Literal(instruction.constant)
-                                      : ValueType(instruction) + "{}";
+      case Opcode::kAddress:
+        return SourcePrinter::Expression(instruction);
       case Opcode::kScalar:
         return ScalarExpression(instruction);
       case Opcode::kIndexValue:
@@ -92,10 +86,7 @@ class Printer final : SourcePrinter {
         if (instruction.second == 1) return StrCat("lanes_below(", Index(-instruction.index), ")");
         if (instruction.second == -1)
           return StrCat("not_(lanes_below(", Index(instruction.index + 1), "))");
-        return StrCat(Index(instruction.index.variable_part()), " < ",
-                      -instruction.index.constant_part());
-      case Opcode::kAddress:
-        return StrCat("&", Element(instruction));
+        return SourcePrinter::Expression(instruction);
       case Opcode::kLoad:
         return Load(instruction);
       case Opcode::kShuffle:
@@ -121,8 +112,6 @@ class Printer final : SourcePrinter {
                                : op == kAnd || op == kOr || op == kXor || op == kNot ? "_"
                                : instruction.map.approximate                         ? "_approx"
                                                                                      : "";
-    if (op == kExp && instruction.immediate != 0)
-      return StrCat("exp_below_zero(", Operands(instruction), ")");
     const auto& operands = instruction.operands;
     if (op == kSelect && instruction.lanes == 1 && ComparesData(kernel_[operands[0]]))
       return StrCat("blend(", Operands(instruction), ")");
@@ -135,7 +124,7 @@ class Printer final : SourcePrinter {
   }
 
   std::string IndexValue(const Instruction& instruction) {
-    if (instruction.lanes == 1) return StrCat("i64(", Index(instruction.index), ")");
+    if (instruction.lanes == 1) return SourcePrinter::Expression(instruction);
     if (instruction.immediate == 0) {
       const std::string first = Index(instruction.index);
       return StrCat("ramp(", first, ", ", Index(instruction.second), ")");
@@ -227,8 +216,6 @@ class Printer final : SourcePrinter {
         return PrintLoop(instruction);
       case Opcode::kParallel:
         return PrintParallel(instruction);
-      case Opcode::kIf:
-        return PrintBranch(instruction);
       default:
         return Line(Name(instruction.opcode), "(", Values(instruction.operands), ");");
     }
@@ -247,4 +234,4 @@ std::string CpuPrelude(int lanes) {
   );
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

@@ -5,7 +5,7 @@
 
 #include "passes/kernel/kernel_ir.h"
 
-namespace cinn_like {
+namespace cinn_like::cpu {
 
 // The kernel's own text, which needs CpuPrelude before it and nothing else.
 std::string PrintCpp(const kir::Kernel& kernel);
@@ -13,4 +13,4 @@ std::string PrintCpp(const kir::Kernel& kernel);
 // The text of the headers in this folder, for vectors of this many lanes.
 std::string CpuPrelude(int lanes);
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cpu

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "passes/cpu/lower_cpu.h"
 #include "passes/cpu/rows/kept_terms.h"
+#include "passes/cpu/rows/rows.h"
 #include "passes/cpu/rows/split_results.h"
 
 namespace cinn_like::cpu {
@@ -19,17 +19,17 @@ constexpr int kLaneCost = 6;
 // as fast. With fewer rows that saves microseconds.
 constexpr int64_t kRowsWorthALongCompile = 1 << 13;
 
-using Spots = absl::Span<const Spot>;
+using LanePlaces = absl::Span<const LanePlace>;
 
 // Visits the points from `first` to below `limit` of an inner axis. `unroll` divides `first`, and
 // `limit` too unless that is the length.
 void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
                const std::vector<Accumulator*>& accumulators,
-               absl::FunctionRef<void(Spots)> visit) {
+               absl::FunctionRef<void(LanePlaces)> visit) {
   const auto visit_from = [&](Expr start, int count) {
-    std::vector<Spot> steps;
+    std::vector<LanePlace> steps;
     steps.reserve(count);
-    for (int i = 0; i < count; ++i) steps.push_back(Spot::At(Group::Inner(length), start + i));
+    for (int i = 0; i < count; ++i) steps.push_back(LanePlace::At(Group::Inner(length), start + i));
     visit(steps);
   };
   Fold(b, "trip", first / unroll, limit / unroll, length / unroll, accumulators,
@@ -40,15 +40,15 @@ void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
 }
 
 // `points` are those of each vector of rows in turn, and each vector has its results.
-void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<LanePoint>& points,
+void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<Point>& points,
                absl::Span<RowResults> results, absl::Span<const TermId> given = {}) {
   lanes.Interleave(pass, length, given, points);
   const size_t each = points.size() / results.size();
   for (int number : lanes.StagesIn(pass, length)) {
     const Stage& stage = lanes.group().stages[number];
     std::vector<Contribution> all;
-    for (LanePoint& point : points) {
-      if (stage.kind == Stage::kStore) {
+    for (Point& point : points) {
+      if (stage.stores_row()) {
         point.Store(stage);
       } else {
         all.push_back(point.ContributionTo(stage));
@@ -59,12 +59,12 @@ void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<LanePo
   }
 }
 
-std::vector<LanePoint> PointsAt(const LaneGroup& lanes, Spots rows, Spots steps,
-                                absl::Span<const RowResults> results) {
-  std::vector<LanePoint> points;
+std::vector<Point> PointsAt(const LaneGroup& lanes, LanePlaces rows, LanePlaces steps,
+                            absl::Span<const RowResults> results) {
+  std::vector<Point> points;
   points.reserve(rows.size() * steps.size());
   for (size_t i = 0; i < rows.size(); ++i) {
-    for (const Spot& step : steps) points.emplace_back(lanes, rows[i], step, results[i]);
+    for (const LanePlace& step : steps) points.push_back(lanes.At(rows[i], step, results[i]));
   }
   return points;
 }
@@ -104,12 +104,12 @@ int UnrollOf(const LaneGroup& lanes, Expr length, bool in_scalars) {
 }
 
 // All passes over a few vectors of rows.
-void WholeRows(const LaneGroup& lanes, Spots rows, bool in_scalars) {
+void WholeRows(const LaneGroup& lanes, LanePlaces rows, bool in_scalars) {
   const Group& group = lanes.group();
   std::vector<RowResults> results(rows.size(), RowResults(group.stages.size()));
   for (int pass = 0; pass < group.passes; ++pass) {
-    for (LanePoint& start : PointsAt(lanes, rows, {Spot()}, results)) {
-      for (TermId id : KeptForRows(group, pass)) start.Value(id);
+    for (Point& start : PointsAt(lanes, rows, {LanePlace()}, results)) {
+      for (TermId id : KeptForRows(lanes.original(), pass)) start.Value(id);
     }
     for (Expr length : lanes.LengthsIn(pass)) {
       std::vector<Accumulator*> accumulators;
@@ -119,8 +119,8 @@ void WholeRows(const LaneGroup& lanes, Spots rows, bool in_scalars) {
           accumulators.push_back(&own[stage].emplace(lanes.NewAccumulator(stage)));
       }
       const int unroll = UnrollOf(lanes, length, in_scalars);
-      WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](Spots steps) {
-        std::vector<LanePoint> points = PointsAt(lanes, rows, steps, results);
+      WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](LanePlaces steps) {
+        std::vector<Point> points = PointsAt(lanes, rows, steps, results);
         RunStages(lanes, pass, length, points, absl::MakeSpan(results));
       });
     }
@@ -148,26 +148,26 @@ class SplitRows {
     lanes_.Parallel(rows_.pieces() * parts, [&](Expr task) { Task(task / parts, task % parts); });
     if (lanes_.ReductionsIn(pass).empty()) return;
     b_.Parallel("merged", rows_.pieces(), [&](Expr piece) {
-      ForRows(piece, [&](const Spot& rows) { results_.Merge(rows.slot); });
+      ForRows(piece, [&](const LanePlace& rows) { results_.Merge(rows.slot); });
     });
   }
 
  private:
-  void ForRows(Expr piece, absl::FunctionRef<void(const Spot&)> visit) const {
-    rows_.Rolled().Walk(piece, {}, [&](Spots spots) {
-      for (const Spot& rows : spots) visit(rows);
+  void ForRows(Expr piece, absl::FunctionRef<void(const LanePlace&)> visit) const {
+    rows_.Rolled().Walk(piece, {}, [&](LanePlaces places) {
+      for (const LanePlace& rows : places) visit(rows);
     });
   }
 
   void Task(Expr piece, Expr part) {
     kept_.clear();
-    for (TermId id : KeptForRows(group_, pass_)) {
+    for (TermId id : KeptForRows(lanes_.original(), pass_)) {
       kept_.emplace_back(id, b_.Allocate(kir::Buffer::kScratch, ComputeType(group_.terms[id].dtype),
                                          rows_.slots_per_piece()));
     }
-    ForRows(piece, [&](const Spot& rows) {
+    ForRows(piece, [&](const LanePlace& rows) {
       const RowResults earlier = results_.Earlier(rows.slot);
-      LanePoint start(lanes_, rows, {}, earlier);
+      Point start = lanes_.At(rows, {}, earlier);
       for (const auto& [id, buffer] : kept_)
         b_.Store(buffer, rows.slot - rows_.FirstSlot(piece), start.Value(id));
       for (int stage : lanes_.ReductionsIn(pass_))
@@ -176,30 +176,29 @@ class SplitRows {
     const int64_t points = lanes_.schedule().points_per_task;
     for (Expr length : lanes_.LengthsIn(pass_)) {
       // A state is worth several steps, but stores want to fill each cache line before the next.
-      const bool stores = std::ranges::any_of(lanes_.StagesIn(pass_, length), [&](int i) {
-        return group_.stages[i].kind == Stage::kStore;
-      });
+      const bool stores = std::ranges::any_of(lanes_.StagesIn(pass_, length),
+                                              [&](int i) { return group_.stages[i].stores_row(); });
       const int unroll = stores || length == 1 ? 1 : lanes_.schedule().unroll;
       WalkSteps(b_, length, part * points, Min((part + 1) * points, length), unroll, {},
-                [&](Spots steps) {
-                  (stores ? rows_ : rows_.Rolled()).Walk(piece, {}, [&](Spots rows) {
+                [&](LanePlaces steps) {
+                  (stores ? rows_ : rows_.Rolled()).Walk(piece, {}, [&](LanePlaces rows) {
                     Visit(length, piece, part, rows, steps);
                   });
                 });
     }
   }
 
-  void Visit(Expr length, Expr piece, Expr part, Spots rows, Spots steps) const {
+  void Visit(Expr length, Expr piece, Expr part, LanePlaces rows, LanePlaces steps) const {
     std::vector<int> folds = lanes_.ReductionsIn(pass_);
     std::erase_if(folds, [&](int stage) { return group_.stages[stage].length != length; });
     std::vector<RowResults> results;
-    for (const Spot& spot : rows) {
-      RowResults& own = results.emplace_back(results_.Earlier(spot.slot));
+    for (const LanePlace& place : rows) {
+      RowResults& own = results.emplace_back(results_.Earlier(place.slot));
       for (int stage : folds)
         own[stage].emplace(lanes_.NewAccumulator(stage)).state =
-            results_.Get(stage, part, spot.slot);
+            results_.Get(stage, part, place.slot);
     }
-    std::vector<LanePoint> points = PointsAt(lanes_, rows, steps, results);
+    std::vector<Point> points = PointsAt(lanes_, rows, steps, results);
     std::vector<TermId> given;
     for (const auto& [id, buffer] : kept_) {
       given.push_back(id);
@@ -210,8 +209,9 @@ class SplitRows {
     }
     // Streams this short defeat the processor's own prefetching.
     for (size_t i = 0; lanes_.schedule().streams && i < steps.size(); ++i) {
-      const Spot next = Spot::At(Group::Inner(length), steps[i].index + std::ssize(steps));
-      for (const Spot& spot : rows) lanes_.Prefetch(length, spot, next);
+      const LanePlace next =
+          LanePlace::At(Group::Inner(length), steps[i].index + std::ssize(steps));
+      for (const LanePlace& place : rows) lanes_.Prefetch(length, place, next);
     }
     RunStages(lanes_, pass_, length, points, absl::MakeSpan(results), given);
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -233,7 +233,7 @@ class SplitRows {
 }  // namespace
 
 void LowerAcrossRows(const LaneGroup& group) {
-  const CpuSchedule& schedule = group.schedule();
+  const RowSchedule& schedule = group.schedule();
   const LaneAxis vectors(group.builder(), group.RunsOf(1), schedule.rows_per_task,
                          group.group().length == 1 ? schedule.unroll : 1);
   const bool in_scalars = GathersItsWindows(group);
@@ -241,8 +241,8 @@ void LowerAcrossRows(const LaneGroup& group) {
   const RowResults none(group.group().stages.size());
   group.Parallel(axis.pieces(), [&](Expr piece) {
     axis.Walk(
-        piece, {}, [&](const Spot& start) { group.Hoist(0, 1, start, {}, none); },
-        [&](Spots rows) { WholeRows(group, rows, in_scalars); });
+        piece, {}, [&](const LanePlace& start) { group.Hoist(0, 1, start, {}, none); },
+        [&](LanePlaces rows) { WholeRows(group, rows, in_scalars); });
   });
 }
 

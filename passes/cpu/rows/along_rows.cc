@@ -2,9 +2,9 @@
 #include <bit>
 #include <vector>
 
-#include "passes/cpu/lower_cpu.h"
 #include "passes/cpu/rows/kept_terms.h"
 #include "passes/cpu/rows/row_sweep.h"
+#include "passes/cpu/rows/rows.h"
 
 namespace cinn_like::cpu {
 namespace {
@@ -23,14 +23,14 @@ class RowTasks {
 
   void Run() {
     for (int i = 0; i < group_.stages.size(); ++i) {
-      if (group_.stages[i].kind != Stage::kCrossRow) continue;
+      if (!group_.stages[i].folds_rows()) continue;
       sums_.push_back(
           {i, {b_, kir::Buffer::kWorkspace, lanes_.NewAccumulator(i), tasks_ * SlotsOf(i)}});
     }
     lanes_.Parallel(tasks_, [&](Expr task) { Task(task); });
     std::vector<Expr> finished;
     for (const Stage& stage : group_.stages) {
-      if (stage.kind != Stage::kFinish || std::ranges::count(finished, stage.length) > 0) continue;
+      if (!stage.finishes() || std::ranges::count(finished, stage.length) > 0) continue;
       finished.push_back(stage.length);
       Finish(stage.length);
     }
@@ -84,7 +84,7 @@ class RowTasks {
     const DType type = ComputeType(term.dtype);
     // An output has to come into the cache anyway, unless it is streamed.
     for (const Stage& store : group_.stages) {
-      if (lanes_.schedule().streams || store.kind != Stage::kStore || store.length != term.length ||
+      if (lanes_.schedule().streams || !store.stores_row() || store.length != term.length ||
           store.pass + 1 < std::bit_width(term.passes) ||
           std::ranges::count(sweep_.kept, &store, &KeptTerm::store) > 0)
         continue;
@@ -112,22 +112,22 @@ class RowTasks {
   void Finish(Expr columns) {
     const LaneAxis axis(b_, lanes_.RunsOf(columns), kFinishedColumns, /*unroll=*/1);
     b_.Parallel("columns", axis.pieces(), [&](Expr piece) {
-      axis.Walk(piece, {}, [&](absl::Span<const Spot> spots) {
-        for (const Spot& spot : spots) FinishAt(columns, spot);
+      axis.Walk(piece, {}, [&](absl::Span<const LanePlace> places) {
+        for (const LanePlace& place : places) FinishAt(columns, place);
       });
     });
   }
 
-  void FinishAt(Expr columns, const Spot& spot) {
+  void FinishAt(Expr columns, const LanePlace& place) {
     RowResults results(group_.stages.size());
     for (const SumAcrossRows& sum : sums_) {
       if (group_.stages[sum.stage].columns != columns) continue;
-      results[sum.stage] =
-          sum.table.Merged(lanes_.NewAccumulator(sum.stage), spot.slot, SlotsOf(sum.stage), tasks_);
+      results[sum.stage] = sum.table.Merged(lanes_.NewAccumulator(sum.stage), place.slot,
+                                            SlotsOf(sum.stage), tasks_);
     }
-    LanePoint point(lanes_, Spot::At(group_.row(), 0), spot, results);
+    Point point = lanes_.At(LanePlace::At(group_.row(), 0), place, results);
     for (const Stage& stage : group_.stages) {
-      if (stage.kind == Stage::kFinish && stage.length == columns) point.Store(stage);
+      if (stage.finishes() && stage.length == columns) point.Store(stage);
     }
   }
 

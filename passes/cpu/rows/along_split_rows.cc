@@ -2,9 +2,9 @@
 #include <vector>
 
 #include "passes/analysis/row_traits.h"
-#include "passes/cpu/lower_cpu.h"
 #include "passes/cpu/rows/cost.h"
 #include "passes/cpu/rows/row_sweep.h"
+#include "passes/cpu/rows/rows.h"
 #include "passes/cpu/rows/split_results.h"
 
 namespace cinn_like::cpu {
@@ -51,7 +51,7 @@ class AlongSplitRows {
     std::vector<Tile> tiles;
     for (TermId id = 0; lanes_.schedule().transposes && id < group_.terms.size(); ++id) {
       if (IsTransposed(lanes_.original(), lanes_.original().terms[id]))
-        tiles.push_back(Turn(id, first_row, limit, first_piece));
+        tiles.push_back(Transpose(id, first_row, limit, first_piece));
     }
     Repeat(b_, "row", first_row, limit, {}, [&](Expr row) {
       sweep_.kept.clear();
@@ -71,34 +71,34 @@ class AlongSplitRows {
   }
 
   // Reads a load with the lanes across the rows, a square at a time, and writes it along them.
-  Tile Turn(TermId load, Expr first_row, Expr limit, Expr piece) {
+  Tile Transpose(TermId load, Expr first_row, Expr limit, Expr piece) {
     const Term& term = group_.terms[load];
     const LaneAxis& axis = sweep_.AxisOf(term.length);
     // The extra line keeps the rows of a square out of each other's cache sets.
     const Expr pitch = axis.slots_per_piece() + kCacheLineBytes / SizeOf(term.dtype);
     const Tile tile{load, b_.Allocate(kir::Buffer::kScratch, term.dtype, pitch * rows_per_task_),
                     pitch};
-    const auto turn_square = [&](const Spot& spot, Expr depth) {
+    const auto transpose_square = [&](const LanePlace& place, Expr depth) {
       const Expr row = first_row + depth + b_.lane();
       std::vector<kir::Id> square;
       for (int i = 0; i < b_.lanes(); ++i) {
         Substitution in_lane{{b_.lane(), i}};
-        Spot inner = spot;
+        LanePlace inner = place;
         for (auto& [symbol, value] : inner.symbols) value = in_lane(value);
-        const Expr position = SymbolsAt(Spot::At(group_.row(), row), inner)(term.position);
+        const Expr position = SymbolsAt(LanePlace::At(group_.row(), row), inner)(term.position);
         const kir::Id exists =
-            b_.Both(b_.Below(in_lane(spot.excess), 0),
+            b_.Both(b_.Below(in_lane(place.excess), 0),
                     group_.rows % b_.lanes() == 0 ? kir::kNone : b_.Below(row, group_.rows));
         square.push_back(b_.Load(lanes_.context().buffers.at(term.node), position, exists));
       }
       TransposeSquare(b_, absl::MakeSpan(square));
       for (int i = 0; i < b_.lanes(); ++i)
-        b_.Store(tile.buffer, (depth + i) * pitch + spot.slot - axis.FirstSlot(piece), square[i]);
+        b_.Store(tile.buffer, (depth + i) * pitch + place.slot - axis.FirstSlot(piece), square[i]);
     };
     b_.If(b_.Below(piece, axis.pieces()), [&] {
-      axis.Walk(piece, {}, [&](absl::Span<const Spot> spots) {
+      axis.Walk(piece, {}, [&](absl::Span<const LanePlace> places) {
         Repeat(b_, "square", 0, CeilDiv(limit - first_row, b_.lanes()), {}, [&](Expr i) {
-          for (const Spot& spot : spots) turn_square(spot, i * b_.lanes());
+          for (const LanePlace& place : places) transpose_square(place, i * b_.lanes());
         });
       });
     });

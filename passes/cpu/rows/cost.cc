@@ -10,21 +10,20 @@ namespace {
 
 // The share of the lesser of memory and compute that does not hide behind the greater.
 constexpr double kExposed = 0.25;
-// Instructions: to load or store one lane by itself, to turn a vector through a tile of scratch,
-// to reduce across lanes and wait for that, and to take a state from memory and put it back.
+// Instructions: to load or store one lane by itself, to transpose a vector through a tile of
+// scratch, to reduce across lanes and wait for that, and to take a state from memory and put it
+// back.
 constexpr double kLaneAccess = 2;
-constexpr double kTurn = 6;
+constexpr double kTranspose = 6;
 constexpr double kAcrossLanes = 30;
 constexpr double kStateInMemory = 2;
 // So many rows of a strided walk stay in the first cache until their lines are used up.
 constexpr int64_t kLinesInFirstCache = 32;
 
-double TypicalCount(Expr size) { return static_cast<double>(Typical(size)); }
-
 class Estimator {
  public:
-  Estimator(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu)
-      : profile_(profile), group_(profile.group), schedule_(schedule), cpu_(cpu) {}
+  Estimator(const RowTraits& traits, const RowSchedule& schedule, const Cpu& cpu)
+      : traits_(traits), group_(traits.group), schedule_(schedule), cpu_(cpu) {}
 
   Estimate Run() const {
     const double row_tasks =
@@ -33,8 +32,8 @@ class Estimator {
     const double chunks = split ? std::ceil(TypicalCount(group_.length) /
                                             static_cast<double>(schedule_.points_per_task))
                                 : 1;
-    const int loops = split ? group_.passes + profile_.reducing_passes
-                            : 1 + (group_.Has(Stage::kCrossRow) ? 1 : 0);
+    const int loops =
+        split ? group_.passes + traits_.reducing_passes : 1 + (group_.folds_rows() ? 1 : 0);
     return EstimateWork(Instructions(chunks), Bytes(row_tasks, chunks), row_tasks * chunks, loops);
   }
 
@@ -44,10 +43,13 @@ class Estimator {
     const bool across = schedule_.lanes_across_rows;
     const Expr extent = across ? group_.rows : length;
     std::vector<Expr> positions;
-    positions.reserve(profile_.accesses.size());
-    for (const Access& access : profile_.accesses) positions.push_back(access.position);
-    const double run = TypicalCount(
-        RunLength(positions, across ? group_.row() : Group::Inner(length), extent, cpu_.lanes));
+    positions.reserve(traits_.accesses.size());
+    for (const Access& access : traits_.accesses) positions.push_back(access.position);
+    const double run =
+        TypicalCount(group_.segment > 1 && length == group_.length
+                         ? group_.segment
+                         : RunLength(positions, across ? group_.row() : Group::Inner(length),
+                                     extent, cpu_.lanes));
     // A masked vector costs about two.
     const double in_run =
         run == 1 ? 1 : std::ceil(run / cpu_.lanes) + (std::fmod(run, cpu_.lanes) > 0 ? 1 : 0);
@@ -57,52 +59,57 @@ class Estimator {
   int64_t StepOf(const Access& access) const {
     return std::abs(schedule_.lanes_across_rows ? access.row_step : access.inner_step);
   }
-  bool IsTurned(const Access& access) const {
+  bool IsTransposedInScratch(const Access& access) const {
     return schedule_.transposes && access.row_step == 1 && access.stores == 0;
   }
 
   double Instructions(double chunks) const {
     double instructions = 0;
-    for (const Sweep& sweep : profile_.sweeps) {
+    for (const Sweep& sweep : traits_.sweeps) {
       double each =
           schedule_.keeps_values ? sweep.cost + 2 * (group_.passes - 1) : sweep.recomputed_cost;
       each += kStateInMemory * sweep.column_state;
       if (schedule_.lanes_across_rows && schedule_.points_per_task > 0)
-        each += kStateInMemory * profile_.row_state / schedule_.unroll + group_.passes;
-      for (const Access& access : profile_.accesses) {
+        each += kStateInMemory * traits_.row_state / schedule_.unroll + group_.passes;
+      for (const Access& access : traits_.accesses) {
         if (access.length != sweep.length || StepOf(access) <= 1) continue;
-        each +=
-            (access.loads + access.stores) * (IsTurned(access) ? kTurn : kLaneAccess * cpu_.lanes);
+        each += (access.loads + access.stores) *
+                (IsTransposedInScratch(access) ? kTranspose : kLaneAccess * cpu_.lanes);
       }
       if (sweep.terms > 0) instructions += each * Vectors(sweep.length);
     }
     if (schedule_.lanes_across_rows) return instructions;
+    // Each reduction of segments has a loop of its own.
+    const double segments =
+        TypicalCount(group_.rows) * TypicalCount(group_.length) / TypicalCount(group_.segment);
+    instructions += traits_.segment_reductions *
+                    (kAcrossLanes * segments + traits_.longest().cost / 2 * Vectors(group_.length));
     return instructions +
-           TypicalCount(group_.rows) * chunks * kAcrossLanes * (profile_.reducing_passes + 0.2);
+           TypicalCount(group_.rows) * chunks * kAcrossLanes * (traits_.reducing_passes + 0.2);
   }
 
   double Bytes(double row_tasks, double chunks) const {
-    double bytes = profile_.bytes;
-    if (!StaysInCache(profile_, schedule_, cpu_))
-      bytes += profile_.reread_bytes[static_cast<int>(Residence::kStreamed)];
+    double bytes = traits_.bytes;
+    if (schedule_.residence == Residence::kStreamed)
+      bytes += traits_.reread_bytes[static_cast<int>(Residence::kStreamed)];
     // A walk along a whole row that jumps from line to line uses only part of each.
     const bool whole_rows = schedule_.points_per_task == 0;
-    for (const Access& access : profile_.accesses) {
+    for (const Access& access : traits_.accesses) {
       const bool follows_rows = schedule_.lanes_across_rows && !whole_rows;
       const bool jumps = std::abs(access.inner_step) * access.element_bytes > kCacheLineBytes;
-      if (jumps && !follows_rows && !IsTurned(access) &&
+      if (jumps && !follows_rows && !IsTransposedInScratch(access) &&
           Typical(access.length) > kLinesInFirstCache)
         bytes += 2 * access.bytes;
     }
-    if (!whole_rows) bytes += 8 * TypicalCount(group_.rows) * chunks * profile_.row_state;
-    for (const Sweep& sweep : profile_.sweeps)
+    if (!whole_rows) bytes += 8 * TypicalCount(group_.rows) * chunks * traits_.row_state;
+    for (const Sweep& sweep : traits_.sweeps)
       bytes += 8 * row_tasks * TypicalCount(sweep.length) * sweep.column_state;
     return bytes;
   }
 
-  const Profile& profile_;
+  const RowTraits& traits_;
   const Group& group_;
-  const CpuSchedule& schedule_;
+  const RowSchedule& schedule_;
   const Cpu& cpu_;
 };
 
@@ -118,18 +125,20 @@ Estimate EstimateWork(double instructions, double bytes, double tasks, int loops
   return {.microseconds = microseconds, .throughput_microseconds = microseconds};
 }
 
-double InstructionsPerVector(const Profile& profile) {
-  return std::max(profile.longest().cost, 1.0);
+double InstructionsPerVector(const RowTraits& traits) {
+  return std::max(traits.longest().cost, 1.0);
 }
 
-bool StaysInCache(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu) {
-  if (schedule.points_per_task > 0) return profile.bytes <= kSharedCacheBytes;
-  const double row_bytes = profile.bytes / TypicalCount(profile.group.rows);
-  return row_bytes * (schedule.lanes_across_rows ? cpu.lanes : 1) * kCores <= kSharedCacheBytes;
-}
-
-Estimate EstimateCost(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu) {
-  return Estimator(profile, schedule, cpu).Run();
+std::optional<RatedSchedule> Rate(const RowTraits& traits, RowSchedule schedule, const Cpu& cpu) {
+  if (const int64_t segment = traits.group.segment;
+      segment > 1 && (schedule.lanes_across_rows || segment > schedule.points_per_piece()))
+    return std::nullopt;
+  const double held = schedule.points_per_task > 0
+                          ? traits.bytes
+                          : traits.bytes / TypicalCount(traits.group.rows) *
+                                (schedule.lanes_across_rows ? cpu.lanes : 1) * kCores;
+  schedule.residence = held <= kSharedCacheBytes ? Residence::kShared : Residence::kStreamed;
+  return RatedSchedule{schedule, Estimator(traits, schedule, cpu).Run()};
 }
 
 }  // namespace cinn_like::cpu

@@ -6,7 +6,7 @@
 
 #include "hlir/target.h"
 #include "passes/analysis/row_traits.h"
-#include "passes/cuda/rows/cost.h"
+#include "passes/schedule.h"
 
 namespace cinn_like::cpu {
 
@@ -24,20 +24,21 @@ inline constexpr int kCacheLineBytes = 64;
 // To start a parallel loop and wait for it.
 inline constexpr double kLoopMicroseconds = 1;
 
+// Enough for a task to dwarf the cost of handing it out.
+inline constexpr double kTaskInstructions = 16000;
+
 // The time of `loops` parallel loops that each have this many tasks.
 Estimate EstimateWork(double instructions, double bytes, double tasks, int loops = 1);
 
 // For one point of the longest axis, or one row if that is all, with every pass.
-double InstructionsPerVector(const Profile& profile);
+double InstructionsPerVector(const RowTraits& traits);
 
-// Whether a row is read from a cache in the passes after its first.
-bool StaysInCache(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu);
-
-// Whether its stores fill one cache line after another, as stores around the caches must.
-inline bool CanStream(const Group& group, const CpuSchedule& schedule) {
+// Whether its stores fill one cache line after another, as non-temporal stores must.
+inline bool CanStream(const Group& group, const RowSchedule& schedule) {
   return !schedule.lanes_across_rows || group.length == 1 || schedule.points_per_task > 0;
 }
 
-Estimate EstimateCost(const Profile& profile, const CpuSchedule& schedule, const Cpu& cpu);
+// With its residence. Nothing if it would split the segments that the group reduces.
+std::optional<RatedSchedule> Rate(const RowTraits& traits, RowSchedule schedule, const Cpu& cpu);
 
 }  // namespace cinn_like::cpu

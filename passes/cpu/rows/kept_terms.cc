@@ -27,18 +27,11 @@ void AddFrontier(const Group& group, int pass, absl::FunctionRef<bool(TermId)> s
 
 std::vector<bool> NeededAlong(const Group& group, int pass, Expr length,
                               absl::FunctionRef<bool(TermId)> stops) {
-  std::vector<bool> needed(group.terms.size());
+  std::vector<TermId> roots;
   for (const Stage& stage : group.stages) {
-    if (stage.kind != Stage::kFinish && stage.pass == pass && stage.length == length)
-      needed[stage.value] = true;
+    if (stage.RunsIn(pass) && stage.length == length) roots.push_back(stage.value);
   }
-  for (auto id = static_cast<TermId>(group.terms.size()); id-- > 0;) {
-    const Term& term = group.terms[id];
-    if (!needed[id] || stops(id)) continue;
-    for (TermId operand : term.operands) needed[operand] = true;
-    if (term.guard != kNoTerm) needed[term.guard] = true;
-  }
-  return needed;
+  return TermsBehind(group, roots, stops);
 }
 
 std::vector<TermId> KeptBetweenPasses(const Group& group) {
@@ -66,7 +59,7 @@ std::vector<TermId> KeptBetweenPasses(const Group& group) {
 std::vector<TermId> KeptForRows(const Group& group, int pass) {
   const auto is_of_a_row = [&](TermId id) {
     const Term& term = group.terms[id];
-    return term.length == 1 && term.varies_by_row &&
+    return term.length == 1 && term.varies_by_row() &&
            (term.kind == Term::kMap || term.kind == Term::kResult);
   };
   std::vector<TermId> kept;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "passes/cuda/rows/schedule.h"
+#include "passes/group/group.h"
 
 namespace cinn_like::cpu {
 
@@ -35,13 +35,13 @@ Expr LaneAxis::FirstSlot(Expr piece) const {
   return RunOf(piece) * padded_ + StretchOf(piece) * stretch_;
 }
 
-void LaneAxis::Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(const Spot&)> start,
-                    Visit visit) const {
-  if (is_scalar()) return visit({SpotAt(0, 0, /*masked=*/false)});
+void LaneAxis::Walk(Expr piece, const Carried& carried,
+                    absl::FunctionRef<void(const LanePlace&)> start, Visit visit) const {
+  if (is_scalar()) return visit({PlaceAt(0, 0, /*masked=*/false)});
   const int64_t trip = int64_t{unroll_} * lanes_;
   const Expr trips = runs_.length / trip;
   const auto walk_trips = [&](Expr run, Expr first, Expr limit) {
-    start(SpotAt(run, 0, /*masked=*/false));
+    start(PlaceAt(run, 0, /*masked=*/false));
     Repeat(b_, "trip", first, limit, carried,
            [&](Expr i) { VisitVectors(run, i * unroll_, unroll_, /*and_masked=*/false, visit); });
   };
@@ -67,6 +67,13 @@ void LaneAxis::Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(c
         [&] { WalkRest(RunOf(piece), carried, visit); });
 }
 
+void LaneAxis::WalkRun(const LanePlace& start, const Carried& carried, Visit visit) const {
+  const Expr run = start.symbols[0].second;
+  Repeat(b_, "trip", 0, runs_.length / (int64_t{unroll_} * lanes_), carried,
+         [&](Expr i) { VisitVectors(run, i * unroll_, unroll_, /*and_masked=*/false, visit); });
+  WalkRest(run, carried, visit);
+}
+
 void LaneAxis::WalkRest(Expr run, const Carried& carried, Visit visit) const {
   const Expr whole = runs_.length / lanes_;
   const Expr first = whole / unroll_ * unroll_;
@@ -82,13 +89,13 @@ void LaneAxis::WalkRest(Expr run, const Carried& carried, Visit visit) const {
 void LaneAxis::VisitVectors(Expr run, Expr first, int64_t whole, bool and_masked,
                             Visit visit) const {
   const Expr lane = lanes_ > 1 ? b_.lane() : 0;
-  std::vector<Spot> spots;
+  std::vector<LanePlace> places;
   for (int64_t i = 0; i < whole + (and_masked ? 1 : 0); ++i)
-    spots.push_back(SpotAt(run, (first + i) * lanes_ + lane, /*masked=*/i == whole));
-  if (!spots.empty()) visit(spots);
+    places.push_back(PlaceAt(run, (first + i) * lanes_ + lane, /*masked=*/i == whole));
+  if (!places.empty()) visit(places);
 }
 
-Spot LaneAxis::SpotAt(Expr run, Expr within, bool masked) const {
+LanePlace LaneAxis::PlaceAt(Expr run, Expr within, bool masked) const {
   return {run * runs_.length + within,
           run * padded_ + within,
           masked ? within - runs_.length : -1,

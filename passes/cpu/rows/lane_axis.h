@@ -10,9 +10,9 @@
 namespace cinn_like::cpu {
 
 // A place on an axis, or one for each lane.
-struct Spot {
+struct LanePlace {
   // The single place `index` of the axis of that symbol.
-  static Spot At(Expr symbol, Expr index) { return {index, index, -1, {{symbol, index}}}; }
+  static LanePlace At(Expr symbol, Expr index) { return {index, index, -1, {{symbol, index}}}; }
 
   Expr index;
   // Its place in a table that has room for every lane, so that no access to it needs a mask.
@@ -49,20 +49,23 @@ class LaneAxis {
   Expr slots_per_piece() const { return stretch_ > 0 ? stretch_ : runs_per_piece_ * padded_; }
   Expr FirstSlot(Expr piece) const;
 
-  using Visit = absl::FunctionRef<void(absl::Span<const Spot>)>;
+  using Visit = absl::FunctionRef<void(absl::Span<const LanePlace>)>;
   // Calls `start` with the first place of each run, before its loop, and then `visit` with a few
   // vectors at a time. Each has at least one lane that exists.
-  void Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(const Spot&)> start,
+  void Walk(Expr piece, const Carried& carried, absl::FunctionRef<void(const LanePlace&)> start,
             Visit visit) const;
   void Walk(Expr piece, const Carried& carried, Visit visit) const {
-    Walk(piece, carried, [](const Spot&) {}, visit);
+    Walk(piece, carried, [](const LanePlace&) {}, visit);
   }
+
+  // All of the run that starts there.
+  void WalkRun(const LanePlace& start, const Carried& carried, Visit visit) const;
 
  private:
   Expr stretches() const { return CeilDiv(runs_.length, stretch_); }
   Expr RunOf(Expr piece) const { return runs_.count == 1 ? 0 : piece / stretches(); }
   Expr StretchOf(Expr piece) const { return runs_.count == 1 ? piece : piece % stretches(); }
-  Spot SpotAt(Expr run, Expr within, bool masked) const;
+  LanePlace PlaceAt(Expr run, Expr within, bool masked) const;
   void VisitVectors(Expr run, Expr first, int64_t whole, bool and_masked, Visit visit) const;
   // Visits what the whole trips leave of a run.
   void WalkRest(Expr run, const Carried& carried, Visit visit) const;

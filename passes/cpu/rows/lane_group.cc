@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "passes/analysis/row_traits.h"
-#include "passes/analysis/unwrapped.h"
 #include "passes/cpu/rows/cost.h"
 #include "passes/cpu/rows/kept_terms.h"
 
@@ -31,38 +30,31 @@ bool IsExpBelowMaximum(const Group& group, const Term& term) {
 
 }  // namespace
 
-Substitution SymbolsAt(const Spot& row, const Spot& inner) {
+Substitution SymbolsAt(const LanePlace& row, const LanePlace& inner) {
   Substitution here;
-  for (const Spot* spot : {&row, &inner}) {
-    for (const auto& [symbol, value] : spot->symbols) {
+  for (const LanePlace* place : {&row, &inner}) {
+    for (const auto& [symbol, value] : place->symbols) {
       if (!symbol.is_constant()) here.Replace(symbol, value);
     }
   }
   return here;
 }
 
-LanePoint::LanePoint(const LaneGroup& group, const Spot& row, const Spot& inner,
-                     const RowResults& results)
-    : TermValues(group.context(), group.group(), SymbolsAt(row, inner)),
-      lane_group_(&group),
-      results_(&results),
-      inner_(inner.index),
-      inner_mask_(group.builder().Below(inner.excess, 0)),
-      mask_(group.builder().Both(group.builder().Below(row.excess, 0), inner_mask_)) {}
-
-// A row that does not exist may fold anything, since nothing stores its result.
-Contribution LanePoint::ContributionTo(const Stage& stage) {
-  return {Value(stage.value), inner_mask_, inner_};
+Point LaneGroup::At(const LanePlace& row, const LanePlace& inner, const RowResults& results) const {
+  absl::InlinedVector<OnAxis, 6> axes;
+  for (const auto& [axis, place] : {std::pair(Axis::kInner, &inner), {Axis::kRow, &row}}) {
+    axes.push_back({axis, 0, {place->index, builder().Below(place->excess, 0)}});
+    for (const auto& [symbol, value] : place->symbols) axes.push_back({axis, symbol, {value}});
+  }
+  return {context_, group_, axes, &results};
 }
 
-Id LanePoint::Exists(const Term& term) const {
-  return lane_group_->Varies(term) ? mask_ : kir::kNone;
-}
-
-Id LanePoint::Result(const Term& term) const { return ResultOf(context(), *results_, term); }
-
-LaneGroup::LaneGroup(LoweringContext& context, const Group& group, const CpuSchedule& schedule)
-    : context_(context), original_(group), schedule_(schedule), group_(group) {
+LaneGroup::LaneGroup(LoweringContext& context, const Group& group, const RowSchedule& schedule)
+    : context_(context),
+      original_(group),
+      schedule_(schedule),
+      lane_axis_(schedule.lanes_across_rows ? Axis::kRow : Axis::kInner),
+      group_(group) {
   for (Term& term : group_.terms) {
     if (term.kind == Term::kLoad) term.position = Unwrapped(group, term);
   }
@@ -70,13 +62,15 @@ LaneGroup::LaneGroup(LoweringContext& context, const Group& group, const CpuSche
   for (const Stage& stage : group.stages) {
     if (!schedule.lanes_across_rows) WriteInRuns(Group::Inner(stage.length), stage.length);
   }
-  for (const Term& term : group_.terms) {
-    const bool on_the_axis = schedule.lanes_across_rows ? term.varies_by_row : term.length != 1;
-    bool varies = on_the_axis && (term.kind == Term::kResult ||
-                                  (term.kind != Term::kIndex && !term.position.is_constant() &&
-                                   term.position.DependsOn(RunsOf(term.length).within)));
-    for (TermId operand : term.operands) varies = varies || varies_[operand];
-    varies_.push_back(varies || (term.guard != kNoTerm && varies_[term.guard]));
+  for (Term& term : group_.terms) {
+    const bool is_result =
+        term.kind == Term::kResult && !group.stages[term.stage].reduces_segments();
+    bool varies =
+        Varies(term) && (is_result || (term.kind != Term::kIndex && !term.position.is_constant() &&
+                                       term.position.DependsOn(RunsOf(term.length).within)));
+    for (TermId operand : term.operands) varies = varies || Varies(group_.terms[operand]);
+    term.axes.Set(lane_axis_,
+                  varies || (term.guard != kNoTerm && Varies(group_.terms[term.guard])));
   }
 }
 
@@ -90,9 +84,12 @@ void LaneGroup::WriteInRuns(Expr symbol, Expr extent) {
   std::vector<Expr> positions;
   positions.reserve(places.size());
   for (const Expr* place : places) positions.push_back(*place);
-  const Runs& runs =
-      runs_.try_emplace(extent, extent, RunLength(positions, symbol, extent, builder().lanes()))
-          .first->second;
+  const bool has_segments = std::ranges::any_of(group_.stages, [&](const Stage& stage) {
+    return stage.reduces_segments() && stage.length == extent;
+  });
+  const Expr length =
+      has_segments ? group_.segment : RunLength(positions, symbol, extent, builder().lanes());
+  const Runs& runs = runs_.try_emplace(extent, extent, length).first->second;
   if (places.empty()) return;
   Substitution in_runs{{symbol, runs.index()}};
   for (Expr* place : places) *place = in_runs(*place);
@@ -105,8 +102,7 @@ const Runs& LaneGroup::RunsOf(Expr length) const {
 std::vector<Expr> LaneGroup::LengthsIn(int pass) const {
   std::vector<Expr> lengths;
   for (const Stage& stage : group_.stages) {
-    if (stage.kind != Stage::kFinish && stage.pass == pass &&
-        std::ranges::count(lengths, stage.length) == 0)
+    if (stage.RunsIn(pass) && std::ranges::count(lengths, stage.length) == 0)
       lengths.push_back(stage.length);
   }
   std::ranges::sort(lengths, IsShorter);
@@ -117,8 +113,7 @@ std::vector<int> LaneGroup::StagesIn(int pass, Expr length) const {
   std::vector<int> stages;
   for (int i = 0; i < group_.stages.size(); ++i) {
     const Stage& stage = group_.stages[i];
-    if (stage.kind != Stage::kFinish && stage.pass == pass && stage.length == length)
-      stages.push_back(i);
+    if (stage.RunsIn(pass) && stage.length == length) stages.push_back(i);
   }
   return stages;
 }
@@ -126,8 +121,7 @@ std::vector<int> LaneGroup::StagesIn(int pass, Expr length) const {
 std::vector<int> LaneGroup::ReductionsIn(int pass) const {
   std::vector<int> stages;
   for (int i = 0; i < group_.stages.size(); ++i) {
-    if (group_.stages[i].kind == Stage::kReduce && group_.stages[i].pass == pass)
-      stages.push_back(i);
+    if (group_.stages[i].reduces_row() && group_.stages[i].pass == pass) stages.push_back(i);
   }
   return stages;
 }
@@ -137,23 +131,25 @@ Accumulator LaneGroup::NewAccumulator(int stage) const {
   return {builder(), reduction.combiner, group_.terms[reduction.value].dtype};
 }
 
-void LaneGroup::Hoist(int pass, Expr length, const Spot& row, const Spot& inner,
+void LaneGroup::Hoist(int pass, Expr length, const LanePlace& row, const LanePlace& inner,
                       const RowResults& results) const {
-  LanePoint point(*this, row, inner, results);
+  Point point = At(row, inner, results);
   for (TermId id = 0; id < group_.terms.size(); ++id) {
     const Term& term = group_.terms[id];
-    if ((term.passes >> pass & 1) != 0 && !varies_[id] &&
+    if ((term.passes >> pass & 1) != 0 && !Varies(term) &&
         (term.length == length || term.length == 1))
       point.Value(id);
   }
 }
 
 void LaneGroup::Interleave(int pass, Expr length, absl::Span<const TermId> given,
-                           std::vector<LanePoint>& points) const {
+                           std::vector<Point>& points) const {
   kir::Builder& b = builder();
   const auto pin = [&](TermId id) {
-    if (points.size() == 1 || !varies_[id] || ComputeType(group_.terms[id].dtype) != kF32) return;
-    for (LanePoint& point : points)
+    if (points.size() == 1 || !Varies(group_.terms[id]) ||
+        ComputeType(group_.terms[id].dtype) != kF32)
+      return;
+    for (Point& point : points)
       point.SetLoaded(
           id, b.Emit({.opcode = Opcode::kPin, .dtype = kF32, .operands = {point.Value(id)}}));
   };
@@ -163,19 +159,17 @@ void LaneGroup::Interleave(int pass, Expr length, absl::Span<const TermId> given
     const Term& term = group_.terms[id];
     if (!needed[id] || is_given(id) || !IsLongFunction(term)) continue;
     if (group_.terms[term.operands[0]].kind == Term::kMap) pin(term.operands[0]);
-    for (LanePoint& point : points) {
+    for (Point& point : points) {
       if (!IsExpBelowMaximum(group_, term)) break;
-      point.SetLoaded(id, b.Emit({.opcode = Opcode::kScalar,
+      point.SetLoaded(id, b.Emit({.opcode = Opcode::kExpBelowZero,
                                   .dtype = kF32,
-                                  .operands = {point.Value(term.operands[0])},
-                                  .map = term.map,
-                                  .immediate = 1}));
+                                  .operands = {point.Value(term.operands[0])}}));
     }
     pin(id);
   }
 }
 
-void LaneGroup::Prefetch(Expr length, const Spot& row, const Spot& inner) const {
+void LaneGroup::Prefetch(Expr length, const LanePlace& row, const LanePlace& inner) const {
   Substitution here = SymbolsAt(row, inner);
   Substitution first_lane{{builder().lane(), 0}};
   const Expr slot = first_lane((schedule_.lanes_across_rows ? row : inner).slot);
@@ -197,8 +191,7 @@ std::vector<int> LaneGroup::StreamedBuffers() const {
   if (!group_.rows.is_constant() || !group_.length.is_constant()) return {};
   std::vector<int> buffers(group_.passes, -1);
   for (const Stage& stage : group_.stages) {
-    if (!schedule_.streams || stage.kind != Stage::kStore || stage.length != group_.length)
-      continue;
+    if (!schedule_.streams || !stage.stores_row() || stage.length != group_.length) continue;
     const int buffer = context_.buffers.at(stage.node);
     // What is written in place has just been read into the cache.
     if (!builder().kernel().buffers[buffer].in_place) buffers[stage.pass] = buffer;

@@ -2,23 +2,17 @@
 
 #include <algorithm>
 
-#include "passes/cuda/rows/schedule.h"
-
 namespace cinn_like::cpu {
 namespace {
 
-// A piece has accumulators of its own, so that no sum grows by many small steps.
-constexpr int64_t kPointsInOneSum = 8192;
 // Prefetches run at least this far ahead, and at least a row.
 constexpr int64_t kPointsAhead = 512;
 
 }  // namespace
 
 RowSweep::RowSweep(const LaneGroup& group) : group_(group), b_(group.builder()) {
-  const CpuSchedule& schedule = group.schedule();
-  const int64_t points = schedule.points_per_task > 0
-                             ? std::min(schedule.points_per_task, kPointsInOneSum)
-                             : kPointsInOneSum;
+  const RowSchedule& schedule = group.schedule();
+  const int64_t points = schedule.points_per_piece();
   pieces_per_task_ = std::max<int64_t>(schedule.points_per_task / points, 1);
   for (const Stage& stage : group.group().stages)
     axes_.try_emplace(stage.length, b_, group.RunsOf(stage.length), points, schedule.unroll);
@@ -26,10 +20,10 @@ RowSweep::RowSweep(const LaneGroup& group) : group_(group), b_(group.builder()) 
 
 void RowSweep::Run(int pass, Expr length, Expr row, Expr first, Expr limit,
                    RowResults& results) const {
-  const Spot here = Spot::At(group_.group().row(), row);
+  const LanePlace here = LanePlace::At(group_.group().row(), row);
   std::vector<int> folds = group_.StagesIn(pass, length);
   std::erase_if(folds, [&](int i) {
-    return group_.group().stages[i].kind == Stage::kStore || column_sums.contains(i);
+    return group_.group().stages[i].stores_row() || column_sums.contains(i);
   });
   const auto start_over = [&] {
     Carried states;
@@ -39,8 +33,8 @@ void RowSweep::Run(int pass, Expr length, Expr row, Expr first, Expr limit,
   const auto walk = [&](Expr piece) {
     AxisOf(length).Walk(
         piece, start_over(),
-        [&](const Spot& start) { group_.Hoist(pass, length, here, start, results); },
-        [&](absl::Span<const Spot> spots) { Visit(pass, length, here, spots, results); });
+        [&](const LanePlace& start) { StartRun(pass, length, here, start, results); },
+        [&](absl::Span<const LanePlace> places) { Visit(pass, length, here, places, results); });
   };
 
   group_.Hoist(pass, 1, here, {}, results);
@@ -60,24 +54,56 @@ void RowSweep::Run(int pass, Expr length, Expr row, Expr first, Expr limit,
     for (size_t k = 0; k < folds.size(); ++k) results[folds[k]] = totals[k];
   }
   if (AxisOf(length).is_scalar()) return;
-  for (int i : folds) ReduceAcrossLanes(b_, results[i].value());
+  for (int i : folds) {
+    if (!group_.group().stages[i].visits_segments()) ReduceAcrossLanes(b_, results[i].value());
+  }
 }
 
-void RowSweep::Visit(int pass, Expr length, const Spot& row, absl::Span<const Spot> spots,
-                     RowResults& results) const {
+// Where there are segments, each is a run, and its results are scalars.
+void RowSweep::StartRun(int pass, Expr length, const LanePlace& row, const LanePlace& start,
+                        RowResults& results) const {
+  const std::vector<Stage>& stages = group_.group().stages;
+  for (int i = 0; i < stages.size(); ++i) {
+    if (stages[i].length != length || (stages[i].reading_passes >> pass & 1) == 0) continue;
+    Accumulator& segment = results[i].emplace(group_.NewAccumulator(i));
+    Carried states;
+    AddStates(segment, states);
+    AxisOf(length).WalkRun(start, states, [&](absl::Span<const LanePlace> places) {
+      std::vector<Contribution> batch;
+      for (const LanePlace& place : places)
+        batch.push_back(group_.At(row, place, results).ContributionTo(stages[i]));
+      segment.Add(batch);
+    });
+    ReduceAcrossLanes(b_, segment);
+  }
+  group_.Hoist(pass, length, row, start, results);
+  for (int i : group_.StagesIn(pass, length)) {
+    if (!stages[i].visits_segments()) continue;
+    Point point = group_.At(row, start, results);
+    if (stages[i].stores_row()) {
+      point.Store(stages[i]);
+    } else {
+      results[i].value().Add({point.ContributionTo(stages[i])});
+    }
+  }
+}
+
+void RowSweep::Visit(int pass, Expr length, const LanePlace& row,
+                     absl::Span<const LanePlace> places, RowResults& results) const {
   const Group& group = group_.group();
-  std::vector<LanePoint> points;
-  points.reserve(spots.size());
+  std::vector<Point> points;
+  points.reserve(places.size());
   const auto place_of = [&](const KeptTerm& value, size_t i) {
-    if (value.store == nullptr) return Place{value.offset + spots[i].slot};
+    if (value.store == nullptr) return Place{value.offset + places[i].slot};
     return Place{points[i].Here(value.store->position), points[i].Mask()};
   };
-  for (const Spot& spot : spots) {
-    points.emplace_back(group_, row, spot, results);
+  for (const LanePlace& place : places) {
+    points.push_back(group_.At(row, place, results));
     // Memory would be idle while the later passes work from the cache.
     if (group_.schedule().streams && group_.schedule().points_per_task == 0 && pass == 1)
       group_.Prefetch(
-          length, Spot::At(group.row(), row.index + DivideUp(kPointsAhead, Typical(length))), spot);
+          length, LanePlace::At(group.row(), row.index + DivideUp(kPointsAhead, Typical(length))),
+          place);
   }
   std::vector<TermId> given;
   for (const KeptTerm& value : kept) {
@@ -98,20 +124,21 @@ void RowSweep::Visit(int pass, Expr length, const Spot& row, absl::Span<const Sp
   }
   for (int number : group_.StagesIn(pass, length)) {
     const Stage& stage = group.stages[number];
-    if (stage.kind == Stage::kStore) {
-      for (LanePoint& point : points) point.Store(stage);
+    if (stage.visits_segments()) continue;
+    if (stage.stores_row()) {
+      for (Point& point : points) point.Store(stage);
     } else if (const auto found = column_sums.find(number); found != column_sums.end()) {
       const auto& [table, first] = found->second;
       for (size_t i = 0; i < points.size(); ++i) {
         Accumulator sum = group_.NewAccumulator(number);
-        sum.state = table.Get(first + spots[i].slot);
+        sum.state = table.Get(first + places[i].slot);
         sum.Add({points[i].ContributionTo(stage)});
-        table.Put(first + spots[i].slot, sum.state);
+        table.Put(first + places[i].slot, sum.state);
       }
     } else {
       std::vector<Contribution> batch;
       batch.reserve(points.size());
-      for (LanePoint& point : points) batch.push_back(point.ContributionTo(stage));
+      for (Point& point : points) batch.push_back(point.ContributionTo(stage));
       results[number].value().Add(batch);
     }
   }

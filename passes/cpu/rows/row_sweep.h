@@ -9,7 +9,7 @@
 
 namespace cinn_like::cpu {
 
-// A buffer from which a term is read back: its slot for a spot is `offset + spot.slot`.
+// A buffer from which a term is read back: its slot for a place is `offset + place.slot`.
 struct KeptTerm {
   TermId term;
   int buffer;
@@ -37,7 +37,9 @@ class RowSweep {
   absl::flat_hash_map<int, std::pair<StateTable, Expr>> column_sums;
 
  private:
-  void Visit(int pass, Expr length, const Spot& row, absl::Span<const Spot> spots,
+  void StartRun(int pass, Expr length, const LanePlace& row, const LanePlace& start,
+                RowResults& results) const;
+  void Visit(int pass, Expr length, const LanePlace& row, absl::Span<const LanePlace> places,
              RowResults& results) const;
 
   const LaneGroup& group_;

@@ -1,13 +1,11 @@
-#include "passes/cuda/dots/attention.h"
-
-#include <limits>
-#include <numbers>
 #include <optional>
 #include <utility>
 
+#include "passes/cuda/dots/epilogue.h"
+#include "passes/cuda/dots/pipeline.h"
 #include "passes/kernel/online_softmax.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using enum ScalarOp;
@@ -16,7 +14,6 @@ using kir::kNone;
 using kir::Opcode;
 using Values = std::vector<Id>;
 
-constexpr double kMasked = -std::numeric_limits<double>::infinity();
 // No weight passes e to this power, which is far within float16.
 constexpr double kMostGrowth = 5;
 
@@ -26,72 +23,82 @@ class Attention {
             const WarpPlace& place)
       : context_(context),
         b_(context.builder),
-        profile_(context.profile),
+        traits_(context.traits),
         pipeline_(pipeline),
         work_(work),
         place_(place),
         multiplier_(MakeMultiplier(context, place)),
+        softmax_(b_, traits_.sum_type(),
+                 traits_.fits_tensor_cores() ? OnlineSoftmax::kFastExp2 : OnlineSoftmax::kExact),
         sums_(context, place, context.tiling.n),
-        most_(sums_.own_rows(), Number(kMasked)),
-        weights_(sums_.own_rows(), Number(0)) {}
+        most_(sums_.own_rows(), softmax_.Masked()),
+        weights_(sums_.own_rows(), Number(0)) {
+    if (traits_.stores_statistics && traits_.fits_tensor_cores()) greatest_ = most_;
+  }
 
   void Run(const Epilogue& epilogue) {
     pipeline_.Stream(
         work_, {Carried(), [&](Expr step, Expr stage) { Step(step * context_.tiling.k, stage); }});
 
+    if (!greatest_.empty()) Rebase(greatest_, /*lazy=*/false);
     // The weighted values, then the sum of the weights and their base for each row.
     Values state = sums_.Values();
     for (int row = 0; row < sums_.own_rows(); ++row)
       state.insert(state.end(), {AcrossRow(kAdd, weights_[row]), most_[row]});
-    epilogue.Gather(
+    epilogue.MergeSplits(
         work_, state, [&](Values& total, const Values& part) { Merge(total, part); },
-        [&](const Values& total) { epilogue.Store(work_, place_, sums_, Normalized(total)); });
+        [&](const Values& total) {
+          if (traits_.stores_statistics) StoreStatistics(total);
+          epilogue.Store(work_, place_, sums_, Normalized(total));
+        });
   }
 
  private:
   void Step(Expr first_key, Expr stage) {
     Fragments dots(context_, place_, context_.tiling.k);
-    if (const auto& scores = profile_.scores) {
+    if (const auto& scores = traits_.scores) {
       multiplier_->Multiply(
           {{&dots, pipeline_.Tile(scores->left, stage), pipeline_.Tile(scores->right, stage)}});
       multiplier_->Await({&dots, 1}, 0);
       pipeline_.ReleaseKeys();
     }
     Values scores = Scores(dots, first_key);
-    TakeOutScale(scores);
+    softmax_.TakeOutScale(absl::MakeSpan(scores));
     HideEdges(dots, first_key, scores);
 
     Values most = most_;
     for (int i = 0; i < dots.size(); ++i)
       most[dots.OwnRow(i)] = b_.Apply(kMax, {most[dots.OwnRow(i)], scores[i]});
     for (Id& value : most) value = AcrossRow(kMax, value);
-    Rebase(most);
+    for (size_t row = 0; row < greatest_.size(); ++row)
+      greatest_[row] = b_.Apply(kMax, {greatest_[row], most[row]});
+    Rebase(most, /*lazy=*/traits_.fits_tensor_cores());
     for (int i = 0; i < dots.size(); ++i) {
       const int row = dots.OwnRow(i);
-      scores[i] = Weight(scores[i], ShiftFor(most_[row]));
+      scores[i] = softmax_.Weight(scores[i], softmax_.Pivot(most_[row]));
       weights_[row] = b_.Apply(kAdd, {weights_[row], scores[i]});
     }
-    if (profile_.scores) pipeline_.AwaitValues();
-    multiplier_->Multiply(sums_, scores, pipeline_.Tile(profile_.products[0].right, stage));
+    if (traits_.scores) pipeline_.AwaitValues();
+    multiplier_->Multiply(sums_, scores, pipeline_.Tile(traits_.products[0].right, stage));
     multiplier_->Await({&sums_, 1}, 0);
   }
 
-  // Makes the sums relative to `most`. On tensor cores a row keeps its old base until a score has
+  // Makes the sums relative to `most`. If `lazy`, a row keeps its old base until a score has
   // outgrown that by far, so most steps skip this. The threads of a row agree on it.
-  void Rebase(const Values& most) {
+  void Rebase(const Values& most, bool lazy) {
     Values outgrown(most.size(), kNone);
-    const bool lazy = profile_.fits_tensor_cores();
+
     Id any = kNone;
     for (size_t row = 0; lazy && row < most.size(); ++row) {
-      outgrown[row] =
-          b_.Apply(kLess, {Number(kMostGrowth / scale_), b_.Apply(kSub, {most[row], most_[row]})});
+      outgrown[row] = b_.Apply(
+          kLess, {Number(kMostGrowth / softmax_.scale()), b_.Apply(kSub, {most[row], most_[row]})});
       any = any == kNone ? outgrown[row] : b_.Apply(kOr, {any, outgrown[row]});
     }
     b_.If(any, Carried(), [&] {
       Values shrink(most.size());
       for (size_t row = 0; row < most.size(); ++row) {
         const Id base = b_.Select(outgrown[row], most[row], most_[row]);
-        shrink[row] = Weight(std::exchange(most_[row], base), ShiftFor(base));
+        shrink[row] = softmax_.Weight(std::exchange(most_[row], base), softmax_.Pivot(base));
         weights_[row] = b_.Apply(kMul, {weights_[row], shrink[row]});
       }
       Values sums = sums_.Values();
@@ -105,34 +112,23 @@ class Attention {
   std::vector<Id*> Carried() {
     std::vector<Id*> carried;
     sums_.AddCarried(carried);
-    for (Id& value : most_) carried.push_back(&value);
-    for (Id& value : weights_) carried.push_back(&value);
-    return carried;
-  }
-
-  void TakeOutScale(Values& scores) {
-    const std::optional<ScaledScore> first = AsScaledScore(b_.kernel(), scores[0]);
-    if (!first) return;
-    Values unscaled;
-    for (Id score : scores) {
-      const std::optional<ScaledScore> scaled = AsScaledScore(b_.kernel(), score);
-      if (!scaled || scaled->scale != first->scale) return;
-      unscaled.push_back(scaled->unscaled);
+    for (Values* values : {&most_, &weights_, &greatest_}) {
+      for (Id& value : *values) carried.push_back(&value);
     }
-    scale_ = first->scale;
-    scores = std::move(unscaled);
+
+    return carried;
   }
 
   // As if no key bound hid any.
   Values Scores(const Fragments& dots, Expr first_key) const {
     Values scores = dots.Values();
     for (int i = 0; i < dots.size(); ++i) {
-      AxisPoint point = context_.At(work_.batch, DotAxis::kM, work_.m + dots.Row(i), DotAxis::kK,
-                                    first_key + dots.Column(i));
-      if (profile_.scores) point.SetResult(profile_.scores->stage, scores[i]);
-      for (const KeyBound& bound : profile_.key_bounds)
+      Point point = context_.At(work_.batch, Axis::kM, work_.m + dots.Row(i), Axis::kK,
+                                first_key + dots.Column(i));
+      if (traits_.scores) point.SetResult(traits_.scores->stage, {scores[i]});
+      for (const KeyBound& bound : traits_.key_bounds)
         point.SetLoaded(bound.condition, b_.Constant(kBool, bound.where_seen ? 1 : 0));
-      scores[i] = point.Value(profile_.group.stages[profile_.products[0].stage].value);
+      scores[i] = point.Value(traits_.softmax->score);
     }
     return scores;
   }
@@ -147,16 +143,16 @@ class Attention {
     b_.If(b_.Apply(kNot, {clear}), carried, [&] {
       for (int i = 0; i < dots.size(); ++i)
         scores[i] = b_.Select(AllSeen(work_.m + dots.Row(i), 1, first_key + dots.Column(i), 1),
-                              scores[i], Number(kMasked));
+                              scores[i], softmax_.Masked());
     });
   }
 
   // Whether each of these rows sees each of these keys.
   Id AllSeen(Expr first_row, int rows, Expr first_key, int keys) const {
     const Expr last_key = first_key + keys - 1;
-    Id seen = b_.Below(last_key, profile_.shape.k);
-    for (const KeyBound& bound : profile_.key_bounds) {
-      const Expr last_seen = bound.last_seen - profile_.shape.m_index() + first_row;
+    Id seen = b_.Below(last_key, traits_.shape.k);
+    for (const KeyBound& bound : traits_.key_bounds) {
+      const Expr last_seen = bound.last_seen - traits_.shape.m_index() + first_row;
       seen = b_.Both(seen, bound.above ? b_.Below(last_key, last_seen + 1)
                                        : b_.Below(last_seen + rows - 1, first_key + 1));
     }
@@ -167,8 +163,8 @@ class Attention {
     for (int row = 0; row < sums_.own_rows(); ++row) {
       const int weight = sums_.size() + 2 * row;
       const Id most = b_.Apply(kMax, {total[weight + 1], part[weight + 1]});
-      const Id own = Weight(total[weight + 1], ShiftFor(most));
-      const Id other = Weight(part[weight + 1], ShiftFor(most));
+      const Id own = softmax_.Weight(total[weight + 1], softmax_.Pivot(most));
+      const Id other = softmax_.Weight(part[weight + 1], softmax_.Pivot(most));
       const auto blend = [&](int i) {
         total[i] = b_.Apply(kFma, {total[i], own, b_.Apply(kMul, {part[i], other})});
       };
@@ -180,65 +176,52 @@ class Attention {
     }
   }
 
+  // By the first of the threads that hold a row, in the first of the tiles that do.
+  void StoreStatistics(const Values& state) const {
+    const Id is_first = b_.Both(b_.Below(place_.lane % 4, 1), b_.Below(work_.n, 1));
+    for (int row = 0; row < sums_.own_rows(); ++row) {
+      const int weight = sums_.size() + 2 * row;
+      Point point =
+          context_.At(work_.batch, Axis::kM, work_.m + sums_.RowOf(row), Axis::kN, 0, is_first);
+      point.SetResult(traits_.softmax->stage, softmax_.Results(state[weight + 1], state[weight]));
+      point.StoreAll({Axis::kBatch, Axis::kM});
+    }
+  }
+
   Values Normalized(const Values& state) const {
-    const op::Dot::Left left = profile_.shape.op.left;
     Values results(sums_.size());
     for (int i = 0; i < sums_.size(); ++i) {
       const Id weight = state[sums_.size() + 2 * sums_.OwnRow(i)];
-      // With no keys at all, the result is a sum of nothing.
-      Id counts = b_.Below(0, profile_.shape.k);
-      if (left == op::Dot::kSoftmaxOrZeroIfMasked)
-        counts = b_.Apply(kNotEqual, {weight, Number(0)});
-      if (left == op::Dot::kSoftmaxOrZeroIfNan) counts = b_.Apply(kLess, {Number(0), weight});
+      const Id counts = softmax_.Counts(traits_, weight);
       results[i] = b_.Select(
           counts, b_.Apply(kMul, {state[i], b_.Apply(kDiv, {Number(1), weight})}), Number(0));
     }
     return results;
   }
 
-  Id Number(double value) const { return b_.Constant(profile_.sum_type(), value); }
-
-  // While all of a row is masked, its weights must be 0 and not NaN.
-  Id ShiftFor(Id most) const {
-    return b_.Select(b_.Apply(kEqual, {most, Number(kMasked)}), Number(0), most);
-  }
-
-  // The difference comes first: scaling a score such as -3e38 would overflow.
-  Id Weight(Id score, Id shift) const {
-    const Id difference = b_.Apply(kSub, {score, shift});
-    if (!profile_.fits_tensor_cores())
-      return b_.Apply(kExp,
-                      {scale_ == 1 ? difference : b_.Apply(kMul, {difference, Number(scale_)})});
-    return b_.Emit(
-        {.opcode = Opcode::kFastExp2,
-         .dtype = kF32,
-         .operands = {b_.Apply(kMul, {difference, Number(scale_ * std::numbers::log2e)})}});
-  }
+  Id Number(double value) const { return b_.Constant(traits_.sum_type(), value); }
 
   // Over the four threads that hold a row.
   Id AcrossRow(ScalarOp op, Id value) const {
-    for (int distance : {1, 2})
-      value = b_.Apply(op, {value, b_.Emit({.opcode = Opcode::kShuffle,
-                                            .dtype = profile_.sum_type(),
-                                            .operands = {value},
-                                            .immediate = distance})});
+    for (int distance : {1, 2}) value = b_.Apply(op, {value, b_.Shuffle(value, distance)});
     return value;
   }
 
   const DotContext& context_;
   kir::Builder& b_;
-  const DotProfile& profile_;
+  const DotTraits& traits_;
   Pipeline& pipeline_;
   const TileWork& work_;
   const WarpPlace& place_;
   const std::unique_ptr<Multiplier> multiplier_;
+  OnlineSoftmax softmax_;
   Fragments sums_;
-  // What the scores, and with them `most_`, have yet to be multiplied by.
-  double scale_ = 1;
   // For each of the thread's rows: the score that has a weight of 1, and the sum of the weights of
   // the thread's own columns.
   Values most_;
   Values weights_;
+  // The greatest score, if that is to be stored and may have outgrown `most_`.
+  Values greatest_;
 };
 
 }  // namespace
@@ -248,4 +231,4 @@ void ComputeAttention(const DotContext& context, Pipeline& pipeline, const Epilo
   Attention(context, pipeline, work, place).Run(epilogue);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -1,12 +1,11 @@
-#include "passes/cuda/dots/cost.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "passes/analysis/row_traits.h"
-#include "passes/cuda/dots/library_cost.h"
+#include "passes/cuda/dots/dots.h"
+#include "passes/cuda/times.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 // In microseconds.
@@ -36,14 +35,14 @@ constexpr double kMostUnrolledInstructions = 16384;
 
 class Model {
  public:
-  Model(const DotProfile& profile, const Tiling& tiling, const Target& target)
-      : p_(profile),
+  Model(const DotTraits& traits, const Tiling& tiling, const Gpu& target)
+      : p_(traits),
         t_(tiling),
         target_(target),
-        size_(SizeOf(profile.dtype)),
-        depth_(profile.scores ? TileExtentOf(profile.shape, tiling, DotAxis::kDepth) : 0),
-        columns_(tiling.n * static_cast<int>(profile.products.size())),
-        threads_(tiling.warps() * Target::kWarpSize) {}
+        size_(SizeOf(traits.dtype)),
+        depth_(traits.scores ? tiling.ExtentOf(traits.shape, Axis::kDepth) : 0),
+        columns_(tiling.n * static_cast<int>(traits.products.size())),
+        threads_(tiling.warps() * Gpu::kWarpSize) {}
 
   bool Applies() const {
     if (t_.instruction != Tiling::kScalar && !p_.fits_tensor_cores()) return false;
@@ -54,7 +53,7 @@ class Model {
       unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
     if (unrolled > kMostUnrolledInstructions) return false;
     if (!warpgroups() || p_.attends()) {
-      if (t_.teams > 1 || t_.cluster > 1) return false;
+      if (t_.consumers > 1 || t_.cluster > 1) return false;
     }
     if (!warpgroups()) return true;
     const auto is_strided = [](const DotOperand& operand) { return operand.strided.has_value(); };
@@ -66,7 +65,8 @@ class Model {
                                ? kRegistersBesideTensorCopies
                                : kRegistersBesideAddresses) &&
            std::ranges::all_of(p_.operands, is_copied) &&
-           (t_.teams == 1 || t_.persistent_blocks > 0) && (t_.cluster == 1 || PairsShareColumns());
+           (t_.consumers == 1 || t_.persistent_blocks > 0) &&
+           (t_.cluster == 1 || PairsShareColumns());
   }
 
   int Registers() const {
@@ -89,7 +89,7 @@ class Model {
 
   int64_t SharedBytes() const {
     // Each tile may start at the next multiple of 1 KiB, and the barriers take less than another.
-    int64_t bytes = 1024 + int64_t{t_.warps()} * t_.teams * kStagedRows * kStagedColumns *
+    int64_t bytes = 1024 + int64_t{t_.warps()} * t_.consumers * kStagedRows * kStagedColumns *
                                SizeOf(p_.sum_type());
     for (const DotOperand& operand : p_.operands)
       bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ *
@@ -115,8 +115,8 @@ class Model {
     const double busy =
         std::max({MathTime(), SharedTime(), IssueTime(together), StepBytes() / feed});
     // A stage is in turn filled and read, and the two limits blend where they are close.
-    const double ring = (kLatencyUnderLoad / together + busy) / StagesInUse();
-    const double step = std::pow(std::pow(busy, 4) + std::pow(ring, 4), 0.25) +
+    const double pipelined = (kLatencyUnderLoad / together + busy) / StagesInUse();
+    const double step = std::pow(std::pow(busy, 4) + std::pow(pipelined, 4), 0.25) +
                         (warpgroups() ? 0 : kStepBarrier / together / together);
     // An epilogue's points are independent, so 8 warps are enough to keep an SM busy with it.
     const double epilogue =
@@ -125,8 +125,8 @@ class Model {
     const double idle =
         t_.persistent_blocks > 0 ? kMemoryLatency / turns : kMemoryLatency / together;
     const double loop = steps * (step + (p_.attends() ? kSoftmaxLatency / together : 0));
-    // One team's epilogue runs beside the other's loop, all but the last.
-    const double hidden = t_.teams > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
+    // One consumer's epilogue runs beside the other's loop, all but the last.
+    const double hidden = t_.consumers > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
     const double on_chip =
         turns * (loop + epilogue / std::sqrt(together) + idle) - (turns - 1) * hidden;
 
@@ -151,7 +151,7 @@ class Model {
   // fill.
   bool PairsShareColumns() const {
     const auto is_shareable = [](const DotOperand& operand) {
-      return operand.kept != DotAxis::kN || operand.strided;
+      return operand.kept != Axis::kN || operand.strided;
     };
     const Expr m = p_.shape.m;
     return t_.cluster <= target_.max_cluster && m.is_constant() &&
@@ -160,8 +160,7 @@ class Model {
   }
 
   double Elements(const DotOperand& operand) const {
-    return 1.0 * TileExtentOf(p_.shape, t_, operand.kept) *
-           TileExtentOf(p_.shape, t_, operand.summed);
+    return 1.0 * t_.ExtentOf(p_.shape, operand.kept) * t_.ExtentOf(p_.shape, operand.summed);
   }
 
   // The rest are for one step of one block.
@@ -171,11 +170,11 @@ class Model {
     double bytes = 0;
     for (const DotOperand& operand : p_.operands) {
       // The rows of a tile that lie past the end are not read.
-      const int64_t extent = Typical(ExtentOf(p_.shape, operand.kept));
-      const int side = std::max(TileExtentOf(p_.shape, t_, operand.kept), 1);
+      const int64_t extent = Typical(p_.shape.ExtentOf(operand.kept));
+      const int side = std::max(t_.ExtentOf(p_.shape, operand.kept), 1);
       const double filled =
           static_cast<double>(extent) / static_cast<double>(DivideUp(extent, side) * side);
-      const int sharers = operand.kept == DotAxis::kN ? t_.cluster : 1;
+      const int sharers = operand.kept == Axis::kN ? t_.cluster : 1;
       if (operand.is_streamed())
         bytes += Elements(operand) * filled * operand.loaded_bytes / sharers;
     }
@@ -187,7 +186,7 @@ class Model {
     const auto waits = [](const DotOperand& operand) {
       return operand.is_streamed() && operand.copied == kNoTerm;
     };
-    return std::any_of(p_.operands.begin(), p_.operands.end(), waits) ? 1.25 : t_.stages;
+    return std::ranges::any_of(p_.operands, waits) ? 1.25 : t_.stages;
   }
 
   double MathTime() const {
@@ -237,9 +236,9 @@ class Model {
     return count / IssueRate(together);
   }
 
-  const DotProfile& p_;
+  const DotTraits& p_;
   const Tiling& t_;
-  const Target& target_;
+  const Gpu& target_;
   const int size_;
   const int depth_;
   // Of all the dots together.
@@ -248,9 +247,7 @@ class Model {
   const int threads_;
 };
 
-}  // namespace
-
-int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Target& target) {
+int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Gpu& target) {
   // Warpgroups share out all of an SM's registers among themselves.
   if (tiling.instruction == Tiling::kWarpgroup)
     return std::min(target.ResidentBlocks(tiling.threads(), 1, estimate.shared_bytes), 1);
@@ -259,15 +256,16 @@ int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Target&
       kMostResidentBlocks);
 }
 
-std::optional<Estimate> EstimateCost(const DotProfile& profile, const Tiling& tiling,
-                                     const Target& target) {
-  const Model model(profile, tiling, target);
+}  // namespace
+
+std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const Gpu& target) {
+  const Model model(traits, tiling, target);
   if (!model.Applies()) return std::nullopt;
   Estimate estimate{.registers = model.Registers(), .shared_bytes = model.SharedBytes()};
-  const int resident = ResidentBlocks(tiling, estimate, target);
-  if (resident == 0) return std::nullopt;
-  model.AddTime(resident, estimate);
-  return estimate;
+  tiling.blocks_per_sm = ResidentBlocks(tiling, estimate, target);
+  if (tiling.blocks_per_sm == 0) return std::nullopt;
+  model.AddTime(tiling.blocks_per_sm, estimate);
+  return RatedSchedule{tiling, estimate};
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <deque>
 
-#include "passes/cuda/dots/cost.h"
-#include "passes/group/dot_group.h"
+#include "passes/cuda/dots/dots.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -31,12 +30,12 @@ Epilogue::Epilogue(const DotContext& context)
     : context_(context),
       b_(context.builder),
       staging_(b_.Allocate(
-          kir::Buffer::kShared, context.profile.sum_type(),
-          context.tiling.warps() * context.tiling.teams * kStagedRows * kStagedColumns)) {
-  const Group& group = context.profile.group;
+          kir::Buffer::kShared, context.traits.sum_type(),
+          context.tiling.warps() * context.tiling.consumers * kStagedRows * kStagedColumns)) {
+  const Group& group = context.traits.group;
   for (const Stage& stage : group.stages) {
-    if (stage.kind != Stage::kStore) continue;
-    const std::vector<bool> needed = TermsBehind(group, stage.value);
+    if (!stage.stores_row() || !stage.keeps.Has(Axis::kN)) continue;
+    const std::vector<bool> needed = TermsBehind(group, {stage.value});
     for (TermId id = 0; id <= stage.value && loads_.size() < kMostEarlyLoads; ++id) {
       if (needed[id] && group.terms[id].kind == Term::kLoad && group.terms[id].operands.empty())
         loads_.push_back(id);
@@ -44,15 +43,15 @@ Epilogue::Epilogue(const DotContext& context)
   }
 }
 
-void Epilogue::Gather(const TileWork& work, State state,
-                      absl::FunctionRef<void(State&, const State&)> merge,
-                      absl::FunctionRef<void(const State&)> finish) const {
+void Epilogue::MergeSplits(const TileWork& work, State state,
+                           absl::FunctionRef<void(State&, const State&)> merge,
+                           absl::FunctionRef<void(const State&)> finish) const {
   const Tiling& tiling = context_.tiling;
   if (tiling.splits == 1) return finish(state);
-  const Expr tiles = tiling.Tiles(context_.profile.shape);
+  const Expr tiles = tiling.Tiles(context_.traits.shape);
   const auto count = static_cast<int64_t>(state.size());
   const int64_t pieces = DivideUp(count, kPiece);
-  const int partials = b_.Allocate(kir::Buffer::kWorkspace, context_.profile.sum_type(),
+  const int partials = b_.Allocate(kir::Buffer::kWorkspace, context_.traits.sum_type(),
                                    tiles * tiling.splits * pieces * tiling.threads() * kPiece);
   const auto at = [&](Expr split, int64_t i) {
     return (((work.tile * tiling.splits + split) * pieces + i / kPiece) * tiling.threads() +
@@ -80,7 +79,7 @@ void Epilogue::Gather(const TileWork& work, State state,
 void Epilogue::Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
                      absl::Span<const Id> results) const {
   int bytes = 1;
-  for (TermId load : loads_) bytes += SizeOf(context_.profile.group.terms[load].dtype);
+  for (TermId load : loads_) bytes += SizeOf(context_.traits.group.terms[load].dtype);
   const size_t ahead = std::min(kMostPatchesAhead, kBytesAheadForEachPoint / bytes);
   std::deque<Patch> waiting;
   for (int column = 0; column < layout.columns(); column += kStagedColumns) {
@@ -101,17 +100,17 @@ Epilogue::Patch Epilogue::Prepare(const TileWork& work, const WarpPlace& place,
               .count = width / 2,
               .top = place.FirstRow(slab),
               .left = place.column + first_column};
-  const bool along_n = context_.profile.store_axis == DotAxis::kN;
-  const int lanes = context_.profile.store_lanes;
+  const bool along_n = context_.traits.store_axis == Axis::kN;
+  const int lanes = context_.traits.store_lanes;
   const int vectors_in_line = (along_n ? width : kStagedRows) / lanes;
   for (int i = 0; i < patch.count; ++i) {
-    const Expr vector = place.lane + i / lanes * Target::kWarpSize;
+    const Expr vector = place.lane + i / lanes * Gpu::kWarpSize;
     const Expr fast = vector % vectors_in_line * lanes + i % lanes;
     const Expr row = along_n ? vector / vectors_in_line : fast;
     const Expr column = along_n ? fast : vector / vectors_in_line;
     patch.staged.push_back(StagedAt(place.warp, row, column));
-    patch.points.push_back(context_.At(work.batch, DotAxis::kM, work.m + patch.top + row,
-                                       DotAxis::kN, work.n + patch.left + column));
+    patch.points.push_back(context_.At(work.batch, Axis::kM, work.m + patch.top + row, Axis::kN,
+                                       work.n + patch.left + column));
     for (TermId load : loads_) patch.points.back().Loaded(load);
   }
   return patch;
@@ -119,8 +118,8 @@ Epilogue::Patch Epilogue::Prepare(const TileWork& work, const WarpPlace& place,
 
 void Epilogue::Finish(Patch& patch, const WarpPlace& place, const Fragments& layout,
                       absl::Span<const Id> results) const {
-  const DotProfile& profile = context_.profile;
-  for (const DotProduct& product : profile.products) {
+  const DotTraits& traits = context_.traits;
+  for (const DotProduct& product : traits.products) {
     b_.Do(Opcode::kWarpBarrier);
     for (int i = patch.first; i < patch.first + patch.count; ++i)
       b_.Store(staging_,
@@ -128,13 +127,13 @@ void Epilogue::Finish(Patch& patch, const WarpPlace& place, const Fragments& lay
                results[i]);
     b_.Do(Opcode::kWarpBarrier);
     for (int i = 0; i < patch.count; ++i)
-      patch.points[i].SetResult(product.stage, b_.Load(staging_, patch.staged[i]));
+      patch.points[i].SetResult(product.stage, {b_.Load(staging_, patch.staged[i])});
     results.remove_prefix(layout.size());
   }
-  for (const Stage& stage : profile.group.stages) {
-    for (int i = 0; stage.kind == Stage::kStore && i < patch.count; ++i)
+  for (const Stage& stage : traits.group.stages) {
+    for (int i = 0; stage.stores_row() && stage.keeps.Has(Axis::kN) && i < patch.count; ++i)
       patch.points[i].Store(stage);
   }
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -7,7 +7,7 @@
 #include "passes/cuda/dots/fragments.h"
 #include "passes/cuda/dots/tile_order.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 class Epilogue {
  public:
@@ -16,11 +16,11 @@ class Epilogue {
   // `state` is a thread's partial results. In the last block of the tile to get here, `merge` folds
   // each block's into the first's, in order, and `finish` gets the total.
   using State = std::vector<kir::Id>;
-  void Gather(const TileWork& work, State state,
-              absl::FunctionRef<void(State& total, const State& part)> merge,
-              absl::FunctionRef<void(const State&)> finish) const;
+  void MergeSplits(const TileWork& work, State state,
+                   absl::FunctionRef<void(State& total, const State& part)> merge,
+                   absl::FunctionRef<void(const State&)> finish) const;
 
-  // `results` has the values of `layout` for each of the profile's products in turn. They change
+  // `results` has the values of `layout` for each of the traits's products in turn. They change
   // hands in shared memory, so that each thread gets whole vectors to compute and store.
   void Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
              absl::Span<const kir::Id> results) const;
@@ -32,7 +32,7 @@ class Epilogue {
     int first, count;
     Expr top, left;
     // Those that the thread gets in exchange, and where.
-    std::vector<AxisPoint> points;
+    std::vector<Point> points;
     std::vector<Expr> staged;
   };
 
@@ -49,4 +49,4 @@ class Epilogue {
   std::vector<TermId> loads_;
 };
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 WarpPlace::WarpPlace(const Tiling& tiling, Expr warp, Expr lane)
     : warp(warp),
@@ -21,7 +21,7 @@ Fragments::Fragments(const DotContext& context, const WarpPlace& place, int colu
       place_(place),
       columns_(columns),
       part_lanes_(std::array{1, 4, columns / 2}[context.tiling.instruction]) {
-  parts.assign(size() / part_lanes_, builder_->Zeros(context.profile.sum_type(), part_lanes_));
+  parts.assign(size() / part_lanes_, builder_->Zeros(context.traits.sum_type(), part_lanes_));
 }
 
 std::vector<kir::Id> Fragments::Values() const {
@@ -41,4 +41,4 @@ void Fragments::AddCarried(std::vector<kir::Id*>& carried) {
   for (kir::Id& part : parts) carried.push_back(&part);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -8,11 +8,11 @@
 
 #include "passes/cuda/dots/shared_tile.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 // Where a computing thread is in the block's tile.
 struct WarpPlace {
-  // `warp` counts the computing warps of all teams.
+  // `warp` counts the computing warps of all consumers.
   WarpPlace(const Tiling& tiling, Expr warp, Expr lane);
 
   Expr FirstRow(int slab) const { return row + slab * slab_stride; }
@@ -39,9 +39,10 @@ class Fragments {
   int OwnRow(int i) const { return i / (columns_ / 2) * 2 + i % 4 / 2; }
   int own_rows() const { return place_.slabs * 2; }
   // Where it is in the block's tile.
-  Expr Row(int i) const {
-    return place_.FirstRow(OwnRow(i) / 2) + OwnRow(i) % 2 * 8 + place_.lane / 4;
+  Expr RowOf(int own_row) const {
+    return place_.FirstRow(own_row / 2) + own_row % 2 * 8 + place_.lane / 4;
   }
+  Expr Row(int i) const { return RowOf(OwnRow(i)); }
   Expr Column(int i) const {
     return place_.column + i % (columns_ / 2) / 4 * 8 + place_.lane % 4 * 2 + i % 2;
   }
@@ -60,4 +61,4 @@ class Fragments {
   int part_lanes_;
 };
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -1,12 +1,12 @@
-#include "passes/cuda/dots/gelu_match.h"
-
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <numbers>
 #include <utility>
 
-namespace cinn_like {
+#include "passes/cuda/dots/dots.h"
+
+namespace cinn_like::cuda {
 namespace {
 
 using enum ScalarOp;
@@ -32,7 +32,7 @@ Polynomial Times(const Polynomial& a, const Polynomial& b) {
   const auto too_high = [](const auto& entry) {
     return entry.first.first + entry.first.second > 3;
   };
-  return std::any_of(product.begin(), product.end(), too_high) ? Polynomial() : product;
+  return std::ranges::any_of(product, too_high) ? Polynomial() : product;
 }
 
 bool IsClose(const Polynomial& a, const Polynomial& b) {
@@ -71,11 +71,11 @@ std::optional<TermId> ArgumentOfGeluTanh(const Group& group, TermId root) {
   const auto is_tanh = [](const Term& term) {
     return term.map.op == kTanh || term.map.op == kSigmoid;
   };
-  if (std::none_of(group.terms.begin(), group.terms.end(), is_tanh)) return std::nullopt;
+  if (std::ranges::none_of(group.terms, is_tanh)) return std::nullopt;
   for (TermId x = root - 1; x >= std::max(0, root - kMostTerms); --x) {
     if (IsGeluOf(group, root, x)) return x;
   }
   return std::nullopt;
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -1,16 +1,16 @@
-#include "passes/cuda/dots/library_call.h"
-
+#include "hlir/indexing.h"
 #include "passes/analysis/dot_traits.h"
-#include "passes/cuda/dots/gelu_match.h"
+#include "passes/cuda/dots/dots.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
-using enum DotAxis;
+using enum Axis;
 
 class CallMatcher {
  public:
-  explicit CallMatcher(const Group& group) : group_(group), shape_(*group.dot) {}
+  CallMatcher(const Group& group, const std::vector<NodeId>& tensors)
+      : group_(group), tensors_(tensors), shape_(*group.dot) {}
 
   std::optional<LibraryCall> Match() {
     const Stage& dot = group_.stages.front();
@@ -56,7 +56,7 @@ class CallMatcher {
     if (!IsPlainLoad(term)) return false;
     const Expr offset = Substitution{{shape_.n_index(), 0}}(term.position);
     if (!call_.bias && offset.is_constant() && term.position == offset + shape_.n_index()) {
-      call_.bias = {.node = term.node, .offset = offset};
+      call_.bias = {.tensor = PlaceOf(term.node), .offset = offset};
       return true;
     }
     if (call_.residual) return false;
@@ -69,27 +69,31 @@ class CallMatcher {
            term.operands.empty();
   }
 
-  std::optional<LibraryMatrix> Operand(TermId id, DotAxis rows, DotAxis columns) const {
+  std::optional<LibraryMatrix> Operand(TermId id, Axis rows, Axis columns) const {
     const Term& term = group_.terms[id];
     if (!IsPlainLoad(term)) return std::nullopt;
     if (auto plain = Matrix(term.node, term.position, rows, columns)) return plain;
-    std::optional<LibraryMatrix> turned = Matrix(term.node, term.position, columns, rows);
-    if (turned) turned->transposed = true;
-    return turned;
+    std::optional<LibraryMatrix> transposed = Matrix(term.node, term.position, columns, rows);
+    if (transposed) transposed->transposed = true;
+    return transposed;
   }
 
-  std::optional<LibraryMatrix> Matrix(NodeId node, Expr position, DotAxis slow,
-                                      DotAxis fast) const {
+  std::optional<LibraryMatrix> Matrix(NodeId node, Expr position, Axis slow, Axis fast) const {
     const std::optional<StridedMatrix> strided = AsStrided(shape_, position, slow, fast);
-    if (!strided || !ProvablyAtMost(ExtentOf(shape_, fast), strided->stride)) return std::nullopt;
+    if (!strided || !ProvablyAtMost(shape_.ExtentOf(fast), strided->stride)) return std::nullopt;
     const Expr batch = shape_.batch_index();
     const Expr offset = Substitution{{batch, 0}}(strided->offset);
-    const Expr step = Substitution{{batch, 1}}(strided->offset) - offset;
-    if (strided->offset != offset + batch * step || step.range().min < 0) return std::nullopt;
-    return LibraryMatrix{node, offset, strided->stride, step};
+    const std::optional<Expr> step = StrideAlong(strided->offset, batch);
+    if (!step || step->range().min < 0) return std::nullopt;
+    return LibraryMatrix{PlaceOf(node), offset, strided->stride, *step};
+  }
+
+  int PlaceOf(NodeId node) const {
+    return static_cast<int>(std::ranges::find(tensors_, node) - tensors_.begin());
   }
 
   const Group& group_;
+  const std::vector<NodeId>& tensors_;
   const DotShape& shape_;
   LibraryCall call_;
   int results_ = 0;
@@ -98,9 +102,8 @@ class CallMatcher {
 }  // namespace
 
 std::optional<LibraryCall> MatchLibraryCall(const Group& group) {
-  if (!group.dot || group.dot->op.left != op::Dot::kAsGiven || group.stages.size() != 2)
-    return std::nullopt;
-  return CallMatcher(group).Match();
+  if (!group.dot || group.stages.size() != 2) return std::nullopt;
+  return CallMatcher(group, TensorsOf(group)).Match();
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

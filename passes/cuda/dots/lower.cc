@@ -1,15 +1,14 @@
-#include "passes/cuda/dots/lower.h"
+#include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/pipeline.h"
 
-#include "passes/cuda/dots/attention.h"
-
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
 
 void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
                     const TileWork& work, const WarpPlace& place) {
-  const std::vector<DotProduct>& products = context.profile.products;
+  const std::vector<DotProduct>& products = context.traits.products;
   const std::unique_ptr<Multiplier> multiplier = MakeMultiplier(context, place);
   std::vector<Fragments> sums(products.size(),
                               Fragments(context, place, context.tiling.n / context.tiling.warps_n));
@@ -35,22 +34,22 @@ void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogu
     for (size_t i = 0; i < total.size(); ++i)
       total[i] = context.builder.Apply(ScalarOp::kAdd, {total[i], part[i]});
   };
-  epilogue.Gather(work, state, add, [&](const Epilogue::State& total) {
+  epilogue.MergeSplits(work, state, add, [&](const Epilogue::State& total) {
     epilogue.Store(work, place, sums[0], total);
   });
 }
 
 }  // namespace
 
-void LowerDots(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block) {
-  const DotProfile profile(group);
-  const DotContext dots{context, context.builder, profile, *schedule.tiling};
+void LowerDots(LoweringContext& context, const Group& group, const Tiling& tiling, Expr block) {
+  const DotTraits traits(group);
+  const DotContext dots{context, context.builder, traits, tiling};
   const std::unique_ptr<Pipeline> pipeline =
       dots.tiling.instruction == Tiling::kWarpgroup ? WarpgroupPipeline(dots) : BlockPipeline(dots);
   const Epilogue epilogue(dots);
   pipeline->Run(block, [&](const TileWork& work, const WarpPlace& place) {
-    (profile.attends() ? ComputeAttention : ComputeMatmuls)(dots, *pipeline, epilogue, work, place);
+    (traits.attends() ? ComputeAttention : ComputeMatmuls)(dots, *pipeline, epilogue, work, place);
   });
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

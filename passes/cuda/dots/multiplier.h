@@ -5,7 +5,7 @@
 
 #include "passes/cuda/dots/fragments.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 struct StagedTile {
   const SharedTile* tile;
@@ -41,4 +41,4 @@ inline std::unique_ptr<Multiplier> MakeMultiplier(const DotContext& context,
   return kMakers[context.tiling.instruction](context, place);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

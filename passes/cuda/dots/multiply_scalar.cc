@@ -4,7 +4,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "passes/cuda/dots/multiplier.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -17,7 +17,7 @@ constexpr int kTogether = 4;
 class Scalars final : public Multiplier {
  public:
   Scalars(const DotContext& context, const WarpPlace& place)
-      : b_(context.builder), place_(place), dtype_(context.profile.sum_type()) {}
+      : b_(context.builder), place_(place), dtype_(context.traits.sum_type()) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     const int extent = products[0].left.tile->summed_extent();
@@ -46,11 +46,7 @@ class Scalars final : public Multiplier {
     for (int held = 0; held < std::ssize(left); ++held) {
       const int own_row = held / per_slab * 2 + held % 4 / 2;
       for (int distance = 0; distance < 4; ++distance) {
-        const Id value = distance == 0 ? left[held]
-                                       : b_.Emit({.opcode = kir::Opcode::kShuffle,
-                                                  .dtype = dtype_,
-                                                  .operands = {left[held]},
-                                                  .immediate = distance});
+        const Id value = distance == 0 ? left[held] : b_.Shuffle(left[held], distance);
         const Expr k = held % per_slab / 4 * 8 + Xor(place_.lane % 4, distance) * 2 + held % 2;
         for (int i = 0; i < sums.size(); ++i) {
           if (sums.OwnRow(i) == own_row) Add(sums.parts[i], value, Load(right, sums.Column(i), k));
@@ -86,4 +82,4 @@ std::unique_ptr<Multiplier> ScalarMultiplier(const DotContext& context, const Wa
   return std::make_unique<Scalars>(context, place);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "passes/cuda/dots/multiplier.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -22,7 +22,7 @@ class Warps final : public Multiplier {
   Warps(const DotContext& context, const WarpPlace& place)
       : b_(context.builder),
         place_(place),
-        dtype_(context.profile.dtype),
+        dtype_(context.traits.dtype),
         depth_(kSummedBytes / SizeOf(dtype_)) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
@@ -101,15 +101,15 @@ class Warps final : public Multiplier {
     }
     // Each 8 lanes give the addresses of one register's 8 rows in memory.
     const auto [eight, half] = parts_of(place_.lane / 8);
-    const bool turned = !tile.sums_along_memory();
+    const bool transposed = !tile.sums_along_memory();
     const Expr row = place_.lane % 8;
-    const Expr index = tile.At(from.stage, kept + eight * 8 + (turned ? 0 : row),
-                               summed + half * 8 + (turned ? row : 0));
+    const Expr index = tile.At(from.stage, kept + eight * 8 + (transposed ? 0 : row),
+                               summed + half * 8 + (transposed ? row : 0));
     return found->second = b_.Emit({.opcode = Opcode::kLoadMatrices,
                                     .dtype = dtype_,
                                     .lanes = 8,
                                     .operands = {b_.Address(tile.buffer(), index)},
-                                    .immediate = turned ? 1 : 0});
+                                    .immediate = transposed ? 1 : 0});
   }
 
   kir::Builder& b_;
@@ -126,4 +126,4 @@ std::unique_ptr<Multiplier> WarpMultiplier(const DotContext& context, const Warp
   return std::make_unique<Warps>(context, place);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

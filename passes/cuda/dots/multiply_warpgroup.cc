@@ -4,7 +4,7 @@
 
 #include "passes/cuda/dots/multiplier.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -15,7 +15,7 @@ constexpr int kSummedAtOnce = 16;
 class Warpgroups final : public Multiplier {
  public:
   Warpgroups(const DotContext& context, const WarpPlace& place)
-      : b_(context.builder), place_(place), dtype_(context.profile.dtype) {}
+      : b_(context.builder), place_(place), dtype_(context.traits.dtype) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     for (const TileProduct& product : products) Pin(product.sums->parts);
@@ -65,14 +65,15 @@ class Warpgroups final : public Multiplier {
     }
   }
 
-  void Issue(Id& sums, Id left, bool left_turned, StagedTile right, int k) {
+  void Issue(Id& sums, Id left, bool left_transposed, StagedTile right, int k) {
     const Id descriptor = right.tile->Descriptor(right.stage, 0, k);
-    sums = b_.Emit({.opcode = Opcode::kWarpgroupMma,
-                    .dtype = kF32,
-                    .lanes = b_.kernel()[sums].lanes,
-                    .operands = {sums, left, descriptor},
-                    .immediate = (left_turned ? 1 : 0) | (right.tile->sums_along_memory() ? 0 : 2) |
-                                 (IsZero(sums) ? 4 : 0)});
+    sums =
+        b_.Emit({.opcode = Opcode::kWarpgroupMma,
+                 .dtype = kF32,
+                 .lanes = b_.kernel()[sums].lanes,
+                 .operands = {sums, left, descriptor},
+                 .immediate = (left_transposed ? 1 : 0) |
+                              (right.tile->sums_along_memory() ? 0 : 2) | (IsZero(sums) ? 4 : 0)});
   }
 
   kir::Builder& b_;
@@ -86,4 +87,4 @@ std::unique_ptr<Multiplier> WarpgroupMultiplier(const DotContext& context, const
   return std::make_unique<Warpgroups>(context, place);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

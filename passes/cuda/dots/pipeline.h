@@ -1,4 +1,4 @@
-// Keeps a ring of tiles in shared memory filled ahead of the steps that read them.
+// Keeps the stages in shared memory filled ahead of the steps that read them.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,7 @@
 #include "passes/cuda/dots/multiplier.h"
 #include "passes/cuda/dots/tile_order.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 // What the computing warps do with the steps of one tile.
 struct Steps {
@@ -31,7 +31,7 @@ class Pipeline {
   virtual void ReleaseKeys() {}
   virtual void AwaitValues() {}
 
-  // By the profile's number for the operand.
+  // By the traits's number for the operand.
   StagedTile Tile(int operand, Expr stage) const {
     return {&tiles_[operand], tiles_[operand].operand().is_streamed() ? stage : 0};
   }
@@ -39,13 +39,13 @@ class Pipeline {
  protected:
   explicit Pipeline(const DotContext& context)
       : context_(context), b_(context.builder), tiling_(context.tiling) {
-    for (const DotOperand& operand : context.profile.operands)
+    for (const DotOperand& operand : context.traits.operands)
       tiles_.emplace_back(context, operand, operand.is_streamed() ? tiling_.stages : 1);
   }
 
   // The step as an index that is known to be in range.
   Expr InRange(Expr step) const {
-    return b_.Bind("step", step, CeilDiv(context_.profile.shape.k, tiling_.k));
+    return b_.Bind("step", step, CeilDiv(context_.traits.shape.k, tiling_.k));
   }
 
   const DotContext& context_;
@@ -59,4 +59,11 @@ std::unique_ptr<Pipeline> BlockPipeline(const DotContext& context);
 // In pipeline_warpgroup.cc: one warpgroup copies and the others compute, each at its own pace.
 std::unique_ptr<Pipeline> WarpgroupPipeline(const DotContext& context);
 
-}  // namespace cinn_like
+class Epilogue;
+
+// A dot of a softmax, in one pass over the keys. Each row keeps its greatest score so far, and the
+// sums of its weights and of its weighted values relative to that.
+void ComputeAttention(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
+                      const TileWork& work, const WarpPlace& place);
+
+}  // namespace cinn_like::cuda

@@ -3,7 +3,7 @@
 #include "hlir/target.h"
 #include "passes/cuda/dots/pipeline.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -16,7 +16,7 @@ class Together final : public Pipeline {
   void Run(Expr block,
            absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) override {
     compute(Locate(context_, block),
-            {tiling_, b_.thread() / Target::kWarpSize, b_.thread() % Target::kWarpSize});
+            {tiling_, b_.thread() / Gpu::kWarpSize, b_.thread() % Gpu::kWarpSize});
   }
 
   void Stream(const TileWork& work, const Steps& steps) override {
@@ -24,7 +24,7 @@ class Together final : public Pipeline {
     for (const SharedTile& tile : tiles_) {
       if (!tile.operand().is_streamed())
         b_.Forgetting(
-            [&] { tile.Finish(tile.Start(work.CornerAt(tiling_, 0), 0, crew(), kir::kNone)); });
+            [&] { tile.Finish(tile.Start(work.CornerAt(tiling_, 0), 0, loaders(), kir::kNone)); });
     }
     const Expr count = work.limit - work.first;
     b_.For({"early", 0, ahead}, {}, [&](Expr early) { Fill(work, early, [] {}); });
@@ -37,11 +37,11 @@ class Together final : public Pipeline {
     });
     if (steps.drain) steps.drain();
     // With no steps, a resident tile is still on its way.
-    if (context_.profile.scores) b_.Do(Opcode::kAwaitCopies, {}, 0);
+    if (context_.traits.scores) b_.Do(Opcode::kAwaitCopies, {}, 0);
   }
 
  private:
-  Crew crew() const { return {b_.thread(), tiling_.threads()}; }
+  Loaders loaders() const { return {b_.thread(), tiling_.threads()}; }
 
   // Loads that pass through registers are in flight during `meanwhile`.
   void Fill(const TileWork& work, Expr trip, absl::FunctionRef<void()> meanwhile) {
@@ -50,7 +50,7 @@ class Together final : public Pipeline {
     std::vector<std::vector<SharedTile::Passing>> passing(tiles_.size());
     for (size_t i = 0; i < tiles_.size(); ++i) {
       if (tiles_[i].operand().is_streamed())
-        passing[i] = tiles_[i].Start(corner, trip % tiling_.stages, crew(), live);
+        passing[i] = tiles_[i].Start(corner, trip % tiling_.stages, loaders(), live);
     }
     b_.Do(Opcode::kCommitCopies);
     meanwhile();
@@ -64,4 +64,4 @@ std::unique_ptr<Pipeline> BlockPipeline(const DotContext& context) {
   return std::make_unique<Together>(context);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

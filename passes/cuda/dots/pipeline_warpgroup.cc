@@ -4,23 +4,23 @@
 
 #include "hlir/target.h"
 #include "passes/cuda/dots/pipeline.h"
-#include "passes/cuda/rows/grid.h"
+#include "passes/cuda/grid.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
 using kir::kNone;
 using kir::Opcode;
 
-constexpr int kLoadingThreads = Tiling::kWarpgroupWarps * Target::kWarpSize;
+constexpr int kLoadingThreads = Tiling::kWarpgroupWarps * Gpu::kWarpSize;
 // With two computing warpgroups, all three start with this many registers for each thread.
 constexpr int kEvenShare = 168;
 constexpr int kRegistersForTensorCopies = 40;
 constexpr int kRegistersForAddresses = 88;
 
 // Tiles that are filled together and freed together.
-struct Ring {
+struct Queue {
   // Whether some tile is filled by tensor copies, or by the threads' own.
   bool Has(bool by_tensor) const {
     return std::ranges::any_of(tiles, [&](const SharedTile* tile) {
@@ -37,26 +37,26 @@ struct Ring {
 class Specialized final : public Pipeline {
  public:
   explicit Specialized(const DotContext& context) : Pipeline(context), stages_(tiling_.stages) {
-    const std::optional<DotProduct>& scores = context.profile.scores;
+    const std::optional<DotProduct>& scores = context.traits.scores;
     for (int i = 0; i < tiles_.size(); ++i) {
-      Ring& ring = !scores              ? last_
-                   : i == scores->left  ? queries_
-                   : i == scores->right ? keys_
-                                        : last_;
-      ring.tiles.push_back(&tiles_[i]);
+      Queue& queue = !scores              ? last_
+                     : i == scores->left  ? queries_
+                     : i == scores->right ? keys_
+                                          : last_;
+      queue.tiles.push_back(&tiles_[i]);
     }
   }
 
   void Run(Expr block,
            absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) override {
     InitializeBarriers();
-    const Id own_warp = b_.Convert(b_.IndexValue(b_.thread() / Target::kWarpSize), kI32);
+    const Id own_warp = b_.Convert(b_.IndexValue(b_.thread() / Gpu::kWarpSize), kI32);
     const Expr warp = b_.BindValue(
         "warp", b_.Emit({.opcode = Opcode::kUniform, .dtype = kI32, .operands = {own_warp}}),
-        tiling_.threads() / Target::kWarpSize);
+        tiling_.threads() / Gpu::kWarpSize);
     const bool all_load = queries_.Has(false) || keys_.Has(false) || last_.Has(false);
     const int registers = all_load ? kRegistersForAddresses : kRegistersForTensorCopies;
-    const bool trades = tiling_.warps() * tiling_.teams > Tiling::kWarpgroupWarps;
+    const bool trades = tiling_.warps() * tiling_.consumers > Tiling::kWarpgroupWarps;
     const auto load = [&] {
       if (trades) b_.Do(Opcode::kSetRegisters, {}, -registers);
       b_.If(all_load ? kNone : leader(), [&] {
@@ -71,19 +71,20 @@ class Specialized final : public Pipeline {
     b_.If(b_.Below(warp, Tiling::kWarpgroupWarps), load, [&] {
       if (trades) b_.Do(Opcode::kSetRegisters, {}, kEvenShare + (kEvenShare - registers) / 2);
       const WarpPlace place(
-          tiling_, b_.Bind("warp", warp - Tiling::kWarpgroupWarps, tiling_.warps() * tiling_.teams),
-          b_.thread() % Target::kWarpSize);
+          tiling_,
+          b_.Bind("warp", warp - Tiling::kWarpgroupWarps, tiling_.warps() * tiling_.consumers),
+          b_.thread() % Gpu::kWarpSize);
       const auto each = [&](const TileWork& work) { compute(work, place); };
-      if (tiling_.teams == 1) return ForEachItem(block, each);
-      team_ = place.warp / tiling_.warps();
-      ForEachItemOfTeam(block, each);
+      if (tiling_.consumers == 1) return ForEachItem(block, each);
+      consumer_ = place.warp / tiling_.warps();
+      ForEachItemOfConsumer(block, each);
     });
   }
 
   void Stream(const TileWork& work, const Steps& steps) override {
-    const bool has_scores = context_.profile.scores.has_value();
+    const bool has_scores = context_.traits.scores.has_value();
     if (has_scores) AwaitFull(queries_, 0, turn_ % 2);
-    if (tiling_.teams > 1) AwaitPhase(turns_, team_, ((turn_ + 1) / 2 + 1) % 2);
+    if (tiling_.consumers > 1) AwaitPhase(turns_, consumer_, ((turn_ + 1) / 2 + 1) % 2);
     ForEachStep(work, steps.carried, [&](Expr step, Expr slot) {
       is_last_step_ = b_.Below(work.limit - 2, step);
       AwaitFull(has_scores ? keys_ : last_, slot % stages_, slot / stages_);
@@ -94,8 +95,8 @@ class Specialized final : public Pipeline {
         Release(last_, slot % stages_, kNone);
       }
     });
-    if (tiling_.teams > 1)
-      b_.Do(Opcode::kArrive, {b_.Address(turns_, 1 - team_)}, 0, FirstLanes(1));
+    if (tiling_.consumers > 1)
+      b_.Do(Opcode::kArrive, {b_.Address(turns_, 1 - consumer_)}, 0, FirstLanes(1));
     if (steps.drain) {
       steps.drain();
       Release(last_, (Slot() + stages_ - 1) % stages_, b_.Below(work.first, work.limit));
@@ -112,7 +113,7 @@ class Specialized final : public Pipeline {
 
  private:
   Id leader() const { return b_.Below(b_.thread(), 1); }
-  Id FirstLanes(int count) const { return b_.Below(b_.thread() % Target::kWarpSize, count); }
+  Id FirstLanes(int count) const { return b_.Below(b_.thread() % Gpu::kWarpSize, count); }
   Expr Slot() const { return b_.BindValue("slot", slot_, 2 * stages_); }
 
   int NewBarriers(int count, int arrivals) {
@@ -123,14 +124,14 @@ class Specialized final : public Pipeline {
   }
 
   void InitializeBarriers() {
-    for (Ring* ring : {&queries_, &keys_, &last_}) {
-      if (ring->tiles.empty()) continue;
-      const int stages = ring == &queries_ ? 1 : stages_;
-      ring->full =
-          NewBarriers(stages, (ring->Has(true) ? 1 : 0) + (ring->Has(false) ? kLoadingThreads : 0));
-      ring->free = NewBarriers(stages, tiling_.warps() * tiling_.cluster);
+    for (Queue* queue : {&queries_, &keys_, &last_}) {
+      if (queue->tiles.empty()) continue;
+      const int stages = queue == &queries_ ? 1 : stages_;
+      queue->full = NewBarriers(
+          stages, (queue->Has(true) ? 1 : 0) + (queue->Has(false) ? kLoadingThreads : 0));
+      queue->free = NewBarriers(stages, tiling_.warps() * tiling_.cluster);
     }
-    if (tiling_.teams > 1) turns_ = NewBarriers(tiling_.teams, tiling_.warps());
+    if (tiling_.consumers > 1) turns_ = NewBarriers(tiling_.consumers, tiling_.warps());
     b_.Do(Opcode::kPublishPhases);
     if (tiling_.cluster > 1) return MeetPartner();
     b_.Do(Opcode::kBarrier);
@@ -144,12 +145,12 @@ class Specialized final : public Pipeline {
   void ForEachItem(Expr block, absl::FunctionRef<void(const TileWork&)> body) {
     slot_ = b_.Constant(kI32, 0);
     turn_ = 0;
-    const DotShape& shape = context_.profile.shape;
+    const DotShape& shape = context_.traits.shape;
     const Expr tiles = tiling_.Tiles(shape);
     if (BlocksOf(shape, tiling_, context_.lowering.sms) == tiles)
       return body(Locate(context_, block));
     const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
-    if (context_.profile.key_bounds.empty()) {
+    if (context_.traits.key_bounds.empty()) {
       return b_.For({"item", block, tiles, blocks}, {&slot_}, [&](Expr item) {
         turn_ = item / blocks;
         body(Locate(context_, item));
@@ -164,13 +165,13 @@ class Specialized final : public Pipeline {
     });
   }
 
-  // Every tile has as many steps, so a team knows how many slots the other takes in between.
-  void ForEachItemOfTeam(Expr block, absl::FunctionRef<void(const TileWork&)> body) {
-    const DotShape& shape = context_.profile.shape;
+  // Every tile has as many steps, so a consumer knows how many slots the other takes in between.
+  void ForEachItemOfConsumer(Expr block, absl::FunctionRef<void(const TileWork&)> body) {
+    const DotShape& shape = context_.traits.shape;
     const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
     const int slots = 2 * stages_;
-    b_.For({"item", block + team_ * blocks, tiling_.Tiles(shape), tiling_.teams * blocks}, {},
-           [&](Expr item) {
+    b_.For({"item", block + consumer_ * blocks, tiling_.Tiles(shape), tiling_.consumers * blocks},
+           {}, [&](Expr item) {
              turn_ = item / blocks;
              const Expr taken = b_.Bind("turn", turn_ % slots, slots) *
                                 b_.Bind("steps", CeilDiv(shape.k, tiling_.k) % slots, slots);
@@ -194,45 +195,45 @@ class Specialized final : public Pipeline {
     Fill(queries_, work.CornerAt(tiling_, 0), 0, turn_ % 2, thread);
     ForEachStep(work, {}, [&](Expr step, Expr slot) {
       const Corner corner = work.CornerAt(tiling_, InRange(step));
-      for (const Ring* ring : {&keys_, &last_})
-        Fill(*ring, corner, slot % stages_, slot / stages_, thread);
+      for (const Queue* queue : {&keys_, &last_})
+        Fill(*queue, corner, slot % stages_, slot / stages_, thread);
     });
   }
 
-  void Fill(const Ring& ring, const Corner& corner, Expr stage, Expr parity, Expr thread) {
-    if (ring.tiles.empty()) return;
+  void Fill(const Queue& queue, const Corner& corner, Expr stage, Expr parity, Expr thread) {
+    if (queue.tiles.empty()) return;
     // A new barrier takes the phase before its first to be over.
-    AwaitPhase(ring.free, stage, 1 - parity);
-    const Id full = b_.Address(ring.full, stage);
+    AwaitPhase(queue.free, stage, 1 - parity);
+    const Id full = b_.Address(queue.full, stage);
     const Id first = b_.Below(thread, 1);
     int64_t expected = 0;
-    for (const SharedTile* tile : ring.tiles)
+    for (const SharedTile* tile : queue.tiles)
       expected += tile->operand().strided ? tile->bytes() : 0;
     if (expected > 0) b_.Do(Opcode::kArriveExpecting, {full}, expected, first);
-    for (const SharedTile* tile : ring.tiles) {
+    for (const SharedTile* tile : queue.tiles) {
       if (tile->operand().strided) {
         tile->CopyByTensor(corner, stage, full, first);
       } else {
         tile->Start(corner, stage, {thread, kLoadingThreads}, kNone);
       }
     }
-    if (ring.Has(false)) b_.Do(Opcode::kArriveAfterCopies, {full});
+    if (queue.Has(false)) b_.Do(Opcode::kArriveAfterCopies, {full});
   }
 
   void AwaitPhase(int barriers, Expr number, Expr parity) {
     b_.Do(Opcode::kAwaitPhase, {b_.Address(barriers, number), b_.IndexValue(parity)});
   }
 
-  void AwaitFull(const Ring& ring, Expr stage, Expr parity) {
-    AwaitPhase(ring.full, stage, parity);
+  void AwaitFull(const Queue& queue, Expr stage, Expr parity) {
+    AwaitPhase(queue.full, stage, parity);
     // The lanes may leave that wait at different times, and `wgmma` needs them together.
     b_.Do(Opcode::kWarpBarrier);
-    if (ring.Has(false)) b_.Do(Opcode::kProxyFence);
+    if (queue.Has(false)) b_.Do(Opcode::kProxyFence);
   }
 
   // Each block of a cluster fills a part of the others' stages, so all must hear of it.
-  void Release(const Ring& ring, Expr stage, Id mask) {
-    absl::InlinedVector<Id, 3> operands = {b_.Address(ring.free, stage)};
+  void Release(const Queue& queue, Expr stage, Id mask) {
+    absl::InlinedVector<Id, 3> operands = {b_.Address(queue.free, stage)};
     if (tiling_.cluster > 1) operands.push_back(b_.IndexValue(b_.thread() % tiling_.cluster));
     b_.Do(Opcode::kArrive, operands, 0, b_.Both(mask, FirstLanes(tiling_.cluster)));
   }
@@ -240,12 +241,12 @@ class Specialized final : public Pipeline {
   const int stages_;
   // The first two are empty unless there are scores. Their stages are free well before the step's
   // end, which is when those of the last are.
-  Ring queries_;
-  Ring keys_;
-  Ring last_;
-  // For each team, a barrier whose phase ends when the other has issued all its tile's steps.
+  Queue queries_;
+  Queue keys_;
+  Queue last_;
+  // For each consumer, a barrier whose phase ends when the other has issued all its tile's steps.
   int turns_ = -1;
-  Expr team_;
+  Expr consumer_;
   // How many items the block has done, or a number of the same parity.
   Expr turn_;
   Id slot_ = kNone;
@@ -258,4 +259,4 @@ std::unique_ptr<Pipeline> WarpgroupPipeline(const DotContext& context) {
   return std::make_unique<Specialized>(context);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -1,23 +1,19 @@
-#include "passes/cuda/dots/propose.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
-#include <map>
 #include <set>
 #include <tuple>
 
-#include "passes/cuda/dots/cost.h"
-#include "passes/cuda/dots/library_call.h"
-#include "passes/cuda/dots/library_cost.h"
+#include "passes/cuda/dots/dots.h"
+#include "passes/cuda/times.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 struct TileShape {
   int m, n, warps_m, warps_n;
-  int teams = 1;
+  int consumers = 1;
 };
 
 // clang-format off
@@ -39,24 +35,23 @@ constexpr auto kAttentionShapes = std::to_array<TileShape>({
 // clang-format on
 
 constexpr size_t kMostRivals = 4;
-constexpr size_t kMostRemembered = 1024;
 constexpr int kMostStages = 6;
 constexpr int kMostSplits = 32;
 // Scalar code multiplies scores from registers, and so cannot loop over them.
 constexpr int kMostScalarKeys = 32;
-// A bigger ring or a split must look this many times faster.
+// More stages or a split must look this many times faster.
 constexpr double kTilingMargin = 1.005;
 
 class TilingSearch {
  public:
-  TilingSearch(const DotProfile& profile, const Target& target)
-      : profile_(profile), shape_(profile.shape), target_(target) {}
+  TilingSearch(const DotTraits& traits, const Gpu& target)
+      : traits_(traits), shape_(traits.shape), target_(target) {}
 
   void Matmuls() {
     for (TileShape tile : kWarpgroupShapes) {
       for (int cluster : {1, 2}) Offer(Tiling::kWarpgroup, tile, {64}, cluster);
     }
-    const int k = 64 / SizeOf(profile_.dtype);
+    const int k = 64 / SizeOf(traits_.dtype);
     for (TileShape tile : kWarpShapes) {
       // A narrow tile needs long steps to have enough loads in flight.
       if (std::min(tile.m, tile.n) <= 32) {
@@ -83,7 +78,7 @@ class TilingSearch {
 
  private:
   Tiling::Instruction plain() const {
-    return profile_.fits_tensor_cores() ? Tiling::kWarp : Tiling::kScalar;
+    return traits_.fits_tensor_cores() ? Tiling::kWarp : Tiling::kScalar;
   }
 
   // Adds the best of the tilings that have this shape.
@@ -94,30 +89,28 @@ class TilingSearch {
                   .n = tile.n,
                   .warps_m = tile.warps_m,
                   .warps_n = tile.warps_n,
-                  .teams = tile.teams,
+                  .consumers = tile.consumers,
                   .cluster = cluster};
     // The tiles in flight then cover about a square.
     tiling.band =
-        profile_.attends()
+        traits_.attends()
             ? 1
             : static_cast<int>(std::bit_floor(std::max(
                   1U, static_cast<unsigned>(std::sqrt(target_.sm_count * tile.n / tile.m)))));
     // Masked tiles differ in length. Blocks take those in pairs, if there are enough.
     if (instruction == Tiling::kWarpgroup &&
-        (profile_.key_bounds.empty() || tiling.Tiles(shape_).hint() > 2 * target_.sm_count))
+        (traits_.key_bounds.empty() || tiling.Tiles(shape_).hint() > 2 * target_.sm_count))
       tiling.persistent_blocks = target_.sm_count / cluster * cluster;
     std::optional<RatedSchedule> best;
     for (int k : steps) {
-      if (instruction == Tiling::kScalar && profile_.attends() && k > kMostScalarKeys) break;
+      if (instruction == Tiling::kScalar && traits_.attends() && k > kMostScalarKeys) break;
       tiling.k = k;
       for (tiling.splits = 1; tiling.splits == 1 || IsWorthSplitting(tiling); tiling.splits *= 2) {
         for (tiling.stages = 2; tiling.stages <= kMostStages; ++tiling.stages) {
-          const std::optional<Estimate> estimate = EstimateCost(profile_, tiling, target_);
-          if (!estimate) break;
-
-          if (!best || estimate->microseconds * kTilingMargin < best->estimate.microseconds)
-            best = {{.blocks_per_sm = ResidentBlocks(tiling, *estimate, target_), .tiling = tiling},
-                    *estimate};
+          const std::optional<RatedSchedule> trial = Rate(traits_, tiling, target_);
+          if (!trial) break;
+          if (!best || trial->estimate.microseconds * kTilingMargin < best->estimate.microseconds)
+            best = trial;
         }
       }
     }
@@ -130,85 +123,52 @@ class TilingSearch {
            tiling.Tiles(shape_).hint() <= int64_t{4} * target_.sm_count / tiling.splits;
   }
 
-  const DotProfile& profile_;
+  const DotTraits& traits_;
   const DotShape& shape_;
-  const Target& target_;
+  const Gpu& target_;
 };
 
-bool IsFaster(const RatedSchedule& a, const RatedSchedule& b) {
-  return a.estimate.microseconds < b.estimate.microseconds;
-}
-
-std::vector<RatedSchedule> BestOfEachShape(const DotProfile& profile, const Target& target) {
-  TilingSearch search(profile, target);
-  if (profile.attends()) {
+std::vector<RatedSchedule> BestOfEachShape(const DotTraits& traits, const Gpu& target) {
+  TilingSearch search(traits, target);
+  if (traits.attends()) {
     search.Attentions();
   } else {
     search.Matmuls();
   }
-  std::stable_sort(search.rated.begin(), search.rated.end(), IsFaster);
+  SortByTime(search.rated);
   return std::move(search.rated);
 }
 
-std::vector<RatedSchedule> Search(const DotProfile& profile, const Target& target) {
+std::vector<RatedSchedule> Search(const DotTraits& traits, const Gpu& target) {
   // Past the best few, a tiling is only of use for sharing a launch with blocks of its kind.
   std::set<std::tuple<Tiling::Instruction, int, int>> kinds;
   std::vector<RatedSchedule> kept;
-  for (const RatedSchedule& each : BestOfEachShape(profile, target)) {
-    const bool is_new = kinds
-                            .emplace(each.schedule.tiling->instruction, each.schedule.threads(),
-                                     each.schedule.tiling->cluster)
-                            .second;
+  for (const RatedSchedule& each : BestOfEachShape(traits, target)) {
+    const auto& tiling = std::get<Tiling>(each.schedule);
+    const bool is_new = kinds.emplace(tiling.instruction, tiling.threads(), tiling.cluster).second;
     if (is_new || kept.size() < kMostRivals) kept.push_back(each);
   }
   return kept;
 }
 
-// Every figure that the search and the cost model read.
-std::vector<double> FiguresOf(const DotProfile& p, const Target& target) {
-  std::vector<double> figures;
-  const auto add = [&](auto... values) { (figures.push_back(static_cast<double>(values)), ...); };
-  add(target.arch, target.sm_count, target.threads_per_sm, target.blocks_per_sm,
-      target.shared_bytes_per_block, target.dram_bandwidth, target.sm_instruction_rate,
-      target.sm_tensor_rate, target.warp_mma_share, target.max_cluster);
-  add(p.shape.batch.hint(), p.shape.m.hint(), p.shape.n.hint(), p.shape.k.hint(),
-      p.shape.depth.hint(), p.shape.depth.range().max, p.shape.m.is_constant());
-  add(p.dtype, p.shape.op.tf32, p.attends(), p.scores.has_value(), p.products.size(),
-      p.key_bounds.size(), p.epilogue_instructions, p.score_instructions, p.bytes);
-  for (const DotOperand& operand : p.operands) {
-    add(operand.kept, operand.summed, operand.lanes, operand.copied != kNoTerm,
-        operand.strided.has_value(), operand.loaded_bytes, operand.instructions);
-  }
-  return figures;
-}
-
-// A search rates hundreds of tilings, and a model's layers ask the same questions again and again.
-std::vector<RatedSchedule> RememberedSearch(const DotProfile& profile, const Target& target) {
-  thread_local std::map<std::vector<double>, std::vector<RatedSchedule>> known;
-  if (known.size() > kMostRemembered) known.clear();
-  const auto [found, is_new] = known.try_emplace(FiguresOf(profile, target));
-  if (is_new) found->second = Search(profile, target);
-  return found->second;
-}
-
 }  // namespace
 
-std::vector<RatedSchedule> RateEveryTileShape(const Group& group, const Target& target) {
-  return BestOfEachShape(DotProfile(group), target);
+std::vector<RatedSchedule> RateEveryTileShape(const Group& group, const Gpu& target) {
+  return BestOfEachShape(DotTraits(group), target);
 }
 
-std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
-                                       Libraries libraries) {
-  const DotProfile profile(group);
-  std::vector<RatedSchedule> rated = RememberedSearch(profile, target);
-  if (rated.empty() || profile.attends()) return rated;
+std::vector<RatedSchedule> RankTilings(const Group& group, const Gpu& target,
+                                       bool may_call_library) {
+  const DotTraits traits(group);
+  std::vector<RatedSchedule> rated = Search(traits, target);
+  if (rated.empty() || traits.attends()) return rated;
   // Our tilings have not been timed, so none is taken to beat the library's measured time.
-  const double library = LibraryMicroseconds(profile, target);
+  const double library = LibraryMicroseconds(traits, target);
   const double shortfall = library - rated.front().estimate.microseconds;
   for (RatedSchedule& each : rated) each.estimate.microseconds += std::max(shortfall, 0.0);
-  if (libraries == Libraries::kAllowed && MatchLibraryCall(group)) {
+  if (may_call_library && MatchLibraryCall(group)) {
     RatedSchedule call = rated.front();
-    call.schedule.tiling->library = true;
+    std::get<Tiling>(call.schedule).library = true;
     call.estimate.microseconds = library;
     call.estimate.throughput_microseconds = library - kLeastKernelMicroseconds;
     // Ours wins a tie, as it can overlap its neighbours. The call is then second, for tuning to
@@ -218,4 +178,4 @@ std::vector<RatedSchedule> RankTilings(const Group& group, const Target& target,
   return rated;
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -4,10 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "passes/cuda/rows/schedule.h"
-#include "passes/group/dot_group.h"
-
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -20,30 +17,32 @@ constexpr int kSwizzleRows = 8;
 
 }  // namespace
 
-AxisPoint DotContext::At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second,
-                         Id live) const {
-  const DotShape& shape = profile.shape;
+Point DotContext::At(Expr batch, Axis first, Expr on_first, Axis second, Expr on_second,
+                     Id live) const {
+  const DotShape& shape = traits.shape;
+  const auto on = [&](Axis axis, Expr index) {
+    return OnAxis{axis, shape.IndexOf(axis), {index, builder.Below(index, shape.ExtentOf(axis))}};
+  };
   return {lowering,
-          profile.group,
-          {{IndexOf(shape, first), ExtentOf(shape, first), on_first},
-           {IndexOf(shape, second), ExtentOf(shape, second), on_second},
-           {shape.batch_index(), shape.batch, batch}},
+          traits.group,
+          {on(first, on_first), on(second, on_second), on(Axis::kBatch, batch)},
+          nullptr,
           live};
 }
 
 SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int stages)
     : context_(&context),
       operand_(&operand),
-      element_bytes_(SizeOf(context.profile.dtype)),
-      rows_(TileExtentOf(context.profile.shape, context.tiling, operand.slow())),
-      columns_(TileExtentOf(context.profile.shape, context.tiling, operand.fast)),
+      element_bytes_(SizeOf(context.traits.dtype)),
+      rows_(context.tiling.ExtentOf(context.traits.shape, operand.slow())),
+      columns_(context.tiling.ExtentOf(context.traits.shape, operand.fast)),
       panel_(std::gcd(columns_, kLineBytes / element_bytes_)),
       piece_(kVectorBytes / element_bytes_),
-      buffer_(context.builder.Allocate(kir::Buffer::kShared, context.profile.dtype,
+      buffer_(context.builder.Allocate(kir::Buffer::kShared, context.traits.dtype,
                                        stages * rows_ * columns_, kLineBytes * kSwizzleRows)) {
   // A TF32 fragment takes 32 bytes from each of four neighbouring rows of such a tile.
   const bool tf32 = context.tiling.instruction == Tiling::kWarp && element_bytes_ == 4;
-  if (tf32 && !sums_along_memory() && !context.profile.attends()) piece_ *= 2;
+  if (tf32 && !sums_along_memory() && !context.traits.attends()) piece_ *= 2;
   if (context.tiling.instruction == Tiling::kWarpgroup && operand.strided) AddTensorMap();
 }
 
@@ -70,24 +69,24 @@ Id SharedTile::Descriptor(Expr stage, Expr kept, Expr summed) const {
   const uint64_t bits = swizzle << 62 | between_eight_rows << 32 | between_panels << 16 |
                         index.constant_part() * element_bytes_ / kVectorBytes;
   return b.Emit({.opcode = Opcode::kDescriptor,
-                 .dtype = context_->profile.dtype,
+                 .dtype = context_->traits.dtype,
                  .operands = {b.Address(buffer_, index.variable_part()),
                               b.Constant(Scalar::FromBits(kU64, bits))}});
 }
 
-std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr stage, Crew crew,
-                                                   Id live) const {
+std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr stage,
+                                                   Loaders loaders, Id live) const {
   kir::Builder& b = context_->builder;
-  const Group& group = context_->profile.group;
+  const Group& group = context_->traits.group;
   const DotOperand& operand = *operand_;
-  const std::vector<bool> needed = TermsBehind(group, operand.value);
+  const std::vector<bool> needed = TermsBehind(group, {operand.value});
   const int lanes = std::min(operand.lanes, panel_);
   const int vectors = rows_ * columns_ / lanes;
   const int across = panel_ / lanes;
   std::vector<Passing> passing;
   // Threads take vectors in the order in which they lie in the tile.
-  for (int first = 0; first < vectors; first += crew.threads) {
-    const Expr vector = crew.thread + first;
+  for (int first = 0; first < vectors; first += loaders.threads) {
+    const Expr vector = loaders.thread + first;
     const Id mine = b.Both(live, b.Below(vector, vectors));
     const Expr row = vector / across % rows_;
     const Expr column = vector / (across * rows_) * panel_ + vector % across * lanes;
@@ -97,7 +96,7 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
                           operand.copied == kNoTerm ? mine : kNone);
     };
     if (operand.copied != kNoTerm) {
-      AxisPoint point = point_at(0);
+      Point point = point_at(0);
       absl::InlinedVector<Id, 3> operands = {
           b.Address(buffer_, Index(stage, row, column)),
           b.Address(context_->lowering.buffers.at(group.terms[operand.copied].node),
@@ -123,23 +122,23 @@ void SharedTile::Finish(std::vector<Passing> passing) const {
 
   for (auto& [point, index, mask] : passing) {
     // Past the end of the other axis any value will do, since no result there is stored.
-    const Id is_summed = point.MaskAlong(sums_along_memory() ? 1 : 0);
+    const Id is_summed = point.On(operand_->summed).mask;
     const Id value = point.Value(operand_->value);
     b.Store(buffer_, index, b.Select(is_summed, value, b.Constant(b.TypeOf(value), 0)), mask);
   }
 }
 
 void SharedTile::AddTensorMap() {
-  const DotShape& shape = context_->profile.shape;
-  const NodeId node = context_->profile.group.terms[operand_->copied].node;
+  const DotShape& shape = context_->traits.shape;
+  const NodeId node = context_->traits.group.terms[operand_->copied].node;
   const auto [offset, stride] = *operand_->strided;
   // The third axis steps by what all the batch's offsets are multiples of, so it reaches each of
   // them however they are arranged.
   const Expr first = Substitution{{shape.batch_index(), 0}}(offset);
   const int64_t step = offset == first ? piece_ : (offset - first).divisor();
   slab_ = (offset - first) / step;
-  const Expr columns = ExtentOf(shape, operand_->fast);
-  const Expr rows = ExtentOf(shape, operand_->slow());
+  const Expr columns = shape.ExtentOf(operand_->fast);
+  const Expr rows = shape.ExtentOf(operand_->slow());
   const Expr room =
       context_->lowering.graph[node].type.elements() - first - (rows - 1) * stride - columns;
   std::vector<kir::TensorMap>& maps = context_->builder.kernel().tensor_maps;
@@ -153,7 +152,7 @@ void SharedTile::AddTensorMap() {
 
 void SharedTile::CopyByTensor(const Corner& corner, Expr stage, Id barrier, Id live) const {
   kir::Builder& b = context_->builder;
-  const Expr slab = Substitution{{context_->profile.shape.batch_index(), corner.batch}}(slab_);
+  const Expr slab = Substitution{{context_->traits.shape.batch_index(), corner.batch}}(slab_);
   const Expr row = b.block() % Sharers() * (rows_ / Sharers());
   for (int column = 0; column < columns_; column += panel_) {
     absl::InlinedVector<Id, 3> operands = {b.Address(buffer_, Index(stage, row, column)), barrier,
@@ -165,4 +164,4 @@ void SharedTile::CopyByTensor(const Corner& corner, Expr stage, Id barrier, Id l
   }
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

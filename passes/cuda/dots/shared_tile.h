@@ -1,4 +1,4 @@
-// A ring of tiles of one operand in shared memory, and the three ways to fill them.
+// The pipeline stages of one operand's tile in shared memory, and the three ways to fill them.
 //
 // A tile is cut along its contiguous axis into panels of up to 128 bytes. Within a panel, each
 // row's 16-byte pieces are swizzled by the row's number, so that a column of pieces lies in
@@ -9,33 +9,34 @@
 #include <array>
 #include <vector>
 
-#include "passes/analysis/dot_traits.h"
-#include "passes/kernel/axis_point.h"
+#include "passes/cuda/dots/dots.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 // What all the parts of one group's lowering share.
 struct DotContext {
   LoweringContext& lowering;
   kir::Builder& builder;
-  const DotProfile& profile;
+  const DotTraits& traits;
   const Tiling& tiling;
 
   // A point of the group's terms, on two of its axes.
-  AxisPoint At(Expr batch, DotAxis first, Expr on_first, DotAxis second, Expr on_second,
-               kir::Id live = kir::kNone) const;
+  Point At(Expr batch, Axis first, Expr on_first, Axis second, Expr on_second,
+           kir::Id live = kir::kNone) const;
 };
 
-// Where the tiles of one step start: in the batch, and by DotAxis.
+// Where the tiles of one step start: in the batch, and on m, n, k and the depth.
 struct Corner {
   Expr batch;
   std::array<Expr, 4> starts;
 
-  Expr operator[](DotAxis axis) const { return starts[static_cast<int>(axis)]; }
+  Expr operator[](Axis axis) const {
+    return starts[static_cast<int>(axis) - static_cast<int>(Axis::kM)];
+  }
 };
 
 // The threads that fill a tile together.
-struct Crew {
+struct Loaders {
   Expr thread;
   int threads;
 };
@@ -58,12 +59,12 @@ class SharedTile {
 
   // A thread's elements on their way through its registers.
   struct Passing {
-    AxisPoint point;
+    Point point;
     Expr index;
     kir::Id mask;
   };
   // Starts asynchronous copies if the operand allows them, or else loads what Finish needs.
-  std::vector<Passing> Start(const Corner& corner, Expr stage, Crew crew, kir::Id live) const;
+  std::vector<Passing> Start(const Corner& corner, Expr stage, Loaders loaders, kir::Id live) const;
   void Finish(std::vector<Passing> passing) const;
   // For an operand that is strided. One thread does this.
   void CopyByTensor(const Corner& corner, Expr stage, kir::Id barrier, kir::Id live) const;
@@ -72,7 +73,7 @@ class SharedTile {
   Expr Index(Expr stage, Expr row, Expr column) const;
   void AddTensorMap();
   // The blocks that need the same tile, of which each copies some rows for all.
-  int Sharers() const { return operand_->kept == DotAxis::kN ? context_->tiling.cluster : 1; }
+  int Sharers() const { return operand_->kept == Axis::kN ? context_->tiling.cluster : 1; }
 
   const DotContext* context_;
   const DotOperand* operand_;
@@ -88,4 +89,4 @@ class SharedTile {
   Expr slab_;
 };
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -1,12 +1,12 @@
 #include "passes/cuda/dots/tile_order.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 // Under a causal mask the last rows take longest, so they start first. Blocks that take turns get
 // them from both ends alternately.
 Expr RowAt(const DotContext& context, Expr place, Expr rows) {
-  if (context.profile.key_bounds.empty()) return place;
+  if (context.traits.key_bounds.empty()) return place;
   if (context.tiling.persistent_blocks == 0) return rows - 1 - place;
   const Expr from_end = context.builder.Bind("from_end", place / 2, rows);
   return from_end + (1 - place % 2) * (rows - 1 - 2 * from_end);
@@ -16,7 +16,7 @@ Expr RowAt(const DotContext& context, Expr place, Expr rows) {
 
 TileWork Locate(const DotContext& context, Expr item) {
   kir::Builder& b = context.builder;
-  const DotShape& shape = context.profile.shape;
+  const DotShape& shape = context.traits.shape;
   const Tiling& tiling = context.tiling;
   const Expr down = CeilDiv(shape.m, tiling.m);
   const Expr across = CeilDiv(shape.n, tiling.n);
@@ -35,7 +35,7 @@ TileWork Locate(const DotContext& context, Expr item) {
 
   Expr first = 0;
   Expr limit = CeilDiv(shape.k, tiling.k);
-  for (const KeyBound& bound : context.profile.key_bounds) {
+  for (const KeyBound& bound : context.traits.key_bounds) {
     // The bound at row 0, to which the row's number is added.
     const Expr start = bound.last_seen - shape.m_index();
     if (bound.above) limit = Min(limit, Max((start + work.m + tiling.m - 1) / tiling.k + 1, 0));
@@ -47,4 +47,4 @@ TileWork Locate(const DotContext& context, Expr item) {
   return work;
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -3,7 +3,7 @@
 
 #include "passes/cuda/dots/shared_tile.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 struct TileWork {
   // Of the tile's first result.
@@ -21,4 +21,4 @@ struct TileWork {
 // `item` is below the tiles times the splits.
 TileWork Locate(const DotContext& context, Expr item);
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -3,19 +3,40 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "passes/cuda/dots/dots.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 std::string Tiling::ToString() const {
   constexpr std::array kNames = {"scalar", "mma.sync", "wgmma"};
   std::string text =
       absl::StrCat(library ? "cuBLASLt, else " : "", kNames[instruction], ", tiles ", m, " x ", n,
                    " x ", k, ", ", warps_m, " x ", warps_n, " warps, ", stages, " stages");
-  if (teams > 1) absl::StrAppend(&text, ", ", teams, " teams");
+  if (consumers > 1) absl::StrAppend(&text, ", ping-pong");
   if (cluster > 1) absl::StrAppend(&text, ", clusters of ", cluster);
   if (splits > 1) absl::StrAppend(&text, ", k split ", splits, " ways");
   if (persistent_blocks > 0) absl::StrAppend(&text, ", ", persistent_blocks, " persistent blocks");
   return text;
 }
 
-}  // namespace cinn_like
+absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu& target,
+                                                   const Tiling& proposed, const Tiling& edited) {
+  if (proposed.library) return BadInput("a call of cuBLASLt takes no other parameter");
+  const DotTraits traits(group);
+  const int line = 64 / SizeOf(traits.dtype);
+  if (edited.instruction == Tiling::kWarpgroup) {
+    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(64, traits.attends() ? 128 : 64));
+  } else if (traits.attends()) {
+    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(16, edited.instruction == Tiling::kScalar ? 32 : 128));
+  } else {
+    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(line, int64_t{8} * line));
+  }
+  RETURN_IF_ERROR(PARAMETER(stages).Multiple(1, 2, 6));
+  const int64_t most_splits = edited.instruction == Tiling::kWarpgroup
+                                  ? 1
+                                  : std::min<int64_t>(32, traits.shape.k.hint() / edited.k / 2);
+  RETURN_IF_ERROR(PARAMETER(splits).PowerOfTwo(1, std::max<int64_t>(most_splits, proposed.splits)));
+  return Rate(traits, edited, target);
+}
+
+}  // namespace cinn_like::cuda

@@ -1,13 +1,13 @@
-// The schedule of a group of dots: how its results and its sums are cut into tiles. Like Schedule,
-// it is plain data that lowering follows.
+// The schedule of a group of dots: how its results and its sums are cut into tiles.
 #pragma once
 
 #include <cstdint>
 #include <string>
 
 #include "passes/group/group.h"
+#include "passes/parameter.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 struct Tiling {
   // All three leave their results in the same layout, so the rest of a kernel is the same for each.
@@ -33,24 +33,46 @@ struct Tiling {
   int persistent_blocks = 0;
   // cuBLASLt does the work where it is there, and the tiles are the alternative.
   bool library = false;
-  // For `wgmma` in a matmul. With 2 teams, each of the warps above, they take a block's tiles in
-  // turn, and one multiplies during the other's epilogue.
-  int teams = 1;
+  // For `wgmma` in a matmul. Two consumers, each of the warps above, play ping-pong: they take a
+  // block's tiles in turn, and one multiplies during the other's epilogue.
+  int consumers = 1;
   // Likewise. In a cluster of 2, blocks have tiles one above the other, and each copies half of the
   // right operands for both.
   int cluster = 1;
+  // How many blocks the register allocator must leave room for on an SM.
+  int blocks_per_sm = 0;
 
   int warps() const { return warps_m * warps_n; }
   int threads() const {
-    return 32 * (warps() * teams + (instruction == kWarpgroup ? kWarpgroupWarps : 0));
+    return 32 * (warps() * consumers + (instruction == kWarpgroup ? kWarpgroupWarps : 0));
   }
   Expr Tiles(const DotShape& shape) const {
     return shape.batch * CeilDiv(shape.m, m) * CeilDiv(shape.n, n);
   }
 
+  // A tile holds the whole depth, in the steps of 16 that tensor cores take.
+  int ExtentOf(const DotShape& shape, Axis axis) const {
+    if (axis == Axis::kDepth) return static_cast<int>(DivideUp(shape.depth.range().max, 16) * 16);
+    return axis == Axis::kM ? m : axis == Axis::kN ? n : k;
+  }
+
   // Such as "wgmma, tiles 128 x 256 x 64, 8 x 1 warps, 4 stages, 132 persistent blocks".
   std::string ToString() const;
+  void ForEachParameter(auto visit) {
+    using enum Freedom;
+    visit("instruction", instruction, kChosen, Words({"scalar", "mma", "wgmma"}));
+    visit("m", m, kChosen);
+    visit("n", n, kChosen);
+    visit("k", k, kFree);
+    visit("warps_m", warps_m, kChosen);
+    visit("warps_n", warps_n, kChosen);
+    visit("stages", stages, kFree);
+    visit("splits", splits, kFree);
+    visit("teams", consumers, kChosen);
+    visit("cluster", cluster, kChosen);
+    visit("library", library, kChosen);
+  }
   bool operator==(const Tiling&) const = default;
 };
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

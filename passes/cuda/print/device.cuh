@@ -30,8 +30,7 @@ constexpr bool is_real = same<T, f32> || same<T, f64>;
 template <class T>
 constexpr bool is_signed = same<T, i8> || same<T, i16> || same<T, i32> || same<T, i64>;
 
-// Bits
-// ---------------------------------------------------------------------------------------------
+// Bits --------------------------------------------------------------------------------------------
 
 template <bool kWide>
 struct WordOf {
@@ -75,8 +74,7 @@ DEVICE T from_bits(Word<T> bits) {
     return (T)bits;
 }
 
-// Conversions
-// --------------------------------------------------------------------------------------
+// Conversions -------------------------------------------------------------------------------------
 
 // A float32 that rounds to 16 bits as x itself does.
 template <class T>
@@ -136,8 +134,7 @@ DEVICE To convert(From x) {
   }
 }
 
-// Vectors
-// ------------------------------------------------------------------------------------------
+// Vectors -----------------------------------------------------------------------------------------
 
 template <class T, int kLanes>
 struct Vector {
@@ -228,8 +225,7 @@ DEVICE Vector<T, 1 + sizeof...(Rest)> pack(Lane first, Rest... rest) {
   return v;
 }
 
-// Indices
-// ------------------------------------------------------------------------------------------
+// Indices -----------------------------------------------------------------------------------------
 
 // Hides a digit's range from NVRTC. Version 13.0 turns sums of products of small digits into dp2a,
 // and can crash while doing so.
@@ -270,8 +266,7 @@ DEVICE i32 floor_quotient(i32 x, Divisor by) { return quotient(x ^ x >> 31, by) 
 DEVICE i32 residue(i32 x, Divisor by) { return x - quotient(x, by) * by.size; }
 DEVICE i32 floor_residue(i32 x, Divisor by) { return x - (u32)floor_quotient(x, by) * by.size; }
 
-// Scalar ops
-// ---------------------------------------------------------------------------------------
+// Scalar ops --------------------------------------------------------------------------------------
 
 template <class T>
 DEVICE T wrap_add(T a, T b) {
@@ -406,8 +401,7 @@ DEVICE f32 tanh_approx(f32 x) {
   return x;
 }
 
-// Threads
-// ------------------------------------------------------------------------------------------
+// Threads -----------------------------------------------------------------------------------------
 
 template <class T>
 DEVICE T shuffle_xor(T x, int distance) {

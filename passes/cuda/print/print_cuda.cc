@@ -5,10 +5,9 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "passes/cuda/print/tensor_core_primitives.h"
 #include "passes/kernel/source_printer.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using absl::StrCat;
@@ -30,7 +29,6 @@ class Printer final : SourcePrinter {
  private:
   void PrintHead() {
     std::vector<std::string> parameters;
-    std::vector<size_t> scratch;
     // With __restrict__, loads take the read-only path and may move above any wait. NVRTC 13.0
     // extends that to a load that is only copied to such a pointer, or that a select chooses beside
     // a load from one. So no output has it, and no input if any of them may change.
@@ -40,14 +38,10 @@ class Printer final : SourcePrinter {
         });
     for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const kir::Buffer& buffer = kernel_.buffers[i];
-      const absl::string_view type = TypeName(buffer.dtype);
-      if (buffer.is_parameter()) {
-        const bool is_constant = buffer.space == kir::Buffer::kInput && all_inputs_are_constant;
-        parameters.push_back(StrCat(buffer.is_read_only() ? "const " : "", type,
-                                    is_constant ? "* __restrict__ " : "* ", buffers_[i]));
-      } else {
-        scratch.push_back(i);
-      }
+      if (!buffer.is_parameter()) continue;
+      const bool is_constant = buffer.space == kir::Buffer::kInput && all_inputs_are_constant;
+      parameters.push_back(StrCat(buffer.is_read_only() ? "const " : "", TypeName(buffer.dtype),
+                                  is_constant ? "* __restrict__ " : "* ", buffers_[i]));
     }
     if (kernel_.workspace_bytes != 0) parameters.emplace_back("char* workspace");
     if (kernel_.counters != 0) parameters.emplace_back("u32* counters");
@@ -72,12 +66,10 @@ class Printer final : SourcePrinter {
       if (size.reciprocal != 0)
         divisors_[size.symbol] = StrCat("Divisor{", name, ", inverse_", name, "}");
     }
-    for (size_t i : scratch) {
+    for (int i = 0; i < buffers_.size(); ++i) {
       const kir::Buffer& buffer = kernel_.buffers[i];
-      const absl::string_view type = TypeName(buffer.dtype);
-      Line(type, "* const ", buffers_[i], " = (", type, "*)(",
-           buffer.space == kir::Buffer::kShared ? "shared" : "workspace", " + ",
-           Index(buffer.offset), ");");
+      if (!buffer.is_parameter())
+        PrintPointer(i, buffer.space == kir::Buffer::kShared ? "shared" : "workspace");
     }
   }
 
@@ -94,17 +86,12 @@ class Printer final : SourcePrinter {
     };
     switch (instruction.opcode) {
       case Opcode::kConstant:
-        return instruction.lanes == 1 ? Literal(instruction.constant)
-                                      : ValueType(instruction) + "{}";
+      case Opcode::kAddress:
+      case Opcode::kIndexValue:
+      case Opcode::kNegative:
+        return SourcePrinter::Expression(instruction);
       case Opcode::kScalar:
         return ScalarExpression(instruction);
-      case Opcode::kIndexValue:
-        return StrCat("i64(", Index(instruction.index), ")");
-      case Opcode::kNegative:
-        return StrCat(Index(instruction.index.variable_part()), " < ",
-                      -instruction.index.constant_part());
-      case Opcode::kAddress:
-        return StrCat("&", Element(instruction));
       case Opcode::kLane:
         return StrCat("lane(", operand(0), ", ", instruction.immediate, ")");
       case Opcode::kPack:
@@ -137,8 +124,7 @@ class Printer final : SourcePrinter {
         Opcode::kLoadMatrices,    Opcode::kMma,          Opcode::kSetRegisters,
         Opcode::kAsyncCopy,       Opcode::kAwaitCopies,  Opcode::kInitPhases,
         Opcode::kArriveExpecting, Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
-    const bool is_template =
-        std::find(kTemplates.begin(), kTemplates.end(), opcode) != kTemplates.end();
+    const bool is_template = std::ranges::find(kTemplates, opcode) != kTemplates.end();
     return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(",
                   Values(instruction.operands),
                   opcode == Opcode::kTensorCopy ? StrCat(", map", instruction.immediate) : "", ")");
@@ -196,8 +182,6 @@ class Printer final : SourcePrinter {
       case Opcode::kFor:
         // The schedule has done all the unrolling that it has registers for.
         return PrintLoop(instruction, "#pragma unroll 1");
-      case Opcode::kIf:
-        return PrintBranch(instruction);
       default:
         return Line(guard, Call(instruction), ";");
     }
@@ -214,4 +198,4 @@ absl::string_view DevicePrelude() {
       ;
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

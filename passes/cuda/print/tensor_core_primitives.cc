@@ -1,12 +1,11 @@
-#include "passes/cuda/print/tensor_core_primitives.h"
-
 #include <set>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "passes/cuda/print/print_cuda.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Opcode;
@@ -76,4 +75,4 @@ std::string TensorCorePrimitives(const kir::Kernel& kernel) {
   return text + "\n";
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -4,7 +4,7 @@
 
 #include "hlir/target.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -15,22 +15,13 @@ constexpr size_t kMostStatesHeld = 9;
 
 // How many of the axis's threads one warp holds.
 int LanesInWarp(ThreadAxis axis) {
-  return std::clamp(Target::kWarpSize / axis.stride, 1, axis.threads);
+  return std::clamp(Gpu::kWarpSize / axis.stride, 1, axis.threads);
 }
 
-void Butterfly(kir::Builder& builder, ThreadAxis axis, int64_t lanes,
-               const Accumulators& accumulators) {
+void Butterfly(ThreadAxis axis, int64_t lanes, const Accumulators& accumulators) {
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2) {
-    for (Accumulator* accumulator : accumulators) {
-      State other;
-      for (Id value : accumulator->state) {
-        other.push_back(builder.Emit({.opcode = Opcode::kShuffle,
-                                      .dtype = builder.TypeOf(value),
-                                      .operands = {value},
-                                      .immediate = distance * axis.stride}));
-      }
-      accumulator->Merge(other);
-    }
+    for (Accumulator* accumulator : accumulators)
+      accumulator->MergeShuffled(distance * axis.stride);
   }
 }
 
@@ -39,11 +30,8 @@ void Butterfly(kir::Builder& builder, ThreadAxis axis, int64_t lanes,
 Mailbox::Mailbox(kir::Builder& builder, kir::Buffer::Space space, Accumulators accumulators,
                  Expr slots)
     : builder_(&builder), accumulators_(std::move(accumulators)) {
-  for (const Accumulator* accumulator : accumulators_) {
-    std::vector<int>& buffers = buffers_.emplace_back();
-    for (Id value : accumulator->state)
-      buffers.push_back(builder.Allocate(space, builder.TypeOf(value), slots));
-  }
+  for (const Accumulator* accumulator : accumulators_)
+    tables_.emplace_back(builder, space, *accumulator, slots);
 }
 
 Mailbox Mailbox::For(Accumulators accumulators) const {
@@ -53,16 +41,12 @@ Mailbox Mailbox::For(Accumulators accumulators) const {
 }
 
 void Mailbox::Put(Expr slot, Id mask) const {
-  for (size_t i = 0; i < buffers_.size(); ++i) {
-    for (size_t part = 0; part < buffers_[i].size(); ++part) {
-      builder_->Store(buffers_[i][part], slot, accumulators_[i]->state[part], mask);
-    }
-  }
+  for (size_t i = 0; i < tables_.size(); ++i) tables_[i].Put(slot, accumulators_[i]->state, mask);
 }
 
 void Mailbox::Collect(Expr first, int64_t stride, Expr count, absl::FunctionRef<Expr(Expr)> slot_of,
                       Id mask) const {
-  for (size_t i = 0; i < buffers_.size(); ++i) {
+  for (size_t i = 0; i < tables_.size(); ++i) {
     const State identity = accumulators_[i]->Identity();
     std::vector<State> states;
     for (int64_t offset = 0; offset < count.range().max; offset += stride) {
@@ -73,7 +57,8 @@ void Mailbox::Collect(Expr first, int64_t stride, Expr count, absl::FunctionRef<
       const Id exists = builder_->Both(mask, builder_->Below(first + offset, count));
       State& state = states.emplace_back();
       for (size_t part = 0; part < identity.size(); ++part) {
-        const Id value = builder_->Load(buffers_[i][part], slot_of(first + offset), exists);
+        const Id value =
+            builder_->Load(tables_[i].buffers()[part], slot_of(first + offset), exists);
         state.push_back(builder_->Select(exists, value, identity[part]));
       }
     }
@@ -82,11 +67,11 @@ void Mailbox::Collect(Expr first, int64_t stride, Expr count, absl::FunctionRef<
 }
 
 void Mailbox::CollectFromPeers(Expr first, int64_t stride, int64_t count, Expr slot) const {
-  for (size_t i = 0; i < buffers_.size(); ++i) {
+  for (size_t i = 0; i < tables_.size(); ++i) {
     std::vector<State> states;
     for (int64_t offset = 0; offset < count; offset += stride) {
       State& state = states.emplace_back();
-      for (int buffer : buffers_[i]) {
+      for (int buffer : tables_[i].buffers()) {
         state.push_back(builder_->Emit({.opcode = Opcode::kPeerLoad,
                                         .dtype = builder_->kernel().buffers[buffer].dtype,
                                         .buffer = buffer,
@@ -117,11 +102,11 @@ SharedRows::SharedRows(kir::Builder& builder, ThreadAxis axis, std::vector<Accum
   const Mailbox mailbox(builder, kir::Buffer::kShared, accumulators_,
                         int64_t{warps} * axis_.stride);
   for (int row = 0; row < count; ++row) {
-    Butterfly(builder, axis, lanes, rows_[row]);
+    Butterfly(axis, lanes, rows_[row]);
     mailbox.For(rows_[row])
         .Put(along / lanes * axis_.stride + SlotOf(row), builder.Below(along % lanes, 1));
   }
-  builder.Emit({.opcode = Opcode::kBarrier});
+  builder.Do(Opcode::kBarrier);
   mailbox.Collect(axis_.Along(builder.thread()), axis_.threads, warps,
                   [&](Expr warp) { return warp * axis_.stride + axis_.Across(builder.thread()); });
 }
@@ -131,7 +116,7 @@ void SharedRows::HandBack() const {
   const Expr thread = builder_.thread();
   const Mailbox mailbox(builder_, kir::Buffer::kShared, accumulators_, axis_.stride);
   mailbox.Put(axis_.Across(thread), builder_.Below(axis_.Along(thread), 1));
-  builder_.Emit({.opcode = Opcode::kBarrier});
+  builder_.Do(Opcode::kBarrier);
   for (int row = 0; row < rows_.size(); ++row) {
     mailbox.For(rows_[row]).Collect(0, 1, 1, [&](Expr /*only*/) { return SlotOf(row); });
   }
@@ -143,7 +128,7 @@ Expr SharedRows::SlotOf(int row) const {
 
 void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators) {
   const int lanes = LanesInWarp(axis);
-  Butterfly(builder, axis, lanes, accumulators);
+  Butterfly(axis, lanes, accumulators);
   const int warps = axis.threads / lanes;
   if (warps == 1 || accumulators.empty()) return;
 
@@ -156,11 +141,11 @@ void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators
   const Mailbox mailbox(builder, kir::Buffer::kShared, accumulators,
                         builder.kernel().threads / lanes);
   mailbox.Put(slot_of(along / lanes), builder.Below(along % lanes, 1));
-  builder.Emit({.opcode = Opcode::kBarrier});
+  builder.Do(Opcode::kBarrier);
   // Four slots are one vector, which is cheaper for each thread to read than to share out.
   const int readers = axis.stride == 1 && warps <= 4 ? 1 : std::min(lanes, warps);
   mailbox.Collect(along % readers, readers, warps, slot_of);
-  Butterfly(builder, axis, readers, accumulators);
+  Butterfly(axis, readers, accumulators);
 }
 
 void AllReduceInCluster(kir::Builder& builder, ThreadAxis axis, int64_t blocks,
@@ -170,11 +155,11 @@ void AllReduceInCluster(kir::Builder& builder, ThreadAxis axis, int64_t blocks,
   const Mailbox mailbox(builder, kir::Buffer::kShared, accumulators,
                         builder.kernel().threads / axis.threads);
   mailbox.Put(across, builder.Below(along, 1));
-  builder.Emit({.opcode = Opcode::kClusterArrive});
-  builder.Emit({.opcode = Opcode::kClusterWait});
+  builder.Do(Opcode::kClusterArrive);
+  builder.Do(Opcode::kClusterWait);
   const int64_t readers = std::min<int64_t>(LanesInWarp(axis), blocks);
   mailbox.CollectFromPeers(along % readers, readers, blocks, across);
-  Butterfly(builder, axis, readers, accumulators);
+  Butterfly(axis, readers, accumulators);
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "passes/kernel/accumulator.h"
+#include "passes/kernel/loops.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 
 using Accumulators = std::vector<Accumulator*>;
 
@@ -42,8 +42,7 @@ class Mailbox {
  private:
   kir::Builder* builder_;
   Accumulators accumulators_;
-  // For each accumulator, one for each part of its state.
-  std::vector<std::vector<int>> buffers_;
+  std::vector<StateTable> tables_;
 };
 
 // The rows of a block while their accumulators are combined. Where each thread has several rows, as
@@ -78,4 +77,4 @@ void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators
 void AllReduceInCluster(kir::Builder& builder, ThreadAxis axis, int64_t blocks,
                         const Accumulators& accumulators);
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

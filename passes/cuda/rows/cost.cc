@@ -1,11 +1,12 @@
-#include "passes/cuda/rows/cost.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 
-namespace cinn_like {
+#include "passes/cuda/rows/rows.h"
+#include "passes/cuda/times.h"
+
+namespace cinn_like::cuda {
 namespace {
 
 // In microseconds.
@@ -37,7 +38,7 @@ constexpr int64_t kMostUnrolledTerms = 8192;
 
 // How one thread covers an inner axis.
 struct Coverage {
-  Coverage(const Sweep& sweep, const Schedule& schedule)
+  Coverage(const Sweep& sweep, const RowSchedule& schedule)
       : steps(schedule.residence == Residence::kRegisters ? schedule.MostStepsFor(sweep.length)
                                                           : schedule.StepsFor(sweep.length)),
         unrolled(schedule.residence == Residence::kRegisters
@@ -53,17 +54,17 @@ struct Coverage {
   int64_t step_points;
 };
 
-int64_t UnrolledTerms(const Profile& profile, const Schedule& schedule) {
+int64_t UnrolledTerms(const RowTraits& traits, const RowSchedule& schedule) {
   int64_t terms = 0;
-  for (const Sweep& sweep : profile.sweeps)
+  for (const Sweep& sweep : traits.sweeps)
     terms += sweep.terms * Coverage(sweep, schedule).unrolled_points();
   return terms;
 }
 
 // The batches of loads that a thread waits for, one after another, in each tile of rows.
-double BatchesPerTile(const Profile& profile, const Schedule& schedule) {
+double BatchesPerTile(const RowTraits& traits, const RowSchedule& schedule) {
   int64_t batches = 0;
-  for (const Sweep& sweep : profile.sweeps) {
+  for (const Sweep& sweep : traits.sweeps) {
     if (sweep.length == 1) continue;
     const Coverage coverage(sweep, schedule);
     const int passes = schedule.residence == Residence::kStreamed ? std::popcount(sweep.passes) : 1;
@@ -73,7 +74,7 @@ double BatchesPerTile(const Profile& profile, const Schedule& schedule) {
 }
 
 // The share of each burst that a warp's request uses.
-double Coalescing(const Access& access, const Schedule& schedule) {
+double Coalescing(const Access& access, const RowSchedule& schedule) {
   // Short rows that lie end to end are read whole by one warp, in however many requests.
   const int64_t length = Typical(access.length);
   const bool dense = access.inner_step == 1 && access.row_step == length;
@@ -85,9 +86,9 @@ double Coalescing(const Access& access, const Schedule& schedule) {
       static_cast<double>(std::abs(schedule.rows_fastest ? access.row_step : access.inner_step));
   const auto slow_step =
       static_cast<double>(std::abs(schedule.rows_fastest ? access.inner_step : access.row_step));
-  const int fast_lanes = std::min(fast.threads, Target::kWarpSize);
+  const int fast_lanes = std::min(fast.threads, Gpu::kWarpSize);
   const double fast_run = fast_lanes * fast.vector;
-  const double slow_run = std::min(Target::kWarpSize / fast_lanes, slow.threads) * slow.vector;
+  const double slow_run = std::min(Gpu::kWarpSize / fast_lanes, slow.threads) * slow.vector;
   // The elements of the request that lie together.
   double run = 1;
   if (fast_step == 1) run = slow_step <= fast_run ? fast_run * slow_run : fast_run;
@@ -98,13 +99,13 @@ double Coalescing(const Access& access, const Schedule& schedule) {
   return std::min(1.0, std::max(run * access.element_bytes / kBurstBytes, strided));
 }
 
-bool IsTransposedInShared(const Access& access, const Schedule& schedule) {
+bool IsTransposedInShared(const Access& access, const RowSchedule& schedule) {
   return schedule.transposes_in_shared && access.stores == 0 && access.row_step == 1;
 }
 
 // One thread's loads or stores at a position, in each tile of rows.
 struct Requests {
-  Requests(const Access& access, const Schedule& schedule) {
+  Requests(const Access& access, const RowSchedule& schedule) {
     count = static_cast<double>(schedule.StepsFor(access.length) * schedule.rows.unroll *
                                 (access.loads + access.stores));
     bytes = access.element_bytes;
@@ -123,9 +124,9 @@ struct Requests {
 
 // What one thread moves through L1 in each tile of rows. A window's or a broadcast's elements count
 // each time that they are read, and a request takes whole sectors.
-double L1BytesPerThreadAndTile(const Profile& profile, const Schedule& schedule) {
+double L1BytesPerThreadAndTile(const RowTraits& traits, const RowSchedule& schedule) {
   double bytes = 0;
-  for (const Access& access : profile.accesses) {
+  for (const Access& access : traits.accesses) {
     // The threads of a warp then share one element.
     if ((schedule.rows_fastest ? access.row_step : access.inner_step) == 0) continue;
     const Requests requests(access, schedule);
@@ -136,27 +137,27 @@ double L1BytesPerThreadAndTile(const Profile& profile, const Schedule& schedule)
 }
 
 // Traffic as bytes at full DRAM speed.
-double EffectiveBytes(const Profile& profile, const Schedule& schedule, const Target& target,
+double EffectiveBytes(const RowTraits& traits, const RowSchedule& schedule, const Gpu& target,
                       double concurrent_share) {
   double bytes = 0;
-  for (const Access& access : profile.accesses) {
+  for (const Access& access : traits.accesses) {
     // Neighbouring blocks find the rest of a small operand's bursts in cache.
-    const bool small = access.bytes * 32 < profile.bytes;
+    const bool small = access.bytes * 32 < traits.bytes;
     const bool whole = small || IsTransposedInShared(access, schedule);
     bytes += whole ? access.bytes : access.bytes / Coalescing(access, schedule);
   }
   // Partial sums across rows are written and read back.
-  for (const Sweep& sweep : profile.sweeps) {
+  for (const Sweep& sweep : traits.sweeps) {
     bytes += 8.0 * sweep.column_state *
              static_cast<double>(Typical(sweep.length) * schedule.rows.blocks);
   }
-  const double again = profile.reread_bytes[static_cast<int>(schedule.residence)];
-  const bool cached = profile.bytes * concurrent_share * 2 < static_cast<double>(target.l2_bytes);
+  const double again = traits.reread_bytes[static_cast<int>(schedule.residence)];
+  const bool cached = traits.bytes * concurrent_share * 2 < static_cast<double>(target.l2_bytes);
   return bytes + (cached ? again / kCacheSpeedup : again);
 }
 
 // By one thread, in each tile of rows.
-double TimesComputed(const IndexDigit& digit, const Schedule& schedule) {
+double TimesComputed(const IndexDigit& digit, const RowSchedule& schedule) {
   // A thread that unrolls the whole row knows each inner index.
   if (!digit.varies_by_row && schedule.residence == Residence::kRegisters &&
       schedule.inner.threads * schedule.inner.blocks == 1)
@@ -173,47 +174,65 @@ double TimesComputed(const IndexDigit& digit, const Schedule& schedule) {
                              lanes(schedule.VectorFor(digit.length)));
 }
 
-double InstructionsPerThreadAndTile(const Profile& profile, const Schedule& schedule) {
+double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& schedule) {
   const int merges = std::countr_zero<unsigned>(schedule.inner.threads) *
                      (schedule.exchange == Exchange::kNone ? 1 : 2);
-  double count = kSetUpInstructions + profile.thread_cost +
-                 2.0 * profile.row_state * merges * schedule.rows_per_thread();
-  for (const Sweep& sweep : profile.sweeps) {
+  double count = kSetUpInstructions + traits.thread_cost +
+                 2.0 * traits.row_state * merges * schedule.rows_per_thread();
+  for (const Sweep& sweep : traits.sweeps) {
     const double point =
         schedule.residence == Residence::kRegisters ? sweep.cost : sweep.recomputed_cost;
     count += point * static_cast<double>(Coverage(sweep, schedule).points());
   }
-  for (const Access& access : profile.accesses)
+  // A butterfly for each vector.
+  const Coverage longest(traits.longest(), schedule);
+  count += 2.0 * traits.segment_reductions *
+           static_cast<double>(longest.steps * schedule.rows_per_thread()) *
+           (static_cast<int>(
+                std::bit_width<uint64_t>(traits.group.segment / schedule.inner.vector | 1)) -
+            1);
+  for (const Access& access : traits.accesses)
     count += kRequestInstructions * Requests(access, schedule).count;
-  for (const IndexDigit& digit : profile.digits)
+  for (const IndexDigit& digit : traits.digits)
     count += digit.instructions * TimesComputed(digit, schedule);
   return count;
 }
 
 // The time for which a block waits, in each tile of rows, with no loads in flight.
-double StallPerTile(const Profile& profile, const Schedule& schedule) {
+double StallPerTile(const RowTraits& traits, const RowSchedule& schedule) {
   const int64_t warp_span =
       int64_t{schedule.inner.threads} * (schedule.rows_fastest ? schedule.rows.threads : 1);
-  double reduce = warp_span > Target::kWarpSize ? kBlockReduce : kWarpReduce;
+  double reduce = warp_span > Gpu::kWarpSize ? kBlockReduce : kWarpReduce;
   constexpr std::array kExchanges = {0.0, kClusterExchange, kGridExchange, kLastBlockExchange};
   reduce += kExchanges[static_cast<int>(schedule.exchange)];
   if (schedule.exchange == Exchange::kGrid || schedule.exchange == Exchange::kLastBlock) {
     // One block reads the partial results of all.
-    const int64_t bytes = schedule.inner.blocks * schedule.rows_per_block() * profile.row_state * 4;
+    const int64_t bytes = schedule.inner.blocks * schedule.rows_per_block() * traits.row_state * 4;
     reduce += static_cast<double>(bytes) / kMostBytesInFlightPerSm * kCacheLatency * 2;
   }
   const int rereads =
-      schedule.residence == Residence::kStreamed ? std::popcount(profile.longest().passes) - 1 : 0;
-  return kMemoryLatency + kCacheLatency * rereads + reduce * profile.reducing_passes;
+      schedule.residence == Residence::kStreamed ? std::popcount(traits.longest().passes) - 1 : 0;
+  return kMemoryLatency + kCacheLatency * rereads + reduce * traits.reducing_passes;
 }
 
-}  // namespace
+// The points of a segment must lie in one vector, or in those of neighbouring threads.
+bool HoldsSegments(const Group& group, const RowSchedule& schedule) {
+  return std::ranges::all_of(group.stages, [&](const Stage& stage) {
+    if (!stage.reduces_segments()) return true;
+    const int vector = schedule.VectorFor(stage.length);
+    const int64_t threads = std::max<int64_t>(group.segment / vector, 1);
+    const int stride = schedule.rows_fastest ? schedule.rows.threads : 1;
+    return std::has_single_bit<uint64_t>(group.segment) && stage.length.divisor() % vector == 0 &&
+           threads <= schedule.inner.threads &&
+           (stride == 1 || threads == 1 || threads * stride <= Gpu::kWarpSize);
+  });
+}
 
-int EstimateRegisters(const Profile& profile, const Schedule& schedule) {
+int EstimateRegisters(const RowTraits& traits, const RowSchedule& schedule) {
   int64_t live = 0;
   int64_t in_flight = 0;
-  int64_t state = int64_t{profile.row_state} * schedule.rows_per_thread();
-  for (const Sweep& sweep : profile.sweeps) {
+  int64_t state = int64_t{traits.row_state} * schedule.rows_per_thread();
+  for (const Sweep& sweep : traits.sweeps) {
     const int64_t points = Coverage(sweep, schedule).unrolled_points();
     if (schedule.residence == Residence::kRegisters) live += sweep.live_registers * points;
     in_flight =
@@ -224,9 +243,11 @@ int EstimateRegisters(const Profile& profile, const Schedule& schedule) {
       std::min<int64_t>(kAddressRegisters + std::max(live, in_flight) + state, 1 << 20));
 }
 
-int64_t EstimateSharedBytes(const Profile& profile, const Schedule& schedule) {
+}  // namespace
+
+int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule) {
   int64_t per_thread = 0;
-  for (const Sweep& sweep : profile.sweeps) {
+  for (const Sweep& sweep : traits.sweeps) {
     const Coverage coverage(sweep, schedule);
     if (schedule.residence == Residence::kShared)
       per_thread += sweep.kept_bytes * schedule.MostStepsFor(sweep.length) * coverage.step_points;
@@ -237,24 +258,24 @@ int64_t EstimateSharedBytes(const Profile& profile, const Schedule& schedule) {
   }
   // Each warp leaves a partial result for each row that it holds.
   const int rows_per_warp =
-      schedule.rows_fastest ? std::min(schedule.rows.threads, Target::kWarpSize) : 1;
+      schedule.rows_fastest ? std::min(schedule.rows.threads, Gpu::kWarpSize) : 1;
   const int64_t partials =
-      int64_t{schedule.threads() / Target::kWarpSize} * rows_per_warp * schedule.rows_per_thread();
+      int64_t{schedule.threads() / Gpu::kWarpSize} * rows_per_warp * schedule.rows_per_thread();
   const int rounds =
       schedule.exchange == Exchange::kNone && schedule.rows_per_thread() == 1 ? 1 : 2;
-  return per_thread * schedule.threads() + partials * profile.row_state * 4 * rounds;
+  return per_thread * schedule.threads() + partials * traits.row_state * 4 * rounds;
 }
 
-std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& schedule,
-                                     const Target& target) {
-  const Group& group = profile.group;
-  Estimate estimate{.registers = EstimateRegisters(profile, schedule),
-                    .shared_bytes = EstimateSharedBytes(profile, schedule)};
+std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule& schedule,
+                                     const Gpu& target) {
+  const Group& group = traits.group;
+  Estimate estimate{.registers = EstimateRegisters(traits, schedule),
+                    .shared_bytes = EstimateSharedBytes(traits, schedule)};
   const int resident =
       target.ResidentBlocks(schedule.threads(), estimate.registers, estimate.shared_bytes);
   const int64_t room = int64_t{resident} * target.sm_count;
-  if (resident < std::max(schedule.blocks_per_sm, 1) ||
-      UnrolledTerms(profile, schedule) > kMostUnrolledTerms ||
+  if (resident < std::max(schedule.blocks_per_sm, 1) || !HoldsSegments(group, schedule) ||
+      UnrolledTerms(traits, schedule) > kMostUnrolledTerms ||
       (schedule.exchange == Exchange::kCluster && schedule.inner.blocks > target.max_cluster) ||
       (IsCooperative(group, schedule) &&
        schedule.blocks() > int64_t{std::max(schedule.blocks_per_sm, 1)} * target.sm_count)) {
@@ -268,38 +289,38 @@ std::optional<Estimate> EstimateCost(const Profile& profile, const Schedule& sch
   const double threads_per_sm = concurrent / busy_sms * schedule.threads();
   const double waves = std::ceil(tiles / concurrent);
 
-  const Sweep& longest = profile.longest();
+  const Sweep& longest = traits.longest();
   const auto in_flight = static_cast<double>(std::max(longest.loaded_bytes, 2) *
                                              Coverage(longest, schedule).unrolled_points());
-  const double bytes = EffectiveBytes(profile, schedule, target, 1 / waves);
+  const double bytes = EffectiveBytes(traits, schedule, target, 1 / waves);
   const double trips =
       bytes / (busy_sms * std::min(kMostBytesInFlightPerSm, threads_per_sm * in_flight));
   // The first trip to memory is among the stalls.
   const double memory =
       std::max({WithRamp(bytes / target.dram_bandwidth), (trips - 1) * kMemoryLatency,
-                waves * (BatchesPerTile(profile, schedule) - 1) * kCacheLatency});
+                waves * (BatchesPerTile(traits, schedule) - 1) * kCacheLatency});
   // As the time of one SM, for all the threads.
   const double work =
       tiles * schedule.threads() *
-      std::max(InstructionsPerThreadAndTile(profile, schedule) / target.sm_instruction_rate,
-               L1BytesPerThreadAndTile(profile, schedule) / kL1Bandwidth);
+      std::max(InstructionsPerThreadAndTile(traits, schedule) / target.sm_instruction_rate,
+               L1BytesPerThreadAndTile(traits, schedule) / kL1Bandwidth);
   const double compute =
       std::max(work / (busy_sms * std::min(1.0, threads_per_sm / kThreadsToFillSm)),
                kBlockStart * static_cast<double>(schedule.blocks()));
   // The blocks of an SM stall at different times, unless a grid barrier lines them up.
   const double overlap =
       schedule.exchange == Exchange::kGrid ? 1 : std::ceil(concurrent / busy_sms);
-  const double stalls = StallPerTile(profile, schedule) * std::max(1.0, waves / overlap / overlap);
+  const double stalls = StallPerTile(traits, schedule) * std::max(1.0, waves / overlap / overlap);
 
   const double unhidden =
       kUnhidden + (std::popcount(longest.passes) > 1 ? kUnhiddenAlone / overlap / overlap : 0);
 
   estimate.throughput_microseconds =
-      std::max(profile.bytes / target.dram_bandwidth, work / target.sm_count);
+      std::max(traits.bytes / target.dram_bandwidth, work / target.sm_count);
   estimate.microseconds = kLaunchMicroseconds + kCacheLatency + std::max(memory, compute) +
                           unhidden * std::min(memory, compute) + stalls +
-                          (group.Has(Stage::kCrossRow) ? kGridExchange : 0);
+                          (group.folds_rows() ? kGridExchange : 0);
   return estimate;
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

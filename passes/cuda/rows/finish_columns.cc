@@ -4,7 +4,7 @@
 
 #include "passes/cuda/rows/lower.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Opcode;
@@ -14,7 +14,7 @@ constexpr int64_t kColumnsPerTile = 16;
 
 // The table of partial sums has a row for each block. A thread's columns lie in it in 16-byte
 // pieces beside its neighbours', so that each store fills its sectors.
-Expr SlotOf(const Schedule& schedule, int64_t columns, Expr block, Expr column) {
+Expr SlotOf(const RowSchedule& schedule, int64_t columns, Expr block, Expr column) {
   const int vector = schedule.VectorFor(columns);
   const int piece = std::min(vector, 4);
   const int64_t width = columns == 1 ? 1 : int64_t{schedule.inner.threads} * vector;
@@ -24,7 +24,7 @@ Expr SlotOf(const Schedule& schedule, int64_t columns, Expr block, Expr column) 
 }
 
 // Writes this block's sums for one stage.
-Mailbox Publish(kir::Builder& b, const Schedule& schedule, const ThreadLayout& layout,
+Mailbox Publish(kir::Builder& b, const RowSchedule& schedule, const ThreadLayout& layout,
                 int64_t columns, std::vector<Accumulator>& accumulators) {
   const Mailbox table(b, kir::Buffer::kWorkspace, {accumulators.data()},
                       SlotOf(schedule, columns, layout.grid.rows, 0));
@@ -41,7 +41,7 @@ Mailbox Publish(kir::Builder& b, const Schedule& schedule, const ThreadLayout& l
 
 }  // namespace
 
-void FinishAcrossRows(LoweringContext& context, const Group& group, const Schedule& schedule,
+void FinishAcrossRows(LoweringContext& context, const Group& group, const RowSchedule& schedule,
                       const ThreadLayout& layout, std::vector<ColumnSums>& sums) {
   kir::Builder& b = context.builder;
   Accumulators by_column;
@@ -83,13 +83,13 @@ void FinishAcrossRows(LoweringContext& context, const Group& group, const Schedu
       }
       AllReduceInBlock(b, down, accumulators);
       Point point(context, group, {0, b.Below(down.Along(b.thread()), 1)}, column, columns,
-                  results);
+                  &results);
       for (const Stage& stage : group.stages) {
-        if (stage.kind == Stage::kFinish && stage.length == columns) point.Store(stage);
+        if (stage.finishes() && stage.length == columns) point.Store(stage);
       }
-      b.Emit({.opcode = Opcode::kBarrier});
+      b.Do(Opcode::kBarrier);
     });
   }
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -7,7 +7,7 @@
 #include "passes/analysis/row_traits.h"
 #include "passes/kernel/loops.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
@@ -29,7 +29,8 @@ struct Batch {
 
 class GroupLowering {
  public:
-  GroupLowering(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block)
+  GroupLowering(LoweringContext& context, const Group& group, const RowSchedule& schedule,
+                Expr block)
       : context_(context),
         b_(context.builder),
         group_(group),
@@ -39,7 +40,7 @@ class GroupLowering {
   void Run() {
     for (int i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
-      if (stage.kind != Stage::kCrossRow) continue;
+      if (!stage.folds_rows()) continue;
       const int64_t count = stage.columns == 1 ? 1
                                                : schedule_.StepsFor(stage.columns) *
                                                      schedule_.VectorFor(stage.columns);
@@ -52,7 +53,7 @@ class GroupLowering {
              [&](Expr tile) {
                Tile(tile);
                // The next tile writes the scratch that this one read.
-               if (b_.kernel().shared_bytes > 0) b_.Emit({.opcode = Opcode::kBarrier});
+               if (b_.kernel().shared_bytes > 0) b_.Do(Opcode::kBarrier);
              });
     }
     if (!sums_.empty()) FinishAcrossRows(context_, group_, schedule_, layout_, sums_);
@@ -93,7 +94,7 @@ class GroupLowering {
     inner_blocks_ = layout_.grid.inner;
     inner_block_ = layout_.inner_block;
     Passes(0);
-    if (schedule_.exchange == Exchange::kCluster) b_.Emit({.opcode = Opcode::kClusterWait});
+    if (schedule_.exchange == Exchange::kCluster) b_.Do(Opcode::kClusterWait);
   }
 
   // Runs the passes from `first` on.
@@ -117,10 +118,9 @@ class GroupLowering {
     // A block leaves only once its peers have read it. Arriving before the stores keeps the barrier
     // from waiting for them.
     const auto later = [&](const Stage& stage) {
-      return stage.kind == Stage::kReduce && stage.pass > pass_;
+      return stage.reduces_row() && stage.pass > pass_;
     };
-    if (std::none_of(group_.stages.begin(), group_.stages.end(), later))
-      b_.Emit({.opcode = Opcode::kClusterArrive});
+    if (std::ranges::none_of(group_.stages, later)) b_.Do(Opcode::kClusterArrive);
   }
 
   // Then runs the remaining passes.
@@ -159,9 +159,9 @@ class GroupLowering {
     std::set<Expr, decltype(&IsShorter)> lengths(IsShorter);
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
-      if (!Runs(stage)) continue;
+      if (!stage.RunsIn(pass_)) continue;
       lengths.insert(stage.length);
-      if (stage.kind != Stage::kReduce) continue;
+      if (!stage.reduces_row()) continue;
       for (size_t row = 0; row < rows_.size(); ++row)
         accumulators[row].push_back(&results_[row][i].emplace(NewAccumulator(stage)));
     }
@@ -169,7 +169,7 @@ class GroupLowering {
     for (TermId load : loads_) lengths.insert(group_.terms[load].length);
     // What is the same along the row is computed before any loop over it.
     for (size_t row = 0; row < rows_.size() && group_.length != 1; ++row) {
-      Point start(context_, group_, rows_[row], {}, 1, results_[row]);
+      Point start(context_, group_, rows_[row], {}, 1, &results_[row]);
       for (TermId id = 0; id < group_.terms.size(); ++id) {
         if (group_.terms[id].length == 1 && IsNeeded(group_.terms[id])) start.Value(id);
       }
@@ -178,9 +178,6 @@ class GroupLowering {
     return accumulators;
   }
 
-  bool Runs(const Stage& stage) const {
-    return stage.pass == pass_ && stage.kind != Stage::kFinish;
-  }
   bool IsNeeded(const Term& term) const { return (term.passes >> pass_ & 1) != 0; }
 
   // A row in registers reads each input in one pass, even those parts that a later pass needs at
@@ -193,6 +190,8 @@ class GroupLowering {
     loads_.clear();
     for (TermId id = 0; id < group_.terms.size(); ++id) {
       const Term& term = group_.terms[id];
+      // A gather's index may come from a segment, which is only reduced once these are loaded.
+      if (group_.segment > 1 && !term.operands.empty()) continue;
       const bool early = schedule_.residence == Residence::kRegisters && term.ready == pass_ &&
                          IsStreamed(group_, term) && read.contains(term.node);
       if (term.kind == Term::kLoad && (IsNeeded(term) || early)) loads_.push_back(id);
@@ -263,7 +262,7 @@ class GroupLowering {
     points.reserve(rows_.size() * batch.places.size());
     for (size_t row = 0; row < rows_.size(); ++row) {
       for (const Place& place : batch.places)
-        points.emplace_back(context_, group_, rows_[row], place, batch.length, results_[row]);
+        points.emplace_back(context_, group_, rows_[row], place, batch.length, &results_[row]);
     }
     // Loads come first, to be in flight together. Past a few, they would only take registers.
     int ahead = 0;
@@ -282,13 +281,37 @@ class GroupLowering {
     if (!transposed.empty() && !points.empty()) LoadTransposed(transposed, batch, points);
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
-      if (!Runs(stage) || stage.length != batch.length) continue;
-      if (stage.kind == Stage::kStore) {
+      if (stage.length != batch.length) continue;
+      if ((stage.reading_passes >> pass_ & 1) != 0)
+        ReduceSegments(static_cast<int>(i), batch, points);
+      if (!stage.RunsIn(pass_)) continue;
+      if (stage.stores_row()) {
         for (Point& point : points) point.Store(stage);
       } else {
         Accumulate(static_cast<int>(i), points);
       }
     }
+  }
+
+  // Each segment lies in one vector, or in those of neighbouring threads.
+  void ReduceSegments(int index, const Batch& batch, std::vector<Point>& points) {
+    const Stage& stage = group_.stages[index];
+    const auto own = static_cast<size_t>(std::min<int64_t>(batch.vector, group_.segment));
+    std::vector<Accumulator> segments(points.size() / own, NewAccumulator(stage));
+    Accumulators all;
+    for (Accumulator& segment : segments) {
+      std::vector<Contribution> parts(own);
+      for (size_t i = 0; i < own; ++i)
+        parts[i] = points[all.size() * own + i].ContributionTo(stage);
+      segment.Add(parts);
+      all.push_back(&segment);
+    }
+    const ThreadAxis axis{static_cast<int>(group_.segment / own), layout_.inner_axis.stride};
+    AllReduceInBlock(b_, axis, all);
+    // The next trip of a loop writes the same slots.
+    if (axis.threads > Gpu::kWarpSize) b_.Do(Opcode::kBarrier);
+    for (size_t i = 0; i < points.size(); ++i)
+      points[i].SetResult(index, segments[i / own].Results());
   }
 
   // A loop over an open length ends with a whole trip.
@@ -342,15 +365,15 @@ class GroupLowering {
       std::vector<Id> values;
       const Expr row = tile_ * side + layout_.inner_thread;
       for (size_t i = 0; i < points.size(); ++i) {
-        const Expr inner = points[i].inner() - layout_.inner_thread + depth_of(i);
+        const Expr inner = points[i].On(Axis::kInner).index - layout_.inner_thread + depth_of(i);
         values.push_back(Point(context_, group_, {row, b_.Below(row, group_.rows)},
-                               {inner, b_.Below(inner, batch.length)}, batch.length, results_[0])
+                               {inner, b_.Below(inner, batch.length)}, batch.length, &results_[0])
                              .Loaded(load));
       }
       for (size_t i = 0; i < points.size(); ++i)
         b_.Store(squares.back(), slot(step_of(i), depth_of(i), layout_.inner_thread), values[i]);
     }
-    b_.Emit({.opcode = Opcode::kBarrier});
+    b_.Do(Opcode::kBarrier);
     for (size_t k = 0; k < loads.size(); ++k) {
       for (size_t i = 0; i < points.size(); ++i) {
         points[i].SetLoaded(
@@ -358,19 +381,16 @@ class GroupLowering {
       }
     }
     // The next trip of a loop writes the same squares.
-    if (!batch.first_step.value_or(0).is_constant()) b_.Emit({.opcode = Opcode::kBarrier});
+    if (!batch.first_step.value_or(0).is_constant()) b_.Do(Opcode::kBarrier);
   }
 
   // `points` are those of each row in turn.
   void Accumulate(int index, std::vector<Point>& points) {
     const Stage& stage = group_.stages[index];
-    const bool own_row = stage.kind == Stage::kReduce;
+    const bool own_row = stage.reduces_row();
     std::vector<Contribution> all;
     all.reserve(points.size());
-    // A row that does not exist may fold anything, since nothing stores its result.
-    for (Point& point : points)
-      all.push_back(
-          {point.Value(stage.value), own_row ? point.inner_mask() : point.Mask(), point.inner()});
+    for (Point& point : points) all.push_back(point.ContributionTo(stage));
     Accumulators targets;
     if (own_row) {
       for (RowResults& results : results_) targets.push_back(&results[index].value());
@@ -389,9 +409,7 @@ class GroupLowering {
   }
 
   std::vector<Accumulator>& SumsOf(int stage) {
-    return std::find_if(sums_.begin(), sums_.end(),
-                        [&](const ColumnSums& sums) { return sums.stage == stage; })
-        ->accumulators;
+    return std::ranges::find(sums_, stage, &ColumnSums::stage)->accumulators;
   }
 
   std::vector<Id*> ColumnStates() {
@@ -408,7 +426,7 @@ class GroupLowering {
     Carried exact = ColumnStates();
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
-      if (stage.kind != Stage::kReduce || !Runs(stage) || stage.length != length) continue;
+      if (!stage.reduces_row() || !stage.RunsIn(pass_) || stage.length != length) continue;
       const bool picks = stage.combiner >= Combiner::kMax && stage.combiner <= Combiner::kArgMin;
       for (RowResults& results : results_) {
         if (IsFloat(group_.terms[stage.value].dtype) && !picks) {
@@ -424,7 +442,7 @@ class GroupLowering {
   LoweringContext& context_;
   kir::Builder& b_;
   const Group& group_;
-  const Schedule& schedule_;
+  const RowSchedule& schedule_;
   const ThreadLayout layout_;
   std::vector<ColumnSums> sums_;
 
@@ -444,7 +462,8 @@ class GroupLowering {
 
 }  // namespace
 
-ThreadLayout::ThreadLayout(kir::Builder& builder, const Schedule& schedule, Grid grid, Expr block)
+ThreadLayout::ThreadLayout(kir::Builder& builder, const RowSchedule& schedule, Grid grid,
+                           Expr block)
     : grid(grid),
       row_axis{schedule.rows.threads, schedule.rows_fastest ? 1 : schedule.inner.threads},
       inner_axis{schedule.inner.threads, schedule.rows_fastest ? schedule.rows.threads : 1},
@@ -458,9 +477,9 @@ ThreadLayout::ThreadLayout(kir::Builder& builder, const Schedule& schedule, Grid
   inner_block = builder.Bind("inner_block", inner_block, grid.inner);
 }
 
-void LowerGroup(LoweringContext& context, const Group& group, const Schedule& schedule,
-                Expr block) {
+void LowerRows(LoweringContext& context, const Group& group, const RowSchedule& schedule,
+               Expr block) {
   GroupLowering(context, group, schedule, block).Run();
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

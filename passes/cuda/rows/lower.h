@@ -1,18 +1,15 @@
-// Turns a group and its schedule into the instructions of a kernel.
+// What the parts of a row group's lowering share.
 #pragma once
 
+#include "passes/cuda/grid.h"
 #include "passes/cuda/rows/all_reduce.h"
-#include "passes/cuda/rows/grid.h"
-#include "passes/kernel/point.h"
+#include "passes/cuda/rows/rows.h"
 
-namespace cinn_like {
-
-// `block` runs over the schedule's blocks.
-void LowerGroup(LoweringContext& context, const Group& group, const Schedule& schedule, Expr block);
+namespace cinn_like::cuda {
 
 // Where a thread is in a schedule.
 struct ThreadLayout {
-  ThreadLayout(kir::Builder& builder, const Schedule& schedule, Grid grid, Expr block);
+  ThreadLayout(kir::Builder& builder, const RowSchedule& schedule, Grid grid, Expr block);
 
   Grid grid;
   ThreadAxis row_axis;
@@ -31,7 +28,7 @@ struct ColumnSums {
 };
 
 // Combines all blocks' column sums in a fixed order, and runs the stages that read them.
-void FinishAcrossRows(LoweringContext& context, const Group& group, const Schedule& schedule,
+void FinishAcrossRows(LoweringContext& context, const Group& group, const RowSchedule& schedule,
                       const ThreadLayout& layout, std::vector<ColumnSums>& sums);
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -1,17 +1,13 @@
-#include "passes/cuda/rows/propose.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 
-#include "passes/cpu/rows/propose.h"
-#include "passes/cuda/dots/propose.h"
-#include "passes/cuda/ordered/propose.h"
+#include "passes/cuda/rows/rows.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
-constexpr int kWarp = Target::kWarpSize;
+constexpr int kWarp = Gpu::kWarpSize;
 constexpr int64_t kMostBlocks = int64_t{1} << 30;
 // Another proposal must look this many times faster than the first. The estimate is too coarse to
 // overrule the heuristics for less.
@@ -24,17 +20,17 @@ int PowerOfTwo(int64_t at_least, int low, int high) {
 // The proposals for one group, in order of preference.
 class Proposals {
  public:
-  Proposals(const Group& group, const Target& target, Company company)
+  Proposals(const Group& group, const Gpu& target, bool packed)
       : group(group),
         target(target),
-        profile(group),
-        packed(company == Company::kPacked),
+        traits(group),
+        packed(packed),
         rows(Typical(group.rows)),
         length(Typical(group.length)) {}
 
   // Completes a schedule in which the inner axis is settled: rows get the rest of a block of at
   // least `threads`, and as many blocks as they need unless that is set.
-  Schedule Complete(Schedule schedule, int threads) const {
+  RowSchedule Complete(RowSchedule schedule, int threads) const {
     schedule.rows.threads = std::max(schedule.rows.threads,
                                      (packed ? kPackedThreads : threads) / schedule.inner.threads);
     schedule.rows.blocks = std::min(Tiles(schedule), kMostBlocks / schedule.inner.blocks);
@@ -42,23 +38,22 @@ class Proposals {
     if (schedule.residence == Residence::kRegisters) schedule.inner.unroll = 1;
     return schedule;
   }
-  int64_t Tiles(const Schedule& schedule) const {
+  int64_t Tiles(const RowSchedule& schedule) const {
     return DivideUp(rows, schedule.rows_per_block());
   }
 
-  void Offer(const Schedule& schedule) {
+  void Offer(const RowSchedule& schedule) {
     const bool waits = IsCooperative(group, schedule) || schedule.exchange == Exchange::kCluster;
     if (packed && (waits || schedule.threads() != kPackedThreads)) return;
     if (schedule.inner.blocks > kMostBlocks) return;
-    const auto same = [&](const RatedSchedule& other) { return other.schedule == schedule; };
-    if (std::any_of(rated.begin(), rated.end(), same)) return;
-    if (const auto estimate = EstimateCost(profile, schedule, target))
+    if (std::ranges::count(rated, Schedule(schedule), &RatedSchedule::schedule) > 0) return;
+    if (const auto estimate = EstimateCost(traits, schedule, target))
       rated.push_back({schedule, *estimate});
   }
 
   const Group& group;
-  const Target& target;
-  const Profile profile;
+  const Gpu& target;
+  const RowTraits traits;
   const bool packed;
   // At the typical sizes.
   const int64_t rows;
@@ -68,16 +63,16 @@ class Proposals {
 
 // One vector for each thread, or several where that is too little to keep memory busy.
 void Pointwise(Proposals& p) {
-  if (p.group.length != 1 || p.group.Has(Stage::kCrossRow)) return;
-  Schedule schedule{.rows_fastest = true, .residence = Residence::kRegisters};
+  if (p.group.length != 1 || p.group.folds_rows()) return;
+  RowSchedule schedule{.rows_fastest = true, .residence = Residence::kRegisters};
   const auto affordable =
       static_cast<int64_t>(std::bit_floor(size_t{2} * kMaxTerms / p.group.terms.size()));
   schedule.rows.vector =
-      static_cast<int>(std::min<int64_t>(p.profile.VectorAlongRows(), affordable));
-  const int loaded = std::max(p.profile.longest().loaded_bytes, 1) * schedule.rows.vector;
+      static_cast<int>(std::min<int64_t>(p.traits.VectorAlongRows(), affordable));
+  const int loaded = std::max(p.traits.longest().loaded_bytes, 1) * schedule.rows.vector;
   const bool large = p.rows >= int64_t{1024} * schedule.rows.vector;
   schedule.rows.unroll =
-      large && p.profile.longest().loaded_bytes > 0 ? PowerOfTwo(16 / loaded, 1, 4) : 1;
+      large && p.traits.longest().loaded_bytes > 0 ? PowerOfTwo(16 / loaded, 1, 4) : 1;
   p.Offer(p.Complete(schedule, 128));
   if (!large) return;
   // More elements for each thread share the work that is the same for all of them.
@@ -89,9 +84,9 @@ void Pointwise(Proposals& p) {
 
 // Spreads each row over several blocks, for rows too long for one or too few to fill the GPU.
 // `shape` has the vector widths, the direction, and the threads across rows.
-void AcrossBlocks(Proposals& p, Schedule shape) {
+void AcrossBlocks(Proposals& p, RowSchedule shape) {
   const auto with_threads = [&](int threads, Residence residence, Exchange exchange) {
-    Schedule schedule = shape;
+    RowSchedule schedule = shape;
     // A transposing tile keeps its shape.
     if (shape.inner.threads == 1)
       schedule.inner = {
@@ -107,13 +102,13 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
   if (steps < 8) return;
 
   const auto ends_in_scalars = [](const Stage& stage) {
-    return stage.pass == 0 || (stage.kind == Stage::kStore && stage.length == 1);
+    return stage.pass == 0 || (stage.stores_row() && stage.length == 1);
   };
-  if (std::all_of(p.group.stages.begin(), p.group.stages.end(), ends_in_scalars)) {
+  if (std::ranges::all_of(p.group.stages, ends_in_scalars)) {
     // Fewer, larger blocks leave the last one less to sum.
     for (auto [threads, blocks_per_sm] : {std::pair(256, 4), {512, 1}}) {
-      Schedule split = with_threads(threads, Residence::kStreamed,
-                                    p.group.reduces() ? Exchange::kLastBlock : Exchange::kNone);
+      RowSchedule split = with_threads(threads, Residence::kStreamed,
+                                       p.group.reduces() ? Exchange::kLastBlock : Exchange::kNone);
       split.inner.blocks =
           std::min(sms * blocks_per_sm / tiles, split.StepsFor(p.group.length) / 4);
       if (split.inner.blocks > 1) p.Offer(p.Complete(split, 0));
@@ -125,7 +120,7 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
   for (Residence residence : {Residence::kRegisters, Residence::kShared}) {
     for (int blocks = 2; blocks <= p.target.max_cluster; blocks *= 2) {
       for (int threads : {256, 512}) {
-        Schedule cluster = with_threads(threads, residence, Exchange::kCluster);
+        RowSchedule cluster = with_threads(threads, residence, Exchange::kCluster);
         cluster.inner.blocks = blocks;
         const int64_t points =
             cluster.MostStepsFor(p.group.length) * cluster.inner.vector * cluster.rows_per_thread();
@@ -136,12 +131,12 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
   }
 
   // In waves of as many tiles as the shared memory of the whole GPU holds.
-  Schedule grid = with_threads(512, Residence::kShared, Exchange::kGrid);
+  RowSchedule grid = with_threads(512, Residence::kShared, Exchange::kGrid);
   grid.blocks_per_sm = 1;
   for (int64_t together = std::min(tiles, sms / 2); together > 0; --together) {
     grid.rows.blocks = DivideUp(tiles, DivideUp(tiles, together));
     grid.inner.blocks = std::min(sms / grid.rows.blocks, steps / 2);
-    if (EstimateSharedBytes(p.profile, grid) > p.target.shared_bytes_per_block) continue;
+    if (EstimateSharedBytes(p.traits, grid) > p.target.shared_bytes_per_block) continue;
     p.Offer(grid);
     break;
   }
@@ -152,32 +147,32 @@ void AcrossBlocks(Proposals& p, Schedule shape) {
 }
 
 // Each row within one block: in registers if it fits, else in shared memory, else read again.
-void WithinBlock(Proposals& p, Schedule schedule, int threads) {
+void WithinBlock(Proposals& p, RowSchedule schedule, int threads) {
   const int64_t steps = schedule.MostStepsFor(p.group.length);
   schedule.residence = Residence::kRegisters;
-  if (steps <= (std::has_single_bit(p.profile.longest().passes) ? 4 : 16))
+  if (steps <= (std::has_single_bit(p.traits.longest().passes) ? 4 : 16))
     p.Offer(p.Complete(schedule, threads));
   if (steps <= 4) return;
   // A loop over an open length pays for all that it unrolls, however short the row is.
   schedule.inner.unroll = PowerOfTwo(schedule.StepsFor(p.group.length), 1, 4);
   schedule.residence = Residence::kShared;
-  if (p.profile.longest().kept_bytes > 0) p.Offer(p.Complete(schedule, threads));
+  if (p.traits.longest().kept_bytes > 0) p.Offer(p.Complete(schedule, threads));
   schedule.residence = Residence::kStreamed;
   p.Offer(p.Complete(schedule, threads));
 }
 
 // Threads run along the inner axis: norms, softmax and sums over the last axis.
 void AlongRows(Proposals& p) {
-  const Profile& profile = p.profile;
-  if (p.group.length == 1 || p.group.Has(Stage::kCrossRow) ||
-      profile.bytes_along_inner * 8 < profile.bytes_along_rows) {
+  const RowTraits& traits = p.traits;
+  if (p.group.length == 1 || p.group.folds_rows() ||
+      traits.bytes_along_inner * 8 < traits.bytes_along_rows) {
     return;
   }
-  Schedule schedule{.inner = {.vector = profile.VectorAlongInner()}};
+  RowSchedule schedule{.inner = {.vector = traits.VectorAlongInner()}};
   schedule.inner.vector = schedule.VectorFor(p.group.length);
   const int64_t vectors = schedule.StepsFor(p.group.length);
   // Too few rows to fill the GPU are better split.
-  const Schedule shape = schedule;
+  const RowSchedule shape = schedule;
   const bool few = p.rows < p.target.sm_count;
   if (few) AcrossBlocks(p, shape);
   if (p.group.length.range().max < 8 && p.group.length % 4 != 0 && p.rows >= 4096) {
@@ -186,13 +181,17 @@ void AlongRows(Proposals& p) {
   }
   // Four vectors for each thread, but a short row has enough threads to fill its sectors.
   const int least = PowerOfTwo(static_cast<int64_t>(std::bit_floor<uint64_t>(vectors)), 1, 16);
-  const int usual = PowerOfTwo(DivideUp(vectors, 4), least, p.packed ? kPackedThreads : 512);
+  // The threads that hold a segment are in one row of the block.
+  const auto sharing =
+      static_cast<int>(std::min<int64_t>(p.group.segment / schedule.inner.vector, kPackedThreads));
+  const int usual =
+      PowerOfTwo(DivideUp(vectors, 4), std::max(least, sharing), p.packed ? kPackedThreads : 512);
   for (int threads : {usual, usual * 2, usual / 2, usual * 4}) {
     if (threads != usual &&
-        (threads < kWarp || threads > std::min<int64_t>(vectors, Target::kMaxThreadsPerBlock)))
+        (threads < kWarp || threads > std::min<int64_t>(vectors, Gpu::kMaxThreadsPerBlock)))
       continue;
     schedule.inner.threads = threads;
-    const int64_t loaded = std::max(profile.longest().loaded_bytes, 1) *
+    const int64_t loaded = std::max(traits.longest().loaded_bytes, 1) *
                            schedule.StepsFor(p.group.length) * schedule.inner.vector;
     const bool may_unroll = p.group.length % schedule.inner.vector == 0 && p.rows >= 4096;
     schedule.rows.unroll = may_unroll ? PowerOfTwo(16 / loaded, 1, 4) : 1;
@@ -203,16 +202,17 @@ void AlongRows(Proposals& p) {
 
 // Threads run across the rows: reductions over outer and middle axes.
 void AlongColumns(Proposals& p) {
-  const Profile& profile = p.profile;
-  if (p.group.length == 1 || p.group.rows == 1 || p.group.Has(Stage::kCrossRow) ||
-      profile.bytes_along_rows * 8 <= profile.bytes_along_inner) {
+  const RowTraits& traits = p.traits;
+  if (p.group.length == 1 || p.group.rows == 1 || p.group.folds_rows() ||
+      traits.bytes_along_rows * 8 <= traits.bytes_along_inner) {
     return;
   }
-  Schedule shape{.rows = {.vector = std::min(profile.VectorAlongRows(), 8)}, .rows_fastest = true};
+  RowSchedule shape{.rows = {.vector = std::min(traits.VectorAlongRows(), 8)},
+                    .rows_fastest = true};
   // 128 bytes across, or a warp of scalars.
   shape.rows.threads =
       PowerOfTwo(DivideUp(p.rows, shape.rows.vector), 1, shape.rows.vector >= 4 ? 8 : kWarp);
-  Schedule schedule = shape;
+  RowSchedule schedule = shape;
   schedule.inner.threads = PowerOfTwo(DivideUp(p.length, 4), 1, 256 / shape.rows.threads);
   WithinBlock(p, schedule, 256);
   // With rows enough, each thread folds its own and nothing is shared.
@@ -223,23 +223,23 @@ void AlongColumns(Proposals& p) {
 
 // Some tensors run along the rows and others across them.
 void Transposing(Proposals& p) {
-  const double lesser = std::min(p.profile.bytes_along_rows, p.profile.bytes_along_inner);
-  if (p.group.length == 1 || p.group.Has(Stage::kCrossRow) || lesser * 8 < p.profile.bytes) return;
-  const auto offer = [&](Schedule schedule) {
+  const double lesser = std::min(p.traits.bytes_along_rows, p.traits.bytes_along_inner);
+  if (p.group.length == 1 || p.group.folds_rows() || lesser * 8 < p.traits.bytes) return;
+  const auto offer = [&](RowSchedule schedule) {
     if (!p.group.reduces()) {
       schedule.inner.blocks = DivideUp(schedule.StepsFor(p.group.length), schedule.inner.unroll);
-    } else if (p.profile.longest().kept_bytes > 0 && !schedule.transposes_in_shared) {
-      Schedule kept = schedule;
+    } else if (p.traits.longest().kept_bytes > 0 && !schedule.transposes_in_shared) {
+      RowSchedule kept = schedule;
       kept.residence = Residence::kShared;
       p.Offer(p.Complete(kept, 0));
     }
     p.Offer(p.Complete(schedule, 0));
     if (p.group.reduces()) AcrossBlocks(p, schedule);
   };
-  // Each thread turns a tile in its registers, so that every access is a vector in its own
+  // Each thread transposes a tile in its registers, so that every access is a vector in its own
   // direction, and a warp covers whole sectors both ways.
-  const int across = std::min(p.profile.VectorAlongRows(), 8);
-  const int along = std::min(p.profile.VectorAlongInner(), 8);
+  const int across = std::min(p.traits.VectorAlongRows(), 8);
+  const int along = std::min(p.traits.VectorAlongInner(), 8);
   const auto offer_register_tiles = [&](int row_threads, int threads) {
     if (across == 1 || along == 1 || p.group.length % along != 0) return;
     offer({.rows = {.threads = row_threads, .vector = across},
@@ -257,11 +257,11 @@ void Transposing(Proposals& p) {
 }
 
 // A grid that stays resident walks the rows, with the sums across them in registers.
-void AcrossRows(Proposals& p) {
-  if (!p.group.Has(Stage::kCrossRow)) return;
-  const bool has_columns = std::any_of(p.group.stages.begin(), p.group.stages.end(),
-                                       [](const Stage& stage) { return stage.columns > 1; });
-  Schedule schedule{.inner = {.unroll = 4, .vector = p.profile.VectorAlongInner()}};
+void ColumnSumsInRegisters(Proposals& p) {
+  if (!p.group.folds_rows()) return;
+  const bool has_columns =
+      std::ranges::any_of(p.group.stages, [](const Stage& stage) { return stage.columns > 1; });
+  RowSchedule schedule{.inner = {.unroll = 4, .vector = p.traits.VectorAlongInner()}};
   // A column must stay with one thread, which a row's own head would undo.
   for (const Stage& stage : p.group.stages) {
     while (stage.columns > 1 && stage.columns % schedule.inner.vector != 0)
@@ -273,7 +273,7 @@ void AcrossRows(Proposals& p) {
     const bool short_rows = vectors <= 2048 && p.group.length.is_constant();
     schedule.residence = has_columns || short_rows ? Residence::kRegisters : Residence::kStreamed;
     for (auto [threads, blocks_per_sm] : {std::pair(512, 2), {256, 3}, {512, 1}, {256, 1}}) {
-      Schedule resident = p.Complete(schedule, threads);
+      RowSchedule resident = p.Complete(schedule, threads);
       resident.blocks_per_sm = blocks_per_sm;
       // The grid does not grow with the rows, so it is made for the most that there can be.
       const int64_t most = CeilDiv(p.group.rows, resident.rows_per_block()).range().max;
@@ -285,8 +285,8 @@ void AcrossRows(Proposals& p) {
 
 // Fits any group that has no stage across rows, whatever its size.
 void General(Proposals& p) {
-  if (p.group.Has(Stage::kCrossRow)) return;
-  Schedule schedule{.inner = {.threads = PowerOfTwo(p.length, 1, kPackedThreads)}};
+  if (p.group.folds_rows()) return;
+  RowSchedule schedule{.inner = {.threads = PowerOfTwo(p.length, 1, kPackedThreads)}};
   // The stage that is typically the longest need not be the one that can grow the most.
   const bool one_step = std::ranges::all_of(p.group.stages, [&](const Stage& stage) {
     return stage.length.range().max <= schedule.inner.threads;
@@ -295,17 +295,13 @@ void General(Proposals& p) {
   p.Offer(p.Complete(schedule, 128));
 }
 
-constexpr std::array kHeuristics = {Pointwise,    Transposing, AlongRows,
-                                    AlongColumns, AcrossRows,  General};
+constexpr std::array kHeuristics = {Pointwise,    Transposing,           AlongRows,
+                                    AlongColumns, ColumnSumsInRegisters, General};
 
 }  // namespace
 
-std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& target, Company company,
-                                         Libraries libraries) {
-  if (target.cpu) return RankCpuSchedules(group, *target.cpu, company, libraries);
-  if (group.dot) return RankTilings(group, target, libraries);
-  if (group.Has(Stage::kInOrder)) return RankOrderedSchedules(group, target, company);
-  Proposals proposals(group, target, company);
+std::vector<RatedSchedule> RankRowSchedules(const Group& group, const Gpu& target, bool packed) {
+  Proposals proposals(group, target, packed);
   for (const auto& heuristic : kHeuristics) heuristic(proposals);
 
   std::vector<std::pair<double, size_t>> order;
@@ -313,11 +309,11 @@ std::vector<RatedSchedule> RankSchedules(const Group& group, const Target& targe
   for (size_t i = 0; i < proposals.rated.size(); ++i) {
     order.emplace_back(proposals.rated[i].estimate.microseconds * (i == 0 ? 1 : kMargin), i);
   }
-  std::sort(order.begin(), order.end());
+  std::ranges::sort(order);
   std::vector<RatedSchedule> ranked;
   ranked.reserve(order.size());
   for (const auto& [cost, i] : order) ranked.push_back(proposals.rated[i]);
   return ranked;
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
-namespace cinn_like {
+namespace cinn_like::cuda {
 namespace {
 
 // A row this long stays nowhere.
@@ -26,27 +26,32 @@ void Describe(absl::string_view name, const AxisSplit& split, bool grows,
 
 }  // namespace
 
-int Schedule::VectorFor(Expr length) const {
+int RowSchedule::VectorFor(Expr length) const {
   if (inner.vector == 1) return 1;
   const bool fits_head = rows_per_thread() == 1 && Typical(length) >= int64_t{4} * inner.vector;
   return fits_head || length.divisor() % inner.vector == 0 ? inner.vector : 1;
 }
 
-int64_t Schedule::StepsFor(Expr length) const {
+int64_t RowSchedule::StepsFor(Expr length) const {
   return DivideUp(std::max<int64_t>(Typical(length) / VectorFor(length), 1),
                   inner.blocks * inner.threads);
 }
 
-int64_t Schedule::MostStepsFor(Expr length) const {
+int64_t RowSchedule::MostStepsFor(Expr length) const {
   if (length.is_constant()) return StepsFor(length);
   return DivideUp(std::min(length.range().max, kBeyondAnyChip) / VectorFor(length),
                   inner.blocks * inner.threads);
 }
 
-std::string Schedule::ToString() const {
-  if (tiling) return tiling->ToString();
-  if (cpu) return cpu->ToString();
-  if (cpu_tiling) return cpu_tiling->ToString();
+void RowSchedule::FollowEdits(const RowSchedule& before,
+                              absl::FunctionRef<bool(const char*)> is_given) {
+  if (is_given("inner.threads") && !is_given("rows.threads") && !rows_fastest &&
+      exchange == Exchange::kNone)
+    rows.threads = std::max(before.threads() / std::max(inner.threads, 1), 1);
+  if (residence == Residence::kRegisters && !is_given("inner.unroll")) inner.unroll = 1;
+}
+
+std::string RowSchedule::ToString() const {
   constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
   constexpr std::array kExchanges = {"", "across a cluster", "across the grid",
                                      "finished by the last block"};
@@ -61,4 +66,4 @@ std::string Schedule::ToString() const {
   return absl::StrJoin(clauses, ", ");
 }
 
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -1,21 +1,14 @@
-// A Schedule says how a group's rows and inner axes map to blocks, threads and vectors. It is plain
-// data: heuristics or a tuner fill it in, and lowering follows it without deciding anything.
+// How a group's rows and inner axes map to blocks, threads and vectors.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 
-#include "hlir/expr.h"
-#include "passes/cpu/dots/tiling.h"
-#include "passes/cpu/rows/schedule.h"
-#include "passes/cuda/dots/tiling.h"
-#include "passes/group/group.h"
+#include "passes/analysis/row_traits.h"
+#include "passes/parameter.h"
 
-namespace cinn_like {
-
-// The widest access.
-inline constexpr int kVectorBytes = 16;
+namespace cinn_like::cuda {
 
 // From the outside in, an axis is factored into: a serial loop over whatever is left, `blocks`,
 // `unroll`, `threads` and `vector`. All but `blocks` are powers of two.
@@ -28,13 +21,6 @@ struct AxisSplit {
   bool operator==(const AxisSplit&) const = default;
 };
 
-// Where a row stays between passes.
-enum class Residence : uint8_t {
-  kRegisters,  // The inner loop is unrolled whole, and values simply stay live.
-  kShared,     // Its inputs wait in shared memory, and values are computed again from them.
-  kStreamed,   // Nowhere: each pass reads global memory.
-};
-
 // How the blocks that share a row combine their partial results.
 enum class Exchange : uint8_t {
   kNone,       // A row has one block, or nothing is reduced.
@@ -43,7 +29,7 @@ enum class Exchange : uint8_t {
   kLastBlock,  // Through workspace; the last block to arrive finishes the row alone.
 };
 
-struct Schedule {
+struct RowSchedule {
   AxisSplit rows;
   AxisSplit inner;
   // The rows are open, and each tile of them has a block: `rows.blocks` is only the typical count.
@@ -52,19 +38,13 @@ struct Schedule {
   bool rows_fastest = false;
   Residence residence = Residence::kStreamed;
   Exchange exchange = Exchange::kNone;
-  // Loads that run across the rows do so, and turn in a padded square of shared memory. The side of
-  // the square is both rows_per_block and inner.threads, and there are no vectors.
+  // Loads that run across the rows do so, and are transposed in a padded square of shared memory.
+  // The side of the square is both rows_per_block and inner.threads, and there are no vectors.
   bool transposes_in_shared = false;
   // How many blocks the register allocator must leave room for on an SM; 0 leaves it free.
   int blocks_per_sm = 0;
 
-  // A group of dots follows this, and of the rest only `blocks_per_sm`.
-  std::optional<Tiling> tiling;
-  // On a CPU, a group follows one of these two, and of the rest only `residence`.
-  std::optional<CpuSchedule> cpu;
-  std::optional<CpuTiling> cpu_tiling;
-
-  int threads() const { return tiling ? tiling->threads() : rows.threads * inner.threads; }
+  int threads() const { return rows.threads * inner.threads; }
   // At the typical sizes, on the planned card. GridOf gives the count for any.
   int64_t blocks() const { return rows.blocks * inner.blocks; }
   int rows_per_thread() const { return rows.unroll * rows.vector; }
@@ -79,17 +59,28 @@ struct Schedule {
 
   // Such as "rows 2048 blocks x 4 threads, inner 32 threads x 8 lanes, in registers".
   std::string ToString() const;
-  bool operator==(const Schedule&) const = default;
+  void ForEachParameter(auto visit) {
+    using enum Freedom;
+    visit("rows.unroll", rows.unroll, kFree);
+    visit("rows.threads", rows.threads, kFree);
+    visit("rows.vector", rows.vector, kFree);
+    visit("inner.blocks", inner.blocks, kFree);
+    visit("inner.unroll", inner.unroll, kFree);
+    visit("inner.threads", inner.threads, kFree);
+    visit("inner.vector", inner.vector, kFree);
+    visit("residence", residence, kFree, Words({"registers", "shared", "streamed"}));
+    visit("exchange", exchange, kChosen, Words({"none", "cluster", "grid", "last_block"}));
+    visit("rows_fastest", rows_fastest, kChosen);
+    visit("transposes", transposes_in_shared, kChosen);
+  }
+  // Lets the parameters that a user has not given follow those that they have.
+  void FollowEdits(const RowSchedule& before, absl::FunctionRef<bool(const char*)> is_given);
+  bool operator==(const RowSchedule&) const = default;
 };
 
 // Whether all the blocks must be resident at once.
-inline bool IsCooperative(const Group& group, const Schedule& schedule) {
-  return schedule.exchange == Exchange::kGrid || group.Has(Stage::kCrossRow);
+inline bool IsCooperative(const Group& group, const RowSchedule& schedule) {
+  return schedule.exchange == Exchange::kGrid || group.folds_rows();
 }
 
-// The elements at the start of a dense row that come before its first aligned vector.
-inline Expr HeadOfRow(Expr row, Expr length, int vector) { return row * -length % vector; }
-
-constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-}  // namespace cinn_like
+}  // namespace cinn_like::cuda

@@ -70,7 +70,7 @@ void RunBarrier(const Op& op, Warp& warp, LaneMask lanes) {
   const int lane = FirstLane(lanes);
   const uint32_t barrier = warp.ReadDefined(op, op.inputs[0], lanes, "names a barrier").lanes[lane];
   const uint32_t count = warp.ReadDefined(op, op.inputs[1], lanes, "sizes a barrier").lanes[lane];
-  if (barrier >= Block::kBarriers || count % kLanes != 0 || count > Target::kMaxThreadsPerBlock) {
+  if (barrier >= Block::kBarriers || count % kLanes != 0 || count > Gpu::kMaxThreadsPerBlock) {
     return warp.Fail(op, lane,
                      absl::StrCat("there is no barrier ", barrier, " for ", count, " threads"));
   }

@@ -34,7 +34,7 @@ class Warpgroups {
     int wanted = 0;
   };
 
-  std::array<Group, Target::kMaxThreadsPerBlock / kLanes / kWarpsPerGroup> groups_;
+  std::array<Group, Gpu::kMaxThreadsPerBlock / kLanes / kWarpsPerGroup> groups_;
   // For each thread of one warpgroup.
   int spare_registers_ = 0;
 };

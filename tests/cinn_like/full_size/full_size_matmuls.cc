@@ -18,6 +18,7 @@
 #include "runtime/sim/simulator.h"
 #include "runtime/tensors/compare.h"
 #include "runtime/tensors/random_inputs.h"
+#include "tests/cinn_like/schedule_records.h"
 
 namespace cinn_like {
 namespace {
@@ -41,7 +42,7 @@ Tensor Repeated(const Tensor& period, const Type& type) {
 // Compares what each launch stored, and then fills in what its other blocks would have.
 class CheckingSimulator : public Simulator {
  public:
-  CheckingSimulator(const Target& target, bool whole)
+  CheckingSimulator(const Gpu& target, bool whole)
       : Simulator(target, {.sample_blocks = whole ? 0 : kSampledBlocks}) {}
 
   absl::Status Launch(absl::Span<const KernelLaunch> launches) override {
@@ -96,17 +97,17 @@ absl::StatusOr<NamedTensors> InputsFor(const Graph& graph) {
 }
 
 // Returns whether every launch was right.
-absl::StatusOr<bool> Check(const Workload& workload, const Target& target) {
+absl::StatusOr<bool> Check(const Workload& workload, const Gpu& target) {
   const std::string path = absl::StrCat("examples/workloads/", workload.name, ".pbtxt");
   ASSIGN_OR_RETURN(Graph full, ReadModel(path));
   ASSIGN_OR_RETURN(Graph period, ReadModel(path, workload.period));
   full = Optimize(full, Numerics::kDefault);
-  Plan plan = PlanFusion(full, target);
+  Plan plan = PlanFusion(full, *BackendFor(target));
   // The tensors between launches become outputs, which changes no kernel. The names of the model's
   // nodes say which they are in the graph that was not optimised.
   bool splits = false;
   for (const PlannedLaunch& launch : plan.launches) {
-    splits |= launch[0].schedule().tiling->splits > 1;
+    splits |= TilingOf(launch[0].schedule()).splits > 1;
     const NodeId stored = launch[0].group.outputs[0].node;
     if (stored == StorageOf(full, full.outputs()[0].node)) continue;
     NodeId same = period.size() - 1;
@@ -158,10 +159,10 @@ int main() {
                "| results compared | error / allowance |\n"
                "|---|---|---|--:|--:|--:|--:|--:|--:|\n";
   int status = 0;
-  for (const char* target : {"sm_90", "sm_80"}) {
+  for (int arch : {90, 80}) {
     for (const Workload& workload : workloads) {
       const absl::StatusOr<bool> right =
-          cinn_like::Check(workload, cinn_like::TargetNamed(target).value());
+          cinn_like::Check(workload, cinn_like::NearestGpu(arch).value());
       if (!right.ok()) std::cerr << workload.name << ": " << right.status().message() << "\n";
       if (!right.value_or(false)) status = 1;
     }

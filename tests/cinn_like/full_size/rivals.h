@@ -9,7 +9,6 @@ namespace cinn_like {
 
 // The launch as planned, then with its other schedules, then with those that differ from the best
 // few in one factor. There are at most `most`.
-std::vector<PlannedLaunch> ManyRivals(const PlannedLaunch& launch, const Target& target,
-                                      size_t most);
+std::vector<PlannedLaunch> ManyRivals(const PlannedLaunch& launch, const Gpu& target, size_t most);
 
 }  // namespace cinn_like

@@ -84,7 +84,7 @@ class Stopwatch {
     const int tensors = layout.numbers.constant(0);
     int64_t bytes = 1;
     for (int number = 0; number < tensors; ++number) bytes += layout.buffer_bytes[number];
-    const int64_t more = std::min(kL2Multiple * driver_.target().l2_bytes / bytes, kMostCopies);
+    const int64_t more = std::min(kL2Multiple * driver_.cache_bytes() / bytes, kMostCopies);
     for (int64_t i = 0; i <= (driver_.measures_time() ? more : 0); ++i) {
       DeviceBuffers& copy = copies_.emplace_back(&driver_, tensors);
       for (int number = 0; number < tensors; ++number)
@@ -152,7 +152,7 @@ absl::Status Run(const Race& race, const Graph& graph, const KernelSet& kernels,
     const BuiltLaunch& built = race.built[k];
     if (!kernels.Fits(built)) continue;
     const auto timed = stopwatch.Time(AssembleAlone(graph, built, kernels, driver.target()));
-    const std::string schedule = race.rivals[k][0].schedule().ToString();
+    const std::string schedule = ToString(race.rivals[k][0].schedule());
     RETURN_IF_ERROR(Within(schedule, timed.status()));
     absl::PrintF("%d\t%.2f\t%.2f\t%d\t%d\t%.2f\t%s\n", race.number, timed->first,
                  EstimatedMicroseconds(race.rivals[k]), built.code->registers(),
@@ -173,20 +173,21 @@ absl::Status Main(absl::Span<char* const> words) {
   RETURN_IF_ERROR(RequireSizes(read));
   // Without a card the simulator checks the results, and its times mean nothing. A card that is
   // there and fails to open must not be taken for that.
-  absl::StatusOr<std::unique_ptr<Driver>> card = OpenCudaDriver();
+  absl::StatusOr<std::unique_ptr<GpuDriver>> card = OpenCudaDriver();
   if (!absl::IsUnavailable(card.status())) RETURN_IF_ERROR(card.status());
-  std::unique_ptr<Driver> driver = std::move(card).value_or(std::make_unique<Simulator>(H100()));
+  std::unique_ptr<GpuDriver> driver = std::move(card).value_or(std::make_unique<Simulator>(H100()));
   const CompileOptions options{.target = driver->target(), .cache_dir = DefaultCacheDir()};
   const Graph graph = Optimize(read, options.numerics);
-  const Plan plan = PlanFusion(graph, options.target,
-                               settings.libraries ? Libraries::kAllowed : Libraries::kUnused);
+  const auto backend =
+      BackendFor(options.target, settings.libraries ? Libraries::kAllowed : Libraries::kUnused);
+  const Plan plan = PlanFusion(graph, *backend);
 
-  KernelSet kernels(graph, plan, options);
+  KernelSet kernels(graph, plan, *backend, FindOverwrites(graph, plan), options);
   std::vector<Race> races;
   std::set<std::string> seen;
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     if (!seen.insert(kernels.Text(plan.launches[i])).second) continue;
-    Race& race = races.emplace_back(Race{i, ManyRivals(plan.launches[i], options.target, most)});
+    Race& race = races.emplace_back(Race{i, ManyRivals(plan.launches[i], driver->card(), most)});
     std::vector<const PlannedLaunch*> launches;
     launches.reserve(race.rivals.size());
     for (const PlannedLaunch& rival : race.rivals) launches.push_back(&rival);

@@ -1,5 +1,6 @@
 // Estimates beside what the hardware's rates allow.
 #include "hlir/window_ops.h"
+#include "passes/cuda/times.h"
 #include "tests/cinn_like/planning/plan_matchers.h"
 
 namespace cinn_like {
@@ -19,7 +20,7 @@ double MicrosecondsToIssue(double instructions) {
 TEST(Cost, ATinyKernelTakesALaunchAndATripToMemory) {
   Builder b;
   b.Output("y", Cast(b.Input("x", kF32, {64}), kF16));
-  EXPECT_NEAR(Microseconds(b), kLeastKernelMicroseconds, 0.1);
+  EXPECT_NEAR(Microseconds(b), cuda::kLeastKernelMicroseconds, 0.1);
 }
 
 TEST(Cost, AnEpilogueThatRunsBesideTheNextTileIsNotChargedInFull) {
@@ -27,7 +28,7 @@ TEST(Cost, AnEpilogueThatRunsBesideTheNextTileIsNotChargedInFull) {
   b.Output("y",
            GeluTanh(MatMul(b.Input("x", kF16, {8192, 1024}), b.Input("w", kF16, {1024, 4096}))));
   const Planned planned = PlanFor(b);
-  ASSERT_EQ(planned.first().schedule().tiling->teams, 2) << planned;
+  ASSERT_EQ(cinn_like::TilingOf(planned.first().schedule()).consumers, 2) << planned;
   EXPECT_DOUBLE_EQ(Microseconds(b), planned.first().microseconds());
 }
 

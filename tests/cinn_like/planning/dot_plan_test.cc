@@ -1,9 +1,8 @@
 #include <limits>
 
 #include "passes/analysis/dot_traits.h"
-#include "passes/cuda/dots/library_call.h"
-#include "passes/cuda/dots/library_cost.h"
-#include "passes/cuda/rows/grid.h"
+#include "passes/cuda/dots/dots.h"
+#include "passes/cuda/grid.h"
 #include "tests/cinn_like/planning/plan_matchers.h"
 
 namespace cinn_like {
@@ -16,22 +15,24 @@ Value Linear(Value x, const std::string& name, int64_t outputs) {
                 Transpose(x.builder().Input(name, x.dtype(), {outputs, x.shape().back()}), {1, 0}));
 }
 
-const Tiling& TilingOf(const Planned& planned) { return planned.first().schedule().tiling.value(); }
+const Tiling& TilingOf(const Planned& planned) {
+  return cinn_like::TilingOf(planned.first().schedule());
+}
 
 Planned PlanWithLibraries(const Builder& builder) {
   Planned planned{Optimize(builder.Build().value(), Numerics::kDefault)};
-  planned.plan = PlanFusion(planned.graph, H100(), Libraries::kAllowed);
+  planned.plan = PlanFusion(planned.graph, *BackendFor(H100(), Libraries::kAllowed));
   return planned;
 }
 
 std::optional<LibraryCall> CallFor(const Builder& builder) {
   const Planned planned = PlanFor(builder);
   EXPECT_THAT(planned, HasLaunches(1));
-  return MatchLibraryCall(planned.first().group);
+  return cuda::MatchLibraryCall(planned.first().group);
 }
 
 TEST(DotPlan, ALargeLinearLayerIsOneKernelOnEachTargetsBestInstruction) {
-  for (const Target& target : KnownTargets()) {
+  for (const Gpu& target : KnownGpus()) {
     Builder b;
     b.Output("y", Gelu(Linear(b.Input("x", kBF16, {8, 1024, 1024}), "w", 4096) +
                        b.Input("bias", kBF16, {4096})));
@@ -100,10 +101,10 @@ TEST(DotPlan, CausalAttentionIsOneKernelThatKnowsItsBound) {
   b.Output("y", MatMul(Softmax(scores * 0.125 + mask, -1), b.Input("v", kF16, shape)));
   const Planned planned = PlanFor(b);
   ASSERT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
-  const DotProfile profile(planned.first().group);
-  ASSERT_EQ(profile.key_bounds.size(), 1);
-  EXPECT_TRUE(profile.key_bounds[0].above);
-  EXPECT_EQ(profile.key_bounds[0].last_seen, profile.shape.m_index());
+  const DotTraits traits(planned.first().group);
+  ASSERT_EQ(traits.key_bounds.size(), 1);
+  EXPECT_TRUE(traits.key_bounds[0].above);
+  EXPECT_EQ(traits.key_bounds[0].last_seen, traits.shape.m_index());
 }
 
 // A row of nothing but such scores is uniform, and so depends on every key.
@@ -116,7 +117,7 @@ TEST(DotPlan, AFiniteMaskSkipsNothing) {
                        b.Input("v", kF16, {4, 512, 64})));
   const Planned planned = PlanFor(b);
   ASSERT_THAT(planned, HasLaunches(1));
-  EXPECT_TRUE(DotProfile(planned.first().group).key_bounds.empty());
+  EXPECT_TRUE(DotTraits(planned.first().group).key_bounds.empty());
 }
 
 TEST(Library, TakesALargePlainMatmulAndLeavesAnEpilogueThatItLacks) {
@@ -148,9 +149,9 @@ TEST(Library, IsRatedOnTheWholeCardWhateverOurMargin) {
   Builder b;
   b.Output("y", Linear(b.Input("x", kF16, {4096, 4096}), "w", 4096));
   const Planned planned = PlanFor(b);
-  const DotProfile profile(planned.first().group);
-  EXPECT_EQ(LibraryMicroseconds(profile, H100().Reserving(24)),
-            LibraryMicroseconds(profile, H100()));
+  const DotTraits traits(planned.first().group);
+  EXPECT_EQ(cuda::LibraryMicroseconds(traits, H100().Reserving(24)),
+            cuda::LibraryMicroseconds(traits, H100()));
 }
 
 TEST(Library, GainsNothingWhereDramIsTheLimit) {
@@ -193,9 +194,9 @@ TEST(Library, TakesAnUnroundedSumWithItsBiasAndLeavesTheNormSixteenBits) {
   ASSERT_THAT(planned, HasLaunches(3));
   for (int launch : {0, 1}) {
     const ScheduledGroup& part = planned.plan.launches[launch][0];
-    ASSERT_TRUE(part.schedule().tiling->library) << planned;
-    EXPECT_TRUE(MatchLibraryCall(part.group)->bias);
-    EXPECT_EQ(MatchLibraryCall(part.group)->gelu_tanh, launch == 0);
+    ASSERT_TRUE(cinn_like::TilingOf(part.schedule()).library) << planned;
+    EXPECT_TRUE(cuda::MatchLibraryCall(part.group)->bias);
+    EXPECT_EQ(cuda::MatchLibraryCall(part.group)->gelu_tanh, launch == 0);
   }
 }
 
@@ -208,7 +209,7 @@ TEST(DotPlan, AnAttentionWithUnroundedScoresIsOneKernelOfTensorCopies) {
     const Planned planned = PlanFor(b);
     ASSERT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
     EXPECT_EQ(TilingOf(planned).instruction, Tiling::kWarpgroup);
-    for (const DotOperand& operand : DotProfile(planned.first().group).operands)
+    for (const DotOperand& operand : DotTraits(planned.first().group).operands)
       EXPECT_TRUE(operand.strided);
   }
 }

@@ -54,6 +54,32 @@ TEST(Fusion, RowsAreFoundThroughReshapesAndTransposes) {
   EXPECT_EQ(planned.first().group.rows, 8 * 256 * 12);
 }
 
+TEST(Fusion, ANormAndTheScalesOfItsBlocksShareAKernel) {
+  for (const Target& target : std::vector<Target>{H100(), CpuTarget(Cpu::kAvx2)}) {
+    Builder b;
+    const Value blocks =
+        Reshape(RmsNorm(b.Input("x", kF16, {8192, 4096}), {-1}, 1e-5), {8192, 32, 128});
+    const Value scales = ReduceMax(Abs(blocks), {-1}, kKeepDims);
+    b.Output("y", blocks / scales);
+    b.Output("scales", scales);
+    EXPECT_THAT(PlanFor(b, target), IsOneKernelAtTheFloor()) << target.name();
+  }
+}
+
+TEST(Fusion, AReductionOfAReductionSharesItsKernel) {
+  Builder b;
+  b.Output("y", ReduceSum(ReduceMax(b.Input("x", kF32, {8192, 64, 32}), {2}), {1}));
+  EXPECT_THAT(PlanFor(b), IsOneKernelAtTheFloor());
+}
+
+TEST(Fusion, AnAttentionWaitsForValuesThatComeFromItsOwnStatistics) {
+  Builder b;
+  const Value scores = b.Input("scores", kF32, {8, 512, 512});
+  const Value values = b.Input("v", kF32, {8, 512, 64}) * ReduceMax(scores, {-1}, kKeepDims);
+  b.Output("y", MatMul(Softmax(scores, -1), values));
+  EXPECT_GE(PlanFor(b).plan.launches.size(), 2);
+}
+
 TEST(Fusion, RowAndColumnSumsShareAKernel) {
   Builder b;
   const Value x = b.Input("x", kF32, {16384, 1024});
@@ -61,7 +87,7 @@ TEST(Fusion, RowAndColumnSumsShareAKernel) {
   b.Output("columns", Cast(ReduceSum(x, {0}), kF16));
   const Planned planned = PlanFor(b);
   EXPECT_THAT(planned, IsOneKernelAtTheFloor());
-  EXPECT_TRUE(planned.first().group.Has(Stage::kCrossRow));
+  EXPECT_TRUE(planned.first().group.folds_rows());
 }
 
 TEST(Fusion, EqualShapesAreNoProofOfEqualRows) {
@@ -183,7 +209,7 @@ TEST(Fusion, SpellingsOfANormGiveOnePlan) {
     EXPECT_THAT(actual, IsOneKernelAtTheFloor());
     EXPECT_EQ(actual.first().group.passes, length > 16384 ? 2 : 3);
     EXPECT_EQ(actual.first().group.passes, expected.first().group.passes);
-    EXPECT_EQ(actual.first().schedule().ToString(), expected.first().schedule().ToString());
+    EXPECT_EQ(ToString(actual.first().schedule()), ToString(expected.first().schedule()));
   }
 }
 
@@ -198,10 +224,10 @@ TEST(Fusion, ARowTooLongForTheChipIsReadAgain) {
 TEST(Fusion, ATargetWithoutClustersKeepsLongRowsOnChipAnotherWay) {
   Builder b;
   b.Output("y", Softmax(b.Input("x", kF16, {512, 131072}), -1));
-  EXPECT_EQ(PlanFor(b).first().schedule().exchange, Exchange::kCluster);
+  EXPECT_EQ(ExchangeOf(PlanFor(b).first().schedule()), Exchange::kCluster);
   const Planned older = PlanFor(b, TargetNamed("sm_80").value());
   EXPECT_THAT(older, HasLaunches(1));
-  EXPECT_NE(older.first().schedule().exchange, Exchange::kCluster);
+  EXPECT_NE(ExchangeOf(older.first().schedule()), Exchange::kCluster);
 }
 
 TEST(Conditions, EveryPairOfKindsGetsPlacementsOrAReason) {
@@ -210,10 +236,12 @@ TEST(Conditions, EveryPairOfKindsGetsPlacementsOrAReason) {
       for (int second = 0; second < kPatternKinds; ++second) {
         const Pattern a{static_cast<PatternKind>(first), 600, 20};
         const Pattern b{static_cast<PatternKind>(second), 77, 7};
-        const Proposal proposal = Propose(relation, a, b);
+        const Proposal proposal = Propose(relation, a, b, {*BackendFor(H100()), {}});
         EXPECT_NE(proposal.placements == 0, *proposal.reason == '\0') << proposal.condition;
         if (relation == Relation::kVertical) continue;
-        EXPECT_EQ(proposal.placements, Propose(relation, b, a).placements) << proposal.condition;
+        EXPECT_EQ(proposal.placements,
+                  Propose(relation, b, a, {*BackendFor(H100()), {}}).placements)
+            << proposal.condition;
       }
     }
   }

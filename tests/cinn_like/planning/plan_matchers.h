@@ -8,6 +8,7 @@
 
 #include "cinn_like/compile.h"
 #include "hlir/ops.h"
+#include "tests/cinn_like/schedule_records.h"
 
 namespace cinn_like {
 
@@ -37,7 +38,7 @@ struct Planned {
         absl::StrAppend(&text, "\n  ", part.group.rows.ToString(), " x ",
                         part.group.length.ToString(), ":");
         for (NodeId id : part.group.members) absl::StrAppend(&text, " ", OpName(graph[id].op));
-        absl::StrAppend(&text, "; ", part.schedule().ToString());
+        absl::StrAppend(&text, "; ", cinn_like::ToString(part.schedule()));
       }
     }
     return text;
@@ -49,7 +50,7 @@ struct Planned {
 
 inline Planned PlanFor(const Builder& builder, const Target& target = H100()) {
   Planned planned{Optimize(builder.Build().value(), Numerics::kDefault)};
-  planned.plan = PlanFusion(planned.graph, target);
+  planned.plan = PlanFusion(planned.graph, *BackendFor(target));
   return planned;
 }
 

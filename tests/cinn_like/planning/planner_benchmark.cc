@@ -80,7 +80,7 @@ Sample Measure(void (*build)(Builder&, int), int ops) {
     build(b, ops);
     const Graph graph = b.Build().value();
     const std::clock_t start = std::clock();
-    const Plan plan = PlanFusion(Optimize(graph, Numerics::kDefault), H100());
+    const Plan plan = PlanFusion(Optimize(graph, Numerics::kDefault), *BackendFor(H100()));
     *shared = {static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC,
                std::ssize(plan.launches)};
     _exit(0);

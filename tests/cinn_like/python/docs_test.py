@@ -57,7 +57,6 @@ CPP_CONTEXTS = {
         std::vector<Tensor> outputs;
         struct { void* Take(int64_t, void*); } pool;
         void Example() {""",
-    "graph_format.md": "using namespace cinn_like; void Example() {",
     "simulator.md": """
         #include "runtime/sim/simulator.h"
         using namespace cinn_like;
@@ -164,6 +163,8 @@ def test_what_is_not_run(text):
     if named := re.search(r"(?:scripts|examples)/[\w/.]+", text.split(" --")[0]):
         source = (ROOT / named[0]).read_text()
         flags = re.findall(r" (--[\w-]+)", text) if "argparse" in source else []
+        if "from harness" in source:
+            source += "".join(map(Path.read_text, ROOT.glob("scripts/benchmarks/harness/*.py")))
         assert [flag for flag in flags if f'"{flag}"' not in source] == []
     pytest.skip(excuse(text))
 

@@ -68,8 +68,11 @@ Bounded Combine(Sketch& s, Bounded x, Bounded y) {
 }
 
 Bounded Fold(Sketch& s, Bounded x, KeepDims keep) {
+  return FoldAxes(s, x, s.SomeAxes(x.value.rank()), keep);
+}
+
+Bounded FoldAxes(Sketch& s, Bounded x, const Extents& axes, KeepDims keep) {
   using enum Combiner;
-  const Extents axes = s.SomeAxes(x.value.rank());
   int64_t length = 1;
   for (int64_t axis : axes) length *= s.Most(x.value.shape()[axis]);
   auto combiner =

@@ -4,9 +4,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "hlir/expr_sizes.h"
 #include "hlir/readers/graph/graph_format.h"
 #include "hlir/reference/evaluate.h"
-#include "passes/group/planning_sizes.h"
+#include "hlir/resize.h"
 #include "runtime/system/files.h"
 #include "runtime/tensors/tensor_files.h"
 
@@ -30,7 +31,7 @@ absl::StatusOr<Graph> AtSizesOf(const Run& run, const Graph& graph) {
     const Expr given = ForHost(Expr::Of(atom));
     return given.atom() == atom ? run.sizes.at(atom->name) : rewrite(given);
   });
-  return WithSizes(graph, fix);
+  return WithSizes(graph, std::ref(fix));
 }
 
 absl::StatusOr<NamedTensors> AnswerTo(const Run& run, const Graph& graph, Numerics numerics) {

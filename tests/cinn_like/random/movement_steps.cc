@@ -3,7 +3,7 @@
 
 #include "hlir/bit_cast.h"
 #include "hlir/index_ops.h"
-#include "passes/cuda/rows/schedule.h"
+#include "passes/group/group.h"
 #include "tests/cinn_like/random/steps.h"
 
 namespace cinn_like::random {

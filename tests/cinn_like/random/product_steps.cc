@@ -204,7 +204,14 @@ Value Attend(Sketch& s, Bounded x) {
     const auto large = [](Value v, double factor) { return Cast(v * factor, kF16); };
     scores = MatMul(large(queries, 64) * (1.0 / 64), large(keys, 16)) * (scale / 16);
   }
-  const Value weights = Softmax(Masked(s, scores), -1);
+  scores = Masked(s, scores);
+  const Value weights = Softmax(scores, -1);
+  if (s.OneIn(3)) {
+    // A sum is at least 1, so it cannot cancel.
+    const Value wide = Cast(scores, ComputeType(x.dtype()));
+    const Value sum = ReduceSum(Exp(wide - ReduceMax(wide, {-1}, kKeepDims)), {-1});
+    s.builder.Output(absl::StrCat(kRoundedOutput, " sum"), Cast(sum, x.dtype()));
+  }
   if (s.OneIn(3)) shape.back() = AnySide(s, 128);
   // Positive values cannot cancel.
   return MatMul(weights, s.Feed(x.dtype(), shape, 0, 2 * kSmall));

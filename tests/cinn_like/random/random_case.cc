@@ -88,6 +88,14 @@ Bounded AnyStep(Sketch& s, Bounded x) {
   return kind < 48 ? Pool(s, x) : Multiply(s, x);
 }
 
+// For [rows, segments, points], or what folding those has left.
+Bounded AroundSegments(Sketch& s, Bounded x) {
+  if (s.OneIn(4)) return Pointwise(s, x);
+  s.pool.push_back(
+      FoldAxes(s, x, s.OneOf<Extents>({{2}, {2}, {2}, {1, 2}, {1, 2}, {0, 1, 2}}), kKeepDims));
+  return s.OneIn(3) ? s.pool.back() : Combine(s, x, Convert(s.pool.back(), x.dtype()));
+}
+
 void Chain(Sketch& s, int64_t count, Bounded (*step)(Sketch&, Bounded)) {
   for (; count > 0; --count) s.pool.push_back(step(s, s.pool.back()));
 }
@@ -114,7 +122,14 @@ std::optional<Value> Grow(Sketch& s) {
     Chain(s, s.Between(0, 2), Pointwise);
     return Rounded(s, s.pool.back());
   }
-  if (theme < 13) {
+  if (theme < 2) {
+    Shape shape = s.ShapeUpTo({s.Between(1, 40), s.OneOf<int64_t>({2, 3, 8, 13, 32, 75})});
+    shape.emplace_back(s.OneOf<int64_t>({2, 4, 8, 16, 32, 64, 3, 24}));
+    if (s.OneIn(6)) shape = {s.Between(1, 5), s.Between(2, 6), s.OneOf<int64_t>({256, 1024})};
+    s.pool.push_back(s.Input(type, shape));
+    Chain(s, s.Between(2, 5), AroundSegments);
+    Branch(s, s.Between(0, 2));
+  } else if (theme < 13) {
     s.pool.push_back(s.Input(type, s.ShapeUpTo(AnyExtents(s))));
     Branch(s, s.Between(2, 10));
   } else if (theme == 17 && s.OneIn(3)) {

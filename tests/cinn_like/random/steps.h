@@ -12,6 +12,7 @@ Bounded AnyMap(Sketch& s, Bounded x);
 // A common op on two values of one type.
 Bounded Combine(Sketch& s, Bounded x, Bounded y);
 Bounded Fold(Sketch& s, Bounded x, KeepDims keep);
+Bounded FoldAxes(Sketch& s, Bounded x, const Extents& axes, KeepDims keep);
 Bounded RunningFold(Sketch& s, Bounded x);
 // A step or an edge after arithmetic that rounds, on the very values where a last bit decides.
 Bounded OnTheBrink(Sketch& s, Bounded x);

@@ -7,7 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "cinn_like/generate/kernel_set.h"
-#include "passes/cuda/variants.h"
+#include "passes/fusion/plan.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor/executor.h"
@@ -19,6 +19,7 @@
 #include "tests/cinn_like/later_variants.h"
 #include "tests/cinn_like/random/fenced_memory.h"
 #include "tests/cinn_like/random/random_plan.h"
+#include "tests/cinn_like/schedule_records.h"
 #include "tests/cinn_like/small_gpu.h"
 
 namespace cinn_like::random {
@@ -42,13 +43,13 @@ absl::StatusOr<Device> Open(const std::string& name, bool has_dots, uint64_t see
     ASSIGN_OR_RETURN(std::shared_ptr<Driver> driver, OpenCpuDriver());
     return Device{draws.OneOf(targets), driver};
   }
-  std::shared_ptr<Driver> driver;
+  std::shared_ptr<GpuDriver> driver;
   if (name == "cuda") {
     ASSIGN_OR_RETURN(driver, OpenCudaDriver());
   }
-  Target target = driver != nullptr ? driver->target()
-                  : draws.OneIn(4)  ? draws.OneOf(KnownTargets())
-                                    : H100();
+  Gpu target = driver != nullptr ? driver->card()
+               : draws.OneIn(4)  ? draws.OneOf(KnownGpus())
+                                 : H100();
   const int64_t shared_bytes = target.shared_bytes_per_block;
   if (!draws.OneIn(3)) target = Shrunk(target);
   // `wgmma` needs more than the small card has.
@@ -57,17 +58,16 @@ absl::StatusOr<Device> Open(const std::string& name, bool has_dots, uint64_t see
 
   // The card that runs a program need not be the one that it was planned for.
   Draws card_draws(seed, kCardStream);
-  if (target.sm_count == Target::kFewestSms && card_draws.OneIn(2))
+  if (target.sm_count == Gpu::kFewestSms && card_draws.OneIn(2))
     target.sm_count = static_cast<int>(card_draws.Between(9, 24));
-  Target card = target;
+  Gpu card = target;
   if (card_draws.OneIn(3)) {
-    card.sm_count = Target::kFewestSms;
+    card.sm_count = Gpu::kFewestSms;
   } else if (card_draws.OneIn(2)) {
-    card.sm_count =
-        static_cast<int>(card_draws.Between(Target::kFewestSms, target.sm_count * 3 / 2));
+    card.sm_count = static_cast<int>(card_draws.Between(Gpu::kFewestSms, target.sm_count * 3 / 2));
   }
   if (driver == nullptr) return Device{target, std::make_shared<Simulator>(card)};
-  return Device{target, driver, std::max(driver->target().sm_count - card.sm_count, 0)};
+  return Device{target, driver, std::max(driver->card().sm_count - card.sm_count, 0)};
 }
 
 std::map<std::string, std::string> AnyInPlace(const Graph& graph, Draws& draws) {
@@ -137,7 +137,7 @@ absl::Status Judge(const absl::StatusOr<NamedTensors>& outputs,
   for (size_t i = 0; i < answer->size(); ++i) {
     const auto& [name, expected] = (*answer)[i];
     const Comparison comparison = Compare((*outputs)[i].tensor, expected);
-    if (comparison.ratio > (name == kRoundedOutput ? 1 : 0))
+    if (comparison.ratio > (absl::StartsWith(name, kRoundedOutput) ? 1 : 0))
       return absl::InternalError(absl::StrCat("'", name, "' is wrong ", comparison.description));
   }
   return absl::OkStatus();
@@ -177,13 +177,17 @@ absl::Status GenerateAndRun(const Case& tried, const Answers& answers, PlannedGr
 absl::Status LowerAndEvaluate(const Case& tried, const Answers& answers,
                               const PlannedGraph& planned, const CompileOptions& options,
                               const Setup& setup) {
-  const KernelSet kernels(planned.graph, planned.plan, options);
+  const std::unique_ptr<Backend> backend = BackendFor(options);
+  const KernelSet kernels(planned.graph, planned.plan, *backend,
+                          FindOverwrites(planned.graph, planned.plan,
+                                         InPlaceRequests(planned.graph, options.in_place).value()),
+                          options);
   std::string sources = absl::StrCat("// For ", options.target.name(), "\n");
   for (const PlannedLaunch& launch : planned.plan.launches) {
-    std::optional<std::vector<PlannedLaunch>> variants = LessGuarded(launch, options.target);
+    std::optional<std::vector<PlannedLaunch>> variants = LessGuarded(launch, *backend);
     if (!variants) return absl::InternalError("a launch has no schedule without its guards");
     variants->insert(variants->begin(), launch);
-    if (launch[0].group.open) variants->push_back(ForAnySize(variants->back(), options.target));
+    if (launch[0].group.open) variants->push_back(ForAnySize(variants->back(), *backend));
     for (const PlannedLaunch& variant : *variants) {
       sources += kernels.Text(variant);
     }
@@ -207,18 +211,30 @@ absl::Status LowerAndEvaluate(const Case& tried, const Answers& answers,
 std::string SortOf(const Group& group, const Schedule& schedule) {
   constexpr const char* kInstructions[] = {"scalar", "mma", "wgmma"};
   constexpr const char* kExchanges[] = {"", " in a cluster", " in a grid", " split"};
-  const char* product = group.Has(Stage::kScores) ? "attention" : "dot";
-  if (schedule.tiling)
-    return absl::StrCat("gpu ", product, " by ", kInstructions[schedule.tiling->instruction]);
-  if (schedule.cpu_tiling) return absl::StrCat("cpu ", product);
-  const bool turns = schedule.cpu ? schedule.cpu->transposes : schedule.transposes_in_shared;
-  return absl::StrCat(schedule.cpu ? "cpu " : "gpu ",
-                      group.Has(Stage::kInOrder)    ? "scan or scatter"
-                      : group.Has(Stage::kCrossRow) ? "reduction across rows"
-                      : group.reduces()             ? "reduction"
-                      : turns                       ? "transpose"
-                                                    : "pointwise",
-                      kExchanges[static_cast<int>(schedule.exchange)]);
+  const char* product = !group.Has(Stage::kReduce) ? "dot"
+                        : group.dot && DotTraits(group).stores_statistics
+                            ? "attention with statistics"
+                            : "attention";
+  const auto rows = [&](bool transposes) {
+    return group.Has(Stage::kInOrder) ? "scan or scatter"
+           : group.segment > 1        ? "reduction of segments"
+           : group.folds_rows()       ? "reduction across rows"
+           : group.reduces()          ? "reduction"
+           : transposes               ? "transpose"
+                                      : "pointwise";
+  };
+  return std::visit(
+      Cases{
+          [&](const Tiling& tiling) {
+            return absl::StrCat("gpu ", product, " by ", kInstructions[tiling.instruction]);
+          },
+          [&](const RowSchedule& own) {
+            return absl::StrCat("gpu ", rows(own.transposes_in_shared),
+                                kExchanges[static_cast<int>(own.exchange)]);
+          },
+          [&](const cpu::Tiling&) { return absl::StrCat("cpu ", product); },
+          [&](const cpu::RowSchedule& own) { return absl::StrCat("cpu ", rows(own.transposes)); }},
+      schedule);
 }
 
 }  // namespace
@@ -249,15 +265,15 @@ absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, 
                                   : GenerateAndRun(tried, answers, planned, options, device, draws);
 
   std::string plan = absl::StrCat("\n  for ", device.target.name());
-  if (!device.target.cpu) {
-    absl::StrAppend(&plan, " with ", device.target.sm_count, " SMs, run on ",
-                    device.driver->target().Reserving(device.reserved_sms).sm_count);
+  if (const auto* gpu = std::get_if<Gpu>(&device.target)) {
+    absl::StrAppend(&plan, " with ", gpu->sm_count, " SMs, run on ",
+                    device.driver->UsableSms(device.reserved_sms));
   }
   for (size_t i = 0; i < planned.plan.launches.size(); ++i) {
     for (const ScheduledGroup& part : planned.plan.launches[i]) {
       ++tally[SortOf(part.group, part.schedule())];
       absl::StrAppend(&plan, "\n  launch ", i, ", ", part.group.rows.ToString(), " x ",
-                      part.group.length.ToString(), ": ", part.schedule().ToString());
+                      part.group.length.ToString(), ": ", ToString(part.schedule()));
     }
   }
   return status.ok() ? status : absl::InternalError(absl::StrCat(status.message(), plan));

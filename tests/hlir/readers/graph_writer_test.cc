@@ -72,10 +72,6 @@ TEST(GraphWriter, ScansScattersAndEveryKindOfDotRoundTrip) {
   b.Output("replace", b.Add(op::Scatter{}, {x, rows, x}));
   b.Output("add", b.Add(op::Scatter{Combiner::kSum}, {x, rows, x}));
   b.Output("tf32", b.Add(op::Dot{.tf32 = true}, {x, x}));
-  for (op::Dot::Left left : {op::Dot::kAsGiven, op::Dot::kSoftmax, op::Dot::kSoftmaxOrZeroIfMasked,
-                             op::Dot::kSoftmaxOrZeroIfNan}) {
-    b.Output(absl::StrCat("dot", left), b.Add(op::Dot{left}, {x, x}));
-  }
   ExpectRoundTrip(b.Build());
 }
 

@@ -1,1 +1,1 @@
-cinn_like_test(passes_graph_test passes_graph)
+cinn_like_test(passes_graph_test passes_fusion passes_graph)

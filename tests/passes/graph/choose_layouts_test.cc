@@ -1,7 +1,6 @@
-#include "passes/graph/choose_layouts.h"
+#include "passes/graph/passes.h"
 
 #include "hlir/window_ops.h"
-#include "passes/graph/fold_weights.h"
 #include "tests/passes/graph/graph_matchers.h"
 
 namespace cinn_like {

@@ -2,8 +2,7 @@
 
 #include <limits>
 
-#include "passes/graph/harden_masks.h"
-#include "passes/graph/precision.h"
+#include "passes/graph/passes.h"
 #include "tests/passes/graph/graph_matchers.h"
 
 namespace cinn_like {
@@ -16,11 +15,11 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 class FindAttentionTest : public testing::TestWithParam<DType> {
  protected:
   static Graph Found(const Graph& graph) {
-    return FindAttention(Simplify(graph, Numerics::kDefault));
+    return FindAttention(Simplify(graph, Numerics::kDefault), FitsATile);
   }
 
-  // What the last dot does to its left operand. The values must stay, on masked rows too.
-  static op::Dot::Left Kind(const std::vector<Value>& outputs) {
+  // The softmax that was found. The values must stay, on masked rows too.
+  static std::string Kind(const std::vector<Value>& outputs) {
     const Graph before = GraphOf(outputs);
     const Graph after = Found(before);
     NamedTensors inputs = RandomInputs(before);
@@ -29,10 +28,17 @@ class FindAttentionTest : public testing::TestWithParam<DType> {
     }
     EXPECT_TRUE(
         SameResults(before, after, inputs, Numerics::kDefault, GetParam() == kF32 ? 1e-5 : 2e-2));
-    op::Dot::Left left = op::Dot::kAsGiven;
-    for (const Node& node : after.nodes())
-      left = node.Is<op::Dot>() ? node.As<op::Dot>()->left : left;
-    return left;
+    if (AttendingDots(after) == 0) return "none";
+    if (CountOps(after, "is_nan") > 0) return "zero if NaN";
+    return CountOps(after, "equal") > 0 ? "zero if masked" : "softmax";
+  }
+
+  static int AttendingDots(const Graph& graph) {
+    const std::vector<bool> attending = AttendingNodes(graph);
+    int dots = 0;
+    for (NodeId id = 0; id < graph.size(); ++id)
+      dots += attending[id] && graph[id].Is<op::Dot>() ? 1 : 0;
+    return dots;
   }
 
   static Value Turn(Value x) { return Transpose(x, {0, 2, 1}); }
@@ -49,8 +55,18 @@ class FindAttentionTest : public testing::TestWithParam<DType> {
 };
 
 TEST_P(FindAttentionTest, FindsAPlainSoftmax) {
-  EXPECT_EQ(Kind({MatMul(weights, v)}), op::Dot::kSoftmax);
-  EXPECT_EQ(std::ranges::count(AttendingDots(Found(GraphOf({MatMul(weights, v)}))), true), 2);
+  EXPECT_EQ(Kind({MatMul(weights, v)}), "softmax");
+  EXPECT_EQ(AttendingDots(Found(GraphOf({MatMul(weights, v)}))), 2);
+}
+
+TEST_P(FindAttentionTest, SharesTheStatisticsWithTheirOtherReaders) {
+  const Value wide = Cast(scores, kF32);
+  const Value most = ReduceMax(wide, {-1}, kKeepDims);
+  const Value log_sum = most + Log(ReduceSum(Exp(wide - most), {-1}, kKeepDims));
+  EXPECT_EQ(Kind({MatMul(weights, v), log_sum}), "softmax");
+  const Graph found = Found(GraphOf({MatMul(weights, v), log_sum}));
+  EXPECT_EQ(CountOps(found, "reduce_max_and_exp_sum"), 2);
+  EXPECT_EQ(CountOps(found, "reduce_max") + CountOps(found, "reduce_sum"), 0) << ToString(found);
 }
 
 TEST_P(FindAttentionTest, FindsEachGuardOfAMaskedRow) {
@@ -58,12 +74,10 @@ TEST_P(FindAttentionTest, FindsEachGuardOfAMaskedRow) {
     return Kind({MatMul(Select(hidden, zero, weights), v)});
   };
   const Value seen = Map(ScalarOp::kNot, {IsMasked(scores)});
-  EXPECT_EQ(guarded(Map(ScalarOp::kIsNan, {weights})), op::Dot::kSoftmaxOrZeroIfNan);
-  EXPECT_EQ(guarded(IsMasked(ReduceMax(scores, {-1}, kKeepDims))), op::Dot::kSoftmaxOrZeroIfMasked);
-  EXPECT_EQ(guarded(Map(ScalarOp::kNot, {ReduceMax(seen, {-1}, kKeepDims)})),
-            op::Dot::kSoftmaxOrZeroIfMasked);
-  EXPECT_EQ(guarded(Reduce(Combiner::kMin, IsMasked(scores), {-1}, kKeepDims)),
-            op::Dot::kSoftmaxOrZeroIfMasked);
+  EXPECT_EQ(guarded(Map(ScalarOp::kIsNan, {weights})), "zero if NaN");
+  EXPECT_EQ(guarded(IsMasked(ReduceMax(scores, {-1}, kKeepDims))), "zero if masked");
+  EXPECT_EQ(guarded(Map(ScalarOp::kNot, {ReduceMax(seen, {-1}, kKeepDims)})), "zero if masked");
+  EXPECT_EQ(guarded(Reduce(Combiner::kMin, IsMasked(scores), {-1}, kKeepDims)), "zero if masked");
 }
 
 TEST_P(FindAttentionTest, LeavesGuardsThatOnlyLookAlike) {
@@ -74,7 +88,7 @@ TEST_P(FindAttentionTest, LeavesGuardsThatOnlyLookAlike) {
                       Select(IsMasked(ReduceMax(scores, {2}, kKeepDims)), weights, zero),
                       Select(IsMasked(scores), zero, weights), Select(is_nan, zero + 1, weights),
                       Select(is_nan, weights, zero)}) {
-    EXPECT_EQ(Kind({MatMul(other, v)}), op::Dot::kAsGiven);
+    EXPECT_EQ(Kind({MatMul(other, v)}), "none");
   }
 }
 
@@ -83,20 +97,20 @@ TEST_P(FindAttentionTest, LeavesWhatIsNoSoftmaxOverTheKeys) {
   for (Value other :
        {Softmax(scores, 1), Turn(weights), powers, powers / ReduceSum(powers, {1}, kKeepDims),
         powers / ReduceMean(powers, {2}, kKeepDims)}) {
-    EXPECT_EQ(Kind({MatMul(other, v)}), op::Dot::kAsGiven);
+    EXPECT_EQ(Kind({MatMul(other, v)}), "none");
   }
 }
 
 TEST_P(FindAttentionTest, LeavesWeightsThatAreNeededElsewhereAndWideHeads) {
-  EXPECT_EQ(Kind({MatMul(weights, v), weights}), op::Dot::kAsGiven);
-  EXPECT_EQ(Kind({MatMul(weights, b.Input("wide", GetParam(), {2, 6, 264}))}), op::Dot::kAsGiven);
+  EXPECT_EQ(Kind({MatMul(weights, v), weights}), "none");
+  EXPECT_EQ(Kind({MatMul(weights, b.Input("wide", GetParam(), {2, 6, 264}))}), "none");
 }
 
 TEST_P(FindAttentionTest, MovesModestScalesBehindTheScores) {
   const auto attend = [&](double scale) {
     return MatMul(Softmax(MatMul(q * scale, Turn(k * 0.5)), -1), v);
   };
-  EXPECT_EQ(Kind({attend(0.25)}), op::Dot::kSoftmax);
+  EXPECT_EQ(Kind({attend(0.25)}), "softmax");
   EXPECT_THAT(Formula(Found(GraphOf({attend(0.25)}))), HasSubstr("mul(dot(q, view(k)), 0.125)"));
   EXPECT_THAT(Formula(Found(GraphOf({attend(1.0 / 1024)}))), HasSubstr("dot(mul(q, "));
 }
@@ -120,7 +134,7 @@ TEST_P(FindAttentionTest, FindsItAtOpenSizesAndAfterAChangeOfPrecision) {
   const Graph graph = GraphOf({MatMul(Select(Map(ScalarOp::kIsNan, {p}), zero, p), heads)});
   for (const Graph& form : {graph, ConvertPrecision(graph, kF16), ConvertPrecision(graph, kBF16)}) {
     const Graph found = Found(form);
-    EXPECT_EQ(std::ranges::count(AttendingDots(found), true), 2);
+    EXPECT_EQ(AttendingDots(found), 2);
     EXPECT_EQ(CountOps(found, "mul"), 1) << ToString(found);
   }
 }

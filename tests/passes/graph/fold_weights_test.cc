@@ -1,6 +1,6 @@
-#include "passes/graph/fold_weights.h"
+#include "passes/graph/passes.h"
 
-#include "passes/graph/shape_dots.h"
+#include "passes/fusion/conditions.h"
 #include "tests/passes/graph/graph_matchers.h"
 
 namespace cinn_like {
@@ -13,7 +13,7 @@ class FoldWeightsTest : public testing::Test {
  protected:
   static Graph Folded(const std::vector<Value>& outputs) {
     const Graph simple = FoldBatchesIntoRows(Simplify(GraphOf(outputs), kDefault));
-    return LayOutWeights(JoinSiblingDots(FoldColumnScales(simple)), kDefault);
+    return LayOutWeights(JoinSiblingDots(FoldColumnScales(simple), JoinsWeights), kDefault);
   }
   static Graph Exactly(const std::vector<Value>& outputs) {
     const Graph before = GraphOf(outputs);

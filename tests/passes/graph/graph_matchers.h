@@ -11,9 +11,13 @@
 #include "absl/strings/str_join.h"
 #include "hlir/ops.h"
 #include "hlir/reference/evaluate.h"
-#include "passes/graph/simplify.h"
+#include "passes/graph/find_attention.h"
+#include "passes/graph/passes.h"
 
 namespace cinn_like {
+
+// For FindAttention.
+inline bool FitsATile(int64_t columns) { return columns <= kWidestHead; }
 
 // A node as a nested formula, such as "mul(x, 2)". A splat is its value and other constants are
 // "constant"; a "~" marks an approximation and ".1" a second field.

@@ -1,4 +1,4 @@
-#include "passes/graph/precision.h"
+#include "passes/graph/passes.h"
 
 #include <limits>
 

@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "passes/graph/combine_statistics.h"
-#include "passes/graph/relax_numerics.h"
+#include "passes/graph/passes.h"
 #include "tests/passes/graph/graph_matchers.h"
 
 namespace cinn_like {

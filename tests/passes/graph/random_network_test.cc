@@ -3,10 +3,8 @@
 #include <numeric>
 
 #include "hlir/window_ops.h"
-#include "passes/graph/choose_layouts.h"
-#include "passes/graph/fold_weights.h"
-#include "passes/graph/precision.h"
-#include "passes/graph/shape_dots.h"
+#include "passes/fusion/conditions.h"
+#include "passes/graph/passes.h"
 #include "tests/passes/graph/graph_matchers.h"
 
 namespace cinn_like {
@@ -108,7 +106,7 @@ class RandomNetwork {
 
 Graph Rewritten(const Graph& graph) {
   const Graph plain = FoldBatchesIntoRows(SinkTransposes(Simplify(graph, Numerics::kDefault)));
-  const Graph folded = ArrangeWindows(JoinSiblingDots(FoldColumnScales(plain)));
+  const Graph folded = ArrangeWindows(JoinSiblingDots(FoldColumnScales(plain), JoinsWeights));
   return ShapeDots(LayOutWeights(folded, Numerics::kDefault));
 }
 

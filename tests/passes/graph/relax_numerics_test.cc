@@ -1,4 +1,4 @@
-#include "passes/graph/relax_numerics.h"
+#include "passes/graph/passes.h"
 
 #include "tests/passes/graph/graph_matchers.h"
 

@@ -1,4 +1,4 @@
-#include "passes/graph/simplify.h"
+#include "passes/graph/passes.h"
 
 #include "passes/graph/rules.h"
 #include "tests/passes/graph/graph_matchers.h"

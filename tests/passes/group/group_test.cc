@@ -28,12 +28,16 @@ std::string Outline(const OrRefusal<Group>& made) {
   if (const auto* refusal = std::get_if<Refusal>(&made))
     return absl::StrCat("refused by ", refusal->rule, ": ", refusal->reason);
   const auto& group = std::get<Group>(made);
-  constexpr std::array kKinds = {"reduce ", "store ", "across ", "finish "};
   std::string text = absl::StrCat(group.rows.ToString(), " rows: ");
   for (size_t i = 0; i < group.stages.size(); ++i) {
     const Stage& stage = group.stages[i];
     if (i > 0) text += stage.pass > group.stages[i - 1].pass ? ", then " : ", ";
-    absl::StrAppend(&text, kKinds[stage.kind], stage.length.ToString());
+    absl::StrAppend(&text,
+                    stage.finishes()      ? "finish "
+                    : stage.folds_rows()  ? "across "
+                    : stage.reduces_row() ? "reduce "
+                                          : "store ",
+                    stage.length.ToString());
   }
   return text;
 }

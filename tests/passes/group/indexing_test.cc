@@ -16,8 +16,7 @@ std::vector<int64_t> PositionsRead(Value view) {
   const Node& node = graph[view.id()];
   std::vector<int64_t> positions;
   for (int64_t i = 0; i < node.type.elements().value(); ++i) {
-    positions.push_back(
-        PositionInOperand(*node.As<op::View>(), graph[node.operands[0]].type.shape, i).value());
+    positions.push_back(PositionInOperand(node, graph[node.operands[0]].type.shape, i).value());
   }
   return positions;
 }

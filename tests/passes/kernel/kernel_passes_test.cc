@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "passes/cuda/vectorize.h"
 #include "tests/passes/kernel/kernel_fixture.h"
 
 namespace cinn_like::kir {

@@ -19,7 +19,7 @@ class Printing : public KernelTest {
     Kernel kernel = Finish();
     kernel.name = "example";
     ChooseIndexType(kernel);
-    return PrintCuda(kernel);
+    return cuda::PrintCuda(kernel);
   }
 
   void SumRows() {

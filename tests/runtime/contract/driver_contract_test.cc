@@ -20,7 +20,7 @@ class DriverContract : public ::testing::Test {
  protected:
   void SetUp() override {
     const absl::string_view forced = absl::NullSafeStringView(std::getenv("CINN_LIKE_TEST_DEVICE"));
-    absl::StatusOr<std::unique_ptr<Driver>> gpu = absl::UnavailableError("not wanted");
+    absl::StatusOr<std::unique_ptr<GpuDriver>> gpu = absl::UnavailableError("not wanted");
     if (forced != "sim") gpu = OpenCudaDriver();
     ASSERT_TRUE(gpu.ok() || forced != "cuda") << gpu.status();
     driver_ = gpu.ok() ? *std::move(gpu) : std::make_unique<Simulator>(H100());
@@ -28,7 +28,7 @@ class DriverContract : public ::testing::Test {
 
   // Makes `source` the program's only kernel.
   void Compile(const std::string& source, proto::Program* program) const {
-    program->set_target(driver_->target().name());
+    program->set_target(driver_->card().name());
     program->clear_kernels();
     proto::Kernel* kernel = program->add_kernels();
     kernel->set_name("kernel");
@@ -54,7 +54,7 @@ class DriverContract : public ::testing::Test {
     return values;
   }
 
-  std::unique_ptr<Driver> driver_;
+  std::unique_ptr<GpuDriver> driver_;
 };
 
 TEST_F(DriverContract, ARepeatedChainKeepsItsOrderAndFollowsItsPointers) {
@@ -92,7 +92,7 @@ TEST_F(DriverContract, AKernelMayUseAllOfSharedMemory) {
     __syncthreads();
     out[threadIdx.x] = shared[count - 4 + threadIdx.x];
   })");
-  const int64_t bytes = driver_->target().shared_bytes_per_block;
+  const int64_t bytes = driver_->card().shared_bytes_per_block;
   const KernelArgument out = Ints(4), count = {bytes / sizeof(int)};
   ASSERT_THAT(
       driver_->Launch(
@@ -102,7 +102,7 @@ TEST_F(DriverContract, AKernelMayUseAllOfSharedMemory) {
 }
 
 TEST_F(DriverContract, ClustersSurviveReplayWithNewPointers) {
-  if (driver_->target().max_cluster == 1) GTEST_SKIP() << "the card has no clusters";
+  if (driver_->card().max_cluster == 1) GTEST_SKIP() << "the card has no clusters";
   KernelLaunch launch = {.grid = {8}, .cluster = 4};
   launch.kernel = Load(R"((int* out) {
     int rank;
@@ -117,7 +117,7 @@ TEST_F(DriverContract, ClustersSurviveReplayWithNewPointers) {
 }
 
 TEST_F(DriverContract, ACooperativeGridMeetsAtABarrierOrIsRefused) {
-  const int blocks = driver_->target().sm_count;
+  const int blocks = driver_->card().sm_count;
   KernelLaunch launch = {.grid = {blocks}, .cooperative = true};
   launch.kernel = Load(R"((int* arrived, int* out) {
     const int everyone = (atomicAdd(arrived, 1) / gridDim.x + 1) * gridDim.x;
@@ -129,7 +129,7 @@ TEST_F(DriverContract, ACooperativeGridMeetsAtABarrierOrIsRefused) {
     ASSERT_THAT(driver_->Launch({launch, launch}), Succeeds());
     EXPECT_THAT(ValuesOf(launch.arguments[1]), Each(2 * blocks));
   }
-  launch.grid.x = blocks * driver_->target().blocks_per_sm + 1;
+  launch.grid.x = blocks * driver_->card().blocks_per_sm + 1;
   EXPECT_THAT(driver_->Launch({launch}), ::testing::Not(Succeeds()));
 }
 

@@ -215,7 +215,7 @@ TEST(CpuDriver, ChoosesTheWidestSetThatItHasAndNamesWhatItLacks) {
     if (HostHas(isa)) {
       EXPECT_THAT(chosen, Succeeds());
     } else {
-      EXPECT_THAT(chosen, FailsWith(absl::StrCat("lacks ", FeaturesOf(*CpuTarget(isa).cpu))));
+      EXPECT_THAT(chosen, FailsWith(absl::StrCat("lacks ", FeaturesOf(CpuTarget(isa)))));
     }
   }
   all.push_back(SampleProgram());

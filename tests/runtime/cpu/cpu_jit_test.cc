@@ -37,7 +37,7 @@ std::string Script(const std::string& path, const std::string& commands) {
 TEST(CpuJit, AWarmHitStartsNoProcessAndAnotherCompilerMisses) {
   const ScratchFolder folder, temporary;
   const std::string commands = absl::StrCat("printf x >> \"$(dirname \"$0\")/starts\"; exec '",
-                                            FindCxxCompiler(*HostCpu().cpu)->path, "' \"$@\"");
+                                            FindCxxCompiler(HostCpu())->path, "' \"$@\"");
   const ScratchVariable compiler("CINN_LIKE_CXX", Script(folder / "c++ $HOME;", commands));
   const ScratchVariable place("TMPDIR", temporary.path());
   const JitOptions cached = {.cache_dir = folder / "cache"};
@@ -54,7 +54,7 @@ TEST(CpuJit, AWarmHitStartsNoProcessAndAnotherCompilerMisses) {
 TEST(CpuJit, ThreadsCompileACommonPartOnce) {
   const ScratchFolder folder;
   const std::string commands = absl::StrCat("printf x >> \"$(dirname \"$0\")/starts\"; exec '",
-                                            FindCxxCompiler(*HostCpu().cpu)->path, "' \"$@\"");
+                                            FindCxxCompiler(HostCpu())->path, "' \"$@\"");
   const ScratchVariable compiler("CINN_LIKE_CXX", Script(folder / "c++", commands));
   proto::Program program;
   program.set_target(HostCpu().name());
@@ -79,7 +79,7 @@ TEST(CpuJit, TellsACompilerThatCannotServeFromABadKernel) {
   EXPECT_THAT(ObjectOf("return nothing;"),
               AllOf(FailsWith("failed on kernel 'entry'"), FailsWith("nothing")));
 
-  const ScratchVariable own("CINN_LIKE_CXX", FindCxxCompiler(*HostCpu().cpu)->path);
+  const ScratchVariable own("CINN_LIKE_CXX", FindCxxCompiler(HostCpu())->path);
   const Target foreign = CpuTarget(HostHas(Cpu::kNeon) ? Cpu::kAvx2 : Cpu::kNeon);
   EXPECT_THAT(ObjectOf("return 1;", {}, foreign),
               FailsWith("cannot make code for " + foreign.name()));
@@ -91,7 +91,7 @@ TEST(CpuJit, TellsACompilerThatCannotServeFromABadKernel) {
 
 TEST(CpuJit, ACompilerThatStopsHalfWayLeavesNothingBehind) {
   const ScratchFolder folder, temporary;
-  const std::string real = absl::StrCat("'", FindCxxCompiler(*HostCpu().cpu)->path, "' \"$@\"; ");
+  const std::string real = absl::StrCat("'", FindCxxCompiler(HostCpu())->path, "' \"$@\"; ");
   const ScratchVariable place("TMPDIR", temporary.path());
   for (const auto& [commands, message] :
        {std::pair<std::string, std::string>(real + "truncate -s -9 \"$3\"", "only part of one"),

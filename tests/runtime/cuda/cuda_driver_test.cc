@@ -33,10 +33,10 @@ TEST_F(CudaDriver, TheTargetIsTheNearestKnownOneCorrectedByTheCard) {
   mock_.attributes[CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120;
   ASSERT_THAT(Open(), Succeeds());
   EXPECT_EQ(driver_->name(), "Mock GPU");
-  EXPECT_EQ(driver_->target().name(), "sm_103");
-  EXPECT_EQ(driver_->target().sm_count, 114);
-  EXPECT_NEAR(driver_->target().dram_bandwidth, 0.9 * 3.35e6, 1e4);
-  EXPECT_EQ(driver_->target().l2_bytes, TargetNamed("sm_100")->l2_bytes);
+  EXPECT_EQ(driver_->card().name(), "sm_103");
+  EXPECT_EQ(driver_->card().sm_count, 114);
+  EXPECT_NEAR(driver_->card().dram_bandwidth, 0.9 * 3.35e6, 1e4);
+  EXPECT_EQ(driver_->card().l2_bytes, NearestGpu(100)->l2_bytes);
 }
 
 TEST_F(CudaDriver, WorksFromAnyThreadAndLeavesNoContextCurrent) {
@@ -57,7 +57,7 @@ TEST_F(CudaDriver, SeveralComeRunAndGoOnSeveralThreads) {
   std::vector<std::jthread> users(4);
   for (std::jthread& user : users) {
     user = std::jthread([&] {
-      const std::unique_ptr<Driver> driver = OpenCudaDriver(options_).value();
+      const std::unique_ptr<GpuDriver> driver = OpenCudaDriver(options_).value();
       const MappedWord word = driver->AllocateMappedWord().value();
       const KernelLaunch launch = {.kernel = driver->Load({"increment", "", "\177ELF"}).value(),
                                    .arguments = {{word.device}, {word.device}}};

@@ -69,7 +69,7 @@ class CudaDriver : public ::testing::Test {
   MockCuda& mock_ = ResetMockCuda();
   // This executable is linked to it, so the loader finds it by name.
   CudaOptions options_ = {.library = "libmock_cuda.so", .blas_library = "libmock_cuda.so"};
-  std::unique_ptr<Driver> driver_;
+  std::unique_ptr<GpuDriver> driver_;
   KernelHandle plain_ = 0;
   KernelHandle waiting_ = 0;
 };

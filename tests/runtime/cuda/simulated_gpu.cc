@@ -47,7 +47,7 @@ size_t CubinBytes(const void* image) {
 
 class SimulatedGpu : public MockDevice {
  public:
-  explicit SimulatedGpu(const Target& target) : simulator_(target, {.host_threads = 1}) {}
+  explicit SimulatedGpu(const Gpu& target) : simulator_(target, {.host_threads = 1}) {}
 
   CUresult Allocate(CUdeviceptr* address, size_t bytes) override {
     if (bytes > free_bytes_) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -107,11 +107,11 @@ class SimulatedGpu : public MockDevice {
     for (const sim::Variable& parameter : module.functions.at(name).parameters)
       sizes.push_back(parameter.bytes);
     const int registers = sim::RegistersPerThread(cubin, name);
-    return MockFunction{
-        sizes, [=, this](const MockLaunch& launch) { return Run(kernel, sizes, launch); },
-        [=, this](int threads, size_t shared_bytes) {
-          return simulator_.target().ResidentBlocks(threads, registers, shared_bytes);
-        }};
+    return MockFunction{sizes,
+                        [=, this](const MockLaunch& launch) { return Run(kernel, sizes, launch); },
+                        [=, this](int threads, size_t shared_bytes) {
+                          return simulator_.card().ResidentBlocks(threads, registers, shared_bytes);
+                        }};
   }
 
   // As on a real card, nothing but its value says that a parameter is a pointer.
@@ -176,7 +176,7 @@ class SimulatedGpu : public MockDevice {
 struct Lifetime {
   Lifetime() {
     const int arch = static_cast<int>(Setting("MOCK_CUDA_ARCH", 90));
-    Target card = TargetNamed(absl::StrCat("sm_", arch)).value_or(H100());
+    Gpu card = NearestGpu(arch).value_or(H100());
     card.sm_count = static_cast<int>(Setting("MOCK_CUDA_SMS", 8));
     MockCuda& mock = MockCudaState();
     mock.device = std::make_shared<SimulatedGpu>(card);

@@ -225,7 +225,7 @@ void ExpectAccurateMaths(const std::string& fixture, const std::string& kernel) 
   constexpr int kFunctions = 16;
   const std::vector<T> x = MathsArguments<T>(1);
   const std::vector<T> y = MathsArguments<T>(3);
-  Rig rig({}, TargetNamed("sm_120").value());
+  Rig rig({}, NearestGpu(120).value());
   const KernelArgument out = rig.Output<T>(kFunctions * x.size());
   ASSERT_THAT(rig.Run(Fixture(fixture), kernel,
                       {.grid = {8}, .block = {64}, .arguments = {rig.Input(x), rig.Input(y), out}}),

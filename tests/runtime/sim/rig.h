@@ -60,7 +60,7 @@ inline KernelArgument Number(uint64_t bits) { return {.bits = bits}; }
 
 class Rig {
  public:
-  explicit Rig(SimulatorOptions options = {}, const Target& target = H100())
+  explicit Rig(SimulatorOptions options = {}, const Gpu& target = H100())
       : simulator_(target, options) {}
 
   Simulator& simulator() { return simulator_; }

@@ -56,7 +56,7 @@ TEST(Launch, ThreadsKnowTheirPlaceInThreeDimensions) {
 }
 
 absl::Status TryLaunch(KernelLaunch launch, absl::string_view directives = "",
-                       const Target& target = H100()) {
+                       const Gpu& target = H100()) {
   launch.arguments.resize(2);
   return Rig({.sample_blocks = 2}, target).Run(KernelWith("", directives), "k", launch);
 }
@@ -84,7 +84,7 @@ TEST(Limits, Clusters) {
   EXPECT_THAT(TryLaunch({.grid = {16}, .cluster = 8}), Succeeds());
   EXPECT_THAT(TryLaunch({.grid = {16}, .cluster = 16}), FailsWith("limit of 8"));
   EXPECT_THAT(TryLaunch({.grid = {9}, .cluster = 2}), FailsWith("do not divide"));
-  EXPECT_THAT(TryLaunch({.grid = {2}, .cluster = 2}, "", TargetNamed("sm_80").value()),
+  EXPECT_THAT(TryLaunch({.grid = {2}, .cluster = 2}, "", NearestGpu(80).value()),
               FailsWith("limit of 1"));
   EXPECT_THAT(TryLaunch({.grid = {4}, .cluster = 2}, ".reqnctapercluster 4, 1, 1"),
               FailsWith("reqnctapercluster"));

@@ -120,8 +120,9 @@ def distances(call: Call, a: Term, b: Term, order: Argument, mode: int | None) -
 def logsumexp(call: Call, x: Term, dims: Dims, keep: bool) -> Term:
     x, axes = call.term(x).wide(), axes_of(x, dims)
     most = x.reduce("reduce_max", axes, keep=True)
-    most = most.is_infinite().where(0, most)
-    return ((x - most).map("exp").sum(axes, keep=True).map("log") + most).reshape(call.shape)
+    # This is the sum that a softmax of x has too.
+    shifted = (x - most).map("exp").sum(axes, keep=True).map("log")
+    return most.is_infinite().where(most, shifted + most).reshape(call.shape)
 
 
 def _along(op: str, x: Term, dim: int, **fields: Argument) -> Term:

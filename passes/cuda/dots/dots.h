@@ -1,0 +1,46 @@
+// Groups with dots. docs/matmul.md shows how the parts of a kernel fit together, and
+// docs/cost_model.md gives the formulas of its time.
+#pragma once
+
+#include "hlir/target.h"
+#include "passes/analysis/dot_traits.h"
+#include "passes/kernel/point.h"
+#include "passes/lower.h"
+
+namespace cinn_like::cuda {
+
+// The epilogue stages this many rows and columns of results for each warp.
+inline constexpr int kStagedRows = 16;
+inline constexpr int kStagedColumns = 32;
+// The share of the peak rate that the best main loops sustain, as the clock falls under their load.
+inline constexpr double kPeakShare = 0.86;
+// The share of the shorter of a matmul's memory and compute times that the longer fails to hide.
+inline constexpr double kUnhiddenInMatmul = 0.21;
+
+// Best first, each with another shape of tile. A dot of plain operands always has some.
+std::vector<RatedSchedule> RankTilings(const Group& group, const Gpu& target,
+                                       bool may_call_library);
+// Likewise, but with every shape that fits, and no library call.
+std::vector<RatedSchedule> RateEveryTileShape(const Group& group, const Gpu& target);
+
+// With its `blocks_per_sm`. Nothing if it cannot compute the group, or passes a limit of the
+// target.
+std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const Gpu& target);
+
+// See Backend::CheckEdited.
+absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu& target,
+                                                   const Tiling& proposed, const Tiling& edited);
+
+// `block` runs over the tiling's blocks.
+void LowerDots(LoweringContext& context, const Group& group, const Tiling& tiling, Expr block);
+
+// Reads a group as a call of cuBLASLt.
+std::optional<LibraryCall> MatchLibraryCall(const Group& group);
+// The x for which `root` is x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3))), however that is
+// arranged, with constants that may have been rounded to float16.
+std::optional<TermId> ArgumentOfGeluTanh(const Group& group, TermId root);
+// The time of such a call. It is a roofline of four constants, fitted to timings on an H100, and
+// owes nothing to our own tilings. Several products count as one of their joint size.
+double LibraryMicroseconds(const DotTraits& traits, const Gpu& target);
+
+}  // namespace cinn_like::cuda

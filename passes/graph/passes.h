@@ -1,0 +1,125 @@
+// The graph passes. Each takes a graph and gives one with the same inputs and outputs, and
+// cinn_like/optimize.cc lists them in order. Attention's have a header of their own.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "hlir/graph.h"
+
+namespace cinn_like {
+
+// Applies the rules of rules.h, merges common subexpressions and removes dead code, in linear time.
+// Under Numerics::kDefault, pow(x, 3) also becomes x*x*x unless it is sensitive.
+// The result has the same inputs and outputs. In it:
+//   - no node has an empty operand, and an empty output is an empty constant;
+//   - a tensor of one repeated constant is a scalar constant, or a view of one;
+//   - a view's axes of size 1 are View::kRepeat, and no reshape only adds or drops such axes;
+//   - no concat has more than kMaxConcatOperands operands;
+//   - there are no copies, so an output may be a parameter, a constant or another output's node.
+Graph Simplify(const Graph& graph, Numerics numerics);
+
+// Precision. The user asks for these two, and they apply to the graph as it was read.
+
+// Lets float32 dots round their operands to TF32, which tensor cores take.
+Graph AllowTf32(const Graph& graph);
+
+// Makes a float32 model work in `dtype`, which is float16 or bfloat16: its dots, their weights and
+// biases, its embeddings, and the values that pass between those. Inputs and outputs keep their
+// types. Sums, and what is computed from their results until a dot needs it, stay in float32, and
+// so do the norms and softmax. No weight is made infinite, and no row or column of weights
+// subnormal: what reads such a one stays in float32.
+//
+// The result holds none of the float32 weights that it converted, so drop `graph` to free them.
+Graph ConvertPrecision(const Graph& graph, DType dtype);
+
+// Numerics. The default ones take their liberties on the graph, before fusion can duplicate
+// anything, so that all readers of a value see the same bits. None touches a value that
+// hlir/sensitive_values.h names.
+
+// Arithmetic on 16-bit floats keeps float32 precision, so this puts a cast after each sensitive
+// value that is computed in them. It comes before all other passes.
+Graph RoundSensitiveValues(const Graph& graph);
+
+// Turns a*b + c, a*b - c and c - a*b into fused multiply-adds where the product is exact and cannot
+// overflow, as of two float16 inputs or with 0.5. Any other would leave its rounding error where
+// the graph has 0, as in a*b - a*b, or a number where it has an infinity. It follows Simplify.
+Graph FormFusedMultiplyAdds(const Graph& graph);
+
+// Sets Map::approximate on float32 and 16-bit ops that can afford it, after Simplify:
+//   - exp and sigmoid, if every path to an output has a 16-bit float on it, and on that condition
+//     1/sqrt(x) becomes rsqrt(x);
+//   - div and sqrt, if they are rounded to 16 bits before any sum could uncover their error;
+//   - tanh, whose error is near a 16-bit rounding, if it is a 16-bit float itself.
+// Where rsqrt is 1/sqrt(x) itself, every such quotient becomes one op, which fusion
+// copies into its readers more readily than two.
+Graph ChooseApproximations(const Graph& graph, bool has_exact_rsqrt = false);
+
+// Where `worthwhile` agrees, given the type of x and field 0 of the new reduction, replaces
+//   mean(x) and sum((x - mean)^2)   by the two fields of Combiner::kMoments, and
+//   max(x) and sum(exp(x - max))    by the two fields of Combiner::kMaxAndExpSum.
+// That saves a trip to memory for a row that does not fit on chip. It follows Simplify, whose forms
+// it relies on, and comes before FormFusedMultiplyAdds.
+Graph CombineStatistics(const Graph& graph,
+                        absl::FunctionRef<bool(const Type& operand, const op::Reduce&)> worthwhile);
+
+// Keeps the promise of op::Dot::kUnrounded by types, so that no plan can break it. Each such dot
+// gets a float32 result, and the maps that read it work in float32. Their own results are 16-bit
+// values again. The operands stay as they are, for tensor cores and libraries. It follows the
+// passes that look for a dot's scale and bias, and Simplify must not follow.
+Graph WidenSums(const Graph& graph);
+
+// Kernels hold 16-bit floats as float32, which changes a NaN's bits. This moves as integers the
+// 16-bit floats that are on their way to a bit-cast, or from one to an output. A bit-cast is then
+// next to the load or the store, where a kernel converts nothing.
+Graph MoveBitsAsIntegers(const Graph& graph);
+
+// Layouts. Convolutions and pools are built channels-last, between transposes, and these keep their
+// activations so in memory. The two dots of an attention keep their shapes.
+
+// Moves each transpose of what a dot or a window gave past the maps, concats and reductions that
+// read it, until it cancels against the next one. Every value stays as it was. It follows Simplify.
+Graph SinkTransposes(const Graph& graph);
+
+// For a dot that reads windows of an image whose channels are not adjacent in memory:
+//   - if the windows' rows are whole vectors as they lie, sums in that order instead;
+//   - else reads a channels-last copy, which fusion may store or not. With few channels, the copy
+//     and the weights get more, of zeros, so that a pixel is one vector.
+// LayOutWeights should follow. Simplify must not, as it removes copies.
+struct WindowReader {
+  bool has_tensor_cores = true;
+  // The fewest adjacent elements that it reads well.
+  int shortest_run = 0;
+};
+Graph ArrangeWindows(const Graph& graph, WindowReader reader = {});
+
+// Batch axes along which the right operand repeats become rows, so that tiles span them. It follows
+// Simplify, and leaves weights as plain matrices for the passes below.
+Graph FoldBatchesIntoRows(const Graph& graph);
+
+// - A dot with one row, one column or one term reuses nothing, and becomes a sum of products.
+// - An operand that is a computed tensor in another order, which no strides describe, gets a copy.
+//   Fusion can then store it in that order in the first place.
+// Simplify must not follow, as it removes copies.
+Graph ShapeDots(const Graph& graph);
+
+// Weights. These follow FoldBatchesIntoRows, and leave quantised weights as narrow as they were.
+
+// Where a dot's columns are scaled and shifted by constants, as by a batch norm, scales its weights
+// instead and leaves one addition. That rounds the weights again, so it is for Numerics::kDefault
+// alone, and is not done for a sensitive value, or if a column would leave the range of its type.
+Graph FoldColumnScales(const Graph& graph);
+
+// Makes one dot of those that multiply the same matrix by different weights, such as for queries,
+// keys and values, and one addition of their biases. `joins` is asked of each, and hears whether it
+// has any other epilogue.
+Graph JoinSiblingDots(const Graph& graph,
+                      absl::FunctionRef<bool(const Type& result, bool has_epilogue)> joins);
+
+// Makes a constant of each operand of a dot that is computed from constants, laid out so that it
+// can be read in 16-byte vectors. One that can be so read already is not copied.
+Graph LayOutWeights(const Graph& graph, Numerics numerics);
+
+// For a CPU: stores each constant right operand as panels of this many columns, each of which is
+// then read from start to end. It comes after the other passes, which would not see through that.
+Graph PackWeights(const Graph& graph, int panel);
+
+}  // namespace cinn_like
