@@ -43,10 +43,7 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
 }
 
 CompileOptions OptionsFor(const Settings& settings, const Target& target) {
-  const auto reserving =
-      Cases{[&](const Gpu& gpu) -> Target { return gpu.Reserving(settings.reserved_sms); },
-            [](const Cpu& cpu) -> Target { return cpu; }};
-  return {.target = std::visit(reserving, target),
+  return {.target = target.Reserving(settings.reserved_sms),
           .numerics = settings.numerics,
           .cache_dir = settings.cache_dir.value_or(DefaultCacheDir()),
           .tune = settings.tune,

@@ -146,6 +146,11 @@ struct Reduce {
   std::vector<int> axes;
   int field = 0;
 
+  // Whether it only compares elements, and so rounds nothing.
+  bool compares() const {
+    using enum Combiner;
+    return combiner == kMax || combiner == kMin || combiner == kArgMax || combiner == kArgMin;
+  }
   // Whether each result is one of the elements, unchanged.
   bool picks_element() const {
     return combiner == Combiner::kMax || combiner == Combiner::kMin ||

@@ -25,6 +25,10 @@ struct Cpu {
 
   // Such as "cpu_avx2".
   std::string name() const;
+  int generation() const { return isa; }
+  // Its plans depend on no number of processors.
+  static int processors() { return 0; }
+  Cpu Reserving(int /*processors*/) const { return *this; }
 };
 
 struct Gpu {
@@ -60,6 +64,9 @@ struct Gpu {
   // Such as "sm_90".
   std::string name() const { return absl::StrCat("sm_", arch); }
 
+  int generation() const { return arch; }
+  int processors() const { return sm_count; }
+
   // Whether it has `wgmma`, which no later architecture kept.
   bool has_warpgroup_mma() const { return arch == 90; }
 
@@ -76,6 +83,18 @@ struct Target : std::variant<Gpu, Cpu> {
 
   std::string name() const {
     return std::visit([](const auto& processor) { return processor.name(); }, *this);
+  }
+  // Those of one kind come together, the oldest first.
+  std::pair<size_t, int> age() const {
+    return {index(), std::visit([](const auto& kind) { return kind.generation(); }, *this)};
+  }
+  // How many its plans are for.
+  int processors() const {
+    return std::visit([](const auto& kind) { return kind.processors(); }, *this);
+  }
+  Target Reserving(int processors) const {
+    return std::visit([&](const auto& kind) -> Target { return kind.Reserving(processors); },
+                      *this);
   }
 };
 

@@ -57,6 +57,11 @@ class Backend {
     return false;
   }
   virtual bool CanShareLaunch(const Schedule& /*a*/, const Schedule& /*b*/) const { return false; }
+  void KeepThoseBeside(const Schedule& lead, std::vector<RatedSchedule>& schedules) const {
+    std::erase_if(schedules,
+                  [&](const auto& rated) { return !CanShareLaunch(rated.schedule, lead); });
+  }
+
   // Adjusts the schedules to what runs before and after them.
   virtual void FitToPlan(const Graph& /*graph*/, std::vector<PlannedLaunch>& /*launches*/) const {}
   // For sizes past 32-bit indices. Those are rare, so the smallest code that will do comes first.

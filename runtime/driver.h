@@ -27,12 +27,12 @@ struct MappedWord {
   volatile uint32_t* host = nullptr;
 };
 
-// One entry point, in both forms: a GPU or a CPU loads the machine code in `cubin`, and the
+// One entry point, in both forms: a GPU or a CPU loads the machine code in `binary`, and the
 // simulator interprets the PTX.
 struct KernelImage {
   std::string name;
   absl::string_view ptx;
-  absl::string_view cubin;
+  absl::string_view binary;
 };
 
 // Valid for the life of the driver that returned it.

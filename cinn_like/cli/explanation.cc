@@ -84,14 +84,6 @@ std::string CostliestCuts(const proto::Report& report) {
   return text;
 }
 
-std::string Resources(const proto::Report& report, const proto::LaunchReport& launch) {
-  if (IsCpu(report.target()))
-    return StrCat(Bytes(launch.shared_bytes()), " of scratch for each thread");
-  return absl::StrFormat("%d registers, %s shared, %s spilled, %.0f%% occupancy",
-                         launch.registers(), Bytes(launch.shared_bytes()),
-                         Bytes(launch.spill_bytes()), 100 * launch.occupancy());
-}
-
 std::string Describe(const proto::Report& report, const proto::GroupReport& group) {
   std::vector<std::string> nodes;
   for (const proto::OpReport& op : group.ops()) {
@@ -101,14 +93,14 @@ std::string Describe(const proto::Report& report, const proto::GroupReport& grou
   const auto field = [](absl::string_view name, const std::string& value) {
     return Wrapped(value, 12).replace(2, name.size(), name.data(), name.size());
   };
-  return StrCat(Label(group), ": ", Shown(group.pattern_kind()), ", ", Shown(group.extent()), "\n",
-                field("fuses", absl::StrJoin(nodes, ", ")),
-                field("schedule", Shown(schedule.description())), "            ",
-                Shown(ShellWord(StrCat("--schedule=", group.name(), ":", schedule.parameters()))),
-                "\n",
-                field("takes", StrCat(Resources(report, report.launches(group.launch())), "; ",
-                                      Bytes(group.bytes_moved()), " of traffic, and an estimated ",
-                                      Duration(schedule.estimated_us()))));
+  return StrCat(
+      Label(group), ": ", Shown(group.pattern_kind()), ", ", Shown(group.extent()), "\n",
+      field("fuses", absl::StrJoin(nodes, ", ")), field("schedule", Shown(schedule.description())),
+      "            ",
+      Shown(ShellWord(StrCat("--schedule=", group.name(), ":", schedule.parameters()))), "\n",
+      field("takes", StrCat(DialectOf(report.target()).resources(report.launches(group.launch())),
+                            "; ", Bytes(group.bytes_moved()), " of traffic, and an estimated ",
+                            Duration(schedule.estimated_us()))));
 }
 
 }  // namespace

@@ -117,9 +117,9 @@ absl::Status DumpKernels(const proto::Program& program, const std::string& folde
     std::erase_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; });
     name.resize(std::min(name.size(), kLongestFileName));
     const std::string stem = absl::StrFormat("%s/%03d_%s", folder, i, name);
-    const bool on_cpu = IsCpu(program.target());
-    RETURN_IF_ERROR(WriteFileAtomically(stem + (on_cpu ? ".cc" : ".cu"), kernel.source()));
-    if (!on_cpu) RETURN_IF_ERROR(WriteFileAtomically(stem + ".ptx", kernel.ptx()));
+    RETURN_IF_ERROR(
+        WriteFileAtomically(stem + DialectOf(program.target()).source_extension, kernel.source()));
+    if (!kernel.ptx().empty()) RETURN_IF_ERROR(WriteFileAtomically(stem + ".ptx", kernel.ptx()));
   }
   return absl::OkStatus();
 }

@@ -31,15 +31,13 @@ std::string LaunchTimes(const proto::Report& report) {
     measured += launch.measured_us();
     estimated += launch.estimated_us();
   }
-  const bool on_cpu = IsCpu(report.target());
+  const Dialect dialect = DialectOf(report.target());
   if (report.launches_size() > 1) {
     absl::StrAppendFormat(&text, kRow, "", "sum", Duration(measured), Duration(estimated), "",
-                          on_cpu ? "each timed in its place in a run"
-                                 : "each timed alone, with none of its data in L2");
+                          dialect.how_timed);
   }
   absl::StrAppendFormat(&text, "Bandwidth is a share of the attainable %.0f GB/s: %s.\n",
-                        report.attainable_gb_per_s(),
-                        on_cpu ? "that of a copy beyond the caches" : "90% of the memory's peak");
+                        report.attainable_gb_per_s(), dialect.attainable_bandwidth);
   return text;
 }
 
@@ -57,9 +55,9 @@ std::string Timing(const proto::Report& report, bool on_hardware) {
   const std::string rate =
       report.dims().empty() ? absl::StrFormat(", %.0f GB/s", gigabytes_per_second) : "";
   const std::string host =
-      IsCpu(report.target())
-          ? ""
-          : absl::StrFormat(" Starting a run takes the host %.1f us.", report.host_us());
+      DialectOf(report.target()).has_host
+          ? absl::StrFormat(" Starting a run takes the host %.1f us.", report.host_us())
+          : "";
   return absl::StrFormat("%s\nMedian on the %s: %.2f us%s.%s\n",
                          report.attainable_gb_per_s() > 0 ? LaunchTimes(report) : "",
                          report.device(), report.median_us(), rate, host);

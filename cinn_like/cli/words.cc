@@ -10,7 +10,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "hlir/cases.h"
 #include "proto/report.pb.h"
+#include "runtime/program/program_check.h"
 
 namespace cinn_like::cli {
 
@@ -99,6 +101,22 @@ int64_t TotalBytes(const proto::Report& report) {
   return bytes;
 }
 
-bool IsCpu(absl::string_view target) { return absl::StartsWith(target, "cpu"); }
+Dialect DialectOf(absl::string_view target) {
+  const auto of_gpu = [](const Gpu&) {
+    return Dialect{".cu", "each timed alone, with none of its data in L2",
+                   "90% of the memory's peak", true, [](const proto::LaunchReport& launch) {
+                     return absl::StrFormat("%d registers, %s shared, %s spilled, %.0f%% occupancy",
+                                            launch.registers(), Bytes(launch.shared_bytes()),
+                                            Bytes(launch.spill_bytes()), 100 * launch.occupancy());
+                   }};
+  };
+  const auto of_cpu = [](const Cpu&) {
+    return Dialect{".cc", "each timed in its place in a run", "that of a copy beyond the caches",
+                   false, [](const proto::LaunchReport& launch) {
+                     return Bytes(launch.shared_bytes()) + " of scratch for each thread";
+                   }};
+  };
+  return std::visit(Cases{of_gpu, of_cpu}, ParseTarget(target).value_or(Target()));
+}
 
 }  // namespace cinn_like::cli

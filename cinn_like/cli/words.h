@@ -7,6 +7,7 @@
 #include "absl/strings/string_view.h"
 
 namespace cinn_like::proto {
+class LaunchReport;
 class Report;
 }  // namespace cinn_like::proto
 
@@ -29,6 +30,14 @@ std::string Ops(const proto::Report& report, int launch, size_t width);
 std::string Heading(const proto::Report& report);
 
 int64_t TotalBytes(const proto::Report& report);
-bool IsCpu(absl::string_view target);
+// How a kind of processor is spoken of.
+struct Dialect {
+  const char* source_extension;
+  const char* how_timed;
+  const char* attainable_bandwidth;
+  bool has_host;
+  std::string (*resources)(const proto::LaunchReport&);
+};
+Dialect DialectOf(absl::string_view target);
 
 }  // namespace cinn_like::cli

@@ -14,8 +14,7 @@ RepeatedLaunches::Key RepeatedLaunches::KeyOf(const PlannedLaunch& launch,
   absl::flat_hash_map<NodeId, int> first_seen;
   for (const ScheduledGroup& part : launch) {
     const Group& group = part.group;
-    GroupRequest request{group.members, {}, group.anchor, group.folds_rows()};
-    for (const Operand& output : group.outputs) request.stores.push_back(output.node);
+    const GroupRequest request = RequestOf(group);
     const Subgraph subgraph(graph_, request);
     std::ranges::copy(subgraph.Structure(request, classes_, /*constants=*/true),
                       std::back_inserter(numbers));

@@ -64,11 +64,9 @@ class Tuner {
   absl::Status Choose(PlannedLaunch& launch) {
     const std::vector<PlannedLaunch> rivals = RivalsOf(launch);
     if (rivals.size() == 1) return absl::OkStatus();
-    const auto size =
-        Cases{[](const Gpu& gpu) { return gpu.sm_count; }, [](const Cpu&) { return 0; }};
-    const std::string key = absl::StrCat("winner on ", options_.target.name(), " with ",
-                                         std::visit(size, options_.target), " SMs\n",
-                                         TypicalSizesOf(launch), kernels_.Text(launch));
+    const std::string key =
+        absl::StrCat("winner on ", options_.target.name(), " with ", options_.target.processors(),
+                     " SMs\n", TypicalSizesOf(launch), kernels_.Text(launch));
     std::string& winner = winners_[key];
     if (winner.empty()) winner = cache_.FindBytes(key).value_or("");
     if (winner.empty() && options_.tuning_device != nullptr) {

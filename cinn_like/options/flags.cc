@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <type_traits>
 
 #include "absl/strings/match.h"
@@ -77,13 +78,16 @@ absl::Status SetDevice(const GivenFlag& given, Invocation& to) {
   absl::string_view card = given.value;
   if (absl::ConsumePrefix(&card, "cuda:") && absl::SimpleAtoi(card, &to.gpu) && to.gpu >= 0)
     return absl::OkStatus();
-  // By Device.
-  const std::array<absl::string_view, 5> names = {"auto", "cuda", "cpu", "sim", "reference"};
+  const std::map<absl::string_view, Device> devices = {{"auto", Device::kAuto},
+                                                       {"cuda", Device::kCuda},
+                                                       {"cpu", Device::kCpu},
+                                                       {"sim", Device::kSimulator},
+                                                       {"reference", Device::kReference}};
   const bool api = IsOfTheApi(to.command);
-  const auto* name = std::ranges::find(names, given.value);
-  if (name == names.end() || (api && *name == "reference"))
+  const auto found = devices.find(given.value);
+  if (found == devices.end() || (api && found->second == Device::kReference))
     return BadValue(given, "choose one of auto, cuda, cuda:N, cpu, sim", api ? "" : ", reference");
-  to.device = static_cast<Device>(name - names.begin());
+  to.device = found->second;
   return absl::OkStatus();
 }
 
@@ -246,7 +250,10 @@ absl::StatusOr<Arguments> Arguments::Split(absl::Span<const std::string> words) 
 }
 
 bool Arguments::Has(absl::string_view flag) const {
-  return std::ranges::count(flags, FlagNamed(flag), &GivenFlag::flag) > 0;
+  return std::ranges::any_of(flags, [&](const GivenFlag& given) {
+    bool is_on = true;
+    return given.flag == FlagNamed(flag) && (!absl::SimpleAtob(given.value, &is_on) || is_on);
+  });
 }
 
 absl::Status Arguments::ApplyTo(Invocation& invocation) const {

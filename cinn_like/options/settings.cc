@@ -61,11 +61,7 @@ absl::Status Settings::AddTargets(absl::string_view text) {
     }
     targets.push_back(target);
   }
-  std::ranges::sort(targets, {}, [](const Target& target) {
-    const auto age =
-        Cases{[](const Gpu& gpu) { return gpu.arch; }, [](const Cpu& cpu) { return int{cpu.isa}; }};
-    return std::pair(target.index(), std::visit(age, target));
-  });
+  std::ranges::sort(targets, {}, &Target::age);
   return absl::OkStatus();
 }
 

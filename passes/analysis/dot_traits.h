@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "hlir/attention_form.h"
 #include "passes/analysis/row_traits.h"
 #include "passes/group/group.h"
 
@@ -18,13 +19,9 @@ std::optional<Refusal> WhyNotTiled(const Graph& graph, const Group& group);
 // A dot's left operand is the softmax of the value that a stage reduces. The sum can then run with
 // the greatest score so far, and be rescaled when a greater one comes.
 struct OnlineSoftmaxStage {
-  // The rows that have zeros in place of weights: those that are -inf throughout, or all whose
-  // softmax is NaN.
-  enum Zeros : uint8_t { kNever, kIfMasked, kIfNan };
-
   int stage;
   TermId score;
-  Zeros zeros;
+  ZeroRows zeros;
 };
 std::optional<OnlineSoftmaxStage> MatchSoftmax(const Group& group, TermId weight);
 

@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "passes/analysis/dot_traits.h"
-#include "passes/graph/find_attention.h"
 
 namespace cinn_like {
 namespace {
@@ -35,10 +34,10 @@ std::optional<OnlineSoftmaxStage> MatchSoftmax(const Group& group, TermId weight
   if (is(weight, kSelect) && is_number(operand(weight, 1), 0)) {
     const TermId test = operand(weight, 0);
     if (is(test, kIsNan) && is_field(operand(test, 0), 1)) {
-      softmax.zeros = OnlineSoftmaxStage::kIfNan;
+      softmax.zeros = ZeroRows::kNan;
     } else if (is(test, kEqual) && is_field(operand(test, 0), 0) &&
                is_number(operand(test, 1), -std::numeric_limits<double>::infinity())) {
-      softmax.zeros = OnlineSoftmaxStage::kIfMasked;
+      softmax.zeros = ZeroRows::kMasked;
     } else {
       return std::nullopt;
     }

@@ -27,7 +27,7 @@ class Spreading {
       for (Id id : block) {
         if (kernel_[id].lanes > 1) Spread(id, spread);
         if (kernel_[id].opcode == Opcode::kStore && !MayStream(kernel_[id]))
-          kernel_[id].immediate = 0;
+          kernel_[id].is_non_temporal = false;
         spread.push_back(id);
       }
       return spread;

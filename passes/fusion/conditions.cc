@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "passes/graph/find_attention.h"
+#include "hlir/attention_form.h"
 
 namespace cinn_like {
 namespace {

@@ -89,9 +89,7 @@ std::vector<ScheduledGroup> Draft::Finish() const {
     if (part.unguarded) Renumber(*part.unguarded, number);
   };
   for (GroupId id : groups_.InOrder()) {
-    GroupRequest request = RequestFor(id);
-    request.stores.clear();
-    for (const Operand& output : groups_[id].outputs) request.stores.push_back(output.node);
+    const GroupRequest request = RequestOf(groups_[id]);
     Subgraph subgraph(graph_, request);
     const auto [found, is_new] =
         made.try_emplace(subgraph.Structure(request, classes_, /*constants=*/true));

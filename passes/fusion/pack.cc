@@ -82,25 +82,21 @@ class Pack {
 
   // Leaves the parts only the fastest schedules that can share a launch, if those beat `apart`.
   bool Agree(double apart) {
-    std::optional<Schedule> best;
-    const auto suits = [&](const Schedule& lead) {
-      return [&](const RatedSchedule& rated) {
-        return policy_.backend.CanShareLaunch(rated.schedule, lead);
-      };
-    };
+    std::vector<std::vector<RatedSchedule>> best;
     for (const RatedSchedule& lead : packed_.back()) {
+      std::vector<std::vector<RatedSchedule>> agreeing = packed_;
       std::vector<Estimate> estimates;
-      for (const std::vector<RatedSchedule>& schedules : packed_) {
-        const auto found = std::ranges::find_if(schedules, suits(lead.schedule));
-        if (found != schedules.end()) estimates.push_back(found->estimate);
+      for (std::vector<RatedSchedule>& schedules : agreeing) {
+        policy_.backend.KeepThoseBeside(lead.schedule, schedules);
+        if (!schedules.empty()) estimates.push_back(schedules[0].estimate);
       }
       if (estimates.size() < packed_.size() || EstimatedMicroseconds(estimates) >= apart) continue;
       microseconds_ = apart = EstimatedMicroseconds(estimates);
-      best = lead.schedule;
+      best = std::move(agreeing);
     }
-    for (size_t i = 0; best && i < packed_.size(); ++i)
-      std::erase_if(packed_[i], std::not_fn(suits(*best)));
-    return best.has_value();
+    if (best.empty()) return false;
+    packed_ = std::move(best);
+    return true;
   }
 
   const Policy& policy_;

@@ -23,10 +23,7 @@ std::optional<PlannedLaunch> Agreeing(const PlannedLaunch& parts, const Backend&
   for (const RatedSchedule& lead : parts[0].schedules) {
     PlannedLaunch agreeing = parts;
     if (parts.size() == 1) return agreeing;
-    for (ScheduledGroup& part : agreeing)
-      std::erase_if(part.schedules, [&](const auto& rated) {
-        return !backend.CanShareLaunch(rated.schedule, lead.schedule);
-      });
+    for (ScheduledGroup& part : agreeing) backend.KeepThoseBeside(lead.schedule, part.schedules);
     if (std::ranges::none_of(agreeing, [](const auto& part) { return part.schedules.empty(); }))
       return agreeing;
   }

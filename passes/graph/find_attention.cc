@@ -70,15 +70,12 @@ std::optional<bool> TestsMaskedRow(const Graph& graph, NodeId id, NodeId x) {
 
 // The softmax of `scores` along their last axis.
 struct Attention {
-  enum Zeros : uint8_t { kNever, kIfMasked, kIfNan };
-
   NodeId scores;
   NodeId maximum;
   NodeId sum;
   // The node that the model knows it by.
   NodeId quotient;
-  // The rows that have zeros in place of weights.
-  Zeros zeros = kNever;
+  ZeroRows zeros = ZeroRows::kNone;
 };
 
 std::optional<Attention> AsSoftmax(const Graph& graph, NodeId id) {
@@ -126,7 +123,7 @@ std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
           (guard->type.shape != scores.shape ||
            TestsMaskedRow(graph, guard->operands[0], found->scores) != std::optional(zeros == 1)))
         break;
-      found->zeros = if_nan ? Attention::kIfNan : Attention::kIfMasked;
+      found->zeros = if_nan ? ZeroRows::kNan : ZeroRows::kMasked;
       return found;
     } else {
       break;
@@ -229,8 +226,8 @@ NodeId AttentionWeights(const Attention& attention, const Type& type, Rewriter& 
   const NodeId maximum = r.Add(spread, {Statistic(scores, 0, r)});
   const NodeId sum = r.Add(spread, {Statistic(scores, 1, r)});
   NodeId weights = r.Map(kDiv, {r.Map(kExp, {r.Map(kSub, {scores, maximum})}), sum});
-  if (attention.zeros != Attention::kNever) {
-    const NodeId is_empty = attention.zeros == Attention::kIfNan
+  if (attention.zeros != ZeroRows::kNone) {
+    const NodeId is_empty = attention.zeros == ZeroRows::kNan
                                 ? r.Map(kIsNan, {sum})
                                 : r.Map(kEqual, {maximum, r.Splat(Scalar::Lowest(wide), shape)});
     weights = r.Map(kSelect, {is_empty, r.Splat(Scalar::FromInt(wide, 0), shape), weights});
@@ -243,19 +240,28 @@ NodeId AttentionWeights(const Attention& attention, const Type& type, Rewriter& 
 std::optional<FoundSoftmax> SoftmaxBefore(const Graph& graph, NodeId dot) {
   if (!graph[dot].Is<op::Dot>() || graph[dot].type.shape.back().range().max > kWidestHead)
     return std::nullopt;
-  FoundSoftmax found{kKeep, {graph[dot].operands[0]}};
-  std::vector<NodeId>& nodes = found.nodes;
-  NodeId id = nodes[0];
-  for (int step = 0; step < kMaxSteps && !graph[id].Is<op::Reduce>(); ++step) {
-    const Node& node = graph[id];
-    if (!IsView(node) && !node.Is(kCast) && !node.Is(kSelect) && !node.Is(kDiv)) break;
-    id = node.operands.back();
+  FoundSoftmax found;
+  std::vector<NodeId>& path = found.path = {graph[dot].operands[0]};
+  while (path.size() < kMaxSteps && (IsView(graph[path.back()]) || graph[path.back()].Is(kCast) ||
+                                     graph[path.back()].Is(kSelect)))
+    path.push_back(graph[path.back()].operands.back());
+  for (ScalarOp op : {kDiv, kExp, kSub}) {
+    if (!graph[path.back()].Is(op)) return std::nullopt;
+    path.push_back(graph[path.back()].operands[0]);
   }
-  const auto* sum = graph[id].As<op::Reduce>();
-  if (sum == nullptr || sum->combiner != Combiner::kMaxAndExpSum ||
-      sum->axes != Axes{graph[id].type.rank()})
-    return std::nullopt;
-  found.scores = graph[id].operands[0];
+  found.scores = path.back();
+  path.pop_back();
+  const Axes axes = {graph[found.scores].type.rank() - 1};
+  for (int field : {0, 1}) {
+    const NodeId spread = graph[path.end()[field == 0 ? -1 : -3]].operands[1];
+    const std::optional<RowValue> value = TraceRowValue(graph, spread, found.scores, axes);
+    if (!value || value->mean || value->rounding ||
+        graph[value->reduction].operands[0] != found.scores ||
+        graph[value->reduction].op != Op(op::Reduce{Combiner::kMaxAndExpSum, axes, field}))
+      return std::nullopt;
+    found.statistics[field] = value->reduction;
+  }
+  std::vector<NodeId>& nodes = found.nodes = {path[0]};
   for (size_t next = 0; next < nodes.size(); ++next) {
     const Node& node = graph[nodes[next]];
     const bool belongs = node.Is<op::Map>() || IsView(node) ||

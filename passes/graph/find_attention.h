@@ -2,16 +2,15 @@
 // form that a kernel can compute as it streams over the keys. Fusion does the rest.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "hlir/attention_form.h"
 #include "hlir/graph.h"
 
 namespace cinn_like {
-
-// A tile of an attention holds whole heads, of queries and keys and of values.
-inline constexpr int64_t kWidestHead = 256;
 
 // The form is exp(x - maximum) / sum, where those two are the results of one reduction, and are
 // shared with whatever else reads them. `fuses` is asked with the most columns that the dot can
@@ -26,13 +25,17 @@ Graph FindAttention(const Graph& graph, absl::FunctionRef<bool(int64_t columns)>
 Graph HardenMasks(const Graph& graph);
 
 struct FoundSoftmax {
-  NodeId scores;
-  // All from those to the dot.
+  NodeId scores = 0;
+  // Their maximum, and their sum of exponentials.
+  std::array<NodeId, 2> statistics = {};
+  // From the dot's operand down to the difference of the scores and their maximum.
+  std::vector<NodeId> path;
+  // All from the scores to the dot.
   std::vector<NodeId> nodes;
   // Whether nothing else reads any of them.
   bool is_private = true;
 };
-// The softmax of that form which the node multiplies, if it is a dot. This proves nothing.
+// The softmax of that form which the node multiplies, if it is a dot.
 std::optional<FoundSoftmax> SoftmaxBefore(const Graph& graph, NodeId dot);
 
 // For each node, whether it is one of the two dots of an attention, or part of its softmax. They

@@ -56,32 +56,45 @@ NodeId Hardened(NodeId id, const Shape& index, bool is_bias, int depth, Rewriter
   return r.Add(node.op, std::move(x));
 }
 
+NodeId HardenedScores(NodeId scores, Rewriter& r) {
+  const Shape& shape = r[scores].type.shape;
+  Shape index = AnyIndex(shape);
+  const bool has_own_key = shape.size() > 1 && ProvablyAtMost(shape.end()[-2], shape.back());
+  for (Expr key : {Expr(0), has_own_key ? index.end()[-2] : 0}) {
+    index.back() = key;
+    if (const NodeId hardened = Hardened(scores, index, /*is_bias=*/false, 0, r); hardened != kKeep)
+      return hardened;
+  }
+  return kKeep;
+}
+
 }  // namespace
 
+// Only the dot and the statistics change. Other readers of the softmax would show the difference.
 Graph HardenMasks(const Graph& graph) {
-  // For each node of an attention's softmax, its scores.
-  absl::flat_hash_map<NodeId, NodeId> scores_of;
+  absl::flat_hash_map<NodeId, FoundSoftmax> softmaxes;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const std::optional<FoundSoftmax> softmax = SoftmaxBefore(graph, id);
     if (!softmax) continue;
-    for (NodeId part : softmax->nodes) scores_of[part] = softmax->scores;
+    for (NodeId reader : {id, softmax->statistics[0], softmax->statistics[1]})
+      softmaxes[reader] = *softmax;
   }
-  if (scores_of.empty()) return graph;
+  if (softmaxes.empty()) return graph;
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
-    const Node& node = graph[id];
-    const auto found = scores_of.find(id);
-    if (found == scores_of.end() || node.operands[0] != found->second) return kKeep;
-    std::vector<NodeId> operands = r.OperandsOf(node);
-    const NodeId scores = operands[0];
-    const Shape& shape = r[scores].type.shape;
-    Shape index = AnyIndex(shape);
-    const bool has_own_key = shape.size() > 1 && ProvablyAtMost(shape.end()[-2], shape.back());
-    for (Expr key : {Expr(0), has_own_key ? index.end()[-2] : 0}) {
-      index.back() = key;
-      operands[0] = Hardened(scores, index, /*is_bias=*/false, 0, r);
-      if (operands[0] != kKeep) return r.Add(node.op, operands);
+    const auto found = softmaxes.find(id);
+    if (found == softmaxes.end()) return kKeep;
+    r.SetName(graph[found->second.scores].name);
+    NodeId hardened = HardenedScores(r.CopyOf(found->second.scores), r);
+    std::vector<NodeId> readers =
+        graph[id].Is<op::Dot>() ? found->second.path : std::vector<NodeId>();
+    for (readers.insert(readers.begin(), id); !readers.empty(); readers.pop_back()) {
+      const Node& node = graph[readers.back()];
+      std::vector<NodeId> operands = r.OperandsOf(node);
+      operands[node.Is(kSelect) ? 2 : 0] = hardened;
+      r.SetName(node.name);
+      hardened = r.Add(node.op, std::move(operands));
     }
-    return kKeep;
+    return hardened;
   });
 }
 

@@ -114,6 +114,12 @@ bool ReadsOnly(const Group& group, TermId root, absl::FunctionRef<bool(const Sta
   return true;
 }
 
+GroupRequest RequestOf(const Group& group) {
+  GroupRequest request{group.members, {}, group.anchor, group.folds_rows()};
+  for (const Operand& output : group.outputs) request.stores.push_back(output.node);
+  return request;
+}
+
 OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request) {
   Subgraph subgraph(graph, request);
   return MakeGroup(subgraph, request);

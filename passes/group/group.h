@@ -224,6 +224,9 @@ struct GroupRequest {
   bool allow_cross_row = false;
 };
 
+// The one that gives this group again.
+GroupRequest RequestOf(const Group& group);
+
 // Finds axes that all the stages share, and proves the legality rule for them. The graph must come
 // from PrepareForFusion.
 OrRefusal<Group> MakeGroup(const Graph& graph, const GroupRequest& request);

@@ -29,6 +29,7 @@ std::string Line(const Instruction& instruction, Id id) {
   if (instruction.second != 0) absl::StrAppend(&line, " (", instruction.second.ToString(), ")");
   if (instruction.immediate != 0 || opcode == Opcode::kLane)
     absl::StrAppend(&line, " #", instruction.immediate);
+  if (instruction.is_non_temporal) absl::StrAppend(&line, " non-temporal");
   if (!instruction.carried.empty())
     absl::StrAppend(&line, " ", ValueNames(instruction.carried), " from");
   if (!instruction.operands.empty()) absl::StrAppend(&line, " ", ValueNames(instruction.operands));

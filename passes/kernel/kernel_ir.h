@@ -57,8 +57,7 @@ enum class Opcode : uint8_t {
   kBind,  // As the operand if there is one, else as `index`.
 
   // Effects.
-  kStore,          // The operand to `buffer` at `index`, where `mask` holds. On a CPU, `immediate`
-                   // makes it non-temporal.
+  kStore,          // The operand to `buffer` at `index`, where `mask` holds.
   kFault,          // Reports fault number `immediate` where `mask` holds.
   kBarrier,        // For the block.
   kClusterArrive,  // The two halves of a barrier for the cluster.
@@ -129,6 +128,8 @@ struct Instruction {
   Scalar constant;
   int buffer = -1;
   int64_t immediate = 0;
+  // For a store on a CPU.
+  bool is_non_temporal = false;
   Expr index;
   Expr second;
   Expr symbol;

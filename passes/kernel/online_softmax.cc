@@ -56,9 +56,9 @@ Id OnlineSoftmax::Weight(Id score, Id pivot) const {
 Id OnlineSoftmax::Counts(const DotTraits& attention, Id sum) const {
   // With no keys at all, the result is a sum of nothing.
   const Id has_keys = b_.Below(0, attention.shape.k);
-  const OnlineSoftmaxStage::Zeros zeros = attention.softmax->zeros;
-  if (zeros == OnlineSoftmaxStage::kIfMasked) return b_.Apply(kNotEqual, {sum, Number(0)});
-  return zeros == OnlineSoftmaxStage::kIfNan ? b_.Apply(kLess, {Number(0), sum}) : has_keys;
+  const ZeroRows zeros = attention.softmax->zeros;
+  if (zeros == ZeroRows::kMasked) return b_.Apply(kNotEqual, {sum, Number(0)});
+  return zeros == ZeroRows::kNan ? b_.Apply(kLess, {Number(0), sum}) : has_keys;
 }
 
 State OnlineSoftmax::Results(Id maximum, Id sum) const {

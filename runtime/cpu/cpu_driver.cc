@@ -85,7 +85,7 @@ class CpuDriver final : public Driver {
   }
 
   absl::StatusOr<KernelHandle> Load(const KernelImage& image) override {
-    ASSIGN_OR_RETURN(LoadedKernel kernel, LoadSharedObject(image.cubin, image.name));
+    ASSIGN_OR_RETURN(LoadedKernel kernel, LoadSharedObject(image.binary, image.name));
     kernels_.push_back(std::move(kernel));
     return static_cast<KernelHandle>(kernels_.size() - 1);
   }

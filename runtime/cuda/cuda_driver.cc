@@ -125,8 +125,8 @@ class CudaDriver : public GpuDriver, public WorkspaceBorrower {
 
   absl::StatusOr<KernelHandle> Load(const KernelImage& image) override {
     // The driver is given no size: it trusts the ELF header, which a copy also aligns.
-    if (!absl::StartsWith(image.cubin, "\177ELF")) return BadInput("it has no machine code");
-    const std::string cubin(image.cubin);
+    if (!absl::StartsWith(image.binary, "\177ELF")) return BadInput("it has no machine code");
+    const std::string cubin(image.binary);
     LoadedKernel kernel = {.name = image.name,
                            .starts_early = options_.dependent_launch && card().arch >= 90 &&
                                            absl::StrContains(image.ptx, "griddepcontrol.wait")};

@@ -65,7 +65,7 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& progra
 absl::Status Executor::Load(const Program& program) {
   for (const proto::Kernel& kernel : program.code.kernels()) {
     const absl::StatusOr<KernelHandle> handle =
-        driver_->Load({kernel.name(), kernel.ptx(), kernel.cubin()});
+        driver_->Load({kernel.name(), kernel.ptx(), kernel.binary()});
     RETURN_IF_ERROR(Within(absl::StrCat("loading kernel '", kernel.name(), "'"), handle.status()));
     kernels_.push_back(*handle);
   }

@@ -26,7 +26,7 @@ absl::StatusOr<Compiler> CompilerFor(const Cpu& cpu) {
                   [=](const proto::Kernel& kernel) -> absl::StatusOr<CompiledKernel> {
                     ASSIGN_OR_RETURN(std::string object,
                                      CompileWithCxx(cxx, kernel.name(), kernel.source(), cpu));
-                    return CompiledKernel{.cubin = std::move(object)};
+                    return CompiledKernel{.binary = std::move(object)};
                   }};
 }
 
@@ -69,7 +69,7 @@ absl::Status CompileKernels(const JitOptions& options, proto::Program* program) 
       cache.Store(key, *compiled);
     }
     kernel.set_ptx(std::move(compiled->ptx));
-    kernel.set_cubin(std::move(compiled->cubin));
+    kernel.set_binary(std::move(compiled->binary));
     kernel.set_registers(compiled->registers);
     kernel.set_spill_bytes(compiled->spill_bytes);
     const std::lock_guard lock(mutex);

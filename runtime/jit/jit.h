@@ -25,8 +25,8 @@ struct JitOptions {
 // $XDG_CACHE_HOME/cinn_like, else ~/.cache/cinn_like, else empty.
 std::string DefaultCacheDir();
 
-// Fills ptx, cubin, registers and spill_bytes of each kernel, for program->target(); for a CPU,
-// only cubin. A kernel's source defines its name as an extern "C" entry point and includes no
+// Fills ptx, binary, registers and spill_bytes of each kernel, for program->target(); for a CPU,
+// only binary. A kernel's source defines its name as an extern "C" entry point and includes no
 // headers. NVRTC is loaded, or the C++ compiler started, only if some kernel is not in the cache.
 absl::Status CompileKernels(const JitOptions& options, proto::Program* program);
 

@@ -120,7 +120,7 @@ void KernelCache::Store(absl::string_view key, const CompiledKernel& kernel) con
   AppendInteger<int32_t>(kernel.registers, &entry);
   AppendInteger<int64_t>(kernel.spill_bytes, &entry);
   AppendInteger<uint64_t>(kernel.ptx.size(), &entry);
-  absl::StrAppend(&entry, kernel.ptx, kernel.cubin);
+  absl::StrAppend(&entry, kernel.ptx, kernel.binary);
   StoreBytes(key, entry);
 }
 

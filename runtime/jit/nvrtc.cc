@@ -237,8 +237,8 @@ absl::StatusOr<CompiledKernel> CompileWithNvrtc(const NvrtcFile& nvrtc, const st
       Fetch(program, library->nvrtcGetProgramLogSize, library->nvrtcGetProgramLog));
   CompiledKernel kernel = {
       .ptx = WithoutTerminator(Fetch(program, library->nvrtcGetPTXSize, library->nvrtcGetPTX)),
-      .cubin = Fetch(program, library->nvrtcGetCUBINSize, library->nvrtcGetCUBIN)};
-  if (result != NVRTC_SUCCESS || kernel.ptx.empty() || kernel.cubin.empty()) {
+      .binary = Fetch(program, library->nvrtcGetCUBINSize, library->nvrtcGetCUBIN)};
+  if (result != NVRTC_SUCCESS || kernel.ptx.empty() || kernel.binary.empty()) {
     return absl::InternalError(absl::StrCat("kernel '", name, "' did not compile (",
                                             library->nvrtcGetErrorString(result), "):\n", log));
   }

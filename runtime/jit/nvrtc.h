@@ -11,7 +11,7 @@ namespace cinn_like {
 
 struct CompiledKernel {
   std::string ptx;
-  std::string cubin;
+  std::string binary;
   int32_t registers = 0;
   // Spill stores plus spill loads, per thread.
   int64_t spill_bytes = 0;

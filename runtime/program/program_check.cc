@@ -55,7 +55,7 @@ class Validator {
     RETURN_IF_ERROR(CheckEach("slice", code_.arena(), check));
     RETURN_IF_ERROR(CheckSizes({&code_.counter_bytes()}));
     for (const proto::Kernel& kernel : code_.kernels()) {
-      if ((needs_ptx && kernel.ptx().empty()) || kernel.cubin().empty()) {
+      if ((needs_ptx && kernel.ptx().empty()) || kernel.binary().empty()) {
         return BadInput("kernel '", kernel.name(), "' has not been compiled");
       }
     }

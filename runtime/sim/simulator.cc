@@ -60,7 +60,7 @@ absl::StatusOr<Simulator::State::LoadedKernel> Simulator::State::Decode(const Ke
                     target.name());
   }
   ASSIGN_OR_RETURN(sim::Kernel code, sim::DecodeKernel(module->second, image.name));
-  return LoadedKernel{std::move(code), sim::RegistersPerThread(image.cubin, image.name),
+  return LoadedKernel{std::move(code), sim::RegistersPerThread(image.binary, image.name),
                       absl::StrContains(image.ptx, "griddepcontrol.wait")};
 }
 

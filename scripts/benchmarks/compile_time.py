@@ -42,7 +42,9 @@ def time_deep_model(binary: Path, layers: int, repeats: int) -> None:
             + f' output {{ name: "x{layers}" }}'
         )
         cost = command.compile_cost(binary, model, repeats)
-    tables.print_row((f"{layers:,} layers", f"{1000 * cost.cold_s:.0f}", f"{1000 * cost.warm_s:.0f}"))
+    tables.print_row(
+        (f"{layers:,} layers", f"{1000 * cost.cold_s:.0f}", f"{1000 * cost.warm_s:.0f}")
+    )
 
 
 def main() -> int:

@@ -132,7 +132,7 @@ def run_cases(args: argparse.Namespace, record: Record, scratch: str) -> list[st
         # Ours is judged by Inductor's error too.
         whole = {label: row for label, row in record.items() if args.only or "inductor" in row}
         records.announce(failures + differences(whole, args.device))
-        records.write(args.output, record)
+        records.write(args.output, {"device": args.device} | record)
     return failures + records.out_of_time([case for case, _ in left])
 
 
@@ -146,7 +146,8 @@ def main() -> int:
     )
     args = cases.parse_names(parser, CASES, binary=False)
 
-    record = records.resumed(args, {})
+    record = records.resumed(args, {"device": args.device})
+    record.pop("device", None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         failures = run_cases(args, record, scratch)
     print_record(record, args.device)

@@ -115,7 +115,11 @@ def compare(old: Snapshot, new: Snapshot) -> tuple[Level, str]:
         before, after = aspects_of(old["kernels"]), aspects_of(new["kernels"])
         found = [aspect for aspect in before if before[aspect] != after[aspect]]
         parts = (found or ["comments"]) + [part for part in parts if part != "kernels"]
-    if {"code", "program", "constants"} & set(parts):
+    if "prelude" in parts and COMMENT.sub(b"", old["prelude"]) == COMMENT.sub(b"", new["prelude"]):
+        parts[parts.index("prelude")] = "prelude's comments"
+    # Equal PTX shows that no kernel uses what has changed in the prelude.
+    uses_prelude = "prelude" in parts and ("ptx" in parts or not old.get("ptx"))
+    if uses_prelude or {"code", "program", "constants"} & set(parts):
         return Level.CODE, ", ".join(parts)
     return Level.COSMETIC if parts else Level.IDENTICAL, ", ".join(parts)
 

@@ -129,6 +129,7 @@ def print_schedules(suite: str, record: Fields) -> None:
 
 def print_torch_speed(record: Fields) -> None:
     for results in of_benchmark(record, "torch_speed"):
+        results.pop("device", None)
         torch_speed.print_record(results, "cuda")
         print()
         print_failures(torch_speed.differences(results, "cuda"))

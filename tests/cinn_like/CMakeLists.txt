@@ -12,8 +12,7 @@ set(gpu_only
     Generate.KernelsCompileAndRunForEveryTarget Generate.WhatAnEarlierLaunch* WideIndices.TheLargest*
     OpenSizes.Bounded* OpenSizes.Unbounded* OpenSizes.AnOpenRowStays* OpenSizes.ABroadcastDivides*
     OpenSizes.DotsKeepNarrow* Reduction/EveryCombiner.IsRightWh* Reduction/EveryCombiner.IsRightWi*
-    Reduction/EveryCombiner.IsRightAcrossACluster* Reduction/EveryCombiner.IsRightAcrossTheGrid*
-    Schedule.AnOddTranspose* Schedule.IndependentGroups* Schedule.TheGeneralSchedule*)
+    Reduction/EveryCombiner.IsRightAcrossACluster* Reduction/EveryCombiner.IsRightAcrossTheGrid*)
 list(JOIN gpu_only ":" gpu_only)
 add_test(NAME kernel_test_on_cpu COMMAND kernel_test "--gtest_filter=-*Cpu*:${gpu_only}"
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -139,8 +139,29 @@ TEST_P(EachAttention, StoresTheStatisticsOfItsRows) {
     b.Output("most", most);
     b.Output("log_sum",
              Transpose(Log(ReduceSum(Exp(scores - most), {-1}, kKeepDims)) + most, {1, 0, 2}));
-    Run(b, {}, tiling);
+    const Outcome outcome = Run(b, {}, tiling);
+    ASSERT_EQ(outcome.plan.launches.size(), 1);
+    EXPECT_TRUE(DotTraits(outcome.plan.launches[0][0].group).stores_statistics);
   }
+}
+
+// The attention's own mask becomes -inf, which times 0 would be NaN.
+TEST(Attention, OtherReadersOfItsSoftmaxKeepAFiniteMask) {
+  const AttentionSizes sizes{.queries = 288, .keys = 288, .depth = 8, .width = 8};
+  Builder b;
+  const Value product = Scores(b, kF32, sizes);
+  const Value is_ahead =
+      Less(Reshape(b.Iota(sizes.queries), {sizes.queries, 1}), b.Iota(sizes.keys));
+  const Value scores =
+      Select(is_ahead, ScalarLike(product, std::numeric_limits<float>::lowest()), product);
+  Attend(b, Softmax(scores, -1), sizes);
+  const Value targets = Select(is_ahead, ScalarLike(product, 0), Tanh(product) + 1);
+  b.Output("loss", ReduceSum(LogSoftmax(scores, -1) * targets, {-1}));
+  // This one divides by the softmax's sum, and is no softmax.
+  const Value sum = b.Add(op::Reduce{Combiner::kMaxAndExpSum, {2}, /*field=*/1}, {scores});
+  b.Output("other", MatMul(scores * 1e-38 / Reshape(sum, {2, sizes.queries, 1}),
+                           b.Input("w", kF32, {2, sizes.keys, 8})));
+  EXPECT_THAT(Execute(b), MatchesReference());
 }
 
 TEST_P(EachAttention, ARowOfHugeNegativeScoresIsUniform) {

@@ -142,6 +142,15 @@ TEST(CpuSchedule, ATransposeGoesThroughATile) {
   EXPECT_THAT(OnCpu(b), IsRightWith("transposing"));
 }
 
+TEST(CpuSchedule, TheValuesOfBlocksAreStreamedRatherThanTheirScales) {
+  Builder b;
+  const Value x = RmsNorm(b.Input("x", kF32, {8192, 32, 128}), {1, 2}, 1e-5);
+  const Value most = ReduceMax(x * x, {2}, kKeepDims);
+  b.Output("y", x / most);
+  b.Output("scales", most * 0.5);
+  EXPECT_THAT(CompileOnly(b, {.target = HostCpu()}), HasCode(HasSubstr("stream(&")));
+}
+
 TEST(CpuSchedule, OnlyWhatOutgrowsTheCachesIsStreamed) {
   for (int64_t size : {1 << 16, 1 << 24}) {
     Builder b;

@@ -182,6 +182,7 @@ TEST(Schedule, AnAlignedTransposeIsTiledWithVectorsBothWays) {
 }
 
 TEST(Schedule, AnOddTransposeIsTiled) {
+  if (TestsTheCpu()) GTEST_SKIP();
   const Outcome outcome = RunTransposeAdd(kF32, 131, 67);
   ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
   EXPECT_EQ(OnlyGroup(outcome).group.length, 131);
@@ -198,6 +199,7 @@ TEST(Schedule, ATransposeSharesAKernelWithAReduction) {
 }
 
 TEST(Schedule, IndependentGroupsOfDifferentSizesShareALaunch) {
+  if (TestsTheCpu()) GTEST_SKIP();
   Builder b;
   b.Output("pointwise", Exp(b.Input("a", kF16, {5003})));
   b.Output("rows", Softmax(b.Input("b", kF32, {9, 700}), -1));
@@ -209,6 +211,7 @@ TEST(Schedule, IndependentGroupsOfDifferentSizesShareALaunch) {
 }
 
 TEST(Schedule, TheGeneralScheduleRunsAnyGroup) {
+  if (TestsTheCpu()) GTEST_SKIP();
   Builder b;
   b.Output("y", Softmax(LayerNorm(b.Input("x", kF32, {5, 701, 3}), {1}, 1e-5), 1));
   const RowSchedule general{.rows = {.blocks = 15}, .inner = {.threads = 256}};

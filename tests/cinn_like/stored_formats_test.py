@@ -59,7 +59,10 @@ def test_a_stored_file_gives_its_values_and_reports_its_fault(cinn_like, name, d
 @pytest.mark.parametrize("device", ["reference", "sim", "cpu"])
 def test_a_stored_dot_may_name_a_softmax(cinn_like, device):
     random = np.random.default_rng(0)
-    scores, v = np.float32(random.integers(-2, 3, (2, 5, 20))), np.float16(random.random((2, 20, 8)))
+    scores, v = (
+        np.float32(random.integers(-2, 3, (2, 5, 20))),
+        np.float16(random.random((2, 20, 8))),
+    )
     scores[0, 0], scores[0, 1, 3] = -np.inf, np.nan
     inputs = {"scores": scores, "v": v}
     outputs = cinn_like.run(FIXTURES / "softmax_dots.pbtxt", inputs, device=device)

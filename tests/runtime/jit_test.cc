@@ -40,7 +40,7 @@ TEST(Jit, GivesUncontractedPtxAndACubinForEveryTarget) {
     const proto::Kernel& kernel = program.kernels(0);
     EXPECT_THAT(kernel.ptx(), AllOf(HasSubstr(".target " + target.name()), HasSubstr("mul.rn.f32"),
                                     Not(HasSubstr("fma")), Not(HasSubstr(std::string(1, '\0')))));
-    EXPECT_THAT(kernel.cubin(), StartsWith("\177ELF"));
+    EXPECT_THAT(kernel.binary(), StartsWith("\177ELF"));
     EXPECT_THAT(kernel.registers(), AllOf(::testing::Gt(0), ::testing::Le(32)));
     EXPECT_EQ(kernel.spill_bytes(), 0);
   }

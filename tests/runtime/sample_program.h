@@ -32,7 +32,7 @@ inline Program SampleProgram() {
           arena { bytes { constant: 264 } }
           counter_bytes { constant: 4 }
           faults: "a value is negative"
-          kernels { name: "add" ptx: "ptx" cubin: "\177ELF" }
+          kernels { name: "add" ptx: "ptx" binary: "\177ELF" }
           steps {
             variants {
               blocks { constant: 1 }

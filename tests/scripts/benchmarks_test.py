@@ -255,6 +255,8 @@ def test_torch_speed_resumes_with_the_cases_that_did_not_finish(speed):
     assert speed(steps, "--budget=0")[0] == 1
     assert [speed(steps, *flags)[0] for flags in (["--only=cinn_like"], [], [])] == [0, 0, 0]
     assert ran == ["cinn_like", "inductor"]
+    with pytest.raises(SystemExit, match="differs in its device"):
+        speed(steps, "--device=cpu")
 
 
 def test_a_ratio_that_lacks_a_peer_says_so_until_that_one_is_timed(compare):

@@ -61,7 +61,8 @@ def test_another_plan_differs_and_its_texts_are_kept(compare, tmp_path):
     [
         (r"s,^// ,// In other words: ,", "same code and program (comments):"),
         (r"s/ fused_/ kernel_/", "same code and program (names):"),
-        (r"1i using unused = int;", "same code and program (prelude):"),
+        (r"1i // More.", "same code and program (prelude's comments):"),
+        (r"1i using unused = int;", "DIFFERENT code or program (prelude):"),
         (r"s/out0\[/out0[1 + /", "DIFFERENT code or program (code):"),
     ],
 )

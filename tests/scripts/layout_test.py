@@ -24,7 +24,7 @@ ALLOWED = {
     "hlir": [f"hlir/{header.name}" for header in (ROOT / "hlir").glob("*.h")],
     "passes/graph": ["hlir/", "passes/graph/"],
     "passes/group": ["hlir/", "passes/group/"],
-    "passes/analysis": ["hlir/", "passes/analysis/", "passes/graph/find_attention.h", "passes/group/"],
+    "passes/analysis": ["hlir/", "passes/analysis/", "passes/group/"],
     "passes/kernel": BELOW_BACK_ENDS,
     "passes/cuda": [*BELOW_BACK_ENDS, *BOUNDARY, "passes/cuda/"],
     # The prelude of a kernel for the CPU takes the text of the runtime's contract with it.

@@ -165,7 +165,7 @@ class Printer final : SourcePrinter {
                                   ? ""
                                   : StrCat("if (", texts_[store.mask], ") ");
     if (store.lanes == 1) return Line(guard, Element(store), " = ", value, ";");
-    Line(guard, VectorAccess(store, store.immediate != 0 ? "stream" : "store", "scatter"), ", ",
+    Line(guard, VectorAccess(store, store.is_non_temporal ? "stream" : "store", "scatter"), ", ",
          value, HasVectorMask(store) ? StrCat(", ", texts_[store.mask]) : "", ");");
   }
 

@@ -191,7 +191,9 @@ std::vector<int> LaneGroup::StreamedBuffers() const {
   if (!group_.rows.is_constant() || !group_.length.is_constant()) return {};
   std::vector<int> buffers(group_.passes, -1);
   for (const Stage& stage : group_.stages) {
-    if (!schedule_.streams || !stage.stores_row() || stage.length != group_.length) continue;
+    if (!schedule_.streams || !stage.stores_row() || stage.length != group_.length ||
+        stage.visits_segments())
+      continue;
     const int buffer = context_.buffers.at(stage.node);
     // What is written in place has just been read into the cache.
     if (!builder().kernel().buffers[buffer].in_place) buffers[stage.pass] = buffer;
@@ -211,7 +213,7 @@ void LaneGroup::Parallel(Expr count, absl::FunctionRef<void(Expr)> body) const {
       kir::Instruction& store = instructions[id];
       if (store.opcode != Opcode::kStore || std::ranges::count(streamed, store.buffer) == 0)
         continue;
-      store.immediate = 1;
+      store.is_non_temporal = true;
       streams = true;
     }
     if (streams) builder().Do(Opcode::kEndStreams);

@@ -427,7 +427,7 @@ class GroupLowering {
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (!stage.reduces_row() || !stage.RunsIn(pass_) || stage.length != length) continue;
-      const bool picks = stage.combiner >= Combiner::kMax && stage.combiner <= Combiner::kArgMin;
+      const bool picks = context_.graph[stage.node].As<op::Reduce>()->compares();
       for (RowResults& results : results_) {
         if (IsFloat(group_.terms[stage.value].dtype) && !picks) {
           rounding.push_back(&results[i].value());

@@ -5,7 +5,7 @@
 
 namespace cinn_like::sim {
 
-// 0 if `cubin` is empty or does not say.
+// 0 if `binary` is empty or does not say.
 int RegistersPerThread(absl::string_view cubin, absl::string_view kernel);
 
 }  // namespace cinn_like::sim

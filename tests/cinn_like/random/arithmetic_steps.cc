@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "hlir/index_ops.h"
 #include "tests/cinn_like/random/steps.h"
@@ -8,8 +9,11 @@ namespace {
 
 using enum ScalarOp;
 
+// Any function that rounds does so on these operands, or has no value there.
 bool KeepsFloatsWhole(ScalarOp op) {
-  return (op < kSqrt || op > kAtanh) && op != kDiv && op != kPow;
+  const auto reference = Info(op).real;
+  const double sample = reference == nullptr ? 0 : reference(3, -2, 5);
+  return sample == std::trunc(sample);
 }
 
 Bounded Apply(Sketch& s, ScalarOp op, std::vector<Bounded> operands) {

@@ -38,7 +38,7 @@ class DriverContract : public ::testing::Test {
   KernelHandle Load(const std::string& source) {
     proto::Program program;
     Compile(source, &program);
-    return driver_->Load({"kernel", program.kernels(0).ptx(), program.kernels(0).cubin()}).value();
+    return driver_->Load({"kernel", program.kernels(0).ptx(), program.kernels(0).binary()}).value();
   }
 
   KernelArgument Ints(int count, int value = 0) {

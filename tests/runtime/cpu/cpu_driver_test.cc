@@ -198,7 +198,7 @@ TEST(CpuDriver, KernelsMayCallLibcAndLibm) {
 TEST(CpuDriver, RefusesWhatIsNoKernel) {
   const std::unique_ptr<Driver> driver = OpenCpuDriver().value();
   EXPECT_THAT(driver->Load({"add", "", "\177ELF and no more"}), FailsWith("cannot be loaded"));
-  EXPECT_THAT(driver->Load({"other", "", OpenSum().code.kernels(0).cubin()}),
+  EXPECT_THAT(driver->Load({"other", "", OpenSum().code.kernels(0).binary()}),
               FailsWith("has no function 'other'"));
   EXPECT_THAT(Executor::Create(SampleProgram(), driver.get()), FailsWith("compiled for sm_90"));
   EXPECT_THAT(OpenCpuDriver(-1), FailsWith("the number of threads"));

@@ -25,7 +25,7 @@ absl::StatusOr<std::string> ObjectOf(const std::string& body, const JitOptions& 
   kernel.set_name("entry");
   kernel.set_source("extern \"C\" int entry() {" + body + "}");
   RETURN_IF_ERROR(CompileKernels(options, &program));
-  return kernel.cubin();
+  return kernel.binary();
 }
 
 std::string Script(const std::string& path, const std::string& commands) {
