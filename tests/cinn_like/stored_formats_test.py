@@ -3,6 +3,7 @@
 The files in fixtures/ are never made again: a new version of a format gets a new file.
 version2.cinn has the model of version1.pbtxt for sm_90 and cpu_sse2, which pins what a CPU's
 kernels may ask of the runtime. To keep it small, it was repacked without its kernels' sources.
+version2_libxsmm.cinn is a matmul for cpu_avx2 that asks for libxsmm, as bea3edc wrote it.
 version3.cinn has, for sm_90, a cooperative grid whose size follows the card.
 """
 
@@ -54,6 +55,15 @@ def test_a_stored_file_gives_its_values_and_reports_its_fault(cinn_like, name, d
     np.savez(cinn_like.folder / "bad.npz", ids=ids + 3, x=x, w=w)
     done = cinn_like("run", FIXTURES / name, f"--device={device}", "--inputs=bad.npz")
     assert done.returncode == 1 and re.search("'rows'.*(out of range|outside)", done.stderr)
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="it holds AVX2 code")
+def test_a_stored_call_of_libxsmm_runs_its_generated_code(cinn_like):
+    path = FIXTURES / "version2_libxsmm.cinn"
+    assert path.read_bytes()[8] == 2 and b"by libxsmm" in path.read_bytes()
+    random = np.random.default_rng(0)
+    x, w = (np.float32(random.integers(-9, 9, shape)) for shape in ((24, 40), (40, 32)))
+    np.testing.assert_array_equal(cinn_like.run(path, {"x": x, "w": w}, device="cpu")["y"], x @ w)
 
 
 @pytest.mark.parametrize("device", ["reference", "sim", "cpu"])
