@@ -155,6 +155,23 @@ void DescribeOperand(const DotTraits& traits, DotOperand& operand) {
   operand.instructions += (2 + kDigitInstructions * static_cast<double>(digits)) / operand.lanes;
 }
 
+// A tile can be skipped only where all the weights are 0.
+void AddWeights(DotTraits& traits) {
+  const Group& group = traits.group;
+  std::vector<TermId> weights;
+  for (const DotProduct& product : traits.products) {
+    weights.push_back(group.stages[product.stage].value);
+    const std::vector<KeyBound> own = BoundsOfWeight(group, weights.back());
+    if (weights.size() == 1) traits.key_bounds = own;
+    std::erase_if(traits.key_bounds,
+                  [&](const KeyBound& bound) { return std::ranges::count(own, bound) == 0; });
+  }
+  const auto is_bound = [&](TermId id) {
+    return std::ranges::count(traits.key_bounds, id, &KeyBound::condition) > 0;
+  };
+  traits.score_instructions = Instructions(group, TermsBehind(group, weights, is_bound));
+}
+
 void AddStores(DotTraits& traits) {
   const Group& group = traits.group;
   std::vector<TermId> stored;
@@ -202,18 +219,20 @@ DotTraits::DotTraits(const Group& group) : group(group), shape(*group.dot) {
     if (stage.kind != Stage::kDot) continue;
     dtype = group.terms[stage.right].dtype;
     if (stage.folds.Has(kDepth)) {
-      scores = {i, number(stage.value, kM, kDepth), number(stage.right, kK, kDepth)};
+      scores.push_back({i, number(stage.value, kM, kDepth), number(stage.right, kK, kDepth)});
       continue;
     }
     softmax = MatchSoftmax(group, stage.value);
-    products.push_back({i, softmax ? DotProduct::kInRegisters : number(stage.value, kM, kK),
+    products.push_back({i, is_chain() ? DotProduct::kInRegisters : number(stage.value, kM, kK),
                         number(stage.right, kN, kK)});
   }
   if (softmax) {
-    key_bounds = FindKeyBounds(group, softmax->score);
+    key_bounds = BoundsOfScore(group, softmax->score);
     score_instructions = Instructions(group, TermsBehind(group, {softmax->score}));
+  } else if (is_chain()) {
+    AddWeights(*this);
   }
-  if (!attends()) Unwiden(*this);
+  if (!is_chain()) Unwiden(*this);
   for (DotOperand& operand : operands) DescribeOperand(*this, operand);
   AddStores(*this);
   for (const Operand& input : group.inputs) bytes += static_cast<double>(input.bytes);

@@ -13,7 +13,8 @@
 namespace cinn_like {
 
 // Why the stages of a group with dots cannot run on tiles of results, if they cannot. Those that
-// can are up to three matmuls, or an attention, and their stores.
+// can are up to three matmuls, or a chain, and their stores. In a chain, up to two dots give
+// scores, and those become the weights of one product by a softmax, or of up to two by maps alone.
 std::optional<Refusal> WhyNotTiled(const Graph& graph, const Group& group);
 
 // A dot's left operand is the softmax of the value that a stage reduces. The sum can then run with
@@ -34,9 +35,12 @@ struct KeyBound {
   // The comparison that says so, and its value on the side that is seen.
   TermId condition = kNoTerm;
   bool where_seen = false;
+  bool operator==(const KeyBound&) const = default;
 };
 
-std::vector<KeyBound> FindKeyBounds(const Group& group, TermId score);
+// For the score of a softmax, and for a weight, which is then 0 where that would be -inf.
+std::vector<KeyBound> BoundsOfScore(const Group& group, TermId score);
+std::vector<KeyBound> BoundsOfWeight(const Group& group, TermId weight);
 
 // A position that is offset + slow * stride + fast. Only the offset depends on the batch.
 struct StridedMatrix {
@@ -69,7 +73,7 @@ struct DotOperand {
   Axis slow() const { return fast == kept ? summed : kept; }
 };
 
-// A stage, and the numbers of its two operands. The left of a softmax is in registers, and has
+// A stage, and the numbers of its two operands. The left of a chain is in registers, and has
 // none.
 struct DotProduct {
   static constexpr int kInRegisters = -1;
@@ -79,7 +83,10 @@ struct DotProduct {
 struct DotTraits {
   explicit DotTraits(const Group& group);
 
-  bool attends() const { return softmax.has_value(); }
+  // Whether it streams over k, and computes its left operands on the way.
+  bool is_chain() const { return softmax || !scores.empty(); }
+  // Under a causal mask they take longest, and so should start first.
+  bool last_rows_see_most() const { return std::ranges::any_of(key_bounds, &KeyBound::above); }
   DType sum_type() const { return ComputeType(dtype); }
   bool fits_tensor_cores() const { return IsNarrowFloat(dtype) || (dtype == kF32 && shape.tf32); }
 
@@ -88,7 +95,7 @@ struct DotTraits {
   // Of the tiles.
   DType dtype = kF32;
   std::vector<DotOperand> operands;
-  std::optional<DotProduct> scores;
+  std::vector<DotProduct> scores;
   std::optional<OnlineSoftmaxStage> softmax;
   // Whether anything is stored for each row of the softmax.
   bool stores_statistics = false;

@@ -34,6 +34,22 @@ class BoundFinder {
     if ((op == kMul || op == kFma) && ConstantOf(x[0]) > 0) Hidden(x[1]);
   }
 
+  // Likewise, where it is 0. A product with 0 counts as that, whatever the other factor is.
+  void Vanishes(TermId id) {
+    const Term& term = terms_[id];
+    if (term.kind != Term::kMap || !IsFloat(term.dtype) || ++visits_ > kMostVisits) return;
+    const auto& x = term.operands;
+    const ScalarOp op = term.map.op;
+    for (int side = 1; op == kSelect && side < 3; ++side) {
+      if (ConstantOf(x[side]) != 0) continue;
+      Forces(x[0], side == 1);
+      Vanishes(x[3 - side]);
+    }
+    if (op == kExp) Hidden(x[0]);
+    if (op == kCopy || op == kCast || op == kNeg || op == kMul) Vanishes(x[0]);
+    if (op == kMul && x[0] != x[1]) Vanishes(x[1]);
+  }
+
   std::vector<KeyBound> bounds;
 
  private:
@@ -100,7 +116,13 @@ class BoundFinder {
 
 }  // namespace
 
-std::vector<KeyBound> FindKeyBounds(const Group& group, TermId score) {
+std::vector<KeyBound> BoundsOfWeight(const Group& group, TermId weight) {
+  BoundFinder finder(group);
+  finder.Vanishes(weight);
+  return std::move(finder.bounds);
+}
+
+std::vector<KeyBound> BoundsOfScore(const Group& group, TermId score) {
   BoundFinder finder(group);
   finder.Hidden(score);
   return std::move(finder.bounds);

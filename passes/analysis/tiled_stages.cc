@@ -8,6 +8,7 @@ namespace {
 
 // Each needs accumulators of its own.
 constexpr int kMostDots = 3;
+constexpr int kMostScores = 2;
 
 }  // namespace
 
@@ -55,30 +56,39 @@ std::optional<Refusal> WhyNotTiled(const Graph& graph, const Group& group) {
   const auto refuse = [&](const Stage& stage, absl::string_view rule, absl::string_view why) {
     return Refusal{rule, absl::StrCat("'", graph[stage.node].name, "' ", why)};
   };
-  const auto dots = std::ranges::count(group.stages, Stage::kDot, &Stage::kind);
+  const auto is_product = [](const Stage& stage) {
+    return stage.kind == Stage::kDot && stage.keeps.Has(Axis::kN);
+  };
+  const auto products = std::ranges::count_if(group.stages, is_product);
+  const auto scores = std::ranges::count(group.stages, Stage::kDot, &Stage::kind) - products;
   const auto reductions = std::ranges::count(group.stages, Stage::kReduce, &Stage::kind);
-  if (dots > (reductions > 0 ? 2 : kMostDots)) {
-    return Refusal{
-        "limit", absl::StrCat("one kernel has registers for ",
-                              reductions > 0 ? "the two matmuls of an attention"
-                                             : absl::StrCat(kMostDots, " matmuls or convolutions"),
-                              ", and this would have ", dots)};
+  if (scores > kMostScores || products > (reductions > 0 ? 1
+                                          : scores > 0   ? kMostScores
+                                                         : kMostDots)) {
+    return Refusal{"limit", absl::StrCat("one kernel has no registers for these ",
+                                         scores + products, " matmuls or convolutions")};
   }
-  if (reductions == 0) return std::nullopt;
-
+  if (reductions + scores == 0) return std::nullopt;
   const auto nothing = [](const Stage& /*read*/) { return false; };
   for (const Stage& stage : group.stages) {
-    if (stage.folds.Has(Axis::kDepth) && group.dot->depth.range().max > kWidestHead) {
+    if (is_product(stage) &&
+        std::max(group.dot->depth.range().max, group.dot->n.range().max) > kWidestHead) {
       return refuse(stage, "limit",
-                    absl::StrCat("may have heads deeper than the ", kWidestHead,
-                                 " that a tile of an attention holds"));
+                    absl::StrCat("multiplies whole rows of an earlier result. One kernel holds "
+                                 "those only if the earlier sums have at most ",
+                                 kWidestHead, " terms, and its own result as many columns"));
     }
-    if (stage.kind == Stage::kDot && stage.keeps.Has(Axis::kN) &&
-        (reductions > 1 || stage.node != group.anchor || !MatchSoftmax(group, stage.value) ||
-         !ReadsOnly(group, stage.right, nothing))) {
+    if (is_product(stage) && reductions > 0 &&
+        (reductions > 1 || !MatchSoftmax(group, stage.value))) {
       return refuse(stage, "rows",
                     "runs in tiles, which can take no reduction with them but a softmax of its "
                     "first operand");
+    }
+    if (is_product(stage) &&
+        (ReadsOnly(group, stage.value, nothing) || !IsFloat(group.terms[stage.right].dtype))) {
+      return refuse(stage, "rows",
+                    "would share a kernel with a chain of matmuls, and is no product of floats at "
+                    "the end of that chain");
     }
     if (stage.kind != Stage::kStore) continue;
     // Without columns there would be no tiles to store a row's statistics.
@@ -86,7 +96,8 @@ std::optional<Refusal> WhyNotTiled(const Graph& graph, const Group& group) {
     if (!ReadsOnly(group, stage.value, is_at_hand) ||
         (!stage.keeps.Has(Axis::kN) && group.dot->n.range().min < 1)) {
       return refuse(stage, "rows",
-                    "needs values of an attention that its kernel does not hold at that point");
+                    "needs values from within a chain of matmuls that the kernel does not hold at "
+                    "that point");
     }
   }
   return std::nullopt;

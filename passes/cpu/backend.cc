@@ -82,8 +82,8 @@ class CpuBackend final : public Backend {
     const Schedule& schedule = launch[0].schedule();
     if (group.dot) {
       const OperandTraits traits(group, cpu_.lanes);
-      (traits.dots.attends() ? LowerAttention : LowerMatmuls)(context, traits,
-                                                              std::get<Tiling>(schedule));
+      (traits.dots.is_chain() ? LowerChain : LowerMatmuls)(context, traits,
+                                                           std::get<Tiling>(schedule));
     } else if (const auto& rows = std::get<RowSchedule>(schedule); group.Has(Stage::kInOrder)) {
       LowerOrdered(context, group, rows);
     } else if (const LaneGroup lanes(context, group, rows); rows.lanes_across_rows) {

@@ -61,15 +61,17 @@ Proposal Epilogue(const Pair& pair) {
       "and the reader has another number");
 }
 
-// In a gated unit one dot's epilogue reads the other's result, and in attention the first gives
-// the scores of the second.
-Proposal ContractionIntoContraction(const Pair& /*pair*/) { return Try(kShareRows); }
+// In a gated unit one dot's epilogue reads the other's result, and in a chain the first gives the
+// scores of the second. Copies of a dot may differ in their last bits.
+Proposal ContractionIntoContraction(const Pair& pair) {
+  const bool may_differ = ChainsDots(pair) && !pair.first.has_sensitive_dot;
+  return may_differ ? Try(kShareRows, kRecompute) : Try(kShareRows);
+}
 
 // An online softmax divides after the dot, and so rounds elsewhere than the graph does. Values
 // wider than a tile would have it computed several times.
 Proposal ReductionIntoContraction(const Pair& pair) {
-  if (pair.first.softmax_rows > 0 && pair.second.columns <= kWidestHead &&
-      pair.restraints.numerics == Numerics::kDefault)
+  if (pair.first.softmax_rows > 0 && pair.second.columns <= kWidestHead && ChainsDots(pair))
     return Try(kInline, kShareRows);
   return Refuse(
       "many tiles of a matmul or convolution read each input value, and each would have to repeat "
@@ -85,10 +87,10 @@ Proposal ContractionIntoReduction(const Pair& /*pair*/) {
 // Horizontal.
 
 // Packing would save these two their launch as well, and a merged pair may no longer fuse with what
-// it reads. So where there is packing, a merge waits.
+// it reads. So where there is packing, a merge counts only the traffic that it saves.
 Proposal OrPacked(Proposal proposal, const Pair& pair) {
   proposal.placements |= Try(kPack).placements;
-  proposal.waits = pair.backend.capabilities().packs;
+  proposal.rivals_packing = pair.backend.capabilities().packs;
   return proposal;
 }
 
@@ -109,6 +111,8 @@ Proposal ContractionBesideContraction(const Pair& pair) {
   Proposal proposal = pair.first.rows == pair.second.rows ? Try(kShareRows, kPack) : Try(kPack);
   // Each part adds a main loop to compile.
   proposal.most_parts = 4;
+  // Once they are merged, neither may be able to take in the dot that it reads.
+  proposal.waits = pair.first.follows_contraction;
   return proposal;
 }
 
@@ -197,16 +201,23 @@ Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
 Gain GainOfMerge(const Proposal& proposal, double saved, double traffic) {
   // The search counts savings in nanoseconds.
   constexpr double kLeastSaving = 0.001;
-  if (!proposal.waits || !proposal.Has(kPack)) return {saved};
+  if (!proposal.rivals_packing || !proposal.Has(kPack)) return {saved, !proposal.waits};
   return {std::min(saved, std::max(traffic, kLeastSaving))};
 }
 
 // A copy that makes its reader read more waits, such as that of a residual sum. A merge may yet
 // store the value on the way, and if not, each layer of a model would recompute it from all the
 // layers before. A small operand, such as a bias, does not count.
-Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before) {
+Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before,
+                bool makes_chain) {
+  // Scores grow with the square of a sequence. Once they dwarf the rest, memory counts for more
+  // than time.
+  if (makes_chain && 2 * bytes <= bytes_before) saved = std::max(saved, 0.0);
   return {saved, !proposal.waits && 8 * bytes <= 9 * bytes_before};
 }
+
+// A chain skips the tiles that a mask hides, and so loses an infinity or a NaN there.
+bool ChainsDots(const Policy& policy) { return policy.restraints.numerics == Numerics::kDefault; }
 
 bool FusesSoftmax(int64_t columns, const Policy& policy) {
   return Propose(Relation::kVertical, {.kind = PatternKind::kReduction, .softmax_rows = 1},

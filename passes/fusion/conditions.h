@@ -32,6 +32,8 @@ struct Proposal {
   const char* condition = "";
   // The move waits for those that do not.
   bool waits = false;
+  // Packing would save the launch as well.
+  bool rivals_packing = false;
   // For kPack: the most groups in one launch.
   size_t most_parts = 64;
 
@@ -69,7 +71,10 @@ struct Gain {
 // `traffic` is what the merge saves beside a launch and its latency.
 Gain GainOfMerge(const Proposal& proposal, double saved, double traffic);
 // For a copy of a producer in a reader, which then reads `bytes` where it read `bytes_before`.
-Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before);
+Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before,
+                bool makes_chain);
+// Whether a dot may feed another in one kernel.
+bool ChainsDots(const Policy& policy);
 
 // Two graph passes prepare fusions, and ask first: whether a softmax would join a dot of so many
 // columns, and whether a dot should share one matrix of weights with its siblings.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "hlir/sensitive_values.h"
 #include "passes/fusion/plan.h"
 
 namespace cinn_like {
@@ -25,10 +26,13 @@ T Expect(OrRefusal<T> decision) {
 }
 
 OrRefusal<ScheduledGroup> Scheduled(Subgraph& subgraph, const GroupRequest& request,
-                                    const Backend& backend) {
+                                    const Policy& policy) {
   OrRefusal<Group> made = MakeGroup(subgraph, request);
   if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
-  return backend.ScheduleAlone(subgraph.graph(), std::get<Group>(std::move(made)));
+  if (std::get<Group>(made).has_scores() && !ChainsDots(policy))
+    return Refusal{"ContractionIntoContraction",
+                   "under --numerics=strict, no matmul feeds another in one kernel"};
+  return policy.backend.ScheduleAlone(subgraph.graph(), std::get<Group>(std::move(made)));
 }
 
 void Renumber(Group& group, absl::FunctionRef<NodeId(NodeId)> number) {
@@ -94,7 +98,7 @@ std::vector<ScheduledGroup> Draft::Finish() const {
     const auto [found, is_new] =
         made.try_emplace(subgraph.Structure(request, classes_, /*constants=*/true));
     if (is_new) {
-      found->second = Expect(Scheduled(subgraph, request, policy_.backend));
+      found->second = Expect(Scheduled(subgraph, request, policy_));
       renumber(found->second, [&](NodeId node) { return subgraph.PlaceOf(node); });
     }
     renumber(groups.emplace_back(found->second),
@@ -111,7 +115,7 @@ OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
   std::vector<int> structure = subgraph.Structure(request, classes_, /*constants=*/has_dot);
   auto found = known_.find(structure);
   if (found == known_.end()) {
-    OrRefusal<ScheduledGroup> rated = Scheduled(subgraph, request, policy_.backend);
+    OrRefusal<ScheduledGroup> rated = Scheduled(subgraph, request, policy_);
     if (auto* refusal = std::get_if<Refusal>(&rated)) return std::move(*refusal);
     auto& [group, schedules, unguarded] = std::get<ScheduledGroup>(rated);
     group.terms = std::vector<Term>();
@@ -163,6 +167,11 @@ Proposal Draft::ProposalFor(GroupId first, GroupId second) const {
   const Relation relation =
       groups_.Link(first, second) == kNoNode ? Relation::kHorizontal : Relation::kVertical;
   Pattern producer = groups_[first].pattern;
+  producer.has_sensitive_dot = groups_[first].dot && groups_[second].dot &&
+                               std::ranges::any_of(groups_[first].members, [&](NodeId id) {
+                                 if (sensitive_.empty()) sensitive_ = SensitiveValues(graph_);
+                                 return graph_[id].Is<op::Dot>() && sensitive_[id];
+                               });
   producer.follows_contraction =
       groups_[second].dot && std::ranges::any_of(groups_.Producers(first), [&](GroupId id) {
         return groups_[id].dot.has_value();
@@ -209,7 +218,7 @@ double Draft::CostApart(GroupId first, GroupId second) const {
 
 Gain Draft::RateRecompute(GroupId producer) {
   const Group& group = groups_[producer];
-  if (group.reduces()) return {};
+  if (group.Has(Stage::kReduce) || group.has_scores()) return {};
   // For an only reader, merging is the same move.
   const std::vector<GroupId> consumers = groups_.Consumers(producer, 2);
   const bool merges_instead = consumers.size() == 1 && !StoresAnOutput(producer) &&
@@ -244,9 +253,10 @@ Gain Draft::GainFromCopy(GroupId producer, GroupId consumer) {
   Gain gain{kImpossible};
   const OrRefusal<Candidate> rated = WithCopy(producer, consumer);
   if (const auto* copy = std::get_if<Candidate>(&rated)) {
-    gain = GainOfCopy(ProposalFor(producer, consumer),
-                      costs_[consumer].microseconds - copy->cost.microseconds,
-                      BytesRead(copy->group), BytesRead(groups_[consumer]));
+    gain =
+        GainOfCopy(ProposalFor(producer, consumer),
+                   costs_[consumer].microseconds - copy->cost.microseconds, BytesRead(copy->group),
+                   BytesRead(groups_[consumer]), groups_[producer].dot && copy->group.has_scores());
   }
   return copy_gains_[consumer].emplace_back(producer, gain).second;
 }
@@ -257,7 +267,8 @@ Draft::Copies Draft::ChooseCopies(GroupId producer) {
   for (GroupId consumer : groups_.Consumers(producer)) {
     const Gain gain = GainFromCopy(producer, consumer);
     all.Add(consumer, gain);
-    if (gain.saved > 0) some.Add(consumer, gain);
+    // No reader may compare a copy of a dot with what was computed from another that is stored.
+    if (gain.saved > 0 && !groups_[producer].dot) some.Add(consumer, gain);
   }
   return all.gain.saved >= some.gain.saved ? all : some;
 }

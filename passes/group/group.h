@@ -158,7 +158,7 @@ struct Operand {
 // The axes of a group with dots. They give [batch, m, n] by summing over k.
 struct DotShape {
   Expr batch = 1, m = 1, n = 1, k = 1;
-  // What an earlier dot sums over to give [batch, m, k], as for an attention's scores.
+  // What earlier dots, the scores, sum over to give [batch, m, k].
   Expr depth = 1;
   bool tf32 = false;
 
@@ -179,6 +179,10 @@ struct Group {
   static Expr Inner(Expr length) { return Expr::Index("inner", length); }
 
   bool Has(Stage::Kind kind) const { return std::ranges::count(stages, kind, &Stage::kind) > 0; }
+  bool has_scores() const {
+    return std::ranges::any_of(stages,
+                               [](const Stage& stage) { return stage.folds.Has(Axis::kDepth); });
+  }
   bool reduces() const { return Has(Stage::kReduce) || dot.has_value(); }
   bool folds_rows() const { return std::ranges::any_of(stages, &Stage::folds_rows); }
   // Those of its terms, and then of its stages.

@@ -34,6 +34,8 @@ struct Pattern {
   int64_t columns = 1;
   // Whether it reads what another group's dot stores.
   bool follows_contraction = false;
+  // Whether the last bit of one of its dots can decide anything.
+  bool has_sensitive_dot = false;
 };
 
 }  // namespace cinn_like

@@ -1,8 +1,8 @@
 // Makes a stage of each reduction, dot, scan, scatter and store. The positions at which they keep
 // their results are only proposed here: the terms that read them are the proof.
 #include <algorithm>
+#include <ranges>
 
-#include "absl/container/flat_hash_set.h"
 #include "hlir/expr_bounds.h"
 #include "passes/group/subgraph.h"
 #include "passes/group/term_builder.h"
@@ -18,6 +18,10 @@ Refusal RowsDiffer(const Node& node, absl::string_view how) {
 
 constexpr absl::string_view kWaitsForAll =
     "needs the result of a reduction over all rows, which is only complete when the kernel ends";
+
+constexpr absl::string_view kNeedsWholeResult =
+    "multiplies whole rows or columns of an earlier result, which is computed in separate tiles "
+    "and so must be finished first";
 
 DotShape ShapeOf(const Graph& graph, const Node& dot) {
   const Shape& shape = dot.type.shape;
@@ -53,7 +57,8 @@ class StageBuilder {
     if (group_.pattern.kind == PatternKind::kOpaque) return AddInOrder();
     if (const Node& anchor = graph_[group_.anchor]; anchor.Is<op::Dot>()) {
       group_.dot = ShapeOf(graph_, anchor);
-      if (auto refusal = FindScores()) return refusal;
+      const auto is_dot = [&](NodeId member) { return graph_[member].Is<op::Dot>(); };
+      if (std::ranges::count_if(group_.members, is_dot) > 1) FindScores();
     }
     for (const Subgraph::Entry& entry : subgraph_.entries()) {
       if (entry.loaded) continue;
@@ -81,27 +86,26 @@ class StageBuilder {
 
   // Dots -----------------------------------------------------------------------------------------
 
-  // A dot's left operand may come from a reduction along k, and that from a dot which gives
-  // [m, k]. Any other dot that feeds a dot would break the rule, and this says so more plainly.
-  std::optional<Refusal> FindScores() {
-    absl::flat_hash_set<NodeId> after_dot;
-    for (const Subgraph::Entry& entry : subgraph_.entries()) {
-      if (entry.loaded) continue;
+  // A dot's left operand may come from earlier dots, its scores. This proposes where those are
+  // read.
+  void FindScores() {
+    const DotShape& shape = *group_.dot;
+    const Expr left = (shape.batch_index() * shape.m + shape.m_index()) * shape.k + shape.k_index();
+    for (const Subgraph::Entry& entry : std::views::reverse(subgraph_.entries())) {
       const Node& node = graph_[entry.id];
-      const bool takes_scores = entry.id == group_.anchor && last_reduction_ != kNoNode;
-      const bool reads_dot =
-          std::any_of(node.operands.begin() + (takes_scores ? 1 : 0), node.operands.end(),
-                      [&](NodeId id) { return after_dot.contains(id); });
-      if (node.Is<op::Dot>() && reads_dot) {
-        return RowsDiffer(
-            node,
-            "multiplies whole rows or columns of an earlier matmul's or convolution's "
-            "result, which is computed in separate tiles and so must be finished first");
+      if (entry.loaded) continue;
+      const auto found = read_at_.find(entry.id);
+      if (found == read_at_.end()) {
+        if (node.Is<op::Dot>()) read_at_.emplace(node.operands[0], left);
+      } else if (node.Is<op::Map>() || IsView(node)) {
+        const Expr at =
+            node.Is<op::View>()
+                ? PositionInOperand(node, graph_[node.operands[0]].type.shape, found->second)
+                : found->second;
+        if (IsTooIntricate(at, kKernelIndexBudget)) continue;
+        for (NodeId operand : node.operands) read_at_.emplace(operand, at);
       }
-      if (node.Is<op::Dot>() || reads_dot) after_dot.insert(entry.id);
-      if (node.Is<op::Reduce>() && entry.id < group_.anchor) last_reduction_ = entry.id;
     }
-    return std::nullopt;
   }
 
   std::optional<Refusal> AddDot(NodeId id) {
@@ -109,28 +113,44 @@ class StageBuilder {
     const Node& node = graph_[id];
     const Node& anchor = graph_[group_.anchor];
     const DotShape own = ShapeOf(graph_, node);
-    const Axis kept = id < last_reduction_ ? kK : kN;
-    const Axis summed = id < last_reduction_ ? kDepth : kK;
-    if (summed == kDepth && !group_.Has(Stage::kDot)) shape.depth = own.k;
-    if (own != DotShape{shape.batch, shape.m, shape.ExtentOf(kept), shape.ExtentOf(summed), 1,
-                        shape.tf32} ||
+    const bool is_scores = read_at_.contains(id);
+    if (is_scores && !group_.Has(Stage::kDot)) shape.depth = own.k;
+    if ((is_scores ? own.k != shape.depth
+                   : own != DotShape{shape.batch, shape.m, shape.n, shape.k, 1, own.tf32}) ||
+        own.tf32 != shape.tf32 ||
         graph_[node.operands[1]].type.dtype != graph_[anchor.operands[1]].type.dtype) {
       return RowsDiffer(node, absl::StrCat("differs from '", anchor.name,
                                            "' in shape or type, and the matmuls or convolutions of "
                                            "one kernel share their tiles"));
     }
-    const Expr batch = shape.batch_index();
-    const Expr row = batch * own.m + shape.m_index();
+    const Axis kept = is_scores ? kK : kN;
+    const Axis summed = is_scores ? kDepth : kK;
+    const Coordinates at = is_scores
+                               ? Unflatten(read_at_.at(id), {own.batch, own.m, own.n})
+                               : Coordinates{shape.batch_index(), shape.m_index(), shape.n_index()};
     Stage stage{.kind = Stage::kDot,
                 .node = id,
                 .keeps = {kBatch, kM, kept},
                 .folds = {summed},
-                .position = row * own.n + shape.IndexOf(kept)};
+                .position = is_scores ? read_at_.at(id) : Flatten(at, {own.batch, own.m, own.n})};
     terms_.BeginStage(stage);
-    stage.value = terms_.Emit(node.operands[0], row * own.k + shape.IndexOf(summed));
-    stage.right = terms_.Emit(
-        node.operands[1], (batch * own.k + shape.IndexOf(summed)) * own.n + shape.IndexOf(kept));
-    if (kept == kN) placed_[id] = {stage.keeps, stage.position};
+    stage.value =
+        terms_.Emit(node.operands[0], (at[0] * own.m + at[1]) * own.k + shape.IndexOf(summed));
+    stage.right =
+        terms_.Emit(node.operands[1], (at[0] * own.k + shape.IndexOf(summed)) * own.n + at[2]);
+    if (const auto& refusal = terms_.refusal())
+      return refusal->rule == "rows" ? RowsDiffer(node, kNeedsWholeResult) : refusal;
+    // Scores may be read transposed. Either way, each operand must serve a whole side of a tile.
+    const auto are_crossed = [&] {
+      return group_.terms[stage.value].axes.Has(kept) || group_.terms[stage.right].axes.Has(kM);
+    };
+    if (is_scores && are_crossed()) std::swap(stage.value, stage.right);
+    if (is_scores && are_crossed()) return RowsDiffer(anchor, kNeedsWholeResult);
+    const auto feeds_left = [&](const Stage& read) { return !is_scores && !read.keeps.Has(kN); };
+    if (!ReadsOnly(group_, stage.value, feeds_left) ||
+        !ReadsOnly(group_, stage.right, [](const Stage& /*read*/) { return false; }))
+      return RowsDiffer(node, kNeedsWholeResult);
+    if (!is_scores) placed_[id] = {stage.keeps, stage.position};
     return End(stage, stage.position);
   }
 
@@ -374,7 +394,8 @@ class StageBuilder {
   std::vector<Expr> results_;
   // In a group with dots.
   absl::flat_hash_map<NodeId, Placed> placed_;
-  NodeId last_reduction_ = kNoNode;
+  // Where the dots' left operands read each node that they are computed from.
+  absl::flat_hash_map<NodeId, Expr> read_at_;
   // For each node that is computed from the results of segments, how many of those a row has.
   absl::flat_hash_map<NodeId, Expr> segments_;
 };

@@ -32,7 +32,7 @@ inline TestOptions WithCpuTiling(const std::function<void(const Group&, cpu::Til
 inline TestOptions Tiled(const Tiling& tiling, NamedTensors inputs = {}) {
   if (TestsTheCpu()) {
     const auto edit = [=](const Group& group, cpu::Tiling& own) {
-      if (!group.Has(Stage::kReduce)) own.m = tiling.m;
+      if (!group.Has(Stage::kReduce) && !group.has_scores()) own.m = tiling.m;
       own.splits = tiling.splits;
     };
     return WithCpuTiling(edit, std::move(inputs));

@@ -18,6 +18,6 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
 void LowerMatmuls(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling);
 // A task takes a tile of queries and streams over their keys. Its scores are transposed, with a
 // query in each lane, so nothing is reduced across lanes and the keys are read where they lie.
-void LowerAttention(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling);
+void LowerChain(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling);
 
 }  // namespace cinn_like::cpu

@@ -147,7 +147,7 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
   const OperandTile tile{task.context.buffers.at(load.node),
                          task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step,
                          summed_step};
-  if (task.traits.dots.attends() && task.traits.has_few_rows() && operand.is_streamed())
+  if (task.traits.dots.is_chain() && task.traits.has_few_rows() && operand.is_streamed())
     Prefetch(task, operand, kept, summed, load, tile.buffer);
   return tile;
 }

@@ -77,7 +77,7 @@ int FindRun(const OperandTraits& traits) {
       if (!EvenStep(term->position, shape.k_index())) uneven.push_back(term->position);
     }
   }
-  if (uneven.empty() || traits.dots.attends()) return 0;
+  if (uneven.empty() || traits.dots.is_chain()) return 0;
   const auto evens = [&](int length) {
     return std::ranges::all_of(uneven, [&](Expr position) {
       return EvenStepWithin(shape, position, Axis::kK, length).has_value();

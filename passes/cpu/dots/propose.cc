@@ -56,9 +56,11 @@ class TilingCost {
 
     double work = products * results * (kMultiplyAdd * k + kBlockEnds * std::ceil(k / tiling_.k)) +
                   results * (dots_.epilogue_instructions + 2 * products * (tiling_.splits - 1));
-    if (dots_.attends()) {
-      work += Vectors(m) * k *
-              (kMultiplyAdd * TypicalCount(shape_.depth) + kWeighing + dots_.score_instructions);
+    if (dots_.is_chain()) {
+      work +=
+          Vectors(m) * k *
+          (kMultiplyAdd * TypicalCount(shape_.depth) * std::max<double>(dots_.scores.size(), 1) +
+           (dots_.softmax ? kWeighing : kBlockEnds) + dots_.score_instructions);
     }
     for (const TileOperand& operand : traits_.operands) {
       const double kept =
@@ -112,7 +114,7 @@ class TilingCost {
   const Tiling& tiling_;
 };
 
-std::vector<Tiling> AttentionTilings(const OperandTraits& traits) {
+std::vector<Tiling> ChainTilings(const OperandTraits& traits) {
   const DotShape& shape = traits.dots.shape;
   const int panel = traits.panel();
   std::vector<Tiling> tilings;
@@ -177,10 +179,10 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
 
 std::vector<RatedSchedule> RankTilings(const Group& group, const Cpu& cpu) {
   const OperandTraits traits(group, cpu.lanes);
-  const bool attends = traits.dots.attends();
-  std::vector<Tiling> tilings = attends ? AttentionTilings(traits) : MatmulTilings(traits);
+  const bool is_chain = traits.dots.is_chain();
+  std::vector<Tiling> tilings = is_chain ? ChainTilings(traits) : MatmulTilings(traits);
   const auto fits = [&](const Tiling& tiling) { return TilingCost(traits, tiling).FitsCache(); };
-  if (!attends && std::ranges::any_of(tilings, fits)) std::erase_if(tilings, std::not_fn(fits));
+  if (!is_chain && std::ranges::any_of(tilings, fits)) std::erase_if(tilings, std::not_fn(fits));
   std::vector<RatedSchedule> ranked;
   ranked.reserve(tilings.size());
   for (const Tiling& tiling : tilings) ranked.push_back({tiling, TilingCost(traits, tiling).Run()});
@@ -194,12 +196,12 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
                                     const Tiling& edited) {
   const OperandTraits traits(group, cpu.lanes);
   const DotShape& shape = traits.dots.shape;
-  const bool attends = traits.dots.attends();
-  const int m_unit = attends ? traits.panel() : cpu.lanes;
-  const int k_unit = attends ? cpu.lanes : traits.run != 0 ? traits.run : 16;
-  const bool may_split = !attends && (shape.batch * shape.m * shape.n).is_constant();
+  const bool is_chain = traits.dots.is_chain();
+  const int m_unit = is_chain ? traits.panel() : cpu.lanes;
+  const int k_unit = is_chain ? cpu.lanes : traits.run != 0 ? traits.run : 16;
+  const bool may_split = !is_chain && (shape.batch * shape.m * shape.n).is_constant();
   RETURN_IF_ERROR(PARAMETER(m).Multiple(m_unit, m_unit, 1024));
-  RETURN_IF_ERROR(PARAMETER(n).Multiple(traits.panel(), traits.panel(), attends ? 0 : 4096));
+  RETURN_IF_ERROR(PARAMETER(n).Multiple(traits.panel(), traits.panel(), is_chain ? 0 : 4096));
   RETURN_IF_ERROR(PARAMETER(k).Multiple(k_unit, k_unit, kMostTermsInOneSum));
   RETURN_IF_ERROR(PARAMETER(splits).Multiple(1, 1, may_split ? 16 : 1));
   return RatedSchedule{edited, TilingCost(traits, edited).Run()};

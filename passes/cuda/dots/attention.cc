@@ -3,6 +3,7 @@
 
 #include "passes/cuda/dots/epilogue.h"
 #include "passes/cuda/dots/pipeline.h"
+#include "passes/cuda/dots/score_tile.h"
 #include "passes/kernel/online_softmax.h"
 
 namespace cinn_like::cuda {
@@ -55,16 +56,11 @@ class Attention {
 
  private:
   void Step(Expr first_key, Expr stage) {
-    Fragments dots(context_, place_, context_.tiling.k);
-    if (const auto& scores = traits_.scores) {
-      multiplier_->Multiply(
-          {{&dots, pipeline_.Tile(scores->left, stage), pipeline_.Tile(scores->right, stage)}});
-      multiplier_->Await({&dots, 1}, 0);
-      pipeline_.ReleaseKeys();
-    }
-    Values scores = Scores(dots, first_key);
+    ScoreTile tile(context_, pipeline_, *multiplier_, work_, place_, first_key, stage);
+    const Fragments& dots = tile.layout();
+    Values scores = tile.Evaluate(traits_.softmax->score);
     softmax_.TakeOutScale(absl::MakeSpan(scores));
-    HideEdges(dots, first_key, scores);
+    tile.HideEdges(scores, softmax_.Masked());
 
     Values most = most_;
     for (int i = 0; i < dots.size(); ++i)
@@ -78,7 +74,7 @@ class Attention {
       scores[i] = softmax_.Weight(scores[i], softmax_.Pivot(most_[row]));
       weights_[row] = b_.Apply(kAdd, {weights_[row], scores[i]});
     }
-    if (traits_.scores) pipeline_.AwaitValues();
+    if (!traits_.scores.empty()) pipeline_.AwaitValues();
     multiplier_->Multiply(sums_, scores, pipeline_.Tile(traits_.products[0].right, stage));
     multiplier_->Await({&sums_, 1}, 0);
   }
@@ -117,46 +113,6 @@ class Attention {
     }
 
     return carried;
-  }
-
-  // As if no key bound hid any.
-  Values Scores(const Fragments& dots, Expr first_key) const {
-    Values scores = dots.Values();
-    for (int i = 0; i < dots.size(); ++i) {
-      Point point = context_.At(work_.batch, Axis::kM, work_.m + dots.Row(i), Axis::kK,
-                                first_key + dots.Column(i));
-      if (traits_.scores) point.SetResult(traits_.scores->stage, {scores[i]});
-      for (const KeyBound& bound : traits_.key_bounds)
-        point.SetLoaded(bound.condition, b_.Constant(kBool, bound.where_seen ? 1 : 0));
-      scores[i] = point.Value(traits_.softmax->score);
-    }
-    return scores;
-  }
-
-  // Only a tile that a bound or the end of the keys runs through pays for masks.
-  void HideEdges(const Fragments& dots, Expr first_key, Values& scores) const {
-    const Tiling& tiling = context_.tiling;
-    const Id clear = AllSeen(work_.m, tiling.m, first_key, tiling.k);
-    if (clear == kNone) return;
-    std::vector<Id*> carried;
-    for (Id& score : scores) carried.push_back(&score);
-    b_.If(b_.Apply(kNot, {clear}), carried, [&] {
-      for (int i = 0; i < dots.size(); ++i)
-        scores[i] = b_.Select(AllSeen(work_.m + dots.Row(i), 1, first_key + dots.Column(i), 1),
-                              scores[i], softmax_.Masked());
-    });
-  }
-
-  // Whether each of these rows sees each of these keys.
-  Id AllSeen(Expr first_row, int rows, Expr first_key, int keys) const {
-    const Expr last_key = first_key + keys - 1;
-    Id seen = b_.Below(last_key, traits_.shape.k);
-    for (const KeyBound& bound : traits_.key_bounds) {
-      const Expr last_seen = bound.last_seen - traits_.shape.m_index() + first_row;
-      seen = b_.Both(seen, bound.above ? b_.Below(last_key, last_seen + 1)
-                                       : b_.Below(last_seen + rows - 1, first_key + 1));
-    }
-    return seen;
   }
 
   void Merge(Values& total, const Values& part) const {

@@ -40,19 +40,20 @@ class Model {
         t_(tiling),
         target_(target),
         size_(SizeOf(traits.dtype)),
-        depth_(traits.scores ? tiling.ExtentOf(traits.shape, Axis::kDepth) : 0),
+        scores_(static_cast<int>(traits.scores.size())),
+        depth_(scores_ * tiling.ExtentOf(traits.shape, Axis::kDepth)),
         columns_(tiling.n * static_cast<int>(traits.products.size())),
         threads_(tiling.warps() * Gpu::kWarpSize) {}
 
   bool Applies() const {
     if (t_.instruction != Tiling::kScalar && !p_.fits_tensor_cores()) return false;
-    if (p_.attends() && t_.warps_n > 1) return false;
+    if (p_.is_chain() && t_.warps_n > 1) return false;
     double unrolled =
         (p_.epilogue_instructions * t_.n + p_.score_instructions * t_.k) * t_.m / threads_;
     for (const DotOperand& operand : p_.operands)
       unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
     if (unrolled > kMostUnrolledInstructions) return false;
-    if (!warpgroups() || p_.attends()) {
+    if (!warpgroups() || p_.is_chain()) {
       if (t_.consumers > 1 || t_.cluster > 1) return false;
     }
     if (!warpgroups()) return true;
@@ -72,10 +73,12 @@ class Model {
   int Registers() const {
     const int words = SizeOf(p_.sum_type()) > 4 ? 2 : 1;
     double count = kTileAddressRegisters +
-                   1.0 * words * t_.m * (columns_ + (p_.attends() ? t_.k * 1.25 : 0)) / threads_;
+                   1.0 * words * t_.m *
+                       (columns_ + (p_.is_chain() ? t_.k * 1.25 * std::max(scores_, 1) : 0)) /
+                       threads_;
     const double sides = 1.0 * t_.m / t_.warps_m + 1.0 * columns_ / t_.warps_n;
     if (t_.instruction == Tiling::kWarpgroup) return static_cast<int>(count);
-    count += std::min(sides / 2, p_.attends() ? 32.0 : 64.0) * words;
+    count += std::min(sides / 2, p_.is_chain() ? 32.0 : 64.0) * words;
     for (const DotOperand& operand : p_.operands) {
       // A vector of addresses or of loaded data for each access.
       const double accesses = std::ceil(Elements(operand) / operand.lanes / threads_);
@@ -124,7 +127,7 @@ class Model {
         (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8));
     const double idle =
         t_.persistent_blocks > 0 ? kMemoryLatency / turns : kMemoryLatency / together;
-    const double loop = steps * (step + (p_.attends() ? kSoftmaxLatency / together : 0));
+    const double loop = steps * (step + (p_.is_chain() ? kSoftmaxLatency / together : 0));
     // One consumer's epilogue runs beside the other's loop, all but the last.
     const double hidden = t_.consumers > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
     const double on_chip =
@@ -193,16 +196,16 @@ class Model {
     if (t_.instruction == Tiling::kScalar) return 0;
     const double share = warpgroups() ? kPeakShare : target_.warp_mma_share;
     // With nothing else to run meanwhile, the tensor cores wait for the softmax.
-    const double softmax = p_.attends() ? SoftmaxInstructions() / target_.sm_instruction_rate *
-                                              (t_.warps() > 4 ? 0.4 : 0.8)
-                                        : 0;
+    const double softmax = p_.is_chain() ? WeighingInstructions() / target_.sm_instruction_rate *
+                                               (t_.warps() > 4 ? 0.4 : 0.8)
+                                         : 0;
     return MultiplyAdds() * size_ / 2 / (target_.sm_tensor_rate * share) + softmax;
   }
 
   double SharedTime() const {
     // A warpgroup reads the right operand once for every 64 rows.
     const double readers = warpgroups() ? t_.m / 64.0 : t_.warps_m;
-    const double left = p_.attends()
+    const double left = p_.is_chain()
                             ? 1.0 * t_.m * depth_
                             : 1.0 * t_.m * t_.k * (warpgroups() ? columns_ / t_.n : t_.warps_n);
     // Scalar code reads each element for several lanes, and half as many in a cycle.
@@ -212,7 +215,9 @@ class Model {
            kL1Bandwidth;
   }
 
-  double SoftmaxInstructions() const {
+  // From a step's scores to its weights.
+  double WeighingInstructions() const {
+    if (!p_.softmax) return t_.m * t_.k * (p_.score_instructions + 1);
     const double score = p_.key_bounds.empty() ? p_.score_instructions : p_.score_instructions / 4;
     return t_.m * (t_.k * (kSoftmaxInstructions + score) + t_.n);
   }
@@ -224,7 +229,7 @@ class Model {
   }
 
   double IssueTime(double together) const {
-    double count = p_.attends() ? SoftmaxInstructions() : 0;
+    double count = p_.is_chain() ? WeighingInstructions() : 0;
     for (const DotOperand& operand : p_.operands) {
       if (operand.is_streamed() && !(warpgroups() && operand.strided))
         count += operand.instructions * Elements(operand);
@@ -240,8 +245,9 @@ class Model {
   const Tiling& t_;
   const Gpu& target_;
   const int size_;
+  const int scores_;
+  // These two are of all the dots together.
   const int depth_;
-  // Of all the dots together.
   const int columns_;
   // That compute.
   const int threads_;

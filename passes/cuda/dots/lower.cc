@@ -1,10 +1,28 @@
 #include "passes/cuda/dots/dots.h"
 #include "passes/cuda/dots/pipeline.h"
+#include "passes/cuda/dots/score_tile.h"
 
 namespace cinn_like::cuda {
 namespace {
 
 using kir::Id;
+
+// The left operands of a chain's products, one after another.
+std::vector<Id> WeightsOf(const DotContext& context, const ScoreTile& scores) {
+  const Group& group = context.traits.group;
+  std::vector<Id> weights;
+  for (const DotProduct& product : context.traits.products) {
+    const TermId weight = group.stages[product.stage].value;
+    const Term& term = group.terms[weight];
+    // Packing them for tensor cores rounds them.
+    const bool narrows = term.kind == Term::kMap && term.map.op == ScalarOp::kCast &&
+                         IsNarrowFloat(term.dtype) && group.terms[term.operands[0]].dtype == kF32;
+    std::ranges::copy(scores.Evaluate(narrows ? term.operands[0] : weight),
+                      std::back_inserter(weights));
+  }
+  scores.HideEdges(weights, context.builder.Constant(context.traits.sum_type(), 0));
+  return weights;
+}
 
 void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
                     const TileWork& work, const WarpPlace& place) {
@@ -14,16 +32,25 @@ void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogu
                               Fragments(context, place, context.tiling.n / context.tiling.warps_n));
   Steps steps;
   for (Fragments& each : sums) each.AddCarried(steps.carried);
-  steps.body = [&](Expr /*step*/, Expr stage) {
-    std::vector<TileProduct> tiles;
-    tiles.reserve(sums.size());
-    for (size_t i = 0; i < sums.size(); ++i)
-      tiles.push_back({&sums[i], pipeline.Tile(products[i].left, stage),
-                       pipeline.Tile(products[i].right, stage)});
-    multiplier->Multiply(tiles);
-    multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/1);
-  };
-  steps.drain = [&] { multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/0); };
+  if (context.traits.is_chain()) {
+    steps.body = [&](Expr step, Expr stage) {
+      const std::vector<Id> weights = WeightsOf(
+          context,
+          ScoreTile(context, pipeline, *multiplier, work, place, step * context.tiling.k, stage));
+      pipeline.AwaitValues();
+      const size_t each = weights.size() / sums.size();
+      for (size_t i = 0; i < sums.size(); ++i)
+        multiplier->Multiply(sums[i], absl::MakeSpan(weights).subspan(i * each, each),
+                             pipeline.Tile(products[i].right, stage));
+      multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/0);
+    };
+  } else {
+    steps.body = [&](Expr /*step*/, Expr stage) {
+      multiplier->Multiply(pipeline.Tiles(products, sums, stage));
+      multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/1);
+    };
+    steps.drain = [&] { multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/0); };
+  }
   pipeline.Stream(work, steps);
 
   Epilogue::State state;
@@ -48,7 +75,7 @@ void LowerDots(LoweringContext& context, const Group& group, const Tiling& tilin
       dots.tiling.instruction == Tiling::kWarpgroup ? WarpgroupPipeline(dots) : BlockPipeline(dots);
   const Epilogue epilogue(dots);
   pipeline->Run(block, [&](const TileWork& work, const WarpPlace& place) {
-    (traits.attends() ? ComputeAttention : ComputeMatmuls)(dots, *pipeline, epilogue, work, place);
+    (traits.softmax ? ComputeAttention : ComputeMatmuls)(dots, *pipeline, epilogue, work, place);
   });
 }
 

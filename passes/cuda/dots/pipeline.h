@@ -36,6 +36,15 @@ class Pipeline {
     return {&tiles_[operand], tiles_[operand].operand().is_streamed() ? stage : 0};
   }
 
+  // Each product's tiles, with the sums that it adds to.
+  std::vector<TileProduct> Tiles(absl::Span<const DotProduct> products,
+                                 std::vector<Fragments>& sums, Expr stage) const {
+    std::vector<TileProduct> tiles(products.size());
+    for (size_t i = 0; i < tiles.size(); ++i)
+      tiles[i] = {&sums[i], Tile(products[i].left, stage), Tile(products[i].right, stage)};
+    return tiles;
+  }
+
  protected:
   explicit Pipeline(const DotContext& context)
       : context_(context), b_(context.builder), tiling_(context.tiling) {

@@ -37,7 +37,7 @@ class Together final : public Pipeline {
     });
     if (steps.drain) steps.drain();
     // With no steps, a resident tile is still on its way.
-    if (context_.traits.scores) b_.Do(Opcode::kAwaitCopies, {}, 0);
+    if (!context_.traits.scores.empty()) b_.Do(Opcode::kAwaitCopies, {}, 0);
   }
 
  private:

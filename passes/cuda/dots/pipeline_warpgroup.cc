@@ -37,13 +37,10 @@ struct Queue {
 class Specialized final : public Pipeline {
  public:
   explicit Specialized(const DotContext& context) : Pipeline(context), stages_(tiling_.stages) {
-    const std::optional<DotProduct>& scores = context.traits.scores;
-    for (int i = 0; i < tiles_.size(); ++i) {
-      Queue& queue = !scores              ? last_
-                     : i == scores->left  ? queries_
-                     : i == scores->right ? keys_
-                                          : last_;
-      queue.tiles.push_back(&tiles_[i]);
+    for (const SharedTile& tile : tiles_) {
+      const DotOperand& operand = tile.operand();
+      Queue& queue = operand.summed == Axis::kK ? last_ : operand.is_streamed() ? keys_ : queries_;
+      queue.tiles.push_back(&tile);
     }
   }
 
@@ -82,7 +79,7 @@ class Specialized final : public Pipeline {
   }
 
   void Stream(const TileWork& work, const Steps& steps) override {
-    const bool has_scores = context_.traits.scores.has_value();
+    const bool has_scores = !context_.traits.scores.empty();
     if (has_scores) AwaitFull(queries_, 0, turn_ % 2);
     if (tiling_.consumers > 1) AwaitPhase(turns_, consumer_, ((turn_ + 1) / 2 + 1) % 2);
     ForEachStep(work, steps.carried, [&](Expr step, Expr slot) {

@@ -62,12 +62,16 @@ class TilingSearch {
     }
   }
 
-  void Attentions() {
+  void Chains() {
     for (int most : {256, 64, 16}) {
       for (TileShape tile : kAttentionShapes) {
         tile.n =
             static_cast<int>(std::clamp<int64_t>(DivideUp(shape_.n.hint(), 16) * 16, 16, most));
-        if (tile.warps_m % Tiling::kWarpgroupWarps == 0) Offer(Tiling::kWarpgroup, tile, {64, 128});
+        if (tile.warps_m % Tiling::kWarpgroupWarps == 0) {
+          Offer(Tiling::kWarpgroup, tile, {64, 128});
+          // Two products and two scores may not leave the registers for those.
+          if (traits_.products.size() > 1) Offer(Tiling::kWarpgroup, tile, {32});
+        }
         Offer(plain(), tile, {16, 32, 64, 128});
       }
       if (!rated.empty()) return;
@@ -93,7 +97,7 @@ class TilingSearch {
                   .cluster = cluster};
     // The tiles in flight then cover about a square.
     tiling.band =
-        traits_.attends()
+        traits_.is_chain()
             ? 1
             : static_cast<int>(std::bit_floor(std::max(
                   1U, static_cast<unsigned>(std::sqrt(target_.sm_count * tile.n / tile.m)))));
@@ -103,7 +107,7 @@ class TilingSearch {
       tiling.persistent_blocks = target_.sm_count / cluster * cluster;
     std::optional<RatedSchedule> best;
     for (int k : steps) {
-      if (instruction == Tiling::kScalar && traits_.attends() && k > kMostScalarKeys) break;
+      if (instruction == Tiling::kScalar && traits_.is_chain() && k > kMostScalarKeys) break;
       tiling.k = k;
       for (tiling.splits = 1; tiling.splits == 1 || IsWorthSplitting(tiling); tiling.splits *= 2) {
         for (tiling.stages = 2; tiling.stages <= kMostStages; ++tiling.stages) {
@@ -130,8 +134,8 @@ class TilingSearch {
 
 std::vector<RatedSchedule> BestOfEachShape(const DotTraits& traits, const Gpu& target) {
   TilingSearch search(traits, target);
-  if (traits.attends()) {
-    search.Attentions();
+  if (traits.is_chain()) {
+    search.Chains();
   } else {
     search.Matmuls();
   }
@@ -161,7 +165,7 @@ std::vector<RatedSchedule> RankTilings(const Group& group, const Gpu& target,
                                        bool may_call_library) {
   const DotTraits traits(group);
   std::vector<RatedSchedule> rated = Search(traits, target);
-  if (rated.empty() || traits.attends()) return rated;
+  if (rated.empty() || traits.is_chain()) return rated;
   // Our tilings have not been timed, so none is taken to beat the library's measured time.
   const double library = LibraryMicroseconds(traits, target);
   const double shortfall = library - rated.front().estimate.microseconds;

@@ -42,7 +42,7 @@ SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int
                                        stages * rows_ * columns_, kLineBytes * kSwizzleRows)) {
   // A TF32 fragment takes 32 bytes from each of four neighbouring rows of such a tile.
   const bool tf32 = context.tiling.instruction == Tiling::kWarp && element_bytes_ == 4;
-  if (tf32 && !sums_along_memory() && !context.traits.attends()) piece_ *= 2;
+  if (tf32 && !sums_along_memory() && !context.traits.is_chain()) piece_ *= 2;
   if (context.tiling.instruction == Tiling::kWarpgroup && operand.strided) AddTensorMap();
 }
 

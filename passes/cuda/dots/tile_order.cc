@@ -7,7 +7,8 @@ namespace {
 // them from both ends alternately.
 Expr RowAt(const DotContext& context, Expr place, Expr rows) {
   if (context.traits.key_bounds.empty()) return place;
-  if (context.tiling.persistent_blocks == 0) return rows - 1 - place;
+  if (context.tiling.persistent_blocks == 0)
+    return context.traits.last_rows_see_most() ? rows - 1 - place : place;
   const Expr from_end = context.builder.Bind("from_end", place / 2, rows);
   return from_end + (1 - place % 2) * (rows - 1 - 2 * from_end);
 }

@@ -25,8 +25,8 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
   const DotTraits traits(group);
   const int line = 64 / SizeOf(traits.dtype);
   if (edited.instruction == Tiling::kWarpgroup) {
-    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(64, traits.attends() ? 128 : 64));
-  } else if (traits.attends()) {
+    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(64, traits.is_chain() ? 128 : 64));
+  } else if (traits.is_chain()) {
     RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(16, edited.instruction == Tiling::kScalar ? 32 : 128));
   } else {
     RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(line, int64_t{8} * line));

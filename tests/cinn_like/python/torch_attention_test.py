@@ -25,32 +25,31 @@ CUDA_FORMS = {
 }
 
 
-def assert_streams(cinn_like, region):
+def assert_streams(cinn_like, region, launches=1):
     path = cinn_like.folder / "attention.pbtxt"
     path.write_text(region.graph.text())
     done = cinn_like("explain", path, "--target=sm_90", "--report=report.json")
     assert done.returncode == 0, done.stderr
     report = json.loads((cinn_like.folder / "report.json").read_text())
-    assert len(report["launches"]) == 1
+    assert len(report["launches"]) <= launches
 
 
 @on("cpu")
 @pytest.mark.parametrize("masked", [False, True])
-def test_training_streams_forward_and_gives_eagers_gradients(cinn_like, place, masked):
+def test_training_streams_and_gives_eagers_gradients(cinn_like, place, masked):
     def attend(q, k, v, mask):
         if masked:
             return F.scaled_dot_product_attention(q, k, v, mask, scale=0.3)
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    compiled = place.compile(attend, fallback="allow")
+    compiled = place.compile(attend)
     q, k, v = (place.randn(2, 4, 48, 16, requires_grad=True) for _ in range(3))
     mask = place.randn(2, 1, 48, 48)
     mask[:, :, 5] = mask[:, :, :, 7] = -math.inf
     compiled.check_gradients(q, k, v, mask, rtol=1e-4, atol=1e-5)
     forward, backward = compiled.reports
-    assert not forward.fallbacks
-    assert [BACKWARD in fallback.op for fallback in backward.fallbacks] == [True]
     assert_streams(cinn_like, *forward.regions)
+    assert_streams(cinn_like, *backward.regions, launches=3)
 
 
 @pytest.mark.parametrize("form", CUDA_FORMS)
@@ -70,19 +69,44 @@ def test_a_cuda_form_streams(cinn_like, form):
     assert_streams(cinn_like, *reports[0].regions)
 
 
-@pytest.mark.parametrize("form", CUDA_FORMS)
-def test_a_cuda_forms_backward_pass_reads_no_result_of_its_forward_pass(form):
-    def gradients(q, k, v, mask, grad):
-        mask = mask if form == "efficient" else mask.detach()
-        leaves = [x for x in (q, k, v, mask) if x.requires_grad]
-        return torch.autograd.grad(CUDA_FORMS[form](q, k, v, mask)[0], leaves, grad)
+@pytest.mark.parametrize(
+    ("form", "place", "dtype", "dynamic"),
+    [
+        ("flash", SIM, torch.float16, False),
+        ("efficient", CPU, torch.float32, True),
+        ("cudnn", CPU, torch.bfloat16, False),
+    ],
+)
+def test_a_cuda_forms_backward_pass_is_ours_and_saves_no_scores(form, place, dtype, dynamic):
+    compiled = place.compile(lambda *xs: CUDA_FORMS[form](*xs)[0], dynamic)
+    shared = 4 if form == "efficient" else 2
+    q, k, v = (place.randn(3, n, 40, 16, dtype=dtype, requires_grad=True) for n in (4, shared, shared))
+    mask = place.randn(3, 1, 40, 40, dtype=dtype) * (form != "flash")
+    if form == "efficient":
+        mask[:, :, 5] = -math.inf
+        mask = mask.repeat(1, 4, 1, 1).requires_grad_()
+    leaves = [x for x in (q, k, v, mask) if x.requires_grad]
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        y = compiled(q, k, v, mask)
+    assert sum(x.nbytes for x in saved) <= sum(x.nbytes for x in (q, q, k, v, y, mask))
 
-    with FakeTensorMode():
-        inputs = [torch.empty(2, 4, 16, 16, requires_grad=True) for _ in range(5)]
-    graph = make_fx(gradients, DECOMPOSITIONS, "fake")(*inputs).graph
-    graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
-    left = [str(node.target) for node in graph.nodes if "attention" in str(node.target)]
-    assert left == [f"{BACKWARD}.default"]
+    hidden = torch.full((40, 40), -math.inf).triu(1)
+    wide = [x.double() for x in (q, k, v, mask + hidden)]
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = F.scaled_dot_product_attention(*wide, enable_gqa=True)
+    grad = torch.randn_like(y)
+    found = [y, *torch.autograd.grad(y, leaves, grad)]
+    wanted = [expected.to(dtype), *torch.autograd.grad(expected, leaves, grad.double())]
+    tolerance = max(1e-5, 4 * torch.finfo(dtype).eps)
+    torch.testing.assert_close(found, wanted, rtol=tolerance, atol=tolerance)
+
+
+def test_a_backward_pass_that_is_not_ours_runs_in_pytorch():
+    compiled = CPU.compile(F.scaled_dot_product_attention, fallback="allow")
+    heads = (CPU.randn(1, 2, 8, 264, requires_grad=True) for _ in range(3))
+    compiled.check_gradients(*heads, rtol=1e-4, atol=1e-5)
+    assert [BACKWARD in fallback.op for fallback in compiled.reports[1].fallbacks] == [True]
 
 
 DROPPING_FORMS = {
@@ -163,7 +187,7 @@ def test_each_kernel_of_a_gpu_gives_eagers_gradients(kernel):
     def attend(*heads):
         return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in heads), is_causal=True)
 
-    compiled = CUDA.compile(attend, fallback="allow")
+    compiled = CUDA.compile(attend)
     heads = [CUDA.randn(2, 100, 4, 64, dtype=torch.float16, requires_grad=True) for _ in range(3)]
     found = []
     with sdpa_kernel(getattr(SDPBackend, kernel)):
@@ -171,7 +195,7 @@ def test_each_kernel_of_a_gpu_gives_eagers_gradients(kernel):
             y = function(*heads)
             found.append((y, *torch.autograd.grad(y, heads, heads[0].detach().transpose(1, 2))))
     torch.testing.assert_close(*found, rtol=5e-3, atol=5e-3)
-    assert not compiled.reports[0].fallbacks
+    
 
 
 @NO_GPU

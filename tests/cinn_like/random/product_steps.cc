@@ -51,8 +51,8 @@ int64_t Area(const Window& window) {
   return area;
 }
 
-Value Masked(Sketch& s, Value scores) {
-  const Value hidden = ScalarLike(scores, -std::numeric_limits<double>::infinity());
+Value Masked(Sketch& s, Value scores, double fill = -std::numeric_limits<double>::infinity()) {
+  const Value hidden = ScalarLike(scores, fill);
   const Expr queries = scores.shape().end()[-2], keys = scores.shape().back();
   const auto query = [&](Expr shift) {
     return Reshape(s.builder.Iota(queries, shift), {queries, 1});
@@ -113,6 +113,39 @@ Bounded Multiply(Sketch& s, Bounded x) {
   if (s.OneIn(2)) return Combine(s, first, second);
   s.pool.push_back(first);
   return second;
+}
+
+Bounded MultiplyInChain(Sketch& s, Bounded x) {
+  const Shape shape = x.value.shape();
+  if (shape.size() < 2 || s.Count(shape) == 0) return x;
+  const int64_t depth = s.Most(shape.back());
+  const int64_t most = std::min(kMostMultiplications / 4, kMostElements * depth) / s.Count(shape);
+  if (most < 8 || depth > 256) return x;
+  // With operands of -1, 0 and 1, and weights cut to the same, all sums are exact in 16 bits.
+  const DType dtype = IsFloat(x.dtype()) ? x.dtype() : kF32;
+  const auto unit = [&](Value v) { return Max(Min(v, ScalarLike(v, 1)), ScalarLike(v, -1)); };
+  const Value rows = AtMost(1, Convert(x, dtype)).value;
+  Shape keys = shape;
+  keys.end()[-2] = s.ShapeUpTo({AnySide(s, most)})[0];
+  const auto scores = [&](Value left) {
+    return MatMul(left, SwapLastAxes(s.Feed(dtype, keys, -1, 1)));
+  };
+  const Value first = Masked(s, unit(scores(rows)), 0);
+  const Value second = s.OneIn(2) ? first * unit(scores(s.Feed(dtype, shape, -1, 1))) : -first;
+  // As in an attention's backward pass, some products read the scores transposed.
+  std::vector<Bounded> products;
+  for (int64_t count = s.Between(1, 3); count > 0; --count) {
+    const bool transposed = s.OneIn(2);
+    const Value left = Cast(unit(s.OneIn(2) ? first : second), dtype);
+    const int64_t terms = s.Most((transposed ? shape : keys).end()[-2]);
+    if (static_cast<double>(terms) > Limit(dtype)) continue;
+    products.push_back(Settle(MatMul(transposed ? SwapLastAxes(left) : left,
+                                     s.Feed(dtype, transposed ? shape : keys, -1, 1)),
+                              static_cast<double>(terms)));
+  }
+  for (size_t i = 1; i < products.size(); ++i)
+    s.builder.Output(absl::StrCat("chain ", products[i].value.id()), products[i].value);
+  return products.empty() ? x : products[0];
 }
 
 Bounded MultiplyPastTheRange(Sketch& s, Bounded x) {

@@ -140,7 +140,9 @@ std::optional<Value> Grow(Sketch& s) {
     s.pool.push_back(s.Input(type, images ? Images(s) : s.ShapeUpTo(Matrices(s, 2048))));
     if (!s.aligned) Chain(s, s.Between(0, 2), Pointwise);
     for (int layers = s.OneOf<int>({1, 1, 2}); layers > 0; --layers) {
-      const auto multiply = s.OneIn(4) ? MultiplyPastTheRange : Multiply;
+      const auto multiply = s.OneIn(4)   ? MultiplyPastTheRange
+                            : s.OneIn(3) ? MultiplyInChain
+                                         : Multiply;
       Chain(s, 1, !images ? multiply : s.OneIn(4) ? Pool : Convolve);
       Chain(s, s.Between(0, 2), Pointwise);
     }

@@ -37,6 +37,8 @@ Bounded ByPosition(Sketch& s, Bounded x);
 // About the sides of tiles, and no more than `most`.
 int64_t AnySide(Sketch& s, int64_t most);
 Bounded Multiply(Sketch& s, Bounded x);
+// Masked scores of `x`, as the left operands of further dots.
+Bounded MultiplyInChain(Sketch& s, Bounded x);
 // In float16, with sums that fit only once they have their scale or bias.
 Bounded MultiplyPastTheRange(Sketch& s, Bounded x);
 Bounded Convolve(Sketch& s, Bounded x);

@@ -1,9 +1,8 @@
-"""Attention's backward pass, as an op that runs in PyTorch and needs nothing saved but its inputs.
+"""Attention's backward pass, as one op for all of PyTorch's kernels.
 
-PyTorch's backward kernels read each row's log-sum-exp, which our streaming kernel does not store.
-To compute it apart we would have to store all the scores. PyTorch's own forward kernel costs less
-than that, and gives it in the layout that its backward kernel expects. The two are one op, or the
-partitioner would move the first into the forward pass.
+Their own backward ops also take seeds and lengths that only their forward kernels give. This one
+takes the result and each row's log-sum-exp, which ours gives too. If it cannot be lowered, it runs
+PyTorch's forward kernel again for the rest.
 """
 
 from __future__ import annotations
@@ -19,8 +18,8 @@ aten = torch.ops.aten
 _NAME = "cinn_like::attention_backward"
 torch.library.define(
     _NAME,
-    "(str form, Tensor grad, Tensor q, Tensor k, Tensor v, Tensor? mask, bool mask_needs_grad, "
-    "bool causal, float? scale) -> Tensor[]",
+    "(str form, Tensor grad, Tensor q, Tensor k, Tensor v, Tensor y, Tensor log_sums, Tensor? mask, "
+    "bool mask_needs_grad, bool causal, float? scale) -> Tensor[]",
 )
 
 
@@ -30,6 +29,8 @@ def _run(
     q: Tensor,
     k: Tensor,
     v: Tensor,
+    y: Tensor,
+    log_sums: Tensor,
     mask: Tensor | None,
     mask_needs_grad: bool,
     causal: bool,
@@ -67,6 +68,6 @@ def gradients(form: str, given: Mapping[str, Any]) -> Any:
     mask = given.get("attn_mask", given.get("attn_bias"))
     mask_needs_grad = mask is not None and given.get("grad_input_mask", [False])[-1]
     found = torch.ops.cinn_like.attention_backward(
-        form, *[*given.values()][:4], mask, mask_needs_grad, given.get("is_causal", False), scale
+        form, *[*given.values()][:4], given["out"], given.get("logsumexp"), mask, mask_needs_grad, given.get("is_causal", False), scale
     )
     return (*found, None)[:4]

@@ -1,7 +1,4 @@
-"""The forward pass of scaled dot-product attention, in the spelling that FindAttention streams.
-
-Only the first result is given. The backward pass needs no other: see `_decompositions.py`.
-"""
+"""Scaled dot-product attention, forward and backward, in the spellings that stream."""
 
 from __future__ import annotations
 
@@ -10,8 +7,9 @@ import math
 import torch
 
 from .interface import Unsupported
+from .literals import wide_type
 from .reductions import softmax_or_zero
-from .sizes import Size, is_empty, known, same
+from .sizes import Size, is_empty, known, same, same_shape, shape_of
 from .table import Argument, Call, is_number, lowers
 from .term import Term
 
@@ -25,6 +23,37 @@ def _shared_among(x: Term, heads: Size) -> Term:
         return x
     spread = x.unsqueeze(2).broadcast([batch, own, heads // own, *rest])
     return spread.reshape([batch, heads, *rest])
+
+
+def _scale(call: Call, q: Term, scale: Argument) -> Term:
+    dtype = wide_type(q.dtype)
+    if scale is None and not isinstance(q.shape[3], int):
+        return q.size(q.shape[3], dtype).map("rsqrt")
+    return call.term(1 / math.sqrt(q.shape[3]) if scale is None else scale, dtype)
+
+
+def _require_heads(q: Term, k: Term, v: Term) -> None:
+    if q.rank != 4 or is_empty(q.shape) or is_empty(k.shape):
+        raise Unsupported("it is not a batch of heads with queries and keys")
+    if not (known(q.shape[3] <= _WIDEST_HEAD) and known(v.shape[3] <= _WIDEST_HEAD)):
+        raise Unsupported(f"its heads may be wider than {_WIDEST_HEAD}")
+
+
+def _require_aligned_mask(q: Term, k: Term, causal: bool) -> None:
+    """Flash attention alone aligns the last query with the last key."""
+    if causal and not known(q.shape[-2] == k.shape[-2]):
+        raise Unsupported("it is causal, and its queries and keys may differ in number")
+
+
+def _scores(q: Term, k: Term, mask: Term | None, causal: bool, scale: Term) -> Term:
+    scores = q.unrounded_product(k.swap(2, 3)).wide() * scale
+    if mask and mask.dtype == torch.bool:
+        scores = mask.where(scores, -math.inf)
+    elif mask:
+        scores = scores + mask.to(scores.dtype)
+    if causal:
+        scores = (scores.positions(3) <= scores.positions(2)).where(scores, -math.inf)
+    return scores
 
 
 def _attend(
@@ -41,25 +70,71 @@ def _attend(
         raise Unsupported(
             "our streaming attention has no dropout, and this one was not taken apart"
         )
-    if q.rank != 4 or is_empty(q.shape) or is_empty(k.shape):
-        raise Unsupported("it is not a batch of heads with queries and keys")
-    if not (known(q.shape[3] <= _WIDEST_HEAD) and known(v.shape[3] <= _WIDEST_HEAD)):
-        raise Unsupported(f"its heads may be wider than {_WIDEST_HEAD}")
+    _require_heads(q, k, v)
     k, v = (_shared_among(x, q.shape[1]) for x in (k, v))
-    scores = q.unrounded_product(k.swap(2, 3)).wide()
-    if scale is None and isinstance(q.shape[3], int):
-        scale = 1 / math.sqrt(q.shape[3])
-    elif scale is None:
-        scale = q.size(q.shape[3], scores.dtype).map("rsqrt")
-    scores = scores * call.term(scale, scores.dtype)
-    if mask and mask.dtype == torch.bool:
-        scores = mask.where(scores, -math.inf)
-    elif mask:
-        scores = scores + mask.to(scores.dtype)
-    if causal:
-        scores = (scores.positions(3) <= scores.positions(2)).where(scores, -math.inf)
+    scores = _scores(q, k, mask, causal, _scale(call, q, scale))
     weights = softmax_or_zero(scores, 3) if mask else scores.emit("softmax")
-    return [weights.to(v.dtype) @ v]
+    y = weights.to(v.dtype) @ v
+    return [y, _log_sums(call, scores)] if 1 in call.used else [y]
+
+
+def _log_sums(call: Call, scores: Term) -> Term:
+    """As PyTorch's kernels give them: 0 for a row that sees no key, and perhaps padded."""
+    shape = shape_of(call.result[1].shape)
+    if is_empty(shape):
+        return scores.constant(0)
+    most = scores.reduce("reduce_max", [3], keep=True)
+    sums = (scores - most).map("exp").sum([3], keep=True)
+    log_sums = most.equals(-math.inf).where(0, sums.map("log") + most)
+    return log_sums.pad(2, 0, shape[2] - scores.shape[2], math.inf).reshape(shape)
+
+
+@lowers("cinn_like::attention_backward", cheap=False)
+def backward(
+    call: Call,
+    form: str,
+    grad: Term,
+    q: Term,
+    k: Term,
+    v: Term,
+    y: Term,
+    log_sums: Term,
+    mask: Term | None,
+    mask_needs_grad: bool,
+    causal: bool,
+    scale: Argument,
+) -> list[Term]:
+    """Each product has its scores on the left, and so becomes the end of a chain."""
+    _require_heads(q, k, v)
+    _require_aligned_mask(q, k, causal and form == "flash_attention")
+    if not same(q.shape[3], v.shape[3]):
+        raise Unsupported("its keys and values differ in width")
+    keys, values = (_shared_among(x, q.shape[1]) for x in (k, v))
+    factor = _scale(call, q, scale)
+    log_sums = log_sums.slice(2, 0, q.shape[2]).reshape([*q.shape[:3], 1])
+    weights = (_scores(q, keys, mask, causal, factor) - log_sums).map("exp")
+    offsets = (y.wide() * grad.wide()).sum([3], keep=True)
+    of_scores = weights * (grad.unrounded_product(values.swap(2, 3)).wide() - offsets)
+    of_products = (of_scores * factor).to(q.dtype)
+    gradients = [
+        of_products @ keys,
+        _summed_to(of_products.swap(2, 3), q, k),
+        _summed_to(weights.to(v.dtype).swap(2, 3), grad, v),
+    ]
+    if mask and mask_needs_grad:
+        shape = (*[1] * (4 - mask.rank), *mask.shape)
+        gradients.append(of_scores.sum([i for i in range(4) if same(shape[i], 1)]).reshape(mask.shape))
+    return gradients
+
+
+def _summed_to(left: Term, right: Term, x: Term) -> Term:
+    """Their product, summed over the heads and the batch that shared each of x's matrices."""
+    if same_shape(x.shape[:2], left.shape[:2]):
+        return left @ right
+    batch, heads, *rest = x.shape
+    each = left.unrounded_product(right).wide()
+    each = each.reshape([left.shape[0], heads, left.shape[1] // heads, *rest])
+    return each.sum([2] if same(batch, left.shape[0]) else [0, 2]).reshape(x.shape)
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu", cheap=False)
@@ -87,9 +162,7 @@ def flash(
     debug: bool,
     scale: Argument,
 ) -> list[Term]:
-    if causal and not known(q.shape[-2] == k.shape[-2]):
-        # This kernel alone aligns the last query with the last key.
-        raise Unsupported("it is causal, and its queries and keys may differ in number")
+    _require_aligned_mask(q, k, causal)
     return _attend(call, q, k, v, None, dropout, causal, scale)
 
 

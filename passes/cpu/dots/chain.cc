@@ -11,9 +11,9 @@ namespace {
 using enum ScalarOp;
 using kir::Id;
 
-class Attention {
+class Chain {
  public:
-  Attention(const DotTask& task, Expr row_tile)
+  Chain(const DotTask& task, Expr row_tile)
       : task_(task),
         b_(task.b),
         dots_(task.traits.dots),
@@ -22,19 +22,22 @@ class Attention {
         rows_(task.Cut(Axis::kM, row_tile, tiling_.m)),
         columns_(task.Cut(Axis::kN, 0, tiling_.n)),
         depth_(task.Cut(Axis::kDepth, 0, std::max<int64_t>(dots_.shape.depth.range().max, 1))),
-        scores_(task.Scratch(int64_t{tiling_.k} * tiling_.m)),
-        sums_(task.Scratch(int64_t{tiling_.m} * tiling_.n)),
+        scores_(Tiles(std::max(dots_.scores.size(), dots_.products.size()), tiling_.k)),
+        sums_(Tiles(dots_.products.size(), tiling_.n)),
         most_(task.Scratch(tiling_.m)),
         total_(task.Scratch(tiling_.m)),
         factor_(task.Scratch(tiling_.m)) {}
 
   void Run() {
-    std::optional<OperandTile> queries;
-    if (dots_.scores) queries = ReadTile(task_, Operand(dots_.scores->left), rows_, depth_);
-    ForWholeVectors(rows_, [&](Expr row) {
-      b_.Store(most_, row, softmax_.Masked());
-      b_.Store(total_, row, Number(0));
-    });
+    std::vector<OperandTile> queries;
+    for (const DotProduct& scores : dots_.scores)
+      queries.push_back(ReadTile(task_, Operand(scores.left), rows_, depth_));
+    if (dots_.softmax) {
+      ForWholeVectors(rows_, [&](Expr row) {
+        b_.Store(most_, row, softmax_.Masked());
+        b_.Store(total_, row, Number(0));
+      });
+    }
 
     Expr first = 0;
     Expr limit = dots_.shape.k;
@@ -50,6 +53,11 @@ class Attention {
       Step(queries, {Axis::kK, first + step * tiling_.k, count, tiling_.k}, step);
     });
 
+    if (!dots_.softmax) {
+      return StoreTile(task_, rows_, columns_, [&](int product, Expr row, Expr column, Id mask) {
+        return b_.Load(sums_[product], row * tiling_.n + column, mask);
+      });
+    }
     ForWholeVectors(rows_, [&](Expr row) {
       b_.Store(factor_, row, b_.Apply(kDiv, {Number(1), b_.Load(total_, row)}));
     });
@@ -59,41 +67,59 @@ class Attention {
   }
 
  private:
-  void Step(const std::optional<OperandTile>& queries, const Stretch& keys, Expr step) {
-    if (queries) {
-      Multiply(task_, {ReadTile(task_, Operand(dots_.scores->right), keys, depth_), *queries,
-                       scores_, tiling_.m, keys.count, rows_.count, depth_.count, 0});
+  void Step(const std::vector<OperandTile>& queries, const Stretch& keys, Expr step) {
+    for (size_t i = 0; i < queries.size(); ++i) {
+      Multiply(task_, {ReadTile(task_, Operand(dots_.scores[i].right), keys, depth_), queries[i],
+                       scores_[i], tiling_.m, keys.count, rows_.count, depth_.count, 0});
     }
-    task_.ForVectors(rows_.count,
-                     [&](Expr first, Id mask) { Weigh(keys, first + b_.lane(), mask); });
-    b_.If(b_.Below(0, step), [&] {
-      task_.Repeat("line", rows_.count, [&](Expr row) {
-        const Id factor = b_.Load(factor_, row);
-        ForWholeVectors(columns_, [&](Expr column) {
-          const Expr at = row * tiling_.n + column;
-          b_.Store(sums_, at, b_.Apply(kMul, {b_.Load(sums_, at), factor}));
-        });
+    task_.ForVectors(rows_.count, [&](Expr first, Id mask) {
+      dots_.softmax ? WeighBySoftmax(keys, first + b_.lane(), mask)
+                    : WeighByMaps(keys, first + b_.lane(), mask);
+    });
+    if (dots_.softmax) b_.If(b_.Below(0, step), [&] { ShrinkSums(); });
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      const OperandTile values = ReadTile(task_, Operand(dots_.products[i].right), columns_, keys);
+      Multiply(task_, {{scores_[i], 0, 1, tiling_.m},
+                       values,
+                       sums_[i],
+                       tiling_.n,
+                       rows_.count,
+                       columns_.count,
+                       keys.count,
+                       step});
+    }
+  }
+
+  void ShrinkSums() const {
+    task_.Repeat("line", rows_.count, [&](Expr row) {
+      const Id factor = b_.Load(factor_, row);
+      ForWholeVectors(columns_, [&](Expr column) {
+        const Expr at = row * tiling_.n + column;
+        b_.Store(sums_[0], at, b_.Apply(kMul, {b_.Load(sums_[0], at), factor}));
       });
     });
-    Multiply(task_, {{scores_, 0, 1, tiling_.m},
-                     ReadTile(task_, Operand(dots_.products[0].right), columns_, keys),
-                     sums_,
-                     tiling_.n,
-                     rows_.count,
-                     columns_.count,
-                     keys.count,
-                     step});
+  }
+
+  // Replaces the scores of a vector of rows by the left operands of the products.
+  void WeighByMaps(const Stretch& keys, Expr row, Id mask) const {
+    b_.For({"key", 0, keys.count}, {}, [&](Expr key) {
+      auto [point, seen] = At(keys, key, row, mask);
+      for (size_t i = 0; i < sums_.size(); ++i) {
+        const Id weight = point.Value(dots_.group.stages[dots_.products[i].stage].value);
+        b_.Store(scores_[i], key * tiling_.m + row, b_.Select(seen, weight, Number(0)));
+      }
+    });
   }
 
   // Replaces the scores of a vector of rows by weights, relative to the greatest so far, and says
   // by what factor the earlier sums shrink.
-  void Weigh(const Stretch& keys, Expr row, Id mask) {
+  void WeighBySoftmax(const Stretch& keys, Expr row, Id mask) {
     const Id before = b_.Load(most_, row);
     Id most = before;
 
     b_.For({"key", 0, keys.count}, {&most}, [&](Expr key) {
       const Id score = Score(keys, key, row, mask);
-      b_.Store(scores_, key * tiling_.m + row, score);
+      b_.Store(scores_[0], key * tiling_.m + row, score);
       // Unless the maximum is stored, a NaN need not win here, since its weight is NaN.
       most = dots_.stores_statistics ? b_.Apply(kMax, {most, score})
                                      : b_.Select(b_.Apply(kLess, {most, score}), score, most);
@@ -101,8 +127,8 @@ class Attention {
     const Id pivot = softmax_.Pivot(most);
     Id total = Number(0);
     b_.For({"key", 0, keys.count}, {&total}, [&](Expr key) {
-      const Id weight = softmax_.Weight(b_.Load(scores_, key * tiling_.m + row), pivot);
-      b_.Store(scores_, key * tiling_.m + row, weight);
+      const Id weight = softmax_.Weight(b_.Load(scores_[0], key * tiling_.m + row), pivot);
+      b_.Store(scores_[0], key * tiling_.m + row, weight);
       total = b_.Apply(kAdd, {total, weight});
     });
     const Id factor = softmax_.Weight(before, pivot);
@@ -112,9 +138,17 @@ class Attention {
   }
 
   Id Score(const Stretch& keys, Expr key, Expr row, Id mask) {
+    auto [point, seen] = At(keys, key, row, mask);
+    Id score = point.Value(dots_.softmax->score);
+    softmax_.TakeOutScale({&score, 1});
+    return b_.Select(seen, score, softmax_.Masked());
+  }
+
+  // A point with its scores, as if no key bound hid it, and whether none does.
+  std::pair<Point, Id> At(const Stretch& keys, Expr key, Expr row, Id mask) const {
     Point point = task_.At(rows_, row, keys, key, mask);
-    if (dots_.scores)
-      point.SetResult(dots_.scores->stage, {b_.Load(scores_, key * tiling_.m + row)});
+    for (size_t i = 0; i < dots_.scores.size(); ++i)
+      point.SetResult(dots_.scores[i].stage, {b_.Load(scores_[i], key * tiling_.m + row)});
     // A comparison of indices is cheaper than the graph's own, which is of 64-bit values.
     Id seen = kir::kNone;
     for (const KeyBound& bound : dots_.key_bounds) {
@@ -122,9 +156,7 @@ class Attention {
       const Expr beyond = keys.first + key - LastSeen(bound, row);
       seen = b_.Both(seen, b_.Below(bound.above ? beyond : -beyond, 1));
     }
-    Id score = point.Value(dots_.softmax->score);
-    softmax_.TakeOutScale({&score, 1});
-    return b_.Select(seen, score, softmax_.Masked());
+    return {std::move(point), seen};
   }
 
   void StoreStatistics() const {
@@ -139,7 +171,7 @@ class Attention {
 
   Id Normalized(Expr row, Expr column, Id mask) const {
     const Id counts = softmax_.Counts(dots_, b_.Load(total_, row));
-    const Id sum = b_.Load(sums_, row * tiling_.n + column, mask);
+    const Id sum = b_.Load(sums_[0], row * tiling_.n + column, mask);
     return b_.Select(counts, b_.Apply(kMul, {sum, b_.Load(factor_, row)}), Number(0));
   }
 
@@ -152,6 +184,12 @@ class Attention {
   Expr LastSeen(const KeyBound& bound, Expr row) const {
     return bound.last_seen - dots_.shape.m_index() + rows_.first + row;
   }
+  std::vector<int> Tiles(size_t count, int64_t length) const {
+    std::vector<int> buffers(count);
+    for (int& buffer : buffers) buffer = task_.Scratch(length * tiling_.m);
+    return buffers;
+  }
+
   const TileOperand& Operand(int number) const { return task_.traits.operands[number]; }
   Id Number(double value) const { return b_.Constant(dots_.sum_type(), value); }
 
@@ -163,9 +201,10 @@ class Attention {
   const Stretch rows_;
   const Stretch columns_;
   const Stretch depth_;
-  // Scratch: [keys, rows], [rows, columns], and three values for each row.
-  const int scores_;
-  const int sums_;
+  // Scratch: [keys, rows] for each score and then each weight, [rows, columns] for each product,
+  // and for a softmax three values for each row.
+  const std::vector<int> scores_;
+  const std::vector<int> sums_;
   const int most_;
   const int total_;
   const int factor_;
@@ -173,7 +212,7 @@ class Attention {
 
 }  // namespace
 
-void LowerAttention(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling) {
+void LowerChain(LoweringContext& context, const OperandTraits& traits, const Tiling& tiling) {
   kir::Builder& b = context.builder;
   const DotShape& shape = traits.dots.shape;
   const Expr tiles = CeilDiv(shape.m, tiling.m);
@@ -181,8 +220,11 @@ void LowerAttention(LoweringContext& context, const OperandTraits& traits, const
     const Expr down = Max(tiles, 1);
     const DotTask task{context, b, traits, tiling,
                        b.Bind("matrix", number / down, Max(shape.batch, 1))};
-    // Under a causal mask the last rows take longest, so they start first.
-    Attention(task, b.Bind("rows", down - 1 - number % down, down)).Run();
+
+    Chain(task,
+          b.Bind("rows",
+                 traits.dots.last_rows_see_most() ? down - 1 - number % down : number % down, down))
+        .Run();
   });
 }
 
