@@ -13,11 +13,15 @@ from torch.autograd import forward_ad
 
 from ._compile import compile_graph
 from ._decompositions import DECOMPOSITIONS
+from ._encoder_shapes import register_encoder_shapes
 from ._joint import split
 from ._options import Options
 from ._overlaps import Overlap, changed_if_merged, guarded, sharing
 from ._report import report_overlap
 from ._wrappers import has_modes_on, needs_no_wrappers
+
+# Dynamo needs them before it first calls the backend.
+register_encoder_shapes()
 
 
 def backend(

@@ -25,6 +25,7 @@ from . import (  # noqa: F401
     reductions,
     scatters,
     sources,
+    transformer,
 )
 from .interface import DTYPES, Context, Operand, Unsupported
 from .sizes import is_empty
