@@ -16,6 +16,7 @@ from ._assemble import assemble
 from ._call import Call
 from ._controls import control_flags, raise_if_users_mistake, warn_of_unused
 from ._divisors import check_divisors
+from ._flex_attention import expand_flex_attention
 from ._inspection import Inspection
 from ._names import describe, op_name
 from ._ops import DTYPES
@@ -33,8 +34,8 @@ _ON_FAULT = "--on_fault=trap"
 def compile_graph(module: fx.GraphModule, phase: str, options: Options) -> Callable[..., Any]:
     """What the compiler refuses goes to PyTorch, and the rest is split and compiled again."""
     start = time.perf_counter()
+    refused = expand_flex_attention(module)
     check_divisors(module.graph)
-    refused: dict[fx.Node, str] = {}
     while True:
         found = survey(module, options, refused)
         fallbacks = _fallbacks(found, refused)

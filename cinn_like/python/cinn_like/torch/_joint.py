@@ -17,6 +17,7 @@ from torch._functorch import compile_utils, partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ._changes import changed_inputs
+from ._flex_attention import drop_block_lists
 from ._log_softmax import recompute_log_softmaxes
 from ._survey import COLLECTIVE_NAMESPACES
 
@@ -30,6 +31,7 @@ def split(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
     for node in joint.graph.find_nodes(op="call_function", target=aten.detach.default):
         node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
     recompute_log_softmaxes(joint.graph)
+    drop_block_lists(joint.graph)
 
     draws = [node for node in joint.graph.nodes if _may_be_random(node)]
     pinned = [node for node in draws if not (partitioners.must_recompute(node) and _repeats(node))]

@@ -68,7 +68,7 @@ def survey(module: fx.GraphModule, options: Options, refused: dict[fx.Node, str]
     found = Survey()
     has_gpu = any(tensor.is_cuda for node in module.graph.nodes for tensor in _tensors(node))
     for node in module.graph.nodes:
-        finding = _unless_compiled(node, found, has_gpu)
+        finding = _unless_compiled(node, found, has_gpu, refused)
         if finding is None:
             try:
                 if node in refused:
@@ -107,7 +107,9 @@ def _is_host_scalar(tensor: torch.Tensor) -> bool:
     return tensor.ndim == 0 and tensor.device.type == "cpu"
 
 
-def _unless_compiled(node: fx.Node, found: Survey, has_gpu: bool) -> Finding | None:
+def _unless_compiled(
+    node: fx.Node, found: Survey, has_gpu: bool, refused: dict[fx.Node, str]
+) -> Finding | None:
     """For a node that is not the op table's to judge."""
     target, inputs = node.target, node.all_input_nodes
     if node.op in ("placeholder", "get_attr"):
@@ -115,7 +117,7 @@ def _unless_compiled(node: fx.Node, found: Survey, has_gpu: bool) -> Finding | N
     if node.op == "output":
         return Finding(Role.BARRIER, inputs)
     if isinstance(target, torch._ops.HigherOrderOperator):
-        return Finding(Role.BARRIER, inputs, reason="it is a higher-order op")
+        return Finding(Role.BARRIER, inputs, reason=refused.get(node, "it is a higher-order op"))
     if target is operator.getitem:
         whole = found.findings[inputs[0]]
         if whole.device is None:

@@ -9,7 +9,7 @@ from .table import Argument, Call, is_number, lowers
 from .term import Term
 
 
-@lowers("mm bmm mm.dtype bmm.dtype", cheap=False)
+@lowers("mm bmm mm.dtype bmm.dtype cinn_like::batched_matmul", cheap=False)
 def matmul(call: Call, a: Term, b: Term) -> Term:
     if a.dtype in NARROW_FLOATS and call.dtype == torch.float32:
         return a.unrounded_product(b).wide()
