@@ -19,11 +19,13 @@ from torch.utils.checkpoint import CheckpointPolicy
 from ._changes import changed_inputs
 from ._flex_attention import drop_block_lists
 from ._log_softmax import recompute_log_softmaxes
+from ._seeded_draws import SEEDED_RAND, seed_checkpointed_draws
 from ._survey import COLLECTIVE_NAMESPACES
 
 aten = torch.ops.aten
 
 _choose_saved_values = partitioners.choose_saved_values_set
+_functionalize_rng_ops = partitioners.functionalize_rng_ops
 
 
 def split(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
@@ -32,6 +34,7 @@ def split(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
         node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
     recompute_log_softmaxes(joint.graph)
     drop_block_lists(joint.graph)
+    seed_checkpointed_draws(joint.graph)
 
     draws = [node for node in joint.graph.nodes if _may_be_random(node)]
     pinned = [node for node in draws if not (partitioners.must_recompute(node) and _repeats(node))]
@@ -41,12 +44,22 @@ def split(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
 
     # The partitioner merges equal nodes, and its list of the random ops to keep apart has gaps.
     random_ops = {compile_utils.get_aten_target(node) for node in draws}
-    # Neither has a hook. Dynamo compiles one graph at a time, so no other sees the patches.
+    # None of these has a hook. Dynamo compiles one graph at a time, so no other sees the patches.
     with (
         mock.patch.object(compile_utils, "rand_ops", [*compile_utils.rand_ops, *random_ops]),
         mock.patch.object(partitioners, "choose_saved_values_set", _saved_values),
+        mock.patch.object(partitioners, "functionalize_rng_ops", _restoring_generators),
     ):
         return partitioners.min_cut_rematerialization_partition(joint, inputs, **settings)
+
+
+def _restoring_generators(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """Has PyTorch restore its generator only for the recomputed ops that draw from it. It would do
+    so for an attention without dropout too, and then run that itself."""
+    for node in joint.graph.nodes:
+        if partitioners.must_recompute(node) and not _is_random(node):
+            del node.meta["recompute"]
+    return _functionalize_rng_ops(joint, *args, **kwargs)
 
 
 def _pin(node: fx.Node) -> None:
@@ -61,6 +74,8 @@ def _repeats(node: fx.Node) -> bool:
     """Whether it gives the same result when a checkpoint runs it again. PyTorch restores the
     generator only for an op with the tag. A collective draws nothing, and FSDP relies on gathering
     its weights again."""
+    if node.target is SEEDED_RAND:
+        return True
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
         return True
     # An op that changes a tensor, or has an effect, is an argument of a higher-order one.

@@ -16,20 +16,34 @@ from .sizes import elements
 from .table import Argument, Call, is_number, lowers
 from .term import Term, iota
 
+# The state's step, and the shifts and factors that mix it.
+GAMMA = 0x9E3779B97F4A7C15
+MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+LAST_SHIFT = 31
 
-def _bits(call: Call) -> Term:
+
+@lowers("cinn_like::new_seed", cheap=False)
+def new_seed(call: Call) -> Term:
+    return Term(call.context, call.context.seed(), torch.int64, ())
+
+
+def _bits(call: Call, seed: Term | None = None) -> Term:
     """A uint64 for each element of the result."""
-    seed = Term(call.context, call.context.seed(), torch.int64, ()).to(torch.uint64)
+    seed = (seed or new_seed(call)).to(torch.uint64)
     counter = iota(call.context, elements(call.shape), 1).reshape(call.shape).to(torch.uint64)
-    z = counter * 0x9E3779B97F4A7C15 + seed
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
-    return z ^ (z >> 31)
+    z = counter * GAMMA + seed
+    for shift, factor in MIXERS:
+        z = (z ^ (z >> shift)) * factor
+    return z ^ (z >> LAST_SHIFT)
+
+
+def digits_of(dtype: torch.dtype) -> int:
+    return 1 - int(math.log2(torch.finfo(dtype).eps))
 
 
 def _fraction(bits: Term, dtype: torch.dtype) -> Term:
     """In [0, 1), from as many of the top bits as `dtype` holds, so that none rounds up to 1."""
-    digits = 1 - int(math.log2(torch.finfo(dtype).eps))
+    digits = digits_of(dtype)
     whole = (bits >> (64 - digits)).to(torch.int32 if digits < 32 else torch.int64)
     return whole.to(wide_type(dtype)) * 2.0**-digits
 
@@ -49,6 +63,11 @@ def _require_float(call: Call) -> None:
 def rand(call: Call, like: Argument) -> Term:
     _require_float(call)
     return _fraction(_bits(call), call.dtype)
+
+
+@lowers("cinn_like::seeded_rand")
+def seeded_rand(call: Call, seed: Term, stream: int, size: Argument) -> Term:
+    return _fraction(_bits(call, seed ^ stream), call.dtype)
 
 
 @lowers("uniform", cheap=False)
