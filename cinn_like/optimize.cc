@@ -71,11 +71,17 @@ constexpr auto kPasses = std::to_array<Pass>({
        return ArrangeWindows(graph, {job.backend.has_tensor_cores, job.backend.shortest_run});
      }},
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
+    {"PickByReduction", kDots | kRelaxed, Plain<PickByReduction>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
     {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
     {"ChooseApproximations", kRelaxed,
      [](const Graph& graph, const Job& job) {
        return ChooseApproximations(graph, job.backend.has_exact_rsqrt);
+     }},
+    {"UnrollShortReductions", 0,
+     [](const Graph& graph, const Job& job) {
+       return UnrollShortReductions(graph,
+                                    job.backend.has_fma && job.numerics() == Numerics::kDefault);
      }},
     {"WidenSums", kRequired | kDots, Plain<WidenSums>},
     {"ShapeDots", kDots, Plain<ShapeDots>},

@@ -34,7 +34,7 @@ struct Capabilities {
   // For open sizes: what a kernel assumes of the typical ones, and less for its stand-ins.
   Assumptions assumptions;
   std::vector<Assumptions> weaker_assumptions;
-  // Whether independent groups may share a launch, and the time of the least launch.
+  // Whether groups may share a launch, and the time of the least launch.
   bool packs = false;
   double launch_microseconds = 0;
   // A kernel may start while the launch before it still runs, and waits for that itself.
@@ -43,14 +43,15 @@ struct Capabilities {
 
 class Backend {
  public:
-  enum Use : uint8_t { kAlone, kWithoutLibrary, kPacked };
+  // The last two are for the first part of a sequence, and for the others.
+  enum Use : uint8_t { kAlone, kWithoutLibrary, kPacked, kLeading, kFollowing };
 
   virtual ~Backend() = default;
   const Capabilities& capabilities() const { return capabilities_; }
 
   // Ranks the schedules of a group, under the conditions that suit its typical sizes.
   OrRefusal<ScheduledGroup> ScheduleAlone(const Graph& graph, Group group) const;
-  // Those that fit the processor, best first. A single op always has some, unless it is packed.
+  // Those that fit the processor, best first. A single op always has some by itself.
   virtual std::vector<RatedSchedule> Rank(const Group& group, Use use) const = 0;
   // Whether packing is worth this schedule, to a group that takes `alone` microseconds by itself.
   virtual bool IsWorthPacking(const RatedSchedule& /*packed*/, double /*alone*/) const {

@@ -28,12 +28,13 @@ void Describe(const Graph& graph, const PlannedLaunch& launch, kir::Kernel& kern
         notable.push_back(ops.back());
     }
     // A library call's alternative is the kernel that there would be without it.
-
     absl::StrAppend(&kernel.comment, Name(part.group.pattern.kind), " over ", SizesOf(part.group),
                     ": ", absl::StrJoin(ops, ", "), "\n", ToString(WithoutLibrary(part.schedule())),
                     "\n");
   }
-  kernel.name = absl::StrCat(launch.size() > 1 ? "packed_" : "fused_",
+  kernel.name = absl::StrCat(IsSequence(launch)  ? "sequence_"
+                             : launch.size() > 1 ? "packed_"
+                                                 : "fused_",
                              notable.empty() ? "cast" : absl::StrJoin(notable, "_"));
 }
 

@@ -1,6 +1,8 @@
 #include "passes/schedule.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 namespace cinn_like {
 
@@ -57,6 +59,9 @@ double EstimatedMicroseconds(absl::Span<const Estimate> side_by_side) {
 }
 
 double EstimatedMicroseconds(const PlannedLaunch& launch) {
+  if (IsSequence(launch))
+    return std::transform_reduce(launch.begin(), launch.end(), 0.0, std::plus(),
+                                 std::mem_fn(&ScheduledGroup::microseconds));
   absl::InlinedVector<Estimate, 4> estimates;
   for (const ScheduledGroup& part : launch) estimates.push_back(part.schedules.front().estimate);
   return EstimatedMicroseconds(estimates);

@@ -45,6 +45,9 @@ struct ScheduledGroup {
   std::vector<RatedSchedule> schedules;
   // If `group` has conditions, this is the same without them.
   std::optional<Group> unguarded;
+  // It runs after the parts before it in its launch, and its estimates are of the time that it
+  // adds.
+  bool follows = false;
 
   const Schedule& schedule() const { return schedules.front().schedule; }
   double microseconds() const { return schedules.front().estimate.microseconds; }
@@ -52,8 +55,10 @@ struct ScheduledGroup {
   std::vector<Operand> InputTraffic() const;
 };
 
-// One or more independent groups, side by side in one grid.
+// One or more independent groups, side by side in one grid; or a *sequence* of small ones, which
+// take the grid one after another.
 using PlannedLaunch = std::vector<ScheduledGroup>;
+inline bool IsSequence(const PlannedLaunch& launch) { return launch.back().follows; }
 
 // The launch's global memory traffic as docs/command_line.md defines it, without its workspace.
 int64_t BytesMoved(const Graph& graph, const PlannedLaunch& launch);

@@ -66,6 +66,7 @@ Excerpt MakeExcerpt(const Graph& graph, absl::Span<const ScheduledGroup> parts,
     for (NodeId store : request.stores) {
       excerpt.graph.AddOutput(unique_name(store), copies.at(store));
       excerpt.stores.push_back(store);
+      inputs[store] = copies.at(store);
     }
   }
   return excerpt;

@@ -88,6 +88,7 @@ class FaultSearch {
       Suspect suspect{.step = layout.origins[i].step};
       ASSIGN_OR_RETURN(const TensorsByNode results, Replay(layout.launches[i], suspect));
       for (; suspect.part < plan_.launches[suspect.step].size(); ++suspect.part) {
+        if (PartOf(suspect).follows) suspect.given.insert(results.begin(), results.end());
         if (seeks_nan && !first_nan_ && MakesNan(suspect, results)) first_nan_ = suspect;
         if (!mismatch) continue;
         ASSIGN_OR_RETURN(const Comparison worst, Judge(suspect, results));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "proto/program.pb.h"
+#include "runtime/jit/jit.h"
 
 namespace cinn_like {
 namespace {
@@ -28,10 +29,15 @@ bool TakeNextSchedule(PlannedLaunch& launch) {
   return hungriest != nullptr;
 }
 
+// The lesser, the better.
+std::pair<bool, int64_t> FlawsOf(const BuiltLaunch& built) {
+  return {IsSerialised(*built.code), built.code->spill_bytes()};
+}
+
 }  // namespace
 
 void Fitting::Offer(const BuiltLaunch& built) {
-  if (best_ && best_->code->spill_bytes() <= built.code->spill_bytes()) return;
+  if (best_ && FlawsOf(*best_) <= FlawsOf(built)) return;
   best_ = built;
   if (retries_ > 0) *chosen_ = trial_;
 }
@@ -39,7 +45,7 @@ void Fitting::Offer(const BuiltLaunch& built) {
 bool Fitting::MoveOn(const Backend& backend) {
   const int retry = retries_++;
   if (!best_) return TakeNextSchedule(trial_);
-  if (best_->code->spill_bytes() == 0 || retry >= kMostRetriesForSpills) return false;
+  if (FlawsOf(*best_) == std::pair<bool, int64_t>() || retry >= kMostRetriesForSpills) return false;
   const bool changed = (retry == 0 && backend.AvoidSpills(trial_[0].schedules[0].schedule)) ||
                        TakeNextSchedule(trial_);
   return changed && EstimatedMicroseconds(trial_) < kSpillPenalty * EstimatedMicroseconds(*chosen_);

@@ -19,7 +19,7 @@ class Fitting {
   // Returns whether there is another trial that is worth building.
   bool MoveOn(const Backend& backend);
 
-  // The kernel that spills least among those that fit.
+  // Among the kernels that fit, one whose `wgmma` is not serialised, and that spills least.
   const std::optional<BuiltLaunch>& best() const { return best_; }
 
  private:

@@ -33,7 +33,6 @@ KernelSet::KernelSet(const Graph& graph, const Plan& plan, const Backend& backen
 LowerOptions KernelSet::OptionsFor(const PlannedLaunch& launch, bool may_guard) const {
   LowerOptions options{.rounded = rounded_,
                        .gathers = gathers_,
-
                        .overlaps_previous = overlapping_launches_,
                        .may_guard = may_guard};
   for (const ScheduledGroup& part : launch) {

@@ -54,9 +54,15 @@ absl::Status ImposeSchedules(const Graph& graph, const std::vector<GivenSchedule
 
   std::vector<PlannedLaunch> launches;
   for (PlannedLaunch& launch : plan.launches) {
+    const auto is_imposed = [&](const ScheduledGroup& part) { return imposed.contains(&part); };
+    const bool comes_apart = IsSequence(launch) && std::ranges::any_of(launch, is_imposed);
     PlannedLaunch rest;
-    for (ScheduledGroup& part : launch)
-      (imposed.contains(&part) ? launches.emplace_back() : rest).push_back(std::move(part));
+    for (ScheduledGroup& part : launch) {
+      if (comes_apart && !is_imposed(part))
+        part.schedules = backend.Rank(part.group, Backend::kAlone);
+      if (comes_apart) part.follows = false;
+      (comes_apart || is_imposed(part) ? launches.emplace_back() : rest).push_back(std::move(part));
+    }
     if (!rest.empty()) launches.push_back(std::move(rest));
   }
   plan.launches = std::move(launches);

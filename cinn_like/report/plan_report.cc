@@ -51,7 +51,9 @@ void Describe(const Graph& graph, const PlannedLaunch& planned, const BuiltLaunc
   }
   launch.set_pattern_kind(std::string(Name(kind)));
   launch.set_schedule(planned.size() == 1 ? ToString(planned[0].schedule())
-                                          : absl::StrCat(planned.size(), " groups side by side"));
+                                          : absl::StrCat(planned.size(), " groups ",
+                                                         IsSequence(planned) ? "one after another"
+                                                                             : "side by side"));
   for (int64_t extent : {kernel.blocks.hint(), int64_t{1}, int64_t{1}}) launch.add_grid(extent);
   for (int extent : {kernel.threads, 1, 1}) launch.add_block(extent);
   launch.set_registers(built.code->registers());

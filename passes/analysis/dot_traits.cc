@@ -182,13 +182,28 @@ void AddStores(DotTraits& traits) {
       continue;
     }
     stored.push_back(stage.value);
+    traits.stores_results = true;
     traits.store_axis = FasterAxis(traits.shape, stage.position, Axis::kN, Axis::kM);
     const int most =
         std::min(kMostStoreLanes, kVectorBytes / SizeOf(group.terms[stage.value].dtype));
     traits.store_lanes = VectorLanes(traits.shape, stage.position, traits.store_axis, most);
     traits.epilogue_instructions += 1 + 3.0 / traits.store_lanes;
   }
-  traits.epilogue_instructions += Instructions(group, TermsBehind(group, stored));
+  for (int number : traits.reductions) {
+    const Stage& stage = group.stages[number];
+    stored.push_back(stage.value);
+    traits.epilogue_instructions +=
+        FoldCost(stage) +
+        (stage.combiner == Combiner::kMaxAndExpSum ? Info(ScalarOp::kExp).approximate_cost : 0);
+  }
+  // What is the same along a row is computed once for it, and a cast that does not round is free.
+  std::vector<bool> counted = TermsBehind(group, stored);
+  for (TermId id = 0; id < counted.size(); ++id) {
+    const Term& term = group.terms[id];
+    const bool is_free = term.kind == Term::kMap && term.map.to && !term.map.rounds();
+    if (is_free || (!term.axes.Has(Axis::kN) && traits.shape.n != 1)) counted[id] = false;
+  }
+  traits.epilogue_instructions += Instructions(group, counted);
 }
 
 }  // namespace
@@ -216,10 +231,17 @@ DotTraits::DotTraits(const Group& group) : group(group), shape(*group.dot) {
   };
   for (int i = 0; i < group.stages.size(); ++i) {
     const Stage& stage = group.stages[i];
+    if (stage.reduces_columns()) reductions.push_back(i);
+    if (stage.reduces_matrix()) matrix_reductions.push_back(i);
     if (stage.kind != Stage::kDot) continue;
     dtype = group.terms[stage.right].dtype;
-    if (stage.folds.Has(kDepth)) {
+    if (stage.gives_scores()) {
       scores.push_back({i, number(stage.value, kM, kDepth), number(stage.right, kK, kDepth)});
+      continue;
+    }
+    if (stage.folds.Has(kDepth)) {
+      head_start = {{i, number(stage.value, kM, kDepth), number(stage.right, kN, kDepth)},
+                    MatchHeadStart(group).value()};
       continue;
     }
     softmax = MatchSoftmax(group, stage.value);
@@ -228,15 +250,26 @@ DotTraits::DotTraits(const Group& group) : group(group), shape(*group.dot) {
   }
   if (softmax) {
     key_bounds = BoundsOfScore(group, softmax->score);
-    score_instructions = Instructions(group, TermsBehind(group, {softmax->score}));
+    std::vector<TermId> roots = {softmax->score};
+    if (softmax->undropped != kNoTerm) roots.push_back(group.stages[products[0].stage].value);
+    const auto is_softmax = [&](TermId id) { return id == softmax->undropped; };
+    score_instructions = Instructions(group, TermsBehind(group, roots, is_softmax));
   } else if (is_chain()) {
     AddWeights(*this);
   }
   if (!is_chain()) Unwiden(*this);
   for (DotOperand& operand : operands) DescribeOperand(*this, operand);
+  needs_whole_rows = !reductions.empty() && NeedsWholeRows(group);
   AddStores(*this);
-  for (const Operand& input : group.inputs) bytes += static_cast<double>(input.bytes);
-  for (const Operand& output : group.outputs) bytes += static_cast<double>(output.bytes);
+
+  bytes = static_cast<double>(TotalBytes(group.inputs) + TotalBytes(group.outputs));
+}
+
+std::vector<std::vector<int>> DotTraits::ReductionsByPass() const {
+  std::vector<std::vector<int>> passes(kMaxPasses);
+  for (int number : reductions) passes[group.stages[number].pass].push_back(number);
+  std::erase(passes, std::vector<int>());
+  return passes;
 }
 
 }  // namespace cinn_like

@@ -13,8 +13,11 @@
 namespace cinn_like {
 
 // Why the stages of a group with dots cannot run on tiles of results, if they cannot. Those that
-// can are up to three matmuls, or a chain, and their stores. In a chain, up to two dots give
-// scores, and those become the weights of one product by a softmax, or of up to two by maps alone.
+// can are the stores and one of these:
+// - Up to three matmuls, or one with a head start. Reductions of their columns may follow, and then
+//   of the rows.
+// - A chain: up to two dots give scores, and those become the weights of one product by a softmax,
+//   or of up to two by maps alone.
 std::optional<Refusal> WhyNotTiled(const Graph& graph, const Group& group);
 
 // A dot's left operand is the softmax of the value that a stage reduces. The sum can then run with
@@ -23,8 +26,19 @@ struct OnlineSoftmaxStage {
   int stage;
   TermId score;
   ZeroRows zeros;
+  // If dropout follows, the softmax itself. The operand is linear in that.
+  TermId undropped = kNoTerm;
 };
 std::optional<OnlineSoftmaxStage> MatchSoftmax(const Group& group, TermId weight);
+
+// A product with a short sum has a head start on the group's other one, if all that it gives is a
+// term that is added to the other's result. The other's sums can start from that term, which this
+// returns, and the two need only one set of accumulators.
+std::optional<TermId> MatchHeadStart(const Group& group);
+
+// Whether a stage that visits the columns reads a reduction of them, as a norm does. A row must
+// then be held whole until that is known.
+bool NeedsWholeRows(const Group& group);
 
 // A mask that is a band of an attention's scores, such as a causal one, so that tiles outside it
 // can be skipped. The score is -inf wherever k lies beyond `last_seen`: above it, or else below it.
@@ -68,7 +82,7 @@ struct DotOperand {
   int loaded_bytes = 0;
   double instructions = 0;
 
-  // All are but the queries of an attention, which stay for the whole tile.
+  // The others, such as the queries of an attention, are read once for the whole tile.
   bool is_streamed() const { return kept == Axis::kK || summed == Axis::kK; }
   Axis slow() const { return fast == kept ? summed : kept; }
 };
@@ -80,6 +94,11 @@ struct DotProduct {
   int stage, left, right;
 };
 
+struct HeadStart {
+  DotProduct product;
+  TermId addend;
+};
+
 struct DotTraits {
   explicit DotTraits(const Group& group);
 
@@ -87,6 +106,8 @@ struct DotTraits {
   bool is_chain() const { return softmax || !scores.empty(); }
   // Under a causal mask they take longest, and so should start first.
   bool last_rows_see_most() const { return std::ranges::any_of(key_bounds, &KeyBound::above); }
+  // The `reductions`, split into the visits to a row that they need.
+  std::vector<std::vector<int>> ReductionsByPass() const;
   DType sum_type() const { return ComputeType(dtype); }
   bool fits_tensor_cores() const { return IsNarrowFloat(dtype) || (dtype == kF32 && shape.tf32); }
 
@@ -97,8 +118,14 @@ struct DotTraits {
   std::vector<DotOperand> operands;
   std::vector<DotProduct> scores;
   std::optional<OnlineSoftmaxStage> softmax;
-  // Whether anything is stored for each row of the softmax.
+  std::optional<HeadStart> head_start;
+  // The stages that reduce the products' columns, and those that then reduce the rows.
+  std::vector<int> reductions;
+  std::vector<int> matrix_reductions;
+  bool needs_whole_rows = false;
+  // Whether anything is stored for each row, and for each result.
   bool stores_statistics = false;
+  bool stores_results = false;
   std::vector<DotProduct> products;
   std::vector<KeyBound> key_bounds;
 

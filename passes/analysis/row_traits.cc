@@ -53,11 +53,21 @@ double CostOf(const Term& term) {
   return term.kind == Term::kIndex ? 5 : 1;
 }
 
-bool Creeps(Expr position, Expr symbol, int64_t first_step) {
-  if (first_step != 0 || !position.DependsOn(symbol)) return false;
-  const int64_t steps = std::min<int64_t>(Typical(symbol.atom()->b) - 1, kCreepingSteps);
+// How far the position moves in a step, over many of them.
+double MeanStep(Expr position, Expr symbol) {
+  if (!position.DependsOn(symbol)) return 0;
+  const int64_t steps = std::clamp<int64_t>(Typical(symbol.atom()->b) - 1, 1, kCreepingSteps);
   const auto at = [&](int64_t index) { return Substitution{{symbol, index}}(position).hint(); };
-  return std::abs(at(steps) - at(0)) <= steps;
+  return static_cast<double>(std::abs(at(steps) - at(0))) / static_cast<double>(steps);
+}
+
+bool Creeps(Expr position, Expr symbol, int64_t first_step) {
+  return first_step == 0 && position.DependsOn(symbol) && MeanStep(position, symbol) <= 1;
+}
+
+// Whether the rows that a thread takes together read different elements.
+bool MovesWithRows(const Group& group, Expr position) {
+  return StepAlong(position, group.row()) != 0 || MeanStep(position, group.row()) != 0;
 }
 
 void AddAccesses(RowTraits& traits) {
@@ -72,6 +82,7 @@ void AddAccesses(RowTraits& traits) {
           Access{.position = position,
                  .length = length,
                  .element_bytes = SizeOf(type),
+                 .varies_by_row = MovesWithRows(group, position),
                  .row_step = StepAlong(position, row, group.length == 1 ? kMostInterleaved : 1),
                  .inner_step = StepAlong(position, Group::Inner(length))});
       access.creeps_along_rows = Creeps(position, row, access.row_step);
@@ -150,6 +161,9 @@ void AddTerms(RowTraits& traits) {
     Sweep& sweep = SweepOf(traits, term.length);
     ++sweep.terms;
     sweep.cost += CostOf(term);
+    const bool stays =
+        term.kind == Term::kLoad && term.operands.empty() && !MovesWithRows(group, term.position);
+    if (!term.varies_by_row() || stays) sweep.shared_cost += CostOf(term);
     sweep.recomputed_cost += CostOf(term) * (term.length == 1 ? 1 : std::popcount(term.passes));
     if (!IsStreamed(group, term)) continue;
     if (FirstPass(term) == 0) sweep.loaded_bytes += SizeOf(term.dtype);
@@ -164,12 +178,12 @@ void AddStages(RowTraits& traits) {
   uint32_t reducing = 0;
   for (const Stage& stage : traits.group.stages) {
     if (stage.finishes()) continue;
-    const bool tuple = stage.combiner >= Combiner::kArgMax;
+    const bool tuple = FoldCost(stage) > 1;
     Sweep& sweep = SweepOf(traits, stage.length);
     ++sweep.terms;
     sweep.passes |= stage.reduces_segments() ? stage.reading_passes : 1U << stage.pass;
-    sweep.cost += tuple ? kTupleCost : 1;
-    sweep.recomputed_cost += tuple ? kTupleCost : 1;
+    sweep.cost += FoldCost(stage);
+    sweep.recomputed_cost += FoldCost(stage);
     traits.segment_reductions += std::popcount(stage.reading_passes);
     if (stage.stores_row() || stage.reduces_segments()) continue;
     const int state = (tuple ? 3 : 1) * RegistersOf(traits.group.terms[stage.value].dtype);
@@ -240,6 +254,13 @@ int RowTraits::VectorAlongInner() const {
         return Typical(length) >= lanes &&
                FormsVector(access.position, Group::Inner(length), first, lanes);
       });
+}
+
+int FoldCost(const Stage& stage) {
+  using enum Combiner;
+  const bool is_tuple =
+      FieldCount(stage.combiner) > 1 || stage.combiner == kArgMax || stage.combiner == kArgMin;
+  return is_tuple ? kTupleCost : 1;
 }
 
 int64_t StepAlong(Expr position, Expr symbol, int reach) {

@@ -29,6 +29,7 @@ struct Access {
   int stores = 0;
   // Their share of the group's traffic.
   double bytes = 0;
+  bool varies_by_row = false;
   // How far the position moves with the first step along each axis.
   int64_t row_step = 0;
   int64_t inner_step = 0;
@@ -57,6 +58,8 @@ struct Sweep {
   // Instructions: once if values stay in registers, and summed over the passes if not.
   double cost = 0;
   double recomputed_cost = 0;
+  // The part of `cost` that is the same for neighbouring rows.
+  double shared_cost = 0;
   // Bytes that a pass loads, that shared memory would keep, and that it would transpose.
   int loaded_bytes = 0;
   int kept_bytes = 0;
@@ -96,6 +99,9 @@ struct RowTraits {
   // The reductions of segments, once for each pass that reads them.
   int segment_reductions = 0;
 };
+
+// The instructions that a stage takes for each point, beside its terms.
+int FoldCost(const Stage& stage);
 
 // The distance to the nearest of the elements that the next `reach` steps along an axis visit, or 0
 // if the next step stays. It looks from inside the axis, where no padding or concat is in the way.

@@ -8,6 +8,7 @@
 #include "passes/cuda/ordered/ordered.h"
 #include "passes/cuda/print/print_cuda.h"
 #include "passes/cuda/rows/rows.h"
+#include "passes/cuda/rows/sequence.h"
 #include "passes/cuda/times.h"
 #include "passes/cuda/vectorize.h"
 #include "passes/kernel/kernel_passes.h"
@@ -53,16 +54,12 @@ class CudaBackend final : public Backend {
         libraries_(libraries) {}
 
   std::vector<RatedSchedule> Rank(const Group& group, Use use) const override {
+    if (use == kLeading || use == kFollowing) return RankInSequence(group, gpu_, use == kFollowing);
     if (group.Has(Stage::kInOrder))
       return use == kPacked ? std::vector<RatedSchedule>()
                             : std::vector{OrderedSchedule(group, gpu_)};
     if (!group.dot) return RankRowSchedules(group, gpu_, use == kPacked);
-    std::vector<RatedSchedule> ranked =
-        RankTilings(group, gpu_, use == kAlone && libraries_ == Libraries::kAllowed);
-    std::erase_if(ranked, [&](const RatedSchedule& rated) {
-      return use == kPacked && std::get<Tiling>(rated.schedule).cluster > 1;
-    });
-    return ranked;
+    return RankTilings(group, gpu_, use == kAlone && libraries_ == Libraries::kAllowed);
   }
 
   bool IsWorthPacking(const RatedSchedule& packed, double alone) const override {
@@ -74,12 +71,12 @@ class CudaBackend final : public Backend {
                                                    estimate.shared_bytes) >= kLeastResidentBlocks);
   }
 
-  // They must agree on the size of a block and on what its warps do.
+  // They must agree on the size of a block and of a cluster, and on what a block's warps do.
   bool CanShareLaunch(const Schedule& a, const Schedule& b) const override {
     const auto work = [](const Schedule& schedule) {
       return Match(
-          schedule, [](const RowSchedule&) { return -1; },
-          [](const Tiling& tiling) { return int{tiling.instruction}; });
+          schedule, [](const RowSchedule&) { return std::pair(-1, 1); },
+          [](const Tiling& tiling) { return std::pair(int{tiling.instruction}, tiling.cluster); });
     };
     return ThreadsOf(a) == ThreadsOf(b) && work(a) == work(b);
   }
@@ -193,15 +190,17 @@ class CudaBackend final : public Backend {
   }
 
   kir::Builder StartKernel(const PlannedLaunch& launch) const override {
-    return {BlocksFor(launch), ThreadsOf(launch[0].schedule())};
+    return {IsSequence(launch) ? BlocksOfSequence(launch) : BlocksFor(launch),
+            ThreadsOf(launch[0].schedule())};
   }
 
   std::optional<LibraryCall> Emit(LoweringContext& context, const PlannedLaunch& launch,
                                   const LowerOptions& options) const override {
     const Schedule& first = launch[0].schedule();
     context.sms = sms_;
+    if (IsSequence(launch)) PrefetchForSequence(context, launch);
     if (options.overlaps_previous) context.builder.Emit({.opcode = kir::Opcode::kAwaitPrevious});
-    EmitParts(context, launch, 0);
+    IsSequence(launch) ? LowerSequence(context, launch) : EmitParts(context, launch, 0);
     context.builder.kernel().blocks_per_sm =
         Match(first, [](const auto& record) { return record.blocks_per_sm; });
     return CallsLibrary(first) ? MatchLibraryCall(launch[0].group) : std::nullopt;

@@ -14,6 +14,8 @@ inline constexpr double kCacheLatency = 0.2;
 // A kernel that loads one value and stores it.
 inline constexpr double kLeastKernelMicroseconds =
     kLaunchMicroseconds + kMemoryLatency + kCacheLatency;
+// For the blocks of a cluster to meet, and read each other's shared memory.
+inline constexpr double kClusterExchange = 0.4;
 inline constexpr double kGridBarrier = 1.2;
 // For each block of a grid, over the whole GPU.
 inline constexpr double kBlockStart = 0.0006;

@@ -50,12 +50,23 @@ Proposal ReductionIntoPointwise(const Pair& pair) {
       "covers both");
 }
 
-// With other rows, either may reduce segments of the other's, or fold them.
-Proposal ReductionIntoReduction(const Pair& /*pair*/) { return Try(kShareRows, kCrossRow); }
+// With other rows, either may reduce segments of the other's, or fold them. If each row of the
+// second reads many results of the first, as between layers of matrix-vector products, it can only
+// follow.
+Proposal ReductionIntoReduction(const Pair& pair) {
+  if (pair.second.elements <= pair.first.rows) return Try(kShareRows, kCrossRow);
+  Proposal proposal = Try(kShareRows, kCrossRow, kSequence);
+  proposal.most_parts = 8;
+  return proposal;
+}
 
+// One that widens the result had better go to its own readers, if they will take it.
 Proposal Epilogue(const Pair& pair) {
-  if (pair.second.elements == pair.first.rows || pair.second.elements == pair.first.softmax_rows)
-    return Try(kShareRows);
+  if (pair.second.elements == pair.first.rows || pair.second.elements == pair.first.reduced_rows) {
+    Proposal proposal = Try(kShareRows);
+    proposal.waits = pair.second.widens;
+    return proposal;
+  }
   return Refuse(
       "only an op with one element for each result of a matmul or convolution can run at its end, "
       "and the reader has another number");
@@ -78,10 +89,17 @@ Proposal ReductionIntoContraction(const Pair& pair) {
       "the whole reduction that makes it");
 }
 
-Proposal ContractionIntoReduction(const Pair& /*pair*/) {
-  return Refuse(
-      "a matmul or convolution computes its result in separate tiles, and the reduction needs "
-      "values from several of them at once");
+// A reduction that took only a first look at the rows would be missed by the group that goes on
+// with them, as a norm's mean would.
+Proposal ContractionIntoReduction(const Pair& pair) {
+  if (pair.second.elements != pair.first.rows && pair.second.elements != pair.first.reduced_rows) {
+    return Refuse(
+        "a matmul or convolution computes its result in separate tiles, and the reduction does not "
+        "take each value once");
+  }
+  Proposal proposal = Try(kShareRows);
+  proposal.waits = true;
+  return proposal;
 }
 
 // Horizontal.
@@ -167,8 +185,8 @@ constexpr std::array kRules = {
 // clang-format on
 #undef RULE
 
-constexpr std::array<std::pair<const char*, Placement>, 2> kOptionalPlacements = {
-    {{"Recompute", kRecompute}, {"Pack", kPack}}};
+constexpr std::array<std::pair<const char*, Placement>, 3> kOptionalPlacements = {
+    {{"Recompute", kRecompute}, {"Pack", kPack}, {"Sequence", kSequence}}};
 
 Proposal Restrained(Proposal proposal, const Restraints& restraints) {
   constexpr const char* kDisabled = "this rule is switched off by --disable";
@@ -198,22 +216,36 @@ Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
   return Restrained(proposal, policy.restraints);
 }
 
-Gain GainOfMerge(const Proposal& proposal, double saved, double traffic) {
+Gain GainOfMerge(const Proposal& proposal, const MergeEffect& effect) {
   // The search counts savings in nanoseconds.
   constexpr double kLeastSaving = 0.001;
-  if (!proposal.rivals_packing || !proposal.Has(kPack)) return {saved, !proposal.waits};
-  return {std::min(saved, std::max(traffic, kLeastSaving))};
+  // A large tensor that outweighs all the rest, as logits do, is worth some time to be rid of.
+  constexpr int64_t kLargeTensor = int64_t{256} << 20;
+  constexpr double kWorthOfMemory = 0.05;
+  const bool frees_memory = effect.dropped_bytes > std::max(effect.bytes, kLargeTensor);
+  const double saved = effect.apart * (frees_memory ? 1 + kWorthOfMemory : 1) - effect.merged;
+  // One after which the producer's result is no longer stored need not wait.
+  if (!proposal.rivals_packing || !proposal.Has(kPack))
+    return {saved, !proposal.waits || effect.dropped_bytes > 0};
+  return {std::min(saved, std::max(effect.traffic, kLeastSaving))};
 }
 
 // A copy that makes its reader read more waits, such as that of a residual sum. A merge may yet
 // store the value on the way, and if not, each layer of a model would recompute it from all the
 // layers before. A small operand, such as a bias, does not count.
-Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before,
-                bool makes_chain) {
-  // Scores grow with the square of a sequence. Once they dwarf the rest, memory counts for more
-  // than time.
-  if (makes_chain && 2 * bytes <= bytes_before) saved = std::max(saved, 0.0);
+Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before) {
   return {saved, !proposal.waits && 8 * bytes <= 9 * bytes_before};
+}
+
+// Scores grow with the square of a sequence. Once they outweigh what they are computed from, memory
+// counts for more than time: an attention's backward pass then multiplies 7 times and not 5. A
+// hidden layer grows only with its rows. Its weights are no batch, and it widens them a few times.
+Gain GainOfChains(Gain of_copies, double apart, int64_t stored_bytes, int64_t read_bytes,
+                  bool is_batch) {
+  constexpr double kWorthOfMemory = 0.75;
+  constexpr int64_t kWidestLayer = 16;
+  if (stored_bytes / (is_batch ? 1 : kWidestLayer) <= read_bytes) return of_copies;
+  return {of_copies.saved + kWorthOfMemory * apart};
 }
 
 // A chain skips the tiles that a mask hides, and so loses an infinity or a NaN there.
@@ -233,8 +265,7 @@ bool JoinsWeights(const Type& result, bool has_epilogue) {
 std::vector<absl::string_view> FusionRules() {
   std::vector<absl::string_view> names;
   for (const Rule& rule : kRules) {
-    const bool only_refuses = rule.condition == ContractionIntoReduction ||
-                              rule.condition == ContractionBesideOthers || rule.condition == Opaque;
+    const bool only_refuses = rule.condition == ContractionBesideOthers || rule.condition == Opaque;
     if (!only_refuses) names.emplace_back(rule.name);
   }
   for (const auto& [name, placement] : kOptionalPlacements) names.emplace_back(name);

@@ -22,6 +22,7 @@ enum class Placement : uint8_t {
   kShareRows,  // The two become stages over the same rows.
   kCrossRow,   // Likewise, but a reduction may run across the rows of the other.
   kPack,       // The two share a launch, each with blocks of its own.
+  kSequence,   // The two share a launch, and its blocks meet between them.
 };
 
 // The placements worth trying, or else why there are none.
@@ -34,7 +35,7 @@ struct Proposal {
   bool waits = false;
   // Packing would save the launch as well.
   bool rivals_packing = false;
-  // For kPack: the most groups in one launch.
+  // For kPack and kSequence: the most groups in one launch.
   size_t most_parts = 64;
 
   bool Has(Placement placement) const {
@@ -67,12 +68,21 @@ struct Gain {
   double saved = 0;
   // If not, it waits for all moves that are.
   bool eager = true;
+  // Whether it leaves only chains.
+  bool chains = false;
 };
-// `traffic` is what the merge saves beside a launch and its latency.
-Gain GainOfMerge(const Proposal& proposal, double saved, double traffic);
+struct MergeEffect {
+  // In estimated microseconds. `traffic` is what the merge saves beside a launch and its latency.
+  double apart, merged, traffic;
+  // What the merged group reads and stores, and how much less it stores than the first did.
+  int64_t bytes, dropped_bytes;
+};
+Gain GainOfMerge(const Proposal& proposal, const MergeEffect& effect);
 // For a copy of a producer in a reader, which then reads `bytes` where it read `bytes_before`.
-Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before,
-                bool makes_chain);
+Gain GainOfCopy(const Proposal& proposal, double saved, int64_t bytes, int64_t bytes_before);
+// For copies that leave every reader a chain. The producer and the readers take `apart`.
+Gain GainOfChains(Gain of_copies, double apart, int64_t stored_bytes, int64_t read_bytes,
+                  bool is_batch);
 // Whether a dot may feed another in one kernel.
 bool ChainsDots(const Policy& policy);
 
@@ -81,7 +91,7 @@ bool ChainsDots(const Policy& policy);
 bool FusesSoftmax(int64_t columns, const Policy& policy);
 bool JoinsWeights(const Type& result, bool has_epilogue);
 
-// What can be disabled: each condition function that proposes anything, and two placements.
+// What can be disabled: each condition function that proposes anything, and three placements.
 std::vector<absl::string_view> FusionRules();
 
 }  // namespace cinn_like

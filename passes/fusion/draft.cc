@@ -29,9 +29,10 @@ OrRefusal<ScheduledGroup> Scheduled(Subgraph& subgraph, const GroupRequest& requ
                                     const Policy& policy) {
   OrRefusal<Group> made = MakeGroup(subgraph, request);
   if (auto* refusal = std::get_if<Refusal>(&made)) return std::move(*refusal);
-  if (std::get<Group>(made).has_scores() && !ChainsDots(policy))
+  const auto precedes = [](const Stage& stage) { return stage.folds.Has(Axis::kDepth); };
+  if (std::ranges::any_of(std::get<Group>(made).stages, precedes) && !ChainsDots(policy))
     return Refusal{"ContractionIntoContraction",
-                   "under --numerics=strict, no matmul feeds another in one kernel"};
+                   "under --numerics=strict, no matmul feeds another or starts its sums"};
   return policy.backend.ScheduleAlone(subgraph.graph(), std::get<Group>(std::move(made)));
 }
 
@@ -54,12 +55,6 @@ NodeId KeptWithin(const Graph& graph, const Group& group, const std::set<NodeId>
     }
   }
   return kNoNode;
-}
-
-int64_t BytesRead(const Group& group) {
-  int64_t bytes = 0;
-  for (const Operand& input : group.inputs) bytes += input.bytes;
-  return bytes;
 }
 
 std::vector<NodeId> Union(const std::vector<NodeId>& a, const std::vector<NodeId>& b) {
@@ -117,7 +112,7 @@ OrRefusal<Draft::Candidate> Draft::Rate(const GroupRequest& request) const {
   if (found == known_.end()) {
     OrRefusal<ScheduledGroup> rated = Scheduled(subgraph, request, policy_);
     if (auto* refusal = std::get_if<Refusal>(&rated)) return std::move(*refusal);
-    auto& [group, schedules, unguarded] = std::get<ScheduledGroup>(rated);
+    auto& [group, schedules, unguarded, follows] = std::get<ScheduledGroup>(rated);
     group.terms = std::vector<Term>();
     Renumber(group, [&](NodeId id) { return subgraph.PlaceOf(id); });
     // The first schedule may be a heuristic's choice that is estimated a little slower, and such a
@@ -145,19 +140,26 @@ Gain Draft::RateMerge(GroupId first, GroupId second) const {
   if (groups_.Detour(first, second, kQuickSearch) != kNoGroup) return {};
   const OrRefusal<Candidate> merged = Merged(first, second);
   const auto* candidate = std::get_if<Candidate>(&merged);
-  if (candidate == nullptr) return {};
-  const double saved = CostApart(first, second) - candidate->cost.microseconds;
-  const double traffic = costs_[first].throughput_microseconds +
-                         costs_[second].throughput_microseconds -
-                         candidate->cost.throughput_microseconds;
-  return GainOfMerge(ProposalFor(first, second), saved, traffic);
+  return candidate == nullptr ? Gain() : GainFromMerge(first, second, *candidate);
+}
+
+Gain Draft::GainFromMerge(GroupId first, GroupId second, const Candidate& merged) const {
+  const int64_t stored = TotalBytes(merged.group.outputs);
+  return GainOfMerge(
+      ProposalFor(first, second),
+      {.apart = CostApart(first, second),
+       .merged = merged.cost.microseconds,
+       .traffic = costs_[first].throughput_microseconds + costs_[second].throughput_microseconds -
+                  merged.cost.throughput_microseconds,
+       .bytes = TotalBytes(merged.group.inputs) + stored,
+       .dropped_bytes = TotalBytes(groups_[first].outputs) - stored});
 }
 
 void Draft::Merge(GroupId first, GroupId second) {
   if (!groups_.BringTogether(first, second)) return;
   OrRefusal<Candidate> merged = Merged(first, second);
   auto* candidate = std::get_if<Candidate>(&merged);
-  if (candidate == nullptr || candidate->cost.microseconds >= CostApart(first, second)) return;
+  if (candidate == nullptr || GainFromMerge(first, second, *candidate).saved <= 0) return;
   Remove(first);
   Add(std::move(*candidate), Remove(second));
   DropUnreadStores();
@@ -253,28 +255,33 @@ Gain Draft::GainFromCopy(GroupId producer, GroupId consumer) {
   Gain gain{kImpossible};
   const OrRefusal<Candidate> rated = WithCopy(producer, consumer);
   if (const auto* copy = std::get_if<Candidate>(&rated)) {
-    gain =
-        GainOfCopy(ProposalFor(producer, consumer),
-                   costs_[consumer].microseconds - copy->cost.microseconds, BytesRead(copy->group),
-                   BytesRead(groups_[consumer]), groups_[producer].dot && copy->group.has_scores());
+    gain = GainOfCopy(ProposalFor(producer, consumer),
+                      costs_[consumer].microseconds - copy->cost.microseconds,
+                      TotalBytes(copy->group.inputs), TotalBytes(groups_[consumer].inputs));
+    gain.chains = copy->group.has_scores();
   }
   return copy_gains_[consumer].emplace_back(producer, gain).second;
 }
 
 Draft::Copies Draft::ChooseCopies(GroupId producer) {
-  Copies all{{StoresAnOutput(producer) ? kImpossible : costs_[producer].microseconds}};
+  double apart = costs_[producer].microseconds;
+  Copies all{{.saved = StoresAnOutput(producer) ? kImpossible : apart, .chains = true}};
   Copies some;
   for (GroupId consumer : groups_.Consumers(producer)) {
     const Gain gain = GainFromCopy(producer, consumer);
     all.Add(consumer, gain);
+    apart += costs_[consumer].microseconds;
     // No reader may compare a copy of a dot with what was computed from another that is stored.
     if (gain.saved > 0 && !groups_[producer].dot) some.Add(consumer, gain);
   }
+  if (const Group& group = groups_[producer]; all.gain.chains)
+    all.gain = GainOfChains(all.gain, apart, TotalBytes(group.outputs), TotalBytes(group.inputs),
+                            group.dot && Typical(group.dot->batch) > 1);
   return all.gain.saved >= some.gain.saved ? all : some;
 }
 
 void Draft::Copies::Add(GroupId reader, Gain its) {
-  gain = {gain.saved + its.saved, gain.eager && its.eager};
+  gain = {gain.saved + its.saved, gain.eager && its.eager, gain.chains && its.chains};
   readers.push_back(reader);
 }
 

@@ -52,6 +52,7 @@ class Draft {
   Proposal ProposalFor(GroupId first, GroupId second) const;
   // The two as one group, whether or not that pays.
   OrRefusal<Candidate> Merged(GroupId first, GroupId second) const;
+  Gain GainFromMerge(GroupId first, GroupId second, const Candidate& merged) const;
   double CostApart(GroupId first, GroupId second) const;
   // `consumer` with a copy of `producer` in it.
   OrRefusal<Candidate> WithCopy(GroupId producer, GroupId consumer) const;

@@ -109,6 +109,7 @@ class OpFusion {
       return;
     for (NodeId id : softmax->nodes) inlined_[id] = group;
     uses_[softmax->scores].path = Use::kSeveral;
+    for (NodeId mask : softmax->masks) uses_[mask].path = Use::kSeveral;
   }
 
   void Visit(NodeId id) {

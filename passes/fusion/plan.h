@@ -41,6 +41,11 @@ std::vector<ScheduledGroup> MergeGroups(const Graph& graph,
 // Lets independent groups share launches, where that is estimated to be faster.
 std::vector<PlannedLaunch> PackGroups(std::vector<ScheduledGroup> groups, const Policy& policy);
 
+// Lets a small group run at the end of the launch that it reads, where that is estimated to be
+// faster.
+std::vector<PlannedLaunch> SequenceLaunches(std::vector<PlannedLaunch> launches,
+                                            const Policy& policy);
+
 // The launches that stand in for a planned one, at sizes where its conditions fail. Each assumes
 // less than `launch`, and the last assumes nothing. There are none for a launch that has no
 // conditions, and nothing comes back if it has no schedule without them.

@@ -82,7 +82,12 @@ Graph CombineStatistics(
     // The two fields share a type. The count in AddSecond needs more than 16 bits.
     if (!first || graph[first->reduction].type != node.type) continue;
     if (first->rounding && IsNarrowFloat(node.type.dtype)) continue;
-    if (!worthwhile(graph[graph[first->reduction].operands[0]].type, combined)) continue;
+    const NodeId x = graph[first->reduction].operands[0];
+    const bool ends_dot = combined.combiner == Combiner::kMaxAndExpSum &&
+                          IsPrivate(graph, node.operands[0]) &&
+                          IsPrivate(graph, terms.operands[0]) &&
+                          sum->axes == Axes{node.type.rank()} && IsEpilogue(graph, x);
+    if (!ends_dot && !worthwhile(graph[x].type, combined)) continue;
     replacements[first->mean.value_or(first->reduction)] = {combined, *first};
     replacements[id] = {{combined.combiner, combined.axes, /*field=*/1}, *first};
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "passes/graph/row_values.h"
 
 namespace cinn_like {
@@ -76,6 +77,8 @@ struct Attention {
   // The node that the model knows it by.
   NodeId quotient;
   ZeroRows zeros = ZeroRows::kNone;
+  // The last node that has its values: the dot's operand, unless dropout follows.
+  NodeId weights = kKeep;
 };
 
 std::optional<Attention> AsSoftmax(const Graph& graph, NodeId id) {
@@ -93,14 +96,39 @@ std::optional<Attention> AsSoftmax(const Graph& graph, NodeId id) {
                    sum->reduction, id};
 }
 
-std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
-  const DType dtype = dot.type.dtype;
-  if (!IsFloat(dtype)) return std::nullopt;
+// A node that only drops or scales the values of one operand, as dropout does.
+struct Thinning {
+  NodeId weights;
+  // The operand that says which, if it drops any.
+  std::optional<NodeId> mask;
+};
+
+std::optional<Thinning> AsThinning(const Graph& graph, const Node& node) {
+  const auto is_modest = [](double scale) { return scale > 0 && scale <= kMostWeightScale; };
+  const std::vector<NodeId>& x = node.operands;
+  if (node.Is(kDiv) && is_modest(1 / SplatOf(graph, x[1]))) return Thinning{x[0]};
+  for (int side : {0, 1}) {
+    if (node.Is(kSelect) && SplatOf(graph, x[1 + side]) == 0) return Thinning{x[2 - side], x[0]};
+    if (!node.Is(kMul)) continue;
+    if (is_modest(SplatOf(graph, x[side]))) return Thinning{x[1 - side]};
+    const Node& factor = graph[IsView(graph[x[side]]) ? graph[x[side]].operands[0] : x[side]];
+    if (factor.Is(kCast) && graph[factor.operands[0]].type.dtype == kBool)
+      return Thinning{x[1 - side], x[side]};
+  }
+  return std::nullopt;
+}
+
+// Whether the node has its operand's values, for a dot of this type.
+bool KeepsWeights(const Graph& graph, const Node& node, DType dtype) {
+  return KeepsRows(graph, node) ||
+         (node.Is(kCast) && (node.type.dtype == dtype || node.type.dtype == ComputeType(dtype)));
+}
+
+std::optional<Attention> MatchWeights(const Graph& graph, NodeId id, DType dtype) {
   // A select that gives zeros in place of some weights, and the side on which they are.
   const Node* guard = nullptr;
   int zeros = 0;
   size_t readers = 1;
-  NodeId id = dot.operands[0];
   for (int step = 0; step < kMaxSteps && IsPrivate(graph, id, std::exchange(readers, 1)); ++step) {
     const Node& node = graph[id];
     if (node.Is(kSelect) && guard == nullptr) {
@@ -109,9 +137,7 @@ std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
       if (SplatOf(graph, node.operands[zeros]) != 0) break;
       id = node.operands[3 - zeros];
       if (graph[node.operands[0]].Is(kIsNan)) readers = 2;
-    } else if (KeepsRows(graph, node) ||
-               (node.Is(kCast) &&
-                (node.type.dtype == dtype || node.type.dtype == ComputeType(dtype)))) {
+    } else if (KeepsWeights(graph, node, dtype)) {
       id = node.operands[0];
     } else if (std::optional<Attention> found = AsSoftmax(graph, id)) {
       const Type& scores = graph[found->scores].type;
@@ -128,6 +154,36 @@ std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
     } else {
       break;
     }
+  }
+  return std::nullopt;
+}
+
+bool AnyReads(const Graph& graph, std::vector<NodeId> pending, NodeId source) {
+  absl::flat_hash_set<NodeId> seen;
+  while (!pending.empty() && pending.back() != source) {
+    const NodeId id = pending.back();
+    pending.pop_back();
+    if (id > source && seen.insert(id).second)
+      pending.insert(pending.end(), graph[id].operands.begin(), graph[id].operands.end());
+  }
+  return !pending.empty();
+}
+
+std::optional<Attention> MatchAttention(const Graph& graph, const Node& dot) {
+  std::vector<NodeId> masks;
+  NodeId id = dot.operands[0];
+  for (int step = 0; step < kMaxSteps && IsFloat(dot.type.dtype) && IsPrivate(graph, id); ++step) {
+    if (std::optional<Attention> found = MatchWeights(graph, id, dot.type.dtype)) {
+      found->weights = id;
+      return AnyReads(graph, masks, Unwidened(graph, found->scores)) ? std::nullopt : found;
+    }
+    const Node& node = graph[id];
+    const std::optional<Thinning> next = KeepsWeights(graph, node, dot.type.dtype)
+                                             ? Thinning{node.operands[0]}
+                                             : AsThinning(graph, node);
+    if (!next) break;
+    if (next->mask) masks.push_back(*next->mask);
+    id = next->weights;
   }
   return std::nullopt;
 }
@@ -242,9 +298,14 @@ std::optional<FoundSoftmax> SoftmaxBefore(const Graph& graph, NodeId dot) {
     return std::nullopt;
   FoundSoftmax found;
   std::vector<NodeId>& path = found.path = {graph[dot].operands[0]};
-  while (path.size() < kMaxSteps && (IsView(graph[path.back()]) || graph[path.back()].Is(kCast) ||
-                                     graph[path.back()].Is(kSelect)))
-    path.push_back(graph[path.back()].operands.back());
+  while (path.size() < size_t{2} * kMaxSteps) {
+    const Node& node = graph[path.back()];
+    const std::optional<Thinning> next =
+        IsView(node) || node.Is(kCast) ? Thinning{node.operands[0]} : AsThinning(graph, node);
+    if (!next) break;
+    if (next->mask) found.masks.push_back(*next->mask);
+    path.push_back(next->weights);
+  }
   for (ScalarOp op : {kDiv, kExp, kSub}) {
     if (!graph[path.back()].Is(op)) return std::nullopt;
     path.push_back(graph[path.back()].operands[0]);
@@ -261,6 +322,12 @@ std::optional<FoundSoftmax> SoftmaxBefore(const Graph& graph, NodeId dot) {
       return std::nullopt;
     found.statistics[field] = value->reduction;
   }
+  // The guard of empty rows is part of the softmax, and tests one of the statistics.
+  std::erase_if(found.masks, [&](NodeId mask) {
+    return std::ranges::any_of(graph[mask].operands, [&](NodeId x) {
+      return x == graph[path.end()[-1]].operands[1] || x == graph[path.end()[-3]].operands[1];
+    });
+  });
   std::vector<NodeId>& nodes = found.nodes = {path[0]};
   for (size_t next = 0; next < nodes.size(); ++next) {
     const Node& node = graph[nodes[next]];
@@ -268,7 +335,8 @@ std::optional<FoundSoftmax> SoftmaxBefore(const Graph& graph, NodeId dot) {
                          (node.Is<op::Reduce>() && node.operands[0] == found.scores);
     if (!belongs || nodes.size() > kMostScoreOps) return std::nullopt;
     for (NodeId x : node.operands) {
-      if (x != found.scores && std::isnan(SplatOf(graph, x)) && std::ranges::count(nodes, x) == 0)
+      if (x != found.scores && std::isnan(SplatOf(graph, x)) && std::ranges::count(nodes, x) == 0 &&
+          std::ranges::count(found.masks, x) == 0)
         nodes.push_back(x);
     }
   }
@@ -291,15 +359,17 @@ std::vector<bool> AttendingNodes(const Graph& graph) {
 }
 
 Graph FindAttention(const Graph& graph, absl::FunctionRef<bool(int64_t columns)> fuses) {
-  // By its dot, and by those of its reductions that keep their types.
+  // By its weights, and by those of its reductions that keep their types.
   absl::flat_hash_map<NodeId, Attention> found;
+  absl::flat_hash_set<NodeId> attending;
   // By the place for their scales.
   absl::flat_hash_map<NodeId, NodeId> score_dots;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].Is<op::Dot>() || !fuses(graph[id].type.shape.back().range().max)) continue;
     const std::optional<Attention> attention = MatchAttention(graph, graph[id]);
     if (!attention) continue;
-    found[id] = *attention;
+    found[attention->weights] = *attention;
+    attending.insert(id);
     for (NodeId reduction : {attention->maximum, attention->sum}) {
       if (!IsNarrowFloat(graph[reduction].type.dtype) && attention->scores < reduction)
         found[reduction] = *attention;
@@ -312,16 +382,14 @@ Graph FindAttention(const Graph& graph, absl::FunctionRef<bool(int64_t columns)>
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (const auto dot = score_dots.find(id);
-        dot != score_dots.end() && !found.contains(dot->second))
+        dot != score_dots.end() && !attending.contains(dot->second))
       return WithScalesBehind(graph, graph[dot->second], node, r);
     if (!found.contains(id)) return kKeep;
     const Attention& attention = found.at(id);
     r.SetName(graph[attention.quotient].name);
     if (node.Is<op::Reduce>())
       return Statistic(WideScores(attention, r), id == attention.sum ? 1 : 0, r);
-    const NodeId weights = AttentionWeights(attention, graph[node.operands[0]].type, r);
-    r.SetName(node.name);
-    return r.Add(node.op, {weights, r.CopyOf(node.operands[1])});
+    return AttentionWeights(attention, node.type, r);
   });
 }
 

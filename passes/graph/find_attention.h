@@ -1,5 +1,6 @@
-// Finds dots whose left operand is a softmax that nothing else reads, and gives the softmax the one
-// form that a kernel can compute as it streams over the keys. Fusion does the rest.
+// Finds dots whose left operand is a softmax that nothing else reads, maybe after dropout, and
+// gives the softmax the one form that a kernel can compute as it streams over the keys. Fusion does
+// the rest.
 #pragma once
 
 #include <array>
@@ -32,6 +33,8 @@ struct FoundSoftmax {
   std::vector<NodeId> path;
   // All from the scores to the dot.
   std::vector<NodeId> nodes;
+  // What says which weights are dropped. These are not among the `nodes`.
+  std::vector<NodeId> masks;
   // Whether nothing else reads any of them.
   bool is_private = true;
 };

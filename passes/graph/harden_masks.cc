@@ -87,10 +87,12 @@ Graph HardenMasks(const Graph& graph) {
     NodeId hardened = HardenedScores(r.CopyOf(found->second.scores), r);
     std::vector<NodeId> readers =
         graph[id].Is<op::Dot>() ? found->second.path : std::vector<NodeId>();
+    NodeId replaced = found->second.scores;
     for (readers.insert(readers.begin(), id); !readers.empty(); readers.pop_back()) {
       const Node& node = graph[readers.back()];
       std::vector<NodeId> operands = r.OperandsOf(node);
-      operands[node.Is(kSelect) ? 2 : 0] = hardened;
+      operands[std::ranges::find(node.operands, replaced) - node.operands.begin()] = hardened;
+      replaced = readers.back();
       r.SetName(node.name);
       hardened = r.Add(node.op, std::move(operands));
     }

@@ -53,11 +53,16 @@ Graph FormFusedMultiplyAdds(const Graph& graph);
 // copies into its readers more readily than two.
 Graph ChooseApproximations(const Graph& graph, bool has_exact_rsqrt = false);
 
+// Where one element of each row is gathered from a dot's result and its statistics, as for a cross
+// entropy, finds that element by a reduction. The rows then need not be stored.
+Graph PickByReduction(const Graph& graph);
+
 // Where `worthwhile` agrees, given the type of x and field 0 of the new reduction, replaces
 //   mean(x) and sum((x - mean)^2)   by the two fields of Combiner::kMoments, and
 //   max(x) and sum(exp(x - max))    by the two fields of Combiner::kMaxAndExpSum.
-// That saves a trip to memory for a row that does not fit on chip. It follows Simplify, whose forms
-// it relies on, and comes before FormFusedMultiplyAdds.
+// That saves a trip to memory for a row that does not fit on chip. A log-sum-exp of a dot is always
+// replaced, so that it can run in the epilogue. It follows Simplify, whose forms it relies on, and
+// comes before FormFusedMultiplyAdds.
 Graph CombineStatistics(const Graph& graph,
                         absl::FunctionRef<bool(const Type& operand, const op::Reduce&)> worthwhile);
 
@@ -100,6 +105,11 @@ Graph FoldBatchesIntoRows(const Graph& graph);
 //   Fusion can then store it in that order in the first place.
 // Simplify must not follow, as it removes copies.
 Graph ShapeDots(const Graph& graph);
+
+// Writes a short reduction of broadcast operands, such as the distances between two sets of points,
+// as maps of its slices. A reduction of the result can then take in all of it. If it
+// `may_fuse`, a sum of squares becomes fused multiply-adds.
+Graph UnrollShortReductions(const Graph& graph, bool may_fuse);
 
 // Weights. These follow FoldBatchesIntoRows, and leave quantised weights as narrow as they were.
 

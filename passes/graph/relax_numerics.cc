@@ -152,6 +152,8 @@ Graph FormFusedMultiplyAdds(const Graph& graph) {
     for (int side : {0, 1}) {
       const NodeId product = node.operands[side];
       if (!IsPrivate(graph, product) || !IsExactProduct(graph, graph[product])) continue;
+      // A sum of two dots may need no instruction, as one can start from the other.
+      if (IsEpilogue(graph, product) && IsEpilogue(graph, node.operands[1 - side])) continue;
       const std::vector<NodeId>& factors = graph[product].operands;
       NodeId a = r.CopyOf(factors[0]);
       NodeId c = r.CopyOf(node.operands[1 - side]);

@@ -45,12 +45,29 @@ Shape AnyIndex(const Shape& shape) {
 bool KeepsRows(const Graph& graph, const Node& node) {
   if (!IsView(node)) return false;
   const Type& from = graph[node.operands[0]].type;
-  if (from.rank() == 0 || from.shape.back() != node.type.shape.back()) return false;
+  if (from.rank() == 0 || node.type.rank() == 0 || from.shape.back() != node.type.shape.back())
+    return false;
   const Shape index = AnyIndex(node.type.shape);
   return node.Is<op::Reshape>() ||
          (from.elements() == node.type.elements() &&
           OperandIndex(graph, node, index) ==
               OperandIndex(graph, {op::Reshape{}, node.operands, node.type}, index));
+}
+
+bool IsEpilogue(const Graph& graph, NodeId id) {
+  bool has_dot = false;
+  // With each node, whether its rows are still those of `id`.
+  std::vector<std::pair<NodeId, bool>> pending = {{id, true}};
+  for (size_t next = 0; next < pending.size(); ++next) {
+    const auto [at, same_rows] = pending[next];
+    const Node& node = graph[at];
+    if (node.Is<op::Reduce>() || next > size_t{4} * kMaxSteps) return false;
+    has_dot |= same_rows && node.Is<op::Dot>();
+    if (!node.Is<op::Map>() && !IsView(node)) continue;
+    for (NodeId x : node.operands)
+      pending.emplace_back(x, same_rows && (node.Is<op::Map>() || KeepsRows(graph, node)));
+  }
+  return has_dot;
 }
 
 NodeId Unwidened(const Graph& graph, NodeId id) {
@@ -69,6 +86,8 @@ std::optional<NodeId> Dividend(const Graph& graph, const Node& node, Expr count)
 }
 
 std::optional<RowValue> TraceRowValue(const Graph& graph, NodeId id, NodeId x, const Axes& axes) {
+  // A scalar has no last axis for a caller to name.
+  if (graph[x].type.rank() == 0) return std::nullopt;
   RowValue value;
   Shape index = AnyIndex(graph[x].type.shape);
   Shape row = index;

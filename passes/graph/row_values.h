@@ -43,6 +43,9 @@ Shape AnyIndex(const Shape& shape);
 // Whether the node has its operand's rows, in their order.
 bool KeepsRows(const Graph& graph, const Node& node);
 
+// Whether the node has the rows of a dot, and is a few maps from that which read no reduction.
+bool IsEpilogue(const Graph& graph, NodeId id);
+
 // Looks through a cast from 16 bits to float32, which changes no value.
 NodeId Unwidened(const Graph& graph, NodeId id);
 

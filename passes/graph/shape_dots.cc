@@ -34,6 +34,11 @@ void FoldBatchIntoRows(NodeId& left, NodeId& right, Rewriter& r) {
   right = once;
 }
 
+bool ReusesNothing(const Graph& graph, const Node& dot) {
+  const Shape& left = graph[dot.operands[0]].type.shape;
+  return left.end()[-2] == 1 || left.back() == 1 || dot.type.shape.back() == 1;
+}
+
 NodeId SumOfProducts(NodeId left, NodeId right, DType result, Rewriter& r) {
   const DType dtype = r[left].type.dtype;
   const int rank = r[left].type.rank();
@@ -70,14 +75,23 @@ Graph FoldBatchesIntoRows(const Graph& graph) {
 
 Graph ShapeDots(const Graph& graph) {
   const std::vector<bool> attending = AttendingNodes(graph);
+  const auto is_tiled = [&](NodeId id) {
+    return graph[id].Is<op::Dot>() && !attending[id] && !ReusesNothing(graph, graph[id]);
+  };
+  const auto feeds_tiles = [&](NodeId id) {
+    return std::ranges::any_of(graph.consumers(id), is_tiled);
+  };
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
+    // One copy serves all the readers of a matrix, whichever way they turn it.
+    if (node.Is<op::Reshape>() && feeds_tiles(id) && graph.consumers(id).size() > 1) {
+      const NodeId matrix = r.Add(node.op, r.OperandsOf(node));
+      return NeedsCopy(r, matrix) ? r.Map(ScalarOp::kCopy, {matrix}) : matrix;
+    }
     if (!node.Is<op::Dot>() || attending[id]) return kKeep;
     const NodeId left = r.CopyOf(node.operands[0]);
     const NodeId right = r.CopyOf(node.operands[1]);
-    const Shape& shape = r[left].type.shape;
-    if (shape.end()[-2] == 1 || shape.back() == 1 || node.type.shape.back() == 1)
-      return SumOfProducts(left, right, node.type.dtype, r);
+    if (!is_tiled(id)) return SumOfProducts(left, right, node.type.dtype, r);
     const auto strided = [&](NodeId x) {
       return NeedsCopy(r, x) ? r.Map(ScalarOp::kCopy, {x}) : x;
     };

@@ -65,8 +65,9 @@ OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Gro
                          : std::min(pattern.rows, Range().max / length) * length;
   if (group.dot) pattern.columns = group.dot->n.range().max;
   for (const Stage& stage : group.stages) {
-    if (stage.combiner == Combiner::kMaxAndExpSum)
-      pattern.softmax_rows = TypicalElements(subgraph.graph()[stage.node]);
+    const int64_t results = TypicalElements(subgraph.graph()[stage.node]);
+    if (stage.combiner == Combiner::kMaxAndExpSum) pattern.softmax_rows = results;
+    if (stage.kind == Stage::kReduce && group.dot) pattern.reduced_rows = results;
   }
   return group;
 }
@@ -145,6 +146,7 @@ OrRefusal<Group> MakeGroup(Subgraph& subgraph, const GroupRequest& request) {
                                          " tensors")};
   }
 
+  outline.pattern.widens = TotalBytes(outline.outputs) > TotalBytes(outline.inputs);
   const Expr rows = subgraph[outline.anchor].elements;
   OrRefusal<Group> made = WithStages(subgraph, request, outline, rows);
   const Group* group = std::get_if<Group>(&made);

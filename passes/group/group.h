@@ -118,7 +118,12 @@ struct Stage {
   // folds the rows into one result or one for each inner point.
   bool reduces_row() const { return kind == kReduce && keeps == AxisSet{Axis::kRow}; }
   bool reduces_segments() const { return kind == kReduce && keeps.Has(Axis::kSegment); }
+
   bool folds_rows() const { return folds.Has(Axis::kRow); }
+  // After dots, one may leave a result for each row of theirs, and another fold those results.
+  bool reduces_columns() const { return folds.Has(Axis::kN); }
+  bool reduces_matrix() const { return folds.Has(Axis::kM); }
+  bool gives_scores() const { return kind == kDot && keeps.Has(Axis::kK); }
   // A store of what was folded over the rows, which runs once all of them are done; and any other.
   bool finishes() const { return kind == kStore && keeps == AxisSet{Axis::kInner}; }
   bool stores_row() const { return kind == kStore && !finishes(); }
@@ -155,10 +160,16 @@ struct Operand {
   int64_t bytes;
 };
 
+inline int64_t TotalBytes(const std::vector<Operand>& operands) {
+  int64_t bytes = 0;
+  for (const Operand& operand : operands) bytes += operand.bytes;
+  return bytes;
+}
+
 // The axes of a group with dots. They give [batch, m, n] by summing over k.
 struct DotShape {
   Expr batch = 1, m = 1, n = 1, k = 1;
-  // What earlier dots, the scores, sum over to give [batch, m, k].
+  // What earlier dots sum over: the scores, which give [batch, m, k], or a shorter product.
   Expr depth = 1;
   bool tf32 = false;
 
@@ -179,10 +190,7 @@ struct Group {
   static Expr Inner(Expr length) { return Expr::Index("inner", length); }
 
   bool Has(Stage::Kind kind) const { return std::ranges::count(stages, kind, &Stage::kind) > 0; }
-  bool has_scores() const {
-    return std::ranges::any_of(stages,
-                               [](const Stage& stage) { return stage.folds.Has(Axis::kDepth); });
-  }
+  bool has_scores() const { return std::ranges::any_of(stages, &Stage::gives_scores); }
   bool reduces() const { return Has(Stage::kReduce) || dot.has_value(); }
   bool folds_rows() const { return std::ranges::any_of(stages, &Stage::folds_rows); }
   // Those of its terms, and then of its stages.

@@ -19,6 +19,30 @@ void SortByDivisibility(Digits& digits, Expr Digit::* key) {
 
 }  // namespace
 
+std::optional<Roll> AsRoll(const Graph& graph, const Node& node) {
+  if (!node.Is<op::Concat>() || node.operands.size() != 2) return std::nullopt;
+  const int axis = node.As<op::Concat>()->axis;
+  const Node& end = graph[node.operands[0]];
+  const Node& start = graph[node.operands[1]];
+  if (!end.Is<op::View>() || !start.Is<op::View>() || end.operands != start.operands)
+    return std::nullopt;
+  op::View whole = *start.As<op::View>();
+  op::View rest = *end.As<op::View>();
+  // A part of one element does not say which way it runs.
+  op::View::Axis along = whole.axes[axis].step != 0 ? whole.axes[axis] : rest.axes[axis];
+  const Expr by = whole.axes[axis].extent;
+  const auto follows = [&](const op::View::Axis& part) {
+    return part.extent == 1 || (part.source == along.source && part.step == along.step);
+  };
+  if (along.step == 0 || !follows(whole.axes[axis]) || !follows(rest.axes[axis]))
+    return std::nullopt;
+  along.extent = node.type.shape[axis];
+  whole.axes[axis] = rest.axes[axis] = along;
+  rest.starts[along.source] = rest.starts[along.source] - by * along.step;
+  if (rest != whole) return std::nullopt;
+  return Roll{{std::move(whole), start.operands, node.type}, axis, by};
+}
+
 absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operand) {
   const Node& node = graph[id];
   const Shape& from = graph[node.operands[operand]].type.shape;

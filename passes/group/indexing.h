@@ -15,6 +15,15 @@ inline Expr PositionInOperand(const Node& view, const Shape& operand, Expr posit
   return Flatten(OperandIndex(view, operand, Unflatten(position, view.type.shape)), operand);
 }
 
+// A concat that only turns a tensor around along an axis. Its element i is element (i + by) %
+// extent of `whole`, which is a view that the graph does not hold.
+struct Roll {
+  Node whole;
+  int axis;
+  Expr by;
+};
+std::optional<Roll> AsRoll(const Graph& graph, const Node& node);
+
 // For each axis of the node's result, the axis of that operand which it copies whole, or -1.
 absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operand);
 

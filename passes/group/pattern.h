@@ -30,8 +30,12 @@ struct Pattern {
   int64_t rows = 1;
   // The rows for which it takes the maximum and the sum of a softmax together, if it does.
   int64_t softmax_rows = 0;
+  // The results of each reduction that its dots run with, if they do.
+  int64_t reduced_rows = 0;
   // The most columns that its dots can have.
   int64_t columns = 1;
+  // Whether it stores more bytes than it reads.
+  bool widens = false;
   // Whether it reads what another group's dot stores.
   bool follows_contraction = false;
   // Whether the last bit of one of its dots can decide anything.

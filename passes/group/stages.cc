@@ -59,6 +59,10 @@ class StageBuilder {
       group_.dot = ShapeOf(graph_, anchor);
       const auto is_dot = [&](NodeId member) { return graph_[member].Is<op::Dot>(); };
       if (std::ranges::count_if(group_.members, is_dot) > 1) FindScores();
+      for (NodeId member : group_.members) {
+        if (!is_dot(member) || read_at_.contains(member)) continue;
+        group_.dot->k = Longer(group_.dot->k, ShapeOf(graph_, graph_[member]).k);
+      }
     }
     for (const Subgraph::Entry& entry : subgraph_.entries()) {
       if (entry.loaded) continue;
@@ -114,17 +118,19 @@ class StageBuilder {
     const Node& anchor = graph_[group_.anchor];
     const DotShape own = ShapeOf(graph_, node);
     const bool is_scores = read_at_.contains(id);
-    if (is_scores && !group_.Has(Stage::kDot)) shape.depth = own.k;
-    if ((is_scores ? own.k != shape.depth
-                   : own != DotShape{shape.batch, shape.m, shape.n, shape.k, 1, own.tf32}) ||
+    const Axis kept = is_scores ? kK : kN;
+    const Axis summed = is_scores || own.k != shape.k ? kDepth : kK;
+    const auto has_depth = [](const Stage& earlier) { return earlier.folds.Has(kDepth); };
+    if (summed == kDepth && std::ranges::none_of(group_.stages, has_depth)) shape.depth = own.k;
+    const bool has_its_results = own.batch == shape.batch && own.m == shape.m && own.n == shape.n;
+    if (own.k != shape.ExtentOf(summed) || !(is_scores || has_its_results) ||
         own.tf32 != shape.tf32 ||
         graph_[node.operands[1]].type.dtype != graph_[anchor.operands[1]].type.dtype) {
       return RowsDiffer(node, absl::StrCat("differs from '", anchor.name,
                                            "' in shape or type, and the matmuls or convolutions of "
                                            "one kernel share their tiles"));
     }
-    const Axis kept = is_scores ? kK : kN;
-    const Axis summed = is_scores ? kDepth : kK;
+
     const Coordinates at = is_scores
                                ? Unflatten(read_at_.at(id), {own.batch, own.m, own.n})
                                : Coordinates{shape.batch_index(), shape.m_index(), shape.n_index()};
@@ -146,12 +152,40 @@ class StageBuilder {
     };
     if (is_scores && are_crossed()) std::swap(stage.value, stage.right);
     if (is_scores && are_crossed()) return RowsDiffer(anchor, kNeedsWholeResult);
-    const auto feeds_left = [&](const Stage& read) { return !is_scores && !read.keeps.Has(kN); };
+    const auto feeds_left = [&](const Stage& read) {
+      return summed == kK && !read.keeps.Has(kN) && (read.gives_scores() || read.folds.Has(kK));
+    };
     if (!ReadsOnly(group_, stage.value, feeds_left) ||
         !ReadsOnly(group_, stage.right, [](const Stage& /*read*/) { return false; }))
       return RowsDiffer(node, kNeedsWholeResult);
     if (!is_scores) placed_[id] = {stage.keeps, stage.position};
     return End(stage, stage.position);
+  }
+
+  // A reduction of each row of the dots' results, or of all the rows' results in turn.
+  std::optional<Refusal> AddAfterDots(Stage stage, const Shape& folded) {
+    const Node& node = graph_[stage.node];
+    const auto [axes, read] = placed_.at(node.operands[0]);
+    Coordinates kept = Unflatten(read, graph_[node.operands[0]].type.shape);
+    Coordinates inner;
+    for (int axis : std::views::reverse(node.As<op::Reduce>()->axes)) {
+      inner.insert(inner.begin(), kept[axis]);
+      kept.erase(kept.begin() + axis);
+    }
+    const Expr position = Flatten(kept, node.type.shape);
+    const DotShape& shape = *group_.dot;
+    const Axis axis = axes.Has(kN) ? kN : kM;
+    if (!axes.Has(axis) || Product(folded) != shape.ExtentOf(axis) ||
+        Flatten(inner, folded) != shape.IndexOf(axis) || position.DependsOn(shape.IndexOf(axis))) {
+      return RowsDiffer(node,
+                        "reduces other axes than the columns of a matmul or convolution, and so "
+                        "cannot run in its tiles");
+    }
+    stage.keeps = axes;
+    stage.keeps.Set(axis, false);
+    stage.folds = {axis};
+    placed_[stage.node] = {stage.keeps, position};
+    return EndReduction(stage, position, read);
   }
 
   // A reduction of each row of the dots' left operand.
@@ -182,7 +216,9 @@ class StageBuilder {
     for (int axis : reduce.axes) folded.push_back(shape[axis]);
     const Expr length = Product(folded);
     Stage stage{.kind = Stage::kReduce, .node = id, .keeps = {kRow}, .combiner = reduce.combiner};
-    if (group_.dot) return AddAlongK(stage, length);
+    if (group_.dot)
+      return placed_.contains(node.operands[0]) ? AddAfterDots(stage, folded)
+                                                : AddAlongK(stage, length);
 
     const std::optional<RowSplit> split = SplitOf(id);
     if (!split)
@@ -302,6 +338,8 @@ class StageBuilder {
   // Carries what is known of the results from which a node is computed over to the node.
   void Follow(NodeId id) {
     const Node& node = graph_[id];
+    if (const std::optional<Roll> roll = placed_.empty() ? std::nullopt : AsRoll(graph_, node))
+      FollowRoll(id, *roll);
     for (NodeId operand : node.operands) {
       if (const auto found = segments_.find(operand); found != segments_.end())
         segments_.emplace(id, Expr(found->second));
@@ -313,6 +351,19 @@ class StageBuilder {
       if (position && !IsTooIntricate(*position, kKernelIndexBudget))
         placed_.emplace(id, Placed{axes, *position});
     }
+  }
+
+  void FollowRoll(NodeId id, const Roll& roll) {
+    const auto found = placed_.find(roll.whole.operands[0]);
+    if (found == placed_.end()) return;
+    const auto [axes, from] = found->second;
+    const std::optional<Expr> whole = PositionInView(roll.whole, graph_[found->first].type, from);
+    if (!whole) return;
+    const Shape& shape = graph_[id].type.shape;
+    Coordinates at = Unflatten(*whole, shape);
+    at[roll.axis] = (at[roll.axis] + shape[roll.axis] - roll.by) % shape[roll.axis];
+    if (!IsTooIntricate(Flatten(at, shape), kKernelIndexBudget))
+      placed_.emplace(id, Placed{axes, Flatten(at, shape)});
   }
 
   std::optional<Refusal> AddStore(NodeId id) {
@@ -372,8 +423,9 @@ class StageBuilder {
 
   std::optional<Refusal> End(Stage stage, Expr result = 0) {
     if (terms_.refusal()) return terms_.refusal();
-    // A tile's stages all run in its one pass over k.
-    if (!stage.finishes() && !group_.dot) stage.pass = group_.terms[stage.value].ready;
+    // A tile has one pass over k, and its results may then be visited several times.
+    if (group_.dot ? stage.reduces_columns() : !stage.finishes())
+      stage.pass = group_.terms[stage.value].ready;
     if (stage.pass >= kMaxPasses) {
       return Refusal{"limit", absl::StrCat("one kernel would pass over each row more than ",
                                            kMaxPasses, " times")};

@@ -96,6 +96,12 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
 TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
   const int axis = node.As<op::Concat>()->axis;
   Coordinates at = Unflatten(position, node.type.shape);
+  if (const std::optional<Roll> roll = AsRoll(subgraph_.graph(), node)) {
+    const NodeId source = roll->whole.operands[0];
+    const Shape& shape = subgraph_.graph()[source].type.shape;
+    at[axis] = (at[axis] + roll->by) % node.type.shape[axis];
+    return EmitMoved(source, Flatten(OperandIndex(roll->whole, shape, at), shape), guard);
+  }
   const Expr along = at[axis];
   TermId value = kNoTerm;
   Expr start = node.type.shape[axis];

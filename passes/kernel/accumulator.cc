@@ -1,8 +1,10 @@
 #include "passes/kernel/accumulator.h"
 
 #include <cmath>
+#include <limits>
 #include <vector>
 
+#include "hlir/expr_bounds.h"
 #include "passes/kernel/online_softmax.h"
 
 namespace cinn_like {
@@ -52,6 +54,32 @@ State MergePositions(const Arithmetic& f, bool greatest, const State& a, const S
   }
   const Id wins = f(kOr, beats, f(kAnd, ties, f(kLess, b[1], a[1])));
   return {f.b.Select(wins, b[0], a[0]), f.b.Select(wins, b[1], a[1])};
+}
+
+// Whether all are taken or none, each at a fixed distance beyond the one before.
+bool IsRun(Contributions batch) {
+  for (size_t i = 1; i < batch.size(); ++i) {
+    const Expr distance = batch[i].position - batch[0].position;
+    if (batch[i].mask != batch[0].mask || !distance.is_constant() ||
+        distance.value() > std::numeric_limits<int32_t>::max() ||
+        !ProvablyLess(batch[i - 1].position - batch[0].position, distance))
+      return false;
+  }
+  return batch.size() > 2;
+}
+
+// Within a run no tie is won by the later element, and its place fits 32 bits.
+State PositionInRun(const Arithmetic& f, bool greatest, Contributions batch) {
+  Id best = batch[0].value;
+  Id offset = f.b.Constant(kI32, 0);
+  for (const auto& [value, mask, position] : batch.subspan(1)) {
+    Id stays = greatest ? f(kLessEqual, value, best) : f(kLessEqual, best, value);
+    if (IsFloat(f.dtype)) stays = f(kOr, stays, f(kIsNan, best));
+    const auto distance = static_cast<double>((position - batch[0].position).value());
+    best = f.b.Select(stays, best, value);
+    offset = f.b.Select(stays, offset, f.b.Constant(kI32, distance));
+  }
+  return {best, f(kAdd, f.b.IndexValue(batch[0].position), f.b.Convert(offset, kI64))};
 }
 
 // Moments: the state is (mean, sum of squared deviations, count).
@@ -179,6 +207,10 @@ void Accumulator::Add(Contributions batch) {
     state = state == identity ? moments : PoolMoments(f, {state, moments});
   } else if (identity.size() == 1) {
     Merge({f.Tree(StepOf(combiner_), identity[0], batch)});
+  } else if (IsRun(batch)) {
+    State run = PositionInRun(f, combiner_ == Combiner::kArgMax, batch);
+    for (size_t i = 0; i < run.size(); ++i) run[i] = f.b.Select(batch[0].mask, run[i], identity[i]);
+    Merge(run);
   } else {
     for (const auto& [value, mask, position] : batch) {
       Merge({f.b.Select(mask, value, identity[0]),

@@ -3,8 +3,8 @@
 // Data are values, each defined by one instruction. Indices are Exprs over symbols that
 // instructions define, so that passes can prove alignment and bounds with the one algebra. Control
 // flow is uniform across a block, which keeps barriers and shuffles safe anywhere; what only some
-// threads do is masked. The one exception gives warpgroups their roles, and those then meet only at
-// phase barriers in shared memory.
+// threads do is masked. There are two exceptions. Warpgroups have roles, and then meet only at
+// phase barriers and a cluster's. And a warp that arrives last may go on alone.
 //
 // A kernel for a CPU has one thread, which shares out work in parallel loops. It is built as scalar
 // code in which indices may hold the symbol `Kernel::lane`, and SpreadLanes then makes a vector of
@@ -62,9 +62,10 @@ enum class Opcode : uint8_t {
   kBarrier,        // For the block.
   kClusterArrive,  // The two halves of a barrier for the cluster.
   kClusterWait,
-  kGridBarrier,    // For the `second` blocks that share counter `index`.
-  kArriveLast,     // Whether this block is the last of them to get here. It does not wait.
-  kAwaitPrevious,  // Waits for the launch before this one, and lets the next one start.
+  kGridBarrier,     // For the `second` blocks that share counter `index`.
+  kArriveLast,      // Whether this block is the last of them to get here. It does not wait.
+  kWarpArriveLast,  // The same for a warp, among `second` warps.
+  kAwaitPrevious,   // Waits for the launch before this one, and lets the next one start.
 
   kWarpBarrier,
   kSetRegisters,  // Gives up or claims registers, so that the warpgroup has |`immediate`| each.
@@ -114,8 +115,8 @@ absl::string_view Name(Opcode opcode);
 inline bool HasEffect(Opcode opcode) { return opcode >= Opcode::kThreadIndex; }
 
 inline bool HasValue(Opcode opcode) {
-  return !HasEffect(opcode) || opcode == Opcode::kArriveLast || opcode == Opcode::kPin ||
-         opcode == Opcode::kWarpgroupMma;
+  return !HasEffect(opcode) || opcode == Opcode::kArriveLast || opcode == Opcode::kWarpArriveLast ||
+         opcode == Opcode::kPin || opcode == Opcode::kWarpgroupMma;
 }
 
 struct Instruction {
@@ -150,7 +151,7 @@ struct Buffer {
   enum Space : uint8_t {
     kInput,      // A parameter that nothing writes while the kernel is resident.
     kProduced,   // A parameter that the launch before may still be writing until kAwaitPrevious.
-    kOutput,     // A parameter that the kernel only writes.
+    kOutput,     // A parameter that the kernel writes. Only a sequence reads one.
     kWorkspace,  // Global scratch, `offset` bytes into the launch's own.
     kShared,     // `offset` bytes into the block's shared memory.
     kScratch,    // `offset` bytes into memory that lasts for one turn of a parallel loop.

@@ -49,6 +49,18 @@ State StateTable::Get(Expr slot) const {
   return state;
 }
 
+State StateTable::GetFromPeer(Expr slot, Expr block) const {
+  State state;
+  for (int buffer : buffers_) {
+    state.push_back(builder_->Emit({.opcode = kir::Opcode::kPeerLoad,
+                                    .dtype = builder_->kernel().buffers[buffer].dtype,
+                                    .buffer = buffer,
+                                    .index = slot,
+                                    .second = block}));
+  }
+  return state;
+}
+
 void StateTable::Put(Expr slot, const State& state, kir::Id mask) const {
   for (size_t i = 0; i < buffers_.size(); ++i) builder_->Store(buffers_[i], slot, state[i], mask);
 }

@@ -28,6 +28,9 @@ class StateTable {
   StateTable(kir::Builder& builder, kir::Buffer::Space space, const Accumulator& like, Expr slots);
 
   State Get(Expr slot) const;
+  // From the shared memory of a block of the cluster.
+  State GetFromPeer(Expr slot, Expr block) const;
+
   void Put(Expr slot, const State& state, kir::Id mask = kir::kNone) const;
   // Merges `count` slots that lie `stride` apart into the accumulator, in order.
   Accumulator Merged(Accumulator accumulator, Expr first, Expr stride, Expr count) const;

@@ -61,6 +61,20 @@ Id OnlineSoftmax::Counts(const DotTraits& attention, Id sum) const {
   return zeros == ZeroRows::kNan ? b_.Apply(kLess, {Number(0), sum}) : has_keys;
 }
 
+Id OnlineSoftmax::SurvivesDropout(const DotTraits& attention, Id sum,
+                                  absl::FunctionRef<Point(Expr key)> at) const {
+  Id survives = b_.Apply(kLess, {Number(0), sum});
+  b_.If(b_.Apply(kNot, {survives}), {&survives}, [&] {
+    b_.For({"key", 0, attention.shape.k}, {&survives}, [&](Expr key) {
+      Point point = at(key);
+      point.SetLoaded(attention.softmax->undropped, Number(NAN));
+      const Id weight = point.Value(attention.group.stages[attention.products[0].stage].value);
+      survives = b_.Apply(kOr, {survives, b_.Apply(kIsNan, {weight})});
+    });
+  });
+  return survives;
+}
+
 State OnlineSoftmax::Results(Id maximum, Id sum) const {
   Accumulator statistics(b_, Combiner::kMaxAndExpSum, dtype_);
   statistics.state = {Scaled(maximum), sum};

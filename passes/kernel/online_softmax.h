@@ -4,6 +4,7 @@
 
 #include "passes/analysis/dot_traits.h"
 #include "passes/kernel/accumulator.h"
+#include "passes/kernel/point.h"
 
 namespace cinn_like {
 
@@ -28,6 +29,10 @@ class OnlineSoftmax {
   kir::Id Weight(kir::Id score, kir::Id pivot) const;
   // Whether a row of an attention, whose weights have this sum, gives more than zeros.
   kir::Id Counts(const DotTraits& attention, kir::Id sum) const;
+  // Whether a row has a softmax, or else keeps one of its NaN weights. If dropout takes them all,
+  // as a second use of a mask does, its results are zeros. `at` gives the row's points.
+  kir::Id SurvivesDropout(const DotTraits& attention, kir::Id sum,
+                          absl::FunctionRef<Point(Expr key)> at) const;
   // The two results of the reduction.
   State Results(kir::Id maximum, kir::Id sum) const;
 

@@ -37,6 +37,8 @@ Id Point::TakenBy(const Stage& stage, Id mask) const {
 
 // A row that does not exist may fold anything, since nothing stores its result.
 Contribution Point::ContributionTo(const Stage& stage) {
+  if (stage.reduces_columns() || stage.reduces_matrix())
+    return {Value(stage.value), Mask(), On(stage.reduces_columns() ? Axis::kN : Axis::kM).index};
   auto [index, mask] = On(Axis::kInner);
   if (stage.reduces_segments()) index = index % group_->segment;
   if (stage.visits_segments()) index = index / group_->segment;

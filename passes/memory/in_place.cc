@@ -35,8 +35,10 @@ class OverwriteSearch {
   void Visit(const PlannedLaunch& launch) {
     for (const ScheduledGroup& part : launch) {
       const Group& group = part.unguarded ? *part.unguarded : part.group;
-      // An epilogue would wait for each store before its next load. The others read across threads.
-      const bool may_overwrite = !group.dot && !group.Has(Stage::kInOrder) && !group.folds_rows();
+      // An epilogue would wait for each store before its next load. The others read across threads,
+      // and what a sequence stores must last until it ends, for --check to see.
+      const bool may_overwrite =
+          !group.dot && !group.Has(Stage::kInOrder) && !group.folds_rows() && !IsSequence(launch);
       for (const Stage& stage : group.stages) {
         if (!stage.stores_row()) continue;
         const auto request = requests_.find(stage.node);

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "hlir/parallel.h"
 #include "proto/program.pb.h"
@@ -76,6 +77,10 @@ absl::Status CompileKernels(const JitOptions& options, proto::Program* program) 
     if (options.progress) options.progress(++done, kernels.size());
     return absl::OkStatus();
   });
+}
+
+bool IsSerialised(const proto::Kernel& kernel) {
+  return absl::EndsWith(kernel.ptx(), kSerialisedNote);
 }
 
 }  // namespace cinn_like

@@ -10,6 +10,7 @@
 namespace cinn_like {
 
 namespace proto {
+class Kernel;
 class Program;
 }  // namespace proto
 
@@ -29,5 +30,8 @@ std::string DefaultCacheDir();
 // only binary. A kernel's source defines its name as an extern "C" entry point and includes no
 // headers. NVRTC is loaded, or the C++ compiler started, only if some kernel is not in the cache.
 absl::Status CompileKernels(const JitOptions& options, proto::Program* program);
+
+// Whether ptxas could not let its `wgmma` instructions overlap.
+bool IsSerialised(const proto::Kernel& kernel);
 
 }  // namespace cinn_like

@@ -161,9 +161,8 @@ int64_t SumOf(absl::string_view unit, absl::string_view log) {
 
 // ptxas reports on each entry point in turn, followed by the functions that it calls.
 absl::Status ReadPtxasLog(absl::string_view log, const std::string& name, CompiledKernel* kernel) {
-  if (absl::StrContains(log, "C7510")) {
-    return absl::InternalError(absl::StrCat("ptxas serialised its wgmma instructions:\n", log));
-  }
+  if (absl::StrContains(log, "instructions are serialized"))
+    absl::StrAppend(&kernel->ptx, kSerialisedNote);
   constexpr absl::string_view kHeading = "Compiling entry function '";
   const size_t begin = log.find(absl::StrCat(kHeading, name, "'"));
   if (begin == log.npos) return BadInput("its source has no extern \"C\" entry point of that name");

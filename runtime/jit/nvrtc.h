@@ -9,6 +9,10 @@
 
 namespace cinn_like {
 
+// Ends the PTX of a kernel in which ptxas waits after each `wgmma`, at a great cost in speed.
+inline constexpr absl::string_view kSerialisedNote =
+    "\n// ptxas serialised the wgmma instructions.\n";
+
 struct CompiledKernel {
   std::string ptx;
   std::string binary;

@@ -9,6 +9,7 @@ namespace cinn_like {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Not;
 using ::testing::TestWithParam;
 using ::testing::Values;
 
@@ -92,10 +93,10 @@ INSTANTIATE_TEST_SUITE_P(, EachChain, Values(
 
 TEST(Chain, AGatedUnitRunsWithItsDownProjectionUnderEverySchedule) {
   Builder b;
-  const Value x = b.Input("x", kF16, {300, 24});
-  const Value gate = MatMul(x, b.Input("gate", kF16, {24, 333}));
-  const Value hidden = Tanh(gate) * MatMul(x, b.Input("up", kF16, {24, 333}));
-  b.Output("y", MatMul(hidden, b.Input("down", kF16, {333, 24})) + x);
+  const Value x = b.Input("x", kF16, {3000, 24});
+  const Value gate = MatMul(x, b.Input("gate", kF16, {24, 88}));
+  const Value hidden = Tanh(gate) * MatMul(x, b.Input("up", kF16, {24, 88}));
+  b.Output("y", MatMul(hidden, b.Input("down", kF16, {88, 24})) + x);
   EXPECT_EQ(FormsOf(CompileOnly(b, {.target = H100()})), Forms({{2, 1, 0}}));
   ExpectUnderEverySchedule(MatchesReference(), b);
   EXPECT_EQ(FormsOf(CompileOnly(b, {.numerics = Numerics::kStrict})).count({2, 1, 0}), 0);
@@ -120,6 +121,116 @@ TEST(Chain, ASensitiveDotIsComputedOnce) {
   b.Output("rows", MatMul(signs, q));
   b.Output("columns", MatMul(Swapped(signs), q));
   for (const auto& [dots, products, bounds] : FormsOf(CompileOnly(b))) EXPECT_EQ(dots, 0);
+}
+
+MATCHER(HasAHeadStart, "") {
+  return std::ranges::any_of(arg.plan.launches, [](const PlannedLaunch& launch) {
+    return launch[0].group.dot && DotTraits(launch[0].group).head_start;
+  });
+}
+
+Value Projection(Builder& b, const std::string& name, DType dtype, Expr depth) {
+  return MatMul(b.Input(name, dtype, {250, depth}), b.Input(name + "_w", dtype, {depth, 136}));
+}
+
+TEST(HeadStart, AShortProductStartsTheSumsOfALongOne) {
+  const Tiling taking_turns{.instruction = Tiling::kWarpgroup,
+                            .m = 64,
+                            .n = 64,
+                            .k = 64,
+                            .warps_m = 4,
+                            .band = 2,
+                            .persistent_blocks = 2,
+                            .consumers = 2,
+                            .cluster = 2};
+  for (const Tiling& tiling : {kScalarTiles, kWarpTiles, kWarpgroupTiles, taking_turns}) {
+    Builder b;
+    const DType dtype = tiling.instruction == Tiling::kScalar ? kF32 : kF16;
+    const Value update = Projection(b, "short", dtype, 24) * b.Input("scale", dtype, {136}) * 0.5;
+    b.Output("y", Relu(Projection(b, "long", dtype, 72) + b.Input("bias", dtype, {136}) + update));
+    EXPECT_THAT(Execute(b, Tiled(tiling, SmallIntegers(b))),
+                AllOf(MatchesReferenceExactly(), IsOneKernel(), HasAHeadStart()));
+    EXPECT_THAT(CompileOnly(b, {.numerics = Numerics::kStrict}), Not(HasAHeadStart()));
+  }
+}
+
+TEST(HeadStart, NeedsBothResultsForNothingButTheirSum) {
+  using Use = Value (*)(Value, Value);
+  for (Use use : std::initializer_list<Use>{[](Value a, Value c) { return a * c; },
+                                            [](Value a, Value c) { return Relu(a) + c; },
+                                            [](Value a, Value c) { return (a + c) * a; },
+                                            [](Value a, Value c) { return (a + c) * c; }}) {
+    Builder b;
+    b.Output("y", use(Projection(b, "long", kF32, 72), Projection(b, "short", kF32, 5)));
+    EXPECT_THAT(Execute(b, {.inputs = SmallIntegers(b)}),
+                AllOf(MatchesReferenceExactly(), Not(HasAHeadStart())));
+  }
+}
+
+TEST(Chain, AnAttentionDropsItsWeightsOnTheWay) {
+  for (DType dtype : {kF32, kF16}) {
+    Builder b;
+    const Shape shape = {3, 200, 24};
+    const Value scores =
+        MatMul(b.Input("q", dtype, shape), Transpose(b.Input("k", dtype, shape), {0, 2, 1}));
+    const Value seen = Map(ScalarOp::kLessEqual, {b.Iota(200), Reshape(b.Iota(200), {200, 1})});
+    const Value weights = Softmax(Select(seen, scores * 0.25, ScalarLike(scores, -INFINITY)), -1);
+    const Value kept =
+        Map(ScalarOp::kLess, {b.Input("rows", dtype, {3, 200, 1}), b.Input("keys", dtype, {200})});
+    b.Output("y",
+             MatMul(Select(kept, weights, ScalarLike(weights, 0)) * 2, b.Input("v", dtype, shape)));
+    ExpectUnderEverySchedule(AllOf(MatchesReference(), IsOneKernel()), b);
+  }
+}
+
+// The first row sees no key, so its softmax is NaN.
+TEST(Chain, AnEmptyRowGivesZerosOnlyIfAllItsWeightsAreReplaced) {
+  for (int form = 0; form < 3; ++form) {
+    Builder b;
+    const Shape shape = {2, 150, 16};
+    const Value scores =
+        MatMul(b.Input("q", kF16, shape), Transpose(b.Input("k", kF16, shape), {0, 2, 1}));
+    const Value seen = Map(ScalarOp::kLess, {b.Iota(150), Reshape(b.Iota(150), {150, 1})});
+    const Value weights = Softmax(Select(seen, scores, ScalarLike(scores, -INFINITY)), -1);
+    const Value zero = ScalarLike(weights, 0);
+    const Value left = form == 0   ? Select(seen, weights, zero) / 0.75
+                       : form == 1 ? Select(b.Input("kept", kBool, {150}), weights, zero)
+                                   : weights * Cast(seen, kF16);
+    b.Output("y", MatMul(left, b.Input("v", kF16, shape)));
+    ExpectUnderEverySchedule(AllOf(MatchesReference(), IsOneKernel()), b);
+  }
+}
+
+TEST(Chain, AHiddenLayerThatTwoHeadsReadIsComputedOnce) {
+  Builder b;
+  const Value hidden =
+      Relu(MatMul(b.Input("x", kF32, {1024, 256}), b.Input("w", kF32, {256, 1024})));
+  for (int64_t width : {96, 64})
+    b.Output(absl::StrCat("y", width),
+             MatMul(hidden, b.Input(absl::StrCat("w", width), kF32, {1024, width})));
+  EXPECT_THAT(FormsOf(CompileOnly(b)), ::testing::Each(std::array<size_t, 3>{0, 1, 0}));
+}
+
+TEST(Chain, ReadsAndStoresRolledTensorsWhereTheyLie) {
+  const auto rolled = [](Value x, int64_t axis, int64_t by) {
+    return Concat({Slice(x, axis, by, x.shape()[axis] - by), Slice(x, axis, 0, by)}, axis);
+  };
+  Builder b;
+  const Value x = rolled(rolled(b.Input("x", kF16, {6, 49, 32}), 1, 3), 0, 5);
+  const Value y = MatMul(Softmax(MatMul(x, Transpose(x, {0, 2, 1})) * 0.125, -1), x);
+  b.Output("y", rolled(rolled(y, 1, 46), 0, 1));
+  ExpectUnderEverySchedule(AllOf(MatchesReference(), IsOneKernel()), b);
+}
+
+TEST(AllPairs, TheNearestPointIsOneKernelAndTheFirstOfEqualsOrOfNans) {
+  Builder b;
+  const Value offset = b.Input("a", kF32, {300, 1, 3}) - b.Input("b", kF32, {1100, 3});
+  b.Output("nearest", Reduce(Combiner::kArgMin, ReduceSum(offset * offset, {-1}), {-1}));
+  NamedTensors inputs = SmallIntegers(b);
+  ExpectUnderEverySchedule(AllOf(MatchesReferenceExactly(), IsOneKernel()), b, {.inputs = inputs});
+  for (int64_t point : {70, 74, 900})
+    inputs[1].tensor.Set(3 * point, Scalar::FromDouble(kF32, NAN));
+  ExpectUnderEverySchedule(MatchesReferenceExactly(), b, {.inputs = inputs});
 }
 
 }  // namespace

@@ -137,7 +137,7 @@ TEST(Generate, WhatAnEarlierLaunchWritesIsNeverLoadedAsReadOnly) {
     Builder b;
     const Value x = b.Input("x", kF32, {64, 64});
     const Value product = MatMul(x, x);
-    b.Output("y", copies ? Slice(product, 0, 0, 32) : Softmax(product, -1));
+    b.Output("y", copies ? Slice(product, 0, 0, 32) : Softmax(product, 0));
     const Outcome outcome = CompileOnly(b, {.target = H100()});
     ASSERT_THAT(outcome.status, Succeeds());
     ASSERT_EQ(outcome.program->kernels_size(), 2);

@@ -249,11 +249,11 @@ TEST(OpenSizes, DotsKeepNarrowIndicesAsLongAsTheyCanAndThenTakeSmallTiles) {
 
 TEST(OpenSizes, ASumOfNoTermsIsZeroOnWarpgroupsToo) {
   const Expr depth = Expr::Symbol("depth", {0, 128}, 8, 64);
-  for (bool is_chain : {false, true}) {
+  for (bool attends : {false, true}) {
     Builder b;
     const Value keys = Transpose(b.Input("k", kF16, {128, depth}), {1, 0});
     const Value scores = MatMul(b.Input("q", kF16, {128, depth}), keys) * 0.125;
-    b.Output("y", is_chain ? MatMul(Softmax(scores, -1), b.Input("v", kF16, {128, 64})) : scores);
+    b.Output("y", attends ? MatMul(Softmax(scores, -1), b.Input("v", kF16, {128, 64})) : scores);
     OpenProgram program(b.graph(), Tiled({Tiling::kWarpgroup, 64, 64, 64, 4, 1}));
     ExpectRightAt(program, {{{"depth", 0}}, {{"depth", 24}}});
   }
@@ -280,7 +280,10 @@ Graph NormsBetweenDots(Expr rows) {
 }
 
 TEST(InPlace, ANormOverwritesTheTensorThatItIsTheLastToRead) {
-  OpenProgram program(NormsBetweenDots(Open("rows", 256, 4096)));
+  const auto apart = [](const Graph& graph, const Backend& backend, const Restraints&) {
+    return PlanFusion(graph, backend, {.disabled = {"ContractionIntoReduction"}});
+  };
+  OpenProgram program(NormsBetweenDots(Open("rows", 256, 4096)), {.planner = apart});
   const proto::Program& code = *program.compiled().program;
   ASSERT_EQ(code.steps_size(), 5);
   const proto::Launch& norm = code.steps(1).variants(0);

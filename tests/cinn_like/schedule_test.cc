@@ -159,6 +159,27 @@ TEST(Schedule, RowsAndColumnsAreReducedInOneKernel) {
   EXPECT_TRUE(OnlyGroup(outcome).group.folds_rows());
 }
 
+void AddWideNormBackward(Builder& b, int64_t rows) {
+  const Value x = Cast(b.Input("x", kF16, {rows, 12288}), kF32);
+  const Value dy = Cast(b.Input("dy", kF16, {rows, 12288}), kF32);
+  const Value scaled = dy * Cast(b.Input("gamma", kF16, {12288}), kF32);
+  b.Output("dx", Cast(scaled - ReduceMean(scaled, {1}, kKeepDims) -
+                          x * ReduceMean(scaled * x, {1}, kKeepDims),
+                      kF16));
+  b.Output("dgamma", ReduceSum(dy * x, {0}));
+  b.Output("dbeta", ReduceSum(dy, {0}));
+}
+
+TEST(Schedule, ALongRowBesideItsColumnSumsDoesNotSpill) {
+  Builder few, many;
+  AddWideNormBackward(few, 70);
+  EXPECT_THAT(Execute(few, {.target = SmallGpu()}), AllOf(MatchesReference(), IsOneKernel()));
+  AddWideNormBackward(many, 16384);
+  const Outcome outcome = CompileOnly(many, {.target = H100()});
+  ASSERT_THAT(outcome, IsOneKernel());
+  EXPECT_EQ(outcome.program->kernels(0).spill_bytes(), 0);
+}
+
 TEST(Schedule, RowsAndTheirTotalAreReducedInOneKernel) {
   Builder b;
   const Value losses = LogSoftmax(b.Input("x", kF32, {131, 1001}), -1);

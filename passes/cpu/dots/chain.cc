@@ -62,6 +62,7 @@ class Chain {
       b_.Store(factor_, row, b_.Apply(kDiv, {Number(1), b_.Load(total_, row)}));
     });
     if (dots_.stores_statistics) StoreStatistics();
+    if (dots_.softmax->undropped != kNoTerm) ZeroFactorsOfDroppedRows();
     StoreTile(task_, rows_, columns_,
               [&](int, Expr row, Expr column, Id mask) { return Normalized(row, column, mask); });
   }
@@ -128,13 +129,20 @@ class Chain {
     Id total = Number(0);
     b_.For({"key", 0, keys.count}, {&total}, [&](Expr key) {
       const Id weight = softmax_.Weight(b_.Load(scores_[0], key * tiling_.m + row), pivot);
-      b_.Store(scores_[0], key * tiling_.m + row, weight);
+      b_.Store(scores_[0], key * tiling_.m + row, Dropped(weight, keys, key, row, mask));
       total = b_.Apply(kAdd, {total, weight});
     });
     const Id factor = softmax_.Weight(before, pivot);
     b_.Store(most_, row, most);
     b_.Store(factor_, row, factor);
     b_.Store(total_, row, b_.Apply(kAdd, {b_.Apply(kMul, {b_.Load(total_, row), factor}), total}));
+  }
+
+  Id Dropped(Id weight, const Stretch& keys, Expr key, Expr row, Id mask) const {
+    if (dots_.softmax->undropped == kNoTerm) return weight;
+    Point point = At(keys, key, row, mask).first;
+    point.SetLoaded(dots_.softmax->undropped, weight);
+    return point.Value(dots_.group.stages[dots_.products[0].stage].value);
   }
 
   Id Score(const Stretch& keys, Expr key, Expr row, Id mask) {
@@ -169,8 +177,20 @@ class Chain {
     });
   }
 
+  void ZeroFactorsOfDroppedRows() const {
+    const Stretch keys{Axis::kK, 0, dots_.shape.k, dots_.shape.k.range().max};
+    task_.Repeat("line", rows_.count, [&](Expr row) {
+      const Id survives = softmax_.SurvivesDropout(dots_, b_.Load(total_, row), [&](Expr key) {
+        return task_.At(rows_, row, keys, key, kir::kNone);
+      });
+      b_.Store(factor_, row, b_.Select(survives, b_.Load(factor_, row), Number(0)));
+    });
+  }
+
   Id Normalized(Expr row, Expr column, Id mask) const {
-    const Id counts = softmax_.Counts(dots_, b_.Load(total_, row));
+    Id counts = softmax_.Counts(dots_, b_.Load(total_, row));
+    if (dots_.softmax->undropped != kNoTerm)
+      counts = b_.Both(counts, b_.Apply(kNotEqual, {b_.Load(factor_, row), Number(0)}));
     const Id sum = b_.Load(sums_[0], row * tiling_.n + column, mask);
     return b_.Select(counts, b_.Apply(kMul, {sum, b_.Load(factor_, row)}), Number(0));
   }
@@ -220,7 +240,6 @@ void LowerChain(LoweringContext& context, const OperandTraits& traits, const Til
     const Expr down = Max(tiles, 1);
     const DotTask task{context, b, traits, tiling,
                        b.Bind("matrix", number / down, Max(shape.batch, 1))};
-
     Chain(task,
           b.Bind("rows",
                  traits.dots.last_rows_see_most() ? down - 1 - number % down : number % down, down))

@@ -46,18 +46,29 @@ int DotTask::Scratch(Expr elements) const {
   return b.Allocate(kir::Buffer::kScratch, traits.dots.sum_type(), elements);
 }
 
-void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns,
-               absl::FunctionRef<Id(int, Expr, Expr, Id)> result) {
+Point AtResult(const DotTask& task, const Stretch& rows, Expr row, const Stretch& columns,
+               Expr column, Id mask, TileResult result) {
   const DotTraits& dots = task.traits.dots;
+  Point point = task.At(rows, row, columns, column, mask);
+  for (int i = 0; i < dots.products.size(); ++i)
+    point.SetResult(dots.products[i].stage, {result(i, row, column, mask)});
+  // The sums already have it in them.
+  if (dots.head_start)
+    point.SetLoaded(dots.head_start->addend, task.b.Constant(dots.sum_type(), -0.0));
+  return point;
+}
+
+void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns,
+               TileResult result) {
+  const DotTraits& dots = task.traits.dots;
+  if (!dots.stores_results) return;
   const bool along_n = dots.store_axis == Axis::kN;
   task.Repeat("line", (along_n ? rows : columns).count, [&](Expr line) {
     task.ForVectors((along_n ? columns : rows).count, [&](Expr first, Id mask) {
       const Expr row = along_n ? line : first + task.b.lane();
       const Expr column = along_n ? first + task.b.lane() : line;
-      Point point = task.At(rows, row, columns, column, mask);
-      for (int i = 0; i < dots.products.size(); ++i)
-        point.SetResult(dots.products[i].stage, {result(i, row, column, mask)});
-      point.StoreAll({Axis::kBatch, Axis::kM, Axis::kN});
+      AtResult(task, rows, row, columns, column, mask, result)
+          .StoreAll({Axis::kBatch, Axis::kM, Axis::kN});
     });
   });
 }

@@ -36,9 +36,14 @@ struct DotTask {
   Expr batch;
 };
 
-// Runs the epilogue over a tile. `result` gives that of a product, by its number, at a row and a
-// column of the tile, where a mask holds.
-void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns,
-               absl::FunctionRef<kir::Id(int, Expr, Expr, kir::Id)> result);
+// The sum of a product, by its number, at a row and a column of a tile, where a mask holds.
+using TileResult = absl::FunctionRef<kir::Id(int, Expr, Expr, kir::Id)>;
+
+// The point of the epilogue at a row and a column of a tile.
+Point AtResult(const DotTask& task, const Stretch& rows, Expr row, const Stretch& columns,
+               Expr column, kir::Id mask, TileResult result);
+
+// Runs the epilogue over a tile.
+void StoreTile(const DotTask& task, const Stretch& rows, const Stretch& columns, TileResult result);
 
 }  // namespace cinn_like::cpu

@@ -2,6 +2,7 @@
 
 #include "passes/cpu/dots/dots.h"
 #include "passes/cpu/dots/operand_tile.h"
+#include "passes/cpu/dots/reduce_columns.h"
 
 namespace cinn_like::cpu {
 namespace {
@@ -19,19 +20,13 @@ class Matmul {
         down_(CeilDiv(shape_.m, tiling.m)),
         across_(CeilDiv(shape_.n, tiling.n)),
         // Even a sum of nothing takes a step, which gives its zeros.
-        steps_(Max(CeilDiv(shape_.k, tiling.k), 1)) {}
+        steps_(Max(CeilDiv(shape_.k, tiling.k), 1)),
+        reduction_(context, traits, tiling) {}
 
   void Lower() const {
     const Expr tiles = shape_.batch * down_ * across_;
-    if (tiling_.splits > 1) return LowerSplit(tiles);
-    b_.Parallel("tile", tiles, [&](Expr number) {
-      const Tile tile = TileNumbered(number);
-      const std::vector<int> sums = Sum(tile, 0, steps_);
-      StoreTile(tile.task, tile.rows, tile.columns,
-                [&](int product, Expr row, Expr column, Id mask) {
-                  return b_.Load(sums[product], row * tiling_.n + column, mask);
-                });
-    });
+    tiling_.splits > 1 ? LowerSplit(tiles) : LowerWhole(tiles);
+    reduction_.Finish();
   }
 
  private:
@@ -40,6 +35,21 @@ class Matmul {
     Stretch rows;
     Stretch columns;
   };
+
+  void FinishTile(const Tile& tile, TileResult result) const {
+    if (!traits_.dots.needs_whole_rows) StoreTile(tile.task, tile.rows, tile.columns, result);
+    reduction_.AddTile(tile.task, tile.rows, tile.columns, result);
+  }
+
+  void LowerWhole(Expr tiles) const {
+    b_.Parallel("tile", tiles, [&](Expr number) {
+      const Tile tile = TileNumbered(number);
+      const std::vector<int> sums = Sum(tile, 0, steps_);
+      FinishTile(tile, [&](int product, Expr row, Expr column, Id mask) {
+        return b_.Load(sums[product], row * tiling_.n + column, mask);
+      });
+    });
+  }
 
   // Neighbouring tasks share a tile of the greater operand, so that it leaves memory once.
   Tile TileNumbered(Expr number) const {
@@ -54,17 +64,39 @@ class Matmul {
             task.Cut(Axis::kN, rows_first ? slow : fast, tiling_.n)};
   }
 
+  // Leaves the term that the short product adds to the result in `sums`.
+  void TakeHeadStart(const Tile& tile, int sums) const {
+    const DotTask& task = tile.task;
+    const HeadStart& start = traits_.dots.head_start.value();
+    const Stretch terms{Axis::kDepth, 0, shape_.depth, shape_.depth.range().max};
+    const OperandTile left = ReadTile(task, traits_.operands[start.product.left], tile.rows, terms);
+    const OperandTile right =
+        ReadTile(task, traits_.operands[start.product.right], tile.columns, terms);
+    Multiply(task,
+             {left, right, sums, tiling_.n, tile.rows.count, tile.columns.count, terms.count, 0});
+    task.Repeat("line", tile.rows.count, [&](Expr row) {
+      task.ForVectors(tile.columns.count, [&](Expr first, Id mask) {
+        const Expr column = first + b_.lane();
+        Point point = task.At(tile.rows, row, tile.columns, column, mask);
+        point.SetResult(start.product.stage, {b_.Load(sums, row * tiling_.n + column)});
+        b_.Store(sums, row * tiling_.n + column, point.Value(start.addend));
+      });
+    });
+  }
+
   // Returns the scratch that holds each product's sums over these steps, of which there are some.
   std::vector<int> Sum(const Tile& tile, Expr first_step, Expr steps) const {
     const DotTask& task = tile.task;
     std::vector<int> sums(traits_.dots.products.size());
     for (int& buffer : sums) buffer = task.Scratch(int64_t{tiling_.m} * tiling_.n);
+    if (traits_.dots.head_start) TakeHeadStart(tile, sums[0]);
     task.Repeat("step", steps, [&](Expr step) {
       const Stretch terms = task.Cut(Axis::kK, first_step + step, tiling_.k);
       std::vector<OperandTile> tiles;
       for (const TileOperand& operand : traits_.operands) {
-        OperandTile& read = tiles.emplace_back(
-            ReadTile(task, operand, operand.is_right ? tile.columns : tile.rows, terms));
+        OperandTile& read = tiles.emplace_back();
+        if (!operand.is_streamed()) continue;
+        read = ReadTile(task, operand, operand.is_right ? tile.columns : tile.rows, terms);
         if (!operand.is_in_panels || !operand.in_place) continue;
         // That is the first panel of the next step, or after the last step that of the next tile.
         const Expr onward = terms.count * read.summed_step;
@@ -74,8 +106,9 @@ class Matmul {
       }
       for (size_t i = 0; i < sums.size(); ++i) {
         const DotProduct& product = traits_.dots.products[i];
-        Multiply(task, {tiles[product.left], tiles[product.right], sums[i], tiling_.n,
-                        tile.rows.count, tile.columns.count, terms.count, step});
+        Multiply(task,
+                 {tiles[product.left], tiles[product.right], sums[i], tiling_.n, tile.rows.count,
+                  tile.columns.count, terms.count, traits_.dots.head_start ? 1 : step});
       }
     });
     return sums;
@@ -108,15 +141,14 @@ class Matmul {
     });
     b_.Parallel("tile", tiles, [&](Expr number) {
       const Tile tile = TileNumbered(number);
-      StoreTile(
-          tile.task, tile.rows, tile.columns, [&](int product, Expr row, Expr column, Id mask) {
-            Id sum = b_.Load(parts, place(number, 0, product, row, column), mask);
-            b_.For({"split", 1, splits}, {&sum}, [&](Expr split) {
-              const Id part = b_.Load(parts, place(number, split, product, row, column), mask);
-              sum = b_.Apply(ScalarOp::kAdd, {sum, part});
-            });
-            return sum;
-          });
+      FinishTile(tile, [&](int product, Expr row, Expr column, Id mask) {
+        Id sum = b_.Load(parts, place(number, 0, product, row, column), mask);
+        b_.For({"split", 1, splits}, {&sum}, [&](Expr split) {
+          const Id part = b_.Load(parts, place(number, split, product, row, column), mask);
+          sum = b_.Apply(ScalarOp::kAdd, {sum, part});
+        });
+        return sum;
+      });
     });
   }
 
@@ -128,6 +160,7 @@ class Matmul {
   const Expr down_;
   const Expr across_;
   const Expr steps_;
+  const ColumnReduction reduction_;
 };
 
 }  // namespace

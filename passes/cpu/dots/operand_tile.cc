@@ -155,9 +155,8 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
 void Multiply(const DotTask& task, const TileProduct& product) {
   kir::Builder& b = task.b;
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
-  const int flags = (left.summed_step == 1 ? kir::kAdjacentTerms : 0) |
-
-                    (right.next ? kir::kFetchesAhead : 0);
+  const int flags =
+      (left.summed_step == 1 ? kir::kAdjacentTerms : 0) | (right.next ? kir::kFetchesAhead : 0);
   b.Do(kir::Opcode::kMultiplyTile,
        {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
         b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),

@@ -125,7 +125,7 @@ bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, cons
 OperandTraits::OperandTraits(const Group& group, int lanes) : dots(group), lanes(lanes) {
   for (const DotOperand& described : dots.operands) {
     TileOperand& operand = operands.emplace_back(TileOperand{described});
-    operand.is_right = operand.kept == (operand.summed == Axis::kK ? Axis::kN : Axis::kM);
+    operand.is_right = operand.kept == Axis::kN || (operand.kept == Axis::kM && dots.is_chain());
     const std::optional<EvenLoad> load = AsEvenLoad(dots, operand, panel());
     if (load && IsFastInPlace(*this, operand, *load)) operand.in_place = load;
     operand.is_in_panels =

@@ -25,6 +25,8 @@ constexpr double kMultiplyAdd = 1.1;
 constexpr double kBlockEnds = 6;
 constexpr double kTaskStart = 400;
 constexpr double kWeighing = 20;
+// To reduce the lanes of one row of a tile, and later to merge that with the other tiles.
+constexpr double kAcrossLanesOfARow = 60;
 // The wait for the start of each line that is copied, which nothing has fetched ahead.
 constexpr double kLineStart = 30;
 // A core fetches this many bytes from the shared cache in that time, beside its other work.
@@ -56,6 +58,11 @@ class TilingCost {
 
     double work = products * results * (kMultiplyAdd * k + kBlockEnds * std::ceil(k / tiling_.k)) +
                   results * (dots_.epilogue_instructions + 2 * products * (tiling_.splits - 1));
+    work += m * across * kAcrossLanesOfARow * static_cast<double>(dots_.reductions.size());
+    if (dots_.head_start)
+      work += results * (kMultiplyAdd * TypicalCount(shape_.depth) + kBlockEnds);
+    // Each visit to a whole row computes its values again.
+    if (dots_.needs_whole_rows) work += results * dots_.epilogue_instructions;
     if (dots_.is_chain()) {
       work +=
           Vectors(m) * k *
@@ -84,7 +91,7 @@ class TilingCost {
     const double turns = std::ceil(tasks / kCores) + 0.25;
     const double busy = std::min<double>(tasks, kCores);
     return EstimateWork(work / tasks * turns * busy, dots_.bytes, tasks,
-                        tiling_.splits > 1 ? 2 : 1);
+                        tiling_.splits > 1 || (across > 1 && !dots_.reductions.empty()) ? 2 : 1);
   }
 
   // What a step reads more than once.
@@ -153,8 +160,13 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
   const int64_t widest =
       shape.m.is_constant() ? kMostColumns : std::clamp<int64_t>(Typical(shape.n) / 16, 64, 128);
   const std::vector<int> heights = Pieces(shape.m, kMostRows, 16, along_m ? traits.lanes : 1);
-  const std::vector<int> widths =
+  std::vector<int> widths =
       Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
+  if (traits.dots.needs_whole_rows) {
+    if (shape.n.range().max > kMostColumns || traits.dots.store_axis != Axis::kN) return {};
+    widths = {EvenPiece(shape.n, shape.n.range().max + panel - 1, panel)};
+  }
+
   const std::vector<int> steps = Pieces(shape.k, streams_rows ? kStreamingStep : kMostTermsInOneSum,
                                         kShortestStep, traits.run != 0 ? traits.run : 16);
   std::vector<Tiling> tilings;
@@ -168,7 +180,8 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
             static_cast<int>(std::min(kMostSplits / tiles, TypicalCount(CeilDiv(shape.k, k))));
         // Only with known sizes are the tiles sure to stay few, and the workspace small.
         const bool is_known = (shape.batch * shape.m * shape.n).is_constant();
-        if (is_known && tiles < kCores && splits > 1) tilings.push_back({m, n, k, splits});
+        if (is_known && !traits.dots.head_start && tiles < kCores && splits > 1)
+          tilings.push_back({m, n, k, splits});
       }
     }
   }
@@ -199,9 +212,11 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
   const bool is_chain = traits.dots.is_chain();
   const int m_unit = is_chain ? traits.panel() : cpu.lanes;
   const int k_unit = is_chain ? cpu.lanes : traits.run != 0 ? traits.run : 16;
-  const bool may_split = !is_chain && (shape.batch * shape.m * shape.n).is_constant();
+  const bool may_split =
+      !is_chain && !traits.dots.head_start && (shape.batch * shape.m * shape.n).is_constant();
   RETURN_IF_ERROR(PARAMETER(m).Multiple(m_unit, m_unit, 1024));
-  RETURN_IF_ERROR(PARAMETER(n).Multiple(traits.panel(), traits.panel(), is_chain ? 0 : 4096));
+  RETURN_IF_ERROR(PARAMETER(n).Multiple(traits.panel(), traits.panel(),
+                                        is_chain || traits.dots.needs_whole_rows ? 0 : 4096));
   RETURN_IF_ERROR(PARAMETER(k).Multiple(k_unit, k_unit, kMostTermsInOneSum));
   RETURN_IF_ERROR(PARAMETER(splits).Multiple(1, 1, may_split ? 16 : 1));
   return RatedSchedule{edited, TilingCost(traits, edited).Run()};

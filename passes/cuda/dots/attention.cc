@@ -1,9 +1,7 @@
 #include <optional>
 #include <utility>
 
-#include "passes/cuda/dots/epilogue.h"
-#include "passes/cuda/dots/pipeline.h"
-#include "passes/cuda/dots/score_tile.h"
+#include "passes/cuda/dots/chain.h"
 #include "passes/kernel/online_softmax.h"
 
 namespace cinn_like::cuda {
@@ -28,7 +26,6 @@ class Attention {
         pipeline_(pipeline),
         work_(work),
         place_(place),
-        multiplier_(MakeMultiplier(context, place)),
         softmax_(b_, traits_.sum_type(),
                  traits_.fits_tensor_cores() ? OnlineSoftmax::kFastExp2 : OnlineSoftmax::kExact),
         sums_(context, place, context.tiling.n),
@@ -38,10 +35,17 @@ class Attention {
   }
 
   void Run(const Epilogue& epilogue) {
-    pipeline_.Stream(
-        work_, {Carried(), [&](Expr step, Expr stage) { Step(step * context_.tiling.k, stage); }});
+    Weighing weighing{.weigh = [&](const ScoreTile& tile) { return Weigh(tile); },
+                      .rescale = [&] { ShrinkSums(); }};
+    for (Values* values : {&most_, &weights_, &greatest_}) {
+      for (Id& value : *values) weighing.carried.push_back(&value);
+    }
+    StreamChain(context_, pipeline_, work_, place_, {&sums_, 1}, weighing);
 
-    if (!greatest_.empty()) Rebase(greatest_, /*lazy=*/false);
+    if (!greatest_.empty()) {
+      Rebase(greatest_, /*lazy=*/false);
+      ShrinkSums();
+    }
     // The weighted values, then the sum of the weights and their base for each row.
     Values state = sums_.Values();
     for (int row = 0; row < sums_.own_rows(); ++row)
@@ -55,8 +59,7 @@ class Attention {
   }
 
  private:
-  void Step(Expr first_key, Expr stage) {
-    ScoreTile tile(context_, pipeline_, *multiplier_, work_, place_, first_key, stage);
+  Values Weigh(const ScoreTile& tile) {
     const Fragments& dots = tile.layout();
     Values scores = tile.Evaluate(traits_.softmax->score);
     softmax_.TakeOutScale(absl::MakeSpan(scores));
@@ -74,45 +77,40 @@ class Attention {
       scores[i] = softmax_.Weight(scores[i], softmax_.Pivot(most_[row]));
       weights_[row] = b_.Apply(kAdd, {weights_[row], scores[i]});
     }
-    if (!traits_.scores.empty()) pipeline_.AwaitValues();
-    multiplier_->Multiply(sums_, scores, pipeline_.Tile(traits_.products[0].right, stage));
-    multiplier_->Await({&sums_, 1}, 0);
+    if (const TermId undropped = traits_.softmax->undropped; undropped != kNoTerm)
+      scores =
+          tile.Evaluate(traits_.group.stages[traits_.products[0].stage].value, undropped, scores);
+    return scores;
   }
 
-  // Makes the sums relative to `most`. If `lazy`, a row keeps its old base until a score has
-  // outgrown that by far, so most steps skip this. The threads of a row agree on it.
+  // Makes the weights relative to `most`. If `lazy`, a row keeps its old base until a score has
+  // outgrown that by far, so most steps leave the sums alone. The threads of a row agree on it.
   void Rebase(const Values& most, bool lazy) {
-    Values outgrown(most.size(), kNone);
-
-    Id any = kNone;
-    for (size_t row = 0; lazy && row < most.size(); ++row) {
-      outgrown[row] = b_.Apply(
-          kLess, {Number(kMostGrowth / softmax_.scale()), b_.Apply(kSub, {most[row], most_[row]})});
-      any = any == kNone ? outgrown[row] : b_.Apply(kOr, {any, outgrown[row]});
-    }
-    b_.If(any, Carried(), [&] {
-      Values shrink(most.size());
-      for (size_t row = 0; row < most.size(); ++row) {
-        const Id base = b_.Select(outgrown[row], most[row], most_[row]);
-        shrink[row] = softmax_.Weight(std::exchange(most_[row], base), softmax_.Pivot(base));
-        weights_[row] = b_.Apply(kMul, {weights_[row], shrink[row]});
+    any_shrinks_ = kNone;
+    shrink_.clear();
+    for (size_t row = 0; row < most.size(); ++row) {
+      Id outgrown = kNone;
+      if (lazy) {
+        outgrown = b_.Apply(kLess, {Number(kMostGrowth / softmax_.scale()),
+                                    b_.Apply(kSub, {most[row], most_[row]})});
+        any_shrinks_ = row == 0 ? outgrown : b_.Apply(kOr, {any_shrinks_, outgrown});
       }
-      Values sums = sums_.Values();
-      for (int i = 0; i < sums_.size(); ++i)
-        sums[i] = b_.Apply(kMul, {sums[i], shrink[sums_.OwnRow(i)]});
-      sums_.Assign(sums);
-    });
-    if (lazy) b_.Do(Opcode::kWarpBarrier);
+      const Id base = b_.Select(outgrown, most[row], most_[row]);
+      shrink_.push_back(softmax_.Weight(std::exchange(most_[row], base), softmax_.Pivot(base)));
+      weights_[row] = b_.Apply(kMul, {weights_[row], shrink_.back()});
+    }
   }
 
-  std::vector<Id*> Carried() {
+  void ShrinkSums() {
     std::vector<Id*> carried;
     sums_.AddCarried(carried);
-    for (Values* values : {&most_, &weights_, &greatest_}) {
-      for (Id& value : *values) carried.push_back(&value);
-    }
-
-    return carried;
+    b_.If(any_shrinks_, carried, [&] {
+      Values sums = sums_.Values();
+      for (int i = 0; i < sums_.size(); ++i)
+        sums[i] = b_.Apply(kMul, {sums[i], shrink_[sums_.OwnRow(i)]});
+      sums_.Assign(sums);
+    });
+    if (any_shrinks_ != kNone) b_.Do(Opcode::kWarpBarrier);
   }
 
   void Merge(Values& total, const Values& part) const {
@@ -145,10 +143,17 @@ class Attention {
   }
 
   Values Normalized(const Values& state) const {
+    Values survives(sums_.own_rows(), kNone);
+    for (int row = 0; traits_.softmax->undropped != kNoTerm && row < sums_.own_rows(); ++row) {
+      survives[row] =
+          softmax_.SurvivesDropout(traits_, state[sums_.size() + 2 * row], [&](Expr key) {
+            return context_.At(work_.batch, Axis::kM, work_.m + sums_.RowOf(row), Axis::kK, key);
+          });
+    }
     Values results(sums_.size());
     for (int i = 0; i < sums_.size(); ++i) {
       const Id weight = state[sums_.size() + 2 * sums_.OwnRow(i)];
-      const Id counts = softmax_.Counts(traits_, weight);
+      const Id counts = b_.Both(softmax_.Counts(traits_, weight), survives[sums_.OwnRow(i)]);
       results[i] = b_.Select(
           counts, b_.Apply(kMul, {state[i], b_.Apply(kDiv, {Number(1), weight})}), Number(0));
     }
@@ -169,7 +174,6 @@ class Attention {
   Pipeline& pipeline_;
   const TileWork& work_;
   const WarpPlace& place_;
-  const std::unique_ptr<Multiplier> multiplier_;
   OnlineSoftmax softmax_;
   Fragments sums_;
   // For each of the thread's rows: the score that has a weight of 1, and the sum of the weights of
@@ -178,6 +182,9 @@ class Attention {
   Values weights_;
   // The greatest score, if that is to be stored and may have outgrown `most_`.
   Values greatest_;
+  // What the last Rebase has left to do to the sums of each row, and whether that is anything.
+  Values shrink_;
+  Id any_shrinks_ = kNone;
 };
 
 }  // namespace

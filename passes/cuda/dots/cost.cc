@@ -13,9 +13,14 @@ constexpr double kLatencyUnderLoad = 1.0;
 constexpr double kStepBarrier = 0.04;
 // For the two waits and the shuffles of an attention's step.
 constexpr double kSoftmaxLatency = 0.15;
+// From the last step of one tile to the second of the next, steps that overlap have nothing to
+// overlap with. This and the share below are fitted to FlashAttention-3, which has the same design.
+constexpr double kChainRamp = 3.0;
 constexpr double kSplitExchange = 1.5;
 constexpr double kWarpgroupSetUp = 0.7;
 constexpr double kClusterSetUp = 0.5;
+// The blocks of a cluster run in one group of SMs, and some groups have no more than this.
+constexpr int kSmsInAGroup = 16;
 
 // From L2 to one SM.
 constexpr double kFeedBandwidth = kL1Bandwidth / 2;
@@ -24,8 +29,14 @@ constexpr double kTileCacheSpeedup = 3;
 // The share of the peak rate that a main loop reaches.
 constexpr double kIssueShare = 0.85;
 
+// The share of a chain's weighing for which the tensor cores wait, if two warpgroups take turns.
+constexpr double kUnhiddenWeighing = 0.15;
+
 constexpr int kMostResidentBlocks = 4;
 constexpr int kTileAddressRegisters = 40;
+constexpr int kReductionRegisters = 16;
+// No reduction has a larger state.
+constexpr int kStateWords = 3;
 // What a computing warpgroup has once the loading one has given up its own.
 constexpr int kRegistersBesideTensorCopies = 232;
 constexpr int kRegistersBesideAddresses = 208;
@@ -48,6 +59,9 @@ class Model {
   bool Applies() const {
     if (t_.instruction != Tiling::kScalar && !p_.fits_tensor_cores()) return false;
     if (p_.is_chain() && t_.warps_n > 1) return false;
+    if (p_.head_start && t_.splits > 1) return false;
+    if (p_.needs_whole_rows ? !HoldsWholeRows() : t_.side_by_side) return false;
+
     double unrolled =
         (p_.epilogue_instructions * t_.n + p_.score_instructions * t_.k) * t_.m / threads_;
     for (const DotOperand& operand : p_.operands)
@@ -67,15 +81,19 @@ class Model {
                                : kRegistersBesideAddresses) &&
            std::ranges::all_of(p_.operands, is_copied) &&
            (t_.consumers == 1 || t_.persistent_blocks > 0) &&
-           (t_.cluster == 1 || PairsShareColumns());
+           (t_.sharers() == 1 || PairsShareColumns());
   }
 
   int Registers() const {
     const int words = SizeOf(p_.sum_type()) > 4 ? 2 : 1;
     double count = kTileAddressRegisters +
                    1.0 * words * t_.m *
-                       (columns_ + (p_.is_chain() ? t_.k * 1.25 * std::max(scores_, 1) : 0)) /
+                       (columns_ + (p_.is_chain() ? t_.k * (OverlapsSteps(p_, t_) ? 1.5 : 1.25) *
+                                                        std::max(scores_, 1)
+                                                  : 0)) /
                        threads_;
+    count += kReductionRegisters * static_cast<double>(p_.reductions.size());
+
     const double sides = 1.0 * t_.m / t_.warps_m + 1.0 * columns_ / t_.warps_n;
     if (t_.instruction == Tiling::kWarpgroup) return static_cast<int>(count);
     count += std::min(sides / 2, p_.is_chain() ? 32.0 : 64.0) * words;
@@ -94,6 +112,7 @@ class Model {
     // Each tile may start at the next multiple of 1 KiB, and the barriers take less than another.
     int64_t bytes = 1024 + int64_t{t_.warps()} * t_.consumers * kStagedRows * kStagedColumns *
                                SizeOf(p_.sum_type());
+    if (t_.warps_n > 1 || t_.side_by_side) bytes += int64_t{t_.warps_n} * t_.m * StateBytes();
     for (const DotOperand& operand : p_.operands)
       bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ *
                             (operand.is_streamed() ? t_.stages : 1),
@@ -107,7 +126,10 @@ class Model {
     const double items =
         static_cast<double>(std::max<int64_t>(t_.Tiles(p_.shape).hint(), 1)) * t_.splits;
     const double at_once = t_.persistent_blocks > 0 && !p_.key_bounds.empty() ? 2 : 1;
-    const double turns = std::ceil(items / at_once / target_.sm_count) * at_once;
+    const int sms = t_.side_by_side && t_.cluster > 2
+                        ? target_.sm_count / kSmsInAGroup * (kSmsInAGroup / t_.cluster * t_.cluster)
+                        : target_.sm_count;
+    const double turns = std::ceil(items / at_once / std::max(sms, t_.cluster)) * at_once;
     const double together = std::min<double>(resident, turns);
     // A last turn that few SMs take leaves more of L2's bandwidth to each.
     const double feed =
@@ -115,6 +137,7 @@ class Model {
 
     double steps = std::ceil(static_cast<double>(p_.shape.k.hint()) / t_.k / t_.splits);
     if (!p_.key_bounds.empty() && p_.shape.m.hint() > t_.m) steps = (steps + 1.0 * t_.m / t_.k) / 2;
+    if (p_.head_start) steps += 1.0 * t_.ExtentOf(p_.shape, Axis::kDepth) / t_.k + 1;
     const double busy =
         std::max({MathTime(), SharedTime(), IssueTime(together), StepBytes() / feed});
     // A stage is in turn filled and read, and the two limits blend where they are close.
@@ -124,23 +147,35 @@ class Model {
     // An epilogue's points are independent, so 8 warps are enough to keep an SM busy with it.
     const double epilogue =
         (p_.epilogue_instructions + 2) * t_.m * t_.n /
-        (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8));
-    const double idle =
-        t_.persistent_blocks > 0 ? kMemoryLatency / turns : kMemoryLatency / together;
+            (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8)) +
+        (t_.side_by_side ? kClusterExchange * static_cast<double>(p_.ReductionsByPass().size())
+                         : 0);
+    // The loads of whole rows start only when the sums are done.
+    const double idle = (p_.needs_whole_rows ? kMemoryLatency / together : 0) +
+                        kMemoryLatency / (t_.persistent_blocks > 0 ? turns : together);
     const double loop = steps * (step + (p_.is_chain() ? kSoftmaxLatency / together : 0));
     // One consumer's epilogue runs beside the other's loop, all but the last.
     const double hidden = t_.consumers > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
+    const double ramp = OverlapsSteps(p_, t_) ? kChainRamp : 0;
     const double on_chip =
-        turns * (loop + epilogue / std::sqrt(together) + idle) - (turns - 1) * hidden;
+        turns * (loop + epilogue / std::sqrt(together) + idle) + (turns - 1) * (ramp - hidden);
 
     const double partials = t_.splits > 1 ? 1.0 * t_.m * columns_ * SizeOf(p_.sum_type()) : 0;
+    // The tiles that leave a part of each row's states.
+    const double parts = p_.reductions.empty() || p_.needs_whole_rows
+                             ? 1
+                             : std::ceil(TypicalCount(p_.shape.n) / t_.n);
+    const double states = parts > 1 ? 1.0 * t_.m * StateBytes() : 0;
     const double memory =
-        (p_.bytes + 2 * items * partials / kCacheSpeedup) / target_.dram_bandwidth;
+        (p_.bytes + 2 * items * (partials + states) / kCacheSpeedup) / target_.dram_bandwidth;
     estimate.throughput_microseconds =
-        std::max(memory, items * (steps * busy + epilogue - hidden) / target_.sm_count);
+        std::max(memory, items * (steps * busy + epilogue + ramp - hidden) / target_.sm_count);
     estimate.microseconds =
         kLaunchMicroseconds + kCacheLatency + std::max(on_chip, WithRamp(memory) + kMemoryLatency) +
         kUnhiddenInMatmul * std::min(memory, items * steps * MathTime() / target_.sm_count);
+    // The last warp's four threads for a row take its parts one after another.
+    if (parts > 1) estimate.microseconds += kSplitExchange + parts / 4 * kCacheLatency;
+    if (!p_.matrix_reductions.empty()) estimate.microseconds += kSplitExchange;
     if (warpgroups()) estimate.microseconds += kWarpgroupSetUp;
     if (t_.cluster > 1) estimate.microseconds += kClusterSetUp;
     if (t_.splits > 1)
@@ -149,6 +184,32 @@ class Model {
 
  private:
   bool warpgroups() const { return t_.instruction == Tiling::kWarpgroup; }
+
+  // The results are staged when they are finished, and so in the type of the sums.
+  bool HoldsWholeRows() const {
+    const auto can_stage = [&](const Stage& stage) {
+      const Term& value = p_.group.terms[stage.value];
+      const bool keeps_bits = value.kind == Term::kMap && (value.map.op == ScalarOp::kBitCast ||
+                                                           value.map.op == ScalarOp::kCopy);
+      return stage.kind != Stage::kStore || !stage.keeps.Has(Axis::kN) ||
+             (ComputeType(value.dtype) == p_.sum_type() && !keeps_bits);
+    };
+    if (!std::ranges::all_of(p_.group.stages, can_stage)) return false;
+    if (!t_.side_by_side) return p_.shape.n.range().max <= t_.n;
+    return CeilDiv(p_.shape.n, t_.n) == t_.cluster && t_.cluster <= target_.max_cluster &&
+           t_.band == 1 && t_.persistent_blocks == 0;
+  }
+
+  // For each row.
+  int StateBytes() const {
+    int bytes = 0;
+    for (int number : p_.reductions) {
+      const Stage& stage = p_.group.stages[number];
+      bytes += std::max(SizeOf(ComputeType(p_.group.terms[stage.value].dtype)), 4) *
+               (FoldCost(stage) > 1 ? kStateWords : 1);
+    }
+    return bytes;
+  }
 
   // Whether each even item and the next are tiles one above the other, which tensor copies can
   // fill.
@@ -177,7 +238,7 @@ class Model {
       const int side = std::max(t_.ExtentOf(p_.shape, operand.kept), 1);
       const double filled =
           static_cast<double>(extent) / static_cast<double>(DivideUp(extent, side) * side);
-      const int sharers = operand.kept == Axis::kN ? t_.cluster : 1;
+      const int sharers = operand.kept == Axis::kN ? t_.sharers() : 1;
       if (operand.is_streamed())
         bytes += Elements(operand) * filled * operand.loaded_bytes / sharers;
     }
@@ -196,9 +257,10 @@ class Model {
     if (t_.instruction == Tiling::kScalar) return 0;
     const double share = warpgroups() ? kPeakShare : target_.warp_mma_share;
     // With nothing else to run meanwhile, the tensor cores wait for the softmax.
-    const double softmax = p_.is_chain() ? WeighingInstructions() / target_.sm_instruction_rate *
-                                               (t_.warps() > 4 ? 0.4 : 0.8)
-                                         : 0;
+    double waiting = t_.warps() > 4 ? 0.4 : 0.8;
+    if (OverlapsSteps(p_, t_)) waiting = t_.warps() > 4 ? kUnhiddenWeighing : 0.4;
+    const double softmax =
+        p_.is_chain() ? WeighingInstructions() / target_.sm_instruction_rate * waiting : 0;
     return MultiplyAdds() * size_ / 2 / (target_.sm_tensor_rate * share) + softmax;
   }
 

@@ -17,6 +17,11 @@ inline constexpr double kPeakShare = 0.86;
 // The share of the shorter of a matmul's memory and compute times that the longer fails to hide.
 inline constexpr double kUnhiddenInMatmul = 0.21;
 
+// Whether a chain issues a step's scores beside the products of the step before.
+inline bool OverlapsSteps(const DotTraits& traits, const Tiling& tiling) {
+  return tiling.instruction == Tiling::kWarpgroup && !traits.scores.empty();
+}
+
 // Best first, each with another shape of tile. A dot of plain operands always has some.
 std::vector<RatedSchedule> RankTilings(const Group& group, const Gpu& target,
                                        bool may_call_library);

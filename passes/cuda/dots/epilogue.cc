@@ -35,6 +35,8 @@ Epilogue::Epilogue(const DotContext& context)
   const Group& group = context.traits.group;
   for (const Stage& stage : group.stages) {
     if (!stage.stores_row() || !stage.keeps.Has(Axis::kN)) continue;
+    stores_.push_back(&stage);
+    if (context.traits.needs_whole_rows) continue;
     const std::vector<bool> needed = TermsBehind(group, {stage.value});
     for (TermId id = 0; id <= stage.value && loads_.size() < kMostEarlyLoads; ++id) {
       if (needed[id] && group.terms[id].kind == Term::kLoad && group.terms[id].operands.empty())
@@ -78,7 +80,9 @@ void Epilogue::MergeSplits(const TileWork& work, State state,
 
 void Epilogue::Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
                      absl::Span<const Id> results) const {
+  if (stores_.empty()) return;
   int bytes = 1;
+
   for (TermId load : loads_) bytes += SizeOf(context_.traits.group.terms[load].dtype);
   const size_t ahead = std::min(kMostPatchesAhead, kBytesAheadForEachPoint / bytes);
   std::deque<Patch> waiting;
@@ -109,8 +113,8 @@ Epilogue::Patch Epilogue::Prepare(const TileWork& work, const WarpPlace& place,
     const Expr row = along_n ? vector / vectors_in_line : fast;
     const Expr column = along_n ? fast : vector / vectors_in_line;
     patch.staged.push_back(StagedAt(place.warp, row, column));
-    patch.points.push_back(context_.At(work.batch, Axis::kM, work.m + patch.top + row, Axis::kN,
-                                       work.n + patch.left + column));
+    patch.points.push_back(
+        context_.AtResult(work.batch, work.m + patch.top + row, work.n + patch.left + column));
     for (TermId load : loads_) patch.points.back().Loaded(load);
   }
   return patch;
@@ -119,20 +123,24 @@ Epilogue::Patch Epilogue::Prepare(const TileWork& work, const WarpPlace& place,
 void Epilogue::Finish(Patch& patch, const WarpPlace& place, const Fragments& layout,
                       absl::Span<const Id> results) const {
   const DotTraits& traits = context_.traits;
-  for (const DotProduct& product : traits.products) {
+  for (size_t number = 0; !results.empty(); ++number, results.remove_prefix(layout.size())) {
     b_.Do(Opcode::kWarpBarrier);
     for (int i = patch.first; i < patch.first + patch.count; ++i)
       b_.Store(staging_,
                StagedAt(place.warp, layout.Row(i) - patch.top, layout.Column(i) - patch.left),
                results[i]);
     b_.Do(Opcode::kWarpBarrier);
-    for (int i = 0; i < patch.count; ++i)
-      patch.points[i].SetResult(product.stage, {b_.Load(staging_, patch.staged[i])});
-    results.remove_prefix(layout.size());
+    for (int i = 0; i < patch.count; ++i) {
+      const Id value = b_.Load(staging_, patch.staged[i]);
+      if (traits.needs_whole_rows) {
+        patch.points[i].SetLoaded(stores_[number]->value, value);
+      } else {
+        patch.points[i].SetResult(traits.products[number].stage, {value});
+      }
+    }
   }
-  for (const Stage& stage : traits.group.stages) {
-    for (int i = 0; stage.stores_row() && stage.keeps.Has(Axis::kN) && i < patch.count; ++i)
-      patch.points[i].Store(stage);
+  for (const Stage* stage : stores_) {
+    for (Point& point : patch.points) point.Store(*stage);
   }
 }
 

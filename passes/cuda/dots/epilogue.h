@@ -21,9 +21,12 @@ class Epilogue {
                    absl::FunctionRef<void(const State&)> finish) const;
 
   // `results` has the values of `layout` for each of the traits's products in turn. They change
-  // hands in shared memory, so that each thread gets whole vectors to compute and store.
+  // hands in shared memory, so that each thread gets whole vectors to compute and store. Where the
+  // traits need whole rows, they are the finished values of each of the `stores` instead.
   void Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
              absl::Span<const kir::Id> results) const;
+
+  const std::vector<const Stage*>& stores() const { return stores_; }
 
  private:
   // The results that a warp stages together.
@@ -45,8 +48,15 @@ class Epilogue {
   const DotContext& context_;
   kir::Builder& b_;
   int staging_;
-  // Those of the stores that no result decides.
+  // Those that keep the columns, and their loads that no result decides.
+  std::vector<const Stage*> stores_;
   std::vector<TermId> loads_;
 };
+
+// Runs the reductions of a tile's results, which are given as for Epilogue::Store, and the stores
+// that read those.
+void ReduceColumns(const DotContext& context, const Epilogue& epilogue, const TileWork& work,
+                   const WarpPlace& place, const Fragments& layout,
+                   absl::Span<const kir::Id> results);
 
 }  // namespace cinn_like::cuda

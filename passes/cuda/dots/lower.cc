@@ -1,6 +1,5 @@
+#include "passes/cuda/dots/chain.h"
 #include "passes/cuda/dots/dots.h"
-#include "passes/cuda/dots/pipeline.h"
-#include "passes/cuda/dots/score_tile.h"
 
 namespace cinn_like::cuda {
 namespace {
@@ -24,34 +23,51 @@ std::vector<Id> WeightsOf(const DotContext& context, const ScoreTile& scores) {
   return weights;
 }
 
-void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
-                    const TileWork& work, const WarpPlace& place) {
-  const std::vector<DotProduct>& products = context.traits.products;
+// Leaves the term that the short product adds to the result in `sums`, which are zeros.
+void TakeHeadStart(const DotContext& context, const Pipeline& pipeline, Multiplier& multiplier,
+                   const TileWork& work, std::vector<Fragments>& sums) {
+  const auto& [product, addend] = context.traits.head_start.value();
+  multiplier.Multiply(pipeline.Tiles({product}, sums, /*stage=*/0));
+  multiplier.Await(/*in_flight=*/0);
+  multiplier.Pin(absl::MakeSpan(sums));
+  std::vector<Id> values = sums[0].Values();
+  for (int i = 0; i < values.size(); ++i) {
+    Point point = context.At(work.batch, Axis::kM, work.m + sums[0].Row(i), Axis::kN,
+                             work.n + sums[0].Column(i));
+    point.SetResult(product.stage, {values[i]});
+    values[i] = point.Value(addend);
+  }
+  sums[0].Assign(values);
+}
+
+void StreamMatmuls(const DotContext& context, Pipeline& pipeline, const TileWork& work,
+                   const WarpPlace& place, std::vector<Fragments>& sums) {
   const std::unique_ptr<Multiplier> multiplier = MakeMultiplier(context, place);
-  std::vector<Fragments> sums(products.size(),
-                              Fragments(context, place, context.tiling.n / context.tiling.warps_n));
   Steps steps;
   for (Fragments& each : sums) each.AddCarried(steps.carried);
-  if (context.traits.is_chain()) {
-    steps.body = [&](Expr step, Expr stage) {
-      const std::vector<Id> weights = WeightsOf(
-          context,
-          ScoreTile(context, pipeline, *multiplier, work, place, step * context.tiling.k, stage));
-      pipeline.AwaitValues();
-      const size_t each = weights.size() / sums.size();
-      for (size_t i = 0; i < sums.size(); ++i)
-        multiplier->Multiply(sums[i], absl::MakeSpan(weights).subspan(i * each, each),
-                             pipeline.Tile(products[i].right, stage));
-      multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/0);
-    };
-  } else {
-    steps.body = [&](Expr /*step*/, Expr stage) {
-      multiplier->Multiply(pipeline.Tiles(products, sums, stage));
-      multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/1);
-    };
-    steps.drain = [&] { multiplier->Await(absl::MakeSpan(sums), /*in_flight=*/0); };
-  }
+  if (context.traits.head_start)
+    steps.start = [&] { TakeHeadStart(context, pipeline, *multiplier, work, sums); };
+  steps.body = [&](Expr /*step*/, Expr stage) {
+    multiplier->Multiply(pipeline.Tiles(context.traits.products, sums, stage));
+    multiplier->Await(/*in_flight=*/1);
+  };
+  steps.drain = [&](Expr /*stage*/) {
+    multiplier->Await(/*in_flight=*/0);
+    multiplier->Pin(absl::MakeSpan(sums));
+  };
   pipeline.Stream(work, steps);
+}
+
+void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
+                    const TileWork& work, const WarpPlace& place) {
+  std::vector<Fragments> sums(context.traits.products.size(),
+                              Fragments(context, place, context.tiling.n / context.tiling.warps_n));
+  if (context.traits.is_chain()) {
+    StreamChain(context, pipeline, work, place, absl::MakeSpan(sums),
+                {.weigh = [&](const ScoreTile& scores) { return WeightsOf(context, scores); }});
+  } else {
+    StreamMatmuls(context, pipeline, work, place, sums);
+  }
 
   Epilogue::State state;
   for (const Fragments& each : sums) {
@@ -62,7 +78,9 @@ void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogu
       total[i] = context.builder.Apply(ScalarOp::kAdd, {total[i], part[i]});
   };
   epilogue.MergeSplits(work, state, add, [&](const Epilogue::State& total) {
-    epilogue.Store(work, place, sums[0], total);
+    if (!context.traits.needs_whole_rows) epilogue.Store(work, place, sums[0], total);
+    if (!context.traits.reductions.empty())
+      ReduceColumns(context, epilogue, work, place, sums[0], total);
   });
 }
 

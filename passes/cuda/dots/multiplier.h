@@ -24,10 +24,14 @@ class Multiplier {
 
   // Adds each product to its sums.
   virtual void Multiply(absl::Span<const TileProduct> products) = 0;
-  // Likewise for a left operand whose values lie as those of Fragments do.
+  // Likewise for a left operand in registers. Hold makes one of values that lie as those of
+  // Fragments do.
   virtual void Multiply(Fragments& sums, absl::Span<const kir::Id> left, StagedTile right) = 0;
+  virtual std::vector<kir::Id> Hold(std::vector<kir::Id> values) { return values; }
   // Waits until all but the last `in_flight` calls have read their tiles and added to their sums.
-  virtual void Await(absl::Span<Fragments> /*sums*/, int /*in_flight*/) {}
+  virtual void Await(int /*in_flight*/) {}
+  // The values are computed before this point, and used only after it.
+  virtual void Pin(absl::Span<Fragments> /*values*/) {}
 };
 
 // In multiply_scalar.cc, multiply_warp.cc and multiply_warpgroup.cc.

@@ -18,7 +18,7 @@ class Warpgroups final : public Multiplier {
       : b_(context.builder), place_(place), dtype_(context.traits.dtype) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
-    for (const TileProduct& product : products) Pin(product.sums->parts);
+    for (const TileProduct& product : products) PinVectors(product.sums->parts);
     b_.Do(Opcode::kBeginMmas);
     for (int k = 0; k < products[0].left.tile->summed_extent(); k += kSummedAtOnce) {
       for (const auto& [sums, left, right] : products) {
@@ -33,11 +33,9 @@ class Warpgroups final : public Multiplier {
   }
 
   void Multiply(Fragments& sums, absl::Span<const Id> left, StagedTile right) override {
-    std::vector<Id> fragments;
-    for (size_t i = 0; i < left.size(); i += kSummedAtOnce / 2)
-      fragments.push_back(b_.Pack(dtype_, left.subspan(i, kSummedAtOnce / 2)));
-    Pin(fragments);
-    Pin(sums.parts);
+    std::vector<Id> fragments(left.begin(), left.end());
+    PinVectors(fragments);
+    PinVectors(sums.parts);
     b_.Do(Opcode::kBeginMmas);
     const int steps = right.tile->summed_extent() / kSummedAtOnce;
     for (int step = 0; step < steps; ++step) {
@@ -47,15 +45,23 @@ class Warpgroups final : public Multiplier {
     b_.Do(Opcode::kCommitMmas);
   }
 
-  void Await(absl::Span<Fragments> sums, int in_flight) override {
-    b_.Do(Opcode::kAwaitMmas, {}, in_flight);
-    for (size_t i = 0; in_flight == 0 && i < sums.size(); ++i) Pin(sums[i].parts);
+  std::vector<Id> Hold(std::vector<Id> values) override {
+    std::vector<Id> fragments;
+    for (size_t i = 0; i < values.size(); i += kSummedAtOnce / 2)
+      fragments.push_back(b_.Pack(dtype_, absl::MakeSpan(values).subspan(i, kSummedAtOnce / 2)));
+    return fragments;
+  }
+
+  void Await(int in_flight) override { b_.Do(Opcode::kAwaitMmas, {}, in_flight); }
+
+  void Pin(absl::Span<Fragments> values) override {
+    for (Fragments& each : values) PinVectors(each.parts);
   }
 
  private:
   bool IsZero(Id value) const { return b_.kernel()[value].opcode == Opcode::kConstant; }
 
-  void Pin(std::vector<Id>& values) {
+  void PinVectors(std::vector<Id>& values) {
     for (Id& value : values) {
       if (!IsZero(value))
         value = b_.Emit({.opcode = Opcode::kPin,

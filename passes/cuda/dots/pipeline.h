@@ -14,9 +14,15 @@ namespace cinn_like::cuda {
 struct Steps {
   // The values that `body` updates.
   std::vector<kir::Id*> carried;
+  // If set, it reads the tiles that are not streamed, before the first step.
+  std::function<void()> start;
   std::function<void(Expr step, Expr stage)> body;
   // If set, a step may still be reading its tiles until the next one ends, or else until this does.
-  std::function<void()> drain;
+  // It gets the stage of the last.
+  std::function<void(Expr stage)> drain;
+  // If set, this stands for `body` in the first step. Each step then reads only its own keys, and
+  // the values of the step before.
+  std::function<void(Expr step, Expr stage)> first;
 };
 
 class Pipeline {
@@ -27,7 +33,9 @@ class Pipeline {
   virtual void Run(Expr block,
                    absl::FunctionRef<void(const TileWork&, const WarpPlace&)> compute) = 0;
   virtual void Stream(const TileWork& work, const Steps& steps) = 0;
-  // A step that has scores calls these: once it has read the keys, and before it reads the values.
+  // Such a step calls these in turn: once it has issued its multiplications, once it has read the
+  // keys, and to have its own values ready for the next.
+  virtual void PassTurn() {}
   virtual void ReleaseKeys() {}
   virtual void AwaitValues() {}
 
@@ -67,12 +75,5 @@ class Pipeline {
 std::unique_ptr<Pipeline> BlockPipeline(const DotContext& context);
 // In pipeline_warpgroup.cc: one warpgroup copies and the others compute, each at its own pace.
 std::unique_ptr<Pipeline> WarpgroupPipeline(const DotContext& context);
-
-class Epilogue;
-
-// A dot of a softmax, in one pass over the keys. Each row keeps its greatest score so far, and the
-// sums of its weights and of its weighted values relative to that.
-void ComputeAttention(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
-                      const TileWork& work, const WarpPlace& place);
 
 }  // namespace cinn_like::cuda

@@ -28,6 +28,11 @@ class Together final : public Pipeline {
     }
     const Expr count = work.limit - work.first;
     b_.For({"early", 0, ahead}, {}, [&](Expr early) { Fill(work, early, [] {}); });
+    if (steps.start) {
+      b_.Do(Opcode::kAwaitCopies, {}, ahead - 1);
+      b_.Do(Opcode::kBarrier);
+      steps.start();
+    }
     b_.For({"trip", 0, count}, steps.carried, [&](Expr trip) {
       // After this, the step's tiles are complete, and nothing reads those of the step before.
       b_.Do(Opcode::kAwaitCopies, {}, ahead - 1);
@@ -35,7 +40,7 @@ class Together final : public Pipeline {
       Fill(work, trip + ahead,
            [&] { steps.body(InRange(work.first + trip), trip % tiling_.stages); });
     });
-    if (steps.drain) steps.drain();
+    if (steps.drain) steps.drain((count + ahead) % tiling_.stages);
     // With no steps, a resident tile is still on its way.
     if (!context_.traits.scores.empty()) b_.Do(Opcode::kAwaitCopies, {}, 0);
   }

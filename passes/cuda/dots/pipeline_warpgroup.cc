@@ -39,7 +39,7 @@ class Specialized final : public Pipeline {
   explicit Specialized(const DotContext& context) : Pipeline(context), stages_(tiling_.stages) {
     for (const SharedTile& tile : tiles_) {
       const DotOperand& operand = tile.operand();
-      Queue& queue = operand.summed == Axis::kK ? last_ : operand.is_streamed() ? keys_ : queries_;
+      Queue& queue = operand.summed == Axis::kK ? last_ : operand.is_streamed() ? keys_ : resident_;
       queue.tiles.push_back(&tile);
     }
   }
@@ -51,7 +51,7 @@ class Specialized final : public Pipeline {
     const Expr warp = b_.BindValue(
         "warp", b_.Emit({.opcode = Opcode::kUniform, .dtype = kI32, .operands = {own_warp}}),
         tiling_.threads() / Gpu::kWarpSize);
-    const bool all_load = queries_.Has(false) || keys_.Has(false) || last_.Has(false);
+    const bool all_load = resident_.Has(false) || keys_.Has(false) || last_.Has(false);
     const int registers = all_load ? kRegistersForAddresses : kRegistersForTensorCopies;
     const bool trades = tiling_.warps() * tiling_.consumers > Tiling::kWarpgroupWarps;
     const auto load = [&] {
@@ -63,7 +63,7 @@ class Specialized final : public Pipeline {
         if (all_load) b_.Do(Opcode::kAwaitCopies, {}, 0);
       });
       // This keeps the block alive until its partner's computing warps have left.
-      if (tiling_.cluster > 1) MeetPartner();
+      if (tiling_.sharers() > 1) MeetPartner();
     };
     b_.If(b_.Below(warp, Tiling::kWarpgroupWarps), load, [&] {
       if (trades) b_.Do(Opcode::kSetRegisters, {}, kEvenShare + (kEvenShare - registers) / 2);
@@ -72,38 +72,43 @@ class Specialized final : public Pipeline {
           b_.Bind("warp", warp - Tiling::kWarpgroupWarps, tiling_.warps() * tiling_.consumers),
           b_.thread() % Gpu::kWarpSize);
       const auto each = [&](const TileWork& work) { compute(work, place); };
+      team_ = place.warp / TeamWarps();
       if (tiling_.consumers == 1) return ForEachItem(block, each);
-      consumer_ = place.warp / tiling_.warps();
       ForEachItemOfConsumer(block, each);
     });
   }
 
   void Stream(const TileWork& work, const Steps& steps) override {
-    const bool has_scores = !context_.traits.scores.empty();
-    if (has_scores) AwaitFull(queries_, 0, turn_ % 2);
-    if (tiling_.consumers > 1) AwaitPhase(turns_, consumer_, ((turn_ + 1) / 2 + 1) % 2);
-    ForEachStep(work, steps.carried, [&](Expr step, Expr slot) {
-      is_last_step_ = b_.Below(work.limit - 2, step);
-      AwaitFull(has_scores ? keys_ : last_, slot % stages_, slot / stages_);
+    if (tiling_.consumers > 1) AwaitPhase(turns_, team_, ((turn_ + 1) / 2 + 1) % 2);
+    if (!resident_.tiles.empty()) AwaitFull(resident_, 0, turn_ % 2);
+    if (steps.first) return StreamLagging(work, steps);
+    if (steps.start) {
+      steps.start();
+      Release(resident_, 0, kNone);
+    }
+    ForEachStep(work.first, work.limit, steps.carried, [&](Expr step, Expr slot) {
+      AwaitFull(last_, slot % stages_, slot / stages_);
       steps.body(InRange(step), slot % stages_);
       if (steps.drain) {
-        Release(last_, (slot + stages_ - 1) % stages_, b_.Below(work.first, step));
+        Release(last_, Before(slot) % stages_, b_.Below(work.first, step));
       } else {
         Release(last_, slot % stages_, kNone);
       }
     });
-    if (tiling_.consumers > 1)
-      b_.Do(Opcode::kArrive, {b_.Address(turns_, 1 - consumer_)}, 0, FirstLanes(1));
+    if (tiling_.consumers > 1) PassTurn();
     if (steps.drain) {
-      steps.drain();
-      Release(last_, (Slot() + stages_ - 1) % stages_, b_.Below(work.first, work.limit));
+      steps.drain(Before(Slot()) % stages_);
+      Release(last_, Before(Slot()) % stages_, b_.Below(work.first, work.limit));
     }
-    if (has_scores) Release(queries_, 0, b_.Below(work.limit - 1, work.first));
+  }
+
+  void PassTurn() override {
+    if (Teams() > 1) b_.Do(Opcode::kArrive, {b_.Address(turns_, 1 - team_)}, 0, FirstLanes(1));
   }
 
   void ReleaseKeys() override {
     Release(keys_, Slot() % stages_, kNone);
-    Release(queries_, 0, is_last_step_);
+    Release(resident_, 0, is_last_step_);
   }
 
   void AwaitValues() override { AwaitFull(last_, Slot() % stages_, Slot() / stages_); }
@@ -113,6 +118,39 @@ class Specialized final : public Pipeline {
   Id FirstLanes(int count) const { return b_.Below(b_.thread() % Gpu::kWarpSize, count); }
   Expr Slot() const { return b_.BindValue("slot", slot_, 2 * stages_); }
 
+  Expr Before(Expr slot) const { return (slot + 2 * stages_ - 1) % (2 * stages_); }
+  // The groups of warps that take turns at the tensor cores: for each tile, or in a chain for each
+  // step. One then weighs its scores while the other multiplies.
+  int Teams() const {
+    return keys_.tiles.empty() ? tiling_.consumers : tiling_.warps() / Tiling::kWarpgroupWarps;
+  }
+  int TeamWarps() const { return tiling_.warps() * tiling_.consumers / Teams(); }
+
+  void StreamLagging(const TileWork& work, const Steps& steps) {
+    const auto begin = [&](Expr step, Expr slot) {
+      is_last_step_ = b_.Below(work.limit - 2, step);
+      AwaitFull(keys_, slot % stages_, slot / stages_);
+      if (Teams() == 1) return;
+      AwaitPhase(turns_, team_, (slot + 1 + team_) % 2);
+      b_.Do(Opcode::kWarpBarrier);
+    };
+    std::vector<Id*> carried = steps.carried;
+    carried.push_back(&slot_);
+    b_.If(b_.Below(work.first, work.limit), carried, [&] {
+      begin(work.first, Slot());
+      steps.first(InRange(work.first), Slot() % stages_);
+      Advance();
+      ForEachStep(work.first + 1, work.limit, steps.carried, [&](Expr step, Expr slot) {
+        begin(step, slot);
+        steps.body(InRange(step), slot % stages_);
+        Release(last_, Before(slot) % stages_, kNone);
+      });
+      steps.drain(Before(Slot()) % stages_);
+      Release(last_, Before(Slot()) % stages_, kNone);
+    });
+    Release(resident_, 0, b_.Below(work.limit - 1, work.first));
+  }
+
   int NewBarriers(int count, int arrivals) {
     const int buffer = b_.Allocate(kir::Buffer::kShared, kU64, count);
     for (int i = 0; i < count; ++i)
@@ -121,16 +159,16 @@ class Specialized final : public Pipeline {
   }
 
   void InitializeBarriers() {
-    for (Queue* queue : {&queries_, &keys_, &last_}) {
+    for (Queue* queue : {&resident_, &keys_, &last_}) {
       if (queue->tiles.empty()) continue;
-      const int stages = queue == &queries_ ? 1 : stages_;
+      const int stages = queue == &resident_ ? 1 : stages_;
       queue->full = NewBarriers(
           stages, (queue->Has(true) ? 1 : 0) + (queue->Has(false) ? kLoadingThreads : 0));
-      queue->free = NewBarriers(stages, tiling_.warps() * tiling_.cluster);
+      queue->free = NewBarriers(stages, tiling_.warps() * tiling_.sharers());
     }
-    if (tiling_.consumers > 1) turns_ = NewBarriers(tiling_.consumers, tiling_.warps());
+    if (Teams() > 1) turns_ = NewBarriers(Teams(), TeamWarps());
     b_.Do(Opcode::kPublishPhases);
-    if (tiling_.cluster > 1) return MeetPartner();
+    if (tiling_.sharers() > 1) return MeetPartner();
     b_.Do(Opcode::kBarrier);
   }
 
@@ -167,8 +205,8 @@ class Specialized final : public Pipeline {
     const DotShape& shape = context_.traits.shape;
     const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
     const int slots = 2 * stages_;
-    b_.For({"item", block + consumer_ * blocks, tiling_.Tiles(shape), tiling_.consumers * blocks},
-           {}, [&](Expr item) {
+    b_.For({"item", block + team_ * blocks, tiling_.Tiles(shape), tiling_.consumers * blocks}, {},
+           [&](Expr item) {
              turn_ = item / blocks;
              const Expr taken = b_.Bind("turn", turn_ % slots, slots) *
                                 b_.Bind("steps", CeilDiv(shape.k, tiling_.k) % slots, slots);
@@ -177,20 +215,24 @@ class Specialized final : public Pipeline {
            });
   }
 
-  void ForEachStep(const TileWork& work, std::vector<Id*> carried,
+  void Advance() {
+    const Expr slot = Slot();
+    slot_ = b_.Select(b_.Below(slot, 2 * stages_ - 1), b_.Convert(b_.IndexValue(slot + 1), kI32),
+                      b_.Constant(kI32, 0));
+  }
+
+  void ForEachStep(Expr first, Expr limit, std::vector<Id*> carried,
                    absl::FunctionRef<void(Expr step, Expr slot)> body) {
     carried.push_back(&slot_);
-    b_.For({"trip", work.first, work.limit}, carried, [&](Expr step) {
-      const Expr slot = Slot();
-      body(step, slot);
-      slot_ = b_.Select(b_.Below(slot, 2 * stages_ - 1), b_.Convert(b_.IndexValue(slot + 1), kI32),
-                        b_.Constant(kI32, 0));
+    b_.For({"trip", first, limit}, carried, [&](Expr step) {
+      body(step, Slot());
+      Advance();
     });
   }
 
   void Load(const TileWork& work, Expr thread) {
-    Fill(queries_, work.CornerAt(tiling_, 0), 0, turn_ % 2, thread);
-    ForEachStep(work, {}, [&](Expr step, Expr slot) {
+    Fill(resident_, work.CornerAt(tiling_, 0), 0, turn_ % 2, thread);
+    ForEachStep(work.first, work.limit, {}, [&](Expr step, Expr slot) {
       const Corner corner = work.CornerAt(tiling_, InRange(step));
       for (const Queue* queue : {&keys_, &last_})
         Fill(*queue, corner, slot % stages_, slot / stages_, thread);
@@ -231,19 +273,19 @@ class Specialized final : public Pipeline {
   // Each block of a cluster fills a part of the others' stages, so all must hear of it.
   void Release(const Queue& queue, Expr stage, Id mask) {
     absl::InlinedVector<Id, 3> operands = {b_.Address(queue.free, stage)};
-    if (tiling_.cluster > 1) operands.push_back(b_.IndexValue(b_.thread() % tiling_.cluster));
-    b_.Do(Opcode::kArrive, operands, 0, b_.Both(mask, FirstLanes(tiling_.cluster)));
+    if (tiling_.sharers() > 1) operands.push_back(b_.IndexValue(b_.thread() % tiling_.sharers()));
+    b_.Do(Opcode::kArrive, operands, 0, b_.Both(mask, FirstLanes(tiling_.sharers())));
   }
 
   const int stages_;
-  // The first two are empty unless there are scores. Their stages are free well before the step's
-  // end, which is when those of the last are.
-  Queue queries_;
+  // What is read once for a tile.
+  Queue resident_;
+  // Those of scores are free well before the step's end, which is when the last are.
   Queue keys_;
   Queue last_;
-  // For each consumer, a barrier whose phase ends when the other has issued all its tile's steps.
+  // For each team, a barrier whose phase ends when the other has had its turn.
   int turns_ = -1;
-  Expr consumer_;
+  Expr team_;
   // How many items the block has done, or a number of the same parity.
   Expr turn_;
   Id slot_ = kNone;

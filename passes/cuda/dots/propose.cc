@@ -29,6 +29,8 @@ constexpr auto kWarpgroupShapes = std::to_array<TileShape>({
     // For sizes at which those would leave a few tiles for a last turn.
     {128, 224, 8, 1}, {128, 160, 8, 1}, {128, 96, 8, 1},  {64, 256, 4, 1}, {64, 192, 4, 1},
     {128, 192, 4, 1, 2}, {192, 128, 4, 1, 2}, {128, 128, 4, 1, 2}, {256, 64, 4, 1, 2}, {128, 64, 4, 1, 2}});
+// A tile that holds a whole row leaves no parts of its reductions in memory.
+constexpr auto kWideShapes = std::to_array<TileShape>({{64, 256, 2, 4}, {32, 256, 1, 4}, {16, 256, 1, 4}});
 // The tiles of an attention are as wide as its values.
 constexpr auto kAttentionShapes = std::to_array<TileShape>({
     {128, 0, 8, 1}, {128, 0, 4, 1}, {64, 0, 4, 1}, {32, 0, 2, 1}, {16, 0, 1, 1}});
@@ -50,6 +52,11 @@ class TilingSearch {
   void Matmuls() {
     for (TileShape tile : kWarpgroupShapes) {
       for (int cluster : {1, 2}) Offer(Tiling::kWarpgroup, tile, {64}, cluster);
+      if (traits_.needs_whole_rows && shape_.n.is_constant() && shape_.n.value() > tile.n) {
+        const int64_t across = DivideUp(shape_.n.value(), tile.n);
+        if (across <= target_.max_cluster)
+          Offer(Tiling::kWarpgroup, tile, {64}, static_cast<int>(across), /*side_by_side=*/true);
+      }
     }
     const int k = 64 / SizeOf(traits_.dtype);
     for (TileShape tile : kWarpShapes) {
@@ -60,6 +67,8 @@ class TilingSearch {
         Offer(plain(), tile, {k, 2 * k});
       }
     }
+    if (traits_.reductions.empty()) return;
+    for (TileShape tile : kWideShapes) Offer(plain(), tile, {k, 2 * k});
   }
 
   void Chains() {
@@ -87,22 +96,23 @@ class TilingSearch {
 
   // Adds the best of the tilings that have this shape.
   void Offer(Tiling::Instruction instruction, TileShape tile, std::initializer_list<int> steps,
-             int cluster = 1) {
+             int cluster = 1, bool side_by_side = false) {
     Tiling tiling{.instruction = instruction,
                   .m = tile.m,
                   .n = tile.n,
                   .warps_m = tile.warps_m,
                   .warps_n = tile.warps_n,
                   .consumers = tile.consumers,
-                  .cluster = cluster};
+                  .cluster = cluster,
+                  .side_by_side = side_by_side};
     // The tiles in flight then cover about a square.
     tiling.band =
-        traits_.is_chain()
+        traits_.is_chain() || side_by_side
             ? 1
             : static_cast<int>(std::bit_floor(std::max(
                   1U, static_cast<unsigned>(std::sqrt(target_.sm_count * tile.n / tile.m)))));
     // Masked tiles differ in length. Blocks take those in pairs, if there are enough.
-    if (instruction == Tiling::kWarpgroup &&
+    if (instruction == Tiling::kWarpgroup && !side_by_side &&
         (traits_.key_bounds.empty() || tiling.Tiles(shape_).hint() > 2 * target_.sm_count))
       tiling.persistent_blocks = target_.sm_count / cluster * cluster;
     std::optional<RatedSchedule> best;

@@ -4,24 +4,19 @@ namespace cinn_like::cuda {
 
 using kir::Id;
 
-ScoreTile::ScoreTile(const DotContext& context, Pipeline& pipeline, Multiplier& multiplier,
-                     const TileWork& work, const WarpPlace& place, Expr first_key, Expr stage)
-    : context_(context),
+ScoreTile::ScoreTile(const DotContext& context, const TileWork& work, const WarpPlace& place,
+                     Expr first_key)
+    : dots(std::max<size_t>(context.traits.scores.size(), 1),
+           Fragments(context, place, context.tiling.k)),
+      context_(context),
       work_(work),
-      first_key_(first_key),
-      dots_(std::max<size_t>(context.traits.scores.size(), 1),
-            Fragments(context, place, context.tiling.k)) {
-  if (context.traits.scores.empty()) return;
-  multiplier.Multiply(pipeline.Tiles(context.traits.scores, dots_, stage));
-  multiplier.Await(absl::MakeSpan(dots_), 0);
-  pipeline.ReleaseKeys();
-}
+      first_key_(first_key) {}
 
-std::vector<Id> ScoreTile::Evaluate(TermId term) const {
+std::vector<Id> ScoreTile::Evaluate(TermId term, TermId given, absl::Span<const Id> its) const {
   const DotTraits& traits = context_.traits;
   std::vector<std::vector<Id>> sums;
-  sums.reserve(dots_.size());
-  for (const Fragments& dots : dots_) sums.push_back(dots.Values());
+  sums.reserve(dots.size());
+  for (const Fragments& each : dots) sums.push_back(each.Values());
   std::vector<Id> values(layout().size());
   for (int i = 0; i < layout().size(); ++i) {
     Point point = context_.At(work_.batch, Axis::kM, work_.m + layout().Row(i), Axis::kK,
@@ -30,6 +25,7 @@ std::vector<Id> ScoreTile::Evaluate(TermId term) const {
       point.SetResult(traits.scores[dot].stage, {sums[dot][i]});
     for (const KeyBound& bound : traits.key_bounds)
       point.SetLoaded(bound.condition, context_.builder.Constant(kBool, bound.where_seen ? 1 : 0));
+    if (given != kNoTerm) point.SetLoaded(given, its[i]);
     values[i] = point.Value(term);
   }
   return values;

@@ -3,21 +3,26 @@
 
 #include <vector>
 
-#include "passes/cuda/dots/pipeline.h"
+#include "passes/cuda/dots/fragments.h"
+#include "passes/cuda/dots/tile_order.h"
 
 namespace cinn_like::cuda {
 
 class ScoreTile {
  public:
-  // Multiplies the scores, if the group has dots for them.
-  ScoreTile(const DotContext& context, Pipeline& pipeline, Multiplier& multiplier,
-            const TileWork& work, const WarpPlace& place, Expr first_key, Expr stage);
+  ScoreTile(const DotContext& context, const TileWork& work, const WarpPlace& place,
+            Expr first_key);
 
-  const Fragments& layout() const { return dots_.front(); }
-  // The term at each of the layout's places, as if no key bound hid any.
-  std::vector<kir::Id> Evaluate(TermId term) const;
+  const Fragments& layout() const { return dots.front(); }
+  // The term at each of the layout's places, as if no key bound hid any. Another may be `given` its
+  // values there.
+  std::vector<kir::Id> Evaluate(TermId term, TermId given = kNoTerm,
+                                absl::Span<const kir::Id> its = {}) const;
   // Puts `hidden` past the key bounds and the last key. `values` are those of one or more terms.
   void HideEdges(std::vector<kir::Id>& values, kir::Id hidden) const;
+
+  // Zeros, for each of the group's scores to be added to. There is always one, for its layout.
+  std::vector<Fragments> dots;
 
  private:
   // Whether each of these rows sees each of these keys.
@@ -26,7 +31,6 @@ class ScoreTile {
   const DotContext& context_;
   const TileWork& work_;
   const Expr first_key_;
-  std::vector<Fragments> dots_;
 };
 
 }  // namespace cinn_like::cuda

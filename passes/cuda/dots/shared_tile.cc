@@ -30,6 +30,13 @@ Point DotContext::At(Expr batch, Axis first, Expr on_first, Axis second, Expr on
           live};
 }
 
+Point DotContext::AtResult(Expr batch, Expr row, Expr column) const {
+  Point point = At(batch, Axis::kM, row, Axis::kN, column);
+  if (traits.head_start)
+    point.SetLoaded(traits.head_start->addend, builder.Constant(traits.sum_type(), -0.0));
+  return point;
+}
+
 SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int stages)
     : context_(&context),
       operand_(&operand),
@@ -119,7 +126,6 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
 
 void SharedTile::Finish(std::vector<Passing> passing) const {
   kir::Builder& b = context_->builder;
-
   for (auto& [point, index, mask] : passing) {
     // Past the end of the other axis any value will do, since no result there is stored.
     const Id is_summed = point.On(operand_->summed).mask;

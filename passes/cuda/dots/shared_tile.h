@@ -23,6 +23,8 @@ struct DotContext {
   // A point of the group's terms, on two of its axes.
   Point At(Expr batch, Axis first, Expr on_first, Axis second, Expr on_second,
            kir::Id live = kir::kNone) const;
+  // One for the epilogue, where the sums already have the head start in them.
+  Point AtResult(Expr batch, Expr row, Expr column) const;
 };
 
 // Where the tiles of one step start: in the batch, and on m, n, k and the depth.
@@ -73,7 +75,7 @@ class SharedTile {
   Expr Index(Expr stage, Expr row, Expr column) const;
   void AddTensorMap();
   // The blocks that need the same tile, of which each copies some rows for all.
-  int Sharers() const { return operand_->kept == Axis::kN ? context_->tiling.cluster : 1; }
+  int Sharers() const { return operand_->kept == Axis::kN ? context_->tiling.sharers() : 1; }
 
   const DotContext* context_;
   const DotOperand* operand_;

@@ -13,7 +13,8 @@ std::string Tiling::ToString() const {
       absl::StrCat(library ? "cuBLASLt, else " : "", kNames[instruction], ", tiles ", m, " x ", n,
                    " x ", k, ", ", warps_m, " x ", warps_n, " warps, ", stages, " stages");
   if (consumers > 1) absl::StrAppend(&text, ", ping-pong");
-  if (cluster > 1) absl::StrAppend(&text, ", clusters of ", cluster);
+  if (cluster > 1)
+    absl::StrAppend(&text, ", clusters of ", cluster, side_by_side ? " side by side" : "");
   if (splits > 1) absl::StrAppend(&text, ", k split ", splits, " ways");
   if (persistent_blocks > 0) absl::StrAppend(&text, ", ", persistent_blocks, " persistent blocks");
   return text;
@@ -25,7 +26,8 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
   const DotTraits traits(group);
   const int line = 64 / SizeOf(traits.dtype);
   if (edited.instruction == Tiling::kWarpgroup) {
-    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(64, traits.is_chain() ? 128 : 64));
+    RETURN_IF_ERROR(
+        PARAMETER(k).PowerOfTwo(traits.is_chain() ? 32 : 64, traits.is_chain() ? 128 : 64));
   } else if (traits.is_chain()) {
     RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(16, edited.instruction == Tiling::kScalar ? 32 : 128));
   } else {

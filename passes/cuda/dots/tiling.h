@@ -39,10 +39,15 @@ struct Tiling {
   // Likewise. In a cluster of 2, blocks have tiles one above the other, and each copies half of the
   // right operands for both.
   int cluster = 1;
+  // Or else the cluster's tiles lie side by side and hold whole rows, which they reduce together.
+  bool side_by_side = false;
+
   // How many blocks the register allocator must leave room for on an SM.
   int blocks_per_sm = 0;
 
   int warps() const { return warps_m * warps_n; }
+  // The blocks that have the same columns, and so share the right operands.
+  int sharers() const { return side_by_side ? 1 : cluster; }
   int threads() const {
     return 32 * (warps() * consumers + (instruction == kWarpgroup ? kWarpgroupWarps : 0));
   }

@@ -447,17 +447,30 @@ DEVICE void grid_barrier(u32* counter, u32 blocks) {
   __syncthreads();
 }
 
-// The last arrival wraps the counter back to zero.
+// Whether this is the last of `count` arrivals, which wraps the counter back to zero.
+DEVICE bool is_last_arrival(u32* counter, u32 count) {
+  u32 before = 0;
+  asm volatile("atom.inc.acq_rel.gpu.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(count - 1)
+               : "memory");
+  return before == count - 1;
+}
+
 DEVICE bool arrive_last(u32* counter, u32 blocks) {
   __syncthreads();
-  u32 before = 0;
-  if (threadIdx.x == 0) {
-    asm volatile("atom.inc.acq_rel.gpu.u32 %0, [%1], %2;"
-                 : "=r"(before)
-                 : "l"(counter), "r"(blocks - 1)
-                 : "memory");
-  }
-  return __syncthreads_or(before == blocks - 1);
+  return __syncthreads_or(threadIdx.x == 0 && is_last_arrival(counter, blocks));
+}
+
+DEVICE bool warp_arrive_last(u32* counter, u32 warps) {
+  __syncwarp();
+  const bool is_last = threadIdx.x % 32 == 0 && is_last_arrival(counter, warps);
+  __syncwarp();
+  return __any_sync(~0u, is_last);
+}
+
+DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
 DEVICE void await_previous() {

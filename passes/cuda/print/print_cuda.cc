@@ -32,10 +32,14 @@ class Printer final : SourcePrinter {
     // With __restrict__, loads take the read-only path and may move above any wait. NVRTC 13.0
     // extends that to a load that is only copied to such a pointer, or that a select chooses beside
     // a load from one. So no output has it, and no input if any of them may change.
-    const bool all_inputs_are_constant =
+    bool all_inputs_are_constant =
         std::ranges::none_of(kernel_.buffers, [](const kir::Buffer& buffer) {
           return buffer.in_place || buffer.space == kir::Buffer::kProduced;
         });
+    kir::ForEachInstruction(kernel_, kernel_.body, [&](Id id) {
+      all_inputs_are_constant &= kernel_[id].opcode != Opcode::kLoad ||
+                                 kernel_.buffers[kernel_[id].buffer].space != kir::Buffer::kOutput;
+    });
     for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const kir::Buffer& buffer = kernel_.buffers[i];
       if (!buffer.is_parameter()) continue;
@@ -170,11 +174,14 @@ class Printer final : SourcePrinter {
                     ");");
       case Opcode::kFault:
         return Line(guard, "fault.number = ", instruction.immediate, ";");
+      case Opcode::kPrefetch:
+        return Line(guard, "prefetch(&", Element(instruction), ");");
       case Opcode::kBarrier:
         return Line("__syncthreads();");
       case Opcode::kGridBarrier:
         return Line(on_counter(), ";");
       case Opcode::kArriveLast:
+      case Opcode::kWarpArriveLast:
         return Define(id, on_counter());
       case Opcode::kPin:
       case Opcode::kWarpgroupMma:

@@ -62,8 +62,9 @@ std::string TensorCorePrimitives(const kir::Kernel& kernel) {
   std::set<std::tuple<int, DType, bool>> shapes;
   kir::ForEachInstruction(kernel, kernel.body, [&](kir::Id id) {
     const kir::Instruction& instruction = kernel[id];
-    // Every epilogue has one.
-    needed |= instruction.opcode == Opcode::kWarpBarrier;
+    // Every pipeline has one of these.
+    needed |=
+        instruction.opcode == Opcode::kWarpBarrier || instruction.opcode == Opcode::kCommitCopies;
     if (instruction.opcode != Opcode::kWarpgroupMma) return;
     const kir::Instruction& left = kernel[instruction.operands[1]];
     shapes.emplace(instruction.lanes, left.dtype, left.opcode != Opcode::kDescriptor);

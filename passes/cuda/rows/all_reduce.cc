@@ -69,16 +69,8 @@ void Mailbox::Collect(Expr first, int64_t stride, Expr count, absl::FunctionRef<
 void Mailbox::CollectFromPeers(Expr first, int64_t stride, int64_t count, Expr slot) const {
   for (size_t i = 0; i < tables_.size(); ++i) {
     std::vector<State> states;
-    for (int64_t offset = 0; offset < count; offset += stride) {
-      State& state = states.emplace_back();
-      for (int buffer : tables_[i].buffers()) {
-        state.push_back(builder_->Emit({.opcode = Opcode::kPeerLoad,
-                                        .dtype = builder_->kernel().buffers[buffer].dtype,
-                                        .buffer = buffer,
-                                        .index = slot,
-                                        .second = first + offset}));
-      }
-    }
+    for (int64_t offset = 0; offset < count; offset += stride)
+      states.push_back(tables_[i].GetFromPeer(slot, first + offset));
     accumulators_[i]->Assign(states);
   }
 }
@@ -126,7 +118,8 @@ Expr SharedRows::SlotOf(int row) const {
   return own_axis_.Across(builder_.thread()) + int64_t{row} * own_axis_.stride;
 }
 
-void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators) {
+void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators,
+                      Expr bank) {
   const int lanes = LanesInWarp(axis);
   Butterfly(axis, lanes, accumulators);
   const int warps = axis.threads / lanes;
@@ -135,11 +128,12 @@ void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators
   // Slots are in the order of the threads that fill them, so no access has a bank conflict.
   const Expr along = axis.Along(builder.thread());
   const Expr across = axis.Across(builder.thread());
+  const int slots = builder.kernel().threads / lanes;
   const auto slot_of = [&](Expr warp) {
-    return axis.stride == 1 ? across * warps + warp : warp * axis.stride + across;
+    return bank * slots + (axis.stride == 1 ? across * warps + warp : warp * axis.stride + across);
   };
   const Mailbox mailbox(builder, kir::Buffer::kShared, accumulators,
-                        builder.kernel().threads / lanes);
+                        slots * (bank.range().max + 1));
   mailbox.Put(slot_of(along / lanes), builder.Below(along % lanes, 1));
   builder.Do(Opcode::kBarrier);
   // Four slots are one vector, which is cheaper for each thread to read than to share out.

@@ -70,7 +70,9 @@ class SharedRows {
   Accumulators accumulators_;
 };
 
-void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators);
+// In a loop, a `bank` that is 0 and 1 in turn saves the barrier before the next trip.
+void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators,
+                      Expr bank = 0);
 
 // Goes on from there to the `blocks` of a cluster. A block must then pass a cluster barrier before
 // it exits or comes here again, since its peers read its shared memory.

@@ -12,7 +12,7 @@ namespace {
 // In microseconds.
 constexpr double kWarpReduce = 0.05;
 constexpr double kBlockReduce = 0.15;
-constexpr double kClusterExchange = 0.4;
+
 // The barrier, and a trip through L2 for the partial results each way.
 constexpr double kGridExchange = kGridBarrier + 2 * kCacheLatency;
 constexpr double kLastBlockExchange = 1.0;
@@ -106,7 +106,8 @@ bool IsTransposedInShared(const Access& access, const RowSchedule& schedule) {
 // One thread's loads or stores at a position, in each tile of rows.
 struct Requests {
   Requests(const Access& access, const RowSchedule& schedule) {
-    count = static_cast<double>(schedule.StepsFor(access.length) * schedule.rows.unroll *
+    count = static_cast<double>(schedule.StepsFor(access.length) *
+                                (access.varies_by_row ? schedule.rows.unroll : 1) *
                                 (access.loads + access.stores));
     bytes = access.element_bytes;
     // A vector's lanes are adjacent, or all the same element, or else each a request.
@@ -182,7 +183,8 @@ double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& 
   for (const Sweep& sweep : traits.sweeps) {
     const double point =
         schedule.residence == Residence::kRegisters ? sweep.cost : sweep.recomputed_cost;
-    count += point * static_cast<double>(Coverage(sweep, schedule).points());
+    const double shared = sweep.shared_cost * (1 - 1.0 / schedule.rows_per_thread());
+    count += (point - shared) * static_cast<double>(Coverage(sweep, schedule).points());
   }
   // A butterfly for each vector.
   const Coverage longest(traits.longest(), schedule);
@@ -235,6 +237,10 @@ int EstimateRegisters(const RowTraits& traits, const RowSchedule& schedule) {
   for (const Sweep& sweep : traits.sweeps) {
     const int64_t points = Coverage(sweep, schedule).unrolled_points();
     if (schedule.residence == Residence::kRegisters) live += sweep.live_registers * points;
+    // A row beside its column sums is read back whole, and what all rows share stays in registers.
+    if (sweep.column_state > 0 && schedule.residence == Residence::kShared)
+      live += sweep.loaded_bytes * points / 4 + points / 2;
+    if (sweep.column_state > 0 && sweep.shared_cost > 0) live += points / 2;
     in_flight =
         std::clamp<int64_t>(sweep.loaded_bytes * points / 4, in_flight, kMostRegistersInFlight);
     state += sweep.column_state * points;
@@ -261,8 +267,10 @@ int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule
       schedule.rows_fastest ? std::min(schedule.rows.threads, Gpu::kWarpSize) : 1;
   const int64_t partials =
       int64_t{schedule.threads() / Gpu::kWarpSize} * rows_per_warp * schedule.rows_per_thread();
-  const int rounds =
-      schedule.exchange == Exchange::kNone && schedule.rows_per_thread() == 1 ? 1 : 2;
+  const int rounds = schedule.exchange == Exchange::kNone && schedule.rows_per_thread() == 1 &&
+                             !traits.group.folds_rows()
+                         ? 1
+                         : 2;
   return per_thread * schedule.threads() + partials * traits.row_state * 4 * rounds;
 }
 

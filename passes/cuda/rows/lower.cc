@@ -49,12 +49,7 @@ class GroupLowering {
     if (layout_.grid.rows == Tiles()) {
       Tile(layout_.row_block);
     } else {
-      b_.For({"tile", layout_.row_block, Tiles(), layout_.grid.rows}, ColumnStates(),
-             [&](Expr tile) {
-               Tile(tile);
-               // The next tile writes the scratch that this one read.
-               if (b_.kernel().shared_bytes > 0) b_.Do(Opcode::kBarrier);
-             });
+      ForEachTile();
     }
     if (!sums_.empty()) FinishAcrossRows(context_, group_, schedule_, layout_, sums_);
   }
@@ -63,6 +58,24 @@ class GroupLowering {
   // Rows -----------------------------------------------------------------------------------------
 
   Expr Tiles() const { return CeilDiv(group_.rows, schedule_.rows_per_block()); }
+
+  void ForEachTile() {
+    // The next tile writes the scratch that this one read. If that is only for the warps' partial
+    // results, the tiles take turns at two copies.
+    const bool alternates =
+        group_.folds_rows() && group_.segment == 1 && schedule_.rows_per_thread() == 1;
+    Id parity = b_.Constant(kI32, 0);
+    Carried carried = ColumnStates();
+    if (alternates) carried.push_back(&parity);
+    b_.For({"tile", layout_.row_block, Tiles(), layout_.grid.rows}, carried, [&](Expr tile) {
+      if (alternates) bank_ = b_.BindValue("bank", parity, 2);
+      if (group_.folds_rows()) rows_ahead_ = layout_.grid.rows * schedule_.rows_per_block();
+      Tile(tile);
+      if (alternates) parity = b_.Convert(b_.IndexValue(1 - bank_), kI32);
+      if (!alternates && b_.kernel().shared_bytes > 0) b_.Do(Opcode::kBarrier);
+    });
+    if (alternates) b_.Do(Opcode::kBarrier);
+  }
 
   // Unswitches: one test picks a body without masks for every tile but a partial last one.
   void Tile(Expr tile) {
@@ -103,7 +116,7 @@ class GroupLowering {
       std::vector<Accumulators> filled = Pass();
       if (filled[0].empty()) continue;
       const SharedRows shared(b_, layout_.inner_axis, std::move(filled));
-      AllReduceInBlock(b_, shared.axis(), shared.accumulators());
+      AllReduceInBlock(b_, shared.axis(), shared.accumulators(), bank_);
       if (schedule_.exchange == Exchange::kCluster) {
         ExchangeInCluster(shared);
       } else if (schedule_.exchange != Exchange::kNone && inner_blocks_ != 1) {
@@ -278,6 +291,7 @@ class GroupLowering {
         for (Point& point : points) point.Loaded(load);
       }
     }
+    if (rows_ahead_ != 0) PrefetchNextTile(batch);
     if (!transposed.empty() && !points.empty()) LoadTransposed(transposed, batch, points);
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
@@ -289,6 +303,27 @@ class GroupLowering {
         for (Point& point : points) point.Store(stage);
       } else {
         Accumulate(static_cast<int>(i), points);
+      }
+    }
+  }
+
+  // A resident block has few others on its SM to keep memory busy while it reduces and stores.
+  void PrefetchNextTile(const Batch& batch) {
+    for (TermId load : loads_) {
+      const Term& term = group_.terms[load];
+      if (term.length != batch.length || !IsStreamed(group_, term) || !term.operands.empty() ||
+          term.guard != kNoTerm || std::countr_zero(term.passes) < pass_)
+        continue;
+      for (const Place& row : rows_) {
+        const Expr next = row.index + rows_ahead_;
+        for (size_t i = 0; i < batch.places.size(); i += batch.vector) {
+          Point point(context_, group_, {next, b_.Below(next, group_.rows)}, batch.places[i],
+                      batch.length);
+          b_.Emit({.opcode = Opcode::kPrefetch,
+                   .mask = point.Mask(),
+                   .buffer = context_.buffers.at(term.node),
+                   .index = point.Here(term.position)});
+        }
       }
     }
   }
@@ -445,6 +480,10 @@ class GroupLowering {
   const RowSchedule& schedule_;
   const ThreadLayout layout_;
   std::vector<ColumnSums> sums_;
+
+  // In a loop over tiles: the copy of the scratch to use, and the distance to the next tile's rows.
+  Expr bank_ = 0;
+  Expr rows_ahead_ = 0;
 
   // Of the tile: this thread's rows and their results, the blocks that still share them, and the
   // shared buffer of each load that is kept.

@@ -12,6 +12,8 @@ constexpr int64_t kMostBlocks = int64_t{1} << 30;
 // Another proposal must look this many times faster than the first. The estimate is too coarse to
 // overrule the heuristics for less.
 constexpr double kMargin = 1.03;
+// For each thread. More than this is work for more than one cluster.
+constexpr int kMostRowsInOneCluster = 8;
 
 int PowerOfTwo(int64_t at_least, int low, int high) {
   return static_cast<int>(std::clamp<int64_t>(std::bit_ceil<uint64_t>(at_least), low, high));
@@ -221,6 +223,22 @@ void AlongColumns(Proposals& p) {
   AcrossBlocks(p, shape);
 }
 
+// Every row reads the same long operands, as for all distances between two sets of points. A thread
+// folds several rows by itself, and loads each shared element once for all of them.
+void AllPairs(Proposals& p) {
+  if (p.group.length == 1 || p.group.folds_rows() ||
+      p.traits.bytes * 16 > TypicalCount(p.group.rows) * TypicalCount(p.group.length))
+    return;
+  for (int rows : {1, 2, 4, 8}) {
+    for (int threads : {1, 4, 16}) {
+      p.Offer(p.Complete({.rows = {.unroll = rows},
+                          .inner = {.unroll = 8, .threads = threads},
+                          .rows_fastest = true},
+                         128));
+    }
+  }
+}
+
 // Some tensors run along the rows and others across them.
 void Transposing(Proposals& p) {
   const double lesser = std::min(p.traits.bytes_along_rows, p.traits.bytes_along_inner);
@@ -279,6 +297,13 @@ void ColumnSumsInRegisters(Proposals& p) {
       const int64_t most = CeilDiv(p.group.rows, resident.rows_per_block()).range().max;
       resident.rows.blocks = std::min<int64_t>(most, int64_t{blocks_per_sm} * p.target.sm_count);
       p.Offer(resident);
+      // Beside the sums of a long row, the registers may not hold the row too. A column stays with
+      // its thread, since one trip takes the whole row.
+      if (!has_columns || p.group.open || steps == 1 || p.traits.longest().kept_bytes == 0)
+        continue;
+      resident.residence = Residence::kShared;
+      resident.inner.unroll = PowerOfTwo(resident.StepsFor(p.group.length), 1, 8);
+      if (resident.inner.unroll >= resident.StepsFor(p.group.length)) p.Offer(resident);
     }
   }
 }
@@ -295,8 +320,8 @@ void General(Proposals& p) {
   p.Offer(p.Complete(schedule, 128));
 }
 
-constexpr std::array kHeuristics = {Pointwise,    Transposing,           AlongRows,
-                                    AlongColumns, ColumnSumsInRegisters, General};
+constexpr std::array kHeuristics = {Pointwise, Transposing,           AlongRows, AlongColumns,
+                                    AllPairs,  ColumnSumsInRegisters, General};
 
 }  // namespace
 
@@ -314,6 +339,20 @@ std::vector<RatedSchedule> RankRowSchedules(const Group& group, const Gpu& targe
   ranked.reserve(order.size());
   for (const auto& [cost, i] : order) ranked.push_back(proposals.rated[i]);
   return ranked;
+}
+
+std::vector<RatedSchedule> RankInOneCluster(const Group& group, const Gpu& target) {
+  Proposals proposals(group, target, /*packed=*/true);
+  for (const RatedSchedule& rated : RankRowSchedules(group, target, /*packed=*/true)) {
+    RowSchedule schedule = std::get<RowSchedule>(rated.schedule);
+    const int64_t rounds = DivideUp(schedule.rows.blocks, target.max_cluster);
+    if (schedule.inner.blocks > 1 || rounds * schedule.rows.unroll > kMostRowsInOneCluster)
+      continue;
+    schedule.rows.unroll *= PowerOfTwo(rounds, 1, kMostRowsInOneCluster);
+    proposals.Offer(proposals.Complete(schedule, 0));
+  }
+  SortByTime(proposals.rated);
+  return std::move(proposals.rated);
 }
 
 }  // namespace cinn_like::cuda

@@ -14,6 +14,8 @@ inline constexpr int kPackedThreads = 256;
 // do not fit in registers, or no threads can share its segments. Packed schedules have
 // kPackedThreads threads, and neither clusters nor a cooperative grid.
 std::vector<RatedSchedule> RankRowSchedules(const Group& group, const Gpu& target, bool packed);
+// Packed ones that one cluster can run, best first.
+std::vector<RatedSchedule> RankInOneCluster(const Group& group, const Gpu& target);
 
 int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule);
 // Nothing if the schedule passes one of the target's limits: this is where they are all checked.

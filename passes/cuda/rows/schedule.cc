@@ -52,6 +52,11 @@ absl::Status CheckSplits(const Group& group, const RowSchedule& proposed,
   }
   if (edited.residence != proposed.residence && (across_rows || rows_are_set || along == 1))
     return BadInput("this schedule cannot change its residence");
+  if (across_rows && edited.residence == Residence::kShared &&
+      edited.inner.unroll < edited.StepsFor(group.length))
+    return BadInput(
+        "a row beside its column sums is taken in one trip, so inner.unroll must be at least ",
+        edited.StepsFor(group.length));
   if (edited.residence == Residence::kRegisters && edited.inner.unroll > 1)
     return BadInput("a row in registers is unrolled whole, so inner.unroll must be 1");
   return absl::OkStatus();

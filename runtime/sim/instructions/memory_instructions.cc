@@ -281,10 +281,14 @@ void MapToRank(Instruction& in) {
   in.Write(0, type, address);
 }
 
-// prefetch.tensormap, a hint.
+// Hints.
 void Prefetch(Instruction& in) {
-  in.Require({"tensormap"});
-  in.TakeOneOf({"param", "const"});
+  if (in.Take("global")) {
+    in.Require({"L2"});
+  } else {
+    in.Require({"tensormap"});
+    in.TakeOneOf({"param", "const"});
+  }
   in.assembler().Effect(RunNothing, AddressWords(in, 0));
 }
 

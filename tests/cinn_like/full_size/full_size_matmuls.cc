@@ -11,6 +11,7 @@
 #include "cinn_like/compile.h"
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
+#include "passes/analysis/dot_traits.h"
 #include "passes/group/prepare.h"
 #include "runtime/executor/executor.h"
 #include "runtime/jit/jit.h"
@@ -27,6 +28,7 @@ constexpr int kSampledBlocks = 4;
 constexpr double kWeightScale = 0.02;
 
 struct Workload {
+  // Its path under examples/.
   std::string name;
   ReadOptions period;
 };
@@ -98,7 +100,7 @@ absl::StatusOr<NamedTensors> InputsFor(const Graph& graph) {
 
 // Returns whether every launch was right.
 absl::StatusOr<bool> Check(const Workload& workload, const Gpu& target) {
-  const std::string path = absl::StrCat("examples/workloads/", workload.name, ".pbtxt");
+  const std::string path = absl::StrCat("examples/", workload.name, ".pbtxt");
   ASSIGN_OR_RETURN(Graph full, ReadModel(path));
   ASSIGN_OR_RETURN(Graph period, ReadModel(path, workload.period));
   full = Optimize(full, Numerics::kDefault);
@@ -107,9 +109,17 @@ absl::StatusOr<bool> Check(const Workload& workload, const Gpu& target) {
   // nodes say which they are in the graph that was not optimised.
   bool splits = false;
   for (const PlannedLaunch& launch : plan.launches) {
-    splits |= TilingOf(launch[0].schedule()).splits > 1;
-    const NodeId stored = launch[0].group.outputs[0].node;
-    if (stored == StorageOf(full, full.outputs()[0].node)) continue;
+    const Group& group = launch[0].group;
+    if (const auto* tiling = std::get_if<Tiling>(&launch[0].schedule())) {
+      const DotTraits traits(group);
+      splits |= tiling->splits > 1 || (!traits.reductions.empty() && !traits.needs_whole_rows &&
+                                       group.dot->n.hint() > tiling->n);
+    }
+    const NodeId stored = group.outputs[0].node;
+    const auto is_stored = [&](const Output& output) {
+      return StorageOf(full, output.node) == stored;
+    };
+    if (std::ranges::any_of(full.outputs(), is_stored)) continue;
     NodeId same = period.size() - 1;
     while (period[same].name != full[stored].name) --same;
     full.AddOutput(full[stored].name, stored);
@@ -122,7 +132,7 @@ absl::StatusOr<bool> Check(const Workload& workload, const Gpu& target) {
   ASSIGN_OR_RETURN(const NamedTensors outputs, Evaluate(period, inputs, Numerics::kDefault));
   for (size_t i = 0; i < inputs.size(); ++i)
     inputs[i].tensor = Repeated(inputs[i].tensor, full[full.inputs()[i]].type);
-  // A sample would have no last block to finish a split.
+  // A sample would have no last block to finish a split, or a reduction over several tiles.
   CheckingSimulator simulator(target, /*whole=*/splits);
   ASSIGN_OR_RETURN(const auto executor, Executor::Create(program, &simulator));
   simulator.executor = executor.get();
@@ -130,7 +140,7 @@ absl::StatusOr<bool> Check(const Workload& workload, const Gpu& target) {
     simulator.expected.push_back(Repeated(outputs[i].tensor, full[full.outputs()[i].node].type));
   RETURN_IF_ERROR(executor->Launch(inputs));
 
-  bool right = true;
+  bool right = std::ranges::none_of(program.code.kernels(), IsSerialised);
   for (int i = 0; i < simulator.rows.size(); ++i) {
     const auto& [counters, compared, error] = simulator.rows[i];
     const proto::LaunchReport& launch = program.code.report().launches(i);
@@ -150,11 +160,17 @@ absl::StatusOr<bool> Check(const Workload& workload, const Gpu& target) {
 
 int main() {
   using cinn_like::Workload;
-  const std::vector<Workload> workloads = {{"linear_gelu", {.dims = {{"m", 131}}}},
-                                           {"linear_residual", {.dims = {{"m", 131}}}},
-                                           {"swiglu_mlp", {.dims = {{"m", 37}}}},
-                                           {"dequant_linear", {}},
-                                           {"attention", {.dims = {{"batch", 1}, {"heads", 3}}}}};
+  const std::vector<Workload> workloads = {
+      {"workloads/linear_gelu", {.dims = {{"m", 131}}}},
+      {"workloads/linear_residual", {.dims = {{"m", 131}}}},
+      {"workloads/swiglu_mlp", {.dims = {{"m", 37}}}},
+      {"workloads/dequant_linear", {}},
+      {"workloads/attention", {.dims = {{"batch", 1}, {"heads", 3}}}},
+      {"chains/attention_backward", {.dims = {{"heads", 3}}}},
+      {"chains/head_log_sum", {.dims = {{"m", 7}}}},
+      {"chains/late_interaction", {.dims = {{"documents", 131}}}},
+      {"chains/linear_norm", {.dims = {{"m", 131}}}},
+      {"chains/lora", {.dims = {{"m", 37}}}}};
   std::cout << "| workload | target | schedule | registers | spilled | bank conflicts | blocks run "
                "| results compared | error / allowance |\n"
                "|---|---|---|--:|--:|--:|--:|--:|--:|\n";

@@ -84,10 +84,10 @@ TEST(DotPlan, ACostlyPrologueOfManyRowsIsStoredOnce) {
   EXPECT_THAT(PlanFor(b), AllOf(HasLaunches(2), IsCutBy("cost")));
 }
 
-TEST(DotPlan, ChainedDotsStayApart) {
+TEST(DotPlan, WideChainedDotsStayApart) {
   Builder b;
-  b.Output("y", Linear(Relu(Linear(b.Input("x", kF16, {256, 256}), "first", 256)), "second", 256));
-  EXPECT_THAT(PlanFor(b), AllOf(HasLaunches(2), IsCutBy("rows")));
+  b.Output("y", Linear(Relu(Linear(b.Input("x", kF16, {256, 512}), "first", 512)), "second", 512));
+  EXPECT_THAT(PlanFor(b), AllOf(HasLaunches(2), IsCutBy("limit")));
 }
 
 TEST(DotPlan, CausalAttentionIsOneKernelThatKnowsItsBound) {

@@ -116,9 +116,9 @@ TEST(Fusion, ACheapProducerIsRecomputedInReadersThatCannotMerge) {
 
 TEST(Fusion, AResidualStreamIsNotRecomputedFromEveryEarlierLayer) {
   Builder b;
-  Value x = b.Input("x", kF16, {64, 256});
+  Value x = b.Input("x", kF16, {64, 4096});
   for (int i = 0; i < 12; ++i)
-    x = x + MatMul(LayerNorm(x, {-1}, 1e-5), b.Input(absl::StrCat("w", i), kF16, {256, 256}));
+    x = x + MatMul(LayerNorm(x, {-1}, 1e-5), b.Input(absl::StrCat("w", i), kF16, {4096, 4096}));
   b.Output("y", x);
   const Planned planned = PlanFor(b);
   EXPECT_THAT(planned, HasLaunches(24));

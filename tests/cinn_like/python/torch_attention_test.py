@@ -81,6 +81,8 @@ def test_a_cuda_forms_backward_pass_is_ours_and_saves_no_scores(form, place, dty
     compiled = place.compile(lambda *xs: CUDA_FORMS[form](*xs)[0], dynamic)
     shared = 4 if form == "efficient" else 2
     q, k, v = (place.randn(3, n, 40, 16, dtype=dtype, requires_grad=True) for n in (4, shared, shared))
+    for x in q, k, v:
+        torch._dynamo.mark_static(x, 3)
     mask = place.randn(3, 1, 40, 40, dtype=dtype) * (form != "flash")
     if form == "efficient":
         mask[:, :, 5] = -math.inf

@@ -97,15 +97,33 @@ Bounded Multiply(Sketch& s, Bounded x) {
   const int64_t width = AnySide(s, most);
   other.end()[on_the_right ? -2 : -1] = s.OneIn(4) ? s.ShapeUpTo({width})[0] : width;
   const bool tf32 = x.dtype() == kF32 && other.size() == shape.size() && s.OneIn(3);
-  const auto product = [&] {
-    std::vector<Value> operands = {x.value, Matrix(s, x.dtype(), other)};
+  const auto times = [&](Bounded given, const Shape& sides, Expr terms) {
+    std::vector<Value> operands = {given.value, Matrix(s, x.dtype(), sides)};
     if (shifted) operands[1] = Min(operands[1] + 2, ScalarLike(x.value, kSmall));
     if (on_the_right) std::swap(operands[0], operands[1]);
     return Settle(
         tf32 ? s.builder.Add(op::Dot{.tf32 = true}, operands) : MatMul(operands[0], operands[1]),
-        x.bound * static_cast<double>(s.Most(depth) * kSmall));
+        given.bound * static_cast<double>(s.Most(terms) * kSmall));
   };
+  const auto product = [&] { return times(x, other, depth); };
   const Bounded first = product();
+  if (s.OneIn(3)) {
+    const Bounded rows = FoldAxes(s, first, {first.value.rank() - 1}, kKeepDims);
+    if (s.OneIn(3) && rows.dtype() == first.dtype()) return Combine(s, first, rows);
+    if (s.OneIn(3) && rows.value.rank() > 1)
+      return FoldAxes(s, rows, {rows.value.rank() - 2}, kKeepDims);
+    s.pool.push_back(rows);
+    if (s.OneIn(2)) return rows;
+  }
+  // As with a low-rank update, one with shorter sums is added.
+  if (s.OneIn(4) && IsFloat(x.dtype())) {
+    const int64_t rank = s.OneOf<int64_t>({3, 8, 16});
+    Shape narrow = shape;
+    Shape sides = other;
+    narrow.end()[on_the_right ? -2 : -1] = sides.end()[on_the_right ? -1 : -2] = rank;
+    const Bounded update = times({s.Feed(x.dtype(), narrow, -1, 1), 1}, sides, rank);
+    return Settle(first.value + update.value, first.bound + update.bound);
+  }
   if (s.OneIn(3)) return Combine(s, first, s.Weights(x.dtype(), {first.value.shape().back()}));
   if (!s.OneIn(3)) return first;
   // Siblings, as in a gated unit or the projections of an attention.

@@ -130,6 +130,7 @@ PlannedGraph PlanRandomly(const Graph& graph, const CompileOptions& options, Dra
   } else {
     plan.launches =
         PackGroups(MergeRandomly(optimized, *backend, restraints, draws), {*backend, restraints});
+    plan.launches = SequenceLaunches(std::move(plan.launches), {*backend, restraints});
   }
   const auto* cpu = std::get_if<Cpu>(&target);
   if (cpu != nullptr && draws.OneIn(2)) OfferTinyTasks(*cpu, plan);

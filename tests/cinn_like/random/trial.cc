@@ -166,6 +166,8 @@ absl::Status GenerateAndRun(const Case& tried, const Answers& answers, PlannedGr
                             const CompileOptions& options, const Device& device, Draws& draws) {
   ASSIGN_OR_RETURN(Program program,
                    Generate(planned.graph, planned.plan, options, SizeLimitsOf(tried.graph)));
+  if (std::ranges::any_of(program.code.kernels(), IsSerialised))
+    return absl::InternalError("ptxas serialised a kernel's wgmma instructions");
   RETURN_IF_ERROR(RunAll(program, device, tried.runs, answers, draws));
   while (DropFirstVariants(program)) {
     RETURN_IF_ERROR(Within("without the first variants",
@@ -208,13 +210,19 @@ absl::Status LowerAndEvaluate(const Case& tried, const Answers& answers,
   return absl::OkStatus();
 }
 
+const char* SortOfDots(const DotTraits& dots) {
+  if (dots.softmax) return dots.stores_statistics ? "attention with statistics" : "attention";
+  if (dots.is_chain()) return "chain";
+  if (dots.head_start) return "dot with a head start";
+  if (dots.needs_whole_rows) return "dot of whole rows";
+  if (!dots.matrix_reductions.empty()) return "dot reduced twice";
+  return dots.reductions.empty() ? "dot" : "dot reduced";
+}
+
 std::string SortOf(const Group& group, const Schedule& schedule) {
   constexpr const char* kInstructions[] = {"scalar", "mma", "wgmma"};
   constexpr const char* kExchanges[] = {"", " in a cluster", " in a grid", " split"};
-  const char* product = !group.Has(Stage::kReduce) ? "dot"
-                        : group.dot && DotTraits(group).stores_statistics
-                            ? "attention with statistics"
-                            : "attention";
+  const char* product = group.dot ? SortOfDots(DotTraits(group)) : "";
   const auto rows = [&](bool transposes) {
     return group.Has(Stage::kInOrder) ? "scan or scatter"
            : group.segment > 1        ? "reduction of segments"
@@ -271,7 +279,7 @@ absl::Status Try(const Case& tried, const Answers& answers, const Setup& setup, 
   }
   for (size_t i = 0; i < planned.plan.launches.size(); ++i) {
     for (const ScheduledGroup& part : planned.plan.launches[i]) {
-      ++tally[SortOf(part.group, part.schedule())];
+      ++tally[SortOf(part.group, part.schedule()) + (part.follows ? " in a sequence" : "")];
       absl::StrAppend(&plan, "\n  launch ", i, ", ", part.group.rows.ToString(), " x ",
                       part.group.length.ToString(), ": ", ToString(part.schedule()));
     }

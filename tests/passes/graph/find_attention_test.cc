@@ -101,6 +101,13 @@ TEST_P(FindAttentionTest, LeavesWhatIsNoSoftmaxOverTheKeys) {
   }
 }
 
+TEST_P(FindAttentionTest, LeavesWeightsThatAreOneScalar) {
+  const Value score = b.Input("score", GetParam(), {});
+  const Value weight =
+      Exp(score - b.Input("most", GetParam(), {})) / b.Input("sum", GetParam(), {});
+  EXPECT_EQ(Kind({MatMul(Reshape(weight, {1, 1}), b.Input("row", GetParam(), {1, 4}))}), "none");
+}
+
 TEST_P(FindAttentionTest, LeavesWeightsThatAreNeededElsewhereAndWideHeads) {
   EXPECT_EQ(Kind({MatMul(weights, v), weights}), "none");
   EXPECT_EQ(Kind({MatMul(weights, b.Input("wide", GetParam(), {2, 6, 264}))}), "none");

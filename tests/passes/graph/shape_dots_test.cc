@@ -67,4 +67,12 @@ TEST_F(ShapeDotsTest, OpenSizesNeedNoMoreCopiesThanFixedOnes) {
 }
 
 }  // namespace
+TEST_F(ShapeDotsTest, AllReadersOfAMatrixShareOneCopy) {
+  const Value heads = Reshape(Transpose(Exp(In("heads", {2, 3, 5, 4})), {0, 2, 1, 3}), {10, 12});
+  const Value y =
+      MatMul(MatMul(Transpose(heads, {1, 0}), In("a", {10, 10})), MatMul(heads, In("c", {12, 12})));
+  Checked(y);
+  EXPECT_EQ(CountOps(Shaped(y), "copy"), 1);
+}
+
 }  // namespace cinn_like

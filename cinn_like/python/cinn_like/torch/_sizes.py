@@ -59,6 +59,10 @@ def text_of(size: Size) -> str:
         return str(size.name)
     if size.is_Pow and size.exp.is_Integer and size.exp > 0:
         return "(" + "*".join([text_of(size.base)] * int(size.exp)) + ")"
+    if isinstance(size, functions.CeilToInt) and isinstance(size.args[0], functions.IntTrueDiv):
+        dividend, divisor = size.args[0].args
+        if divisor.is_positive:
+            return f"({text_of(dividend + divisor - 1)}/{text_of(divisor)})"
     for kind, operator in _OPERATORS:
         if isinstance(size, kind):
             return "(" + operator.join(map(text_of, size.args)) + ")"
