@@ -1,19 +1,22 @@
 """Each form of scaled dot-product attention streams, and its gradients are PyTorch's."""
 
-import json
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
+from cinn_like.torch._attention_dropout import DROPOUT_ATTENTION
 from cinn_like.torch._compile import compile_graph
 from cinn_like.torch._decompositions import DECOMPOSITIONS
 from cinn_like.torch._options import Options
+from cinn_like.torch._partition import partition
 from cinn_like.torch._report import recording
+from cinn_like.torch._survey import survey
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_harness import CPU, CUDA, NO_GPU, SIM, on
+from torch_plans import report
 
 aten = torch.ops.aten
 BACKWARD = "cinn_like.attention_backward"
@@ -26,12 +29,7 @@ CUDA_FORMS = {
 
 
 def assert_streams(cinn_like, region, launches=1):
-    path = cinn_like.folder / "attention.pbtxt"
-    path.write_text(region.graph.text())
-    done = cinn_like("explain", path, "--target=sm_90", "--report=report.json")
-    assert done.returncode == 0, done.stderr
-    report = json.loads((cinn_like.folder / "report.json").read_text())
-    assert len(report["launches"]) <= launches
+    assert len(report(cinn_like, region)["launches"]) <= launches
 
 
 @on("cpu")
@@ -80,7 +78,9 @@ def test_a_cuda_form_streams(cinn_like, form):
 def test_a_cuda_forms_backward_pass_is_ours_and_saves_no_scores(form, place, dtype, dynamic):
     compiled = place.compile(lambda *xs: CUDA_FORMS[form](*xs)[0], dynamic)
     shared = 4 if form == "efficient" else 2
-    q, k, v = (place.randn(3, n, 40, 16, dtype=dtype, requires_grad=True) for n in (4, shared, shared))
+    q, k, v = (
+        place.randn(3, n, 40, 16, dtype=dtype, requires_grad=True) for n in (4, shared, shared)
+    )
     for x in q, k, v:
         torch._dynamo.mark_static(x, 3)
     mask = place.randn(3, 1, 40, 40, dtype=dtype) * (form != "flash")
@@ -126,8 +126,10 @@ def check_dropout(compiled, q, k, mask, tolerance):
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         y = compiled(q, k, v, mask).view(q.shape).transpose(1, 2)
-    of_floats = [x.nbytes for x in saved if x.is_floating_point()]
-    assert sum(of_floats) <= sum(x.nbytes for x in (q, k, v, mask))
+    # The inputs, the result, and three numbers for each query, which may be padded to twice that.
+    per_query = 3 * 4 * 2 * math.prod(q.shape[:3])
+    assert sum(x.nbytes for x in saved) <= sum(x.nbytes for x in (q, k, v, mask, y)) + per_query
+    assert not any(x.dtype == torch.bool and x.ndim == 4 for x in saved)
 
     hidden = torch.full_like(mask, -math.inf).triu(1)
     wide = [x.double().transpose(1, 2) for x in (q, k, v)]
@@ -142,7 +144,7 @@ def check_dropout(compiled, q, k, mask, tolerance):
         found = [y, *torch.autograd.grad(y, leaves, grad)]
     wanted = [expected.to(y.dtype), *torch.autograd.grad(expected, leaves, grad.double())]
     torch.testing.assert_close(found, wanted, rtol=tolerance, atol=tolerance)
-    assert not any(report.fallbacks for report in (*compiled.reports, *reports))
+    assert not any(each.fallbacks for each in (*compiled.reports, *reports))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +155,7 @@ def check_dropout(compiled, q, k, mask, tolerance):
         ("cudnn", CPU, torch.bfloat16, False),
     ],
 )
-def test_a_cuda_form_with_dropout_is_ours_and_saves_only_its_mask(form, place, dtype, dynamic):
+def test_a_cuda_form_with_dropout_is_ours_and_saves_no_mask(form, place, dtype, dynamic):
     def attend(q, k, v, mask):
         y = DROPPING_FORMS[form](*(x.transpose(1, 2) for x in (q, k, v)), mask)[0]
         return y.transpose(1, 2).view(*q.shape[:2], -1)
@@ -168,16 +170,66 @@ def test_a_cuda_form_with_dropout_is_ours_and_saves_only_its_mask(form, place, d
     check_dropout(compiled, q, k, mask, max(1e-5, 4 * torch.finfo(dtype).eps))
 
 
-@pytest.mark.parametrize("form", DROPPING_FORMS)
-def test_dropout_over_many_keys_stays_with_pytorchs_two_kernels(form):
-    def gradients(q, k, v, mask, grad):
-        return torch.autograd.grad(DROPPING_FORMS[form](q, k, v, mask.detach())[0], q, grad)
+@pytest.mark.parametrize("target", ["cpu_avx2", "sm_90"])
+def test_dropout_over_many_keys_stores_no_scores(cinn_like, target):
+    def gradients(q, k, v, grad):
+        y = DROPPING_FORMS["flash"](q, k, v, None)[0]
+        return [y, *torch.autograd.grad(y, (q, k, v), grad)]
 
     with FakeTensorMode():
-        inputs = [torch.empty(1, 1, 2048, n, requires_grad=True) for n in (16, 16, 16, 2048, 16)]
-    graph = make_fx(gradients, DECOMPOSITIONS, "fake")(*inputs).graph
-    left = [str(node.target) for node in graph.nodes if "attention" in str(node.target)]
-    assert [name.startswith("aten.") for name in left] == [True, True]
+        inputs = [torch.empty(2, 8, 4096, 64, dtype=torch.half).requires_grad_() for _ in range(4)]
+    module = make_fx(gradients, DECOMPOSITIONS, "fake")(*inputs)
+    module.graph.eliminate_dead_code()
+    # Apart, as in a training step.
+    backward = [node for node in module.graph.nodes if "backward" in str(node.target)]
+    *regions, _ = partition(survey(module, Options(fallback="error"), {}), backward)
+    arenas = [int(report(cinn_like, region.lowering, target)["arena_bytes"]) for region in regions]
+    assert len(arenas) == 2 and max(arenas) < 2 * 8 * 4096**2 // 8
+
+
+def dropping(q, k, v, mask):
+    heads = (x.transpose(1, 2) for x in (q, k, v))
+    hidden = torch.full_like(mask, -math.inf).triu(1)
+    y = F.scaled_dot_product_attention(*heads, mask + hidden, 0.25, enable_gqa=True)
+    return y.transpose(1, 2).flatten(2)
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_the_cpu_drops_weights_and_gives_a_bias_its_gradient(is_checkpointed):
+    def checkpointed(*inputs):
+        return torch.utils.checkpoint.checkpoint(dropping, *inputs, use_reentrant=False)
+
+    compiled = CPU.compile(checkpointed if is_checkpointed else dropping)
+    q, k = (CPU.randn(3, 16, n, 16, requires_grad=True) for n in (4, 2))
+    mask = CPU.randn(16, 16)
+    mask[5], mask[6] = -math.inf, -1e30
+    check_dropout(compiled, q, k, mask.requires_grad_(), 1e-5)
+    assert len(compiled.regions) == 1
+
+
+def test_the_fallback_drops_the_weights_that_the_kernels_drop():
+    def attend(q, k, v, mask, seeds):
+        return DROPOUT_ATTENTION(q, k, v, mask, seeds, 0.3, True, None)[0]
+
+    compiled = CPU.compile(attend)
+    heads = (CPU.randn(2, n, 20, 8, requires_grad=True) for n in (4, 2, 2))
+    seeds = torch.randint(1 << 31, (2, 4, 20), dtype=torch.int32)
+    mask = CPU.randn(4, 20, 20, requires_grad=True)
+    compiled.check_gradients(*heads, mask, seeds, rtol=1e-4, atol=1e-5)
+
+
+def test_dropped_weights_are_independent():
+    torch.manual_seed(0)
+    rows, keys = 1024, 256
+    q, v = torch.zeros(1, 1, rows, keys), torch.eye(keys)[None, None]
+    seeds = torch.randint(1 << 31, (1, 1, rows), dtype=torch.int32)
+    signs = DROPOUT_ATTENTION(q, v, v, None, seeds, 0.5, False, None)[0][0, 0].sign() * 2 - 1
+    for lines in signs, signs.T:
+        # In standard deviations, of which the largest among half a million is about 5.
+        scale = lines.size(1) ** -0.5
+        assert (lines.sum(1) * scale).abs().max() < 5
+        pairs = (lines @ lines.T * scale)[~torch.eye(len(lines), dtype=torch.bool)]
+        assert pairs.abs().max() < 6 and 0.98 < pairs.std() < 1.02
 
 
 KERNELS = ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"]
@@ -197,7 +249,6 @@ def test_each_kernel_of_a_gpu_gives_eagers_gradients(kernel):
             y = function(*heads)
             found.append((y, *torch.autograd.grad(y, heads, heads[0].detach().transpose(1, 2))))
     torch.testing.assert_close(*found, rtol=5e-3, atol=5e-3)
-    
 
 
 @NO_GPU

@@ -2,12 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 import torch
 from cinn_like.torch import _call, backend
 from cinn_like.torch._options import Options
 from cinn_like.torch._report import recording
+from cinn_like.torch._workspace import HostWorkspace
 from torch.utils._pytree import tree_map_only
 
 from cinn_like import _native
@@ -112,6 +114,30 @@ def twin(tensor):
         tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
     )
     return copy.requires_grad_(tensor.requires_grad)
+
+
+def saved_by(function, *inputs):
+    """The tensors that a call saves, apart from its inputs."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        result = function(*inputs)
+    own = {x.untyped_storage().data_ptr() for x in inputs}
+    return result, [x for x in saved if x.untyped_storage().data_ptr() not in own]
+
+
+def allocations(function):
+    """The bytes that a call takes from the CPU's allocator, and negated those that it frees."""
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        function()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return [event.nbytes() for event in events if event.name() == "[memory]"]
+
+
+def largest_allocation(function):
+    """The bytes of the largest tensor or workspace that a call takes on the CPU."""
+    taken = mock.patch.object(HostWorkspace, "take", autospec=True, side_effect=HostWorkspace.take)
+    with taken as take:
+        return max(allocations(function) + [call.args[1] for call in take.call_args_list])
 
 
 def ops_run_by_pytorch(function, *inputs):

@@ -3,18 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_harness import CPU, on
+from torch_harness import CPU, on, saved_by
 
 ROWS, CLASSES = 12, 101
-
-
-def saved_by(function, *inputs):
-    """The tensors that a call saves, apart from its inputs."""
-    saved = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
-        result = function(*inputs)
-    own = {x.untyped_storage().data_ptr() for x in inputs}
-    return result, [x for x in saved if x.untyped_storage().data_ptr() not in own]
 
 
 @on("cpu")

@@ -18,8 +18,8 @@ aten = torch.ops.aten
 _NAME = "cinn_like::attention_backward"
 torch.library.define(
     _NAME,
-    "(str form, Tensor grad, Tensor q, Tensor k, Tensor v, Tensor y, Tensor log_sums, Tensor? mask, "
-    "bool mask_needs_grad, bool causal, float? scale) -> Tensor[]",
+    "(str form, Tensor grad, Tensor q, Tensor k, Tensor v, Tensor y, Tensor log_sums, "
+    "Tensor? mask, bool mask_needs_grad, bool causal, float? scale) -> Tensor[]",
 )
 
 
@@ -68,6 +68,13 @@ def gradients(form: str, given: Mapping[str, Any]) -> Any:
     mask = given.get("attn_mask", given.get("attn_bias"))
     mask_needs_grad = mask is not None and given.get("grad_input_mask", [False])[-1]
     found = torch.ops.cinn_like.attention_backward(
-        form, *[*given.values()][:4], given["out"], given.get("logsumexp"), mask, mask_needs_grad, given.get("is_causal", False), scale
+        form,
+        *[*given.values()][:4],
+        given["out"],
+        given.get("logsumexp"),
+        mask,
+        mask_needs_grad,
+        given.get("is_causal", False),
+        scale,
     )
     return (*found, None)[:4]

@@ -1,7 +1,7 @@
-"""Takes a GPU's fused attention with dropout apart, as our streaming kernel drops nothing.
+"""Attention with dropout, as one op for each pass. Neither stores a score or a mask.
 
-Autograd hands the forward op's `philox_seed` to the backward op, and nothing else can read it. Here
-that result is the mask of the weights that were kept. The weights themselves are computed again.
+Each query draws a random number, its seed. Whether a weight is kept is a hash of that seed and the
+key's position, which the backward pass computes again.
 """
 
 from __future__ import annotations
@@ -12,110 +12,172 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ._ops.attention import MIXER, POSITION_STEP, WIDEST_HEAD, least_kept
+from ._ops.literals import wide_type
+from ._ops.sizes import known
 
 aten = torch.ops.aten
 
-# The scores pass through memory, so with more keys PyTorch's kernel saves too much to do without.
-_MOST_KEYS = 1024
+_SETTINGS = "Tensor? mask, Tensor? seeds, float chance, bool causal, float? scale"
+_FORWARD, _BACKWARD = "cinn_like::dropout_attention", "cinn_like::dropout_attention_backward"
+# The results are the attention, each row's maximum, and the logarithm of its sum.
+torch.library.define(
+    _FORWARD, f"(Tensor q, Tensor k, Tensor v, {_SETTINGS}) -> (Tensor, Tensor, Tensor)"
+)
+torch.library.define(
+    _BACKWARD,
+    "(Tensor grad, Tensor y, Tensor most, Tensor? logs, bool mask_needs_grad, "
+    f"Tensor q, Tensor k, Tensor v, {_SETTINGS}) -> Tensor[]",
+)
+DROPOUT_ATTENTION = torch.ops.cinn_like.dropout_attention.default
+_GRADIENTS = torch.ops.cinn_like.dropout_attention_backward.default
 
 # An op's arguments, by the names in its schema.
 Given = Mapping[str, Any]
 
 
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, chance: float, causal: bool, scale: Any
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The result, each row's log-sum-exp, and the seeds."""
+    seeds = None
+    if chance:
+        seeds = aten.randint.low(0, 1 << 31, q.shape[:3], dtype=torch.int32, device=q.device)
+    y, most, logs = DROPOUT_ATTENTION(q, k, v, mask, seeds, chance, causal, scale)
+    return y, most + logs, seeds
+
+
+def can_attend(q: Tensor, k: Tensor, v: Tensor, chance: Any, scale: Any) -> bool:
+    if not (isinstance(chance, float) and 0 <= chance < 1) or isinstance(scale, torch.SymFloat):
+        return False
+    if any(x.is_nested or x.ndim != 4 or not known(x.numel() > 0) for x in (q, k, v)):
+        return False
+    widths = (n.node.hint if isinstance(n, torch.SymInt) else n for n in (q.size(3), v.size(3)))
+    return all(width is not None and width <= WIDEST_HEAD for width in widths)
+
+
 def forward(form: str, given: Given) -> Any:
-    """The results of the fused op, or NotImplemented to keep that."""
-    if not _comes_apart(form, given):
+    """The results of a GPU's fused op, or NotImplemented to keep that. Autograd hands its
+    `philox_seed` to the backward op, and nothing else can read it, so that result is our seeds."""
+    q, k, v, chance = given["query"], given["key"], given["value"], given.get("dropout_p", 0.0)
+    causal, scale = given.get("is_causal", False), given.get("scale")
+    if not can_attend(q, k, v, chance, scale) or not chance or given.get("return_debug_mask"):
         return NotImplemented
-    q, k, v = given["query"], given["key"], given["value"]
-    scores = _scores(given, q, k)
-    dropped, kept = aten.native_dropout(_weights(given, scores), given["dropout_p"], True)
-    y = dropped.to(v.dtype) @ _shared(v, q)
-    log_sums, offset = scores.logsumexp(3), q.new_zeros((), dtype=torch.int64)
+    # Flash attention alone aligns the last query with the last key.
+    if form == "flash_attention" and causal and not known(q.size(2) == k.size(2)):
+        return NotImplemented
+    if form != "efficient_attention" and not known(q.size(3) == v.size(3)):
+        return NotImplemented
+    y, log_sums, seeds = attend(q, k, v, given.get("attn_bias"), chance, causal, scale)
+    offset = q.new_zeros((), dtype=torch.int64)
     # The model's views rely on each kernel's own strides.
     if form == "efficient_attention":
         log_sums = aten.constant_pad_nd(log_sums, [0, -q.size(2) % 32], math.inf)
-        return y.transpose(1, 2).contiguous().transpose(1, 2), log_sums, kept, offset
+        return y.transpose(1, 2).contiguous().transpose(1, 2), log_sums, seeds, offset
     log_sums = log_sums.unsqueeze(3) if form == "cudnn_attention" else log_sums
     y = aten.copy(torch.empty_like(q), y)
-    return y, log_sums, None, None, q.size(2), k.size(2), kept, offset, q.new_empty(0)
+    return y, log_sums, None, None, q.size(2), k.size(2), seeds, offset, q.new_empty(0)
 
 
 def backward(given: Given) -> Any:
     """The gradients of the query, the key, the value and the mask; or NotImplemented."""
-    if (kept := given.get("philox_seed")) is None or kept.dtype != torch.bool:
+    if (seeds := given.get("philox_seed")) is None or seeds.dtype != torch.int32:
         return NotImplemented
-    # Through aliases, or the partitioner would save the forward pass's scores instead.
-    q, k, v = (aten.alias(given[name]) for name in ("query", "key", "value"))
+    grad, q, k, v = [*given.values()][:4]
     mask = given.get("attn_bias")
-    grad, factor = given.get("grad_out", given.get("grad_out_")), 1 / (1 - given["dropout_p"])
-    weights = _weights(given, _scores(given, q, k))
-    dropped = aten.native_dropout_backward(weights, kept, factor)
-    of_weights = aten.native_dropout_backward(_wide_product(grad, _shared(v, q).mT), kept, factor)
-    of_scores = aten._softmax_backward_data(of_weights, weights, 3, weights.dtype)
-    of_products = (of_scores * _scale(given)).to(q.dtype)
-    of_mask = None
-    if mask is not None and given.get("grad_input_mask", [False])[-1]:
-        of_mask = of_scores.sum_to_size(mask.shape).to(mask.dtype)
-    return (
-        of_products @ _shared(k, q),
-        _summed(of_products.mT @ q, k),
-        _summed(dropped.to(v.dtype).mT @ grad, v),
-        of_mask,
-    )
+    mask_needs_grad = mask is not None and given.get("grad_input_mask", [False])[-1]
+    most = given["logsumexp"].flatten(2).narrow(2, 0, q.size(2))
+    settings = mask, seeds, given["dropout_p"], given.get("is_causal", False), given.get("scale")
+    found = _GRADIENTS(grad, given["out"], most, None, mask_needs_grad, q, k, v, *settings)
+    return (*found, None)[:4]
 
 
-def _comes_apart(form: str, given: Given) -> bool:
-    q, k, v, chance = given["query"], given["key"], given["value"], given.get("dropout_p", 0.0)
-    if not (isinstance(chance, float) and 0 < chance < 1) or given.get("return_debug_mask"):
-        return False
-    if q.is_nested or q.ndim != 4:
-        return False
-    keys = k.size(2).node.hint if isinstance(k.size(2), torch.SymInt) else k.size(2)
-    if keys is None or keys > _MOST_KEYS:
-        return False
-    # Flash attention alone aligns the last query with the last key.
-    if form == "flash_attention" and given.get("is_causal"):
-        return statically_known_true(q.size(2) == k.size(2))
-    return form != "cudnn_attention" or statically_known_true(q.size(3) == v.size(3))
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*output, *inputs[:5])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.settings = inputs[5:]
 
 
-def _shared(x: Tensor, q: Tensor) -> Tensor:
-    """With a head for each of the queries'."""
-    return x.unsqueeze(2).expand(-1, -1, q.size(1) // x.size(1), -1, -1).flatten(1, 2)
+def _differentiate(ctx: Any, grad: Tensor, *unused: Any) -> tuple[Tensor | None, ...]:
+    y, most, logs, *inputs = ctx.saved_tensors
+    mask_needs_grad = inputs[3] is not None and ctx.needs_input_grad[3]
+    found = _GRADIENTS(grad, y, most, logs, mask_needs_grad, *inputs, *ctx.settings)
+    return (*found, *[None] * 5)[:8]
 
 
-def _summed(grad: Tensor, x: Tensor) -> Tensor:
-    """Over the heads that shared each of x's."""
-    return grad if grad.size(1) == x.size(1) else torch.unflatten(grad, 1, (x.size(1), -1)).sum(2)
+def _forward_shapes(q: Tensor, k: Tensor, v: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    rows = (q.new_empty(q.shape[:3], dtype=wide_type(q.dtype)) for _ in range(2))
+    return q.new_empty((*q.shape[:3], v.size(3))), *rows
 
 
-def _wide_product(a: Tensor, b: Tensor) -> Tensor:
-    """In float32, as the fused kernels hold their scores."""
-    if a.dtype == torch.float32:
-        return a @ b
-    products = torch.bmm(a.flatten(0, 1), b.flatten(0, 1), torch.float32)
-    return torch.unflatten(products, 0, a.shape[:2])
+def _backward_shapes(*args: Any) -> list[Tensor]:
+    """A gradient is laid out as its input, whose projection's own gradients then read it."""
+    return [torch.empty_like(x) for x in args[5 : 8 + args[4]]]
 
 
-def _scale(given: Given) -> Any:
-    scale = given.get("scale")
-    return given["query"].size(3) ** -0.5 if scale is None else scale
+torch.library.register_fake(_FORWARD, _forward_shapes)
+torch.library.register_fake(_BACKWARD, _backward_shapes)
+torch.library.register_autograd(_FORWARD, _differentiate, setup_context=_save)
 
 
-def _scores(given: Given, q: Tensor, k: Tensor) -> Tensor:
-    scores: Tensor = _wide_product(q, _shared(k, q).mT) * _scale(given)
-    if (mask := given.get("attn_bias")) is not None:
-        scores = scores + mask
-    if given.get("is_causal"):
-        queries, keys = (torch.arange(n, device=q.device) for n in scores.shape[2:])
-        scores = scores.masked_fill(keys > queries.unsqueeze(1), -math.inf)
+# The rest runs only if the compiler refuses one of the ops. It drops the same weights.
+
+
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
+    scores = q @ k.mT * scale
+    if mask is not None:
+        scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    if causal:
+        scores = scores.where(torch.ones_like(scores[0, 0], dtype=torch.bool).tril(), -math.inf)
     return scores
 
 
-def _weights(given: Given, scores: Tensor) -> Tensor:
-    """A mask may hide a whole row, which then gives zeros."""
-    weights: Tensor = (
-        scores.softmax(3) if given.get("attn_bias") is None else aten._safe_softmax(scores, 3)
-    )
-    return weights
+def _dropped(x: Tensor, seeds: Tensor | None, chance: float) -> Tensor:
+    if seeds is None:
+        return x
+    word, (first, shift, second) = (1 << 32) - 1, MIXER
+    z = seeds.unsqueeze(3) ^ (torch.arange(x.size(3), device=x.device) * POSITION_STEP & word)
+    z = z * first & word
+    return x * (((z ^ (z >> shift)) * second & word) >= least_kept(chance)) / (1 - chance)
+
+
+def _wide_heads(q: Tensor, *others: Tensor) -> list[Tensor]:
+    """With a head for each of the queries'."""
+    return [
+        x.to(wide_type(q.dtype)).repeat_interleave(q.size(1) // x.size(1), 1) for x in (q, *others)
+    ]
+
+
+def _run_forward(q: Tensor, k: Tensor, v: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    mask, seeds, chance, causal, scale = settings
+    queries, keys, values = _wide_heads(q, k, v)
+    scores = _scores(queries, keys, mask, causal, q.size(3) ** -0.5 if scale is None else scale)
+    most = scores.amax(3, keepdim=True)
+    is_hidden = most == -math.inf
+    logs = (scores - most).exp().sum(3, keepdim=True).log().masked_fill(is_hidden, 0)
+    most = most.masked_fill(is_hidden, 0)
+    y = _dropped((scores - most - logs).exp(), seeds, chance) @ values
+    return y.to(q.dtype).contiguous(), most.squeeze(3).contiguous(), logs.squeeze(3).contiguous()
+
+
+def _run_backward(*args: Any) -> list[Tensor]:
+    grad, y, most, logs, _, q, k, v, mask, seeds, chance, causal, scale = args
+    scale = q.size(3) ** -0.5 if scale is None else scale
+    queries, keys, values, grad = _wide_heads(q, k, v, grad)
+    shifted = _scores(queries, keys, mask, causal, scale) - most.unsqueeze(3)
+    weights = (shifted if logs is None else shifted - logs.unsqueeze(3)).exp()
+    offsets = (y * grad).sum(3, keepdim=True)
+    of_scores = weights * (_dropped(grad @ values.mT, seeds, chance) - offsets)
+    shared = of_scores.mT @ queries * scale, _dropped(weights, seeds, chance).mT @ grad
+    found = [
+        of_scores @ keys * scale,
+        *(torch.unflatten(x, 1, (k.size(1), -1)).sum(2) for x in shared),
+        of_scores,
+    ]
+    pairs = zip(_backward_shapes(*args), found, strict=False)
+    return [result.copy_(x.sum_to_size(result.shape)) for result, x in pairs]
+
+
+torch.library.impl(_FORWARD, "default", _run_forward)
+torch.library.impl(_BACKWARD, "default", _run_backward)

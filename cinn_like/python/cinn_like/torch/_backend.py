@@ -12,6 +12,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.autograd import forward_ad
 
 from ._compile import compile_graph
+from ._cpu_attention import attention_kept_whole
 from ._decompositions import DECOMPOSITIONS
 from ._encoder_shapes import register_encoder_shapes
 from ._joint import split
@@ -49,14 +50,16 @@ def backend(
             bare = function
         return guarded(function, graph.graph)
 
-    wrapped = aot_autograd(
+    trace = aot_autograd(
         inference_compiler=partial(compile_for, "inference"),
         fw_compiler=partial(compile_for, "forward"),
         bw_compiler=partial(compile_for, "backward"),
-        partition_fn=split,
+        partition_fn=partial(split, chosen),
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    with attention_kept_whole():
+        wrapped = trace(module, example_inputs)
     traced_sharing = sharing(example_inputs, changed) if changed else None
 
     def run(*inputs: Any) -> Any:

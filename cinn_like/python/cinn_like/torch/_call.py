@@ -23,7 +23,7 @@ from ._layouts import Layout, copied
 from ._ops import DTYPES
 from ._partition import Region
 from ._sizes import evaluate
-from ._workspace import HostWorkspace
+from ._workspace import Borrowed, HostWorkspace
 
 _TENSOR_BYTES = ctypes.sizeof(_native.Tensor)
 _TENSOR_WORDS = _TENSOR_BYTES // 8
@@ -101,7 +101,7 @@ class _Frame:
         measure = _native.library.cinn_like_workspace_bytes
         _native.check(measure(handle, first_input, input_count, ctypes.byref(needed)))
         self.workspace_bytes = needed.value
-        self.host_workspace = HostWorkspace.of_this_thread()
+        self.take_on_host = Borrowed if call.is_training else HostWorkspace.of_this_thread().take
         self.stream, self.workspace = ctypes.c_void_p(), ctypes.c_void_p()
         self.run = partial(
             _run,
@@ -127,8 +127,14 @@ class _Frames(threading.local):
 class Call:
     """A compiled region, as a function of its symbols' values and its inputs."""
 
-    def __init__(self, region: Region, program: _native.Program, session: _native.Session) -> None:
-        self.region, self.session = region, session
+    def __init__(
+        self,
+        region: Region,
+        program: _native.Program,
+        session: _native.Session,
+        is_training: bool = False,
+    ) -> None:
+        self.region, self.session, self.is_training = region, session, is_training
         # By an output's index, that of the input whose memory it takes.
         self.overwritten = {
             index: spec.in_place_of
@@ -146,7 +152,7 @@ class Call:
         frame = self._frames.by_sizes.get(sizes) or self._add_frame(sizes)
         inputs = given if frame.are_as_traced(*given) else frame.conformed(given)
         if frame.workspace_bytes:
-            scratch = frame.host_workspace.take(frame.workspace_bytes)
+            scratch = frame.take_on_host(frame.workspace_bytes)
             frame.workspace.value = scratch.address
         outputs = [*starmap(_empty_on_host, frame.allocations)]
         if status := self._launch(frame, outputs, inputs):

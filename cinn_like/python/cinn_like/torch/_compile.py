@@ -15,8 +15,11 @@ from .._native import Program, Session
 from ._assemble import assemble
 from ._call import Call
 from ._controls import control_flags, raise_if_users_mistake, warn_of_unused
+from ._cuts import cuts_to_free_saved_tensors
 from ._divisors import check_divisors
 from ._flex_attention import expand_flex_attention
+from ._gradient_order import put_weight_gradients_first
+from ._heads import loop_over_classes, mark_heads, pad_odd_classes
 from ._inspection import Inspection
 from ._names import describe, op_name
 from ._ops import DTYPES
@@ -24,6 +27,7 @@ from ._options import Options
 from ._partition import Region, partition
 from ._report import CompiledRegion, Fallback, Report, forbid, publish
 from ._survey import Survey, survey
+from ._tied_embeddings import join_tied_gradients
 
 # Each compilation has a thread for every core, but a small region has few kernels to give them.
 _REGIONS_AT_ONCE = 4
@@ -32,22 +36,42 @@ _ON_FAULT = "--on_fault=trap"
 
 
 def compile_graph(module: fx.GraphModule, phase: str, options: Options) -> Callable[..., Any]:
+    """The function takes a list of the graph's arguments, and empties it."""
+
+    def compile_body(body: fx.Graph) -> Callable[..., Any]:
+        return _compile(fx.GraphModule({}, body), phase, options, is_body=True)
+
+    if phase == "inference":
+        mark_heads(module.graph, options.saved_logits_bytes)
+    if phase == "backward":
+        join_tied_gradients(module.graph)
+        put_weight_gradients_first(module.graph)
+    loop_over_classes(module.graph, compile_body)
+    return _compile(module, phase, options, is_body=False)
+
+
+def _compile(
+    module: fx.GraphModule, phase: str, options: Options, is_body: bool
+) -> Callable[..., Any]:
     """What the compiler refuses goes to PyTorch, and the rest is split and compiled again."""
     start = time.perf_counter()
+    pad_odd_classes(module.graph)
     refused = expand_flex_attention(module)
     check_divisors(module.graph)
+    may_cut = phase == "backward" and not is_body
     while True:
         found = survey(module, options, refused)
         fallbacks = _fallbacks(found, refused)
         forbid(phase, fallbacks, options)
-        steps = partition(found)
+        steps = partition(found, cuts_to_free_saved_tensors(found) if may_cut else ())
         regions = [step for step in steps if isinstance(step, Region)]
         calls, refusals = _open_all(regions, phase, options)
         if not refusals:
             break
         refused |= refusals
 
-    warn_of_unused(phase, options, [region.lowering.graph for region in regions])
+    if not is_body:
+        warn_of_unused(phase, options, [region.lowering.graph for region in regions])
     function = assemble(module, found, steps, calls)
     compiled = [CompiledRegion(r.lowering.graph, _flags(r, options)) for r in regions]
     publish(Report(phase, compiled, fallbacks, time.perf_counter() - start), options)

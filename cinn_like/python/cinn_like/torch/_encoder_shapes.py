@@ -14,19 +14,21 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 _OP = torch.ops.aten._transformer_encoder_layer_fwd.default
 
+_check: Any = torch._check
+
 
 def _result(*args: Any, **kwargs: Any) -> Tensor:
     given = dict(zip((a.name for a in _OP._schema.arguments), args, strict=False)) | kwargs
     x: Tensor = given["src"]
-    torch._check(x.ndim == 3, lambda: f"expected a 3-D input, but got {x.ndim} dimensions")
-    torch._check(x.size(2) == given["embed_dim"], lambda: "the input's width is not embed_dim")
+    _check(x.ndim == 3, lambda: f"expected a 3-D input, but got {x.ndim} dimensions")
+    _check(x.size(2) == given["embed_dim"], lambda: "the input's width is not embed_dim")
     if (mask := given.get("mask")) is not None:
         batch, length, _ = x.shape
         shapes = {1: (batch, length), 2: (batch, given["num_heads"], length, length)}
         # These checks also give equal sizes one symbol.
         for size, wanted in zip(mask.shape, shapes.get(given.get("mask_type", 0), ())):  # noqa: B905
             if not statically_known_true(size == 1):
-                torch._check(size == wanted, lambda: "the mask's shape does not fit the input")
+                _check(size == wanted, lambda: "the mask's shape does not fit the input")
     return x.new_empty(x.shape)
 
 

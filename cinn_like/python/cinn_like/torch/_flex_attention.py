@@ -17,6 +17,7 @@ from torch import Tensor, fx
 from ._flex_functions import Grid
 from ._ops import Unsupported
 from ._ops.literals import wide_type
+from ._ops.products import MATMUL
 from ._ops.sizes import is_empty, same
 from ._splice import splice
 
@@ -25,19 +26,11 @@ aten = torch.ops.aten
 # The place of the block mask among each higher-order op's arguments.
 _BLOCK_MASK = {"flex_attention": 4, "flex_attention_backward": 9}
 
-# ATen's own matmuls flatten the batch and the heads, and on a CPU cannot widen their sums.
-_MATMUL = "cinn_like::batched_matmul"
-torch.library.define(_MATMUL, "(Tensor a, Tensor b, ScalarType dtype) -> Tensor")
-torch.library.impl(_MATMUL, "default", lambda a, b, dtype: (a.to(dtype) @ b.to(dtype)).contiguous())
-torch.library.register_fake(
-    _MATMUL, lambda a, b, dtype: a.new_empty((*a.shape[:-1], b.size(-1)), dtype=dtype)
-)
-
 
 def drop_block_lists(graph: fx.Graph) -> None:
     """Otherwise a forward pass would compute and save them, which takes a sort."""
     for node in _flex_nodes(graph):
-        place = _BLOCK_MASK[node.target.name()]  # type: ignore[union-attr]
+        place = _BLOCK_MASK[node.target.__name__]  # type: ignore[union-attr]
         block_mask: Any = node.args[place]
         node.update_arg(place, tuple(None if _is_tensor(x) else x for x in block_mask))
 
@@ -71,7 +64,7 @@ def _flex_nodes(graph: fx.Graph) -> list[fx.Node]:
         node
         for node in graph.nodes
         if isinstance(node.target, torch._ops.HigherOrderOperator)
-        and node.target.name() in _BLOCK_MASK
+        and node.target.__name__ in _BLOCK_MASK
     ]
 
 
@@ -155,12 +148,12 @@ def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    found: Tensor = torch.ops.cinn_like.batched_matmul(a.to(b.dtype), b, b.dtype)
+    found: Tensor = MATMUL(a.to(b.dtype), b, b.dtype)
     return found
 
 
 def _wide_product(a: Tensor, b: Tensor) -> Tensor:
-    found: Tensor = torch.ops.cinn_like.batched_matmul(a, b, wide_type(a.dtype))
+    found: Tensor = MATMUL(a, b, wide_type(a.dtype))
     return found
 
 

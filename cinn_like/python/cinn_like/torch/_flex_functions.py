@@ -181,7 +181,8 @@ def _indexed(table: Tensor | _Row, indices: list[Tensor]) -> _Each | _Row:
     if any(index.dtype in (torch.bool, torch.uint8) for index in indices):
         raise Unsupported("its score or mask function indexes with a mask")
     if isinstance(table, _Row):
-        table, indices = table.table, [*table.indices, *indices]
+        indices = [*table.indices, *indices]
+        table = table.table
     if len(indices) < table.ndim:
         return _Row(table, tuple(indices))
     return _Each(aten.index(table, indices))

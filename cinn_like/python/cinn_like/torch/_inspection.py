@@ -29,6 +29,7 @@ class Inspection:
 
     def __init__(self, phase: str, options: Options, flags: Sequence[str]) -> None:
         self._options, self._flags = options, flags
+        self.is_training = phase != "inference"
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         rank = f"_rank{torch.distributed.get_rank()}" if distributed else ""
         self._name = f"{phase}_{next(_numbers)}{rank}"
@@ -42,7 +43,7 @@ class Inspection:
         """A call that is not looked into pays nothing for this."""
         if self._options.check or self._options.bench is not None:
             return _InspectedCall(self, region, program, session)
-        return Call(region, program, session)
+        return Call(region, program, session, self.is_training)
 
     def explain(self, program: Program) -> None:
         if (folder := self._options.explain) is None:
@@ -91,7 +92,7 @@ class _InspectedCall(Call):
     def __init__(
         self, inspection: Inspection, region: Region, program: Program, session: Session
     ) -> None:
-        super().__init__(region, program, session)
+        super().__init__(region, program, session, inspection.is_training)
         self._inspection, self._inspected = inspection, (region, program)
 
     def on_host(self, sizes: tuple[int, ...], *given: Tensor) -> list[Tensor]:

@@ -16,9 +16,12 @@ from torch import fx
 from torch._functorch import compile_utils, partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
+from ._attention_dropout import DROPOUT_ATTENTION
 from ._changes import changed_inputs
 from ._flex_attention import drop_block_lists
+from ._heads import mark_heads
 from ._log_softmax import recompute_log_softmaxes
+from ._options import Options
 from ._seeded_draws import SEEDED_RAND, seed_checkpointed_draws
 from ._survey import COLLECTIVE_NAMESPACES
 
@@ -28,10 +31,11 @@ _choose_saved_values = partitioners.choose_saved_values_set
 _functionalize_rng_ops = partitioners.functionalize_rng_ops
 
 
-def split(joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
+def split(options: Options, joint: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
     # Autograd detaches each result that it saves, and the partitioner would recompute none of them.
     for node in joint.graph.find_nodes(op="call_function", target=aten.detach.default):
         node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
+    mark_heads(joint.graph, options.saved_logits_bytes)
     recompute_log_softmaxes(joint.graph)
     drop_block_lists(joint.graph)
     seed_checkpointed_draws(joint.graph)
@@ -74,7 +78,7 @@ def _repeats(node: fx.Node) -> bool:
     """Whether it gives the same result when a checkpoint runs it again. PyTorch restores the
     generator only for an op with the tag. A collective draws nothing, and FSDP relies on gathering
     its weights again."""
-    if node.target is SEEDED_RAND:
+    if node.target in (SEEDED_RAND, DROPOUT_ATTENTION):
         return True
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
         return True

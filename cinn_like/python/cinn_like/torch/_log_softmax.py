@@ -24,7 +24,7 @@ def recompute_log_softmaxes(joint: fx.Graph) -> None:
     """Leaves the partitioner the logits and each row's statistics to save."""
     for node in joint.find_nodes(op="call_function", target=aten._log_softmax.default):
         if _is_worth_recomputing(node):
-            for part in splice(node, _log_softmax, node.args[:2]):
+            for part in splice(node, log_softmax, node.args[:2]):
                 if isinstance(part.meta["val"], Tensor) and part.target not in _STATISTICS:
                     part.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
 
@@ -48,7 +48,7 @@ def _is_returned(node: fx.Node) -> bool:
     )
 
 
-def _log_softmax(x: Tensor, dim: int) -> Tensor:
+def log_softmax(x: Tensor, dim: int) -> Tensor:
     """The maximum and the logarithm stay apart, since a large maximum would absorb the other."""
     x = x.to(wide_type(x.dtype))
     shifted = x - x.amax(dim, keepdim=True)

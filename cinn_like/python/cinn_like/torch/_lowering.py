@@ -76,6 +76,9 @@ class Lowering:
         value = self.graph.op("constant", name=node.name, type=DTYPES[dtype], value=number)
         self.results[node] = Operand(value, dtype, ())
 
+    def add_input(self, node: fx.Node) -> None:
+        self._argument(node)
+
     def add_output(self, node: fx.Node) -> None:
         with self.graph.named(describe(node)):
             value = self.results[node].value

@@ -26,6 +26,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "schedule": (dict,),
     "check": (bool,),
     "reserved_sms": (int, type(None)),
+    "saved_logits_bytes": (int,),
 }
 _OLDEST_CAPABILITY = (8, 0)
 # NCCL's kernels hold an SM for each of their channels, and a grid that needs those SMs waits until
@@ -49,6 +50,8 @@ class Options:
     bench: str | os.PathLike[str] | None = None
     check: bool = False
     reserved_sms: int | None = None
+    # Computing them again is a fourth matmul, which makes the head a third slower.
+    saved_logits_bytes: int = 10**9
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> Options:
@@ -67,8 +70,9 @@ class Options:
                 raise InvalidArgumentError(f"the option {name!r} is {value!r}: it must be a {kind}")
             if name not in _CHOICES | _TYPES and not isinstance(value, str | os.PathLike | None):
                 raise InvalidArgumentError(f"the option {name!r} is {value!r}, which is no path")
-        if (sms := given.get("reserved_sms")) is not None and (sms < 0 or isinstance(sms, bool)):
-            raise InvalidArgumentError(f"the option 'reserved_sms' is {sms}: it must be 0 or more")
+        for name in ("reserved_sms", "saved_logits_bytes"):
+            if (count := given.get(name)) is not None and (count < 0 or isinstance(count, bool)):
+                raise InvalidArgumentError(f"the option {name!r} is {count}: it must be 0 or more")
         return Options(**given)
 
     def compile_flags(self, device: torch.device) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import torch
@@ -32,7 +33,7 @@ class Region:
     size_inputs: list[Shape]
     symbols: list[Symbol]
     # The outputs that only replace an input's contents, and those inputs.
-    updates: dict[fx.Node, fx.Node] = field(default_factory=dict)
+    updates: dict[fx.Node, fx.Node]
 
 
 @dataclass
@@ -43,8 +44,9 @@ class _Run:
     nodes: list[fx.Node] = field(default_factory=list)
 
 
-def partition(found: Survey) -> list[Region | fx.Node]:
-    """The steps in order. Views, sizes and inputs are left to be made where a step needs them."""
+def partition(found: Survey, cuts: Container[fx.Node]) -> list[Region | fx.Node]:
+    """The steps in order. Views, sizes and inputs are left to be made where a step needs them.
+    Each of `cuts` begins a region."""
     wanted: _Wanted = {}
 
     def want(node: fx.Node, user: fx.Node | None) -> None:
@@ -58,16 +60,15 @@ def partition(found: Survey) -> list[Region | fx.Node]:
     # A failed call must leave its inputs as they were, so only its last work may overwrite them.
     # Even a step that checks nothing may run out of memory, and its caller may then try again.
     may_fail_later = False
-    for step in reversed(_order(found)):
+    for step in reversed(_order(found, cuts)):
         if isinstance(step, fx.Node):
             steps.append(step)
             may_fail_later |= step.op != "output" and step.target is not aten.copy_.default
             for node in step.all_input_nodes:
                 want(node, step)
         elif outputs := [_stand_in(n, wanted, found) for n in step.nodes if _is_wanted(n, wanted)]:
-            steps.append(region := _region(step, outputs, found))
-            if not may_fail_later:
-                region.updates = _updates(region, wanted, found)
+            updates = {} if may_fail_later else _updates(outputs, wanted, found)
+            steps.append(region := _region(step, outputs, updates, found))
             may_fail_later = True
             sources = [found.sources[symbol].node for symbol in region.symbols]
             for node in (*filter(None, region.lowering.inputs), *sources):
@@ -79,10 +80,10 @@ def _is_wanted(node: fx.Node, wanted: _Wanted) -> bool:
     return node in wanted and isinstance(node.meta.get("val"), torch.Tensor)
 
 
-def _order(found: Survey) -> list[_Run | fx.Node]:
+def _order(found: Survey, cuts: Container[fx.Node]) -> list[_Run | fx.Node]:
     """Keeps the traced order, which bounds the memory in use, except that PyTorch's nodes move
     before or after the run that they interrupt. A run ends only at a node that needs one of those
-    after it, at a barrier, or where the device changes."""
+    after it, at a barrier or a cut, or where the device changes."""
     steps: list[_Run | fx.Node] = []
     run = _Run()
     postponed: list[fx.Node] = []
@@ -96,7 +97,7 @@ def _order(found: Survey) -> list[_Run | fx.Node]:
         needs = [*needs, *finding.needs]
         is_late = not after.isdisjoint(needs)
         ends_run = is_computed and (is_late or run.device not in (None, finding.device))
-        if ends_run or finding.role is Role.BARRIER:
+        if ends_run or node in cuts or finding.role is Role.BARRIER:
             steps += [run, *postponed]
             run, postponed, during, after = _Run(), [], set(), set()
 
@@ -134,17 +135,16 @@ def _stand_in(node: fx.Node, wanted: _Wanted, found: Survey) -> fx.Node:
     return _stand_in(view, wanted, found)
 
 
-def _updates(region: Region, wanted: _Wanted, found: Survey) -> dict[fx.Node, fx.Node]:
+def _updates(outputs: list[fx.Node], wanted: _Wanted, found: Survey) -> dict[fx.Node, fx.Node]:
     """`wanted` covers the later steps, none of which may need the input's old contents."""
     updates = {}
-    for node in region.lowering.outputs:
+    for node in outputs:
         copy, *others = wanted[node]
         if others or copy is None or copy.target is not aten.copy_.default:
             continue
         changed = copy.all_input_nodes[0]
         if (
             changed.op == "placeholder"
-            and changed in region.lowering.inputs
             and all(user and (user is copy or user.op == "output") for user in wanted[changed])
             and not _is_viewed_by_pytorch(changed, found)
             and is_laid_out_like(changed.meta["val"], node.meta["val"])
@@ -163,7 +163,9 @@ def _is_viewed_by_pytorch(node: fx.Node, found: Survey) -> bool:
     )
 
 
-def _region(run: _Run, outputs: list[fx.Node], found: Survey) -> Region:
+def _region(
+    run: _Run, outputs: list[fx.Node], updates: dict[fx.Node, fx.Node], found: Survey
+) -> Region:
     own = set(run.nodes)
     reached: set[fx.Node] = set()
     waiting = list(outputs)
@@ -183,6 +185,9 @@ def _region(run: _Run, outputs: list[fx.Node], found: Survey) -> Region:
             lowering.add(node)
     for node in outputs:
         lowering.add_output(node)
+    # Even one whose old contents are not read is an input, to give the output its memory.
+    for node in updates.values():
+        lowering.add_input(node)
     assert run.device is not None
     computed = [node for node in nodes if node not in found.constants]
-    return Region(run.device, computed, lowering, lowering.finish(), lowering.symbols())
+    return Region(run.device, computed, lowering, lowering.finish(), lowering.symbols(), updates)

@@ -92,7 +92,7 @@ def seed_checkpointed_draws(joint: fx.Graph) -> None:
 
 
 def _is_plain(node: fx.Node) -> bool:
-    """Whether it draws real numbers from the device's generator."""
+    """Whether it draws real numbers, or 32-bit integers, from the device's generator."""
     result = tree_leaves(node.meta["val"])[0]
     if node.kwargs.get("generator") or node.kwargs.get("pin_memory") or "p" in node.kwargs:
         return False
@@ -100,6 +100,9 @@ def _is_plain(node: fx.Node) -> bool:
         _, chance, training = node.args
         if training is False or not isinstance(chance, int | float):
             return False
+    if node.target is aten.randint.low:
+        low, high = node.args[:2]
+        return isinstance(low, int) and isinstance(high, int) and max(-low, high) <= 1 << 31
     is_choice = node.target in (aten.bernoulli.p, aten.bernoulli.Tensor)
     return bool(result.dtype.is_floating_point or is_choice)
 
@@ -128,6 +131,10 @@ def _randn(uniform: _Uniform, dtype: torch.dtype, like: Any) -> Tensor:
     return ((1 - first).log() * -2).sqrt() * (second * (2 * math.pi)).cos()
 
 
+def _randint(uniform: _Uniform, dtype: torch.dtype, low: int, high: int, size: Any) -> Tensor:
+    return (uniform(size, torch.float64) * (high - low)).long() + low
+
+
 def _bernoulli(uniform: _Uniform, dtype: torch.dtype, like: Tensor, chance: Any = 0.5) -> Tensor:
     is_exact = isinstance(chance, Tensor) and chance.dtype == torch.float64
     chosen: Tensor = uniform(like.shape, torch.float64 if is_exact else torch.float32) < chance
@@ -148,6 +155,7 @@ _DRAWS: dict[Any, Callable[..., Any]] = {
     aten.bernoulli.default: lambda uniform, dtype, x: _bernoulli(uniform, dtype, x, x),
     aten.rand.default: _rand,
     aten.rand_like.default: _rand,
+    aten.randint.low: _randint,
     aten.randn.default: _randn,
     aten.randn_like.default: _randn,
 }

@@ -79,6 +79,8 @@ def _laid_out(x: Tensor, like: Tensor) -> Tensor:
     if same_shape(x.stride(), like.stride()):
         return x
     order = sorted(range(x.ndim), key=lambda axis: -typical(like.stride(axis)))
+    if order == sorted(order):
+        return x.clone(memory_format=torch.contiguous_format)
     empty = torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
     copy: Tensor = aten.copy(empty, x)
     return copy

@@ -1,4 +1,4 @@
-"""The scratch memory of regions on the CPU."""
+"""The scratch memory of regions on the CPU: kept for inference, and borrowed for training."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ import os
 import threading
 import time
 import weakref
+
+import torch
+from torch._C._dynamo import guards
 
 from .._errors import OutOfMemoryError
 
@@ -32,6 +35,15 @@ class Pages:
             self._mapping.madvise(mmap.MADV_HUGEPAGE)
         self.size = size
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
+
+
+class Borrowed:
+    """Memory from PyTorch's allocator. Between two regions of a training step, saved tensors and
+    gradients can have it."""
+
+    def __init__(self, size: int) -> None:
+        self._tensor = guards._empty_strided_cpu((size,), (1,), torch.uint8)  # type: ignore[attr-defined]
+        self.address = self._tensor.data_ptr()
 
 
 class HostWorkspace:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 
@@ -14,7 +15,12 @@ from .table import Argument, Call, is_number, lowers
 from .term import Term
 
 # With wider heads the compiler would store all the scores.
-_WIDEST_HEAD = 256
+WIDEST_HEAD = 256
+# Dropout hashes a query's seed and a key's position in 32 bits, since it must keep up with tensor
+# cores. The step is 2^32 over the golden ratio. The mixer's factor, shift and factor are the middle
+# of MurmurHash3's finaliser, whose last shift would not change the top bits.
+POSITION_STEP = 0x9E3779B9
+MIXER = (0x85EBCA6B, 13, 0xC2B2AE35)
 
 
 def _shared_among(x: Term, heads: Size) -> Term:
@@ -35,8 +41,8 @@ def _scale(call: Call, q: Term, scale: Argument) -> Term:
 def _require_heads(q: Term, k: Term, v: Term) -> None:
     if q.rank != 4 or is_empty(q.shape) or is_empty(k.shape):
         raise Unsupported("it is not a batch of heads with queries and keys")
-    if not (known(q.shape[3] <= _WIDEST_HEAD) and known(v.shape[3] <= _WIDEST_HEAD)):
-        raise Unsupported(f"its heads may be wider than {_WIDEST_HEAD}")
+    if not (known(q.shape[3] <= WIDEST_HEAD) and known(v.shape[3] <= WIDEST_HEAD)):
+        raise Unsupported(f"its heads may be wider than {WIDEST_HEAD}")
 
 
 def _require_aligned_mask(q: Term, k: Term, causal: bool) -> None:
@@ -67,9 +73,7 @@ def _attend(
     scale: Argument,
 ) -> list[Term]:
     if not is_number(dropout, 0):
-        raise Unsupported(
-            "our streaming attention has no dropout, and this one was not taken apart"
-        )
+        raise Unsupported("it has dropout, and sizes or settings that ours does not take")
     _require_heads(q, k, v)
     k, v = (_shared_among(x, q.shape[1]) for x in (k, v))
     scores = _scores(q, k, mask, causal, _scale(call, q, scale))
@@ -104,27 +108,98 @@ def backward(
     causal: bool,
     scale: Argument,
 ) -> list[Term]:
-    """Each product has its scores on the left, and so becomes the end of a chain."""
     _require_heads(q, k, v)
     _require_aligned_mask(q, k, causal and form == "flash_attention")
     if not same(q.shape[3], v.shape[3]):
         raise Unsupported("its keys and values differ in width")
-    keys, values = (_shared_among(x, q.shape[1]) for x in (k, v))
+    log_sums = log_sums.slice(2, 0, q.shape[2])
+    settings = mask, None, 0.0, causal, scale
+    return gradients(call, grad, y, log_sums, None, mask_needs_grad, q, k, v, *settings)
+
+
+def least_kept(chance: float) -> int:
+    """The hash from which on a weight is kept."""
+    return min(round(chance * 2**32), 2**32 - 1)
+
+
+def _kept(scores: Term, seeds: Term | None, chance: float) -> Callable[[Term], Term]:
+    """Zeroes the dropped elements of a tensor like the scores."""
+    if seeds is None:
+        return lambda x: x
+    first, shift, second = MIXER
+    z = seeds.unsqueeze(3).to(torch.uint32) ^ (scores.positions(3).to(torch.uint32) * POSITION_STEP)
+    z = z * first
+    is_kept = (z ^ (z >> shift)) * second >= least_kept(chance)
+    return lambda x: is_kept.where(x, 0)
+
+
+@lowers("cinn_like::dropout_attention", cheap=False)
+def with_dropout(
+    call: Call,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    seeds: Term | None,
+    chance: float,
+    causal: bool,
+    scale: Argument,
+) -> list[Term]:
+    """The rows' statistics come first, since the dropped weights do not sum to 1."""
+    k, v = (_shared_among(x, q.shape[1]) for x in (k, v))
     factor = _scale(call, q, scale)
-    log_sums = log_sums.slice(2, 0, q.shape[2]).reshape([*q.shape[:3], 1])
-    weights = (_scores(q, keys, mask, causal, factor) - log_sums).map("exp")
+    scores = _scores(q, k, mask, causal, factor)
+    # The same scores from a product of their own: one that both passes read would be stored.
+    first = _scores(-q, k, mask, causal, -factor)
+    most = first.reduce("reduce_max", [3], keep=True)
+    sums = (first - most).map("exp").sum([3], keep=True)
+    is_hidden = most.equals(-math.inf)
+    most, logs = is_hidden.where(0, most), is_hidden.where(0, sums.map("log"))
+    weights = _kept(scores, seeds, chance)((scores - most - logs).map("exp"))
+    y = weights.to(v.dtype).unrounded_product(v).wide() * (1 / (1 - chance))
+    return [y, most.reshape(q.shape[:3]), logs.reshape(q.shape[:3])]
+
+
+@lowers("cinn_like::dropout_attention_backward", cheap=False)
+def gradients(
+    call: Call,
+    grad: Term,
+    y: Term,
+    most: Term,
+    logs: Term | None,
+    mask_needs_grad: bool,
+    q: Term,
+    k: Term,
+    v: Term,
+    mask: Term | None,
+    seeds: Term | None,
+    chance: float,
+    causal: bool,
+    scale: Argument,
+) -> list[Term]:
+    """Each product has its scores on the left, and so becomes the end of a chain."""
+    keys, values = (_shared_among(x, q.shape[1]) for x in (k, v))
+    factor, rows = _scale(call, q, scale), [*q.shape[:3], 1]
+    shifted = _scores(q, keys, mask, causal, factor) - most.reshape(rows)
+    weights = (shifted - logs.reshape(rows) if logs else shifted).map("exp")
+    kept = _kept(weights, seeds, chance)
+
+    def dropped(x: Term) -> Term:
+        return kept(x * (1 / (1 - chance))) if chance else x
+
     offsets = (y.wide() * grad.wide()).sum([3], keep=True)
-    of_scores = weights * (grad.unrounded_product(values.swap(2, 3)).wide() - offsets)
+    of_scores = weights * (dropped(grad.unrounded_product(values.swap(2, 3)).wide()) - offsets)
     of_products = (of_scores * factor).to(q.dtype)
-    gradients = [
+    found = [
         of_products @ keys,
         _summed_to(of_products.swap(2, 3), q, k),
-        _summed_to(weights.to(v.dtype).swap(2, 3), grad, v),
+        _summed_to(dropped(weights).to(v.dtype).swap(2, 3), grad, v),
     ]
     if mask and mask_needs_grad:
         shape = (*[1] * (4 - mask.rank), *mask.shape)
-        gradients.append(of_scores.sum([i for i in range(4) if same(shape[i], 1)]).reshape(mask.shape))
-    return gradients
+        shared = [axis for axis in range(4) if same(shape[axis], 1)]
+        found.append(of_scores.sum(shared).reshape(mask.shape))
+    return found
 
 
 def _summed_to(left: Term, right: Term, x: Term) -> Term:

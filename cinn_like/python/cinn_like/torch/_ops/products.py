@@ -8,6 +8,15 @@ from .literals import NARROW_FLOATS
 from .table import Argument, Call, is_number, lowers
 from .term import Term
 
+# ATen's own matmuls flatten the batch and the heads, and on a CPU cannot widen their sums.
+_NAME = "cinn_like::batched_matmul"
+torch.library.define(_NAME, "(Tensor a, Tensor b, ScalarType dtype) -> Tensor")
+torch.library.impl(_NAME, "default", lambda a, b, dtype: (a.to(dtype) @ b.to(dtype)).contiguous())
+torch.library.register_fake(
+    _NAME, lambda a, b, dtype: a.new_empty((*a.shape[:-1], b.size(-1)), dtype=dtype)
+)
+MATMUL = torch.ops.cinn_like.batched_matmul.default
+
 
 @lowers("mm bmm mm.dtype bmm.dtype cinn_like::batched_matmul", cheap=False)
 def matmul(call: Call, a: Term, b: Term) -> Term:

@@ -156,6 +156,19 @@ def masked_scatter(call: Call, x: Term, mask: Term, new: Term) -> Term:
     return mask.reshape(call.shape).where(chosen.reshape(call.shape), x)
 
 
+def _embedded_rows(indices: Term, padding: Size) -> Term:
+    """The forward pass has checked the indices, and an update for no row is dropped."""
+    rows = indices.to(torch.int64)
+    return rows if known(padding < 0) else rows.equals(rows.size(padding)).where(-1, rows)
+
+
+@lowers("cinn_like::add_embedding_backward", cheap=False)
+def add_embedding_backward(call: Call, x: Term, grad: Term, indices: Term, padding: Size) -> Term:
+    if is_empty(grad.shape):
+        return x
+    return _scatter_rows(x, 1, _embedded_rows(indices, padding), grad, "sum")
+
+
 @lowers("embedding_dense_backward", cheap=False)
 def embedding_backward(
     call: Call, grad: Term, indices: Term, count: Size, padding: Size, by_frequency: bool
@@ -163,10 +176,7 @@ def embedding_backward(
     zeros = call.term(0).broadcast(call.shape)
     if is_empty(grad.shape):
         return zeros
-    # The forward pass has checked the indices, and an update for no row is dropped.
-    rows = indices.to(torch.int64)
-    if not known(padding < 0):
-        rows = rows.equals(rows.size(padding)).where(-1, rows)
+    rows = _embedded_rows(indices, padding)
     total = _scatter_rows(zeros, 1, rows, grad, "sum")
     if not by_frequency:
         return total
