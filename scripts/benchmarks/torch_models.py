@@ -3,8 +3,8 @@
 
 With fixed and with symbolic sizes, it compares the logits of an inference, the gradients and the
 buffers of a training step, and the losses of 20 steps of AdamW.
-The exit status is 1 if a result differs, a new size recompiles, or a transformer leaves
-more to PyTorch than the backward pass of attention.
+The exit status is 1 if a result differs, a new size recompiles, or a transformer leaves any
+op to PyTorch.
 """
 
 # mypy: disable-error-code="import-not-found"
@@ -114,9 +114,7 @@ def compare(name: str, dynamic: bool, device: str, inference: bool = True) -> Ou
 
 
 def shortfalls(name: str, outcome: Outcome) -> list[str]:
-    unexpected = outcome.forward_fallbacks | {
-        op for op in outcome.backward_fallbacks if "attention" not in op
-    }
+    unexpected = outcome.forward_fallbacks | outcome.backward_fallbacks
     found = {
         "the logits differ": not outcome.logits <= TOLERANCE,
         "the gradients differ": not outcome.gradients <= TOLERANCE,

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Times the torch.compile backend beside Inductor: cold compiles, the host's time, and steps.
+"""Measures the torch.compile backend beside Inductor: cold compiles, steps and their memory.
 
 Each model and compiler has a process, cores of its own and empty caches. On a GPU they compile side
-by side and take turns to time. The small calls share one process. With --resume, the cases that
-you name run again. The exit status is 1 if a result differs from eager PyTorch's, if anything
-failed to run, or if the budget ran out.
+by side and take turns to time. The small calls share one process, and with --warm so do the
+compilers of any case. With --resume, the cases that you name run again. The exit status is 1 if a
+result differs from eager PyTorch's, if anything failed to run, or if the budget ran out.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import math
 import os
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from harness import cases, records, tables, timing, workers
 from harness.comparison import OURS
@@ -19,12 +20,14 @@ from harness.workers import Result
 
 # The slowest to compile come first.
 MODELS = ("resnet18", "bert", "gpt2", "llama", "vit")
-CASES = ("calls", *MODELS, "adamw")
+CASES = ("calls", *MODELS, "head", "attention", "adamw")
 COMPILERS = ("inductor", OURS)
 # In the 2-norm over all results. A GPU's models are in bfloat16, which eager rounds after every op,
 # so there we may also be as far from it as twice Inductor is.
 TOLERANCE = {"cpu": 1e-2, "cuda": 4e-2}
 COMPILE_GOAL = 0.2
+# Of a training step over Inductor's, on a CPU and on a GPU.
+SPEED_GOAL = {"cpu": 1.3, "cuda": 1.0}
 
 # By row and compiler.
 Record = dict[str, dict[str, Result]]
@@ -33,14 +36,15 @@ Record = dict[str, dict[str, Result]]
 def job_for(
     case: str, compilers: Sequence[str], args: argparse.Namespace, scratch: str
 ) -> workers.Job:
-    folder = tempfile.mkdtemp(dir=scratch)
+    folder = str(args.warm.resolve()) if args.warm else tempfile.mkdtemp(dir=scratch)
+    Path(folder).mkdir(parents=True, exist_ok=True)
     variables = {"OMP_NUM_THREADS": str(args.cores), timing.LOCK_VARIABLE: f"{scratch}/card.lock"}
     if case != "calls":
         variables["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
         variables["TRITON_CACHE_DIR"] = f"{folder}/triton"
         # Inductor keeps its precompiled headers there, whatever its cache is.
         variables["TMPDIR"] = folder
-    arguments = case, compilers, args.device, folder
+    arguments = case, compilers, args.device, folder, not args.warm
     return workers.Job((case, compilers), "torch_backend.steps:run", arguments, variables)
 
 
@@ -64,6 +68,8 @@ def add(record: Record, case: str, result: Result) -> None:
 
 
 def print_table(title: str, record: Record, field: str, unit: float) -> None:
+    if not record:
+        return
     print(f"\n{title}\n")
     tables.print_heading(("case", "ours", "Inductor", "ours / Inductor", "eager"))
     for label, row in sorted(record.items()):
@@ -74,18 +80,55 @@ def print_table(title: str, record: Record, field: str, unit: float) -> None:
         tables.print_row((label, *times[:2], ratio, times[2]))
 
 
-def print_record(record: Record, device: str) -> None:
+def print_training(record: Record, device: str) -> None:
+    rows = {label: row for label, row in record.items() if "peak_bytes" in row.get(OURS, {})}
+    if not rows:
+        return
+    print(f"\nTraining (goal: {SPEED_GOAL[device]} times Inductor's speed, in the least memory)\n")
+    tables.print_heading(
+        (
+            "case",
+            "ms: ours",
+            "Inductor",
+            "eager",
+            "times Inductor's speed",
+            "peak in MB: ours",
+            "Inductor",
+            "eager",
+            "of which gradients",
+            "left to PyTorch",
+        )
+    )
+    for label, row in sorted(rows.items()):
+        ours, theirs = row[OURS], row.get("inductor", {})
+        times = ours["us"], theirs.get("us"), ours["eager_us"]
+        sizes = ours["peak_bytes"], theirs.get("peak_bytes"), ours["eager_peak_bytes"]
+        tables.print_row(
+            (
+                label.removesuffix(", training"),
+                *(tables.cell(us, 1, 1000) for us in times),
+                tables.cell(theirs.get("us"), 2, ours["us"]),
+                *(tables.cell(size, 1, 1e6) for size in (*sizes, ours["results_bytes"])),
+                ", ".join(ours["fallbacks"]) or "nothing",
+            )
+        )
+
+
+def print_record(record: Record, device: str, is_cold: bool = True) -> None:
     calls = {label: row for label, row in record.items() if label.startswith("calls")}
     steps = {label: row for label, row in record.items() if label not in calls}
     cold: Record = {}
     for name in MODELS:
-        for compiler, training in record.get(f"{name}, training", {}).items():
-            seconds = training["set_up_s"] + record[f"{name}, inference"][compiler]["own_s"]
+        for compiler, inference in record.get(f"{name}, inference", {}).items():
+            if not (training := record.get(f"{name}, training", {}).get(compiler)):
+                continue
+            seconds = training["set_up_s"] + inference["own_s"]
             cold.setdefault(name, {})[compiler] = {"s": seconds + training["own_s"]}
     title = f"Own compile time from empty caches, in seconds (goal: {COMPILE_GOAL} of Inductor's)"
-    print_table(title, cold, "s", 1)
-    print_table("Its parts, without what is done once for a cache", steps, "own_s", 1)
-    print_table("The whole first call, with PyTorch's tracing", steps, "first_call_s", 1)
+    if is_cold:
+        print_table(title, cold, "s", 1)
+        print_table("Its parts, without what is done once for a cache", steps, "own_s", 1)
+        print_table("The whole first call, with PyTorch's tracing", steps, "first_call_s", 1)
     print_table("Host time of a call, in µs", record if device == "cuda" else calls, "host_us", 1)
     print_table("Time of a step, in ms", steps, "us", 1000)
     shares = {
@@ -93,6 +136,7 @@ def print_record(record: Record, device: str) -> None:
         for label, row in steps.items()
     }
     print_table("The same over eager's time in the same process", shares, "share", 1)
+    print_training(record, device)
 
 
 def differences(record: Record, device: str) -> list[str]:
@@ -114,7 +158,9 @@ def run_cases(args: argparse.Namespace, record: Record, scratch: str) -> list[st
     left = [
         (case, compilers)
         for case in args.names or CASES
-        for compilers in ([wanted] if case == "calls" else [(name,) for name in wanted])
+        for compilers in (
+            [wanted] if case == "calls" or args.warm else [(name,) for name in wanted]
+        )
         if args.names or not all(has_finished(record, case, name) for name in compilers)
     ]
     jobs = [job_for(*key, args, scratch) for key in left]
@@ -144,13 +190,19 @@ def main() -> int:
     parser.add_argument(
         "--cores", type=cases.positive, help="for each; default: 2 on a GPU, or all"
     )
+    parser.add_argument(
+        "--warm",
+        type=Path,
+        metavar="FOLDER",
+        help="keep the caches there, and skip compile times and inference",
+    )
     args = cases.parse_names(parser, CASES, binary=False)
 
     record = records.resumed(args, {"device": args.device})
     record.pop("device", None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         failures = run_cases(args, record, scratch)
-    print_record(record, args.device)
+    print_record(record, args.device, is_cold=not args.warm)
     return tables.exit_status(failures + differences(record, args.device))
 
 

@@ -203,7 +203,7 @@ class Planner:
             Stage([self.schedules(f"memory {matmuls}")]),
             Stage([self.peers("memory", "jax"), self.peers(matmuls, "jax")]),
             Stage([self.peers("memory", needs=("jax",))]),
-            Stage([self.torch_speed("models", *["vit"] * self.rehearsal)]),
+            Stage([self.torch_speed("models", *["vit", "attention"] * self.rehearsal)]),
             Stage(last_checks, side_by_side=True),
             Stage([self.peers("rows", *slow_peers)]),
             Stage([self.peers("models", *slow_peers, needs=("onnxscript",))]),
