@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import cases, records, tables, timing, workers
+from harness import cases, mkl, records, tables, timing, workers
 from harness.comparison import OURS
 from harness.workers import Result
 
@@ -39,6 +39,7 @@ def job_for(
     folder = str(args.warm.resolve()) if args.warm else tempfile.mkdtemp(dir=scratch)
     Path(folder).mkdir(parents=True, exist_ok=True)
     variables = {"OMP_NUM_THREADS": str(args.cores), timing.LOCK_VARIABLE: f"{scratch}/card.lock"}
+    variables |= mkl.environment(Path(scratch)) if args.device == "cpu" else {}
     if case != "calls":
         variables["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
         variables["TRITON_CACHE_DIR"] = f"{folder}/triton"

@@ -163,7 +163,13 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
   std::vector<int> widths =
       Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
   if (traits.dots.needs_whole_rows) {
-    if (shape.n.range().max > kMostColumns || traits.dots.store_axis != Axis::kN) return {};
+    // Every task then reads all the weights, which costs more than it saves unless they stay in
+    // cache.
+    const double weights =
+        TypicalCount(shape.k) * TypicalCount(shape.n) * SizeOf(traits.dots.sum_type());
+    if (shape.n.range().max > kMostColumns || traits.dots.store_axis != Axis::kN ||
+        weights > kCoreCacheBytes / 4.0)
+      return {};
     widths = {EvenPiece(shape.n, shape.n.range().max + panel - 1, panel)};
   }
 

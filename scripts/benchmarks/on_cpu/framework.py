@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import timing
+from harness import mkl, timing
 from harness.workers import Result, failure_of
 
 from on_cpu import suites
@@ -28,7 +28,7 @@ fastest: dict[str, Run] = {}
 
 
 def environment(threads: int, root: Path) -> dict[str, str]:
-    return {
+    return mkl.environment(root) | {
         "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{key}={x}" for key, x in MALLOC.items()),
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),

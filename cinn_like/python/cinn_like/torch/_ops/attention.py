@@ -145,18 +145,15 @@ def with_dropout(
     causal: bool,
     scale: Argument,
 ) -> list[Term]:
-    """The rows' statistics come first, since the dropped weights do not sum to 1."""
+    """The result, and each row's maximum and logarithm of its sum."""
     k, v = (_shared_among(x, q.shape[1]) for x in (k, v))
-    factor = _scale(call, q, scale)
-    scores = _scores(q, k, mask, causal, factor)
-    # The same scores from a product of their own: one that both passes read would be stored.
-    first = _scores(-q, k, mask, causal, -factor)
-    most = first.reduce("reduce_max", [3], keep=True)
-    sums = (first - most).map("exp").sum([3], keep=True)
+    scores = _scores(q, k, mask, causal, _scale(call, q, scale))
+    weights = _kept(scores, seeds, chance)(softmax_or_zero(scores, 3))
+    y = weights.to(v.dtype).unrounded_product(v).wide() * (1 / (1 - chance))
+    most = scores.reduce("reduce_max", [3], keep=True)
+    sums = (scores - most).map("exp").sum([3], keep=True)
     is_hidden = most.equals(-math.inf)
     most, logs = is_hidden.where(0, most), is_hidden.where(0, sums.map("log"))
-    weights = _kept(scores, seeds, chance)((scores - most - logs).map("exp"))
-    y = weights.to(v.dtype).unrounded_product(v).wide() * (1 / (1 - chance))
     return [y, most.reshape(q.shape[:3]), logs.reshape(q.shape[:3])]
 
 
