@@ -50,7 +50,7 @@ Graph Simplify(const Graph& graph, Numerics numerics) {
                                 TransposeConstantOperand,
                                 SplitWideConcat,
                             });
-  return numerics == Numerics::kDefault ? MultiplyOutCubes(std::move(simple)) : simple;
+  return numerics == Numerics::kDefault ? MultiplyOutCubes(simple) : simple;
 }
 
 }  // namespace cinn_like

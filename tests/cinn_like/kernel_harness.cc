@@ -214,8 +214,8 @@ Outcome Execute(const Builder& builder, const TestOptions& options) {
 
 int64_t AtSizes(Expr size, const SizesByName& sizes) { return Fixing(sizes)(size).value(); }
 
-OpenProgram::OpenProgram(Graph graph, TestOptions options)
-    : graph_(std::move(graph)), options_(std::move(options)), driver_(DeviceFor(options_)) {
+OpenProgram::OpenProgram(const Graph& graph, TestOptions options)
+    : graph_(graph), options_(std::move(options)), driver_(DeviceFor(options_)) {
   compiled_.status = BuildProgram(graph_, options_, compiled_);
 }
 

@@ -85,7 +85,7 @@ int64_t AtSizes(Expr size, const SizesByName& sizes);
 // A graph with open sizes that is compiled once, and then run at many.
 class OpenProgram {
  public:
-  explicit OpenProgram(Graph graph, TestOptions options = {});
+  explicit OpenProgram(const Graph& graph, TestOptions options = {});
   ~OpenProgram();
 
   const Outcome& compiled() const { return compiled_; }

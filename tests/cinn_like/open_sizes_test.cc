@@ -255,6 +255,7 @@ TEST(OpenSizes, ASumOfNoTermsIsZeroOnWarpgroupsToo) {
     const Value scores = MatMul(b.Input("q", kF16, {128, depth}), keys) * 0.125;
     b.Output("y", attends ? MatMul(Softmax(scores, -1), b.Input("v", kF16, {128, 64})) : scores);
     OpenProgram program(b.graph(), Tiled({Tiling::kWarpgroup, 64, 64, 64, 4, 1}));
+    EXPECT_THAT(program.compiled().program->kernels(0).ptx(), Not(HasSubstr("serialised")));
     ExpectRightAt(program, {{{"depth", 0}}, {{"depth", 24}}});
   }
 }

@@ -86,20 +86,23 @@ class Specialized final : public Pipeline {
       steps.start();
       Release(resident_, 0, kNone);
     }
-    ForEachStep(work.first, work.limit, steps.carried, [&](Expr step, Expr slot) {
-      AwaitFull(last_, slot % stages_, slot / stages_);
-      steps.body(InRange(step), slot % stages_);
-      if (steps.drain) {
-        Release(last_, Before(slot) % stages_, b_.Below(work.first, step));
-      } else {
-        Release(last_, slot % stages_, kNone);
-      }
-    });
-    if (tiling_.consumers > 1) PassTurn();
-    if (steps.drain) {
+    // ptxas serialises a loop of `wgmma` if the way around it ends before the last wait.
+    IfAnySteps(work, steps, [&] {
+      ForEachStep(work.first, work.limit, steps.carried, [&](Expr step, Expr slot) {
+        AwaitFull(last_, slot % stages_, slot / stages_);
+        steps.body(InRange(step), slot % stages_);
+        if (steps.drain) {
+          Release(last_, Before(slot) % stages_, b_.Below(work.first, step));
+        } else {
+          Release(last_, slot % stages_, kNone);
+        }
+      });
+      PassTurn();
+      if (!steps.drain) return;
       steps.drain(Before(Slot()) % stages_);
-      Release(last_, Before(Slot()) % stages_, b_.Below(work.first, work.limit));
-    }
+      Release(last_, Before(Slot()) % stages_, kNone);
+    });
+    b_.If(b_.Below(work.limit - 1, work.first), [&] { PassTurn(); });
   }
 
   void PassTurn() override {
@@ -126,6 +129,12 @@ class Specialized final : public Pipeline {
   }
   int TeamWarps() const { return tiling_.warps() * tiling_.consumers / Teams(); }
 
+  void IfAnySteps(const TileWork& work, const Steps& steps, absl::FunctionRef<void()> body) {
+    std::vector<Id*> carried = steps.carried;
+    carried.push_back(&slot_);
+    b_.If(b_.Below(work.first, work.limit), carried, body);
+  }
+
   void StreamLagging(const TileWork& work, const Steps& steps) {
     const auto begin = [&](Expr step, Expr slot) {
       is_last_step_ = b_.Below(work.limit - 2, step);
@@ -134,9 +143,7 @@ class Specialized final : public Pipeline {
       AwaitPhase(turns_, team_, (slot + 1 + team_) % 2);
       b_.Do(Opcode::kWarpBarrier);
     };
-    std::vector<Id*> carried = steps.carried;
-    carried.push_back(&slot_);
-    b_.If(b_.Below(work.first, work.limit), carried, [&] {
+    IfAnySteps(work, steps, [&] {
       begin(work.first, Slot());
       steps.first(InRange(work.first), Slot() % stages_);
       Advance();

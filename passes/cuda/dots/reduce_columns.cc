@@ -104,7 +104,8 @@ class ColumnReduction {
       Point& point = points_.emplace_back(
           context_.AtResult(work_.batch, work_.m + layout_.Row(i), work_.n + layout_.Column(i)));
       for (size_t dot = 0; dot < traits_.products.size(); ++dot)
-        point.SetResult(traits_.products[dot].stage, {Settled(results[dot * layout_.size() + i])});
+        point.SetResult(traits_.products[dot].stage,
+                        {context_.Settled(results[dot * layout_.size() + i])});
     }
     for (const std::vector<int>& stages : traits_.ReductionsByPass()) Pass(stages);
     // No block may leave while another still reads its shared memory.
@@ -117,12 +118,6 @@ class ColumnReduction {
   }
 
  private:
-  // ptxas serialises a loop of `wgmma` whose sums go straight to a conversion after it.
-  Id Settled(Id sum) const {
-    return tiling_.instruction == Tiling::kWarpgroup
-               ? b_.Apply(ScalarOp::kAdd, {sum, b_.Constant(kF32, 0)})
-               : sum;
-  }
   Id IsFirstOf(int lanes) const { return b_.Below(place_.lane % lanes, 1); }
   Expr Down() const { return CeilDiv(traits_.shape.m, tiling_.m); }
   // Of the warp's rows, among those of all the warps of a matrix.

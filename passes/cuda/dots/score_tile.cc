@@ -1,5 +1,7 @@
 #include "passes/cuda/dots/score_tile.h"
 
+#include <algorithm>
+
 namespace cinn_like::cuda {
 
 using kir::Id;
@@ -17,12 +19,21 @@ std::vector<Id> ScoreTile::Evaluate(TermId term, TermId given, absl::Span<const 
   std::vector<std::vector<Id>> sums;
   sums.reserve(dots.size());
   for (const Fragments& each : dots) sums.push_back(each.Values());
+  const std::vector<Term>& terms = traits.group.terms;
+  // ptxas copes with the rounding of a softmax's scores.
+  const bool settles = !traits.softmax && std::ranges::any_of(terms, [&](const Term& term) {
+    if (!IsNarrowFloat(term.dtype)) return false;
+    if (term.kind == Term::kResult) return bool{context_.lowering.rounded[term.node]};
+    return term.kind == Term::kMap && term.map.rounds() &&
+           terms[term.operands[0]].kind == Term::kResult;
+  });
   std::vector<Id> values(layout().size());
   for (int i = 0; i < layout().size(); ++i) {
     Point point = context_.At(work_.batch, Axis::kM, work_.m + layout().Row(i), Axis::kK,
                               first_key_ + layout().Column(i));
     for (size_t dot = 0; dot < traits.scores.size(); ++dot)
-      point.SetResult(traits.scores[dot].stage, {sums[dot][i]});
+      point.SetResult(traits.scores[dot].stage,
+                      {settles ? context_.Settled(sums[dot][i]) : sums[dot][i]});
     for (const KeyBound& bound : traits.key_bounds)
       point.SetLoaded(bound.condition, context_.builder.Constant(kBool, bound.where_seen ? 1 : 0));
     if (given != kNoTerm) point.SetLoaded(given, its[i]);

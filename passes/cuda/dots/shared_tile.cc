@@ -30,6 +30,11 @@ Point DotContext::At(Expr batch, Axis first, Expr on_first, Axis second, Expr on
           live};
 }
 
+Id DotContext::Settled(Id sum) const {
+  if (tiling.instruction != Tiling::kWarpgroup) return sum;
+  return builder.Apply(ScalarOp::kAdd, {sum, builder.Constant(kF32, 0)});
+}
+
 Point DotContext::AtResult(Expr batch, Expr row, Expr column) const {
   Point point = At(batch, Axis::kM, row, Axis::kN, column);
   if (traits.head_start)

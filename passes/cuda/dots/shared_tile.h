@@ -23,7 +23,10 @@ struct DotContext {
   // A point of the group's terms, on two of its axes.
   Point At(Expr batch, Axis first, Expr on_first, Axis second, Expr on_second,
            kir::Id live = kir::kNone) const;
-  // One for the epilogue, where the sums already have the head start in them.
+  // The same sum, for a reader that may be a conversion to 16 bits. ptxas would serialise `wgmma`
+  // if one of those read an accumulator itself.
+  kir::Id Settled(kir::Id sum) const;
+  // A point of the epilogue, where the sums already have the head start in them.
   Point AtResult(Expr batch, Expr row, Expr column) const;
 };
 

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from cinn_like.torch import backend
 from cinn_like.torch._heads import chunks, mark_heads, pad_odd_classes
 from cinn_like.torch._options import Options
 from cinn_like.torch._partition import partition
@@ -181,3 +182,30 @@ def test_an_odd_vocabulary_keeps_wgmma_in_the_backward_pass(cinn_like):
         g["schedules"][0]["description"] for g in groups if g["pattern_kind"] == "contraction"
     ]
     assert ["wgmma" in product for product in products[1:]] == [True, True], products
+
+
+def squeezed(x, w, target, count):
+    return F.cross_entropy(F.leaky_relu(F.linear(x, w)).squeeze(-1), target)
+
+
+def with_rows_counted_by_data(x, w, target, count):
+    logits, rows = F.linear(x, w), count.item()
+    torch._check(rows >= 1)
+    torch._check(rows <= ROWS)
+    return F.cross_entropy(logits, target) + logits[:rows].square().sum()
+
+
+def with_classes_chosen_by_data(x, w, target, count):
+    chosen = w[w[:, 0] > 0]
+    torch._check(chosen.size(0) > 0)
+    return F.cross_entropy(chosen.T, target[:WIDTH] % 2)
+
+
+@pytest.mark.parametrize("loss", [squeezed, with_rows_counted_by_data, with_classes_chosen_by_data])
+def test_a_last_chunk_of_one_class_and_sizes_that_data_decide(loss):
+    x, w = (torch.randn(rows, WIDTH).requires_grad_() for rows in (ROWS, 4097))
+    given = x, w, torch.randint(4097, (ROWS,)), torch.tensor(5)
+    compiled = torch.compile(loss, backend=backend, fullgraph=True)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(f(*given), w) for f in (compiled, loss)), **CLOSE
+    )

@@ -29,7 +29,7 @@ Graph Part(const Graph& whole, const std::vector<Output>& outputs, NodeId cut = 
   return part;
 }
 
-Case With(Graph graph, Case old) {
+Case With(const Graph& graph, Case old) {
   for (Run& run : old.runs) {
     std::erase_if(run.inputs, [&](const NamedTensor& input) {
       return std::ranges::none_of(graph.inputs(), [&](NodeId id) {
@@ -37,7 +37,7 @@ Case With(Graph graph, Case old) {
       });
     });
   }
-  return {std::move(graph), std::move(old.runs), old.numerics};
+  return {graph, std::move(old.runs), old.numerics};
 }
 
 // The node's value in each run, if every plan must agree on it.
@@ -104,8 +104,7 @@ class Shrinker {
         if (graph[id].operands.empty() || graph.IsOutput(id)) continue;
         outputs[i] = {absl::StrCat("end", names_++), id};
         Graph part = Part(graph, outputs);
-        if (part.size() < graph.size() && WholeValues(best_, id) &&
-            Offer(With(std::move(part), best_)))
+        if (part.size() < graph.size() && WholeValues(best_, id) && Offer(With(part, best_)))
           return true;
       }
     }

@@ -18,6 +18,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ._names import op_name
+from ._op_kinds import is_elementwise
 from ._ops import Unsupported
 from ._ops.sizes import same, same_shape
 
@@ -25,12 +26,6 @@ aten = torch.ops.aten
 
 _AXES = range(4)
 
-# These act on each element alone, but lack PyTorch's tag that says so.
-_ELEMENTWISE = frozenset(
-    """_to_copy floor_divide masked_fill where rsub full_like ones_like zeros_like __and__ __or__
-    __xor__ __lshift__ __rshift__ hardswish leaky_relu leaky_relu_backward hardtanh_backward
-    softplus_backward elu_backward log_sigmoid_forward log_sigmoid_backward""".split()
-)
 # These give a scalar back as it is, if their result is a scalar too.
 _UNCHANGING = frozenset("alias detach view _unsafe_view expand squeeze permute t".split())
 # These take only a type and a device from their tensor.
@@ -134,8 +129,7 @@ class Grid:
                 return op(args[0].values, *args[1:], **kwargs)
             if name in _UNCHANGING and node.meta["val"].ndim == 0:
                 return args[0]
-            is_elementwise = torch.Tag.pointwise in tags or name in _ELEMENTWISE
-            if is_elementwise and not any(isinstance(x, Tensor) and x.ndim for x in operands):
+            if is_elementwise(op) and not any(isinstance(x, Tensor) and x.ndim for x in operands):
                 args, kwargs = tree_map(self._promoting_alike, (args, kwargs))
                 return tree_map(_Each, op(*args, **kwargs))
         raise Unsupported(f"its score or mask function uses {name} other than on scalars")

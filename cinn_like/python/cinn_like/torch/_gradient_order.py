@@ -10,6 +10,8 @@ import itertools
 import torch
 from torch import fx
 
+from ._op_kinds import is_view
+
 aten = torch.ops.aten
 
 
@@ -21,19 +23,15 @@ def put_weight_gradients_first(backward: fx.Graph) -> None:
             _move_behind(first, second)
 
 
-def _is_view(node: fx.Node) -> bool:
-    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
-
-
 def _base(node: fx.Node) -> fx.Node:
-    return _base(node.all_input_nodes[0]) if _is_view(node) else node
+    return _base(node.all_input_nodes[0]) if is_view(node) else node
 
 
 def _is_only_returned(node: fx.Node) -> bool:
     """Perhaps after a cast, as under autocast."""
     return all(
         _is_only_returned(user)
-        if _is_view(user) or user.target is aten._to_copy.default
+        if is_view(user) or user.target is aten._to_copy.default
         else user.op == "output"
         for user in node.users
     )
@@ -45,7 +43,7 @@ def _move_behind(first: fx.Node, second: fx.Node) -> None:
     while node is not second:
         node = node.next
         is_reader = any(source in moved for source in node.all_input_nodes)
-        if node.is_impure() or (is_reader and not _is_view(node)):
+        if node.is_impure() or (is_reader and not is_view(node)):
             return
         moved += [node] * is_reader
     for node in reversed(moved):

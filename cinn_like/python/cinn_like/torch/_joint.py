@@ -21,6 +21,7 @@ from ._changes import changed_inputs
 from ._flex_attention import drop_block_lists
 from ._heads import mark_heads
 from ._log_softmax import recompute_log_softmaxes
+from ._op_kinds import is_view
 from ._options import Options
 from ._seeded_draws import SEEDED_RAND, seed_checkpointed_draws
 from ._survey import COLLECTIVE_NAMESPACES
@@ -108,7 +109,7 @@ def _may_be_random(node: fx.Node) -> bool:
 def _readers(node: fx.Node) -> Iterator[fx.Node]:
     """Directly, or through views."""
     for user in node.users:
-        if user.target is operator.getitem or getattr(user.target, "is_view", False):
+        if user.target is operator.getitem or is_view(user):
             yield from _readers(user)
         elif user.op == "call_function" and user.target is not aten.copy_.default:
             yield user

@@ -6,10 +6,14 @@ wide as its logits. The forward pass of a cross entropy reads one element in eac
 
 from __future__ import annotations
 
+import contextlib
+
 import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import CheckpointPolicy
 
+from ._op_kinds import is_view
+from ._ops import Unsupported
 from ._ops.literals import wide_type
 from ._ops.sizes import known
 from ._splice import splice
@@ -23,7 +27,10 @@ _STATISTICS = (aten.amax.default, aten.exp.default, aten.sum.dim_IntList, aten.l
 def recompute_log_softmaxes(joint: fx.Graph) -> None:
     """Leaves the partitioner the logits and each row's statistics to save."""
     for node in joint.find_nodes(op="call_function", target=aten._log_softmax.default):
-        if _is_worth_recomputing(node):
+        if not _is_worth_recomputing(node):
+            continue
+        # Strides that depend on the data cannot be given to the new result.
+        with contextlib.suppress(Unsupported):
             for part in splice(node, log_softmax, node.args[:2]):
                 if isinstance(part.meta["val"], Tensor) and part.target not in _STATISTICS:
                     part.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
@@ -42,10 +49,7 @@ def _is_worth_recomputing(node: fx.Node) -> bool:
 
 
 def _is_returned(node: fx.Node) -> bool:
-    return any(
-        user.op == "output" or (getattr(user.target, "is_view", False) and _is_returned(user))
-        for user in node.users
-    )
+    return any(user.op == "output" or (is_view(user) and _is_returned(user)) for user in node.users)
 
 
 def log_softmax(x: Tensor, dim: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch import fx
 
 from ._layouts import is_dense, is_laid_out_like
 from ._lowering import Lowering
+from ._op_kinds import is_view
 from ._sizes import Shape, Symbol, shape_of, symbols_in
 from ._survey import Role, Survey
 
@@ -158,7 +159,7 @@ def _is_viewed_by_pytorch(node: fx.Node, found: Survey) -> bool:
     return any(
         _is_viewed_by_pytorch(user, found)
         if found.findings[user].role is Role.VIEW
-        else getattr(user.target, "is_view", False) or user.target is aten._unsafe_view.default
+        else is_view(user)
         for user in node.users
     )
 

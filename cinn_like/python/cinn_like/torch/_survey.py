@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 
 from ._lowering import Lowering
+from ._op_kinds import is_view
 from ._ops import DTYPES, Unsupported, is_cheap
 from ._options import Options, check_device
 from ._sizes import SCALARS, Source, Symbol, find_sources, shape_of, size_of, symbols_in, text_of
@@ -188,7 +189,7 @@ def _compiled(node: fx.Node, found: Survey) -> Finding:
 
 def _role_of(node: fx.Node, trial: Lowering, found: Survey) -> Role:
     assert isinstance(node.target, torch._ops.OpOverload)
-    if node.target.is_view or node.target is aten._unsafe_view.default:
+    if is_view(node):
         return Role.VIEW
 
     def is_sourceless(source: fx.Node | None) -> bool:

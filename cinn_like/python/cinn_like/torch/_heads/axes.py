@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, fx
 
+from .._op_kinds import is_elementwise
 from .._ops.sizes import elements, known, same
 
 aten = torch.ops.aten
@@ -30,15 +31,13 @@ SHAPED = (
     aten.slice_backward.default,
     aten.select_backward.default,
 )
-_ELEMENTWISE = (
-    aten._to_copy.default,
+# These too take each element from the same place in their operands.
+_KEEPING = (
     aten.alias.default,
     aten.clone.default,
     aten.detach.default,
     aten.expand.default,
-    aten.masked_fill.Scalar,
     aten.native_dropout_backward.default,
-    aten.rsub.Scalar,
 )
 _REDUCTIONS = (aten.sum.default, aten.sum.dim_IntList, aten.amax.default)
 
@@ -81,7 +80,7 @@ def operand_axes(node: fx.Node, axis: int) -> OperandAxes | None:
         return found | {x: _broadcast_axis(value(x), result, axis) for x in bias}
     if op is aten.new_zeros.default:
         return {operands[0]: None}
-    if op in _ELEMENTWISE or (torch.Tag.pointwise in op.tags and not op._schema.is_mutable):
+    if op in _KEEPING or (is_elementwise(op) and not op._schema.is_mutable):
         return {x: _broadcast_axis(value(x), result, axis) for x in operands}
     source = _source_axis(node, value(operands[0]), axis)
     return None if source is None else {operands[0]: source}

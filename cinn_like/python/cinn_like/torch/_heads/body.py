@@ -117,6 +117,12 @@ class Body:
             (node.args, node.kwargs), lambda x: self._chunk(x, axes.get(x))
         )
         self._origin, op = node, node.target
+        if op in (aten.squeeze.dim, aten.squeeze.dims):
+            # A last chunk of one class must keep its axis.
+            given: Any = node.args
+            dims = [given[1]] if isinstance(given[1], int) else given[1]
+            op = aten.squeeze.dims
+            args = (args[0], [d for d in dims if d % value(given[0]).ndim != axes[given[0]]])
         if op in (*RESHAPES[:2], *SHAPED):
             shape: Any = args[1]
             args = (args[0], list(replaced(tuple(shape), axis, self._width)), *args[2:])

@@ -139,7 +139,7 @@ def _mark_from(head: fx.Node) -> list[fx.Node]:
     for node in head.graph.nodes:
         for source in node.all_input_nodes if keeps_rows(node) else ():
             axis = axis_after(node, source, source.meta[CLASS_AXIS]) if source in marked else None
-            if axis is not None:
+            if axis is not None and _has_typical_size(value(node)):
                 node.meta.setdefault(CLASS_AXIS, axis)
                 marked[node] = None
     return list(marked)
