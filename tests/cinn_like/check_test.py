@@ -120,9 +120,8 @@ def test_the_first_nan_is_traced_to_its_op_and_to_the_overflow_before_it(cinn_li
     ]
     model = graph({"x": "float16[32, 32]"}, nodes, ["y", "square"])
     np.savez(cinn_like.folder / "in.npz", x=np.full((32, 32), 100, np.float16))
-    text, report = ask(
-        cinn_like, "run", model, "--inputs=in.npz", "--check", f"--device={kernel_device}"
-    )
+    flags = ["--inputs=in.npz", "--check", "--keep=square", f"--device={kernel_device}"]
+    text, report = ask(cinn_like, "run", model, *flags)
     fault = report["fault"]
     assert "Check passed" in text
     assert (fault["cause"], fault["launch"], fault["reproduces"]) == ("nan", 1, True)

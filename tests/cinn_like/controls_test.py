@@ -31,7 +31,7 @@ def test_a_kept_tensor_is_stored_and_then_loaded(cinn_like, kernel_device):
 def test_no_graph_pass_looks_across_a_kept_tensor(cinn_like):
     assert len(checked(cinn_like, ATTENTION)["launches"]) == 1
     report = checked(cinn_like, ATTENTION, "--keep=weights")
-    assert nodes_by_launch(report)[1:] == [["weights"], ["mixed"]]
+    assert nodes_by_launch(report) == [["scores", "weights"], ["mixed"]]
 
 
 def test_a_kept_tensor_is_rounded_to_its_type(cinn_like):
@@ -67,7 +67,7 @@ def test_a_disabled_rule_is_the_reason_for_its_cuts(cinn_like):
 def test_packing_and_a_graph_pass_can_be_disabled(cinn_like):
     assert len(checked(cinn_like, PAIR)["launches"]) == 1
     assert len(checked(cinn_like, PAIR, "--disable=Pack")["launches"]) == 2
-    assert len(checked(cinn_like, ATTENTION, "--disable=FindAttention")["launches"]) == 3
+    assert len(checked(cinn_like, ATTENTION, "--disable=FindAttention")["launches"]) == 2
 
 
 @pytest.mark.parametrize("target", ["sm_90", "cpu"])

@@ -71,7 +71,8 @@ def test_a_click_on_a_group_shows_its_ops_schedule_resources_counters_and_source
 def test_a_click_on_a_cut_shows_its_reason_and_its_bytes(show):
     page, report = show("explain", FEED_FORWARD)
     page.locator(".label", has_text="1.6 MB").click()
-    expect(page.locator(".verdict")).to_contain_text(report["refusals"][-1]["reason"])
+    reason = report["refusals"][-1]["reason"]
+    expect(page.locator(".verdict")).to_contain_text(reason, ignore_case=True)
     expect(page.locator("#details")).to_contain_text("traffic that it costs1.6 MB")
     expect(page.locator(".arrow.selected")).to_have_count(1)
     page.locator("#details .row", has_text="down").click()

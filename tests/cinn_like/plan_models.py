@@ -28,7 +28,7 @@ def graph(inputs, nodes, outputs):
 
 
 def layers(count):
-    """Two launches each: a norm, and a matmul with a residual sum."""
+    """Two launches each: a norm, and a matmul with a residual sum. No tile holds such rows."""
     nodes, x = [], "x"
     for i in range(count):
         nodes += [
@@ -37,8 +37,8 @@ def layers(count):
             (f"layer{i}/sum", "add", [x, f"layer{i}/project"]),
         ]
         x = f"layer{i}/sum"
-    weights = {f"w{i}": "float32[256, 256]" for i in range(count)}
-    return graph({"x": "float32[4096, 256]", **weights}, nodes, [x])
+    weights = {f"w{i}": "float32[512, 512]" for i in range(count)}
+    return graph({"x": "float32[4096, 512]", **weights}, nodes, [x])
 
 
 def hostile():

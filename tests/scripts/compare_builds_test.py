@@ -12,6 +12,7 @@ BIN = Path(os.environ.get("CINN_LIKE", ROOT / "build/bin/cinn_like")).resolve().
 MODEL = "examples/add_layer_norm/cpu_avx2.open.default"
 ONE_MODEL = f"--only={MODEL}"
 ONE_SEED = "--only=random/4$"
+KERNEL_FILES = '"${last#--kernels=}"/*'
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def compare(tmp_path):
         bodies = {
             "cinn_like": f'"{BIN}/cinn_like" "$@" {flags}',
             "random_graphs": f'"{BIN}/random_graphs" "$@"; for last; do :; done\n'
-            f"sed -i '{edit}' \"${{last#--kernels=}}\"/*",
+            f"sed -i '1i using prelude = int;' {KERNEL_FILES}; sed -i '{edit}' {KERNEL_FILES}",
         }
         (tmp_path / name / "bin").mkdir(parents=True, exist_ok=True)
         for program, body in bodies.items():
