@@ -72,14 +72,17 @@ absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOp
       if (IsComputed(node)) planned.essential.insert(node.name);
     }
   };
+  // The passes would not see what depends on what across a kept tensor.
+  InPlaceNames in_place = controls.keep.empty() ? options.in_place : InPlaceNames();
   const auto optimize = [&](const Graph& given) {
-    return Optimize(given, options.numerics, options.target, controls, after_pass);
+    return Optimize(given, options.numerics, options.target, controls, after_pass, &in_place);
   };
   ASSIGN_OR_RETURN(planned.graph,
                    OptimizeAroundKept(graph, controls.keep, optimize, restraints.kept));
 
   const std::unique_ptr<Backend> backend = BackendFor(options);
   planned.plan = PlanFusion(planned.graph, *backend, restraints);
+  planned.plan.in_place = InPlaceRequests(planned.graph, in_place).value();
   RETURN_IF_ERROR(ImposeSchedules(planned.graph, controls.schedules, *backend, planned.plan));
   dump.Fusion(planned.graph, {*backend, restraints}, planned.plan);
   RETURN_IF_ERROR(dump.status());
@@ -90,8 +93,7 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const Compi
                                  const std::vector<SizeLimit>& limits) {
   const std::unique_ptr<Backend> backend = BackendFor(options);
   // Which tensors are written over others.
-  const Overwrites overwrites =
-      FindOverwrites(optimized, plan, InPlaceRequests(optimized, options.in_place).value());
+  const Overwrites overwrites = FindOverwrites(optimized, plan);
   // It lowers, prints and compiles each distinct launch, and moves on from schedules that
   // disappoint.
   KernelSet kernels(optimized, plan, *backend, overwrites, options);

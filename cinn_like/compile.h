@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 
 #include "absl/container/flat_hash_set.h"
@@ -30,9 +29,8 @@ struct CompileOptions {
   // The SMs of that device that are left to other work. `target` is without them already.
   int reserved_sms = 0;
   Libraries libraries = Libraries::kAllowed;
-  // By an output's name, the input whose memory the caller would like to give it. The program says
-  // where that is safe.
-  std::map<std::string, std::string> in_place;
+  // The program says which of these it grants.
+  InPlaceNames in_place;
   // If set, it hears how many of the kernels that wait for their compiler are done.
   std::function<void(int64_t done, int64_t total)> progress;
   Controls controls;
@@ -58,10 +56,12 @@ struct PlannedGraph {
 // Optimize and PlanFusion, under the options' controls.
 absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOptions& options);
 
-// Runs the graph passes, but for the optional ones that `controls` disables.
+// Runs the graph passes, but for the optional ones that `controls` disables. They drop from
+// `in_place` the requests that would not be safe.
 Graph Optimize(const Graph& graph, Numerics numerics, const Target& target = H100(),
                const Controls& controls = {},
-               const std::function<void(absl::string_view pass, const Graph&)>& after_pass = {});
+               const std::function<void(absl::string_view pass, const Graph&)>& after_pass = {},
+               InPlaceNames* in_place = nullptr);
 std::vector<absl::string_view> OptionalPasses();
 
 // Lowers and compiles each launch. One that spills, or does not fit the GPU, takes its next

@@ -13,6 +13,7 @@ namespace {
 struct Job {
   const Capabilities& backend;
   const Policy& policy;
+  InPlaceNames& in_place;
 
   Numerics numerics() const { return policy.restraints.numerics; }
 };
@@ -43,7 +44,8 @@ enum Trait : uint8_t {
   kPanels = 4,
   kFma = 8,
   kRequired = 16,
-  kBitCasts = 32
+  kBitCasts = 32,
+  kCostlyLaunches = 64
 };
 
 struct Pass {
@@ -55,14 +57,22 @@ struct Pass {
 constexpr auto kPasses = std::to_array<Pass>({
     {"RoundSensitiveValues", kRequired | kRelaxed, Plain<RoundSensitiveValues>},
     {"Simplify", kRequired, ByNumerics<Simplify>},
+    {"LowerScatters", kRequired,
+     [](const Graph& graph, const Job& job) {
+       return LowerScatters(graph, job.numerics(), job.backend.scatters_in_order);
+     }},
+    {"GuardState", kRequired,
+     [](const Graph& graph, const Job& job) { return GuardState(graph, job.in_place); }},
     {"FindAttention", kDots | kRelaxed,
      [](const Graph& graph, const Job& job) {
        return FindAttention(graph,
                             [&](int64_t columns) { return FusesSoftmax(columns, job.policy); });
      }},
     {"HardenMasks", kDots | kRelaxed, Plain<HardenMasks>},
+    {"BoundKeys", kDots | kRelaxed, Plain<BoundKeys>},
     {"SinkTransposes", 0, Plain<SinkTransposes>},
     {"FoldBatchesIntoRows", kDots, Plain<FoldBatchesIntoRows>},
+    {"SplitHalves", kDots | kCostlyLaunches, Plain<SplitHalves>},
     {"FoldColumnScales", kDots | kRelaxed, Plain<FoldColumnScales>},
     {"JoinSiblingDots", kDots,
      [](const Graph& graph, const Job& /*job*/) { return JoinSiblingDots(graph, JoinsWeights); }},
@@ -90,7 +100,8 @@ constexpr auto kPasses = std::to_array<Pass>({
        return PackWeights(graph, job.backend.weight_panel);
      }},
     {"MoveBitsAsIntegers", kRequired | kBitCasts, Plain<MoveBitsAsIntegers>},
-    {"PrepareForFusion", kRequired, Plain<PrepareForFusion>},
+    {"PrepareForFusion", kRequired,
+     [](const Graph& graph, const Job& job) { return PrepareForFusion(graph, job.in_place); }},
 });
 
 bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
@@ -102,18 +113,21 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
                 std::ranges::any_of(
                     graph.nodes(), [](const Node& node) { return node.Is(ScalarOp::kBitCast); })) &&
          !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
-         !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma);
+         !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma) &&
+         !lacks(kCostlyLaunches, job.backend.packs);
 }
 
 }  // namespace
 
 Graph Optimize(const Graph& graph, Numerics numerics, const Target& target,
                const Controls& controls,
-               const std::function<void(absl::string_view pass, const Graph&)>& after_pass) {
+               const std::function<void(absl::string_view pass, const Graph&)>& after_pass,
+               InPlaceNames* in_place) {
   const std::unique_ptr<Backend> backend = BackendFor(target);
   const Restraints restraints = controls.RestraintsFor(numerics);
   const Policy policy{*backend, restraints};
-  const Job job{backend->capabilities(), policy};
+  InPlaceNames none;
+  const Job job{backend->capabilities(), policy, in_place != nullptr ? *in_place : none};
   Graph optimized;
   const Graph* latest = &graph;
   for (const Pass& pass : kPasses) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <variant>
@@ -36,6 +37,7 @@ struct Node {
   }
   bool Is(ScalarOp scalar) const { return Is<op::Map>() && As<op::Map>()->op == scalar; }
   bool IsRoundingCast() const { return Is<op::Map>() && As<op::Map>()->rounds(); }
+  bool ChecksIndices() const { return Is<op::Gather>() && !As<op::Gather>()->clamps; }
   bool IsUnroundedSum() const {
     return IsNarrowFloat(type.dtype) && Is<op::Dot>() && As<op::Dot>()->sum == op::Dot::kUnrounded;
   }
@@ -94,6 +96,14 @@ class Graph {
   std::shared_ptr<Parts> parts_ = std::make_shared<Parts>();
   std::shared_ptr<const ModelNotes> notes_;
 };
+
+// What a chain of views reads.
+inline NodeId BeneathViews(const Graph& graph, NodeId id) {
+  return IsView(graph[id]) ? BeneathViews(graph, graph[id].operands[0]) : id;
+}
+
+// By an output's name, the input whose memory the caller would like to give it.
+using InPlaceNames = std::map<std::string, std::string>;
 
 // Checks what Add cannot see node by node: there is an output, and inputs and outputs have names
 // that tell them apart.

@@ -44,7 +44,8 @@ std::string Attributes(const Op& op) {
           [](const op::View& view) { return ViewCoordinates(view); },
           [](const op::Concat& concat) { return absl::StrCat("axis=", concat.axis); },
           [](const op::Gather& gather) {
-            return absl::StrCat("follows=[", absl::StrJoin(gather.follows, ", "), "]");
+            return absl::StrCat("follows=[", absl::StrJoin(gather.follows, ", "), "]",
+                                gather.clamps ? ", clamps" : "");
           },
           [](const op::Reduce& reduce) {
             return absl::StrCat(
@@ -54,8 +55,13 @@ std::string Attributes(const Op& op) {
           [](const op::Scan& scan) {
             return absl::StrCat(Name(scan.combiner), ", axis=", scan.axis);
           },
+          [](const op::Sort& sort) { return absl::StrCat("axis=", sort.axis); },
+          [](const op::RaggedReduce& reduce) { return std::string(Name(reduce.combiner)); },
           [](const op::Scatter& scatter) {
-            return std::string(scatter.combiner ? Name(*scatter.combiner) : "");
+            std::vector<absl::string_view> words;
+            if (scatter.combiner) words.push_back(Name(*scatter.combiner));
+            if (scatter.distinct) words.emplace_back("distinct");
+            return absl::StrJoin(words, ", ");
           },
           [](const op::Dot& dot) {
             std::vector<absl::string_view> words;

@@ -1,7 +1,10 @@
 #include "hlir/index_ops.h"
 
+#include <cstdlib>
+#include <numeric>
 #include <utility>
 
+#include "hlir/bit_cast.h"
 #include "hlir/fitting_ops.h"
 #include "hlir/ops.h"
 
@@ -42,13 +45,23 @@ Value Position(Value indices, const Shape& extents) {
   return position;
 }
 
-Value ScatterRows(Value data, Expr rows, Expr width, Value positions, Value updates,
-                  std::optional<Combiner> combiner) {
-  const Expr count = positions.type().elements();
-  const Value scattered = data.builder().Add(
-      op::Scatter{combiner}, {Reshape(data, {rows, width}), Reshape(positions, {count}),
-                              Reshape(updates, {count, width})});
-  return Reshape(scattered, data.shape());
+// The data's first axes are a `batch`, and `positions` count within the rest of its first
+// `indexed`.
+Value ScatterRows(Value data, size_t batch, size_t indexed, Value positions, Value updates,
+                  op::Scatter scatter) {
+  if (!data.builder().status().ok()) return data;
+  const Shape shape = data.shape();
+  const auto in_batch = [&](Value x, const Shape& rest) {
+    Shape whole = Part(shape, 0, batch);
+    whole.insert(whole.end(), rest.begin(), rest.end());
+    return Reshape(x, whole);
+  };
+  const Expr rows = Product(Part(shape, batch, indexed));
+  const Expr width = Product(Part(shape, indexed, shape.size()));
+  const Expr count = Product(Part(positions.shape(), batch, positions.rank()));
+  const std::vector<Value> operands = {in_batch(data, {rows, width}), in_batch(positions, {count}),
+                                       in_batch(updates, {count, width})};
+  return Reshape(data.builder().Add(scatter, operands), shape);
 }
 
 Value Misfit(Value data, Value indices, Value updates) {
@@ -56,7 +69,87 @@ Value Misfit(Value data, Value indices, Value updates) {
                                       data.type().ToString(), " by ", indices.type().ToString()));
 }
 
+Value Bits(Value like, uint64_t bits) {
+  return like.builder().Constant(Tensor::FromScalar(Scalar::FromBits(like.dtype(), bits)));
+}
+
+Value Shifted(Value x, int left) {
+  return Map(left > 0 ? ScalarOp::kShiftLeft : ScalarOp::kShiftRight, {x, Bits(x, std::abs(left))});
+}
+Value TopBit(Value like) { return Bits(like, uint64_t{1} << (8 * SizeOf(like.dtype()) - 1)); }
+Value Widened(Value x) { return IsNarrowFloat(x.dtype()) ? Cast(x, kF32) : x; }
+Value BitsOf(Value x) { return BitCast(Widened(x), x.dtype() == kF64 ? kI64 : kI32); }
+
+// Unsigned integers of 32 or 64 bits, in the order of x.
+Value Ranks(Value x) {
+  using enum ScalarOp;
+  const DType type = SizeOf(x.dtype()) == 8 ? kU64 : kU32;
+  if (!IsFloat(x.dtype())) {
+    const Value bits = Cast(x, type);
+    return IsSigned(x.dtype()) ? Map(kXor, {bits, TopBit(bits)}) : bits;
+  }
+  // Adding 0 makes it of -0.
+  const Value bits = BitsOf(Widened(x) + 0.0);
+  const Value flipped = Map(kOr, {Shifted(bits, 1 - 8 * SizeOf(type)), TopBit(bits)});
+  const Value ranks = Cast(Map(kXor, {bits, flipped}), type);
+  return Select(Map(kIsNan, {x}), Bits(ranks, ~uint64_t{0}), ranks);
+}
+
+// The inverse, for uint32 ranks. `signs` has the top bit of each negative zero.
+Value FromRanks(Value ranks, Value signs, DType type) {
+  using enum ScalarOp;
+  const Value bits = Cast(Map(kXor, {ranks, TopBit(ranks)}), kI32);
+  if (!IsFloat(type)) return Cast(IsSigned(type) ? bits : ranks, type);
+  const Value flipped = Shifted(Cast(Shifted(bits, -31), kU32), -1);
+  return Cast(BitCast(Map(kOr, {Map(kXor, {Cast(bits, kU32), flipped}), signs}), kF32), type);
+}
+
+// From the top, a key has a uint32 rank, the element's position, and one bit that only goes along.
+constexpr int kRankPlace = op::Sort::kPositionBits + 1;
+
+Value SortedKeys(Value ranks, Value last_bits, int axis, Expr count) {
+  const Value positions = Cast(Coordinate(ranks.builder(), ranks.shape(), axis), kU32);
+  const Value low = Cast(Map(ScalarOp::kOr, {Shifted(positions, 1), last_bits}), kU64);
+  return ranks.builder().Add(op::Sort{axis, count},
+                             {Map(ScalarOp::kOr, {Shifted(Cast(ranks, kU64), kRankPlace), low})});
+}
+
+Value PositionsIn(Value keys) { return Cast(Shifted(Shifted(Cast(keys, kU32), 1), -2), kI64); }
+
+// The second sort is stable, so it keeps the first one's order where the high halves are equal.
+Value PositionsByHalves(Value ranks, int axis, Expr count) {
+  const Value none = ranks.builder().Constant(kU32, 0);
+  const Value by_low = PositionsIn(SortedKeys(Cast(ranks, kU32), none, axis, ranks.shape()[axis]));
+  const Value high = GatherClamped(Cast(Shifted(ranks, -32), kU32), by_low, axis);
+  return GatherClamped(by_low, PositionsIn(SortedKeys(high, none, axis, count)), axis);
+}
+
 }  // namespace
+
+Value GatherClamped(Value data, Value indices, int axis) {
+  op::Gather gather{.follows = std::vector<int>(data.rank()), .clamps = true};
+  std::iota(gather.follows.begin(), gather.follows.end(), 0);
+  if (axis < data.rank()) gather.follows[axis] = op::Gather::kIndexed;
+  return data.builder().Add(std::move(gather), {data, indices});
+}
+
+Sorted Sort(Value x, int64_t axis, Expr count, Order order) {
+  const std::optional<int> sorted = NormalizeAxis(x, axis, x.rank());
+  if (!sorted) return {x, x};
+  const auto oriented = [&](Value ranks) {
+    return order == Order::kAscending ? ranks : Map(ScalarOp::kNot, {ranks});
+  };
+  if (SizeOf(x.dtype()) == 8) {
+    const Value positions = PositionsByHalves(oriented(Ranks(x)), *sorted, count);
+    return {GatherClamped(x, positions, *sorted), positions};
+  }
+  const Value is_negative_zero = IsFloat(x.dtype())
+                                     ? Map(ScalarOp::kEqual, {BitsOf(x), TopBit(BitsOf(x))})
+                                     : x.builder().Constant(kBool, 0);
+  const Value keys = SortedKeys(oriented(Ranks(x)), Cast(is_negative_zero, kU32), *sorted, count);
+  const Value ranks = oriented(Cast(Shifted(keys, -kRankPlace), kU32));
+  return {FromRanks(ranks, Shifted(Cast(keys, kU32), 31), x.dtype()), PositionsIn(keys)};
+}
 
 Value Scan(Combiner combiner, Value x, int64_t axis) {
   const std::optional<int> scanned = NormalizeAxis(x, axis, x.rank());
@@ -99,8 +192,7 @@ Value ScatterNd(Value data, Value indices, Value updates, std::optional<Combiner
   expected.insert(expected.end(), slice.begin(), slice.end());
   updates = Fitted(updates, expected);
   if (updates.type() != Type{data.dtype(), expected}) return Misfit(data, indices, updates);
-  return ScatterRows(data, Product(indexed), Product(slice), Position(indices, indexed), updates,
-                     combiner);
+  return ScatterRows(data, 0, *count, Position(indices, indexed), updates, {combiner});
 }
 
 Value ScatterElements(Value data, Value indices, Value updates, int64_t axis,
@@ -114,16 +206,48 @@ Value ScatterElements(Value data, Value indices, Value updates, int64_t axis,
   if (written.size() != shape.size() || updates.type() != Type{data.dtype(), written}) {
     return Misfit(data, indices, updates);
   }
+  // The leading axes that the indices have whole are a batch.
+  int batch = 0;
+  while (batch < *indexed && written[batch] == shape[batch]) ++batch;
   Value position = b.Extent(0);
-  for (int i = 0; i < shape.size(); ++i) {
+  for (int i = batch; i < shape.size(); ++i) {
     if (i != *indexed && ProvablyLess(shape[i], written[i])) return Misfit(data, indices, updates);
     Value coordinate = i == *indexed ? indices : Coordinate(b, written, i);
     if (i == *indexed || !ProvablyAtMost(written[i], shape[i])) {
       coordinate = Resolved(coordinate, shape[i]);
     }
-    position = i == 0 ? coordinate : position * b.Extent(shape[i]) + coordinate;
+    position = i == batch ? coordinate : position * b.Extent(shape[i]) + coordinate;
   }
-  return ScatterRows(data, Product(shape), 1, position, updates, combiner);
+  return ScatterRows(data, batch, shape.size(), position, updates, {combiner});
+}
+
+Value UpdateCache(Value cache, Value update, Value positions, int64_t axis, bool circular) {
+  const std::optional<int> along = NormalizeAxis(cache, axis, cache.rank());
+  if (!along) return cache;
+  Builder& b = cache.builder();
+  Shape shape = cache.shape();
+  const Expr capacity = shape[*along];
+  if (*along == 0 || update.rank() != cache.rank()) return Misfit(cache, positions, update);
+  const Expr count = shape[*along] = update.shape()[*along];
+  update = Fitted(update, shape);
+  positions = Fitted(positions, Shape{shape[0]});
+  if (update.type() != Type{cache.dtype(), shape} || positions.type() != Type{kI64, {shape[0]}} ||
+      ProvablyLess(capacity, count))
+    return Misfit(cache, positions, update);
+  Shape thin(*along + 1, 1);
+  thin[0] = shape[0];
+  const Value first = Reshape(positions, thin);
+  const Value steps = b.Iota(count);
+  const Value end = b.Extent(capacity);
+  const auto checked = [&] {
+    // A negative position does not count from the end. The rows stay distinct in a run that fails.
+    const Value wanted = Select(Less(first, b.Extent(0)), end, Min(first, end)) + steps;
+    return Max(wanted, Resolved(wanted, capacity));
+  };
+  const Value rows =
+      circular ? Map(ScalarOp::kMod, {Map(ScalarOp::kMod, {first, end}) + steps, end}) : checked();
+  return ScatterRows(cache, *along, *along + 1, BroadcastTo(rows, Part(shape, 0, *along + 1)),
+                     update, {.distinct = !circular || ProvablyAtMost(count, capacity)});
 }
 
 Value Coordinate(Builder& builder, const Shape& shape, int axis) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "hlir/extent_limits.h"
 #include "hlir/op.h"
@@ -208,16 +209,57 @@ Inferred Infer(const op::Scan& scan, Operands operands) {
   return operand;
 }
 
+Inferred Infer(const op::Sort& sort, Operands operands) {
+  RETURN_IF_ERROR(ExpectOperands(operands, 1));
+  Type type = *operands[0];
+  if (type.dtype != kU64) return BadInput("its keys are ", Name(type.dtype), ", not uint64");
+  if (sort.axis < 0 || sort.axis >= type.rank())
+    return BadInput(type.ToString(), " has no axis ", sort.axis);
+  RETURN_IF_ERROR(CheckExtent(sort.count));
+  const Expr length = std::exchange(type.shape[sort.axis], sort.count);
+  if (ProvablyLess(length, sort.count))
+    return BadInput("cannot take ", sort.count.ToString(), " of ", length.ToString(), " elements");
+  if (ProvablyLess(op::Sort::kLongest, length))
+    return BadInput("cannot sort more than ", op::Sort::kLongest, " elements on one axis");
+  return type;
+}
+
+// Of the rows that these int64 indices pick from a table [batch..., rows, width], if they fit it.
+std::optional<Shape> ShapeOfRows(const Type& table, const Type& indices) {
+  if (table.rank() < 2 || indices.rank() != table.rank() - 1 || indices.dtype != kI64 ||
+      !std::equal(indices.shape.begin(), indices.shape.end() - 1, table.shape.begin()))
+    return std::nullopt;
+  Shape shape = indices.shape;
+  shape.push_back(table.shape.back());
+  return shape;
+}
+
+Inferred Infer(const op::RaggedReduce& reduce, Operands operands) {
+  RETURN_IF_ERROR(ExpectOperands(operands, 3));
+  const Type& values = *operands[0];
+  RETURN_IF_ERROR(ExpectPlainFold(reduce.combiner, values.dtype));
+  if (*operands[1] != *operands[2])
+    return Mismatch("firsts and lengths", *operands[1], *operands[2]);
+  if (const std::optional<Shape> shape = ShapeOfRows(values, *operands[1]))
+    return Type{values.dtype, *shape};
+  return BadInput("cannot fold the rows of ", values.ToString(), " by ", operands[1]->ToString());
+}
+
 Inferred Infer(const op::Scatter& scatter, Operands operands) {
   RETURN_IF_ERROR(ExpectOperands(operands, 3));
   const Type& data = *operands[0];
   const Type& indices = *operands[1];
   const Type& updates = *operands[2];
   if (scatter.combiner) RETURN_IF_ERROR(ExpectPlainFold(*scatter.combiner, data.dtype));
-  if (data.rank() != 2 || indices.rank() != 1 || indices.dtype != kI64 ||
-      updates != Type{data.dtype, {indices.shape[0], data.shape[1]}}) {
+  const bool is_wide = scatter.combiner && updates.dtype == ComputeType(data.dtype);
+  if (ShapeOfRows(data, indices) != updates.shape || (updates.dtype != data.dtype && !is_wide)) {
     return BadInput("cannot scatter ", updates.ToString(), " into ", data.ToString(), " by ",
                     indices.ToString());
+  }
+  if (ProvablyLess(op::Sort::kLongest, indices.shape.back()) ||
+      ProvablyLess(op::Scatter::kMostRows, data.shape.end()[-2])) {
+    return BadInput("cannot scatter more than ", op::Sort::kLongest, " updates, or into more than ",
+                    op::Scatter::kMostRows, " rows");
   }
   return data;
 }

@@ -134,6 +134,8 @@ struct Concat {
 struct Gather {
   static constexpr int kIndexed = -1;
   std::vector<int> follows;
+  // If set, an index that is negative or too large reads the last element, and nothing can fail.
+  bool clamps = false;
   int indexed() const {
     return static_cast<int>(std::ranges::find(follows, kIndexed) - follows.begin());
   }
@@ -166,11 +168,35 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-// Operands: data [rows, width], int64 indices [count] and updates [count, width]. Update i goes to
-// row indices[i], in order of i, and is dropped if there is no such row. It replaces what is there,
-// or is folded into it by a sum, product, maximum or minimum.
+// The `count` least elements on `axis`, in ascending order. They are uint64 keys, which Sort in
+// index_ops.h makes of any type.
+struct Sort {
+  // No axis is longer than 2 to this power, so that a key has room for a position.
+  static constexpr int kPositionBits = 30;
+  static constexpr int64_t kLongest = int64_t{1} << kPositionBits;
+  int axis = 0;
+  Expr count;
+  bool operator==(const Sort&) const = default;
+};
+
+// Operands: values [batch..., count, width], and int64 firsts and lengths [batch..., rows]. Each of
+// the result's rows folds that many rows of the values from that first one, by a sum, product,
+// maximum or minimum. A length is clamped to [0, count], and a row as by Gather::clamps.
+struct RaggedReduce {
+  Combiner combiner = Combiner::kSum;
+  bool operator==(const RaggedReduce&) const = default;
+};
+
+// Operands: data [batch..., rows, width], int64 indices [batch..., count] and updates [batch...,
+// count, width]. Update i goes to row indices[i], in order of i, and is dropped if there is no such
+// row. It replaces what is there, or is folded into it by a sum, product, maximum or minimum. What
+// is folded into 16-bit floats may be float32.
 struct Scatter {
+  // A row and a position among the updates make one key of a Sort.
+  static constexpr int64_t kMostRows = (int64_t{1} << (64 - Sort::kPositionBits)) - 1;
   std::optional<Combiner> combiner;
+  // Its maker has proved that no row gets two updates. No file can say so.
+  bool distinct = false;
   bool operator==(const Scatter&) const = default;
 };
 
@@ -195,7 +221,8 @@ struct Dot {
 }  // namespace op
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Map, op::Reshape, op::View,
-                        op::Concat, op::Gather, op::Reduce, op::Dot, op::Scan, op::Scatter>;
+                        op::Concat, op::Gather, op::Reduce, op::Dot, op::Scan, op::Sort,
+                        op::RaggedReduce, op::Scatter>;
 
 // Such as "add", "view" or "reduce_sum".
 std::string OpName(const Op& op);

@@ -15,6 +15,7 @@ void ForEachSize(Op& op, absl::FunctionRef<void(Expr&)> visit) {
                    visit(iota.extent);
                    visit(iota.start);
                  },
+                 [&](op::Sort& sort) { visit(sort.count); },
                  [&](op::View& view) {
                    for (op::View::Axis& axis : view.axes) visit(axis.extent);
                    std::ranges::for_each(view.starts, visit);

@@ -42,6 +42,8 @@ Bounds OfFloatMap(const Graph& graph, const Node& node, const std::vector<Bounds
       return SumOfBounds(a, b);
     case kSub:
       return SumOfBounds(a, Negated(b));
+    case kFma:
+      return SumOfBounds(ProductOfBounds(a, known[x[1]]), b);
     case kMul:
       if (BeneathFloatCasts(graph, x[0]) != BeneathFloatCasts(graph, x[1]))
         return ProductOfBounds(a, b);

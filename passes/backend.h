@@ -30,6 +30,9 @@ struct Capabilities {
   int weight_panel = 0;
   // Kernels read a program's constants where they lie, so those must be aligned.
   bool reads_constants_in_place = false;
+  // One thread can write a scatter's updates in turn, which for few or short ones beats sorting
+  // them.
+  bool scatters_in_order = false;
 
   // For open sizes: what a kernel assumes of the typical ones, and less for its stand-ins.
   Assumptions assumptions;

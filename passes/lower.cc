@@ -45,6 +45,10 @@ std::vector<NodeId> TensorsOf(const Group& group, std::vector<NodeId> tensors) {
     if (term.kind == Term::kLoad && std::ranges::count(tensors, term.node) == 0)
       tensors.push_back(term.node);
   }
+  for (const Stage& stage : group.stages) {
+    if (stage.scatters() && std::ranges::count(tensors, stage.updated) == 0)
+      tensors.push_back(stage.updated);
+  }
   for (const Operand& output : group.outputs) tensors.push_back(output.node);
   return tensors;
 }
@@ -64,7 +68,7 @@ LoweredLaunch Backend::Lower(const Graph& graph, const PlannedLaunch& launch,
   for (const ScheduledGroup& part : launch) {
     for (const Operand& output : part.group.outputs) written.push_back(output.node);
     for (const Term& term : part.group.terms) {
-      if (term.kind != Term::kIndex) continue;
+      if (term.kind != Term::kIndex || !graph[term.node].ChecksIndices()) continue;
       const auto place = std::ranges::lower_bound(options.gathers, term.node);
       context.faults[term.node] = static_cast<int>(place - options.gathers.begin()) + 1;
     }

@@ -161,7 +161,13 @@ class Driver {
     RETURN_IF_ERROR(Zero(zeroed));
     return Launch(launches);
   }
-  // While it is, nothing but LaunchOn may be called.
+  // A copy within the device, in the same order as LaunchOn's work.
+  virtual absl::Status CopyOn(void* /*stream*/, DeviceAddress to, DeviceRange from) {
+    std::vector<char> bytes(from.bytes);
+    RETURN_IF_ERROR(Download(bytes.data(), from.address, from.bytes));
+    return Upload(to, bytes.data(), from.bytes);
+  }
+  // While it is, nothing but LaunchOn and CopyOn may be called.
   virtual bool IsCapturing(void* /*stream*/) { return false; }
 
   // Readies the library and its workspace now, if there is one, and not at the first library call.

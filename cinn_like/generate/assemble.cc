@@ -38,15 +38,24 @@ class Assembler {
   }
 
   void AddOutput(const std::string& name, NodeId id) {
-    if (graph_[id].type.elements() != 0)
-      homes_[StorageOf(graph_, id)] = {Argument::OUTPUT, program_.outputs_size()};
+    const Home home{Argument::OUTPUT, program_.outputs_size()};
     proto::TensorSpec& spec = *program_.add_outputs();
     Declare(name, graph_[id].type, spec);
-    const auto taken = kernel_set_.overwrites().find(StorageOf(graph_, id));
+    if (graph_[id].type.elements() == 0) return;
+    // What scatters update lies in the output from the start.
+    NodeId storage = StorageOf(graph_, id);
+    for (; graph_[storage].Is<op::Scatter>() && !homes_.contains(storage);
+         storage = kernel_set_.overwrites().at(storage))
+      homes_[storage] = home;
+    if (const auto [input, is_new] = homes_.try_emplace(storage, home); !is_new) {
+      spec.set_in_place_of(input->second.index + 1);
+      return spec.set_starts_as_input(true);
+    }
+    const auto taken = kernel_set_.overwrites().find(storage);
     if (taken == kernel_set_.overwrites().end()) return;
-    const auto home = homes_.find(taken->second);
-    if (home != homes_.end() && home->second.space == Argument::INPUT)
-      spec.set_in_place_of(home->second.index + 1);
+    const auto input = homes_.find(taken->second);
+    if (input != homes_.end() && input->second.space == Argument::INPUT)
+      spec.set_in_place_of(input->second.index + 1);
   }
 
   void AddStep(absl::Span<const BuiltLaunch> variants) {
@@ -70,9 +79,11 @@ class Assembler {
   void Finish(const Target& target) {
     program_.set_target(target.name());
     for (NodeId id : kernel_set_.gathers()) {
-      program_.add_faults(absl::StrCat("node '", graph_[id].name,
-                                       "': an index is out of range for ",
-                                       Resolved(graph_[graph_[id].operands[0]].type).ToString()));
+      const Node& table = graph_[graph_[id].operands[0]];
+      const Type type = Resolved(table.type);
+      program_.add_faults(absl::StrCat(
+          "node '", graph_[id].name, "': an index is out of range for ",
+          table.Is<op::Iota>() ? "an axis of " + type.elements().ToString() : type.ToString()));
     }
     *program_.mutable_counter_bytes() = Write(counter_bytes_);
     WriteArena();

@@ -26,7 +26,7 @@ KernelSet::KernelSet(const Graph& graph, const Plan& plan, const Backend& backen
   }
   rounded_ = RoundedNodes(graph, stored, options.numerics);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].Is<op::Gather>()) gathers_.push_back(id);
+    if (graph[id].ChecksIndices()) gathers_.push_back(id);
   }
 }
 
@@ -115,7 +115,7 @@ absl::StatusOr<std::vector<BuiltStep>> KernelSet::BuildGuarded(Plan& plan) {
   std::vector<std::vector<PlannedLaunch>> others;
   std::vector<PlannedLaunch*> all;
   for (PlannedLaunch& launch : plan.launches) {
-    auto variants = LessGuarded(launch, backend_);
+    auto variants = StandInsFor(launch, backend_);
     if (!variants) return NoScheduleFor(launch);
     all.push_back(&launch);
     for (PlannedLaunch& variant : others.emplace_back(*std::move(variants)))

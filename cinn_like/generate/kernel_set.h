@@ -28,7 +28,7 @@ class KernelSet {
   // Builds each launch with its first schedules.
   absl::StatusOr<std::vector<BuiltLaunch>> Build(const std::vector<const PlannedLaunch*>& launches,
                                                  bool may_guard = true);
-  // Builds each launch and its LessGuarded variants, and leaves the plan with the schedules of each
+  // Builds each launch and its StandInsFor variants, and leaves the plan with the schedules of each
   // first variant in front.
   absl::StatusOr<std::vector<BuiltStep>> BuildGuarded(Plan& plan);
   // Completes the steps whose last variant has 32-bit indices only up to some size.

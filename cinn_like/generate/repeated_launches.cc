@@ -20,7 +20,7 @@ RepeatedLaunches::Key RepeatedLaunches::KeyOf(const PlannedLaunch& launch,
                       std::back_inserter(numbers));
     for (const Subgraph::Entry& entry : subgraph.entries()) {
       const NodeId id = entry.id;
-      const bool checks = !entry.loaded && graph_[id].Is<op::Gather>();
+      const bool checks = !entry.loaded && graph_[id].ChecksIndices();
       // A kernel has the number of each of its faults, so a gather is like no other.
       numbers.insert(
           numbers.end(),
@@ -30,7 +30,7 @@ RepeatedLaunches::Key RepeatedLaunches::KeyOf(const PlannedLaunch& launch,
     }
     numbers.push_back(static_cast<int>(group.conditions.size()));
     sizes.insert(sizes.end(), group.conditions.begin(), group.conditions.end());
-    sizes.insert(sizes.end(), {group.rows, group.length});
+    sizes.insert(sizes.end(), {group.rows, group.length, group.dot ? group.dot->m : 1});
   }
   return key;
 }

@@ -33,6 +33,14 @@ class LimitSearch {
         if (followed != op::Gather::kIndexed) Require(operand[axis] - node.type.shape[followed]);
       }
     }
+    if (const auto* sort = node.As<op::Sort>()) {
+      Require(operand[sort->axis] - sort->count);
+      Require(op::Sort::kLongest - operand[sort->axis]);
+    }
+    if (node.Is<op::Scatter>()) {
+      Require(op::Sort::kLongest - graph_[node.operands[1]].type.shape.back());
+      Require(op::Scatter::kMostRows - operand.end()[-2]);
+    }
     const auto* reduce = node.As<op::Reduce>();
     if (reduce != nullptr &&
         (reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin)) {

@@ -115,8 +115,9 @@ constexpr Flag kAllFlags[] = {
     {"why", "=NODE", For(Command::kExplain), SetField<&Invocation::why>,
      "Say where this node is computed, and why its neighbours are not fused with it. * and ? are "
      "wildcards."},
-    {"in_place", "=OUTPUT=INPUT,...", For(Command::kApiCompile), CallMethod<&Settings::AddInPlace>,
-     "Ask that these outputs may take those inputs' memory."},
+    {"in_place", "=OUTPUT=INPUT,...", kForCompiling, CallMethod<&Settings::AddInPlace>,
+     "Ask that these outputs may take those inputs' memory. An update of a part, such as one "
+     "position of a cache, then writes only that part."},
     {"on_fault", "=report|trap", For(Command::kApiSession),
      SetChoice<&Invocation::traps_on_fault, false, true>,
      "With `trap`, a fault on a GPU acts as a device-side assertion."},

@@ -40,7 +40,8 @@ std::string AxesText(AxisSet axes) {
 }
 
 std::string GroupText(const Group& group) {
-  constexpr std::array kStages = {"reduce", "dot", "store", "in order"};
+  constexpr std::array kStages = {"reduce", "dot", "scan", "sort", "store"};
+  static_assert(kStages.size() == Stage::kStore + 1);
   std::string text =
       absl::StrCat("group %", group.anchor, ": ", Name(group.pattern.kind), ", ",
                    group.rows.ToString(), " rows\n  computes ", Nodes(group.members), "\n");

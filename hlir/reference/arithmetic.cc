@@ -170,15 +170,41 @@ void ScanRows(Combiner combiner, const Strided& rows, Tensor& result) {
 }
 
 template <typename T>
+void FoldRaggedRows(Combiner combiner, const Call& call, Tensor& result) {
+  const Strided& values = call.operands[0];
+  const int64_t count = values.axes.end()[-2].extent;
+  const int64_t width = call.shape.back();
+  std::vector<T> totals(width);
+  for (int64_t row = 0; row < call.operands[1].size(); ++row) {
+    const auto first = static_cast<uint64_t>(Cursor(call.operands[1], row).Next<int64_t>());
+    const int64_t length = std::min(Cursor(call.operands[2], row).Next<int64_t>(), count);
+    const int64_t table = row / call.shape.end()[-2] * count;
+    for (int64_t i = 0; i < length; ++i) {
+      const auto source = static_cast<int64_t>(std::min<uint64_t>(first + i, count - 1));
+      Cursor value(values, (table + source) * width);
+      for (T& total : totals) {
+        const T x = value.Next<T>();
+        total = i == 0 ? x : Apply(Info(StepOf(combiner)), call.dtype, total, x);
+      }
+    }
+    if (length > 0) Store(result, row * width, absl::MakeConstSpan(totals));
+    for (int64_t i = 0; length <= 0 && i < width; ++i)
+      result.Set(row * width + i, OfNothing({combiner}, call.dtype));
+  }
+}
+
+template <typename T>
 void ScatterRows(const op::Scatter& scatter, const Call& call, Tensor& result) {
-  const int64_t width = call.shape[1];
+  const int64_t rows = call.shape.end()[-2];
+  const int64_t width = call.shape.back();
   std::vector<T> elements(result.size());
   Cursor(call.operands[0], 0).Read(absl::MakeSpan(elements));
   for (int64_t i = 0; i < call.operands[1].size(); ++i) {
     const auto row = Cursor(call.operands[1], i).Next<int64_t>();
-    if (row < 0 || row >= call.shape[0]) continue;
+    if (row < 0 || row >= rows) continue;
+    const int64_t table = i / call.operands[1].axes.back().extent * rows;
     Cursor update(call.operands[2], i * width);
-    for (T& element : absl::MakeSpan(elements).subspan(row * width, width)) {
+    for (T& element : absl::MakeSpan(elements).subspan((table + row) * width, width)) {
       const T x = update.Next<T>();
       element =
           scatter.combiner ? Apply(Info(StepOf(*scatter.combiner)), call.dtype, element, x) : x;
@@ -244,6 +270,13 @@ absl::StatusOr<Strided> Run(const op::Scan& scan, const Call& call) {
   Strided result = Strided::RowMajor(std::move(scanned));
   std::swap(result.axes[scan.axis], result.axes.back());
   return result;
+}
+
+absl::StatusOr<Strided> Run(const op::RaggedReduce& reduce, const Call& call) {
+  ASSIGN_OR_RETURN(Tensor result, Allocate(call.dtype, call.shape));
+  (IsFloat(call.dtype) ? FoldRaggedRows<double> : FoldRaggedRows<int64_t>)(reduce.combiner, call,
+                                                                           result);
+  return Strided::RowMajor(std::move(result));
 }
 
 absl::StatusOr<Strided> Run(const op::Scatter& scatter, const Call& call) {

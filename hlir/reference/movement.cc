@@ -1,6 +1,7 @@
 // The primitives that move elements without changing them.
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <utility>
 
 #include "hlir/reference/primitives.h"
@@ -74,7 +75,8 @@ absl::StatusOr<Strided> Run(const op::Gather& gather, const Call& call) {
     Cursor from(origin, begin);
     Cursor at(indices, begin);
     for (int64_t i = begin; i < end; ++i) {
-      const auto index = at.Next<int64_t>();
+      auto index = at.Next<int64_t>();
+      if (gather.clamps && (index < 0 || index >= indexed.extent)) index = indexed.extent - 1;
       if (!in_range(index)) {
         failed = true;
         return;
@@ -92,6 +94,24 @@ absl::StatusOr<Strided> Run(const op::Gather& gather, const Call& call) {
   return BadInput("index ",
                   IsSigned(index.type()) ? absl::StrCat(index.ToInt()) : absl::StrCat(index.bits()),
                   " is out of range for an axis of ", indexed.extent);
+}
+
+absl::StatusOr<Strided> Run(const op::Sort& sort, const Call& call) {
+  Strided rows = call.operands[0];
+  std::swap(rows.axes[sort.axis], rows.axes.back());
+  std::vector<int64_t> shape = rows.shape();
+  std::vector<int64_t> keys(shape.back());
+  const int64_t count = shape.back() = call.shape[sort.axis];
+  ASSIGN_OR_RETURN(Tensor sorted, Allocate(kU64, shape));
+  Cursor row(rows, 0);
+  for (int64_t first = 0; first < sorted.size(); first += count) {
+    row.Read(absl::MakeSpan(keys));
+    std::ranges::sort(keys, std::less<uint64_t>());
+    Store(sorted, first, absl::MakeConstSpan(keys).first(count));
+  }
+  Strided result = Strided::RowMajor(std::move(sorted));
+  std::swap(result.axes[sort.axis], result.axes.back());
+  return result;
 }
 
 }  // namespace cinn_like::reference

@@ -33,6 +33,7 @@ absl::StatusOr<Strided> Run(const op::Iota& iota, const Call& call);
 absl::StatusOr<Strided> Run(const op::Map& map, const Call& call);
 absl::StatusOr<Strided> Run(const op::Reduce& reduce, const Call& call);
 absl::StatusOr<Strided> Run(const op::Scan& scan, const Call& call);
+absl::StatusOr<Strided> Run(const op::RaggedReduce& reduce, const Call& call);
 absl::StatusOr<Strided> Run(const op::Scatter& scatter, const Call& call);
 
 // In dot.cc.
@@ -43,5 +44,6 @@ absl::StatusOr<Strided> Run(const op::Reshape& reshape, const Call& call);
 absl::StatusOr<Strided> Run(const op::View& view, const Call& call);
 absl::StatusOr<Strided> Run(const op::Concat& concat, const Call& call);
 absl::StatusOr<Strided> Run(const op::Gather& gather, const Call& call);
+absl::StatusOr<Strided> Run(const op::Sort& sort, const Call& call);
 
 }  // namespace cinn_like::reference

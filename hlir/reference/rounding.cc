@@ -83,9 +83,12 @@ std::optional<FoldedTerms> TermsOf(const Node& node, const Call& call) {
     return FoldedTerms{0, call.operands[0].size() / node.type.elements().value()};
   if (const auto* scan = node.As<op::Scan>(); scan != nullptr && RoundsAsItFolds(scan->combiner))
     return FoldedTerms{0, call.shape[scan->axis]};
+  const auto* ragged = node.As<op::RaggedReduce>();
+  if (ragged != nullptr && RoundsAsItFolds(ragged->combiner))
+    return FoldedTerms{0, call.operands[0].axes.end()[-2].extent};
   const auto* scatter = node.As<op::Scatter>();
   if (scatter != nullptr && scatter->combiner && RoundsAsItFolds(*scatter->combiner))
-    return FoldedTerms{2, call.operands[1].size()};
+    return FoldedTerms{2, call.operands[1].axes.back().extent};
   return std::nullopt;
 }
 
@@ -166,6 +169,7 @@ class Perturber {
         Cases{[](const op::Dot&) { return true; },
               [](const op::Reduce& reduce) { return reduce.combiner == Combiner::kSum; },
               [](const op::Scan& scan) { return scan.combiner == Combiner::kSum; },
+              [](const op::RaggedReduce& reduce) { return reduce.combiner == Combiner::kSum; },
               [](const op::Scatter& scatter) { return scatter.combiner == Combiner::kSum; },
               [](const auto&) { return false; }},
         node.op);

@@ -250,6 +250,7 @@ DotTraits::DotTraits(const Group& group) : group(group), shape(*group.dot) {
   }
   if (softmax) {
     key_bounds = BoundsOfScore(group, softmax->score);
+    last_key = LastKeyOfScore(group, softmax->score);
     std::vector<TermId> roots = {softmax->score};
     if (softmax->undropped != kNoTerm) roots.push_back(group.stages[products[0].stage].value);
     const auto is_softmax = [&](TermId id) { return id == softmax->undropped; };

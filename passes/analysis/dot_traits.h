@@ -56,6 +56,13 @@ struct KeyBound {
 std::vector<KeyBound> BoundsOfScore(const Group& group, TermId score);
 std::vector<KeyBound> BoundsOfWeight(const Group& group, TermId weight);
 
+// An int64 term that is the same for a whole matrix of scores, which are -inf wherever k is above
+// it.
+std::optional<TermId> LastKeyOfScore(const Group& group, TermId score);
+
+// If a maximum has only the one column whose number a term gives, that term.
+std::optional<TermId> PickedColumn(const Group& group, const Stage& stage);
+
 // A position that is offset + slow * stride + fast. Only the offset depends on the batch.
 struct StridedMatrix {
   Expr offset;
@@ -128,6 +135,8 @@ struct DotTraits {
   bool stores_results = false;
   std::vector<DotProduct> products;
   std::vector<KeyBound> key_bounds;
+  // From LastKeyOfScore.
+  std::optional<TermId> last_key;
 
   // The first store is of aligned vectors of this many results, along this axis.
   Axis store_axis = Axis::kN;

@@ -9,6 +9,7 @@
 #include "hlir/indexing.h"
 #include "hlir/upper_bound.h"
 #include "passes/analysis/row_traits.h"
+#include "passes/group/subgraph.h"
 
 namespace cinn_like {
 namespace {
@@ -30,7 +31,8 @@ std::vector<Expr*> SizesOf(Group& group) {
   each(group.rows, group.length);
   if (auto& dot = group.dot) each(dot->batch, dot->m, dot->n, dot->k, dot->depth);
   for (Term& term : group.terms) each(term.position, term.length);
-  for (Stage& stage : group.stages) each(stage.position, stage.length);
+  for (Stage& stage : group.stages)
+    each(stage.position, stage.length, stage.least, stage.most_length, stage.ragged_width);
   return all;
 }
 
@@ -205,6 +207,26 @@ Group Aligned(const Group& group) {
   return best;
 }
 
+bool Rewrite(Group& group, ExprRewriter rewrite) {
+  const std::vector<Expr*> sizes = SizesOf(group);
+  if (!std::ranges::all_of(sizes, [&](const Expr* each) { return rewrite(*each).valid(); }))
+    return false;
+  for (Expr* each : sizes) *each = rewrite(*each);
+  return true;
+}
+
+void AssumeFewRows(Group& group) {
+  const Expr rows = group.dot->m;
+  std::vector<Expr> none;
+  if (!group.has_scores()) {
+    if (Typical(rows) <= kFewRows) Assume(group, rows, 1, kFewRows, none);
+  } else if (Typical(rows) == 1 && rows.atom() != nullptr &&
+             Rewrite(group, ExprRewriter::Replacing(rows.atom(), 1))) {
+    group.conditions.insert(group.conditions.end(), {rows - 1, 1 - rows});
+    FoldBatchIntoRows(group);
+  }
+}
+
 void Bound(Group& group) {
   if (group.passes == 1) return;
   std::vector<Expr> lengths;
@@ -238,12 +260,27 @@ std::vector<Expr> OpenSizesIn(const std::vector<Expr>& positions) {
 
 std::optional<Group> Guarded(const Group& group, Assumptions assumptions) {
   // A stage across rows may have no schedule at all for the sizes that a guard leaves out.
-  if (!group.open || group.Has(Stage::kInOrder) || group.folds_rows()) return std::nullopt;
+  if (!group.open || group.stores_in_order() || group.folds_rows()) return std::nullopt;
   Group guarded = assumptions.unstretched ? Unstretched(group) : group;
+  if (assumptions.few_rows && guarded.dot && !guarded.dot->m.is_constant()) AssumeFewRows(guarded);
   if (assumptions.aligned) guarded = Aligned(guarded);
   if (assumptions.bounded) Bound(guarded);
   if (guarded.conditions.empty()) return std::nullopt;
   return guarded;
+}
+
+Group WithTypicalRows(Group group, bool few) {
+  constexpr int64_t kRowsOfAPrompt = 256;
+  if (!group.dot || (few ? Typical(group.dot->m) == 1 : Typical(group.dot->m) > kFewRows))
+    return group;
+  for (const Atom* symbol : SymbolsOf(group.dot->m)) {
+    const int64_t wanted = few ? 1 : symbol->hint * DivideUp(kRowsOfAPrompt, Typical(group.dot->m));
+    const int64_t hint = std::clamp(wanted, symbol->range.min, symbol->range.max);
+    if (hint != symbol->hint && symbol->divisor == 1)
+      Rewrite(group,
+              ExprRewriter::Replacing(symbol, Narrowed(Expr::Of(symbol), symbol->range, hint)));
+  }
+  return group;
 }
 
 }  // namespace cinn_like

@@ -51,6 +51,7 @@ class BoundFinder {
   }
 
   std::vector<KeyBound> bounds;
+  std::optional<TermId> last_key;
 
  private:
   // Adds the bounds beyond which this bool term has `value`.
@@ -65,6 +66,12 @@ class BoundFinder {
     if (op != kLess && op != kLessEqual) return;
     const std::optional<Expr> a = IndexIn(term.operands[0]);
     const std::optional<Expr> b = IndexIn(term.operands[1]);
+    // Whether or not the comparison is strict, it hides the keys above what is given.
+    const TermId given = term.operands[value ? 0 : 1];
+    const AxisSet axes = terms_[given].axes;
+    if ((value ? b : a) == shape_.k_index() && !(value ? a : b) && shape_.k_index() != 0 &&
+        terms_[given].dtype == kI64 && (axes == AxisSet() || axes == AxisSet{Axis::kBatch}))
+      last_key = given;
     if (!a || !b) return;
     const Expr holds_by = *b - *a - (op == kLess ? 1 : 0);
     // The key is seen where this is not negative.
@@ -126,6 +133,12 @@ std::vector<KeyBound> BoundsOfScore(const Group& group, TermId score) {
   BoundFinder finder(group);
   finder.Hidden(score);
   return std::move(finder.bounds);
+}
+
+std::optional<TermId> LastKeyOfScore(const Group& group, TermId score) {
+  BoundFinder finder(group);
+  finder.Hidden(score);
+  return finder.last_key;
 }
 
 }  // namespace cinn_like

@@ -16,6 +16,8 @@ constexpr int64_t kCreepingSteps = 256;
 constexpr int kMostInterleaved = 4;
 // Instructions for each element of a reduction that keeps several values.
 constexpr int kTupleCost = 5;
+// For each element and each doubling of the least values that it is sorted among.
+constexpr int kExchangeCost = 9;
 // An access with less than this share of the traffic does not decide a vector width.
 constexpr double kSignificantShare = 1.0 / 32;
 
@@ -49,7 +51,8 @@ int WidestVector(const RowTraits& traits, const Varies& varies, const Allows& al
 
 double CostOf(const Term& term) {
   if (term.kind == Term::kMap) return term.cost() * RegistersOf(term.dtype);
-  if (term.kind == Term::kConstant || term.kind == Term::kResult) return 0;
+  if (term.kind == Term::kResult) return term.position.is_constant() ? 0 : 4;
+  if (term.kind == Term::kConstant) return 0;
   return term.kind == Term::kIndex ? 5 : 1;
 }
 
@@ -151,8 +154,32 @@ Sweep& SweepOf(RowTraits& traits, Expr length) {
              : *traits.sweeps.insert(place, {length});
 }
 
+// For each term, whether it differs between `count` neighbouring rows, or points of the inner axis.
+std::vector<bool> VariesWithin(const Group& group, Axis axis, Expr count) {
+  std::vector<bool> varies(group.terms.size(), true);
+  const Expr within = Expr::Index("within", count);
+  for (size_t id = 0; count != 1 && id < varies.size(); ++id) {
+    const Term& term = group.terms[id];
+    const Expr extent = axis == Axis::kRow ? group.rows : term.length;
+    const Expr symbol = axis == Axis::kRow ? group.row() : Group::Inner(extent);
+    const Expr point = Expr::Index("stretch", extent / count) * count + within;
+    const bool is_result = term.kind == Term::kResult && axis == Axis::kRow;
+    varies[id] = term.axes.Has(axis) && symbol != 0 &&
+                 (Substitution{{symbol, point}}(term.position).DependsOn(within) || is_result ||
+                  term.guard != kNoTerm ||
+                  std::ranges::any_of(term.operands, [&](TermId x) { return varies[x]; }));
+  }
+  return varies;
+}
+
 void AddTerms(RowTraits& traits) {
   const Group& group = traits.group;
+  const std::vector<bool> in_segment = VariesWithin(group, Axis::kInner, group.segment);
+  const std::vector<bool> in_run = VariesWithin(group, Axis::kRow, group.stages[0].ragged_width);
+  int first_streaming = kMaxPasses;
+  for (const Term& term : group.terms) {
+    if (IsStreamed(group, term)) first_streaming = std::min(first_streaming, FirstPass(term));
+  }
   for (const Term& term : group.terms) {
     if (term.length == 1 && !term.varies_by_row()) {
       traits.thread_cost += CostOf(term);
@@ -163,10 +190,15 @@ void AddTerms(RowTraits& traits) {
     sweep.cost += CostOf(term);
     const bool stays =
         term.kind == Term::kLoad && term.operands.empty() && !MovesWithRows(group, term.position);
-    if (!term.varies_by_row() || stays) sweep.shared_cost += CostOf(term);
+    const auto id = &term - group.terms.data();
+    if (!term.varies_by_row() || stays || !in_run[id]) {
+      sweep.shared_cost += CostOf(term);
+    } else if (term.length != 1 && !in_segment[id]) {
+      sweep.segment_cost += CostOf(term);
+    }
     sweep.recomputed_cost += CostOf(term) * (term.length == 1 ? 1 : std::popcount(term.passes));
     if (!IsStreamed(group, term)) continue;
-    if (FirstPass(term) == 0) sweep.loaded_bytes += SizeOf(term.dtype);
+    if (FirstPass(term) == first_streaming) sweep.loaded_bytes += SizeOf(term.dtype);
     if (IsKeptInShared(group, term)) sweep.kept_bytes += SizeOf(term.dtype);
     if (traits.bytes_along_rows > 0 && IsTransposed(group, term)) {
       sweep.transposed_bytes += SizeOf(term.dtype) * std::popcount(term.passes);
@@ -178,15 +210,19 @@ void AddStages(RowTraits& traits) {
   uint32_t reducing = 0;
   for (const Stage& stage : traits.group.stages) {
     if (stage.finishes()) continue;
-    const bool tuple = FoldCost(stage) > 1;
     Sweep& sweep = SweepOf(traits, stage.length);
-    ++sweep.terms;
-    sweep.passes |= stage.reduces_segments() ? stage.reading_passes : 1U << stage.pass;
+    sweep.terms += stage.least != 0 ? FoldCost(stage) / 3 + 1 : 1;
+    sweep.passes |= stage.runs_on_demand() ? stage.reading_passes : 1U << stage.pass;
     sweep.cost += FoldCost(stage);
     sweep.recomputed_cost += FoldCost(stage);
-    traits.segment_reductions += std::popcount(stage.reading_passes);
-    if (stage.stores_row() || stage.reduces_segments()) continue;
-    const int state = (tuple ? 3 : 1) * RegistersOf(traits.group.terms[stage.value].dtype);
+    (stage.kind == Stage::kScan ? traits.scans : traits.segment_reductions) +=
+        std::popcount(stage.reading_passes);
+    if (stage.kind != Stage::kReduce || stage.runs_on_demand()) continue;
+    const auto values =
+        static_cast<int>(stage.least != 0      ? std::bit_ceil<uint64_t>(stage.least.value())
+                         : FoldCost(stage) > 1 ? 3
+                                               : 1);
+    const int state = values * RegistersOf(traits.group.terms[stage.value].dtype);
     (stage.columns > 1 ? sweep.column_state : traits.row_state) += state;
     if (stage.reduces_row()) reducing |= 1U << stage.pass;
   }
@@ -246,7 +282,13 @@ int RowTraits::VectorAlongRows() const {
 
 int RowTraits::VectorAlongInner() const {
   return WidestVector(
-      *this, [](const Access& access) { return std::abs(access.inner_step) == 1; },
+      *this,
+      [&](const Access& access) {
+        // A few sorted results do not decide for the row that they come from.
+        const bool is_few = std::ranges::count(group.stages, access.length, &Stage::least) > 0 &&
+                            access.length != group.length;
+        return std::abs(access.inner_step) == 1 && !is_few;
+      },
       [&](const Access& access, int lanes) {
         const Expr length = access.length;
         const Expr first =
@@ -258,6 +300,9 @@ int RowTraits::VectorAlongInner() const {
 
 int FoldCost(const Stage& stage) {
   using enum Combiner;
+  if (stage.kind == Stage::kScan) return 2;
+  if (stage.kind == Stage::kReduce && stage.least != 0)
+    return std::max<int>(kExchangeCost * std::bit_width<uint64_t>(stage.least.value() - 1), 4);
   const bool is_tuple =
       FieldCount(stage.combiner) > 1 || stage.combiner == kArgMax || stage.combiner == kArgMin;
   return is_tuple ? kTupleCost : 1;

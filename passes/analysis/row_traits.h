@@ -60,6 +60,8 @@ struct Sweep {
   double recomputed_cost = 0;
   // The part of `cost` that is the same for neighbouring rows.
   double shared_cost = 0;
+  // And the part that is the same for all the points of a segment.
+  double segment_cost = 0;
   // Bytes that a pass loads, that shared memory would keep, and that it would transpose.
   int loaded_bytes = 0;
   int kept_bytes = 0;
@@ -98,6 +100,8 @@ struct RowTraits {
   int reducing_passes = 0;
   // The reductions of segments, once for each pass that reads them.
   int segment_reductions = 0;
+  // Likewise the scans.
+  int scans = 0;
 };
 
 // The instructions that a stage takes for each point, beside its terms.

@@ -241,4 +241,26 @@ std::optional<Refusal> WhyNotTiled(const Graph& graph, const Group& group) {
   return std::nullopt;
 }
 
+std::optional<TermId> PickedColumn(const Group& group, const Stage& stage) {
+  const std::vector<Term>& terms = group.terms;
+  const Term& select = terms[stage.value];
+  if (stage.combiner != Combiner::kMax || !stage.reduces_columns() || select.kind != Term::kMap ||
+      select.map.op != ScalarOp::kSelect)
+    return std::nullopt;
+  const Term& test = terms[select.operands[0]];
+  const Term& others = terms[select.operands[2]];
+  if (test.kind != Term::kMap || test.map.op != ScalarOp::kEqual ||
+      others.kind != Term::kConstant || others.constant != Scalar::Lowest(others.dtype))
+    return std::nullopt;
+  for (int side : {0, 1}) {
+    const Term& column = terms[test.operands[side]];
+    const TermId picked = test.operands[1 - side];
+    if (column.kind == Term::kPosition && column.position == group.dot->n_index() &&
+        !terms[picked].axes.Has(Axis::kN) &&
+        ReadsOnly(group, picked, [](const Stage& /*read*/) { return false; }))
+      return picked;
+  }
+  return std::nullopt;
+}
+
 }  // namespace cinn_like

@@ -27,11 +27,12 @@ class CpuBackend final : public Backend {
                  .shortest_run = cpu.lanes,
                  .weight_panel = PanelColumns(cpu.lanes),
                  .reads_constants_in_place = true,
-                 .assumptions = {.unstretched = true}}),
+                 .scatters_in_order = true,
+                 .assumptions = {.unstretched = true, .few_rows = true}}),
         cpu_(cpu) {}
 
   std::vector<RatedSchedule> Rank(const Group& group, Use /*use*/) const override {
-    if (group.Has(Stage::kInOrder)) return {OrderedSchedule(group, cpu_)};
+    if (group.stores_in_order()) return {OrderedSchedule(group)};
     return group.dot ? RankTilings(group, cpu_) : RankRowSchedules(group, cpu_);
   }
 
@@ -84,7 +85,7 @@ class CpuBackend final : public Backend {
       const OperandTraits traits(group, cpu_.lanes);
       (traits.dots.is_chain() ? LowerChain : LowerMatmuls)(context, traits,
                                                            std::get<Tiling>(schedule));
-    } else if (const auto& rows = std::get<RowSchedule>(schedule); group.Has(Stage::kInOrder)) {
+    } else if (const auto& rows = std::get<RowSchedule>(schedule); group.stores_in_order()) {
       LowerOrdered(context, group, rows);
     } else if (const LaneGroup lanes(context, group, rows); rows.lanes_across_rows) {
       (rows.points_per_task > 0 ? LowerAcrossSplitRows : LowerAcrossRows)(lanes);

@@ -1,7 +1,7 @@
 // What the lanes of a vector do together.
 #pragma once
 
-#include <vector>
+#include <utility>
 
 #include "passes/kernel/loops.h"
 
@@ -9,6 +9,10 @@ namespace cinn_like::cpu {
 
 // Merges the lanes' states in a fixed order, and leaves scalars.
 void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator);
+
+// Each lane folded with all those before it, and as a scalar the last of those.
+std::pair<kir::Id, kir::Id> ScanAcrossLanes(kir::Builder& builder, Combiner combiner,
+                                            kir::Id value);
 
 // Turns a square of as many vectors as there are lanes.
 void TransposeSquare(kir::Builder& builder, absl::Span<kir::Id> vectors);

@@ -62,8 +62,9 @@ class Spreading {
         const Expr vectors = instruction.index / kernel_.lanes;
         instruction.index = vectors / std::max<int64_t>(vectors.variable_part().divisor(), 1);
       }
-      const bool crosses_lanes =
-          instruction.opcode == Opcode::kShuffle || instruction.opcode == Opcode::kSwapBlocks;
+      const bool crosses_lanes = instruction.opcode == Opcode::kShuffle ||
+                                 instruction.opcode == Opcode::kShiftLanes ||
+                                 instruction.opcode == Opcode::kSwapBlocks;
       const bool is_scalar =
           instruction.opcode == Opcode::kUniform || instruction.opcode == Opcode::kFault;
       const bool reads_vector =

@@ -5,7 +5,7 @@
 
 #include "passes/cuda/dots/dots.h"
 #include "passes/cuda/grid.h"
-#include "passes/cuda/ordered/ordered.h"
+#include "passes/cuda/prefetch.h"
 #include "passes/cuda/print/print_cuda.h"
 #include "passes/cuda/rows/rows.h"
 #include "passes/cuda/rows/sequence.h"
@@ -44,7 +44,8 @@ class CudaBackend final : public Backend {
       : Backend({.has_tensor_cores = true,
                  .longest_two_pass_softmax = kLongestTwoPassRow,
                  .longest_two_pass_moments = kLongestTwoPassRow,
-                 .assumptions = {.aligned = true, .bounded = true, .unstretched = true},
+                 .assumptions =
+                     {.aligned = true, .bounded = true, .unstretched = true, .few_rows = true},
                  .weaker_assumptions = {{.bounded = true, .unstretched = true},
                                         {.aligned = true, .unstretched = true}},
                  .packs = true,
@@ -55,9 +56,6 @@ class CudaBackend final : public Backend {
 
   std::vector<RatedSchedule> Rank(const Group& group, Use use) const override {
     if (use == kLeading || use == kFollowing) return RankInSequence(group, gpu_, use == kFollowing);
-    if (group.Has(Stage::kInOrder))
-      return use == kPacked ? std::vector<RatedSchedule>()
-                            : std::vector{OrderedSchedule(group, gpu_)};
     if (!group.dot) return RankRowSchedules(group, gpu_, use == kPacked);
     return RankTilings(group, gpu_, use == kAlone && libraries_ == Libraries::kAllowed);
   }
@@ -161,32 +159,52 @@ class CudaBackend final : public Backend {
   }
 
   // Gives each part its own range of blocks, found by bisection.
-  void EmitParts(LoweringContext& context, absl::Span<const ScheduledGroup> parts,
-                 Expr first_block) const {
-    kir::Builder& b = context.builder;
+  void ForEachPart(kir::Builder& b, absl::Span<const ScheduledGroup> parts, Expr first_block,
+                   absl::FunctionRef<void(const ScheduledGroup&, Expr block)> emit) const {
     if (parts.size() > 1) {
       const auto lower = parts.first(parts.size() / 2);
       const Expr middle = first_block + BlocksFor(lower);
       return b.If(
-          b.Below(b.block(), middle), [&] { EmitParts(context, lower, first_block); },
-          [&] { EmitParts(context, parts.subspan(lower.size()), middle); });
+          b.Below(b.block(), middle), [&] { ForEachPart(b, lower, first_block, emit); },
+          [&] { ForEachPart(b, parts.subspan(lower.size()), middle, emit); });
     }
-    const Group& group = parts[0].group;
     const Expr blocks = BlocksFor(parts);
-    const Expr block =
-        blocks == b.kernel().blocks ? b.block() : b.Bind("block", b.block() - first_block, blocks);
-    Match(
-        parts[0].schedule(),
-        [&](const RowSchedule& rows) {
-          (group.Has(Stage::kInOrder) ? LowerOrdered : LowerRows)(context, group, rows, block);
-          b.kernel().cooperative = IsCooperative(group, rows);
-          if (rows.exchange == Exchange::kCluster)
-            b.kernel().cluster = static_cast<int>(rows.inner.blocks);
-        },
-        [&](const Tiling& tiling) {
-          LowerDots(context, group, tiling, block);
-          b.kernel().cluster = tiling.cluster;
-        });
+    emit(parts[0], blocks == b.kernel().blocks ? b.block()
+                                               : b.Bind("block", b.block() - first_block, blocks));
+  }
+
+  void EmitParts(LoweringContext& context, const PlannedLaunch& launch) const {
+    kir::Builder& b = context.builder;
+    ForEachPart(b, launch, 0, [&](const ScheduledGroup& part, Expr block) {
+      const Group& group = part.group;
+      Match(
+          part.schedule(),
+          [&](const RowSchedule& rows) {
+            LowerRows(context, group, rows, block);
+            b.kernel().cooperative = IsCooperative(group, rows);
+            if (rows.exchange == Exchange::kCluster)
+              b.kernel().cluster = static_cast<int>(rows.inner.blocks);
+          },
+          [&](const Tiling& tiling) {
+            LowerDots(context, group, tiling, block);
+            b.kernel().cluster = tiling.cluster;
+          });
+    });
+  }
+
+  // Only the first blocks can start before the launch before has ended.
+  void EmitPrefetches(LoweringContext& context, const PlannedLaunch& launch) const {
+    kir::Builder& b = context.builder;
+    const auto streams = [&](const ScheduledGroup& part) {
+      return StreamsWeights(context.graph, part.group);
+    };
+    if (!std::ranges::all_of(launch, streams)) return;
+    b.If(b.Below(b.block(), gpu_.sm_count * gpu_.threads_per_sm / b.kernel().threads), [&] {
+      ForEachPart(b, launch, 0, [&](const ScheduledGroup& part, Expr block) {
+        Match(part.schedule(),
+              [&](const auto& record) { PrefetchWeights(context, part.group, record, block); });
+      });
+    });
   }
 
   kir::Builder StartKernel(const PlannedLaunch& launch) const override {
@@ -199,8 +217,9 @@ class CudaBackend final : public Backend {
     const Schedule& first = launch[0].schedule();
     context.sms = sms_;
     if (IsSequence(launch)) PrefetchForSequence(context, launch);
+    if (options.overlaps_previous && !IsSequence(launch)) EmitPrefetches(context, launch);
     if (options.overlaps_previous) context.builder.Emit({.opcode = kir::Opcode::kAwaitPrevious});
-    IsSequence(launch) ? LowerSequence(context, launch) : EmitParts(context, launch, 0);
+    IsSequence(launch) ? LowerSequence(context, launch) : EmitParts(context, launch);
     context.builder.kernel().blocks_per_sm =
         Match(first, [](const auto& record) { return record.blocks_per_sm; });
     return CallsLibrary(first) ? MatchLibraryCall(launch[0].group) : std::nullopt;

@@ -15,7 +15,6 @@ Expr UsableSms(const Gpu& target) {
 
 Grid GridOf(const Group& group, const RowSchedule& schedule, Expr sms) {
   const Expr tiles = CeilDiv(group.rows, schedule.rows_per_block());
-  if (group.Has(Stage::kInOrder)) return {tiles, schedule.inner.blocks};
   if (!IsCooperative(group, schedule))
     return {schedule.grows_with_rows ? tiles : schedule.rows.blocks, schedule.inner.blocks};
   const Expr room = sms * std::max(schedule.blocks_per_sm, 1);

@@ -22,13 +22,17 @@ struct Pair : Policy {
   const Pattern& second;
 };
 
+// Copies of a sum may differ in their last bits.
+bool MayDiffer(const Pair& pair) { return ChainsDots(pair) && !pair.first.has_sensitive_sum; }
+
 // Vertical. "Pointwise" is any of the three kinds that reduce nothing.
 
 // A reader that visits more points than the producer has would run an inlined copy several times
 // for each element, and only the cost model can say whether that pays. A producer that others
 // read too is stored on the way.
 Proposal PointwiseIntoReader(const Pair& pair) {
-  if (pair.second.elements > pair.first.elements) return Try(kRecompute, kShareRows);
+  if (pair.second.elements > pair.first.elements || pair.first.has_many_parts)
+    return Try(kRecompute, kShareRows);
   return Try(kInline, kRecompute, kShareRows);
 }
 
@@ -52,17 +56,22 @@ Proposal ReductionIntoPointwise(const Pair& pair) {
 
 // With other rows, either may reduce segments of the other's, or fold them. If each row of the
 // second reads many results of the first, as between layers of matrix-vector products, it can only
-// follow.
+// follow. But each row can repeat a short reduction that has one result, such as a token's norm.
 Proposal ReductionIntoReduction(const Pair& pair) {
   if (pair.second.elements <= pair.first.rows) return Try(kShareRows, kCrossRow);
-  Proposal proposal = Try(kShareRows, kCrossRow, kSequence);
+  constexpr int64_t kFewestRepeatingRows = 64;
+  const bool repeats = pair.first.rows == 1 && pair.first.elements <= kLongestRepeatedReduction &&
+                       pair.second.rows >= kFewestRepeatingRows && MayDiffer(pair);
+  Proposal proposal = repeats ? Try(kRecompute, kSequence) : Try(kShareRows, kCrossRow, kSequence);
   proposal.most_parts = 8;
   return proposal;
 }
 
-// One that widens the result had better go to its own readers, if they will take it.
+// One that widens the result had better go to its own readers, if they will take it. One with twice
+// the elements may join the results of two dots, as a rotary embedding does.
 Proposal Epilogue(const Pair& pair) {
-  if (pair.second.elements == pair.first.rows || pair.second.elements == pair.first.reduced_rows) {
+  if (pair.second.elements == pair.first.rows || pair.second.elements == 2 * pair.first.rows ||
+      pair.second.elements == pair.first.reduced_rows) {
     Proposal proposal = Try(kShareRows);
     proposal.waits = pair.second.widens;
     return proposal;
@@ -73,10 +82,9 @@ Proposal Epilogue(const Pair& pair) {
 }
 
 // In a gated unit one dot's epilogue reads the other's result, and in a chain the first gives the
-// scores of the second. Copies of a dot may differ in their last bits.
+// scores of the second.
 Proposal ContractionIntoContraction(const Pair& pair) {
-  const bool may_differ = ChainsDots(pair) && !pair.first.has_sensitive_dot;
-  return may_differ ? Try(kShareRows, kRecompute) : Try(kShareRows);
+  return MayDiffer(pair) ? Try(kShareRows, kRecompute) : Try(kShareRows);
 }
 
 // An online softmax divides after the dot, and so rounds elsewhere than the graph does. Values
@@ -139,10 +147,6 @@ Proposal ContractionBesideOthers(const Pair& /*pair*/) {
       "a matmul or convolution needs the whole processor, and shares it only with others");
 }
 
-Proposal Opaque(const Pair& /*pair*/) {
-  return Refuse("a scan or a scatter updates its results in order, so it always runs alone");
-}
-
 // The table.
 
 using Kinds = unsigned;
@@ -151,7 +155,6 @@ constexpr Kinds kPointwise =
     Only(PatternKind::kElementwise) | Only(PatternKind::kBroadcast) | Only(PatternKind::kInjective);
 constexpr Kinds kReduction = Only(PatternKind::kReduction);
 constexpr Kinds kContraction = Only(PatternKind::kContraction);
-constexpr Kinds kAny = ~0U;
 
 struct Rule {
   Relation relation;
@@ -174,13 +177,11 @@ constexpr std::array kRules = {
     RULE(kVertical,   kContraction, kPointwise,              Epilogue),
     RULE(kVertical,   kContraction, kReduction,              ContractionIntoReduction),
     RULE(kVertical,   kContraction, kContraction,            ContractionIntoContraction),
-    RULE(kVertical,   kAny,         kAny,                    Opaque),
     RULE(kHorizontal, kPointwise,   kPointwise,              PointwiseBesidePointwise),
     RULE(kHorizontal, kReduction,   kPointwise,              ReductionBesidePointwise),
     RULE(kHorizontal, kReduction,   kReduction,              ReductionBesideReduction),
     RULE(kHorizontal, kContraction, kContraction,            ContractionBesideContraction),
     RULE(kHorizontal, kContraction, kPointwise | kReduction, ContractionBesideOthers),
-    RULE(kHorizontal, kAny,         kAny,                    Opaque),
 };
 // clang-format on
 #undef RULE
@@ -265,8 +266,7 @@ bool JoinsWeights(const Type& result, bool has_epilogue) {
 std::vector<absl::string_view> FusionRules() {
   std::vector<absl::string_view> names;
   for (const Rule& rule : kRules) {
-    const bool only_refuses = rule.condition == ContractionBesideOthers || rule.condition == Opaque;
-    if (!only_refuses) names.emplace_back(rule.name);
+    if (rule.condition != ContractionBesideOthers) names.emplace_back(rule.name);
   }
   for (const auto& [name, placement] : kOptionalPlacements) names.emplace_back(name);
   return names;

@@ -40,7 +40,10 @@ void Renumber(Group& group, absl::FunctionRef<NodeId(NodeId)> number) {
   group.anchor = number(group.anchor);
   for (NodeId& member : group.members) member = number(member);
   for (Term& term : group.terms) term.node = term.node == kNoNode ? kNoNode : number(term.node);
-  for (Stage& stage : group.stages) stage.node = number(stage.node);
+  for (Stage& stage : group.stages) {
+    stage.node = number(stage.node);
+    if (stage.scatters()) stage.updated = number(stage.updated);
+  }
   for (Operand& input : group.inputs) input.node = number(input.node);
   for (Operand& output : group.outputs) output.node = number(output.node);
 }
@@ -62,6 +65,11 @@ std::vector<NodeId> Union(const std::vector<NodeId>& a, const std::vector<NodeId
   both.reserve(a.size() + b.size());
   std::set_union(a.begin(), a.end(), b.begin(), b.end(), std::back_inserter(both));
   return both;
+}
+
+bool IsOneShortRow(const Group& group) {
+  return group.reduces() && group.rows == 1 &&
+         group.length.range().max <= kLongestRepeatedReduction;
 }
 
 // One of many producers or readers would share a launch with the others, so taking it away saves
@@ -169,11 +177,13 @@ Proposal Draft::ProposalFor(GroupId first, GroupId second) const {
   const Relation relation =
       groups_.Link(first, second) == kNoNode ? Relation::kHorizontal : Relation::kVertical;
   Pattern producer = groups_[first].pattern;
-  producer.has_sensitive_dot = groups_[first].dot && groups_[second].dot &&
-                               std::ranges::any_of(groups_[first].members, [&](NodeId id) {
-                                 if (sensitive_.empty()) sensitive_ = SensitiveValues(graph_);
-                                 return graph_[id].Is<op::Dot>() && sensitive_[id];
-                               });
+  const bool may_be_copied =
+      groups_[first].dot ? groups_[second].dot.has_value() : IsOneShortRow(groups_[first]);
+  producer.has_sensitive_sum =
+      may_be_copied && std::ranges::any_of(groups_[first].members, [&](NodeId id) {
+        if (sensitive_.empty()) sensitive_ = SensitiveValues(graph_);
+        return IsReduction(graph_[id]) && sensitive_[id];
+      });
   producer.follows_contraction =
       groups_[second].dot && std::ranges::any_of(groups_.Producers(first), [&](GroupId id) {
         return groups_[id].dot.has_value();
@@ -220,7 +230,8 @@ double Draft::CostApart(GroupId first, GroupId second) const {
 
 Gain Draft::RateRecompute(GroupId producer) {
   const Group& group = groups_[producer];
-  if (group.Has(Stage::kReduce) || group.has_scores()) return {};
+  const bool folds = group.dot ? group.Has(Stage::kReduce) || group.has_scores() : group.reduces();
+  if (folds && !IsOneShortRow(group)) return {};
   // For an only reader, merging is the same move.
   const std::vector<GroupId> consumers = groups_.Consumers(producer, 2);
   const bool merges_instead = consumers.size() == 1 && !StoresAnOutput(producer) &&
@@ -271,8 +282,8 @@ Draft::Copies Draft::ChooseCopies(GroupId producer) {
     const Gain gain = GainFromCopy(producer, consumer);
     all.Add(consumer, gain);
     apart += costs_[consumer].microseconds;
-    // No reader may compare a copy of a dot with what was computed from another that is stored.
-    if (gain.saved > 0 && !groups_[producer].dot) some.Add(consumer, gain);
+    // No reader may compare a copy of a sum with what was computed from another that is stored.
+    if (gain.saved > 0 && !groups_[producer].reduces()) some.Add(consumer, gain);
   }
   if (const Group& group = groups_[producer]; all.gain.chains)
     all.gain = GainOfChains(all.gain, apart, TotalBytes(group.outputs), TotalBytes(group.inputs),

@@ -78,7 +78,7 @@ class Draft {
   // By group: what it gains from a copy of each producer that was tried.
   std::vector<absl::InlinedVector<std::pair<GroupId, Gain>, 2>> copy_gains_;
   std::vector<GroupId> lost_a_reader_;
-  // From SensitiveValues, once one dot is found to read another.
+  // From SensitiveValues, once a sum might be copied.
   mutable std::vector<bool> sensitive_;
   // A model's layers ask the same questions again and again. These are the answers, by structure,
   // with places in the subgraph for nodes.

@@ -21,6 +21,8 @@ struct Use {
   int group = 0;
   // The reading op, with the views on the way to it.
   Pattern reader;
+  // Whether anything but maps and reshapes lies between here and what the group stores.
+  bool is_moved = false;
 
   void Join(const Use& other) {
     if (path == kNone) *this = other;
@@ -30,7 +32,8 @@ struct Use {
 
 Pattern PatternOf(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  Pattern pattern{KindOf(graph, id), TypicalElements(node), TypicalElements(node)};
+  const int64_t elements = Typical(WrittenType(graph, id).elements());
+  Pattern pattern{KindOf(graph, id), elements, elements};
   if (IsReduction(node)) pattern.elements = TypicalElements(graph[node.operands[0]]);
   return pattern;
 }
@@ -120,11 +123,13 @@ class OpFusion {
       return;
     }
     if (use.path == Use::kNone || node.operands.empty()) return;
-    const Pattern pattern = PatternOf(graph_, id);
+    Pattern pattern = PatternOf(graph_, id);
+    pattern.has_many_parts =
+        use.is_moved && node.Is<op::Concat>() && node.operands.size() > kMostTestedParts;
     if (IsComputed(node)) {
       const int weight = WeightOf(graph_, node);
       if (use.path == Use::kSeveral || policy_.restraints.kept.contains(id) || ends_wide_sum_[id] ||
-          weights_[use.group] + weight >= kMaxOperands ||
+          node.Is<op::Scatter>() || weights_[use.group] + weight >= kMaxOperands ||
           !Propose(Relation::kVertical, pattern, use.reader, policy_).Has(Placement::kInline)) {
         use = StartGroup(id);
       }
@@ -136,12 +141,15 @@ class OpFusion {
       use.reader.kind = std::max(use.reader.kind, pattern.kind);
       use.reader.elements = std::max(use.reader.elements, pattern.elements);
     }
-    const bool same_position =
-        node.Is<op::Map>() || node.Is<op::Reshape>() || node.Is<op::Reduce>();
+    use.is_moved |= pattern.kind != PatternKind::kElementwise;
+    const bool same_position = node.Is<op::Map>() || node.Is<op::Reshape>() ||
+                               node.Is<op::Reduce>() || OrderedAxis(node) >= 0;
     for (NodeId operand : node.operands) {
       if (use.path != Use::kSeveral && !same_position) use.path = paths_++;
       uses_[operand].Join(use);
     }
+    // A scatter is a store into what is already in memory.
+    if (node.Is<op::Scatter>()) uses_[node.operands[0]].path = Use::kSeveral;
   }
 
   Use StartGroup(NodeId root) {

@@ -23,6 +23,8 @@ struct Plan {
   // In the order in which they run.
   std::vector<PlannedLaunch> launches;
   std::vector<Cut> cuts;
+  // For the storage of some outputs, an input that may be overwritten even by a run that fails.
+  absl::flat_hash_map<NodeId, NodeId> in_place;
 };
 
 // Takes a graph from PrepareForFusion. The same graph and back end always give the same plan.
@@ -46,10 +48,11 @@ std::vector<PlannedLaunch> PackGroups(std::vector<ScheduledGroup> groups, const 
 std::vector<PlannedLaunch> SequenceLaunches(std::vector<PlannedLaunch> launches,
                                             const Policy& policy);
 
-// The launches that stand in for a planned one, at sizes where its conditions fail. Each assumes
-// less than `launch`, and the last assumes nothing. There are none for a launch that has no
-// conditions, and nothing comes back if it has no schedule without them.
-std::optional<std::vector<PlannedLaunch>> LessGuarded(const PlannedLaunch& launch,
+// The launches that stand in for a planned one, at sizes where its conditions fail. The first may
+// be for a single token, and `launch` then gets the condition that it has more rows. The others
+// each assume less than `launch`, and the last assumes nothing. There are none for a launch that
+// has no conditions, and nothing comes back if it has no schedule without them.
+std::optional<std::vector<PlannedLaunch>> StandInsFor(PlannedLaunch& launch,
                                                       const Backend& backend);
 // Likewise, for sizes past 32-bit indices.
 PlannedLaunch ForAnySize(PlannedLaunch unguarded, const Backend& backend);

@@ -10,6 +10,8 @@ namespace {
 // A variant between the first and the last is compiled only if the last would take this many times
 // as long, leaving the launch itself aside.
 constexpr double kWorthAKernel = 1.1;
+// And one for single tokens only if the launch that was planned would.
+constexpr double kWorthATokenKernel = 1.25;
 
 std::vector<Expr> ConditionsOf(const PlannedLaunch& launch) {
   std::vector<Expr> all;
@@ -37,15 +39,14 @@ std::optional<PlannedLaunch> Under(Assumptions assumptions, const PlannedLaunch&
                                                                 : Backend::kWithoutLibrary;
   PlannedLaunch parts;
   for (const ScheduledGroup& part : launch) {
-    const Group& unguarded = part.unguarded ? *part.unguarded : part.group;
+    const Group unguarded =
+        WithTypicalRows(part.unguarded ? *part.unguarded : part.group, assumptions.few_rows);
     Group group = Guarded(unguarded, assumptions).value_or(unguarded);
     std::vector<RatedSchedule> schedules = backend.Rank(group, use);
     parts.push_back({std::move(group), std::move(schedules)});
   }
   return Agreeing(parts, backend);
 }
-
-}  // namespace
 
 std::optional<std::vector<PlannedLaunch>> LessGuarded(const PlannedLaunch& launch,
                                                       const Backend& backend) {
@@ -65,6 +66,48 @@ std::optional<std::vector<PlannedLaunch>> LessGuarded(const PlannedLaunch& launc
     }
   }
   variants.push_back(*std::move(last));
+  return variants;
+}
+
+// A launch that was planned for a prompt may also get single tokens. A library adapts by itself.
+std::optional<PlannedLaunch> ForFewRows(const PlannedLaunch& launch, const Backend& backend) {
+  const auto may_shrink = [](const ScheduledGroup& part) {
+    const std::optional<DotShape>& shape = part.group.dot;
+    return shape && shape->m.range().min <= 1 &&
+           Typical(shape->m) > (part.group.has_scores() ? 1 : kFewRows);
+  };
+  if (!std::ranges::all_of(launch, may_shrink) || CallsLibrary(launch[0].schedule()))
+    return std::nullopt;
+  std::optional<PlannedLaunch> few = Under(backend.capabilities().assumptions, launch, backend);
+  const auto has_few = [](const ScheduledGroup& part) {
+    return part.group.dot->m.range().max <= kFewRows || part.group.dot->m.is_constant();
+  };
+  if (!few || !std::ranges::all_of(*few, has_few)) return std::nullopt;
+  std::vector<Estimate> as_planned;
+  for (const ScheduledGroup& part : launch) {
+    const absl::StatusOr<RatedSchedule> rated = backend.CheckEdited(
+        WithTypicalRows(part.group, /*few=*/true), part.schedule(), part.schedule());
+    if (!rated.ok()) return few;
+    as_planned.push_back(rated->estimate);
+  }
+  return EstimatedMicroseconds(*few) * kWorthATokenKernel < EstimatedMicroseconds(as_planned)
+             ? few
+             : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::vector<PlannedLaunch>> StandInsFor(PlannedLaunch& launch,
+                                                      const Backend& backend) {
+  std::optional<std::vector<PlannedLaunch>> variants = LessGuarded(launch, backend);
+  std::optional<PlannedLaunch> few = variants ? ForFewRows(launch, backend) : std::nullopt;
+  if (!few) return variants;
+  if (variants->empty()) variants->push_back(launch);
+  variants->insert(variants->begin(), *std::move(few));
+  ScheduledGroup& first = launch[0];
+  if (!first.unguarded) first.unguarded = first.group;
+  first.group.conditions.push_back(first.group.dot->m - 1 -
+                                   (first.group.has_scores() ? 1 : kFewRows));
   return variants;
 }
 

@@ -113,15 +113,6 @@ NodeId SplitWideDot(const Node& node, Rewriter& r) {
   return r.Cast(r.Add(dot, node.operands), node.type.dtype);
 }
 
-NodeId WidenFoldingScatter(const Node& node, Rewriter& r) {
-  const auto* scatter = node.As<op::Scatter>();
-  const bool rounds = scatter != nullptr && (scatter->combiner == Combiner::kSum ||
-                                             scatter->combiner == Combiner::kProduct);
-  if (!rounds || !IsNarrowFloat(node.type.dtype)) return kKeep;
-  const std::vector<NodeId>& x = node.operands;
-  return r.Cast(r.Add(node.op, {r.Cast(x[0], kF32), x[1], r.Cast(x[2], kF32)}), node.type.dtype);
-}
-
 NodeId SimplifyAlgebra(const Node& node, Rewriter& r) {
   if (!node.Is<op::Map>()) return kKeep;
   const ScalarOp op = node.As<op::Map>()->op;

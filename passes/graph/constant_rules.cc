@@ -115,6 +115,8 @@ NodeId RemoveEmptyTensors(const Node& node, Rewriter& r) {
   if (const auto* reduce = node.As<op::Reduce>()) {
     return r.Splat(ReductionOfNothing(*reduce, dtype), shape);
   }
+  if (const auto* ragged = node.As<op::RaggedReduce>())
+    return r.Splat(ReductionOfNothing({ragged->combiner}, dtype), shape);
   if (node.Is<op::Concat>()) {
     std::vector<NodeId> parts = node.operands;
     std::erase_if(parts, is_empty);
@@ -158,7 +160,8 @@ NodeId FoldConstants(const Node& node, Rewriter& r) {
       std::ranges::any_of(value->ToDoubles(), [](double x) { return std::isnan(x); }))
     return kKeep;
   const bool computes = node.Is<op::Map>() || node.Is<op::Reduce>() || node.Is<op::Dot>() ||
-                        node.Is<op::Scan>() || node.Is<op::Scatter>();
+                        node.Is<op::Scan>() || node.Is<op::RaggedReduce>() ||
+                        node.Is<op::Scatter>();
   if (computes && IsNarrowFloat(dtype) &&
       (r.numerics() == Numerics::kDefault || node.IsUnroundedSum())) {
     const std::optional<Tensor> precise = ValueOf(graph, id, kF32, r.numerics());

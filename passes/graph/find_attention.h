@@ -25,6 +25,11 @@ Graph FindAttention(const Graph& graph, absl::FunctionRef<bool(int64_t columns)>
 // infinite or about 65,000 apart, so it is for Numerics::kDefault. It follows FindAttention.
 Graph HardenMasks(const Graph& graph);
 
+// In an attention with few queries whose mask is data, finds the last key that the mask lets
+// through, and hides those after it once more in a form that a kernel can stop at. The same liberty
+// as HardenMasks applies.
+Graph BoundKeys(const Graph& graph);
+
 struct FoundSoftmax {
   NodeId scores = 0;
   // Their maximum, and their sum of exponentials.

@@ -12,8 +12,7 @@ namespace {
 using enum ScalarOp;
 
 bool IsLowestFinite(std::optional<Scalar> value) {
-  return value && IsFloat(value->type()) &&
-         value->bits() + 1 == Scalar::Lowest(value->type()).bits();
+  return value && IsFloat(value->type()) && *value == LowestFinite(value->type());
 }
 
 // Whether `id` is a dot, perhaps scaled, and so has no mask of its own.

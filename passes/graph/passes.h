@@ -17,6 +17,18 @@ namespace cinn_like {
 //   - there are no copies, so an output may be a parameter, a constant or another output's node.
 Graph Simplify(const Graph& graph, Numerics numerics);
 
+// Leaves only scatters that are Scatter::distinct, so that their updates can be written in any
+// order. For the others it sorts the indices. The last update of each row then writes it, or a
+// ragged reduction folds the row's updates. If the target `can_write_in_order`, those with few or
+// short updates stay as they are. It takes a simplified graph, and gives one.
+Graph LowerScatters(const Graph& graph, Numerics numerics, bool can_write_in_order);
+
+// A run that fails must leave the inputs as they were, though all its launches take place. So this
+// tests every index that the graph checks before anything is written in place, and the outputs in
+// `in_place` then keep their inputs' values unless all pass. It drops from `in_place` what it
+// cannot make safe, which is all if an index depends on an update of the state.
+Graph GuardState(const Graph& graph, InPlaceNames& in_place);
+
 // Precision. The user asks for these two, and they apply to the graph as it was read.
 
 // Lets float32 dots round their operands to TF32, which tensor cores take.
@@ -99,6 +111,11 @@ Graph ArrangeWindows(const Graph& graph, WindowReader reader = {});
 // Batch axes along which the right operand repeats become rows, so that tiles span them. It follows
 // Simplify, and leaves weights as plain matrices for the passes below.
 Graph FoldBatchesIntoRows(const Graph& graph);
+
+// Where a dot of few rows is read in two halves, as by a rotary embedding or a gated unit, makes a
+// dot of each half. One kernel then has both halves' results at hand. It follows
+// FoldBatchesIntoRows.
+Graph SplitHalves(const Graph& graph);
 
 // - A dot with one row, one column or one term reuses nothing, and becomes a sum of products.
 // - An operand that is a computed tensor in another order, which no strides describe, gets a copy.

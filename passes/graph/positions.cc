@@ -77,7 +77,7 @@ class Solver {
   std::optional<Expr> Gathered(const Node& node, const Shape& index) {
     const Expr extent = r_[node.operands[0]].type.shape[node.As<op::Gather>()->indexed()];
     std::optional<Expr> at = At(r_[node.operands[1]], index);
-    if (at && ProvablyLess(*at, 0)) at = *at + extent;
+    if (at && node.ChecksIndices() && ProvablyLess(*at, 0)) at = *at + extent;
     return at && ProvablyAtMost(0, *at) && ProvablyLess(*at, extent) ? at : std::nullopt;
   }
 

@@ -37,6 +37,11 @@ inline Shape OperandIndex(const Graph& graph, const Node& node, const Shape& ind
 // NaN if it is no repeated constant.
 double SplatOf(const Graph& graph, NodeId id);
 
+// Of a float type. Exporters hide a key with it.
+inline Scalar LowestFinite(DType dtype) {
+  return Scalar::FromBits(dtype, Scalar::Lowest(dtype).bits() - 1);
+}
+
 // A symbol for each axis.
 Shape AnyIndex(const Shape& shape);
 

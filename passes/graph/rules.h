@@ -66,10 +66,6 @@ NodeId SimplifyCast(const Node& node, Rewriter& rewriter);
 // Until WidenSums, passes may take it that a dot has its operands' type.
 NodeId SplitWideDot(const Node& node, Rewriter& rewriter);
 
-// A scatter's result lives in memory, where 16-bit sums and products would be rounded after each
-// update. This makes it float32 until all are in.
-NodeId WidenFoldingScatter(const Node& node, Rewriter& rewriter);
-
 // Identities such as x*1 = x.
 NodeId SimplifyAlgebra(const Node& node, Rewriter& rewriter);
 

@@ -43,7 +43,6 @@ Graph Simplify(const Graph& graph, Numerics numerics) {
                                 SimplifyCast,
                                 SimplifyAlgebra,
                                 SplitWideDot,
-                                WidenFoldingScatter,
                                 SolvePositions,
                                 GatherToView,
                                 FoldConstants,

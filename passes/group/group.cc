@@ -27,6 +27,14 @@ NodeId ChooseAnchor(const Subgraph& subgraph, const GroupRequest& request) {
   });
 }
 
+Expr RowsOf(const Subgraph& subgraph, NodeId anchor) {
+  const Node& node = subgraph.graph()[anchor];
+  if (OrderedAxis(node) < 0) return subgraph[anchor].elements;
+  Shape others = node.type.shape;
+  others[OrderedAxis(node)] = 1;
+  return Product(others);
+}
+
 // In a group without reductions each element is a row. If a large access is transposed, this
 // returns a longer row instead: then the anchor runs along the inner axis and that access across
 // the rows.
@@ -48,21 +56,20 @@ Expr RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
   return 1;
 }
 
-// `rows` means nothing to a dot, a scan or a scatter, which have axes of their own.
+// `rows` means nothing to a dot, which has axes of its own.
 OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Group group,
                             Expr rows) {
-  const Node& anchor = subgraph.graph()[group.anchor];
   if (group.pattern.kind < PatternKind::kContraction) {
     group.rows = rows;
     subgraph.FindRows(group.anchor, rows);
   }
   if (auto refusal = BuildStages(subgraph, request, group)) return *std::move(refusal);
+  if (group.has_scores()) FoldBatchIntoRows(group);
   Pattern& pattern = group.pattern;
   const int64_t length = Typical(group.length);
   pattern.rows = Typical(group.rows);
-  pattern.elements = group.Has(Stage::kInOrder)
-                         ? anchor.type.elements().hint()
-                         : std::min(pattern.rows, Range().max / length) * length;
+  pattern.elements = std::min(pattern.rows, Range().max / length) * length;
+  if (!group.reduces()) pattern.elements = Typical(subgraph[group.anchor].elements);
   if (group.dot) pattern.columns = group.dot->n.range().max;
   for (const Stage& stage : group.stages) {
     const int64_t results = TypicalElements(subgraph.graph()[stage.node]);
@@ -139,18 +146,28 @@ OrRefusal<Group> MakeGroup(Subgraph& subgraph, const GroupRequest& request) {
     if (IsComputed(node)) outline.members.push_back(entry.id);
     outline.pattern.kind = std::max(outline.pattern.kind, KindOf(graph, entry.id));
   }
-  for (NodeId store : request.stores)
-    outline.outputs.push_back({store, TypicalBytes(graph[store])});
+  for (NodeId store : request.stores) {
+    const Type written{graph[store].type.dtype, WrittenType(graph, store).shape};
+    outline.outputs.push_back({store, written.bytes().hint()});
+  }
   if (outline.inputs.size() + outline.outputs.size() > kMaxOperands) {
     return Refusal{"limit", absl::StrCat("one kernel would read and write more than ", kMaxOperands,
                                          " tensors")};
   }
 
   outline.pattern.widens = TotalBytes(outline.outputs) > TotalBytes(outline.inputs);
-  const Expr rows = subgraph[outline.anchor].elements;
+  const Expr rows = RowsOf(subgraph, outline.anchor);
+  if (const NodeId concat = subgraph[outline.anchor].wide_concat;
+      concat != kNoNode && outline.pattern.kind == PatternKind::kInjective) {
+    OrRefusal<Group> in_parts =
+        WithStages(subgraph, request, outline, RowsBeforeAxis(graph[concat]));
+    if (std::holds_alternative<Group>(in_parts)) return in_parts;
+  }
   OrRefusal<Group> made = WithStages(subgraph, request, outline, rows);
   const Group* group = std::get_if<Group>(&made);
-  if (group == nullptr || group->pattern.kind != PatternKind::kInjective) return made;
+  if (group == nullptr || group->pattern.kind != PatternKind::kInjective ||
+      std::ranges::any_of(group->stages, &Stage::scatters))
+    return made;
   const Expr length = RowLengthForTranspose(subgraph, *group);
   if (length == 1) return made;
   OrRefusal<Group> tiled = WithStages(subgraph, request, outline, rows / length);
@@ -163,6 +180,16 @@ bool IsShorter(Expr a, Expr b) {
     return std::tuple(Typical(length), !length.is_constant(), length.fingerprint());
   };
   return key(a) < key(b);
+}
+
+int OrderedAxis(const Node& node) {
+  if (const auto* scan = node.As<op::Scan>()) return scan->axis;
+  return node.Is<op::Sort>() ? node.As<op::Sort>()->axis : -1;
+}
+
+Expr IndexedExtent(const Graph& graph, const Node& node) {
+  const Shape& table = graph[node.operands[0]].type.shape;
+  return node.Is<op::Gather>() ? table[node.As<op::Gather>()->indexed()] : table.end()[-2];
 }
 
 bool IsInlinedEverywhere(const Node& node) {

@@ -75,8 +75,8 @@ struct Term {
     kNegative,  // Whether `position` is below zero.
     kMap,       // `map` on the operands; any beyond its arity are only evaluated.
     kLoad,      // The element of `node` at `position`. The operands define the symbols in that.
-    kIndex,     // Checks the operand as an index for the gather `node`, and defines `position`.
-    kResult,    // The reduction or dot `node`, which is result `field` of `stage`.
+    kIndex,     // Checks or clamps the operand as an index for `node`, and defines `position`.
+    kResult,    // `node`, which is result `field` of `stage`. Of a sort, the one at `position`.
   };
 
   bool varies_by_row() const { return axes.Has(Axis::kRow); }
@@ -108,11 +108,13 @@ struct Term {
 
 struct Stage {
   enum Kind : uint8_t {
-    kReduce,   // Folds `value` by `combiner`.
-    kDot,      // Sums `value` times `right`.
-    kStore,    // Writes `value` to `node` at `position`.
-    kInOrder,  // An operand of a scan or scatter, which keeps the axis that it folds.
+    kReduce,  // Folds `value` by `combiner`.
+    kDot,     // Sums `value` times `right`.
+    kScan,    // Folds it likewise, and keeps the axis too: each point has the fold up to itself.
+    kSort,    // Orders the row's values. A kReduce does so if it keeps only a few `least` ones.
+    kStore,   // Writes `value` to `node` at `position`.
   };
+  static constexpr int kMostInRegisters = 8;
 
   // Without dots, a reduction leaves a result for each row, or one for each segment of each row, or
   // folds the rows into one result or one for each inner point.
@@ -131,8 +133,12 @@ struct Stage {
   bool visits_segments() const {
     return (keeps.Has(Axis::kSegment) || folds.Has(Axis::kSegment)) && !reduces_segments();
   }
+  // Whether its results vary along the row, and so are made wherever they are read.
+  bool runs_on_demand() const { return kind == kScan || reduces_segments(); }
   // Whether it is one of the stages that a pass is there for.
-  bool RunsIn(int number) const { return pass == number && !finishes() && !reduces_segments(); }
+  bool RunsIn(int number) const { return pass == number && !finishes() && !runs_on_demand(); }
+  bool is_ragged() const { return own_length != kNoTerm; }
+  bool scatters() const { return target != kNoTerm; }
 
   Kind kind = kStore;
   NodeId node = kNoNode;
@@ -146,9 +152,24 @@ struct Stage {
   Combiner combiner = Combiner::kSum;
   // The results of a stage that folds the rows.
   int64_t columns = 1;
+  // If not 0, its results are so many of the row's least values.
+  Expr least;
+  // A ragged reduction has as many points as this term says, up to `most_length`, and its `length`
+  // is only typical. So many neighbouring rows have the same term, whose mean is about that.
+  TermId own_length = kNoTerm;
+  Expr most_length;
+  Expr ragged_width = 1;
+  double mean_length = 0;
+  // For a scatter's store: the index that `position` depends on, and the tensor in whose memory the
+  // result lies. It folds by `combiner` if it `accumulates`, and is `in_order` if a position may
+  // come twice.
+  TermId target = kNoTerm;
+  NodeId updated = kNoNode;
+  bool accumulates = false;
+  bool in_order = false;
   // A pass is one visit to the row. A stage runs in the pass after the last reduction of the row
-  // that it reads. One of segments needs no pass of its own, and runs in all that read it: these
-  // bits.
+  // that it reads. One that runs on demand needs no pass of its own, and runs in all that read it:
+  // these bits.
   int pass = 0;
   uint32_t reading_passes = 0;
 };
@@ -191,7 +212,9 @@ struct Group {
 
   bool Has(Stage::Kind kind) const { return std::ranges::count(stages, kind, &Stage::kind) > 0; }
   bool has_scores() const { return std::ranges::any_of(stages, &Stage::gives_scores); }
-  bool reduces() const { return Has(Stage::kReduce) || dot.has_value(); }
+  bool reduces() const { return stages.front().kind != Stage::kStore; }
+  bool is_ragged() const { return std::ranges::any_of(stages, &Stage::is_ragged); }
+  bool stores_in_order() const { return stages.back().in_order; }
   bool folds_rows() const { return std::ranges::any_of(stages, &Stage::folds_rows); }
   // Those of its terms, and then of its stages.
   std::vector<Expr> Positions(bool of_stages = true) const;
@@ -225,6 +248,10 @@ struct Group {
 inline constexpr int kMaxTerms = 1024;
 inline constexpr int kMaxOperands = 480;
 inline constexpr int kMaxPasses = 8;
+// Each point tests for each part of a concat. One with more parts is stored part by part instead.
+inline constexpr size_t kMostTestedParts = 4;
+// A reduction of a whole tensor of up to so many elements may be repeated in each row of another.
+inline constexpr int64_t kLongestRepeatedReduction = 16384;
 
 // What a group is to compute.
 struct GroupRequest {
@@ -252,15 +279,23 @@ std::vector<bool> TermsBehind(
 // Whether all the stages whose results it is computed from are `allowed`.
 bool ReadsOnly(const Group& group, TermId root, absl::FunctionRef<bool(const Stage&)> allowed);
 
-// What a chain of views reads.
-inline NodeId BeneathViews(const Graph& graph, NodeId id) {
-  return IsView(graph[id]) ? BeneathViews(graph, graph[id].operands[0]) : id;
-}
 // Whether every group inlines this node for itself.
 bool IsInlinedEverywhere(const Node& node);
 // Whether some group has to compute it: it is neither inlined everywhere nor already in memory.
 bool IsComputed(const Node& node);
-inline bool IsReduction(const Node& node) { return node.Is<op::Reduce>() || node.Is<op::Dot>(); }
+// Whether it has a stage of its own, which folds an axis.
+inline bool IsReduction(const Node& node) {
+  return node.Is<op::Reduce>() || node.Is<op::Dot>() || node.Is<op::Scan>() ||
+         node.Is<op::Sort>() || node.Is<op::RaggedReduce>();
+}
+// The axis of a scan or a sort, or else -1.
+int OrderedAxis(const Node& node);
+// The elements that a kernel makes of a node. Those of a scatter are its updates.
+inline const Type& WrittenType(const Graph& graph, NodeId id) {
+  return graph[graph[id].Is<op::Scatter>() ? graph[id].operands[2] : id].type;
+}
+// The extent that the indices of a gather, a scatter or a ragged reduction run over.
+Expr IndexedExtent(const Graph& graph, const Node& node);
 bool AreFieldsOfOneReduction(const Node& a, const Node& b);
 inline double TypicalCount(Expr size) { return static_cast<double>(Typical(size)); }
 inline int64_t TypicalElements(const Node& node) { return Typical(node.type.elements()); }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "hlir/expr_sizes.h"
+#include "passes/group/group.h"
 
 namespace cinn_like {
 namespace {
@@ -43,6 +44,10 @@ std::optional<Roll> AsRoll(const Graph& graph, const Node& node) {
   return Roll{{std::move(whole), start.operands, node.type}, axis, by};
 }
 
+Expr RowsBeforeAxis(const Node& concat) {
+  return Product(absl::MakeConstSpan(concat.type.shape).first(concat.As<op::Concat>()->axis));
+}
+
 absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operand) {
   const Node& node = graph[id];
   const Shape& from = graph[node.operands[operand]].type.shape;
@@ -55,6 +60,8 @@ absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operan
     for (int reduced : reduce->axes) {
       for (int& axis : axes) axis += axis >= reduced ? 1 : 0;
     }
+  } else if (OrderedAxis(node) >= 0) {
+    if (node.Is<op::Sort>()) axes[OrderedAxis(node)] = -1;
   } else if (const auto* gather = node.As<op::Gather>(); gather != nullptr && operand == 0) {
     std::fill(axes.begin(), axes.end(), -1);
     for (size_t axis = 0; axis < from.size(); ++axis) {

@@ -24,6 +24,9 @@ struct Roll {
 };
 std::optional<Roll> AsRoll(const Graph& graph, const Node& node);
 
+// How many rows a concat has, if each row holds a stretch of each part.
+Expr RowsBeforeAxis(const Node& concat);
+
 // For each axis of the node's result, the axis of that operand which it copies whole, or -1.
 absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operand);
 

@@ -39,8 +39,10 @@ PatternKind KindOf(const Graph& graph, NodeId id) {
           [](const op::Gather&) { return PatternKind::kInjective; },
           [](const op::Reduce&) { return PatternKind::kReduction; },
           [](const op::Dot&) { return PatternKind::kContraction; },
-          [](const op::Scan&) { return PatternKind::kOpaque; },
-          [](const op::Scatter&) { return PatternKind::kOpaque; },
+          [](const op::Scan&) { return PatternKind::kReduction; },
+          [](const op::Sort&) { return PatternKind::kReduction; },
+          [](const op::RaggedReduce&) { return PatternKind::kReduction; },
+          [](const op::Scatter&) { return PatternKind::kInjective; },
           [](const auto& /*in_order*/) { return PatternKind::kElementwise; },
       },
       node.op);

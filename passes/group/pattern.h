@@ -11,10 +11,10 @@ namespace cinn_like {
 enum class PatternKind : uint8_t {
   kElementwise,  // Element i from the operands' elements i.
   kBroadcast,    // An operand's element is read for several results.
-  kInjective,    // Elements move: transposes, slices, concats, gathers.
-  kReduction,    // Many elements fold into one.
+  kInjective,    // Elements move: transposes, slices, concats, gathers, scatters.
+  kReduction,    // Many elements fold into one. Scans and sorts count as such.
   kContraction,  // A reduction whose operands are also reused: dot.
-  kOpaque,       // Nothing to look into, such as a parameter, a scan or a scatter.
+  kOpaque,       // Nothing to look into, as in a parameter.
 };
 inline constexpr int kPatternKinds = 6;
 
@@ -38,8 +38,10 @@ struct Pattern {
   bool widens = false;
   // Whether it reads what another group's dot stores.
   bool follows_contraction = false;
-  // Whether the last bit of one of its dots can decide anything.
-  bool has_sensitive_dot = false;
+  // Whether the last bit of one of its dots or reductions can decide anything.
+  bool has_sensitive_sum = false;
+  // Whether it is a concat of many parts, each of which its reader would have to test for.
+  bool has_many_parts = false;
 };
 
 }  // namespace cinn_like

@@ -45,10 +45,36 @@ bool TanglesViews(const Node& top, const Graph& graph, NodeId id) {
   return false;
 }
 
+// Whether only the scatter reads the bytes of its data.
+bool HasDataToItself(const Graph& graph, const Node& scatter) {
+  const NodeId storage = StorageOf(graph, scatter.operands[0]);
+  if (std::ranges::count(scatter.operands, scatter.operands[0]) > 1) return false;
+  for (NodeId id = scatter.operands[0];; id = graph[id].operands[0]) {
+    if (graph.IsOutput(id) || graph.consumers(id).size() > 1) return false;
+    if (id == storage) return true;
+  }
+}
+
+// The inputs that scatters may write into.
+absl::flat_hash_set<NodeId> UpdatedInputs(const Graph& graph, const InPlaceNames& in_place) {
+  absl::flat_hash_set<NodeId> inputs, ends;
+  for (const auto& [name, output] : graph.outputs()) {
+    NodeId id = StorageOf(graph, output);
+    // A second output of the same bytes is a copy.
+    if (!ends.insert(id).second || !in_place.contains(name)) continue;
+    while (graph[id].Is<op::Scatter>() && HasDataToItself(graph, graph[id]))
+      id = StorageOf(graph, graph[id].operands[0]);
+    const auto* input = graph[id].As<op::Parameter>();
+    if (input != nullptr && input->name == in_place.at(name)) inputs.insert(id);
+  }
+  return inputs;
+}
+
 }  // namespace
 
-Graph PrepareForFusion(const Graph& simplified) {
+Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place) {
   const Graph graph = WithPlanningSizes(simplified);
+  const absl::flat_hash_set<NodeId> updated = UpdatedInputs(graph, in_place);
   Graph prepared;
   const auto copy = [&](NodeId id, const std::string& name) {
     return prepared.Add(op::Map{ScalarOp::kCopy}, {id}, name).value();
@@ -65,6 +91,15 @@ Graph PrepareForFusion(const Graph& simplified) {
       end_stack(node.operands[0]);
     Node same = node;
     for (NodeId& operand : same.operands) operand = renumbered[operand];
+    // Such a scan would have no inner axis to run along.
+    if (node.Is<op::Scan>() && node.type.shape[OrderedAxis(node)] == 1)
+      same.op = op::Map{ScalarOp::kCopy};
+    if (node.Is<op::Scatter>()) {
+      const NodeId storage = StorageOf(graph, node.operands[0]);
+      if (!HasDataToItself(graph, node) ||
+          !(IsComputed(graph[storage]) || updated.contains(storage)))
+        same.operands[0] = copy(same.operands[0], node.name);
+    }
     renumbered[id] = prepared.Append(std::move(same));
     if (!IsView(node)) continue;
     stacked[id] = stacked[node.operands[0]] + 1;
@@ -91,6 +126,12 @@ NodeId StorageOf(const Graph& graph, NodeId id) {
   return id;
 }
 
+NodeId BeforeUpdates(const Graph& graph, NodeId id) {
+  id = StorageOf(graph, id);
+  while (graph[id].Is<op::Scatter>()) id = StorageOf(graph, graph[id].operands[0]);
+  return id;
+}
+
 std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& stored,
                                Numerics numerics) {
   std::vector<bool> rounded(graph.size(), numerics == Numerics::kStrict);
@@ -98,7 +139,9 @@ std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& st
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     const auto* reduce = node.As<op::Reduce>();
-    const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || IsReduction(node)) ||
+    const bool folds =
+        IsReduction(node) || (node.Is<op::Scatter>() && node.As<op::Scatter>()->combiner);
+    const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || folds) ||
                        (reduce != nullptr && reduce->picks_element());
     // Tensor cores and bit-casts take their operands in 16 bits.
     if (!(rounded[id] && moves) && !node.Is<op::Dot>() && !node.Is(ScalarOp::kBitCast)) continue;

@@ -16,10 +16,16 @@ inline constexpr int kMaxStackedViews = 16;
 // Adds a copy for each output that has no storage of its own, such as a view, an input or another
 // output. It also adds one where a chain of views would pass kMaxStackedViews or kViewIndexBudget,
 // which lets a kernel end there. Takes a simplified graph, and gives each symbol a typical size.
-Graph PrepareForFusion(const Graph& simplified);
+//
+// A scatter's result lies in the memory of its data. So the data gets a copy too, unless nothing
+// else needs it and it is computed, or is an input that `in_place` gives to the updated output.
+Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place = {});
 
 // The node whose bytes an output has: reshapes move nothing.
 NodeId StorageOf(const Graph& graph, NodeId id);
+
+// The tensor that a chain of scatters starts from, or else the node's own storage.
+NodeId BeforeUpdates(const Graph& graph, NodeId id);
 
 // For each node, whether its readers must see it rounded to its 16-bit type. One value has one
 // result, so what is stored anywhere is rounded everywhere. That reaches back through views, and

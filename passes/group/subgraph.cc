@@ -21,15 +21,29 @@ Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(gra
     }
     entry.loaded =
         !IsInlinedEverywhere(node) && !std::ranges::binary_search(request.members, entry.id);
+    if (!entry.loaded) entry.elements = WrittenType(graph, entry.id).elements();
     entries_.push_back(entry);
     if (entry.loaded) continue;
-    for (NodeId operand : node.operands)
-      uses.emplace(operand,
-                   KindOf(graph, entry.id) >= PatternKind::kReduction ? kMaxElements : entry.used);
+    const int64_t used = IsReduction(node) ? kMaxElements : entry.used;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      // A scatter reads of its data only what it folds into.
+      const auto* scatter = node.As<op::Scatter>();
+      const int64_t of_data = scatter != nullptr && scatter->combiner ? Typical(entry.elements) : 0;
+      uses.emplace(node.operands[i], scatter != nullptr && i == 0 ? of_data : used);
+    }
   }
   std::ranges::reverse(entries_);
   place_.reserve(entries_.size());
-  for (size_t i = 0; i < entries_.size(); ++i) place_[entries_[i].id] = static_cast<int>(i);
+  for (Entry& entry : entries_) {
+    place_[entry.id] = static_cast<int>(&entry - entries_.data());
+    const Node& node = graph[entry.id];
+    if (entry.loaded) continue;
+    if (node.Is<op::Concat>() && node.operands.size() > kMostTestedParts)
+      entry.wide_concat = entry.id;
+    if (!node.Is<op::Map>() && !node.Is<op::Reshape>()) continue;
+    for (NodeId operand : node.operands)
+      entry.wide_concat = std::max(entry.wide_concat, At(operand).wide_concat);
+  }
 }
 
 std::vector<int> Subgraph::Structure(const GroupRequest& request, NodeClasses& classes,
@@ -56,8 +70,16 @@ void Subgraph::FindRows(NodeId anchor, Expr rows) {
   rows_ = rows;
   for (Entry& entry : entries_) entry.split.reset();
   const Expr elements = At(anchor).elements;
-  At(anchor).split =
-      RowSplit::Create(RowSplit::Position(elements) / (elements / rows), elements, rows);
+  const Expr position = RowSplit::Position(elements);
+  if (const int axis = OrderedAxis(graph_[anchor]); axis >= 0) {
+    Shape others = graph_[anchor].type.shape;
+    Coordinates at = Unflatten(position, others);
+    at[axis] = 0;
+    others[axis] = 1;
+    At(anchor).split = RowSplit::Create(Flatten(at, others), elements, rows);
+  } else {
+    At(anchor).split = RowSplit::Create(position / (elements / rows), elements, rows);
+  }
   // Results come first, so that whatever reads the anchor takes its rows from there.
   for (bool spread = true; spread;) {
     spread = false;
@@ -98,6 +120,9 @@ std::optional<RowSplit> Subgraph::Carry(const Entry& result, int operand, bool t
   const Entry& source = (*this)[node.operands[operand]];
   const Entry& known = to_result ? source : result;
   const Entry& sought = to_result ? result : source;
+  if (node.Is<op::Scatter>()) return operand == 2 ? known.split : std::nullopt;
+  if (node.Is<op::RaggedReduce>() || (graph_[source.id].Is<op::Scatter>() && !source.loaded))
+    return std::nullopt;
   if (!known.split || node.Is<op::Map>() || node.Is<op::Reshape>()) return known.split;
 
   const Shape& known_shape = graph_[known.id].type.shape;

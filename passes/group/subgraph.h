@@ -20,6 +20,8 @@ class Subgraph {
     Expr elements;
     // At most this many of its elements are used, at the typical sizes.
     int64_t used = 0;
+    // A concat of more than kMostTestedParts from which it is computed element by element.
+    NodeId wide_concat = kNoNode;
 
     // Set by FindRows.
     std::optional<RowSplit> split;
@@ -59,9 +61,12 @@ class Subgraph {
 
 OrRefusal<Group> MakeGroup(Subgraph& subgraph, const GroupRequest& request);
 
-// Fills in the group's axes, terms and stages. Without a dot, scan or scatter, its rows must have
-// been found.
+// Fills in the group's axes, terms and stages. Without a dot, its rows must have been found.
 std::optional<Refusal> BuildStages(const Subgraph& subgraph, const GroupRequest& request,
                                    Group& group);
+
+// In an attention with few queries, makes rows of the batch's entries that have the same keys and
+// values, as a group's heads do. They then share their tiles.
+void FoldBatchIntoRows(Group& group);
 
 }  // namespace cinn_like

@@ -52,6 +52,21 @@ TermId TermBuilder::Apply(ScalarOp op, DType dtype, absl::InlinedVector<TermId, 
   return Add({.kind = Term::kMap, .dtype = dtype, .map = {op}, .operands = std::move(operands)});
 }
 
+TermId TermBuilder::Position(Expr position) {
+  return Add({.kind = Term::kPosition, .dtype = kI64, .position = position});
+}
+
+TermId TermBuilder::Index(NodeId id, TermId index, TermId guard) {
+  const Expr extent = IndexedExtent(subgraph_.graph(), subgraph_.graph()[id]);
+  return indices_.emplace_back(
+      Add({.kind = Term::kIndex,
+           .dtype = kI64,
+           .node = id,
+           .position = Expr::Index(absl::StrCat("gathered", indices_.size()), extent),
+           .operands = {index},
+           .guard = guard}));
+}
+
 TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
   const Graph& graph = subgraph_.graph();
   const Node& node = graph[id];
@@ -72,10 +87,7 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
     term.kind = Term::kPosition;
     term.position = position;
     // The start may be any int64, so it stays out of index arithmetic.
-    if (iota->start != 0)
-      return Apply(
-          ScalarOp::kAdd, kI64,
-          {Add(term), Add({.kind = Term::kPosition, .dtype = kI64, .position = iota->start})});
+    if (iota->start != 0) return Apply(ScalarOp::kAdd, kI64, {Add(term), Position(iota->start)});
   } else if (node.Is<op::View>()) {
     const NodeId operand = node.operands[0];
     return EmitMoved(operand, PositionInOperand(node, graph[operand].type.shape, position), guard);
@@ -85,7 +97,7 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
     return MakeConcat(node, position, guard);
   } else if (node.Is<op::Gather>()) {
     return MakeGather(id, position, guard);
-  } else if (IsReduction(node)) {
+  } else if (IsReduction(node) || node.Is<op::Scatter>()) {
     return MakeResult(id, position);
   } else {
     term.constant = node.As<op::Constant>()->value.Get(0);
@@ -138,13 +150,7 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
       guard = Narrow(guard, -node.type.elements());
       found = Narrow(guard, -extent);
     }
-    source.push_back(Expr::Index(absl::StrCat("gathered", indices_.size()), extent));
-    indices_.push_back(Add({.kind = Term::kIndex,
-                            .dtype = kI64,
-                            .node = id,
-                            .position = source.back(),
-                            .operands = {index},
-                            .guard = guard}));
+    source.push_back(group_.terms[Index(id, index, guard)].position);
   }
   const TermId check = indices_.back();
   const TermId value = EmitMoved(node.operands[0], Flatten(source, data), found);
@@ -155,6 +161,13 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
 TermId TermBuilder::MakeResult(NodeId id, Expr position) {
   const Node& node = subgraph_.graph()[id];
   const auto found = provided_.find(id);
+  // All of a row's sorted values are at hand.
+  Expr rank = 0;
+  if (const auto* sort = node.As<op::Sort>()) {
+    Coordinates at = Unflatten(position, node.type.shape);
+    rank = std::exchange(at[sort->axis], 0);
+    position = Flatten(at, node.type.shape);
+  }
   if (found == provided_.end() || position != found->second.second) {
     refusal_ = Refusal{"rows", absl::StrCat("'", node.name,
                                             "' would be read outside the row that computes it, by "
@@ -164,6 +177,7 @@ TermId TermBuilder::MakeResult(NodeId id, Expr position) {
   return Add({.kind = Term::kResult,
               .dtype = node.type.dtype,
               .node = id,
+              .position = rank,
               .stage = found->second.first,
               .field = node.Is<op::Reduce>() ? node.As<op::Reduce>()->field : 0});
 }
@@ -193,10 +207,10 @@ TermId TermBuilder::Add(Term term) {
   if (term.guard != kNoTerm) inherit(term.guard);
   if (term.kind == Term::kResult) {
     const Stage& stage = group_.stages[term.stage];
-    term.length = stage.reduces_segments() ? stage.length : stage.columns;
-    term.axes = stage.keeps;
+    term.length = Longer(term.length, stage.runs_on_demand() ? stage.length : stage.columns);
+    term.axes.Add(stage.keeps);
     term.axes.Set(Axis::kInner, term.length != 1);
-    term.ready = stage.pass + (stage.reduces_segments() ? 0 : 1);
+    term.ready = std::max(term.ready, stage.pass + (stage.runs_on_demand() ? 0 : 1));
   }
   group_.terms.push_back(std::move(term));
   return static_cast<TermId>(group_.terms.size()) - 1;

@@ -24,12 +24,16 @@ class TermBuilder {
   TermId Emit(NodeId node, Expr position, TermId guard = kNoTerm);
   TermId Apply(ScalarOp op, DType dtype, absl::InlinedVector<TermId, 3> operands);
 
+  TermId Position(Expr position);
+  // The term that checks or clamps `index` for the node. Its position is the symbol for the index.
+  TermId Index(NodeId id, TermId index, TermId guard = kNoTerm);
+  // Emit, at a position that a view, a concat or an index has made. It refuses one that is too
+  // intricate, unless the group is a single op: PrepareForFusion has bounded the views under that.
+  TermId EmitMoved(NodeId node, Expr position, TermId guard = kNoTerm);
+
   const std::optional<Refusal>& refusal() const { return refusal_; }
 
  private:
-  // Emit, at a position that a view, a concat or a gather has made. It refuses one that is too
-  // intricate, unless the group is a single op: PrepareForFusion has bounded the views under that.
-  TermId EmitMoved(NodeId node, Expr position, TermId guard);
   bool CanBeCut() const;
   TermId Make(NodeId id, Expr position, TermId guard);
   TermId MakeConcat(const Node& node, Expr position, TermId guard);

@@ -1,5 +1,7 @@
 #include "passes/kernel/accumulator.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -138,6 +140,39 @@ State PoolMoments(const Arithmetic& f, absl::Span<const State> parts) {
   return {f(kAdd, pivot, shift), squares, count};
 }
 
+// The least values: the state ascends. These are the networks of Batcher's bitonic sort.
+
+void Exchange(const Arithmetic& f, Id& low, Id& high) {
+  const Id highest = f.b.Constant(Scalar::Highest(f.dtype));
+  if (low == highest) std::swap(low, high);
+  if (high != highest) high = f(kMax, std::exchange(low, f(kMin, low, high)), high);
+}
+
+// Sorts each stretch of `length` that first rises and then falls, or the reverse.
+void SortBitonic(const Arithmetic& f, State& values, size_t length) {
+  for (size_t distance = length / 2; distance > 0; distance /= 2) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if ((i & distance) == 0) Exchange(f, values[i], values[i + distance]);
+    }
+  }
+}
+
+State Sorted(const Arithmetic& f, State values) {
+  for (size_t run = 1; run < values.size(); run *= 2) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if ((i & run) == 0) Exchange(f, values[i], values[i ^ (2 * run - 1)]);
+    }
+    SortBitonic(f, values, run);
+  }
+  return values;
+}
+
+State MergeLeast(const Arithmetic& f, State a, State b) {
+  for (size_t i = 0; i < a.size(); ++i) Exchange(f, a[i], b[b.size() - 1 - i]);
+  SortBitonic(f, a, a.size());
+  return a;
+}
+
 // Softmax statistics: the state is (maximum, sum of exp(x - maximum)).
 
 State AddToExpSum(const Arithmetic& f, const State& state, Contributions batch) {
@@ -165,8 +200,15 @@ Scalar ScanIdentity(Combiner combiner, DType dtype) {
   return Scalar::FromDouble(dtype, combiner == Combiner::kSum ? -0.0 : 1);
 }
 
-Accumulator::Accumulator(kir::Builder& builder, Combiner combiner, DType dtype)
-    : builder_(&builder), combiner_(combiner), dtype_(ComputeType(dtype)) {
+DType CarryType(Combiner combiner, DType dtype) {
+  return combiner == Combiner::kSum && IsFloat(dtype) ? kF64 : ComputeType(dtype);
+}
+
+Accumulator::Accumulator(kir::Builder& builder, Combiner combiner, DType dtype, int64_t least)
+    : builder_(&builder),
+      combiner_(combiner),
+      dtype_(ComputeType(dtype)),
+      least_(std::bit_ceil<size_t>(least)) {
   state = Identity();
 }
 
@@ -183,7 +225,7 @@ State Accumulator::Identity() const {
     case Combiner::kMax:
       return {lowest};
     case Combiner::kMin:
-      return {highest};
+      return State(least_, highest);
     case Combiner::kArgMax:
       return {lowest, b.Constant(Scalar::Highest(kI64))};
     case Combiner::kArgMin:
@@ -200,7 +242,14 @@ void Accumulator::Add(Contributions batch) {
   if (batch.empty()) return;
   const Arithmetic f(*builder_, dtype_);
   const State identity = Identity();
-  if (combiner_ == Combiner::kMaxAndExpSum) {
+  if (least_ > 1) {
+    for (size_t first = 0; first < batch.size(); first += least_) {
+      State values = identity;
+      for (size_t i = first; i < std::min(first + least_, batch.size()); ++i)
+        values[i - first] = f.b.Select(batch[i].mask, batch[i].value, identity[0]);
+      Merge(Sorted(f, std::move(values)));
+    }
+  } else if (combiner_ == Combiner::kMaxAndExpSum) {
     state = AddToExpSum(f, state, batch);
   } else if (combiner_ == Combiner::kMoments) {
     const State moments = MomentsOf(f, batch);
@@ -224,6 +273,9 @@ void Accumulator::Merge(const State& other) {
   // A sum keeps its first addition, which turns -0.0 into the 0.0 that an empty start gives.
   if (combiner_ != Combiner::kSum && state == Identity()) {
     state = other;
+  } else if (least_ > 1) {
+    // A loop may hold pointers into the state.
+    std::ranges::copy(MergeLeast(f, state, other), state.begin());
   } else if (combiner_ == Combiner::kMaxAndExpSum) {
     state = MergeExpSums(f, state, other);
   } else if (combiner_ == Combiner::kMoments) {

@@ -19,11 +19,14 @@ using State = absl::InlinedVector<kir::Id, 3>;
 
 // What changes nothing when a scan folds it in, not even the sign of a zero.
 Scalar ScanIdentity(Combiner combiner, DType dtype);
+// The type in which a scan carries its total on. A float32 sum would soon lose its small terms.
+DType CarryType(Combiner combiner, DType dtype);
 
 class Accumulator {
  public:
-  // Holds no elements yet. `dtype` is that of the values.
-  Accumulator(kir::Builder& builder, Combiner combiner, DType dtype);
+  // Holds no elements yet. `dtype` is that of the values. A minimum may keep several of the
+  // `least`: its state has the next power of two of them, in ascending order.
+  Accumulator(kir::Builder& builder, Combiner combiner, DType dtype, int64_t least = 1);
 
   void Add(absl::Span<const Contribution> batch);
   // Merging a into b gives the same bits as merging b into a, so the threads of a butterfly
@@ -45,6 +48,7 @@ class Accumulator {
   kir::Builder* builder_;
   Combiner combiner_;
   DType dtype_;
+  size_t least_;
 };
 
 }  // namespace cinn_like

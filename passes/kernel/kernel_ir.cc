@@ -56,14 +56,14 @@ absl::string_view Name(Opcode opcode) {
   constexpr auto kNames = std::to_array<absl::string_view>({
       "constant", "scalar", "exp_below_zero", "index_value", "negative", "address", "lane", "pack",
       "load", "peer_load", "shuffle", "swap_halves", "fast_exp2", "uniform", "load_matrices", "mma",
-      "descriptor", "swap_blocks", "thread_index", "block_index", "bind", "store", "fault",
-      "barrier", "cluster_arrive", "cluster_wait", "grid_barrier", "arrive_last", "warp_arrive_last",
-      "await_previous",
+      "descriptor", "shift_lanes", "swap_blocks", "thread_index", "block_index", "bind", "store",
+      "fault", "barrier", "cluster_arrive", "cluster_wait", "grid_barrier", "arrive_last",
+      "warp_arrive_last", "await_previous",
       "warp_barrier", "set_registers", "async_copy", "commit_copies", "await_copies", "tensor_copy",
       "init_phases", "publish_phases", "arrive", "arrive_expecting", "arrive_after_copies",
       "await_phase", "proxy_fence", "pin", "begin_mmas", "warpgroup_mma", "commit_mmas",
-      "await_mmas", "prefetch", "end_streams", "multiply_tile", "for", "parallel", "carried",
-      "if"});
+      "await_mmas", "prefetch", "end_streams", "multiply_tile", "sort_keys", "for", "parallel",
+      "carried", "if"});
   // clang-format on
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kIf) + 1);
   return kNames[static_cast<int>(opcode)];

@@ -48,6 +48,7 @@ enum class Opcode : uint8_t {
   kLoadMatrices,  // Four 8x8 matrices from the rows at a warp's addresses; `immediate` transposes.
   kMma,           // a times half number `immediate` of b, plus c, as a warp's fragments.
   kDescriptor,    // Of the matrix at an address, with the other operand's bits for its layout.
+  kShiftLanes,    // On a CPU: the lane that is `immediate` before, or else the second operand.
   kSwapBlocks,    // One of the two vectors that a and b become when the lanes of a with bit
                   // |`immediate`| set trade with those of b without it: a's if it is negative.
 
@@ -98,6 +99,7 @@ enum class Opcode : uint8_t {
   kPrefetch,      // Of `buffer` at `index`, which may be out of range.
   kEndStreams,    // Completes the thread's non-temporal stores.
   kMultiplyTile,  // A call of passes/cpu/print/multiply_tile.h.
+  kSortKeys,      // A call of passes/cpu/print/sort_keys.h.
 
   // Control.
   kFor,       // `symbol` runs from `index` to below `second` by `immediate`.
@@ -145,8 +147,8 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-// An array that is aligned to 16 bytes and, unless it is `in_place`, overlaps no other that is in
-// use at the same time.
+// An array that, unless it is `in_place`, overlaps no other that is in use at the same time. It is
+// aligned to 16 bytes, except that a CPU's inputs may be aligned only to their elements.
 struct Buffer {
   enum Space : uint8_t {
     kInput,      // A parameter that nothing writes while the kernel is resident.

@@ -8,6 +8,10 @@ namespace cinn_like {
 using kir::Id;
 using kir::kNone;
 
+Accumulator AccumulatorFor(kir::Builder& builder, const Group& group, const Stage& stage) {
+  return {builder, stage.combiner, group.terms[stage.value].dtype, Typical(stage.least)};
+}
+
 Point::Point(LoweringContext& context, const Group& group, absl::Span<const OnAxis> axes,
              const RowResults* results, Id live)
     : context_(&context),
@@ -68,6 +72,26 @@ Id Point::Result(const Term& term) const {
   return b.Select(b.Below(0, count), result, b.Constant(b.TypeOf(result), is_mean ? NAN : 0));
 }
 
+Id Point::SortedKey(const Term& term) {
+  kir::Builder& b = context_->builder;
+  const Stage& stage = group_->stages[term.stage];
+  const Expr rank = here_(term.position);
+  if (stage.kind == Stage::kSort) {
+    const KeyRow& row = context_->sorted.at(term.node);
+    return b.Load(row.buffer, row.SlotOf(rank), b.Both(MaskOf(term), b.Below(0, stage.least)));
+  }
+  const State& least = (*results_)[term.stage].value().state;
+  Id key = least[0];
+  for (int64_t i = 1; i < stage.least.value(); ++i) key = b.Select(b.Below(rank, i), key, least[i]);
+  return key;
+}
+
+Expr Point::Count(TermId id, Expr most) {
+  kir::Builder& b = context_->builder;
+  const Id count = b.Apply(ScalarOp::kMax, {b.Convert(Value(id), kI64), b.IndexValue(0)});
+  return b.BindValue("count", b.Apply(ScalarOp::kMin, {count, b.IndexValue(most)}), most + 1);
+}
+
 Id Point::Value(TermId id) {
   if (values_[id] == kNone) values_[id] = Compute(id);
   return values_[id];
@@ -84,7 +108,24 @@ void Point::SetLoaded(TermId id, Id value) {
   values_[id] = context_->builder.Convert(value, ComputeType(group_->terms[id].dtype));
 }
 
+void Point::Scatter(const Stage& stage) {
+  kir::Builder& b = context_->builder;
+  Id value = Value(stage.value);
+  const Id index = b.Convert(Value(group_->terms[stage.target].operands[0]), kU64);
+  const Expr rows = IndexedExtent(context_->graph, context_->graph[stage.node]);
+  const Id mask = b.Both(TakenBy(stage, Mask()),
+                         b.Apply(ScalarOp::kLess, {index, b.Convert(b.IndexValue(rows), kU64)}));
+  const int buffer = context_->buffers.at(stage.node);
+  const Expr position = here_(stage.position);
+  if (stage.accumulates) {
+    const Id before = b.Convert(b.Load(buffer, position, mask), b.TypeOf(value));
+    value = b.Apply(StepOf(stage.combiner), {before, value});
+  }
+  b.Store(buffer, position, value, mask);
+}
+
 void Point::Store(const Stage& stage) {
+  if (stage.scatters()) return Scatter(stage);
   const Id value = InOwnType(stage.value);
   context_->builder.Store(context_->buffers.at(stage.node), here_(stage.position), value,
                           TakenBy(stage, Mask()));
@@ -120,7 +161,7 @@ Id Point::Compute(TermId id) {
     case Term::kIndex:
       return CheckIndex(term);
     case Term::kResult:
-      return Round(term, Result(term));
+      return group_->stages[term.stage].least != 0 ? SortedKey(term) : Round(term, Result(term));
     case Term::kMap:
       break;
   }
@@ -139,23 +180,24 @@ Id Point::Compute(TermId id) {
 Id Point::CheckIndex(const Term& term) {
   using enum ScalarOp;
   kir::Builder& b = context_->builder;
-  const Node& gather = context_->graph[term.node];
-  const int axis = gather.As<op::Gather>()->indexed();
-  const Expr extent = context_->graph[gather.operands[0]].type.shape[axis];
+  const Node& node = context_->graph[term.node];
+  const Expr extent = IndexedExtent(context_->graph, node);
 
   const Id given = Value(term.operands[0]);
   const Id zero = b.Constant(kI64, 0);
   Id index = b.Convert(given, kI64);
-  if (IsSigned(b.TypeOf(given))) {
+  if (node.ChecksIndices() && IsSigned(b.TypeOf(given))) {
     index = b.Select(b.Apply(kLess, {index, zero}), b.Apply(kAdd, {index, b.IndexValue(extent)}),
                      index);
   }
   const Id outside =
       b.Apply(kLessEqual, {b.Convert(b.IndexValue(extent), kU64), b.Convert(index, kU64)});
-  b.Emit({.opcode = kir::Opcode::kFault,
-          .mask = b.Both(MaskOf(term), outside),
-          .immediate = context_->faults.at(term.node)});
-  index = b.Select(outside, zero, index);
+  if (node.ChecksIndices()) {
+    b.Emit({.opcode = kir::Opcode::kFault,
+            .mask = b.Both(MaskOf(term), outside),
+            .immediate = context_->faults.at(term.node)});
+  }
+  index = b.Select(outside, node.ChecksIndices() ? zero : b.IndexValue(Max(extent - 1, 0)), index);
   here_.Replace(term.position, b.BindValue("gathered", index, extent));
   return index;
 }

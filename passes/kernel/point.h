@@ -9,6 +9,15 @@
 
 namespace cinn_like {
 
+// Where a row's keys lie in memory. If they are `padded`, a slot is left out after every eight.
+struct KeyRow {
+  Expr SlotOf(Expr rank) const { return first + rank + (padded ? rank / 8 : 0); }
+
+  int buffer;
+  Expr first;
+  bool padded = false;
+};
+
 // What the groups of one launch are lowered with.
 struct LoweringContext {
   const Graph& graph;
@@ -21,6 +30,8 @@ struct LoweringContext {
   absl::flat_hash_map<NodeId, int> faults;
   // The processors that a resident grid may fill, if the back end has such grids.
   Expr sms;
+  // For each Stage::kSort that has run, by its node: the results of the row at hand.
+  absl::flat_hash_map<NodeId, KeyRow> sorted;
 };
 
 // A place on an axis. It may lie past the end, and then `mask` fails.
@@ -38,6 +49,8 @@ struct OnAxis {
 
 // For each stage, its accumulator in one row, if it has one.
 using RowResults = std::vector<std::optional<Accumulator>>;
+
+Accumulator AccumulatorFor(kir::Builder& builder, const Group& group, const Stage& stage);
 
 class Point {
  public:
@@ -59,12 +72,18 @@ class Point {
   // These say what a term, or each field of a stage, gives here.
   void SetLoaded(TermId id, kir::Id value);
   void SetResult(int stage, State fields) { given_.emplace_back(stage, std::move(fields)); }
+  const State& GivenResult(int stage) const {
+    return std::ranges::find(given_, stage, &std::pair<int, State>::first)->second;
+  }
 
   void Store(const Stage& stage);
   // Runs all the stores that keep these axes.
   void StoreAll(AxisSet axes);
   // What a reduction takes from here.
   Contribution ContributionTo(const Stage& stage);
+
+  // A term's value as an index, clamped to [0, most].
+  Expr Count(TermId id, Expr most);
 
   Expr Here(Expr position) { return here_(position); }
   Place On(Axis axis) const;
@@ -75,6 +94,8 @@ class Point {
   // Narrows the mask to the points that the stage takes.
   kir::Id TakenBy(const Stage& stage, kir::Id mask) const;
   kir::Id Result(const Term& term) const;
+  kir::Id SortedKey(const Term& term);
+  void Scatter(const Stage& stage);
   // Rounded to the term's type. What comes from a load or a bit-cast has all its bits.
   kir::Id InOwnType(TermId id);
   kir::Id Compute(TermId id);

@@ -17,18 +17,20 @@ bool IsReadByItsWriter(const Group& group, const Term& load, const Stage& store)
          std::bit_width(load.passes) == store.pass + 1 && !IsTransposed(group, load);
 }
 
-bool ChecksAnIndex(const PlannedLaunch& launch) {
-  return std::ranges::any_of(launch, [](const ScheduledGroup& part) {
-    return std::ranges::count(part.group.terms, Term::kIndex, &Term::kind) > 0;
-  });
-}
-
 class OverwriteSearch {
  public:
-  OverwriteSearch(const Graph& graph, const Plan& plan, const Overwrites& requests)
-      : graph_(graph), requests_(requests), is_output_(graph.size()), loads_left_(graph.size()) {
-    for (const Output& output : graph.outputs()) is_output_[StorageOf(graph, output.node)] = true;
+  OverwriteSearch(const Graph& graph, const Plan& plan)
+      : graph_(graph),
+        requests_(plan.in_place),
+        is_output_(graph.size()),
+        loads_left_(graph.size()) {
+    for (const Output& output : graph.outputs())
+      is_output_[StorageOf(graph, output.node)] = is_output_[BeforeUpdates(graph, output.node)] =
+          true;
     for (const PlannedLaunch& launch : plan.launches) CountLoads(launch, 1);
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (graph[id].Is<op::Scatter>()) Take(id, StorageOf(graph, graph[id].operands[0]));
+    }
   }
 
   // Launches come in order.
@@ -37,10 +39,9 @@ class OverwriteSearch {
       const Group& group = part.unguarded ? *part.unguarded : part.group;
       // An epilogue would wait for each store before its next load. The others read across threads,
       // and what a sequence stores must last until it ends, for --check to see.
-      const bool may_overwrite =
-          !group.dot && !group.Has(Stage::kInOrder) && !group.folds_rows() && !IsSequence(launch);
+      const bool may_overwrite = !group.dot && !group.folds_rows() && !IsSequence(launch);
       for (const Stage& stage : group.stages) {
-        if (!stage.stores_row()) continue;
+        if (!stage.stores_row() || stage.scatters()) continue;
         const auto request = requests_.find(stage.node);
         if (request != requests_.end() && loads_left_[request->second] == 0) {
           Take(stage.node, request->second);
@@ -100,8 +101,7 @@ class OverwriteSearch {
 
 }  // namespace
 
-absl::StatusOr<Overwrites> InPlaceRequests(const Graph& graph,
-                                           const std::map<std::string, std::string>& names) {
+absl::StatusOr<Overwrites> InPlaceRequests(const Graph& graph, const InPlaceNames& names) {
   absl::flat_hash_map<absl::string_view, NodeId> inputs, outputs;
   for (NodeId id : graph.inputs()) inputs[graph[id].As<op::Parameter>()->name] = id;
   for (const Output& output : graph.outputs()) outputs[output.name] = output.node;
@@ -115,11 +115,8 @@ absl::StatusOr<Overwrites> InPlaceRequests(const Graph& graph,
   return requests;
 }
 
-Overwrites FindOverwrites(const Graph& graph, const Plan& plan, const Overwrites& requests) {
-  // Every launch of a run takes place, even after a fault, and must leave the inputs as they were.
-  const Overwrites safe =
-      std::ranges::any_of(plan.launches, ChecksAnIndex) ? Overwrites() : requests;
-  OverwriteSearch search(graph, plan, safe);
+Overwrites FindOverwrites(const Graph& graph, const Plan& plan) {
+  OverwriteSearch search(graph, plan);
   for (const PlannedLaunch& launch : plan.launches) search.Visit(launch);
   return std::move(search.found);
 }

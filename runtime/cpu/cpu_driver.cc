@@ -79,6 +79,9 @@ class CpuDriver final : public Driver {
     std::memcpy(PointerTo(to), from, bytes);
     return absl::OkStatus();
   }
+  absl::Status CopyOn(void* /*stream*/, DeviceAddress to, DeviceRange from) override {
+    return Upload(to, PointerTo(from.address), from.bytes);
+  }
   absl::Status Download(void* to, DeviceAddress from, int64_t bytes) override {
     std::memcpy(to, PointerTo(from), bytes);
     return absl::OkStatus();

@@ -32,6 +32,7 @@ namespace cinn_like::cuda {
   X(MemFreeHost, 2000)                               \
   X(MemcpyHtoDAsync, 3020)                           \
   X(MemcpyDtoHAsync, 3020)                           \
+  X(MemcpyDtoDAsync, 3020)                           \
   X(MemsetD8Async, 3020)                             \
   X(TensorMapEncodeTiled, 12000)                     \
   X(ModuleLoadData, 2000)                            \

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "runtime/cuda/api.h"
 #include "runtime/cuda/blas.h"
@@ -162,20 +163,21 @@ class CudaDriver : public GpuDriver, public WorkspaceBorrower {
     const bool capturing = Captures(stream);
     ASSIGN_OR_RETURN(LaunchSequence* const sequence,
                      Prepare(launches, workspace, /*may_capture=*/!capturing));
-    if (busy_here_ && !capturing) RETURN_IF_ERROR(Wait());
-    if (busy_elsewhere_ && !capturing) RETURN_IF_ERROR(Follow(stream));
-    absl::Status status;
-    if (zeroed.bytes > 0) {
-      status =
-          api_.Check(api_.MemsetD8Async(zeroed.address, 0, zeroed.bytes, stream), "zeroing memory");
-    }
-    if (status.ok())
-      status = capturing ? sequence->RunWithoutGraphs(stream) : sequence->Run(stream);
-    if (capturing) return status;
-    // Also after a failure, since some launches may have started.
-    busy_elsewhere_ = true;
-    status.Update(api_.Check(api_.EventRecord(elsewhere_, stream), "recording an event"));
-    return status;
+    return InOrderOn(stream, capturing, [&] {
+      if (zeroed.bytes > 0)
+        RETURN_IF_ERROR(api_.Check(api_.MemsetD8Async(zeroed.address, 0, zeroed.bytes, stream),
+                                   "zeroing memory"));
+      return capturing ? sequence->RunWithoutGraphs(stream) : sequence->Run(stream);
+    });
+  }
+
+  absl::Status CopyOn(void* given, DeviceAddress to, DeviceRange from) override {
+    const CurrentContext current(api_, context_);
+    auto* const stream = static_cast<CUstream>(given);
+    return InOrderOn(stream, Captures(stream), [&] {
+      return api_.Check(api_.MemcpyDtoDAsync(to, from.address, from.bytes, stream),
+                        "copying within the GPU");
+    });
   }
 
   bool IsCapturing(void* stream) override {
@@ -222,6 +224,18 @@ class CudaDriver : public GpuDriver, public WorkspaceBorrower {
   }
 
  private:
+  // Queues work on a caller's stream, after all that this driver was given before.
+  absl::Status InOrderOn(CUstream stream, bool capturing, absl::FunctionRef<absl::Status()> queue) {
+    if (capturing) return queue();
+    if (busy_here_) RETURN_IF_ERROR(Wait());
+    if (busy_elsewhere_) RETURN_IF_ERROR(Follow(stream));
+    absl::Status status = queue();
+    // Also after a failure, since some launches may have started.
+    busy_elsewhere_ = true;
+    status.Update(api_.Check(api_.EventRecord(elsewhere_, stream), "recording an event"));
+    return status;
+  }
+
   // For when CUDA has ended, as in a static destructor or the child of a fork. By then cuBLASLt has
   // destroyed its own statics, and unlike the driver it does not notice.
   void Abandon() {

@@ -230,6 +230,11 @@ absl::Status Executor::StartRun(const NamedTensors& inputs) {
   for (int number = 0; number < numbers_.constant(0); ++number) RETURN_IF_ERROR(Stage(number));
   for (int i = 0; i < numbers_.inputs; ++i)
     RETURN_IF_ERROR(buffers_.Upload(i, matched[i].tensor.bytes()));
+  for (int input : layout_.updated_inputs) {
+    const int number = numbers_.output(layout_.overwriters[input]);
+    RETURN_IF_ERROR(buffers_.Upload(number, matched[input].tensor.bytes()));
+    addresses_[input] = addresses_[number];
+  }
   layout_.Aim(addresses_, absl::MakeSpan(layout_.launches));
   return driver_->Zero(StaleCounters());
 }
@@ -281,9 +286,12 @@ bool Executor::NeedsStaging(int number, absl::Span<const TensorView> inputs,
   const bool is_input = number < numbers_.inputs;
   const TensorView& view = is_input ? inputs[number] : outputs[number - numbers_.inputs];
   if (!view.on_host) return false;
-  if (!driver_->shares_host_memory() || !view.is_aligned()) return true;
+  // Only a CPU's non-temporal stores need more than an element's alignment.
+  const bool is_aligned = is_input ? view.address() % SizeOf(view.dtype) == 0 : view.is_aligned();
+  if (!driver_->shares_host_memory() || !is_aligned) return true;
   // An input on the host may share its memory with an output, and then one of them is staged. If
-  // the run can fail, that is the output, which is copied to the caller only after a success.
+  // the run can fail, that is the output, which is copied to the caller only after a success. One
+  // that may overwrite its input sees to that itself.
   const bool can_fail = code_->faults_size() > 0;
   if (is_input == can_fail) return false;
   if (is_input && IsOverwritten(layout_, number, view, outputs)) return false;
@@ -292,13 +300,16 @@ bool Executor::NeedsStaging(int number, absl::Span<const TensorView> inputs,
   const uint64_t end = view.address() + layout_.buffer_bytes[number];
   for (int i = 0; i < others.size(); ++i) {
     const uint64_t start = others[i].address();
+    if (!is_input && IsOverwritten(layout_, i, inputs[i], outputs) &&
+        numbers_.output(layout_.overwriters[i]) == number)
+      continue;
     if (start < end && view.address() < start + layout_.buffer_bytes[first_other + i]) return true;
   }
   return false;
 }
 
 absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
-                              absl::Span<const TensorView> outputs) {
+                              absl::Span<const TensorView> outputs, void* stream) {
   for (int number = 0; number < numbers_.constant(0); ++number) {
     const bool is_input = number < numbers_.inputs;
     const TensorView& view = is_input ? inputs[number] : outputs[number - numbers_.inputs];
@@ -310,14 +321,19 @@ absl::Status Executor::Attach(absl::Span<const TensorView> inputs,
   }
   // Copies share their memory as the tensors do, so that the simulator checks what a GPU runs.
   for (int input = 0; input < numbers_.inputs; ++input) {
+    const int number = numbers_.output(layout_.overwriters[input]);
     if (IsOverwritten(layout_, input, inputs[input], outputs) &&
-        NeedsStaging(input, inputs, outputs)) {
-      const int number = numbers_.output(layout_.overwriters[input]);
+        NeedsStaging(number, inputs, outputs)) {
       const size_t bytes = layout_.buffer_bytes[input];
       RETURN_IF_ERROR(
           buffers_.Upload(number, {static_cast<const char*>(inputs[input].data), bytes}));
       addresses_[input] = addresses_[number];
     }
+  }
+  for (int input : layout_.updated_inputs) {
+    const DeviceAddress to = addresses_[numbers_.output(layout_.overwriters[input])];
+    const DeviceRange from{std::exchange(addresses_[input], to), layout_.buffer_bytes[input]};
+    if (from.address != to && from.bytes > 0) RETURN_IF_ERROR(driver_->CopyOn(stream, to, from));
   }
   layout_.Aim(addresses_, absl::MakeSpan(layout_.launches));
   return absl::OkStatus();
@@ -347,7 +363,7 @@ absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
     RETURN_IF_ERROR(ReserveScratch(numbers_.arena(), capturing));
   }
   RETURN_IF_ERROR(ReserveScratch(numbers_.counters(), capturing));
-  RETURN_IF_ERROR(Attach(inputs, outputs));
+  RETURN_IF_ERROR(Attach(inputs, outputs, stream));
   captured_ |= capturing;
 
   has_queued_runs_ = true;

@@ -124,7 +124,8 @@ class Executor {
   // Whether the buffer of an input or an output needs that memory, rather than the caller's.
   bool NeedsStaging(int number, absl::Span<const TensorView> inputs,
                     absl::Span<const TensorView> outputs) const;
-  absl::Status Attach(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs);
+  absl::Status Attach(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs,
+                      void* stream);
   // What must be zeroed before the run that is about to start.
   DeviceRange StaleCounters();
   absl::Status FaultNumbered(uint32_t number) const;

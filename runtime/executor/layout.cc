@@ -60,6 +60,11 @@ class LayoutBuilder {
       const int input = program_.outputs(output).in_place_of() - 1;
       if (input >= 0 && bytes[input] == bytes[layout_.numbers.output(output)])
         layout_.overwriters[input] = output;
+      if (!program_.outputs(output).starts_as_input()) continue;
+      if (input < 0 || layout_.overwriters[input] != output ||
+          std::ranges::count(layout_.updated_inputs, input) > 0)
+        return BadInput("output '", layout_.outputs[output].name, "' has no input to start as");
+      layout_.updated_inputs.push_back(input);
     }
     bytes.insert(bytes.end(), constant_bytes.begin(), constant_bytes.end());
     ASSIGN_OR_RETURN(const int64_t arena, PlaceSlices());

@@ -55,6 +55,8 @@ struct Layout {
   std::vector<int64_t> buffer_bytes;
   // For each input, the output that may be given its very memory, or -1.
   std::vector<int> overwriters;
+  // The inputs that their overwriters must start as.
+  std::vector<int> updated_inputs;
   // One for each step that has any blocks. Their handles are indices into the program's kernels.
   std::vector<KernelLaunch> launches;
   std::vector<Origin> origins;

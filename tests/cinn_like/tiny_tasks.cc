@@ -10,8 +10,7 @@ namespace {
 
 std::vector<cpu::RowSchedule> TinySchedules(const Group& group, int lanes) {
   if (group.dot) return {};
-  if (group.Has(Stage::kInOrder))
-    return {{.rows_per_task = 3}, {.lanes_across_rows = true, .rows_per_task = lanes}};
+  if (group.stores_in_order()) return {{.rows_per_task = 3}};
   const cpu::RowSchedule along{
       .rows_per_task = 3, .unroll = 2, .keeps_values = true, .streams = true};
   if (group.segment > 1) {
@@ -21,10 +20,11 @@ std::vector<cpu::RowSchedule> TinySchedules(const Group& group, int lanes) {
       whole.push_back({.rows_per_task = 2, .points_per_task = 2 * group.segment});
     return group.segment * 2 <= cpu::kPointsInOneSum ? whole : std::vector<cpu::RowSchedule>();
   }
-  if (group.folds_rows()) return {along};
+  if (group.folds_rows() || group.Has(Stage::kSort)) return {along};
   const cpu::RowSchedule across{
       .lanes_across_rows = true, .rows_per_task = 2 * lanes, .unroll = 2, .streams = true};
-  if (group.length == 1) return {across};
+  if (group.length == 1 || group.is_ragged()) return {across};
+  if (group.Has(Stage::kScan)) return {along, across};
   const bool transposes =
       std::ranges::any_of(group.terms, [&](const Term& term) { return IsTransposed(group, term); });
   cpu::RowSchedule split_across = across;

@@ -156,8 +156,9 @@ Value MakeGather(const Call& call) {
 }
 
 Value MakeGeneralGather(const Call& call) {
-  return call.builder.Add(op::Gather{{call.node.axes().begin(), call.node.axes().end()}},
-                          {call.Arg(0), call.Arg(1, kI64)});
+  return call.builder.Add(
+      op::Gather{{call.node.axes().begin(), call.node.axes().end()}, call.node.clamps()},
+      {call.Arg(0), call.Arg(1, kI64)});
 }
 
 Value MakeView(const Call& call) {
@@ -209,6 +210,34 @@ Value MakeReduce(const Call& call) {
 }
 
 Value MakeScan(const Call& call) { return Scan(CombinerOf(call), call.Arg(0), call.AxisOr(-1)); }
+
+// The axis of a sort, and how many of its elements to take.
+op::Sort SortOf(const Call& call, Value x) {
+  const std::optional<int> axis = NormalizeAxis(x, call.AxisOr(-1), x.rank());
+  return axis ? op::Sort{*axis, call.Extent(call.node.count(), x.shape()[*axis])} : op::Sort();
+}
+
+Value MakeSortKeys(const Call& call) {
+  const Value keys = call.Arg(0);
+  return call.builder.Add(SortOf(call, keys), {keys});
+}
+
+template <Value Sorted::* kPart>
+Value MakeSort(const Call& call) {
+  const Value x = call.Arg(0);
+  const auto [axis, count] = SortOf(call, x);
+  return Sort(x, axis, count, call.node.descending() ? Order::kDescending : Order::kAscending).*
+         kPart;
+}
+
+Value MakeRaggedReduce(const Call& call) {
+  return call.builder.Add(op::RaggedReduce{CombinerOf(call)},
+                          {call.Arg(0), call.Arg(1), call.Arg(2)});
+}
+
+Value MakeUpdateCache(const Call& call) {
+  return UpdateCache(call.Arg(0), call.Arg(1), call.Arg(2), call.AxisOr(-2), /*circular=*/false);
+}
 
 Value MakeScatter(const Call& call) {
   op::Scatter scatter;
@@ -311,7 +340,7 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"concat", 1, kAnyNumber, "axis", "", MakeConcat},
     {"gather", 2, 2, "", "axis", MakeGather<Gather>},
     {"gather_elements", 2, 2, "", "axis", MakeGather<GatherElements>},
-    {"general_gather", 2, 2, "axes", "", MakeGeneralGather},
+    {"general_gather", 2, 2, "axes", "clamps", MakeGeneralGather},
     {"view", 1, 1, "shape", "axes steps starts", MakeView},
 
     {"sum", 1, 1, "", "axes keep_dims", MakeReduction<Combiner::kSum>},
@@ -329,7 +358,12 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"matmul", 2, 2, "", "sum", MakeMatMul},
     {"dot", 2, 2, "", "left tf32 sum", MakeDot},
     {"scan", 1, 1, "combiner", "axis", MakeScan},
+    {"sort", 1, 1, "", "axis count descending", MakeSort<&Sorted::values>},
+    {"argsort", 1, 1, "", "axis count descending", MakeSort<&Sorted::positions>},
+    {"sort_keys", 1, 1, "", "axis count", MakeSortKeys},
+    {"ragged_reduce", 3, 3, "combiner", "", MakeRaggedReduce},
     {"scatter", 3, 3, "", "combiner", MakeScatter},
+    {"update_cache", 3, 3, "", "axis", MakeUpdateCache},
 
     {"conv", 2, 3, "", "strides dilations pads groups tf32", MakeConv},
     {"conv_transpose", 2, 3, "", "strides dilations pads groups tf32", MakeConvTranspose},

@@ -118,6 +118,7 @@ struct OpWriter {
   void operator()(const op::Gather& gather) const {
     node.set_op("general_gather");
     node.mutable_axes()->Add(gather.follows.begin(), gather.follows.end());
+    if (gather.clamps) node.set_clamps(true);
   }
 
   void operator()(const op::Reduce& reduce) const {
@@ -137,6 +138,17 @@ struct OpWriter {
     node.set_op("scan");
     node.set_combiner(std::string(Name(scan.combiner)));
     node.set_axis(scan.axis);
+  }
+
+  void operator()(const op::Sort& sort) const {
+    node.set_op("sort_keys");
+    node.set_axis(sort.axis);
+    node.set_count(FormatExtent(sort.count));
+  }
+
+  void operator()(const op::RaggedReduce& reduce) const {
+    node.set_op("ragged_reduce");
+    node.set_combiner(std::string(Name(reduce.combiner)));
   }
 
   void operator()(const op::Scatter& scatter) const {

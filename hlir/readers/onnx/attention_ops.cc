@@ -178,40 +178,9 @@ Values BuildRotaryEmbedding(OnnxCall& call) {
 }
 
 // Each element of the result looks for its update, which fuses as a scatter would not.
-Values BuildTensorScatter(OnnxCall& call) {
-  Builder& b = call.builder();
-  const Value cache = call.Input(0);
-  Value update = call.Input(1);
-  const bool circular = call.Choice("mode", {"linear", "circular"}) == 1;
-  const std::optional<int> axis = NormalizeAxis(cache, call.Int("axis", -2), cache.rank());
-  if (!axis) return {};
-  const Shape shape = cache.shape();
-  for (int other = 0; other < cache.rank(); ++other) {
-    if (other != *axis) update = Fitted(update, other, shape[other]);
-  }
-  Shape others = update.shape();
-  const Expr count = *axis < others.size() ? std::exchange(others[*axis], shape[*axis]) : 0;
-  if (*axis == 0 || others != shape || ProvablyLess(shape[*axis], count)) {
-    return call.Fail("cannot write ", update.type().ToString(), " along axis ", *axis, " of ",
-                     cache.type().ToString());
-  }
-  if (count == 0) return {cache};
-  Value source = Coordinate(b, shape, *axis);
-  if (const std::optional<Value> starts = call.OptionalInput(2)) {
-    // The gather refuses a start that leaves no room.
-    const Value start = circular ? *starts : Gather(b.Iota(shape[*axis] - count + 1), *starts, 0);
-    source = source - Along(start, 0, cache.rank());
-  }
-  if (circular) source = Map(ScalarOp::kMod, {source, b.Extent(shape[*axis])});
-  const Value nearest = Clamp(source, b.Extent(0), b.Extent(count - 1));
-  return {Select(Equal(source, nearest), GatherElements(update, BroadcastTo(nearest, shape), *axis),
-                 cache)};
-}
-
 constexpr auto kAttentionOps = std::to_array<OnnxOp>({
     {"Attention", 7, BuildAttention},
     {"RotaryEmbedding", 4, BuildRotaryEmbedding},
-    {"TensorScatter", 3, BuildTensorScatter},
 });
 
 }  // namespace

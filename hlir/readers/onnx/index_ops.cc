@@ -66,6 +66,28 @@ Values BuildScatterNd(OnnxCall& call) {
   });
 }
 
+Values BuildTensorScatter(OnnxCall& call) {
+  const Value cache = call.Input(0);
+  const bool circular = call.Choice("mode", {"linear", "circular"}) == 1;
+  const int64_t axis = call.Int("axis", -2);
+  if (cache.rank() < 2) return call.Fail(cache.type().ToString(), " has no batch of sequences");
+  const Value zeros = BroadcastTo(call.builder().Extent(0), {cache.shape()[0]});
+  return {UpdateCache(cache, call.Input(1), call.OptionalInput(2).value_or(zeros), axis, circular)};
+}
+
+Values BuildTopK(OnnxCall& call) {
+  const Value x = call.Input(0);
+  const Shape counts = call.opset() < 10 ? Shape{call.Require(call.Attribute<int64_t>("k"), "k")}
+                                         : call.Require(call.KnownExtents(1), "k");
+  const Order order = call.Flag("largest", true) ? Order::kDescending : Order::kAscending;
+  call.Ignore("sorted");
+  const std::optional<int> axis = NormalizeAxis(x, call.Int("axis", -1), x.rank());
+  if (counts.size() != 1) return call.Fail("its k has ", counts.size(), " elements, not one");
+  if (!axis) return {};
+  const auto [values, positions] = Sort(x, *axis, counts[0], order);
+  return {values, positions};
+}
+
 Values BuildOneHot(OnnxCall& call) {
   Builder& b = call.builder();
   Value indices = Cast(call.Input(0), kI64);
@@ -122,6 +144,8 @@ constexpr auto kIndexOps = std::to_array<OnnxOp>({
     {"Scatter", 3, BuildScatterElements},
     {"ScatterElements", 3, BuildScatterElements},
     {"ScatterND", 3, BuildScatterNd},
+    {"TensorScatter", 3, BuildTensorScatter},
+    {"TopK", 2, BuildTopK},
     {"Trilu", 2, BuildTrilu},
 });
 

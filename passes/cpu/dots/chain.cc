@@ -45,6 +45,10 @@ class Chain {
       if (bound.above) limit = Min(limit, LastSeen(bound, rows_.count - 1) + 1);
       if (!bound.above) first = Max(first, LastSeen(bound, 0));
     }
+    if (dots_.last_key)
+      limit = Min(
+          limit,
+          task_.At(rows_, 0, columns_, 0, kir::kNone).Count(*dots_.last_key, dots_.shape.k) + 1);
     const Expr seen = b_.Bind("seen", Max(limit - first, 0), dots_.shape.k + 1);
     first = first == 0 ? 0 : b_.Bind("first", Min(first, dots_.shape.k), dots_.shape.k + 1);
     // Even rows that see no key take a step, which gives their zeros.

@@ -37,12 +37,15 @@ std::optional<Expr> EvenStepWithin(const DotShape& shape, Expr position, Axis ax
 std::optional<EvenLoad> AsEvenLoad(const DotTraits& dots, const TileOperand& operand, int panel) {
   const std::vector<Term>& terms = dots.group.terms;
   TermId id = operand.value;
-  while (terms[id].kind == Term::kMap && terms[id].map.op == ScalarOp::kCopy &&
-         terms[id].operands.size() == 1)
-    id = terms[id].operands[0];
+  const auto keeps_value = [&](const Term& term) {
+    return term.kind == Term::kMap && term.operands.size() == 1 &&
+           (term.map.op == ScalarOp::kCopy ||
+            (term.map.op == ScalarOp::kCast && term.dtype == kF32));
+  };
+  while (keeps_value(terms[id])) id = terms[id].operands[0];
   const Term& load = terms[id];
   if (load.kind != Term::kLoad || load.guard != kNoTerm || !load.operands.empty() ||
-      load.dtype != dots.sum_type())
+      ComputeType(load.dtype) != dots.sum_type())
     return std::nullopt;
   Expr position = load.position;
   Expr kept = dots.shape.IndexOf(operand.kept);
@@ -116,6 +119,9 @@ double CopyInstructions(const OperandTraits& traits, const TileOperand& operand)
 }
 
 bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, const EvenLoad& load) {
+  // Each block of rows would convert it again.
+  if (IsNarrowFloat(traits.dots.group.terms[load.load].dtype))
+    return operand.is_right && traits.has_few_rows();
   if (!operand.is_right) return load.summed_step == 1 || load.summed_step == 0;
   return traits.has_few_rows() || load.summed_step.range().max <= kNearbyRows;
 }

@@ -9,7 +9,7 @@
 
 namespace cinn_like::cpu {
 
-// An operand that is one load, of the type in which it is summed, and that steps evenly.
+// An operand that is one load that steps evenly. It has the type of the sums, or 16 bits.
 struct EvenLoad {
   TermId load = kNoTerm;
   // For a right operand this is from one panel to the next, and its columns are adjacent.

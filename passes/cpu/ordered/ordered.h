@@ -1,14 +1,13 @@
-// Scans and scatters. Each task takes some lines, and goes through their steps in order.
+// A scatter whose indices may repeat. Each task takes some entries of the batch, and writes their
+// updates one after another.
 #pragma once
 
-#include "hlir/target.h"
 #include "passes/kernel/point.h"
 #include "passes/schedule.h"
 
 namespace cinn_like::cpu {
 
-// The lanes take neighbouring lines, if those lie side by side.
-RatedSchedule OrderedSchedule(const Group& group, const Cpu& cpu);
+RatedSchedule OrderedSchedule(const Group& group);
 
 void LowerOrdered(LoweringContext& context, const Group& group, const RowSchedule& schedule);
 

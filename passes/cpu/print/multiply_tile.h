@@ -62,8 +62,8 @@ CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum)
 
 // A block of results that stays in registers. One at the edge is a vector wide, and may have fewer
 // rows and columns than that.
-template <int kRows, int kVectors, bool kAdjacent, bool kEdge, class T>
-CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const T* right, T* to,
+template <int kRows, int kVectors, bool kAdjacent, bool kEdge, class T, class R>
+CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* right, T* to,
                                       i64 rows = kRows, i64 columns = 0) {
   const i64 left_term = kAdjacent ? 1 : panel.left_term;
   const i64 right_term = panel.right_term;
@@ -77,7 +77,7 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const T* righ
   const auto take = [&](i64 at, int more) CINN_LIKE_LAMBDA {
     Vector<T> factors[kVectors];
     CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      factors[v] = kEdge ? load(right, mask) : load(right + v * kLanes);
+      factors[v] = cast<T>(kEdge ? load(right, mask) : load(right + v * kLanes));
     }
     CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
       const Vector<T> factor = splat((lines[r] + more)[at]);
@@ -126,8 +126,8 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const T* righ
 }
 
 // As many whole blocks as these rows have in the panel. Returns their columns.
-template <int kRows, bool kAdjacent, class T>
-CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const T* right, T* to, i64 rows,
+template <int kRows, bool kAdjacent, class T, class R>
+CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const R* right, T* to, i64 rows,
                                    i64 columns) {
   if constexpr (kRows > 1) {
     if (rows < kRows)
@@ -142,9 +142,9 @@ CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const T* right, 
 }
 
 // The rows are shared out evenly, since a block of few cannot hide the latency of its sums.
-template <bool kAdjacent, class T>
+template <bool kAdjacent, class T, class R>
 __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const T* left,
-                                                                    const T* right, T* to, i64 rows,
+                                                                    const R* right, T* to, i64 rows,
                                                                     i64 columns) {
   const i64 blocks = quotient(rows + kMostRows - 1, kMostRows);
   const i64 fewest = quotient(rows, blocks);
@@ -162,12 +162,12 @@ __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel
 }  // namespace tile
 
 // Multiplies [rows, depth] by [depth, columns] into `to`, whose rows have room for whole vectors.
-// It adds to what is there unless `step` is 0. The right operand lies in panels of adjacent
-// columns, and `next` is the panel that is likely to follow the last.
-template <int kFlags, class T>
+// It adds to what is there unless `step` is 0. The right operand may have 16 bits. It lies in
+// panels of adjacent columns, and `next` is the panel that is likely to follow the last.
+template <int kFlags, class T, class R>
 CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 left_row,
-                                    i64 left_term, const T* right, i64 right_panel, i64 right_term,
-                                    const T* next, T* to, i64 pitch, i64 rows, i64 columns,
+                                    i64 left_term, const R* right, i64 right_panel, i64 right_term,
+                                    const R* next, T* to, i64 pitch, i64 rows, i64 columns,
                                     i64 depth, i64 step) {
   using namespace tile;
   if (rows <= 0) return;
@@ -176,7 +176,7 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 l
     const i64 blocks =
         quotient(rows + kMostRows - 1, kMostRows) * kPanelVectors / vectors_for<T>(kMostRows);
     panel.fetch_step =
-        minimum<i64>(quotient(kUnroll * kPanel * sizeof(T) + blocks - 1, blocks), 64);
+        minimum<i64>(quotient(kUnroll * kPanel * sizeof(R) + blocks - 1, blocks), 64);
   }
 #pragma GCC unroll 1
   for (; columns > 0; columns -= kPanel, right += right_panel, to += kPanel) {
@@ -191,13 +191,13 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 l
 // A panel's code would be three quarters of the time that a dot takes to compile, so kernels share
 // it: see CompileWithCxx. A source that is compiled alone makes its own.
 #ifdef CINN_LIKE_LINKAGE
-#define CINN_LIKE_COMMON_PANEL(adjacent, T)                                                     \
+#define CINN_LIKE_COMMON_PANEL(adjacent, T, R)                                                  \
   namespace cinn_like::simd::tile {                                                             \
-  CINN_LIKE_LINKAGE template void multiply_panel<adjacent>(Panel&, const T*, const T*, T*, i64, \
+  CINN_LIKE_LINKAGE template void multiply_panel<adjacent>(Panel&, const T*, const R*, T*, i64, \
                                                            i64);                                \
   }
 #else
-#define CINN_LIKE_COMMON_PANEL(adjacent, T)
+#define CINN_LIKE_COMMON_PANEL(adjacent, T, R)
 #endif
 
 #endif  // CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_

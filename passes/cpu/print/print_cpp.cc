@@ -33,9 +33,11 @@ class Printer final : SourcePrinter {
  private:
   void PrintMultiply(const Instruction& instruction) {
     const kir::Buffer& left = kernel_.buffers[kernel_.instructions[instruction.operands[0]].buffer];
+    const kir::Buffer& right =
+        kernel_.buffers[kernel_.instructions[instruction.operands[3]].buffer];
     const bool adjacent = (instruction.immediate & kir::kAdjacentTerms) != 0;
     common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(", adjacent ? "true" : "false", ", ",
-                                TypeName(left.dtype), ")\n"));
+                                TypeName(left.dtype), ", ", TypeName(right.dtype), ")\n"));
     Line("multiply_tile<", instruction.immediate, ">(host, ", Values(instruction.operands), ");");
   }
 
@@ -91,8 +93,10 @@ class Printer final : SourcePrinter {
         return Load(instruction);
       case Opcode::kShuffle:
         return StrCat("shuffle_xor<", instruction.immediate, ">(", Operands(instruction), ")");
+      case Opcode::kShiftLanes:
       case Opcode::kSwapBlocks:
-        return StrCat("swap_blocks<", instruction.immediate, ">(", Operands(instruction), ")");
+        return StrCat(Name(instruction.opcode), "<", instruction.immediate, ">(",
+                      Operands(instruction), ")");
       case Opcode::kUniform:
         return StrCat("uniform(", TextFor(instruction.operands[0], kernel_.lanes), ")");
       default:

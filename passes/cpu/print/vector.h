@@ -256,6 +256,17 @@ CINN_LIKE_INLINE Vector<T> shuffle_xor(Vector<T> v) {
   }
 }
 
+// Each lane gets the one that is kDistance before it, and the first ones those of `fill`.
+template <int kDistance, class T>
+CINN_LIKE_INLINE Vector<T> shift_lanes(Vector<T> v, Vector<T> fill) {
+  if constexpr (sizeof(T) < 8) {
+    return {{pick<CINN_LIKE_ALL(kLanes - kDistance +)>(fill.part[0], v.part[0])}};
+  } else {
+    CINN_LIKE_RETURN_PARTS(T, pick<CINN_LIKE_HALF(kLanes / 2 - kDistance +, 0)>(
+                                  k == 0 ? fill.part[1] : v.part[0], v.part[k]));
+  }
+}
+
 // The lanes of a with bit |kSide| set trade with those of b without it. The result is a's if kSide
 // is negative, else b's.
 template <int kSide, class T>

@@ -25,25 +25,37 @@ using LanePlaces = absl::Span<const LanePlace>;
 // `limit` too unless that is the length.
 void WalkSteps(kir::Builder& b, Expr length, Expr first, Expr limit, int unroll,
                const std::vector<Accumulator*>& accumulators,
-               absl::FunctionRef<void(LanePlaces)> visit) {
+               absl::FunctionRef<void(LanePlaces)> visit, const Carried& carries = {}) {
   const auto visit_from = [&](Expr start, int count) {
     std::vector<LanePlace> steps;
     steps.reserve(count);
     for (int i = 0; i < count; ++i) steps.push_back(LanePlace::At(Group::Inner(length), start + i));
     visit(steps);
   };
-  Fold(b, "trip", first / unroll, limit / unroll, length / unroll, accumulators,
-       [&](Expr trip) { visit_from(trip * unroll, unroll); });
+  Fold(
+      b, "trip", first / unroll, limit / unroll, length / unroll, accumulators,
+      [&](Expr trip) { visit_from(trip * unroll, unroll); }, carries);
   if (length % unroll == 0) return;
-  Fold(b, "step", Max(first, limit / unroll * unroll), limit, unroll, accumulators,
-       [&](Expr step) { visit_from(step, 1); });
+  Fold(
+      b, "step", Max(first, limit / unroll * unroll), limit, unroll, accumulators,
+      [&](Expr step) { visit_from(step, 1); }, carries);
 }
 
 // `points` are those of each vector of rows in turn, and each vector has its results.
 void RunStages(const LaneGroup& lanes, int pass, Expr length, std::vector<Point>& points,
                absl::Span<RowResults> results, absl::Span<const TermId> given = {}) {
-  lanes.Interleave(pass, length, given, points);
+  kir::Builder& b = lanes.builder();
   const size_t each = points.size() / results.size();
+  for (int number : lanes.ScansIn(pass, length)) {
+    const Stage& scan = lanes.group().stages[number];
+    for (size_t i = 0; i < points.size(); ++i) {
+      kir::Id& carry = results[i / each][number].value().state[0];
+      const kir::Id value = points[i].Value(scan.value);
+      carry = b.Apply(StepOf(scan.combiner), {carry, b.Convert(value, b.TypeOf(carry))});
+      points[i].SetResult(number, {b.Convert(carry, b.TypeOf(value))});
+    }
+  }
+  lanes.Interleave(pass, length, given, points);
   for (int number : lanes.StagesIn(pass, length)) {
     const Stage& stage = lanes.group().stages[number];
     std::vector<Contribution> all;
@@ -97,6 +109,8 @@ bool GathersItsWindows(const LaneGroup& lanes) {
 // Scalar code gains from unrolling only where that folds an index, as a window's side does.
 int UnrollOf(const LaneGroup& lanes, Expr length, bool in_scalars) {
   if (IsUnrolledWhole(length)) return static_cast<int>(Typical(length));
+  // Its rows are unrolled instead.
+  if (lanes.group().stages[0].kind == Stage::kScan) return 1;
   if (!in_scalars) return lanes.schedule().unroll;
   int side = kWidestUnrolledSide;
   while (length % side != 0) --side;
@@ -118,11 +132,24 @@ void WholeRows(const LaneGroup& lanes, LanePlaces rows, bool in_scalars) {
         for (RowResults& own : results)
           accumulators.push_back(&own[stage].emplace(lanes.NewAccumulator(stage)));
       }
-      const int unroll = UnrollOf(lanes, length, in_scalars);
-      WalkSteps(lanes.builder(), length, 0, length, unroll, accumulators, [&](LanePlaces steps) {
+      Carried carries;
+      for (int stage : lanes.ScansIn(pass, length)) {
+        for (RowResults& own : results)
+          AddStates(own[stage].emplace(lanes.NewCarry(stage)), carries);
+      }
+      const auto visit = [&](LanePlaces steps) {
         std::vector<Point> points = PointsAt(lanes, rows, steps, results);
         RunStages(lanes, pass, length, points, absl::MakeSpan(results));
-      });
+      };
+      if (const Stage& first = group.stages[0]; first.is_ragged() && length != 1) {
+        const Expr end =
+            lanes.At(rows[0], {}, results[0]).Count(first.own_length, first.most_length);
+        Fold(lanes.builder(), "step", 0, end, end, accumulators,
+             [&](Expr step) { visit({LanePlace::At(Group::Inner(length), step)}); });
+      } else {
+        WalkSteps(lanes.builder(), length, 0, length, UnrollOf(lanes, length, in_scalars),
+                  accumulators, visit, carries);
+      }
     }
   }
 }
@@ -234,9 +261,14 @@ class SplitRows {
 
 void LowerAcrossRows(const LaneGroup& group) {
   const RowSchedule& schedule = group.schedule();
-  const LaneAxis vectors(group.builder(), group.RunsOf(1), schedule.rows_per_task,
-                         group.group().length == 1 ? schedule.unroll : 1);
-  const bool in_scalars = GathersItsWindows(group);
+  const Stage& first = group.group().stages[0];
+  const LaneAxis vectors(
+      group.builder(), group.RunsOf(1), schedule.rows_per_task,
+      group.group().length == 1 || first.is_ragged() || first.kind == Stage::kScan ? schedule.unroll
+                                                                                   : 1);
+  // The lanes of a ragged reduction must agree on its length.
+  const bool in_scalars = first.is_ragged() ? group.Varies(group.group().terms[first.own_length])
+                                            : GathersItsWindows(group);
   const LaneAxis axis = in_scalars ? vectors.InScalars() : vectors;
   const RowResults none(group.group().stages.size());
   group.Parallel(axis.pieces(), [&](Expr piece) {

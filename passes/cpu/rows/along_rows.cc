@@ -52,6 +52,11 @@ class RowTasks {
     if (lanes_.schedule().keeps_values) {
       for (TermId id : KeptBetweenPasses(group_)) Keep(id);
     }
+    for (const Stage& stage : group_.stages) {
+      if (stage.kind == Stage::kSort)
+        lanes_.context().sorted[stage.node] = {
+            b_.Allocate(kir::Buffer::kScratch, kU64, 2 * stage.length)};
+    }
     // A sum of everything needs no table until the task ends.
     RowResults totals(group_.stages.size());
     Carried carried;
@@ -68,6 +73,9 @@ class RowTasks {
       for (int pass = 0; pass < group_.passes; ++pass) {
         for (Expr length : lanes_.LengthsIn(pass))
           sweep_.Run(pass, length, row, 0, sweep_.AxisOf(length).pieces(), results);
+        for (const Stage& stage : group_.stages) {
+          if (stage.kind == Stage::kSort && stage.pass == pass) Sort(stage);
+        }
       }
       for (size_t i = 0; i < totals.size(); ++i) {
         if (auto& total = totals[i]) total->Merge(results[i].value().state);
@@ -76,6 +84,12 @@ class RowTasks {
     for (const auto& [stage, table] : sums_) {
       if (const auto& total = totals[stage]) table.Put(task, total->state);
     }
+  }
+
+  void Sort(const Stage& stage) const {
+    const int keys = lanes_.context().sorted.at(stage.node).buffer;
+    b_.Do(kir::Opcode::kSortKeys, {b_.Address(keys, 0), b_.Address(keys, stage.length),
+                                   b_.IndexValue(stage.length), b_.IndexValue(stage.least)});
   }
 
   void Keep(TermId id) {

@@ -17,6 +17,9 @@ constexpr double kLaneAccess = 2;
 constexpr double kTranspose = 6;
 constexpr double kAcrossLanes = 30;
 constexpr double kStateInMemory = 2;
+// To scan the lanes of a vector, and to sort one key.
+constexpr double kScanOfLanes = 14;
+constexpr double kSortedKey = 40;
 // So many rows of a strided walk stay in the first cache until their lines are used up.
 constexpr int64_t kLinesInFirstCache = 32;
 
@@ -79,6 +82,13 @@ class Estimator {
       if (sweep.terms > 0) instructions += each * Vectors(sweep.length);
     }
     if (schedule_.lanes_across_rows) return instructions;
+    instructions += traits_.scans * kScanOfLanes * Vectors(group_.length);
+    for (const Stage& stage : group_.stages) {
+      if (stage.kind != Stage::kSort) continue;
+      const double sorted = std::min(TypicalCount(stage.length), 8 * TypicalCount(stage.least));
+      instructions +=
+          TypicalCount(group_.rows) * (2 * TypicalCount(stage.length) + kSortedKey * sorted);
+    }
     // Each reduction of segments has a loop of its own.
     const double segments =
         TypicalCount(group_.rows) * TypicalCount(group_.length) / TypicalCount(group_.segment);
@@ -133,6 +143,12 @@ std::optional<RatedSchedule> Rate(const RowTraits& traits, RowSchedule schedule,
   if (const int64_t segment = traits.group.segment;
       segment > 1 && (schedule.lanes_across_rows || segment > schedule.points_per_piece()))
     return std::nullopt;
+  // These need a whole row in one task. A sort needs it along the lanes, and a ragged one across.
+  const Group& group = traits.group;
+  if ((group.Has(Stage::kScan) || group.Has(Stage::kSort) || group.is_ragged()) &&
+      schedule.points_per_task > 0)
+    return std::nullopt;
+  if (schedule.lanes_across_rows ? group.Has(Stage::kSort) : group.is_ragged()) return std::nullopt;
   const double held = schedule.points_per_task > 0
                           ? traits.bytes
                           : traits.bytes / TypicalCount(traits.group.rows) *

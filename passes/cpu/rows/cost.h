@@ -38,7 +38,8 @@ inline bool CanStream(const Group& group, const RowSchedule& schedule) {
   return !schedule.lanes_across_rows || group.length == 1 || schedule.points_per_task > 0;
 }
 
-// With its residence. Nothing if it would split the segments that the group reduces.
+// With its residence. Nothing if it would split the segments that the group reduces, or cannot run
+// one of its stages.
 std::optional<RatedSchedule> Rate(const RowTraits& traits, RowSchedule schedule, const Cpu& cpu);
 
 }  // namespace cinn_like::cpu

@@ -25,7 +25,7 @@ bool IsExpBelowMaximum(const Group& group, const Term& term) {
   if (difference.kind != Term::kMap || difference.map.op != ScalarOp::kSub) return false;
   const Term& maximum = group.terms[difference.operands[1]];
   return maximum.kind == Term::kResult && group.stages[maximum.stage].combiner == Combiner::kMax &&
-         group.stages[maximum.stage].value == difference.operands[0];
+         !group.is_ragged() && group.stages[maximum.stage].value == difference.operands[0];
 }
 
 }  // namespace
@@ -127,8 +127,26 @@ std::vector<int> LaneGroup::ReductionsIn(int pass) const {
 }
 
 Accumulator LaneGroup::NewAccumulator(int stage) const {
-  const Stage& reduction = group_.stages[stage];
-  return {builder(), reduction.combiner, group_.terms[reduction.value].dtype};
+  return AccumulatorFor(builder(), group_, group_.stages[stage]);
+}
+
+std::vector<int> LaneGroup::ScansIn(int pass, Expr length) const {
+  std::vector<int> stages;
+  for (int i = 0; i < group_.stages.size(); ++i) {
+    const Stage& stage = group_.stages[i];
+    if (stage.kind == Stage::kScan && stage.length == length &&
+        (stage.reading_passes >> pass & 1) != 0)
+      stages.push_back(i);
+  }
+  return stages;
+}
+
+Accumulator LaneGroup::NewCarry(int stage) const {
+  const Stage& scan = group_.stages[stage];
+  const DType type = CarryType(scan.combiner, group_.terms[scan.value].dtype);
+  Accumulator carry(builder(), scan.combiner, type);
+  carry.state = {builder().Constant(ScanIdentity(scan.combiner, type))};
+  return carry;
 }
 
 void LaneGroup::Hoist(int pass, Expr length, const LanePlace& row, const LanePlace& inner,
@@ -192,7 +210,7 @@ std::vector<int> LaneGroup::StreamedBuffers() const {
   std::vector<int> buffers(group_.passes, -1);
   for (const Stage& stage : group_.stages) {
     if (!schedule_.streams || !stage.stores_row() || stage.length != group_.length ||
-        stage.visits_segments())
+        stage.visits_segments() || std::ranges::count(group_.stages, stage.node, &Stage::node) > 2)
       continue;
     const int buffer = context_.buffers.at(stage.node);
     // What is written in place has just been read into the cache.

@@ -37,6 +37,9 @@ class LaneGroup {
   // Those of the reductions that a pass makes for each row.
   std::vector<int> ReductionsIn(int pass) const;
   Accumulator NewAccumulator(int stage) const;
+  // The scans that a pass needs along an inner axis, and the total with which one starts.
+  std::vector<int> ScansIn(int pass, Expr length) const;
+  Accumulator NewCarry(int stage) const;
 
   // Computes what the pass needs along an inner axis and no lane changes, so that the loop over the
   // lanes' axis that follows finds it done.

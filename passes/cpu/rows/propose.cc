@@ -65,10 +65,14 @@ Proposal AlongRows(const Problem& problem) {
 // A vector of whole rows at a time: for pointwise groups, and for short rows.
 Proposal AcrossRows(const Problem& problem) {
   const Group& group = problem.group;
-  if (group.folds_rows() || Typical(group.length) > kMostRowsInOneSum) return std::nullopt;
-  return RowSchedule{.lanes_across_rows = true,
-                     .rows_per_task = std::max<int64_t>(problem.TaskRows(), problem.cpu.lanes),
-                     .unroll = problem.Unroll()};
+  const bool needs_whole_rows = group.is_ragged() || group.Has(Stage::kScan);
+  if (group.folds_rows() || (Typical(group.length) > kMostRowsInOneSum && !needs_whole_rows))
+    return std::nullopt;
+  return RowSchedule{
+      .lanes_across_rows = true,
+      .rows_per_task = std::max<int64_t>(problem.TaskRows(),
+                                         problem.cpu.lanes * (needs_whole_rows ? kMostUnroll : 1)),
+      .unroll = problem.Unroll()};
 }
 
 // For few, long rows.

@@ -23,10 +23,13 @@ void RowSweep::Run(int pass, Expr length, Expr row, Expr first, Expr limit,
   const LanePlace here = LanePlace::At(group_.group().row(), row);
   std::vector<int> folds = group_.StagesIn(pass, length);
   std::erase_if(folds, [&](int i) {
-    return group_.group().stages[i].stores_row() || column_sums.contains(i);
+    return group_.group().stages[i].kind != Stage::kReduce || column_sums.contains(i);
   });
+  Carried carries;
+  for (int i : group_.ScansIn(pass, length))
+    AddStates(results[i].emplace(group_.NewCarry(i)), carries);
   const auto start_over = [&] {
-    Carried states;
+    Carried states = carries;
     for (int i : folds) AddStates(results[i].emplace(group_.NewAccumulator(i)), states);
     return states;
   };
@@ -47,10 +50,14 @@ void RowSweep::Run(int pass, Expr length, Expr row, Expr first, Expr limit,
     folded.reserve(folds.size());
     for (int i : folds) folded.push_back(&totals.emplace_back(group_.NewAccumulator(i)));
     const bool is_split = group_.schedule().points_per_task > 0;
-    Fold(b_, "piece", first, limit, is_split ? pieces_per_task_ : limit, folded, [&](Expr piece) {
-      walk(piece);
-      for (size_t k = 0; k < folds.size(); ++k) totals[k].Merge(results[folds[k]].value().state);
-    });
+    Fold(
+        b_, "piece", first, limit, is_split ? pieces_per_task_ : limit, folded,
+        [&](Expr piece) {
+          walk(piece);
+          for (size_t k = 0; k < folds.size(); ++k)
+            totals[k].Merge(results[folds[k]].value().state);
+        },
+        carries);
     for (size_t k = 0; k < folds.size(); ++k) results[folds[k]] = totals[k];
   }
   if (AxisOf(length).is_scalar()) return;
@@ -64,7 +71,9 @@ void RowSweep::StartRun(int pass, Expr length, const LanePlace& row, const LaneP
                         RowResults& results) const {
   const std::vector<Stage>& stages = group_.group().stages;
   for (int i = 0; i < stages.size(); ++i) {
-    if (stages[i].length != length || (stages[i].reading_passes >> pass & 1) == 0) continue;
+    if (!stages[i].reduces_segments() || stages[i].length != length ||
+        (stages[i].reading_passes >> pass & 1) == 0)
+      continue;
     Accumulator& segment = results[i].emplace(group_.NewAccumulator(i));
     Carried states;
     AddStates(segment, states);
@@ -85,6 +94,21 @@ void RowSweep::StartRun(int pass, Expr length, const LanePlace& row, const LaneP
     } else {
       results[i].value().Add({point.ContributionTo(stages[i])});
     }
+  }
+}
+
+void RowSweep::Scan(int stage, std::vector<Point>& points, kir::Id& carry) const {
+  const Stage& scan = group_.group().stages[stage];
+  const ScalarOp op = StepOf(scan.combiner);
+  const DType type = ComputeType(group_.group().terms[scan.value].dtype);
+  const kir::Id identity = b_.Constant(ScanIdentity(scan.combiner, type));
+  for (Point& point : points) {
+    const kir::Id value = b_.Select(point.On(Axis::kInner).mask, point.Value(scan.value), identity);
+    const auto [running, total] = AxisOf(scan.length).is_scalar()
+                                      ? std::pair(value, value)
+                                      : ScanAcrossLanes(b_, scan.combiner, value);
+    point.SetResult(stage, {b_.Apply(op, {b_.Convert(carry, type), running})});
+    carry = b_.Apply(op, {carry, b_.Convert(total, b_.TypeOf(carry))});
   }
 }
 
@@ -114,6 +138,7 @@ void RowSweep::Visit(int pass, Expr length, const LanePlace& row,
       points[i].SetLoaded(value.term, b_.Load(value.buffer, index, mask));
     }
   }
+  for (int i : group_.ScansIn(pass, length)) Scan(i, points, results[i].value().state[0]);
   group_.Interleave(pass, length, given, points);
   for (const KeptTerm& value : kept) {
     if (group.terms[value.term].length != length || value.pass != pass) continue;
@@ -127,6 +152,10 @@ void RowSweep::Visit(int pass, Expr length, const LanePlace& row,
     if (stage.visits_segments()) continue;
     if (stage.stores_row()) {
       for (Point& point : points) point.Store(stage);
+    } else if (stage.kind == Stage::kSort) {
+      const KeyRow& keys = group_.context().sorted.at(stage.node);
+      for (Point& point : points)
+        b_.Store(keys.buffer, point.On(Axis::kInner).index, point.Value(stage.value), point.Mask());
     } else if (const auto found = column_sums.find(number); found != column_sums.end()) {
       const auto& [table, first] = found->second;
       for (size_t i = 0; i < points.size(); ++i) {

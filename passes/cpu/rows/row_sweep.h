@@ -39,6 +39,7 @@ class RowSweep {
  private:
   void StartRun(int pass, Expr length, const LanePlace& row, const LanePlace& start,
                 RowResults& results) const;
+  void Scan(int stage, std::vector<Point>& points, kir::Id& carry) const;
   void Visit(int pass, Expr length, const LanePlace& row, absl::Span<const LanePlace> places,
              RowResults& results) const;
 

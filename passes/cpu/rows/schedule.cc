@@ -19,8 +19,8 @@ std::string RowSchedule::ToString() const {
 // What lowering relies on. The heuristics keep to it by construction.
 absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const RowSchedule& proposed,
                                     const RowSchedule& edited) {
-  if (group.Has(Stage::kInOrder))
-    return BadInput("a scan or a scatter has only its proposed schedule");
+  if (group.stores_in_order())
+    return BadInput("a scatter that writes in order has only its proposed schedule");
   const bool split = proposed.points_per_task > 0;
   const int unit = edited.lanes_across_rows || edited.transposes ? cpu.lanes : 1;
   // These have a table or a tile in scratch for the rows of a task.

@@ -22,7 +22,8 @@ class CallMatcher {
     const auto a = Operand(dot.value, kM, kK);
     const auto b = Operand(dot.right, kK, kN);
     const auto d = Matrix(store.node, store.position, kM, kN);
-    if (!a || !b || !d || !IsFloat(call_.dtype) || group_.terms[store.value].dtype != call_.dtype)
+    if (!a || !b || !d || store.scatters() || !IsFloat(call_.dtype) ||
+        group_.terms[store.value].dtype != call_.dtype)
       return std::nullopt;
     call_.a = *a;
     call_.b = *b;

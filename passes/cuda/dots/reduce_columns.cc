@@ -52,11 +52,16 @@ class RowStates {
   }
 
   // One for each stage.
-  std::vector<StateTable> Tables(kir::Buffer::Space space, Expr slots) const {
+  std::vector<StateTable> Tables(kir::Buffer::Space space,
+                                 absl::FunctionRef<Expr(size_t)> slots) const {
     std::vector<StateTable> tables;
-    for (const Accumulator& like : rows_[0])
-      tables.emplace_back(context_.builder, space, like, slots);
+    for (size_t i = 0; i < stages_.size(); ++i)
+      tables.emplace_back(context_.builder, space, rows_[0][i], slots(i));
     return tables;
+  }
+
+  std::optional<TermId> PickedBy(size_t stage) const {
+    return PickedColumn(context_.traits.group, context_.traits.group.stages[stages_[stage]]);
   }
 
   void GiveResults(int row, Point& point) const {
@@ -143,8 +148,8 @@ class ColumnReduction {
   }
 
   void MergeWarps(RowStates& states) const {
-    const std::vector<StateTable> tables =
-        states.Tables(kir::Buffer::kShared, tiling_.warps_n * tiling_.m);
+    const std::vector<StateTable> tables = states.Tables(
+        kir::Buffer::kShared, [&](size_t /*stage*/) { return tiling_.warps_n * tiling_.m; });
     const auto slot = [&](Expr part, int row) { return part * tiling_.m + layout_.RowOf(row); };
     states.ForEach([&](int row, size_t i, Accumulator& state) {
       tables[i].Put(slot(warp_ % tiling_.warps_n, row), state.state, IsFirstOf(kQuad));
@@ -214,14 +219,29 @@ class ColumnReduction {
   void Meet(RowStates& states, const Meeting& meeting, absl::FunctionRef<void()> then) const {
     const int lanes = meeting.lanes;
     if (meeting.parts == 1) return then();
-    const std::vector<StateTable> tables =
-        states.Tables(kir::Buffer::kWorkspace, meeting.count * meeting.parts * meeting.states);
-    const auto slot = [&](Expr part, int row) {
-      return (meeting.number * meeting.parts + part) * meeting.states +
+    // A stage that picks a column has a state only in the tile that holds it, and one slot for
+    // that.
+    const auto parts_of = [&](size_t i) { return states.PickedBy(i) ? 1 : meeting.parts; };
+    const std::vector<StateTable> tables = states.Tables(kir::Buffer::kWorkspace, [&](size_t i) {
+      return meeting.count * parts_of(i) * meeting.states;
+    });
+    const auto slot = [&](Expr part, int row, size_t i) {
+      return (meeting.number * parts_of(i) + (states.PickedBy(i) ? 0 : part)) * meeting.states +
              row * (Gpu::kWarpSize / lanes) + place_.lane / lanes;
     };
+    const auto has_state = [&](Expr part, int row, size_t i) {
+      const std::optional<TermId> picked = states.PickedBy(i);
+      if (!picked) return kir::kNone;
+      const Id column =
+          context_.At(work_.batch, Axis::kM, work_.m + layout_.RowOf(row), Axis::kN, 0)
+              .Value(*picked);
+      const Id within =
+          b_.Convert(b_.Apply(ScalarOp::kSub, {column, b_.IndexValue(part * tiling_.n)}), kU64);
+      return b_.Apply(ScalarOp::kLess, {within, b_.Constant(kU64, tiling_.n)});
+    };
     states.ForEach([&](int row, size_t i, Accumulator& state) {
-      tables[i].Put(slot(meeting.part, row), state.state, IsFirstOf(lanes));
+      tables[i].Put(slot(meeting.part, row, i), state.state,
+                    b_.Both(IsFirstOf(lanes), has_state(meeting.part, row, i)));
     });
     const Id is_last = b_.Emit({.opcode = Opcode::kWarpArriveLast,
                                 .index = meeting.number + b_.AllocateCounters(meeting.count),
@@ -233,12 +253,12 @@ class ColumnReduction {
       const Expr trips = CeilDiv(meeting.parts, lanes);
       Fold(b_, "part", 0, trips, trips, all, [&](Expr trip) {
         const Expr part = trip * lanes + place_.lane % lanes;
-        const Id exists = b_.Below(part, meeting.parts);
         states.ForEach([&](int row, size_t i, Accumulator& state) {
+          const Id exists = b_.Both(b_.Below(part, meeting.parts), has_state(part, row, i));
           State other = state.Identity();
           for (size_t k = 0; k < other.size(); ++k)
-            other[k] = b_.Select(exists, b_.Load(tables[i].buffers()[k], slot(part, row), exists),
-                                 other[k]);
+            other[k] = b_.Select(
+                exists, b_.Load(tables[i].buffers()[k], slot(part, row, i), exists), other[k]);
           state.Merge(other);
         });
       });

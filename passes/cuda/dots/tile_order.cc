@@ -42,6 +42,10 @@ TileWork Locate(const DotContext& context, Expr item) {
     if (bound.above) limit = Min(limit, Max((start + work.m + tiling.m - 1) / tiling.k + 1, 0));
     if (!bound.above) first = Max(first, (start + work.m) / tiling.k);
   }
+  if (const std::optional<TermId> last = context.traits.last_key)
+    limit =
+        Min(limit,
+            context.At(work.batch, Axis::kM, 0, Axis::kK, 0).Count(*last, shape.k) / tiling.k + 1);
   const Expr share = CeilDiv(Max(limit - first, 0), tiling.splits);
   work.first = Min(first + work.split * share, limit);
   work.limit = tiling.splits == 1 ? limit : Min(work.first + share, limit);

@@ -417,6 +417,8 @@ DEVICE Vector<T, 2 * kLanes> swap_halves(Vector<T, kLanes> a, Vector<T, kLanes> 
            odd ? b.word[1] : high}};
 }
 
+DEVICE void warp_barrier() { __syncwarp(); }
+
 DEVICE void cluster_arrive() {
   asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
 }

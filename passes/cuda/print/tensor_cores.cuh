@@ -2,7 +2,6 @@
 // kernel IR, and has its name.
 
 DEVICE i32 uniform(i32 x) { return __shfl_sync(~0u, x, 0); }
-DEVICE void warp_barrier() { __syncwarp(); }
 
 DEVICE f32 fast_exp2(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "hlir/target.h"
-
 namespace cinn_like::cuda {
 namespace {
 
@@ -12,11 +10,6 @@ using kir::Opcode;
 
 // Bounds the registers that merging many partial results takes.
 constexpr size_t kMostStatesHeld = 9;
-
-// How many of the axis's threads one warp holds.
-int LanesInWarp(ThreadAxis axis) {
-  return std::clamp(Gpu::kWarpSize / axis.stride, 1, axis.threads);
-}
 
 void Butterfly(ThreadAxis axis, int64_t lanes, const Accumulators& accumulators) {
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2) {
@@ -78,7 +71,7 @@ void Mailbox::CollectFromPeers(Expr first, int64_t stride, int64_t count, Expr s
 SharedRows::SharedRows(kir::Builder& builder, ThreadAxis axis, std::vector<Accumulators> rows)
     : builder_(builder), own_axis_(axis), axis_(axis), rows_(std::move(rows)) {
   const auto count = static_cast<int>(rows_.size());
-  const int lanes = LanesInWarp(axis);
+  const int lanes = axis.lanes();
   if (count == 1 || axis.stride == 1 || axis.threads < std::max(count, 2 * lanes)) {
     for (const Accumulators& row : rows_)
       accumulators_.insert(accumulators_.end(), row.begin(), row.end());
@@ -120,7 +113,7 @@ Expr SharedRows::SlotOf(int row) const {
 
 void AllReduceInBlock(kir::Builder& builder, ThreadAxis axis, const Accumulators& accumulators,
                       Expr bank) {
-  const int lanes = LanesInWarp(axis);
+  const int lanes = axis.lanes();
   Butterfly(axis, lanes, accumulators);
   const int warps = axis.threads / lanes;
   if (warps == 1 || accumulators.empty()) return;
@@ -151,7 +144,7 @@ void AllReduceInCluster(kir::Builder& builder, ThreadAxis axis, int64_t blocks,
   mailbox.Put(across, builder.Below(along, 1));
   builder.Do(Opcode::kClusterArrive);
   builder.Do(Opcode::kClusterWait);
-  const int64_t readers = std::min<int64_t>(LanesInWarp(axis), blocks);
+  const int64_t readers = std::min<int64_t>(axis.lanes(), blocks);
   mailbox.CollectFromPeers(along % readers, readers, blocks, across);
   Butterfly(axis, readers, accumulators);
 }

@@ -2,9 +2,11 @@
 // result in all of them. Each function takes several accumulators, which then share its barriers.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "hlir/target.h"
 #include "passes/kernel/loops.h"
 
 namespace cinn_like::cuda {
@@ -17,6 +19,8 @@ struct ThreadAxis {
   // The distance between neighbours on it.
   int stride = 1;
 
+  // How many of its threads one warp holds.
+  int lanes() const { return std::clamp(Gpu::kWarpSize / stride, 1, threads); }
   // A thread's place on this axis, and on the other.
   Expr Along(Expr thread) const { return thread / stride % threads; }
   Expr Across(Expr thread) const { return stride == 1 ? thread / threads : thread % stride; }

@@ -16,6 +16,7 @@ constexpr double kBlockReduce = 0.15;
 // The barrier, and a trip through L2 for the partial results each way.
 constexpr double kGridExchange = kGridBarrier + 2 * kCacheLatency;
 constexpr double kLastBlockExchange = 1.0;
+constexpr double kSharedLatency = 0.02;
 
 constexpr double kMostBytesInFlightPerSm = 32 * 1024;
 // DRAM is read 64 bytes at a time.
@@ -31,6 +32,11 @@ constexpr double kThreadsToFillSm = 256;
 constexpr double kSetUpInstructions = 8;
 // A load or a store, and its address.
 constexpr double kRequestInstructions = 3;
+// For each step of a scan's butterfly, for each key in a merge, and for the position of an extreme.
+constexpr double kScanStepInstructions = 4;
+constexpr double kMergeInstructions = 40;
+constexpr double kPositionInstructions = 10;
+constexpr int kMergeRegisters = 48;
 constexpr int kAddressRegisters = 24;
 constexpr int kMostRegistersInFlight = 32;
 // Scalar instructions in one kernel, beyond which compiling takes seconds.
@@ -147,6 +153,15 @@ double EffectiveBytes(const RowTraits& traits, const RowSchedule& schedule, cons
     const bool whole = small || IsTransposedInShared(access, schedule);
     bytes += whole ? access.bytes : access.bytes / Coalescing(access, schedule);
   }
+  for (const Access& access : traits.accesses) {
+    // A ragged reduction's rows come in any order, and half of L2 holds some of them for later.
+    if (!traits.group.is_ragged() || access.length == 1 || access.row_step != 1) continue;
+    const double again = TypicalCount(traits.group.rows) * traits.group.stages[0].mean_length *
+                             access.element_bytes -
+                         access.bytes;
+    const double found = std::min(static_cast<double>(target.l2_bytes) / 2 / access.bytes, 1.0);
+    bytes += std::max(again, 0.0) * (1 - found + found / kCacheSpeedup);
+  }
   // Partial sums across rows are written and read back.
   for (const Sweep& sweep : traits.sweeps) {
     bytes += 8.0 * sweep.column_state *
@@ -175,33 +190,88 @@ double TimesComputed(const IndexDigit& digit, const RowSchedule& schedule) {
                              lanes(schedule.VectorFor(digit.length)));
 }
 
+// How often a sort takes each key in merging runs of `from` into runs of `to`. Of a run that is
+// longer than the results, it takes only the start.
+double Merges(const Stage& stage, int64_t from, int64_t to) {
+  double merges = 0;
+  for (int64_t run = from; run < to; run *= 2)
+    merges += std::min(1.0, TypicalCount(stage.least) / 2 / static_cast<double>(run));
+  return merges;
+}
+
+// Each merge waits for the loads of a binary search, and then at a barrier.
+double SortStall(const Stage& stage, const RowSchedule& schedule) {
+  const int64_t length = Typical(stage.length);
+  const int64_t tile = int64_t{kKeysPerThread} * schedule.inner.threads;
+  const auto turns = static_cast<double>(DivideUp(length, tile * schedule.inner.blocks));
+  double stall = 0;
+  for (int64_t run = kKeysPerThread; run < length; run *= 2) {
+    const double loads = 2 + std::log2(std::min(run, Typical(stage.least)));
+    const auto chunk = static_cast<double>(ChunksInAMerge(stage, schedule));
+    stall += run < tile ? turns * (loads * kSharedLatency + kWarpReduce)
+                        : std::ceil(turns / chunk * Merges(stage, run, run + 1)) * (loads + chunk) *
+                                  kCacheLatency +
+                              (schedule.inner.blocks > 1 ? kGridBarrier : kWarpReduce);
+  }
+  return stall;
+}
+
 double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& schedule) {
+  const Group& group = traits.group;
+  // A thread's points in each.
+  const int64_t of_a_segment = std::max(std::min<int64_t>(group.segment, schedule.inner.vector),
+                                        group.segment / schedule.inner.threads);
   const int merges = std::countr_zero<unsigned>(schedule.inner.threads) *
                      (schedule.exchange == Exchange::kNone ? 1 : 2);
+  // Where updates are few, most rows of a ragged reduction have no points.
+  const auto visited = [&](Expr length) {
+    return group.is_ragged() && length != 1 ? std::min(group.stages[0].mean_length, 1.0) : 1;
+  };
+  const bool has_least =
+      std::ranges::any_of(group.stages, [](const Stage& stage) { return stage.least != 0; });
   double count = kSetUpInstructions + traits.thread_cost +
-                 2.0 * traits.row_state * merges * schedule.rows_per_thread();
+                 (has_least ? 8.0 : 2.0) * traits.row_state * merges * schedule.rows_per_thread();
   for (const Sweep& sweep : traits.sweeps) {
     const double point =
         schedule.residence == Residence::kRegisters ? sweep.cost : sweep.recomputed_cost;
     const double shared = sweep.shared_cost * (1 - 1.0 / schedule.rows_per_thread());
-    count += (point - shared) * static_cast<double>(Coverage(sweep, schedule).points());
+    const double repeated = sweep.segment_cost * (1 - 1 / static_cast<double>(of_a_segment));
+    count += (point - shared - repeated) * static_cast<double>(Coverage(sweep, schedule).points()) *
+             visited(sweep.length);
   }
-  // A butterfly for each vector.
-  const Coverage longest(traits.longest(), schedule);
-  count += 2.0 * traits.segment_reductions *
-           static_cast<double>(longest.steps * schedule.rows_per_thread()) *
-           (static_cast<int>(
-                std::bit_width<uint64_t>(traits.group.segment / schedule.inner.vector | 1)) -
-            1);
+  const auto points = static_cast<double>(Coverage(traits.longest(), schedule).points());
+  const auto runs_of = [&](int count) {
+    return schedule.residence == Residence::kRegisters && count > 0
+               ? std::max(count / std::popcount(traits.longest().passes), 1)
+               : count;
+  };
+  // A butterfly for each vector, or each segment.
+  count += 2.0 * runs_of(traits.segment_reductions) * points /
+           static_cast<double>(std::max<int64_t>(of_a_segment, schedule.inner.vector)) *
+           std::countr_zero<uint64_t>(group.segment / of_a_segment);
+  count += kScanStepInstructions * runs_of(traits.scans) * points / schedule.inner.vector *
+           std::countr_zero<unsigned>(std::min(schedule.inner.threads, Gpu::kWarpSize));
+  for (const Stage& stage : group.stages) {
+    if (stage.kind == Stage::kSort) {
+      const double keys =
+          std::max(TypicalCount(stage.length) /
+                       static_cast<double>(schedule.inner.threads * schedule.inner.blocks),
+                   1.0 * kKeysPerThread);
+      count += kMergeInstructions * keys * Merges(stage, 4, Typical(stage.length));
+    }
+    if (stage.length != 1 && SeeksPositions(group, schedule))
+      count -= points * (FoldCost(stage) - 1 -
+                         kPositionInstructions / (schedule.inner.unroll * schedule.inner.vector));
+  }
   for (const Access& access : traits.accesses)
-    count += kRequestInstructions * Requests(access, schedule).count;
+    count += kRequestInstructions * Requests(access, schedule).count * visited(access.length);
   for (const IndexDigit& digit : traits.digits)
     count += digit.instructions * TimesComputed(digit, schedule);
   return count;
 }
 
-// The time for which a block waits, in each tile of rows, with no loads in flight.
-double StallPerTile(const RowTraits& traits, const RowSchedule& schedule) {
+// For the threads that share a row to combine their results once.
+double ExchangeTime(const RowTraits& traits, const RowSchedule& schedule) {
   const int64_t warp_span =
       int64_t{schedule.inner.threads} * (schedule.rows_fastest ? schedule.rows.threads : 1);
   double reduce = warp_span > Gpu::kWarpSize ? kBlockReduce : kWarpReduce;
@@ -212,22 +282,51 @@ double StallPerTile(const RowTraits& traits, const RowSchedule& schedule) {
     const int64_t bytes = schedule.inner.blocks * schedule.rows_per_block() * traits.row_state * 4;
     reduce += static_cast<double>(bytes) / kMostBytesInFlightPerSm * kCacheLatency * 2;
   }
-  const int rereads =
-      schedule.residence == Residence::kStreamed ? std::popcount(traits.longest().passes) - 1 : 0;
-  return kMemoryLatency + kCacheLatency * rereads + reduce * traits.reducing_passes;
+  return reduce;
 }
 
-// The points of a segment must lie in one vector, or in those of neighbouring threads.
-bool HoldsSegments(const Group& group, const RowSchedule& schedule) {
-  return std::ranges::all_of(group.stages, [&](const Stage& stage) {
-    if (!stage.reduces_segments()) return true;
-    const int vector = schedule.VectorFor(stage.length);
-    const int64_t threads = std::max<int64_t>(group.segment / vector, 1);
-    const int stride = schedule.rows_fastest ? schedule.rows.threads : 1;
-    return std::has_single_bit<uint64_t>(group.segment) && stage.length.divisor() % vector == 0 &&
-           threads <= schedule.inner.threads &&
-           (stride == 1 || threads == 1 || threads * stride <= Gpu::kWarpSize);
-  });
+// The time for which a block waits, in each tile of rows, with no loads in flight.
+double StallPerTile(const RowTraits& traits, const RowSchedule& schedule) {
+  double sorting = 0;
+  for (const Stage& stage : traits.group.stages) {
+    if (stage.kind == Stage::kSort) sorting += SortStall(stage, schedule);
+  }
+  const int rereads =
+      schedule.residence == Residence::kStreamed ? std::popcount(traits.longest().passes) - 1 : 0;
+  return kMemoryLatency + kCacheLatency * rereads + sorting +
+         ExchangeTime(traits, schedule) * (traits.reducing_passes + traits.scans);
+}
+
+// The points of a segment must lie in one vector, in those of neighbouring threads, or in some
+// whole steps of one trip.
+bool HoldsSegments(const Group& group, const Stage& stage, const RowSchedule& schedule) {
+  const int vector = schedule.VectorFor(stage.length);
+  const int64_t step = int64_t{vector} * schedule.inner.threads;
+  const int64_t threads = std::clamp<int64_t>(group.segment / vector, 1, schedule.inner.threads);
+  const int stride = schedule.rows_fastest ? schedule.rows.threads : 1;
+  const bool in_steps = group.segment % step == 0 && schedule.inner.blocks == 1 &&
+                        !group.folds_rows() &&
+                        (schedule.residence == Residence::kRegisters ||
+                         schedule.inner.unroll % (group.segment / step) == 0);
+  return (step % group.segment == 0 || in_steps) && stage.length.divisor() % vector == 0 &&
+         (stride == 1 || threads == 1 || threads * stride <= Gpu::kWarpSize);
+}
+
+// What lowering relies on for each kind of stage.
+bool CanRun(const Group& group, const Stage& stage, const RowSchedule& schedule) {
+  if (stage.reduces_segments()) return HoldsSegments(group, stage, schedule);
+  if (stage.is_ragged()) {
+    return schedule.residence == Residence::kStreamed &&
+           schedule.rows.unroll * schedule.inner.vector == 1 &&
+           ProvablyDivisible(stage.ragged_width, schedule.rows.vector) &&
+           !schedule.transposes_in_shared &&
+           (schedule.inner.blocks == 1 || schedule.exchange == Exchange::kLastBlock);
+  }
+  const bool can_meet = !schedule.transposes_in_shared &&
+                        (schedule.inner.blocks == 1 || schedule.exchange == Exchange::kGrid);
+  if (stage.kind == Stage::kSort) return can_meet && schedule.rows_per_thread() == 1;
+  return stage.kind != Stage::kScan ||
+         (can_meet && ProvablyDivisible(stage.length, schedule.VectorFor(stage.length)));
 }
 
 int EstimateRegisters(const RowTraits& traits, const RowSchedule& schedule) {
@@ -244,7 +343,9 @@ int EstimateRegisters(const RowTraits& traits, const RowSchedule& schedule) {
     in_flight =
         std::clamp<int64_t>(sweep.loaded_bytes * points / 4, in_flight, kMostRegistersInFlight);
     state += sweep.column_state * points;
+    if (traits.scans > 0) live = std::max(live, 2 * points);
   }
+  if (traits.group.Has(Stage::kSort)) live += kMergeRegisters;
   return static_cast<int>(
       std::min<int64_t>(kAddressRegisters + std::max(live, in_flight) + state, 1 << 20));
 }
@@ -262,6 +363,10 @@ int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule
     if (schedule.transposes_in_shared)
       per_thread += sweep.transposed_bytes * (2 * coverage.unrolled_points() + 1);
   }
+  for (const Stage& stage : traits.group.stages) {
+    if (stage.kind == Stage::kSort)
+      per_thread += 2 * (kKeysPerThread + 1) * int64_t{sizeof(uint64_t)};
+  }
   // Each warp leaves a partial result for each row that it holds.
   const int rows_per_warp =
       schedule.rows_fastest ? std::min(schedule.rows.threads, Gpu::kWarpSize) : 1;
@@ -271,7 +376,8 @@ int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule
                              !traits.group.folds_rows()
                          ? 1
                          : 2;
-  return per_thread * schedule.threads() + partials * traits.row_state * 4 * rounds;
+  return per_thread * schedule.threads() +
+         partials * (traits.row_state * 4 * rounds + traits.scans * 24);
 }
 
 std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule& schedule,
@@ -281,8 +387,9 @@ std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule&
                     .shared_bytes = EstimateSharedBytes(traits, schedule)};
   const int resident =
       target.ResidentBlocks(schedule.threads(), estimate.registers, estimate.shared_bytes);
+  const auto runs = [&](const Stage& stage) { return CanRun(group, stage, schedule); };
   const int64_t room = int64_t{resident} * target.sm_count;
-  if (resident < std::max(schedule.blocks_per_sm, 1) || !HoldsSegments(group, schedule) ||
+  if (resident < std::max(schedule.blocks_per_sm, 1) || !std::ranges::all_of(group.stages, runs) ||
       UnrolledTerms(traits, schedule) > kMostUnrolledTerms ||
       (schedule.exchange == Exchange::kCluster && schedule.inner.blocks > target.max_cluster) ||
       (IsCooperative(group, schedule) &&
@@ -304,9 +411,14 @@ std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule&
   const double trips =
       bytes / (busy_sms * std::min(kMostBytesInFlightPerSm, threads_per_sm * in_flight));
   // The first trip to memory is among the stalls.
+  double batches = waves * (BatchesPerTile(traits, schedule) - 1) * kCacheLatency;
+  // Each trip of a scan moves its bytes through L2, and then waits for the other threads.
+  if (traits.scans > 0) {
+    batches += waves * (BatchesPerTile(traits, schedule) - 1) * ExchangeTime(traits, schedule) +
+               bytes / std::min(kCacheSpeedup * target.dram_bandwidth, busy_sms * kL1Bandwidth / 2);
+  }
   const double memory =
-      std::max({WithRamp(bytes / target.dram_bandwidth), (trips - 1) * kMemoryLatency,
-                waves * (BatchesPerTile(traits, schedule) - 1) * kCacheLatency});
+      std::max({WithRamp(bytes / target.dram_bandwidth), (trips - 1) * kMemoryLatency, batches});
   // As the time of one SM, for all the threads.
   const double work =
       tiles * schedule.threads() *

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <set>
 
 #include "passes/analysis/row_traits.h"
@@ -59,6 +60,8 @@ class GroupLowering {
 
   Expr Tiles() const { return CeilDiv(group_.rows, schedule_.rows_per_block()); }
 
+  Expr AllRows() const { return Tiles() * schedule_.rows_per_block(); }
+
   void ForEachTile() {
     // The next tile writes the scratch that this one read. If that is only for the warps' partial
     // results, the tiles take turns at two copies.
@@ -97,6 +100,7 @@ class GroupLowering {
     tile_ = tile;
     rows_.clear();
     kept_.clear();
+    made_.clear();
     for (int copy = 0; copy < split.unroll; ++copy) {
       const Expr first =
           ((tile * split.unroll + copy) * split.threads + layout_.row_thread) * split.vector;
@@ -114,6 +118,8 @@ class GroupLowering {
   void Passes(int first) {
     for (pass_ = first; pass_ < group_.passes; ++pass_) {
       std::vector<Accumulators> filled = Pass();
+      for (const auto& [node, sort] : sorts_) context_.sorted[node] = sort.Run();
+      sorts_.clear();
       if (filled[0].empty()) continue;
       const SharedRows shared(b_, layout_.inner_axis, std::move(filled));
       AllReduceInBlock(b_, shared.axis(), shared.accumulators(), bank_);
@@ -174,6 +180,8 @@ class GroupLowering {
       const Stage& stage = group_.stages[i];
       if (!stage.RunsIn(pass_)) continue;
       lengths.insert(stage.length);
+      if (stage.kind == Stage::kSort)
+        sorts_.try_emplace(stage.node, b_, stage, schedule_, layout_, rows_[0].index, AllRows());
       if (!stage.reduces_row()) continue;
       for (size_t row = 0; row < rows_.size(); ++row)
         accumulators[row].push_back(&results_[row][i].emplace(NewAccumulator(stage)));
@@ -187,7 +195,7 @@ class GroupLowering {
         if (group_.terms[id].length == 1 && IsNeeded(group_.terms[id])) start.Value(id);
       }
     }
-    for (Expr length : lengths) Sweep(length);
+    for (Expr length : lengths) length != 1 && group_.is_ragged() ? SweepRagged() : Sweep(length);
     return accumulators;
   }
 
@@ -203,11 +211,84 @@ class GroupLowering {
     loads_.clear();
     for (TermId id = 0; id < group_.terms.size(); ++id) {
       const Term& term = group_.terms[id];
-      // A gather's index may come from a segment, which is only reduced once these are loaded.
-      if (group_.segment > 1 && !term.operands.empty()) continue;
+      // A gather's index may come from a segment or a scan, which run once these are loaded.
+      if ((group_.segment > 1 || scans_) && !term.operands.empty()) continue;
       const bool early = schedule_.residence == Residence::kRegisters && term.ready == pass_ &&
                          IsStreamed(group_, term) && read.contains(term.node);
       if (term.kind == Term::kLoad && (IsNeeded(term) || early)) loads_.push_back(id);
+    }
+  }
+
+  // This thread's place among all that share its rows.
+  Expr Self() const { return inner_block_ * schedule_.inner.threads + layout_.inner_thread; }
+
+  // The thread's vectors in `count` steps along an axis, whose points exist up to `end`.
+  Batch Steps(Expr length, Expr end, Expr first, int64_t count, bool has_room) const {
+    const int vector = schedule_.VectorFor(length);
+    const Expr width = inner_blocks_ * schedule_.inner.threads;
+    const int lanes = layout_.inner_axis.lanes();
+    Batch batch{length, vector, {}, first, has_room};
+    for (int64_t step = 0; step < count; ++step) {
+      // For a scan, all of a warp's steps lie together.
+      const Expr own = scans_
+                           ? (Self() / lanes * count + step) * lanes + layout_.inner_thread % lanes
+                           : step * width + Self();
+      const Expr start = HeadOfRow(rows_[0].index, length, vector) + (first * width + own) * vector;
+      const Id mask = b_.Below(start + (vector - 1), end);
+      for (int lane = 0; lane < vector; ++lane) batch.places.push_back({start + lane, mask});
+    }
+    return batch;
+  }
+
+  // The thread's rows all have one length. Those of a warp need not, so the loop has no barrier.
+  void SweepRagged() {
+    const Stage& stage = group_.stages[0];
+    const Expr end = Point(context_, group_, rows_[0], {}, 1, &results_[0])
+                         .Count(stage.own_length, stage.most_length);
+    const int unroll = schedule_.inner.unroll;
+    Loop(stage.length, CeilDiv(end, inner_blocks_ * schedule_.inner.threads * unroll),
+         [&](Expr trip) {
+           Visit(Steps(stage.length, end, trip * unroll, unroll, /*has_room=*/false));
+         });
+    b_.Do(Opcode::kWarpBarrier);
+  }
+
+  void SeekPositions(Expr length, int64_t trips) {
+    const auto fold_trip = [&](const Stage& stage, size_t row, Expr trip, Accumulator& into) {
+      const int unroll = schedule_.inner.unroll;
+      std::vector<Contribution> batch;
+      for (const Place& place : Steps(length, length, trip * unroll, unroll, false).places)
+        batch.push_back(Point(context_, group_, rows_[row], place, length).ContributionTo(stage));
+      into.Add(batch);
+    };
+    for (size_t i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (stage.length != length) continue;
+      std::vector<Accumulator> best(rows_.size(), NewAccumulator(stage));
+      Carried carried;
+      for (Accumulator& each : best) AddStates(each, carried);
+      b_.For({"trip", 0, trips}, carried, [&](Expr trip) {
+        for (size_t row = 0; row < rows_.size(); ++row) {
+          Accumulator extreme(b_,
+                              stage.combiner == Combiner::kArgMax ? Combiner::kMax : Combiner::kMin,
+                              group_.terms[stage.value].dtype);
+          fold_trip(stage, row, trip, extreme);
+          best[row].Add({{extreme.Result(0), kNone, trip}});
+        }
+      });
+      for (size_t row = 0; row < rows_.size(); ++row)
+        fold_trip(stage, row, b_.BindValue("trip", best[row].Result(0), trips),
+                  results_[row][i].value());
+    }
+  }
+
+  void StartScans(Expr length) {
+    carries_.clear();
+    for (int i = 0; i < group_.stages.size(); ++i) {
+      const Stage& stage = group_.stages[i];
+      if (stage.kind != Stage::kScan || stage.length != length) continue;
+      const DType type = CarryType(stage.combiner, group_.terms[stage.value].dtype);
+      carries_[i].assign(rows_.size(), b_.Constant(ScanIdentity(stage.combiner, type)));
     }
   }
 
@@ -215,21 +296,15 @@ class GroupLowering {
   void Sweep(Expr length) {
     const int vector = schedule_.VectorFor(length);
     const Expr width = inner_blocks_ * schedule_.inner.threads;
-    const Expr self = inner_block_ * schedule_.inner.threads + layout_.inner_thread;
     const Expr head = HeadOfRow(rows_[0].index, length, vector);
     const auto visit_steps = [&](Expr first, int64_t count, bool has_room) {
-      Batch batch{length, vector, {}, first, has_room};
-      for (int64_t step = 0; step < count; ++step) {
-        const Expr start = head + ((first + step) * width + self) * vector;
-        const Id mask = b_.Below(start + (vector - 1), length);
-        for (int lane = 0; lane < vector; ++lane) batch.places.push_back({start + lane, mask});
-      }
-      Visit(batch);
+      Visit(Steps(length, length, first, count, has_room));
     };
     const int unroll = schedule_.inner.unroll;
     const auto loop = [&](int64_t first, Expr trips, bool has_room) {
       Loop(length, trips, [&](Expr trip) { visit_steps(first + trip * unroll, unroll, has_room); });
     };
+    StartScans(length);
 
     // A card with fewer SMs has fewer blocks for the row, and each takes more steps than planned.
     const Expr steps = CeilDiv(length / vector, width);
@@ -248,7 +323,8 @@ class GroupLowering {
       const int64_t trips = (length.value() - head.range().max) / vector / planned_width / unroll;
       const int64_t rest = planned_steps.value() - trips * unroll;
       if (trips == 1) b_.Forgetting([&] { visit_steps(0, unroll, keeps); });
-      if (trips > 1) loop(0, trips, keeps);
+      if (trips > 1)
+        SeeksPositions(group_, schedule_) ? SeekPositions(length, trips) : loop(0, trips, keeps);
       b_.Forgetting([&] { visit_steps(trips * unroll, rest, keeps); });
     }
     // Each pass reads again what shared memory has no room for.
@@ -259,6 +335,7 @@ class GroupLowering {
 
     if (length % vector == 0) return;
     Batch edges{length};
+    const Expr self = Self();
     // An open row may end before its head does.
     const Expr tail = head + Max(length - head, 0) / vector * vector;
     for (int64_t step = 0; step * width.range().min < vector - 1; ++step) {
@@ -291,34 +368,45 @@ class GroupLowering {
         for (Point& point : points) point.Loaded(load);
       }
     }
-    if (rows_ahead_ != 0) PrefetchNextTile(batch);
+    if (rows_ahead_ != 0) Prefetch(batch, rows_ahead_, 0);
+    if (!carries_.empty() && schedule_.residence != Residence::kRegisters)
+      Prefetch(batch, 0, inner_blocks_ * schedule_.inner.threads * std::ssize(batch.places));
     if (!transposed.empty() && !points.empty()) LoadTransposed(transposed, batch, points);
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (stage.length != batch.length) continue;
-      if ((stage.reading_passes >> pass_ & 1) != 0)
-        ReduceSegments(static_cast<int>(i), batch, points);
+      if ((stage.reading_passes >> pass_ & 1) != 0 && !points.empty())
+        RunOnDemand(static_cast<int>(i), batch, points);
       if (!stage.RunsIn(pass_)) continue;
       if (stage.stores_row()) {
         for (Point& point : points) point.Store(stage);
+      } else if (stage.kind == Stage::kSort) {
+        const KeyRow& keys = sorts_.at(stage.node).unsorted();
+        for (Point& point : points) {
+          const auto [index, mask] = point.On(Axis::kInner);
+          b_.Store(keys.buffer, keys.SlotOf(index), point.Value(stage.value), mask);
+        }
       } else {
         Accumulate(static_cast<int>(i), points);
       }
     }
   }
 
-  // A resident block has few others on its SM to keep memory busy while it reduces and stores.
-  void PrefetchNextTile(const Batch& batch) {
+  // A resident block has few others on its SM to keep memory busy while it reduces and stores, and
+  // nor has one that waits for a scan. They ask for the points that are so far ahead.
+  void Prefetch(const Batch& batch, Expr rows_ahead, Expr points_ahead) {
     for (TermId load : loads_) {
       const Term& term = group_.terms[load];
       if (term.length != batch.length || !IsStreamed(group_, term) || !term.operands.empty() ||
           term.guard != kNoTerm || std::countr_zero(term.passes) < pass_)
         continue;
       for (const Place& row : rows_) {
-        const Expr next = row.index + rows_ahead_;
+        const Expr next = row.index + rows_ahead;
         for (size_t i = 0; i < batch.places.size(); i += batch.vector) {
-          Point point(context_, group_, {next, b_.Below(next, group_.rows)}, batch.places[i],
-                      batch.length);
+          const Expr inner = batch.places[i].index + points_ahead;
+          Point point(context_, group_, {next, b_.Below(next, group_.rows)},
+                      {inner, b_.Below(inner, batch.length)}, batch.length);
+          if (b_.IsNever(point.Mask())) continue;
           b_.Emit({.opcode = Opcode::kPrefetch,
                    .mask = point.Mask(),
                    .buffer = context_.buffers.at(term.node),
@@ -328,10 +416,34 @@ class GroupLowering {
     }
   }
 
-  // Each segment lies in one vector, or in those of neighbouring threads.
+  // A row in registers keeps the results for the later passes.
+  void RunOnDemand(int index, const Batch& batch, std::vector<Point>& points) {
+    if (const auto found = made_.find(index); found != made_.end()) {
+      for (size_t i = 0; i < points.size(); ++i) points[i].SetResult(index, found->second[i]);
+      return;
+    }
+    if (group_.stages[index].kind == Stage::kScan) {
+      const int64_t count = std::ssize(batch.places) / batch.vector;
+      const Expr first = batch.first_step.value();
+      const Expr steps =
+          CeilDiv(batch.length, inner_blocks_ * schedule_.inner.threads * batch.vector);
+      ScanPoints(
+          b_, group_, index, layout_,
+          {absl::MakeSpan(points), batch.vector, rows_, AllRows(),
+           first.is_constant() ? 0 : first / count, first.is_constant() ? 1 : steps / count + 1},
+          absl::MakeSpan(carries_.at(index)));
+    } else {
+      ReduceSegments(index, batch, points);
+    }
+    for (size_t i = 0; schedule_.residence == Residence::kRegisters && i < points.size(); ++i)
+      made_[index].push_back(points[i].GivenResult(index));
+  }
+
+  // Each segment lies in one vector, in those of neighbouring threads, or in whole steps.
   void ReduceSegments(int index, const Batch& batch, std::vector<Point>& points) {
     const Stage& stage = group_.stages[index];
-    const auto own = static_cast<size_t>(std::min<int64_t>(batch.vector, group_.segment));
+    const auto own = static_cast<size_t>(std::max(std::min<int64_t>(batch.vector, group_.segment),
+                                                  group_.segment / schedule_.inner.threads));
     std::vector<Accumulator> segments(points.size() / own, NewAccumulator(stage));
     Accumulators all;
     for (Accumulator& segment : segments) {
@@ -439,9 +551,7 @@ class GroupLowering {
 
   // Accumulators ---------------------------------------------------------------------------------
 
-  Accumulator NewAccumulator(const Stage& stage) const {
-    return {b_, stage.combiner, group_.terms[stage.value].dtype};
-  }
+  Accumulator NewAccumulator(const Stage& stage) const { return AccumulatorFor(b_, group_, stage); }
 
   std::vector<Accumulator>& SumsOf(int stage) {
     return std::ranges::find(sums_, stage, &ColumnSums::stage)->accumulators;
@@ -462,7 +572,7 @@ class GroupLowering {
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (!stage.reduces_row() || !stage.RunsIn(pass_) || stage.length != length) continue;
-      const bool picks = context_.graph[stage.node].As<op::Reduce>()->compares();
+      const bool picks = op::Reduce{stage.combiner}.compares();
       for (RowResults& results : results_) {
         if (IsFloat(group_.terms[stage.value].dtype) && !picks) {
           rounding.push_back(&results[i].value());
@@ -470,6 +580,9 @@ class GroupLowering {
           AddStates(results[i].value(), exact);
         }
       }
+    }
+    for (auto& [stage, carries] : carries_) {
+      for (Id& carry : carries) exact.push_back(&carry);
     }
     Fold(b_, "trip", 0, trips, trips, rounding, body, exact);
   }
@@ -479,6 +592,7 @@ class GroupLowering {
   const Group& group_;
   const RowSchedule& schedule_;
   const ThreadLayout layout_;
+  const bool scans_ = group_.Has(Stage::kScan);
   std::vector<ColumnSums> sums_;
 
   // In a loop over tiles: the copy of the scratch to use, and the distance to the next tile's rows.
@@ -493,10 +607,15 @@ class GroupLowering {
   Expr inner_blocks_ = 1;
   Expr inner_block_;
   absl::flat_hash_map<TermId, int> kept_;
+  // By stage: what one that runs on demand has given to each point.
+  absl::flat_hash_map<int, std::vector<State>> made_;
 
   // Of the pass.
   int pass_ = 0;
   std::vector<TermId> loads_;
+  std::map<NodeId, RowSort> sorts_;
+  // Of the sweep: for each scan, the totals of the thread's rows so far.
+  std::map<int, std::vector<Id>> carries_;
 };
 
 }  // namespace
@@ -514,6 +633,13 @@ ThreadLayout::ThreadLayout(kir::Builder& builder, const RowSchedule& schedule, G
   // The algebra would not know the ranges of these two.
   row_block = builder.Bind("row_block", row_block, grid.rows);
   inner_block = builder.Bind("inner_block", inner_block, grid.inner);
+}
+
+void ThreadLayout::Meet(kir::Builder& builder) const {
+  if (grid.inner == 1) return builder.Do(Opcode::kBarrier);
+  builder.Emit({.opcode = Opcode::kGridBarrier,
+                .index = row_block + builder.AllocateCounters(grid.rows),
+                .second = grid.inner});
 }
 
 void LowerRows(LoweringContext& context, const Group& group, const RowSchedule& schedule,

@@ -1,6 +1,8 @@
 // What the parts of a row group's lowering share.
 #pragma once
 
+#include <optional>
+
 #include "passes/cuda/grid.h"
 #include "passes/cuda/rows/all_reduce.h"
 #include "passes/cuda/rows/rows.h"
@@ -10,6 +12,9 @@ namespace cinn_like::cuda {
 // Where a thread is in a schedule.
 struct ThreadLayout {
   ThreadLayout(kir::Builder& builder, const RowSchedule& schedule, Grid grid, Expr block);
+
+  // Waits for all the threads of the blocks that share the row.
+  void Meet(kir::Builder& builder) const;
 
   Grid grid;
   ThreadAxis row_axis;
@@ -30,5 +35,56 @@ struct ColumnSums {
 // Combines all blocks' column sums in a fixed order, and runs the stages that read them.
 void FinishAcrossRows(LoweringContext& context, const Group& group, const RowSchedule& schedule,
                       const ThreadLayout& layout, std::vector<ColumnSums>& sums);
+
+// The points of one trip along a scan's axis, for each of a thread's rows in turn. Each warp has a
+// stretch of the row to itself, of which its threads take one vector in each step.
+struct ScanTrip {
+  absl::Span<Point> points;
+  int vector;
+  // The rows' numbers, which are below `rows`, and this trip's among `trips`.
+  absl::Span<const Place> own_rows;
+  Expr rows, trip, trips;
+};
+// Gives each point the scan's result. `carries` has the fold of all earlier trips for each row.
+void ScanPoints(kir::Builder& builder, const Group& group, int stage, const ThreadLayout& layout,
+                const ScanTrip& trip, absl::Span<kir::Id> carries);
+
+// A merge sort of one row's keys: first in registers, then in shared memory, and if the row is
+// longer than that, in the workspace.
+class RowSort {
+ public:
+  // `row` is below `rows`.
+  RowSort(kir::Builder& builder, const Stage& stage, const RowSchedule& schedule,
+          const ThreadLayout& layout, Expr row, Expr rows);
+
+  // Where a pass puts the keys.
+  const KeyRow& unsorted() const { return spilled_ ? spilled_->row : tile_.row; }
+  // Returns where the least of them then are, in order.
+  KeyRow Run() const;
+
+ private:
+  // Two rows, which take turns as a merge's source and its result.
+  struct Banks {
+    KeyRow Bank(Expr number) const { return {row.buffer, row.first + number * apart, row.padded}; }
+
+    KeyRow row;
+    Expr apart;
+  };
+
+  KeyRow SortTile(Expr first) const;
+  KeyRow MergeRuns(const Banks& banks, Expr length, int64_t run, bool in_block) const;
+  void MergeOnce(const KeyRow& from, const KeyRow& to, Expr length, kir::Id log_run,
+                 bool in_block) const;
+
+  kir::Builder& b_;
+  const Stage& stage_;
+  const ThreadLayout& layout_;
+  const int64_t tile_length_;
+  // Of the power of two that holds the results. No run need be longer.
+  const int log_wanted_;
+  const int chunks_;
+  Banks tile_;
+  std::optional<Banks> spilled_;
+};
 
 }  // namespace cinn_like::cuda

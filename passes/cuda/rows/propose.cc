@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
 #include "passes/cuda/rows/rows.h"
 
@@ -33,12 +34,29 @@ class Proposals {
   // Completes a schedule in which the inner axis is settled: rows get the rest of a block of at
   // least `threads`, and as many blocks as they need unless that is set.
   RowSchedule Complete(RowSchedule schedule, int threads) const {
+    if (group.is_ragged()) {
+      // A thread's rows share one loop, whose length only the data know.
+      while (!ProvablyDivisible(group.stages[0].ragged_width, schedule.rows.vector))
+        schedule.rows.vector /= 2;
+      schedule.rows.unroll = schedule.inner.vector = 1;
+      schedule.inner.unroll =
+          group.stages[0].mean_length > 1 ? PowerOfTwo(schedule.StepsFor(group.length), 1, 4) : 1;
+      schedule.residence = Residence::kStreamed;
+    }
     schedule.rows.threads = std::max(schedule.rows.threads,
                                      (packed ? kPackedThreads : threads) / schedule.inner.threads);
     schedule.rows.blocks = std::min(Tiles(schedule), kMostBlocks / schedule.inner.blocks);
     schedule.grows_with_rows = !group.rows.is_constant() && !IsCooperative(group, schedule);
     if (schedule.residence == Residence::kRegisters) schedule.inner.unroll = 1;
     return schedule;
+  }
+  // A scan's rows have no heads or tails.
+  int InnerVector() const {
+    int vector = traits.VectorAlongInner();
+    for (const Stage& stage : group.stages) {
+      while (stage.kind == Stage::kScan && !ProvablyDivisible(stage.length, vector)) vector /= 2;
+    }
+    return vector;
   }
   int64_t Tiles(const RowSchedule& schedule) const {
     return DivideUp(rows, schedule.rows_per_block());
@@ -170,7 +188,7 @@ void AlongRows(Proposals& p) {
       traits.bytes_along_inner * 8 < traits.bytes_along_rows) {
     return;
   }
-  RowSchedule schedule{.inner = {.vector = traits.VectorAlongInner()}};
+  RowSchedule schedule{.inner = {.vector = p.InnerVector()}};
   schedule.inner.vector = schedule.VectorFor(p.group.length);
   const int64_t vectors = schedule.StepsFor(p.group.length);
   // Too few rows to fill the GPU are better split.
@@ -184,8 +202,7 @@ void AlongRows(Proposals& p) {
   // Four vectors for each thread, but a short row has enough threads to fill its sectors.
   const int least = PowerOfTwo(static_cast<int64_t>(std::bit_floor<uint64_t>(vectors)), 1, 16);
   // The threads that hold a segment are in one row of the block.
-  const auto sharing =
-      static_cast<int>(std::min<int64_t>(p.group.segment / schedule.inner.vector, kPackedThreads));
+  const auto sharing = PowerOfTwo(p.group.segment / schedule.inner.vector, 1, kPackedThreads);
   const int usual =
       PowerOfTwo(DivideUp(vectors, 4), std::max(least, sharing), p.packed ? kPackedThreads : 512);
   for (int threads : {usual, usual * 2, usual / 2, usual * 4}) {
@@ -236,6 +253,68 @@ void AllPairs(Proposals& p) {
                           .rows_fastest = true},
                          128));
     }
+  }
+}
+
+// Every row repeats some work, such as the norm of the vector that a matrix multiplies. A thread
+// does that once for several rows.
+void SharingWork(Proposals& p) {
+  const Sweep& sweep = p.traits.longest();
+  if (p.group.length == 1 || p.group.folds_rows() || p.group.passes < 3 ||
+      2 * sweep.shared_cost < sweep.cost)
+    return;
+  for (int rows : {2, 4}) {
+    for (int threads : {64, 128, 256}) {
+      RowSchedule schedule{.rows = {.unroll = rows},
+                           .inner = {.threads = threads, .vector = p.InnerVector()}};
+      WithinBlock(p, schedule, 128);
+    }
+  }
+}
+
+// A segment of any length is some whole steps of a warp, and each trip takes one.
+void LongSegments(Proposals& p) {
+  if (p.group.segment == 1 || p.group.folds_rows()) return;
+  const int vector = std::gcd(p.InnerVector(), static_cast<int>(p.group.segment % kVectorBytes));
+  const auto threads = static_cast<int>(std::gcd<int64_t>(p.group.segment / vector, kWarp));
+  const int64_t steps = p.group.segment / vector / threads;
+  if (steps > 1 && steps <= 16)
+    p.Offer(p.Complete(
+        {.inner = {.unroll = static_cast<int>(steps), .threads = threads, .vector = vector}}, 128));
+}
+
+// To merge two threads' least values costs as much as to sort many more, so few share a row.
+void LeastValues(Proposals& p) {
+  const auto keeps_least = [](const Stage& stage) {
+    return stage.kind == Stage::kReduce && stage.least != 0;
+  };
+  if (std::ranges::none_of(p.group.stages, keeps_least) || p.length > 512) return;
+  for (int threads : {2, 4, 8})
+    WithinBlock(p, {.inner = {.threads = threads, .vector = p.InnerVector()}}, 128);
+}
+
+// Scans and sorts of long rows. A resident grid shares each row, and its blocks meet as they go.
+void ScansAndSorts(Proposals& p) {
+  const bool sorts = p.group.Has(Stage::kSort);
+  if (!sorts && !p.group.Has(Stage::kScan)) return;
+  RowSchedule schedule{.inner = {.unroll = 4, .vector = p.InnerVector()}};
+  if (sorts) {
+    const int64_t most =
+        std::min<int64_t>(p.group.length.range().max, std::max<int64_t>(p.length, 1024));
+    schedule.inner.threads =
+        PowerOfTwo(DivideUp(most, kKeysPerThread), 1, p.packed ? kPackedThreads : 512);
+    p.Offer(p.Complete(schedule, 128));
+  }
+  schedule.inner.threads = 512;
+  schedule.exchange = Exchange::kGrid;
+  schedule.blocks_per_sm = 1;
+  const int64_t sms = p.target.sm_count;
+  schedule.rows.blocks = DivideUp(p.rows, DivideUp(p.rows, sms / 2));
+  for (int points : {8, 16, 32}) {
+    schedule.inner.unroll = std::clamp(points / schedule.inner.vector, 1, 16);
+    schedule.inner.blocks =
+        std::min(sms / schedule.rows.blocks, DivideUp(p.length, int64_t{512} * points));
+    if (schedule.inner.blocks > 1) p.Offer(schedule);
   }
 }
 
@@ -318,10 +397,14 @@ void General(Proposals& p) {
   });
   if (one_step && p.group.terms.size() <= kMaxTerms / 8) schedule.residence = Residence::kRegisters;
   p.Offer(p.Complete(schedule, 128));
+  // Each thread of a sort takes shared memory.
+  schedule.inner.threads = std::min(schedule.inner.threads, kWarp);
+  if (p.rated.empty()) p.Offer(p.Complete(schedule, kWarp));
 }
 
-constexpr std::array kHeuristics = {Pointwise, Transposing,           AlongRows, AlongColumns,
-                                    AllPairs,  ColumnSumsInRegisters, General};
+constexpr std::array kHeuristics = {
+    Pointwise,    Transposing, AlongRows,     AlongColumns,          AllPairs, SharingWork,
+    LongSegments, LeastValues, ScansAndSorts, ColumnSumsInRegisters, General};
 
 }  // namespace
 

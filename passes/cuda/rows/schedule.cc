@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -89,6 +90,28 @@ void RowSchedule::FollowEdits(const RowSchedule& before,
   if (residence == Residence::kRegisters && !is_given("inner.unroll")) inner.unroll = 1;
 }
 
+int ChunksInAMerge(const Stage& stage, const RowSchedule& schedule) {
+  const int64_t each = DivideUp(Typical(stage.length),
+                                schedule.inner.blocks * schedule.inner.threads * kKeysPerThread);
+  const int64_t most =
+      std::min<int64_t>({Typical(stage.least) / kKeysPerThread, schedule.inner.threads, 16});
+  return static_cast<int>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(2 * each - 1, 1, std::max<int64_t>(most, 1))));
+}
+
+bool SeeksPositions(const Group& group, const RowSchedule& schedule) {
+  constexpr int kFewestTrips = 8;
+  const auto seeks = [](const Stage& stage) {
+    return stage.length == 1 ||
+           (stage.reduces_row() && stage.pass == 0 &&
+            (stage.combiner == Combiner::kArgMax || stage.combiner == Combiner::kArgMin));
+  };
+  return schedule.residence == Residence::kStreamed && group.length.is_constant() &&
+         schedule.inner.unroll * schedule.inner.vector >= 8 &&
+         schedule.StepsFor(group.length) > int64_t{kFewestTrips} * schedule.inner.unroll &&
+         std::ranges::all_of(group.stages, seeks);
+}
+
 std::string RowSchedule::ToString() const {
   constexpr std::array kResidences = {"in registers", "in shared memory", "streamed"};
   constexpr std::array kExchanges = {"", "across a cluster", "across the grid",
@@ -107,8 +130,6 @@ std::string RowSchedule::ToString() const {
 absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu& target,
                                                    const RowSchedule& proposed,
                                                    RowSchedule edited) {
-  if (group.Has(Stage::kInOrder))
-    return BadInput("a scan or a scatter has only its proposed schedule");
   if (proposed.transposes_in_shared)
     return BadInput("a transpose through shared memory has only its proposed sizes");
   RETURN_IF_ERROR(CheckSplits(group, proposed, edited));

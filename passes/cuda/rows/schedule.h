@@ -11,7 +11,7 @@
 namespace cinn_like::cuda {
 
 // From the outside in, an axis is factored into: a serial loop over whatever is left, `blocks`,
-// `unroll`, `threads` and `vector`. All but `blocks` are powers of two.
+// `unroll`, `threads` and `vector`. `threads` and `vector` are powers of two.
 struct AxisSplit {
   int64_t blocks = 1;
   int unroll = 1;
@@ -81,6 +81,21 @@ struct RowSchedule {
 // Whether all the blocks must be resident at once.
 inline bool IsCooperative(const Group& group, const RowSchedule& schedule) {
   return schedule.exchange == Exchange::kGrid || group.folds_rows();
+}
+
+// Whether all that a long loop does is to find the positions of extremes. It then looks only for
+// the trip that holds each, and visits that trip again.
+bool SeeksPositions(const Group& group, const RowSchedule& schedule);
+
+// The keys that each thread of a sort merges at a time.
+inline constexpr int kKeysPerThread = Stage::kMostInRegisters;
+// How many times that many a thread takes in a row when it merges in the workspace, where the
+// search for their start is slow.
+int ChunksInAMerge(const Stage& stage, const RowSchedule& schedule);
+// Whether a row's keys never leave shared memory.
+inline bool SortsInShared(const Stage& stage, const RowSchedule& schedule) {
+  return schedule.inner.blocks == 1 &&
+         stage.length.range().max <= int64_t{kKeysPerThread} * schedule.inner.threads;
 }
 
 }  // namespace cinn_like::cuda

@@ -31,7 +31,7 @@ void AddNeighbours(const Group& group, const Tiling& from, const Gpu& target,
 
 void AddNeighbours(const Group& group, const RowSchedule& from, const Gpu& target,
                    std::vector<RatedSchedule>& found) {
-  if (from.transposes_in_shared || group.Has(Stage::kInOrder) || group.open) return;
+  if (from.transposes_in_shared || group.open) return;
   const RowTraits traits(group);
   const auto tiles = [&](const RowSchedule& s) {
     return DivideUp(group.rows.value(), s.rows_per_block());

@@ -11,6 +11,7 @@
 #include <functional>
 #include <iostream>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "tests/cinn_like/random/shrink.h"
@@ -116,7 +117,9 @@ bool PassFrom(Progress& progress, uint64_t end, std::vector<Setup> setups) {
     const Case tried = CaseFor(progress.seed);
     const Answers answers = FLAGS_kernels.empty() ? AnswersTo(tried) : Answers();
     // Or else a generator of ill-formed graphs would pass everything.
-    CHECK(answers.empty() || answers[0].ok() || !FLAGS_replay.empty()) << answers[0].status();
+    CHECK(answers.empty() || answers[0].ok() || !FLAGS_replay.empty() ||
+          absl::StrContains(answers[0].status().message(), "is out of range"))
+        << answers[0].status();
     for (; progress.setup < setups.size(); ++progress.setup) {
       setups[progress.setup].seed = progress.seed;
       if (!Passes(tried, answers, setups[progress.setup], tally)) return false;

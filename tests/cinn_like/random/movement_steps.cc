@@ -123,7 +123,8 @@ Bounded Join(Sketch& s, Bounded x) {
   const int64_t axis = s.Between(0, x.value.rank() - 1);
   const Expr whole = extents[axis];
   std::vector<Value> parts = {x.value};
-  for (int64_t more = s.Between(1, 2); more > 0; --more) {
+  for (int64_t more = s.Between(1, s.Count(extents) < 5000 && s.OneIn(3) ? 9 : 2); more > 0;
+       --more) {
     extents[axis] = Min(whole, s.OneOf<Expr>({0, 1, 3, 8, whole / 2, whole}));
     const Shape own = s.OneIn(3) ? Shape() : extents;
     const bool fresh = s.OneIn(2);
@@ -158,8 +159,6 @@ Bounded Take(Sketch& s, Bounded x) {
 }
 
 Bounded Put(Sketch& s, Bounded x) {
-  // Each element of a scatter's result reads all its indices.
-  constexpr int64_t kMostReads = 2000000;
   if (!HasElements(s, x.value)) return x;
   Shape part = x.value.shape();
   const bool whole_rows = s.OneIn(2);
@@ -167,9 +166,7 @@ Bounded Put(Sketch& s, Bounded x) {
   const Expr extent = part[axis];
   const int64_t count = s.Between(1, 30);
   part[axis] = count;
-  if (s.Count(part) > kMostElements ||
-      (whole_rows ? count : s.Count(part)) * s.Count(x.value.shape()) > kMostReads)
-    return x;
+  if (s.Count(part) > kMostElements) return x;
   std::optional<Combiner> combiner;
   if (x.dtype() != kBool && !s.OneIn(3))
     combiner = s.OneOf<Combiner>({Combiner::kSum, Combiner::kSum, Combiner::kMax, Combiner::kMin});

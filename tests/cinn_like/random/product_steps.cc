@@ -57,11 +57,22 @@ Value Masked(Sketch& s, Value scores, double fill = -std::numeric_limits<double>
   const auto query = [&](Expr shift) {
     return Reshape(s.builder.Iota(queries, shift), {queries, 1});
   };
-  const int64_t kind = s.Between(0, 5);
+  const int64_t kind = s.Between(0, s.Most(queries) < 8 ? 9 : 5);
   if (kind == 0) return scores;
   if (kind == 1) return Select(s.Feed(kBool, {queries, keys}, 0, 1), scores, hidden);
   if (kind == 2) return scores + s.Feed(scores.dtype(), {keys}, -2, 2);
   const Value key = s.builder.Iota(keys);
+  if (kind > 5) {
+    // A length that is given as data, for each matrix or for all, and perhaps holes before it.
+    Shape each(scores.rank(), 1);
+    if (s.OneIn(2)) each[0] = scores.shape()[0];
+    Value is_past = Less(s.Feed(kI64, each, 0, Max(keys, 1)), key);
+    if (kind > 7)
+      is_past = Map(ScalarOp::kOr,
+                    {is_past, Less(s.Feed(kI64, {keys}, 0, 7), Min(key, ScalarLike(key, 1)))});
+    return s.OneIn(2) ? Select(is_past, hidden, scores)
+                      : scores + Select(is_past, hidden, ScalarLike(scores, 0));
+  }
   Value hides = Less(query(s.OneOf<Expr>({0, 0, keys - queries, 5, -3})), key);
   if (kind == 3) hides = Map(ScalarOp::kOr, {hides, Less(key, query(-s.Between(3, 70)))});
   return s.OneIn(2) ? Select(hides, hidden, scores)
@@ -243,9 +254,10 @@ Value Attend(Sketch& s, Bounded x) {
   const int64_t most =
       std::min(kMostMultiplications, kMostElements * depth) / std::max<int64_t>(s.Count(shape), 1);
   // Heads may share their keys and values.
-  if (shape.size() > 2 && s.OneIn(4)) shape.end()[-3] = 1;
+  if (shape.size() > 2 && s.OneIn(3)) shape.end()[-3] = 1;
   const bool square = s.OneIn(2) && s.Most(shape.end()[-2]) <= most;
   if (!square) shape.end()[-2] = s.ShapeUpTo({AnySide(s, std::max<int64_t>(most, 1))})[0];
+  if (!square && most > 700 && s.OneIn(2)) shape.end()[-2] = s.Between(256, 700);
 
   const double scale = std::exp2(-std::round(std::log2(3 * std::sqrt(depth))));
   const Value keys = SwapLastAxes(s.Feed(x.dtype(), shape, -2, 2));

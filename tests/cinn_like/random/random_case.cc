@@ -11,6 +11,8 @@ namespace cinn_like::random {
 namespace {
 
 // Around the widths of vectors, warps and blocks, and the lengths at which schedules change.
+using Step = Bounded (*)(Sketch&, Bounded);
+
 Extents AnyExtents(Sketch& s) {
   // Equal extents let the wrong axis pass for the right one.
   if (s.OneIn(4)) {
@@ -73,6 +75,8 @@ Bounded Pointwise(Sketch& s, Bounded x) {
 
 Bounded AnyStep(Sketch& s, Bounded x) {
   if (s.OneIn(10)) return ByPosition(s, x);
+  if (s.OneIn(12))
+    return s.OneOf<Step>({Rank, Rank, Rotate, WriteToCache, Aggregate, RunningFold})(s, x);
   const int64_t kind = s.Between(0, 49);
   if (kind < 17) return Pointwise(s, x);
   if (kind < 23) return Fold(s, x, static_cast<KeepDims>(s.OneIn(2)));
@@ -96,12 +100,25 @@ Bounded AroundSegments(Sketch& s, Bounded x) {
   return s.OneIn(3) ? s.pool.back() : Combine(s, x, Convert(s.pool.back(), x.dtype()));
 }
 
-void Chain(Sketch& s, int64_t count, Bounded (*step)(Sketch&, Bounded)) {
+void Chain(Sketch& s, int64_t count, Step step) {
   for (; count > 0; --count) s.pool.push_back(step(s, s.pool.back()));
 }
 
 void Branch(Sketch& s, int64_t count) {
   for (; count > 0; --count) s.pool.push_back(AnyStep(s, s.Recent()));
+}
+
+// A token's way through a layer: a norm, a projection, a rotary embedding, and a cache.
+void Decode(Sketch& s, DType type) {
+  s.pool.push_back(
+      s.Input(type, s.ShapeUpTo({s.OneOf<int64_t>({1, 1, 3, 16, 40}), AnySide(s, 256)})));
+  if (s.OneIn(2)) {
+    const Bounded x = s.pool.back();
+    s.pool.push_back(Combine(s, x, Convert(FoldAxes(s, x, {1}, kKeepDims), type)));
+  }
+  Chain(s, 1, Multiply);
+  Chain(s, s.Between(0, 1), Rotate);
+  Chain(s, s.Between(0, 1), WriteToCache);
 }
 
 // Chance alone would seldom give long rows, tensor cores, convolutions or attention sizes that they
@@ -120,6 +137,7 @@ std::optional<Value> Grow(Sketch& s) {
     if (s.OneIn(5)) std::swap(extents[0], extents[1]);
     s.pool.push_back(s.Input(type, s.ShapeUpTo(extents)));
     Chain(s, s.Between(0, 2), Pointwise);
+    if (s.OneIn(2)) Chain(s, 1, s.OneOf<Step>({Rank, RunningFold, Aggregate}));
     return Rounded(s, s.pool.back());
   }
   if (theme < 2) {
@@ -129,6 +147,8 @@ std::optional<Value> Grow(Sketch& s) {
     s.pool.push_back(s.Input(type, shape));
     Chain(s, s.Between(2, 5), AroundSegments);
     Branch(s, s.Between(0, 2));
+  } else if (theme < 3) {
+    Decode(s, s.OneOf<DType>({kF16, kBF16, kF32}));
   } else if (theme < 13) {
     s.pool.push_back(s.Input(type, s.ShapeUpTo(AnyExtents(s))));
     Branch(s, s.Between(2, 10));
@@ -150,7 +170,9 @@ std::optional<Value> Grow(Sketch& s) {
   } else {
     const DType real = IsFloat(type) ? type : kF16;
     // Only the queries may be extreme, since a kernel may skip a hidden key, and with it a NaN.
-    s.pool.push_back(s.Input(real, s.ShapeUpTo(Matrices(s, 128))));
+    Extents queries = Matrices(s, 128);
+    if (s.OneIn(3)) queries.end()[-2] = s.OneOf<int64_t>({1, 1, 2, 5});
+    s.pool.push_back(s.Input(real, s.ShapeUpTo(queries)));
     if (!s.aligned && s.OneIn(2))
       s.pool.push_back(Tame(Convert(Pointwise(s, s.pool.back()), real)));
     const Value attended = Attend(s, s.pool.back());

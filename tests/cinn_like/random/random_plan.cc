@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "passes/cuda/dots/dots.h"
+#include "passes/memory/in_place.h"
 #include "passes/parameters.h"
 #include "tests/cinn_like/greedy_plan.h"
 #include "tests/cinn_like/schedule_records.h"
@@ -23,7 +24,7 @@ bool Feeds(const Group& producer, const Group& reader) {
 
 // Lets `reader` compute for itself what it loads from `producer`, if it can.
 void Recompute(const Graph& graph, const Backend& backend, const Group& producer, Group& reader) {
-  if (producer.reduces() || producer.Has(Stage::kInOrder) || !Feeds(producer, reader)) return;
+  if ((producer.reduces() && producer.rows != 1) || !Feeds(producer, reader)) return;
   GroupRequest request{.anchor = reader.anchor, .allow_cross_row = reader.folds_rows()};
   std::ranges::set_union(producer.members, reader.members, std::back_inserter(request.members));
   for (const Operand& output : reader.outputs) request.stores.push_back(output.node);
@@ -113,7 +114,8 @@ PlannedGraph PlanRandomly(const Graph& graph, const CompileOptions& options, Dra
   for (absl::string_view pass : OptionalPasses()) {
     if (draws.OneIn(10)) controls.disabled.emplace(pass);
   }
-  PlannedGraph planned{Optimize(graph, options.numerics, target, controls)};
+  InPlaceNames in_place = options.in_place;
+  PlannedGraph planned{Optimize(graph, options.numerics, target, controls, {}, &in_place)};
   const Graph& optimized = planned.graph;
 
   const std::unique_ptr<Backend> backend = BackendFor(options);
@@ -132,6 +134,7 @@ PlannedGraph PlanRandomly(const Graph& graph, const CompileOptions& options, Dra
         PackGroups(MergeRandomly(optimized, *backend, restraints, draws), {*backend, restraints});
     plan.launches = SequenceLaunches(std::move(plan.launches), {*backend, restraints});
   }
+  plan.in_place = InPlaceRequests(optimized, in_place).value();
   const auto* cpu = std::get_if<Cpu>(&target);
   if (cpu != nullptr && draws.OneIn(2)) OfferTinyTasks(*cpu, plan);
   for (PlannedLaunch& launch : plan.launches) ScheduleRandomly(*backend, launch, draws);

@@ -27,6 +27,17 @@ Bounded Join(Sketch& s, Bounded x);
 Bounded Take(Sketch& s, Bounded x);
 Bounded Put(Sketch& s, Bounded x);
 
+// state_steps.cc
+
+// The values or the positions of a sort, or of its start.
+Bounded Rank(Sketch& s, Bounded x);
+// Each half of the last axis meets the other, as in a rotary embedding.
+Bounded Rotate(Sketch& s, Bounded x);
+// Writes `x` into a cache that is an input, at positions that are at times out of range.
+Bounded WriteToCache(Sketch& s, Bounded x);
+// Sums or writes the rows of `x` into a table, as a graph's aggregation does.
+Bounded Aggregate(Sketch& s, Bounded x);
+
 // position_steps.cc
 
 // Masks `x`, gathers from it or combines it with numbers that follow from positions alone.

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "cinn_like/generate/kernel_set.h"
 #include "passes/fusion/plan.h"
+#include "passes/group/prepare.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor/executor.h"
@@ -75,9 +76,12 @@ std::map<std::string, std::string> AnyInPlace(const Graph& graph, Draws& draws) 
   std::vector<NodeId> inputs = graph.inputs();
   draws.Shuffle(inputs);
   for (const Output& output : graph.outputs()) {
-    const auto same = std::ranges::find(inputs, graph[output.node].type,
-                                        [&](NodeId id) { return graph[id].type; });
-    if (same == inputs.end() || draws.OneIn(2)) continue;
+    auto same = std::ranges::find(inputs, BeforeUpdates(graph, output.node));
+    if (same == inputs.end() || draws.OneIn(8)) {
+      same = std::ranges::find(inputs, graph[output.node].type,
+                               [&](NodeId id) { return graph[id].type; });
+      if (same == inputs.end() || draws.OneIn(2)) continue;
+    }
     wishes[output.name] = graph[*same].As<op::Parameter>()->name;
     inputs.erase(same);
   }
@@ -101,13 +105,14 @@ absl::StatusOr<NamedTensors> RunInCallersMemory(Executor& executor, const NamedT
     results.push_back(place(layout.outputs[i], layout.numbers.output(i)));
   for (int i = 0; i < inputs.size(); ++i) {
     views.push_back(place(layout.inputs[i], i));
-    if (layout.overwriters[i] >= 0) views[i].data = results[layout.overwriters[i]].data;
+    if (layout.overwriters[i] >= 0 && !draws.OneIn(4))
+      views[i].data = results[layout.overwriters[i]].data;
     std::ranges::copy(inputs[i].tensor.bytes(), static_cast<char*>(views[i].data));
   }
   ASSIGN_OR_RETURN(const int64_t bytes, executor.WorkspaceBytesFor(views));
   const Workspace workspace{memories.emplace_back(bytes, FencedMemory::kFenceAfter).data(), bytes,
                             /*on_host=*/true};
-  RETURN_IF_ERROR(executor.RunOn(views, results, /*stream=*/nullptr, workspace));
+  const absl::Status ran = executor.RunOn(views, results, /*stream=*/nullptr, workspace);
 
   if (!std::ranges::all_of(memories, &FencedMemory::IsIntactAround))
     return absl::InternalError("it wrote outside a tensor");
@@ -115,9 +120,12 @@ absl::StatusOr<NamedTensors> RunInCallersMemory(Executor& executor, const NamedT
     return absl::string_view(static_cast<const char*>(view.data), layout.buffer_bytes[number]);
   };
   for (int i = 0; i < inputs.size(); ++i) {
-    if (layout.overwriters[i] < 0 && bytes_of(views[i], i) != inputs[i].tensor.bytes())
+    const bool is_given =
+        layout.overwriters[i] >= 0 && views[i].data == results[layout.overwriters[i]].data;
+    if ((!is_given || !ran.ok()) && bytes_of(views[i], i) != inputs[i].tensor.bytes())
       return absl::InternalError(absl::StrCat("it changed the input '", inputs[i].name, "'"));
   }
+  RETURN_IF_ERROR(ran);
   NamedTensors outputs;
   for (int i = 0; i < results.size(); ++i) {
     const TensorSpec& spec = layout.outputs[i];
@@ -181,12 +189,10 @@ absl::Status LowerAndEvaluate(const Case& tried, const Answers& answers,
                               const Setup& setup) {
   const std::unique_ptr<Backend> backend = BackendFor(options);
   const KernelSet kernels(planned.graph, planned.plan, *backend,
-                          FindOverwrites(planned.graph, planned.plan,
-                                         InPlaceRequests(planned.graph, options.in_place).value()),
-                          options);
+                          FindOverwrites(planned.graph, planned.plan), options);
   std::string sources = absl::StrCat("// For ", options.target.name(), "\n");
-  for (const PlannedLaunch& launch : planned.plan.launches) {
-    std::optional<std::vector<PlannedLaunch>> variants = LessGuarded(launch, *backend);
+  for (PlannedLaunch launch : planned.plan.launches) {
+    std::optional<std::vector<PlannedLaunch>> variants = StandInsFor(launch, *backend);
     if (!variants) return absl::InternalError("a launch has no schedule without its guards");
     variants->insert(variants->begin(), launch);
     if (launch[0].group.open) variants->push_back(ForAnySize(variants->back(), *backend));
@@ -224,12 +230,17 @@ std::string SortOf(const Group& group, const Schedule& schedule) {
   constexpr const char* kExchanges[] = {"", " in a cluster", " in a grid", " split"};
   const char* product = group.dot ? SortOfDots(DotTraits(group)) : "";
   const auto rows = [&](bool transposes) {
-    return group.Has(Stage::kInOrder) ? "scan or scatter"
-           : group.segment > 1        ? "reduction of segments"
-           : group.folds_rows()       ? "reduction across rows"
-           : group.reduces()          ? "reduction"
-           : transposes               ? "transpose"
-                                      : "pointwise";
+    return group.stores_in_order()          ? "scatter in order"
+           : group.Has(Stage::kSort)        ? "sort"
+           : group.Has(Stage::kScan)        ? "scan"
+           : group.is_ragged()              ? "ragged reduction"
+           : group.stages[0].least != 0     ? "least values"
+           : group.stages.back().scatters() ? "scatter"
+           : group.segment > 1              ? "reduction of segments"
+           : group.folds_rows()             ? "reduction across rows"
+           : group.reduces()                ? "reduction"
+           : transposes                     ? "transpose"
+                                            : "pointwise";
   };
   return std::visit(
       Cases{

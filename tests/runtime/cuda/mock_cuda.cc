@@ -147,6 +147,15 @@ CUresult Fill(CUdeviceptr address, unsigned char value, size_t bytes, CUstream s
                              }});
 }
 
+CUresult CopyWithin(CUdeviceptr to, CUdeviceptr from, size_t count, CUstream stream) {
+  return MockSubmit(
+      stream, {.kernel = "memcpy", .work = [=] {
+                 std::vector<char> bytes(count);
+                 const CUresult read = mock.device->Read(bytes.data(), from, count);
+                 return read != CUDA_SUCCESS ? read : mock.device->Write(to, bytes.data(), count);
+               }});
+}
+
 CUresult EncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* first,
                      const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* box,
                      const cuuint32_t* steps, CUtensorMapInterleave interleave,
@@ -369,6 +378,7 @@ Table Functions() {
           config->numAttrs > 0 ? Give(count, mock.resident_clusters) : CUDA_ERROR_INVALID_VALUE),
       FORWARD(cuLaunchKernelEx, 11060, kContext, LaunchKernel),
       ROW(cuStreamCreate, 2000, kContext, (auto stream, auto), Make(stream)),
+      FORWARD(cuMemcpyDtoDAsync, 3020, kContext, CopyWithin),
       FORWARD(cuMemsetD8Async, 3020, kContext, Fill),
       FORWARD(cuTensorMapEncodeTiled, 12000, kContext, EncodeTiled),
       FORWARD(cuStreamWaitEvent, 3020, kContext, WaitForEvent),

@@ -1,0 +1,68 @@
+#include <algorithm>
+
+#include "hlir/index_ops.h"
+#include "tests/cinn_like/random/steps.h"
+
+namespace cinn_like::random {
+
+Bounded Rank(Sketch& s, Bounded x) {
+  if (x.value.rank() == 0) return x;
+  const int64_t axis = s.OneIn(2) ? -1 : s.Between(0, x.value.rank() - 1);
+  const Expr length = x.value.shape()[(axis + x.value.rank()) % x.value.rank()];
+  const Expr count = Min(length, s.OneOf<Expr>({length, length, length / 3, 1, 2, 5, 8, 9, 50}));
+  const auto [values, positions] = Sort(x.value, axis, count, static_cast<Order>(s.OneIn(2)));
+  if (s.OneIn(2)) s.pool.push_back({positions});
+  return s.OneIn(4) ? Bounded{positions} : Bounded{values, x.bound};
+}
+
+Bounded Rotate(Sketch& s, Bounded x) {
+  Shape shape = x.value.shape();
+  if (shape.empty() || !ProvablyDivisible(shape.back(), 2) || x.dtype() == kBool) return x;
+  Value heads = x.value;
+  if (ProvablyDivisible(shape.back(), 8) && s.OneIn(2)) {
+    shape.back() = shape.back() / 8;
+    shape.emplace_back(8);
+    heads = Reshape(heads, shape);
+  }
+  const Expr half = shape.back() / 2;
+  const Bounded low{Slice(heads, -1, 0, half), x.bound};
+  const Bounded high{Slice(heads, -1, half, half), x.bound};
+  if (s.OneIn(3)) return Combine(s, low, high);
+  return Combine(s, {heads, x.bound}, {Concat({-high.value, low.value}, -1), x.bound});
+}
+
+Bounded WriteToCache(Sketch& s, Bounded x) {
+  Shape shape = x.value.shape();
+  if (shape.size() < 2 || s.Count(shape) == 0) return x;
+  if (s.OneIn(2)) shape.insert(shape.end() - 1, 1);
+  const Value update = Reshape(x.value, shape);
+  const int64_t axis = std::max<int64_t>(std::ssize(shape) - s.Between(1, 2), 1);
+  const int64_t room = s.Between(0, 9);
+  shape[axis] = s.Most(shape[axis]) + room;
+  if (s.Count(shape) > kMostElements) return x;
+  const Value cache =
+      s.builder.Add(op::Reshape{shape}, {s.Feed(x.dtype(), shape, -kSmall, kSmall)});
+  const Value positions = s.Feed(kI64, {shape[0]}, 0, room + (s.OneIn(4) ? 1 : 0));
+  const Value updated = UpdateCache(cache, update, positions, axis, /*circular=*/s.OneIn(4));
+  s.builder.Output(absl::StrCat("cache", updated.id()), updated);
+  return {updated, std::max<double>(x.bound, kSmall)};
+}
+
+Bounded Aggregate(Sketch& s, Bounded x) {
+  Shape shape = x.value.shape();
+  if (shape.empty() || x.dtype() == kBool) return x;
+  const Expr count = shape[0];
+  x = AtMost(kSmall, x);
+  // So that every partial sum is exact.
+  if (static_cast<double>((s.Most(count) + 1) * kSmall) > Limit(x.dtype())) return x;
+  shape[0] = s.OneOf<int64_t>({1, 3, s.Most(count) / 4 + 1, 2 * s.Most(count) + 1});
+  if (s.Count(shape) > kMostElements) return x;
+  const Value table = s.OneIn(2) ? BroadcastTo(ScalarLike(x.value, 0), shape)
+                                 : s.Feed(x.dtype(), shape, -kSmall, kSmall);
+  const auto combiner = s.OneOf<std::optional<Combiner>>(
+      {Combiner::kSum, Combiner::kSum, Combiner::kMax, std::nullopt});
+  return Settle(ScatterNd(table, s.Feed(kI64, {count, 1}, 0, shape[0] - 1), x.value, combiner),
+                static_cast<double>((s.Most(count) + 1) * kSmall));
+}
+
+}  // namespace cinn_like::random
