@@ -61,6 +61,7 @@ std::string Attributes(const Op& op) {
             std::vector<absl::string_view> words;
             if (scatter.combiner) words.push_back(Name(*scatter.combiner));
             if (scatter.distinct) words.emplace_back("distinct");
+            if (scatter.undoes) words.emplace_back("undoes");
             return absl::StrJoin(words, ", ");
           },
           [](const op::Dot& dot) {

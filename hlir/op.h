@@ -197,6 +197,8 @@ struct Scatter {
   std::optional<Combiner> combiner;
   // Its maker has proved that no row gets two updates. No file can say so.
   bool distinct = false;
+  // It writes only in a run that fails, so it need not wait for the readers of its data.
+  bool undoes = false;
   bool operator==(const Scatter&) const = default;
 };
 

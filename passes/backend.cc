@@ -15,7 +15,13 @@ OrRefusal<ScheduledGroup> Backend::ScheduleAlone(const Graph& graph, Group group
   if (std::optional<Group> guarded = Guarded(alone.group, capabilities_.assumptions))
     alone.unguarded = std::exchange(alone.group, *std::move(guarded));
   alone.schedules = Rank(alone.group, kAlone);
-  if (!alone.schedules.empty()) return alone;
+  // Any sizes suit a plain product or plain rows, but these stages must fit a tile.
+  const bool is_demanding = alone.group.dot
+                                ? alone.group.Has(Stage::kReduce) || alone.group.has_scores()
+                                : alone.group.segment > 1;
+  if (!alone.schedules.empty() &&
+      !(alone.unguarded && is_demanding && Rank(*alone.unguarded, kWithoutLibrary).empty()))
+    return alone;
   if (alone.group.segment > 1) {
     return Refusal{"limit", absl::StrCat("no schedule can reduce each ", alone.group.segment,
                                          " elements of a row while it holds the row")};

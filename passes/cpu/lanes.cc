@@ -1,9 +1,23 @@
 #include "passes/cpu/lanes.h"
 
 namespace cinn_like::cpu {
+namespace {
 
 using kir::Id;
 using kir::Opcode;
+
+void SwapBlocks(kir::Builder& builder, int distance, Id& a, Id& b) {
+  const auto swapped = [&, both = std::pair(a, b)](int64_t side) {
+    return builder.Emit({.opcode = Opcode::kSwapBlocks,
+                         .dtype = builder.TypeOf(both.first),
+                         .operands = {both.first, both.second},
+                         .immediate = side});
+  };
+  a = swapped(-distance);
+  b = swapped(distance);
+}
+
+}  // namespace
 
 void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator) {
   for (int distance = builder.lanes() / 2; distance > 0; distance /= 2)
@@ -28,20 +42,20 @@ std::pair<Id, Id> ScanAcrossLanes(kir::Builder& builder, Combiner combiner, Id v
           builder.Emit({.opcode = Opcode::kUniform, .dtype = dtype, .operands = {reversed}})};
 }
 
+Id SumEachVector(kir::Builder& builder, absl::Span<Id> vectors) {
+  for (int distance = builder.lanes() / 2; distance > 0; distance /= 2) {
+    for (int i = 0; i < distance; ++i) {
+      SwapBlocks(builder, distance, vectors[i], vectors[i + distance]);
+      vectors[i] = builder.Apply(ScalarOp::kAdd, {vectors[i], vectors[i + distance]});
+    }
+  }
+  return vectors[0];
+}
+
 void TransposeSquare(kir::Builder& builder, absl::Span<Id> vectors) {
   for (int distance = 1; distance < builder.lanes(); distance *= 2) {
     for (int i = 0; i < builder.lanes(); ++i) {
-      if ((i & distance) != 0) continue;
-      const Id a = vectors[i];
-      const Id b = vectors[i + distance];
-      const auto swapped = [&](int64_t side) {
-        return builder.Emit({.opcode = Opcode::kSwapBlocks,
-                             .dtype = builder.TypeOf(a),
-                             .operands = {a, b},
-                             .immediate = side});
-      };
-      vectors[i] = swapped(-distance);
-      vectors[i + distance] = swapped(distance);
+      if ((i & distance) == 0) SwapBlocks(builder, distance, vectors[i], vectors[i + distance]);
     }
   }
 }

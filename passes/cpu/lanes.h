@@ -14,6 +14,9 @@ void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator);
 std::pair<kir::Id, kir::Id> ScanAcrossLanes(kir::Builder& builder, Combiner combiner,
                                             kir::Id value);
 
+// Lane i of the result is the sum of the lanes of vector i. There are as many vectors as lanes.
+kir::Id SumEachVector(kir::Builder& builder, absl::Span<kir::Id> vectors);
+
 // Turns a square of as many vectors as there are lanes.
 void TransposeSquare(kir::Builder& builder, absl::Span<kir::Id> vectors);
 

@@ -44,9 +44,17 @@ Proposal PointwiseIntoContraction(const Pair& pair) {
   return proposal;
 }
 
-// The reader takes the reduction's rows, whether it scales one result or broadcasts it back.
+// The reader takes the reduction's rows, whether it scales one result or broadcasts it back. One
+// that is larger than all that was reduced had better be the epilogue of the dot that it reads, and
+// one that only spreads the results had better go to its own readers.
 Proposal ReductionIntoPointwise(const Pair& pair) {
-  if (pair.second.elements % pair.first.rows == 0) return Try(kShareRows, kCrossRow);
+  if (pair.second.elements % pair.first.rows == 0) {
+    Proposal proposal = Try(kShareRows, kCrossRow);
+    proposal.waits =
+        (pair.second.follows_contraction && pair.second.elements > pair.first.elements) ||
+        (pair.second.widens && pair.second.kind == PatternKind::kBroadcast);
+    return proposal;
+  }
   // It may still finish a sum across the rows.
   if (pair.first.elements % pair.second.elements == 0) return Try(kCrossRow);
   return Refuse(

@@ -8,6 +8,7 @@
 
 #include "hlir/sensitive_values.h"
 #include "passes/fusion/plan.h"
+#include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {
@@ -83,7 +84,7 @@ double CostAmong(const Estimate& cost, size_t peers) {
 }  // namespace
 
 Draft::Draft(const Graph& graph, const std::vector<GroupRequest>& requests, const Policy& policy)
-    : graph_(graph), policy_(policy), groups_(graph) {
+    : graph_(graph), policy_(policy), overwritten_(OverwrittenNodes(graph)), groups_(graph) {
   for (const GroupRequest& request : requests) Add(Expect(Rate(request)), groups_.size());
 }
 
@@ -184,11 +185,15 @@ Proposal Draft::ProposalFor(GroupId first, GroupId second) const {
         if (sensitive_.empty()) sensitive_ = SensitiveValues(graph_);
         return IsReduction(graph_[id]) && sensitive_[id];
       });
-  producer.follows_contraction =
-      groups_[second].dot && std::ranges::any_of(groups_.Producers(first), [&](GroupId id) {
-        return groups_[id].dot.has_value();
-      });
-  return Propose(relation, producer, groups_[second].pattern, policy_);
+  const auto follows_dot = [&](GroupId reader) {
+    return std::ranges::any_of(groups_.Producers(reader),
+                               [&](GroupId id) { return groups_[id].dot.has_value(); });
+  };
+  Pattern reader = groups_[second].pattern;
+  producer.follows_contraction = groups_[second].dot && follows_dot(first);
+  reader.follows_contraction =
+      producer.kind == PatternKind::kReduction && !groups_[second].reduces() && follows_dot(second);
+  return Propose(relation, producer, reader, policy_);
 }
 
 OrRefusal<Draft::Candidate> Draft::Merged(GroupId first, GroupId second) const {
@@ -254,6 +259,9 @@ void Draft::Recompute(GroupId producer) {
 OrRefusal<Draft::Candidate> Draft::WithCopy(GroupId producer, GroupId consumer) const {
   const Proposal proposal = ProposalFor(producer, consumer);
   if (!proposal.Has(Placement::kRecompute)) return Refusal{proposal.condition, proposal.reason};
+  if (std::ranges::any_of(groups_[producer].inputs,
+                          [&](const Operand& input) { return overwritten_[input.node]; }))
+    return Refusal{"state", "the first reads a tensor that an update then writes into"};
   GroupRequest request = RequestFor(consumer);
   request.members = Union(request.members, groups_[producer].members);
   return Rate(request);

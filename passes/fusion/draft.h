@@ -72,6 +72,7 @@ class Draft {
 
   const Graph& graph_;
   const Policy& policy_;
+  const std::vector<bool> overwritten_;
   GroupGraph groups_;
   // By group.
   std::vector<Estimate> costs_;

@@ -74,7 +74,8 @@ class Pack {
     const auto may_join = [&](const ScheduledGroup& part) {
       const Proposal proposal =
           Propose(Relation::kHorizontal, part.group.pattern, group.pattern, policy_);
-      return proposal.Has(Placement::kPack) && parts_.size() < proposal.most_parts;
+      return proposal.Has(Placement::kPack) && parts_.size() < proposal.most_parts &&
+             !Disturbs(part.group, group) && !Disturbs(group, part.group);
     };
     return !parts_.empty() && terms_ + group.terms.size() <= kMostTerms &&
            parameters_ + parameters <= kMaxOperands && std::ranges::all_of(parts_, may_join);

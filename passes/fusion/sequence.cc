@@ -18,7 +18,10 @@ bool MayFollow(const PlannedLaunch& launch, const Group& group, const Policy& po
   if ((launch.size() > 1 && !IsSequence(launch)) || last.open || group.open || !Feeds(last, group))
     return false;
   size_t terms = group.terms.size();
-  for (const ScheduledGroup& part : launch) terms += part.group.terms.size();
+  for (const ScheduledGroup& part : launch) {
+    if (Disturbs(group, part.group) || Disturbs(part.group, group)) return false;
+    terms += part.group.terms.size();
+  }
   const Proposal proposal = Propose(Relation::kVertical, last.pattern, group.pattern, policy);
   return proposal.Has(Placement::kSequence) && launch.size() < proposal.most_parts &&
          terms <= kMaxOperands;

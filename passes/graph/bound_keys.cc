@@ -54,12 +54,14 @@ std::vector<bool> FromInputs(const Graph& graph) {
   return given;
 }
 
-// Whether a kernel can read the bound off the mask: for one query, it compares the keys' positions
-// with a length.
+// Whether, for one query, the mask compares the keys' positions with a number. A kernel reads the
+// bound off that, and if it hides the first keys there is none.
 bool ComparesPositions(const Graph& graph, const Mask& mask) {
   const Node& test = graph[BeneathViews(graph, mask.view)];
   return graph[mask.view].type.shape.end()[-2] == 1 && (test.Is(kLess) || test.Is(kLessEqual)) &&
-         graph[BeneathViews(graph, test.operands[mask.hides ? 1 : 0])].Is<op::Iota>();
+         std::ranges::any_of(test.operands, [&](NodeId side) {
+           return graph[BeneathViews(graph, side)].Is<op::Iota>();
+         });
 }
 
 // The last key that any query of a matrix sees, as a view of the scores' shape. A query that sees

@@ -4,10 +4,12 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "hlir/index_ops.h"
 #include "hlir/ops.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rebuild.h"
 #include "passes/graph/rules.h"
+#include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {
@@ -19,9 +21,9 @@ constexpr int64_t kMostUnrolledTests = 16;
 std::vector<bool> StateUpdates(const Graph& graph, const InPlaceNames& in_place) {
   std::vector<bool> updates(graph.size());
   for (const auto& [name, output] : graph.outputs()) {
-    NodeId id = BeneathViews(graph, output);
+    NodeId id = StorageOf(graph, output);
     for (; in_place.contains(name) && graph[id].Is<op::Scatter>();
-         id = BeneathViews(graph, graph[id].operands[0]))
+         id = StorageOf(graph, graph[id].operands[0]))
       updates[id] = true;
   }
   return updates;
@@ -78,20 +80,21 @@ Value Succeeds(const Graph& graph, Rebuild& rebuild) {
   return all.value();
 }
 
-}  // namespace
+// An index for each element of the updates.
+Value SpreadIndices(const std::vector<Value>& operands) {
+  Shape column = operands[1].shape();
+  column.emplace_back(1);
+  return BroadcastTo(Reshape(operands[1], column), operands[2].shape());
+}
 
-Graph GuardState(const Graph& graph, InPlaceNames& in_place) {
-  if (in_place.empty() || std::ranges::none_of(graph.nodes(), &Node::ChecksIndices)) return graph;
-  const std::vector<bool> updates = StateUpdates(graph, in_place);
-  std::vector<bool> is_late = updates;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    for (NodeId operand : graph[id].operands) is_late[id] = is_late[id] || is_late[operand];
-    if (!graph[id].ChecksIndices() || !is_late[graph[id].operands[1]]) continue;
-    in_place.clear();
-    return graph;
-  }
+// The rows that a scatter is about to change.
+Value RowsBefore(const std::vector<Value>& operands) {
+  return GatherClamped(operands[0], SpreadIndices(operands), operands[1].rank() - 1);
+}
 
-  Rebuild rebuild(graph);
+// Copies the graph, with updates that happen only in a run that succeeds. Returns whether it does.
+Value WithholdUpdates(const Graph& graph, const std::vector<bool>& updates,
+                      const std::vector<bool>& is_late, Rebuild& rebuild) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!is_late[id]) rebuild.Copy(id);
   }
@@ -102,6 +105,52 @@ Graph GuardState(const Graph& graph, InPlaceNames& in_place) {
     if (updates[id]) operands[1] = Select(succeeds, operands[1], rebuild.builder().Extent(-1));
     rebuild.Replace(id, rebuild.builder().Add(graph[id].op, operands));
   }
+  return succeeds;
+}
+
+// Copies the graph with its updates as they are, for when it is known only later whether the run
+// succeeds. Returns that, and the rows that each update has changed.
+Value RecordUpdates(const Graph& graph, const std::vector<bool>& updates, Rebuild& rebuild,
+                    std::map<NodeId, Value>& changed) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    std::vector<Value> operands = rebuild.OperandsOf(id);
+    if (updates[id]) {
+      const Value rows = changed.emplace(id, RowsBefore(operands)).first->second;
+      // This changes only what is dropped, and makes the update wait until the rows are read.
+      const Value is_dropped = Less(SpreadIndices(operands), rebuild.builder().Extent(0));
+      operands[2] = Select(is_dropped, Cast(rows, operands[2].dtype()), operands[2]);
+    }
+    rebuild.Replace(id, rebuild.builder().Add(graph[id].op, operands));
+  }
+  return Succeeds(graph, rebuild);
+}
+
+// `state` with the rows of an update put back, unless the run succeeds.
+Value Undo(const Graph& graph, NodeId update, Value rows, Value state, Value succeeds,
+           Rebuild& rebuild) {
+  Builder& b = rebuild.builder();
+  const Value indices = Select(succeeds, b.Extent(-1), rebuild.OperandsOf(update)[1]);
+  const op::Scatter undo{.distinct = graph[update].As<op::Scatter>()->distinct, .undoes = true};
+  return Reshape(b.Add(undo, {Reshape(state, graph[update].type.shape), indices, rows}),
+                 state.shape());
+}
+
+}  // namespace
+
+Graph GuardState(const Graph& graph, InPlaceNames& in_place) {
+  if (in_place.empty() || std::ranges::none_of(graph.nodes(), &Node::ChecksIndices)) return graph;
+  const std::vector<bool> updates = StateUpdates(graph, in_place);
+  std::vector<bool> is_late = updates;
+  bool checks_late = false;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (NodeId operand : graph[id].operands) is_late[id] = is_late[id] || is_late[operand];
+    checks_late |= graph[id].ChecksIndices() && is_late[graph[id].operands[1]];
+  }
+
+  Rebuild rebuild(graph);
+  std::map<NodeId, Value> changed;
+  const Value succeeds = checks_late ? RecordUpdates(graph, updates, rebuild, changed)
+                                     : WithholdUpdates(graph, updates, is_late, rebuild);
 
   std::map<std::string, NodeId> inputs;
   for (NodeId id : graph.inputs()) inputs[graph[id].As<op::Parameter>()->name] = id;
@@ -109,10 +158,15 @@ Graph GuardState(const Graph& graph, InPlaceNames& in_place) {
   for (const auto& [name, id] : graph.outputs()) {
     Value& output = outputs.emplace_back(rebuild.CopyOf(id));
     if (!in_place.contains(name)) continue;
-    NodeId start = BeneathViews(graph, id);
-    while (updates[start]) start = BeneathViews(graph, graph[start].operands[0]);
+    std::vector<NodeId> chain = {StorageOf(graph, id)};
+    while (updates[chain.back()])
+      chain.push_back(StorageOf(graph, graph[chain.back()].operands[0]));
     const NodeId input = inputs.at(in_place.at(name));
-    if (start == input && updates[BeneathViews(graph, id)]) continue;
+    if (chain.back() == input && chain.size() > 1) {
+      for (size_t i = 0; checks_late && i + 1 < chain.size(); ++i)
+        output = Undo(graph, chain[i], changed.at(chain[i]), output, succeeds, rebuild);
+      continue;
+    }
     const Type& type = graph[input].type;
     if (type.dtype != output.dtype() || type.elements() != output.type().elements()) {
       in_place.erase(name);

@@ -64,6 +64,8 @@ OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Gro
     subgraph.FindRows(group.anchor, rows);
   }
   if (auto refusal = BuildStages(subgraph, request, group)) return *std::move(refusal);
+  if (Disturbs(group, group))
+    return Refusal{"state", "one kernel would read a tensor while it writes into it"};
   if (group.has_scores()) FoldBatchIntoRows(group);
   Pattern& pattern = group.pattern;
   const int64_t length = Typical(group.length);
@@ -120,6 +122,14 @@ bool ReadsOnly(const Group& group, TermId root, absl::FunctionRef<bool(const Sta
       return false;
   }
   return true;
+}
+
+bool Disturbs(const Group& writer, const Group& reader) {
+  return std::ranges::any_of(writer.stages, [&](const Stage& stage) {
+    return stage.scatters() && std::ranges::any_of(reader.terms, [&](const Term& term) {
+             return term.kind == Term::kLoad && term.node == stage.updated;
+           });
+  });
 }
 
 GroupRequest RequestOf(const Group& group) {

@@ -279,6 +279,9 @@ std::vector<bool> TermsBehind(
 // Whether all the stages whose results it is computed from are `allowed`.
 bool ReadsOnly(const Group& group, TermId root, absl::FunctionRef<bool(const Stage&)> allowed);
 
+// Whether the first scatters into a tensor that the second loads. They then share no launch.
+bool Disturbs(const Group& writer, const Group& reader);
+
 // Whether every group inlines this node for itself.
 bool IsInlinedEverywhere(const Node& node);
 // Whether some group has to compute it: it is neither inlined everywhere nor already in memory.

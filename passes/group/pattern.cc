@@ -25,7 +25,7 @@ PatternKind KindOfView(const op::View& view, const Type& operand) {
 
 absl::string_view Name(PatternKind kind) {
   constexpr std::array<absl::string_view, kPatternKinds> kNames = {
-      "elementwise", "broadcast", "injective", "reduction", "contraction", "opaque"};
+      "elementwise", "broadcast", "injective", "reduction", "contraction"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -33,7 +33,6 @@ PatternKind KindOf(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   return std::visit(
       Cases{
-          [](const op::Parameter&) { return PatternKind::kOpaque; },
           [&](const op::View& view) { return KindOfView(view, graph[node.operands[0]].type); },
           [](const op::Concat&) { return PatternKind::kInjective; },
           [](const op::Gather&) { return PatternKind::kInjective; },

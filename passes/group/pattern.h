@@ -14,9 +14,8 @@ enum class PatternKind : uint8_t {
   kInjective,    // Elements move: transposes, slices, concats, gathers, scatters.
   kReduction,    // Many elements fold into one. Scans and sorts count as such.
   kContraction,  // A reduction whose operands are also reused: dot.
-  kOpaque,       // Nothing to look into, as in a parameter.
 };
-inline constexpr int kPatternKinds = 6;
+inline constexpr int kPatternKinds = 5;
 
 absl::string_view Name(PatternKind kind);
 PatternKind KindOf(const Graph& graph, NodeId id);

@@ -1,5 +1,7 @@
 #include "passes/group/prepare.h"
 
+#include <set>
+
 #include "absl/container/flat_hash_set.h"
 #include "hlir/expr_bounds.h"
 #include "hlir/resize.h"
@@ -45,14 +47,34 @@ bool TanglesViews(const Node& top, const Graph& graph, NodeId id) {
   return false;
 }
 
-// Whether only the scatter reads the bytes of its data.
-bool HasDataToItself(const Graph& graph, const Node& scatter) {
-  const NodeId storage = StorageOf(graph, scatter.operands[0]);
-  if (std::ranges::count(scatter.operands, scatter.operands[0]) > 1) return false;
-  for (NodeId id = scatter.operands[0];; id = graph[id].operands[0]) {
-    if (graph.IsOutput(id) || graph.consumers(id).size() > 1) return false;
-    if (id == storage) return true;
+// Whether the scatter may write into its data: whatever else reads those bytes is something that it
+// is computed from, and so is done by then.
+bool MayOverwrite(const Graph& graph, NodeId scatter) {
+  const Node& node = graph[scatter];
+  std::set<NodeId> readers;
+  for (std::vector<NodeId> views = {StorageOf(graph, node.operands[0])}; !views.empty();) {
+    const NodeId id = views.back();
+    views.pop_back();
+    if (graph.IsOutput(id)) return false;
+    for (NodeId reader : graph.consumers(id)) {
+      if (IsView(graph[reader])) {
+        views.push_back(reader);
+      } else if (reader != scatter && graph[reader].Is<op::Scatter>() &&
+                 graph[reader].operands[0] == id) {
+        return false;
+      } else if (reader != scatter) {
+        readers.insert(reader);
+      }
+    }
   }
+  if (node.As<op::Scatter>()->undoes) return true;
+  for (std::set<NodeId> pending = {node.operands[1], node.operands[2]};
+       !readers.empty() && !pending.empty() && *pending.rbegin() >= *readers.rbegin();) {
+    const NodeId id = pending.extract(std::prev(pending.end())).value();
+    readers.erase(id);
+    pending.insert(graph[id].operands.begin(), graph[id].operands.end());
+  }
+  return readers.empty();
 }
 
 // The inputs that scatters may write into.
@@ -62,7 +84,7 @@ absl::flat_hash_set<NodeId> UpdatedInputs(const Graph& graph, const InPlaceNames
     NodeId id = StorageOf(graph, output);
     // A second output of the same bytes is a copy.
     if (!ends.insert(id).second || !in_place.contains(name)) continue;
-    while (graph[id].Is<op::Scatter>() && HasDataToItself(graph, graph[id]))
+    while (graph[id].Is<op::Scatter>() && MayOverwrite(graph, id))
       id = StorageOf(graph, graph[id].operands[0]);
     const auto* input = graph[id].As<op::Parameter>();
     if (input != nullptr && input->name == in_place.at(name)) inputs.insert(id);
@@ -96,9 +118,13 @@ Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place) {
       same.op = op::Map{ScalarOp::kCopy};
     if (node.Is<op::Scatter>()) {
       const NodeId storage = StorageOf(graph, node.operands[0]);
-      if (!HasDataToItself(graph, node) ||
-          !(IsComputed(graph[storage]) || updated.contains(storage)))
+      if (!MayOverwrite(graph, id) || !(IsComputed(graph[storage]) || updated.contains(storage)))
         same.operands[0] = copy(same.operands[0], node.name);
+      // What it reads of its own data is stored before it starts.
+      for (int i : {1, 2}) {
+        if (BeneathViews(prepared, same.operands[i]) == BeneathViews(prepared, same.operands[0]))
+          same.operands[i] = copy(same.operands[i], node.name);
+      }
     }
     renumbered[id] = prepared.Append(std::move(same));
     if (!IsView(node)) continue;
@@ -124,6 +150,15 @@ NodeId StorageOf(const Graph& graph, NodeId id) {
     id = graph[id].operands[0];
   }
   return id;
+}
+
+std::vector<bool> OverwrittenNodes(const Graph& graph) {
+  std::vector<bool> overwritten(graph.size());
+  for (const Node& node : graph.nodes()) {
+    if (node.Is<op::Scatter>() && !node.As<op::Scatter>()->undoes)
+      overwritten[BeneathViews(graph, node.operands[0])] = true;
+  }
+  return overwritten;
 }
 
 NodeId BeforeUpdates(const Graph& graph, NodeId id) {

@@ -24,6 +24,10 @@ Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place = {
 // The node whose bytes an output has: reshapes move nothing.
 NodeId StorageOf(const Graph& graph, NodeId id);
 
+// For each node, whether a scatter writes into it once its other readers are done. Those must not
+// be computed again later.
+std::vector<bool> OverwrittenNodes(const Graph& graph);
+
 // The tensor that a chain of scatters starts from, or else the node's own storage.
 NodeId BeforeUpdates(const Graph& graph, NodeId id);
 

@@ -237,6 +237,43 @@ TEST(Attention, ASingleQuerySplitsItsKeysOverBlocks) {
   }
 }
 
+TEST(Attention, FewQueriesShareTheirKeysAndStopAtALengthThatIsData) {
+  for (auto [dtype, depth, transposed] :
+       {std::tuple(kF32, 64, false), {kBF16, 40, false}, {kF16, 24, true}}) {
+    Builder b;
+    const Value keys = transposed
+                           ? b.Input("k", dtype, {2, 1, depth, 1100})
+                           : Transpose(b.Input("k", dtype, {2, 1, 1100, depth}), {0, 1, 3, 2});
+    const Value scores = MatMul(b.Input("q", dtype, {2, 3, 1, depth}), keys) * 0.25;
+    const Value hidden = Less(b.Input("last", kI64, {2, 1, 1, 1}), b.Iota(1100));
+    b.Output("y", MatMul(Softmax(Select(hidden, ScalarLike(scores, kMasked), scores), -1),
+                         b.Input("v", dtype, {2, 1, 1100, 48})));
+    for (int last : {0, 70, 1099, 5000}) {
+      const Outcome outcome =
+          Execute(b, {.inputs = {{"last", RandomIntegers(kI64, {2, 1, 1, 1}, last / 2, last)}}});
+      ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel())) << last;
+      const Group& group = outcome.plan.launches.back()[0].group;
+      EXPECT_EQ(group.dot->m, 3);
+      EXPECT_TRUE(DotTraits(group).last_key.has_value());
+    }
+  }
+}
+
+TEST(Attention, APaddingMaskIsSearchedForItsLastKey) {
+  const AttentionSizes sizes{.queries = 1, .keys = 700, .depth = 64, .width = 64};
+  Builder b;
+  const Value scores = Scores(b, kF16, sizes);
+  const Value seen = b.Input("seen", kBool, {sizes.keys});
+  Attend(b, Softmax(Select(seen, scores, ScalarLike(scores, kMasked)), -1), sizes);
+  Tensor mask = RandomIntegers(kBool, {sizes.keys}, 0, 1);
+  for (int i = 130; i < 700; ++i) mask.Set(i, Scalar::FromInt(kBool, 0));
+  const Outcome outcome = Execute(b, {.inputs = {{"seen", mask}}});
+  ASSERT_THAT(outcome, MatchesReference());
+  ASSERT_EQ(outcome.plan.launches.size(), 2);
+  const Group& group = outcome.plan.launches[1][0].group;
+  EXPECT_TRUE(group.has_scores() && DotTraits(group).last_key.has_value());
+}
+
 TEST(Attention, ScoresMayComeFromMemoryAndHeadsMayBeOdd) {
   Builder given;
   Attend(given, Softmax(given.Input("scores", kF16, {2, 33, 150}), -1), {});

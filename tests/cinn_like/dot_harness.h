@@ -33,7 +33,7 @@ inline TestOptions Tiled(const Tiling& tiling, NamedTensors inputs = {}) {
   if (TestsTheCpu()) {
     const auto edit = [=](const Group& group, cpu::Tiling& own) {
       if (!group.Has(Stage::kReduce) && !group.has_scores()) own.m = tiling.m;
-      own.splits = tiling.splits;
+      if (!group.has_scores()) own.splits = tiling.splits;
     };
     return WithCpuTiling(edit, std::move(inputs));
   }

@@ -124,7 +124,8 @@ TEST(Generate, AnIndexOutOfRangeNamesItsNodeAndTheNextRunWorks) {
 // Such a load could move above the wait. NVRTC 13.0 made one of a plain copy, unasked.
 TEST(Generate, WhatAnEarlierLaunchWritesIsNotLoadedAsReadOnlyBesideAnInput) {
   Builder b;
-  const Value sums = b.Add(op::Scan{.combiner = Combiner::kSum}, {b.Input("x", kBF16, {7})});
+  const Value sums =
+      Slice(b.Add(op::Scan{.combiner = Combiner::kSum}, {b.Input("x", kBF16, {7})}), 0, 6, 7, -1);
   b.Output("y", Select(b.Input("mask", kBool, {7}), sums, b.Input("other", kBF16, {7})));
   const Outcome outcome = CompileOnly(b, {.target = H100()});
   ASSERT_THAT(outcome.status, Succeeds());

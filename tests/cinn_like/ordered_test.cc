@@ -1,4 +1,7 @@
-// Scans and scatters.
+// Scans, sorts and scatters.
+#include <cmath>
+
+#include "hlir/index_ops.h"
 #include "tests/cinn_like/dot_harness.h"
 
 namespace cinn_like {
@@ -25,6 +28,69 @@ TEST(Scan, TakesEachCombinerThroughAReversingView) {
     EXPECT_THAT(Execute(b, {.inputs = SmallIntegers(b)}), MatchesReferenceExactly())
         << Name(combiner);
   }
+}
+
+TEST(Scan, FusesWithTheRowWorkAroundIt) {
+  Builder b;
+  const Value x = b.Input("x", kF32, {5, 3000});
+  const Value sums = Scan(Combiner::kSum, x * x, -1);
+  b.Output("y", sums - Reduce(Combiner::kMax, sums, {-1}, kKeepDims));
+  ExpectUnderEverySchedule(AllOf(MatchesReferenceExactly(), IsOneKernel()), b,
+                           {.inputs = SmallIntegers(b)});
+}
+
+TEST(Scan, SharesALongRowAmongBlocks) {
+  Builder b;
+  b.Output("y", Scan(Combiner::kSum, b.Input("x", kI32, {200'000}), 0));
+  ExpectUnderEverySchedule(MatchesReferenceExactly(), b, {.inputs = SmallIntegers(b)});
+}
+
+TEST(Sort, IsStableInRegistersInSharedMemoryAndInTheWorkspace) {
+  const std::vector<std::array<int64_t, 3>> cases = {
+      {9, 60, 2}, {3, 700, 8}, {4, 33, 33}, {2, 1000, 50}, {1, 20'000, 20'000}, {1, 20'000, 40}};
+  for (const auto& [rows, length, count] : cases) {
+    Builder b;
+    const auto [values, positions] =
+        Sort(b.Input("x", kF16, {rows, length}), -1, count, Order::kDescending);
+    b.Output("values", values);
+    b.Output("positions", positions);
+    EXPECT_THAT(Execute(b, {.inputs = SmallIntegers(b)}), MatchesReferenceExactly())
+        << count << " of " << length;
+  }
+}
+
+TEST(Sort, PutsNanLastAndKeepsTheZerosInTheirOrder) {
+  for (DType dtype : {kBF16, kF32, kF64}) {
+    Builder b;
+    b.Output("y", Sort(b.Input("x", dtype, {7}), 0, 7, Order::kAscending).positions);
+    Tensor x = RandomIntegers(dtype, {7}, 0, 0);
+    const std::array<double, 7> values = {-NAN, 0.0, INFINITY, -0.0, NAN, -INFINITY, 0.0};
+    for (int i = 0; i < 7; ++i) x.Set(i, Scalar::FromDouble(dtype, values[i]));
+    const Outcome outcome = Execute(b, {.inputs = {{"x", x}}});
+    ASSERT_THAT(outcome, MatchesReferenceExactly());
+    EXPECT_THAT(outcome.outputs[0].tensor.ToDoubles(), ::testing::ElementsAre(5, 1, 3, 6, 2, 0, 4));
+  }
+}
+
+TEST(Sort, OfAFewFusesWithASoftmaxBeforeAndAfter) {
+  Builder b;
+  const auto [weights, experts] =
+      Sort(Softmax(b.Input("x", kF32, {40, 64}), -1), -1, 4, Order::kDescending);
+  b.Output("weights", weights / Reduce(Combiner::kSum, weights, {-1}, kKeepDims));
+  b.Output("experts", experts);
+  EXPECT_THAT(Execute(b, {.inputs = SmallIntegers(b)}), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+TEST(Scatter, FoldsAnIndexThatTakesMostOfTheUpdates) {
+  Builder b;
+  const Value indices = Map(ScalarOp::kMax, {b.Input("indices", kI64, {3000, 1}), b.Extent(0)});
+  b.Output("y", ScatterNd(b.Input("data", kF32, {40, 8}), indices,
+                          b.Input("updates", kF32, {3000, 8}), Combiner::kSum));
+  NamedTensors inputs = SmallIntegers(b);
+  for (NamedTensor& input : inputs) {
+    if (input.name == "indices") input.tensor = RandomIntegers(kI64, {3000, 1}, -900, 39);
+  }
+  ExpectUnderEverySchedule(MatchesReferenceExactly(), b, {.inputs = inputs});
 }
 
 TEST(Scatter, AppliesRepeatedIndicesInOrderAndDropsThoseOutOfRange) {

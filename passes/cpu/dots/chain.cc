@@ -3,6 +3,7 @@
 
 #include "passes/cpu/dots/dots.h"
 #include "passes/cpu/dots/operand_tile.h"
+#include "passes/cpu/lanes.h"
 #include "passes/kernel/online_softmax.h"
 
 namespace cinn_like::cpu {
@@ -11,14 +12,16 @@ namespace {
 using enum ScalarOp;
 using kir::Id;
 
+constexpr int kKeysAhead = 32;
+
 class Chain {
  public:
-  Chain(const DotTask& task, Expr row_tile)
+  Chain(const DotTask& task, OnlineSoftmax& softmax, Expr row_tile)
       : task_(task),
         b_(task.b),
         dots_(task.traits.dots),
         tiling_(task.tiling),
-        softmax_(b_, dots_.sum_type(), OnlineSoftmax::kFastExp2),
+        softmax_(softmax),
         rows_(task.Cut(Axis::kM, row_tile, tiling_.m)),
         columns_(task.Cut(Axis::kN, 0, tiling_.n)),
         depth_(task.Cut(Axis::kDepth, 0, std::max<int64_t>(dots_.shape.depth.range().max, 1))),
@@ -28,16 +31,12 @@ class Chain {
         total_(task.Scratch(tiling_.m)),
         factor_(task.Scratch(tiling_.m)) {}
 
-  void Run() {
+  // Over this share of the keys that the rows see.
+  void Sum(Expr split) {
     std::vector<OperandTile> queries;
     for (const DotProduct& scores : dots_.scores)
       queries.push_back(ReadTile(task_, Operand(scores.left), rows_, depth_));
-    if (dots_.softmax) {
-      ForWholeVectors(rows_, [&](Expr row) {
-        b_.Store(most_, row, softmax_.Masked());
-        b_.Store(total_, row, Number(0));
-      });
-    }
+    if (dots_.softmax) StartRows();
 
     Expr first = 0;
     Expr limit = dots_.shape.k;
@@ -49,14 +48,63 @@ class Chain {
       limit = Min(
           limit,
           task_.At(rows_, 0, columns_, 0, kir::kNone).Count(*dots_.last_key, dots_.shape.k) + 1);
-    const Expr seen = b_.Bind("seen", Max(limit - first, 0), dots_.shape.k + 1);
+    Expr seen = b_.Bind("seen", Max(limit - first, 0), dots_.shape.k + 1);
+    if (tiling_.splits > 1) {
+      const Expr steps = CeilDiv(seen, int64_t{tiling_.splits} * tiling_.k);
+      const Expr before =
+          b_.Bind("before", Min(split * steps * tiling_.k, seen), dots_.shape.k + 1);
+      first = first + before;
+      seen = b_.Bind("seen", Max(Min(seen - before, steps * tiling_.k), 0), dots_.shape.k + 1);
+    }
     first = first == 0 ? 0 : b_.Bind("first", Min(first, dots_.shape.k), dots_.shape.k + 1);
     // Even rows that see no key take a step, which gives their zeros.
     task_.Repeat("step", Max(CeilDiv(seen, tiling_.k), 1), [&](Expr step) {
       const Expr count = b_.Bind("count", Min(seen - step * tiling_.k, tiling_.k), tiling_.k + 1);
       Step(queries, {Axis::kK, first + step * tiling_.k, count, tiling_.k}, step);
     });
+  }
 
+  // The elements that a split leaves in the workspace: the rows' maxima, totals and sums.
+  static int64_t PartSize(const Tiling& tiling) { return int64_t{tiling.m} * (2 + tiling.n); }
+
+  void LeavePart(int parts, Expr start) const {
+    ForWholeVectors(rows_, [&](Expr row) {
+      b_.Store(parts, start + row, b_.Load(most_, row));
+      b_.Store(parts, start + tiling_.m + row, b_.Load(total_, row));
+    });
+    ForSums([&](Expr /*row*/, Expr at) {
+      b_.Store(parts, start + 2 * tiling_.m + at, b_.Load(sums_[0], at));
+    });
+  }
+
+  // In their order.
+  void MergeParts(int parts, Expr first) const {
+    const auto for_parts = [&](absl::FunctionRef<void(Expr)> body) {
+      task_.Repeat("split", tiling_.splits,
+                   [&](Expr split) { body(first + split * PartSize(tiling_)); });
+    };
+    StartRows();
+    ForSums([&](Expr /*row*/, Expr at) { b_.Store(sums_[0], at, Number(0)); });
+    for_parts([&](Expr start) {
+      ForWholeVectors(rows_, [&](Expr row) {
+        b_.Store(most_, row, b_.Apply(kMax, {b_.Load(most_, row), b_.Load(parts, start + row)}));
+      });
+    });
+    const auto add = [&](int to, Expr at, Expr row, Expr from) {
+      const Id part = b_.Apply(kMul, {b_.Load(parts, from + at), b_.Load(factor_, row)});
+      b_.Store(to, at, b_.Apply(kAdd, {b_.Load(to, at), part}));
+    };
+    for_parts([&](Expr start) {
+      ForWholeVectors(rows_, [&](Expr row) {
+        b_.Store(factor_, row,
+                 softmax_.Weight(b_.Load(parts, start + row), softmax_.Pivot(b_.Load(most_, row))));
+        add(total_, row, row, start + tiling_.m);
+      });
+      ForSums([&](Expr row, Expr at) { add(sums_[0], at, row, start + 2 * tiling_.m); });
+    });
+  }
+
+  void Finish() const {
     if (!dots_.softmax) {
       return StoreTile(task_, rows_, columns_, [&](int product, Expr row, Expr column, Id mask) {
         return b_.Load(sums_[product], row * tiling_.n + column, mask);
@@ -72,19 +120,27 @@ class Chain {
   }
 
  private:
-  void Step(const std::vector<OperandTile>& queries, const Stretch& keys, Expr step) {
-    for (size_t i = 0; i < queries.size(); ++i) {
-      Multiply(task_, {ReadTile(task_, Operand(dots_.scores[i].right), keys, depth_), queries[i],
-                       scores_[i], tiling_.m, keys.count, rows_.count, depth_.count, 0});
-    }
-    task_.ForVectors(rows_.count, [&](Expr first, Id mask) {
-      dots_.softmax ? WeighBySoftmax(keys, first + b_.lane(), mask)
-                    : WeighByMaps(keys, first + b_.lane(), mask);
+  void StartRows() const {
+    ForWholeVectors(rows_, [&](Expr row) {
+      b_.Store(most_, row, softmax_.Masked());
+      b_.Store(total_, row, Number(0));
     });
+  }
+
+  void Step(const std::vector<OperandTile>& queries, const Stretch& keys, Expr step) {
+    for (size_t i = 0; i < queries.size(); ++i) MultiplyScores(i, queries[i], keys);
+    if (along_keys_) {
+      task_.Repeat("line", rows_.count, [&](Expr row) { WeighAlongKeys(keys, row); });
+    } else {
+      task_.ForVectors(rows_.count, [&](Expr first, Id mask) {
+        dots_.softmax ? WeighBySoftmax(keys, first + b_.lane(), mask)
+                      : WeighByMaps(keys, first + b_.lane(), mask);
+      });
+    }
     if (dots_.softmax) b_.If(b_.Below(0, step), [&] { ShrinkSums(); });
     for (size_t i = 0; i < sums_.size(); ++i) {
       const OperandTile values = ReadTile(task_, Operand(dots_.products[i].right), columns_, keys);
-      Multiply(task_, {{scores_[i], 0, 1, tiling_.m},
+      Multiply(task_, {{scores_[i], 0, ScoreAt(0, 1), ScoreAt(1, 0)},
                        values,
                        sums_[i],
                        tiling_.n,
@@ -95,13 +151,25 @@ class Chain {
     }
   }
 
+  void MultiplyScores(size_t number, const OperandTile& queries, const Stretch& keys) const {
+    const TileOperand& operand = Operand(dots_.scores[number].right);
+    const OperandTile tile = ReadTile(task_, operand, keys, depth_);
+    const int scores = scores_[number];
+    if (!along_keys_)
+      return Multiply(task_,
+                      {tile, queries, scores, tiling_.m, keys.count, rows_.count, depth_.count, 0});
+    const TileProduct product{queries,     tile,       scores,       tiling_.k,
+                              rows_.count, keys.count, depth_.count, 0};
+    if (operand.is_right) return Multiply(task_, product);
+    MultiplyLines(task_, product, [&](Expr key) {
+      FetchKey(task_, operand, keys, key + kKeysAhead);
+      FetchKey(task_, Operand(dots_.products[0].right), keys, key);
+    });
+  }
+
   void ShrinkSums() const {
-    task_.Repeat("line", rows_.count, [&](Expr row) {
-      const Id factor = b_.Load(factor_, row);
-      ForWholeVectors(columns_, [&](Expr column) {
-        const Expr at = row * tiling_.n + column;
-        b_.Store(sums_[0], at, b_.Apply(kMul, {b_.Load(sums_[0], at), factor}));
-      });
+    ForSums([&](Expr row, Expr at) {
+      b_.Store(sums_[0], at, b_.Apply(kMul, {b_.Load(sums_[0], at), b_.Load(factor_, row)}));
     });
   }
 
@@ -111,7 +179,7 @@ class Chain {
       auto [point, seen] = At(keys, key, row, mask);
       for (size_t i = 0; i < sums_.size(); ++i) {
         const Id weight = point.Value(dots_.group.stages[dots_.products[i].stage].value);
-        b_.Store(scores_[i], key * tiling_.m + row, b_.Select(seen, weight, Number(0)));
+        b_.Store(scores_[i], ScoreAt(key, row), b_.Select(seen, weight, Number(0)));
       }
     });
   }
@@ -119,12 +187,10 @@ class Chain {
   // Replaces the scores of a vector of rows by weights, relative to the greatest so far, and says
   // by what factor the earlier sums shrink.
   void WeighBySoftmax(const Stretch& keys, Expr row, Id mask) {
-    const Id before = b_.Load(most_, row);
-    Id most = before;
-
+    Id most = b_.Load(most_, row);
     b_.For({"key", 0, keys.count}, {&most}, [&](Expr key) {
       const Id score = Score(keys, key, row, mask);
-      b_.Store(scores_[0], key * tiling_.m + row, score);
+      b_.Store(scores_[0], ScoreAt(key, row), score);
       // Unless the maximum is stored, a NaN need not win here, since its weight is NaN.
       most = dots_.stores_statistics ? b_.Apply(kMax, {most, score})
                                      : b_.Select(b_.Apply(kLess, {most, score}), score, most);
@@ -132,11 +198,41 @@ class Chain {
     const Id pivot = softmax_.Pivot(most);
     Id total = Number(0);
     b_.For({"key", 0, keys.count}, {&total}, [&](Expr key) {
-      const Id weight = softmax_.Weight(b_.Load(scores_[0], key * tiling_.m + row), pivot);
-      b_.Store(scores_[0], key * tiling_.m + row, Dropped(weight, keys, key, row, mask));
+      const Id weight = softmax_.Weight(b_.Load(scores_[0], ScoreAt(key, row)), pivot);
+      b_.Store(scores_[0], ScoreAt(key, row), Dropped(weight, keys, key, row, mask));
       total = b_.Apply(kAdd, {total, weight});
     });
-    const Id factor = softmax_.Weight(before, pivot);
+    UpdateRow(row, most, total);
+  }
+
+  // The same for one row.
+  void WeighAlongKeys(const Stretch& keys, Expr row) {
+    const auto fold = [&](Combiner combiner, absl::FunctionRef<Id(Expr)> value) {
+      Accumulator all(b_, combiner, dots_.sum_type());
+      b_.For({"vector", 0, CeilDiv(keys.count, b_.lanes())}, {&all.state[0]}, [&](Expr vector) {
+        all.Add({{value(vector * b_.lanes() + b_.lane()), kir::kNone, 0}});
+      });
+      ReduceAcrossLanes(b_, all);
+      return all.state[0];
+    };
+    task_.ForVectors(keys.count, [&](Expr first, Id mask) {
+      const Expr key = first + b_.lane();
+      b_.Store(scores_[0], ScoreAt(key, row),
+               b_.Select(mask, Score(keys, key, row, mask), softmax_.Masked()));
+    });
+    const auto score = [&](Expr key) { return b_.Load(scores_[0], ScoreAt(key, row)); };
+    const Id most = b_.Apply(kMax, {b_.Load(most_, row), fold(Combiner::kMax, score)});
+    const Id pivot = softmax_.Pivot(most);
+    UpdateRow(row, most, fold(Combiner::kSum, [&](Expr key) {
+                const Id weight = softmax_.Weight(score(key), pivot);
+                b_.Store(scores_[0], ScoreAt(key, row), weight);
+                return weight;
+              }));
+  }
+
+  // `total` is that of one step's weights.
+  void UpdateRow(Expr row, Id most, Id total) const {
+    const Id factor = softmax_.Weight(b_.Load(most_, row), softmax_.Pivot(most));
     b_.Store(most_, row, most);
     b_.Store(factor_, row, factor);
     b_.Store(total_, row, b_.Apply(kAdd, {b_.Apply(kMul, {b_.Load(total_, row), factor}), total}));
@@ -160,7 +256,7 @@ class Chain {
   std::pair<Point, Id> At(const Stretch& keys, Expr key, Expr row, Id mask) const {
     Point point = task_.At(rows_, row, keys, key, mask);
     for (size_t i = 0; i < dots_.scores.size(); ++i)
-      point.SetResult(dots_.scores[i].stage, {b_.Load(scores_[i], key * tiling_.m + row)});
+      point.SetResult(dots_.scores[i].stage, {b_.Load(scores_[i], ScoreAt(key, row))});
     // A comparison of indices is cheaper than the graph's own, which is of 64-bit values.
     Id seen = kir::kNone;
     for (const KeyBound& bound : dots_.key_bounds) {
@@ -205,6 +301,15 @@ class Chain {
                  [&](Expr vector) { body(vector * b_.lanes() + b_.lane()); });
   }
 
+  void ForSums(absl::FunctionRef<void(Expr row, Expr at)> body) const {
+    task_.Repeat("line", rows_.count, [&](Expr row) {
+      ForWholeVectors(columns_, [&](Expr column) { body(row, row * tiling_.n + column); });
+    });
+  }
+
+  Expr ScoreAt(Expr key, Expr row) const {
+    return along_keys_ ? row * tiling_.k + key : key * tiling_.m + row;
+  }
   Expr LastSeen(const KeyBound& bound, Expr row) const {
     return bound.last_seen - dots_.shape.m_index() + rows_.first + row;
   }
@@ -221,11 +326,12 @@ class Chain {
   kir::Builder& b_;
   const DotTraits& dots_;
   const Tiling& tiling_;
-  OnlineSoftmax softmax_;
+  OnlineSoftmax& softmax_;
+  const bool along_keys_ = task_.traits.has_few_queries();
   const Stretch rows_;
   const Stretch columns_;
   const Stretch depth_;
-  // Scratch: [keys, rows] for each score and then each weight, [rows, columns] for each product,
+  // Scratch: a tile for each score and then each weight, [rows, columns] for each product,
   // and for a softmax three values for each row.
   const std::vector<int> scores_;
   const std::vector<int> sums_;
@@ -240,14 +346,32 @@ void LowerChain(LoweringContext& context, const OperandTraits& traits, const Til
   kir::Builder& b = context.builder;
   const DotShape& shape = traits.dots.shape;
   const Expr tiles = CeilDiv(shape.m, tiling.m);
-  b.Parallel("tile", shape.batch * tiles, [&](Expr number) {
+  OnlineSoftmax softmax(b, traits.dots.sum_type(), OnlineSoftmax::kFastExp2);
+  const auto with_tile = [&](Expr number, absl::FunctionRef<void(Chain&)> body) {
     const Expr down = Max(tiles, 1);
     const DotTask task{context, b, traits, tiling,
                        b.Bind("matrix", number / down, Max(shape.batch, 1))};
-    Chain(task,
-          b.Bind("rows",
-                 traits.dots.last_rows_see_most() ? down - 1 - number % down : number % down, down))
-        .Run();
+    const Expr rows = traits.dots.last_rows_see_most() ? down - 1 - number % down : number % down;
+    Chain chain(task, softmax, b.Bind("rows", rows, down));
+    body(chain);
+  };
+  const int64_t size = Chain::PartSize(tiling);
+  int parts = -1;
+  if (tiling.splits > 1) {
+    const Expr count = shape.batch * tiles * tiling.splits;
+    parts = b.Allocate(kir::Buffer::kWorkspace, traits.dots.sum_type(), count * size);
+    b.Parallel("part", count, [&](Expr number) {
+      with_tile(number / tiling.splits, [&](Chain& chain) {
+        chain.Sum(number % tiling.splits);
+        chain.LeavePart(parts, number * size);
+      });
+    });
+  }
+  b.Parallel("tile", shape.batch * tiles, [&](Expr number) {
+    with_tile(number, [&](Chain& chain) {
+      tiling.splits > 1 ? chain.MergeParts(parts, number * tiling.splits * size) : chain.Sum(0);
+      chain.Finish();
+    });
   });
 }
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "passes/cpu/lanes.h"
+#include "passes/cpu/rows/cost.h"
 #include "passes/cpu/runs.h"
 
 namespace cinn_like::cpu {
@@ -14,6 +15,7 @@ using kir::Id;
 constexpr int kMostUnrolled = 8;
 constexpr double kCheapInstructions = 16;
 constexpr int kLineElements = 16;
+constexpr int kMostFetched = 256;
 
 // Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
 // into different sets.
@@ -121,22 +123,24 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
   return {copy, 0, panel_step, panel};
 }
 
-// The keys and values of few queries come from memory, and are multiplied in an order that the
-// processor's own prefetcher does not follow.
-void Prefetch(const DotTask& task, const TileOperand& operand, const Stretch& kept,
-              const Stretch& summed, const Term& load, int buffer) {
-  const Stretch& keys = operand.is_right ? summed : kept;
-  const Stretch& along = operand.is_right ? kept : summed;
-  task.Repeat("key", keys.count, [&](Expr key) {
-    task.Repeat("line", CeilDiv(along.count, kLineElements), [&](Expr line) {
-      Point point = task.At(keys, key, along, line * kLineElements, kir::kNone);
-      task.b.Emit(
-          {.opcode = kir::Opcode::kPrefetch, .buffer = buffer, .index = point.Here(load.position)});
-    });
-  });
-}
-
 }  // namespace
+
+void FetchKey(const DotTask& task, const TileOperand& operand, const Stretch& keys, Expr key) {
+  if (!operand.in_place || operand.fast == Axis::kK) return;
+  const Term& load = task.traits.dots.group.terms[operand.in_place->load];
+  const Axis axis = operand.kept == Axis::kK ? operand.summed : operand.kept;
+  const Stretch along{axis, 0, task.traits.dots.shape.ExtentOf(axis), 0};
+  const int in_line = kCacheLineBytes / SizeOf(load.dtype);
+  const Expr first = task.At(keys, 0, along, 0, kir::kNone).Here(load.position);
+  const Expr step =
+      operand.kept == Axis::kK ? operand.in_place->kept_step : operand.in_place->summed_step;
+  for (int64_t element = 0; element < std::min<int64_t>(Typical(along.count), kMostFetched);
+       element += in_line) {
+    task.b.Emit({.opcode = kir::Opcode::kPrefetch,
+                 .buffer = task.context.buffers.at(load.node),
+                 .index = first + key * step + element});
+  }
+}
 
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed) {
@@ -147,8 +151,13 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
   const OperandTile tile{task.context.buffers.at(load.node),
                          task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step,
                          summed_step};
-  if (task.traits.dots.is_chain() && task.traits.has_few_rows() && operand.is_streamed())
-    Prefetch(task, operand, kept, summed, load, tile.buffer);
+  // Keys and values that few rows use come from memory, and are multiplied in an order that the
+  // processor's own prefetcher does not follow.
+  if (task.traits.dots.is_chain() && task.traits.has_few_rows() && !task.traits.has_few_queries() &&
+      operand.is_streamed()) {
+    const Stretch& keys = kept.axis == Axis::kK ? kept : summed;
+    task.Repeat("key", keys.count, [&](Expr key) { FetchKey(task, operand, keys, key); });
+  }
   return tile;
 }
 
@@ -165,6 +174,44 @@ void Multiply(const DotTask& task, const TileProduct& product) {
         b.IndexValue(pitch), b.IndexValue(rows), b.IndexValue(columns), b.IndexValue(depth),
         b.IndexValue(step)},
        flags);
+}
+
+void MultiplyLines(const DotTask& task, const TileProduct& product,
+                   absl::FunctionRef<void(Expr)> fetch) {
+  kir::Builder& b = task.b;
+  const int lanes = b.lanes();
+  const DType type = task.traits.dots.sum_type();
+  const auto vector = [&](Expr first, bool is_whole, Expr row) {
+    std::vector<Id> sums(lanes, b.Constant(type, 0));
+    const auto add_terms = [&](Expr term, Id mask) {
+      const auto load = [&](const OperandTile& tile, Expr line) {
+        const Expr at = tile.start + line * tile.kept_step + (term + b.lane()) * tile.summed_step;
+        return b.Select(mask, b.Convert(b.Load(tile.buffer, at, mask), type), b.Constant(type, 0));
+      };
+      const Id left = load(product.left, row);
+      for (int i = 0; i < lanes; ++i) {
+        const Id right =
+            load(product.right, is_whole ? first + i : Min(first + i, product.columns - 1));
+        sums[i] = b.Apply(ScalarOp::kFma, {left, right, sums[i]});
+      }
+    };
+    Carried carried;
+    for (Id& sum : sums) carried.push_back(&sum);
+    b.For({"terms", 0, product.depth / lanes}, carried,
+          [&](Expr trip) { add_terms(trip * lanes, kir::kNone); });
+    b.If(b.Below(0, product.depth % lanes), carried, [&] {
+      add_terms(product.depth / lanes * lanes, b.Below(b.lane(), product.depth % lanes));
+    });
+    b.Store(product.sums, row * product.pitch + first + b.lane(),
+            SumEachVector(b, absl::MakeSpan(sums)));
+  };
+  const int64_t each = DivideUp(lanes, std::max<int64_t>(Typical(product.rows), 1));
+  task.ForVectors(product.columns, [&](Expr first, Id mask) {
+    task.Repeat("line", product.rows, [&](Expr row) {
+      for (int64_t i = 0; mask == kir::kNone && i < each; ++i) fetch(first + row * each + i);
+      vector(first, mask == kir::kNone, row);
+    });
+  });
 }
 
 }  // namespace cinn_like::cpu

@@ -33,4 +33,13 @@ struct TileProduct {
 };
 void Multiply(const DotTask& task, const TileProduct& product);
 
+// The same for few rows and a `right` that was read as a left operand is, so that each result is
+// the product of two lines. It always replaces the sums. Meanwhile `fetch` is called with each
+// column, at an even pace.
+void MultiplyLines(const DotTask& task, const TileProduct& product,
+                   absl::FunctionRef<void(Expr)> fetch);
+
+// Asks the cache for one key of an operand that is read in place. The key need not exist.
+void FetchKey(const DotTask& task, const TileOperand& operand, const Stretch& keys, Expr key);
+
 }  // namespace cinn_like::cpu

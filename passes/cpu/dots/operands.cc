@@ -119,9 +119,14 @@ double CopyInstructions(const OperandTraits& traits, const TileOperand& operand)
 }
 
 bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, const EvenLoad& load) {
+  // A step of keys may start within a panel.
+  if (operand.is_right && operand.kept == Axis::kK && load.kept_step != traits.panel())
+    return false;
   // Each block of rows would convert it again.
   if (IsNarrowFloat(traits.dots.group.terms[load.load].dtype))
-    return operand.is_right && traits.has_few_rows();
+    return operand.is_right
+               ? traits.has_few_rows()
+               : traits.has_few_queries() && load.summed_step == 1 && operand.kept == Axis::kK;
   if (!operand.is_right) return load.summed_step == 1 || load.summed_step == 0;
   return traits.has_few_rows() || load.summed_step.range().max <= kNearbyRows;
 }
@@ -131,7 +136,9 @@ bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, cons
 OperandTraits::OperandTraits(const Group& group, int lanes) : dots(group), lanes(lanes) {
   for (const DotOperand& described : dots.operands) {
     TileOperand& operand = operands.emplace_back(TileOperand{described});
-    operand.is_right = operand.kept == Axis::kN || (operand.kept == Axis::kM && dots.is_chain());
+    operand.is_right = operand.kept == Axis::kN ||
+                       (has_few_queries() ? operand.kept == Axis::kK && operand.fast == Axis::kK
+                                          : operand.kept == Axis::kM && dots.is_chain());
     const std::optional<EvenLoad> load = AsEvenLoad(dots, operand, panel());
     if (load && IsFastInPlace(*this, operand, *load)) operand.in_place = load;
     operand.is_in_panels =

@@ -19,6 +19,7 @@ struct EvenLoad {
 
 struct TileOperand : DotOperand {
   // The scores of an attention are computed transposed, so its keys are left and its queries right.
+  // Few queries are left, and their keys are right only if those lie transposed.
   bool is_right = false;
   // If the multiplication reads it where it lies, rather than from a copy in scratch.
   std::optional<EvenLoad> in_place;
@@ -34,6 +35,12 @@ struct OperandTraits {
   int panel() const { return PanelColumns(lanes); }
   // They use a right operand so briefly that its way from memory is what takes the time.
   bool has_few_rows() const { return dots.shape.m.range().max <= 16; }
+
+  // An attention's lanes then run along its keys, since its queries would leave most of them idle.
+  bool has_few_queries() const {
+    return dots.softmax && dots.softmax->undropped == kNoTerm &&
+           dots.shape.m.range().max <= lanes / 2;
+  }
 
   DotTraits dots;
   int lanes;

@@ -16,6 +16,8 @@ constexpr int kShortestStep = 144;
 constexpr int kStreamingStep = 16;
 constexpr int kStreamedPanels = 8;
 constexpr int kKeysInStep = 128;
+constexpr int kKeysInShortStep = 64;
+constexpr int kFewestKeysInASplit = 256;
 constexpr int kMostSplits = 4 * kCores;
 constexpr size_t kMostRivals = 3;
 
@@ -25,6 +27,8 @@ constexpr double kMultiplyAdd = 1.1;
 constexpr double kBlockEnds = 6;
 constexpr double kTaskStart = 400;
 constexpr double kWeighing = 20;
+// To sum the lanes of one vector, among as many as it has lanes.
+constexpr double kSummingLanes = 3;
 // To reduce the lanes of one row of a tile, and later to merge that with the other tiles.
 constexpr double kAcrossLanesOfARow = 60;
 // The wait for the start of each line that is copied, which nothing has fetched ahead.
@@ -63,7 +67,12 @@ class TilingCost {
       work += results * (kMultiplyAdd * TypicalCount(shape_.depth) + kBlockEnds);
     // Each visit to a whole row computes its values again.
     if (dots_.needs_whole_rows) work += results * dots_.epilogue_instructions;
-    if (dots_.is_chain()) {
+    if (traits_.has_few_queries()) {
+      work += m * (k * (dots_.scores.empty()
+                            ? 0
+                            : kMultiplyAdd * Vectors(TypicalCount(shape_.depth)) + kSummingLanes) +
+                   Vectors(k) * (kWeighing + dots_.score_instructions));
+    } else if (dots_.is_chain()) {
       work +=
           Vectors(m) * k *
           (kMultiplyAdd * TypicalCount(shape_.depth) * std::max<double>(dots_.scores.size(), 1) +
@@ -124,14 +133,22 @@ class TilingCost {
 std::vector<Tiling> ChainTilings(const OperandTraits& traits) {
   const DotShape& shape = traits.dots.shape;
   const int panel = traits.panel();
+  const int columns = EvenPiece(shape.n, shape.n.range().max + panel - 1, panel);
+  if (traits.has_few_queries()) {
+    // An open number of keys may be far more than is typical.
+    const int64_t most = shape.k.range().max / kFewestKeysInASplit;
+    const int64_t splits =
+        std::min(DivideUp(kMostSplits / 2, std::max<int64_t>(Typical(shape.batch), 1)), most);
+    return {{traits.lanes, columns, EvenPiece(shape.k, kKeysInShortStep, traits.lanes),
+             static_cast<int>(std::max<int64_t>(splits, 1))}};
+  }
   std::vector<Tiling> tilings;
   for (int rows : {panel, 64, 128}) {
     // The keys of a tile's last row are multiplied for all its rows.
     const bool wasteful = !traits.dots.key_bounds.empty() && rows * 8 > Typical(shape.k);
     if (rows > panel && wasteful) break;
-    tilings.push_back({EvenPiece(shape.m, rows, panel),
-                       EvenPiece(shape.n, shape.n.range().max + panel - 1, panel),
-                       EvenPiece(shape.k, kKeysInStep, traits.lanes)});
+    tilings.push_back(
+        {EvenPiece(shape.m, rows, panel), columns, EvenPiece(shape.k, kKeysInStep, traits.lanes)});
   }
   return tilings;
 }
@@ -216,10 +233,11 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
   const OperandTraits traits(group, cpu.lanes);
   const DotShape& shape = traits.dots.shape;
   const bool is_chain = traits.dots.is_chain();
-  const int m_unit = is_chain ? traits.panel() : cpu.lanes;
+  const int m_unit = is_chain && !traits.has_few_queries() ? traits.panel() : cpu.lanes;
   const int k_unit = is_chain ? cpu.lanes : traits.run != 0 ? traits.run : 16;
   const bool may_split =
-      !is_chain && !traits.dots.head_start && (shape.batch * shape.m * shape.n).is_constant();
+      is_chain ? traits.has_few_queries()
+               : !traits.dots.head_start && (shape.batch * shape.m * shape.n).is_constant();
   RETURN_IF_ERROR(PARAMETER(m).Multiple(m_unit, m_unit, 1024));
   RETURN_IF_ERROR(PARAMETER(n).Multiple(traits.panel(), traits.panel(),
                                         is_chain || traits.dots.needs_whole_rows ? 0 : 4096));

@@ -15,7 +15,7 @@ constexpr int PanelColumns(int lanes) { return 4 * lanes; }
 
 struct Tiling {
   // A task takes m by n results, and k of each sum in one step. `n` is whole panels, and so is the
-  // `m` of an attention.
+  // `m` of an attention, unless it has few queries.
   int m = 1, n = 1, k = 1;
   // This many tasks share each sum, and a second loop adds up their parts.
   int splits = 1;

@@ -70,7 +70,8 @@ TEST_F(CppApi, CompilesTextAndRunsItOnTheCallersWorkspace) {
   constexpr char kText[] = R"(version: 1
       input { name: "x" type: "float32[1, 4]" }
       node { name: "sums" op: "scan" args: "x" combiner: "sum" }
-      node { name: "y" op: "scan" args: "sums" combiner: "sum" }
+      node { name: "last_first" op: "slice" args: "sums" axis: 1 step: -1 }
+      node { name: "y" op: "scan" args: "last_first" combiner: "sum" }
       output { name: "y" })";
   for (const char* device : {"--device=cpu", "--device=sim"}) {
     const Session session(Program::CompileBytes("sums.pbtxt", kText, {device}), {device});
@@ -79,7 +80,7 @@ TEST_F(CppApi, CompilesTextAndRunsItOnTheCallersWorkspace) {
     std::vector<char> workspace(bytes, -1);
     session.RunWithWorkspace({On(x)}, {On(y)}, nullptr, workspace.data(), bytes);
     session.Poll();
-    EXPECT_THAT(y, ElementsAre(1, 3, 6, 10));
+    EXPECT_THAT(y, ElementsAre(4, 7, 9, 10));
     EXPECT_THAT(
         [&] { session.RunWithWorkspace({On(x)}, {On(y)}, nullptr, workspace.data(), bytes - 1); },
         ThrowsMessage<Error>(HasSubstr("the workspace has")));

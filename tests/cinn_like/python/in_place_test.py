@@ -41,14 +41,6 @@ def test_an_input_that_a_later_launch_reads_is_kept():
     assert granted(build) == {"y": None, "z": None}
 
 
-def test_a_program_that_can_fail_overwrites_no_input():
-    def build(g, x, w):
-        rows = g.op("argmax", w, axes=[1])
-        return {"y": g.op("neg", x), "z": g.op("gather", g.op("matmul", w, w), rows)}
-
-    assert granted(build) == {"y": None, "z": None}
-
-
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 @pytest.mark.parametrize("shift", [0, 16])
 def test_a_failed_run_keeps_an_input_that_shares_memory_with_an_output(device, shift):

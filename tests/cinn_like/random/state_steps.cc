@@ -43,8 +43,16 @@ Bounded WriteToCache(Sketch& s, Bounded x) {
   const Value cache =
       s.builder.Add(op::Reshape{shape}, {s.Feed(x.dtype(), shape, -kSmall, kSmall)});
   const Value positions = s.Feed(kI64, {shape[0]}, 0, room + (s.OneIn(4) ? 1 : 0));
-  const Value updated = UpdateCache(cache, update, positions, axis, /*circular=*/s.OneIn(4));
-  s.builder.Output(absl::StrCat("cache", updated.id()), updated);
+  Value updated = UpdateCache(cache, update, positions, axis, /*circular=*/s.OneIn(4));
+  Value last = updated;
+  // A second update, whose values are read from the first.
+  if (s.OneIn(3)) {
+    const Value read = Slice(updated, axis, 0, update.shape()[axis]);
+    last = UpdateCache(updated, s.OneIn(2) ? read : Map(ScalarOp::kMax, {read, update}),
+                       s.Feed(kI64, {shape[0]}, 0, room), axis, /*circular=*/false);
+    if (s.OneIn(2)) updated = last;
+  }
+  s.builder.Output(absl::StrCat("cache", last.id()), last);
   return {updated, std::max<double>(x.bound, kSmall)};
 }
 
@@ -59,6 +67,12 @@ Bounded Aggregate(Sketch& s, Bounded x) {
   if (s.Count(shape) > kMostElements) return x;
   const Value table = s.OneIn(2) ? BroadcastTo(ScalarLike(x.value, 0), shape)
                                  : s.Feed(x.dtype(), shape, -kSmall, kSmall);
+  if (shape.size() == 2 && s.OneIn(4)) {
+    const Value firsts = s.Feed(kI64, {shape[0]}, -1, count);
+    return Settle(s.builder.Add(op::RaggedReduce{Combiner::kSum},
+                                {x.value, firsts, s.Feed(kI64, {shape[0]}, -1, Min(count, 9))}),
+                  static_cast<double>(s.Most(count) * kSmall));
+  }
   const auto combiner = s.OneOf<std::optional<Combiner>>(
       {Combiner::kSum, Combiner::kSum, Combiner::kMax, std::nullopt});
   return Settle(ScatterNd(table, s.Feed(kI64, {count, 1}, 0, shape[0] - 1), x.value, combiner),

@@ -190,7 +190,6 @@ TEST(Pattern, AViewsKindFollowsWhatItDoesToElements) {
   EXPECT_EQ(kind(Slice(x, 0, 0, 3)), "injective");
   EXPECT_EQ(kind(Slice(x, 2, 5, 6, -1)), "injective");
   EXPECT_EQ(kind(ReduceSum(x, {0})), "reduction");
-  EXPECT_EQ(kind(x), "opaque");
 }
 
 }  // namespace

@@ -135,7 +135,7 @@ TEST(CpuDriver, TakesTensorsAtAnyOffsetAndOverlap) {
   }
 }
 
-TEST(CpuDriver, UsesAlignedTensorsInPlace) {
+TEST(CpuDriver, UsesInputsAndAlignedOutputsInPlace) {
   Program program = AddressReporter();
   program.code.mutable_steps(1)->mutable_variants(0)->mutable_arguments(1)->set_space(
       proto::Argument::INPUT);
@@ -144,7 +144,8 @@ TEST(CpuDriver, UsesAlignedTensorsInPlace) {
   ASSERT_THAT(session.Run(x, y, 2), Succeeds());
   EXPECT_THAT(y, ElementsAre(LowHalf(x), LowHalf(y), 0));
   ASSERT_THAT(session.Run(x + 1, y + 1, 2), Succeeds());
-  EXPECT_EQ(y[1] % 16 + y[2] % 16, 0);
+  EXPECT_EQ(y[1], LowHalf(x + 1));
+  EXPECT_EQ(y[2] % 16, 0);
 }
 
 TEST(CpuDriver, ReadsPackedAndLoadedConstantsInPlace) {
