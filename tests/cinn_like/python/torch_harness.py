@@ -137,7 +137,7 @@ def largest_allocation(function):
     """The bytes of the largest tensor or workspace that a call takes on the CPU."""
     taken = mock.patch.object(HostWorkspace, "take", autospec=True, side_effect=HostWorkspace.take)
     with taken as take:
-        return max(allocations(function) + [call.args[1] for call in take.call_args_list])
+        return max([0, *allocations(function), *(call.args[1] for call in take.call_args_list)])
 
 
 def ops_run_by_pytorch(function, *inputs):

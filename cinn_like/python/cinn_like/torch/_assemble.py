@@ -101,7 +101,8 @@ class _Assembly:
         )
         for index, (node, layout) in enumerate(outputs.items()):
             value = self._call(operator.getitem, results, index)
-            if (strides := shape_of(node.meta["val"].stride())) != layout.strides:
+            strides = shape_of(node.meta["val"].stride())
+            if strides != layout.strides and node not in region.updates:
                 value = self._call(copied, value, self._evaluated(strides), layout.dtype)
             self._values[node] = value
             self._is_in_place[node] = index in call.overwritten

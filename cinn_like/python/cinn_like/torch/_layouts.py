@@ -59,11 +59,11 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return order is not None and size_of(tensor.storage_offset()) == 0
 
 
-def is_laid_out_like(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Whether both are dense, and alike in all but their addresses."""
-    kinds = [(t.device, t.dtype, shape_of(t.shape)) for t in (one, other)]
-    orders = [memory_order(shape_of(t.shape), shape_of(t.stride())) for t in (one, other)]
-    return kinds[0] == kinds[1] and orders[0] == orders[1] and orders[0] is not None
+def can_hold(memory: torch.Tensor, value: torch.Tensor) -> bool:
+    """Whether the first is dense, and has the other's device, type and shape."""
+    kinds = [(t.device, t.dtype, shape_of(t.shape)) for t in (memory, value)]
+    order = memory_order(shape_of(memory.shape), shape_of(memory.stride()))
+    return kinds[0] == kinds[1] and order is not None
 
 
 def _row_major(tensor: torch.Tensor) -> Layout:

@@ -16,6 +16,7 @@ from ._layouts import Layout
 from ._names import describe
 from ._ops import DTYPES, Operand, Unsupported, lower
 from ._ops.interface import SCALAR_DTYPES
+from ._ops.updates import Update
 from ._sizes import SCALARS, Shape, Source, Symbol, size_of, symbols_in, text_of
 
 # Odd, and with its bits well mixed, so that the seeds of one call's random ops are far apart.
@@ -33,6 +34,7 @@ class Lowering:
         self.dims: list[Symbol] = []
         self.results: dict[fx.Node | None, Any] = {}
         self.is_on_cpu = True
+        self.updates: dict[Value, Update] = {}
         self._sources = sources
         self._seeds = 0
         self._node: fx.Node | None = None
@@ -79,10 +81,11 @@ class Lowering:
     def add_input(self, node: fx.Node) -> None:
         self._argument(node)
 
-    def add_output(self, node: fx.Node) -> None:
+    def add_output(self, node: fx.Node, like: fx.Node) -> None:
+        """It is written with the strides of `like`."""
         with self.graph.named(describe(node)):
             value = self.results[node].value
-            self.outputs[node] = _layouts.write(self.graph, node.name, value, node.meta["val"])
+            self.outputs[node] = _layouts.write(self.graph, node.name, value, like.meta["val"])
 
     def finish(self) -> list[Shape]:
         """Adds an empty input for each dimension that no other's shape gives, and lists those."""

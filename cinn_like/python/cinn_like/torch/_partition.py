@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import fx
 
-from ._layouts import is_dense, is_laid_out_like
+from ._layouts import can_hold, is_dense
 from ._lowering import Lowering
 from ._op_kinds import is_view
 from ._sizes import Shape, Symbol, shape_of, symbols_in
@@ -148,7 +148,7 @@ def _updates(outputs: list[fx.Node], wanted: _Wanted, found: Survey) -> dict[fx.
             changed.op == "placeholder"
             and all(user and (user is copy or user.op == "output") for user in wanted[changed])
             and not _is_viewed_by_pytorch(changed, found)
-            and is_laid_out_like(changed.meta["val"], node.meta["val"])
+            and can_hold(changed.meta["val"], node.meta["val"])
         ):
             updates[node] = changed
     return updates
@@ -185,7 +185,7 @@ def _region(
         else:
             lowering.add(node)
     for node in outputs:
-        lowering.add_output(node)
+        lowering.add_output(node, like=updates.get(node, node))
     # Even one whose old contents are not read is an input, to give the output its memory.
     for node in updates.values():
         lowering.add_input(node)

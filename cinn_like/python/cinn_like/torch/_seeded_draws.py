@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from ._ops import Unsupported
 from ._ops.literals import wide_type
-from ._ops.random import GAMMA, LAST_SHIFT, MIXERS, digits_of
+from ._ops.random import GAMMA, LAST_SHIFT, LEAST_HALF, MIXERS, digits_of
 from ._splice import splice
 
 aten = torch.ops.aten
@@ -100,6 +100,9 @@ def _is_plain(node: fx.Node) -> bool:
         _, chance, training = node.args
         if training is False or not isinstance(chance, int | float):
             return False
+    if node.target is aten.exponential.default:
+        if not all(isinstance(rate, int | float) and rate > 0 for rate in node.args[1:]):
+            return False
     if node.target is aten.randint.low:
         low, high = node.args[:2]
         return isinstance(low, int) and isinstance(high, int) and max(-low, high) <= 1 << 31
@@ -131,6 +134,11 @@ def _randn(uniform: _Uniform, dtype: torch.dtype, like: Any) -> Tensor:
     return ((1 - first).log() * -2).sqrt() * (second * (2 * math.pi)).cos()
 
 
+def _exponential(uniform: _Uniform, dtype: torch.dtype, like: Tensor, rate: float = 1) -> Tensor:
+    y = -(-uniform(like.shape, torch.float64).clamp(min=2.0**-54)).log1p() / rate
+    return y.clamp(min=LEAST_HALF) if dtype == torch.float16 else y
+
+
 def _randint(uniform: _Uniform, dtype: torch.dtype, low: int, high: int, size: Any) -> Tensor:
     return (uniform(size, torch.float64) * (high - low)).long() + low
 
@@ -153,6 +161,7 @@ _DRAWS: dict[Any, Callable[..., Any]] = {
     aten.bernoulli.p: _bernoulli,
     aten.bernoulli.Tensor: _bernoulli,
     aten.bernoulli.default: lambda uniform, dtype, x: _bernoulli(uniform, dtype, x, x),
+    aten.exponential.default: _exponential,
     aten.rand.default: _rand,
     aten.rand_like.default: _rand,
     aten.randint.low: _randint,

@@ -28,11 +28,10 @@ torch.library.register_fake(_NAME, lambda x, *rest: x.new_empty(x.shape))
 
 
 def join_tied_gradients(graph: fx.Graph) -> None:
-    """Not in 16 bits, where each update would be rounded to the precision of the head's sum."""
     for node in graph.find_nodes(op="call_function", target=aten.embedding_dense_backward.default):
         grad, indices, _, padding, by_frequency = node.args
         total, like = next(iter(node.users), node), node.meta["val"]
-        if len(node.users) != 1 or by_frequency or like.itemsize < 4:
+        if len(node.users) != 1 or by_frequency:
             continue
         others = [x for x in total.all_input_nodes if x is not node]
         if total.target is not aten.add.Tensor or total.kwargs or len(others) != 1:

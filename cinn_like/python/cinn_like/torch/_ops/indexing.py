@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from .._names import describe
 from .interface import Unsupported
 from .sizes import Shape, Size, elements, is_empty, joint_shape
 from .table import Argument, Call, lowers
@@ -22,6 +23,13 @@ def never_negative(indices: Term, extent: Size) -> Term:
 def checked(indices: Term, extent: Size) -> Term:
     """The indices, from 0 to the extent. It is the gather that counts from the end and checks."""
     return iota(indices.context, extent).take(0, indices)
+
+
+def required(call: Call, condition: Term, fault: str, integers: Term) -> Term:
+    """The integers, whose use fails the run with the text of `fault` unless the condition holds."""
+    assert call.node is not None
+    with call.context.graph.named(f"{describe(call.node)}: {fault}"):
+        return integers + checked(condition.where(integers.size(0), 2), 2)
 
 
 def with_an_axis(x: Term) -> Term:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 
 from ..._graph import Graph, Value
+
+if TYPE_CHECKING:
+    from .updates import Update
 
 DTYPES: dict[torch.dtype, str] = {
     getattr(torch, name): name
@@ -40,6 +43,8 @@ class Context(Protocol):
     graph: Graph
     # Whether the node that is being lowered gives CPU tensors.
     is_on_cpu: bool
+    # For each result of a scatter, what it wrote.
+    updates: dict[Value, Update]
 
     def extent(self, size: int | torch.SymInt) -> int | str:
         """The size as the graph format writes it. May raise Unsupported."""

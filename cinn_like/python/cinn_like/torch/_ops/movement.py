@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
+
 from .interface import Unsupported
 from .sizes import (
     Size,
@@ -21,6 +23,7 @@ from .sizes import (
 )
 from .table import Argument, Call, lowers
 from .term import Term, concat, iota
+from .updates import is_of_state, of_part
 
 # The result's shape says all that these do.
 lowers("alias alias_copy clone detach lift_fresh_copy expand expand_copy")(lambda call, x, *_: x)
@@ -198,6 +201,11 @@ def slice_scatter(
     axis = x.axis(dim)
     extent, count, new = x.shape[axis], new.shape[axis], call.term(new)
     first = 0 if start is None else _bound(start, extent)
+    if is_of_state(call):
+        update = of_part(call, new, torch.ops.aten.slice.Tensor)
+        if same(step, 1) and same(count, extent):
+            return update.applied(call, x) if update.values is not new else new
+        return update.in_slice(axis, first, step).applied(call, x)
     if same(step, 1) or same(count, 1):
         rest = x.slice(axis, first + count, extent - first - count)
         return concat([x.slice(axis, 0, first), new, rest], axis)
@@ -208,9 +216,12 @@ def slice_scatter(
 
 @lowers("select_scatter")
 def select_scatter(call: Call, x: Term, new: Term, dim: int, index: Size) -> Term:
-    axis = x.axis(dim)
-    chosen = x.positions(axis).equals(x.size(from_start(index, x.shape[axis])))
-    return chosen.where(call.term(new).reshape(replaced(x.shape, axis, 1)), x)
+    axis, new = x.axis(dim), call.term(new)
+    index = from_start(index, x.shape[axis])
+    if is_of_state(call):
+        update = of_part(call, new.reshape(replaced(x.shape, axis)), torch.ops.aten.select.int)
+        return update.in_selection(axis, index).applied(call, x)
+    return x.positions(axis).equals(x.size(index)).where(new.reshape(replaced(x.shape, axis, 1)), x)
 
 
 @lowers("slice_backward")

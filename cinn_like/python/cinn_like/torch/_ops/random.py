@@ -12,7 +12,7 @@ import torch
 
 from .interface import Unsupported
 from .literals import wide_type
-from .sizes import elements
+from .sizes import Shape, elements
 from .table import Argument, Call, is_number, lowers
 from .term import Term, iota
 
@@ -20,6 +20,8 @@ from .term import Term, iota
 GAMMA = 0x9E3779B97F4A7C15
 MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 LAST_SHIFT = 31
+# The least positive float16. An exponential number does not round to 0.
+LEAST_HALF = 2.0**-24
 
 
 @lowers("cinn_like::new_seed", cheap=False)
@@ -27,10 +29,10 @@ def new_seed(call: Call) -> Term:
     return Term(call.context, call.context.seed(), torch.int64, ())
 
 
-def _bits(call: Call, seed: Term | None = None) -> Term:
-    """A uint64 for each element of the result."""
-    seed = (seed or new_seed(call)).to(torch.uint64)
-    counter = iota(call.context, elements(call.shape), 1).reshape(call.shape).to(torch.uint64)
+def _bits(call: Call, seed: Term | None = None, shape: Shape | None = None) -> Term:
+    """A uint64 for each element of `shape`, which by default is the result's."""
+    seed, shape = (seed or new_seed(call)).to(torch.uint64), call.shape if shape is None else shape
+    counter = iota(call.context, elements(shape), 1).reshape(shape).to(torch.uint64)
     z = counter * GAMMA + seed
     for shift, factor in MIXERS:
         z = (z ^ (z >> shift)) * factor
@@ -46,6 +48,19 @@ def _fraction(bits: Term, dtype: torch.dtype) -> Term:
     digits = digits_of(dtype)
     whole = (bits >> (64 - digits)).to(torch.int32 if digits < 32 else torch.int64)
     return whole.to(wide_type(dtype)) * 2.0**-digits
+
+
+def uniform_of_shape(call: Call, shape: Shape, dtype: torch.dtype) -> Term:
+    return _fraction(_bits(call, shape=shape), dtype)
+
+
+def standard_exponential(call: Call, shape: Shape, dtype: torch.dtype) -> Term:
+    """In float32 or float64, and never 0. A sampler divides by these, so the least ones matter
+    most, and they get more bits than a fraction has."""
+    digits, whole = (31, torch.int32) if dtype == torch.float32 else (63, torch.int64)
+    steps = (_bits(call, shape=shape) >> (64 - digits)).to(whole).to(dtype) + 0.5
+    below_one = (steps * 2.0**-digits).map("min", 1 - 2.0 ** -digits_of(dtype))
+    return -(-below_one).map("log1p")
 
 
 def _chance(call: Call, probability: Argument) -> Term:
@@ -92,6 +107,15 @@ def randn(call: Call, like: Argument) -> Term:
 def normal(call: Call, like: Term, mean: Argument, deviation: Argument) -> Term:
     shift, scale = call.wide(mean, deviation)
     return randn(call, like) * scale + shift
+
+
+@lowers("exponential", cheap=False)
+def exponential(call: Call, like: Term, rate: Argument) -> Term:
+    _require_float(call)
+    if not (isinstance(rate, int | float) and rate > 0):
+        raise Unsupported("its rate is symbolic, or is not positive")
+    y = standard_exponential(call, call.shape, wide_type(call.dtype)) / rate
+    return y.map("max", LEAST_HALF) if call.dtype == torch.float16 else y
 
 
 @lowers("randint.low randint_like.low_dtype", cheap=False)

@@ -10,14 +10,10 @@ import torch
 from .arithmetic import truth
 from .interface import Unsupported
 from .literals import wide_type
-from .sizes import typical
 from .table import Argument, Call, lowers
 from .term import Term
 
 Dims = Sequence[int] | int | None
-
-# Our scan gives a line to one block, where PyTorch gives a long one to the whole GPU.
-_LONGEST_SCAN_ON_A_GPU = 1 << 18
 
 
 def axes_of(x: Term, dims: Dims) -> list[int]:
@@ -160,13 +156,11 @@ def log_softmax_backward(call: Call, grad: Term, y: Term, dim: int, dtype: torch
     return grad - y.map("exp") * grad.sum(axes_of(y, dim), keep=True)
 
 
-def scan(call: Call, x: Term, dim: int, combiner: str) -> Term:
+def scan(x: Term, dim: int, combiner: str) -> Term:
     if x.dtype == torch.bool:
         raise Unsupported("it adds up bools")
-    if x.rank and not call.first.is_cpu and typical(x.shape[dim]) > _LONGEST_SCAN_ON_A_GPU:
-        raise Unsupported("PyTorch is faster at a scan this long")
     return _along("scan", x, dim, combiner=combiner)
 
 
-lowers("cumsum", cheap=False)(lambda call, x, dim: scan(call, call.term(x), dim, "sum"))
-lowers("cumprod", cheap=False)(lambda call, x, dim: scan(call, call.term(x), dim, "product"))
+lowers("cumsum", cheap=False)(lambda call, x, dim: scan(call.term(x), dim, "sum"))
+lowers("cumprod", cheap=False)(lambda call, x, dim: scan(call.term(x), dim, "product"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,36 +10,17 @@ import torch
 from .indexing import Subscript, checked, never_negative, with_an_axis
 from .interface import Unsupported
 from .reductions import scan
-from .sizes import Size, elements, is_empty, known, replaced, same, same_shape, typical
+from .sizes import Size, elements, is_empty, known, replaced, same, same_shape
 from .table import Argument, Call, is_number, lowers
 from .term import Term
-
-# On a GPU each thread of our scatter walks through all the indices, where PyTorch's takes one.
-_MOST_INDICES_ON_A_GPU = 1024
-# On a CPU only the width of a row is shared among threads.
-_MOST_INDICES_ON_A_CPU = 1 << 16
+from .updates import Update, is_of_state, without_repeats
 
 _COMBINERS = {"add": "sum", "multiply": "product", "prod": "product", "amax": "max", "amin": "min"}
 
 
-def _scatter_rows(x: Term, axes: int, rows: Term, updates: Term, combiner: str | None) -> Term:
-    """`rows` are positions within the first `axes` axes, and `updates` has a row for each."""
-    count, width = elements(rows.shape), elements(x.shape[axes:])
-    if x.dtype == torch.bool:
-        combiner = {"sum": "max", "product": "min"}.get(combiner or "", combiner)
-    table = x.reshape([elements(x.shape[:axes]), width])
-    rows, updates = rows.reshape([count]), updates.reshape([count, width])
-    return table.emit("scatter", rows, updates, combiner=combiner).reshape(x.shape)
-
-
-def _refuse_if_large(call: Call, indices: Term) -> None:
-    most = _MOST_INDICES_ON_A_CPU if call.first.is_cpu else _MOST_INDICES_ON_A_GPU
-    if typical(elements(indices.shape)) > most:
-        raise Unsupported("PyTorch is faster at scattering this many updates")
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
+def add_to_rows(x: Term, rows: Term, updates: Term) -> Term:
+    """`updates` has a row of the matrix x for each of `rows`. One for no row of x is dropped."""
+    return Update(updates, [rows.unsqueeze(rows.rank), rows.rank], "sum").scattered(x)
 
 
 @lowers("index_put _unsafe_index_put", cheap=False)
@@ -59,12 +41,13 @@ def index_put(
     rest = [x.shape[axis] for axis in s.others]
     shape = (*rest[: s.place], *s.shape, *rest[s.place :])
     values = values.reshape(values.shape[max(values.rank - len(shape), 0) :]).broadcast(shape)
-    own = range(s.place, s.place + len(s.shape))
-    values = values.permute([*own, *(axis for axis in range(len(shape)) if axis not in own)])
-    order, rows = [*s.axes, *s.others], s.positions()
-    _refuse_if_large(call, rows)
-    y = _scatter_rows(x.permute(order), len(s.axes), rows, values, "sum" if accumulate else None)
-    return y.permute(_inverse(order))
+    coordinates: dict[int, Term | int] = {
+        axis: i if i < s.place else i + len(s.shape) for i, axis in enumerate(s.others)
+    }
+    for axis, index, extent in zip(s.axes, s.indices, s.extents, strict=True):
+        coordinates[axis] = checked(index, extent).reshape([*index.shape, *[1] * len(rest[s.place :])])
+    in_order = [coordinates[axis] for axis in range(x.rank)]
+    return Update(values, in_order, "sum" if accumulate else None).applied(call, x)
 
 
 def _scatter_slices(
@@ -72,12 +55,11 @@ def _scatter_slices(
 ) -> Term:
     if is_empty(indices.shape):
         return x
-    _refuse_if_large(call, indices)
     table, axis = with_an_axis(x), x.axis(dim)
-    rows = checked(indices, table.shape[axis])
+    rows = checked(indices, table.shape[axis]).along(axis, table.rank)
     new = new.broadcast(replaced(table.shape, axis, elements(indices.shape)))
-    y = _scatter_rows(table.swap(0, axis), 1, rows, new.swap(0, axis), combiner)
-    return y.swap(0, axis).reshape(x.shape)
+    coordinates = replaced(tuple(range(table.rank)), axis, rows)
+    return Update(new, coordinates, combiner).applied(call, table).reshape(x.shape)
 
 
 def _from_zero(indices: Term, x: Term, dim: int) -> Term:
@@ -109,19 +91,23 @@ def scatter(
         return x
     shape, axis, combiner = x.shape, x.axis(dim), reduce and _COMBINERS.get(reduce, reduce)
     x, new = with_an_axis(x), call.term(new)
-    indices = checked(_from_zero(with_an_axis(indices), x, axis), x.shape[axis])
-    new = new.view([(n, i, 1) for i, n in enumerate(indices.shape)]) if new.rank else new
-    if same_shape(indices.shape, replaced(x.shape, axis, 1)) and x.dtype != torch.bool:
+    written = with_an_axis(indices).shape
+    indices = with_an_axis(without_repeats(call, indices, 2))
+    indices = checked(_from_zero(indices, x, axis), x.shape[axis])
+    new = new.view([(n, i, 1) for i, n in enumerate(written)]) if new.rank else new
+    is_one_a_line = same_shape(written, replaced(x.shape, axis, 1))
+    if is_one_a_line and x.dtype != torch.bool and not is_of_state(call):
         # With one update for each line, every element can look for its own, which fuses.
         op = {"sum": "add", "product": "mul"}.get(combiner or "", combiner)
         return (
             x.positions(axis).equals(indices).where(x.map(op, new) if op else new, x).reshape(shape)
         )
-    _refuse_if_large(call, indices)
-    position = indices.constant(0)
-    for i, extent in enumerate(x.shape):
-        position = position * x.size(extent) + (indices if i == axis else indices.positions(i))
-    return _scatter_rows(x, x.rank, position, new.broadcast(indices.shape), combiner).reshape(shape)
+    new = new.broadcast(written)
+    coordinates = [
+        indices if i == axis else i if same(written[i], extent) else new.positions(i)
+        for i, extent in enumerate(x.shape)
+    ]
+    return Update(new, coordinates, combiner).applied(call, x).reshape(shape)
 
 
 lowers("scatter_add", cheap=False)(
@@ -151,12 +137,12 @@ def masked_scatter(call: Call, x: Term, mask: Term, new: Term) -> Term:
     if is_empty(new.shape):
         raise Unsupported("it has no elements to write")
     mask = mask.broadcast(call.shape).reshape([count])
-    seen = scan(call, mask.to(torch.int64), 0, "sum")
+    seen = scan(mask.to(torch.int64), 0, "sum")
     chosen = new.reshape([elements(new.shape)]).take(0, mask.where(seen - 1, 0))
     return mask.reshape(call.shape).where(chosen.reshape(call.shape), x)
 
 
-def _embedded_rows(indices: Term, padding: Size) -> Term:
+def embedded_rows(indices: Term, padding: Size) -> Term:
     """The forward pass has checked the indices, and an update for no row is dropped."""
     rows = indices.to(torch.int64)
     return rows if known(padding < 0) else rows.equals(rows.size(padding)).where(-1, rows)
@@ -166,7 +152,7 @@ def _embedded_rows(indices: Term, padding: Size) -> Term:
 def add_embedding_backward(call: Call, x: Term, grad: Term, indices: Term, padding: Size) -> Term:
     if is_empty(grad.shape):
         return x
-    return _scatter_rows(x, 1, _embedded_rows(indices, padding), grad, "sum")
+    return add_to_rows(x, embedded_rows(indices, padding), grad)
 
 
 @lowers("embedding_dense_backward", cheap=False)
@@ -176,10 +162,29 @@ def embedding_backward(
     zeros = call.term(0).broadcast(call.shape)
     if is_empty(grad.shape):
         return zeros
-    rows = _embedded_rows(indices, padding)
-    total = _scatter_rows(zeros, 1, rows, grad, "sum")
-    if not by_frequency:
-        return total
-    none = rows.constant(0).broadcast([count, 1])
-    uses = _scatter_rows(none, 1, rows, rows.constant(1).broadcast(rows.shape), "sum")
-    return total.wide() / uses.map("max", 1).to(total.wide().dtype)
+    rows = embedded_rows(indices, padding)
+    if by_frequency:
+        grad = grad.wide()
+        grad /= tally(rows, count).take_clamped(0, rows).to(grad.dtype)
+    return add_to_rows(zeros, rows, grad)
+
+
+def tally(rows: Term, count: Size) -> Term:
+    """A column that says how often each of `count` rows is named."""
+    ones = rows.constant(1).broadcast([*rows.shape, 1])
+    return add_to_rows(rows.constant(0).broadcast([count, 1]), rows, ones)
+
+
+@lowers("histc", cheap=False)
+def histogram(call: Call, x: Term, bins: Size, low: Argument, high: Argument) -> Term:
+    if not all(isinstance(end, int | float) and math.isfinite(end) for end in (low, high)):
+        raise Unsupported("its range is symbolic or infinite")
+    if low >= high:
+        raise Unsupported("it takes its range from the data")
+    if is_empty(x.shape):
+        return call.term(0)
+    x = x.rounded().wide() if x.dtype.is_floating_point else x.to(torch.int64)
+    start, end = x.constant(low), x.constant(high)
+    places = ((x - start) * x.size(bins, x.dtype) / (end - start)).to(torch.int64)
+    rows = ((x >= start) & (x <= end)).where(places.map("min", x.size(bins - 1)), -1)
+    return tally(rows, bins).reshape(call.shape)

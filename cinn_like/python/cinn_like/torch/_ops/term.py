@@ -268,6 +268,28 @@ class Term:
     def take_along(self, axis: int, indices: Term) -> Term:
         return self.emit("gather_elements", indices, gives=indices.shape, axis=axis)
 
+    def take_clamped(self, axis: int, indices: Term) -> Term:
+        """As `take`, but it cannot fail: an index out of range reads the last element."""
+        shape, after = replaced(self.shape, axis, *indices.shape), self.rank - axis - 1
+        spread = indices.reshape([*indices.shape, *[1] * after]).broadcast(shape)
+        follows = [*range(axis), -1, *range(len(shape) - after, len(shape))]
+        return self.emit("general_gather", spread, gives=shape, axes=follows, clamps=True)
+
+    def take_along_clamped(self, axis: int, indices: Term) -> Term:
+        follows = [-1 if i == axis else i for i in range(self.rank)]
+        return self.emit("general_gather", indices, gives=indices.shape, axes=follows, clamps=True)
+
+    def sort(self, op: str, axis: int, count: Size, descending: bool) -> Term:
+        """The first `count` elements in order for "sort", and their positions for "argsort"."""
+        return self.emit(
+            op,
+            gives=replaced(self.shape, axis, count),
+            dtype=torch.int64 if op == "argsort" else self.dtype,
+            axis=axis,
+            count=str(*self._extents([count])),
+            descending=descending or None,
+        )
+
     # Reductions
 
     def reduce(self, op: str, axes: Sequence[int], keep: bool = False) -> Term:
@@ -284,6 +306,11 @@ class Term:
 
     def mean(self, axes: Sequence[int], keep: bool = False) -> Term:
         return self.reduce("mean", axes, keep)
+
+    def reduce_runs(self, combiner: str, firsts: Term, lengths: Term) -> Term:
+        """Of a matrix: one row for each run of its rows."""
+        shape = (*firsts.shape, self.shape[1])
+        return self.emit("ragged_reduce", firsts, lengths, gives=shape, combiner=combiner)
 
     def count(self, axes: Sequence[int]) -> Size:
         return elements(self.shape[axis] for axis in axes)
