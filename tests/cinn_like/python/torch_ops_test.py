@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers.integrations.moe  # noqa: F401  It defines two ops of the table.
 from cinn_like.torch import _ops
 from cinn_like.torch._compile import compile_graph
 from cinn_like.torch._decompositions import DECOMPOSITIONS

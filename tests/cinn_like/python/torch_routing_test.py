@@ -125,7 +125,7 @@ def small_integers(place, *shape):
 
 
 @on("cpu", "sim")
-@pytest.mark.parametrize("ends", [[1, 1, 30, 40], [0, 0, 0, 40], [0, 1, 1, 3]])
+@pytest.mark.parametrize("ends", [[1, 1, 30, 40], [0, 0, 0, 40], [0, 1, 1, 3], [5, 300, 300, 520]])
 def test_grouped_matmuls_of_each_form(place, ends):
     def products(x, w, grad, ends):
         return (
@@ -151,7 +151,10 @@ def test_a_grouped_matmul_has_gradients_and_symbolic_sizes():
     compiled = CPU.compile(lambda x, w, ends: torch._grouped_mm(x, w, ends), dynamic=True)
     for ends in [8, 8, 40], [24, 48, 56]:
         x, w = (small_integers(CPU, *s).requires_grad_() for s in ([ends[-1], 16], [3, 16, 24]))
-        inputs, grad = (x, w, torch.tensor(ends, dtype=torch.int32)), small_integers(CPU, len(x), 24)
+        inputs, grad = (
+            (x, w, torch.tensor(ends, dtype=torch.int32)),
+            small_integers(CPU, len(x), 24),
+        )
         results = [f(*inputs) for f in (compiled, compiled.eager)]
         torch.testing.assert_close(*[(y, torch.autograd.grad(y, (x, w), grad)) for y in results])
 
@@ -172,10 +175,10 @@ def test_a_mixture_of_experts_has_no_fallback(family):
         **{"num_attention_heads": 2, "num_key_value_heads": 1, "num_experts_per_tok": 2},
         **experts[family],
     )
-    compiled = CPU.compile(lambda tokens: model(tokens, use_cache=False).logits)
+    compiled = CPU.compile(lambda tokens, *weights: model(tokens, use_cache=False).logits)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    compiled.check_gradients(integers(CPU, 64, 2, 9), *model.parameters())
     with torch.no_grad():
-        compiled.check(integers(CPU, 64, 2, 9))
         compiled.check(integers(CPU, 64, 1, 1))
 
 

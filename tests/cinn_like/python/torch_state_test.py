@@ -1,5 +1,7 @@
 """An update of part of an input, such as a KV cache, writes only that part."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -101,6 +103,49 @@ def test_updates_may_read_what_they_overwrite(place):
         return before, cache[:, :, :8] * 2
 
     place.compile(step).check(*arguments(place), rtol=1e-5, atol=1e-4)
+
+
+VIEWS = [
+    lambda x: x[:],
+    lambda x: x[1:],
+    lambda x: x[..., ::2],
+    lambda x: x[-1] if x.ndim > 1 else x,
+    lambda x: x[..., 0] if x.ndim > 1 else x,
+    lambda x: x.transpose(0, -1),
+]
+WRITES = [
+    lambda x, at: x.fill_(3),
+    lambda x, at: x.add_(1),
+    lambda x, at: x.__setitem__(slice(1), x[:1].mul_(2)),
+    lambda x, at: x.index_add_(0, at, x.new_ones(3, *x.shape[1:])),
+    lambda x, at: x.index_put_((at,) * min(x.ndim, 2), x.new_ones(()), accumulate=True),
+    lambda x, at: x.index_fill_(-1, at[:0], 5),
+    lambda x, at: x[(0,) * x.ndim].index_fill_(0, at[:1], 7),
+    lambda x, at: x.scatter_add_(-1, at.expand(*x.shape[:-1], 3), x.new_ones(*x.shape[:-1], 3)),
+    lambda x, at: x.scatter_reduce_(
+        -1, at.expand(*x.shape[:-1], 3), x.new_ones(*x.shape[:-1], 3), "sum", include_self=False
+    ),
+]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_updates_through_any_views_follow_one_another(dynamic):
+    draw = random.Random(int(dynamic))
+    programs = [
+        [(draw.choices(VIEWS, k=draw.randint(0, 3)), draw.choice(WRITES)) for _ in range(3)]
+        for _ in range(4 if dynamic else 12)
+    ]
+
+    def step(caches, at):
+        for cache, program in zip(caches, programs, strict=True):
+            for views, write in program:
+                part = cache
+                for view in views:
+                    part = view(part)
+                write(part, at)
+
+    compiled = CPU.compile(step, dynamic)
+    compiled.check([CPU.randn(9, 10, 11) for _ in programs], torch.tensor([0, 1, 0]))
 
 
 @pytest.mark.parametrize("name", BY_INDEX)

@@ -34,7 +34,7 @@ class Lowering:
         self.dims: list[Symbol] = []
         self.results: dict[fx.Node | None, Any] = {}
         self.is_on_cpu = True
-        self.updates: dict[Value, Update] = {}
+        self.updates: dict[fx.Node, Update | None] = {}
         self._sources = sources
         self._seeds = 0
         self._node: fx.Node | None = None

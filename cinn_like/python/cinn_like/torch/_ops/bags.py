@@ -149,6 +149,9 @@ def weights_backward(
 ) -> Term:
     if is_empty(grad.shape):
         return call.term(0)
-    owners, rows = _Bags.of(offsets, indices, grad.shape[0]).owners(), embedded_rows(indices, padding)
+    owners, rows = (
+        _Bags.of(offsets, indices, grad.shape[0]).owners(),
+        embedded_rows(indices, padding),
+    )
     products = grad.take_clamped(0, owners).wide() * table.take_clamped(0, rows).wide()
     return ((owners < owners.size(grad.shape[0])) & (rows >= 0)).where(products.sum([1]), 0)

@@ -1,7 +1,7 @@
 """Products in which each group of rows has a matrix of its own, as in a mixture of experts.
 
-Only the data says how large a group is. So the groups are cut into tiles of the mean group's size,
-of which there are fewer than twice as many as groups, and one batched matmul takes all the tiles.
+Only the data says how large a group is. So each group is cut into tiles of one height, whose number
+has a bound that the sizes give, and one batched matmul takes all the tiles.
 """
 
 from __future__ import annotations
@@ -10,25 +10,31 @@ import torch
 
 from .indexing import required
 from .interface import Unsupported
-from .sizes import Size, is_empty, same, smaller
+from .sizes import Size, is_empty, known, smaller, typical
 from .table import Call, lowers
 from .term import Term, iota
 
+# Each group wastes up to a tile, so large groups are cut into tiles of this height.
+_TILE_HEIGHT = 128
+# With so few rows in a mean group, it costs less to read a matrix for each row.
+_MOST_ROWS_UNTILED = 4
+
 
 class _Tiles:
-    def __init__(self, call: Call, offsets: Term, rows: Size) -> None:
-        """`offsets` has the end of each group."""
+    def __init__(self, call: Call, offsets: Term, rows: Size, height: int | None) -> None:
+        """`offsets` has the end of each group. The default height is that of a mean group."""
         (groups,) = offsets.shape
-        self.height = (rows + groups - 1) // groups
-        self.count = smaller(rows, 2 * groups - 1)
+        self.height = height or (rows + groups - 1) // groups
+        most = (rows + groups * (height - 1)) // height if height else 2 * groups - 1
+        self.count = smaller(rows, most)
         self._rows, ends = rows, offsets.to(torch.int64)
         self._starts = ends.pad(0, 1, -1)
         is_sound = (self._starts <= ends) & (ends <= ends.size(rows))
         fault = "the offsets must rise from 0 to at most the number of rows"
         self._ends = required(call, is_sound, fault, ends)
-        height = ends.size(self.height).map("max", 1)
+        step = ends.size(self.height).map("max", 1)
         # Of each group, how many tiles it has and which is its first.
-        self.lengths = (self._ends - self._starts + height - 1) / height
+        self.lengths = (self._ends - self._starts + step - 1) / step
         limits = self.lengths.emit("scan", axis=0, combiner="sum")
         self.firsts = limits - self.lengths
         # Of each tile. Those that are left over go to the last group, and lie past its end.
@@ -64,9 +70,10 @@ def _owners(ends: Term, count: Size) -> Term:
 
 
 def _by_rows(call: Call, a: Term, b: Term, offsets: Term) -> Term:
-    tiles = _Tiles(call, offsets, a.shape[0])
-    if same(tiles.height, 1):
-        # A reduction reads each row's matrix where it lies.
+    rows, groups = a.shape[0], b.shape[0]
+    are_large = typical(rows) > typical(groups) * _TILE_HEIGHT
+    tiles = _Tiles(call, offsets, rows, _TILE_HEIGHT if are_large else None)
+    if known(rows <= groups * _MOST_ROWS_UNTILED):
         products = a.wide().unsqueeze(2) * b.take_clamped(0, tiles.of_rows()).wide()
         return tiles.or_zeros(products.sum([1]))
     return tiles.joined(tiles.cut(a) @ b.take_clamped(0, tiles.owners))
@@ -74,10 +81,11 @@ def _by_rows(call: Call, a: Term, b: Term, offsets: Term) -> Term:
 
 def _by_depth(call: Call, a: Term, b: Term, offsets: Term) -> Term:
     """The groups divide the axis that is summed, as in the gradient of the matrices."""
-    tiles = _Tiles(call, offsets, b.shape[0])
+    tiles = _Tiles(call, offsets, b.shape[0], None)
     parts = tiles.cut(a.swap(0, 1)).swap(1, 2).unrounded_product(tiles.cut(b)).wide()
+    shape = (*offsets.shape, a.shape[0], b.shape[1])
     parts = parts.reshape([tiles.count, a.shape[0] * b.shape[1]])
-    return parts.reduce_runs("sum", tiles.firsts, tiles.lengths).reshape(call.shape)
+    return parts.reduce_runs("sum", tiles.firsts, tiles.lengths).reshape(shape)
 
 
 # PyTorch traces its own op only in bfloat16, so transformers has one for the other types.
@@ -96,3 +104,11 @@ def grouped_matmul(
     if a.rank == 3:
         return _by_rows(call, b.swap(0, 1), a.swap(1, 2), offsets).swap(0, 1)
     return _by_depth(call, a, b, offsets)
+
+
+@lowers("transformers::grouped_mm_fallback_backward", cheap=False)
+def gradients(call: Call, a: Term, b: Term, offsets: Term, grad: Term) -> list[Term]:
+    return [
+        grouped_matmul(call, grad, b.swap(1, 2), offsets),
+        grouped_matmul(call, a.swap(0, 1), grad, offsets),
+    ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import torch
+from torch import fx
 
 from ..._graph import Graph, Value
 
@@ -43,8 +44,8 @@ class Context(Protocol):
     graph: Graph
     # Whether the node that is being lowered gives CPU tensors.
     is_on_cpu: bool
-    # For each result of a scatter, what it wrote.
-    updates: dict[Value, Update]
+    # What each node that is one scatter wrote into its first argument. None is nothing.
+    updates: dict[fx.Node, Update | None]
 
     def extent(self, size: int | torch.SymInt) -> int | str:
         """The size as the graph format writes it. May raise Unsupported."""

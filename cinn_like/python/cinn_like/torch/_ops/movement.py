@@ -203,6 +203,8 @@ def slice_scatter(
     first = 0 if start is None else _bound(start, extent)
     if is_of_state(call):
         update = of_part(call, new, torch.ops.aten.slice.Tensor)
+        if update is None:
+            return x
         if same(step, 1) and same(count, extent):
             return update.applied(call, x) if update.values is not new else new
         return update.in_slice(axis, first, step).applied(call, x)
@@ -220,7 +222,7 @@ def select_scatter(call: Call, x: Term, new: Term, dim: int, index: Size) -> Ter
     index = from_start(index, x.shape[axis])
     if is_of_state(call):
         update = of_part(call, new.reshape(replaced(x.shape, axis)), torch.ops.aten.select.int)
-        return update.in_selection(axis, index).applied(call, x)
+        return update.in_selection(axis, index).applied(call, x) if update else x
     return x.positions(axis).equals(x.size(index)).where(new.reshape(replaced(x.shape, axis, 1)), x)
 
 

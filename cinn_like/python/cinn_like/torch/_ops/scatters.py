@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -45,7 +46,9 @@ def index_put(
         axis: i if i < s.place else i + len(s.shape) for i, axis in enumerate(s.others)
     }
     for axis, index, extent in zip(s.axes, s.indices, s.extents, strict=True):
-        coordinates[axis] = checked(index, extent).reshape([*index.shape, *[1] * len(rest[s.place :])])
+        coordinates[axis] = checked(index, extent).reshape(
+            [*index.shape, *[1] * len(rest[s.place :])]
+        )
     in_order = [coordinates[axis] for axis in range(x.rank)]
     return Update(values, in_order, "sum" if accumulate else None).applied(call, x)
 
@@ -119,6 +122,9 @@ lowers("scatter_add", cheap=False)(
 def scatter_reduce(
     call: Call, x: Term, dim: int, indices: Term, new: Term, reduce: str, include_self: bool
 ) -> Term:
+    if reduce == "mean" or not include_self:
+        # No one of its several scatters stands for the node.
+        call = replace(call, node=None)
     if not include_self:
         # A maximum or minimum may as well start from any one of its updates.
         start = {"sum": 0, "mean": 0, "prod": 1}.get(reduce, new)

@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from .._op_kinds import is_view
+from .interface import Unsupported
 from .sizes import Size, elements, formula, known, same, typical
 from .table import Call
 from .term import Term, iota
@@ -60,7 +61,8 @@ class Update:
         order = _memory_order(call, x)
         ordered = replace(self, coordinates=[self.coordinates[axis] for axis in order])
         y = ordered.scattered(x.permute(order)).permute([order.index(a) for a in range(x.rank)])
-        call.context.updates[y.value] = self
+        if call.node is not None:
+            call.context.updates[call.node] = self
         return y
 
     def scattered(self, x: Term) -> Term:
@@ -111,7 +113,10 @@ def _memory_order(call: Call, x: Term) -> list[int]:
         return axes
     strides = _first_argument(call.node).meta["val"].stride()
     long = [axis for axis in axes if not same(x.shape[axis], 1)]
-    by_stride = iter(sorted(long, key=lambda axis: -typical(strides[axis])))
+    try:
+        by_stride = iter(sorted(long, key=lambda axis: -typical(strides[axis])))
+    except Unsupported:
+        return axes
     return [next(by_stride) if axis in long else axis for axis in axes]
 
 
@@ -123,27 +128,41 @@ def _first_argument(node: fx.Node | None) -> fx.Node:
 def is_of_state(call: Call) -> bool:
     """Whether the call's first argument is a mutated input, but for views and earlier updates."""
     node = call.node
-    while node and (is_view(node) or getattr(node.target, "overloadpacket", None) in _UPDATES):
+    while node and (is_view(node) or _is_update(node)):
         node = _first_argument(node)
     if node is None or node.op != "placeholder":
         return False
     return any(user.target is aten.copy_.default and user.args[0] is node for user in node.users)
 
 
-def of_part(call: Call, part: Term, view: Any) -> Update:
+def of_part(call: Call, part: Term, view: Any) -> Update | None:
     """What a `slice_scatter` or a `select_scatter` changes in the part that it replaces.
 
     PyTorch traces `x[0][at] = y` as a view of x, an update of that view, and the view put back.
+    It ends `x[0] += y` by copying the part onto itself, which changes nothing.
     """
     assert call.node is not None
     whole, new, *where = call.node.args
-    update = call.context.updates.get(part.value)
-    if update is not None and isinstance(new, fx.Node):
-        old = _first_argument(new)
-        is_updater = getattr(new.target, "overloadpacket", None) in _UPDATES
-        if is_updater and old.target is view and _are_alike(old.args, (whole, *where)):
-            return update
-    return Update.of_all(part)
+    assert isinstance(new, fx.Node)
+
+    def is_the_part(x: Any) -> bool:
+        return isinstance(x, fx.Node) and x.target is view and _are_alike(x.args, (whole, *where))
+
+    updates = call.context.updates
+    copied = new.args[:2] if new.target is aten.copy.default else [new]
+    if all(map(is_the_part, copied)):
+        update = None
+    elif new in updates and part.rank and is_the_part(new.args[0]):
+        update = updates[new]
+    else:
+        update = Update.of_all(part)
+    if update is None:
+        updates[call.node] = None
+    return update
+
+
+def _is_update(node: fx.Node) -> bool:
+    return getattr(node.target, "overloadpacket", None) in _UPDATES
 
 
 def _are_alike(a: Any, b: Any) -> bool:
@@ -154,13 +173,17 @@ def _are_alike(a: Any, b: Any) -> bool:
         return bool(a == b)
     if isinstance(size := a.meta.get("val"), torch.SymInt):
         return bool(formula(size) == formula(b.meta.get("val")))
-    return is_view(a) and a.target is b.target and a.kwargs == b.kwargs and _are_alike(a.args, b.args)
+    return (
+        is_view(a) and a.target is b.target and a.kwargs == b.kwargs and _are_alike(a.args, b.args)
+    )
 
 
 def without_repeats(call: Call, indices: Term, argument: int) -> Term:
     """One element along each axis on which this argument of the call is expanded."""
     source = call.node.args[argument] if call.node else None
-    for axis, stride in enumerate(source.meta["val"].stride() if isinstance(source, fx.Node) else ()):
+    for axis, stride in enumerate(
+        source.meta["val"].stride() if isinstance(source, fx.Node) else ()
+    ):
         if same(stride, 0) and known(indices.shape[axis] > 0):
             indices = indices.slice(axis, 0, 1)
     return indices
