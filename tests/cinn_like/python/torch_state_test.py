@@ -82,7 +82,7 @@ def test_a_cache_may_be_permuted_in_memory(name):
 def test_bounds_may_be_symbolic(place):
     def step(cache, new, start):
         cache[:, :, start : start + new.shape[2]] = new
-        cache[:, :, start - 1] = new[:, :, 0]
+        cache[:, :, -1] = new[:, :, 0]
 
     compiled, cache = place.compile(step, dynamic=True), place.randn(*SHAPE)
     for start, count in (7, 4), (400, 12):
