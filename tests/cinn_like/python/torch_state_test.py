@@ -39,6 +39,7 @@ BY_POSITION = {
     "slice": assign(ALL, ALL, slice(7, 9)),
     "slice with steps": assign(ALL, ALL, slice(-9, None, 5)),
     "select": assign(ALL, ALL, -3),
+    "in place of itself": lambda cache, new, at: cache[:, :, 5].add_(1),
     "nested": assign(1, slice(1, 3), slice(7, 9), slice(2, 8)),
 }
 
@@ -103,6 +104,20 @@ def test_updates_may_read_what_they_overwrite(place):
         return before, cache[:, :, :8] * 2
 
     place.compile(step).check(*arguments(place), rtol=1e-5, atol=1e-4)
+
+
+def test_layers_may_share_one_cache_and_a_sampler_may_follow():
+    def step(cache, new, at):
+        y = new[0]
+        for layer in range(len(cache)):
+            cache[layer].index_copy_(1, at, y)
+            y = cache[layer, :, :2] + 1
+        shares, tokens = y.flatten().softmax(0).topk(1)
+        return tokens[shares.multinomial(1)]
+
+    compiled = CPU.compile(step)
+    compiled.check(*arguments(CPU))
+    assert_not_copied(compiled, *arguments(CPU))
 
 
 VIEWS = [
