@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import torch
+from torch import fx
 
 from ..._graph import Graph, Value
+
+if TYPE_CHECKING:
+    from .updates import Update
 
 DTYPES: dict[torch.dtype, str] = {
     getattr(torch, name): name
@@ -40,6 +44,8 @@ class Context(Protocol):
     graph: Graph
     # Whether the node that is being lowered gives CPU tensors.
     is_on_cpu: bool
+    # What each node that is one scatter wrote into its first argument. None is nothing.
+    updates: dict[fx.Node, Update | None]
 
     def extent(self, size: int | torch.SymInt) -> int | str:
         """The size as the graph format writes it. May raise Unsupported."""
