@@ -90,6 +90,22 @@ class OpRecorder(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
+class StableSorts(TorchDispatchMode):
+    """Eager leaves the order of equal elements open. This settles it, as a stable sort does."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        aten, kwargs = torch.ops.aten, kwargs or {}
+        if op not in (aten.sort.default, aten.sort.stable, aten.topk.default):
+            return op(*args, **kwargs)
+        given = {a.name: a.default_value for a in op._schema.arguments}
+        given |= dict(zip(given, args, strict=False)) | kwargs
+        x, dim = given["self"], given["dim"]
+        parts = x.sort(
+            stable=True, dim=dim, descending=given.get("largest", given.get("descending"))
+        )
+        return tuple(y.narrow(dim, 0, given["k"]) if "k" in given and x.ndim else y for y in parts)
+
+
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
@@ -150,7 +166,7 @@ def cases_of(name: str, kind: str, settings: argparse.Namespace) -> Iterator[Cas
             if backward:
                 function, inputs = gradients_of(function, inputs)
             inputs = [x.detach() for x in inputs]
-            with OpRecorder() as recorder:
+            with StableSorts(), OpRecorder() as recorder:
                 expected = function(*copies(inputs))
         except Exception:
             continue

@@ -5,11 +5,12 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "hlir/index_ops.h"
+#include "hlir/indexing.h"
 #include "hlir/ops.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rebuild.h"
+#include "passes/graph/row_values.h"
 #include "passes/graph/rules.h"
-#include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {
@@ -17,13 +18,28 @@ namespace {
 // So few indices are tested one by one, in each kernel that needs to know. More take a launch.
 constexpr int64_t kMostUnrolledTests = 16;
 
+// Whether the node has its operand's elements, each in its place.
+bool KeepsOrder(const Graph& graph, const Node& node) {
+  if (!IsView(node)) return false;
+  const Type& operand = graph[node.operands[0]].type;
+  const Shape index = AnyIndex(node.type.shape);
+  return node.Is<op::Reshape>() || (node.type.elements() == operand.elements() &&
+                                    Flatten(OperandIndex(graph, node, index), operand.shape) ==
+                                        Flatten(index, node.type.shape));
+}
+
+NodeId BeneathReshapes(const Graph& graph, NodeId id) {
+  while (KeepsOrder(graph, graph[id])) id = graph[id].operands[0];
+  return id;
+}
+
 // The scatters whose results an output that is to be in place ends up with.
 std::vector<bool> StateUpdates(const Graph& graph, const InPlaceNames& in_place) {
   std::vector<bool> updates(graph.size());
   for (const auto& [name, output] : graph.outputs()) {
-    NodeId id = StorageOf(graph, output);
+    NodeId id = BeneathReshapes(graph, output);
     for (; in_place.contains(name) && graph[id].Is<op::Scatter>();
-         id = StorageOf(graph, graph[id].operands[0]))
+         id = BeneathReshapes(graph, graph[id].operands[0]))
       updates[id] = true;
   }
   return updates;
@@ -158,9 +174,9 @@ Graph GuardState(const Graph& graph, InPlaceNames& in_place) {
   for (const auto& [name, id] : graph.outputs()) {
     Value& output = outputs.emplace_back(rebuild.CopyOf(id));
     if (!in_place.contains(name)) continue;
-    std::vector<NodeId> chain = {StorageOf(graph, id)};
+    std::vector<NodeId> chain = {BeneathReshapes(graph, id)};
     while (updates[chain.back()])
-      chain.push_back(StorageOf(graph, graph[chain.back()].operands[0]));
+      chain.push_back(BeneathReshapes(graph, graph[chain.back()].operands[0]));
     const NodeId input = inputs.at(in_place.at(name));
     if (chain.back() == input && chain.size() > 1) {
       for (size_t i = 0; checks_late && i + 1 < chain.size(); ++i)

@@ -138,7 +138,7 @@ struct Stage {
   // Whether it is one of the stages that a pass is there for.
   bool RunsIn(int number) const { return pass == number && !finishes() && !runs_on_demand(); }
   bool is_ragged() const { return own_length != kNoTerm; }
-  bool scatters() const { return target != kNoTerm; }
+  bool scatters() const { return row_index != kNoTerm; }
 
   Kind kind = kStore;
   NodeId node = kNoNode;
@@ -163,7 +163,7 @@ struct Stage {
   // For a scatter's store: the index that `position` depends on, and the tensor in whose memory the
   // result lies. It folds by `combiner` if it `accumulates`, and is `in_order` if a position may
   // come twice.
-  TermId target = kNoTerm;
+  TermId row_index = kNoTerm;
   NodeId updated = kNoNode;
   bool accumulates = false;
   bool in_order = false;

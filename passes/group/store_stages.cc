@@ -162,13 +162,13 @@ void StageBuilder::EmitScatter(Stage& stage) {
   Coordinates at = Unflatten(stage.position, updates.shape);
   const TermId update = terms_.Emit(node.operands[2], stage.position);
   const Shape& indices = graph_[node.operands[1]].type.shape;
-  stage.target = terms_.Index(
+  stage.row_index = terms_.Index(
       stage.node,
       terms_.EmitMoved(node.operands[1],
                        Flatten(absl::MakeConstSpan(at).first(indices.size()), indices)));
-  at.end()[-2] = group_.terms[stage.target].position;
+  at.end()[-2] = group_.terms[stage.row_index].position;
   stage.position = Flatten(at, node.type.shape);
-  stage.value = terms_.Apply(ScalarOp::kCopy, updates.dtype, {update, stage.target});
+  stage.value = terms_.Apply(ScalarOp::kCopy, updates.dtype, {update, stage.row_index});
   stage.accumulates = scatter.combiner.has_value();
   stage.combiner = scatter.combiner.value_or(Combiner::kSum);
   stage.in_order = !scatter.distinct;

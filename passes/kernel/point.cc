@@ -111,7 +111,7 @@ void Point::SetLoaded(TermId id, Id value) {
 void Point::Scatter(const Stage& stage) {
   kir::Builder& b = context_->builder;
   Id value = Value(stage.value);
-  const Id index = b.Convert(Value(group_->terms[stage.target].operands[0]), kU64);
+  const Id index = b.Convert(Value(group_->terms[stage.row_index].operands[0]), kU64);
   const Expr rows = IndexedExtent(context_->graph, context_->graph[stage.node]);
   const Id mask = b.Both(TakenBy(stage, Mask()),
                          b.Apply(ScalarOp::kLess, {index, b.Convert(b.IndexValue(rows), kU64)}));

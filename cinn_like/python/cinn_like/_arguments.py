@@ -44,8 +44,9 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
 class Tensors:
     """The inputs or the outputs of one run, and what keeps their memory valid."""
 
-    def __init__(self, stream: int) -> None:
+    def __init__(self, stream: int, copies: bool = True) -> None:
         self._stream = stream
+        self._copies = copies
         self._tensors: list[Tensor] = []
         self._owners: list[object] = []
         # Whether any came through DLPack, and the GPU of those that are on one.
@@ -62,9 +63,11 @@ class Tensors:
     def add_input(self, spec: Spec, given: Any) -> None:
         where = f"input {spec.name!r}"
         if isinstance(given, np.ndarray | np.generic):
-            return self._add_array(where, np.asarray(given, given.dtype.newbyteorder("="), "C"))
+            array = np.asarray(given, given.dtype.newbyteorder("="), "C")
+            return self._add_array(where, self._in_place_of(where, given, array))
         if not hasattr(given, "__dlpack__"):
-            return self._add_array(where, _from_numbers(where, spec.dtype, given))
+            array = _from_numbers(where, spec.dtype, given)
+            return self._add_array(where, self._in_place_of(where, given, array))
         tensor, _, owner = self._borrow(where, given)
         dtype = DTYPE_NAMES.get((tensor.code, tensor.bits))
         if (
@@ -74,7 +77,8 @@ class Tensors:
             and dtype
             and tensor.lanes == 1
         ):
-            owner = dense = np.asarray(as_bits(tensor, owner), order="C")
+            bits = as_bits(tensor, owner)
+            owner = dense = self._in_place_of(where, bits, np.asarray(bits, order="C"))
             tensor = describe(dense.ctypes.data, dtype, dense.shape)
         self.add(tensor, owner)
 
@@ -92,6 +96,14 @@ class Tensors:
             raise InvalidArgumentError(f"{where} is a {type(given).__name__}, not a tensor")
         if not writable:
             raise InvalidArgumentError(f"{where} is read-only, or is lent only as a copy")
+
+    def _in_place_of(self, where: str, given: Any, array: NDArray[Any]) -> NDArray[Any]:
+        if not (
+            self._copies
+            or (isinstance(given, np.ndarray) and array.ctypes.data == given.ctypes.data)
+        ):
+            raise InvalidArgumentError(f"{where} is no dense tensor, so it cannot be bound")
+        return array
 
     def _add_array(self, where: str, array: NDArray[Any]) -> None:
         if (dtype := array.dtype.name) not in DTYPES:

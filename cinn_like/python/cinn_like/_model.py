@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,18 +70,13 @@ class Model:
         session = self._session
         queue = DEFAULT_STREAM if stream is None else operator.index(stream) or DEFAULT_STREAM
         sources, targets = Tensors(queue), Tensors(queue)
-        for spec, given in zip(
-            self.inputs, in_order("input", self._input_names, inputs), strict=True
-        ):
-            sources.add_input(spec, given)
+        self._add_inputs(inputs, sources)
         packed = sources.packed()
         if out is None:
             shapes = zip(self.outputs, self._output_shapes(packed), strict=True)
             results = [_allocate(spec, shape, sources, targets) for spec, shape in shapes]
         else:
-            results = list(in_order("output", [spec.name for spec in self.outputs], out))
-            for spec, given in zip(self.outputs, results, strict=True):
-                targets.add_output(spec, given)
+            results = self._add_outputs(out, targets)
 
         check(library.cinn_like_poll(session.handle))
         check(library.cinn_like_run(session.handle, *packed, *targets.packed(), queue))
@@ -92,6 +87,24 @@ class Model:
             for result in results:
                 result._written = written
         return results
+
+    def bind(self, inputs: Given, out: Given) -> Callable[[], None]:
+        """Returns a function that runs the model on the memory of these tensors, and waits.
+
+        They are described only once, which matters to a short run with many tensors.
+        """
+        session = self._session
+        sources, targets = Tensors(DEFAULT_STREAM, copies=False), Tensors(DEFAULT_STREAM)
+        self._add_inputs(inputs, sources)
+        self._add_outputs(out, targets)
+        arguments = (session.handle, *sources.packed(), *targets.packed(), DEFAULT_STREAM)
+
+        def run() -> None:
+            check(library.cinn_like_run(*arguments))
+            if sources.gpu is not None or targets.gpu is not None:
+                session.wait()
+
+        return run
 
     def wait(self) -> None:
         """Waits for the queued runs, and raises a fault of theirs, such as a bad index."""
@@ -115,6 +128,17 @@ class Model:
             self._sessions.append(Session(self._program, self._session_flags))
             del self._sessions[1:]  # Of threads that race, the first wins.
         return self._sessions[0]
+
+    def _add_inputs(self, inputs: Given, sources: Tensors) -> None:
+        listed = in_order("input", self._input_names, inputs)
+        for spec, given in zip(self.inputs, listed, strict=True):
+            sources.add_input(spec, given)
+
+    def _add_outputs(self, out: Given, targets: Tensors) -> list[Any]:
+        results = list(in_order("output", [spec.name for spec in self.outputs], out))
+        for spec, given in zip(self.outputs, results, strict=True):
+            targets.add_output(spec, given)
+        return results
 
     def _output_shapes(self, inputs: tuple[ctypes.Array[Tensor], int]) -> list[tuple[int, ...]]:
         rooms = [describe(0, spec.dtype, (0,) * len(spec.shape)) for spec in self.outputs]

@@ -161,10 +161,11 @@ class Chain {
     const TileProduct product{queries,     tile,       scores,       tiling_.k,
                               rows_.count, keys.count, depth_.count, 0};
     if (operand.is_right) return Multiply(task_, product);
-    MultiplyLines(task_, product, [&](Expr key) {
-      FetchKey(task_, operand, keys, key + kKeysAhead);
-      FetchKey(task_, Operand(dots_.products[0].right), keys, key);
-    });
+    std::vector<OperandTile> fetched;
+    if (operand.in_place) fetched.push_back(LinesAhead(task_, operand, keys, kKeysAhead, depth_));
+    if (const TileOperand& values = Operand(dots_.products[0].right); values.in_place)
+      fetched.push_back(LinesAhead(task_, values, keys, 0, columns_));
+    MultiplyLines(task_, product, fetched);
   }
 
   void ShrinkSums() const {

@@ -96,7 +96,7 @@ class Matmul {
       for (const TileOperand& operand : traits_.operands) {
         OperandTile& read = tiles.emplace_back();
         if (!operand.is_streamed()) continue;
-        read = ReadTile(task, operand, operand.is_right ? tile.columns : tile.rows, terms);
+        read = ReadTile(task, operand, operand.kept == Axis::kN ? tile.columns : tile.rows, terms);
         if (!operand.is_in_panels || !operand.in_place) continue;
         // That is the first panel of the next step, or after the last step that of the next tile.
         const Expr onward = terms.count * read.summed_step;
@@ -106,9 +106,21 @@ class Matmul {
       }
       for (size_t i = 0; i < sums.size(); ++i) {
         const DotProduct& product = traits_.dots.products[i];
-        Multiply(task,
-                 {tiles[product.left], tiles[product.right], sums[i], tiling_.n, tile.rows.count,
-                  tile.columns.count, terms.count, traits_.dots.head_start ? 1 : step});
+        const TileProduct both{tiles[product.left],
+                               tiles[product.right],
+                               sums[i],
+                               tiling_.n,
+                               tile.rows.count,
+                               tile.columns.count,
+                               terms.count,
+                               traits_.dots.head_start ? 1 : step};
+        if (!traits_.multiplies_lines) {
+          Multiply(task, both);
+        } else if (const TileOperand& right = traits_.operands[product.right]; right.in_place) {
+          MultiplyLines(task, both, {LinesAhead(task, right, tile.columns, b_.lanes(), terms)});
+        } else {
+          MultiplyLines(task, both, {});
+        }
       }
     });
     return sums;

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "passes/cpu/lanes.h"
-#include "passes/cpu/rows/cost.h"
 #include "passes/cpu/runs.h"
 
 namespace cinn_like::cpu {
@@ -15,7 +14,6 @@ using kir::Id;
 constexpr int kMostUnrolled = 8;
 constexpr double kCheapInstructions = 16;
 constexpr int kLineElements = 16;
-constexpr int kMostFetched = 256;
 
 // Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
 // into different sets.
@@ -123,23 +121,21 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
   return {copy, 0, panel_step, panel};
 }
 
+void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element) {
+  task.b.Emit({.opcode = kir::Opcode::kPrefetch,
+               .buffer = tile.buffer,
+               .index = tile.start + line * tile.kept_step + element});
+}
+
 }  // namespace
 
-void FetchKey(const DotTask& task, const TileOperand& operand, const Stretch& keys, Expr key) {
-  if (!operand.in_place || operand.fast == Axis::kK) return;
-  const Term& load = task.traits.dots.group.terms[operand.in_place->load];
-  const Axis axis = operand.kept == Axis::kK ? operand.summed : operand.kept;
-  const Stretch along{axis, 0, task.traits.dots.shape.ExtentOf(axis), 0};
-  const int in_line = kCacheLineBytes / SizeOf(load.dtype);
-  const Expr first = task.At(keys, 0, along, 0, kir::kNone).Here(load.position);
-  const Expr step =
-      operand.kept == Axis::kK ? operand.in_place->kept_step : operand.in_place->summed_step;
-  for (int64_t element = 0; element < std::min<int64_t>(Typical(along.count), kMostFetched);
-       element += in_line) {
-    task.b.Emit({.opcode = kir::Opcode::kPrefetch,
-                 .buffer = task.context.buffers.at(load.node),
-                 .index = first + key * step + element});
-  }
+OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const Stretch& lines,
+                       Expr ahead, const Stretch& along) {
+  const auto& [id, kept_step, summed_step] = operand.in_place.value();
+  const Term& load = task.traits.dots.group.terms[id];
+  const Expr step = lines.axis == operand.kept ? kept_step : summed_step;
+  return {task.context.buffers.at(load.node),
+          task.At(lines, 0, along, 0, kir::kNone).Here(load.position) + ahead * step, step, 1};
 }
 
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
@@ -156,7 +152,12 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
   if (task.traits.dots.is_chain() && task.traits.has_few_rows() && !task.traits.has_few_queries() &&
       operand.is_streamed()) {
     const Stretch& keys = kept.axis == Axis::kK ? kept : summed;
-    task.Repeat("key", keys.count, [&](Expr key) { FetchKey(task, operand, keys, key); });
+    const Stretch& along = kept.axis == Axis::kK ? summed : kept;
+    const OperandTile lines = LinesAhead(task, operand, keys, 0, along);
+    task.Repeat("key", keys.count, [&](Expr key) {
+      task.Repeat("line", CeilDiv(along.count, kLineElements),
+                  [&](Expr line) { Fetch(task, lines, key, line * kLineElements); });
+    });
   }
   return tile;
 }
@@ -177,10 +178,12 @@ void Multiply(const DotTask& task, const TileProduct& product) {
 }
 
 void MultiplyLines(const DotTask& task, const TileProduct& product,
-                   absl::FunctionRef<void(Expr)> fetch) {
+                   absl::Span<const OperandTile> fetched) {
   kir::Builder& b = task.b;
   const int lanes = b.lanes();
   const DType type = task.traits.dots.sum_type();
+  // The rows share the fetching, so that memory is busy throughout.
+  const int64_t each = DivideUp(lanes, std::max<int64_t>(Typical(product.rows), 1));
   const auto vector = [&](Expr first, bool is_whole, Expr row) {
     std::vector<Id> sums(lanes, b.Constant(type, 0));
     const auto add_terms = [&](Expr term, Id mask) {
@@ -188,6 +191,15 @@ void MultiplyLines(const DotTask& task, const TileProduct& product,
         const Expr at = tile.start + line * tile.kept_step + (term + b.lane()) * tile.summed_step;
         return b.Select(mask, b.Convert(b.Load(tile.buffer, at, mask), type), b.Constant(type, 0));
       };
+      for (const OperandTile& tile : fetched) {
+        // Memory is twice as fast in its own order.
+        const bool is_dense = tile.kept_step == product.depth;
+        const Expr line = first + row * each % lanes;
+        for (int64_t i = 0; is_whole && i < each; ++i) {
+          is_dense ? Fetch(task, tile, line, term * each + i * lanes)
+                   : Fetch(task, tile, line + i, term);
+        }
+      }
       const Id left = load(product.left, row);
       for (int i = 0; i < lanes; ++i) {
         const Id right =
@@ -202,15 +214,14 @@ void MultiplyLines(const DotTask& task, const TileProduct& product,
     b.If(b.Below(0, product.depth % lanes), carried, [&] {
       add_terms(product.depth / lanes * lanes, b.Below(b.lane(), product.depth % lanes));
     });
-    b.Store(product.sums, row * product.pitch + first + b.lane(),
-            SumEachVector(b, absl::MakeSpan(sums)));
+    const Expr at = row * product.pitch + first + b.lane();
+    Id sum = SumEachVector(b, absl::MakeSpan(sums));
+    b.If(b.Below(0, product.step), {&sum},
+         [&] { sum = b.Apply(ScalarOp::kAdd, {b.Load(product.sums, at), sum}); });
+    b.Store(product.sums, at, sum);
   };
-  const int64_t each = DivideUp(lanes, std::max<int64_t>(Typical(product.rows), 1));
   task.ForVectors(product.columns, [&](Expr first, Id mask) {
-    task.Repeat("line", product.rows, [&](Expr row) {
-      for (int64_t i = 0; mask == kir::kNone && i < each; ++i) fetch(first + row * each + i);
-      vector(first, mask == kir::kNone, row);
-    });
+    task.Repeat("line", product.rows, [&](Expr row) { vector(first, mask == kir::kNone, row); });
   });
 }
 

@@ -34,12 +34,14 @@ struct TileProduct {
 void Multiply(const DotTask& task, const TileProduct& product);
 
 // The same for few rows and a `right` that was read as a left operand is, so that each result is
-// the product of two lines. It always replaces the sums. Meanwhile `fetch` is called with each
-// column, at an even pace.
+// the product of two lines. Meanwhile it asks the cache for as many lines of each tile in
+// `fetched`.
 void MultiplyLines(const DotTask& task, const TileProduct& product,
-                   absl::FunctionRef<void(Expr)> fetch);
+                   absl::Span<const OperandTile> fetched);
 
-// Asks the cache for one key of an operand that is read in place. The key need not exist.
-void FetchKey(const DotTask& task, const TileOperand& operand, const Stretch& keys, Expr key);
+// The lines of an operand that is read in place, from that many after the first of `lines`. They
+// need not exist.
+OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const Stretch& lines,
+                       Expr ahead, const Stretch& along);
 
 }  // namespace cinn_like::cpu

@@ -12,6 +12,8 @@ constexpr int kShortestRun = 3;
 constexpr int kLongestRun = 512;
 // Rows of a right operand that lie this close share pages, and do not crowd a few sets of a cache.
 constexpr int kNearbyRows = 64;
+// Each row of a product of lines converts a 16-bit operand for itself.
+constexpr int kMostConvertingRows = 4;
 
 // In instructions, for one vector.
 constexpr double kTransposing = 6;
@@ -123,10 +125,12 @@ bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, cons
   if (operand.is_right && operand.kept == Axis::kK && load.kept_step != traits.panel())
     return false;
   // Each block of rows would convert it again.
-  if (IsNarrowFloat(traits.dots.group.terms[load.load].dtype))
-    return operand.is_right
-               ? traits.has_few_rows()
-               : traits.has_few_queries() && load.summed_step == 1 && operand.kept == Axis::kK;
+  if (IsNarrowFloat(traits.dots.group.terms[load.load].dtype)) {
+    if (operand.is_right) return traits.has_few_rows();
+    return operand.kept != Axis::kM && load.summed_step == 1 &&
+           (traits.has_few_queries() ||
+            (traits.multiplies_lines && Typical(traits.dots.shape.m) <= kMostConvertingRows));
+  }
   if (!operand.is_right) return load.summed_step == 1 || load.summed_step == 0;
   return traits.has_few_rows() || load.summed_step.range().max <= kNearbyRows;
 }
@@ -134,9 +138,15 @@ bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, cons
 }  // namespace
 
 OperandTraits::OperandTraits(const Group& group, int lanes) : dots(group), lanes(lanes) {
+  const auto runs_across_k = [](const DotOperand& operand) {
+    return operand.kept == Axis::kN && operand.fast != Axis::kK;
+  };
+  multiplies_lines = has_few_rows() && !dots.is_chain() && !dots.head_start &&
+                     Typical(dots.shape.k) >= int64_t{2} * lanes &&
+                     std::ranges::none_of(dots.operands, runs_across_k);
   for (const DotOperand& described : dots.operands) {
     TileOperand& operand = operands.emplace_back(TileOperand{described});
-    operand.is_right = operand.kept == Axis::kN ||
+    operand.is_right = (operand.kept == Axis::kN && !multiplies_lines) ||
                        (has_few_queries() ? operand.kept == Axis::kK && operand.fast == Axis::kK
                                           : operand.kept == Axis::kM && dots.is_chain());
     const std::optional<EvenLoad> load = AsEvenLoad(dots, operand, panel());

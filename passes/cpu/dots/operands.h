@@ -44,6 +44,9 @@ struct OperandTraits {
 
   DotTraits dots;
   int lanes;
+  // Few rows times columns that run along k in memory. Each result is then the product of two
+  // lines, and nothing is transposed. No operand of such a matmul is right.
+  bool multiplies_lines = false;
   // In the order of `dots.operands`.
   std::vector<TileOperand> operands;
   // If not 0, k is made of runs this long, as a window is of its pixels' channels. Within one, all

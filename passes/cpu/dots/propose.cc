@@ -3,6 +3,7 @@
 #include <functional>
 #include <utility>
 
+#include "passes/analysis/guards.h"
 #include "passes/cpu/dots/dots.h"
 #include "passes/cpu/rows/cost.h"
 
@@ -63,6 +64,8 @@ class TilingCost {
     double work = products * results * (kMultiplyAdd * k + kBlockEnds * std::ceil(k / tiling_.k)) +
                   results * (dots_.epilogue_instructions + 2 * products * (tiling_.splits - 1));
     work += m * across * kAcrossLanesOfARow * static_cast<double>(dots_.reductions.size());
+    if (traits_.multiplies_lines)
+      work += products * m * n * kSummingLanes * std::ceil(k / tiling_.k);
     if (dots_.head_start)
       work += results * (kMultiplyAdd * TypicalCount(shape_.depth) + kBlockEnds);
     // Each visit to a whole row computes its values again.
@@ -85,6 +88,9 @@ class TilingCost {
       const double reads = operand.kept == Axis::kM ? across : down;
       work += reads * kept * summed * operand.loaded_bytes / kBytesPerInstruction;
       if (operand.in_place) continue;
+      // With few rows nothing hides the wait for what is transposed.
+      if (operand.is_right && operand.fast == operand.summed && m <= kFewRows)
+        work += kept * summed * operand.loaded_bytes * kCores / kBandwidth * kVectorInstructionRate;
       const bool along_kept = operand.fast == operand.kept;
       const double length = along_kept ? kept : summed;
       const double lines = along_kept ? summed : kept;
@@ -108,7 +114,7 @@ class TilingCost {
     int64_t elements = static_cast<int64_t>(dots_.products.size()) * tiling_.m * tiling_.n;
     for (const TileOperand& operand : traits_.operands) {
       const int in_use = operand.in_place ? traits_.panel() : tiling_.n;
-      elements += int64_t{tiling_.k} * (operand.is_right ? in_use : tiling_.m);
+      elements += int64_t{tiling_.k} * (operand.kept == Axis::kN ? in_use : tiling_.m);
     }
     return elements * SizeOf(dots_.sum_type()) <= kCoreCacheBytes * 3 / 4;
   }
@@ -190,8 +196,13 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
     widths = {EvenPiece(shape.n, shape.n.range().max + panel - 1, panel)};
   }
 
-  const std::vector<int> steps = Pieces(shape.k, streams_rows ? kStreamingStep : kMostTermsInOneSum,
-                                        kShortestStep, traits.run != 0 ? traits.run : 16);
+  // Each lane of a product of lines has a sum of its own. More rows read each step again from L1.
+  const int longest = traits.multiplies_lines && Typical(shape.m) <= 2
+                          ? kMostTermsInOneSum * traits.lanes / 2
+                          : kMostTermsInOneSum;
+  const std::vector<int> steps =
+      Pieces(shape.k, streams_rows ? kStreamingStep : longest,
+             traits.multiplies_lines ? longest : kShortestStep, traits.run != 0 ? traits.run : 16);
   std::vector<Tiling> tilings;
   for (int m : heights) {
     for (int n : widths) {
@@ -241,7 +252,8 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
   RETURN_IF_ERROR(PARAMETER(m).Multiple(m_unit, m_unit, 1024));
   RETURN_IF_ERROR(PARAMETER(n).Multiple(traits.panel(), traits.panel(),
                                         is_chain || traits.dots.needs_whole_rows ? 0 : 4096));
-  RETURN_IF_ERROR(PARAMETER(k).Multiple(k_unit, k_unit, kMostTermsInOneSum));
+  RETURN_IF_ERROR(PARAMETER(k).Multiple(
+      k_unit, k_unit, kMostTermsInOneSum * (traits.multiplies_lines ? cpu.lanes : 1)));
   RETURN_IF_ERROR(PARAMETER(splits).Multiple(1, 1, may_split ? 16 : 1));
   return RatedSchedule{edited, TilingCost(traits, edited).Run()};
 }

@@ -53,7 +53,7 @@ def test_no_launch_copies_the_cache(build, kernel_device):
     assert sum(int(launch["bytes_moved"]) for launch in plan.data["launches"]) < np.prod(CACHE)
 
     inputs = arrays([2, 511])
-    expected = cinn_like.compile(step(build), device="reference").run(inputs)
+    expected = cinn_like.compile(step(build), device="cpu", fusion=False).run(inputs)
     model = compiled(build, kernel_device)
     np.testing.assert_equal(model.run(inputs), expected)
     np.testing.assert_equal(inputs, arrays([2, 511]))
@@ -64,7 +64,12 @@ def test_no_launch_copies_the_cache(build, kernel_device):
 
 @pytest.mark.parametrize(
     ("build", "at", "value"),
-    [(plain, [5, 512], 1), (twice, [-1, 5], 1), (checked_late, [5, 512], 1), (checked_late, [1, 2], 99)],
+    [
+        (plain, [5, 512], 1),
+        (twice, [-1, 5], 1),
+        (checked_late, [5, 512], 1),
+        (checked_late, [1, 2], 99),
+    ],
     ids=["full", "negative", "full and checked late", "found after the update"],
 )
 def test_a_failed_run_leaves_the_cache_as_it_was(build, at, value, kernel_device):
@@ -93,7 +98,24 @@ def test_the_old_cache_stays_for_a_reader_that_does_not_come_first(kernel_device
         return updated, g.op("sub", updated, cache)
 
     inputs = arrays([2, 7], 5)
-    expected = cinn_like.compile(step(build), device="reference").run(inputs)
+    expected = cinn_like.compile(step(build), device="cpu", fusion=False).run(inputs)
     y = np.empty(CACHE, np.float32)
     compiled(build, kernel_device).run(inputs, out=[inputs[0], y])
     np.testing.assert_equal([inputs[0], y], list(expected))
+
+
+def test_a_bound_run_reads_its_tensors_anew(kernel_device):
+    cache, new, at = inputs = arrays([0, 0])
+    y = np.empty([2, 3, 4, 16], np.float32)
+    model = compiled(plain, kernel_device)
+    run = model.bind(inputs, [cache, y])
+    for position in range(4):
+        at[:] = new[:] = position
+        run()
+    assert (y == np.arange(4)[:, None]).all()
+    at[1] = 512
+    with pytest.raises(cinn_like.InvalidArgumentError, match="out of range"):
+        run()
+    for copied in ([0, 0], np.zeros(4, np.int64)[::2]):
+        with pytest.raises(cinn_like.InvalidArgumentError, match="'at' is no dense tensor"):
+            model.bind([cache, new, copied], [cache, y])
