@@ -37,6 +37,11 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
     RETURN_IF_ERROR(Within(model, narrowed.status()));
     graph = *std::move(narrowed);
   }
+  if (settings.capacity > 0) {
+    absl::StatusOr<Graph> roomy = MakeRoomInCaches(graph, settings.in_place, settings.capacity);
+    RETURN_IF_ERROR(Within("--capacity", roomy.status()));
+    graph = *std::move(roomy);
+  }
   if (settings.precision) graph = ConvertPrecision(graph, *settings.precision);
   if (settings.tf32) graph = AllowTf32(graph);
   return graph;

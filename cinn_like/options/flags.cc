@@ -118,6 +118,9 @@ constexpr Flag kAllFlags[] = {
     {"in_place", "=OUTPUT=INPUT,...", kForCompiling, CallMethod<&Settings::AddInPlace>,
      "Ask that these outputs may take those inputs' memory. An update of a part, such as one "
      "position of a cache, then writes only that part."},
+    {"capacity", "=N", kForCompiling, SetField<&Settings::capacity>,
+     "For a cache in --in_place that grows by a concat: the input and the output become one buffer "
+     "of this length, and a run writes only what it appends."},
     {"on_fault", "=report|trap", For(Command::kApiSession),
      SetChoice<&Invocation::traps_on_fault, false, true>,
      "With `trap`, a fault on a GPU acts as a device-side assertion."},

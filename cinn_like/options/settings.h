@@ -44,8 +44,10 @@ struct Settings {
   // See ReadOptions.
   std::set<std::string> as_inputs;
   bool invents_inputs = false;
-  // See CompileOptions. Only the C API takes it, since only its caller owns the tensors.
+  // See CompileOptions.
   std::map<std::string, std::string> in_place;
+  // See MakeRoomInCaches. 0 leaves the model as it is.
+  int64_t capacity = 0;
   Controls controls;
 };
 

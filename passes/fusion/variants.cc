@@ -12,6 +12,7 @@ namespace {
 constexpr double kWorthAKernel = 1.1;
 // And one for single tokens only if the launch that was planned would.
 constexpr double kWorthATokenKernel = 1.25;
+constexpr int64_t kLongCache = 512;
 
 std::vector<Expr> ConditionsOf(const PlannedLaunch& launch) {
   std::vector<Expr> all;
@@ -83,6 +84,10 @@ std::optional<PlannedLaunch> ForFewRows(const PlannedLaunch& launch, const Backe
     return part.group.dot->m.range().max <= kFewRows || part.group.dot->m.is_constant();
   };
   if (!few || !std::ranges::all_of(*few, has_few)) return std::nullopt;
+  // A token meets far more keys than a prompt typically does.
+  const Group& lead = (*few)[0].group;
+  if (lead.has_scores() && !lead.dot->k.is_constant() && lead.dot->k.range().max > kLongCache)
+    return few;
   std::vector<Estimate> as_planned;
   for (const ScheduledGroup& part : launch) {
     const absl::StatusOr<RatedSchedule> rated = backend.CheckEdited(

@@ -25,9 +25,16 @@ Graph LowerScatters(const Graph& graph, Numerics numerics, bool can_write_in_ord
 
 // A run that fails must leave the inputs as they were, though all its launches take place. So this
 // tests every index that the graph checks before anything is written in place, and the outputs in
-// `in_place` then keep their inputs' values unless all pass. It drops from `in_place` what it
-// cannot make safe, which is all if an index depends on an update of the state.
+// `in_place` then keep their inputs' values unless all pass. If an index depends on an update of
+// the state, the updates take place, and a run that fails undoes them. It drops from `in_place` an
+// output of another type than its input.
 Graph GuardState(const Graph& graph, InPlaceNames& in_place);
+
+// For --capacity, on the graph as it was read. Where an output in `in_place` is its input with more
+// appended, both become buffers of this length, and only the new part is written. A dimension that
+// only such inputs had then comes from a new input of its name, which is bool[dimension, 0].
+absl::StatusOr<Graph> MakeRoomInCaches(const Graph& graph, const InPlaceNames& in_place,
+                                       int64_t capacity);
 
 // Precision. The user asks for these two, and they apply to the graph as it was read.
 

@@ -16,7 +16,7 @@ from ._errors import InvalidArgumentError
 Extent = int | str
 
 # The fields that the format stores as the text of one extent, and of a list of them.
-_EXTENT_FIELDS = frozenset({"start", "end", "before", "after"})
+_EXTENT_FIELDS = frozenset({"start", "end", "before", "after", "count"})
 _SHAPE_FIELDS = frozenset({"shape", "starts"})
 # A name spelled like a number would be taken for it.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf|nan)")

@@ -119,3 +119,36 @@ def test_a_bound_run_reads_its_tensors_anew(kernel_device):
     for copied in ([0, 0], np.zeros(4, np.int64)[::2]):
         with pytest.raises(cinn_like.InvalidArgumentError, match="'at' is no dense tensor"):
             model.bind([cache, new, copied], [cache, y])
+
+
+def growing_cache():
+    g = cinn_like.Graph()
+    past = g.input("keys", "float32", [2, g.dim("past"), 8])
+    present = g.op("concat", past, g.input("new", "float32", [2, g.dim("n"), 8]), axis=1)
+    g.output("present", present)
+    g.output("y", g.op("sum", present, axes=[1]))
+    return g
+
+
+def test_a_cache_that_grows_by_a_concat_is_one_buffer_with_room(kernel_device):
+    options = {"device": kernel_device, "in_place": {"present": "keys"}, "capacity": 10}
+    model = cinn_like.compile(growing_cache(), **options)
+    assert [spec.name for spec in model.inputs] == ["keys", "new", "past"]
+    buffer, y = np.full([2, 10, 8], np.nan, np.float32), np.empty([2, 8], np.float32)
+    rows = np.arange(2 * 11 * 8, dtype=np.float32).reshape(2, 11, 8)
+
+    def append(first, end):
+        model.run([buffer, rows[:, first:end], np.empty([first, 0], bool)], out=[buffer, y])
+
+    for first, end in [(0, 4), (4, 5), (5, 5), (5, 9)]:
+        append(first, end)
+        np.testing.assert_equal(y, rows[:, :end].sum(axis=1))
+    with pytest.raises(cinn_like.InvalidArgumentError, match="node 'concat' does not fit"):
+        append(9, 11)
+    np.testing.assert_equal(buffer[:, :9], rows[:, :9])
+    assert np.isnan(buffer[:, 9]).all()
+
+
+def test_a_capacity_needs_a_cache_that_grows():
+    with pytest.raises(cinn_like.InvalidArgumentError, match="--capacity: no output in --in_place"):
+        cinn_like.compile(growing_cache(), device="cpu", capacity=10)
