@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "passes/group/prepare.h"
 #include "proto/program.pb.h"
 
 namespace cinn_like {
@@ -19,15 +20,40 @@ int64_t BytesBehind(const Graph& graph, NodeId id) {
   return bytes;
 }
 
-void AddTotals(const Graph& graph, proto::Report& report) {
+// The inputs and the outputs, once. Of a state that is updated in place only the updates are
+// written, and it is read only if an op reads it.
+int64_t FloorBytes(const Graph& graph) {
+  std::vector<bool> is_read(graph.size());
+  std::vector<int64_t> updated(graph.size());
+  std::vector<NodeId> sources(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool passes_on = IsView(node) || node.Is<op::Scatter>();
+    sources[id] = passes_on ? sources[node.operands[0]] : id;
+    for (size_t i = passes_on ? 1 : 0; i < node.operands.size(); ++i)
+      is_read[sources[node.operands[i]]] = true;
+    if (node.Is<op::Scatter>() && !node.As<op::Scatter>()->undoes)
+      updated[sources[id]] += WrittenType(graph, id).bytes().hint();
+  }
   int64_t floor = 0;
-  for (NodeId id : graph.inputs()) floor += TypicalBytes(graph[id]);
-  for (const Output& output : graph.outputs()) floor += TypicalBytes(graph[output.node]);
-  report.set_floor_bytes(floor);
-  for (const Node& node : graph.nodes()) {
+  for (NodeId id : graph.inputs())
+    floor += updated[id] == 0 || is_read[id] ? TypicalBytes(graph[id]) : 0;
+  for (const Output& output : graph.outputs()) {
+    const NodeId start = BeforeUpdates(graph, output.node);
+    floor += graph[start].Is<op::Parameter>() ? updated[start] : TypicalBytes(graph[output.node]);
+  }
+  return floor;
+}
+
+void AddTotals(const Graph& graph, proto::Report& report) {
+  report.set_floor_bytes(FloorBytes(graph));
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
     if (!IsComputed(node)) continue;
-    int64_t bytes = TypicalBytes(node);
-    for (NodeId operand : absl::flat_hash_set<NodeId>(node.operands.begin(), node.operands.end())) {
+    int64_t bytes = WrittenType(graph, id).bytes().hint();
+    // A scatter does not read its data.
+    const auto first = node.operands.begin() + (node.Is<op::Scatter>() ? 1 : 0);
+    for (NodeId operand : absl::flat_hash_set<NodeId>(first, node.operands.end())) {
       bytes += BytesBehind(graph, operand);
     }
     report.set_unfused_bytes(report.unfused_bytes() + bytes);

@@ -75,6 +75,7 @@ RESNET18_CONVOLUTIONS = [
 MEAN_AND_DEVIATION = {
     **dict.fromkeys(("gamma", "q_gamma", "k_gamma"), (1, 0.2)),
     **dict.fromkeys(("w", "w_gate", "w_up", "w_down"), (0, 0.05)),
+    **dict.fromkeys(("w_q", "w_k", "w_v", "w_o"), (0, 0.02)),
     "residual": (0.5, 1),
     "scores": (0, 8),
     "logits": (0, 3),
@@ -85,11 +86,13 @@ MEAN_AND_DEVIATION = {
     "g": (0, 0.1),
     "m": (0, 0.03),
 }
-# The upper bound is left out. An integer's may be the name of a dimension.
+# The upper bound is left out. An integer's may be the name of a dimension, from which a
+# negative lower bound then counts back.
 BOUNDS: dict[str, tuple[float, float | str]] = {
     "keep": (0, 5),
     "word_ids": (0, "vocabulary"),
     "position_ids": (0, "length"),
+    "position": (-1, "length"),
     "type_ids": (0, 2),
     "target": (0, "classes"),
     "row_rstd": (0.9, 1.1),
@@ -122,7 +125,9 @@ def draw(tensor: str, dtype: str, count: int, dims: Dims) -> NDArray[Any]:
     if family(tensor) not in BOUNDS:
         return random.normal(*MEAN_AND_DEVIATION.get(family(tensor), (0, 1)), count)
     low, high = BOUNDS[family(tensor)]
-    values = random.uniform(low, dims[high] if isinstance(high, str) else high, count)
+    if isinstance(high, str):
+        low, high = low % dims[high], dims[high]
+    values = random.uniform(low, high, count)
     return values if dtype.startswith("float") else np.floor(values)
 
 

@@ -35,7 +35,10 @@ def scatter(scale: int, hot: bool = False) -> Case:
     count = 50_000 * scale
     indices = RANDOM.integers(0, 10_000, count) * (RANDOM.random(count) > (0.9 if hot else -1))
     return graph_of(
-        lambda g, *x: g.op("scatter", *x, combiner="sum"), floats(10_000, 64), indices, floats(count, 64)
+        lambda g, *x: g.op("scatter", *x, combiner="sum"),
+        floats(10_000, 64),
+        indices,
+        floats(count, 64),
     )
 
 
@@ -90,11 +93,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
     seconds = parser.parse_args().seconds
-    tables.print_heading(("case", "µs", "at ten times", "ratio", "compile s at ten times", "GPU estimate's ratio"))
+    tables.print_heading(
+        ("case", "µs", "at ten times", "ratio", "compile s at ten times", "GPU estimate's ratio")
+    )
     for name, make in CASES.items():
         usual, large = measure(make(1), seconds), measure(make(10), seconds)
         ratios = [f"{large[i] / usual[i]:.1f}" for i in (0, 2)]
-        tables.print_row((name, f"{usual[0]:.0f}", f"{large[0]:.0f}", ratios[0], f"{large[1]:.1f}", ratios[1]))
+        tables.print_row(
+            (name, f"{usual[0]:.0f}", f"{large[0]:.0f}", ratios[0], f"{large[1]:.1f}", ratios[1])
+        )
 
 
 if __name__ == "__main__":

@@ -30,9 +30,13 @@ class Session:
         program = _native.Program.from_file(model, [f"--device={device}", *flags])
         self.session = _native.Session(program, [f"--device={device}"])
         self.outputs = [([*map(int, s.shape)], getattr(torch, s.dtype)) for s in program.outputs]
+        self.in_place = [spec.in_place_of for spec in program.outputs]
 
     def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        outputs = tuple(inputs[0].new_empty(shape, dtype=dtype) for shape, dtype in self.outputs)
+        outputs = tuple(
+            inputs[0].new_empty(shape, dtype=dtype) if state is None else inputs[state]
+            for (shape, dtype), state in zip(self.outputs, self.in_place, strict=True)
+        )
         stream = torch.cuda.current_stream().cuda_stream if inputs[0].is_cuda else None
         tensors = *described(inputs), *described(outputs)
         _native.check(_native.library.cinn_like_run(self.session.handle, *tensors, stream))

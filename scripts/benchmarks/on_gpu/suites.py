@@ -59,6 +59,22 @@ def convolution() -> list[Case]:
     return [case(*layer) for layer in catalog.RESNET18_CONVOLUTIONS]
 
 
+def decode() -> list[Case]:
+    small = {"kv_heads": 2, "depth": 16, "hidden": 152, "length": 37}
+    in_place = ("--in_place=new_keys=keys,new_values=values",)
+    return [
+        Case(
+            f"Llama-8B layer, batch {batch}",
+            "decode_layer",
+            {"batch": batch},
+            small | {"batch": min(batch, 3)},
+            1,
+            in_place,
+        )
+        for batch in (1, 16)
+    ]
+
+
 def models() -> list[Case]:
     return [
         Case(f"{name}, batch {batch}", name, {"batch": batch}, {"batch": 1, "sequence": 8})
@@ -71,6 +87,7 @@ SUITES = {
     suite.name: suite
     for suite in (
         Suite("models", "Whole models", models()),
+        Suite("decode", "Decoding", decode()),
         Suite("fused", "Fused matmuls and attention", fused()),
         Suite("memory", "Memory-bound workloads", memory(), goal=1.15),
         Suite("rows", "Rows of each length", rows()),

@@ -74,7 +74,9 @@ def inputs_of(case: Case, small: bool) -> tuple[catalog.Arrays, catalog.Dims]:
 
 def floor_bytes(bench: Bench, case: Case, dims: catalog.Dims) -> int:
     """Every input and output once."""
-    report, _ = command.invoke(bench.binary, "explain", case.workload, catalog.dims_flag(dims))
+    report, _ = command.invoke(
+        bench.binary, "explain", case.workload, catalog.dims_flag(dims), *case.flags
+    )
     return int(report["floor_bytes"])
 
 

@@ -214,6 +214,40 @@ def builtin_attention(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> T
         return (F.scaled_dot_product_attention(q, k, v, is_causal=True),)
 
 
+def decode_layer(
+    x: Tensor,
+    position: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    *weights: Tensor,
+) -> Tensors:
+    gamma0, w_q, w_k, w_v, w_o, gamma1, w_gate, w_up, w_down = weights
+    batch, kv_heads, _, length, depth = keys.shape
+
+    def rotated(heads: Tensor) -> Tensor:
+        low, high = heads.chunk(2, -1)
+        return heads * cos + torch.cat((-high, low), -1) * sin
+
+    normed = F.rms_norm(x, x.shape[-1:], gamma0, EPS)
+    q, k, v = (F.linear(normed, w).view(batch, kv_heads, -1, 1, depth) for w in (w_q, w_k, w_v))
+    keys.index_copy_(3, position, rotated(k))
+    values.index_copy_(3, position, v)
+    seen = (torch.arange(length, device=x.device) <= position)[None]
+    # A group's heads are the queries of one head.
+    mixed = F.scaled_dot_product_attention(
+        rotated(q)[:, :, :, 0], keys[:, :, 0], values[:, :, 0], seen, scale=128**-0.5
+    )
+    x = x + F.linear(mixed.reshape(x.shape), w_o)
+    normed = F.rms_norm(x, x.shape[-1:], gamma1, EPS)
+    return (
+        x + F.linear(F.silu(F.linear(normed, w_gate)) * F.linear(normed, w_up), w_down),
+        keys,
+        values,
+    )
+
+
 SPELLED_OUT: dict[str, Spelling] = {
     "bias_gelu": bias_gelu,
     "swiglu": swiglu,
@@ -239,6 +273,7 @@ SPELLED_OUT: dict[str, Spelling] = {
     "dequant_linear": lambda x, w, scale: (F.linear(x, w.half() * scale[:, None]),),
 }
 BUILT_IN: dict[str, Spelling] = {
+    "decode_layer": decode_layer,
     "bias_gelu": lambda x, bias: (F.gelu(x + bias, approximate="tanh"),),
     "add_layer_norm": partial(add_norm, builtin_layer_norm),
     "add_rms_norm": partial(add_norm, builtin_rms_norm),
