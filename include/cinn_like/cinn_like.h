@@ -80,7 +80,7 @@ typedef struct cinn_like_spec {
   /* Each extent in words, such as "768", "batch" or "past + 1". */
   const char* const* axes;
   /* The index of the input whose very memory a run may give to this output, or -1. The flag
-   * "--in_place=OUTPUT=INPUT,..." asks for that. A program that checks an index grants none. */
+   * "--in_place=OUTPUT=INPUT,..." asks for that. A run that fails leaves that input as it was. */
   int32_t in_place_of;
 } cinn_like_spec;
 
@@ -142,8 +142,8 @@ cinn_like_status cinn_like_output_shapes(cinn_like_session* session, const cinn_
 /* Runs on the caller's tensors, which are in the program's order. Those on the GPU are aligned to
  * 16 bytes, and are used in order with `stream`, a cudaStream_t or CUstream; null is CUDA's legacy
  * default stream. If all are on the GPU, this only queues the run. If any is on the host, the run
- * is complete when this returns. The CPU uses those that are aligned to 16 bytes in place, and
- * copies the others. */
+ * is complete when this returns. The CPU reads inputs where they lie, and copies only outputs that
+ * are not aligned to 16 bytes. */
 cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tensor* inputs,
                                int32_t input_count, const cinn_like_tensor* outputs,
                                int32_t output_count, void* stream);

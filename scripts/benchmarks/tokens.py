@@ -9,7 +9,9 @@ if `generate` gives other tokens through the backend than in eager float32.
 # mypy: disable-error-code="import-not-found, import-untyped, no-untyped-call, misc"
 
 import argparse
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -22,7 +24,7 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
-from harness import tables, timing
+from harness import mkl, tables, timing
 
 import cinn_like.torch
 
@@ -144,6 +146,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
+    if "LD_PRELOAD" not in os.environ:
+        with tempfile.TemporaryDirectory() as folder:
+            variables = os.environ | mkl.environment(Path(folder))
+            return subprocess.run(
+                [sys.executable, *sys.argv], env=variables, check=False
+            ).returncode
     torch.set_grad_enabled(False)
     same = generates_eagers_tokens()
     names = ("own program", "torch.compile", "ONNX Runtime", "eager", "Inductor")

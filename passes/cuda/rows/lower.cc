@@ -17,17 +17,6 @@ using kir::Opcode;
 
 constexpr int kMostLoadsAhead = 8;
 
-// The places along an inner axis that one thread visits together.
-struct Batch {
-  Expr length = 1;
-  int vector = 1;
-  std::vector<Place> places;
-  // The step of the first vector; nothing for a row's head and tail.
-  std::optional<Expr> first_step;
-  // Shared memory has room to keep it.
-  bool has_room = false;
-};
-
 class GroupLowering {
  public:
   GroupLowering(LoweringContext& context, const Group& group, const RowSchedule& schedule,
@@ -99,7 +88,6 @@ class GroupLowering {
     const AxisSplit& split = schedule_.rows;
     tile_ = tile;
     rows_.clear();
-    kept_.clear();
     made_.clear();
     for (int copy = 0; copy < split.unroll; ++copy) {
       const Expr first =
@@ -107,6 +95,7 @@ class GroupLowering {
       for (int lane = 0; lane < split.vector; ++lane)
         rows_.push_back({first + lane, is_whole ? kNone : b_.Below(first + lane, group_.rows)});
     }
+    shared_.emplace(context_, group_, schedule_, layout_, tile, rows_);
     results_.assign(rows_.size(), RowResults(group_.stages.size()));
     inner_blocks_ = layout_.grid.inner;
     inner_block_ = layout_.inner_block;
@@ -316,7 +305,8 @@ class GroupLowering {
     } else if (!keeps && steps != planned_steps) {
       loop(0, CeilDiv(steps, unroll), keeps);
     } else if (!length.is_constant()) {
-      const Expr kept_steps = steps == planned_steps ? steps : Min(steps, KeptSteps(length));
+      const Expr kept_steps =
+          steps == planned_steps ? steps : Min(steps, KeptSteps(schedule_, length));
       loop(0, CeilDiv(kept_steps, unroll), keeps);
     } else {
       // The whole trips need no masks.
@@ -329,7 +319,7 @@ class GroupLowering {
     }
     // Each pass reads again what shared memory has no room for.
     if (keeps && steps != planned_steps) {
-      const int64_t kept = KeptSteps(length);
+      const int64_t kept = KeptSteps(schedule_, length);
       loop(kept, CeilDiv(Max(steps - kept, 0), unroll), /*has_room=*/false);
     }
 
@@ -363,7 +353,7 @@ class GroupLowering {
       if (schedule_.transposes_in_shared && IsTransposed(group_, term)) {
         transposed.push_back(load);
       } else if (batch.has_room && IsKeptInShared(group_, term)) {
-        LoadKept(load, batch, points);
+        shared_->LoadKept(load, pass_, batch, points);
       } else if (!IsNeeded(term) || ahead++ < kMostLoadsAhead) {
         for (Point& point : points) point.Loaded(load);
       }
@@ -371,7 +361,8 @@ class GroupLowering {
     if (rows_ahead_ != 0) Prefetch(batch, rows_ahead_, 0);
     if (!carries_.empty() && schedule_.residence != Residence::kRegisters)
       Prefetch(batch, 0, inner_blocks_ * schedule_.inner.threads * std::ssize(batch.places));
-    if (!transposed.empty() && !points.empty()) LoadTransposed(transposed, batch, points);
+    if (!transposed.empty() && !points.empty())
+      shared_->LoadTransposed(transposed, batch, points, results_[0]);
     for (size_t i = 0; i < group_.stages.size(); ++i) {
       const Stage& stage = group_.stages[i];
       if (stage.length != batch.length) continue;
@@ -461,76 +452,6 @@ class GroupLowering {
       points[i].SetResult(index, segments[i / own].Results());
   }
 
-  // A loop over an open length ends with a whole trip.
-  int64_t KeptSteps(Expr length) const {
-    const int trip = length.is_constant() ? 1 : schedule_.inner.unroll;
-    return DivideUp(schedule_.MostStepsFor(length), trip) * trip;
-  }
-
-  // Each thread keeps its own elements, in 16-byte pieces that lie beside its neighbours'.
-  void LoadKept(TermId load, const Batch& batch, std::vector<Point>& points) {
-    const Term& term = group_.terms[load];
-    const auto per_step = static_cast<int64_t>(rows_.size()) * batch.vector;
-    const int64_t piece = std::min<int64_t>(per_step, 16 / SizeOf(term.dtype));
-    const bool first_time = std::countr_zero(term.passes) == pass_;
-    if (!kept_.contains(load)) {
-      kept_[load] = b_.Allocate(kir::Buffer::kShared, term.dtype,
-                                KeptSteps(batch.length) * per_step * schedule_.threads());
-    }
-    for (size_t i = 0; first_time && i < points.size(); ++i) points[i].Loaded(load);
-    for (size_t i = 0; i < points.size(); ++i) {
-      const auto row = static_cast<int64_t>(i / batch.places.size());
-      const auto place = static_cast<int64_t>(i % batch.places.size());
-      const Expr own = (*batch.first_step + place / batch.vector) * per_step + row * batch.vector +
-                       place % batch.vector;
-      const Expr slot = (own / piece * schedule_.threads() + b_.thread()) * piece + own % piece;
-      if (first_time) {
-        b_.Store(kept_[load], slot, points[i].Loaded(load));
-      } else {
-        points[i].SetLoaded(load, b_.Load(kept_[load], slot));
-      }
-    }
-  }
-
-  // The block reads each square with its threads across the rows. A pitch one longer than the side
-  // puts a column's elements in different banks.
-  void LoadTransposed(const std::vector<TermId>& loads, const Batch& batch,
-                      std::vector<Point>& points) {
-    const int64_t side = schedule_.inner.threads;
-    const auto steps = static_cast<int64_t>(batch.places.size());
-    const auto slot = [&](int64_t step, Expr inner, Expr row) {
-      return (step * side + inner) * (side + 1) + row;
-    };
-    // Point i is at this step, and this far down the square.
-    const auto step_of = [&](size_t i) { return static_cast<int64_t>(i) % steps; };
-    const auto depth_of = [&](size_t i) { return rows_[i / steps].index - tile_ * side; };
-
-    std::vector<int> squares;
-    for (TermId load : loads) {
-      squares.push_back(
-          b_.Allocate(kir::Buffer::kShared, group_.terms[load].dtype, steps * side * (side + 1)));
-      std::vector<Id> values;
-      const Expr row = tile_ * side + layout_.inner_thread;
-      for (size_t i = 0; i < points.size(); ++i) {
-        const Expr inner = points[i].On(Axis::kInner).index - layout_.inner_thread + depth_of(i);
-        values.push_back(Point(context_, group_, {row, b_.Below(row, group_.rows)},
-                               {inner, b_.Below(inner, batch.length)}, batch.length, &results_[0])
-                             .Loaded(load));
-      }
-      for (size_t i = 0; i < points.size(); ++i)
-        b_.Store(squares.back(), slot(step_of(i), depth_of(i), layout_.inner_thread), values[i]);
-    }
-    b_.Do(Opcode::kBarrier);
-    for (size_t k = 0; k < loads.size(); ++k) {
-      for (size_t i = 0; i < points.size(); ++i) {
-        points[i].SetLoaded(
-            loads[k], b_.Load(squares[k], slot(step_of(i), layout_.inner_thread, depth_of(i))));
-      }
-    }
-    // The next trip of a loop writes the same squares.
-    if (!batch.first_step.value_or(0).is_constant()) b_.Do(Opcode::kBarrier);
-  }
-
   // `points` are those of each row in turn.
   void Accumulate(int index, std::vector<Point>& points) {
     const Stage& stage = group_.stages[index];
@@ -600,13 +521,13 @@ class GroupLowering {
   Expr rows_ahead_ = 0;
 
   // Of the tile: this thread's rows and their results, the blocks that still share them, and the
-  // shared buffer of each load that is kept.
+  // loads that pass through shared memory.
   Expr tile_;
   std::vector<Place> rows_;
   std::vector<RowResults> results_;
   Expr inner_blocks_ = 1;
   Expr inner_block_;
-  absl::flat_hash_map<TermId, int> kept_;
+  std::optional<SharedLoads> shared_;
   // By stage: what one that runs on demand has given to each point.
   absl::flat_hash_map<int, std::vector<State>> made_;
 

@@ -25,6 +25,50 @@ struct ThreadLayout {
   Expr inner_block;
 };
 
+// The places along an inner axis that one thread visits together.
+struct Batch {
+  Expr length = 1;
+  int vector = 1;
+  std::vector<Place> places;
+  // The step of the first vector; nothing for a row's head and tail.
+  std::optional<Expr> first_step;
+  // Shared memory has room to keep it.
+  bool has_room = false;
+};
+
+// The steps of a row that shared memory has room for.
+int64_t KeptSteps(const RowSchedule& schedule, Expr length);
+
+// The loads of one tile of rows that pass through shared memory. Each function gives the points,
+// which are those of each of the thread's rows in turn, their values.
+class SharedLoads {
+ public:
+  SharedLoads(LoweringContext& context, const Group& group, const RowSchedule& schedule,
+              const ThreadLayout& layout, Expr tile, absl::Span<const Place> rows)
+      : context_(context),
+        b_(context.builder),
+        group_(group),
+        schedule_(schedule),
+        layout_(layout),
+        tile_(tile),
+        rows_(rows) {}
+
+  // From memory in the first pass that needs it, and from its copy in the later ones.
+  void LoadKept(TermId load, int pass, const Batch& batch, std::vector<Point>& points);
+  void LoadTransposed(const std::vector<TermId>& loads, const Batch& batch,
+                      std::vector<Point>& points, RowResults& results) const;
+
+ private:
+  LoweringContext& context_;
+  kir::Builder& b_;
+  const Group& group_;
+  const RowSchedule& schedule_;
+  const ThreadLayout& layout_;
+  const Expr tile_;
+  const absl::Span<const Place> rows_;
+  absl::flat_hash_map<TermId, int> kept_;
+};
+
 // A thread's accumulators for one stage across rows: one for each of its columns, in the order in
 // which it visits them.
 struct ColumnSums {

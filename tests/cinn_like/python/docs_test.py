@@ -34,7 +34,7 @@ NOT_RUN = {
     ],
     "a benchmark takes minutes": [r"(\S*python )?scripts/(benchmarks/|page_picture)"],
     "it takes minutes, and a test runs a sample": [r"(\S*python )?scripts/(onnx_conf|opinfo)"],
-    "it downloads packages or a model": [r"pip install|examples/sentence_similarity"],
+    "it downloads packages or a model": [r"pip install|examples/(sentence_similarity|chat)"],
     "c_api_test.py does this with examples/c": [r"cmake --install|find_package\(cinn_like"],
     "it is a fragment of our own source": [r"Values BuildPRelu|partials\[blockIdx|@lowers"],
 }
