@@ -100,4 +100,28 @@ bool StructurallyEqual(const Graph& a, const Graph& b) {
   return true;
 }
 
+bool KeepsOrder(const Graph& graph, const Node& node) {
+  const auto* view = node.As<op::View>();
+  if (view == nullptr) return node.Is<op::Reshape>();
+  int last_source = -1;
+  for (const auto& [extent, source, step] : view->axes) {
+    if (extent == 1) continue;
+    if (step != 1 || source <= last_source) return false;
+    last_source = source;
+  }
+  return node.type.elements() == graph[node.operands[0]].type.elements();
+}
+
+NodeId StorageOf(const Graph& graph, NodeId id) {
+  while (KeepsOrder(graph, graph[id])) id = graph[id].operands[0];
+  return id;
+}
+
+std::vector<NodeId> UpdateChain(const Graph& graph, NodeId id) {
+  std::vector<NodeId> chain = {StorageOf(graph, id)};
+  while (graph[chain.back()].Is<op::Scatter>())
+    chain.push_back(StorageOf(graph, graph[chain.back()].operands[0]));
+  return chain;
+}
+
 }  // namespace cinn_like

@@ -102,6 +102,13 @@ inline NodeId BeneathViews(const Graph& graph, NodeId id) {
   return IsView(graph[id]) ? BeneathViews(graph, graph[id].operands[0]) : id;
 }
 
+// Whether the node is a view that leaves every element in its place.
+bool KeepsOrder(const Graph& graph, const Node& node);
+// The node that holds the bytes of `id`, which is beneath any such views.
+NodeId StorageOf(const Graph& graph, NodeId id);
+// That storage and, while it is a scatter, the storage of its data. The last is no scatter.
+std::vector<NodeId> UpdateChain(const Graph& graph, NodeId id);
+
 // By an output's name, the input whose memory the caller would like to give it.
 using InPlaceNames = std::map<std::string, std::string>;
 

@@ -77,7 +77,6 @@ Value Shifted(Value x, int left) {
   return Map(left > 0 ? ScalarOp::kShiftLeft : ScalarOp::kShiftRight, {x, Bits(x, std::abs(left))});
 }
 Value TopBit(Value like) { return Bits(like, uint64_t{1} << (8 * SizeOf(like.dtype()) - 1)); }
-Value Widened(Value x) { return IsNarrowFloat(x.dtype()) ? Cast(x, kF32) : x; }
 Value BitsOf(Value x) { return BitCast(Widened(x), x.dtype() == kF64 ? kI64 : kI32); }
 
 // Unsigned integers of 32 or 64 bits, in the order of x.
@@ -124,7 +123,31 @@ Value PositionsByHalves(Value ranks, int axis, Expr count) {
   return GatherClamped(by_low, PositionsIn(SortedKeys(high, none, axis, count)), axis);
 }
 
+// For a few of many, so that only those are sorted twice. They are all whose high halves are below
+// the count-th, and those of the others with that half whose low halves are least.
+Value PositionsOfFew(Value ranks, int axis, Expr count) {
+  using enum ScalarOp;
+  Builder& b = ranks.builder();
+  const Value high = Shifted(ranks, -32);
+  const Value keys = SortedKeys(Cast(high, kU32), b.Constant(kU32, 0), axis, count);
+  const Value last = Shifted(Slice(keys, axis, count - 1, 1), -kRankPlace);
+  const Value tie = Cast(Cast(ranks, kU32), kU64) + 1;
+  const Value rank = Select(Less(high, last), Bits(ranks, 0),
+                            Select(Less(last, high), Bits(ranks, uint64_t{1} << 33), tie));
+  const Value places = Cast(Coordinate(b, ranks.shape(), axis), kU64);
+  const Value chosen =
+      b.Add(op::Sort{axis, count}, {Map(kOr, {Shifted(rank, op::Sort::kPositionBits), places})});
+  const Value few = Cast(Map(kAnd, {chosen, Bits(chosen, op::Sort::kLongest - 1)}), kI64);
+  return GatherClamped(few, PositionsByHalves(GatherClamped(ranks, few, axis), axis, count), axis);
+}
+
 }  // namespace
+
+Value ForEachColumn(Value of_rows, const Shape& shape) {
+  Shape thin = of_rows.shape();
+  thin.push_back(1);
+  return BroadcastTo(Reshape(of_rows, thin), shape);
+}
 
 Value GatherClamped(Value data, Value indices, int axis) {
   op::Gather gather{.follows = std::vector<int>(data.rank()), .clamps = true};
@@ -140,7 +163,10 @@ Sorted Sort(Value x, int64_t axis, Expr count, Order order) {
     return order == Order::kAscending ? ranks : Map(ScalarOp::kNot, {ranks});
   };
   if (SizeOf(x.dtype()) == 8) {
-    const Value positions = PositionsByHalves(oriented(Ranks(x)), *sorted, count);
+    const bool are_few = ProvablyLess(0, count) && count.is_constant() &&
+                         4 * count.value() <= x.shape()[*sorted].range().max;
+    const Value positions =
+        (are_few ? PositionsOfFew : PositionsByHalves)(oriented(Ranks(x)), *sorted, count);
     return {GatherClamped(x, positions, *sorted), positions};
   }
   const Value is_negative_zero = IsFloat(x.dtype())

@@ -38,6 +38,9 @@ Value ScatterElements(Value data, Value indices, Value updates, int64_t axis,
 // What passes the end is an error, or if it is `circular` goes on at the start.
 Value UpdateCache(Value cache, Value update, Value positions, int64_t axis, bool circular);
 
+// One value for each row of a matrix of this shape, repeated along the row.
+Value ForEachColumn(Value of_rows, const Shape& shape);
+
 // The int64 coordinate on `axis` of each element of `shape`, with extents of 1 on the other axes.
 Value Coordinate(Builder& builder, const Shape& shape, int axis);
 

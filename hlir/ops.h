@@ -18,6 +18,9 @@ namespace cinn_like {
 Value Map(ScalarOp op, std::vector<Value> operands);
 // A cast to a 16-bit float rounds even if `x` has that type already.
 Value Cast(Value x, DType to);
+// Unlike Cast, adds no rounding where the type stays the same.
+inline Value Converted(Value x, DType to) { return x.dtype() == to ? x : Cast(x, to); }
+inline Value Widened(Value x) { return Converted(x, ComputeType(x.dtype())); }
 // A scalar of x's element type.
 Value ScalarLike(Value x, double value);
 

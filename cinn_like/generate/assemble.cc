@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "cinn_like/generate/matmul_arguments.h"
-#include "passes/group/prepare.h"
 #include "passes/memory/arena.h"
 #include "runtime/program/program.h"
 #include "runtime/program/size_writer.h"

@@ -6,7 +6,6 @@
 
 #include "cinn_like/options/controls.h"
 #include "passes/group/group.h"
-#include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {

@@ -5,7 +5,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "cinn_like/report/plan_report.h"
 #include "passes/analysis/row_traits.h"
-#include "passes/group/prepare.h"
 #include "passes/parameters.h"
 #include "proto/report.pb.h"
 

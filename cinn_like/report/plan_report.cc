@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "passes/group/prepare.h"
 #include "proto/program.pb.h"
 
 namespace cinn_like {
@@ -21,25 +20,27 @@ int64_t BytesBehind(const Graph& graph, NodeId id) {
 }
 
 // The inputs and the outputs, once. Of a state that is updated in place only the updates are
-// written, and it is read only if an op reads it.
+// written, and only what ops read of it is read.
 int64_t FloorBytes(const Graph& graph) {
-  std::vector<bool> is_read(graph.size());
+  std::vector<int64_t> read(graph.size());
   std::vector<int64_t> updated(graph.size());
   std::vector<NodeId> sources(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const bool passes_on = IsView(node) || node.Is<op::Scatter>();
     sources[id] = passes_on ? sources[node.operands[0]] : id;
-    for (size_t i = passes_on ? 1 : 0; i < node.operands.size(); ++i)
-      is_read[sources[node.operands[i]]] = true;
+    for (size_t i = passes_on ? 1 : 0; i < node.operands.size(); ++i) {
+      const NodeId source = sources[node.operands[i]];
+      read[source] = std::min(read[source] + BytesBehind(graph, node.operands[i]),
+                              TypicalBytes(graph[source]));
+    }
     if (node.Is<op::Scatter>() && !node.As<op::Scatter>()->undoes)
       updated[sources[id]] += WrittenType(graph, id).bytes().hint();
   }
   int64_t floor = 0;
-  for (NodeId id : graph.inputs())
-    floor += updated[id] == 0 || is_read[id] ? TypicalBytes(graph[id]) : 0;
+  for (NodeId id : graph.inputs()) floor += updated[id] == 0 ? TypicalBytes(graph[id]) : read[id];
   for (const Output& output : graph.outputs()) {
-    const NodeId start = BeforeUpdates(graph, output.node);
+    const NodeId start = UpdateChain(graph, output.node).back();
     floor += graph[start].Is<op::Parameter>() ? updated[start] : TypicalBytes(graph[output.node]);
   }
   return floor;

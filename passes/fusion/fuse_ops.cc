@@ -6,7 +6,6 @@
 #include "passes/analysis/dot_traits.h"
 #include "passes/fusion/plan.h"
 #include "passes/graph/find_attention.h"
-#include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -25,6 +26,9 @@ struct Mask {
   NodeId view;
   // The bool's value where a key is hidden.
   bool hides = true;
+  // For a mask that may be finite, the scores before it. If a second one had hidden all the keys
+  // that this one shows, every key would have a weight.
+  NodeId before = kKeep;
 };
 
 std::optional<Mask> MaskOf(const Graph& graph, NodeId scores) {
@@ -39,8 +43,11 @@ std::optional<Mask> MaskOf(const Graph& graph, NodeId scores) {
   for (int side : {0, 1}) {
     if (node.Is(kSelect) && repeats(node.operands[0]) &&
         SplatOf(graph, node.operands[1 + side]) <= LowestFinite(node.type.dtype).ToDouble())
-      return Mask{node.operands[0], side == 0};
-    if (node.Is(kAdd) && repeats(node.operands[side])) return Mask{node.operands[side]};
+      return Mask{
+          node.operands[0], side == 0,
+          std::isinf(SplatOf(graph, node.operands[1 + side])) ? kKeep : node.operands[2 - side]};
+    if (node.Is(kAdd) && repeats(node.operands[side]))
+      return Mask{node.operands[side], true, node.operands[1 - side]};
   }
   return std::nullopt;
 }
@@ -113,7 +120,9 @@ Graph BoundKeys(const Graph& graph) {
   if (masks.empty()) return graph;
   return ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
     const auto found = masks.find(id);
-    if (found == masks.end()) return kKeep;
+    if (found == masks.end() ||
+        (found->second.before != kKeep && !IsProduct(r.CopyOf(found->second.before), r)))
+      return kKeep;
     const auto& [dtype, shape] = graph[id].type;
     const NodeId keys = Spread(r.Add(op::Iota{shape.back(), 0}, {}), shape, shape.size() - 1, r);
     const NodeId is_past = r.Map(kLess, {LastSeen(graph, found->second, r), keys});

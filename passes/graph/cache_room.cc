@@ -53,7 +53,13 @@ void KeepDimensions(Expr length, Builder& b) {
     const auto has_it = [&](NodeId id) {
       return std::ranges::count(b.graph()[id].type.shape, size) > 0;
     };
-    if (std::ranges::none_of(b.graph().inputs(), has_it)) b.Input(symbol->name, kBool, {size, 0});
+    if (std::ranges::any_of(b.graph().inputs(), has_it)) continue;
+    std::string name = symbol->name;
+    const auto is_named = [&](NodeId id) {
+      return b.graph()[id].As<op::Parameter>()->name == name;
+    };
+    while (std::ranges::any_of(b.graph().inputs(), is_named)) name += "_length";
+    b.Input(name, kBool, {size, 0});
   }
 }
 
@@ -90,6 +96,7 @@ absl::StatusOr<Graph> MakeRoomInCaches(const Graph& graph, const InPlaceNames& i
     } else {
       rebuild.Copy(id);
     }
+    RETURN_IF_ERROR(b.status());
   }
   for (const auto& [past, concat] : caches)
     KeepDimensions(graph[past].type.shape[graph[concat].As<op::Concat>()->axis], b);

@@ -25,6 +25,11 @@ Graph FindAttention(const Graph& graph, absl::FunctionRef<bool(int64_t columns)>
 // infinite or about 65,000 apart, so it is for Numerics::kDefault. It follows FindAttention.
 Graph HardenMasks(const Graph& graph);
 
+class Rewriter;
+
+// Whether `id` is a dot, perhaps scaled, and so has no mask of its own.
+bool IsProduct(NodeId id, const Rewriter& r);
+
 // In an attention with few queries whose mask is data, finds the last key that the mask lets
 // through, and hides those after it once more in a form that a kernel can stop at. The same liberty
 // as HardenMasks applies.

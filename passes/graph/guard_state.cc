@@ -5,11 +5,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "hlir/index_ops.h"
-#include "hlir/indexing.h"
 #include "hlir/ops.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rebuild.h"
-#include "passes/graph/row_values.h"
 #include "passes/graph/rules.h"
 
 namespace cinn_like {
@@ -18,29 +16,12 @@ namespace {
 // So few indices are tested one by one, in each kernel that needs to know. More take a launch.
 constexpr int64_t kMostUnrolledTests = 16;
 
-// Whether the node has its operand's elements, each in its place.
-bool KeepsOrder(const Graph& graph, const Node& node) {
-  if (!IsView(node)) return false;
-  const Type& operand = graph[node.operands[0]].type;
-  const Shape index = AnyIndex(node.type.shape);
-  return node.Is<op::Reshape>() || (node.type.elements() == operand.elements() &&
-                                    Flatten(OperandIndex(graph, node, index), operand.shape) ==
-                                        Flatten(index, node.type.shape));
-}
-
-NodeId BeneathReshapes(const Graph& graph, NodeId id) {
-  while (KeepsOrder(graph, graph[id])) id = graph[id].operands[0];
-  return id;
-}
-
 // The scatters whose results an output that is to be in place ends up with.
 std::vector<bool> StateUpdates(const Graph& graph, const InPlaceNames& in_place) {
   std::vector<bool> updates(graph.size());
   for (const auto& [name, output] : graph.outputs()) {
-    NodeId id = BeneathReshapes(graph, output);
-    for (; in_place.contains(name) && graph[id].Is<op::Scatter>();
-         id = BeneathReshapes(graph, graph[id].operands[0]))
-      updates[id] = true;
+    if (!in_place.contains(name)) continue;
+    for (NodeId id : UpdateChain(graph, output)) updates[id] = graph[id].Is<op::Scatter>();
   }
   return updates;
 }
@@ -96,16 +77,10 @@ Value Succeeds(const Graph& graph, Rebuild& rebuild) {
   return all.value();
 }
 
-// An index for each element of the updates.
-Value SpreadIndices(const std::vector<Value>& operands) {
-  Shape column = operands[1].shape();
-  column.emplace_back(1);
-  return BroadcastTo(Reshape(operands[1], column), operands[2].shape());
-}
-
 // The rows that a scatter is about to change.
 Value RowsBefore(const std::vector<Value>& operands) {
-  return GatherClamped(operands[0], SpreadIndices(operands), operands[1].rank() - 1);
+  return GatherClamped(operands[0], ForEachColumn(operands[1], operands[2].shape()),
+                       operands[1].rank() - 1);
 }
 
 // Copies the graph, with updates that happen only in a run that succeeds. Returns whether it does.
@@ -133,7 +108,8 @@ Value RecordUpdates(const Graph& graph, const std::vector<bool>& updates, Rebuil
     if (updates[id]) {
       const Value rows = changed.emplace(id, RowsBefore(operands)).first->second;
       // This changes only what is dropped, and makes the update wait until the rows are read.
-      const Value is_dropped = Less(SpreadIndices(operands), rebuild.builder().Extent(0));
+      const Value is_dropped =
+          Less(ForEachColumn(operands[1], operands[2].shape()), rebuild.builder().Extent(0));
       operands[2] = Select(is_dropped, Cast(rows, operands[2].dtype()), operands[2]);
     }
     rebuild.Replace(id, rebuild.builder().Add(graph[id].op, operands));
@@ -174,9 +150,7 @@ Graph GuardState(const Graph& graph, InPlaceNames& in_place) {
   for (const auto& [name, id] : graph.outputs()) {
     Value& output = outputs.emplace_back(rebuild.CopyOf(id));
     if (!in_place.contains(name)) continue;
-    std::vector<NodeId> chain = {BeneathReshapes(graph, id)};
-    while (updates[chain.back()])
-      chain.push_back(BeneathReshapes(graph, graph[chain.back()].operands[0]));
+    const std::vector<NodeId> chain = UpdateChain(graph, id);
     const NodeId input = inputs.at(in_place.at(name));
     if (chain.back() == input && chain.size() > 1) {
       for (size_t i = 0; checks_late && i + 1 < chain.size(); ++i)

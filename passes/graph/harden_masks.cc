@@ -15,19 +15,6 @@ bool IsLowestFinite(std::optional<Scalar> value) {
   return value && IsFloat(value->type()) && *value == LowestFinite(value->type());
 }
 
-// Whether `id` is a dot, perhaps scaled, and so has no mask of its own.
-bool IsProduct(NodeId id, const Rewriter& r) {
-  for (int step = 0; step < kMaxSteps && !r[id].Is<op::Dot>(); ++step) {
-    const Node& node = r[id];
-    const bool swapped = node.Is(kMul) && r.SplatValue(node.operands[0]);
-    const bool scales =
-        swapped || ((node.Is(kMul) || node.Is(kDiv)) && r.SplatValue(node.operands[1]));
-    if (!scales && !IsView(node) && !node.Is(kCast)) break;
-    id = node.operands[swapped ? 1 : 0];
-  }
-  return r[id].Is<op::Dot>();
-}
-
 // `id` with its mask hardened, if that provably leaves the element at `index` alone; else kKeep.
 // `is_bias` says that `id` is added to the product, rather than holding it.
 NodeId Hardened(NodeId id, const Shape& index, bool is_bias, int depth, Rewriter& r) {
@@ -68,6 +55,18 @@ NodeId HardenedScores(NodeId scores, Rewriter& r) {
 }
 
 }  // namespace
+
+bool IsProduct(NodeId id, const Rewriter& r) {
+  for (int step = 0; step < kMaxSteps && !r[id].Is<op::Dot>(); ++step) {
+    const Node& node = r[id];
+    const bool swapped = node.Is(kMul) && r.SplatValue(node.operands[0]);
+    const bool scales =
+        swapped || ((node.Is(kMul) || node.Is(kDiv)) && r.SplatValue(node.operands[1]));
+    if (!scales && !IsView(node) && !node.Is(kCast)) break;
+    id = node.operands[swapped ? 1 : 0];
+  }
+  return r[id].Is<op::Dot>();
+}
 
 // Only the dot and the statistics change. Other readers of the softmax would show the difference.
 Graph HardenMasks(const Graph& graph) {

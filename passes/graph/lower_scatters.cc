@@ -59,12 +59,6 @@ class SortedUpdates {
     return GatherClamped(updates, ForEachColumn(positions, updates.shape()), axis_);
   }
 
-  static Value ForEachColumn(Value of_rows, const Shape& shape) {
-    Shape thin = of_rows.shape();
-    thin.push_back(1);
-    return BroadcastTo(Reshape(of_rows, thin), shape);
-  }
-
  private:
   static Value RowIn(Value keys) {
     return Cast(Map(kShiftRight, {keys, ScalarLike(keys, op::Sort::kPositionBits)}), kI64);
@@ -79,8 +73,6 @@ class SortedUpdates {
   const Value place_;
   const Value keys_;
 };
-
-Value Widened(Value x) { return IsNarrowFloat(x.dtype()) ? Cast(x, kF32) : x; }
 
 // `indices` broadcast to the batch of `data`.
 Value WriteDistinct(Value data, Value indices, Value updates,
@@ -131,8 +123,8 @@ Value FoldByOwner(Combiner combiner, Value data, const SortedUpdates& sorted, Va
   const Value folded =
       Map(StepOf(combiner), {Widened(data), FoldRuns(combiner, updates, firsts, limits - firsts)});
   if (combiner != Combiner::kSum || !may_be_negative_zero) return Cast(folded, data.dtype());
-  return Select(SortedUpdates::ForEachColumn(Less(firsts, limits), data.shape()),
-                Cast(folded, data.dtype()), data);
+  return Select(ForEachColumn(Less(firsts, limits), data.shape()), Cast(folded, data.dtype()),
+                data);
 }
 
 // Entries of the batch that have the same indices share their sort.

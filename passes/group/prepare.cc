@@ -81,11 +81,13 @@ bool MayOverwrite(const Graph& graph, NodeId scatter) {
 absl::flat_hash_set<NodeId> UpdatedInputs(const Graph& graph, const InPlaceNames& in_place) {
   absl::flat_hash_set<NodeId> inputs, ends;
   for (const auto& [name, output] : graph.outputs()) {
-    NodeId id = StorageOf(graph, output);
+    std::vector<NodeId> chain = UpdateChain(graph, output);
     // A second output of the same bytes is a copy.
-    if (!ends.insert(id).second || !in_place.contains(name)) continue;
-    while (graph[id].Is<op::Scatter>() && MayOverwrite(graph, id))
-      id = StorageOf(graph, graph[id].operands[0]);
+    if (!ends.insert(chain[0]).second || !in_place.contains(name)) continue;
+    const NodeId id = chain.back();
+    chain.pop_back();
+    if (!std::ranges::all_of(chain, [&](NodeId scatter) { return MayOverwrite(graph, scatter); }))
+      continue;
     const auto* input = graph[id].As<op::Parameter>();
     if (input != nullptr && input->name == in_place.at(name)) inputs.insert(id);
   }
@@ -145,13 +147,6 @@ Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place) {
   return prepared;
 }
 
-NodeId StorageOf(const Graph& graph, NodeId id) {
-  while (IsView(graph[id]) && KindOf(graph, id) == PatternKind::kElementwise) {
-    id = graph[id].operands[0];
-  }
-  return id;
-}
-
 std::vector<bool> OverwrittenNodes(const Graph& graph) {
   std::vector<bool> overwritten(graph.size());
   for (const Node& node : graph.nodes()) {
@@ -159,12 +154,6 @@ std::vector<bool> OverwrittenNodes(const Graph& graph) {
       overwritten[BeneathViews(graph, node.operands[0])] = true;
   }
   return overwritten;
-}
-
-NodeId BeforeUpdates(const Graph& graph, NodeId id) {
-  id = StorageOf(graph, id);
-  while (graph[id].Is<op::Scatter>()) id = StorageOf(graph, graph[id].operands[0]);
-  return id;
 }
 
 std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& stored,

@@ -21,15 +21,9 @@ inline constexpr int kMaxStackedViews = 16;
 // else needs it and it is computed, or is an input that `in_place` gives to the updated output.
 Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place = {});
 
-// The node whose bytes an output has: reshapes move nothing.
-NodeId StorageOf(const Graph& graph, NodeId id);
-
 // For each node, whether a scatter writes into it once its other readers are done. Those must not
 // be computed again later.
 std::vector<bool> OverwrittenNodes(const Graph& graph);
-
-// The tensor that a chain of scatters starts from, or else the node's own storage.
-NodeId BeforeUpdates(const Graph& graph, NodeId id);
 
 // For each node, whether its readers must see it rounded to its 16-bit type. One value has one
 // result, so what is stored anywhere is rounded everywhere. That reaches back through views, and

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "passes/analysis/row_traits.h"
-#include "passes/group/prepare.h"
 
 namespace cinn_like {
 namespace {
@@ -25,8 +24,8 @@ class OverwriteSearch {
         is_output_(graph.size()),
         loads_left_(graph.size()) {
     for (const Output& output : graph.outputs())
-      is_output_[StorageOf(graph, output.node)] = is_output_[BeforeUpdates(graph, output.node)] =
-          true;
+      is_output_[StorageOf(graph, output.node)] =
+          is_output_[UpdateChain(graph, output.node).back()] = true;
     for (const PlannedLaunch& launch : plan.launches) CountLoads(launch, 1);
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (graph[id].Is<op::Scatter>()) Take(id, StorageOf(graph, graph[id].operands[0]));

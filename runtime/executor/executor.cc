@@ -287,7 +287,9 @@ bool Executor::NeedsStaging(int number, absl::Span<const TensorView> inputs,
   const TensorView& view = is_input ? inputs[number] : outputs[number - numbers_.inputs];
   if (!view.on_host) return false;
   // Only a CPU's non-temporal stores need more than an element's alignment.
-  const bool is_aligned = is_input ? view.address() % SizeOf(view.dtype) == 0 : view.is_aligned();
+  const bool is_streamed = !is_input && !code_->outputs(number - numbers_.inputs).starts_as_input();
+  const bool is_aligned =
+      is_streamed ? view.is_aligned() : view.address() % SizeOf(view.dtype) == 0;
   if (!driver_->shares_host_memory() || !is_aligned) return true;
   // An input on the host may share its memory with an output, and then one of them is staged. If
   // the run can fail, that is the output, which is copied to the caller only after a success. One

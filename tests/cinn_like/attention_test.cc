@@ -274,6 +274,22 @@ TEST(Attention, APaddingMaskIsSearchedForItsLastKey) {
   EXPECT_TRUE(group.has_scores() && DotTraits(group).last_key.has_value());
 }
 
+// Between them the two masks hide every key, so each has the same weight.
+TEST(Attention, TwoFiniteMasksThatAreDataBoundNothing) {
+  const AttentionSizes sizes{.queries = 2, .keys = 300, .depth = 16, .width = 16};
+  Builder b;
+  Value scores = Scores(b, kF32, sizes);
+  const Value lowest = ScalarLike(scores, std::numeric_limits<float>::lowest());
+  NamedTensors masks;
+  for (const char* name : {"inner", "outer"}) {
+    scores = Select(b.Input(name, kBool, {sizes.keys}), scores, lowest);
+    masks.push_back({name, RandomIntegers(kBool, {sizes.keys}, 0, 0)});
+  }
+  masks[1].tensor.Set(5, Scalar::FromInt(kBool, 1));
+  Attend(b, Softmax(scores, -1), sizes);
+  EXPECT_THAT(Execute(b, {.inputs = masks}), MatchesReference());
+}
+
 TEST(Attention, ScoresMayComeFromMemoryAndHeadsMayBeOdd) {
   Builder given;
   Attend(given, Softmax(given.Input("scores", kF16, {2, 33, 150}), -1), {});

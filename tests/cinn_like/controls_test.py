@@ -137,7 +137,7 @@ def test_the_ir_is_dumped_after_each_pass(cinn_like):
     folder = cinn_like.folder / "new/ir"
     texts = {path.stem[3:]: path.read_text() for path in sorted(folder.glob("*.txt"))}
     assert list(texts)[0] == "Read"
-    assert list(texts)[2:5] == ["Simplify", "FindAttention", "SinkTransposes"]
+    assert list(texts)[4:7] == ["GuardState", "FindAttention", "BoundKeys"]
     assert list(texts)[-3:] == ["FuseOps", "MergeGroups", "PackGroups"]
     assert "reduce_max_and_exp_sum" not in texts["Simplify"]
     assert "reduce_max_and_exp_sum" in texts["FindAttention"]

@@ -183,6 +183,7 @@ BY_OPSET = {
 }
 
 SCANS_AND_SCATTERS = """
+    2: TopK(x, {2}); 2: TopK<axis=0, largest=0>(ints, {1})
     CumSum(x, {1;}); CumSum<exclusive=1, reverse=1>(ints, {-1;}); CumProd<exclusive=1>(x, {0;})
     ScatterElements(positive, indices, changes); ScatterND(x, points, slabs)
     ScatterElements<axis=1, reduction="add">(positive, indices, changes)

@@ -1,7 +1,9 @@
 // Scans, sorts and scatters.
 #include <cmath>
 
+#include "cinn_like/compile.h"
 #include "hlir/index_ops.h"
+#include "runtime/executor/executor.h"
 #include "tests/cinn_like/dot_harness.h"
 
 namespace cinn_like {
@@ -59,6 +61,32 @@ TEST(Sort, IsStableInRegistersInSharedMemoryAndInTheWorkspace) {
   }
 }
 
+TEST(Sort, FindsAFewWideValuesAmongTiesOfTheirHighHalves) {
+  for (int64_t spread : {int64_t{3}, int64_t{3} << 32}) {
+    Builder b;
+    b.Output("y", Sort(b.Input("x", kI64, {3, 200}), -1, 45, Order::kAscending).positions);
+    EXPECT_THAT(
+        Execute(b, {.inputs = {{"x", RandomIntegers(kI64, {3, 200}, -spread, 5 * spread)}}}),
+        MatchesReferenceExactly());
+  }
+  Builder b;
+  b.Output("y", Sort(b.Input("x", kI64, {12}), 0, 3, Order::kAscending).positions);
+  Tensor x = RandomIntegers(kI64, {12}, int64_t{1} << 32, int64_t{1} << 32);
+  x.Set(9, Scalar::FromInt(kI64, 0xffffffff));
+  x.Set(0, Scalar::FromInt(kI64, (int64_t{1} << 32) + 1));
+  EXPECT_THAT(Execute(b, {.inputs = {{"x", x}}}).outputs.at(0).tensor.ToDoubles(),
+              ::testing::ElementsAre(9, 1, 2));
+}
+
+TEST(Scan, OnACpuKeepsAProductAtZero) {
+  Builder b;
+  b.Output("y", Scan(Combiner::kProduct, b.Input("x", kF32, {100}), 0));
+  Tensor x = RandomIntegers(kF32, {100}, 1000, 1000);
+  x.Set(0, Scalar::FromInt(kF32, 0));
+  const Outcome outcome = Execute(b, {.target = HostCpu(), .inputs = {{"x", x}}});
+  EXPECT_THAT(outcome.outputs.at(0).tensor.ToDoubles(), ::testing::Each(0));
+}
+
 TEST(Sort, PutsNanLastAndKeepsTheZerosInTheirOrder) {
   for (DType dtype : {kBF16, kF32, kF64}) {
     Builder b;
@@ -91,6 +119,36 @@ TEST(Scatter, FoldsAnIndexThatTakesMostOfTheUpdates) {
     if (input.name == "indices") input.tensor = RandomIntegers(kI64, {3000, 1}, -900, 39);
   }
   ExpectUnderEverySchedule(MatchesReferenceExactly(), b, {.inputs = inputs});
+}
+
+// The second entry's position, or the index that is read from the updated cache, is out of range.
+TEST(State, IsAsItWasOnTheDeviceAfterARunThatFails) {
+  for (bool checks_late : {false, true}) {
+    Builder b;
+    const Value cache =
+        UpdateCache(b.Input("cache", kI64, {2, 9, 4}), b.Input("new", kI64, {2, 1, 4}),
+                    b.Input("at", kI64, {2}), 1, /*circular=*/false);
+    b.Output("updated", cache);
+    if (checks_late) b.Output("y", Gather(b.Input("table", kF32, {5}), cache, 0));
+    const Target target = TestGpu();
+    const absl::StatusOr<Program> program = Compile(
+        *b.Build(),
+        {.target = target, .cache_dir = DefaultCacheDir(), .in_place = {{"updated", "cache"}}});
+    ASSERT_THAT(program, Succeeds());
+    ASSERT_TRUE(program->code.outputs(0).starts_as_input());
+    NamedTensors inputs = {{"cache", RandomIntegers(kI64, {2, 9, 4}, 0, 4)},
+                           {"new", RandomIntegers(kI64, {2, 1, 4}, 7, 7)},
+                           {"at", RandomIntegers(kI64, {2}, 3, 3)}};
+    if (checks_late) inputs.push_back({"table", RandomIntegers(kF32, {5}, 0, 4)});
+    if (!checks_late) inputs[2].tensor.Set(1, Scalar::FromInt(kI64, 9));
+    const std::shared_ptr<Driver> driver = OpenTestDevice(target);
+    const auto executor = Executor::Create(*program, driver.get());
+    ASSERT_THAT((*executor)->Run(inputs), FailsWith("out of range"));
+    Tensor after(kI64, {2, 9, 4});
+    ASSERT_THAT(driver->Download(after.data(), (*executor)->output_address(0), after.byte_size()),
+                Succeeds());
+    EXPECT_EQ(after, inputs[0].tensor) << checks_late;
+  }
 }
 
 TEST(Scatter, AppliesRepeatedIndicesInOrderAndDropsThoseOutOfRange) {

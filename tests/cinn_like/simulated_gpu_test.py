@@ -17,7 +17,8 @@ SUMS = """version: 1
     dim { name: "n" hint: 32 }
     input { name: "x" type: "float32[n]" }
     node { name: "sums" op: "scan" args: "x" combiner: "sum" }
-    node { name: "y" op: "scan" args: "sums" combiner: "sum" }
+    node { name: "last_first" op: "slice" args: "sums" axis: 0 step: -1 }
+    node { name: "y" op: "scan" args: "last_first" combiner: "sum" }
     output { name: "y" }"""
 SOFTMAX = graph({"x": "float32[2, 8]"}, [("y", "softmax", ["x"])], ["y"])
 LINEAR = (WORKLOADS / "linear_gelu.pbtxt", "--dims=m=128,n=64,k=64")
@@ -89,7 +90,7 @@ def test_a_compiled_model_serves_any_size_without_nvrtc(cinn_like, gpu, monkeypa
     for n in (0, 1, 1500):
         x = np.float32(np.arange(n) % 3)
         outputs = cinn_like.run(Path("m.cinn"), {"x": x}, device="cuda")
-        np.testing.assert_equal(outputs["y"], x.cumsum().cumsum())
+        np.testing.assert_equal(outputs["y"], x.cumsum()[::-1].cumsum())
         assert gpu()["cuModuleLoadData"] > 0
 
 
@@ -214,7 +215,7 @@ PRELUDE = """
 import os, cinn_like, numpy as np
 def check(model, n):
     x = np.float32(np.arange(n) % 3)
-    np.testing.assert_equal(model(x), x.cumsum().cumsum())
+    np.testing.assert_equal(model(x), x.cumsum()[::-1].cumsum())
 """
 
 

@@ -177,7 +177,6 @@ Values BuildRotaryEmbedding(OnnxCall& call) {
   return {Reshape(y, input.shape())};
 }
 
-// Each element of the result looks for its update, which fuses as a scatter would not.
 constexpr auto kAttentionOps = std::to_array<OnnxOp>({
     {"Attention", 7, BuildAttention},
     {"RotaryEmbedding", 4, BuildRotaryEmbedding},

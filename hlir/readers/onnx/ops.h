@@ -42,9 +42,6 @@ absl::Span<const OnnxOp> OnnxWindowOps();
 
 // What several families need ---------------------------------------------------------------------
 
-// Unlike Cast, adds no rounding where the type stays the same.
-inline Value Converted(Value x, DType to) { return x.dtype() == to ? x : Cast(x, to); }
-inline Value Widened(Value x) { return Converted(x, ComputeType(x.dtype())); }
 inline Value Equal(Value a, Value b) { return Map(ScalarOp::kEqual, {a, b}); }
 inline Value AtMost(Value a, Value b) { return Map(ScalarOp::kLessEqual, {a, b}); }
 inline Value Both(Value a, Value b) { return Map(ScalarOp::kAnd, {a, b}); }

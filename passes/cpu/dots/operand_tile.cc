@@ -121,6 +121,13 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
   return {copy, 0, panel_step, panel};
 }
 
+Expr StartOf(const DotTask& task, const Term& load, const Stretch& one, const Stretch& other) {
+  Point point = task.At(one, 0, other, 0, kir::kNone);
+  // These define the symbols in its position.
+  for (TermId index : load.operands) point.Value(index);
+  return point.Here(load.position);
+}
+
 void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element) {
   task.b.Emit({.opcode = kir::Opcode::kPrefetch,
                .buffer = tile.buffer,
@@ -134,8 +141,8 @@ OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const St
   const auto& [id, kept_step, summed_step] = operand.in_place.value();
   const Term& load = task.traits.dots.group.terms[id];
   const Expr step = lines.axis == operand.kept ? kept_step : summed_step;
-  return {task.context.buffers.at(load.node),
-          task.At(lines, 0, along, 0, kir::kNone).Here(load.position) + ahead * step, step, 1};
+  return {task.context.buffers.at(load.node), StartOf(task, load, lines, along) + ahead * step,
+          step, 1};
 }
 
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
@@ -144,9 +151,8 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
     return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
   const auto& [id, kept_step, summed_step] = *operand.in_place;
   const Term& load = task.traits.dots.group.terms[id];
-  const OperandTile tile{task.context.buffers.at(load.node),
-                         task.At(kept, 0, summed, 0, kir::kNone).Here(load.position), kept_step,
-                         summed_step};
+  const OperandTile tile{task.context.buffers.at(load.node), StartOf(task, load, kept, summed),
+                         kept_step, summed_step};
   // Keys and values that few rows use come from memory, and are multiplied in an order that the
   // processor's own prefetcher does not follow.
   if (task.traits.dots.is_chain() && task.traits.has_few_rows() && !task.traits.has_few_queries() &&
@@ -204,7 +210,9 @@ void MultiplyLines(const DotTask& task, const TileProduct& product,
       for (int i = 0; i < lanes; ++i) {
         const Id right =
             load(product.right, is_whole ? first + i : Min(first + i, product.columns - 1));
-        sums[i] = b.Apply(ScalarOp::kFma, {left, right, sums[i]});
+        sums[i] = IsFloat(type)
+                      ? b.Apply(ScalarOp::kFma, {left, right, sums[i]})
+                      : b.Apply(ScalarOp::kAdd, {b.Apply(ScalarOp::kMul, {left, right}), sums[i]});
       }
     };
     Carried carried;

@@ -46,7 +46,12 @@ std::optional<EvenLoad> AsEvenLoad(const DotTraits& dots, const TileOperand& ope
   };
   while (keeps_value(terms[id])) id = terms[id].operands[0];
   const Term& load = terms[id];
-  if (load.kind != Term::kLoad || load.guard != kNoTerm || !load.operands.empty() ||
+  // A gather may choose the matrix, as of an expert.
+  const auto varies_within = [&](TermId index) {
+    return terms[index].axes.Has(operand.kept) || terms[index].axes.Has(operand.summed);
+  };
+  if (load.kind != Term::kLoad || load.guard != kNoTerm ||
+      std::ranges::any_of(load.operands, varies_within) ||
       ComputeType(load.dtype) != dots.sum_type())
     return std::nullopt;
   Expr position = load.position;

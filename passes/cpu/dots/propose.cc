@@ -71,9 +71,7 @@ class TilingCost {
     // Each visit to a whole row computes its values again.
     if (dots_.needs_whole_rows) work += results * dots_.epilogue_instructions;
     if (traits_.has_few_queries()) {
-      work += m * (k * (dots_.scores.empty()
-                            ? 0
-                            : kMultiplyAdd * Vectors(TypicalCount(shape_.depth)) + kSummingLanes) +
+      work += m * (k * (kMultiplyAdd * Vectors(TypicalCount(shape_.depth)) + kSummingLanes) +
                    Vectors(k) * (kWeighing + dots_.score_instructions));
     } else if (dots_.is_chain()) {
       work +=

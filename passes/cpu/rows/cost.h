@@ -33,8 +33,10 @@ Estimate EstimateWork(double instructions, double bytes, double tasks, int loops
 // For one point of the longest axis, or one row if that is all, with every pass.
 double InstructionsPerVector(const RowTraits& traits);
 
-// Whether its stores fill one cache line after another, as non-temporal stores must.
+// Whether its stores fill one cache line after another, as non-temporal stores must. A state
+// that a scatter updates may have any alignment.
 inline bool CanStream(const Group& group, const RowSchedule& schedule) {
+  if (std::ranges::any_of(group.stages, &Stage::scatters)) return false;
   return !schedule.lanes_across_rows || group.length == 1 || schedule.points_per_task > 0;
 }
 

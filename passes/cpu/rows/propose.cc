@@ -46,11 +46,19 @@ struct Problem {
 
 using Proposal = std::optional<RowSchedule>;
 
+// The product of a vector's lanes may overflow where the running product, after a zero, does not.
+bool ScansOneByOne(const Group& group) {
+  return std::ranges::any_of(group.stages, [&](const Stage& stage) {
+    return stage.kind == Stage::kScan && stage.combiner == Combiner::kProduct &&
+           IsFloat(group.terms[stage.value].dtype);
+  });
+}
+
 // Each task takes whole rows, one at a time.
 Proposal AlongRows(const Problem& problem) {
   const Group& group = problem.group;
   const bool sums_rows = group.folds_rows();
-  if (group.length == 1 && !sums_rows) return std::nullopt;
+  if ((group.length == 1 && !sums_rows) || ScansOneByOne(group)) return std::nullopt;
   int64_t rows = problem.TaskRows();
   if (sums_rows)
     rows =
@@ -67,6 +75,10 @@ Proposal AcrossRows(const Problem& problem) {
   const Group& group = problem.group;
   const bool needs_whole_rows = group.is_ragged() || group.Has(Stage::kScan);
   if (group.folds_rows() || (Typical(group.length) > kMostRowsInOneSum && !needs_whole_rows))
+    return std::nullopt;
+  // Contiguous rows of an open length may turn out to be few and long.
+  if (group.Has(Stage::kScan) && !ScansOneByOne(group) && !group.length.is_constant() &&
+      problem.traits.bytes_along_inner > problem.traits.bytes_along_rows)
     return std::nullopt;
   return RowSchedule{
       .lanes_across_rows = true,

@@ -1,5 +1,7 @@
 """A cache that is updated in place gets only its new rows, and none in a run that fails."""
 
+import resource
+
 import numpy as np
 import pytest
 
@@ -152,3 +154,22 @@ def test_a_cache_that_grows_by_a_concat_is_one_buffer_with_room(kernel_device):
 def test_a_capacity_needs_a_cache_that_grows():
     with pytest.raises(cinn_like.InvalidArgumentError, match="--capacity: no output in --in_place"):
         cinn_like.compile(growing_cache(), device="cpu", capacity=10)
+    with pytest.raises(cinn_like.InvalidArgumentError, match="--capacity: .* elements"):
+        cinn_like.compile(
+            growing_cache(), device="cpu", in_place={"present": "keys"}, capacity=2**62
+        )
+
+
+def test_a_cache_is_updated_where_it_lies_at_any_alignment():
+    """Pages that are only mapped would be touched by a copy."""
+    g = cinn_like.Graph()
+    shape = [1, 1 << 20, 64]
+    cache = g.input("cache", "float32", shape)
+    new, at = g.input("new", "float32", [1, 1, 64]), g.input("at", "int64", [1])
+    g.output("updated", g.op("update_cache", cache, new, at))
+    model = cinn_like.compile(g, device="cpu", in_place={"updated": "cache"})
+    state = np.zeros(np.prod(shape) + 1, np.float32)[1:].reshape(shape)
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    model.run([state, np.ones([1, 1, 64], np.float32), [7]], out=[state])
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 100
+    assert state[0, 6:9, 0].tolist() == [0, 1, 0]

@@ -76,7 +76,7 @@ std::map<std::string, std::string> AnyInPlace(const Graph& graph, Draws& draws) 
   std::vector<NodeId> inputs = graph.inputs();
   draws.Shuffle(inputs);
   for (const Output& output : graph.outputs()) {
-    auto same = std::ranges::find(inputs, BeforeUpdates(graph, output.node));
+    auto same = std::ranges::find(inputs, UpdateChain(graph, output.node).back());
     if (same == inputs.end() || draws.OneIn(8)) {
       same = std::ranges::find(inputs, graph[output.node].type,
                                [&](NodeId id) { return graph[id].type; });

@@ -55,10 +55,10 @@ def embedding_bag(
     padding: int,
 ) -> list[Term]:
     """The result, each index's bag, each bag's size, and the row that each maximum is from."""
-    if is_empty(call.shape) or is_empty(indices.shape):
+    if is_empty(call.shape):
         return [call.term(0)] * 4
-    if is_empty(table.shape):
-        raise Unsupported("it indexes an empty tensor")
+    if is_empty(table.shape) or is_empty(indices.shape):
+        raise Unsupported("its table or its indices are empty")
     bags = _checked(call, _Bags.of(offsets, indices, call.shape[0]))
     indices = never_negative(indices, table.shape[0])
     values, sizes = table.take(0, indices).wide(), (bags.ends - bags.starts).unsqueeze(1)
