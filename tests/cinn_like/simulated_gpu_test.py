@@ -59,7 +59,7 @@ def softmax_of(columns):
 @pytest.mark.parametrize(
     ("arch", "arguments", "feature"),
     [
-        (90, (SUMS, "--dims=n=70"), "dependent"),
+        (90, (SUMS, "--dims=n=70", "--disable=Sequence"), "dependent"),
         (90, softmax_of(131072), "clustered"),
         (80, softmax_of(131072), "cooperative"),
         (90, (*LINEAR, "--schedule=*:instruction=wgmma,library=false"), "cuTensorMapEncodeTiled"),
@@ -77,7 +77,7 @@ def test_each_kind_of_launch_passes_the_check(
 
 
 def test_bench_replays_a_graph_and_times_each_launch(cinn_like, gpu):
-    _, report = ask(cinn_like, "bench", SUMS, "--dims=n=100", "--tune")
+    _, report = ask(cinn_like, "bench", SUMS, "--dims=n=100", "--tune", "--disable=Sequence")
     # By the mock's clock, every launch takes a millisecond.
     assert report["median_us"] == 2000
     assert [launch["measured_us"] for launch in report["launches"]] == [1000, 1000]
