@@ -45,7 +45,8 @@ enum Trait : uint8_t {
   kFma = 8,
   kRequired = 16,
   kBitCasts = 32,
-  kCostlyLaunches = 64
+  kCostlyLaunches = 64,
+  kByteDots = 128
 };
 
 struct Pass {
@@ -81,6 +82,14 @@ constexpr auto kPasses = std::to_array<Pass>({
        return ArrangeWindows(graph, {job.backend.has_tensor_cores, job.backend.shortest_run});
      }},
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
+    {"MultiplyBytes", kDots | kByteDots,
+     [](const Graph& graph, const Job& job) {
+       return MultiplyBytes(graph, job.numerics(), job.backend.byte_panel);
+     }},
+    {"PackNibbles", kDots,
+     [](const Graph& graph, const Job& job) {
+       return PackNibbles(graph, job.backend.weight_panel);
+     }},
     {"PickByReduction", kDots | kRelaxed, Plain<PickByReduction>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
     {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
@@ -114,6 +123,7 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
                     graph.nodes(), [](const Node& node) { return node.Is(ScalarOp::kBitCast); })) &&
          !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
          !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma) &&
+         !lacks(kByteDots, job.backend.multiplies_bytes) &&
          !lacks(kCostlyLaunches, job.backend.packs);
 }
 

@@ -202,6 +202,13 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
+// The same memory as int32 words: each four elements of 8 bits along the last axis make one, the
+// first in its low bits. Its operand is stored, and so it costs nothing where that is computed.
+struct Words {
+  static constexpr int kBytes = 4;
+  bool operator==(const Words&) const = default;
+};
+
 // [batch..., m, k] times [batch..., k, n], with equal batch axes.
 struct Dot {
   // What becomes of the float32 sum of 16-bit operands. It means nothing for other types.
@@ -217,6 +224,8 @@ struct Dot {
   // May round float32 operands to the 11 significant bits of TF32.
   bool tf32 = false;
   Sum sum = kRounded;
+  // Its operands are int32 words of four bytes, and each product is that of DotOfBytes.
+  bool of_bytes = false;
   bool operator==(const Dot&) const = default;
 };
 
@@ -224,7 +233,7 @@ struct Dot {
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Map, op::Reshape, op::View,
                         op::Concat, op::Gather, op::Reduce, op::Dot, op::Scan, op::Sort,
-                        op::RaggedReduce, op::Scatter>;
+                        op::RaggedReduce, op::Scatter, op::Words>;
 
 // Such as "add", "view" or "reduce_sum".
 std::string OpName(const Op& op);

@@ -60,9 +60,8 @@ double Maximum(double a, double b) {
     return result;                                                                                \
   }
 #define INT(result)                                                     \
-  [](int64_t a, [[maybe_unused]] int64_t b, [[maybe_unused]] DType t) { \
-    return static_cast<int64_t>(result);                                \
-  }
+  [](int64_t a, [[maybe_unused]] int64_t b, [[maybe_unused]] int64_t c, \
+     [[maybe_unused]] DType t) { return static_cast<int64_t>(result); }
 
 constexpr TypeRule kSame = TypeRule::kSame;
 constexpr TypeRule kPredicate = TypeRule::kPredicate;
@@ -133,6 +132,7 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
   {kLessEqual, "less_equal", 2, kPredicate, 1, 0, REAL(a <= b), INT(!IsLess(b, a, t)), AnyType("$0 <= $1")},
 
   {kFma, "fma", 3, kSame, 1, 0, REAL(std::fma(a, b, c)), nullptr, Real("fma($0, $1, $2)")},
+  {kDotBytes, "dot_bytes", 3, kSame, 1, 0, nullptr, INT(DotOfBytes(a, b) + c), {nullptr, "dot_bytes($0, $1, $2)"}, true},
 });
 // clang-format on
 

@@ -19,7 +19,7 @@ enum class ScalarOp : uint8_t {
   kAdd, kSub, kMul, kDiv, kRem, kMod, kPow, kMax, kMin, kAnd, kOr, kXor,
   kShiftLeft, kShiftRight,
   kEqual, kNotEqual, kLess, kLessEqual,
-  kFma,
+  kFma, kDotBytes,
 };
 // clang-format on
 
@@ -42,6 +42,15 @@ struct CudaSpelling {
   const char* approximate = nullptr;
 };
 
+// The sum of the products of four bytes of a, which are unsigned, with those of b, which are
+// signed.
+constexpr int64_t DotOfBytes(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += (a >> shift & 0xff) * (((b >> shift & 0xff) ^ 0x80) - 0x80);
+  return sum;
+}
+
 struct ScalarOpInfo {
   ScalarOp op;
   absl::string_view name;
@@ -53,11 +62,13 @@ struct ScalarOpInfo {
   // The reference. Unused operands are 0, and the caller rounds or wraps the result to its type.
   // Integers and bools come extended to 64 bits. Both are null for casts and selects.
   double (*real)(double a, double b, double c);
-  int64_t (*integer)(int64_t a, int64_t b, DType type);
+  int64_t (*integer)(int64_t a, int64_t b, int64_t c, DType type);
   CudaSpelling cuda;
+  bool only_int32 = false;
 
   // Null if the op does not apply to operands of this type.
   const char* Spelling(DType type) const {
+    if (only_int32 && type != kI32) return nullptr;
     return IsFloat(type) ? cuda.real : IsInteger(type) ? cuda.integer : cuda.boolean;
   }
 };

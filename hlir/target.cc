@@ -56,9 +56,9 @@ absl::StatusOr<Target> TargetNamed(absl::string_view name) {
   }
   if (name == "cpu") return HostCpu();
   known.emplace_back("cpu");
-  for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx512, Cpu::kNeon}) {
-    if (CpuTarget(isa).name() == name) return CpuTarget(isa);
-    known.push_back(CpuTarget(isa).name());
+  for (const InstructionSet& set : InstructionSets()) {
+    if (set.name == name) return set.cpu;
+    known.emplace_back(set.name);
   }
   int arch = 0;
   const bool old = absl::SimpleAtoi(absl::StripPrefix(name, "sm_"), &arch) && arch < 80;

@@ -16,12 +16,14 @@ namespace cinn_like {
 // An instruction set. It says nothing of a machine's cores or caches, so that a plan, and with it
 // the order of every sum, is the same on all machines that have the set.
 struct Cpu {
-  enum Isa : uint8_t { kSse2, kAvx2, kAvx512, kNeon };
+  enum Isa : uint8_t { kSse2, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kNeon };
 
   Isa isa = kSse2;
   // Of 32 bits, in one vector register.
   int lanes = 4;
   int vector_registers = 16;
+  // It has an instruction for ScalarOp::kDotBytes.
+  bool has_vnni = false;
 
   // Such as "cpu_avx2".
   std::string name() const;
@@ -111,6 +113,16 @@ Gpu H100();
 Cpu CpuTarget(Cpu::Isa isa);
 // Whether this processor and its operating system can run the set.
 bool HostHas(Cpu::Isa isa);
+
+struct InstructionSet {
+  Cpu cpu;
+  absl::string_view name;
+  // For the C++ compiler, and in words.
+  std::vector<std::string> options;
+  absl::string_view features;
+};
+// In the order of Cpu::Isa.
+const std::vector<InstructionSet>& InstructionSets();
 // The widest set that they can.
 Cpu HostCpu();
 

@@ -76,8 +76,9 @@ LoweredLaunch Backend::Lower(const Graph& graph, const PlannedLaunch& launch,
   for (NodeId id : lowered.tensors) {
     const bool in_flux = options.overlaps_previous && IsComputed(graph[id]);
     const kir::Buffer::Space read = in_flux ? kir::Buffer::kProduced : kir::Buffer::kInput;
-    context.buffers[id] = builder.AddParameter(
-        std::ranges::count(written, id) > 0 ? kir::Buffer::kOutput : read, graph[id].type.dtype);
+    context.buffers[id] = std::ranges::count(written, id) > 0
+                              ? builder.AddParameter(kir::Buffer::kOutput, StoredType(graph, id))
+                              : builder.AddParameter(read, graph[id].type.dtype);
     builder.kernel().buffers.back().in_place = std::ranges::count(options.in_place, id) > 0;
   }
 

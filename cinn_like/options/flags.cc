@@ -133,7 +133,8 @@ constexpr Flag kAllFlags[] = {
      "Those in --inputs count too."},
     {"target", "=ARCH", kForCompiling, CallMethod<&Settings::AddTargets>,
      "sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or cpu_sse2, cpu_avx2, "
-     "cpu_avx512 or cpu_neon. The default is the device's own when running on a GPU or the CPU, "
+     "cpu_avx512, either of those with _vnni, or cpu_neon. The default is the device's own when "
+     "running on a GPU or the CPU, "
      "and otherwise sm_90. `compile` takes a list."},
     {"device", "=auto|cuda|cuda:N|cpu|sim|reference", kForCompiling | For(Command::kApiSession),
      SetDevice,

@@ -15,7 +15,7 @@ T Apply(const ScalarOpInfo& info, DType type, T a, T b, T c = 0) {
   if constexpr (std::is_same_v<T, double>) {
     return info.real(a, b, c);
   } else {
-    return info.integer(a, b, type);
+    return info.integer(a, b, c, type);
   }
 }
 

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kPanelWidth = 64;
 
 // Multiplies all the rows of `a`, of all batches, by the columns [column, column + width) of `b`.
-template <typename T>
+template <typename T, bool kOfBytes = false>
 void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor& result) {
   // Unsigned, because integers wrap.
   using Sum = std::conditional_t<std::is_same_v<T, double>, double, uint64_t>;
@@ -34,7 +34,14 @@ void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor
       std::array<Sum, kPanelWidth> sums{};
       for (int64_t i = 0; i < k; ++i) {
         const Sum factor = left.Next<T>();
-        for (int64_t j = 0; j < width; ++j) sums[j] += factor * panel[i * width + j];
+        for (int64_t j = 0; j < width; ++j) {
+          if constexpr (kOfBytes) {
+            sums[j] += DotOfBytes(static_cast<int64_t>(factor),
+                                  static_cast<int64_t>(panel[i * width + j]));
+          } else {
+            sums[j] += factor * panel[i * width + j];
+          }
+        }
       }
       for (int64_t j = 0; j < width; ++j) {
         Store(result, row * n + column + j, static_cast<T>(sums[j]));
@@ -73,7 +80,9 @@ absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call) {
   for (size_t i = 0; dot.tf32 && i < operands.size(); ++i) {
     ASSIGN_OR_RETURN(operands[i], ChangeRows(operands[i], RoundToTf32));
   }
-  const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double> : DotPanel<int64_t>;
+  const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double>
+                         : dot.of_bytes      ? DotPanel<int64_t, true>
+                                             : DotPanel<int64_t>;
   const int64_t n = call.shape.back();
   for (int64_t column = 0; column < n; column += kPanelWidth)
     dot_panel(operands[0], operands[1], column, std::min(kPanelWidth, n - column), result);

@@ -20,6 +20,12 @@ absl::StatusOr<Strided> Run(const op::Reshape& /*reshape*/, const Call& call) {
   return Strided::RowMajor(dense.Reshaped(call.shape));
 }
 
+absl::StatusOr<Strided> Run(const op::Words& /*words*/, const Call& call) {
+  ASSIGN_OR_RETURN(const Tensor bytes, Materialize(call.operands[0], call.operands[0].dtype()));
+  ASSIGN_OR_RETURN(Tensor words, Tensor::FromBytes(kI32, call.shape, bytes.bytes()));
+  return Strided::RowMajor(std::move(words));
+}
+
 absl::StatusOr<Strided> Run(const op::View& view, const Call& call) {
   const Strided& operand = call.operands[0];
   Strided result{operand.storage, {}, operand.offset};

@@ -41,6 +41,7 @@ absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call);
 
 // In movement.cc.
 absl::StatusOr<Strided> Run(const op::Reshape& reshape, const Call& call);
+absl::StatusOr<Strided> Run(const op::Words& words, const Call& call);
 absl::StatusOr<Strided> Run(const op::View& view, const Call& call);
 absl::StatusOr<Strided> Run(const op::Concat& concat, const Call& call);
 absl::StatusOr<Strided> Run(const op::Gather& gather, const Call& call);

@@ -128,7 +128,7 @@ class OpFusion {
     if (IsComputed(node)) {
       const int weight = WeightOf(graph_, node);
       if (use.path == Use::kSeveral || policy_.restraints.kept.contains(id) || ends_wide_sum_[id] ||
-          node.Is<op::Scatter>() || weights_[use.group] + weight >= kMaxOperands ||
+          IsOnlyStored(node) || weights_[use.group] + weight >= kMaxOperands ||
           !Propose(Relation::kVertical, pattern, use.reader, policy_).Has(Placement::kInline)) {
         use = StartGroup(id);
       }
@@ -142,7 +142,8 @@ class OpFusion {
     }
     use.is_moved |= pattern.kind != PatternKind::kElementwise;
     const bool same_position = node.Is<op::Map>() || node.Is<op::Reshape>() ||
-                               node.Is<op::Reduce>() || OrderedAxis(node) >= 0;
+                               node.Is<op::Words>() || node.Is<op::Reduce>() ||
+                               OrderedAxis(node) >= 0;
     for (NodeId operand : node.operands) {
       if (use.path != Use::kSeveral && !same_position) use.path = paths_++;
       uses_[operand].Join(use);

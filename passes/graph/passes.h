@@ -152,6 +152,19 @@ Graph JoinSiblingDots(const Graph& graph,
 // can be read in 16-byte vectors. One that can be so read already is not copied.
 Graph LayOutWeights(const Graph& graph, Numerics numerics);
 
+// Quantised operands. These two follow LayOutWeights.
+
+// Where both operands of a dot are 8-bit integers less a zero point, perhaps times a scale,
+// multiplies the bytes themselves and corrects the sums afterwards. An int32 dot keeps its value. A
+// float32 one is rounded less, so that is for Numerics::kDefault. If constant weights have a scale
+// for each block of k, and `panel` is not 0, the dot becomes a sum over the blocks, with that many
+// columns adjacent.
+Graph MultiplyBytes(const Graph& graph, Numerics numerics, int panel);
+
+// Stores 8-bit weights whose values fit 4 bits as words of eight, which the dot's prologue unpacks.
+// With a `panel`, so many columns lie side by side, and so do their scales.
+Graph PackNibbles(const Graph& graph, int panel);
+
 // For a CPU: stores each constant right operand as panels of this many columns, each of which is
 // then read from start to end. It comes after the other passes, which would not see through that.
 Graph PackWeights(const Graph& graph, int panel);

@@ -36,7 +36,8 @@ void FoldBatchIntoRows(NodeId& left, NodeId& right, Rewriter& r) {
 
 bool ReusesNothing(const Graph& graph, const Node& dot) {
   const Shape& left = graph[dot.operands[0]].type.shape;
-  return left.end()[-2] == 1 || left.back() == 1 || dot.type.shape.back() == 1;
+  return !dot.As<op::Dot>()->of_bytes &&
+         (left.end()[-2] == 1 || left.back() == 1 || dot.type.shape.back() == 1);
 }
 
 NodeId SumOfProducts(NodeId left, NodeId right, DType result, Rewriter& r) {

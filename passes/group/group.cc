@@ -157,7 +157,7 @@ OrRefusal<Group> MakeGroup(Subgraph& subgraph, const GroupRequest& request) {
     outline.pattern.kind = std::max(outline.pattern.kind, KindOf(graph, entry.id));
   }
   for (NodeId store : request.stores) {
-    const Type written{graph[store].type.dtype, WrittenType(graph, store).shape};
+    const Type written{StoredType(graph, store), WrittenType(graph, store).shape};
     outline.outputs.push_back({store, written.bytes().hint()});
   }
   if (outline.inputs.size() + outline.outputs.size() > kMaxOperands) {

@@ -193,6 +193,7 @@ struct DotShape {
   // What earlier dots sum over: the scores, which give [batch, m, k], or a shorter product.
   Expr depth = 1;
   bool tf32 = false;
+  bool of_bytes = false;
 
   Expr ExtentOf(Axis axis) const;
   // The symbols in which the group's positions are written.
@@ -293,9 +294,17 @@ inline bool IsReduction(const Node& node) {
 }
 // The axis of a scan or a sort, or else -1.
 int OrderedAxis(const Node& node);
-// The elements that a kernel makes of a node. Those of a scatter are its updates.
+// Whether a kernel stores the node's last operand to make it, so that it can be read only from
+// memory.
+inline bool IsOnlyStored(const Node& node) {
+  return node.Is<op::Scatter>() || node.Is<op::Words>();
+}
+// The elements that a kernel makes of a node: a scatter's updates, and the bytes of words.
 inline const Type& WrittenType(const Graph& graph, NodeId id) {
-  return graph[graph[id].Is<op::Scatter>() ? graph[id].operands[2] : id].type;
+  return graph[IsOnlyStored(graph[id]) ? graph[id].operands.back() : id].type;
+}
+inline DType StoredType(const Graph& graph, NodeId id) {
+  return (graph[id].Is<op::Words>() ? WrittenType(graph, id) : graph[id].type).dtype;
 }
 // The extent that the indices of a gather, a scatter or a ragged reduction run over.
 Expr IndexedExtent(const Graph& graph, const Node& node);

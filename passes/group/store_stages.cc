@@ -31,7 +31,7 @@ void StageBuilder::Follow(NodeId id) {
     if (const auto found = segments_.find(operand); found != segments_.end())
       segments_.emplace(id, Expr(found->second));
     const auto found = placed_.find(operand);
-    const bool is_update = node.Is<op::Scatter>() && &operand == &node.operands.back();
+    const bool is_update = IsOnlyStored(node) && &operand == &node.operands.back();
     if (found == placed_.end() || !(node.Is<op::Map>() || IsView(node) || is_update) ||
         placed_.contains(id))
       continue;
@@ -147,7 +147,7 @@ std::optional<Refusal> StageBuilder::AddStore(Stage stage) {
       return RowsDiffer(node, "writes into a tensor that must first be complete in memory");
     EmitScatter(stage);
   } else {
-    stage.value = terms_.Emit(stage.node, stage.position);
+    stage.value = terms_.Emit(node.Is<op::Words>() ? node.operands[0] : stage.node, stage.position);
   }
   if (!terms_.refusal() && stage.finishes() && !CanFinish(stage))
     return RowsDiffer(node, kWaitsForAll);

@@ -24,7 +24,7 @@ Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(gra
     if (!entry.loaded) entry.elements = WrittenType(graph, entry.id).elements();
     entries_.push_back(entry);
     if (entry.loaded) continue;
-    const int64_t used = IsReduction(node) ? kMaxElements : entry.used;
+    const int64_t used = IsReduction(node) || node.Is<op::Words>() ? kMaxElements : entry.used;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       // A scatter reads of its data only what it folds into.
       const auto* scatter = node.As<op::Scatter>();
@@ -120,8 +120,8 @@ std::optional<RowSplit> Subgraph::Carry(const Entry& result, int operand, bool t
   const Entry& source = (*this)[node.operands[operand]];
   const Entry& known = to_result ? source : result;
   const Entry& sought = to_result ? result : source;
-  if (node.Is<op::Scatter>()) return operand == 2 ? known.split : std::nullopt;
-  if (node.Is<op::RaggedReduce>() || (graph_[source.id].Is<op::Scatter>() && !source.loaded))
+  if (IsOnlyStored(node)) return operand + 1 == node.operands.size() ? known.split : std::nullopt;
+  if (node.Is<op::RaggedReduce>() || (IsOnlyStored(graph_[source.id]) && !source.loaded))
     return std::nullopt;
   if (!known.split || node.Is<op::Map>() || node.Is<op::Reshape>()) return known.split;
 

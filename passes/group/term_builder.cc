@@ -97,7 +97,7 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
     return MakeConcat(node, position, guard);
   } else if (node.Is<op::Gather>()) {
     return MakeGather(id, position, guard);
-  } else if (IsReduction(node) || node.Is<op::Scatter>()) {
+  } else if (IsReduction(node) || IsOnlyStored(node)) {
     return MakeResult(id, position);
   } else {
     term.constant = node.As<op::Constant>()->value.Get(0);

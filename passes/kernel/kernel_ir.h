@@ -110,6 +110,7 @@ enum class Opcode : uint8_t {
 
 // The flags in the `immediate` of kMultiplyTile, as passes/cpu/print/multiply_tile.h reads them.
 constexpr int kAdjacentTerms = 1;
+constexpr int kOfBytes = 2;
 constexpr int kFetchesAhead = 4;
 
 absl::string_view Name(Opcode opcode);

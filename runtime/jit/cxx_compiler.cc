@@ -198,13 +198,15 @@ absl::StatusOr<CxxCompiler> FindCxxCompiler(const Cpu& cpu) {
 }
 
 std::vector<std::string> CxxOptions(const Cpu& cpu) {
-  constexpr std::array kArchitectures = {"x86-64", "x86-64-v3", "x86-64-v4", "armv8-a"};
-  return {absl::StrCat("-march=", kArchitectures[cpu.isa]), "-std=c++17", "-O2",
-          "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-exceptions",
-          "-fno-stack-protector", "-w", "-pipe", "-fPIC", "-shared", "-s",
-          // What a kernel calls of libc and libm is found when it is loaded. That saves the linker
-          // most of its time, and ties the object to no version of them.
-          "-nostdlib", "-lgcc"};
+  std::vector<std::string> options = {
+      "-std=c++17", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing",
+      "-fno-exceptions", "-fno-stack-protector", "-w", "-pipe", "-fPIC", "-shared", "-s",
+      // What a kernel calls of libc and libm is found when it is loaded. That saves the linker
+      // most of its time, and ties the object to no version of them.
+      "-nostdlib", "-lgcc"};
+  const std::vector<std::string>& own = InstructionSets()[cpu.isa].options;
+  options.insert(options.begin(), own.begin(), own.end());
+  return options;
 }
 
 absl::StatusOr<std::string> CompileWithCxx(const CxxCompiler& compiler, const std::string& name,

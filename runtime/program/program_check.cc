@@ -235,7 +235,10 @@ struct Fit {
 Fit FitOf(const Cpu& code, const Cpu& device, const proto::Program& /*program*/) {
   // Each of x86's sets includes the narrower ones.
   const bool same_family = (code.isa == Cpu::kNeon) == (device.isa == Cpu::kNeon);
-  if (same_family && code.lanes <= device.lanes) return {code.lanes};
+  // But VNNI for one width says nothing of another.
+  const bool has_extension =
+      !code.has_vnni || code.isa == device.isa || (device.has_vnni && HostHas(code.isa));
+  if (same_family && code.lanes <= device.lanes && has_extension) return {1 + code.generation()};
   return {0, absl::StrCat(", and lacks ", FeaturesOf(code))};
 }
 
@@ -270,12 +273,7 @@ absl::StatusOr<Target> ParseTarget(absl::string_view target) {
   return *NearestGpu(arch);
 }
 
-absl::string_view FeaturesOf(const Cpu& cpu) {
-  constexpr absl::string_view kFeatures[] = {"x86-64", "x86-64-v3 (AVX2, FMA, F16C and BMI2)",
-                                             "x86-64-v4 (AVX-512 F, BW, CD, DQ and VL)",
-                                             "AArch64 with NEON"};
-  return kFeatures[cpu.isa];
-}
+absl::string_view FeaturesOf(const Cpu& cpu) { return InstructionSets()[cpu.isa].features; }
 
 absl::Status ValidateProgram(const Program& program) {
   RETURN_IF_ERROR(Validator(program).Run());

@@ -14,7 +14,7 @@ using enum ScalarOp;
 
 double Real(ScalarOp op, double a, double b = 0) { return Info(op).real(a, b, 0); }
 int64_t Integer(ScalarOp op, int64_t a, int64_t b, DType type = kI64) {
-  return Info(op).integer(a, b, type);
+  return Info(op).integer(a, b, 0, type);
 }
 
 TEST(ScalarOp, EveryRowIsComplete) {
@@ -48,7 +48,7 @@ TEST(ScalarOp, IntegerAndFloatReferencesAgree) {
     if (info.real == nullptr || info.integer == nullptr) continue;
     for (int a : {-7, -2, -1, 1, 2, 7}) {
       for (int b : {-7, -2, -1, 1, 2, 7}) {
-        EXPECT_EQ(info.integer(a, b, kI32), std::trunc(info.real(a, b, 0)))
+        EXPECT_EQ(info.integer(a, b, 0, kI32), std::trunc(info.real(a, b, 0)))
             << info.name << " " << a << " " << b;
       }
     }

@@ -275,7 +275,8 @@ Enum Named(const Call& call, absl::string_view field, bool given, const std::str
 op::Dot DotOf(const Call& call) {
   const proto::Graph::Node& node = call.node;
   return {.tf32 = node.tf32(),
-          .sum = Named<op::Dot::Sum>(call, "sum", node.has_sum(), node.sum(), kDotSumNames)};
+          .sum = Named<op::Dot::Sum>(call, "sum", node.has_sum(), node.sum(), kDotSumNames),
+          .of_bytes = node.of_bytes()};
 }
 
 Value MakeMatMul(const Call& call) {
@@ -304,6 +305,8 @@ Value LeftOperandOf(const Call& call, Value given, DType dtype) {
   }
   return given.dtype() == dtype ? weights : Cast(weights, dtype);
 }
+
+Value MakeWords(const Call& call) { return call.builder.Add(op::Words{}, {call.Arg(0)}); }
 
 Value MakeDot(const Call& call) {
   std::vector<Value> args = call.Args();
@@ -356,7 +359,8 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"layer_norm", 1, 3, "", "axes epsilon", MakeLayerNorm},
     {"rms_norm", 1, 2, "", "axes epsilon", MakeRmsNorm},
     {"matmul", 2, 2, "", "sum", MakeMatMul},
-    {"dot", 2, 2, "", "left tf32 sum", MakeDot},
+    {"dot", 2, 2, "", "left tf32 sum of_bytes", MakeDot},
+    {"words", 1, 1, "", "", MakeWords},
     {"scan", 1, 1, "combiner", "axis", MakeScan},
     {"sort", 1, 1, "", "axis count descending", MakeSort<&Sorted::values>},
     {"argsort", 1, 1, "", "axis count descending", MakeSort<&Sorted::positions>},

@@ -131,8 +131,11 @@ struct OpWriter {
   void operator()(const op::Dot& dot) const {
     node.set_op("dot");
     if (dot.tf32) node.set_tf32(true);
+    if (dot.of_bytes) node.set_of_bytes(true);
     if (dot.sum != op::Dot::kRounded) node.set_sum(std::string(kDotSumNames[dot.sum]));
   }
+
+  void operator()(const op::Words& /*words*/) const { node.set_op("words"); }
 
   void operator()(const op::Scan& scan) const {
     node.set_op("scan");

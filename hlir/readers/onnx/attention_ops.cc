@@ -3,25 +3,10 @@
 #include <array>
 #include <utility>
 
-#include "hlir/index_ops.h"
-#include "hlir/readers/onnx/ops.h"
+#include "hlir/readers/onnx/heads.h"
 
 namespace cinn_like {
 namespace {
-
-// [batch, length, heads * size] as [batch, length, heads, size].
-Value SplitHeads(OnnxCall& call, Value x, absl::string_view attribute) {
-  const int64_t heads = call.Int(attribute, 0);
-  const Shape shape = x.shape();
-  if (x.rank() == 3 && heads > 0 &&
-      RequireEqual(call.builder(), shape[2] / heads * heads, shape[2])) {
-    return Reshape(x, {shape[0], shape[1], heads, shape[2] / heads});
-  }
-  return call.builder().Fail(BadInput("cannot split ", x.type().ToString(), " into the ", heads,
-                                      " heads of '", attribute, "'"));
-}
-
-Value SwapHeadsAndLength(Value x) { return Transpose(x, {0, 2, 1, 3}); }
 
 // Input `index` as [batch, heads, length, size].
 Value Heads(OnnxCall& call, int index, absl::string_view attribute) {
@@ -32,21 +17,6 @@ Value Heads(OnnxCall& call, int index, absl::string_view attribute) {
     call.Fail("'", attribute, "' is ", *heads, ", but input ", index, " is ", x.type().ToString());
   }
   return heads ? Fitted(x, 1, *heads) : x;
-}
-
-Value AfterPast(OnnxCall& call, int index, Value x) {
-  const std::optional<Value> past = call.OptionalInput(index);
-  return past ? Concat({*past, x}, 2) : x;
-}
-
-Value ShareAmong(OnnxCall& call, Value x, Expr heads) {
-  if (!ProvablyDivisible(heads, x.shape()[1])) x = Fitted(x, 1, heads);
-  const Expr own = x.shape()[1];
-  if (own == heads) return x;
-  if (own == 0 || !ProvablyDivisible(heads, own)) {
-    call.Fail(heads.ToString(), " query heads cannot share ", own.ToString(), " heads");
-  }
-  return Repeated(x, 1, heads / own);
 }
 
 // Scores, [batch, heads, queries, keys], on their way through the masks.
@@ -109,12 +79,7 @@ Values BuildAttention(OnnxCall& call) {
   const Shape shape = q.shape();
   const DType wide = call.ElementType("softmax_precision") == kF64 ? kF64 : ComputeType(q.dtype());
 
-  const Value keys = Transpose(ShareAmong(call, k, shape[1]), {0, 1, 3, 2});
-  const Value product = Converted(MatMul(q, keys, {.sum = op::Dot::kUnrounded}), wide);
-  const std::optional<double> scale = call.Attribute<double>("scale");
-  const Value scaled =
-      product * (scale ? ScalarLike(product, *scale)
-                       : Reciprocal(Sqrt(Cast(call.builder().Extent(shape[3]), wide))));
+  const Value scaled = ScaledScores(call, q, k, wide, call.Attribute<double>("scale"));
   const double cap = call.Float("softcap", 0);
   const Value capped = cap > 0 ? Tanh(scaled / cap) * cap : scaled;
   MaskedScores masked{capped};
@@ -127,11 +92,8 @@ Values BuildAttention(OnnxCall& call) {
     weights = Select(hidden, ScalarLike(weights, 0), weights);
   }
 
-  Value y =
-      Converted(MatMul(Converted(weights, v.dtype()), ShareAmong(call, v, shape[1])), q.dtype());
-  if (call.Input(0).rank() == 3) {
-    y = Reshape(SwapHeadsAndLength(y), {shape[0], shape[2], shape[1] * v.shape()[3]});
-  }
+  Value y = Converted(WeightedValues(call, weights, v), q.dtype());
+  if (call.Input(0).rank() == 3) y = JoinHeads(y);
   if (!call.HasOutput(3)) return {y, k, v};
   return {y, k, v, Converted(std::array{scaled, capped, masked.scores, weights}[shown], q.dtype())};
 }
@@ -144,37 +106,14 @@ Values BuildRotaryEmbedding(OnnxCall& call) {
   const bool interleaved = call.Flag("interleaved", false);
   const int64_t given = call.Int("rotary_embedding_dim", 0);
   if (call.failed()) return {};
-  Shape shape = x.shape();
-  const Expr size = shape[3];
-  const Expr turned = given == 0 ? size : given;
-  if (!ProvablyDivisible(turned, 2) || !ProvablyAtMost(turned, size)) {
-    return call.Fail("cannot rotate ", turned.ToString(), " of ", size.ToString(),
-                     " elements in pairs");
-  }
-  shape[3] = turned / 2;
+  const Expr turned = given == 0 ? x.shape()[3] : given;
   const auto factors = [&](int index) {
     const std::optional<Value> positions = call.OptionalInput(3);
-    const Value table = Fitted(
-        positions ? Gather(call.Input(index), *positions, 0) : call.Input(index), 2, shape[3]);
-    if (table.rank() != 3 || table.shape()[2] != shape[3]) {
-      call.Fail("input ", index, " is ", call.Input(index).type().ToString(),
-                ", but each position needs ", shape[3].ToString(), " angles");
-    }
-    return BroadcastTo(Unsqueezed(table, heads_first ? 1 : 2), shape);
+    const Value table = positions ? Gather(call.Input(index), *positions, 0) : call.Input(index);
+    return Unsqueezed(table, heads_first ? 1 : 2);
   };
   const Value cos = factors(1);
-  const Value sin = factors(2);
-  const int64_t step = interleaved ? 2 : 1;
-  const Value real = Slice(x, 3, 0, shape[3], step);
-  const Value imaginary = Slice(x, 3, interleaved ? 1 : shape[3], shape[3], step);
-  const int pair_axis = interleaved ? 4 : 3;
-  const Value pairs = Concat({Unsqueezed(real * cos - imaginary * sin, pair_axis),
-                              Unsqueezed(real * sin + imaginary * cos, pair_axis)},
-                             pair_axis);
-  shape[3] = turned;
-  Value y = Reshape(pairs, shape);
-  if (turned != size) y = Concat({y, Slice(x, 3, turned, size - turned)}, 3);
-  return {Reshape(y, input.shape())};
+  return {Reshape(Rotated(call, x, turned, cos, factors(2), interleaved), input.shape())};
 }
 
 constexpr auto kAttentionOps = std::to_array<OnnxOp>({

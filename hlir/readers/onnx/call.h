@@ -22,8 +22,12 @@ using Values = std::vector<Value>;
 class OnnxCall {
  public:
   OnnxCall(const OnnxNode& node, std::vector<std::optional<Value>> inputs, Builder& builder,
-           KnownValues& known)
-      : node_(node), inputs_(std::move(inputs)), builder_(builder), known_(known) {}
+           KnownValues& known, std::set<std::string>& four_bits)
+      : node_(node),
+        inputs_(std::move(inputs)),
+        builder_(builder),
+        known_(known),
+        four_bits_(four_bits) {}
 
   int64_t opset() const { return node_.opset; }
   Builder& builder() const { return builder_; }
@@ -35,8 +39,23 @@ class OnnxCall {
 
   Value Input(int index) const;
   std::optional<Value> OptionalInput(int index) const;
+  // Fails if the node has this input, which would change the result in a way that we do not follow.
+  void RejectInput(int index, absl::string_view name) const {
+    if (OptionalInput(index)) Fail("its input '", name, "' is not supported");
+  }
+  // Likewise for an attribute that has another value than this.
+  void RejectUnless(absl::string_view name, int64_t value) {
+    if (const int64_t given = Int(name, value); given != value)
+      Fail("attribute '", name, "' is ", given, ", and only ", value, " is supported");
+  }
   // All the inputs of an op that takes any number; never empty.
   Values Inputs() const;
+
+  // Values of int4 and uint4 are held in 8 bits, and only quantising must tell them from those.
+  bool HasFourBits(int index) const {
+    return OptionalInput(index) && four_bits_.contains(node_.inputs[index]);
+  }
+  void GiveFourBits() { four_bits_.insert(node_.outputs[0]); }
 
   // The value of an input that decides a shape; nothing if it is left out or is not constant.
   std::optional<Tensor> KnownInput(int index);
@@ -44,6 +63,9 @@ class OnnxCall {
   // Whether the input's value depends on open dimensions, and on no input's elements.
   bool IsOpen(int index) {
     return OptionalInput(index) && known_.IsShapeArithmetic(Input(index).id());
+  }
+  bool IsConstant(int index) const {
+    return OptionalInput(index) && builder_.graph()[Input(index).id()].Is<op::Constant>();
   }
   // The value of an input of whole numbers that decide a shape, and may depend on open dimensions.
   std::optional<Shape> KnownExtents(int index);
@@ -96,6 +118,7 @@ class OnnxCall {
   std::vector<std::optional<Value>> inputs_;
   Builder& builder_;
   KnownValues& known_;
+  std::set<std::string>& four_bits_;
   std::set<absl::string_view> read_;
 };
 

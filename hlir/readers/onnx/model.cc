@@ -83,6 +83,22 @@ absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto, ExternalData& extern
   return tensor;
 }
 
+// Two elements share each byte, the first in its low half.
+absl::StatusOr<Tensor> TakeFourBits(onnx::TensorProto& proto, DType holder,
+                                    ExternalData& external) {
+  const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
+  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
+  proto.set_data_type(onnx::TensorProto::UINT8);
+  proto.clear_dims();
+  proto.add_dims((count + 1) / 2);
+  ASSIGN_OR_RETURN(const Tensor bytes, TakeTensor(proto, external));
+  Tensor tensor(holder, shape);
+  const int sign = holder == kI8 ? 8 : 0;
+  for (int64_t i = 0; i < count; ++i)
+    tensor.data()[i] = static_cast<char>(((bytes.data()[i / 2] >> (i % 2 * 4) & 15) ^ sign) - sign);
+  return tensor;
+}
+
 OnnxAttribute ToAttribute(onnx::AttributeProto& proto, ExternalData& external) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
@@ -214,7 +230,12 @@ absl::StatusOr<OnnxModel> TakeModel(onnx::ModelProto& proto, const std::string& 
   OnnxModel model{.opset = StandardOpset(proto)};
   for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
     const std::string name = initializer.name();
-    if (!model.initializers.emplace(name, TakeTensor(initializer, external)).second) {
+    const std::optional<DType> holder = HolderOfFourBits(initializer.data_type());
+    if (holder) model.four_bit_initializers.insert(name);
+    if (!model.initializers
+             .emplace(name, holder ? TakeFourBits(initializer, *holder, external)
+                                   : TakeTensor(initializer, external))
+             .second) {
       return BadInput("two initializers are named '", name, "'");
     }
   }
@@ -267,6 +288,13 @@ absl::StatusOr<DType> OnnxElementType(int64_t code) {
   }
   if (const std::optional<DType> dtype = ParseDType(kElementTypes[code])) return *dtype;
   return BadInput("element type ", kElementTypes[code], " is not supported");
+}
+
+std::optional<DType> HolderOfFourBits(int64_t code) {
+  const absl::string_view name =
+      code >= 0 && code < kElementTypes.size() ? kElementTypes[code] : "";
+  if (name == "int4") return kI8;
+  return name == "uint4" ? std::optional(kU8) : std::nullopt;
 }
 
 }  // namespace cinn_like

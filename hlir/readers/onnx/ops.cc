@@ -11,7 +11,9 @@ absl::Span<const OnnxOp> AllOnnxOps() {
     for (absl::Span<const OnnxOp> family :
          {OnnxActivationOps(), OnnxAttentionOps(), OnnxElementwiseOps(), OnnxIndexOps(),
           OnnxLossOps(), OnnxNormOps(), OnnxProductOps(), OnnxQuantizeOps(), OnnxReductionOps(),
-          OnnxResizeOps(), OnnxShapeOps(), OnnxSliceOps(), OnnxSourceOps(), OnnxWindowOps()}) {
+          OnnxResizeOps(), OnnxRuntimeAttentionOps(), OnnxRuntimeFusedOps(),
+          OnnxRuntimeQuantizedOps(), OnnxShapeOps(), OnnxSliceOps(), OnnxSourceOps(),
+          OnnxWindowOps()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     std::ranges::sort(all, {}, &OnnxOp::type);
@@ -67,6 +69,13 @@ Value Repeated(Value x, int axis, Expr count) {
   copies.insert(copies.begin() + axis + 1, count);
   shape[axis] = shape[axis] * count;
   return Reshape(BroadcastTo(Unsqueezed(x, axis + 1), copies), shape);
+}
+
+Value SwapLastAxes(Value x) {
+  if (x.rank() < 2) return x;
+  Ints axes = AxesFrom(x, 0);
+  std::swap(axes[axes.size() - 2], axes.back());
+  return Transpose(x, axes);
 }
 
 Value ExtentList(Builder& builder, const Shape& extents) {

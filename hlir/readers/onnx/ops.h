@@ -35,6 +35,10 @@ absl::Span<const OnnxOp> OnnxProductOps();
 absl::Span<const OnnxOp> OnnxQuantizeOps();
 absl::Span<const OnnxOp> OnnxReductionOps();
 absl::Span<const OnnxOp> OnnxResizeOps();
+// Those of ONNX Runtime's own domain, com.microsoft.
+absl::Span<const OnnxOp> OnnxRuntimeAttentionOps();
+absl::Span<const OnnxOp> OnnxRuntimeFusedOps();
+absl::Span<const OnnxOp> OnnxRuntimeQuantizedOps();
 absl::Span<const OnnxOp> OnnxShapeOps();
 absl::Span<const OnnxOp> OnnxSliceOps();
 absl::Span<const OnnxOp> OnnxSourceOps();
@@ -60,6 +64,10 @@ Value Along(Value vector, int axis, int rank);
 Value Unsqueezed(Value x, int axis);
 // Each element `count` times in a row on `axis`, as numpy.repeat gives.
 Value Repeated(Value x, int axis, Expr count);
+Value SwapLastAxes(Value x);
+// By the node's attributes, for ops whose inputs are not simply these.
+Value ConvolutionOf(OnnxCall& call, Value x, Value weights, std::optional<Value> bias);
+Value AveragePoolOf(OnnxCall& call, Value x);
 // An int64 vector.
 Value ExtentList(Builder& builder, const Shape& extents);
 

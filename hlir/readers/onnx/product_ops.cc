@@ -1,6 +1,5 @@
 // ONNX's matrix products.
 #include <array>
-#include <utility>
 
 #include "hlir/einsum.h"
 #include "hlir/readers/onnx/ops.h"
@@ -9,13 +8,6 @@ namespace cinn_like {
 namespace {
 
 Values BuildMatMul(OnnxCall& call) { return {MatMul(call.Input(0), call.Input(1))}; }
-
-Value SwapLastAxes(Value x) {
-  if (x.rank() < 2) return x;
-  Ints axes = AxesFrom(x, 0);
-  std::swap(axes[axes.size() - 2], axes.back());
-  return Transpose(x, axes);
-}
 
 Values BuildGemm(OnnxCall& call) {
   const auto operand = [&](int index, absl::string_view transposed, bool any_rank) {

@@ -1,40 +1,24 @@
-// ONNX ops that convert between floats and scaled integers.
+// ONNX ops that convert between floats and scaled integers, or multiply those.
 #include <array>
 
-#include "hlir/readers/onnx/ops.h"
+#include "hlir/readers/onnx/quantization.h"
 
 namespace cinn_like {
 namespace {
 
-// Shapes a scale or a zero point to broadcast against `x`. It has one element, one for each
-// position on an axis, or one for each block of that axis.
 Value Spread(OnnxCall& call, Value parameter, Value x) {
-  const int64_t given_axis = call.Int("axis", 1);
-  const int64_t block = call.Int("block_size", 0);
-  if (parameter.type().elements() == 1) return Reshape(parameter, {});
-  const std::optional<int> axis = NormalizeAxis(x, given_axis, x.rank());
-  if (!axis) return x;
-  Shape expected = x.shape();
-  const Expr extent = expected[*axis];
-  if (block > 0) expected[*axis] = CeilDiv(extent, block);
-  if (block <= 0) expected = {extent};
-  parameter = Fitted(parameter, expected);
-  if (parameter.shape() != expected) {
-    call.Fail(parameter.type().ToString(), " does not fit axis ", *axis, " of ",
-              x.type().ToString(), block > 0 ? absl::StrCat(" in blocks of ", block) : "");
-  }
-  if (block <= 0) return Along(parameter, *axis, x.rank());
-  return Slice(Repeated(parameter, *axis, block), *axis, 0, extent);
+  const int64_t axis = call.Int("axis", 1);
+  return SpreadOver(call, parameter, x, axis, call.Int("block_size", 0));
 }
-
-Value Round(Value x) { return Map(ScalarOp::kRound, {x}); }
 
 Values BuildQuantizeLinear(OnnxCall& call) {
   call.Ignore("saturate");  // It concerns 8-bit floats alone.
   const Value x = call.Input(0);
   const Value scale = Spread(call, call.Input(1), x);
-  const std::optional<Value> zero = call.OptionalInput(2);
-  const DType to = call.ElementType("output_dtype").value_or(zero ? zero->dtype() : kU8);
+  std::optional<Value> zero = call.OptionalInput(2);
+  const std::optional<DType> holder = HolderOfFourBits(call.Int("output_dtype", 0));
+  const DType to =
+      holder ? *holder : call.ElementType("output_dtype").value_or(zero ? zero->dtype() : kU8);
   if (!IsInteger(to) || (zero && zero->dtype() != to)) {
     return call.Fail("cannot quantize to ", Name(to), zero ? " with a zero point of " : "",
                      zero ? Name(zero->dtype()) : "");
@@ -42,9 +26,12 @@ Values BuildQuantizeLinear(OnnxCall& call) {
   const DType precision =
       call.ElementType("precision").value_or(IsFloat(scale.dtype()) ? scale.dtype() : kF64);
   const Value quotient = Cast(Converted(x, precision) / Converted(scale, precision), precision);
-  Value y = Round(Widened(quotient));
-  if (zero) y = y + Cast(Spread(call, *zero, x), y.dtype());
-  return {Cast(y, to)};  // The cast saturates.
+  if (zero) zero = Spread(call, *zero, x);
+  const Value y = Quantized(Widened(quotient), zero, to);
+  if (!holder && !call.HasFourBits(2)) return {y};
+  call.GiveFourBits();
+  const int lowest = IsSigned(to) ? -8 : 0;
+  return {Clamp(y, ScalarLike(y, lowest), ScalarLike(y, lowest + 15))};
 }
 
 Values BuildDequantizeLinear(OnnxCall& call) {
@@ -58,21 +45,65 @@ Values BuildDequantizeLinear(OnnxCall& call) {
   return {Converted(y * scale, to)};
 }
 
-Values BuildDynamicQuantizeLinear(OnnxCall& call) {
-  const Value x = call.Input(0);
-  const Ints all = FirstAxes(x.rank());
-  const Value zero = ScalarLike(x, 0);
-  const Value low = Min(Reduce(Combiner::kMin, x, all), zero);
-  const Value width = Max(ReduceMax(x, all), zero) - low;
-  const Value scale = Select(Equal(width, zero), ScalarLike(x, 1), width / 255);
-  const Value zero_point = Cast(Round(-low / scale), kU8);
-  return {Cast(Round(x / scale) + Cast(zero_point, x.dtype()), kU8), scale, zero_point};
+Values BuildDynamicQuantizeLinear(OnnxCall& call) { return DynamicallyQuantized(call.Input(0)); }
+
+Values BuildMatMulInteger(OnnxCall& call) {
+  return {IntegerProduct(call, call.Input(0), 2, call.Input(1), 3)};
+}
+
+// The sums are multiplied by one factor, which holds all three scales.
+Value Requantized(OnnxCall& call, Value sums, Value left_scale, Value right_scale) {
+  const Value factor = Widened(left_scale) * Widened(right_scale) /
+                       Widened(SpreadOver(call, call.Input(6), sums, -1));
+  const Value zero = SpreadOver(call, call.Input(7), sums, -1);
+  return Quantized(Cast(sums, factor.dtype()) * factor, zero, zero.dtype());
+}
+
+Values BuildQLinearMatMul(OnnxCall& call) {
+  const Value a = call.Input(0);
+  const Value b = call.Input(3);
+  const Value sums = IntegerProduct(call, a, 2, b, 5);
+  const Value left_scale = SpreadOverMatrix(call, call.Input(1), a, Side::kLeft);
+  return {
+      Requantized(call, sums, left_scale, SpreadOverMatrix(call, call.Input(4), b, Side::kRight))};
+}
+
+// The padding stands for the zero point. The weights may have one for each output channel.
+Value IntegerConvolution(OnnxCall& call, int x_zero, int weights, int weights_zero,
+                         std::optional<Value> bias) {
+  const auto centred = [&](int index, int zero_index) {
+    const Value x = Cast(call.Input(index), kI32);
+    const std::optional<Value> zero = call.OptionalInput(zero_index);
+    if (!IsInteger(call.Input(index).dtype()))
+      call.Fail("input ", index, " is ", call.Input(index).type().ToString(), ", not integers");
+    if (zero && index == 0 && zero->type().elements() != 1)
+      call.Fail("its input's zero point is ", zero->type().ToString(), ", not one number");
+    return zero ? x - Cast(SpreadOver(call, *zero, x, 0), kI32) : x;
+  };
+  const Value x = centred(0, x_zero);
+  return ConvolutionOf(call, x, centred(weights, weights_zero), bias);
+}
+
+Values BuildConvInteger(OnnxCall& call) {
+  return {IntegerConvolution(call, 2, 1, 3, std::nullopt)};
+}
+
+Values BuildQLinearConv(OnnxCall& call) {
+  const Value sums = IntegerConvolution(call, 2, 3, 5, call.OptionalInput(8));
+  const Value left_scale = Reshape(call.Input(1), {});
+  return {Requantized(call, sums, left_scale, SpreadOver(call, call.Input(4), sums, 1))};
 }
 
 constexpr auto kQuantizeOps = std::to_array<OnnxOp>({
+    {"ConvInteger", 4, BuildConvInteger},
     {"DequantizeLinear", 3, BuildDequantizeLinear},
     {"DynamicQuantizeLinear", 1, BuildDynamicQuantizeLinear},
+    {"MatMulInteger", 4, BuildMatMulInteger},
+    {"QLinearConv", 9, BuildQLinearConv},
+    {"QLinearMatMul", 8, BuildQLinearMatMul},
     {"QuantizeLinear", 3, BuildQuantizeLinear},
+    {"com.microsoft.DequantizeLinear", 3, BuildDequantizeLinear},
+    {"com.microsoft.QuantizeLinear", 3, BuildQuantizeLinear},
 });
 
 }  // namespace

@@ -19,7 +19,7 @@ Ints ListOr(OnnxCall& call, absl::string_view name, size_t count, int64_t fallba
 }
 
 // All but the automatic padding.
-Window GivenWindow(OnnxCall& call, const Ints& sizes) {
+Window GivenWindow(OnnxCall& call, Value x, const Ints& sizes) {
   const size_t rank = sizes.size();
   const Ints strides = ListOr(call, "strides", rank, 1);
   const Ints dilations = ListOr(call, "dilations", rank, 1);
@@ -30,7 +30,7 @@ Window GivenWindow(OnnxCall& call, const Ints& sizes) {
   for (size_t i = 0; i < rank; ++i) {
     window.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[rank + i]});
   }
-  return CheckWindow(call.Input(0), window) ? window : Window{};
+  return CheckWindow(x, window) ? window : Window{};
 }
 
 enum class AutoPad : uint8_t { kNotSet, kValid, kSameUpper, kSameLower };
@@ -45,13 +45,13 @@ void SharePadding(Expr total, AutoPad mode, WindowAxis& axis) {
   axis.after = total - axis.before;
 }
 
-Window ForwardWindow(OnnxCall& call, const Ints& sizes, bool round_up) {
-  Window window = GivenWindow(call, sizes);
+Window ForwardWindow(OnnxCall& call, Value x, const Ints& sizes, bool round_up) {
+  Window window = GivenWindow(call, x, sizes);
   const AutoPad mode = ReadAutoPad(call);
   for (size_t i = 0; i < window.size(); ++i) {
     WindowAxis& axis = window[i];
     axis.round_up = round_up && mode == AutoPad::kNotSet;
-    const Expr extent = call.Input(0).shape()[i + 2];
+    const Expr extent = x.shape()[i + 2];
     const Expr needed = (CeilDiv(extent, axis.stride) - 1) * axis.stride + axis.span();
     if (mode != AutoPad::kNotSet)
       SharePadding(mode == AutoPad::kValid ? 0 : Max(needed - extent, 0), mode, axis);
@@ -65,8 +65,7 @@ Window ForwardWindow(OnnxCall& call, const Ints& sizes, bool round_up) {
   return window;
 }
 
-Ints KernelSizes(OnnxCall& call) {
-  const Type weights = call.Input(1).type();
+Ints KernelSizes(OnnxCall& call, const Type& weights) {
   const std::optional<Ints> shape = StaticShape(weights.shape);
   if (!shape || shape->size() < 3) {
     call.Fail("its weights are ", weights.ToString(), ", not three or more axes of known size");
@@ -76,13 +75,11 @@ Ints KernelSizes(OnnxCall& call) {
 }
 
 Values BuildConv(OnnxCall& call) {
-  const Window window = ForwardWindow(call, KernelSizes(call), /*round_up=*/false);
-  return {Convolution(call.Input(0), call.Input(1), call.OptionalInput(2), window,
-                      call.Int("group", 1))};
+  return {ConvolutionOf(call, call.Input(0), call.Input(1), call.OptionalInput(2))};
 }
 
 Values BuildConvTranspose(OnnxCall& call) {
-  Window window = GivenWindow(call, KernelSizes(call));
+  Window window = GivenWindow(call, call.Input(0), KernelSizes(call, call.Input(1).type()));
   if (call.failed()) return {};
   const AutoPad mode = ReadAutoPad(call);
   const Ints extra = ListOr(call, "output_padding", window.size(), 0);
@@ -108,9 +105,9 @@ Values BuildConvTranspose(OnnxCall& call) {
                                 call.Int("group", 1))};
 }
 
-Window PoolWindow(OnnxCall& call) {
+Window PoolWindow(OnnxCall& call, Value x) {
   const Ints sizes = call.Require(call.Attribute<Ints>("kernel_shape"), "'kernel_shape'");
-  return ForwardWindow(call, sizes, call.Flag("ceil_mode", false));
+  return ForwardWindow(call, x, sizes, call.Flag("ceil_mode", false));
 }
 
 Value ToColumnMajor(Value position, absl::Span<const Expr> extents) {
@@ -126,7 +123,7 @@ Value ToColumnMajor(Value position, absl::Span<const Expr> extents) {
 
 Values BuildMaxPool(OnnxCall& call) {
   const Value x = call.Input(0);
-  const Window window = PoolWindow(call);
+  const Window window = PoolWindow(call, x);
   const bool column_major = call.Flag("storage_order", false);
   const Value y = MaxPool(x, window);
   if (!call.HasOutput(1) || call.failed()) return {y};
@@ -139,9 +136,7 @@ Values BuildMaxPool(OnnxCall& call) {
                  (column_major ? ToColumnMajor(position, image) : position)};
 }
 
-Values BuildAveragePool(OnnxCall& call) {
-  return {AveragePool(call.Input(0), PoolWindow(call), call.Flag("count_include_pad", false))};
-}
+Values BuildAveragePool(OnnxCall& call) { return {AveragePoolOf(call, call.Input(0))}; }
 
 // `sum` adds up each window.
 template <typename Sum>
@@ -157,7 +152,7 @@ Values LpNorm(OnnxCall& call, Sum sum) {
 }
 
 Values BuildLpPool(OnnxCall& call) {
-  return LpNorm(call, [&](Value x) { return SumPool(x, PoolWindow(call)); });
+  return LpNorm(call, [&](Value x) { return SumPool(x, PoolWindow(call, x)); });
 }
 
 Values BuildGlobalLpPool(OnnxCall& call) {
@@ -182,6 +177,16 @@ constexpr auto kWindowOps = std::to_array<OnnxOp>({
 });
 
 }  // namespace
+
+Value ConvolutionOf(OnnxCall& call, Value x, Value weights, std::optional<Value> bias) {
+  const Window window =
+      ForwardWindow(call, x, KernelSizes(call, weights.type()), /*round_up=*/false);
+  return Convolution(x, weights, bias, window, call.Int("group", 1));
+}
+
+Value AveragePoolOf(OnnxCall& call, Value x) {
+  return AveragePool(x, PoolWindow(call, x), call.Flag("count_include_pad", false));
+}
 
 absl::Span<const OnnxOp> OnnxWindowOps() { return kWindowOps; }
 

@@ -121,6 +121,14 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
   return {copy, 0, panel_step, panel};
 }
 
+Id MultiplyAdd(const DotTask& task, Id left, Id right, Id sum) {
+  using enum ScalarOp;
+  kir::Builder& b = task.b;
+  if (task.traits.dots.shape.of_bytes) return b.Apply(kDotBytes, {left, right, sum});
+  if (IsFloat(b.TypeOf(sum))) return b.Apply(kFma, {left, right, sum});
+  return b.Apply(kAdd, {b.Apply(kMul, {left, right}), sum});
+}
+
 Expr StartOf(const DotTask& task, const Term& load, const Stretch& one, const Stretch& other) {
   Point point = task.At(one, 0, other, 0, kir::kNone);
   // These define the symbols in its position.
@@ -171,8 +179,9 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
 void Multiply(const DotTask& task, const TileProduct& product) {
   kir::Builder& b = task.b;
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
-  const int flags =
-      (left.summed_step == 1 ? kir::kAdjacentTerms : 0) | (right.next ? kir::kFetchesAhead : 0);
+  const int flags = (left.summed_step == 1 ? kir::kAdjacentTerms : 0) |
+                    (right.next ? kir::kFetchesAhead : 0) |
+                    (task.traits.dots.shape.of_bytes ? kir::kOfBytes : 0);
   b.Do(kir::Opcode::kMultiplyTile,
        {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
         b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),
@@ -210,9 +219,7 @@ void MultiplyLines(const DotTask& task, const TileProduct& product,
       for (int i = 0; i < lanes; ++i) {
         const Id right =
             load(product.right, is_whole ? first + i : Min(first + i, product.columns - 1));
-        sums[i] = IsFloat(type)
-                      ? b.Apply(ScalarOp::kFma, {left, right, sums[i]})
-                      : b.Apply(ScalarOp::kAdd, {b.Apply(ScalarOp::kMul, {left, right}), sums[i]});
+        sums[i] = MultiplyAdd(task, left, right, sums[i]);
       }
     };
     Carried carried;

@@ -16,6 +16,7 @@ namespace tile {
 
 // The flags of multiply_tile.
 constexpr int kAdjacentTerms = 1;
+constexpr int kOfBytes = 2;
 constexpr int kFetchesAhead = 4;
 
 constexpr int kPanelVectors = 4;
@@ -45,8 +46,11 @@ struct Panel {
   const char* fetch;
 };
 
-template <class T>
+template <int kForm, class T>
 CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum) {
+  if constexpr ((kForm & kOfBytes) != 0) {
+    return dot_bytes(a, b, sum);
+  }
 #if defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512)
   // With all but one register in use, g++ would move the sums about and spill one.
   if constexpr (same<T, f32>) {
@@ -62,9 +66,10 @@ CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum)
 
 // A block of results that stays in registers. One at the edge is a vector wide, and may have fewer
 // rows and columns than that.
-template <int kRows, int kVectors, bool kAdjacent, bool kEdge, class T, class R>
+template <int kRows, int kVectors, int kForm, bool kEdge, class T, class R>
 CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* right, T* to,
                                       i64 rows = kRows, i64 columns = 0) {
+  constexpr bool kAdjacent = (kForm & kAdjacentTerms) != 0;
   const i64 left_term = kAdjacent ? 1 : panel.left_term;
   const i64 right_term = panel.right_term;
   const Mask mask = lanes_below(columns);
@@ -82,7 +87,7 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* righ
     CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
       const Vector<T> factor = splat((lines[r] + more)[at]);
       CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = multiply_add(factor, factors[v], sums[r][v]);
+        sums[r][v] = multiply_add<kForm>(factor, factors[v], sums[r][v]);
       }
     }
     right += right_term;
@@ -126,23 +131,22 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* righ
 }
 
 // As many whole blocks as these rows have in the panel. Returns their columns.
-template <int kRows, bool kAdjacent, class T, class R>
+template <int kRows, int kForm, class T, class R>
 CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const R* right, T* to, i64 rows,
                                    i64 columns) {
   if constexpr (kRows > 1) {
-    if (rows < kRows)
-      return multiply_rows<kRows - 1, kAdjacent>(panel, left, right, to, rows, columns);
+    if (rows < kRows) return multiply_rows<kRows - 1, kForm>(panel, left, right, to, rows, columns);
   }
   constexpr int kVectors = vectors_for<T>(kRows);
   i64 column = 0;
 #pragma GCC unroll 1
   for (; column + kVectors * kLanes <= columns; column += kVectors * kLanes)
-    multiply_block<kRows, kVectors, kAdjacent, false>(panel, left, right + column, to + column);
+    multiply_block<kRows, kVectors, kForm, false>(panel, left, right + column, to + column);
   return column;
 }
 
 // The rows are shared out evenly, since a block of few cannot hide the latency of its sums.
-template <bool kAdjacent, class T, class R>
+template <int kForm, class T, class R>
 __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const T* left,
                                                                     const R* right, T* to, i64 rows,
                                                                     i64 columns) {
@@ -150,10 +154,10 @@ __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel
   const i64 fewest = quotient(rows, blocks);
   for (i64 block = 0; block < blocks; ++block) {
     const i64 own = fewest + (block < rows - fewest * blocks ? 1 : 0);
-    i64 column = multiply_rows<kMostRows, kAdjacent>(panel, left, right, to, own, columns);
+    i64 column = multiply_rows<kMostRows, kForm>(panel, left, right, to, own, columns);
     for (; column < columns; column += kLanes)
-      multiply_block<kMostRows, 1, kAdjacent, true>(panel, left, right + column, to + column, own,
-                                                    columns - column);
+      multiply_block<kMostRows, 1, kForm, true>(panel, left, right + column, to + column, own,
+                                                columns - column);
     left += own * panel.left_row;
     to += own * panel.pitch;
   }
@@ -181,8 +185,8 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 l
 #pragma GCC unroll 1
   for (; columns > 0; columns -= kPanel, right += right_panel, to += kPanel) {
     panel.fetch = reinterpret_cast<const char*>(columns > kPanel ? right + right_panel : next);
-    multiply_panel<(kFlags & kAdjacentTerms) != 0>(panel, left, right, to, rows,
-                                                   minimum<i64>(columns, kPanel));
+    multiply_panel<kFlags & ~kFetchesAhead>(panel, left, right, to, rows,
+                                            minimum<i64>(columns, kPanel));
   }
 }
 
@@ -191,13 +195,12 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 l
 // A panel's code would be three quarters of the time that a dot takes to compile, so kernels share
 // it: see CompileWithCxx. A source that is compiled alone makes its own.
 #ifdef CINN_LIKE_LINKAGE
-#define CINN_LIKE_COMMON_PANEL(adjacent, T, R)                                                  \
-  namespace cinn_like::simd::tile {                                                             \
-  CINN_LIKE_LINKAGE template void multiply_panel<adjacent>(Panel&, const T*, const R*, T*, i64, \
-                                                           i64);                                \
+#define CINN_LIKE_COMMON_PANEL(form, T, R)                                                        \
+  namespace cinn_like::simd::tile {                                                               \
+  CINN_LIKE_LINKAGE template void multiply_panel<form>(Panel&, const T*, const R*, T*, i64, i64); \
   }
 #else
-#define CINN_LIKE_COMMON_PANEL(adjacent, T, R)
+#define CINN_LIKE_COMMON_PANEL(form, T, R)
 #endif
 
 #endif  // CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_

@@ -35,9 +35,9 @@ class Printer final : SourcePrinter {
     const kir::Buffer& left = kernel_.buffers[kernel_.instructions[instruction.operands[0]].buffer];
     const kir::Buffer& right =
         kernel_.buffers[kernel_.instructions[instruction.operands[3]].buffer];
-    const bool adjacent = (instruction.immediate & kir::kAdjacentTerms) != 0;
-    common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(", adjacent ? "true" : "false", ", ",
-                                TypeName(left.dtype), ", ", TypeName(right.dtype), ")\n"));
+    const int64_t form = instruction.immediate & ~kir::kFetchesAhead;
+    common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(", form, ", ", TypeName(left.dtype), ", ",
+                                TypeName(right.dtype), ")\n"));
     Line("multiply_tile<", instruction.immediate, ">(host, ", Values(instruction.operands), ");");
   }
 

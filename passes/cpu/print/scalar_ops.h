@@ -366,6 +366,37 @@ CINN_LIKE_INLINE Vector<T> fma(Vector<T> a, Vector<T> b, Vector<T> c) {
   CINN_LIKE_RETURN_PARTS(T, raw::fma(a.part[k], b.part[k], c.part[k]));
 }
 
+// Adds the products of the four unsigned bytes of a with the signed ones of b.
+CINN_LIKE_INLINE Vector<i32> dot_bytes(Vector<i32> a, Vector<i32> b, Vector<i32> sum) {
+  Ints& sums = sum.part[0];
+#if defined(CINN_LIKE_AVX512) && defined(__AVX512VNNI__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a.part[0]), "v"(b.part[0]));
+#elif defined(CINN_LIKE_AVX2) && defined(__AVXVNNI__)
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a.part[0]), "x"(b.part[0]));
+#elif defined(CINN_LIKE_AVX512) || defined(CINN_LIKE_AVX2)
+  // In 16 bits, since the instruction for bytes saturates.
+  using Halves = Raw<u16, 2 * kLanes>;
+  using SignedHalves = Raw<i16, 2 * kLanes>;
+  const auto add_pairs = [&](Halves x, SignedHalves y) CINN_LIKE_LAMBDA {
+    Words pairs;
+    asm("vpmaddwd %2, %1, %0" : "=v"(pairs) : "v"(x), "v"(y));
+    sums = Ints(Words(sums) + pairs);
+  };
+  add_pairs(Halves(a.part[0]) & 0xff, SignedHalves(Halves(b.part[0]) << 8) >> 8);
+  add_pairs(Halves(a.part[0]) >> 8, SignedHalves(b.part[0]) >> 8);
+#else
+  for (int shift = 0; shift < 32; shift += 8)
+    sums = Ints(Words(sums) + Words((a.part[0] >> shift & 0xff) *
+                                    (Ints(Words(b.part[0]) << (24 - shift)) >> 24)));
+#endif
+  return sum;
+}
+CINN_LIKE_INLINE i32 dot_bytes(i32 a, i32 b, i32 sum) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sum = static_cast<i32>(u32(sum) + u8(a >> shift) * i8(b >> shift));
+  return sum;
+}
+
 // Ops whose scalar form is a lane of the vector's -------------------------------------------------
 
 #define CINN_LIKE_BY_VECTOR(name, ...)                 \

@@ -319,6 +319,10 @@ DEVICE T int_pow(T base, T exponent) {
   }
   return result;
 }
+DEVICE i32 dot_bytes(i32 a, i32 b, i32 sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum = (u32)sum + (u8)(a >> shift) * (i8)(b >> shift);
+  return sum;
+}
 template <class T>
 DEVICE T shift_left(T a, T count) {
   return (u64)count < 8 * sizeof(T) ? (Word<T>)a << count : 0;

@@ -38,7 +38,7 @@ struct Device {
 absl::StatusOr<Device> Open(const std::string& name, bool has_dots, uint64_t seed, Draws& draws) {
   if (name == "cpu" || (name == "none" && draws.OneIn(2))) {
     std::vector<Target> targets = {HostCpu()};
-    for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx512}) {
+    for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx2Vnni, Cpu::kAvx512, Cpu::kAvx512Vnni}) {
       if (HostHas(isa)) targets.push_back(CpuTarget(isa));
     }
     ASSIGN_OR_RETURN(std::shared_ptr<Driver> driver, OpenCpuDriver());

@@ -60,6 +60,9 @@ TEST_F(OpLists, OfOnnxIsCurrent) {
       {"Transformers", OnnxAttentionOps()},
       {"Windows", OnnxWindowOps()},
       {"Resampling", OnnxResizeOps()},
+      {"ONNX Runtime's quantised", OnnxRuntimeQuantizedOps()},
+      {"ONNX Runtime's fused", OnnxRuntimeFusedOps()},
+      {"ONNX Runtime's attentions", OnnxRuntimeAttentionOps()},
       {"Sources", OnnxSourceOps()}};
   std::string table = "| family | ops |\n|---|---|\n";
   size_t count = 0;
@@ -84,7 +87,7 @@ TEST_F(OpLists, OfScalarOpsIsCurrent) {
     std::vector<absl::string_view> types;
     for (const auto& [name, type] :
          {std::pair("floats", kF32), {"integers", kI32}, {"bools", kBool}}) {
-      if (info.Spelling(type) != nullptr) types.emplace_back(name);
+      if (info.Spelling(type) != nullptr) types.emplace_back(info.only_int32 ? "`int32`" : name);
     }
     const std::string cells = absl::StrCat(absl::StrJoin(types, ", "), " | ",
                                            info.cuda.approximate != nullptr ? "approximate " : "");

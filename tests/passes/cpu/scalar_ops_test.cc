@@ -187,7 +187,8 @@ Scalar Reference(const std::string& name, const ScalarOpInfo& row, Operands x, D
   if (row.op == ScalarOp::kBitCast) return Scalar::FromBits(result, x[0].bits());
   if (row.op == ScalarOp::kSelect) return x[0].bits() != 0 ? x[1] : x[2];
   if (!IsFloat(x[0].type()))
-    return Scalar::FromBits(result, row.integer(x[0].ToInt(), x[1].ToInt(), x[0].type()));
+    return Scalar::FromBits(result,
+                            row.integer(x[0].ToInt(), x[1].ToInt(), x[2].ToInt(), x[0].type()));
   if (name == "fast_exp2") return Scalar::FromDouble(kF64, FastExp2(x[0].ToDouble()));
   double b = x[1].ToDouble();
   // These probes have a constant operand, for which max and min take another path.
