@@ -38,7 +38,11 @@ Proposal PointwiseIntoReader(const Pair& pair) {
 
 // A dot reads each element of an operand once for every row or column of the other. So between two
 // dots, an op had better be the epilogue of the first.
+// Weights in panels are unpacked as each tile is copied, which costs little beside any number of
+// rows.
 Proposal PointwiseIntoContraction(const Pair& pair) {
+  if (pair.first.is_weight && pair.backend.capabilities().weight_panel > 0)
+    return Try(kInline, kRecompute);
   Proposal proposal = Try(kRecompute);
   proposal.waits = pair.first.follows_contraction;
   return proposal;
@@ -164,7 +168,7 @@ constexpr Kinds kPointwise =
 constexpr Kinds kReduction = Only(PatternKind::kReduction);
 constexpr Kinds kContraction = Only(PatternKind::kContraction);
 
-struct Rule {
+struct FusionRule {
   Relation relation;
   Kinds first;
   Kinds second;
@@ -174,7 +178,7 @@ struct Rule {
 
 // The first rule that matches applies.
 #define RULE(relation, first, second, condition) \
-  Rule { Relation::relation, first, second, condition, #condition }
+  FusionRule { Relation::relation, first, second, condition, #condition }
 // clang-format off
 constexpr std::array kRules = {
     RULE(kVertical,   kPointwise,   kPointwise | kReduction, PointwiseIntoReader),
@@ -216,7 +220,7 @@ Proposal Propose(Relation relation, const Pattern& first, const Pattern& second,
   const bool swap = relation == Relation::kHorizontal && first.kind < second.kind;
   const Pattern& a = swap ? second : first;
   const Pattern& b = swap ? first : second;
-  const Rule* rule = kRules.data();
+  const FusionRule* rule = kRules.data();
   while (rule->relation != relation || (rule->first & Only(a.kind)) == 0 ||
          (rule->second & Only(b.kind)) == 0)
     ++rule;
@@ -273,7 +277,7 @@ bool JoinsWeights(const Type& result, bool has_epilogue) {
 
 std::vector<absl::string_view> FusionRules() {
   std::vector<absl::string_view> names;
-  for (const Rule& rule : kRules) {
+  for (const FusionRule& rule : kRules) {
     if (rule.condition != ContractionBesideOthers) names.emplace_back(rule.name);
   }
   for (const auto& [name, placement] : kOptionalPlacements) names.emplace_back(name);

@@ -6,6 +6,7 @@
 #include "passes/analysis/dot_traits.h"
 #include "passes/fusion/plan.h"
 #include "passes/graph/find_attention.h"
+#include "passes/graph/weights.h"
 
 namespace cinn_like {
 namespace {
@@ -68,7 +69,11 @@ std::vector<bool> EndsOfWideSums(const Graph& graph) {
 class OpFusion {
  public:
   OpFusion(const Graph& graph, const Policy& policy)
-      : graph_(graph), policy_(policy), ends_wide_sum_(EndsOfWideSums(graph)), uses_(graph.size()) {
+      : graph_(graph),
+        policy_(policy),
+        ends_wide_sum_(EndsOfWideSums(graph)),
+        is_weight_(FromConstants(graph)),
+        uses_(graph.size()) {
     for (const Output& output : graph.outputs())
       uses_[StorageOf(graph, output.node)].path = Use::kSeveral;
     for (NodeId id = graph.size(); id-- > 0;) Visit(id);
@@ -123,6 +128,7 @@ class OpFusion {
     }
     if (use.path == Use::kNone || node.operands.empty()) return;
     Pattern pattern = PatternOf(graph_, id);
+    pattern.is_weight = is_weight_[id];
     pattern.has_many_parts =
         use.is_moved && node.Is<op::Concat>() && node.operands.size() > kMostTestedParts;
     if (IsComputed(node)) {
@@ -172,6 +178,7 @@ class OpFusion {
   const Graph& graph_;
   const Policy& policy_;
   const std::vector<bool> ends_wide_sum_;
+  const std::vector<bool> is_weight_;
   std::vector<Use> uses_;
   std::vector<GroupRequest> requests_;
   std::vector<int> weights_;

@@ -55,7 +55,7 @@ NodeId FromNibbles(NodeId id, int panel, Rewriter& r) {
   const NodeId shifts = r.Map(
       kOr, {r.Map(kAnd, {r.Map(kMul, {place, number(8, {kNibbles})}), number(24, {kNibbles})}),
             r.Map(kAnd, {place, number(4, {kNibbles})})});
-  const NodeId shifted = r.Map(kShiftRight, {words, Spread(shifts, shape, 2, r)});
+  const NodeId shifted = r.Map(kShiftRight, {words, Spread(Evaluated(shifts, r), shape, 2, r)});
   NodeId steps = r.Map(kAnd, {shifted, number(15, shape)});
   if (lowest != 0) steps = r.Map(kAdd, {steps, number(lowest, shape)});
   return FromPanels(r.Cast(steps, dtype), matrix, r);

@@ -41,6 +41,8 @@ struct Pattern {
   bool has_sensitive_sum = false;
   // Whether it is a concat of many parts, each of which its reader would have to test for.
   bool has_many_parts = false;
+  // Whether no input has a part in it, as in a dequantised weight.
+  bool is_weight = false;
 };
 
 }  // namespace cinn_like

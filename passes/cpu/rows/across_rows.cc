@@ -138,6 +138,8 @@ void WholeRows(const LaneGroup& lanes, LanePlaces rows, bool in_scalars) {
           AddStates(own[stage].emplace(lanes.NewCarry(stage)), carries);
       }
       const auto visit = [&](LanePlaces steps) {
+        for (size_t i = 0; pass == 0 && length != 1 && !in_scalars && i < steps.size(); ++i)
+          lanes.PrefetchColumns(length, rows[0], steps[i]);
         std::vector<Point> points = PointsAt(lanes, rows, steps, results);
         RunStages(lanes, pass, length, points, absl::MakeSpan(results));
       };

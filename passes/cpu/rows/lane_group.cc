@@ -203,6 +203,26 @@ void LaneGroup::Prefetch(Expr length, const LanePlace& row, const LanePlace& inn
   }
 }
 
+void LaneGroup::PrefetchColumns(Expr length, const LanePlace& rows, const LanePlace& step) const {
+  constexpr int64_t kBytesAhead = 2048;
+  constexpr int64_t kFewestBytes = int64_t{32} << 10;
+  Substitution here = SymbolsAt(rows, step);
+  Substitution first_lane{{builder().lane(), 0}};
+  for (const Term& term : group_.terms) {
+    if (term.kind != Term::kLoad || term.length != length || !term.operands.empty() ||
+        !Varies(term))
+      continue;
+    const int size = SizeOf(term.dtype);
+    const int64_t apart = StepAlong(term.position, Group::Inner(length)) * size;
+    if (apart < int64_t{builder().lanes()} * size || 2 * apart > kBytesAhead ||
+        std::ranges::find(group_.inputs, term.node, &Operand::node)->bytes < kFewestBytes)
+      continue;
+    builder().Emit({.opcode = Opcode::kPrefetch,
+                    .buffer = context_.buffers.at(term.node),
+                    .index = first_lane(here(term.position)) + kBytesAhead / apart * apart / size});
+  }
+}
+
 // One output in each pass: three streams at once were measured to take three times as long as none.
 std::vector<int> LaneGroup::StreamedBuffers() const {
   // Open sizes may turn out small, and a result that fits the cache should stay there.

@@ -51,6 +51,10 @@ class LaneGroup {
                   std::vector<Point>& points) const;
   // Asks for the loads of the first pass along an inner axis, wherever a place starts a cache line.
   void Prefetch(Expr length, const LanePlace& row, const LanePlace& inner) const;
+  // For lanes across rows: asks for what later steps will load of tensors that are narrow, as
+  // packed weights are. A core's own prefetcher falls behind where each line takes many
+  // instructions.
+  void PrefetchColumns(Expr length, const LanePlace& rows, const LanePlace& step) const;
   // A parallel loop, whose stores are non-temporal if the schedule streams.
   void Parallel(Expr count, absl::FunctionRef<void(Expr)> body) const;
 
