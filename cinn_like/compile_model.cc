@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "cinn_like/compile.h"
 #include "cinn_like/options/narrow_dimensions.h"
 #include "hlir/readers/model_bytes.h"
@@ -13,6 +14,32 @@
 #include "runtime/tensors/tensor_files.h"
 
 namespace cinn_like {
+namespace {
+
+absl::StatusOr<Graph> WithConstants(const Graph& graph, const NamedTensors& weights) {
+  absl::flat_hash_map<absl::string_view, const Tensor*> by_name;
+  for (const auto& [name, tensor] : weights) by_name[name] = &tensor;
+  Graph bound;
+  for (Node node : graph.nodes()) {
+    const auto* input = node.As<op::Parameter>();
+    if (const auto found = input != nullptr ? by_name.find(input->name) : by_name.end();
+        found != by_name.end()) {
+      const Tensor& tensor = *found->second;
+      if (tensor.dtype() != node.type.dtype || StaticShape(node.type.shape) != tensor.shape())
+        return BadInput("'", input->name, "' is ", tensor.TypeString(), ", but the input is ",
+                        node.type.ToString());
+      node.op = op::Constant{tensor};
+    }
+    RETURN_IF_ERROR(bound.Add(node.op, node.operands, node.name).status());
+  }
+  if (bound.inputs().size() == graph.inputs().size())
+    return BadInput("the file has none of the model's inputs");
+  for (const auto& [name, id] : graph.outputs()) bound.AddOutput(name, id);
+  bound.ShareNotesOf(graph);
+  return bound;
+}
+
+}  // namespace
 
 absl::StatusOr<NamedTensors> ReadInputs(const std::string& model, const Settings& settings) {
   if (settings.inputs.empty()) return NamedTensors();
@@ -37,12 +64,19 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
     RETURN_IF_ERROR(Within(model, narrowed.status()));
     graph = *std::move(narrowed);
   }
+  if (!settings.weights.empty()) {
+    ASSIGN_OR_RETURN(const NamedTensors weights, ReadTensors(settings.weights));
+    absl::StatusOr<Graph> bound = WithConstants(graph, weights);
+    RETURN_IF_ERROR(Within("--weights", bound.status()));
+    graph = *std::move(bound);
+  }
   if (settings.capacity > 0) {
     absl::StatusOr<Graph> roomy = MakeRoomInCaches(graph, settings.in_place, settings.capacity);
     RETURN_IF_ERROR(Within("--capacity", roomy.status()));
     graph = *std::move(roomy);
   }
   if (settings.precision) graph = ConvertPrecision(graph, *settings.precision);
+  if (settings.weight_bits != 0) graph = QuantizeWeights(graph, settings.weight_bits);
   if (settings.tf32) graph = AllowTf32(graph);
   return graph;
 }

@@ -46,7 +46,7 @@ enum Trait : uint8_t {
   kRequired = 16,
   kBitCasts = 32,
   kCostlyLaunches = 64,
-  kByteDots = 128
+  kPairs = 128
 };
 
 struct Pass {
@@ -82,9 +82,10 @@ constexpr auto kPasses = std::to_array<Pass>({
        return ArrangeWindows(graph, {job.backend.has_tensor_cores, job.backend.shortest_run});
      }},
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
-    {"MultiplyBytes", kDots | kByteDots,
+    {"MultiplyBytes", kDots,
      [](const Graph& graph, const Job& job) {
-       return MultiplyBytes(graph, job.numerics(), job.backend.byte_panel);
+       return MultiplyBytes(graph, job.numerics(), job.backend.multiplies_signed_bytes,
+                            job.backend.byte_panel);
      }},
     {"PackNibbles", kDots,
      [](const Graph& graph, const Job& job) {
@@ -103,6 +104,7 @@ constexpr auto kPasses = std::to_array<Pass>({
                                     job.backend.has_fma && job.numerics() == Numerics::kDefault);
      }},
     {"WidenSums", kRequired | kDots, Plain<WidenSums>},
+    {"MultiplyPairs", kDots | kRelaxed | kPairs, Plain<MultiplyPairs>},
     {"ShapeDots", kDots, Plain<ShapeDots>},
     {"PackWeights", kDots | kPanels,
      [](const Graph& graph, const Job& job) {
@@ -123,8 +125,7 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
                     graph.nodes(), [](const Node& node) { return node.Is(ScalarOp::kBitCast); })) &&
          !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
          !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma) &&
-         !lacks(kByteDots, job.backend.multiplies_bytes) &&
-         !lacks(kCostlyLaunches, job.backend.packs);
+         !lacks(kPairs, job.backend.multiplies_pairs) && !lacks(kCostlyLaunches, job.backend.packs);
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ const std::vector<InstructionSet>& InstructionSets() {
       {{Cpu::kAvx2Vnni, 8, 16, true}, "cpu_avx2_vnni", {"-march=x86-64-v3", "-mavxvnni"}, "x86-64-v3 with AVX-VNNI"},
       {{Cpu::kAvx512, 16, 32}, "cpu_avx512", {"-march=x86-64-v4"}, "x86-64-v4 (AVX-512 F, BW, CD, DQ and VL)"},
       {{Cpu::kAvx512Vnni, 16, 32, true}, "cpu_avx512_vnni", {"-march=x86-64-v4", "-mavx512vnni"}, "x86-64-v4 with AVX-512 VNNI"},
+      {{Cpu::kAvx512Bf16, 16, 32, true, true}, "cpu_avx512_bf16", {"-march=x86-64-v4", "-mavx512vnni", "-mavx512bf16"}, "x86-64-v4 with AVX-512 VNNI and BF16"},
       {{Cpu::kNeon, 4, 32}, "cpu_neon", {"-march=armv8-a"}, "AArch64 with NEON"}};
   // clang-format on
   return *kSets;
@@ -27,6 +28,8 @@ Cpu CpuTarget(Cpu::Isa isa) { return InstructionSets()[isa].cpu; }
 
 bool HostHas(Cpu::Isa isa) {
 #ifdef __x86_64__
+  if (isa == Cpu::kAvx512Bf16)
+    return HostHas(Cpu::kAvx512Vnni) && __builtin_cpu_supports("avx512bf16") != 0;
   if (isa == Cpu::kAvx512Vnni)
     return HostHas(Cpu::kAvx512) && __builtin_cpu_supports("avx512vnni") != 0;
   if (isa == Cpu::kAvx512) return __builtin_cpu_supports("x86-64-v4") != 0;

@@ -267,11 +267,12 @@ Inferred Infer(const op::Scatter& scatter, Operands operands) {
 Inferred Infer(const op::Words& /*words*/, Operands operands) {
   RETURN_IF_ERROR(ExpectOperands(operands, 1));
   Type type = *operands[0];
-  if ((type.dtype != kI8 && type.dtype != kU8) || type.rank() == 0 ||
-      !ProvablyDivisible(type.shape.back(), op::Words::kBytes))
+  const int parts = op::Words::kBytes / std::min(SizeOf(type.dtype), op::Words::kBytes);
+  if ((type.dtype != kI8 && type.dtype != kU8 && type.dtype != kBF16) || type.rank() == 0 ||
+      !ProvablyDivisible(type.shape.back(), parts))
     return BadInput("cannot make words of ", type.ToString());
-  type.dtype = kI32;
-  type.shape.back() = type.shape.back() / op::Words::kBytes;
+  type.dtype = type.dtype == kBF16 ? kF32 : kI32;
+  type.shape.back() = type.shape.back() / parts;
   return type;
 }
 
@@ -281,7 +282,9 @@ Inferred Infer(const op::Dot& dot, Operands operands) {
   const Type& b = *operands[1];
   if (a.dtype != b.dtype) return Mismatch("element types", a, b);
   if (a.dtype == kBool) return BadInput("does not apply to bool");
-  if (dot.of_bytes && a.dtype != kI32) return BadInput("needs int32 words, not ", a.ToString());
+  if (dot.packing != op::Dot::kUnpacked &&
+      a.dtype != (dot.packing == op::Dot::kPairs ? kF32 : kI32))
+    return BadInput(a.ToString(), " holds no words of ", kPackingNames[dot.packing]);
   if (a.rank() < 2 || a.rank() != b.rank() ||
       !std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin()) ||
       a.shape.back() != b.shape[b.rank() - 2]) {

@@ -202,10 +202,12 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-// The same memory as int32 words: each four elements of 8 bits along the last axis make one, the
-// first in its low bits. Its operand is stored, and so it costs nothing where that is computed.
+// The same memory as words of four bytes, along the last axis: integers of 8 bits as int32, and
+// bfloat16 as float32. The kernel that computes its operand stores it, so it costs nothing there.
 struct Words {
   static constexpr int kBytes = 4;
+  // Its operand is an input that no run changes, and kernels read that.
+  bool lies_in_input = false;
   bool operator==(const Words&) const = default;
 };
 
@@ -221,11 +223,19 @@ struct Dot {
     // The result is float32. WidenSums makes this of kUnrounded, for fusion.
     kWide,
   };
+  // The operands may be op::Words, and each product then the sum of those of their parts.
+  enum Packing : uint8_t {
+    kUnpacked,
+    // Bytes in int32. The right operand's are signed, and so in the second case are the left's.
+    kBytes,
+    kSignedBytes,
+    // bfloat16 in float32. Subnormal operands and sums may count as zero.
+    kPairs,
+  };
   // May round float32 operands to the 11 significant bits of TF32.
   bool tf32 = false;
   Sum sum = kRounded;
-  // Its operands are int32 words of four bytes, and each product is that of DotOfBytes.
-  bool of_bytes = false;
+  Packing packing = kUnpacked;
   bool operator==(const Dot&) const = default;
 };
 
@@ -241,5 +251,8 @@ std::string OpName(const Op& op);
 // Checks an op against its operands' types, and returns its own. This is the whole definition of a
 // well-formed node. A bound that depends on a symbol passes unless it provably fails.
 absl::StatusOr<Type> InferType(const Op& op, absl::Span<const Type* const> operands);
+
+inline constexpr std::array<absl::string_view, 4> kPackingNames = {"none", "bytes", "signed_bytes",
+                                                                   "pairs"};
 
 }  // namespace cinn_like

@@ -284,4 +284,18 @@ Value GeluTanh(Value x) {
   return Narrow(wide * 0.5 * (tanh + 1), x.dtype());
 }
 
+Value RoundedInBlocks(Value x, int64_t block) {
+  Shape shape = x.shape();
+  const Expr length = shape.back();
+  const Value padded = Pad(x, -1, 0, CeilDiv(length, block) * block - length, ScalarLike(x, 0));
+  shape.back() = CeilDiv(length, block);
+  shape.emplace_back(block);
+  const Value blocks = Reshape(padded, shape);
+  const Value most = ReduceMax(Abs(blocks), {-1}, kKeepDims);
+  const Value inverse =
+      Select(Map(ScalarOp::kEqual, {most, ScalarLike(x, 0)}), most, ScalarLike(x, 127) / most);
+  const Value steps = Cast(Map(ScalarOp::kRound, {blocks * inverse}), kI8);
+  return Slice(Reshape(Cast(steps, x.dtype()) * (most / 127), padded.shape()), -1, 0, length);
+}
+
 }  // namespace cinn_like

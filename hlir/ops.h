@@ -101,4 +101,7 @@ Value Gelu(Value x);
 // The approximation with tanh.
 Value GeluTanh(Value x);
 
+// The nearest values that are int8 multiples of a scale for each block of the last axis.
+Value RoundedInBlocks(Value x, int64_t block);
+
 }  // namespace cinn_like

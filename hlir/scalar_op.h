@@ -42,15 +42,6 @@ struct CudaSpelling {
   const char* approximate = nullptr;
 };
 
-// The sum of the products of four bytes of a, which are unsigned, with those of b, which are
-// signed.
-constexpr int64_t DotOfBytes(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  for (int shift = 0; shift < 32; shift += 8)
-    sum += (a >> shift & 0xff) * (((b >> shift & 0xff) ^ 0x80) - 0x80);
-  return sum;
-}
-
 struct ScalarOpInfo {
   ScalarOp op;
   absl::string_view name;

@@ -16,7 +16,7 @@ namespace cinn_like {
 // An instruction set. It says nothing of a machine's cores or caches, so that a plan, and with it
 // the order of every sum, is the same on all machines that have the set.
 struct Cpu {
-  enum Isa : uint8_t { kSse2, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kNeon };
+  enum Isa : uint8_t { kSse2, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kNeon };
 
   Isa isa = kSse2;
   // Of 32 bits, in one vector register.
@@ -24,6 +24,8 @@ struct Cpu {
   int vector_registers = 16;
   // It has an instruction for ScalarOp::kDotBytes.
   bool has_vnni = false;
+  // And one for op::Dot::kPairs.
+  bool has_bf16 = false;
 
   // Such as "cpu_avx2".
   std::string name() const;

@@ -1,12 +1,15 @@
 #include "cinn_like/cli/check.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 
+#include "absl/strings/str_format.h"
 #include "cinn_like/cli/find_fault.h"
 #include "cinn_like/cli/present.h"
 #include "cinn_like/cli/progress.h"
 #include "cinn_like/cli/words.h"
+#include "hlir/reference/evaluate.h"
 #include "proto/report.pb.h"
 #include "runtime/tensors/compare.h"
 
@@ -84,6 +87,24 @@ absl::Status Verdict(const proto::Report& report) {
   if (wrong == report.checks().end()) return absl::OkStatus();
   return absl::InternalError(absl::StrCat("output '", wrong->output(),
                                           "' differs from the reference ", wrong->description()));
+}
+
+absl::Status ShowQuantizationErrors(const Graph& original, const NamedTensors& inputs,
+                                    const NamedTensors& outputs) {
+  ASSIGN_OR_RETURN(const NamedTensors exact, Evaluate(original, inputs, Numerics::kDefault));
+  std::vector<std::string> remarks;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    double error = 0, size = 0;
+    for (int64_t at = 0; at < exact[i].tensor.size(); ++at) {
+      const double wanted = exact[i].tensor.Get(at).ToDouble();
+      error = std::hypot(error, outputs[i].tensor.Get(at).ToDouble() - wanted);
+      size = std::hypot(size, wanted);
+    }
+    remarks.push_back(absl::StrFormat("%.3g%%", error == 0 ? 0 : 100 * error / size));
+  }
+  std::cout << "The error against the model before it was quantised, in the 2-norm:\n"
+            << Listing(outputs, remarks);
+  return absl::OkStatus();
 }
 
 }  // namespace cinn_like::cli

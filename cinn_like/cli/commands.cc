@@ -79,6 +79,7 @@ class Job {
       ASSIGN_OR_RETURN(ExpectedOutputs expected, Expect());
       RETURN_IF_ERROR(Check({flags_, *graph_, inputs_, outputs_, expected, *executor_, *driver_},
                             simulator_, report_));
+      if (unquantized_) RETURN_IF_ERROR(ShowQuantizationErrors(*unquantized_, inputs_, outputs_));
       verdict = Within(flags_.model, Verdict(report_));
     }
     RETURN_IF_ERROR(WriteFiles());
@@ -108,10 +109,15 @@ class Job {
     const ProgressLine progress("Reading the model");
     ASSIGN_OR_RETURN(inputs_, ReadInputs(flags_.model, flags_));
     Settings settings = flags_;
-    if (flags_.check) settings.precision.reset();
+    if (flags_.check) {
+      settings.precision.reset();
+      settings.weight_bits = 0;
+    }
     ASSIGN_OR_RETURN(graph_, ReadGraphToCompile(flags_.model, settings, inputs_));
     if (flags_.check && flags_.precision)
       unconverted_ = std::exchange(graph_, ConvertPrecision(*graph_, *flags_.precision));
+    if (flags_.check && flags_.weight_bits != 0)
+      unquantized_ = std::exchange(graph_, QuantizeWeights(*graph_, flags_.weight_bits));
     return executes() ? Within(flags_.model, RequireSizes(*graph_)) : absl::OkStatus();
   }
 
@@ -320,8 +326,9 @@ class Job {
   Invocation flags_;
   // Nothing for a compiled model.
   std::optional<Graph> graph_;
-  // With --check, what that was before --precision converted it.
+  // With --check, what that was before --precision converted it, or quantised it.
   std::optional<Graph> unconverted_;
+  std::optional<Graph> unquantized_;
   // One for each target. Only the first is run, reported or dumped.
   std::vector<Program> programs_;
   // Of its open dimensions.

@@ -198,6 +198,7 @@ class Assembler {
       const Home home = HomeOf(taken->second);
       return homes_[id] = home;
     }
+    if (LiesInInput(graph_[id])) return HomeOf(StorageOf(graph_, graph_[id].operands[0]));
     const auto* constant = graph_[id].As<op::Constant>();
     if (constant == nullptr)
       return homes_[id] = Temporary(graph_[id].type.bytes(), TypicalBytes(graph_[id]));

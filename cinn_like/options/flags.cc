@@ -66,6 +66,12 @@ absl::Status SetChoice(const GivenFlag& given, Invocation& invocation) {
   return absl::OkStatus();
 }
 
+absl::Status SetPrecision(const GivenFlag& given, Invocation& to) {
+  RETURN_IF_ERROR((SetChoice<&Settings::weight_bits, 0, 0, 8, 4>(given, to)));
+  to.precision = to.weight_bits == 0 ? ParseDType(given.value) : std::nullopt;
+  return absl::OkStatus();
+}
+
 absl::Status SetThreads(const GivenFlag& given, Invocation& to) {
   if (SetField<&Invocation::threads>(given, to).ok() && to.threads <= kMaxThreads)
     return absl::OkStatus();
@@ -128,12 +134,15 @@ constexpr Flag kAllFlags[] = {
      "An .npz or .safetensors file, a folder of ONNX input_N.pb files, or a file for each input. "
      "The "
      "model is specialised to their shapes. A run without them takes seeded random values."},
+    {"weights", "=PATH", kForCompiling, SetField<&Settings::weights>,
+     "An .npz or .safetensors file. The inputs that it has are compiled in as constants."},
     {"as_inputs", "=NAME,...", kForCompiling, SetField<&Settings::as_inputs>,
      "ONNX inputs whose default values are not to be compiled in, so that each run gives them. "
      "Those in --inputs count too."},
     {"target", "=ARCH", kForCompiling, CallMethod<&Settings::AddTargets>,
      "sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or cpu_sse2, cpu_avx2, "
-     "cpu_avx512, either of those with _vnni, or cpu_neon. The default is the device's own when "
+     "cpu_avx512, either of those with _vnni, cpu_avx512_bf16 or cpu_neon. The default is the "
+     "device's own when "
      "running on a GPU or the CPU, "
      "and otherwise sm_90. `compile` takes a list."},
     {"device", "=auto|cuda|cuda:N|cpu|sim|reference", kForCompiling | For(Command::kApiSession),
@@ -150,8 +159,9 @@ constexpr Flag kAllFlags[] = {
      SetChoice<&Settings::numerics, Numerics::kDefault, Numerics::kStrict>,
      "`strict` rounds after every op, and uses no approximation or fused multiply-add. Sums may be "
      "reordered in both."},
-    {"precision", "=float16|bfloat16", kForCompiling, SetChoice<&Settings::precision, kF16, kBF16>,
-     "Convert a float32 model. Reductions and norms stay in float32."},
+    {"precision", "=float16|bfloat16|int8|int4", kForCompiling, SetPrecision,
+     "Convert a float32 model; reductions and norms stay in float32. int8 and int4 quantise the "
+     "weights of its matmuls and convolutions."},
     {"tf32", "", kForCompiling, SetField<&Settings::tf32>,
      "Let float32 matmuls round their operands to TF32, for tensor cores."},
     {"libraries", kTrueOrFalse, kForCompiling, SetField<&Settings::libraries>,

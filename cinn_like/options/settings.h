@@ -33,6 +33,8 @@ struct Settings {
   std::vector<Target> targets;
   Numerics numerics = Numerics::kDefault;
   std::optional<DType> precision;
+  // 4 or 8 for --precision=int4 or int8, which leave `precision` alone.
+  int weight_bits = 0;
   bool tf32 = false;
   bool libraries = true;
   bool tune = false;
@@ -41,6 +43,7 @@ struct Settings {
   // Nothing for the default, and empty for no cache.
   std::optional<std::string> cache_dir;
   std::string inputs;
+  std::string weights;
   // See ReadOptions.
   std::set<std::string> as_inputs;
   bool invents_inputs = false;

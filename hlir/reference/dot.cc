@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kPanelWidth = 64;
 
 // Multiplies all the rows of `a`, of all batches, by the columns [column, column + width) of `b`.
-template <typename T, bool kOfBytes = false>
+template <typename T>
 void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor& result) {
   // Unsigned, because integers wrap.
   using Sum = std::conditional_t<std::is_same_v<T, double>, double, uint64_t>;
@@ -34,14 +34,7 @@ void DotPanel(const Strided& a, Strided b, int64_t column, int64_t width, Tensor
       std::array<Sum, kPanelWidth> sums{};
       for (int64_t i = 0; i < k; ++i) {
         const Sum factor = left.Next<T>();
-        for (int64_t j = 0; j < width; ++j) {
-          if constexpr (kOfBytes) {
-            sums[j] += DotOfBytes(static_cast<int64_t>(factor),
-                                  static_cast<int64_t>(panel[i * width + j]));
-          } else {
-            sums[j] += factor * panel[i * width + j];
-          }
-        }
+        for (int64_t j = 0; j < width; ++j) sums[j] += factor * panel[i * width + j];
       }
       for (int64_t j = 0; j < width; ++j) {
         Store(result, row * n + column + j, static_cast<T>(sums[j]));
@@ -63,6 +56,15 @@ absl::StatusOr<Strided> ChangeRows(const Strided& value, const Change& change) {
   return Strided::RowMajor(std::move(result));
 }
 
+// The parts of words, along the last axis.
+absl::StatusOr<Strided> Unpacked(const Strided& words, DType part) {
+  ASSIGN_OR_RETURN(const Tensor dense, Materialize(words, IsFloat(part) ? kF32 : kI32));
+  std::vector<int64_t> shape = dense.shape();
+  shape.back() *= op::Words::kBytes / SizeOf(part);
+  ASSIGN_OR_RETURN(Tensor parts, Tensor::FromBytes(part, shape, dense.bytes()));
+  return Strided::RowMajor(std::move(parts));
+}
+
 // To nearest, with ties away from zero.
 void RoundToTf32(std::vector<double>& row) {
   for (double& x : row) {
@@ -80,9 +82,15 @@ absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call) {
   for (size_t i = 0; dot.tf32 && i < operands.size(); ++i) {
     ASSIGN_OR_RETURN(operands[i], ChangeRows(operands[i], RoundToTf32));
   }
-  const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double>
-                         : dot.of_bytes      ? DotPanel<int64_t, true>
-                                             : DotPanel<int64_t>;
+  if (dot.packing != op::Dot::kUnpacked) {
+    const DType right = dot.packing == op::Dot::kPairs ? kBF16 : kI8;
+    ASSIGN_OR_RETURN(operands[0],
+                     Unpacked(operands[0], dot.packing == op::Dot::kBytes ? kU8 : right));
+    std::swap(operands[1].axes.back(), operands[1].axes.end()[-2]);
+    ASSIGN_OR_RETURN(operands[1], Unpacked(operands[1], right));
+    std::swap(operands[1].axes.back(), operands[1].axes.end()[-2]);
+  }
+  const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double> : DotPanel<int64_t>;
   const int64_t n = call.shape.back();
   for (int64_t column = 0; column < n; column += kPanelWidth)
     dot_panel(operands[0], operands[1], column, std::min(kPanelWidth, n - column), result);

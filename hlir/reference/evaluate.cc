@@ -45,7 +45,7 @@ class Evaluation {
       for (NodeId operand : graph[id].operands) {
         if (last_reader_[operand] == kNever) last_reader_[operand] = id;
         // Tensor cores take their operands in 16 bits.
-        if (graph[id].Is<op::Dot>()) stored_[operand] = true;
+        if (graph[id].Is<op::Dot>() || graph[id].Is<op::Words>()) stored_[operand] = true;
         if (graph[id].Is(ScalarOp::kBitCast) || carries_bits[id]) stored_[operand] = true;
       }
       if (!stored_[id]) continue;

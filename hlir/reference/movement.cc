@@ -22,7 +22,7 @@ absl::StatusOr<Strided> Run(const op::Reshape& /*reshape*/, const Call& call) {
 
 absl::StatusOr<Strided> Run(const op::Words& /*words*/, const Call& call) {
   ASSIGN_OR_RETURN(const Tensor bytes, Materialize(call.operands[0], call.operands[0].dtype()));
-  ASSIGN_OR_RETURN(Tensor words, Tensor::FromBytes(kI32, call.shape, bytes.bytes()));
+  ASSIGN_OR_RETURN(Tensor words, Tensor::FromBytes(call.dtype, call.shape, bytes.bytes()));
   return Strided::RowMajor(std::move(words));
 }
 

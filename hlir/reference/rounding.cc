@@ -110,6 +110,8 @@ class Perturber {
                   .exact_in = type};
     if (const std::optional<FoldedTerms> terms = TermsOf(node, call)) {
       const auto* dot = node.As<op::Dot>();
+      // The bits of its operands are no numbers.
+      if (dot != nullptr && dot->packing != op::Dot::kUnpacked) return run(call);
       const auto factors = absl::MakeConstSpan(call.operands).last(dot != nullptr ? 2 : 1);
       if (!OnlyAdds(node) || !AreSmallWholeNumbers(factors, terms->count)) {
         // The error of a chain of additions grows with its root, but long chains are split.

@@ -20,8 +20,8 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const Cpu& cpu)
       : Backend({.has_fma = cpu.isa != Cpu::kSse2,
-                 .multiplies_bytes = true,
                  .byte_panel = cpu.lanes,
+                 .multiplies_pairs = cpu.has_bf16,
                  .has_exact_rsqrt = true,
                  // To read a row again from a cache is cheaper than to take its exponentials twice.
                  .longest_two_pass_softmax = int64_t{1} << 20,

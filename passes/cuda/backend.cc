@@ -42,6 +42,7 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(const Gpu& gpu, Libraries libraries)
       : Backend({.has_tensor_cores = true,
+                 .multiplies_signed_bytes = true,
                  .longest_two_pass_softmax = kLongestTwoPassRow,
                  .longest_two_pass_moments = kLongestTwoPassRow,
                  .assumptions =

@@ -126,7 +126,7 @@ class OpFusion {
       if (IsComputed(node)) requests_[found->second].members.push_back(id);
       return;
     }
-    if (use.path == Use::kNone || node.operands.empty()) return;
+    if (use.path == Use::kNone || node.operands.empty() || LiesInInput(node)) return;
     Pattern pattern = PatternOf(graph_, id);
     pattern.is_weight = is_weight_[id];
     pattern.has_many_parts =

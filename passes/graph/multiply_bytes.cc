@@ -9,6 +9,7 @@
 #include "passes/graph/row_values.h"
 #include "passes/graph/rules.h"
 #include "passes/graph/weights.h"
+#include "passes/graph/words.h"
 
 namespace cinn_like {
 namespace {
@@ -101,58 +102,6 @@ bool IsAllZero(NodeId id, const Rewriter& r) {
   return value && value->bytes().find_first_not_of('\0') == absl::string_view::npos;
 }
 
-// As op::Words, with zeros after a last axis that is no multiple of four. Windows and their pads
-// become views of the words of their image, or else the result is kKeep.
-NodeId WordsOf(NodeId id, Rewriter& r) {
-  if (id == kKeep) return kKeep;
-  const Node& node = r[id];
-  const auto& [dtype, shape] = node.type;
-  const int last = node.type.rank() - 1;
-  Shape words = shape;
-  words[last] = CeilDiv(shape[last], kBytes);
-  const Shape* under = node.operands.empty() ? nullptr : &r[node.operands[0]].type.shape;
-  if (node.Is(kCopy) && r[node.operands[0]].Is<op::Concat>())
-    return r.Map(kCopy, {WordsOf(node.operands[0], r)});
-  if (node.Is<op::Reshape>() && !under->empty() && under->back() == shape[last])
-    return r.Reshape(WordsOf(node.operands[0], r), words);
-  if (const auto* concat = node.As<op::Concat>(); concat != nullptr && concat->axis != last) {
-    std::vector<NodeId> parts = node.operands;
-    for (NodeId& part : parts) part = WordsOf(part, r);
-    return r.Add(node.op, std::move(parts));
-  }
-  if (const auto* given = node.As<op::View>()) {
-    op::View view = *given;
-    view.axes[last].extent = words[last];
-    if (r[node.operands[0]].type.elements() == 1) {
-      const NodeId byte = r.Cast(r.Cast(node.operands[0], kU8), kI32);
-      return r.Add(view,
-                   {Evaluated(r.Map(kMul, {byte, Integers(0x01010101, kI32, *under, r)}), r)});
-    }
-    const int source = static_cast<int>(under->size()) - 1;
-    if (given->axes[last] == op::View::Axis{under->back(), source, 1} &&
-        std::ranges::count(view.axes, source, &op::View::Axis::source) == 1)
-      return r.Add(view, {WordsOf(node.operands[0], r)});
-    if (Typical(node.type.elements()) > Typical(Product(*under)) &&
-        std::ranges::none_of(view.axes, [](const op::View::Axis& axis) {
-          return axis.step == 0 && axis.extent != 1;
-        }))
-      return kKeep;
-  }
-  Shape rest = shape;
-  rest[last] = words[last] * kBytes - shape[last];
-  return r.Add(op::Words{},
-               {rest[last] == 0 ? id : r.Add(op::Concat{last}, {id, Integers(0, dtype, rest, r)})});
-}
-
-// With its last axis as runs of this length.
-NodeId InRuns(NodeId id, Expr run, Rewriter& r) {
-  if (id == kKeep) return kKeep;
-  Shape shape = r[id].type.shape;
-  shape.back() = shape.back() / run;
-  shape.push_back(run);
-  return r.Reshape(id, shape);
-}
-
 NodeId SumsOfRuns(NodeId steps, Expr run, Rewriter& r) {
   const NodeId runs = r.Cast(InRuns(steps, run, r), kI32);
   return runs == kKeep
@@ -172,27 +121,15 @@ NodeId Scaled(NodeId sums, NodeId left, NodeId right, DType type, Rewriter& r) {
 // The sum of (a - za)(b - zb) is that of ab, less za times the sum of b - zb, less zb times that of
 // a.
 NodeId AsDotOfBytes(const Node& dot, const Dequantized& left, const Dequantized& columns,
-                    Rewriter& r) {
+                    DType type, Rewriter& r) {
   const Shape& shape = r[left.steps].type.shape;
   const Expr k = shape.back();
-  const std::optional<ByteOperand> a = InStretches(left, k, kU8, r);
+  const std::optional<ByteOperand> a = InStretches(left, k, type, r);
   const std::optional<ByteOperand> b = InStretches(columns, k, kI8, r);
   if (!a || !b || (dot.type.dtype != kI32 && k.value() > kLongestExactSum)) return kKeep;
-  // The channels of a window's pixels are adjacent, and each pixel has words of its own.
-  const NodeId windows = r[a->steps].Is<op::Reshape>() ? r[a->steps].operands[0] : a->steps;
-  const bool has_runs =
-      r[windows].Is<op::View>() && ProvablyDivisible(k, r[windows].type.shape.back());
-  const Expr run = has_runs ? r[windows].type.shape.back() : k;
-  if (!run.is_constant() || run.value() < kBytes - 1) return kKeep;
-  const auto as_matrix = [&](NodeId words, Shape matrix) {
-    matrix.back() = k / run * CeilDiv(run, kBytes);
-    return r.Reshape(words, matrix);
-  };
-  const NodeId rows = as_matrix(WordsOf(has_runs ? windows : a->steps, r), shape);
-  const NodeId weights =
-      as_matrix(WordsOf(run == k ? b->steps : InRuns(b->steps, run, r), r), r[b->steps].type.shape);
-  if (rows == kKeep || weights == kKeep) return kKeep;
-  NodeId sums = r.Add(op::Dot{.of_bytes = true}, {rows, Transposed(Evaluated(weights, r), r)});
+  NodeId sums =
+      DotOfWords(type == kU8 ? op::Dot::kBytes : op::Dot::kSignedBytes, a->steps, b->steps, r);
+  if (sums == kKeep) return kKeep;
   if (!IsAllZero(a->zero, r)) {
     const NodeId all_zeros =
         Broadcasting(kMul, b->zero, Integers(k.value(), kI32, Shape(shape.size(), 1), r), r);
@@ -282,7 +219,7 @@ class BlockSum {
 
 }  // namespace
 
-Graph MultiplyBytes(const Graph& graph, Numerics numerics, int panel) {
+Graph MultiplyBytes(const Graph& graph, Numerics numerics, bool may_be_signed, int panel) {
   const auto is_byte = [](const Node& node) {
     return node.type.dtype == kI8 || node.type.dtype == kU8;
   };
@@ -291,7 +228,7 @@ Graph MultiplyBytes(const Graph& graph, Numerics numerics, int panel) {
   const std::vector<bool> constant = FromConstants(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& dot = graph[id];
-    if (!dot.Is<op::Dot>() || attending[id] || dot.As<op::Dot>()->of_bytes ||
+    if (!dot.Is<op::Dot>() || attending[id] || dot.As<op::Dot>()->packing != op::Dot::kUnpacked ||
         (dot.type.dtype != kI32 && numerics == Numerics::kStrict))
       return kKeep;
     const Expr k = graph[dot.operands[0]].type.shape.back();
@@ -302,7 +239,8 @@ Graph MultiplyBytes(const Graph& graph, Numerics numerics, int panel) {
     const auto columns =
         left ? AsDequantized(Transposed(r.CopyOf(dot.operands[1]), r), r) : std::nullopt;
     if (!columns) return kKeep;
-    NodeId product = AsDotOfBytes(dot, *left, *columns, r);
+    NodeId product =
+        AsDotOfBytes(dot, *left, *columns, may_be_signed ? r[left->steps].type.dtype : kU8, r);
     const bool may_have_blocks =
         panel > 0 && dot.type.dtype == kF32 && dot.type.rank() == 2 && constant[dot.operands[1]];
     for (int64_t block = 256; block >= 16 && product == kKeep && may_have_blocks; block /= 2) {

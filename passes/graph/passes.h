@@ -36,7 +36,7 @@ Graph GuardState(const Graph& graph, InPlaceNames& in_place);
 absl::StatusOr<Graph> MakeRoomInCaches(const Graph& graph, const InPlaceNames& in_place,
                                        int64_t capacity);
 
-// Precision. The user asks for these two, and they apply to the graph as it was read.
+// Precision. The user asks for these three, and they apply to the graph as it was read.
 
 // Lets float32 dots round their operands to TF32, which tensor cores take.
 Graph AllowTf32(const Graph& graph);
@@ -49,6 +49,11 @@ Graph AllowTf32(const Graph& graph);
 //
 // The result holds none of the float32 weights that it converted, so drop `graph` to free them.
 Graph ConvertPrecision(const Graph& graph, DType dtype);
+
+// Rounds the constant weights of each float dot to 4 or 8 bits, with a scale for each 32 along k. A
+// float32 dot's other operand is rounded to 8 bits in the same blocks as the model runs, so that a
+// CPU can multiply integers. Small weights stay as they are, and so do those that are not finite.
+Graph QuantizeWeights(const Graph& graph, int bits);
 
 // Numerics. The default ones take their liberties on the graph, before fusion can duplicate
 // anything, so that all readers of a value see the same bits. None touches a value that
@@ -159,7 +164,12 @@ Graph LayOutWeights(const Graph& graph, Numerics numerics);
 // float32 one is rounded less, so that is for Numerics::kDefault. If constant weights have a scale
 // for each block of k, and `panel` is not 0, the dot becomes a sum over the blocks, with that many
 // columns adjacent.
-Graph MultiplyBytes(const Graph& graph, Numerics numerics, int panel);
+// Unless the left bytes `may_be_signed`, signed ones are made unsigned.
+Graph MultiplyBytes(const Graph& graph, Numerics numerics, bool may_be_signed, int panel);
+
+// Makes op::Dot::kPairs of each large bfloat16 dot whose operands run along k. It follows
+// WidenSums.
+Graph MultiplyPairs(const Graph& graph);
 
 // Stores 8-bit weights whose values fit 4 bits as words of eight, which the dot's prologue unpacks.
 // With a `panel`, so many columns lie side by side, and so do their scales.

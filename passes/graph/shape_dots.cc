@@ -36,7 +36,7 @@ void FoldBatchIntoRows(NodeId& left, NodeId& right, Rewriter& r) {
 
 bool ReusesNothing(const Graph& graph, const Node& dot) {
   const Shape& left = graph[dot.operands[0]].type.shape;
-  return !dot.As<op::Dot>()->of_bytes &&
+  return dot.As<op::Dot>()->packing == op::Dot::kUnpacked &&
          (left.end()[-2] == 1 || left.back() == 1 || dot.type.shape.back() == 1);
 }
 

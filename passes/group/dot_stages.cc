@@ -19,7 +19,7 @@ DotShape ShapeOf(const Graph& graph, const Node& dot) {
           .n = shape.back(),
           .k = graph[dot.operands[0]].type.shape.back(),
           .tf32 = dot.As<op::Dot>()->tf32,
-          .of_bytes = dot.As<op::Dot>()->of_bytes};
+          .packing = dot.As<op::Dot>()->packing};
 }
 
 }  // namespace
@@ -70,7 +70,7 @@ std::optional<Refusal> StageBuilder::AddDot(NodeId id) {
   if (summed == kDepth && std::ranges::none_of(group_.stages, has_depth)) shape.depth = own.k;
   const bool has_its_results = own.batch == shape.batch && own.m == shape.m && own.n == shape.n;
   if (own.k != shape.ExtentOf(summed) || !(is_scores || has_its_results) ||
-      own.tf32 != shape.tf32 || own.of_bytes != shape.of_bytes ||
+      own.tf32 != shape.tf32 || own.packing != shape.packing ||
       graph_[node.operands[1]].type.dtype != graph_[anchor.operands[1]].type.dtype) {
     return RowsDiffer(node, absl::StrCat("differs from '", anchor.name,
                                          "' in shape or type, and the matmuls or convolutions of "

@@ -208,7 +208,9 @@ bool IsInlinedEverywhere(const Node& node) {
          (constant != nullptr && constant->value.size() == 1);
 }
 
-bool IsComputed(const Node& node) { return !node.operands.empty() && !IsInlinedEverywhere(node); }
+bool IsComputed(const Node& node) {
+  return !node.operands.empty() && !IsInlinedEverywhere(node) && !LiesInInput(node);
+}
 
 bool AreFieldsOfOneReduction(const Node& a, const Node& b) {
   const auto* first = a.As<op::Reduce>();

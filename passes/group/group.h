@@ -193,7 +193,7 @@ struct DotShape {
   // What earlier dots sum over: the scores, which give [batch, m, k], or a shorter product.
   Expr depth = 1;
   bool tf32 = false;
-  bool of_bytes = false;
+  op::Dot::Packing packing = op::Dot::kUnpacked;
 
   Expr ExtentOf(Axis axis) const;
   // The symbols in which the group's positions are written.
@@ -285,6 +285,9 @@ bool Disturbs(const Group& writer, const Group& reader);
 
 // Whether every group inlines this node for itself.
 bool IsInlinedEverywhere(const Node& node);
+inline bool LiesInInput(const Node& node) {
+  return node.Is<op::Words>() && node.As<op::Words>()->lies_in_input;
+}
 // Whether some group has to compute it: it is neither inlined everywhere nor already in memory.
 bool IsComputed(const Node& node);
 // Whether it has a stage of its own, which folds an axis.

@@ -99,6 +99,8 @@ absl::flat_hash_set<NodeId> UpdatedInputs(const Graph& graph, const InPlaceNames
 Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place) {
   const Graph graph = WithPlanningSizes(simplified);
   const absl::flat_hash_set<NodeId> updated = UpdatedInputs(graph, in_place);
+  absl::flat_hash_set<absl::string_view> changed;
+  for (const auto& [output, input] : in_place) changed.insert(input);
   Graph prepared;
   const auto copy = [&](NodeId id, const std::string& name) {
     return prepared.Add(op::Map{ScalarOp::kCopy}, {id}, name).value();
@@ -115,6 +117,10 @@ Graph PrepareForFusion(const Graph& simplified, const InPlaceNames& in_place) {
       end_stack(node.operands[0]);
     Node same = node;
     for (NodeId& operand : same.operands) operand = renumbered[operand];
+    if (const auto* input = node.Is<op::Words>()
+                                ? graph[StorageOf(graph, node.operands[0])].As<op::Parameter>()
+                                : nullptr)
+      same.op = op::Words{.lies_in_input = !changed.contains(input->name)};
     // Such a scan would have no inner axis to run along.
     if (node.Is<op::Scan>() && node.type.shape[OrderedAxis(node)] == 1)
       same.op = op::Map{ScalarOp::kCopy};
@@ -168,7 +174,9 @@ std::vector<bool> RoundedNodes(const Graph& graph, const std::vector<NodeId>& st
     const bool moves = node.Is(ScalarOp::kCopy) || !(node.Is<op::Map>() || folds) ||
                        (reduce != nullptr && reduce->picks_element());
     // Tensor cores and bit-casts take their operands in 16 bits.
-    if (!(rounded[id] && moves) && !node.Is<op::Dot>() && !node.Is(ScalarOp::kBitCast)) continue;
+    if (!(rounded[id] && moves) && !node.Is<op::Dot>() && !node.Is(ScalarOp::kBitCast) &&
+        !node.Is<op::Words>())
+      continue;
     for (NodeId operand : node.operands) rounded[operand] = true;
   }
   return rounded;

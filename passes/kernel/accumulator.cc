@@ -314,4 +314,17 @@ Id Accumulator::Result(int field) const {
   return f.b.Select(f.IsFinite(state[0]), state[1], f.Number(NAN));
 }
 
+Id MultiplyAdd(kir::Builder& builder, const DotShape& shape, Id left, Id right, Id sum) {
+  const auto f = [&](ScalarOp op, auto... operands) { return builder.Apply(op, {operands...}); };
+  if (shape.packing == op::Dot::kBytes) return f(kDotBytes, left, right, sum);
+  if (shape.packing == op::Dot::kSignedBytes) {
+    // A signed byte is 128 less than it is with its top bit turned, as an unsigned one.
+    const Id tops = builder.Constant(Scalar::FromBits(kI32, 0x80808080));
+    return f(kSub, f(kDotBytes, f(kXor, left, tops), right, sum),
+             f(kDotBytes, tops, right, builder.Constant(kI32, 0)));
+  }
+  return IsFloat(builder.TypeOf(sum)) ? f(kFma, left, right, sum)
+                                      : f(kAdd, sum, f(kMul, left, right));
+}
+
 }  // namespace cinn_like

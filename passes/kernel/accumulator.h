@@ -3,6 +3,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "hlir/op.h"
+#include "passes/group/group.h"
 #include "passes/kernel/kernel_builder.h"
 
 namespace cinn_like {
@@ -50,5 +51,9 @@ class Accumulator {
   DType dtype_;
   size_t least_;
 };
+
+// One step of a dot, without tensor cores. It takes no op::Dot::kPairs.
+kir::Id MultiplyAdd(kir::Builder& builder, const DotShape& shape, kir::Id left, kir::Id right,
+                    kir::Id sum);
 
 }  // namespace cinn_like

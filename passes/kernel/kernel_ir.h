@@ -110,8 +110,10 @@ enum class Opcode : uint8_t {
 
 // The flags in the `immediate` of kMultiplyTile, as passes/cpu/print/multiply_tile.h reads them.
 constexpr int kAdjacentTerms = 1;
-constexpr int kOfBytes = 2;
+constexpr int kOfWords = 2;
 constexpr int kFetchesAhead = 4;
+// One more in that of kMma and kWarpgroupMma, for op::Dot::kSignedBytes.
+constexpr int kSignedLeft = 8;
 
 absl::string_view Name(Opcode opcode);
 // Whether it matters even if nothing reads its value.

@@ -235,9 +235,9 @@ struct Fit {
 Fit FitOf(const Cpu& code, const Cpu& device, const proto::Program& /*program*/) {
   // Each of x86's sets includes the narrower ones.
   const bool same_family = (code.isa == Cpu::kNeon) == (device.isa == Cpu::kNeon);
-  // But VNNI for one width says nothing of another.
-  const bool has_extension =
-      !code.has_vnni || code.isa == device.isa || (device.has_vnni && HostHas(code.isa));
+  // But an extension for one width says nothing of another.
+  const bool has_extension = !code.has_vnni || code.isa == device.isa ||
+                             (code.isa < device.isa && device.has_vnni && HostHas(code.isa));
   if (same_family && code.lanes <= device.lanes && has_extension) return {1 + code.generation()};
   return {0, absl::StrCat(", and lacks ", FeaturesOf(code))};
 }

@@ -276,7 +276,8 @@ op::Dot DotOf(const Call& call) {
   const proto::Graph::Node& node = call.node;
   return {.tf32 = node.tf32(),
           .sum = Named<op::Dot::Sum>(call, "sum", node.has_sum(), node.sum(), kDotSumNames),
-          .of_bytes = node.of_bytes()};
+          .packing = Named<op::Dot::Packing>(call, "packing", node.has_packing(), node.packing(),
+                                             kPackingNames)};
 }
 
 Value MakeMatMul(const Call& call) {
@@ -359,7 +360,7 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"layer_norm", 1, 3, "", "axes epsilon", MakeLayerNorm},
     {"rms_norm", 1, 2, "", "axes epsilon", MakeRmsNorm},
     {"matmul", 2, 2, "", "sum", MakeMatMul},
-    {"dot", 2, 2, "", "left tf32 sum of_bytes", MakeDot},
+    {"dot", 2, 2, "", "left tf32 sum packing", MakeDot},
     {"words", 1, 1, "", "", MakeWords},
     {"scan", 1, 1, "combiner", "axis", MakeScan},
     {"sort", 1, 1, "", "axis count descending", MakeSort<&Sorted::values>},

@@ -131,7 +131,8 @@ struct OpWriter {
   void operator()(const op::Dot& dot) const {
     node.set_op("dot");
     if (dot.tf32) node.set_tf32(true);
-    if (dot.of_bytes) node.set_of_bytes(true);
+    if (dot.packing != op::Dot::kUnpacked)
+      node.set_packing(std::string(kPackingNames[dot.packing]));
     if (dot.sum != op::Dot::kRounded) node.set_sum(std::string(kDotSumNames[dot.sum]));
   }
 

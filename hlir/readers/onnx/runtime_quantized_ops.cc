@@ -44,20 +44,6 @@ Value InputAs(OnnxCall& call, int index, const Shape& shape) {
   return Reshape(x, shape);
 }
 
-// The nearest values that are int8 multiples of a scale for each block of the last axis.
-Value RoundedInBlocks(Value x, int64_t block) {
-  Shape shape = x.shape();
-  const Expr length = shape.back();
-  const Value padded = Pad(x, -1, 0, CeilDiv(length, block) * block - length, ScalarLike(x, 0));
-  shape.back() = CeilDiv(length, block);
-  shape.emplace_back(block);
-  const Value blocks = Reshape(padded, shape);
-  const Value most = ReduceMax(Abs(blocks), {-1}, kKeepDims);
-  const Value inverse = Select(Equal(most, ScalarLike(x, 0)), most, ScalarLike(x, 127) / most);
-  const Value steps = Quantized(blocks * inverse, std::nullopt, kI8);
-  return Slice(Reshape(Cast(steps, x.dtype()) * (most / 127), padded.shape()), -1, 0, length);
-}
-
 Values BuildMatMulNBits(OnnxCall& call) {
   const int64_t k = call.Require(call.Attribute<int64_t>("K"), "'K'");
   const int64_t n = call.Require(call.Attribute<int64_t>("N"), "'N'");

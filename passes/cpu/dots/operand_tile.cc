@@ -121,14 +121,6 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
   return {copy, 0, panel_step, panel};
 }
 
-Id MultiplyAdd(const DotTask& task, Id left, Id right, Id sum) {
-  using enum ScalarOp;
-  kir::Builder& b = task.b;
-  if (task.traits.dots.shape.of_bytes) return b.Apply(kDotBytes, {left, right, sum});
-  if (IsFloat(b.TypeOf(sum))) return b.Apply(kFma, {left, right, sum});
-  return b.Apply(kAdd, {b.Apply(kMul, {left, right}), sum});
-}
-
 Expr StartOf(const DotTask& task, const Term& load, const Stretch& one, const Stretch& other) {
   Point point = task.At(one, 0, other, 0, kir::kNone);
   // These define the symbols in its position.
@@ -181,7 +173,7 @@ void Multiply(const DotTask& task, const TileProduct& product) {
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
   const int flags = (left.summed_step == 1 ? kir::kAdjacentTerms : 0) |
                     (right.next ? kir::kFetchesAhead : 0) |
-                    (task.traits.dots.shape.of_bytes ? kir::kOfBytes : 0);
+                    (task.traits.dots.shape.packing != op::Dot::kUnpacked ? kir::kOfWords : 0);
   b.Do(kir::Opcode::kMultiplyTile,
        {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
         b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),
@@ -219,7 +211,7 @@ void MultiplyLines(const DotTask& task, const TileProduct& product,
       for (int i = 0; i < lanes; ++i) {
         const Id right =
             load(product.right, is_whole ? first + i : Min(first + i, product.columns - 1));
-        sums[i] = MultiplyAdd(task, left, right, sums[i]);
+        sums[i] = MultiplyAdd(b, task.traits.dots.shape, left, right, sums[i]);
       }
     };
     Carried carried;

@@ -147,6 +147,7 @@ OperandTraits::OperandTraits(const Group& group, int lanes) : dots(group), lanes
     return operand.kept == Axis::kN && operand.fast != Axis::kK;
   };
   multiplies_lines = has_few_rows() && !dots.is_chain() && !dots.head_start &&
+                     dots.shape.packing != op::Dot::kPairs &&
                      Typical(dots.shape.k) >= int64_t{2} * lanes &&
                      std::ranges::none_of(dots.operands, runs_across_k);
   for (const DotOperand& described : dots.operands) {

@@ -16,7 +16,7 @@ namespace tile {
 
 // The flags of multiply_tile.
 constexpr int kAdjacentTerms = 1;
-constexpr int kOfBytes = 2;
+constexpr int kOfWords = 2;
 constexpr int kFetchesAhead = 4;
 
 constexpr int kPanelVectors = 4;
@@ -48,9 +48,15 @@ struct Panel {
 
 template <int kForm, class T>
 CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum) {
-  if constexpr ((kForm & kOfBytes) != 0) {
-    return dot_bytes(a, b, sum);
+  if constexpr ((kForm & kOfWords) != 0 && same<T, i32>) return dot_bytes(a, b, sum);
+#if defined(CINN_LIKE_AVX512) && defined(__AVX512BF16__)
+  if constexpr ((kForm & kOfWords) != 0 && same<T, f32>) {
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.part[0]) : "v"(a.part[0]), "v"(b.part[0]));
+    return sum;
   }
+#else
+  static_assert((kForm & kOfWords) == 0 || same<T, i32>);
+#endif
 #if defined(CINN_LIKE_AVX2) || defined(CINN_LIKE_AVX512)
   // With all but one register in use, g++ would move the sums about and spill one.
   if constexpr (same<T, f32>) {

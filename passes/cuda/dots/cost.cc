@@ -75,7 +75,13 @@ class Model {
     const auto is_copied = [&](const DotOperand& operand) {
       return operand.copied != kNoTerm && operand.lanes * size_ >= kLeastWarpgroupCopyBytes;
     };
-    return target_.has_warpgroup_mma() && IsNarrowFloat(p_.dtype) && t_.splits == 1 &&
+    // It transposes only elements of 16 bits.
+    const auto runs_along_k = [](const DotOperand& operand) {
+      return operand.fast == operand.summed;
+    };
+    const bool has_form = IsNarrowFloat(p_.dtype) ||
+                          (p_.multiplies_bytes() && std::ranges::all_of(p_.operands, runs_along_k));
+    return target_.has_warpgroup_mma() && has_form && t_.splits == 1 &&
            Registers() <= (std::ranges::all_of(p_.operands, is_strided)
                                ? kRegistersBesideTensorCopies
                                : kRegistersBesideAddresses) &&
@@ -299,7 +305,8 @@ class Model {
     const double loads_for_each = 4.0 * t_.warps_m / t_.m + 2.0 * t_.warps_n / t_.n;
     if (t_.instruction == Tiling::kScalar)
       count += MultiplyAdds() * (std::max(1, size_ / 4) + loads_for_each);
-    if (t_.instruction == Tiling::kWarp) count += MultiplyAdds() * size_ * size_ / 128;
+    if (t_.instruction == Tiling::kWarp)
+      count += MultiplyAdds() * size_ * (p_.multiplies_bytes() ? 2 : size_) / 128;
     return count / IssueRate(together);
   }
 

@@ -35,6 +35,10 @@ class Multiplier {
 };
 
 // In multiply_scalar.cc, multiply_warp.cc and multiply_warpgroup.cc.
+inline int FormOf(const DotTraits& traits) {
+  return traits.shape.packing == op::Dot::kSignedBytes ? kir::kSignedLeft : 0;
+}
+
 std::unique_ptr<Multiplier> ScalarMultiplier(const DotContext& context, const WarpPlace& place);
 std::unique_ptr<Multiplier> WarpMultiplier(const DotContext& context, const WarpPlace& place);
 std::unique_ptr<Multiplier> WarpgroupMultiplier(const DotContext& context, const WarpPlace& place);

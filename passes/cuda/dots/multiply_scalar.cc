@@ -3,6 +3,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "passes/cuda/dots/multiplier.h"
+#include "passes/kernel/accumulator.h"
 
 namespace cinn_like::cuda {
 namespace {
@@ -17,7 +18,10 @@ constexpr int kTogether = 4;
 class Scalars final : public Multiplier {
  public:
   Scalars(const DotContext& context, const WarpPlace& place)
-      : b_(context.builder), place_(place), dtype_(context.traits.sum_type()) {}
+      : b_(context.builder),
+        place_(place),
+        shape_(context.traits.shape),
+        dtype_(context.traits.sum_type()) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     const int extent = products[0].left.tile->summed_extent();
@@ -64,14 +68,11 @@ class Scalars final : public Multiplier {
     return found->second;
   }
 
-  void Add(Id& sum, Id x, Id y) {
-    using enum ScalarOp;
-    sum = IsFloat(dtype_) ? b_.Apply(kFma, {x, y, sum})
-                          : b_.Apply(kAdd, {sum, b_.Apply(kMul, {x, y})});
-  }
+  void Add(Id& sum, Id x, Id y) { sum = MultiplyAdd(b_, shape_, x, y, sum); }
 
   kir::Builder& b_;
   const WarpPlace place_;
+  const DotShape& shape_;
   const DType dtype_;
   absl::flat_hash_map<std::tuple<const SharedTile*, Expr, Expr>, Id> loaded_;
 };

@@ -23,7 +23,8 @@ class Warps final : public Multiplier {
       : b_(context.builder),
         place_(place),
         dtype_(context.traits.dtype),
-        depth_(kSummedBytes / SizeOf(dtype_)) {}
+        depth_(kSummedBytes / SizeOf(dtype_)),
+        form_(FormOf(context.traits)) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     loaded_.clear();
@@ -71,10 +72,10 @@ class Warps final : public Multiplier {
       for (int slab = 0; slab < place_.slabs; ++slab) {
         Id& part = sums.parts[(slab * sums.columns() + n) / 8];
         part = b_.Emit({.opcode = Opcode::kMma,
-                        .dtype = kF32,
+                        .dtype = b_.TypeOf(part),
                         .lanes = 4,
                         .operands = {left(slab), right(n / kSide * kSide), part},
-                        .immediate = n % kSide / 8});
+                        .immediate = n % kSide / 8 | form_});
       }
     }
   }
@@ -88,7 +89,8 @@ class Warps final : public Multiplier {
       return side == Side::kLeft ? std::pair(number % 2, number / 2)
                                  : std::pair(number / 2, number % 2);
     };
-    if (dtype_ == kF32) {
+    // Only elements of 16 bits can be transposed as they are loaded.
+    if (dtype_ == kF32 || (dtype_ == kI32 && !tile.sums_along_memory())) {
       std::array<Id, 4> values{};
       for (int i = 0; i < values.size(); ++i) {
         const auto [eight, half] = parts_of(i);
@@ -97,17 +99,17 @@ class Warps final : public Multiplier {
         values[i] = b_.Load(tile.buffer(),
                             tile.At(from.stage, kept + eight * 8 + place_.lane / 4, summed + k));
       }
-      return found->second = b_.Pack(kF32, values);
+      return found->second = b_.Pack(dtype_, values);
     }
     // Each 8 lanes give the addresses of one register's 8 rows in memory.
     const auto [eight, half] = parts_of(place_.lane / 8);
     const bool transposed = !tile.sums_along_memory();
     const Expr row = place_.lane % 8;
     const Expr index = tile.At(from.stage, kept + eight * 8 + (transposed ? 0 : row),
-                               summed + half * 8 + (transposed ? row : 0));
+                               summed + half * (depth_ / 2) + (transposed ? row : 0));
     return found->second = b_.Emit({.opcode = Opcode::kLoadMatrices,
                                     .dtype = dtype_,
-                                    .lanes = 8,
+                                    .lanes = depth_ / 2,
                                     .operands = {b_.Address(tile.buffer(), index)},
                                     .immediate = transposed ? 1 : 0});
   }
@@ -117,6 +119,7 @@ class Warps final : public Multiplier {
   const DType dtype_;
   // Of the sum, in one instruction.
   const int depth_;
+  const int form_;
   absl::flat_hash_map<std::tuple<const SharedTile*, Expr, int>, Id> loaded_;
 };
 

@@ -1,5 +1,5 @@
-// `wgmma` multiplies 64 rows by all the tile's columns, over 16 of the sum. It reads shared memory
-// itself and runs on after it is issued, so its registers are pinned on both sides.
+// `wgmma` multiplies 64 rows by all the tile's columns, over 32 bytes of the sum. It reads shared
+// memory itself and runs on after it is issued, so its registers are pinned on both sides.
 #include <vector>
 
 #include "passes/cuda/dots/multiplier.h"
@@ -10,17 +10,19 @@ namespace {
 using kir::Id;
 using kir::Opcode;
 
-constexpr int kSummedAtOnce = 16;
-
 class Warpgroups final : public Multiplier {
  public:
   Warpgroups(const DotContext& context, const WarpPlace& place)
-      : b_(context.builder), place_(place), dtype_(context.traits.dtype) {}
+      : b_(context.builder),
+        place_(place),
+        dtype_(context.traits.dtype),
+        depth_(32 / SizeOf(dtype_)),
+        form_(FormOf(context.traits)) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     for (const TileProduct& product : products) PinVectors(product.sums->parts);
     b_.Do(Opcode::kBeginMmas);
-    for (int k = 0; k < products[0].left.tile->summed_extent(); k += kSummedAtOnce) {
+    for (int k = 0; k < products[0].left.tile->summed_extent(); k += depth_) {
       for (const auto& [sums, left, right] : products) {
         for (int slab = 0; slab < place_.slabs; ++slab) {
           const Expr row = place_.FirstRow(slab) / place_.slab_stride * place_.slab_stride;
@@ -37,18 +39,18 @@ class Warpgroups final : public Multiplier {
     PinVectors(fragments);
     PinVectors(sums.parts);
     b_.Do(Opcode::kBeginMmas);
-    const int steps = right.tile->summed_extent() / kSummedAtOnce;
+    const int steps = right.tile->summed_extent() / depth_;
     for (int step = 0; step < steps; ++step) {
       for (int slab = 0; slab < place_.slabs; ++slab)
-        Issue(sums.parts[slab], fragments[slab * steps + step], false, right, step * kSummedAtOnce);
+        Issue(sums.parts[slab], fragments[slab * steps + step], false, right, step * depth_);
     }
     b_.Do(Opcode::kCommitMmas);
   }
 
   std::vector<Id> Hold(std::vector<Id> values) override {
     std::vector<Id> fragments;
-    for (size_t i = 0; i < values.size(); i += kSummedAtOnce / 2)
-      fragments.push_back(b_.Pack(dtype_, absl::MakeSpan(values).subspan(i, kSummedAtOnce / 2)));
+    for (size_t i = 0; i < values.size(); i += depth_ / 2)
+      fragments.push_back(b_.Pack(dtype_, absl::MakeSpan(values).subspan(i, depth_ / 2)));
     return fragments;
   }
 
@@ -75,16 +77,19 @@ class Warpgroups final : public Multiplier {
     const Id descriptor = right.tile->Descriptor(right.stage, 0, k);
     sums =
         b_.Emit({.opcode = Opcode::kWarpgroupMma,
-                 .dtype = kF32,
+                 .dtype = b_.TypeOf(sums),
                  .lanes = b_.kernel()[sums].lanes,
                  .operands = {sums, left, descriptor},
-                 .immediate = (left_transposed ? 1 : 0) |
+                 .immediate = form_ | (left_transposed ? 1 : 0) |
                               (right.tile->sums_along_memory() ? 0 : 2) | (IsZero(sums) ? 4 : 0)});
   }
 
   kir::Builder& b_;
   const WarpPlace place_;
   const DType dtype_;
+  // Of the sum, in one instruction.
+  const int depth_;
+  const int form_;
 };
 
 }  // namespace

@@ -50,15 +50,15 @@ class TilingSearch {
       : traits_(traits), shape_(traits.shape), target_(target) {}
 
   void Matmuls() {
+    const int k = 64 / SizeOf(traits_.dtype);
     for (TileShape tile : kWarpgroupShapes) {
-      for (int cluster : {1, 2}) Offer(Tiling::kWarpgroup, tile, {64}, cluster);
+      for (int cluster : {1, 2}) Offer(Tiling::kWarpgroup, tile, {2 * k}, cluster);
       if (traits_.needs_whole_rows && shape_.n.is_constant() && shape_.n.value() > tile.n) {
         const int64_t across = DivideUp(shape_.n.value(), tile.n);
         if (across <= target_.max_cluster)
-          Offer(Tiling::kWarpgroup, tile, {64}, static_cast<int>(across), /*side_by_side=*/true);
+          Offer(Tiling::kWarpgroup, tile, {2 * k}, static_cast<int>(across), /*side_by_side=*/true);
       }
     }
-    const int k = 64 / SizeOf(traits_.dtype);
     for (TileShape tile : kWarpShapes) {
       // A narrow tile needs long steps to have enough loads in flight.
       if (std::min(tile.m, tile.n) <= 32) {

@@ -31,7 +31,7 @@ Point DotContext::At(Expr batch, Axis first, Expr on_first, Axis second, Expr on
 }
 
 Id DotContext::Settled(Id sum) const {
-  if (tiling.instruction != Tiling::kWarpgroup) return sum;
+  if (tiling.instruction != Tiling::kWarpgroup || traits.multiplies_bytes()) return sum;
   return builder.Apply(ScalarOp::kAdd, {sum, builder.Constant(kF32, 0)});
 }
 

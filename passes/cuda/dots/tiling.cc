@@ -26,8 +26,8 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
   const DotTraits traits(group);
   const int line = 64 / SizeOf(traits.dtype);
   if (edited.instruction == Tiling::kWarpgroup) {
-    RETURN_IF_ERROR(
-        PARAMETER(k).PowerOfTwo(traits.is_chain() ? 32 : 64, traits.is_chain() ? 128 : 64));
+    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(traits.is_chain() ? 32 : 2 * line,
+                                            traits.is_chain() ? 128 : 2 * line));
   } else if (traits.is_chain()) {
     RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(16, edited.instruction == Tiling::kScalar ? 32 : 128));
   } else {

@@ -29,8 +29,8 @@ DEVICE void await_copies() {
 }
 
 template <int kTransposed, class T>
-DEVICE Vector<T, 8> load_matrices(const T* row) {
-  Vector<T, 8> v;
+DEVICE Vector<T, 16 / sizeof(T)> load_matrices(const T* row) {
+  Vector<T, 16 / sizeof(T)> v;
 #define LOAD(form)                                                                        \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])       \
@@ -51,22 +51,28 @@ DEVICE u32 operand_bits(u32 word) {
   return word;
 }
 
-template <int kHalf, class T, int kLanes>
-DEVICE Vector<f32, 4> mma(Vector<T, kLanes> a, Vector<T, kLanes> b, Vector<f32, 4> c) {
-#define MMA(shape, type)                                                              \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3])   \
-               : "r"(operand_bits<T>(a.word[0])), "r"(operand_bits<T>(a.word[1])),    \
-                 "r"(operand_bits<T>(a.word[2])), "r"(operand_bits<T>(a.word[3])),    \
-                 "r"(operand_bits<T>(b.word[2 * kHalf])),                             \
+// kForm says which half of b, and has 8 added if the bytes of a are signed.
+template <int kForm, class T, int kLanes, class Sum>
+DEVICE Vector<Sum, 4> mma(Vector<T, kLanes> a, Vector<T, kLanes> b, Vector<Sum, 4> c) {
+  constexpr int kHalf = kForm & 1;
+#define MMA(shape, types)                                                           \
+  asm volatile("mma.sync.aligned." shape ".row.col." types                          \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+               : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3]) \
+               : "r"(operand_bits<T>(a.word[0])), "r"(operand_bits<T>(a.word[1])),  \
+                 "r"(operand_bits<T>(a.word[2])), "r"(operand_bits<T>(a.word[3])),  \
+                 "r"(operand_bits<T>(b.word[2 * kHalf])),                           \
                  "r"(operand_bits<T>(b.word[2 * kHalf + 1])))
   if constexpr (same<T, f16>)
-    MMA("m16n8k16", "f16");
+    MMA("m16n8k16", "f32.f16.f16.f32");
   else if constexpr (same<T, bf16>)
-    MMA("m16n8k16", "bf16");
+    MMA("m16n8k16", "f32.bf16.bf16.f32");
+  else if constexpr (same<T, f32>)
+    MMA("m16n8k8", "f32.tf32.tf32.f32");
+  else if constexpr (kForm >= 8)
+    MMA("m16n8k32", "s32.s8.s8.s32");
   else
-    MMA("m16n8k8", "tf32");
+    MMA("m16n8k32", "s32.u8.s8.s32");
 #undef MMA
   return c;
 }

@@ -32,11 +32,18 @@ void RunVectorized(const Body& body) {
   body();
 }
 
-constexpr int RowLength(Element element) { return element == Element::kTensorFloat ? 4 : 8; }
+constexpr int RowLength(Element element) {
+  return element == Element::kTensorFloat ? 4 : IsByte(element) ? 16 : 8;
+}
 
 void Widen(Element element, const Word& fragment, float* __restrict values) {
   const auto halves = std::bit_cast<Halves>(fragment.lanes);
-  if (element == Element::kHalf) {
+  if (IsByte(element)) {
+    const auto bytes = std::bit_cast<std::array<uint8_t, size_t{4} * kLanes>>(fragment.lanes);
+    const int sign = element == Element::kSignedByte ? 0x80 : 0;
+    for (size_t i = 0; i < bytes.size(); ++i)
+      values[i] = static_cast<float>((bytes[i] ^ sign) - sign);
+  } else if (element == Element::kHalf) {
     for (size_t i = 0; i < halves.size(); ++i)
       values[i] = std::bit_cast<float>(kFromHalf(halves[i]));
   } else if (element == Element::kBrainFloat) {
@@ -122,9 +129,11 @@ LeftTile::LeftTile(Element element, const std::array<const Word*, 4>& quarters) 
 RightTile::RightTile(Element element, const std::array<const Word*, 2>& halves) {
   RunVectorized([&] {
     for (size_t half = 0; half < 2; ++half) {
-      alignas(32) std::array<float, 64> columns;
-      Widen(element, *halves[half], columns.data());
-      if (RowLength(element) == 8) {
+      alignas(32) std::array<float, 128> columns;
+      Widen(IsByte(element) ? Element::kSignedByte : element, *halves[half], columns.data());
+      if (IsByte(element)) {
+        Transpose<16>(columns.data(), &values[half * 16]);
+      } else if (RowLength(element) == 8) {
         Transpose<8>(columns.data(), &values[half * 8]);
       } else {
         Transpose<4>(columns.data(), &values[half * 4]);
@@ -144,7 +153,9 @@ void MultiplyAdd(const LeftTile& left, const RightTile& right,
     std::array<LaneMask, 4> undefined;
     for (int half = 0; half < 2; ++half) {
       alignas(32) std::array<PerLane<float>, 2> products;
-      if (RowLength(left.element) == 8) {
+      if (IsByte(left.element)) {
+        MultiplyHalf<16>(left, right, half, products);
+      } else if (RowLength(left.element) == 8) {
         MultiplyHalf<8>(left, right, half, products);
       } else {
         MultiplyHalf<4>(left, right, half, products);
@@ -153,8 +164,12 @@ void MultiplyAdd(const LeftTile& left, const RightTile& right,
         const int word = 2 * half + odd;
         const Word& addend = *addends[word];
         for (int lane = 0; lane < kLanes; ++lane) {
-          results[word][lane] = std::bit_cast<uint32_t>(
-              Canonical(products[odd][lane] + std::bit_cast<float>(addend.lanes[lane])));
+          results[word][lane] =
+              IsByte(left.element)
+                  ? addend.lanes[lane] +
+                        static_cast<uint32_t>(static_cast<int32_t>(products[odd][lane]))
+                  : std::bit_cast<uint32_t>(
+                        Canonical(products[odd][lane] + std::bit_cast<float>(addend.lanes[lane])));
         }
         undefined[word] = addend.undefined_lanes() | left.undefined[half] | right.undefined[odd];
       }

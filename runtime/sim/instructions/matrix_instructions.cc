@@ -48,11 +48,11 @@ void RunMultiply(const Op& op, Warp& warp, LaneMask lanes) {
 }
 
 void MultiplyMatrices(Instruction& in) {
-  for (const char* modifier : {"sync", "aligned", "row", "col", "f32", "f32"})
-    in.Require({modifier});
-  const int element = in.Require({"f16", "bf16", "tf32"});
-  if (in.Require({"f16", "bf16", "tf32"}) != element) in.FailOnType();
-  in.Require({static_cast<Element>(element) == Element::kTensorFloat ? "m16n8k8" : "m16n8k16"});
+  for (const char* modifier : {"sync", "aligned", "row", "col"}) in.Require({modifier});
+  const Element type = TakeProductTypes(in);
+  in.Require({IsByte(type) ? "s32" : "f32"});
+  in.Require({type == Element::kTensorFloat ? "m16n8k8" : IsByte(type) ? "m16n8k32" : "m16n8k16"});
+  const int element = static_cast<int>(type);
   std::vector<Slot> inputs = in.ReadWords(1, 4);
   for (const Slot word : in.ReadWords(2, 2)) inputs.push_back(word);
   for (const Slot word : in.ReadWords(3, 4)) inputs.push_back(word);
@@ -60,6 +60,15 @@ void MultiplyMatrices(Instruction& in) {
 }
 
 }  // namespace
+
+Element TakeProductTypes(Instruction& in) {
+  const bool of_bytes = in.Require({"f32", "s32"}) == 1;
+  const auto left = static_cast<Element>(in.Require({"f16", "bf16", "tf32", "u8", "s8"}));
+  const auto right = static_cast<Element>(in.Require({"f16", "bf16", "tf32", "u8", "s8"}));
+  if (IsByte(left) != of_bytes || right != (of_bytes ? Element::kSignedByte : left))
+    in.FailOnType();
+  return left;
+}
 
 std::vector<Opcode> MatrixOpcodes() {
   return {{"ldmatrix", LoadMatrix}, {"mma", MultiplyMatrices}};

@@ -11,9 +11,9 @@ namespace {
 
 constexpr uint32_t kMaxColumns = 256;
 
-uint32_t TakeColumns(Instruction& in) {
+uint32_t TakeColumns(Instruction& in, int depth) {
   for (uint32_t columns = kFragmentRows; columns <= kMaxColumns; columns += kFragmentRows) {
-    if (in.Take(absl::StrCat("m64n", columns, "k16"))) return columns;
+    if (in.Take(absl::StrCat("m64n", columns, "k", depth))) return columns;
   }
   in.Fail("unsupported shape");
   return kFragmentRows;
@@ -27,15 +27,17 @@ bool IsTransposed(Instruction& in, int index) {
 
 // d, a, b, scale-d, scale-a, scale-b, [transpose-a,] transpose-b
 void MultiplyAsync(Instruction& in) {
-  in.Require({"f32"});
-  const int element = in.Require({"f16", "bf16"});
-  if (in.Require({"f16", "bf16"}) != element) in.FailOnType();
-  WgmmaForm form{.element = static_cast<Element>(element),
+  const Element element = TakeProductTypes(in);
+  if (element == Element::kTensorFloat) in.FailOnType();
+  WgmmaForm form{.element = element,
                  .a_in_registers = in.operand(1).kind == Operand::kList,
-                 .columns = TakeColumns(in)};
-  if (in.Literal(4) != 1 || in.Literal(5) != 1) in.Fail("negated operands are not supported");
-  form.a_transposed = !form.a_in_registers && IsTransposed(in, 6);
-  form.b_transposed = IsTransposed(in, form.a_in_registers ? 6 : 7);
+                 .columns = TakeColumns(in, IsByte(element) ? 32 : 16)};
+  // Bytes can be neither negated nor transposed.
+  if (!IsByte(element)) {
+    if (in.Literal(4) != 1 || in.Literal(5) != 1) in.Fail("negated operands are not supported");
+    form.a_transposed = !form.a_in_registers && IsTransposed(in, 6);
+    form.b_transposed = IsTransposed(in, form.a_in_registers ? 6 : 7);
+  }
 
   const Value b = in.Read(2, kB64);
   std::vector<Slot> inputs = {in.Read(3, kPred).low, b.low, b.high};

@@ -16,15 +16,15 @@ void ProbeAvx512(Probes& probes);
 void ProbeNeon(Probes& probes);
 }  // namespace simd
 
-struct InstructionSet {
+struct ProbedSet {
   const char* name;
   Cpu::Isa isa;
   void (*probe)(Probes& probes);
 };
 
-inline void PrintTo(const InstructionSet& set, std::ostream* out) { *out << set.name; }
+inline void PrintTo(const ProbedSet& set, std::ostream* out) { *out << set.name; }
 
-inline constexpr InstructionSet kInstructionSets[] = {
+inline constexpr ProbedSet kProbedSets[] = {
 #ifdef __x86_64__
     {"Sse2", Cpu::kSse2, simd::ProbeSse2},
     {"Avx2", Cpu::kAvx2, simd::ProbeAvx2},
@@ -34,7 +34,7 @@ inline constexpr InstructionSet kInstructionSets[] = {
 #endif
 };
 
-class PreludeTest : public testing::TestWithParam<InstructionSet> {
+class PreludeTest : public testing::TestWithParam<ProbedSet> {
  protected:
   void SetUp() override {
     if (!HostHas(GetParam().isa)) GTEST_SKIP() << "the processor lacks " << GetParam().name;
@@ -44,8 +44,8 @@ class PreludeTest : public testing::TestWithParam<InstructionSet> {
   Probes probes_ = {};
 };
 
-#define FOR_EACH_INSTRUCTION_SET(suite)                                  \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(kInstructionSets), \
+#define FOR_EACH_INSTRUCTION_SET(suite)                             \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(kProbedSets), \
                            testing::PrintToStringParamName())
 
 }  // namespace cinn_like

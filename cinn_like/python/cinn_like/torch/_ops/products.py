@@ -18,7 +18,7 @@ torch.library.register_fake(
 MATMUL = torch.ops.cinn_like.batched_matmul.default
 
 
-@lowers("mm bmm mm.dtype bmm.dtype cinn_like::batched_matmul", cheap=False)
+@lowers("mm bmm _int_mm mm.dtype bmm.dtype cinn_like::batched_matmul", cheap=False)
 def matmul(call: Call, a: Term, b: Term) -> Term:
     if a.dtype in NARROW_FLOATS and call.dtype == torch.float32:
         return a.unrounded_product(b).wide()
