@@ -81,6 +81,12 @@ absl::StatusOr<PlannedGraph> OptimizeAndPlan(const Graph& graph, const CompileOp
                    OptimizeAroundKept(graph, controls.keep, optimize, restraints.kept));
 
   const std::unique_ptr<Backend> backend = BackendFor(options);
+  for (const Node& node : planned.graph.nodes()) {
+    if (const auto* dot = node.As<op::Dot>();
+        dot != nullptr && !backend->capabilities().packings[dot->packing])
+      return BadInput("'", node.name, "': ", options.target.name(), " has no dot with the packing ",
+                      kPackings[dot->packing].name);
+  }
   planned.plan = PlanFusion(planned.graph, *backend, restraints);
   planned.plan.in_place = InPlaceRequests(planned.graph, in_place).value();
   RETURN_IF_ERROR(ImposeSchedules(planned.graph, controls.schedules, *backend, planned.plan));

@@ -38,7 +38,7 @@ Graph ByNumerics(const Graph& graph, const Job& job) {
 }
 
 // What a pass needs in order to run, or is.
-enum Trait : uint8_t {
+enum Trait : uint16_t {
   kDots = 1,
   kRelaxed = 2,
   kPanels = 4,
@@ -46,7 +46,8 @@ enum Trait : uint8_t {
   kRequired = 16,
   kBitCasts = 32,
   kCostlyLaunches = 64,
-  kPairs = 128
+  kPairs = 128,
+  kStorageTypes = 256
 };
 
 struct Pass {
@@ -56,6 +57,7 @@ struct Pass {
 };
 
 constexpr auto kPasses = std::to_array<Pass>({
+    {"ExpandStorageTypes", kRequired | kStorageTypes, Plain<ExpandStorageTypes>},
     {"RoundSensitiveValues", kRequired | kRelaxed, Plain<RoundSensitiveValues>},
     {"Simplify", kRequired, ByNumerics<Simplify>},
     {"LowerScatters", kRequired,
@@ -84,13 +86,15 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
     {"MultiplyBytes", kDots,
      [](const Graph& graph, const Job& job) {
-       return MultiplyBytes(graph, job.numerics(), job.backend.multiplies_signed_bytes,
-                            job.backend.byte_panel);
+       return MultiplyBytes(graph, job.numerics(),
+                            {job.backend.packings, job.backend.has_tensor_cores ? kF16 : kF32,
+                             job.backend.byte_panel});
      }},
     {"PackNibbles", kDots,
      [](const Graph& graph, const Job& job) {
        return PackNibbles(graph, job.backend.weight_panel);
      }},
+    {"WidenFloat8", kRequired | kStorageTypes, Plain<WidenFloat8>},
     {"PickByReduction", kDots | kRelaxed, Plain<PickByReduction>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
     {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
@@ -117,15 +121,17 @@ constexpr auto kPasses = std::to_array<Pass>({
 
 bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
   const auto lacks = [&](Trait trait, bool holds) { return (pass.traits & trait) != 0 && !holds; };
-
-  return !lacks(kDots, std::ranges::any_of(graph.nodes(),
-                                           [](const Node& node) { return node.Is<op::Dot>(); })) &&
-         !lacks(kBitCasts,
-                std::ranges::any_of(
-                    graph.nodes(), [](const Node& node) { return node.Is(ScalarOp::kBitCast); })) &&
+  const auto lacks_node = [&](Trait trait, auto is_one) {
+    return (pass.traits & trait) != 0 && std::ranges::none_of(graph.nodes(), is_one);
+  };
+  return !lacks_node(kDots, [](const Node& node) { return node.Is<op::Dot>(); }) &&
+         !lacks_node(kBitCasts, [](const Node& node) { return node.Is(ScalarOp::kBitCast); }) &&
+         !lacks_node(kStorageTypes,
+                     [](const Node& node) { return IsStorageType(node.type.dtype); }) &&
          !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
          !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma) &&
-         !lacks(kPairs, job.backend.multiplies_pairs) && !lacks(kCostlyLaunches, job.backend.packs);
+         !lacks(kPairs, job.backend.packings[op::Dot::kPairs]) &&
+         !lacks(kCostlyLaunches, job.backend.packs);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ the single tokens, and writes its keys and values into caches that stay where th
 import argparse
 import json
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,12 +22,14 @@ from typing import Any
 import ml_dtypes  # noqa: F401 (It gives NumPy its bfloat16.)
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
 
 import cinn_like
 from cinn_like import Value
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
+QUANTISED = ("int8", "int4")
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -50,29 +53,18 @@ class LlamaGraph:
         )
         self.unseen = g.op("less", places, g.op("iota", shape=[capacity]))
         rates = config["rope_theta"] ** -(np.arange(0, self.depth, 2) / self.depth)
-        angles = g.op(
-            "mul",
-            g.op("cast", places, to="float32"),
-            g.constant(np.tile(rates, 2).astype(np.float32)),
-        )
+        table = g.constant(np.tile(rates, 2).astype(np.float32))
+        angles = g.op("mul", g.op("cast", places, to="float32"), table)
         self.cos, self.sin = (g.op("cast", g.op(f, angles), to=self.dtype) for f in ("cos", "sin"))
 
         x = g.op("gather", self.weights["model.embed_tokens.weight"], tokens)
         for layer in (f"model.layers.{i}" for i in range(config["num_hidden_layers"])):
-            with g.named(f"{layer}.self_attn"):
-                x = g.op(
-                    "add",
-                    x,
-                    self.attend(self.norm(x, f"{layer}.input_layernorm"), f"{layer}.self_attn"),
-                )
-            with g.named(f"{layer}.mlp"):
-                x = g.op(
-                    "add",
-                    x,
-                    self.feed_forward(
-                        self.norm(x, f"{layer}.post_attention_layernorm"), f"{layer}.mlp"
-                    ),
-                )
+            with g.named(name := f"{layer}.self_attn"):
+                normed = self.norm(x, f"{layer}.input_layernorm")
+                x = g.op("add", x, self.attend(normed, name))
+            with g.named(name := f"{layer}.mlp"):
+                normed = self.norm(x, f"{layer}.post_attention_layernorm")
+                x = g.op("add", x, self.feed_forward(normed, name))
         last = self.norm(g.op("slice", x, axis=0, start="n - 1"), "model.norm")
         head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
         g.output("logits", self.linear(last, head))
@@ -88,9 +80,8 @@ class LlamaGraph:
     def feed_forward(self, x: Value, name: str) -> Value:
         g = self.graph
         gate = g.op("silu", self.linear(x, f"{name}.gate_proj"))
-        return self.linear(
-            g.op("mul", gate, self.linear(x, f"{name}.up_proj")), f"{name}.down_proj"
-        )
+        gated = g.op("mul", gate, self.linear(x, f"{name}.up_proj"))
+        return self.linear(gated, f"{name}.down_proj")
 
     def heads(self, x: Value, name: str, each: int) -> Value:
         """As [groups, heads in each, tokens, depth]."""
@@ -122,12 +113,10 @@ class LlamaGraph:
         values = self.remember(self.heads(x, f"{name}.v_proj", 1), f"{name}.values")
         products = g.op("matmul", queries, g.op("transpose", keys, axes=[0, 1, 3, 2]))
         scores = g.op("select", self.unseen, -np.inf, g.op("mul", products, self.depth**-0.5))
-        mixed = g.op(
-            "transpose", g.op("matmul", g.op("softmax", scores), values), axes=[2, 0, 1, 3]
-        )
-        return self.linear(
-            g.op("reshape", mixed, shape=["n", self.config["hidden_size"]]), f"{name}.o_proj"
-        )
+        mixed = g.op("matmul", g.op("softmax", scores), values)
+        joined = g.op("transpose", mixed, axes=[2, 0, 1, 3])
+        rows = g.op("reshape", joined, shape=["n", self.config["hidden_size"]])
+        return self.linear(rows, f"{name}.o_proj")
 
 
 class Decoder:
@@ -138,7 +127,13 @@ class Decoder:
     ) -> None:
         llama = LlamaGraph(config, weights, capacity)
         in_place = {f"new.{name}": name for name in llama.caches}
-        self.model = cinn_like.compile(llama.graph, in_place=in_place, **options)
+        with tempfile.TemporaryDirectory() as folder:
+            if "precision" in options:
+                # Only constants can be quantised.
+                options["weights"] = Path(folder) / "weights.safetensors"
+                save_file(dict(weights), options["weights"])
+                weights = {}
+            self.model = cinn_like.compile(llama.graph, in_place=in_place, **options)
         shape = (llama.groups, 1, capacity, llama.depth)
         caches = {name: np.zeros(shape, llama.dtype) for name in llama.caches}
         self.position = np.zeros(1, np.int64)
@@ -161,13 +156,18 @@ class Decoder:
         return int(self.logits.astype(np.float32).argmax())
 
 
-def download(precision: str) -> tuple[dict[str, Any], Arrays]:
+def download(dtype: str) -> tuple[dict[str, Any], Arrays]:
     from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
 
     config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text())
     stored = load_file(hf_hub_download(MODEL, "model.safetensors"))
-    return config, {name: w.astype(precision, copy=False) for name, w in stored.items()}
+    return config, {name: w.astype(dtype, copy=False) for name, w in stored.items()}
+
+
+def load(precision: str, capacity: int) -> Decoder:
+    if precision in QUANTISED:
+        return Decoder(*download("float32"), capacity, device="cpu", precision=precision)
+    return Decoder(*download(precision), capacity, device="cpu")
 
 
 def questions(given: Sequence[str]) -> Iterator[str]:
@@ -183,7 +183,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("questions", nargs="*")
-    parser.add_argument("--precision", choices=("bfloat16", "float32"), default="bfloat16")
+    parser.add_argument("--precision", choices=("bfloat16", "float32", *QUANTISED), default="bfloat16")
     parser.add_argument("--capacity", type=int, default=2048, help="of the whole chat, in tokens")
     parser.add_argument("--longest", type=int, default=256, help="the most tokens in an answer")
     args = parser.parse_args()
@@ -196,7 +196,7 @@ def main() -> None:
     def text(words: str) -> list[int]:
         return list(tokenizer.encode(words).ids)
 
-    decoder = Decoder(*download(args.precision), args.capacity, device="cpu")
+    decoder = load(args.precision, args.capacity)
     before = [start, *text(f"system\n{SYSTEM}")]
     for question in questions(args.questions):
         prompt = [*before, end, *text("\n"), start, *text(f"user\n{question}"), end, *text("\n")]

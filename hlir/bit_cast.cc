@@ -23,7 +23,7 @@ Value BitCast(Value x, DType to) {
     return x.builder().Fail(BadInput(Name(x.dtype()), " and ", Name(to), " differ in size"));
   }
   if (to == x.dtype()) return x;
-  if (!IsFloat(to) && !IsFloat(x.dtype())) return Cast(x, to);
+  if (!IsFloat(to) && !IsFloat(x.dtype()) && BitsOf(to) == BitsOf(x.dtype())) return Cast(x, to);
   return x.builder().Add(op::Map{ScalarOp::kBitCast, to}, {x});
 }
 

@@ -4,6 +4,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 namespace cinn_like {
@@ -17,7 +19,8 @@ const std::vector<InstructionSet>& InstructionSets() {
       {{Cpu::kAvx512, 16, 32}, "cpu_avx512", {"-march=x86-64-v4"}, "x86-64-v4 (AVX-512 F, BW, CD, DQ and VL)"},
       {{Cpu::kAvx512Vnni, 16, 32, true}, "cpu_avx512_vnni", {"-march=x86-64-v4", "-mavx512vnni"}, "x86-64-v4 with AVX-512 VNNI"},
       {{Cpu::kAvx512Bf16, 16, 32, true, true}, "cpu_avx512_bf16", {"-march=x86-64-v4", "-mavx512vnni", "-mavx512bf16"}, "x86-64-v4 with AVX-512 VNNI and BF16"},
-      {{Cpu::kNeon, 4, 32}, "cpu_neon", {"-march=armv8-a"}, "AArch64 with NEON"}};
+      {{Cpu::kNeon, 4, 32}, "cpu_neon", {"-march=armv8-a"}, "AArch64 with NEON"},
+      {{Cpu::kNeonDot, 4, 32, true}, "cpu_neon_dot", {"-march=armv8.2-a+dotprod"}, "AArch64 with NEON's dot product"}};
   // clang-format on
   return *kSets;
 }
@@ -42,7 +45,7 @@ bool HostHas(Cpu::Isa isa) {
   if (isa == Cpu::kAvx2) return __builtin_cpu_supports("x86-64-v3") != 0;
   return isa == Cpu::kSse2;
 #else
-  return isa == Cpu::kNeon;
+  return isa == Cpu::kNeon || (isa == Cpu::kNeonDot && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
 #endif
 }
 

@@ -8,30 +8,36 @@
 namespace cinn_like {
 namespace {
 
-constexpr std::array<absl::string_view, kAllDTypes.size()> kNames = {
-    "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
-    "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
-
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Rounds to a 16-bit IEEE format with `kFraction` fraction bits.
-template <int kFraction>
-uint16_t NarrowBits(double value) {
-  constexpr int kBias = (1 << (14 - kFraction)) - 1;
-  constexpr uint64_t kInfinityBits = (2 * kBias + 1) << kFraction;
+// Rounds to a float of 8 or 16 bits.
+inline uint16_t NarrowBits(DType type, double value) {
+  const int fraction = kDTypes[type].fraction_bits;
+  const uint64_t overflow = OverflowBits(type);
   const auto bits = std::bit_cast<uint64_t>(value);
-  const uint64_t sign = bits >> 63 << 15;
-  if (std::isnan(value)) return sign | kInfinityBits | 1U << (kFraction - 1);
-  const int exponent = static_cast<int>(bits >> 52 & 0x7ff) - 1023 + kBias;
-  const int dropped = 52 - kFraction + std::max(0, 1 - exponent);
+  const uint64_t sign = bits >> 63 << (BitsOf(type) - 1);
+  if (std::isnan(value)) return sign | overflow | 1U << (fraction - 1);
+  const int exponent = static_cast<int>(bits >> 52 & 0x7ff) - 1023 + ExponentBias(type);
+  const int dropped = 52 - fraction + std::max(0, 1 - exponent);
   if (dropped > 53) return sign;
   const uint64_t significand = (bits & ((1ULL << 52) - 1)) | 1ULL << 52;
   const uint64_t rounded =
       (significand + (1ULL << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
   // The leading one of `rounded` adds the last unit of the exponent, and so does a carry.
   const uint64_t magnitude =
-      (static_cast<uint64_t>(std::max(0, exponent - 1)) << kFraction) + rounded;
-  return sign | std::min(magnitude, kInfinityBits);
+      (static_cast<uint64_t>(std::max(0, exponent - 1)) << fraction) + rounded;
+  return sign | std::min(magnitude, overflow);
+}
+
+double FromFloat8Bits(DType type, uint64_t bits) {
+  const int fraction = kDTypes[type].fraction_bits;
+  const auto magnitude = static_cast<int>(bits & 0x7f);
+  const int exponent = std::max(magnitude >> fraction, 1);
+  double value = std::ldexp(magnitude - ((exponent - 1) << fraction),
+                            exponent - ExponentBias(type) - fraction);
+  if (magnitude >= OverflowBits(type))
+    value = magnitude == OverflowBits(type) && kDTypes[type].has_infinities ? kInfinity : NAN;
+  return bits > 0x7f ? -value : value;
 }
 
 // A double that rounds to any narrower float as `magnitude` itself does.
@@ -42,8 +48,6 @@ double RoundToOdd(uint64_t magnitude) {
 
 }  // namespace
 
-absl::string_view Name(DType type) { return kNames[type]; }
-
 std::optional<DType> ParseDType(absl::string_view name) {
   for (DType type : kAllDTypes) {
     if (Name(type) == name) return type;
@@ -51,8 +55,8 @@ std::optional<DType> ParseDType(absl::string_view name) {
   return std::nullopt;
 }
 
-uint16_t ToF16Bits(double value) { return NarrowBits<10>(value); }
-uint16_t ToBF16Bits(double value) { return NarrowBits<7>(value); }
+uint16_t ToF16Bits(double value) { return NarrowBits(kF16, value); }
+uint16_t ToBF16Bits(double value) { return NarrowBits(kBF16, value); }
 
 float FromF16Bits(uint16_t bits) {
   const uint32_t sign = static_cast<uint32_t>(bits >> 15) << 31;
@@ -68,7 +72,7 @@ float FromBF16Bits(uint16_t bits) {
 Scalar Scalar::FromBits(DType type, uint64_t bits) {
   Scalar scalar;
   scalar.type_ = type;
-  scalar.bits_ = bits & (~0ULL >> (64 - 8 * SizeOf(type)));
+  scalar.bits_ = bits & (~0ULL >> (64 - BitsOf(type)));
   if (type == kBool) scalar.bits_ = scalar.bits_ != 0 ? 1 : 0;
   return scalar;
 }
@@ -77,15 +81,12 @@ Scalar Scalar::FromDouble(DType type, double value) {
   switch (type) {
     case kBool:
       return FromBits(type, value != 0 ? 1 : 0);
-    case kF16:
-      return FromBits(type, ToF16Bits(value));
-    case kBF16:
-      return FromBits(type, ToBF16Bits(value));
     case kF32:
       return FromBits(type, std::bit_cast<uint32_t>(static_cast<float>(value)));
     case kF64:
       return FromBits(type, std::bit_cast<uint64_t>(value));
     default:
+      if (IsFloat(type)) return FromBits(type, NarrowBits(type, value));
       if (std::isnan(value)) return FromBits(type, 0);
       if (value <= Lowest(type).ToDouble()) return Lowest(type);
       if (value >= Highest(type).ToDouble()) return Highest(type);
@@ -97,11 +98,12 @@ Scalar Scalar::FromDouble(DType type, double value) {
 Scalar Scalar::FromInt(DType type, int64_t value) { return FromBits(kI64, value).CastTo(type); }
 
 Scalar Scalar::Lowest(DType type) {
-  if (IsFloat(type)) return FromDouble(type, -kInfinity);
-  return FromBits(type, IsSigned(type) ? 1ULL << (8 * SizeOf(type) - 1) : 0);
+  if (IsFloat(type)) return FromDouble(type, -Highest(type).ToDouble());
+  return FromBits(type, IsSigned(type) ? 1ULL << (BitsOf(type) - 1) : 0);
 }
 
 Scalar Scalar::Highest(DType type) {
+  if (!kDTypes[type].has_infinities) return Greatest(type);
   return IsFloat(type) ? FromDouble(type, kInfinity) : FromBits(type, ~Lowest(type).bits());
 }
 
@@ -116,12 +118,13 @@ double Scalar::ToDouble() const {
     case kF64:
       return std::bit_cast<double>(bits_);
     default:
+      if (IsFloat8(type_)) return FromFloat8Bits(type_, bits_);
       return IsSigned(type_) ? static_cast<double>(ToInt()) : static_cast<double>(bits_);
   }
 }
 
 int64_t Scalar::ToInt() const {
-  const int unused = IsSigned(type_) ? 64 - 8 * SizeOf(type_) : 0;
+  const int unused = IsSigned(type_) ? 64 - BitsOf(type_) : 0;
   return static_cast<int64_t>(bits_ << unused) >> unused;
 }
 

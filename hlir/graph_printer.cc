@@ -67,7 +67,7 @@ std::string Attributes(const Op& op) {
           [](const op::Dot& dot) {
             std::vector<absl::string_view> words;
             if (dot.tf32) words.emplace_back("tf32");
-            if (dot.packing != op::Dot::kUnpacked) words.emplace_back(kPackingNames[dot.packing]);
+            if (dot.packing != op::Dot::kUnpacked) words.emplace_back(kPackings[dot.packing].name);
             if (dot.sum == op::Dot::kUnrounded) words.emplace_back("unrounded");
             return absl::StrJoin(words, ", ");
           },

@@ -107,6 +107,7 @@ Value FromRanks(Value ranks, Value signs, DType type) {
 constexpr int kRankPlace = op::Sort::kPositionBits + 1;
 
 Value SortedKeys(Value ranks, Value last_bits, int axis, Expr count) {
+  if (!ranks.builder().status().ok()) return ranks;
   const Value positions = Cast(Coordinate(ranks.builder(), ranks.shape(), axis), kU32);
   const Value low = Cast(Map(ScalarOp::kOr, {Shifted(positions, 1), last_bits}), kU64);
   return ranks.builder().Add(op::Sort{axis, count},
@@ -117,6 +118,7 @@ Value PositionsIn(Value keys) { return Cast(Shifted(Shifted(Cast(keys, kU32), 1)
 
 // The second sort is stable, so it keeps the first one's order where the high halves are equal.
 Value PositionsByHalves(Value ranks, int axis, Expr count) {
+  if (!ranks.builder().status().ok()) return ranks;
   const Value none = ranks.builder().Constant(kU32, 0);
   const Value by_low = PositionsIn(SortedKeys(Cast(ranks, kU32), none, axis, ranks.shape()[axis]));
   const Value high = GatherClamped(Cast(Shifted(ranks, -32), kU32), by_low, axis);
@@ -134,6 +136,7 @@ Value PositionsOfFew(Value ranks, int axis, Expr count) {
   const Value tie = Cast(Cast(ranks, kU32), kU64) + 1;
   const Value rank = Select(Less(high, last), Bits(ranks, 0),
                             Select(Less(last, high), Bits(ranks, uint64_t{1} << 33), tie));
+  if (!b.status().ok()) return ranks;
   const Value places = Cast(Coordinate(b, ranks.shape(), axis), kU64);
   const Value chosen =
       b.Add(op::Sort{axis, count}, {Map(kOr, {Shifted(rank, op::Sort::kPositionBits), places})});
@@ -164,7 +167,7 @@ Sorted Sort(Value x, int64_t axis, Expr count, Order order) {
   };
   if (SizeOf(x.dtype()) == 8) {
     const bool are_few = ProvablyLess(0, count) && count.is_constant() &&
-                         4 * count.value() <= x.shape()[*sorted].range().max;
+                         count.value() <= x.shape()[*sorted].range().max / 4;
     const Value positions =
         (are_few ? PositionsOfFew : PositionsByHalves)(oriented(Ranks(x)), *sorted, count);
     return {GatherClamped(x, positions, *sorted), positions};

@@ -268,10 +268,11 @@ Inferred Infer(const op::Words& /*words*/, Operands operands) {
   RETURN_IF_ERROR(ExpectOperands(operands, 1));
   Type type = *operands[0];
   const int parts = op::Words::kBytes / std::min(SizeOf(type.dtype), op::Words::kBytes);
-  if ((type.dtype != kI8 && type.dtype != kU8 && type.dtype != kBF16) || type.rank() == 0 ||
+  const auto is_part = [&](const PackingInfo& info) { return info.left == type.dtype; };
+  if (std::none_of(kPackings.begin() + 1, kPackings.end(), is_part) || type.rank() == 0 ||
       !ProvablyDivisible(type.shape.back(), parts))
     return BadInput("cannot make words of ", type.ToString());
-  type.dtype = type.dtype == kBF16 ? kF32 : kI32;
+  type.dtype = op::Words::Of(type.dtype);
   type.shape.back() = type.shape.back() / parts;
   return type;
 }
@@ -282,9 +283,8 @@ Inferred Infer(const op::Dot& dot, Operands operands) {
   const Type& b = *operands[1];
   if (a.dtype != b.dtype) return Mismatch("element types", a, b);
   if (a.dtype == kBool) return BadInput("does not apply to bool");
-  if (dot.packing != op::Dot::kUnpacked &&
-      a.dtype != (dot.packing == op::Dot::kPairs ? kF32 : kI32))
-    return BadInput(a.ToString(), " holds no words of ", kPackingNames[dot.packing]);
+  if (dot.packing != op::Dot::kUnpacked && a.dtype != op::Words::Of(kPackings[dot.packing].left))
+    return BadInput(a.ToString(), " holds no words of ", kPackings[dot.packing].name);
   if (a.rank() < 2 || a.rank() != b.rank() ||
       !std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin()) ||
       a.shape.back() != b.shape[b.rank() - 2]) {
@@ -295,9 +295,22 @@ Inferred Infer(const op::Dot& dot, Operands operands) {
   return type;
 }
 
+// Whether it has arithmetic of its own. A map's is that of its scalar op.
+bool Folds(const Op& op) {
+  const auto* scatter = std::get_if<op::Scatter>(&op);
+  return std::holds_alternative<op::Reduce>(op) || std::holds_alternative<op::Dot>(op) ||
+         std::holds_alternative<op::Scan>(op) || std::holds_alternative<op::RaggedReduce>(op) ||
+         (scatter != nullptr && scatter->combiner);
+}
+
 }  // namespace
 
 absl::StatusOr<Type> InferType(const Op& op, absl::Span<const Type* const> operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (IsStorageType(operands[i]->dtype) &&
+        (Folds(op) || (i > 0 && std::holds_alternative<op::Gather>(op))))
+      return BadInput("does not apply to ", Name(operands[i]->dtype), ": cast it first");
+  }
   ASSIGN_OR_RETURN(Type type,
                    std::visit([&](const auto& kind) { return Infer(kind, operands); }, op));
   RETURN_IF_ERROR(CheckShape(type.shape));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -203,9 +204,11 @@ struct Scatter {
 };
 
 // The same memory as words of four bytes, along the last axis: integers of 8 bits as int32, and
-// bfloat16 as float32. The kernel that computes its operand stores it, so it costs nothing there.
+// smaller floats as float32. The kernel that computes its operand stores it, so it costs nothing
+// there.
 struct Words {
   static constexpr int kBytes = 4;
+  static constexpr DType Of(DType part) { return IsFloat(part) ? kF32 : kI32; }
   // Its operand is an input that no run changes, and kernels read that.
   bool lies_in_input = false;
   bool operator==(const Words&) const = default;
@@ -224,14 +227,12 @@ struct Dot {
     kWide,
   };
   // The operands may be op::Words, and each product then the sum of those of their parts.
+  // kPackings has their types. Pairs may take subnormal operands and sums as zero.
+  // clang-format off
   enum Packing : uint8_t {
-    kUnpacked,
-    // Bytes in int32. The right operand's are signed, and so in the second case are the left's.
-    kBytes,
-    kSignedBytes,
-    // bfloat16 in float32. Subnormal operands and sums may count as zero.
-    kPairs,
+    kUnpacked, kBytes, kSignedBytes, kPairs, kE4M3s, kE4M3sByE5M2s, kE5M2sByE4M3s, kE5M2s,
   };
+  // clang-format on
   // May round float32 operands to the 11 significant bits of TF32.
   bool tf32 = false;
   Sum sum = kRounded;
@@ -252,7 +253,23 @@ std::string OpName(const Op& op);
 // well-formed node. A bound that depends on a symbol passes unless it provably fails.
 absl::StatusOr<Type> InferType(const Op& op, absl::Span<const Type* const> operands);
 
-inline constexpr std::array<absl::string_view, 4> kPackingNames = {"none", "bytes", "signed_bytes",
-                                                                   "pairs"};
+struct PackingInfo {
+  absl::string_view name;
+  // The parts of each operand's words.
+  DType left, right;
+};
+// In the order of op::Dot::Packing.
+inline constexpr auto kPackings = std::to_array<PackingInfo>({
+    {"none", kF32, kF32},
+    {"bytes", kU8, kI8},
+    {"signed_bytes", kI8, kI8},
+    {"pairs", kBF16, kBF16},
+    {"e4m3", kE4M3, kE4M3},
+    {"e4m3_e5m2", kE4M3, kE5M2},
+    {"e5m2_e4m3", kE5M2, kE4M3},
+    {"e5m2", kE5M2, kE5M2},
+});
+// A set of them.
+using Packings = std::bitset<kPackings.size()>;
 
 }  // namespace cinn_like

@@ -65,6 +65,23 @@ Value Cast(Value x, DType to) {
   return x.builder().Add(op::Map{ScalarOp::kCast, to}, {x});
 }
 
+Value Repeated(Value x, int axis, Expr count) {
+  if (count == 1 || axis >= x.rank()) return x;
+  Shape shape = x.shape();
+  Shape copies = shape;
+  copies.insert(copies.begin() + axis + 1, 1);
+  x = Reshape(x, copies);
+  copies[axis + 1] = count;
+  shape[axis] = shape[axis] * count;
+  return Reshape(BroadcastTo(x, copies), shape);
+}
+
+Value SaturatingCast(Value x, DType to) {
+  x = x.dtype() == kF64 ? x : Converted(x, kF32);
+  const double greatest = Scalar::Greatest(to).ToDouble();
+  return Cast(Clamp(x, ScalarLike(x, -greatest), ScalarLike(x, greatest)), to);
+}
+
 Value ScalarLike(Value x, double value) { return x.builder().Constant(x.dtype(), value); }
 
 std::optional<int> NormalizeAxis(Value x, int64_t axis, int rank) {

@@ -21,6 +21,8 @@ Value Cast(Value x, DType to);
 // Unlike Cast, adds no rounding where the type stays the same.
 inline Value Converted(Value x, DType to) { return x.dtype() == to ? x : Cast(x, to); }
 inline Value Widened(Value x) { return Converted(x, ComputeType(x.dtype())); }
+// To a float of 8 or 16 bits, with its greatest finite magnitude for any that is greater.
+Value SaturatingCast(Value x, DType to);
 // A scalar of x's element type.
 Value ScalarLike(Value x, double value);
 
@@ -58,6 +60,8 @@ Value Reshape(Value x, Shape shape);
 // Axis i of the result is axis permutation[i] of x.
 Value Transpose(Value x, const std::vector<int64_t>& permutation);
 Value BroadcastTo(Value x, const Shape& shape);
+// Each element `count` times in a row on `axis`, as numpy.repeat gives.
+Value Repeated(Value x, int axis, Expr count);
 // The shape that both broadcast to.
 absl::StatusOr<Shape> BroadcastShapes(const Shape& a, const Shape& b);
 // `count` elements from `start`, `step` apart, all of which must exist.

@@ -60,6 +60,9 @@ struct ScalarOpInfo {
   // Null if the op does not apply to operands of this type.
   const char* Spelling(DType type) const {
     if (only_int32 && type != kI32) return nullptr;
+    if (IsStorageType(type) && rule != TypeRule::kCast && rule != TypeRule::kSelect &&
+        op != ScalarOp::kCopy)
+      return nullptr;
     return IsFloat(type) ? cuda.real : IsInteger(type) ? cuda.integer : cuda.boolean;
   }
 };

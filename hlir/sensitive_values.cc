@@ -63,7 +63,7 @@ class Discontinuities {
     const Bounds last = bounds_[node.operands.back()];
     switch (node.As<op::Map>()->op) {
       case kCast:
-        return !IsFloat(node.type.dtype);
+        return !IsFloat(node.type.dtype) || IsStorageType(node.type.dtype);
       case kBitCast:
       case kFloor:
       case kCeil:

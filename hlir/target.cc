@@ -36,7 +36,8 @@ int Gpu::ResidentBlocks(int threads, int registers_per_thread, int64_t shared_by
 const std::vector<Gpu>& KnownGpus() {
   // Bandwidths are 90% of the datasheet's, and rates are lanes times the clock.
   static const auto* const kTargets = new std::vector<Gpu>{
-      // An A100, an A10 and an L40S.
+      // A T4, an A100, an A10 and an L40S.
+      {75, 40, 1024, 16, 64 * kKiB, 1, 4 * kMiB, 0.288e6, 64 * 1590.0, 512 * 1590.0, 0.8},
       {80, 108, 2048, 32, 163 * kKiB, 1, 40 * kMiB, 1.8e6, 64 * 1410.0, 1024 * 1410.0, 0.8},
       {86, 72, 1536, 16, 99 * kKiB, 1, 6 * kMiB, 0.54e6, 128 * 1695.0, 512 * 1695.0, 0.8},
       {89, 142, 1536, 24, 99 * kKiB, 1, 96 * kMiB, 0.78e6, 128 * 2520.0, 512 * 2520.0, 0.8},
@@ -61,7 +62,8 @@ absl::StatusOr<Target> TargetNamed(absl::string_view name) {
     known.emplace_back(set.name);
   }
   int arch = 0;
-  const bool old = absl::SimpleAtoi(absl::StripPrefix(name, "sm_"), &arch) && arch < 80;
+  const bool old =
+      absl::SimpleAtoi(absl::StripPrefix(name, "sm_"), &arch) && arch < Gpu::kOldestArch;
   return BadInput("target '", name, old ? "' is too old" : "' is unknown", ": the targets are ",
                   absl::StrJoin(known, ", "));
 }

@@ -16,7 +16,16 @@ namespace cinn_like {
 // An instruction set. It says nothing of a machine's cores or caches, so that a plan, and with it
 // the order of every sum, is the same on all machines that have the set.
 struct Cpu {
-  enum Isa : uint8_t { kSse2, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kNeon };
+  enum Isa : uint8_t {
+    kSse2,
+    kAvx2,
+    kAvx2Vnni,
+    kAvx512,
+    kAvx512Vnni,
+    kAvx512Bf16,
+    kNeon,
+    kNeonDot
+  };
 
   Isa isa = kSse2;
   // Of 32 bits, in one vector register.
@@ -29,6 +38,7 @@ struct Cpu {
 
   // Such as "cpu_avx2".
   std::string name() const;
+  bool is_arm() const { return isa == kNeon || isa == kNeonDot; }
   int generation() const { return isa; }
   // Its plans depend on no number of processors.
   static int processors() { return 0; }
@@ -57,6 +67,7 @@ struct Gpu {
   // SMs that the card has beyond `sm_count`, and that our resident grids leave to other work.
   int reserved_sms = 0;
 
+  static constexpr int kOldestArch = 75;
   static constexpr int kWarpSize = 32;
   static constexpr int kMaxThreadsPerBlock = 1024;
   static constexpr int kRegistersPerSm = 65536;
@@ -71,6 +82,7 @@ struct Gpu {
   int generation() const { return arch; }
   int processors() const { return sm_count; }
 
+  bool has_async_copies() const { return arch >= 80; }
   // Whether it has `wgmma`, which no later architecture kept.
   bool has_warpgroup_mma() const { return arch == 90; }
 

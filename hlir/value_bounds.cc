@@ -31,7 +31,7 @@ Bounds OfFloatMap(const Graph& graph, const Node& node, const std::vector<Bounds
   switch (node.As<op::Map>()->op) {
     case kCopy:
     case kCast:
-      return a;
+      return IsStorageType(node.type.dtype) ? Bounds() : a;
     case kSelect:
       return Hull(known[x[1]], b);
     case kNeg:

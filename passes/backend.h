@@ -18,12 +18,10 @@ enum class Libraries : bool { kUnused, kAllowed };
 struct Capabilities {
   bool has_fma = true;
   bool has_tensor_cores = false;
-  // Its dots of bytes may have a signed left operand. If not 0, sums of ScalarOp::kDotBytes want so
-  // many columns side by side.
-  bool multiplies_signed_bytes = false;
+  // Those for which it has kernels.
+  Packings packings;
+  // If not 0, sums of ScalarOp::kDotBytes want so many columns side by side.
   int byte_panel = 0;
-  // It has kernels for op::Dot::kPairs.
-  bool multiplies_pairs = false;
   // Its rsqrt is 1/sqrt(x) itself.
   bool has_exact_rsqrt = false;
   // A softmax of more than this takes its maximum and its sum in one pass, and so do the mean and

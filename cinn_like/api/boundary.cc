@@ -96,6 +96,10 @@ bool FallsBackAfter(Device asked, const absl::Status& failure) {
 cinn_like_dtype ToDLPack(DType type) {
   const int code = type == kBool      ? CINN_LIKE_BOOL
                    : type == kBF16    ? CINN_LIKE_BFLOAT
+                   : type == kE4M3    ? CINN_LIKE_FLOAT8_E4M3FN
+                   : type == kE5M2    ? CINN_LIKE_FLOAT8_E5M2
+                   : type == kI4      ? CINN_LIKE_INT4_IN_BYTE
+                   : type == kU4      ? CINN_LIKE_UINT4_IN_BYTE
                    : IsFloat(type)    ? CINN_LIKE_FLOAT
                    : IsUnsigned(type) ? CINN_LIKE_UINT
                                       : CINN_LIKE_INT;

@@ -140,7 +140,8 @@ constexpr Flag kAllFlags[] = {
      "ONNX inputs whose default values are not to be compiled in, so that each run gives them. "
      "Those in --inputs count too."},
     {"target", "=ARCH", kForCompiling, CallMethod<&Settings::AddTargets>,
-     "sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or cpu_sse2, cpu_avx2, "
+     "sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or cpu_sse2, "
+     "cpu_avx2, "
      "cpu_avx512, either of those with _vnni, cpu_avx512_bf16 or cpu_neon. The default is the "
      "device's own when "
      "running on a GPU or the CPU, "

@@ -1,6 +1,7 @@
 // The primitives that compute. Floats work as double and everything else as int64_t.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <type_traits>
 #include <utility>
@@ -42,7 +43,9 @@ void MapRange(const ScalarOpInfo& info, std::vector<Cursor>& cursors, DType type
 }
 
 // Floats that only move do so as integers, since a double would quieten a signalling NaN.
-DType MovedAs(DType real) { return SizeOf(real) == 2 ? kU16 : SizeOf(real) == 4 ? kU32 : kU64; }
+DType MovedAs(DType real) {
+  return std::array{kU8, kU16, kU32, kU64}[std::countr_zero<unsigned>(SizeOf(real))];
+}
 
 Strided ReadAs(DType dtype, Strided value) {
   value.storage = value.storage.Reinterpreted(dtype);

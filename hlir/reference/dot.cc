@@ -58,7 +58,7 @@ absl::StatusOr<Strided> ChangeRows(const Strided& value, const Change& change) {
 
 // The parts of words, along the last axis.
 absl::StatusOr<Strided> Unpacked(const Strided& words, DType part) {
-  ASSIGN_OR_RETURN(const Tensor dense, Materialize(words, IsFloat(part) ? kF32 : kI32));
+  ASSIGN_OR_RETURN(const Tensor dense, Materialize(words, op::Words::Of(part)));
   std::vector<int64_t> shape = dense.shape();
   shape.back() *= op::Words::kBytes / SizeOf(part);
   ASSIGN_OR_RETURN(Tensor parts, Tensor::FromBytes(part, shape, dense.bytes()));
@@ -83,11 +83,9 @@ absl::StatusOr<Strided> Run(const op::Dot& dot, const Call& call) {
     ASSIGN_OR_RETURN(operands[i], ChangeRows(operands[i], RoundToTf32));
   }
   if (dot.packing != op::Dot::kUnpacked) {
-    const DType right = dot.packing == op::Dot::kPairs ? kBF16 : kI8;
-    ASSIGN_OR_RETURN(operands[0],
-                     Unpacked(operands[0], dot.packing == op::Dot::kBytes ? kU8 : right));
+    ASSIGN_OR_RETURN(operands[0], Unpacked(operands[0], kPackings[dot.packing].left));
     std::swap(operands[1].axes.back(), operands[1].axes.end()[-2]);
-    ASSIGN_OR_RETURN(operands[1], Unpacked(operands[1], right));
+    ASSIGN_OR_RETURN(operands[1], Unpacked(operands[1], kPackings[dot.packing].right));
     std::swap(operands[1].axes.back(), operands[1].axes.end()[-2]);
   }
   const auto dot_panel = IsFloat(call.dtype) ? DotPanel<double> : DotPanel<int64_t>;

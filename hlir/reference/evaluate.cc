@@ -82,7 +82,7 @@ class Evaluation {
   absl::Status Bind(NodeId id, const Tensor* given) {
     const Type& type = graph_[id].type;
     if (given == nullptr) return BadInput("is missing; it must be ", type.ToString());
-    const bool widened = type.dtype == kBF16 && given->dtype() == kF32;
+    const bool widened = given->dtype() == NumpyType(type.dtype);
     if ((given->dtype() != type.dtype && !widened) || StaticShape(type.shape) != given->shape()) {
       return BadInput("is ", given->TypeString(), ", but must be ", type.ToString());
     }

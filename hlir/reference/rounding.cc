@@ -103,7 +103,7 @@ class Perturber {
   absl::StatusOr<Strided> operator()(NodeId id, Call call, RunCall run) const {
     const Node& node = graph_[id];
     const DType type = node.type.dtype;
-    if (!IsFloat(type) || HasOneRightResult(id)) return run(call);
+    if (!IsFloat(type) || IsStorageType(type) || HasOneRightResult(id)) return run(call);
     const bool narrow = RoundsFreely(type);
     Errors result{.stream = StreamOf(2 * id),
                   .size = PerturbationOf(narrow ? type : ComputeType(type)),

@@ -52,6 +52,7 @@ class Cursor {
     if constexpr (std::is_same_v<T, double>) {
       if (dtype_ == kF32) return Load<float>(offset);
       if (dtype_ == kF64) return Load<double>(offset);
+      if (IsFloat8(dtype_)) return storage_.Get(offset).ToDouble();
       return dtype_ == kF16 ? FromF16Bits(Load<uint16_t>(offset))
                             : FromBF16Bits(Load<uint16_t>(offset));
     } else if constexpr (std::is_same_v<T, int64_t>) {

@@ -40,7 +40,13 @@ enum {
   CINN_LIKE_UINT = 1,
   CINN_LIKE_FLOAT = 2,
   CINN_LIKE_BFLOAT = 4,
-  CINN_LIKE_BOOL = 6
+  CINN_LIKE_BOOL = 6,
+  CINN_LIKE_FLOAT8_E4M3FN = 10,
+  CINN_LIKE_FLOAT8_E5M2 = 12,
+  /* These two are our own, and have 8 bits. An element is the low half of its byte, as in
+     ml_dtypes. */
+  CINN_LIKE_INT4_IN_BYTE = 128,
+  CINN_LIKE_UINT4_IN_BYTE = 129
 };
 
 typedef struct cinn_like_device {

@@ -116,10 +116,6 @@ struct DotTraits {
   // The `reductions`, split into the visits to a row that they need.
   std::vector<std::vector<int>> ReductionsByPass() const;
   DType sum_type() const { return ComputeType(dtype); }
-  bool fits_tensor_cores() const {
-    return IsNarrowFloat(dtype) || (dtype == kF32 && shape.tf32) || multiplies_bytes();
-  }
-  bool multiplies_bytes() const { return dtype == kI32 && shape.packing != op::Dot::kUnpacked; }
 
   const Group& group;
   const DotShape& shape;

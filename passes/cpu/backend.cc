@@ -20,8 +20,11 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const Cpu& cpu)
       : Backend({.has_fma = cpu.isa != Cpu::kSse2,
+                 .packings = Packings()
+                                 .set(op::Dot::kUnpacked)
+                                 .set(op::Dot::kBytes)
+                                 .set(op::Dot::kPairs, cpu.has_bf16),
                  .byte_panel = cpu.lanes,
-                 .multiplies_pairs = cpu.has_bf16,
                  .has_exact_rsqrt = true,
                  // To read a row again from a cache is cheaper than to take its exponentials twice.
                  .longest_two_pass_softmax = int64_t{1} << 20,

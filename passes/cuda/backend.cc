@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/tensor_ops.h"
 #include "passes/cuda/grid.h"
 #include "passes/cuda/prefetch.h"
 #include "passes/cuda/print/print_cuda.h"
@@ -42,7 +43,7 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(const Gpu& gpu, Libraries libraries)
       : Backend({.has_tensor_cores = true,
-                 .multiplies_signed_bytes = true,
+                 .packings = PackingsOf(gpu),
                  .longest_two_pass_softmax = kLongestTwoPassRow,
                  .longest_two_pass_moments = kLongestTwoPassRow,
                  .assumptions =

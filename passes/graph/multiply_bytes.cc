@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -115,7 +116,8 @@ NodeId Scaled(NodeId sums, NodeId left, NodeId right, DType type, Rewriter& r) {
   const NodeId scale = left == kKeep    ? right
                        : right == kKeep ? left
                                         : Evaluated(Broadcasting(kMul, left, right, r), r);
-  return scale == kKeep ? r.Cast(sums, type) : Broadcasting(kMul, r.Cast(sums, type), scale, r);
+  if (r[sums].type.dtype != type) sums = r.Cast(sums, type);
+  return scale == kKeep ? sums : Broadcasting(kMul, sums, scale, r);
 }
 
 // The sum of (a - za)(b - zb) is that of ab, less za times the sum of b - zb, less zb times that of
@@ -142,6 +144,32 @@ NodeId AsDotOfBytes(const Node& dot, const Dequantized& left, const Dequantized&
     sums = Broadcasting(
         kSub, sums, Broadcasting(kMul, SumsOfRuns(a->steps, k, r), Transposed(b->zero, r), r), r);
   return Scaled(sums, a->scale, Transposed(b->scale, r), dot.type.dtype, r);
+}
+
+// The scales move out of the sum, and so float16 can hold the operands if words cannot.
+NodeId AsDotOfFloat8(const Node& dot, const Dequantized& left, const Dequantized& columns,
+                     const ByteProducts& target, Rewriter& r) {
+  const Expr k = r[left.steps].type.shape.back();
+  std::array<NodeId, 2> scales = {left.scale, columns.scale};
+  for (NodeId& scale : scales) {
+    if (scale == kKeep) continue;
+    scale = Compact(OnePerStretch(scale, dot.type.rank() - 1, k, r), r);
+    if (scale == kKeep) return kKeep;
+  }
+  NodeId sums = kKeep;
+  for (size_t i = 0; i < kPackings.size(); ++i) {
+    if (target.packings[i] && kPackings[i].left == r[left.steps].type.dtype &&
+        kPackings[i].right == r[columns.steps].type.dtype)
+      sums = DotOfWords(static_cast<op::Dot::Packing>(i), left.steps, columns.steps, r);
+  }
+  if (dot.type.dtype != kF32)
+    return dot.IsUnroundedSum() ? kKeep : r.Narrowed(sums, dot.type.dtype);
+  if (sums == kKeep) {
+    sums = r.Add(
+        op::Dot{.sum = op::Dot::kUnrounded},
+        {r.Cast(left.steps, target.widened), r.Cast(Transposed(columns.steps, r), target.widened)});
+  }
+  return Scaled(sums, scales[0], Transposed(scales[1], r), kF32, r);
 }
 
 // For weights with a scale for each block of k. The products of a block are summed as integers, and
@@ -219,10 +247,9 @@ class BlockSum {
 
 }  // namespace
 
-Graph MultiplyBytes(const Graph& graph, Numerics numerics, bool may_be_signed, int panel) {
-  const auto is_byte = [](const Node& node) {
-    return node.type.dtype == kI8 || node.type.dtype == kU8;
-  };
+Graph MultiplyBytes(const Graph& graph, Numerics numerics, const ByteProducts& target) {
+  const int panel = target.panel;
+  const auto is_byte = [](const Node& node) { return IsByte(node.type.dtype); };
   if (std::ranges::none_of(graph.nodes(), is_byte)) return graph;
   const std::vector<bool> attending = AttendingNodes(graph);
   const std::vector<bool> constant = FromConstants(graph);
@@ -239,8 +266,11 @@ Graph MultiplyBytes(const Graph& graph, Numerics numerics, bool may_be_signed, i
     const auto columns =
         left ? AsDequantized(Transposed(r.CopyOf(dot.operands[1]), r), r) : std::nullopt;
     if (!columns) return kKeep;
+    const DType type = r[left->steps].type.dtype;
+    if (IsFloat(type) != IsFloat(r[columns->steps].type.dtype)) return kKeep;
+    if (IsFloat(type)) return AsDotOfFloat8(dot, *left, *columns, target, r);
     NodeId product =
-        AsDotOfBytes(dot, *left, *columns, may_be_signed ? r[left->steps].type.dtype : kU8, r);
+        AsDotOfBytes(dot, *left, *columns, target.packings[op::Dot::kSignedBytes] ? type : kU8, r);
     const bool may_have_blocks =
         panel > 0 && dot.type.dtype == kF32 && dot.type.rank() == 2 && constant[dot.operands[1]];
     for (int64_t block = 256; block >= 16 && product == kKeep && may_have_blocks; block /= 2) {

@@ -55,6 +55,14 @@ Graph ConvertPrecision(const Graph& graph, DType dtype);
 // CPU can multiply integers. Small weights stay as they are, and so do those that are not finite.
 Graph QuantizeWeights(const Graph& graph, int bits);
 
+// Storage types. After both of these, kernels only move them.
+
+// Holds integers of 4 bits in 8, and makes arithmetic of each cast to a float8.
+Graph ExpandStorageTypes(const Graph& graph);
+
+// Makes arithmetic of each cast from a float8. Those stay until MultiplyBytes has seen them.
+Graph WidenFloat8(const Graph& graph);
+
 // Numerics. The default ones take their liberties on the graph, before fusion can duplicate
 // anything, so that all readers of a value see the same bits. None touches a value that
 // hlir/sensitive_values.h names.
@@ -164,8 +172,14 @@ Graph LayOutWeights(const Graph& graph, Numerics numerics);
 // float32 one is rounded less, so that is for Numerics::kDefault. If constant weights have a scale
 // for each block of k, and `panel` is not 0, the dot becomes a sum over the blocks, with that many
 // columns adjacent.
-// Unless the left bytes `may_be_signed`, signed ones are made unsigned.
-Graph MultiplyBytes(const Graph& graph, Numerics numerics, bool may_be_signed, int panel);
+// Likewise for float8.
+struct ByteProducts {
+  // Those that the target has. Without one for float8, it is multiplied as this type.
+  Packings packings;
+  DType widened = kF32;
+  int panel = 0;
+};
+Graph MultiplyBytes(const Graph& graph, Numerics numerics, const ByteProducts& target);
 
 // Makes op::Dot::kPairs of each large bfloat16 dot whose operands run along k. It follows
 // WidenSums.

@@ -218,7 +218,9 @@ Graph AllowTf32(const Graph& graph) {
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || node.type.dtype != kF32) return kKeep;
-    return r.Add(op::Dot{/*tf32=*/true, node.As<op::Dot>()->sum}, r.OperandsOf(node));
+    op::Dot dot = *node.As<op::Dot>();
+    dot.tf32 = dot.packing == op::Dot::kUnpacked;
+    return r.Add(dot, r.OperandsOf(node));
   });
 }
 

@@ -14,8 +14,6 @@ namespace {
 
 using enum ScalarOp;
 
-bool IsByte(DType type) { return type == kI8 || type == kU8; }
-
 // Whether all its elements are values of that type.
 bool HoldsOnly(DType type, NodeId id, const Rewriter& r) {
   for (int step = 0; step < kMaxSteps && r[id].type.dtype != type; ++step) {
@@ -74,7 +72,12 @@ std::optional<Dequantized> FindPadded(const Node& concat, int depth, Rewriter& r
 std::optional<Dequantized> Find(NodeId id, int depth, Rewriter& r) {
   const Node& node = r[id];
   if (IsByte(node.type.dtype)) return Dequantized{id};
-  if (depth == 2 * kMaxSteps || (node.type.dtype != kF32 && node.type.dtype != kI32))
+  // 16 bits hold every float8, though not its product with a scale.
+  if (node.Is(kCast) && IsNarrowFloat(node.type.dtype) && IsFloat8(r[node.operands[0]].type.dtype))
+    return Dequantized{node.operands[0]};
+  const bool moves_halves = IsView(node) && IsNarrowFloat(node.type.dtype);
+  if (depth == 2 * kMaxSteps ||
+      (!moves_halves && node.type.dtype != kF32 && node.type.dtype != kI32))
     return std::nullopt;
   if (node.Is<op::Concat>()) return FindPadded(node, depth, r);
   if (node.Is(kMul)) {
@@ -91,8 +94,10 @@ std::optional<Dequantized> Find(NodeId id, int depth, Rewriter& r) {
   if (!IsView(node) && !node.Is(kCopy) && !node.Is(kCast) && !node.Is(kSub)) return std::nullopt;
   std::optional<Dequantized> inner = Find(node.operands[0], depth + 1, r);
   if (!inner || ((node.Is(kCast) || node.Is(kSub)) && inner->scale != kKeep)) return std::nullopt;
+  if (node.type.dtype == kI32 && IsFloat(r[inner->steps].type.dtype)) return std::nullopt;
   if (node.Is(kSub)) {
-    if (inner->zero != kKeep || !HoldsOnly(r[inner->steps].type.dtype, node.operands[1], r))
+    if (inner->zero != kKeep || IsFloat(r[inner->steps].type.dtype) ||
+        !HoldsOnly(r[inner->steps].type.dtype, node.operands[1], r))
       return std::nullopt;
     inner->zero = node.operands[1];
   } else if (node.Is(kCopy)) {

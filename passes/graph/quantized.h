@@ -7,9 +7,11 @@
 
 namespace cinn_like {
 
+inline bool IsByte(DType type) { return type == kI8 || type == kU8 || IsFloat8(type); }
+
 // (steps - zero) * scale. All three have the operand's shape, and the last two may be kKeep.
 struct Dequantized {
-  // Of 8 bits.
+  // Of 8 bits. Floats have no zero point.
   NodeId steps;
   // Of any type. Its values are whole, and within the range of the steps' type.
   NodeId zero = kKeep;

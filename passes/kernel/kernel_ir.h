@@ -112,8 +112,8 @@ enum class Opcode : uint8_t {
 constexpr int kAdjacentTerms = 1;
 constexpr int kOfWords = 2;
 constexpr int kFetchesAhead = 4;
-// One more in that of kMma and kWarpgroupMma, for op::Dot::kSignedBytes.
-constexpr int kSignedLeft = 8;
+// That of kMma and of kWarpgroupMma has the number of a row of kTensorOps, from this bit up.
+constexpr int kTensorOpShift = 3;
 
 absl::string_view Name(Opcode opcode);
 // Whether it matters even if nothing reads its value.

@@ -37,8 +37,10 @@ SourcePrinter::SourcePrinter(const kir::Kernel& kernel)
 }
 
 absl::string_view SourcePrinter::TypeName(DType type) {
-  constexpr std::array<absl::string_view, kAllDTypes.size()> kNames = {
-      "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"};
+  // Kernels only move a storage type.
+  if (IsStorageType(type)) return "u8";
+  constexpr std::array kNames = {"bool", "i8",  "i16", "i32",  "i64", "u8", "u16",
+                                 "u32",  "u64", "f16", "bf16", "f32", "f64"};
   return kNames[type];
 }
 
@@ -46,6 +48,7 @@ absl::string_view SourcePrinter::TypeName(DType type) {
 std::string SourcePrinter::Literal(Scalar value) {
   const DType type = value.type();
   if (type == kBool) return value.bits() != 0 ? "true" : "false";
+  if (IsStorageType(type)) return StrCat("u8(", value.bits(), "u)");
   if (IsSigned(type) && value.ToInt() != Range().min)
     return StrCat(TypeName(type), "(", value.ToInt(), ")");
   if (IsUnsigned(type)) return StrCat(TypeName(type), "(", value.bits(), "u)");

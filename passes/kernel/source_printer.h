@@ -13,6 +13,7 @@ namespace cinn_like {
 
 class SourcePrinter {
  public:
+  static absl::string_view TypeName(DType type);
   virtual ~SourcePrinter() = default;
 
  protected:
@@ -26,7 +27,6 @@ class SourcePrinter {
   // A value where one of this many lanes is needed.
   virtual std::string TextFor(kir::Id id, int /*lanes*/) const { return texts_[id]; }
 
-  static absl::string_view TypeName(DType type);
   static std::string Literal(Scalar value);
   static bool IsCall(absl::string_view text);
   static std::string Operand(const std::string& text);

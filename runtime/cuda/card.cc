@@ -40,7 +40,7 @@ absl::StatusOr<Card> DescribeCard(const Api& api, int ordinal) {
   const std::optional<Gpu> nearest = NearestGpu(arch);
   if (!nearest) {
     return absl::FailedPreconditionError(
-        absl::StrCat(card.name, " (sm_", arch, ") is too old: sm_80 (Ampere) or later is needed"));
+        absl::StrCat(card.name, " (sm_", arch, ") is too old: sm_75 (Turing) or later is needed"));
   }
   Gpu& target = card.target = *nearest;
   correct(target.sm_count, attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));

@@ -32,8 +32,6 @@ namespace {
 
 constexpr size_t kMostLogBytes = 4000;
 
-bool IsArm(const Cpu& cpu) { return cpu.isa == Cpu::kNeon; }
-
 std::optional<CxxCompiler> CompilerAt(const std::string& path) {
   struct stat info = {};
   if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode) || access(path.c_str(), X_OK) != 0)
@@ -115,7 +113,7 @@ bool IsWholeObjectFor(const Cpu& cpu, absl::string_view bytes) {
   if (bytes.size() < sizeof header) return false;
   std::memcpy(&header, bytes.data(), sizeof header);
   return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
-         header.e_machine == (IsArm(cpu) ? EM_AARCH64 : EM_X86_64) &&
+         header.e_machine == (cpu.is_arm() ? EM_AARCH64 : EM_X86_64) &&
          header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr) <= bytes.size();
 }
 
@@ -187,8 +185,8 @@ absl::StatusOr<CxxCompiler> FindCxxCompiler(const Cpu& cpu) {
         absl::StrCat("CINN_LIKE_CXX is '", named, "', which is not a program that can be run"));
   }
   std::vector<std::string> names = {"g++", "clang++", "c++"};
-  if (IsArm(cpu) != HostHas(Cpu::kNeon))
-    names = {IsArm(cpu) ? "aarch64-linux-gnu-g++" : "x86_64-linux-gnu-g++"};
+  if (cpu.is_arm() != HostHas(Cpu::kNeon))
+    names = {cpu.is_arm() ? "aarch64-linux-gnu-g++" : "x86_64-linux-gnu-g++"};
   for (const std::string& name : names) {
     if (auto found = CompilerNamed(name)) return *std::move(found);
   }

@@ -234,7 +234,7 @@ struct Fit {
 
 Fit FitOf(const Cpu& code, const Cpu& device, const proto::Program& /*program*/) {
   // Each of x86's sets includes the narrower ones.
-  const bool same_family = (code.isa == Cpu::kNeon) == (device.isa == Cpu::kNeon);
+  const bool same_family = code.is_arm() == device.is_arm();
   // But an extension for one width says nothing of another.
   const bool has_extension = !code.has_vnni || code.isa == device.isa ||
                              (code.isa < device.isa && device.has_vnni && HostHas(code.isa));
@@ -260,9 +260,9 @@ Fit FitOf(const auto& /*code*/, const auto& /*device*/, const proto::Program& /*
 
 absl::StatusOr<int> ParseArch(absl::string_view target) {
   int arch = 0;
-  if (!absl::SimpleAtoi(absl::StripPrefix(target, "sm_"), &arch) || arch < 80 ||
+  if (!absl::SimpleAtoi(absl::StripPrefix(target, "sm_"), &arch) || arch < Gpu::kOldestArch ||
       target != absl::StrCat("sm_", arch)) {
-    return BadInput("target '", target, "' is not a GPU of sm_80 or later");
+    return BadInput("target '", target, "' is not a GPU of sm_75 or later");
   }
   return arch;
 }

@@ -10,7 +10,7 @@ namespace cinn_like {
 class Driver;
 struct Program;
 
-// 90 for "sm_90". Unlike TargetNamed, it takes any architecture from sm_80 on, since a program is
+// 90 for "sm_90". Unlike TargetNamed, it takes any architecture from sm_75 on, since a program is
 // compiled for the exact card that is present.
 absl::StatusOr<int> ParseArch(absl::string_view target);
 // What a program says that it is for: an instruction set, or the NearestGpu of a GPU.

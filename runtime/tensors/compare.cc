@@ -35,6 +35,7 @@ class FloatReader {
   double operator[](int64_t position) const {
     if (dtype_ == kF16) return FromF16Bits(Load<uint16_t>(position));
     if (dtype_ == kBF16) return FromBF16Bits(Load<uint16_t>(position));
+    if (IsFloat8(dtype_)) return Scalar::FromBits(dtype_, Load<uint8_t>(position)).ToDouble();
     return dtype_ == kF32 ? Load<float>(position) : Load<double>(position);
   }
 
@@ -205,7 +206,7 @@ double Difference(const Tensor& a, const Tensor& b, int64_t position) {
 
 double Tolerance(DType type) {
   constexpr std::array kFromF16ToF64 = {5e-3, 4e-2, 1e-5, 1e-12};
-  return IsFloat(type) ? kFromF16ToF64[type - kF16] : 0;
+  return IsFloat(type) && !IsStorageType(type) ? kFromF16ToF64[type - kF16] : 0;
 }
 
 Comparison Compare(const Tensor& actual, const Tensor& expected, const std::vector<bool>* mask,

@@ -70,10 +70,12 @@ class HeaderParser {
     for (const char* order : {"<", "|", "="}) absl::ConsumePrefix(&code, order);
     for (const DType type : kAllDTypes) {
       header_.dtype = type;
-      if (type != kBF16 && TypeCode(type) == code) return absl::OkStatus();
+      if (NumpyType(type) == type && TypeCode(type) == code) return absl::OkStatus();
     }
     return BadInput("its type '", *written, "' is not bool, an integer or a 16- to 64-bit float",
-                    code == "V2" ? " (save bfloat16 as float32, or use .safetensors)" : "");
+                    code == "V2" ? " (save bfloat16 as float32, or use .safetensors)"
+                    : code == "V1" || code == "f1" ? " (save float8 as float32, and int4 as int8)"
+                                                   : "");
   }
 
   absl::Status ParseShape() {

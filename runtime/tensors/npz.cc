@@ -84,15 +84,6 @@ absl::StatusOr<Tensor> ReadMember(zip_t* archive, const zip_stat_t& info) {
   return tensor;
 }
 
-absl::StatusOr<Tensor> WidenBF16(const Tensor& narrow) {
-  ASSIGN_OR_RETURN(Tensor wide, AllocateTensor(kF32, narrow.shape()));
-  // A bfloat16 is the upper half of a float32.
-  for (int64_t i = 0; i < narrow.size(); ++i) {
-    std::memcpy(wide.data() + 4 * i + 2, narrow.data() + 2 * i, 2);
-  }
-  return wide;
-}
-
 // libzip reads a member's bytes only when the archive is closed.
 struct PendingMember {
   Tensor tensor;
@@ -169,7 +160,7 @@ absl::StatusOr<std::string> SerializeNpz(const NamedTensors& tensors) {
       if (*earlier->second == tensor) continue;
       return BadInput("two different tensors are named '", name, "'");
     }
-    ASSIGN_OR_RETURN(const Tensor stored, tensor.dtype() == kBF16 ? WidenBF16(tensor) : tensor);
+    ASSIGN_OR_RETURN(const Tensor stored, CastTensor(tensor, NumpyType(tensor.dtype())));
     members.push_back({stored, NpyHeader(stored)});
     RETURN_IF_ERROR(Within(absl::StrCat("tensor '", name, "'"),
                            AddMember(archive.get(), name, members.back())));

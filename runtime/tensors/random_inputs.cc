@@ -83,6 +83,13 @@ void Randomize(Tensor& tensor, SplitMix64 random) {
     case kI64:
     case kU64:
       return Fill<uint64_t>(tensor, zero_or_one);
+    case kI4:
+    case kU4:
+      return Fill<uint8_t>(tensor, [&] { return random() & 15; });
+    case kE4M3:
+    case kE5M2:
+      return Fill<uint8_t>(
+          tensor, [&] { return Scalar::FromDouble(tensor.dtype(), kPool->Wide(random())).bits(); });
     case kF16:
       return Fill<uint16_t>(tensor, [&] { return kPool->f16[random() % NormalPool::kSize]; });
     case kBF16:

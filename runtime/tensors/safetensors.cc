@@ -13,9 +13,10 @@ namespace {
 
 using Json = nlohmann::json;
 
-// In the order of DType.
+// In the order of DType. The format has no integers of 4 bits, so they come as I8 and U8.
 constexpr std::array<absl::string_view, kAllDTypes.size()> kTypeNames = {
-    "BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64"};
+    "BOOL", "I8",   "I16", "I32", "I64", "U8", "U16",     "U32",    "U64",
+    "F16",  "BF16", "F32", "F64", "I8",  "U8", "F8_E4M3", "F8_E5M2"};
 // The format's own limit.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 // Each value takes tens of bytes once it is parsed. A header needs 3 levels, and about 7 values for

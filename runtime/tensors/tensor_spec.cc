@@ -33,29 +33,23 @@ std::string QuotedNames(absl::Span<const std::string> items) {
   return absl::StrJoin(names, ", ");
 }
 
-absl::StatusOr<Tensor> RoundToBF16(const Tensor& wide) {
-  ASSIGN_OR_RETURN(Tensor narrow, AllocateTensor(kBF16, wide.shape()));
-  for (int64_t i = 0; i < wide.size(); ++i) {
-    float value;
-    std::memcpy(&value, wide.data() + i * sizeof(value), sizeof(value));
-    const uint16_t bits = ToBF16Bits(value);
-    std::memcpy(narrow.data() + i * sizeof(bits), &bits, sizeof(bits));
-  }
-  return narrow;
-}
-
 absl::StatusOr<Tensor> Conform(const TensorSpec& spec, const Tensor& tensor) {
   const auto mismatch = [&](const auto&... detail) {
     return BadInput("input '", spec.name, "' is ", tensor.TypeString(), ", but the model takes ",
                     spec.TypeString(), ": ", detail...);
   };
-  const bool needs_rounding = spec.dtype == kBF16 && tensor.dtype() == kF32;
-  if (tensor.dtype() != spec.dtype && !needs_rounding) return mismatch("the type differs");
+  if (tensor.dtype() != spec.dtype && tensor.dtype() != NumpyType(spec.dtype))
+    return mismatch("the type differs");
   if (tensor.shape().size() != spec.shape.size()) return mismatch("the rank differs");
   for (size_t axis = 0; axis < spec.shape.size(); ++axis) {
     if (tensor.shape()[axis] != spec.shape[axis]) return mismatch("axis ", axis, " differs");
   }
-  return needs_rounding ? RoundToBF16(tensor) : tensor;
+  ASSIGN_OR_RETURN(const Tensor narrow, CastTensor(tensor, spec.dtype));
+  for (int64_t i = 0; BitsOf(spec.dtype) == 4 && i < tensor.size(); ++i) {
+    if (narrow.Get(i).ToInt() != tensor.Get(i).ToInt())
+      return mismatch(tensor.Get(i).ToInt(), " does not fit");
+  }
+  return narrow;
 }
 
 }  // namespace
@@ -79,6 +73,19 @@ absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::vector<int64_t> shape) {
   } catch (const std::bad_alloc&) {
     return too_large();
   }
+}
+
+absl::StatusOr<Tensor> CastTensor(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  ASSIGN_OR_RETURN(Tensor cast, AllocateTensor(dtype, tensor.shape()));
+  if (tensor.dtype() == kBF16 && dtype == kF32) {
+    // It is the upper half, and so a NaN keeps its bits.
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      std::memcpy(cast.data() + 4 * i + 2, tensor.data() + 2 * i, 2);
+  } else {
+    for (int64_t i = 0; i < tensor.size(); ++i) cast.Set(i, tensor.Get(i).CastTo(dtype));
+  }
+  return cast;
 }
 
 absl::StatusOr<NamedTensors> OrderInputs(absl::Span<const std::string> names,

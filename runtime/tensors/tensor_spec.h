@@ -25,6 +25,8 @@ struct TensorSpec {
 
 // A tensor of zeros, or an error if the shape is invalid or the host's memory cannot hold it.
 absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::vector<int64_t> shape);
+// Each element as Scalar::CastTo gives it.
+absl::StatusOr<Tensor> CastTensor(const Tensor& tensor, DType dtype);
 
 // Puts `inputs` in the order of `names`, or names the one that is missing, unknown or repeated.
 // `type_of` describes an input, given its position, for that message.

@@ -54,7 +54,7 @@ def generates_eagers_tokens() -> bool:
 
 
 def own_program(precision: str) -> Callable[[int], Step]:
-    decoder = chat.Decoder(*chat.download(precision), CAPACITY, device="cpu")
+    decoder = chat.load(precision, CAPACITY)
     decoder.read([1] * max(LENGTHS))
 
     def at(length: int) -> Step:

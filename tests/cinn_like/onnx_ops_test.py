@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx_quantised_test import CASES as QUANTISED_CASES
 from onnx_models import assert_same, make_model
 
 ROOT = Path(__file__).parents[2]
@@ -285,7 +286,8 @@ def test_every_supported_op_is_tested() -> None:
         *BY_OPSET.values(),
         *itertools.chain(*BY_NUMPY.values()),
     ]
-    assert supported == set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join(texts)))
+    quantised = {model.graph.node[0].op_type for model, _ in QUANTISED_CASES.values()}
+    assert supported - quantised == set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join(texts))) - quantised
 
 
 @pytest.mark.parametrize("opset", BY_NUMPY)

@@ -107,6 +107,7 @@ CASES = {
     "linear convolution": op("QLinearConv", *quantised(u8(1, 3, 9, 9)), Weight(i8(10, 3, 3, 3)), Weight(scales(10)), Weight(np.zeros(10, np.int8)), *result(0.2), Weight(whole(np.int32, 10, low=-999, high=999)), strides=[2, 1], pads=[1, 0, 2, 1]),
     "depthwise": op("QLinearConv", *quantised(u8(1, 6, 5, 5)), *quantised(i8(6, 1, 3, 3)), *result(0.1), group=6, auto_pad="SAME_UPPER"),
     "blocks of int4": op("DequantizeLinear", int4(7, 5), scales(3, 5), int4(3, 5), axis=0, block_size=3),
+    "from float8": op("DequantizeLinear", Weight(floats(3, 5), TensorProto.FLOAT8E4M3FN), scales(5)),
     "uint4": op("DequantizeLinear", uint4(3, 3), scales(3), uint4(3)),
     "4 bits": n_bits(n=100),
     "packed zero points": n_bits(Weight(u8(50, 2)), None, Weight(floats(50))),
@@ -173,7 +174,37 @@ def test_4_bits_saturate_at_their_own_ends(cinn_like, zero, ends):
     model = make_model(nodes, inputs, ["y"], [zero.proto("given")], opset=21)
     assert cinn_like.run(model, inputs)["y"].tolist() == ends
     model.graph.output.append(helper.make_empty_tensor_value_info("q"))
-    assert "output 'q': has 4 bits" in cinn_like.error(model)
+    assert cinn_like.run(model, inputs)["q"].tolist() == ends
+
+
+@pytest.mark.parametrize(
+    ("code", "saturate", "expected"),
+    [
+        (TensorProto.FLOAT8E4M3FN, 1, [-448, 0.3125, 448, 448]),
+        (TensorProto.FLOAT8E4M3FN, 0, [np.nan, 0.3125, np.nan, np.nan]),
+        (TensorProto.FLOAT8E5M2, 1, [-57344, 0.3125, 512, 57344]),
+        (TensorProto.FLOAT8E5M2, 0, [-np.inf, 0.3125, 512, np.inf]),
+    ],
+)
+def test_float8_saturates_unless_told_not_to(cinn_like, code, saturate, expected):
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "one"], ["q"], output_dtype=code, saturate=saturate),
+        helper.make_node("Cast", ["x"], ["cast"], to=code, saturate=saturate),
+    ]
+    inputs = {"x": F([-1e6, 0.3, 500, np.inf]), "one": F([1])}
+    for result in cinn_like.run(make_model(nodes, inputs, ["q", "cast"], opset=21), inputs).values():
+        np.testing.assert_array_equal(result, F(expected))
+
+
+def test_a_float_model_is_quantised_as_it_is_read(cinn_like, tmp_path):
+    weights = {"x1": floats(128, 64)}
+    model, inputs = op("MatMul", floats(5, 128), weights["x1"])
+    np.savez(tmp_path / "weights.npz", **weights)
+    exact, given = inputs["x0"] @ weights["x1"], {"x0": inputs["x0"]}
+    for precision, least, most in [("int8", 0.002, 0.01), ("int4", 0.04, 0.1)]:
+        flags = f"--precision={precision}", f"--weights={tmp_path}/weights.npz", "--check"
+        y = cinn_like.run(model, given, *flags, device="cpu")["y0"]
+        assert least < np.linalg.norm(y - exact) / np.linalg.norm(exact) < most
 
 
 def with_attribute(case, **attributes):

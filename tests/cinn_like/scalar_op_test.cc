@@ -13,7 +13,7 @@ using enum ScalarOp;
 
 std::vector<Scalar> EdgeValues(DType type) {
   if (type == kBool) return {Scalar::FromInt(type, 0), Scalar::FromInt(type, 1)};
-  const int bits = 8 * SizeOf(type);
+  const int bits = BitsOf(type);
   const uint64_t top = uint64_t{1} << (bits - 1);
   std::vector<Scalar> values;
   if (IsInteger(type)) {
@@ -47,7 +47,17 @@ std::vector<Scalar> CastValues(DType type) {
     }
   };
   if (type == kBool) return values;
-  for (int power : {7, 8, 15, 16, 31, 32, 63, 64}) add_around(std::ldexp(1, power));
+  for (uint64_t bits = 0; SizeOf(type) == 1 && bits < 256; ++bits)
+    values.push_back(Scalar::FromBits(type, bits));
+  // Every tie between two float8 values, and the one past the greatest.
+  for (DType narrow : {kE4M3, kE5M2}) {
+    const auto number = [&](uint64_t bits) { return Scalar::FromBits(narrow, bits).ToDouble(); };
+    for (uint64_t bits = 1; IsFloat(type) && bits < OverflowBits(narrow); ++bits) {
+      for (int side : {-1, 1})
+        add_around(number(bits) + side * (number(bits) - number(bits - 1)) / 2);
+    }
+  }
+  for (int power : {3, 4, 7, 8, 15, 16, 31, 32, 63, 64}) add_around(std::ldexp(1, power));
   for (int precision : {8, 11, 24}) {
     for (int power : {0, 14, 30, 62}) add_around(std::ldexp(1 + std::ldexp(1, -precision), power));
   }

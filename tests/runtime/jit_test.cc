@@ -101,7 +101,7 @@ TEST(Jit, ErrorsNameTheirCause) {
   const auto compile = [](proto::Program program) { return CompileKernels({}, &program); };
   EXPECT_THAT(compile(OneKernel("*x = oops;")), AllOf(FailsWith("kernel 'first' did not compile"),
                                                       FailsWith("\"oops\" is undefined")));
-  EXPECT_THAT(compile(OneKernel("", "sm_75")), FailsWith("not a GPU of sm_80 or later"));
+  EXPECT_THAT(compile(OneKernel("", "sm_70")), FailsWith("not a GPU of sm_75 or later"));
   EXPECT_THAT(compile(OneKernel("", "sm_990")), FailsWith("cannot compile for sm_990, only for"));
 
   proto::Program misnamed = OneKernel();

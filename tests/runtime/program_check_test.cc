@@ -33,8 +33,8 @@ absl::Status ValidateCall(const std::string& text) {
 
 TEST(ProgramCheck, TakesAnyArchitectureFromSm80) {
   EXPECT_EQ(ParseArch("sm_121").value(), 121);
-  for (const char* name : {"", "90", "sm_75", "sm_90a", "sm_+90", "sm_090", "cpu"}) {
-    EXPECT_THAT(ParseArch(name), FailsWith("is not a GPU of sm_80 or later")) << name;
+  for (const char* name : {"", "90", "sm_70", "sm_90a", "sm_+90", "sm_090", "cpu"}) {
+    EXPECT_THAT(ParseArch(name), FailsWith("is not a GPU of sm_75 or later")) << name;
   }
 }
 

@@ -56,7 +56,7 @@ class TensorFiles : public ::testing::Test {
 TEST_F(TensorFiles, ReadsEveryTypeFromEveryContainer) {
   ByName expected;
   for (const DType type : kAllDTypes) {
-    if (type == kBF16) continue;
+    if (NumpyType(type) != type) continue;
     expected[std::string(Name(type))] = Tensor::FromDoubles(type, {2, 3}, {0, 1, 2, 3, 4, 100});
   }
   for (const char* file : {"stored.npz", "compressed.npz", "zip64.npz", "typed.safetensors"}) {

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ._dlpack import as_bits, borrow, describe
 from ._errors import InvalidArgumentError
-from ._native import CPU, CUDA, DTYPE_NAMES, DTYPES, Spec, Tensor
+from ._native import CPU, CUDA, DTYPE_NAMES, DTYPES, EXTENDED_DTYPES, Spec, Tensor
 
 Given = Sequence[Any] | Mapping[str, Any]
 
@@ -33,11 +33,11 @@ def in_order(role: str, names: list[str], given: Given) -> Sequence[Any]:
 
 
 def numpy_type(dtype: str) -> np.dtype[Any]:
-    if dtype != "bfloat16":
+    if dtype not in EXTENDED_DTYPES:
         return np.dtype(dtype)
     import ml_dtypes
 
-    found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype))
     return found
 
 

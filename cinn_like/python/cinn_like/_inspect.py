@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ._native import EXTENDED_DTYPES
 from ._compile import OnnxModel, to_flags
 from ._errors import Error, InvalidArgumentError
 from ._graph import Graph
@@ -110,8 +111,9 @@ def _save_inputs(inputs: Mapping[str, Any], path: Path) -> Path:
     with zipfile.ZipFile(path, "w") as archive:
         for name, given in inputs.items():
             array = np.asarray(given)
-            # The format lacks bfloat16, and the command rounds float32 back to it.
-            array = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+            # The format lacks these types, and the command converts wider ones back to them.
+            if (name_of_type := array.dtype.name) in EXTENDED_DTYPES:
+                array = array.astype({"int4": "int8", "uint4": "uint8"}.get(name_of_type, "float32"))
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, array, allow_pickle=False)
     return path

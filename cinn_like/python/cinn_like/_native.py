@@ -24,13 +24,20 @@ from ._toolkit import announce_wheels
 CPU = 1
 CUDA = 2
 
-# DLPack's code and width for each type of the graph format.
+# The C API's code and width for each type of the graph format. The first are those of ml_dtypes.
+EXTENDED_DTYPES = {
+    "bfloat16": (4, 16),
+    "float8_e4m3fn": (10, 8),
+    "float8_e5m2": (12, 8),
+    "int4": (128, 8),
+    "uint4": (129, 8),
+}
 DTYPES = {
     "bool": (6, 8),
     **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
     **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
-    "bfloat16": (4, 16),
+    **EXTENDED_DTYPES,
 }
 DTYPE_NAMES = {code: name for name, code in DTYPES.items()}
 

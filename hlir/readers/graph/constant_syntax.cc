@@ -32,7 +32,8 @@ std::optional<Scalar> ParseFloat(absl::string_view text, DType dtype) {
   const std::optional<double> real = FromChars<double>(text);
   if (!real) return std::nullopt;
   const Scalar scalar = Scalar::FromDouble(dtype, *real);
-  if (std::isinf(scalar.ToDouble()) && !std::isinf(*real)) return std::nullopt;
+  const double held = scalar.ToDouble();
+  if (!std::isfinite(held) && held != *real && !std::isnan(*real)) return std::nullopt;
   return scalar;
 }
 

@@ -272,6 +272,12 @@ Enum Named(const Call& call, absl::string_view field, bool given, const std::str
   return {};
 }
 
+constexpr auto kPackingNames = [] {
+  std::array<absl::string_view, kPackings.size()> names;
+  std::ranges::transform(kPackings, names.begin(), &PackingInfo::name);
+  return names;
+}();
+
 op::Dot DotOf(const Call& call) {
   const proto::Graph::Node& node = call.node;
   return {.tf32 = node.tf32(),

@@ -132,7 +132,7 @@ struct OpWriter {
     node.set_op("dot");
     if (dot.tf32) node.set_tf32(true);
     if (dot.packing != op::Dot::kUnpacked)
-      node.set_packing(std::string(kPackingNames[dot.packing]));
+      node.set_packing(std::string(kPackings[dot.packing].name));
     if (dot.sum != op::Dot::kRounded) node.set_sum(std::string(kDotSumNames[dot.sum]));
   }
 

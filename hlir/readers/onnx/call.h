@@ -22,12 +22,8 @@ using Values = std::vector<Value>;
 class OnnxCall {
  public:
   OnnxCall(const OnnxNode& node, std::vector<std::optional<Value>> inputs, Builder& builder,
-           KnownValues& known, std::set<std::string>& four_bits)
-      : node_(node),
-        inputs_(std::move(inputs)),
-        builder_(builder),
-        known_(known),
-        four_bits_(four_bits) {}
+           KnownValues& known)
+      : node_(node), inputs_(std::move(inputs)), builder_(builder), known_(known) {}
 
   int64_t opset() const { return node_.opset; }
   Builder& builder() const { return builder_; }
@@ -50,12 +46,6 @@ class OnnxCall {
   }
   // All the inputs of an op that takes any number; never empty.
   Values Inputs() const;
-
-  // Values of int4 and uint4 are held in 8 bits, and only quantising must tell them from those.
-  bool HasFourBits(int index) const {
-    return OptionalInput(index) && four_bits_.contains(node_.inputs[index]);
-  }
-  void GiveFourBits() { four_bits_.insert(node_.outputs[0]); }
 
   // The value of an input that decides a shape; nothing if it is left out or is not constant.
   std::optional<Tensor> KnownInput(int index);
@@ -118,7 +108,6 @@ class OnnxCall {
   std::vector<std::optional<Value>> inputs_;
   Builder& builder_;
   KnownValues& known_;
-  std::set<std::string>& four_bits_;
   std::set<absl::string_view> read_;
 };
 

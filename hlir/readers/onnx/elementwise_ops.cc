@@ -36,10 +36,11 @@ Values Folded(OnnxCall& call) {
 Values BuildIdentity(OnnxCall& call) { return {call.Input(0)}; }
 
 Values CastTo(OnnxCall& call, DType to) {
-  // Both concern 8-bit floats alone.
-  call.Ignore("saturate");
-  call.Ignore("round_mode");
-  return {Cast(call.Input(0), to)};
+  call.Ignore("round_mode");  // It concerns float8e8m0 alone.
+  const Value x = call.Input(0);
+  if (call.Int("saturate", 1) != 0 && IsFloat8(to)) return {SaturatingCast(x, to)};
+  // ONNX keeps the low bits of a whole number, where our cast saturates.
+  return {Cast(BitsOf(to) == 4 && IsFloat(x.dtype()) ? Cast(x, kI32) : x, to)};
 }
 
 Values BuildCast(OnnxCall& call) {

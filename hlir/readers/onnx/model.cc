@@ -18,11 +18,11 @@ namespace {
 
 // By ONNX's code. Where we have the type, this is our name for it.
 constexpr auto kElementTypes = std::to_array<absl::string_view>(
-    {"undefined",      "float32",  "uint8",        "int8",           "uint16",
-     "int16",          "int32",    "int64",        "string",         "bool",
-     "float16",        "float64",  "uint32",       "uint64",         "complex64",
-     "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
-     "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0"});
+    {"undefined",      "float32",  "uint8",         "int8",           "uint16",
+     "int16",          "int32",    "int64",         "string",         "bool",
+     "float16",        "float64",  "uint32",        "uint64",         "complex64",
+     "complex128",     "bfloat16", "float8_e4m3fn", "float8e4m3fnuz", "float8_e5m2",
+     "float8e5m2fnuz", "uint4",    "int4",          "float4e2m1",     "float8e8m0"});
 
 bool IsStandardDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -66,9 +66,8 @@ std::string TypedBytes(const onnx::TensorProto& proto, DType dtype) {
   return LowBytes(proto.int32_data(), size);
 }
 
-absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, ExternalData& external) {
-  ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(proto.data_type()));
-  const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
+absl::StatusOr<Tensor> StoredTensor(const onnx::TensorProto& proto, DType dtype,
+                                    const std::vector<int64_t>& shape, ExternalData& external) {
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
     return ExternalTensor(proto, dtype, shape, external);
   }
@@ -76,26 +75,23 @@ absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, ExternalData& ex
   return Tensor::FromBytes(dtype, shape, TypedBytes(proto, dtype));
 }
 
+absl::StatusOr<Tensor> ToTensor(const onnx::TensorProto& proto, ExternalData& external) {
+  ASSIGN_OR_RETURN(const DType dtype, OnnxElementType(proto.data_type()));
+  const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
+  if (BitsOf(dtype) != 4) return StoredTensor(proto, dtype, shape, external);
+  // Two elements share each byte, the first in its low half.
+  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
+  ASSIGN_OR_RETURN(const Tensor bytes, StoredTensor(proto, kU8, {(count + 1) / 2}, external));
+  Tensor tensor(dtype, shape);
+  for (int64_t i = 0; i < count; ++i)
+    tensor.data()[i] = static_cast<char>(bytes.data()[i / 2] >> (i % 2 * 4) & 15);
+  return tensor;
+}
+
 // Frees the message's copy, so that the weights are never all held twice.
 absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto, ExternalData& external) {
   absl::StatusOr<Tensor> tensor = ToTensor(proto, external);
   onnx::TensorProto().Swap(&proto);
-  return tensor;
-}
-
-// Two elements share each byte, the first in its low half.
-absl::StatusOr<Tensor> TakeFourBits(onnx::TensorProto& proto, DType holder,
-                                    ExternalData& external) {
-  const std::vector<int64_t> shape(proto.dims().begin(), proto.dims().end());
-  ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
-  proto.set_data_type(onnx::TensorProto::UINT8);
-  proto.clear_dims();
-  proto.add_dims((count + 1) / 2);
-  ASSIGN_OR_RETURN(const Tensor bytes, TakeTensor(proto, external));
-  Tensor tensor(holder, shape);
-  const int sign = holder == kI8 ? 8 : 0;
-  for (int64_t i = 0; i < count; ++i)
-    tensor.data()[i] = static_cast<char>(((bytes.data()[i / 2] >> (i % 2 * 4) & 15) ^ sign) - sign);
   return tensor;
 }
 
@@ -230,12 +226,7 @@ absl::StatusOr<OnnxModel> TakeModel(onnx::ModelProto& proto, const std::string& 
   OnnxModel model{.opset = StandardOpset(proto)};
   for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
     const std::string name = initializer.name();
-    const std::optional<DType> holder = HolderOfFourBits(initializer.data_type());
-    if (holder) model.four_bit_initializers.insert(name);
-    if (!model.initializers
-             .emplace(name, holder ? TakeFourBits(initializer, *holder, external)
-                                   : TakeTensor(initializer, external))
-             .second) {
+    if (!model.initializers.emplace(name, TakeTensor(initializer, external)).second) {
       return BadInput("two initializers are named '", name, "'");
     }
   }
@@ -288,13 +279,6 @@ absl::StatusOr<DType> OnnxElementType(int64_t code) {
   }
   if (const std::optional<DType> dtype = ParseDType(kElementTypes[code])) return *dtype;
   return BadInput("element type ", kElementTypes[code], " is not supported");
-}
-
-std::optional<DType> HolderOfFourBits(int64_t code) {
-  const absl::string_view name =
-      code >= 0 && code < kElementTypes.size() ? kElementTypes[code] : "";
-  if (name == "int4") return kI8;
-  return name == "uint4" ? std::optional(kU8) : std::nullopt;
 }
 
 }  // namespace cinn_like

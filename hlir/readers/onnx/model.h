@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -65,8 +64,6 @@ struct OnnxModel {
   std::vector<OnnxDeclaration> inputs_with_defaults;
   std::vector<OnnxDeclaration> outputs;
   std::map<std::string, absl::StatusOr<Tensor>> initializers;
-  // Those of 4 bits, which are held in 8.
-  std::set<std::string> four_bit_initializers;
   std::vector<OnnxNode> nodes;
   // By the type of the nodes that call them.
   std::map<std::string, OnnxFunction> functions;
@@ -80,7 +77,5 @@ bool IsOnnxModel(const std::string& bytes);
 
 // Our type for one of ONNX's codes.
 absl::StatusOr<DType> OnnxElementType(int64_t code);
-// If the code is that of int4 or uint4, the type of 8 bits that holds it.
-std::optional<DType> HolderOfFourBits(int64_t code);
 
 }  // namespace cinn_like

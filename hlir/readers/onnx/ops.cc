@@ -62,15 +62,6 @@ Value Unsqueezed(Value x, int axis) {
   return Reshape(x, shape);
 }
 
-Value Repeated(Value x, int axis, Expr count) {
-  if (count == 1 || axis >= x.rank()) return x;
-  Shape shape = x.shape();
-  Shape copies = shape;
-  copies.insert(copies.begin() + axis + 1, count);
-  shape[axis] = shape[axis] * count;
-  return Reshape(BroadcastTo(Unsqueezed(x, axis + 1), copies), shape);
-}
-
 Value SwapLastAxes(Value x) {
   if (x.rank() < 2) return x;
   Ints axes = AxesFrom(x, 0);

@@ -62,8 +62,6 @@ std::vector<bool> MarkAxes(OnnxCall& call, const Ints& axes, int rank);
 Value Along(Value vector, int axis, int rank);
 // Adds an axis of extent 1.
 Value Unsqueezed(Value x, int axis);
-// Each element `count` times in a row on `axis`, as numpy.repeat gives.
-Value Repeated(Value x, int axis, Expr count);
 Value SwapLastAxes(Value x);
 // By the node's attributes, for ops whose inputs are not simply these.
 Value ConvolutionOf(OnnxCall& call, Value x, Value weights, std::optional<Value> bias);

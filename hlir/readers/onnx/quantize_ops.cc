@@ -12,14 +12,12 @@ Value Spread(OnnxCall& call, Value parameter, Value x) {
 }
 
 Values BuildQuantizeLinear(OnnxCall& call) {
-  call.Ignore("saturate");  // It concerns 8-bit floats alone.
+  const bool saturates = call.Int("saturate", 1) != 0;
   const Value x = call.Input(0);
   const Value scale = Spread(call, call.Input(1), x);
   std::optional<Value> zero = call.OptionalInput(2);
-  const std::optional<DType> holder = HolderOfFourBits(call.Int("output_dtype", 0));
-  const DType to =
-      holder ? *holder : call.ElementType("output_dtype").value_or(zero ? zero->dtype() : kU8);
-  if (!IsInteger(to) || (zero && zero->dtype() != to)) {
+  const DType to = call.ElementType("output_dtype").value_or(zero ? zero->dtype() : kU8);
+  if ((!IsInteger(to) && !IsFloat8(to)) || (zero && zero->dtype() != to)) {
     return call.Fail("cannot quantize to ", Name(to), zero ? " with a zero point of " : "",
                      zero ? Name(zero->dtype()) : "");
   }
@@ -27,11 +25,10 @@ Values BuildQuantizeLinear(OnnxCall& call) {
       call.ElementType("precision").value_or(IsFloat(scale.dtype()) ? scale.dtype() : kF64);
   const Value quotient = Cast(Converted(x, precision) / Converted(scale, precision), precision);
   if (zero) zero = Spread(call, *zero, x);
-  const Value y = Quantized(Widened(quotient), zero, to);
-  if (!holder && !call.HasFourBits(2)) return {y};
-  call.GiveFourBits();
-  const int lowest = IsSigned(to) ? -8 : 0;
-  return {Clamp(y, ScalarLike(y, lowest), ScalarLike(y, lowest + 15))};
+  Value steps = Widened(quotient);
+  if (IsInteger(to)) return {Quantized(steps, zero, to)};
+  if (zero) steps = steps + Cast(*zero, steps.dtype());
+  return {saturates ? SaturatingCast(steps, to) : Cast(steps, to)};
 }
 
 Values BuildDequantizeLinear(OnnxCall& call) {

@@ -86,7 +86,7 @@ Values BuildGatherBlockQuantized(OnnxCall& call) {
   const std::optional<int> gathered = NormalizeAxis(data, call.Int("gather_axis", 0), data.rank());
   const std::optional<int> blocked = NormalizeAxis(data, call.Int("quantize_axis", 1), data.rank());
   if (!gathered || !blocked) return {};
-  const bool is_packed = !call.HasFourBits(0);
+  const bool is_packed = BitsOf(data.dtype()) != 4;
   if (*gathered == *blocked || (is_packed && *blocked != data.rank() - 1))
     return call.Fail("cannot gather along axis ", *gathered, " with blocks along axis ", *blocked);
   const Value indices = call.Input(1);

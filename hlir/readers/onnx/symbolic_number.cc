@@ -34,6 +34,7 @@ bool CanDivideBy(Expr b) { return b != 0 && ProvablyAtMost(0, b); }
 
 Result Convert(SymbolicNumber x, DType to) {
   if (to == kBool) return Fraction(1 - EqualAsNumber(x.numerator, 0));
+  if (IsStorageType(to)) return std::nullopt;
   if (IsFloat(to)) return IsNarrowFloat(to) ? std::nullopt : Result(x);
   return Fraction(Truncated(x.numerator, x.denominator));
 }

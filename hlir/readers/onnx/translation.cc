@@ -84,14 +84,10 @@ class Translator {
     }
     builder_.SetName(LabelFor(node.name));
     requirements_.SetNode(LabelFor(node.name));
-    OnnxCall call(node, std::move(inputs), builder_, known_, four_bits_);
+    OnnxCall call(node, std::move(inputs), builder_, known_);
     const Values results = op.build(call);
     call.RejectUnreadAttributes();
     RETURN_IF_ERROR(builder_.status());
-    // ONNX has no arithmetic on 4 bits, so an op that keeps the type only moves them.
-    if (call.HasFourBits(0) && !node.type.starts_with("Cast") &&
-        results[0].dtype() == call.Input(0).dtype())
-      call.GiveFourBits();
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       if (i >= results.size()) return BadInput("has no output ", i, " for '", node.outputs[i], "'");
@@ -105,8 +101,6 @@ class Translator {
 
   absl::Status AddOutput(const OnnxDeclaration& output, std::vector<std::string>& warnings) {
     ASSIGN_OR_RETURN(const Value value, Find(output.name));
-    if (four_bits_.contains(output.name))
-      return BadInput("has 4 bits, which only a model's inner values may");
     builder_.Output(output.name, value);
     const std::string computed = absl::StrCat(", but is computed as ", value.type().ToString());
     if (output.element_type != 0) {
@@ -160,7 +154,6 @@ class Translator {
   Builder builder_;
   KnownValues known_{builder_.graph()};
   absl::flat_hash_map<std::string, Value> values_;
-  std::set<std::string> four_bits_ = model_.four_bit_initializers;
 };
 
 }  // namespace

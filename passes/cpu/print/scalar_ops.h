@@ -384,6 +384,13 @@ CINN_LIKE_INLINE Vector<i32> dot_bytes(Vector<i32> a, Vector<i32> b, Vector<i32>
   };
   add_pairs(Halves(a.part[0]) & 0xff, SignedHalves(Halves(b.part[0]) << 8) >> 8);
   add_pairs(Halves(a.part[0]) >> 8, SignedHalves(b.part[0]) >> 8);
+#elif defined(CINN_LIKE_NEON) && defined(__ARM_FEATURE_DOTPROD)
+  // It takes signed bytes. With its top bit turned, an unsigned one is 128 less.
+  const Ints tops = Ints(Words{} + 0x80808080U);
+  Ints excess{};
+  asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(excess) : "w"(tops), "w"(b.part[0]));
+  asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a.part[0] ^ tops), "w"(b.part[0]));
+  sums = Ints(Words(sums) - Words(excess));
 #else
   for (int shift = 0; shift < 32; shift += 8)
     sums = Ints(Words(sums) + Words((a.part[0] >> shift & 0xff) *

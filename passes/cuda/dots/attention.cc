@@ -27,11 +27,13 @@ class Attention {
         work_(work),
         place_(place),
         softmax_(b_, traits_.sum_type(),
-                 traits_.fits_tensor_cores() ? OnlineSoftmax::kFastExp2 : OnlineSoftmax::kExact),
+                 TensorOpFor(traits_.dtype, traits_.shape) != nullptr ? OnlineSoftmax::kFastExp2
+                                                                      : OnlineSoftmax::kExact),
         sums_(context, place, context.tiling.n),
         most_(sums_.own_rows(), softmax_.Masked()),
         weights_(sums_.own_rows(), Number(0)) {
-    if (traits_.stores_statistics && traits_.fits_tensor_cores()) greatest_ = most_;
+    if (traits_.stores_statistics && TensorOpFor(traits_.dtype, traits_.shape) != nullptr)
+      greatest_ = most_;
   }
 
   void Run(const Epilogue& epilogue) {
@@ -71,7 +73,7 @@ class Attention {
     for (Id& value : most) value = AcrossRow(kMax, value);
     for (size_t row = 0; row < greatest_.size(); ++row)
       greatest_[row] = b_.Apply(kMax, {greatest_[row], most[row]});
-    Rebase(most, /*lazy=*/traits_.fits_tensor_cores());
+    Rebase(most, /*lazy=*/TensorOpFor(traits_.dtype, traits_.shape) != nullptr);
     for (int i = 0; i < dots.size(); ++i) {
       const int row = dots.OwnRow(i);
       scores[i] = softmax_.Weight(scores[i], softmax_.Pivot(most_[row]));

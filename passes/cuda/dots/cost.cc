@@ -3,6 +3,7 @@
 
 #include "passes/analysis/row_traits.h"
 #include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/tensor_ops.h"
 #include "passes/cuda/times.h"
 
 namespace cinn_like::cuda {
@@ -50,6 +51,7 @@ class Model {
       : p_(traits),
         t_(tiling),
         target_(target),
+        op_(TensorOpFor(traits, target)),
         size_(SizeOf(traits.dtype)),
         scores_(static_cast<int>(traits.scores.size())),
         depth_(scores_ * tiling.ExtentOf(traits.shape, Axis::kDepth)),
@@ -57,7 +59,7 @@ class Model {
         threads_(tiling.warps() * Gpu::kWarpSize) {}
 
   bool Applies() const {
-    if (t_.instruction != Tiling::kScalar && !p_.fits_tensor_cores()) return false;
+    if (t_.instruction != Tiling::kScalar && op_ == nullptr) return false;
     if (p_.is_chain() && t_.warps_n > 1) return false;
     if (p_.head_start && t_.splits > 1) return false;
     if (p_.needs_whole_rows ? !HoldsWholeRows() : t_.side_by_side) return false;
@@ -79,8 +81,9 @@ class Model {
     const auto runs_along_k = [](const DotOperand& operand) {
       return operand.fast == operand.summed;
     };
-    const bool has_form = IsNarrowFloat(p_.dtype) ||
-                          (p_.multiplies_bytes() && std::ranges::all_of(p_.operands, runs_along_k));
+    const bool has_form =
+        op_->warpgroups == TensorOp::kAnyLayout ||
+        (op_->warpgroups == TensorOp::kAlongK && std::ranges::all_of(p_.operands, runs_along_k));
     return target_.has_warpgroup_mma() && has_form && t_.splits == 1 &&
            Registers() <= (std::ranges::all_of(p_.operands, is_strided)
                                ? kRegistersBesideTensorCopies
@@ -98,6 +101,7 @@ class Model {
                                                         std::max(scores_, 1)
                                                   : 0)) /
                        threads_;
+    if (is_promoted()) count += 1.0 * t_.m * columns_ / threads_;
     count += kReductionRegisters * static_cast<double>(p_.reductions.size());
 
     const double sides = 1.0 * t_.m / t_.warps_m + 1.0 * columns_ / t_.warps_n;
@@ -106,9 +110,8 @@ class Model {
     for (const DotOperand& operand : p_.operands) {
       // A vector of addresses or of loaded data for each access.
       const double accesses = std::ceil(Elements(operand) / operand.lanes / threads_);
-      const double each = operand.copied != kNoTerm
-                              ? 1
-                              : 0.5 + std::ceil(operand.loaded_bytes * operand.lanes / 4.0);
+      const double each =
+          t_.Copies(operand) ? 1 : 0.5 + std::ceil(operand.loaded_bytes * operand.lanes / 4.0);
       if (operand.is_streamed()) count += accesses * each;
     }
     return static_cast<int>(count);
@@ -191,6 +194,8 @@ class Model {
  private:
   bool warpgroups() const { return t_.instruction == Tiling::kWarpgroup; }
 
+  bool is_promoted() const { return op_ != nullptr && op_->is_promoted; }
+
   // The results are staged when they are finished, and so in the type of the sums.
   bool HoldsWholeRows() const {
     const auto can_stage = [&](const Stage& stage) {
@@ -253,8 +258,8 @@ class Model {
 
   // What passes through registers has only those to wait in.
   double StagesInUse() const {
-    const auto waits = [](const DotOperand& operand) {
-      return operand.is_streamed() && operand.copied == kNoTerm;
+    const auto waits = [&](const DotOperand& operand) {
+      return operand.is_streamed() && !t_.Copies(operand);
     };
     return std::ranges::any_of(p_.operands, waits) ? 1.25 : t_.stages;
   }
@@ -306,13 +311,15 @@ class Model {
     if (t_.instruction == Tiling::kScalar)
       count += MultiplyAdds() * (std::max(1, size_ / 4) + loads_for_each);
     if (t_.instruction == Tiling::kWarp)
-      count += MultiplyAdds() * size_ * (p_.multiplies_bytes() ? 2 : size_) / 128;
+      count += MultiplyAdds() * size_ * (op_->left == "tf32" ? 4 : 2) / 128;
+    if (is_promoted()) count += 1.0 * t_.m * columns_;
     return count / IssueRate(together);
   }
 
   const DotTraits& p_;
   const Tiling& t_;
   const Gpu& target_;
+  const TensorOp* const op_;
   const int size_;
   const int scores_;
   // These two are of all the dots together.
@@ -334,6 +341,7 @@ int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Gpu& ta
 }  // namespace
 
 std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const Gpu& target) {
+  tiling.async_copies = target.has_async_copies();
   const Model model(traits, tiling, target);
   if (!model.Applies()) return std::nullopt;
   Estimate estimate{.registers = model.Registers(), .shared_bytes = model.SharedBytes()};

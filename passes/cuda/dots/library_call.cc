@@ -3,6 +3,7 @@
 
 #include "passes/analysis/dot_traits.h"
 #include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/tensor_ops.h"
 #include "passes/cuda/times.h"
 
 namespace cinn_like::cuda {
@@ -23,7 +24,7 @@ class CallMatcher {
     const auto b = Operand(dot.right, kK, kN);
     const auto d = Matrix(store.node, store.position, kM, kN);
     if (!a || !b || !d || store.scatters() || !IsFloat(call_.dtype) ||
-        group_.terms[store.value].dtype != call_.dtype)
+        shape_.packing != op::Dot::kUnpacked || group_.terms[store.value].dtype != call_.dtype)
       return std::nullopt;
     call_.a = *a;
     call_.b = *b;
@@ -112,8 +113,9 @@ constexpr double kLongestSum = 4096;
 // On one SM, in a microsecond. TF32 takes twice as long as 16 bits, and float64 as float32.
 double PeakMultiplyAdds(const DotTraits& traits, const Gpu& target) {
   const double size = SizeOf(traits.dtype);
-  return traits.fits_tensor_cores() ? target.sm_tensor_rate * 2 / size
-                                    : target.sm_instruction_rate * 4 / size;
+  return TensorOpFor(traits, target) != nullptr
+             ? target.sm_tensor_rate * 2 / size
+             : target.sm_instruction_rate * 4 / std::max(size, 4.0);
 }
 
 }  // namespace

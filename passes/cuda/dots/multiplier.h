@@ -34,19 +34,15 @@ class Multiplier {
   virtual void Pin(absl::Span<Fragments> /*values*/) {}
 };
 
-// In multiply_scalar.cc, multiply_warp.cc and multiply_warpgroup.cc.
-inline int FormOf(const DotTraits& traits) {
-  return traits.shape.packing == op::Dot::kSignedBytes ? kir::kSignedLeft : 0;
+inline int FormOf(const DotContext& context) {
+  return static_cast<int>(context.tensor_op() - kTensorOps.data()) << kir::kTensorOpShift;
 }
 
+// In multiply_scalar.cc, multiply_warp.cc and multiply_warpgroup.cc.
 std::unique_ptr<Multiplier> ScalarMultiplier(const DotContext& context, const WarpPlace& place);
 std::unique_ptr<Multiplier> WarpMultiplier(const DotContext& context, const WarpPlace& place);
 std::unique_ptr<Multiplier> WarpgroupMultiplier(const DotContext& context, const WarpPlace& place);
 
-inline std::unique_ptr<Multiplier> MakeMultiplier(const DotContext& context,
-                                                  const WarpPlace& place) {
-  constexpr std::array kMakers = {ScalarMultiplier, WarpMultiplier, WarpgroupMultiplier};
-  return kMakers[context.tiling.instruction](context, place);
-}
+std::unique_ptr<Multiplier> MakeMultiplier(const DotContext& context, const WarpPlace& place);
 
 }  // namespace cinn_like::cuda

@@ -24,7 +24,8 @@ class Warps final : public Multiplier {
         place_(place),
         dtype_(context.traits.dtype),
         depth_(kSummedBytes / SizeOf(dtype_)),
-        form_(FormOf(context.traits)) {}
+        form_(FormOf(context)),
+        is_tf32_(context.tensor_op()->left == "tf32") {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     loaded_.clear();
@@ -90,7 +91,7 @@ class Warps final : public Multiplier {
                                  : std::pair(number / 2, number % 2);
     };
     // Only elements of 16 bits can be transposed as they are loaded.
-    if (dtype_ == kF32 || (dtype_ == kI32 && !tile.sums_along_memory())) {
+    if (is_tf32_ || (SizeOf(dtype_) == 4 && !tile.sums_along_memory())) {
       std::array<Id, 4> values{};
       for (int i = 0; i < values.size(); ++i) {
         const auto [eight, half] = parts_of(i);
@@ -120,6 +121,7 @@ class Warps final : public Multiplier {
   // Of the sum, in one instruction.
   const int depth_;
   const int form_;
+  const bool is_tf32_;
   absl::flat_hash_map<std::tuple<const SharedTile*, Expr, int>, Id> loaded_;
 };
 

@@ -17,7 +17,7 @@ class Warpgroups final : public Multiplier {
         place_(place),
         dtype_(context.traits.dtype),
         depth_(32 / SizeOf(dtype_)),
-        form_(FormOf(context.traits)) {}
+        form_(FormOf(context)) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     for (const TileProduct& product : products) PinVectors(product.sums->parts);

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/tensor_ops.h"
 #include "passes/cuda/times.h"
 
 namespace cinn_like::cuda {
@@ -91,7 +92,7 @@ class TilingSearch {
 
  private:
   Tiling::Instruction plain() const {
-    return traits_.fits_tensor_cores() ? Tiling::kWarp : Tiling::kScalar;
+    return TensorOpFor(traits_, target_) != nullptr ? Tiling::kWarp : Tiling::kScalar;
   }
 
   // Adds the best of the tilings that have this shape.
@@ -180,7 +181,9 @@ std::vector<RatedSchedule> RankTilings(const Group& group, const Gpu& target,
   const double library = LibraryMicroseconds(traits, target);
   const double shortfall = library - rated.front().estimate.microseconds;
   for (RatedSchedule& each : rated) each.estimate.microseconds += std::max(shortfall, 0.0);
-  if (may_call_library && MatchLibraryCall(group)) {
+  // The library has no bfloat16 where tensor cores have none.
+  if (may_call_library && MatchLibraryCall(group) &&
+      (traits.dtype != kBF16 || TensorOpFor(traits, target) != nullptr)) {
     RatedSchedule call = rated.front();
     std::get<Tiling>(call.schedule).library = true;
     call.estimate.microseconds = library;

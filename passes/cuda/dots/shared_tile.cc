@@ -31,7 +31,8 @@ Point DotContext::At(Expr batch, Axis first, Expr on_first, Axis second, Expr on
 }
 
 Id DotContext::Settled(Id sum) const {
-  if (tiling.instruction != Tiling::kWarpgroup || traits.multiplies_bytes()) return sum;
+  if (tiling.instruction != Tiling::kWarpgroup || traits.shape.packing != op::Dot::kUnpacked)
+    return sum;
   return builder.Apply(ScalarOp::kAdd, {sum, builder.Constant(kF32, 0)});
 }
 
@@ -95,6 +96,7 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
   const int lanes = std::min(operand.lanes, panel_);
   const int vectors = rows_ * columns_ / lanes;
   const int across = panel_ / lanes;
+  const bool is_copied = context_->tiling.Copies(operand);
   std::vector<Passing> passing;
   // Threads take vectors in the order in which they lie in the tile.
   for (int first = 0; first < vectors; first += loaders.threads) {
@@ -104,10 +106,9 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
     const Expr column = vector / (across * rows_) * panel_ + vector % across * lanes;
     const auto point_at = [&](int lane) {
       return context_->At(corner.batch, operand.slow(), corner[operand.slow()] + row, operand.fast,
-                          corner[operand.fast] + column + lane,
-                          operand.copied == kNoTerm ? mine : kNone);
+                          corner[operand.fast] + column + lane, is_copied ? kNone : mine);
     };
-    if (operand.copied != kNoTerm) {
+    if (is_copied) {
       Point point = point_at(0);
       absl::InlinedVector<Id, 3> operands = {
           b.Address(buffer_, Index(stage, row, column)),

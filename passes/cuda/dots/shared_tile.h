@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/tensor_ops.h"
 
 namespace cinn_like::cuda {
 
@@ -20,6 +21,11 @@ struct DotContext {
   const DotTraits& traits;
   const Tiling& tiling;
 
+  // Null for scalar code.
+  const TensorOp* tensor_op() const {
+    return tiling.instruction == Tiling::kScalar ? nullptr
+                                                 : TensorOpFor(traits.dtype, traits.shape);
+  }
   // A point of the group's terms, on two of its axes.
   Point At(Expr batch, Axis first, Expr on_first, Axis second, Expr on_second,
            kir::Id live = kir::kNone) const;

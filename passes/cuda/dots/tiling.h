@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "passes/group/group.h"
+#include "passes/analysis/dot_traits.h"
 #include "passes/parameter.h"
 
 namespace cinn_like::cuda {
@@ -13,8 +13,8 @@ struct Tiling {
   // All three leave their results in the same layout, so the rest of a kernel is the same for each.
   enum Instruction : uint8_t {
     kScalar,     // Multiply-adds of any type, exactly.
-    kWarp,       // `mma.sync`, on 16-bit floats and TF32.
-    kWarpgroup,  // `wgmma`, on 16-bit floats, fed by a warpgroup that only loads.
+    kWarp,       // `mma.sync`, on the types of tensor_ops.h.
+    kWarpgroup,  // `wgmma`, fed by a warpgroup that only loads.
   };
   static constexpr int kWarpgroupWarps = 4;
 
@@ -44,7 +44,11 @@ struct Tiling {
 
   // How many blocks the register allocator must leave room for on an SM.
   int blocks_per_sm = 0;
+  // The target has `cp.async`.
+  bool async_copies = true;
 
+  // Otherwise the operand passes through registers, which hold one step ahead.
+  bool Copies(const DotOperand& operand) const { return async_copies && operand.copied != kNoTerm; }
   int warps() const { return warps_m * warps_n; }
   // The blocks that have the same columns, and so share the right operands.
   int sharers() const { return side_by_side ? 1 : cluster; }

@@ -19,6 +19,8 @@ struct bf16 {
 
 #define DEVICE static __device__ __forceinline__
 
+constexpr int kArch = __CUDA_ARCH__ / 10;
+
 template <class A, class B>
 constexpr bool same = false;
 template <class A>
@@ -120,8 +122,10 @@ DEVICE To convert(From x) {
     To narrow;
     if constexpr (same<To, f16>)
       asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
-    else
+    else if constexpr (kArch >= 80)
       asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+    else
+      narrow.bits = x != x ? 0x7fff : to_bits(x) + 0x7fff + (to_bits(x) >> 16 & 1) >> 16;
     return narrow;
   } else if constexpr (is_real<From> && !is_real<To> && !same<To, bool>) {
     return to_integer<To>(x);
@@ -216,6 +220,8 @@ DEVICE Vector<T, 1 + sizeof...(Rest)> pack(Lane first, Rest... rest) {
       v.word[2 * i + 1] = to_bits(x[i]) >> 32;
     } else if constexpr (sizeof(Lane) == sizeof(T)) {
       v.word[i * sizeof(T) / 4] |= to_bits(x[i]) << i * sizeof(T) % 4 * 8;
+    } else if constexpr (kArch < 80) {
+      v.word[i / 2] |= to_bits(convert<T>(x[i])) << i % 2 * 16;
     } else if (i % 2 == 0 && same<T, f16>) {
       asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(v.word[i / 2]) : "f"(x[i + 1]), "f"(x[i]));
     } else if (i % 2 == 0) {
@@ -340,10 +346,10 @@ DEVICE T float_mod(T a, T b) {
 // NaN wins.
 template <class T>
 DEVICE T maximum(T a, T b) {
-  if constexpr (same<T, f32>) {
+  if constexpr (same<T, f32> && kArch >= 80) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
-  } else if constexpr (same<T, f64>) {
+  } else if constexpr (is_real<T>) {
     return a != a || b != b ? a + b : fmax(a, b);
   } else {
     return a < b ? b : a;
@@ -351,10 +357,10 @@ DEVICE T maximum(T a, T b) {
 }
 template <class T>
 DEVICE T minimum(T a, T b) {
-  if constexpr (same<T, f32>) {
+  if constexpr (same<T, f32> && kArch >= 80) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
-  } else if constexpr (same<T, f64>) {
+  } else if constexpr (is_real<T>) {
     return a != a || b != b ? a + b : fmin(a, b);
   } else {
     return a < b ? a : b;

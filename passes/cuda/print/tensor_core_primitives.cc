@@ -2,9 +2,12 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
+#include "passes/cuda/dots/tensor_ops.h"
 #include "passes/cuda/print/print_cuda.h"
+#include "passes/kernel/source_printer.h"
 
 namespace cinn_like::cuda {
 namespace {
@@ -15,9 +18,30 @@ constexpr absl::string_view kHeader =
 #include "passes/cuda/print/tensor_cores.inc"
     ;
 
+// kForm has the row of kTensorOps, and below that says which half of b.
+constexpr absl::string_view kMma = R"(
+template <int kForm, class T, int kLanes, class Sum>
+DEVICE Vector<Sum, 4> mma(Vector<T, kLanes> a, Vector<T, kLanes> b, Vector<Sum, 4> c, char (*)[kForm / 8 == $0] = 0) {
+  constexpr int kHalf = kForm & 1;
+  if constexpr (kArch >= 80)
+    MMA("m16n8k$1.row.col.$2", $3);
+  else
+    $4.row.col.$2", $3);
+  return c;
+}
+)";
+
+std::string Mma(int row) {
+  const TensorOp& op = kTensorOps[row];
+  return absl::Substitute(
+      kMma, row, op.depth(), absl::StrJoin({op.sum, op.left, op.right, op.sum}, "."),
+      op.left == "tf32" ? "to_tf32" : "u32",
+      op.dtype == kI32 ? "MMA_IN_QUARTERS(\"m8n8k16" : "MMA_IN_HALVES(\"m16n8k8");
+}
+
 constexpr absl::string_view kWarpgroupMma = R"(
 template <int kForm>
-DEVICE Vector<$9, $0> warpgroup_mma(const Vector<$9, $0>& c, $1 a, Descriptor<$2> b, char (*)[kForm / 8 == SIGNED] = 0) {
+DEVICE Vector<$9, $0> warpgroup_mma(const Vector<$9, $0>& c, $1 a, Descriptor<$2> b, char (*)[kForm / 8 == ROW] = 0) {
   Vector<$9, $0> d;
   if constexpr ((kForm & 4) == 0) d = c;
   asm volatile(
@@ -31,7 +55,8 @@ DEVICE Vector<$9, $0> warpgroup_mma(const Vector<$9, $0>& c, $1 a, Descriptor<$2
 }
 )";
 
-std::string WarpgroupMma(int lanes, DType dtype, bool left_in_registers, bool is_signed) {
+std::string WarpgroupMma(int row, int lanes, bool left_in_registers) {
+  const TensorOp& op = kTensorOps[row];
   std::string registers;
   std::string outputs;
   for (int i = 0; i < lanes; ++i) {
@@ -41,48 +66,51 @@ std::string WarpgroupMma(int lanes, DType dtype, bool left_in_registers, bool is
     absl::StrAppend(&outputs, i % 4 == 0 && i > 0 ? "\n        " : " ", "\"+r\"(d.word[", i, "])",
                     last ? "" : ",");
   }
-  const bool of_bytes = dtype == kI32;
-  const absl::string_view type = of_bytes ? "i32" : dtype == kF16 ? "f16" : "bf16";
-  const std::string form = absl::StrCat("m64n", 2 * lanes,
-                                        of_bytes ? (is_signed ? "k32.s32.s8.s8" : "k32.s32.u8.s8")
-                                                 : absl::StrCat("k16.f32.", type, ".", type));
+  const absl::string_view type = SourcePrinter::TypeName(op.dtype);
+  const std::string form =
+      absl::StrCat("m64n", 2 * lanes, "k", op.depth(), ".", op.sum, ".", op.left, ".", op.right);
+  // Only floats have factors of their own, and only those of 16 bits can be transposed.
   const std::string rest =
-      of_bytes ? absl::Substitute("%$0, %$1, adds", lanes + 4, lanes + 3)
+      op.warpgroups == TensorOp::kAlongK
+          ? absl::Substitute("%$0, %$1, adds$2", lanes + 4, lanes + 3,
+                             IsFloat(op.dtype) ? ", 1, 1" : "")
       : left_in_registers
           ? absl::Substitute("{%$0, %$1, %$2, %$3}, %$4, adds, 1, 1, %$5", lanes + 4, lanes + 5,
                              lanes + 6, lanes + 7, lanes + 3, lanes + 2)
           : absl::Substitute("%$0, %$1, adds, 1, 1, %$2, %$3", lanes + 4, lanes + 3, lanes + 1,
                              lanes + 2);
-  // A launch may multiply both signed and unsigned bytes, with a function for each.
-  return absl::Substitute(
-      absl::StrReplaceAll(kWarpgroupMma, {{"SIGNED", is_signed ? "1" : "0"}}), lanes,
-      left_in_registers ? absl::StrCat("Vector<", type, ", 8>")
-                        : absl::StrCat("Descriptor<", type, ">"),
-      type, lanes, form, registers, rest, outputs,
-      left_in_registers ? R"("r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]))"
-                        : R"("l"(a.bits))",
-      of_bytes ? "i32" : "f32");
+  return absl::Substitute(absl::StrReplaceAll(kWarpgroupMma, {{"ROW", absl::StrCat(row)}}), lanes,
+                          left_in_registers ? absl::StrCat("Vector<", type, ", 8>")
+                                            : absl::StrCat("Descriptor<", type, ">"),
+                          type, lanes, form, registers, rest, outputs,
+                          left_in_registers
+                              ? R"("r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]))"
+                              : R"("l"(a.bits))",
+                          SourcePrinter::TypeName(ComputeType(op.dtype)));
 }
 
 }  // namespace
 
 std::string TensorCorePrimitives(const kir::Kernel& kernel) {
   bool needed = false;
-  std::set<std::tuple<int, DType, bool, bool>> shapes;
+  std::set<int> warp_rows;
+  std::set<std::tuple<int, int, bool>> shapes;
   kir::ForEachInstruction(kernel, kernel.body, [&](kir::Id id) {
     const kir::Instruction& instruction = kernel[id];
     // Every pipeline has one of these.
     needed |=
         instruction.opcode == Opcode::kWarpBarrier || instruction.opcode == Opcode::kCommitCopies;
-    if (instruction.opcode != Opcode::kWarpgroupMma) return;
-    const kir::Instruction& left = kernel[instruction.operands[1]];
-    shapes.emplace(instruction.lanes, left.dtype, left.opcode != Opcode::kDescriptor,
-                   (instruction.immediate & kir::kSignedLeft) != 0);
+    const auto row = static_cast<int>(instruction.immediate >> kir::kTensorOpShift);
+    if (instruction.opcode == Opcode::kMma) warp_rows.insert(row);
+    if (instruction.opcode == Opcode::kWarpgroupMma)
+      shapes.emplace(row, instruction.lanes,
+                     kernel[instruction.operands[1]].opcode != Opcode::kDescriptor);
   });
   if (!needed) return "";
   std::string text(kHeader);
-  for (const auto& [lanes, dtype, in_registers, is_signed] : shapes)
-    text += WarpgroupMma(lanes, dtype, in_registers, is_signed);
+  for (int row : warp_rows) text += Mma(row);
+  for (const auto& [row, lanes, in_registers] : shapes)
+    text += WarpgroupMma(row, lanes, in_registers);
   return text + "\n";
 }
 

@@ -22,10 +22,13 @@ DEVICE void async_copy(void* to, const void* from, bool inside = true) {
                  "n"(kBytes), "r"(bytes)
                  : "memory");
 }
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Before sm_80 there are no such copies, and so none to wait for.
+DEVICE void commit_copies() {
+  if constexpr (kArch >= 80) asm volatile("cp.async.commit_group;" ::: "memory");
+}
 template <int kPending>
 DEVICE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  if constexpr (kArch >= 80) asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 template <int kTransposed, class T>
@@ -45,37 +48,28 @@ DEVICE Vector<T, 16 / sizeof(T)> load_matrices(const T* row) {
 }
 
 // The tensor cores would cut float32 off, and not round it.
-template <class T>
-DEVICE u32 operand_bits(u32 word) {
-  if constexpr (same<T, f32>) asm("cvt.rna.tf32.f32 %0, %0;" : "+r"(word));
+DEVICE u32 to_tf32(u32 word) {
+  asm("cvt.rna.tf32.f32 %0, %0;" : "+r"(word));
   return word;
 }
 
-// kForm says which half of b, and has 8 added if the bytes of a are signed.
-template <int kForm, class T, int kLanes, class Sum>
-DEVICE Vector<Sum, 4> mma(Vector<T, kLanes> a, Vector<T, kLanes> b, Vector<Sum, 4> c) {
-  constexpr int kHalf = kForm & 1;
-#define MMA(shape, types)                                                           \
-  asm volatile("mma.sync.aligned." shape ".row.col." types                          \
-               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
-               : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3]) \
-               : "r"(operand_bits<T>(a.word[0])), "r"(operand_bits<T>(a.word[1])),  \
-                 "r"(operand_bits<T>(a.word[2])), "r"(operand_bits<T>(a.word[3])),  \
-                 "r"(operand_bits<T>(b.word[2 * kHalf])),                           \
-                 "r"(operand_bits<T>(b.word[2 * kHalf + 1])))
-  if constexpr (same<T, f16>)
-    MMA("m16n8k16", "f32.f16.f16.f32");
-  else if constexpr (same<T, bf16>)
-    MMA("m16n8k16", "f32.bf16.bf16.f32");
-  else if constexpr (same<T, f32>)
-    MMA("m16n8k8", "f32.tf32.tf32.f32");
-  else if constexpr (kForm >= 8)
-    MMA("m16n8k32", "s32.s8.s8.s32");
-  else
-    MMA("m16n8k32", "s32.u8.s8.s32");
-#undef MMA
-  return c;
-}
+// One instruction, and the two smaller shapes that sm_75 has instead: 16 x 8 over 16 bytes of the
+// sum, and for integers 8 x 8.
+#define MMA(form, in)                                                                            \
+  asm volatile("mma.sync.aligned." form                                                          \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
+               : "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3])              \
+               : "r"(in(a.word[0])), "r"(in(a.word[1])), "r"(in(a.word[2])), "r"(in(a.word[3])), \
+                 "r"(in(b.word[2 * kHalf])), "r"(in(b.word[2 * kHalf + 1])))
+#define MMA_IN_HALVES(form, in)                                                                \
+  _Pragma("unroll") for (int k = 0; k < 2; ++k) asm volatile(                                  \
+      "mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" :        \
+      "+r"(c.word[0]), "+r"(c.word[1]), "+r"(c.word[2]), "+r"(c.word[3]) : "r"(a.word[2 * k]), \
+      "r"(a.word[2 * k + 1]), "r"(b.word[2 * kHalf + k]))
+#define MMA_IN_QUARTERS(form, in)                                                            \
+  _Pragma("unroll") for (int i = 0; i < 4; ++i) asm volatile(                                \
+      "mma.sync.aligned." form " {%0, %1}, {%2}, {%3}, {%0, %1};" : "+r"(c.word[i % 2 * 2]), \
+      "+r"(c.word[i % 2 * 2 + 1]) : "r"(a.word[i]), "r"(b.word[2 * kHalf + i / 2]))
 
 // Phase barriers and tensor copies ---------------------------------------------------------------
 

@@ -37,12 +37,12 @@ bool Instruction::Take(absl::string_view modifier) {
 }
 
 std::optional<int> Instruction::TakeOneOf(Names choices) {
-  int position = 0;
-  for (const absl::string_view choice : choices) {
-    if (Take(choice)) return position;
-    ++position;
-  }
-  return std::nullopt;
+  // The first as it is written, since the order of types says whose they are.
+  const auto first = std::ranges::find_first_of(modifiers_, choices);
+  if (first == modifiers_.end()) return std::nullopt;
+  const auto position = static_cast<int>(std::ranges::find(choices, *first) - choices.begin());
+  modifiers_.erase(first);
+  return position;
 }
 
 int Instruction::Require(Names choices) {

@@ -1,5 +1,6 @@
 #include "runtime/sim/instructions/fragments.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -38,8 +39,17 @@ constexpr int RowLength(Element element) {
 
 void Widen(Element element, const Word& fragment, float* __restrict values) {
   const auto halves = std::bit_cast<Halves>(fragment.lanes);
-  if (IsByte(element)) {
-    const auto bytes = std::bit_cast<std::array<uint8_t, size_t{4} * kLanes>>(fragment.lanes);
+  const auto bytes = std::bit_cast<std::array<uint8_t, size_t{4} * kLanes>>(fragment.lanes);
+  if (element == Element::kE5M2) {
+    for (size_t i = 0; i < bytes.size(); ++i)
+      values[i] = std::bit_cast<float>(kFromHalf(bytes[i] << 8));
+  } else if (element == Element::kE4M3) {
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      const uint32_t half =
+          (bytes[i] & 0x7f) == 0x7f ? 0x7fff : (bytes[i] & 0x80) << 8 | (bytes[i] & 0x7f) << 7;
+      values[i] = std::bit_cast<float>(kFromHalf(half)) * 256;
+    }
+  } else if (IsWhole(element)) {
     const int sign = element == Element::kSignedByte ? 0x80 : 0;
     for (size_t i = 0; i < bytes.size(); ++i)
       values[i] = static_cast<float>((bytes[i] ^ sign) - sign);
@@ -92,6 +102,11 @@ void MultiplyHalf(const LeftTile& left, const RightTile& right, int half,
   }
 }
 
+uint32_t AddWhole(uint32_t addend, float product, bool saturates) {
+  const int64_t sum = static_cast<int32_t>(addend) + static_cast<int64_t>(product);
+  return static_cast<uint32_t>(saturates ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum);
+}
+
 }  // namespace
 
 void LoadFragment(const Memory& memory, const uint64_t* offsets, bool transposed, Word& fragment) {
@@ -130,7 +145,7 @@ RightTile::RightTile(Element element, const std::array<const Word*, 2>& halves) 
   RunVectorized([&] {
     for (size_t half = 0; half < 2; ++half) {
       alignas(32) std::array<float, 128> columns;
-      Widen(IsByte(element) ? Element::kSignedByte : element, *halves[half], columns.data());
+      Widen(element, *halves[half], columns.data());
       if (IsByte(element)) {
         Transpose<16>(columns.data(), &values[half * 16]);
       } else if (RowLength(element) == 8) {
@@ -147,7 +162,8 @@ RightTile::RightTile(Element element, const std::array<const Word*, 2>& halves) 
 }
 
 void MultiplyAdd(const LeftTile& left, const RightTile& right,
-                 const std::array<const Word*, 4>& addends, const std::array<Word*, 4>& sums) {
+                 const std::array<const Word*, 4>& addends, const std::array<Word*, 4>& sums,
+                 bool saturates) {
   RunVectorized([&] {
     alignas(32) std::array<Lanes, 4> results;
     std::array<LaneMask, 4> undefined;
@@ -165,9 +181,8 @@ void MultiplyAdd(const LeftTile& left, const RightTile& right,
         const Word& addend = *addends[word];
         for (int lane = 0; lane < kLanes; ++lane) {
           results[word][lane] =
-              IsByte(left.element)
-                  ? addend.lanes[lane] +
-                        static_cast<uint32_t>(static_cast<int32_t>(products[odd][lane]))
+              IsWhole(left.element)
+                  ? AddWhole(addend.lanes[lane], products[odd][lane], saturates)
                   : std::bit_cast<uint32_t>(
                         Canonical(products[odd][lane] + std::bit_cast<float>(addend.lanes[lane])));
         }

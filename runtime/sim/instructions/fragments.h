@@ -13,12 +13,21 @@ namespace cinn_like::sim {
 
 inline constexpr int kFragmentRows = 8;
 
-enum class Element : uint8_t { kHalf, kBrainFloat, kTensorFloat, kUnsignedByte, kSignedByte };
-constexpr bool IsByte(Element element) { return element >= Element::kUnsignedByte; }
+enum class Element : uint8_t {
+  kHalf,
+  kBrainFloat,
+  kTensorFloat,
+  kE4M3,
+  kE5M2,
+  kUnsignedByte,
+  kSignedByte
+};
+constexpr bool IsByte(Element element) { return element >= Element::kE4M3; }
+constexpr bool IsWhole(Element element) { return element >= Element::kUnsignedByte; }
 
 class Instruction;
-// The types of the sums and of both operands in `mma` and `wgmma`. Returns that of the left.
-Element TakeProductTypes(Instruction& in);
+// The types of the sums and of both operands in `mma` and `wgmma`. Returns those of the operands.
+std::array<Element, 2> TakeProductTypes(Instruction& in);
 
 // Reads a row from each of 8 offsets. A transposed matrix has elements of 16 bits.
 void LoadFragment(const Memory& memory, const uint64_t* offsets, bool transposed, Word& fragment);
@@ -34,7 +43,7 @@ struct LeftTile {
   std::array<LaneMask, 2> undefined;
 };
 
-// 8 columns of 32 bytes, widened to float32. Bytes are signed here, whatever the left ones are.
+// 8 columns of 32 bytes, widened to float32.
 struct RightTile {
   // The first and the second half of the depth. A fragment's rows are the tile's columns.
   RightTile(Element element, const std::array<const Word*, 2>& halves);
@@ -45,9 +54,11 @@ struct RightTile {
   std::array<LaneMask, 2> undefined{};
 };
 
-// sums = left right + addends, in float32, or for bytes in int32. The four words hold the even and
-// the odd columns of the upper half, and then of the lower. A word may be both an addend and a sum.
+// sums = left right + addends, in float32, or for integers in int32. The four words hold the even
+// and the odd columns of the upper half, and then of the lower. A word may be both an addend and a
+// sum.
 void MultiplyAdd(const LeftTile& left, const RightTile& right,
-                 const std::array<const Word*, 4>& addends, const std::array<Word*, 4>& sums);
+                 const std::array<const Word*, 4>& addends, const std::array<Word*, 4>& sums,
+                 bool saturates = false);
 
 }  // namespace cinn_like::sim

@@ -34,40 +34,64 @@ void LoadMatrix(Instruction& in) {
       .space = TakeSpace(in), .bytes = kChunkBytes};
 }
 
-// The inputs are four words of A, two of B and four of C. `immediate` is the Element.
+// The inputs are kLeft words of A, then B and C, and `immediate` has a byte for `.satfinite` and
+// for each Element. The shapes of sm_75 have one or two of A's four quarters, and the rest count as
+// zeros.
+template <int kLeft>
 void RunMultiply(const Op& op, Warp& warp, LaneMask lanes) {
   if (!warp.ConvergeWhole(op, lanes)) return;
-  const auto element = static_cast<Element>(op.immediate);
-  const auto in = [&](int i) { return &warp.Read(op.inputs[i]); };
-  const auto out = [&](int i) { return &warp.Write(op.outputs[i]); };
-  MultiplyAdd(LeftTile(element, {in(0), in(1), in(2), in(3)}), RightTile(element, {in(4), in(5)}),
-              {in(6), in(7), in(8), in(9)}, {out(0), out(1), out(2), out(3)});
+  constexpr int kRight = (kLeft + 2) / 3;
+  constexpr int kSums = kLeft == 1 ? 2 : 4;
+  Word zero, unused;
+  if constexpr (kLeft < 4) zero.Set(kAllLanes, Lanes{}, UndefinedBytes{});
+  const auto a = [&](int i) { return i < kLeft ? &warp.Read(op.inputs[i]) : &zero; };
+  const auto b = [&](int i) { return i < kRight ? &warp.Read(op.inputs[kLeft + i]) : &zero; };
+  const auto c = [&](int i) {
+    return i < kSums ? &warp.Read(op.inputs[kLeft + kRight + i]) : &zero;
+  };
+  const auto d = [&](int i) { return i < kSums ? &warp.Write(op.outputs[i]) : &unused; };
+  MultiplyAdd(LeftTile(static_cast<Element>(op.immediate >> 8 & 0xff), {a(0), a(1), a(2), a(3)}),
+              RightTile(static_cast<Element>(op.immediate & 0xff), {b(0), b(1)}),
+              {c(0), c(1), c(2), c(3)}, {d(0), d(1), d(2), d(3)},
+              /*saturates=*/op.immediate >> 16 != 0);
   LaunchCounters& counters = warp.block().cluster().counters();
   ++counters.mma_instructions;
-  counters.tensor_multiply_adds += int64_t{16} * 8 * 16;
+  counters.tensor_multiply_adds += int64_t{kLeft} * 8 * 8 * 8;
+}
+
+template <int kLeft>
+void AssembleMultiply(Instruction& in, std::array<Element, 2> types) {
+  constexpr int kSums = kLeft == 1 ? 2 : 4;
+  std::vector<Slot> inputs = in.ReadWords(1, kLeft);
+  for (const Slot word : in.ReadWords(2, (kLeft + 2) / 3)) inputs.push_back(word);
+  for (const Slot word : in.ReadWords(3, kSums)) inputs.push_back(word);
+  in.assembler().Effect(RunMultiply<kLeft>, inputs, in.WrittenWords(0, kSums)).immediate =
+      (IsWhole(types[0]) && in.Take("satfinite") ? 1 << 16 : 0) | static_cast<int>(types[0]) << 8 |
+      static_cast<int>(types[1]);
 }
 
 void MultiplyMatrices(Instruction& in) {
   for (const char* modifier : {"sync", "aligned", "row", "col"}) in.Require({modifier});
-  const Element type = TakeProductTypes(in);
-  in.Require({IsByte(type) ? "s32" : "f32"});
+  const std::array<Element, 2> types = TakeProductTypes(in);
+  const Element type = types[0];
+  in.Require({IsWhole(type) ? "s32" : "f32"});
+  if (IsWhole(type) && in.Take("m8n8k16")) return AssembleMultiply<1>(in, types);
+  if (type == Element::kHalf && in.Take("m16n8k8")) return AssembleMultiply<2>(in, types);
   in.Require({type == Element::kTensorFloat ? "m16n8k8" : IsByte(type) ? "m16n8k32" : "m16n8k16"});
-  const int element = static_cast<int>(type);
-  std::vector<Slot> inputs = in.ReadWords(1, 4);
-  for (const Slot word : in.ReadWords(2, 2)) inputs.push_back(word);
-  for (const Slot word : in.ReadWords(3, 4)) inputs.push_back(word);
-  in.assembler().Effect(RunMultiply, inputs, in.WrittenWords(0, 4)).immediate = element;
+  AssembleMultiply<4>(in, types);
 }
 
 }  // namespace
 
-Element TakeProductTypes(Instruction& in) {
-  const bool of_bytes = in.Require({"f32", "s32"}) == 1;
-  const auto left = static_cast<Element>(in.Require({"f16", "bf16", "tf32", "u8", "s8"}));
-  const auto right = static_cast<Element>(in.Require({"f16", "bf16", "tf32", "u8", "s8"}));
-  if (IsByte(left) != of_bytes || right != (of_bytes ? Element::kSignedByte : left))
-    in.FailOnType();
-  return left;
+std::array<Element, 2> TakeProductTypes(Instruction& in) {
+  const bool is_whole = in.Require({"f32", "s32"}) == 1;
+  std::array<Element, 2> types{};
+  for (Element& type : types) {
+    type = static_cast<Element>(in.Require({"f16", "bf16", "tf32", "e4m3", "e5m2", "u8", "s8"}));
+    if (IsWhole(type) != is_whole) in.FailOnType();
+  }
+  if (types[0] != types[1] && !(IsByte(types[0]) && IsByte(types[1]))) in.FailOnType();
+  return types;
 }
 
 std::vector<Opcode> MatrixOpcodes() {

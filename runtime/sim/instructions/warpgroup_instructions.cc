@@ -11,8 +11,8 @@ namespace {
 
 constexpr uint32_t kMaxColumns = 256;
 
-uint32_t TakeColumns(Instruction& in, int depth) {
-  for (uint32_t columns = kFragmentRows; columns <= kMaxColumns; columns += kFragmentRows) {
+uint16_t TakeColumns(Instruction& in, int depth) {
+  for (uint16_t columns = kFragmentRows; columns <= kMaxColumns; columns += kFragmentRows) {
     if (in.Take(absl::StrCat("m64n", columns, "k", depth))) return columns;
   }
   in.Fail("unsupported shape");
@@ -27,14 +27,16 @@ bool IsTransposed(Instruction& in, int index) {
 
 // d, a, b, scale-d, scale-a, scale-b, [transpose-a,] transpose-b
 void MultiplyAsync(Instruction& in) {
-  const Element element = TakeProductTypes(in);
+  const auto [element, right] = TakeProductTypes(in);
   if (element == Element::kTensorFloat) in.FailOnType();
   WgmmaForm form{.element = element,
+                 .right = right,
                  .a_in_registers = in.operand(1).kind == Operand::kList,
                  .columns = TakeColumns(in, IsByte(element) ? 32 : 16)};
-  // Bytes can be neither negated nor transposed.
+  // Integers cannot be negated, nor bytes transposed.
+  if (!IsWhole(element) && (in.Literal(4) != 1 || in.Literal(5) != 1))
+    in.Fail("negated operands are not supported");
   if (!IsByte(element)) {
-    if (in.Literal(4) != 1 || in.Literal(5) != 1) in.Fail("negated operands are not supported");
     form.a_transposed = !form.a_in_registers && IsTransposed(in, 6);
     form.b_transposed = IsTransposed(in, form.a_in_registers ? 6 : 7);
   }

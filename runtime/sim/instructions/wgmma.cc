@@ -82,7 +82,7 @@ class Product {
     for (uint32_t panel = 0; panel * kFragmentRows < form_.columns; ++panel) {
       std::array<Word, 2> halves;
       if (!Load(*b, panel, 0, halves[0]) || !Load(*b, panel, 1, halves[1])) return;
-      const RightTile right(form_.element, {halves.data(), &halves[1]});
+      const RightTile right(form_.right, {halves.data(), &halves[1]});
       for (int i = 0; i < kWarpsPerGroup; ++i) {
         Warp& owner = warp(i);
         std::array<Word*, 4> sums;

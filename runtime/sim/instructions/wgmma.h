@@ -12,11 +12,12 @@ namespace cinn_like::sim {
 // An op's `immediate`.
 struct alignas(int64_t) WgmmaForm {
   Element element = Element::kHalf;
+  Element right = Element::kHalf;
   bool a_in_registers = false;
   // The operand's elements are adjacent along M or N instead of K.
   bool a_transposed = false;
   bool b_transposed = false;
-  uint32_t columns = 0;
+  uint16_t columns = 0;
 };
 
 // The inputs are the scale-d predicate, B's descriptor, A's descriptor or its four words, and the

@@ -34,8 +34,9 @@ std::optional<LibraryCall> CallFor(const Builder& builder) {
 TEST(DotPlan, ALargeLinearLayerIsOneKernelOnEachTargetsBestInstruction) {
   for (const Gpu& target : KnownGpus()) {
     Builder b;
-    b.Output("y", Gelu(Linear(b.Input("x", kBF16, {8, 1024, 1024}), "w", 4096) +
-                       b.Input("bias", kBF16, {4096})));
+    const DType type = target.arch < 80 ? kF16 : kBF16;
+    b.Output("y", Gelu(Linear(b.Input("x", type, {8, 1024, 1024}), "w", 4096) +
+                       b.Input("bias", type, {4096})));
     const Planned planned = PlanFor(b, target);
     EXPECT_THAT(planned, AllOf(HasLaunches(1), MovesOnlyTheFloor()));
     EXPECT_EQ(planned.first().group.dot->m, 8192);

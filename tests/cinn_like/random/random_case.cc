@@ -10,9 +10,9 @@
 namespace cinn_like::random {
 namespace {
 
-// Around the widths of vectors, warps and blocks, and the lengths at which schedules change.
 using Step = Bounded (*)(Sketch&, Bounded);
 
+// Around the widths of vectors, warps and blocks, and the lengths at which schedules change.
 Extents AnyExtents(Sketch& s) {
   // Equal extents let the wrong axis pass for the right one.
   if (s.OneIn(4)) {
@@ -77,6 +77,7 @@ Bounded AnyStep(Sketch& s, Bounded x) {
   if (s.OneIn(10)) return ByPosition(s, x);
   if (s.OneIn(12))
     return s.OneOf<Step>({Rank, Rank, Rotate, WriteToCache, Aggregate, RunningFold})(s, x);
+  if (s.OneIn(25)) return ThroughStorage(s, x);
   const int64_t kind = s.Between(0, 49);
   if (kind < 17) return Pointwise(s, x);
   if (kind < 23) return Fold(s, x, static_cast<KeepDims>(s.OneIn(2)));
@@ -161,6 +162,7 @@ std::optional<Value> Grow(Sketch& s) {
     if (!s.aligned) Chain(s, s.Between(0, 2), Pointwise);
     for (int layers = s.OneOf<int>({1, 1, 2}); layers > 0; --layers) {
       const auto multiply = s.OneIn(4)   ? MultiplyPastTheRange
+                            : s.OneIn(4) ? MultiplyQuantised
                             : s.OneIn(3) ? MultiplyInChain
                                          : Multiply;
       Chain(s, 1, !images ? multiply : s.OneIn(4) ? Pool : Convolve);

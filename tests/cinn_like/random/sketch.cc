@@ -62,7 +62,8 @@ Extents Sketch::SomeAxes(int rank) {
 DType Sketch::AnyType() {
   if (extreme_ && OneIn(2)) return OneOf<DType>({kF16, kBF16, kF32, kF64});
   if (OneIn(2)) return OneOf<DType>({kF32, kF32, kF16, kI32});
-  return kAllDTypes[Between(0, kAllDTypes.size() - 1)];
+  // The storage types, which follow, have steps of their own.
+  return kAllDTypes[Between(0, kF64)];
 }
 
 Tensor Sketch::Fill(const Recipe& recipe, Substitution& sizes, int run) {
@@ -90,9 +91,9 @@ Value Sketch::Add(Recipe recipe, bool constant) {
   return builder.Input(recipe.input.name, type.dtype, type.shape);
 }
 
-Value Sketch::Feed(DType type, const Shape& shape, Expr low, Expr high) {
+Value Sketch::Feed(DType type, const Shape& shape, Expr low, Expr high, int constant_one_in) {
   const uint64_t seed = Bits();
-  return Add({{"", {type, shape}}, low, high, seed}, OneIn(12));
+  return Add({{"", {type, shape}}, low, high, seed}, OneIn(constant_one_in));
 }
 
 Bounded Sketch::Input(DType type, const Shape& shape) {

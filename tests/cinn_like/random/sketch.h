@@ -28,7 +28,7 @@ class Sketch : public Draws {
   DType AnyType();
 
   // Whole numbers from `low` to `high`, as an input or at times a constant.
-  Value Feed(DType type, const Shape& shape, Expr low, Expr high);
+  Value Feed(DType type, const Shape& shape, Expr low, Expr high, int constant_one_in = 12);
   // Small numbers, and in some graphs NaN, infinities and the ends of integer types. At times it is
   // a strided part of a larger input.
   Bounded Input(DType type, const Shape& shape);

@@ -43,6 +43,12 @@ Bounded Aggregate(Sketch& s, Bounded x);
 // Masks `x`, gathers from it or combines it with numbers that follow from positions alone.
 Bounded ByPosition(Sketch& s, Bounded x);
 
+// quantised_steps.cc
+
+// Holds `x` for a while in 4 or 8 bits.
+Bounded ThroughStorage(Sketch& s, Bounded x);
+Bounded MultiplyQuantised(Sketch& s, Bounded x);
+
 // product_steps.cc
 
 // About the sides of tiles, and no more than `most`.

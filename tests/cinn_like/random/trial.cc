@@ -38,9 +38,8 @@ struct Device {
 absl::StatusOr<Device> Open(const std::string& name, bool has_dots, uint64_t seed, Draws& draws) {
   if (name == "cpu" || (name == "none" && draws.OneIn(2))) {
     std::vector<Target> targets = {HostCpu()};
-    for (Cpu::Isa isa : {Cpu::kSse2, Cpu::kAvx2, Cpu::kAvx2Vnni, Cpu::kAvx512, Cpu::kAvx512Vnni,
-                         Cpu::kAvx512Bf16}) {
-      if (HostHas(isa)) targets.push_back(CpuTarget(isa));
+    for (const InstructionSet& set : InstructionSets()) {
+      if (HostHas(set.cpu.isa)) targets.emplace_back(set.cpu);
     }
     ASSIGN_OR_RETURN(std::shared_ptr<Driver> driver, OpenCpuDriver());
     return Device{draws.OneOf(targets), driver};

@@ -140,7 +140,7 @@ TEST(OnnxImport, NonsenseGivesAGraphOrAnErrorThatNamesTheNode) {
     return ints;
   };
   for (const OnnxOp& op : AllOnnxOps()) {
-    for (int trial = 0; trial < 25; ++trial) {
+    for (int trial = 0; trial < 100; ++trial) {
       OnnxNode node = NodeOf("y", std::string(op.type), {});
       node.inputs.resize(random() % (std::min(op.most_inputs, 7) + 1));
       for (std::string& input : node.inputs) input = pick(names);

@@ -256,7 +256,7 @@ FOR_EACH_INSTRUCTION_SET(CpuOps);
 TEST_P(CpuOps, EveryRowHasAFunctionForEachOfItsTypes) {
   for (const ScalarOpInfo& row : ScalarOps()) {
     for (const DType type : kAllDTypes) {
-      if (IsNarrowFloat(type) || row.Spelling(type) == nullptr) continue;
+      if (IsNarrowFloat(type) || IsStorageType(type) || row.Spelling(type) == nullptr) continue;
       EXPECT_NE(Find(std::string(row.name), type, row.rule == TypeRule::kPredicate ? kBool : type),
                 nullptr)
           << row.name << " of " << Name(type);

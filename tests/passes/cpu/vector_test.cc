@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
+#include <functional>
 
 #include <algorithm>
 #include <array>
@@ -101,7 +102,7 @@ TEST_P(CpuVectors, AccessesTouchTheirLanesAndNothingElse) {
   } patterns[] = {{Access::kWhole, 1},   {Access::kReversed, -1}, {Access::kEveryOther, 2},
                   {Access::kStrided, 3}, {Access::kStrided, 0},   {Access::kStrided, -2},
                   {Access::kIndexed, 0}};
-  ASSERT_EQ(probes_.move_count, kAllDTypes.size());
+  ASSERT_EQ(probes_.move_count, std::ranges::count_if(kAllDTypes, std::not_fn(IsStorageType)));
   for (const MoveProbe& move : probes_.moves) {
     CheckAccess(move, Access::kStreamed, 1, false, all);
     for (const auto [access, stride] : patterns) {

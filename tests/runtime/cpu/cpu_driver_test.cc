@@ -209,7 +209,8 @@ TEST(CpuDriver, RefusesWhatIsNoKernel) {
 TEST(CpuDriver, ChoosesTheWidestSetThatItHasAndNamesWhatItLacks) {
   const std::unique_ptr<Driver> driver = OpenCpuDriver().value();
   std::vector<Program> all;
-  for (const Cpu::Isa isa : {Cpu::kAvx2, Cpu::kNeon, Cpu::kAvx512, Cpu::kSse2}) {
+  for (const InstructionSet& set : InstructionSets()) {
+    const Cpu::Isa isa = set.cpu.isa;
     Program& program = all.emplace_back(SampleProgram());
     program.code.set_target(CpuTarget(isa).name());
     const absl::StatusOr<size_t> chosen = ChooseProgram({&program, 1}, *driver);

@@ -47,6 +47,25 @@ TEST(Cute, NarrowCopiesSignalAnMbarrierAndFeedNarrowLdmatrix) {
   }
 }
 
+TEST(Cute, TheSmallerShapesOfTuring) {
+  const Matrix a = Matrix::Random(16, 32, 1);
+  const Matrix b = Matrix::Random(16, 32, 2);
+  const std::vector<float> product = (a * b.Transposed()).values;
+  Rig rig;
+  const auto run = [&](const char* kernel, const std::vector<KernelArgument>& arguments) {
+    return rig.Run(Fixture("turing_sm75"), kernel, {.block = {32}, .arguments = arguments});
+  };
+  const KernelArgument floats = rig.Output<float>(product.size());
+  ASSERT_THAT(run("halves", {rig.Input(a.Bits()), rig.Input(b.Bits()), floats}), Succeeds());
+  EXPECT_EQ(rig.Read<float>(floats), product);
+  const auto bytes = [&](const Matrix& x) {
+    return rig.Input(std::vector<int8_t>(x.values.begin(), x.values.end()));
+  };
+  const KernelArgument sums = rig.Output<int32_t>(product.size());
+  ASSERT_THAT(run("bytes", {bytes(a), bytes(b), sums}), Succeeds());
+  EXPECT_EQ(rig.Read<int32_t>(sums), std::vector<int32_t>(product.begin(), product.end()));
+}
+
 // Three tiles of four steps go through the ring of three stages.
 absl::Status RunSpecialized(absl::string_view correct = "", absl::string_view faulty = "") {
   std::string ptx = Fixture("cute_sm90");

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "absl/strings/str_replace.h"
+#include "hlir/tensor.h"
 #include "tests/runtime/sim/product.h"
 
 namespace cinn_like {
@@ -100,6 +101,27 @@ TEST_F(TritonMatmul, MmaOfTensorFloatsIgnoresTheLowBits) {
     return Input(values);
   };
   EXPECT_THAT(Multiply("mma_tf32", "matmul", a, b, noisy(a.values), noisy(b.values)), Succeeds());
+}
+
+TEST_F(TritonMatmul, OperandsOfEightBits) {
+  const auto bytes = [&](const Matrix& matrix, DType type) {
+    const Tensor tensor =
+        Tensor::FromDoubles(type, {std::ssize(matrix.values)},
+                            std::vector<double>(matrix.values.begin(), matrix.values.end()));
+    return Input(std::vector<uint8_t>(tensor.bytes().begin(), tensor.bytes().end()));
+  };
+  for (const auto& [fixture, side, left, right] : {std::tuple("mma_s8", 32, kI8, kI8),
+                                                   {"wgmma_s8", 64, kI8, kI8},
+                                                   {"mma_float8", 32, kE4M3, kE5M2},
+                                                   {"wgmma_float8", 64, kE5M2, kE4M3}}) {
+    const Matrix a = Matrix::Random(side, 320, 1);
+    const Matrix b = Matrix::Random(320, side, 2);
+    ASSERT_THAT(
+        Multiply(fixture, "bytes_matmul", a, b, bytes(a, left), bytes(b.Transposed(), right)),
+        Succeeds());
+    EXPECT_GT(side == 32 ? counters().mma_instructions : counters().wgmma_instructions, 0)
+        << fixture;
+  }
 }
 
 TEST_F(TritonMatmul, WgmmaAfterCpAsync) {

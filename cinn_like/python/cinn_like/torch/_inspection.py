@@ -15,6 +15,7 @@ from torch import Tensor
 from .._inspect import run_command
 from .._model import Model
 from .._native import Program, Session
+from ._ops.literals import FLOAT8S
 from ._call import Call
 from ._layouts import copied
 from ._options import Options
@@ -116,4 +117,4 @@ def _as_declared(region: Region, inputs: Sequence[Tensor], sizes: Sequence[int])
         dense = torch.empty(shape, device="meta").stride()
         tensors.append(tensor.detach().as_strided(shape, dense).cpu())
     tensors += [torch.empty(evaluate(s, values), dtype=torch.int8) for s in region.size_inputs]
-    return [(x.float() if x.dtype == torch.bfloat16 else x).numpy() for x in tensors]
+    return [(x.float() if x.dtype in (torch.bfloat16, *FLOAT8S) else x).numpy() for x in tensors]

@@ -17,7 +17,7 @@ DTYPES: dict[torch.dtype, str] = {
     getattr(torch, name): name
     for name in (
         *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float16", "bfloat16", "float32", "float64"),
+        *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"),
     )
 }
 SCALAR_DTYPES = {

@@ -7,6 +7,8 @@ import math
 import torch
 
 NARROW_FLOATS = (torch.float16, torch.bfloat16)
+# These can only be moved and converted.
+FLOAT8S = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def wide_type(dtype: torch.dtype) -> torch.dtype:

@@ -14,7 +14,7 @@ import torch
 from ..._graph import Value
 from .casts import to_integer
 from .interface import DTYPES, Context, Unsupported
-from .literals import NARROW_FLOATS, as_element, wide_type
+from .literals import FLOAT8S, NARROW_FLOATS, as_element, wide_type
 from .sizes import (
     Shape,
     Size,
@@ -28,6 +28,7 @@ from .sizes import (
 )
 
 _PREDICATES = {"is_nan", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_MOVES = {"cast", "reshape", "view", "transpose", "broadcast", "concat", "gather", "general_gather", "select"}
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -55,6 +56,10 @@ class Term:
         **fields: Any,
     ) -> Term:
         """Any op of the format, on this and the others. `gives` is the result's shape."""
+        if op not in _MOVES and any(
+            isinstance(x, Term) and x.dtype in FLOAT8S for x in (self, *others)
+        ):
+            raise Unsupported("it has arithmetic on float8")
         args = [
             x.value if isinstance(x, Term) else as_element(x, self.dtype) for x in (self, *others)
         ]
@@ -87,6 +92,9 @@ class Term:
     def to(self, dtype: torch.dtype) -> Term:
         if dtype == self.dtype:
             return self
+        # PyTorch converts a float8 through float32, in both directions.
+        if torch.float32 not in (self.dtype, dtype) and {self.dtype, dtype} & {*FLOAT8S}:
+            return self.rounded().to(torch.float32).to(dtype)
         if self.dtype.is_floating_point and not dtype.is_floating_point:
             x = self.rounded()
             return x.cast(dtype) if dtype == torch.bool else to_integer(x, dtype)
@@ -336,6 +344,8 @@ def _is_polynomial(*sizes: Size) -> bool:
 
 
 def constant(context: Context, number: float, dtype: torch.dtype) -> Term:
+    if dtype in FLOAT8S:
+        return constant(context, number, torch.float32).to(dtype)
     value = context.graph.op("constant", type=type_name(dtype), value=as_element(number, dtype))
     return Term(context, value, dtype, ())
 
