@@ -5,6 +5,7 @@
 #include "cinn_like/compile.h"
 #include "passes/graph/find_attention.h"
 #include "passes/graph/passes.h"
+#include "passes/graph/quantized.h"
 #include "passes/group/prepare.h"
 
 namespace cinn_like {
@@ -47,7 +48,9 @@ enum Trait : uint16_t {
   kBitCasts = 32,
   kCostlyLaunches = 64,
   kPairs = 128,
-  kStorageTypes = 256
+  kStorageTypes = 256,
+  kBytes = 512,
+  kTensorCores = 1024
 };
 
 struct Pass {
@@ -84,16 +87,17 @@ constexpr auto kPasses = std::to_array<Pass>({
        return ArrangeWindows(graph, {job.backend.has_tensor_cores, job.backend.shortest_run});
      }},
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
-    {"MultiplyBytes", kDots,
+    {"MultiplyBytes", kDots | kBytes,
      [](const Graph& graph, const Job& job) {
        return MultiplyBytes(graph, job.numerics(),
                             {job.backend.packings, job.backend.has_tensor_cores ? kF16 : kF32,
                              job.backend.byte_panel});
      }},
-    {"PackNibbles", kDots,
+    {"PackNibbles", kDots | kBytes,
      [](const Graph& graph, const Job& job) {
        return PackNibbles(graph, job.backend.weight_panel);
      }},
+    {"UnpackInRegisters", kDots | kBytes | kTensorCores, ByNumerics<UnpackInRegisters>},
     {"WidenFloat8", kRequired | kStorageTypes, Plain<WidenFloat8>},
     {"PickByReduction", kDots | kRelaxed, Plain<PickByReduction>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
@@ -109,7 +113,10 @@ constexpr auto kPasses = std::to_array<Pass>({
      }},
     {"WidenSums", kRequired | kDots, Plain<WidenSums>},
     {"MultiplyPairs", kDots | kRelaxed | kPairs, Plain<MultiplyPairs>},
-    {"ShapeDots", kDots, Plain<ShapeDots>},
+    {"ShapeDots", kDots,
+     [](const Graph& graph, const Job& job) {
+       return ShapeDots(graph, job.backend.has_tensor_cores);
+     }},
     {"PackWeights", kDots | kPanels,
      [](const Graph& graph, const Job& job) {
        return PackWeights(graph, job.backend.weight_panel);
@@ -128,6 +135,8 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
          !lacks_node(kBitCasts, [](const Node& node) { return node.Is(ScalarOp::kBitCast); }) &&
          !lacks_node(kStorageTypes,
                      [](const Node& node) { return IsStorageType(node.type.dtype); }) &&
+         !lacks_node(kBytes, [](const Node& node) { return IsByte(node.type.dtype); }) &&
+         !lacks(kTensorCores, job.backend.has_tensor_cores) &&
          !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
          !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma) &&
          !lacks(kPairs, job.backend.packings[op::Dot::kPairs]) &&

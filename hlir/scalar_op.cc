@@ -142,6 +142,7 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
 
   {kFma, "fma", 3, kSame, 1, 0, REAL(std::fma(a, b, c)), nullptr, Real("fma($0, $1, $2)")},
   {kDotBytes, "dot_bytes", 3, kSame, 1, 0, nullptr, INT(DotOfBytes(a, b) + c), {nullptr, "dot_bytes($0, $1, $2)"}, true},
+  {kNibble, "nibble", 2, kSame, 1, 0, nullptr, INT(a >> (4 * (b & 7)) & 15), {nullptr, "nibble($0, $1)"}, true},
 });
 // clang-format on
 

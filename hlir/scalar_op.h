@@ -19,7 +19,7 @@ enum class ScalarOp : uint8_t {
   kAdd, kSub, kMul, kDiv, kRem, kMod, kPow, kMax, kMin, kAnd, kOr, kXor,
   kShiftLeft, kShiftRight,
   kEqual, kNotEqual, kLess, kLessEqual,
-  kFma, kDotBytes,
+  kFma, kDotBytes, kNibble,
 };
 // clang-format on
 

@@ -1,6 +1,7 @@
 #include "passes/analysis/dot_traits.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "passes/analysis/row_traits.h"
 
@@ -12,6 +13,7 @@ constexpr int kLeastCopyBytes = 4;
 constexpr int kMostStoreLanes = 8;
 // For an address that has to be divided out of the indices, as a window's is.
 constexpr double kDigitInstructions = 4;
+constexpr int kLongestRepeat = 32;
 
 // `position` at the lane `Lane(lanes)` of some vector along the axis.
 Expr Lane(int lanes) { return Expr::Index("lane", lanes); }
@@ -20,14 +22,49 @@ Expr InVector(const DotShape& shape, Expr position, Axis axis, int lanes) {
   return Substitution{{shape.IndexOf(axis), first + Lane(lanes)}}(position);
 }
 
-int VectorLanes(const DotShape& shape, Expr position, Axis axis, int most) {
-  int lanes = most;
-  for (; lanes > 1; lanes /= 2) {
+// Each element in memory serves `repeat` lanes.
+int VectorLanes(const DotShape& shape, Expr position, Axis axis, int most, int repeat = 1) {
+  int lanes = most * repeat;
+  for (; lanes > repeat; lanes /= 2) {
     if (!ProvablyDivisible(shape.ExtentOf(axis), lanes)) continue;
-    const Expr start = InVector(shape, position, axis, lanes) - Lane(lanes);
-    if (!start.DependsOn(Lane(lanes)) && ProvablyDivisible(start, lanes)) break;
+    const Expr start = InVector(shape, position, axis, lanes) - Lane(lanes) / repeat;
+    if (!start.DependsOn(Lane(lanes)) && ProvablyDivisible(start, lanes / repeat)) break;
   }
   return lanes;
+}
+
+// How many neighbours on the axis, up to `most`, have one position, as a block has one scale.
+int RepeatOf(const DotShape& shape, Expr position, Axis axis, int most) {
+  int repeat = 1;
+  while (repeat < most && ProvablyDivisible(shape.ExtentOf(axis), int64_t{2} * repeat) &&
+         !InVector(shape, position, axis, 2 * repeat).DependsOn(Lane(2 * repeat)))
+    repeat *= 2;
+  return repeat;
+}
+
+// For each of an operand's elements. The lanes of a vector share what repeats, and what follows
+// from the lane's number alone is a constant.
+double SharedInstructions(const DotTraits& traits, const DotOperand& operand,
+                          const std::vector<bool>& needed) {
+  const std::vector<Term>& terms = traits.group.terms;
+  std::vector<double> shares(needed.size());
+  double count = 0;
+  for (size_t id = 0; id < needed.size(); ++id) {
+    const Term& term = terms[id];
+    if (!needed[id] || term.kind == Term::kConstant || term.kind == Term::kResult) continue;
+    for (TermId x : term.operands) shares[id] = std::max(shares[id], shares[x]);
+    const bool is_known = term.kind == Term::kPosition &&
+                          Substitution{{Lane(operand.lanes), 0}}(
+                              InVector(traits.shape, term.position, operand.fast, operand.lanes))
+                              .is_constant();
+    if (term.kind != Term::kMap && !is_known)
+      shares[id] = std::max(
+          shares[id], 1.0 / RepeatOf(traits.shape, term.position, operand.fast, operand.lanes));
+    const bool only_retypes =
+        term.map.to && IsInteger(term.dtype) && terms[term.operands[0]].map.op == ScalarOp::kNibble;
+    count += only_retypes ? 0 : shares[id] * (term.kind == Term::kMap ? term.cost() : 1);
+  }
+  return count;
 }
 
 // `tie` unless the other axis has the shorter steps.
@@ -125,18 +162,31 @@ void DescribeOperand(const DotTraits& traits, DotOperand& operand) {
   };
   // A load along only one of the axes, such as a scale, stays in cache.
   const Term* widest = nullptr;
+  double most_bytes = 0;
+  int repeat = 1;
   for (TermId id = 0; id <= operand.value; ++id) {
     const Term& term = group.terms[id];
     if (!behind[id] || term.kind != Term::kLoad || !varies(term, operand.kept) ||
         !varies(term, operand.summed))
       continue;
-    operand.loaded_bytes += SizeOf(term.dtype);
-    if (widest == nullptr || SizeOf(term.dtype) > SizeOf(widest->dtype)) widest = &term;
+    const int own =
+        term.operands.empty() ? RepeatOf(shape, term.position, operand.summed, kLongestRepeat) : 1;
+    const double bytes = 1.0 * SizeOf(term.dtype) / own;
+    operand.loaded_bytes += bytes;
+    if (bytes > most_bytes) std::tie(widest, most_bytes, repeat) = std::tuple(&term, bytes, own);
   }
   operand.fast = operand.summed;
   operand.lanes = kVectorBytes / SizeOf(traits.dtype);
   operand.instructions = Instructions(group, behind) + 1;
   if (widest == nullptr) return;
+  // Words of several elements lie along the sum, and a vector has several of those.
+  const int of_words = VectorLanes(shape, widest->position, operand.summed,
+                                   kVectorBytes / SizeOf(widest->dtype), repeat);
+  if (repeat > 1 && of_words > repeat && of_words <= kLongestRepeat && widest->guard == kNoTerm) {
+    operand.lanes = of_words;
+    operand.instructions = SharedInstructions(traits, operand, behind) + 1;
+    return;
+  }
   operand.fast = FasterAxis(shape, widest->position, operand.summed, operand.kept);
   operand.lanes = LanesOfLoad(traits, *widest, operand.fast);
 

@@ -86,7 +86,7 @@ struct DotOperand {
   // If tensor copies can read it too.
   std::optional<StridedMatrix> strided;
   // For each element.
-  int loaded_bytes = 0;
+  double loaded_bytes = 0;
   double instructions = 0;
 
   // The others, such as the queries of an attention, are read once for the whole tile.

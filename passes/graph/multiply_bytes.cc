@@ -249,11 +249,9 @@ class BlockSum {
 
 Graph MultiplyBytes(const Graph& graph, Numerics numerics, const ByteProducts& target) {
   const int panel = target.panel;
-  const auto is_byte = [](const Node& node) { return IsByte(node.type.dtype); };
-  if (std::ranges::none_of(graph.nodes(), is_byte)) return graph;
   const std::vector<bool> attending = AttendingNodes(graph);
   const std::vector<bool> constant = FromConstants(graph);
-  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+  return ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
     const Node& dot = graph[id];
     if (!dot.Is<op::Dot>() || attending[id] || dot.As<op::Dot>()->packing != op::Dot::kUnpacked ||
         (dot.type.dtype != kI32 && numerics == Numerics::kStrict))

@@ -2,6 +2,8 @@
 #include <optional>
 #include <vector>
 
+#include "hlir/expr_sizes.h"
+#include "hlir/sensitive_values.h"
 #include "passes/graph/epilogues.h"
 #include "passes/graph/find_attention.h"
 #include "passes/graph/passes.h"
@@ -50,13 +52,12 @@ NodeId FromNibbles(NodeId id, int panel, Rewriter& r) {
   const auto number = [&](int value, const Shape& of) {
     return r.Splat(Scalar::FromInt(kI32, value), of);
   };
-  // Element i lies 8 * (i % 4) + 4 * (i / 4) bits up.
-  const NodeId place = r.Cast(r.Add(op::Iota{kNibbles, 0}, {}), kI32);
-  const NodeId shifts = r.Map(
-      kOr, {r.Map(kAnd, {r.Map(kMul, {place, number(8, {kNibbles})}), number(24, {kNibbles})}),
-            r.Map(kAnd, {place, number(4, {kNibbles})})});
-  const NodeId shifted = r.Map(kShiftRight, {words, Spread(Evaluated(shifts, r), shape, 2, r)});
-  NodeId steps = r.Map(kAnd, {shifted, number(15, shape)});
+  // Element i is nibble 2 * (i % 4) + i / 4. A CPU loads that, and a GPU's compiler works it out.
+  const NodeId i = r.Cast(r.Add(op::Iota{kNibbles, 0}, {}), kI32);
+  const NodeId places =
+      r.Map(kOr, {r.Map(kAdd, {i, i}), r.Map(kShiftRight, {i, number(2, {kNibbles})})});
+  NodeId steps =
+      r.Map(kNibble, {words, Spread(panel > 1 ? Evaluated(places, r) : places, shape, 2, r)});
   if (lowest != 0) steps = r.Map(kAdd, {steps, number(lowest, shape)});
   return FromPanels(r.Cast(steps, dtype), matrix, r);
 }
@@ -74,13 +75,79 @@ NodeId FromBlocks(NodeId id, int panel, Rewriter& r) {
   return kKeep;
 }
 
+// The bytes of which the node, beneath reshapes, is `op` with that number.
+NodeId BytesBeneath(NodeId id, ScalarOp op, int number, Rewriter& r) {
+  const Expr count = r[id].type.elements();
+  const Strides strides = StridesOf(r.Reshape(id, {count}), r);
+  const Node& map = r[strides.source];
+  const bool is_whole = strides.steps[0] == Expr(1) && map.type.elements() == count;
+  return is_whole && map.Is(op) && r.SplatValue(map.operands[1]) == Scalar::FromInt(kU8, number)
+             ? map.operands[0]
+             : kKeep;
+}
+
+// For a concat that interleaves the low and the high halves of an input's bytes, in either order.
+NodeId InterleavedAsNibbles(const Node& concat, const std::vector<NodeId>& parts, Rewriter& r) {
+  const Expr count = concat.type.elements();
+  if (concat.type.dtype != kU8 || parts.size() != 2 || concat.type.shape.back() != 2 ||
+      concat.As<op::Concat>()->axis != concat.type.rank() - 1 ||
+      !ProvablyDivisible(count, kNibbles))
+    return kKeep;
+  for (int low : {0, 1}) {
+    const NodeId bytes = BytesBeneath(parts[low], ScalarOp::kAnd, 15, r);
+    if (bytes == kKeep || bytes != BytesBeneath(parts[1 - low], ScalarOp::kShiftRight, 4, r) ||
+        !r[StridesOf(bytes, r).source].Is<op::Parameter>())
+      continue;
+    const Shape shape = {count / kNibbles, kNibbles};
+    const NodeId words = Spread(r.Add(op::Words{}, {r.Reshape(bytes, {count / 2})}), shape, 0, r);
+    const NodeId places = r.Map(ScalarOp::kXor, {r.Cast(r.Add(op::Iota{kNibbles, 0}, {}), kI32),
+                                                 r.Splat(Scalar::FromInt(kI32, low), {kNibbles})});
+    return r.Reshape(r.Cast(r.Map(ScalarOp::kNibble, {words, Spread(places, shape, 1, r)}), kU8),
+                     concat.type.shape);
+  }
+  return kKeep;
+}
+
+// (q - zero) * scale as one multiply-add. The product of two 16-bit floats is exact in float32.
+NodeId AsMultiplyAdd(const Graph& graph, const Node& product, Rewriter& r) {
+  using enum ScalarOp;
+  const Node& difference = graph[product.operands[0]];
+  if (!IsNarrowFloat(product.type.dtype) || !difference.Is(kSub)) return kKeep;
+  const Node& steps = graph[difference.operands[0]];
+  if (!steps.Is(kCast) || !IsByte(graph[steps.operands[0]].type.dtype) ||
+      !UnpacksNibbles(graph, steps.operands[0]) || !graph[difference.operands[1]].Is<op::View>())
+    return kKeep;
+  const auto wide = [&](NodeId x) { return r.Cast(r.CopyOf(x), kF32); };
+  const NodeId scale = wide(product.operands[1]);
+  const NodeId offset = r.Map(kNeg, {r.Map(kMul, {wide(difference.operands[1]), scale})});
+  return r.Narrowed(r.Map(kFma, {wide(steps.operands[0]), scale, offset}), product.type.dtype);
+}
+
 }  // namespace
 
+bool UnpacksNibbles(const Graph& graph, NodeId id) {
+  for (int step = 0; step < 2 * kMaxSteps && (graph[id].Is<op::Map>() || IsView(graph[id]));
+       ++step) {
+    if (graph[id].Is(ScalarOp::kNibble)) return true;
+    id = graph[id].operands[0];
+  }
+  return false;
+}
+
+Graph UnpackInRegisters(const Graph& graph, Numerics numerics) {
+  const Graph unpacked = ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+    return graph[id].Is<op::Concat>() ? InterleavedAsNibbles(graph[id], r.OperandsOf(graph[id]), r)
+                                      : kKeep;
+  });
+  const std::vector<bool> sensitive = SensitiveValues(unpacked);
+  return ReplaceNodes(unpacked, [&](NodeId id, Rewriter& r) {
+    const bool may_change = numerics == Numerics::kDefault && !sensitive[id];
+    return may_change && unpacked[id].Is(ScalarOp::kMul) ? AsMultiplyAdd(unpacked, unpacked[id], r)
+                                                         : kKeep;
+  });
+}
+
 Graph PackNibbles(const Graph& graph, int panel) {
-  const auto holds_bytes = [](const Node& node) {
-    return node.Is<op::Constant>() && SizeOf(node.type.dtype) == 1 && node.type.rank() > 0;
-  };
-  if (std::ranges::none_of(graph.nodes(), holds_bytes)) return graph;
   const std::vector<bool> attending = AttendingNodes(graph);
   const std::vector<bool> constant = FromConstants(graph);
   return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {

@@ -141,7 +141,7 @@ Graph SplitHalves(const Graph& graph);
 // - An operand that is a computed tensor in another order, which no strides describe, gets a copy.
 //   Fusion can then store it in that order in the first place.
 // Simplify must not follow, as it removes copies.
-Graph ShapeDots(const Graph& graph);
+Graph ShapeDots(const Graph& graph, bool has_tensor_cores);
 
 // Writes a short reduction of broadcast operands, such as the distances between two sets of points,
 // as maps of its slices. A reduction of the result can then take in all of it. If it
@@ -188,6 +188,10 @@ Graph MultiplyPairs(const Graph& graph);
 // Stores 8-bit weights whose values fit 4 bits as words of eight, which the dot's prologue unpacks.
 // With a `panel`, so many columns lie side by side, and so do their scales.
 Graph PackNibbles(const Graph& graph, int panel);
+
+// For tensor cores. Reads the nibbles of inputs from words too, and makes one multiply-add of their
+// zero point and scale.
+Graph UnpackInRegisters(const Graph& graph, Numerics numerics);
 
 // For a CPU: stores each constant right operand as panels of this many columns, each of which is
 // then read from start to end. It comes after the other passes, which would not see through that.

@@ -24,6 +24,9 @@ std::optional<Dequantized> AsDequantized(NodeId id, Rewriter& r);
 // stretch. Otherwise, and for kKeep, kKeep.
 NodeId OnePerStretch(NodeId id, int axis, Expr length, Rewriter& r);
 
+// Whether maps and views make the node of a ScalarOp::kNibble, which is their first operand.
+bool UnpacksNibbles(const Graph& graph, NodeId id);
+
 // The least and the greatest element of 8-bit integers, of which there are some.
 std::pair<int, int> RangeOfBytes(const Tensor& bytes);
 

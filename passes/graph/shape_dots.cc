@@ -2,6 +2,7 @@
 
 #include "passes/graph/find_attention.h"
 #include "passes/graph/passes.h"
+#include "passes/graph/quantized.h"
 #include "passes/graph/rules.h"
 #include "passes/graph/strides.h"
 
@@ -74,10 +75,16 @@ Graph FoldBatchesIntoRows(const Graph& graph) {
   });
 }
 
-Graph ShapeDots(const Graph& graph) {
+Graph ShapeDots(const Graph& graph, bool has_tensor_cores) {
   const std::vector<bool> attending = AttendingNodes(graph);
   const auto is_tiled = [&](NodeId id) {
-    return graph[id].Is<op::Dot>() && !attending[id] && !ReusesNothing(graph, graph[id]);
+    if (!graph[id].Is<op::Dot>() || attending[id]) return false;
+    // Instructions limit one row's product with 4-bit weights, and tensor cores save a third of
+    // them.
+    const NodeId right = graph[id].operands[1];
+    return !ReusesNothing(graph, graph[id]) ||
+           (has_tensor_cores && IsNarrowFloat(graph[right].type.dtype) &&
+            UnpacksNibbles(graph, right));
   };
   const auto feeds_tiles = [&](NodeId id) {
     return std::ranges::any_of(graph.consumers(id), is_tiled);

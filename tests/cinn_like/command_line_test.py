@@ -491,7 +491,7 @@ def test_the_report_can_go_to_a_pipe(shell):
         ("run scale.pbtxt --device=cuda", "NVIDIA|CUDA"),
         ("run scale.pbtxt --device=reference --dump_dir=dump", "no kernels"),
         ("run scale.pbtxt --device=reference --check", "with itself"),
-        ("compile scale.pbtxt --target=sm_75", "'sm_75' is too old"),
+        ("compile scale.pbtxt --target=sm_70", "'sm_70' is too old"),
         ("compile scale.pbtxt --target=h100", "'h100' is unknown.*sm_90"),
         ("run scale.pbtxt --sample_blocks=2", "needs --device=sim"),
         ("run scale.pbtxt --device=sim --sample_blocks=-1", "whole number of 0 or more"),

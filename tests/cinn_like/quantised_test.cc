@@ -138,6 +138,22 @@ TEST(Quantised, WeightsOfFourBitsStayPacked) {
   EXPECT_LT(bytes, 96 * 256);
 }
 
+TEST(Quantised, NibblesOfAnInputAreUnpackedInTheProduct) {
+  for (const auto& [rows, low_first] : {std::pair(1, true), {5, false}}) {
+    Builder b;
+    const Value bytes = b.Input("w", kU8, {40, 128, 1});
+    std::vector halves = {Map(ScalarOp::kAnd, {bytes, ScalarLike(bytes, 15)}),
+                          Map(ScalarOp::kShiftRight, {bytes, ScalarLike(bytes, 4)})};
+    if (!low_first) std::swap(halves[0], halves[1]);
+    const Value steps = Cast(Reshape(Concat(halves, 2), {40, 4, 64}), kF16);
+    const Value weights =
+        (steps - b.Input("zero", kF16, {40, 4, 1})) * b.Input("scale", kF16, {40, 4, 1});
+    b.Output("y", MatMul(b.Input("x", kF16, {rows, 256}),
+                         Transpose(Reshape(weights, {40, 256}), {1, 0})));
+    EXPECT_THAT(Execute(b), AllOf(MatchesReference(), RunsOn(Tiling::kWarp)));
+  }
+}
+
 TEST(Quantised, ATargetNamesThePackingThatItLacks) {
   Builder b;
   const Value x = b.Input("x", kF32, {32, 32});

@@ -166,7 +166,7 @@ def test_a_card_that_is_too_small_is_named_and_nothing_leaks(cinn_like, gpu, mon
     ("variable", "value", "cause"),
     [
         ("MOCK_CUDA_VERSION", 12020, "supports CUDA 12.2, and CUDA 12.3 or later is needed"),
-        ("MOCK_CUDA_ARCH", 75, "(sm_75) is too old"),
+        ("MOCK_CUDA_ARCH", 70, "(sm_70) is too old"),
         ("MOCK_CUDA_INIT", 803, "after an update of the driver, restart the machine"),
     ],
 )

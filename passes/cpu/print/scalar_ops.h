@@ -404,6 +404,12 @@ CINN_LIKE_INLINE i32 dot_bytes(i32 a, i32 b, i32 sum) {
   return sum;
 }
 
+CINN_LIKE_INLINE Vector<i32> nibble(Vector<i32> word, Vector<i32> place) {
+  word.part[0] = word.part[0] >> ((place.part[0] & 7) << 2) & 15;
+  return word;
+}
+CINN_LIKE_INLINE i32 nibble(i32 word, i32 place) { return word >> ((place & 7) << 2) & 15; }
+
 // Ops whose scalar form is a lane of the vector's -------------------------------------------------
 
 #define CINN_LIKE_BY_VECTOR(name, ...)                 \

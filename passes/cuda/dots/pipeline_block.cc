@@ -59,7 +59,9 @@ class Together final : public Pipeline {
     }
     b_.Do(Opcode::kCommitCopies);
     meanwhile();
-    for (size_t i = 0; i < tiles_.size(); ++i) tiles_[i].Finish(std::move(passing[i]));
+    for (size_t i = 0; i < tiles_.size(); ++i) {
+      if (!passing[i].empty()) b_.If(live, [&] { tiles_[i].Finish(std::move(passing[i])); });
+    }
   }
 };
 

@@ -329,6 +329,15 @@ DEVICE i32 dot_bytes(i32 a, i32 b, i32 sum) {
   for (int shift = 0; shift < 32; shift += 8) sum = (u32)sum + (u8)(a >> shift) * (i8)(b >> shift);
   return sum;
 }
+DEVICE i32 nibble(i32 word, i32 place) { return word >> 4 * (place & 7) & 15; }
+// That plus a whole number. One permutation puts it into the fraction of 2^23.
+DEVICE f32 nibble_as_float(i32 word, i32 place, i32 added) {
+  f32 shifted;
+  asm("prmt.b32 %0, %1, 0x4b000000, %2;"
+      : "=f"(shifted)
+      : "r"((u32)word >> 4 * (place & 1) & 0x0f0f0f0f), "r"(0x7650 + (place >> 1 & 3)));
+  return shifted - (0x1p23f - added);
+}
 template <class T>
 DEVICE T shift_left(T a, T count) {
   return (u64)count < 8 * sizeof(T) ? (Word<T>)a << count : 0;

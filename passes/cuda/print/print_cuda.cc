@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -134,7 +135,27 @@ class Printer final : SourcePrinter {
                   opcode == Opcode::kTensorCopy ? StrCat(", map", instruction.immediate) : "", ")");
   }
 
+  // For the conversion to float32 of a nibble, or of that less 8 as a signed byte.
+  std::optional<std::string> NibbleAsFloat(const Instruction& conversion) const {
+    const auto is = [](const Instruction* x, ScalarOp op) {
+      return x->opcode == Opcode::kScalar && x->map.op == op;
+    };
+    const Instruction* x = &kernel_[conversion.operands[0]];
+    if (!is(&conversion, ScalarOp::kCast) || conversion.dtype != kF32 || !is(x, ScalarOp::kCast) ||
+        !IsInteger(x->dtype))
+      return std::nullopt;
+    const bool is_signed = IsSigned(x->dtype);
+    x = &kernel_[x->operands[0]];
+    const bool is_less = is_signed && is(x, ScalarOp::kAdd) &&
+                         kernel_[x->operands[1]].opcode == Opcode::kConstant &&
+                         kernel_[x->operands[1]].constant == Scalar::FromInt(kI32, -8);
+    if (is_less) x = &kernel_[x->operands[0]];
+    if (!is(x, ScalarOp::kNibble)) return std::nullopt;
+    return StrCat("nibble_as_float(", Values(x->operands), is_less ? ", -8)" : ", 0)");
+  }
+
   std::string ScalarExpression(const Instruction& instruction) const {
+    if (std::optional<std::string> fused = NibbleAsFloat(instruction)) return *fused;
     const ScalarOpInfo& info = Info(instruction.map.op);
     const DType from = kernel_[instruction.operands.back()].dtype;
     const absl::string_view spelling =

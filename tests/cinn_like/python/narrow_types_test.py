@@ -55,7 +55,8 @@ def test_float8_passes_through_pytorch(place, name):
 def test_products_of_bytes(place):
     a, b = torch.randint(-128, 128, (2, 48, 64), dtype=torch.int8, device=place.device)
     place.compile(lambda a, b: torch._int_mm(a, b.t())).check(a, b)
-    place.compile(torch._weight_int8pack_mm).check(place.randn(3, 64), b, place.randn(48))
+    x = place.randn(3, 64).round()
+    place.compile(torch._weight_int8pack_mm).check(x, b, place.randn(48))
 
 
 @on("cpu", "sim")

@@ -77,7 +77,7 @@ CINN_LIKE_INLINE Vector<f32> Like(Vector<f32>, f32 constant) { return splat(cons
   BINARY(xor_, bool, INTEGERS) BINARY(shift_left, INTEGERS) BINARY(shift_right, INTEGERS)          \
   BINARY(equal, bool, INTEGERS, REALS) BINARY(not_equal, bool, INTEGERS, REALS)                    \
   BINARY(less, bool, INTEGERS, REALS) BINARY(less_equal, bool, INTEGERS, REALS)                    \
-  OTHER(fma, fma(a, b, c), REALS) OTHER(dot_bytes, dot_bytes(a, b, c), i32)                                                                \
+  OTHER(fma, fma(a, b, c), REALS) OTHER(dot_bytes, dot_bytes(a, b, c), i32) OTHER(nibble, nibble(a, b), i32)                                                                \
   UNARY(exp_approx, f32) UNARY(sqrt_approx, f32) UNARY(tanh_approx, f32)                           \
   UNARY(sigmoid_approx, f32) UNARY(erf_approx, f32) UNARY(fast_exp2, f32) BINARY(div_approx, f32)  \
   OTHER(max_zero, max(a, Like(a, 0.0f)), f32) OTHER(min_zero, min(Like(a, 0.0f), a), f32)          \

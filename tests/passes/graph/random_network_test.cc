@@ -107,7 +107,7 @@ class RandomNetwork {
 Graph Rewritten(const Graph& graph) {
   const Graph plain = FoldBatchesIntoRows(SinkTransposes(Simplify(graph, Numerics::kDefault)));
   const Graph folded = ArrangeWindows(JoinSiblingDots(FoldColumnScales(plain), JoinsWeights));
-  return ShapeDots(LayOutWeights(folded, Numerics::kDefault));
+  return ShapeDots(LayOutWeights(folded, Numerics::kDefault), /*has_tensor_cores=*/true);
 }
 
 TEST(RandomNetworks, WorkOnWeightsAndLayoutsOnlyRoundsDifferently) {

@@ -13,7 +13,8 @@ class ShapeDotsTest : public testing::Test {
  protected:
   static Graph Shaped(Value y) {
     return ShapeDots(
-        FoldBatchesIntoRows(FindAttention(Simplify(GraphOf({y}), Numerics::kDefault), FitsATile)));
+        FoldBatchesIntoRows(FindAttention(Simplify(GraphOf({y}), Numerics::kDefault), FitsATile)),
+        /*has_tensor_cores=*/true);
   }
   static std::string Checked(Value y) {
     const Graph before = GraphOf({y});

@@ -15,8 +15,8 @@ TEST_F(CudaDriver, SaysWhyItCannotOpen) {
   EXPECT_THAT(OpenCudaDriver({.library = "libabsent.so.1"}), FailsWith("no NVIDIA driver"));
   mock_.failures["cuEventCreate"] = CUDA_ERROR_OUT_OF_MEMORY;
   EXPECT_THAT(Open(), FailsWith("creating an event failed"));
-  SetArch(7, 5);
-  EXPECT_THAT(Open(), FailsWith("Mock GPU (sm_75) is too old"));
+  SetArch(7, 0);
+  EXPECT_THAT(Open(), FailsWith("Mock GPU (sm_70) is too old"));
   options_.device = 1;
   EXPECT_THAT(Open(), FailsWith("there is no GPU 1"));
   mock_.devices = 0;

@@ -22,7 +22,7 @@ from .sizes import (
     typical,
 )
 from .table import Argument, Call, lowers
-from .term import Term, concat, iota
+from .term import type_name, Term, concat, iota
 from .updates import is_of_state, of_part
 
 # The result's shape says all that these do.
@@ -68,6 +68,13 @@ def split(call: Call, x: Term, sizes: Argument, dim: int) -> list[Term]:
 @lowers("unbind.int unbind_copy.int")
 def unbind(call: Call, x: Term, dim: int) -> list[Term]:
     return [select(call, x, dim, index) for index in range(len(call.result))]
+
+
+@lowers("view.dtype")
+def reinterpret(call: Call, x: Term) -> Term:
+    if call.dtype.itemsize != x.dtype.itemsize or call.dtype == torch.bool:
+        raise Unsupported("it changes the size of the elements, or gives bools")
+    return x.emit("bit_cast", to=type_name(call.dtype), dtype=call.dtype)
 
 
 @lowers("cat")
