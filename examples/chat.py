@@ -183,7 +183,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("questions", nargs="*")
-    parser.add_argument("--precision", choices=("bfloat16", "float32", *QUANTISED), default="bfloat16")
+    parser.add_argument(
+        "--precision", choices=("bfloat16", "float32", *QUANTISED), default="bfloat16"
+    )
     parser.add_argument("--capacity", type=int, default=2048, help="of the whole chat, in tokens")
     parser.add_argument("--longest", type=int, default=256, help="the most tokens in an answer")
     args = parser.parse_args()

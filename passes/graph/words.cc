@@ -23,6 +23,14 @@ NodeId WordsOf(NodeId id, Rewriter& r) {
   const Shape* under = node.operands.empty() ? nullptr : &r[node.operands[0]].type.shape;
   if (node.Is(ScalarOp::kCopy) && r[node.operands[0]].Is<op::Concat>())
     return r.Map(ScalarOp::kCopy, {WordsOf(node.operands[0], r)});
+  // An input's bytes have their top bits turned four at a time.
+  if (node.Is(ScalarOp::kXor) && r.SplatValue(node.operands[1]) &&
+      r[node.operands[0]].Is(ScalarOp::kCast) && words[last] * parts == shape[last]) {
+    const NodeId given = r[node.operands[0]].operands[0];
+    const Scalar four = Scalar::FromBits(kI32, r.SplatValue(node.operands[1])->bits() * 0x01010101);
+    if (r[given].Is<op::Parameter>() && r[given].type.dtype == kI8)
+      return r.Map(ScalarOp::kXor, {WordsOf(given, r), r.Splat(four, words)});
+  }
   if (node.Is<op::Reshape>() && !under->empty() && under->back() == shape[last])
     return r.Reshape(WordsOf(node.operands[0], r), words);
   if (const auto* concat = node.As<op::Concat>(); concat != nullptr && concat->axis != last) {

@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes  # noqa: F401 (It gives NumPy its float8.)
 import numpy as np
 from numpy.typing import NDArray
 
@@ -100,6 +101,8 @@ BOUNDS: dict[str, tuple[float, float | str]] = {
     "sin": (-1, 1),
     "v": (1e-4, 1e-2),
     "scale": (2e-4, 1e-3),
+    "factor": (0.5, 2),
+    "packed": (0, 256),
 }
 # Large tensors repeat this many values. It is prime, so no two rows or tiles line up.
 PERIOD = 1_000_003

@@ -19,14 +19,13 @@ from pathlib import Path
 from typing import Any
 
 import catalog
+import cinn_like.torch
 import harness.tree_package  # noqa: F401
 import numpy as np
 import onnxruntime
 import torch
 import transformers
 from harness import mkl, tables, timing
-
-import cinn_like.torch
 
 sys.path.append(str(catalog.ROOT / "examples"))
 import chat

@@ -205,6 +205,7 @@ class Planner:
             Stage([self.peers("memory", needs=("jax",))]),
             Stage([self.torch_speed("models", *["vit", "attention"] * self.rehearsal)]),
             Stage(last_checks, side_by_side=True),
+            Stage([self.peers("decode quantised", *slow_peers)]),
             Stage([self.peers("rows", *slow_peers)]),
             Stage([self.peers("models", *slow_peers, needs=("onnxscript",))]),
         ]

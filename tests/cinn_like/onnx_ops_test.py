@@ -11,8 +11,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
-from onnx_quantised_test import CASES as QUANTISED_CASES
 from onnx_models import assert_same, make_model
+from onnx_quantised_test import CASES as QUANTISED_CASES
 
 ROOT = Path(__file__).parents[2]
 RANDOM = np.random.default_rng(0)
@@ -287,7 +287,9 @@ def test_every_supported_op_is_tested() -> None:
         *itertools.chain(*BY_NUMPY.values()),
     ]
     quantised = {model.graph.node[0].op_type for model, _ in QUANTISED_CASES.values()}
-    assert supported - quantised == set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join(texts))) - quantised
+    assert (
+        supported - quantised == set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join(texts))) - quantised
+    )
 
 
 @pytest.mark.parametrize("opset", BY_NUMPY)

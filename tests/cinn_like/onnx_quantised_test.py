@@ -90,7 +90,9 @@ def grouped(tokens, past, total, *rest, packed=False, **attributes):
     lengths = np.int32([total - 1]), Weight(np.int32(total))
     operands = *heads, *[None] * (3 - len(heads)), *caches, *lengths, *rest
     outputs = 1 if past >= total else 3
-    model, inputs = op("ms.GroupQueryAttention", *operands, outputs=3, num_heads=4, kv_num_heads=2, **attributes)
+    model, inputs = op(
+        "ms.GroupQueryAttention", *operands, outputs=3, num_heads=4, kv_num_heads=2, **attributes
+    )
     del model.graph.output[outputs:]
     return model, inputs
 
@@ -102,12 +104,42 @@ CASES = {
     "integers": op("MatMulInteger", u8(2, 5, 70), Weight(i8(70, 19)), u8(), Weight(i8(19))),
     "unsigned weights": op("MatMulInteger", u8(5, 64), u8(64, 70), Weight(u8()), u8()),
     "signed rows": op("MatMulInteger", i8(1, 33), i8(33, 9)),
-    "convolution": op("ConvInteger", u8(2, 8, 7, 6), Weight(u8(16, 8, 3, 3)), u8(), Weight(u8()), pads=[1] * 4),
-    "linear product": op("QLinearMatMul", *quantised(u8(5, 40)), Weight(i8(40, 12)), Weight(scales(12)), Weight(np.zeros(12, np.int8)), *result(0.2)),
-    "linear convolution": op("QLinearConv", *quantised(u8(1, 3, 9, 9)), Weight(i8(10, 3, 3, 3)), Weight(scales(10)), Weight(np.zeros(10, np.int8)), *result(0.2), Weight(whole(np.int32, 10, low=-999, high=999)), strides=[2, 1], pads=[1, 0, 2, 1]),
-    "depthwise": op("QLinearConv", *quantised(u8(1, 6, 5, 5)), *quantised(i8(6, 1, 3, 3)), *result(0.1), group=6, auto_pad="SAME_UPPER"),
-    "blocks of int4": op("DequantizeLinear", int4(7, 5), scales(3, 5), int4(3, 5), axis=0, block_size=3),
-    "from float8": op("DequantizeLinear", Weight(floats(3, 5), TensorProto.FLOAT8E4M3FN), scales(5)),
+    "convolution": op(
+        "ConvInteger", u8(2, 8, 7, 6), Weight(u8(16, 8, 3, 3)), u8(), Weight(u8()), pads=[1] * 4
+    ),
+    "linear product": op(
+        "QLinearMatMul",
+        *quantised(u8(5, 40)),
+        Weight(i8(40, 12)),
+        Weight(scales(12)),
+        Weight(np.zeros(12, np.int8)),
+        *result(0.2),
+    ),
+    "linear convolution": op(
+        "QLinearConv",
+        *quantised(u8(1, 3, 9, 9)),
+        Weight(i8(10, 3, 3, 3)),
+        Weight(scales(10)),
+        Weight(np.zeros(10, np.int8)),
+        *result(0.2),
+        Weight(whole(np.int32, 10, low=-999, high=999)),
+        strides=[2, 1],
+        pads=[1, 0, 2, 1],
+    ),
+    "depthwise": op(
+        "QLinearConv",
+        *quantised(u8(1, 6, 5, 5)),
+        *quantised(i8(6, 1, 3, 3)),
+        *result(0.1),
+        group=6,
+        auto_pad="SAME_UPPER",
+    ),
+    "blocks of int4": op(
+        "DequantizeLinear", int4(7, 5), scales(3, 5), int4(3, 5), axis=0, block_size=3
+    ),
+    "from float8": op(
+        "DequantizeLinear", Weight(floats(3, 5), TensorProto.FLOAT8E4M3FN), scales(5)
+    ),
     "uint4": op("DequantizeLinear", uint4(3, 3), scales(3), uint4(3)),
     "4 bits": n_bits(n=100),
     "packed zero points": n_bits(Weight(u8(50, 2)), None, Weight(floats(50))),
@@ -116,37 +148,161 @@ CASES = {
     "8 bits": n_bits(Weight(u8(50, 3)), bits=8),
     "rounded rows": n_bits(Weight(u8(50, 2)), accuracy_level=4),
     "rounded rows, 8 bits": n_bits(bits=8, k=128, n=32, block=64, accuracy_level=4),
-    "gathered bytes": op("ms.GatherBlockQuantized", Weight(u8(9, 32)), np.int64([[8, -1], [0, 3]]), Weight(scales(9, 2)), block_size=32),
-    "gathered int4": op("ms.GatherBlockQuantized", int4(9, 40), np.int64([8, 2]), Weight(scales(9, 3)), int4(9, 3), block_size=16),
-    "to float": op("ms.MatMulIntegerToFloat", u8(4, 32), Weight(i8(32, 9)), scales(1), scales(9), u8(1), None, floats(9)),
-    "dynamic": op("ms.DynamicQuantizeMatMul", floats(2, 4, 32), Weight(i8(32, 9)), scales(9), None, floats(9)),
-    "gemm": op("ms.QGemm", *quantised(u8(4, 20)), *quantised(i8(9, 20)), Weight(np.arange(9, dtype=np.int32)), *result(0.1), transB=1, alpha=0.5),
+    "gathered bytes": op(
+        "ms.GatherBlockQuantized",
+        Weight(u8(9, 32)),
+        np.int64([[8, -1], [0, 3]]),
+        Weight(scales(9, 2)),
+        block_size=32,
+    ),
+    "gathered int4": op(
+        "ms.GatherBlockQuantized",
+        int4(9, 40),
+        np.int64([8, 2]),
+        Weight(scales(9, 3)),
+        int4(9, 3),
+        block_size=16,
+    ),
+    "to float": op(
+        "ms.MatMulIntegerToFloat",
+        u8(4, 32),
+        Weight(i8(32, 9)),
+        scales(1),
+        scales(9),
+        u8(1),
+        None,
+        floats(9),
+    ),
+    "dynamic": op(
+        "ms.DynamicQuantizeMatMul", floats(2, 4, 32), Weight(i8(32, 9)), scales(9), None, floats(9)
+    ),
+    "gemm": op(
+        "ms.QGemm",
+        *quantised(u8(4, 20)),
+        *quantised(i8(9, 20)),
+        Weight(np.arange(9, dtype=np.int32)),
+        *result(0.1),
+        transB=1,
+        alpha=0.5,
+    ),
     "gemm to float": op("ms.QGemm", *quantised(u8(20, 4)), *quantised(i8(20, 9)), transA=1),
     "add": op("ms.QLinearAdd", *quantised(u8(4, 9)), *quantised(u8(9), 0.013), *result(0.027)),
     "mul": op("ms.QLinearMul", *quantised(u8(4, 9)), *quantised(u8(4, 1)), *result(0.043)),
     "sigmoid": op("ms.QLinearSigmoid", *quantised(u8(40)), *result(0.01)),
     "leaky": op("ms.QLinearLeakyRelu", *quantised(u8(40)), *result(0.023), alpha=0.2),
-    "softmax": op("ms.QLinearSoftmax", *quantised(u8(3, 9)), Weight(F(1 / 256)), Weight(np.uint8(0)), opset=13, axis=-1),
-    "concat": op("ms.QLinearConcat", *result(0.027), *quantised(u8(2, 3)), *quantised(u8(2, 4), 0.01), axis=1),
-    "where": op("ms.QLinearWhere", u8(9) > 99, *quantised(u8(9)), *quantised(u8(9), 0.01), *result(0.027)),
-    "pool": op("ms.QLinearAveragePool", *quantised(u8(1, 5, 6, 3)), *result(0.021), kernel_shape=[3, 3], channels_last=1),
+    "softmax": op(
+        "ms.QLinearSoftmax",
+        *quantised(u8(3, 9)),
+        Weight(F(1 / 256)),
+        Weight(np.uint8(0)),
+        opset=13,
+        axis=-1,
+    ),
+    "concat": op(
+        "ms.QLinearConcat", *result(0.027), *quantised(u8(2, 3)), *quantised(u8(2, 4), 0.01), axis=1
+    ),
+    "where": op(
+        "ms.QLinearWhere", u8(9) > 99, *quantised(u8(9)), *quantised(u8(9), 0.01), *result(0.027)
+    ),
+    "pool": op(
+        "ms.QLinearAveragePool",
+        *quantised(u8(1, 5, 6, 3)),
+        *result(0.021),
+        kernel_shape=[3, 3],
+        channels_last=1,
+    ),
     "global pool": op("ms.QLinearGlobalAveragePool", *quantised(u8(2, 3, 5, 5)), *result(0.011)),
     "simplified norm": op("SimplifiedLayerNormalization", floats(2, 3, 8), floats(8), epsilon=0.1),
-    "skip norm": op("ms.SkipLayerNormalization", floats(2, 3, 8), floats(3, 8), floats(8), floats(8), floats(8), outputs=[0, 3]),
-    "simplified skip norm": op("ms.SkipSimplifiedLayerNormalization", floats(2, 3, 8), floats(2, 3, 8), floats(8), outputs=[0, 3]),
-    "embedding": op("ms.EmbedLayerNormalization", *STEPS, floats(7, 8), floats(6, 8), floats(2, 8), floats(8), floats(8), MASK, outputs=3),
+    "skip norm": op(
+        "ms.SkipLayerNormalization",
+        floats(2, 3, 8),
+        floats(3, 8),
+        floats(8),
+        floats(8),
+        floats(8),
+        outputs=[0, 3],
+    ),
+    "simplified skip norm": op(
+        "ms.SkipSimplifiedLayerNormalization",
+        floats(2, 3, 8),
+        floats(2, 3, 8),
+        floats(8),
+        outputs=[0, 3],
+    ),
+    "embedding": op(
+        "ms.EmbedLayerNormalization",
+        *STEPS,
+        floats(7, 8),
+        floats(6, 8),
+        floats(2, 8),
+        floats(8),
+        floats(8),
+        MASK,
+        outputs=3,
+    ),
     "bias gelu": op("ms.BiasGelu", floats(3, 8), floats(8)),
     "fast gelu": op("ms.FastGelu", floats(3, 8), floats(8)),
     "gelu": op("ms.Gelu", floats(3, 8)),
     "quick gelu": op("ms.QuickGelu", floats(3, 8)),
-    "fused product": op("ms.FusedMatMul", floats(5, 2, 3), floats(2, 4, 3), alpha=0.5, transB=1, transBatchA=1),
-    "attention": op("ms.Attention", floats(2, 5, 8), floats(8, 24), floats(24), np.int32([3, 5]), num_heads=2),
-    "attention with a past": op("ms.Attention", floats(2, 2, 8), floats(8, 24), floats(24), MASK, floats(2, 2, 2, 3, 4), outputs=2, num_heads=2, unidirectional=1),
-    "narrow values": op("ms.Attention", floats(1, 3, 8), floats(8, 20), floats(20), num_heads=2, qkv_hidden_sizes=[8, 8, 4]),
-    "heads": op("ms.MultiHeadAttention", floats(2, 3, 8), floats(2, 5, 8), floats(2, 5, 12), floats(28), MASK, floats(1, 2, 3, 5), num_heads=2),
-    "heads with a past": op("ms.MultiHeadAttention", *floats(3, 1, 2, 8), None, None, None, *floats(2, 1, 2, 3, 4), outputs=3, num_heads=2, unidirectional=1, scale=0.3),
-    "rotary": op("ms.RotaryEmbedding", floats(2, 3, 32), np.int64([[1, 2, 7], [0, 3, 19]]), *TABLES),
-    "part rotary": op("ms.RotaryEmbedding", floats(1, 2, 3, 24), np.int64([4]), *TABLES, interleaved=1, rotary_embedding_dim=16, num_heads=2),
+    "fused product": op(
+        "ms.FusedMatMul", floats(5, 2, 3), floats(2, 4, 3), alpha=0.5, transB=1, transBatchA=1
+    ),
+    "attention": op(
+        "ms.Attention", floats(2, 5, 8), floats(8, 24), floats(24), np.int32([3, 5]), num_heads=2
+    ),
+    "attention with a past": op(
+        "ms.Attention",
+        floats(2, 2, 8),
+        floats(8, 24),
+        floats(24),
+        MASK,
+        floats(2, 2, 2, 3, 4),
+        outputs=2,
+        num_heads=2,
+        unidirectional=1,
+    ),
+    "narrow values": op(
+        "ms.Attention",
+        floats(1, 3, 8),
+        floats(8, 20),
+        floats(20),
+        num_heads=2,
+        qkv_hidden_sizes=[8, 8, 4],
+    ),
+    "heads": op(
+        "ms.MultiHeadAttention",
+        floats(2, 3, 8),
+        floats(2, 5, 8),
+        floats(2, 5, 12),
+        floats(28),
+        MASK,
+        floats(1, 2, 3, 5),
+        num_heads=2,
+    ),
+    "heads with a past": op(
+        "ms.MultiHeadAttention",
+        *floats(3, 1, 2, 8),
+        None,
+        None,
+        None,
+        *floats(2, 1, 2, 3, 4),
+        outputs=3,
+        num_heads=2,
+        unidirectional=1,
+        scale=0.3,
+    ),
+    "rotary": op(
+        "ms.RotaryEmbedding", floats(2, 3, 32), np.int64([[1, 2, 7], [0, 3, 19]]), *TABLES
+    ),
+    "part rotary": op(
+        "ms.RotaryEmbedding",
+        floats(1, 2, 3, 24),
+        np.int64([4]),
+        *TABLES,
+        interleaved=1,
+        rotary_embedding_dim=16,
+        num_heads=2,
+    ),
     "a prompt": grouped(5, 0, 5, local_window_size=3),
     "a token": grouped(1, 6, 7, *TABLES, do_rotary=1, packed=True),
     "a token with room": grouped(1, 12, 7, softcap=2.0),
@@ -188,11 +344,15 @@ def test_4_bits_saturate_at_their_own_ends(cinn_like, zero, ends):
 )
 def test_float8_saturates_unless_told_not_to(cinn_like, code, saturate, expected):
     nodes = [
-        helper.make_node("QuantizeLinear", ["x", "one"], ["q"], output_dtype=code, saturate=saturate),
+        helper.make_node(
+            "QuantizeLinear", ["x", "one"], ["q"], output_dtype=code, saturate=saturate
+        ),
         helper.make_node("Cast", ["x"], ["cast"], to=code, saturate=saturate),
     ]
     inputs = {"x": F([-1e6, 0.3, 500, np.inf]), "one": F([1])}
-    for result in cinn_like.run(make_model(nodes, inputs, ["q", "cast"], opset=21), inputs).values():
+    for result in cinn_like.run(
+        make_model(nodes, inputs, ["q", "cast"], opset=21), inputs
+    ).values():
         np.testing.assert_array_equal(result, F(expected))
 
 
@@ -227,7 +387,10 @@ def with_attribute(case, **attributes):
         (with_attribute(CASES["a token"], kv_num_heads=3), "cannot split"),
         (with_attribute(CASES["a token"], smooth_softmax=1), "'smooth_softmax'"),
         (op("MatMulInteger", u8(5, 7), u8(7, 3), u8(), u8(4))[0], "does not fit axis 1"),
-        (op("ms.QLinearAdd", u8(4), scales(4), u8(), *quantised(u8(4)), *result(1))[0], "not one number"),
+        (
+            op("ms.QLinearAdd", u8(4), scales(4), u8(), *quantised(u8(4)), *result(1))[0],
+            "not one number",
+        ),
     ],
 )
 def test_what_does_not_fit_is_refused_by_the_nodes_name(cinn_like, model, cause):

@@ -15,12 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from ._native import EXTENDED_DTYPES
 from ._compile import OnnxModel, to_flags
 from ._errors import Error, InvalidArgumentError
 from ._graph import Graph
 from ._model import Model
-from ._native import library
+from ._native import EXTENDED_DTYPES, library
 
 Source = str | os.PathLike[str] | Graph | OnnxModel | bytes
 Inputs = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -113,7 +112,9 @@ def _save_inputs(inputs: Mapping[str, Any], path: Path) -> Path:
             array = np.asarray(given)
             # The format lacks these types, and the command converts wider ones back to them.
             if (name_of_type := array.dtype.name) in EXTENDED_DTYPES:
-                array = array.astype({"int4": "int8", "uint4": "uint8"}.get(name_of_type, "float32"))
+                array = array.astype(
+                    {"int4": "int8", "uint4": "uint8"}.get(name_of_type, "float32")
+                )
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, array, allow_pickle=False)
     return path

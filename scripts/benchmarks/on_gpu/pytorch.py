@@ -60,6 +60,11 @@ def copy_gb_per_s() -> float:
     return float(2e-3 * source.nbytes / replayed_us(lambda x: (x.clone(),), [source], Batch(1, 10)))
 
 
+def as_tensor(array: Any) -> Tensor:
+    """PyTorch takes the types of ml_dtypes only as bits."""
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
 def measure(
     spelling: Spelling, options: dict[str, bool] | None, arrays: catalog.Arrays, batch: Batch | None
 ) -> tuple[list[Any], float | None]:
@@ -73,7 +78,7 @@ def measure(
     if options is not None:
         how = {"options": options} if batch else {"backend": "aot_eager"}
         function = torch.compile(spelling, fullgraph=True, dynamic=False, **how)
-    inputs = [torch.from_numpy(a).to("cuda" if batch else "cpu") for a in arrays.values()]
+    inputs = [as_tensor(a).to("cuda" if batch else "cpu") for a in arrays.values()]
     # cuDNN tunes in its first call.
     with quiet_card() if options is None else nullcontext():
         results = function(*inputs)

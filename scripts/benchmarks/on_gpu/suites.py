@@ -75,6 +75,15 @@ def decode() -> list[Case]:
     ]
 
 
+def quantised() -> list[Case]:
+    def case(name: str, m: int) -> Case:
+        depth = {"blocks": 2} if name == "int4_linear" else {"k": 208}
+        return Case(f"{name}, {m} rows", name, {"m": m}, {"m": min(m, 48), "n": 80} | depth, 1)
+
+    rows = {"int8_linear": (32, 4096), "float8_linear": (16, 4096), "int4_linear": (1, 16, 1024)}
+    return [case(name, m) for name, counts in rows.items() for m in counts]
+
+
 def models() -> list[Case]:
     return [
         Case(f"{name}, batch {batch}", name, {"batch": batch}, {"batch": 1, "sequence": 8})
@@ -88,6 +97,7 @@ SUITES = {
     for suite in (
         Suite("models", "Whole models", models()),
         Suite("decode", "Decoding", decode()),
+        Suite("quantised", "Quantised matmuls", quantised()),
         Suite("fused", "Fused matmuls and attention", fused()),
         Suite("memory", "Memory-bound workloads", memory(), goal=1.15),
         Suite("rows", "Rows of each length", rows()),

@@ -248,6 +248,11 @@ def decode_layer(
     )
 
 
+def int4_linear(x: Tensor, packed: Tensor, scale: Tensor) -> Tensors:
+    steps = torch.cat([packed & 15, packed >> 4], 2).view(*scale.shape[:2], -1)
+    return (F.linear(x, ((steps.half() - 8) * scale).flatten(1)),)
+
+
 SPELLED_OUT: dict[str, Spelling] = {
     "bias_gelu": bias_gelu,
     "swiglu": swiglu,
@@ -271,9 +276,12 @@ SPELLED_OUT: dict[str, Spelling] = {
     "linear_residual": lambda x, w, bias, residual: (x @ w.t() + bias + residual,),
     "swiglu_mlp": swiglu_mlp,
     "dequant_linear": lambda x, w, scale: (F.linear(x, w.half() * scale[:, None]),),
+    "int4_linear": int4_linear,
 }
 BUILT_IN: dict[str, Spelling] = {
     "decode_layer": decode_layer,
+    "int8_linear": lambda x, w, a, b: ((torch._int_mm(x, w.t()) * a * b).half(),),
+    "float8_linear": lambda x, w, a, b: (torch._scaled_mm(x, w.t(), a, b, out_dtype=torch.half),),
     "bias_gelu": lambda x, bias: (F.gelu(x + bias, approximate="tanh"),),
     "add_layer_norm": partial(add_norm, builtin_layer_norm),
     "add_rms_norm": partial(add_norm, builtin_rms_norm),

@@ -21,7 +21,9 @@ def cast(x, to, device):
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 @pytest.mark.parametrize("name", [*FLOAT8S, "int4", "uint4"])
 def test_every_value_converts_as_in_ml_dtypes(name, device):
-    narrow = np.arange(256 if name in FLOAT8S else 16, dtype=np.uint8).view(getattr(ml_dtypes, name))
+    narrow = np.arange(256 if name in FLOAT8S else 16, dtype=np.uint8).view(
+        getattr(ml_dtypes, name)
+    )
     np.testing.assert_array_equal(cast(narrow, "float32", device), narrow.astype(np.float32))
     # Every float16 has all the ties, and their neighbours.
     wide = np.arange(1 << 16, dtype=np.uint16).view(np.float16 if name in FLOAT8S else np.int16)

@@ -15,9 +15,9 @@ from torch import Tensor
 from .._inspect import run_command
 from .._model import Model
 from .._native import Program, Session
-from ._ops.literals import FLOAT8S
 from ._call import Call
 from ._layouts import copied
+from ._ops.literals import FLOAT8S
 from ._options import Options
 from ._partition import Region
 from ._sizes import evaluate

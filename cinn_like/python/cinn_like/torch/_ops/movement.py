@@ -22,7 +22,7 @@ from .sizes import (
     typical,
 )
 from .table import Argument, Call, lowers
-from .term import type_name, Term, concat, iota
+from .term import Term, concat, iota, type_name
 from .updates import is_of_state, of_part
 
 # The result's shape says all that these do.

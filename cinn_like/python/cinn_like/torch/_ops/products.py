@@ -30,7 +30,16 @@ def matmul(call: Call, a: Term, b: Term) -> Term:
 
 
 @lowers("_scaled_mm", cheap=False)
-def scaled_matmul(call: Call, a: Term, b: Term, left: Term, right: Term, bias: Term | None, result_scale: Term | None, _is_fast: bool) -> Term:
+def scaled_matmul(
+    call: Call,
+    a: Term,
+    b: Term,
+    left: Term,
+    right: Term,
+    bias: Term | None,
+    result_scale: Term | None,
+    _is_fast: bool,
+) -> Term:
     """Each scale is one number, one for each row or column, or one for each block."""
     if result_scale is not None and call.dtype in FLOAT8S:
         raise Unsupported("it scales its result")

@@ -28,7 +28,18 @@ from .sizes import (
 )
 
 _PREDICATES = {"is_nan", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-_MOVES = {"cast", "bit_cast", "reshape", "view", "transpose", "broadcast", "concat", "gather", "general_gather", "select"}
+_MOVES = {
+    "cast",
+    "bit_cast",
+    "reshape",
+    "view",
+    "transpose",
+    "broadcast",
+    "concat",
+    "gather",
+    "general_gather",
+    "select",
+}
 
 
 def type_name(dtype: torch.dtype) -> str:
