@@ -12,6 +12,7 @@
 #include "runtime/jit/jit.h"
 #include "runtime/program/program.h"
 #include "runtime/tensors/tensor_files.h"
+#include "runtime/tensors/tensor_spec.h"
 
 namespace cinn_like {
 namespace {
@@ -24,11 +25,14 @@ absl::StatusOr<Graph> WithConstants(const Graph& graph, const NamedTensors& weig
     const auto* input = node.As<op::Parameter>();
     if (const auto found = input != nullptr ? by_name.find(input->name) : by_name.end();
         found != by_name.end()) {
-      const Tensor& tensor = *found->second;
-      if (tensor.dtype() != node.type.dtype || StaticShape(node.type.shape) != tensor.shape())
-        return BadInput("'", input->name, "' is ", tensor.TypeString(), ", but the input is ",
-                        node.type.ToString());
-      node.op = op::Constant{tensor};
+      const auto shape = StaticShape(node.type.shape);
+      if (!shape)
+        return BadInput("input '", input->name, "' is ", node.type.ToString(),
+                        ": fix its size with --dims");
+      ASSIGN_OR_RETURN(
+          const NamedTensors matched,
+          MatchInputs({{input->name, node.type.dtype, *shape}}, {{input->name, *found->second}}));
+      node.op = op::Constant{matched[0].tensor};
     }
     RETURN_IF_ERROR(bound.Add(node.op, node.operands, node.name).status());
   }

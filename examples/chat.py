@@ -193,7 +193,7 @@ def main() -> None:
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     # A question that spells a marker stays text.
     tokenizer.encode_special_tokens = True
-    start, end = (tokenizer.token_to_id(f"<|im_{mark}|>") for mark in ("start", "end"))
+    start, end = (tokenizer.get_vocab()[f"<|im_{mark}|>"] for mark in ("start", "end"))
 
     def text(words: str) -> list[int]:
         return list(tokenizer.encode(words).ids)

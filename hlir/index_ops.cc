@@ -162,6 +162,10 @@ Value GatherClamped(Value data, Value indices, int axis) {
 Sorted Sort(Value x, int64_t axis, Expr count, Order order) {
   const std::optional<int> sorted = NormalizeAxis(x, axis, x.rank());
   if (!sorted) return {x, x};
+  if (IsStorageType(x.dtype())) {
+    const auto [values, positions] = Sort(Cast(x, kF32), axis, count, order);
+    return {Cast(values, x.dtype()), positions};
+  }
   const auto oriented = [&](Value ranks) {
     return order == Order::kAscending ? ranks : Map(ScalarOp::kNot, {ranks});
   };

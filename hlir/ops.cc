@@ -308,9 +308,9 @@ Value RoundedInBlocks(Value x, int64_t block) {
   shape.back() = CeilDiv(length, block);
   shape.emplace_back(block);
   const Value blocks = Reshape(padded, shape);
-  const Value most = ReduceMax(Abs(blocks), {-1}, kKeepDims);
-  const Value inverse =
-      Select(Map(ScalarOp::kEqual, {most, ScalarLike(x, 0)}), most, ScalarLike(x, 127) / most);
+  // The reciprocal of a smaller one would overflow.
+  const Value most = Max(ReduceMax(Abs(blocks), {-1}, kKeepDims), ScalarLike(x, 0x1p-120));
+  const Value inverse = ScalarLike(x, 127) / most;
   const Value steps = Cast(Map(ScalarOp::kRound, {blocks * inverse}), kI8);
   return Slice(Reshape(Cast(steps, x.dtype()) * (most / 127), padded.shape()), -1, 0, length);
 }

@@ -137,7 +137,7 @@ struct InstructionSet {
 };
 // In the order of Cpu::Isa.
 const std::vector<InstructionSet>& InstructionSets();
-// The widest set that they can.
+// The widest set that this processor can run.
 Cpu HostCpu();
 
 }  // namespace cinn_like

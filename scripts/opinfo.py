@@ -90,7 +90,7 @@ class OpRecorder(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-class StableSorts(TorchDispatchMode):
+class StableSorts(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Eager leaves the order of equal elements open. This settles it, as a stable sort does."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -166,7 +166,7 @@ def cases_of(name: str, kind: str, settings: argparse.Namespace) -> Iterator[Cas
             if backward:
                 function, inputs = gradients_of(function, inputs)
             inputs = [x.detach() for x in inputs]
-            with StableSorts(), OpRecorder() as recorder:
+            with StableSorts(), OpRecorder() as recorder:  # type: ignore[no-untyped-call]
                 expected = function(*copies(inputs))
         except Exception:
             continue

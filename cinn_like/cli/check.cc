@@ -97,6 +97,7 @@ absl::Status ShowQuantizationErrors(const Graph& original, const NamedTensors& i
     double error = 0, size = 0;
     for (int64_t at = 0; at < exact[i].tensor.size(); ++at) {
       const double wanted = exact[i].tensor.Get(at).ToDouble();
+      if (!std::isfinite(wanted)) continue;
       error = std::hypot(error, outputs[i].tensor.Get(at).ToDouble() - wanted);
       size = std::hypot(size, wanted);
     }

@@ -35,7 +35,8 @@ absl::Status Check(const CheckedRun& run, const Simulator* simulator, proto::Rep
 // The first mismatch, as an error.
 absl::Status Verdict(const proto::Report& report);
 
-// Prints how far each float output is from that of the model as it was before it was quantised.
+// Prints how far each output is from that of the model before it was quantised, where that is
+// finite.
 absl::Status ShowQuantizationErrors(const Graph& original, const NamedTensors& inputs,
                                     const NamedTensors& outputs);
 

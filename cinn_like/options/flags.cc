@@ -106,7 +106,7 @@ constexpr Flag kAllFlags[] = {
      "How many threads run kernels on the CPU; the default is one for each core. Results do not "
      "depend on it."},
     {"outputs", "=FILE.npz", For(Command::kRun), SetField<&Invocation::outputs>,
-     "Write each output under its name; bfloat16 is written as float32."},
+     "Write each output under its name; a type that NumPy lacks is widened."},
     {"check", "", For(Command::kRun), SetField<&Invocation::check>,
      "Compare with the reference evaluator, and fail on a mismatch. Trace that, or a NaN, to the "
      "first launch at fault."},
@@ -140,12 +140,9 @@ constexpr Flag kAllFlags[] = {
      "ONNX inputs whose default values are not to be compiled in, so that each run gives them. "
      "Those in --inputs count too."},
     {"target", "=ARCH", kForCompiling, CallMethod<&Settings::AddTargets>,
-     "sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or cpu_sse2, "
-     "cpu_avx2, "
-     "cpu_avx512, either of those with _vnni, cpu_avx512_bf16 or cpu_neon. The default is the "
-     "device's own when "
-     "running on a GPU or the CPU, "
-     "and otherwise sm_90. `compile` takes a list."},
+     "sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or a set such "
+     "as cpu_avx2, cpu_avx512_vnni or cpu_neon. The default is the device's own when running on a "
+     "GPU or the CPU, and otherwise sm_90. `compile` takes a list."},
     {"device", "=auto|cuda|cuda:N|cpu|sim|reference", kForCompiling | For(Command::kApiSession),
      SetDevice,
      "`sim` interprets the GPU code, slowly and with checks. `reference` evaluates the graph "

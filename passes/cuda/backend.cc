@@ -1,4 +1,4 @@
-// NVIDIA GPUs of sm_80 and later.
+// NVIDIA GPUs of sm_75 and later.
 #include "passes/backend.h"
 
 #include <algorithm>

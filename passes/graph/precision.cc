@@ -119,7 +119,8 @@ class Conversion {
 
   // An outer product gains nothing, and is how rotary embeddings multiply positions by frequencies.
   bool IsConvertibleDot(const Node& node) const {
-    return node.Is<op::Dot>() && graph_[node.operands[0]].type.dtype == kF32 &&
+    return node.Is<op::Dot>() && node.As<op::Dot>()->packing == op::Dot::kUnpacked &&
+           graph_[node.operands[0]].type.dtype == kF32 &&
            graph_[node.operands[0]].type.shape.back() != 1;
   }
 

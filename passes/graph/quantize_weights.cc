@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "hlir/expr_sizes.h"
+#include "hlir/model_notes.h"
 #include "hlir/ops.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rebuild.h"
@@ -68,7 +69,7 @@ Graph QuantizeWeights(const Graph& graph, int bits) {
   ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || !IsFloat(node.type.dtype) || node.type.dtype == kF64 ||
-        !constant[node.operands[1]])
+        node.As<op::Dot>()->packing != op::Dot::kUnpacked || !constant[node.operands[1]])
       return kKeep;
     const std::optional<Tensor> columns = ColumnsOf(r.CopyOf(node.operands[1]), r);
     if (auto blocks = columns ? InBlocks(*columns, bits) : std::nullopt)
@@ -95,8 +96,13 @@ Graph QuantizeWeights(const Graph& graph, int bits) {
     }
     rebuild.Replace(id, b.Add(graph[id].op, x));
   }
-  Graph result = ReplaceNodes(rebuild.Finish(), [](NodeId, Rewriter&) { return kKeep; });
-  result.ShareNotesOf(graph);
+  Graph result = WithoutDeadNodes(rebuild.Finish());
+  ModelNotes notes = graph.notes();
+  if (quantized.empty())
+    notes.warnings.emplace_back(
+        "--precision found no constant weights to quantise. If they are inputs, give them with "
+        "--weights");
+  result.SetNotes(std::move(notes));
   return result;
 }
 

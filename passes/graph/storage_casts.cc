@@ -87,10 +87,6 @@ Value ToNibble(Value x, DType to) {
                ScalarLike(x, Scalar::Highest(to).ToDouble()));
 }
 
-Graph WithoutDeadNodes(const Graph& graph) {
-  return ReplaceNodes(graph, [](NodeId, Rewriter&) { return kKeep; });
-}
-
 }  // namespace
 
 Graph ExpandStorageTypes(const Graph& graph) {

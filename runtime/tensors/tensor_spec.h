@@ -35,8 +35,7 @@ absl::StatusOr<NamedTensors> OrderInputs(absl::Span<const std::string> names,
                                          const NamedTensors& inputs);
 
 // Puts `inputs` in the order of `specs`, or names the one that is missing, unknown, repeated, or
-// of the wrong type or shape. A float32 tensor is rounded for a bfloat16 input, since NumPy's files
-// have no such type.
+// of the wrong type or shape. A tensor may also come in the NumpyType of its input.
 absl::StatusOr<NamedTensors> MatchInputs(absl::Span<const TensorSpec> specs,
                                          const NamedTensors& inputs);
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times one token of SmolLM2-135M on the CPU, in cinn_like, ONNX Runtime, eager PyTorch and Inductor.
+"""Times one token of SmolLM2-135M on the CPU, beside ONNX Runtime, eager PyTorch and Inductor.
 
 The contenders take turns with a read of as many bytes, since a shared machine's bandwidth drifts.
 It needs torch, transformers, onnx and onnxruntime, and downloads the model. The exit status is 1
@@ -64,7 +64,7 @@ def own_program(precision: str) -> Callable[[int], Step]:
 
 
 def in_pytorch(precision: str, backend: Any) -> Callable[[int], Step]:
-    """Its caches are static. Those of the peers are as short as they can be, since they read all."""
+    """Its caches are static. The peers read all of theirs, so those have no room to spare."""
     network = pretrained(precision)
     forward = network if backend is None else torch.compile(network, backend=backend, dynamic=False)
     token = torch.ones(1, 1, dtype=torch.int64)

@@ -291,6 +291,12 @@ CASES = {
         unidirectional=1,
         scale=0.3,
     ),
+    "causal heads with more keys": op(
+        "ms.MultiHeadAttention", floats(2, 3, 8), *floats(2, 2, 5, 8), num_heads=2, unidirectional=1
+    ),
+    "one causal query": op(
+        "ms.MultiHeadAttention", floats(2, 1, 8), *floats(2, 2, 5, 8), num_heads=2, unidirectional=1
+    ),
     "rotary": op(
         "ms.RotaryEmbedding", floats(2, 3, 32), np.int64([[1, 2, 7], [0, 3, 19]]), *TABLES
     ),
@@ -365,6 +371,17 @@ def test_a_float_model_is_quantised_as_it_is_read(cinn_like, tmp_path):
         flags = f"--precision={precision}", f"--weights={tmp_path}/weights.npz", "--check"
         y = cinn_like.run(model, given, *flags, device="cpu")["y0"]
         assert least < np.linalg.norm(y - exact) / np.linalg.norm(exact) < most
+
+
+def test_a_present_has_its_declared_length(cinn_like):
+    model, inputs = grouped(1, 6, 7)
+    total = model.graph.initializer.pop()
+    model.graph.input.append(helper.make_tensor_value_info(total.name, TensorProto.INT32, []))
+    inputs = inputs | {total.name: np.array(7, np.int32)}
+    model.graph.output[1].CopyFrom(
+        helper.make_tensor_value_info("y1", TensorProto.FLOAT, [1, 2, 7, 16])
+    )
+    assert_same(cinn_like.run(model, inputs)["y0"], onnx_runtime(model).run(None, inputs)[0], "y0")
 
 
 def with_attribute(case, **attributes):

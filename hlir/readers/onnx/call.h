@@ -22,8 +22,8 @@ using Values = std::vector<Value>;
 class OnnxCall {
  public:
   OnnxCall(const OnnxNode& node, std::vector<std::optional<Value>> inputs, Builder& builder,
-           KnownValues& known)
-      : node_(node), inputs_(std::move(inputs)), builder_(builder), known_(known) {}
+           KnownValues& known, const OnnxModel& model)
+      : node_(node), inputs_(std::move(inputs)), builder_(builder), known_(known), model_(model) {}
 
   int64_t opset() const { return node_.opset; }
   Builder& builder() const { return builder_; }
@@ -46,6 +46,14 @@ class OnnxCall {
   }
   // All the inputs of an op that takes any number; never empty.
   Values Inputs() const;
+
+  // What the model declares for an axis of the node's input or output, if that is one of its own.
+  std::optional<OnnxDeclaration::Extent> DeclaredInput(int index, int axis) const {
+    return Declared(model_.inputs, node_.inputs[index], axis);
+  }
+  std::optional<OnnxDeclaration::Extent> DeclaredOutput(int index, int axis) const {
+    return HasOutput(index) ? Declared(model_.outputs, node_.outputs[index], axis) : std::nullopt;
+  }
 
   // The value of an input that decides a shape; nothing if it is left out or is not constant.
   std::optional<Tensor> KnownInput(int index);
@@ -101,6 +109,13 @@ class OnnxCall {
   void RejectUnreadAttributes() const;
 
  private:
+  static std::optional<OnnxDeclaration::Extent> Declared(const std::vector<OnnxDeclaration>& all,
+                                                         const std::string& name, int axis) {
+    const auto found = std::ranges::find(all, name, &OnnxDeclaration::name);
+    if (found == all.end() || !found->shape || axis >= found->shape->size()) return std::nullopt;
+    return (*found->shape)[axis];
+  }
+
   void FailUnknown(int index, const absl::Status& cause) const;
   const OnnxAttribute* Find(absl::string_view name);
 
@@ -108,6 +123,7 @@ class OnnxCall {
   std::vector<std::optional<Value>> inputs_;
   Builder& builder_;
   KnownValues& known_;
+  const OnnxModel& model_;
   std::set<absl::string_view> read_;
 };
 

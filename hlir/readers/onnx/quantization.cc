@@ -37,17 +37,17 @@ Value SpreadOverMatrix(OnnxCall& call, Value parameter, Value x, Side side) {
   return parameter;
 }
 
+Value Centred(OnnxCall& call, Value x, int index, Side side) {
+  const std::optional<Value> zero = call.OptionalInput(index);
+  if (!IsInteger(x.dtype()) || (zero && zero->dtype() != x.dtype()))
+    call.Fail("cannot multiply ", x.type().ToString(), " as integers with the zero point of input ",
+              index);
+  return zero ? Cast(x, kI32) - Cast(SpreadOverMatrix(call, *zero, x, side), kI32) : Cast(x, kI32);
+}
+
 Value IntegerProduct(OnnxCall& call, Value a, int a_zero, Value b, int b_zero) {
-  const auto centred = [&](Value x, int index, Side side) {
-    const std::optional<Value> zero = call.OptionalInput(index);
-    if (!IsInteger(x.dtype()) || (zero && zero->dtype() != x.dtype()))
-      call.Fail("cannot multiply ", x.type().ToString(),
-                " as integers with the zero point of input ", index);
-    return zero ? Cast(x, kI32) - Cast(SpreadOverMatrix(call, *zero, x, side), kI32)
-                : Cast(x, kI32);
-  };
-  const Value left = centred(a, a_zero, Side::kLeft);
-  return MatMul(left, centred(b, b_zero, Side::kRight));
+  const Value left = Centred(call, a, a_zero, Side::kLeft);
+  return MatMul(left, Centred(call, b, b_zero, Side::kRight));
 }
 
 Value DequantizedInput(OnnxCall& call, int index) {

@@ -14,7 +14,8 @@ Value SpreadOver(OnnxCall& call, Value parameter, Value x, int64_t axis, int64_t
 enum class Side : bool { kLeft, kRight };
 Value SpreadOverMatrix(OnnxCall& call, Value parameter, Value x, Side side);
 
-// The int32 matrix product of two inputs, less their zero points if the node has those.
+// An operand as int32, less the zero point at `index` if the node has that; and the product of two.
+Value Centred(OnnxCall& call, Value x, int index, Side side);
 Value IntegerProduct(OnnxCall& call, Value a, int a_zero, Value b, int b_zero);
 
 // The input, with the scale and the zero point that follow it, as float32.

@@ -33,8 +33,10 @@ Value KeptKeys(OnnxCall& call, Value mask, const Shape& scores) {
   return mask.rank() == 2 ? Unsqueezed(kept, 1) : kept;
 }
 
-// What Attention and MultiHeadAttention do with their heads. A padding mask is a finite addend.
-Value MaskedAttention(OnnxCall& call, Value queries, Value keys, Value values, int mask, int bias) {
+// What Attention and MultiHeadAttention do with their heads. A padding mask is a finite addend, and
+// a causal one starts after the keys of the past.
+Value MaskedAttention(OnnxCall& call, Value queries, Value keys, Value values, Expr past, int mask,
+                      int bias) {
   const double filter = call.Float("mask_filter_value", -10000);
   const bool is_causal = call.Flag("unidirectional", false);
   Value scores = ScoresOf(call, queries, keys);
@@ -47,8 +49,10 @@ Value MaskedAttention(OnnxCall& call, Value queries, Value keys, Value values, i
              BroadcastTo(Select(kept, ScalarLike(scores, 0), ScalarLike(scores, filter)), shape);
   }
   if (is_causal) {
+    // ONNX Runtime hides nothing from a lone query.
+    if (shape[2] == 1) past = shape[3];
     Builder& b = call.builder();
-    const Value seen = AtMost(b.Iota(shape[3]), Along(b.Iota(shape[2], shape[3] - shape[2]), 2, 4));
+    const Value seen = AtMost(b.Iota(shape[3]), Along(b.Iota(shape[2], past), 2, 4));
     scores = Select(BroadcastTo(seen, shape), scores,
                     ScalarLike(scores, std::numeric_limits<float>::lowest()));
   }
@@ -85,7 +89,9 @@ Values BuildProjectingAttention(OnnxCall& call) {
          part},
         2);
   }
-  const Value y = MaskedAttention(call, heads[0], heads[1], heads[2], 3, 5);
+  if (call.failed()) return {};
+  const Value y = MaskedAttention(call, heads[0], heads[1], heads[2],
+                                  heads[1].shape()[2] - heads[0].shape()[2], 3, 5);
   if (!call.HasOutput(1)) return {y};
   return {y, Concat({Unsqueezed(heads[1], 0), Unsqueezed(heads[2], 0)}, 0)};
 }
@@ -107,7 +113,10 @@ Values BuildMultiHeadAttention(OnnxCall& call) {
     x = is_split ? x : HeadsOf(call, x);
     heads.push_back(index == 0 ? x : AfterPast(call, 5 + index, x));
   }
-  return {MaskedAttention(call, heads[0], heads[1], heads[2], 4, 5), heads[1], heads[2]};
+  const std::optional<Value> past = call.OptionalInput(6);
+  if (call.failed()) return {};
+  return {MaskedAttention(call, heads[0], heads[1], heads[2], past ? past->shape()[2] : 0, 4, 5),
+          heads[1], heads[2]};
 }
 
 // Turns heads of [batch, heads, length, size] by the tables' rows at [batch or 1, length].
@@ -173,8 +182,14 @@ Expr LengthOfPresent(OnnxCall& call, Expr tokens) {
   if (!past || past->rank() != 4) return tokens;
   const Expr room = past->shape()[2];
   if (call.IsOpen(6) || call.IsConstant(6)) return Max(call.KnownExtent(6), room);
-  // The total is only known as the model runs.
-  return room.is_constant() && room != 0 ? room : room + tokens;
+  // The total is only known as the model runs, so its declarations decide, whatever sizes are
+  // given.
+  const auto present = call.DeclaredOutput(1, 2);
+  if (present && std::holds_alternative<int64_t>(*present))
+    return Max(std::get<int64_t>(*present), room);
+  const auto declared = call.DeclaredInput(3, 2);
+  const bool is_fixed = declared ? std::holds_alternative<int64_t>(*declared) : room.is_constant();
+  return is_fixed && room != 0 ? room : room + tokens;
 }
 
 Values BuildGroupQueryAttention(OnnxCall& call) {

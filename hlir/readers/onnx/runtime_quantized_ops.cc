@@ -126,9 +126,8 @@ Values BuildMatMulIntegerToFloat(OnnxCall& call) {
 
 Values BuildDynamicQuantizeMatMul(OnnxCall& call) {
   const Values a = DynamicallyQuantized(call.Input(0));
-  constexpr int kAbsent = 5;
   const Value sums =
-      IntegerProduct(call, Cast(a[0], kI32) - Cast(a[2], kI32), kAbsent, call.Input(1), 3);
+      MatMul(Cast(a[0], kI32) - Cast(a[2], kI32), Centred(call, call.Input(1), 3, Side::kRight));
   return {ScaledSums(call, sums, a[1], call.Input(1), 2, 4)};
 }
 

@@ -84,7 +84,7 @@ class Translator {
     }
     builder_.SetName(LabelFor(node.name));
     requirements_.SetNode(LabelFor(node.name));
-    OnnxCall call(node, std::move(inputs), builder_, known_);
+    OnnxCall call(node, std::move(inputs), builder_, known_, model_);
     const Values results = op.build(call);
     call.RejectUnreadAttributes();
     RETURN_IF_ERROR(builder_.status());

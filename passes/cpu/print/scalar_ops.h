@@ -400,7 +400,8 @@ CINN_LIKE_INLINE Vector<i32> dot_bytes(Vector<i32> a, Vector<i32> b, Vector<i32>
 }
 CINN_LIKE_INLINE i32 dot_bytes(i32 a, i32 b, i32 sum) {
   for (int shift = 0; shift < 32; shift += 8)
-    sum = static_cast<i32>(u32(sum) + u8(a >> shift) * i8(b >> shift));
+    sum =
+        static_cast<i32>(static_cast<u32>(sum) + (a >> shift & 0xff) * static_cast<i8>(b >> shift));
   return sum;
 }
 

@@ -26,14 +26,13 @@ class Attention {
         pipeline_(pipeline),
         work_(work),
         place_(place),
-        softmax_(b_, traits_.sum_type(),
-                 TensorOpFor(traits_.dtype, traits_.shape) != nullptr ? OnlineSoftmax::kFastExp2
-                                                                      : OnlineSoftmax::kExact),
+        softmax_(
+            b_, traits_.sum_type(),
+            context_.tensor_op() != nullptr ? OnlineSoftmax::kFastExp2 : OnlineSoftmax::kExact),
         sums_(context, place, context.tiling.n),
         most_(sums_.own_rows(), softmax_.Masked()),
         weights_(sums_.own_rows(), Number(0)) {
-    if (traits_.stores_statistics && TensorOpFor(traits_.dtype, traits_.shape) != nullptr)
-      greatest_ = most_;
+    if (traits_.stores_statistics && context_.tensor_op() != nullptr) greatest_ = most_;
   }
 
   void Run(const Epilogue& epilogue) {
@@ -73,7 +72,7 @@ class Attention {
     for (Id& value : most) value = AcrossRow(kMax, value);
     for (size_t row = 0; row < greatest_.size(); ++row)
       greatest_[row] = b_.Apply(kMax, {greatest_[row], most[row]});
-    Rebase(most, /*lazy=*/TensorOpFor(traits_.dtype, traits_.shape) != nullptr);
+    Rebase(most, /*lazy=*/context_.tensor_op() != nullptr);
     for (int i = 0; i < dots.size(); ++i) {
       const int row = dots.OwnRow(i);
       scores[i] = softmax_.Weight(scores[i], softmax_.Pivot(most_[row]));

@@ -311,7 +311,7 @@ class Model {
     if (t_.instruction == Tiling::kScalar)
       count += MultiplyAdds() * (std::max(1, size_ / 4) + loads_for_each);
     if (t_.instruction == Tiling::kWarp)
-      count += MultiplyAdds() * size_ * (op_->left == "tf32" ? 4 : 2) / 128;
+      count += MultiplyAdds() * size_ * (op_->rounds() ? 4 : 2) / 128;
     if (is_promoted()) count += 1.0 * t_.m * columns_;
     return count / IssueRate(together);
   }

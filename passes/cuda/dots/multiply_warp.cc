@@ -25,7 +25,7 @@ class Warps final : public Multiplier {
         dtype_(context.traits.dtype),
         depth_(kSummedBytes / SizeOf(dtype_)),
         form_(FormOf(context)),
-        is_tf32_(context.tensor_op()->left == "tf32") {}
+        is_tf32_(context.tensor_op()->rounds()) {}
 
   void Multiply(absl::Span<const TileProduct> products) override {
     loaded_.clear();

@@ -21,6 +21,8 @@ struct TensorOp {
   // Its accumulators keep only about 14 bits, so each step's sums are added to float32 ones.
   bool is_promoted = false;
 
+  // It multiplies float32, which it rounds to TF32.
+  bool rounds() const { return dtype == kF32 && packing == op::Dot::kUnpacked; }
   int depth() const { return packing == op::Dot::kUnpacked ? 32 / SizeOf(dtype) : 32; }
 };
 

@@ -35,7 +35,7 @@ std::string Mma(int row) {
   const TensorOp& op = kTensorOps[row];
   return absl::Substitute(
       kMma, row, op.depth(), absl::StrJoin({op.sum, op.left, op.right, op.sum}, "."),
-      op.left == "tf32" ? "to_tf32" : "u32",
+      op.rounds() ? "to_tf32" : "u32",
       op.dtype == kI32 ? "MMA_IN_QUARTERS(\"m8n8k16" : "MMA_IN_HALVES(\"m16n8k8");
 }
 

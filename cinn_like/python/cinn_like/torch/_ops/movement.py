@@ -74,6 +74,7 @@ def unbind(call: Call, x: Term, dim: int) -> list[Term]:
 def reinterpret(call: Call, x: Term) -> Term:
     if call.dtype.itemsize != x.dtype.itemsize or call.dtype == torch.bool:
         raise Unsupported("it changes the size of the elements, or gives bools")
+    x = x.to(torch.uint8) if x.dtype == torch.bool else x
     return x.emit("bit_cast", to=type_name(call.dtype), dtype=call.dtype)
 
 
