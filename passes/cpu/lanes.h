@@ -24,6 +24,7 @@ void TransposeSquare(kir::Builder& builder, absl::Span<kir::Id> vectors);
 // No condition of a loop or branch may depend on the lane. Afterwards:
 //   - a vector load or store starts at `index` and has the stride `second`, or if it has one more
 //     operand than usual, goes to those indices. A store streams only if it is dense and aligned;
+//   - a vector load with an `immediate` has each lane's offset from `index` in four bits of that;
 //   - a vector kIndexValue is `index` plus `second` for each lane. Only if it has an `immediate`
 //     does `index` still hold the lane, or symbols that are bound to vectors;
 //   - a vector kNegative is likewise, with a `second` of 1 or -1.

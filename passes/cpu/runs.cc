@@ -12,6 +12,15 @@ Runs::Runs(Expr extent, Expr length)
       which(Expr::Index("run", count)),
       within(Expr::Index("within", length)) {}
 
+bool FillsVectors(Expr position, Expr index, int lanes) {
+  if (StrideAlong(position, index)) return true;
+  const Expr vector = Expr::Index("vector", CeilDiv(index.range().max + 1, lanes));
+  const Expr lane = Expr::Index("lane", lanes);
+  const Expr each = Substitution{{index, vector * lanes + lane}}(position);
+  const Range offsets = (each - Substitution{{lane, 0}}(each)).range();
+  return offsets.min > -lanes && offsets.max < lanes;
+}
+
 Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes) {
   if (symbol.is_constant()) return extent;
   std::vector<Expr> lengths;
@@ -31,7 +40,7 @@ Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int l
     const Runs runs(extent, length);
     Substitution in_runs{{symbol, runs.index()}};
     const int64_t strided = std::ranges::count_if(positions, [&](Expr position) {
-      return StrideAlong(in_runs(position), runs.within).has_value();
+      return FillsVectors(in_runs(position), runs.within, lanes);
     });
     if (strided > most) best = length;
     most = std::max(most, strided);

@@ -22,6 +22,9 @@ struct Runs {
   Expr within;
 };
 
+// Whether a position has a stride along `index`, or keeps each vector within one vector's length.
+bool FillsVectors(Expr position, Expr index, int lanes);
+
 // The length of runs along which the most of these positions have a stride. It divides the extent,
 // and is the extent itself unless a shorter one helps and typically fills most of a vector.
 Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes);

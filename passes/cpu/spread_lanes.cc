@@ -87,6 +87,20 @@ class Spreading {
     Mark(control.otherwise);
   }
 
+  std::optional<uint64_t> NearOffsets(const Instruction& load) {
+    if (IsGathered(load.index) || SizeOf(load.dtype) > 4) return std::nullopt;
+    uint64_t offsets = 0;
+    int64_t last = 0;
+    for (int lane = 1; lane < kernel_.lanes; ++lane) {
+      const Expr offset = Substitution{{kernel_.lane, lane}}(load.index) - first_lane_(load.index);
+      if (!offset.is_constant() || offset.value() < last || offset.value() >= kernel_.lanes)
+        return std::nullopt;
+      last = offset.value();
+      offsets |= static_cast<uint64_t>(last) << 4 * lane;
+    }
+    return offsets != 0 ? std::optional(offsets) : std::nullopt;
+  }
+
   // Adds what it needs to `before`.
   void Spread(Id id, Block& before) {
     const Opcode opcode = kernel_[id].opcode;
@@ -98,7 +112,19 @@ class Spreading {
     const Expr index = kernel_[id].index;
     const std::optional<Expr> stride =
         IsGathered(index) ? std::nullopt : StrideAlong(index, kernel_.lane);
-    if (stride && !binds_index && (opcode != Opcode::kNegative || *stride == 1 || *stride == -1)) {
+    // With a longer stride it changes its sign at the same lane as its quotient does.
+    if (opcode == Opcode::kNegative && stride && stride->is_constant() && *stride != 0) {
+      kernel_[id].index = first_lane_(index) / std::abs(stride->value());
+      kernel_[id].second = stride->value() > 0 ? 1 : -1;
+      return;
+    }
+    if (const auto offsets =
+            opcode == Opcode::kLoad && !stride ? NearOffsets(kernel_[id]) : std::nullopt) {
+      kernel_[id].index = first_lane_(index);
+      kernel_[id].immediate = static_cast<int64_t>(*offsets);
+      return;
+    }
+    if (stride && !binds_index && opcode != Opcode::kNegative) {
       kernel_[id].index = first_lane_(index);
       kernel_[id].second = *stride;
       return;

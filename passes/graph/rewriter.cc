@@ -170,4 +170,8 @@ bool Rewriter::Computation::operator()(NodeId a, NodeId b) const {
   return SameComputation(*(*nodes)[a], *(*nodes)[b]);
 }
 
+Graph WithoutDeadNodes(const Graph& graph) {
+  return ReplaceNodes(graph, [](NodeId, Rewriter&) { return kKeep; });
+}
+
 }  // namespace cinn_like

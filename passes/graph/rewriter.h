@@ -32,9 +32,7 @@ Graph ApplyRules(const Graph& graph, Numerics numerics, absl::Span<const Rule> r
 // decide by looking at the whole of the old graph.
 Graph ReplaceNodes(const Graph& graph, absl::FunctionRef<NodeId(NodeId, Rewriter&)> replace);
 
-inline Graph WithoutDeadNodes(const Graph& graph) {
-  return ReplaceNodes(graph, [](NodeId, Rewriter&) { return kKeep; });
-}
+Graph WithoutDeadNodes(const Graph& graph);
 
 // The graph under construction.
 class Rewriter {

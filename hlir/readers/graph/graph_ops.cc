@@ -376,8 +376,11 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"scatter", 3, 3, "", "combiner", MakeScatter},
     {"update_cache", 3, 3, "", "axis", MakeUpdateCache},
 
-    {"conv", 2, 3, "", "strides dilations pads groups tf32", MakeConv},
-    {"conv_transpose", 2, 3, "", "strides dilations pads groups tf32", MakeConvTranspose},
+    {"conv", 2, 3, "", "strides dilations pads groups tf32 channels_first", MakeConv},
+    {"conv_transpose", 2, 3, "", "strides dilations pads groups tf32 channels_first",
+     MakeConvTranspose},
+    {"conv_weights_gradient", 2, 2, "window", "strides dilations pads groups tf32 channels_first",
+     MakeWeightsGradient},
     {"max_pool", 1, 1, "window", "strides dilations pads round_up", MakeMaxPool},
     {"average_pool", 1, 1, "window", "strides dilations pads round_up count_padding",
      MakeAveragePool},

@@ -27,7 +27,11 @@ Window WindowOf(const GraphCall& call, const std::vector<int64_t>& sizes) {
   return window;
 }
 
-template <Value (*kFunction)(Value, Value, std::optional<Value>, const Window&, int64_t, bool)>
+Layout LayoutOf(const GraphCall& call) {
+  return call.node.channels_first() ? Layout::kChannelsFirst : Layout::kChannelsLast;
+}
+
+template <auto kFunction>
 Value MakeConvolution(const GraphCall& call) {
   const Value x = call.Arg(0);
   const Value weights = call.Arg(1);
@@ -38,7 +42,7 @@ Value MakeConvolution(const GraphCall& call) {
   }
   const Window window = WindowOf(call, {shape->begin() + 2, shape->end()});
   return kFunction(x, weights, call.OptionalArg(2, x.dtype()), window, call.node.groups(),
-                   call.node.tf32());
+                   call.node.tf32(), LayoutOf(call));
 }
 
 Window PoolWindowOfNode(const GraphCall& call) {
@@ -51,6 +55,12 @@ Value MakeConv(const GraphCall& call) { return MakeConvolution<Convolution>(call
 
 Value MakeConvTranspose(const GraphCall& call) {
   return MakeConvolution<TransposedConvolution>(call);
+}
+
+Value MakeWeightsGradient(const GraphCall& call) {
+  const Value x = call.Arg(0);
+  return WeightsGradient(x, call.Arg(1), PoolWindowOfNode(call), call.node.groups(),
+                         call.node.tf32(), LayoutOf(call));
 }
 
 Value MakeMaxPool(const GraphCall& call) { return MaxPool(call.Arg(0), PoolWindowOfNode(call)); }

@@ -7,6 +7,7 @@ namespace cinn_like {
 
 Value MakeConv(const GraphCall& call);
 Value MakeConvTranspose(const GraphCall& call);
+Value MakeWeightsGradient(const GraphCall& call);
 Value MakeMaxPool(const GraphCall& call);
 Value MakeAveragePool(const GraphCall& call);
 

@@ -26,6 +26,10 @@ struct DotTask {
   void Repeat(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body) const;
   // Gives `body` the offset of each vector's first lane, and the mask of its lanes below `count`.
   void ForVectors(Expr count, absl::FunctionRef<void(Expr, kir::Id)> body) const;
+  // The same along a stretch, at one place on another, with each vector's point. If the axis has
+  // runs, no vector crosses their ends, and up to `unroll` vectors make a trip.
+  void ForPoints(const Stretch& across, Expr line, const Stretch& along, int unroll,
+                 absl::FunctionRef<void(Expr, kir::Id, Point&)> body) const;
   // Of the type in which the dots sum.
   int Scratch(Expr elements) const;
 

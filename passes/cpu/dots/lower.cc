@@ -17,6 +17,7 @@ class Matmul {
         traits_(traits),
         shape_(traits.dots.shape),
         tiling_(tiling),
+        pitch_(DivideUp(tiling.n, traits.lanes) * traits.lanes),
         down_(CeilDiv(shape_.m, tiling.m)),
         across_(CeilDiv(shape_.n, tiling.n)),
         // Even a sum of nothing takes a step, which gives its zeros.
@@ -46,7 +47,7 @@ class Matmul {
       const Tile tile = TileNumbered(number);
       const std::vector<int> sums = Sum(tile, 0, steps_);
       FinishTile(tile, [&](int product, Expr row, Expr column, Id mask) {
-        return b_.Load(sums[product], row * tiling_.n + column, mask);
+        return b_.Load(sums[product], row * pitch_ + column, mask);
       });
     });
   }
@@ -73,13 +74,13 @@ class Matmul {
     const OperandTile right =
         ReadTile(task, traits_.operands[start.product.right], tile.columns, terms);
     Multiply(task,
-             {left, right, sums, tiling_.n, tile.rows.count, tile.columns.count, terms.count, 0});
+             {left, right, sums, pitch_, tile.rows.count, tile.columns.count, terms.count, 0});
     task.Repeat("line", tile.rows.count, [&](Expr row) {
       task.ForVectors(tile.columns.count, [&](Expr first, Id mask) {
         const Expr column = first + b_.lane();
         Point point = task.At(tile.rows, row, tile.columns, column, mask);
-        point.SetResult(start.product.stage, {b_.Load(sums, row * tiling_.n + column)});
-        b_.Store(sums, row * tiling_.n + column, point.Value(start.addend));
+        point.SetResult(start.product.stage, {b_.Load(sums, row * pitch_ + column)});
+        b_.Store(sums, row * pitch_ + column, point.Value(start.addend));
       });
     });
   }
@@ -88,7 +89,7 @@ class Matmul {
   std::vector<int> Sum(const Tile& tile, Expr first_step, Expr steps) const {
     const DotTask& task = tile.task;
     std::vector<int> sums(traits_.dots.products.size());
-    for (int& buffer : sums) buffer = task.Scratch(int64_t{tiling_.m} * tiling_.n);
+    for (int& buffer : sums) buffer = task.Scratch(tiling_.m * pitch_);
     if (traits_.dots.head_start) TakeHeadStart(tile, sums[0]);
     task.Repeat("step", steps, [&](Expr step) {
       const Stretch terms = task.Cut(Axis::kK, first_step + step, tiling_.k);
@@ -109,7 +110,7 @@ class Matmul {
         const TileProduct both{tiles[product.left],
                                tiles[product.right],
                                sums[i],
-                               tiling_.n,
+                               pitch_,
                                tile.rows.count,
                                tile.columns.count,
                                terms.count,
@@ -131,10 +132,9 @@ class Matmul {
     const Expr splits = Min(steps_, tiling_.splits);
     const Expr products = static_cast<int64_t>(traits_.dots.products.size());
     const int parts = b_.Allocate(kir::Buffer::kWorkspace, traits_.dots.sum_type(),
-                                  tiles * splits * products * tiling_.m * tiling_.n);
+                                  tiles * splits * products * tiling_.m * pitch_);
     const auto place = [&](Expr tile, Expr split, int product, Expr row, Expr column) {
-      return (((tile * splits + split) * products + product) * tiling_.m + row) * tiling_.n +
-             column;
+      return (((tile * splits + split) * products + product) * tiling_.m + row) * pitch_ + column;
     };
     b_.Parallel("part", tiles * splits, [&](Expr number) {
       const Expr split = b_.Bind("split", number % splits, splits);
@@ -147,7 +147,7 @@ class Matmul {
           const Expr column = vector * b_.lanes() + b_.lane();
           for (int i = 0; i < sums.size(); ++i)
             b_.Store(parts, place(number / splits, split, i, row, column),
-                     b_.Load(sums[i], row * tiling_.n + column));
+                     b_.Load(sums[i], row * pitch_ + column));
         });
       });
     });
@@ -169,6 +169,8 @@ class Matmul {
   const OperandTraits& traits_;
   const DotShape& shape_;
   const Tiling& tiling_;
+  // Of the sums.
+  const int64_t pitch_;
   const Expr down_;
   const Expr across_;
   const Expr steps_;

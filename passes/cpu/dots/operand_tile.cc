@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "passes/cpu/lanes.h"
-#include "passes/cpu/runs.h"
 
 namespace cinn_like::cpu {
 namespace {
@@ -21,46 +20,13 @@ int64_t PitchFor(int64_t elements) {
   return ((DivideUp(elements, kLineElements) + 1) | 1) * kLineElements;
 }
 
-// The positions are simplified for an index that stays within its run before any lanes take its
-// place, since those of a run's last vector do not.
-void ReadRuns(const DotTask& task, const TileOperand& operand, const Stretch& across, Expr line,
-              const Stretch& terms, absl::FunctionRef<void(Expr, Id)> put) {
-  const DotShape& shape = task.traits.dots.shape;
-  const int lanes = task.b.lanes();
-  const int run = task.traits.run;
-  const Runs runs(shape.k, run);
-  Group group = task.traits.dots.group;
-  Substitution in_runs{{shape.k_index(), runs.index()}};
-  for (Term& term : group.terms) term.position = in_runs(term.position);
-
-  int unrolled = operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1;
-  while (run / lanes % unrolled != 0) --unrolled;
-  task.Repeat("run", terms.count / run, [&](Expr number) {
-    const auto read = [&](Expr first, Id mask) {
-      Point point(task.context, group,
-                  {{Axis::kBatch, shape.batch_index(), {task.batch}},
-                   {across.axis, shape.IndexOf(across.axis), {across.first + line}},
-                   {Axis::kK, runs.which, {terms.first / run + number}},
-                   {Axis::kK, runs.within, {first + task.b.lane()}}},
-                  nullptr, mask);
-      put(number * run + first, point.Value(operand.value));
-    };
-    task.Repeat("vectors", run / lanes / unrolled, [&](Expr trip) {
-      for (int i = 0; i < unrolled; ++i) read((trip * unrolled + i) * lanes, kir::kNone);
-    });
-    if (run % lanes != 0) read(run - run % lanes, task.b.Below(task.b.lane(), run % lanes));
-  });
-}
-
 // Evaluates an operand along its fast axis, at one place on its other, and gives each vector to
 // `put` with its offset, in order. One that ends a run or the line may have spare lanes.
 void ReadLine(const DotTask& task, const TileOperand& operand, const Stretch& across, Expr line,
               const Stretch& along, absl::FunctionRef<void(Expr, Id)> put) {
-  if (task.traits.run != 0 && along.axis == Axis::kK)
-    return ReadRuns(task, operand, across, line, along, put);
-  task.ForVectors(along.count, [&](Expr first, Id mask) {
-    put(first, task.At(across, line, along, first + task.b.lane(), mask).Value(operand.value));
-  });
+  task.ForPoints(
+      across, line, along, operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1,
+      [&](Expr first, Id /*mask*/, Point& point) { put(first, point.Value(operand.value)); });
 }
 
 // The multiplication takes any two steps on the left, so the copy runs the way that memory does.
@@ -84,6 +50,11 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
   kir::Builder& b = task.b;
   const int lanes = b.lanes();
   const int panel = task.traits.panel();
+  // Runs would cross the ends of panels, so each term has one row.
+  if (operand.fast == kept.axis && task.traits.column_run != 0) {
+    const OperandTile rows = CopyLeft(task, operand, kept, summed);
+    return {rows.buffer, 0, panel, rows.summed_step};
+  }
   const int64_t panel_step = (DivideUp(summed.most, lanes) * lanes + 1) * panel;
   const int copy = task.Scratch(DivideUp(kept.most, panel) * panel_step);
   const auto put = [&](Expr term, Expr column, Id value) {

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kShortestRun = 3;
 constexpr int kLongestRun = 512;
+constexpr int kLongestColumnRun = 4096;
 // Rows of a right operand that lie this close share pages, and do not crowd a few sets of a cache.
 constexpr int kNearbyRows = 64;
 // Each row of a product of lines converts a 16-bit operand for itself.
@@ -17,6 +18,7 @@ constexpr int kMostConvertingRows = 4;
 
 // In instructions, for one vector.
 constexpr double kTransposing = 6;
+constexpr double kEveryOther = 4;
 // For each of its lanes, if they lie apart.
 constexpr double kStrided = 2;
 constexpr double kGathered = 16;
@@ -101,10 +103,58 @@ int FindRun(const OperandTraits& traits) {
   return 0;
 }
 
+int FindColumnRun(const OperandTraits& traits) {
+  const DotTraits& dots = traits.dots;
+  const DotShape& shape = dots.shape;
+  if (dots.is_chain() || dots.head_start || !dots.reductions.empty() || traits.multiplies_lines)
+    return 0;
+  std::vector<Expr> uneven;
+  bool is_needed = false;
+  const auto add = [&](Expr position, bool is_copied) {
+    if (EvenStep(position, shape.n_index())) return;
+    uneven.push_back(position);
+    is_needed |= is_copied || !EvenStepWithin(shape, position, Axis::kN, traits.lanes);
+  };
+  for (const TileOperand& operand : traits.operands) {
+    if (!operand.is_right) continue;
+    if (operand.is_in_panels || (operand.in_place && operand.in_place->kept_step != traits.panel()))
+      return 0;
+    for (const Term* term : PlacedTerms(dots.group, operand.value)) {
+      if (operand.fast == Axis::kN) add(term->position, /*is_copied=*/true);
+    }
+  }
+  for (const Stage& stage : dots.group.stages) {
+    if (!stage.stores_row() || dots.store_axis != Axis::kN) continue;
+    add(stage.position, /*is_copied=*/false);
+    for (const Term* term : PlacedTerms(dots.group, stage.value))
+      add(term->position, /*is_copied=*/false);
+  }
+  // Of those that fit a tile well, the one that wastes the fewest lanes.
+  int best = 0;
+  const auto use = [&](int run) { return 1.0 * run / DivideUp(run, traits.lanes); };
+  for (int run = kShortestRun;
+       is_needed && run <= (best < traits.lanes ? kLongestColumnRun : kLongestRun); ++run) {
+    if (shape.n.divisor() % run != 0 || (best != 0 && use(run) < use(best))) continue;
+    if (std::ranges::all_of(uneven, [&](Expr position) {
+          return EvenStepWithin(shape, position, Axis::kN, run).has_value();
+        }))
+      best = run;
+  }
+  return best;
+}
+
+Group WithLoadsUnwrapped(const Group& given) {
+  Group group = given;
+  for (Term& term : group.terms) {
+    if (term.kind == Term::kLoad) term.position = Unwrapped(given, term);
+  }
+  return group;
+}
+
 double CopyInstructions(const OperandTraits& traits, const TileOperand& operand) {
   const Group& group = traits.dots.group;
-  const bool in_runs = operand.fast == Axis::kK && traits.run != 0;
-  double count = 2 + (in_runs ? kFindingRun / std::ceil(1.0 * traits.run / traits.lanes) : 0);
+  const int run = traits.RunAlong(operand.fast);
+  double count = 2 + (run != 0 ? kFindingRun / std::ceil(1.0 * run / traits.lanes) : 0);
   if (operand.is_right && operand.fast == operand.summed) count += kTransposing;
   const std::vector<bool> behind = TermsBehind(group, {operand.value});
   for (TermId id = 0; id <= operand.value; ++id) {
@@ -115,11 +165,11 @@ double CopyInstructions(const OperandTraits& traits, const TileOperand& operand)
       continue;
     }
     const std::optional<Expr> step = EvenStepWithin(traits.dots.shape, term.position, operand.fast,
-                                                    in_runs ? traits.run : traits.lanes);
+                                                    run != 0 ? run : traits.lanes);
     if (!step) {
       count += kGathered * traits.lanes;
     } else if (term.kind == Term::kLoad) {
-      count += *step == 0 || *step == 1 ? 1 : kStrided * traits.lanes;
+      count += *step == 0 || *step == 1 ? 1 : *step == 2 ? kEveryOther : kStrided * traits.lanes;
     }
   }
   return count;
@@ -142,7 +192,8 @@ bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, cons
 
 }  // namespace
 
-OperandTraits::OperandTraits(const Group& group, int lanes) : dots(group), lanes(lanes) {
+OperandTraits::OperandTraits(const Group& given, int lanes)
+    : group(WithLoadsUnwrapped(given)), dots(group), lanes(lanes) {
   const auto runs_across_k = [](const DotOperand& operand) {
     return operand.kept == Axis::kN && operand.fast != Axis::kK;
   };
@@ -165,6 +216,7 @@ OperandTraits::OperandTraits(const Group& group, int lanes) : dots(group), lanes
         });
   }
   run = FindRun(*this);
+  column_run = FindColumnRun(*this);
   for (TileOperand& operand : operands)
     operand.copy_instructions = CopyInstructions(*this, operand);
 }

@@ -30,7 +30,9 @@ struct TileOperand : DotOperand {
 };
 
 struct OperandTraits {
-  OperandTraits(const Group& group, int lanes);
+  OperandTraits(const Group& given, int lanes);
+  OperandTraits(const OperandTraits&) = delete;
+  OperandTraits& operator=(const OperandTraits&) = delete;
 
   int panel() const { return PanelColumns(lanes); }
   // They use a right operand so briefly that its way from memory is what takes the time.
@@ -42,6 +44,12 @@ struct OperandTraits {
            dots.shape.m.range().max <= lanes / 2;
   }
 
+  int RunAlong(Axis axis) const {
+    return axis == Axis::kK ? run : axis == Axis::kN ? column_run : 0;
+  }
+
+  // Its guarded loads do not wrap around.
+  Group group;
   DotTraits dots;
   int lanes;
   // Few rows times columns that run along k in memory. Each result is then the product of two
@@ -52,6 +60,8 @@ struct OperandTraits {
   // If not 0, k is made of runs this long, as a window is of its pixels' channels. Within one, all
   // positions step evenly. A tiling's `k` is whole runs.
   int run = 0;
+  // The same for n, as an image is made of rows. A tiling's `n` is then whole runs, and not panels.
+  int column_run = 0;
 };
 
 }  // namespace cinn_like::cpu

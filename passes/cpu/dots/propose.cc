@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kMostRows = 216;
 constexpr int kMostColumns = 4096;
+constexpr int kMostRowsOverRuns = 512;
+constexpr int kMostColumnsInRuns = 640;
 constexpr int kShortestStep = 144;
 // Few rows wait for memory, which is fastest when only a few long rows of it are read together.
 constexpr int kStreamingStep = 16;
@@ -59,7 +61,8 @@ class TilingCost {
     const double k = TypicalCount(shape_.k) * (dots_.key_bounds.empty() ? 1 : 0.6);
     const double down = std::ceil(m / tiling_.m), across = std::ceil(n / tiling_.n);
     const auto products = static_cast<double>(dots_.products.size());
-    const double results = m * Vectors(n);
+    const double results =
+        m * (traits_.column_run != 0 ? n / tiling_.n * Vectors(tiling_.n) : Vectors(n));
 
     double work = products * results * (kMultiplyAdd * k + kBlockEnds * std::ceil(k / tiling_.k)) +
                   results * (dots_.epilogue_instructions + 2 * products * (tiling_.splits - 1));
@@ -92,9 +95,8 @@ class TilingCost {
       const bool along_kept = operand.fast == operand.kept;
       const double length = along_kept ? kept : summed;
       const double lines = along_kept ? summed : kept;
-      const bool in_runs = operand.fast == Axis::kK && traits_.run != 0;
-      const double vectors =
-          in_runs ? length / traits_.run * Vectors(traits_.run) : Vectors(length);
+      const int run = traits_.RunAlong(operand.fast);
+      const double vectors = run != 0 ? length / run * Vectors(run) : Vectors(length);
       const double starts = operand.is_in_panels ? 0 : std::ceil(length / TileAlong(operand.fast));
       work += reads * lines * (vectors * operand.copy_instructions + starts * kLineStart);
     }
@@ -167,6 +169,19 @@ std::vector<int> Pieces(Expr extent, int64_t most, int64_t least, int unit) {
   return pieces;
 }
 
+// A tile whose runs nearly fill whole panels wastes the least.
+std::vector<int> WidthsInRuns(const OperandTraits& traits) {
+  const int run = traits.column_run;
+  const int64_t most = std::min<int64_t>(traits.dots.shape.n.range().max, kMostColumnsInRuns);
+  std::vector<int> widths = {run};
+  for (int width = 2 * run; width <= most; width += run) {
+    if (width % traits.panel() == 0 || width % traits.panel() + run > traits.panel() ||
+        width == most)
+      widths.push_back(width);
+  }
+  return widths;
+}
+
 std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
   const DotShape& shape = traits.dots.shape;
   const int panel = traits.panel();
@@ -180,9 +195,14 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
   // An open number of rows may be small, and the columns alone must then give every core work.
   const int64_t widest =
       shape.m.is_constant() ? kMostColumns : std::clamp<int64_t>(Typical(shape.n) / 16, 64, 128);
-  const std::vector<int> heights = Pieces(shape.m, kMostRows, 16, along_m ? traits.lanes : 1);
+  // Each tile of rows copies the runs again.
+  const std::vector<int> heights =
+      Pieces(shape.m, traits.column_run != 0 ? kMostRowsOverRuns : kMostRows, 16,
+             along_m ? traits.lanes : 1);
   std::vector<int> widths =
-      Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
+      traits.column_run != 0
+          ? WidthsInRuns(traits)
+          : Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
   if (traits.dots.needs_whole_rows) {
     // Every task then reads all the weights, which costs more than it saves unless they stay in
     // cache.
@@ -248,8 +268,9 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
       is_chain ? traits.has_few_queries()
                : !traits.dots.head_start && (shape.batch * shape.m * shape.n).is_constant();
   RETURN_IF_ERROR(PARAMETER(m).Multiple(m_unit, m_unit, 1024));
-  RETURN_IF_ERROR(PARAMETER(n).Multiple(traits.panel(), traits.panel(),
-                                        is_chain || traits.dots.needs_whole_rows ? 0 : 4096));
+  const int n_unit = traits.column_run != 0 ? traits.column_run : traits.panel();
+  RETURN_IF_ERROR(
+      PARAMETER(n).Multiple(n_unit, n_unit, is_chain || traits.dots.needs_whole_rows ? 0 : 4096));
   RETURN_IF_ERROR(PARAMETER(k).Multiple(
       k_unit, k_unit, kMostTermsInOneSum * (traits.multiplies_lines ? cpu.lanes : 1)));
   RETURN_IF_ERROR(PARAMETER(splits).Multiple(1, 1, may_split ? 16 : 1));

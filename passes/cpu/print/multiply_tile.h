@@ -70,15 +70,15 @@ CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum)
   return add(mul(a, b), sum);
 }
 
-// A block of results that stays in registers. One at the edge is a vector wide, and may have fewer
-// rows and columns than that.
+// A block of results that stays in registers. One at the edge may have fewer rows, and fewer
+// columns in its last vector.
 template <int kRows, int kVectors, int kForm, bool kEdge, class T, class R>
 CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* right, T* to,
                                       i64 rows = kRows, i64 columns = 0) {
   constexpr bool kAdjacent = (kForm & kAdjacentTerms) != 0;
   const i64 left_term = kAdjacent ? 1 : panel.left_term;
   const i64 right_term = panel.right_term;
-  const Mask mask = lanes_below(columns);
+  const Mask mask = lanes_below(columns - (kVectors - 1) * kLanes);
   const T* lines[kRows];
   Vector<T> sums[kRows][kVectors];
   CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -88,7 +88,8 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* righ
   const auto take = [&](i64 at, int more) CINN_LIKE_LAMBDA {
     Vector<T> factors[kVectors];
     CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      factors[v] = cast<T>(kEdge ? load(right, mask) : load(right + v * kLanes));
+      factors[v] = cast<T>(kEdge && v == kVectors - 1 ? load(right + v * kLanes, mask)
+                                                      : load(right + v * kLanes));
     }
     CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
       const Vector<T> factor = splat((lines[r] + more)[at]);
@@ -151,6 +152,18 @@ CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const R* right, 
   return column;
 }
 
+// The widest block that has a part in each of its vectors. Returns its columns.
+template <int kVectors, int kForm, class T, class R>
+CINN_LIKE_INLINE i64 multiply_edge(Panel& panel, const T* left, const R* right, T* to, i64 rows,
+                                   i64 columns) {
+  if constexpr (kVectors > 1) {
+    if (columns <= (kVectors - 1) * kLanes)
+      return multiply_edge<kVectors - 1, kForm>(panel, left, right, to, rows, columns);
+  }
+  multiply_block<kMostRows, kVectors, kForm, true>(panel, left, right, to, rows, columns);
+  return kVectors * kLanes;
+}
+
 // The rows are shared out evenly, since a block of few cannot hide the latency of its sums.
 template <int kForm, class T, class R>
 __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const T* left,
@@ -161,9 +174,9 @@ __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel
   for (i64 block = 0; block < blocks; ++block) {
     const i64 own = fewest + (block < rows - fewest * blocks ? 1 : 0);
     i64 column = multiply_rows<kMostRows, kForm>(panel, left, right, to, own, columns);
-    for (; column < columns; column += kLanes)
-      multiply_block<kMostRows, 1, kForm, true>(panel, left, right + column, to + column, own,
-                                                columns - column);
+    while (column < columns)
+      column += multiply_edge<vectors_for<T>(kMostRows), kForm>(panel, left, right + column,
+                                                                to + column, own, columns - column);
     left += own * panel.left_row;
     to += own * panel.pitch;
   }

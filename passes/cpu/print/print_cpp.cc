@@ -146,6 +146,8 @@ class Printer final : SourcePrinter {
     if (access.operands.size() > (access.opcode == Opcode::kStore ? 1 : 0))
       return StrCat(indexed, "(", buffers_[access.buffer], ", ", texts_[access.operands.back()]);
     const std::string first = Element(access);
+    if (access.opcode == Opcode::kLoad && access.immediate != 0)
+      return StrCat("load_near<0x", absl::Hex(access.immediate), "u>(&", first);
     if (access.second == 1) return StrCat(dense, "(&", first);
     return StrCat(dense, "_strided(&", first, ", ", Index(access.second));
   }

@@ -366,6 +366,26 @@ CINN_LIKE_INLINE Vector<T> fma(Vector<T> a, Vector<T> b, Vector<T> c) {
   CINN_LIKE_RETURN_PARTS(T, raw::fma(a.part[k], b.part[k], c.part[k]));
 }
 
+// Lane l is at the offset in bits 4 l to 4 l + 3, as where an image is enlarged. Those never fall.
+template <u64 kOffsets, class T>
+CINN_LIKE_INLINE Vector<T> load_near(const T* p, int first_lane = 0, int last_lane = kLanes - 1) {
+#define CINN_LIKE_AT(l) static_cast<int>(kOffsets >> 4 * (l) & 15)
+  const Vector<T> near = load(p, and_(lanes_below(CINN_LIKE_AT(last_lane) + 1),
+                                      not_(lanes_below(CINN_LIKE_AT(first_lane)))));
+  return {{pick<CINN_LIKE_ALL(CINN_LIKE_AT)>(near.part[0], near.part[0])}};
+#undef CINN_LIKE_AT
+}
+template <u64 kOffsets, class T>
+CINN_LIKE_INLINE Vector<T> load_near(const T* p, Mask mask) {
+  const u32 bits = mask_bits(mask);
+  if (bits == 0) return {};
+  const Vector<T> near = load_near<kOffsets>(p, __builtin_ctz(bits), 31 - __builtin_clz(bits));
+  return {
+      {Part<T>(__builtin_convertvector(Ints(mask.part[0]), Raw<If<sizeof(Lane<T>) == 2, i16, i32>>)
+                   ? near.part[0]
+                   : Part<T>{})}};
+}
+
 // Adds the products of the four unsigned bytes of a with the signed ones of b.
 CINN_LIKE_INLINE Vector<i32> dot_bytes(Vector<i32> a, Vector<i32> b, Vector<i32> sum) {
   Ints& sums = sum.part[0];

@@ -455,6 +455,17 @@ struct Address {
   }
 };
 
+// Whether one instruction does a masked access.
+template <class T>
+constexpr bool kHasMaskedAccess =
+#if defined(CINN_LIKE_AVX512)
+    sizeof(T) <= 4;
+#elif defined(CINN_LIKE_AVX2)
+    sizeof(T) == 4;
+#else
+    false;
+#endif
+
 // With a mask, the other lanes touch no memory and load as zero.
 template <class T>
 CINN_LIKE_INLINE Vector<T> load(const T* p, Mask mask) {
@@ -535,21 +546,47 @@ CINN_LIKE_INLINE Vector<T> load_strided(const T* p, i64 stride) {
   }
   return each_lane([=](i64 l) CINN_LIKE_LAMBDA { return p[l * stride]; });
 }
+// One half of the lanes, each followed by a zero.
+template <int kHalf, class R>
+CINN_LIKE_INLINE R spaced_half(R r) {
+#define CINN_LIKE_AT(l) ((l) % 2 == 0 ? (kHalf * kLanes + (l)) / 2 : kLanes)
+  return pick<CINN_LIKE_ALL(CINN_LIKE_AT)>(r, R{});
+#undef CINN_LIKE_AT
+}
 template <class T>
 CINN_LIKE_INLINE Vector<T> load_strided(const T* p, i64 stride, Mask mask) {
+  if constexpr (kHasMaskedAccess<T>) {
+    if (__builtin_constant_p(stride) && stride == 2) {
+      return {{every_other<0>(load(p, {{spaced_half<0>(mask.part[0])}}).part[0],
+                              load(p + kLanes, {{spaced_half<1>(mask.part[0])}}).part[0])}};
+    }
+  }
   return all(mask) ? load_strided(p, stride) : load_some(p, stride, nullptr, mask_bits(mask));
+}
+template <class T>
+CINN_LIKE_INLINE void store_strided(T* p, i64 stride, Vector<T> v, Mask mask) {
+#ifdef CINN_LIKE_AVX512
+  if constexpr (kHasMaskedAccess<T>) {
+    if (__builtin_constant_p(stride) && stride == 2) {
+      store(p, Vector<T>{{spaced_half<0>(v.part[0])}}, {{spaced_half<0>(mask.part[0])}});
+      return store(p + kLanes, Vector<T>{{spaced_half<1>(v.part[0])}},
+                   {{spaced_half<1>(mask.part[0])}});
+    }
+  }
+#endif
+  store_some(p, stride, nullptr, v, mask_bits(mask));
 }
 template <class T>
 CINN_LIKE_INLINE void store_strided(T* p, i64 stride, Vector<T> v) {
   if (__builtin_constant_p(stride) && stride == -1) {
     return store(p - (kLanes - 1), shuffle_xor<kLanes - 1>(v));
   }
+#ifdef CINN_LIKE_AVX512
+  if (kHasMaskedAccess<T> && __builtin_constant_p(stride) && stride == 2)
+    return store_strided(p, 2, v, splat(true));
+#endif
 #pragma GCC unroll 16
   for (int l = 0; l < kLanes; ++l) p[l * stride] = lane(v, l);
-}
-template <class T>
-CINN_LIKE_INLINE void store_strided(T* p, i64 stride, Vector<T> v, Mask mask) {
-  store_some(p, stride, nullptr, v, mask_bits(mask));
 }
 
 template <class T>

@@ -11,7 +11,7 @@ namespace {
 
 // Up to this length an axis, such as a pooling window, is unrolled whole, so its indices fold.
 constexpr int64_t kLongestUnrolled = 9;
-constexpr int kWidestUnrolledSide = 5;
+constexpr int kWidestUnrolledSide = 13;
 
 // About what it costs, in scalar ops, to bring one lane's index or element into a vector.
 constexpr int kLaneCost = 6;
@@ -85,6 +85,18 @@ bool IsUnrolledWhole(Expr length) {
   return length.is_constant() && length.value() <= kLongestUnrolled;
 }
 
+// If the inner axis is a window of several axes, the length of its last one, and otherwise 0.
+int SideOfWindow(const Group& group, Expr length) {
+  std::vector<Expr> positions;
+  for (const Term& term : group.terms) {
+    if (term.length == length) positions.push_back(term.position);
+  }
+  const Expr side = RunLength(positions, Group::Inner(length), length, /*lanes=*/1);
+  return side != length && side.range().max <= kWidestUnrolledSide && side.is_constant()
+             ? static_cast<int>(side.value())
+             : 0;
+}
+
 // Whether the lanes would mostly be filled one at a time, as for the windows of a small image. Code
 // that does so spells out every index for each lane, so it takes seconds to compile.
 bool GathersItsWindows(const LaneGroup& lanes) {
@@ -97,7 +109,8 @@ bool GathersItsWindows(const LaneGroup& lanes) {
     if (term.length == 1 || !lanes.Varies(term)) continue;
     if (term.kind == Term::kMap) {
       others += Info(term.map.op).cost;
-    } else if (term.kind == Term::kIndex || !StrideAlong(term.position, within)) {
+    } else if (term.kind == Term::kIndex ||
+               !FillsVectors(term.position, within, lanes.builder().lanes())) {
       ++by_lane;
     } else {
       ++others;
@@ -106,15 +119,13 @@ bool GathersItsWindows(const LaneGroup& lanes) {
   return by_lane > 1 && by_lane * kLaneCost > others;
 }
 
-// Scalar code gains from unrolling only where that folds an index, as a window's side does.
+// Unrolling gains most where it folds an index, as a window's side does.
 int UnrollOf(const LaneGroup& lanes, Expr length, bool in_scalars) {
   if (IsUnrolledWhole(length)) return static_cast<int>(Typical(length));
   // Its rows are unrolled instead.
   if (lanes.group().stages[0].kind == Stage::kScan) return 1;
-  if (!in_scalars) return lanes.schedule().unroll;
-  int side = kWidestUnrolledSide;
-  while (length % side != 0) --side;
-  return side;
+  if (const int side = SideOfWindow(lanes.group(), length); side != 0) return side;
+  return in_scalars ? 1 : lanes.schedule().unroll;
 }
 
 // All passes over a few vectors of rows.
@@ -264,10 +275,13 @@ class SplitRows {
 void LowerAcrossRows(const LaneGroup& group) {
   const RowSchedule& schedule = group.schedule();
   const Stage& first = group.group().stages[0];
-  const LaneAxis vectors(
-      group.builder(), group.RunsOf(1), schedule.rows_per_task,
-      group.group().length == 1 || first.is_ragged() || first.kind == Stage::kScan ? schedule.unroll
-                                                                                   : 1);
+  // The sums of a long window would wait for each other.
+  const Expr length = group.group().length;
+  const bool is_unrolled = length == 1 || first.is_ragged() || first.kind == Stage::kScan;
+  const bool has_long_windows =
+      !IsUnrolledWhole(length) && SideOfWindow(group.group(), length) != 0;
+  const LaneAxis vectors(group.builder(), group.RunsOf(1), schedule.rows_per_task,
+                         is_unrolled || has_long_windows ? schedule.unroll : 1);
   // The lanes of a ragged reduction must agree on its length.
   const bool in_scalars = first.is_ragged() ? group.Varies(group.group().terms[first.own_length])
                                             : GathersItsWindows(group);

@@ -1,18 +1,22 @@
-"""Convolutions."""
+"""Convolutions and their gradients."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from .interface import Unsupported
-from .sizes import Size, elements, fixed, is_empty, replaced, same
+from .sizes import Size, fixed, is_empty, replaced, same
 from .table import Call, lowers
 from .term import Term
 
 Sizes = Sequence[Size]
+
+# A CPU's vectors take every element or every other one.
+_LONGEST_VECTOR_STRIDE = 2
 
 
 def per_axis(numbers: Sizes | int, rank: int) -> list[int]:
@@ -20,9 +24,79 @@ def per_axis(numbers: Sizes | int, rank: int) -> list[int]:
     return listed * rank if len(listed) == 1 else listed
 
 
-def _refuse_empty(*tensors: Term) -> None:
-    if any(is_empty(x.shape) for x in tensors):
-        raise Unsupported("a tensor is empty")
+@dataclass(frozen=True)
+class _Convolution:
+    kernel: list[int]
+    strides: list[int]
+    pads: list[int]
+    dilations: list[int]
+    groups: int
+    tf32: bool
+    channels_first: bool
+
+    @staticmethod
+    def of(image: torch.Tensor, weights: Term, *window: Sizes, groups: Size) -> _Convolution:
+        """It is computed in the layout that `image` has."""
+        if is_empty(image.shape) or is_empty(weights.shape):
+            raise Unsupported("a tensor is empty")
+        kernel = [fixed(size, "the weights' shape") for size in weights.shape]
+        strides, pads, dilations = (per_axis(numbers, len(kernel) - 2) for numbers in window)
+        precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
+        is_fixed = all(isinstance(size, int) for size in image.shape[2:])
+        return _Convolution(
+            *(kernel, strides, pads, dilations),
+            groups=fixed(groups, "the number of groups"),
+            tf32=image.is_cuda and precision == "tf32",
+            channels_first=image.is_cpu and is_fixed and not has_channels_last(image),
+        )
+
+    def for_images(self) -> _Convolution:
+        """For an op whose vectors run along the larger image."""
+        is_near = self.strides[-1] <= _LONGEST_VECTOR_STRIDE
+        return replace(self, channels_first=self.channels_first and is_near)
+
+    def _emit(self, op: str, x: Term, *others: Term, after: Sizes, **fields: Any) -> Term:
+        return x.emit(
+            op,
+            *others,
+            strides=self.strides,
+            pads=[*self.pads, *after],
+            dilations=self.dilations,
+            groups=self.groups,
+            tf32=self.tf32 or None,
+            channels_first=self.channels_first or None,
+            **fields,
+        )
+
+    def forward(self, x: Term, *operands: Term, shape: Sizes) -> Term:
+        x = x.broadcast(replaced(x.shape, 1, self.kernel[1] * self.groups))
+        y = self.for_images()._emit("conv", x, *operands, after=self.pads, gives=shape)
+        return y.restated()
+
+    def transposed(self, x: Term, *operands: Term, shape: Sizes, extra: Sizes) -> Term:
+        x = x.broadcast(replaced(x.shape, 1, self.kernel[0]))
+        after = [pad - more for pad, more in zip(self.pads, extra, strict=True)]
+        y = self.for_images()._emit("conv_transpose", x, *operands, after=after, gives=shape)
+        return y.restated()
+
+    def input_gradient(self, grad: Term, weights: Term, shape: Sizes) -> Term:
+        """The last window may leave up to a stride's elements unread."""
+        steps = zip(shape[2:], self.kernel[2:], self.strides, self.pads, self.dilations, strict=True)
+        extra = [
+            (n + 2 * pad - (size - 1) * dilation - 1) % stride if isinstance(n, int) else stride - 1
+            for n, size, stride, pad, dilation in steps
+        ]
+        return self.transposed(grad, weights, shape=shape, extra=extra)
+
+    def weights_gradient(self, x: Term, grad: Term) -> Term:
+        x = x.broadcast(replaced(x.shape, 1, self.kernel[1] * self.groups))
+        grad = grad.broadcast(replaced(grad.shape, 1, self.kernel[0]))
+        fields = {"window": self.kernel[2:], "gives": self.kernel}
+        return self._emit("conv_weights_gradient", x, grad, after=self.pads, **fields)
+
+
+def has_channels_last(image: torch.Tensor) -> bool:
+    return isinstance(step := image.stride(1), int) and step == 1 and not same(image.shape[1], 1)
 
 
 @lowers("convolution", cheap=False)
@@ -38,28 +112,13 @@ def convolution(
     extra: Sizes,
     groups: Size,
 ) -> Term:
-    _refuse_empty(x, weights)
-    kernel = [fixed(size, "the weights' shape") for size in weights.shape]
-    groups = fixed(groups, "the number of groups")
-    strides, pads, dilations, extra = (
-        per_axis(numbers, len(kernel) - 2) for numbers in (strides, pads, dilations, extra or [0])
-    )
-    if transposed and max(strides) > 1:
-        raise Unsupported("PyTorch is faster at a transposed convolution with strides")
-    after = [pad - more for pad, more in zip(pads, extra, strict=True)] if transposed else pads
-    x = x.broadcast(replaced(x.shape, 1, kernel[0] if transposed else kernel[1] * groups))
-    precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
-    return x.emit(
-        "conv_transpose" if transposed else "conv",
-        weights,
-        *([call.term(bias)] if bias else []),
-        gives=call.shape,
-        strides=strides,
-        pads=[*pads, *after],
-        dilations=dilations,
-        groups=groups,
-        tf32=(call.first.is_cuda and precision == "tf32") or None,
-    ).restated()
+    if is_empty(x.shape):
+        raise Unsupported("a tensor is empty")
+    conv = _Convolution.of(call.first, weights, strides, pads, dilations, groups=groups)
+    operands = [weights, *([call.term(bias)] if bias else [])]
+    if not transposed:
+        return conv.forward(x, *operands, shape=call.shape)
+    return conv.transposed(x, *operands, shape=call.shape, extra=per_axis(extra or [0], x.rank - 2))
 
 
 @lowers("convolution_backward", cheap=False)
@@ -77,35 +136,26 @@ def convolution_backward(
     groups: Size,
     mask: Sequence[bool],
 ) -> list[Term | None]:
-    """Only where the windows tile the image, as patches do: then it is two plain matmuls."""
-    _refuse_empty(x, weights)
-    outputs, channels, *window = (fixed(size, "the weights' shape") for size in weights.shape)
-    rank = len(window)
-    steps = [per_axis(numbers, rank) for numbers in (strides, pads, dilations)]
-    if transposed or not same(groups, 1) or steps != [window, [0] * rank, [1] * rank]:
-        raise Unsupported("PyTorch is faster at this gradient, unless the windows tile the image")
-    batch, _, *counts = grad.shape
-    rows, depth, spatial = (
-        batch * elements(counts),
-        channels * math.prod(window),
-        range(2, rank + 2),
-    )
-    flat = grad.permute([0, *spatial, 1]).reshape([rows, outputs])
-    patches = x.view(
-        [
-            (batch, 0, 1),
-            *zip(counts, spatial, window, strict=True),
-            (channels, 1, 1),
-            *zip(window, spatial, [1] * rank, strict=True),
-        ]
-    )
-    weights_grad = (flat.swap(0, 1) @ patches.reshape([rows, depth])).reshape(weights.shape)
-    x_grad = (flat @ weights.reshape([outputs, depth])).reshape(patches.shape)
-    x_grad = x_grad.permute([0, rank + 1, *(a for i in spatial for a in (i - 1, i + rank))])
-    x_grad = x_grad.reshape(
-        [batch, channels, *(n * w for n, w in zip(counts, window, strict=True))]
-    )
-    for axis in spatial:
-        x_grad = x_grad.pad(axis, 0, x.shape[axis] - x_grad.shape[axis])
-    results = (x_grad, weights_grad, grad.sum([0, *spatial]))
-    return [result if wanted else None for wanted, result in zip(mask, results, strict=True)]
+    assert call.node is not None and isinstance(call.node.args[1], torch.fx.Node)
+    image = call.node.args[1].meta["val"]
+    conv = _Convolution.of(image, weights, strides, pads, dilations, groups=groups)
+    # Only patches that tile the image can be read in either order.
+    has_patches = conv.strides == conv.kernel[2:] and not any(conv.pads)
+    if not (conv.channels_first or has_patches or has_channels_last(image)):
+        raise Unsupported("PyTorch is faster at this gradient, unless the channels are last")
+    if not (conv.channels_first or has_channels_last(image)):
+        weighing = replace(conv, channels_first=True)
+    else:
+        weighing = conv
+    results: list[Term | None] = [None, None, grad.sum([0, *range(2, x.rank)]) if mask[2] else None]
+    if transposed:
+        more = zip(per_axis(extra or [0], x.rank - 2), conv.strides, strict=True)
+        if any(padding >= stride for padding, stride in more):
+            raise Unsupported("its output padding is a whole stride")
+    if mask[0] and transposed:
+        results[0] = conv.forward(grad, weights, shape=x.shape)
+    elif mask[0]:
+        results[0] = conv.input_gradient(grad, weights, x.shape)
+    if mask[1]:
+        results[1] = weighing.weights_gradient(*((grad, x) if transposed else (x, grad)))
+    return results

@@ -1,4 +1,4 @@
-"""Pooling. Each element of a gradient looks for the windows that hold it, so none is scattered."""
+"""Pooling. On a GPU, each element of a gradient looks for the windows that hold it."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 import torch
 
-from .convolutions import Sizes, per_axis
+from .convolutions import Sizes, has_channels_last, per_axis
 from .interface import Unsupported
 from .literals import lowest
-from .sizes import Size, elements, fixed, is_empty, larger, replaced, typical
+from .sizes import Size, elements, fixed, is_empty, larger, replaced
 from .table import Argument, Call, lowers
 from .term import Term, iota
-
-# A CPU gathers the indices of a maximum slowly. Below this, that costs less than ending a region.
-_MOST_GATHERED_ON_A_CPU = 1 << 13
+from .updates import Update
 
 
 @dataclass(frozen=True)
@@ -37,12 +35,14 @@ class _Pool:
     def span(self, i: int) -> int:
         return (self.sizes[i] - 1) * self.dilations[i] + 1
 
-    def apply(self, op: str, x: Term, shape: Sizes, round_up: bool, **fields: Argument) -> Term:
-        """One of the format's pools, which want a batch."""
-        batch = [1] * (self.rank + 2 - x.rank)
-        y = x.reshape([*batch, *x.shape]).emit(
+    def apply(self, op: str, call: Call, x: Term, round_up: bool, **fields: Argument) -> Term:
+        """One of the format's pools. Unless the channels are last, each is an image of its own."""
+        shape, lead = call.shape, x.shape[: -self.rank]
+        if len(lead) < 2 or not has_channels_last(call.first):
+            lead = (elements(lead), 1)
+        y = x.reshape([*lead, *x.shape[-self.rank :]]).emit(
             op,
-            gives=[*batch, *shape],
+            gives=[*lead, *shape[-self.rank :]],
             window=self.sizes,
             strides=self.strides,
             pads=self.pads * 2,
@@ -100,7 +100,7 @@ def _pools(rank: int) -> None:
         if is_empty(call.shape):
             return [call.term(0), call.term(0)]
         pool = _Pool.of(rank, *window[:4])
-        y = pool.apply("max_pool", x, call.shape, window[4])
+        y = pool.apply("max_pool", call, x, window[4])
         if 1 not in call.used:
             return [y]
         image, counts = x.shape[-rank:], call.shape[-rank:]
@@ -115,9 +115,13 @@ def _pools(rank: int) -> None:
 
     @lowers(f"max_pool{rank}d_with_indices_backward", cheap=False)
     def max_pool_backward(call: Call, grad: Term, x: Term, *window: Argument) -> Term:
-        if call.first.is_cpu and typical(elements(x.shape)) > _MOST_GATHERED_ON_A_CPU:
-            raise Unsupported("on a CPU, PyTorch is faster at this gradient")
         pool, image = _Pool.of(rank, *window[:4]), x.shape[-rank:]
+        if call.first.is_cpu:
+            # A CPU gathers slowly, and adds in order quickly.
+            lines = (elements(x.shape[:-rank]), elements(grad.shape[-rank:]))
+            zeros = grad.constant(0).broadcast([lines[0], elements(image)])
+            places = [0, window[5].reshape(lines)]
+            return Update(grad.reshape(lines), places, "sum").scattered(zeros).reshape(x.shape)
         places = iota(call.context, elements(image)).reshape([n for s in image for n in (s, 1)])
         won = pool.covering(window[5], image, -1).equals(places)
         return pool.sum_candidates(won.where(pool.covering(grad, image, 0), 0))
@@ -126,7 +130,7 @@ def _pools(rank: int) -> None:
     def average_pool(call: Call, x: Term, *window: Argument) -> Term:
         pool, (round_up, with_padding, divisor) = _Pool.of(rank, *window[:3]), window[3:]
         if divisor is None and x.dtype.is_floating_point:
-            return pool.apply("average_pool", x, call.shape, round_up, count_padding=with_padding)
+            return pool.apply("average_pool", call, x, round_up, count_padding=with_padding)
         counts = call.shape[-rank:]
         total = pool.slide(x.wide(), counts, 0).sum(range(x.rank, x.rank + rank))
         return total / call.term(divisor or pool.divisors(x, counts, with_padding), total.dtype)
