@@ -353,23 +353,26 @@ class Phases {
         WindowProducts(windows, outputs, groups_, tf32_, layout_).Convolve(shifts, all, bias));
   }
 
-  // From [shifts..., batch, groups, phases..., outputs of a group, steps...].
+  // From the result of Convolve, whose outputs are [groups, phases..., outputs of a group].
   Value Interleaved(Value y) const {
     const auto rank = std::ssize(axes_);
+    if (is_last()) y = MoveAxis(y, y.rank() - 1 - static_cast<int>(rank), y.rank() - 1);
+    // Where these start, after the shifts and the batch.
+    const int64_t steps = is_last() ? rank + 1 : 2 * rank + 3;
+    const int64_t groups = is_last() ? 2 * rank + 1 : rank + 1;
     Shape split(3 * rank + 3);
-    Shape joined = {x_.shape()[0]};
+    Shape joined = {split[rank] = x_.shape()[0]};
     std::vector<int64_t> order = {rank};
     for (int64_t i = 0; i < rank; ++i) {
       split[i] = axes_[i].shifts;
-      split[rank + 2 + i] = axes_[i].count;
-      split[2 * rank + 3 + i] = axes_[i].steps();
-      order.insert(order.end(), {2 * rank + 3 + i, i, rank + 2 + i});
+      split[groups + 1 + i] = axes_[i].count;
+      split[steps + i] = axes_[i].steps();
+      order.insert(order.end(), {steps + i, i, groups + 1 + i});
       joined.insert(joined.end(), {axes_[i].steps(), axes_[i].shifts * axes_[i].count});
     }
-    split[rank] = joined[0];
-    split[rank + 1] = groups_;
-    split[2 * rank + 2] = each_;
-    order.insert(is_last() ? order.end() : order.begin() + 1, {rank + 1, 2 * rank + 2});
+    split[groups] = groups_;
+    split[groups + rank + 1] = each_;
+    order.insert(is_last() ? order.end() : order.begin() + 1, {groups, groups + rank + 1});
     joined.insert(is_last() ? joined.end() : joined.begin() + 1, groups_ * each_);
     return Reshape(Transpose(Reshape(y, split), order), joined);
   }

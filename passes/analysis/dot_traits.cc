@@ -67,10 +67,25 @@ double SharedInstructions(const DotTraits& traits, const DotOperand& operand,
   return count;
 }
 
-// `tie` unless the other axis has the shorter steps.
+// For how many elements the axis keeps its first step, up to a limit.
+int RunAlong(const DotShape& shape, Expr position, Axis axis) {
+  const auto at = [&](int index) { return Substitution{{shape.IndexOf(axis), index}}(position); };
+  int count = 1;
+  while (count < std::min<int64_t>(Typical(shape.ExtentOf(axis)), kLongestRepeat) &&
+         at(count) - at(0) == (at(1) - at(0)) * count)
+    ++count;
+  return count;
+}
+
+// `tie` unless the other axis has the shorter steps. A window has the steps of its image, or half
+// of them, but for only a few elements.
 Axis FasterAxis(const DotShape& shape, Expr position, Axis tie, Axis other) {
   const int64_t first = std::abs(StepAlong(position, shape.IndexOf(tie)));
   const int64_t second = std::abs(StepAlong(position, shape.IndexOf(other)));
+  if (first != 0 && second != 0 && std::max(first, second) <= 2) {
+    const int longer = RunAlong(shape, position, other) - RunAlong(shape, position, tie);
+    if (longer != 0) return longer > 0 ? other : tie;
+  }
   return second != 0 && (first == 0 || second < first) ? other : tie;
 }
 
@@ -187,7 +202,7 @@ void DescribeOperand(const DotTraits& traits, DotOperand& operand) {
     operand.instructions = SharedInstructions(traits, operand, behind) + 1;
     return;
   }
-  operand.fast = FasterAxis(shape, widest->position, operand.summed, operand.kept);
+  operand.fast = FasterAxis(shape, Unwrapped(group, *widest), operand.summed, operand.kept);
   operand.lanes = LanesOfLoad(traits, *widest, operand.fast);
 
   std::vector<TermId> loads;

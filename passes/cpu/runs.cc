@@ -14,6 +14,7 @@ Runs::Runs(Expr extent, Expr length)
 
 bool FillsVectors(Expr position, Expr index, int lanes) {
   if (StrideAlong(position, index)) return true;
+  if (lanes == 1) return false;
   const Expr vector = Expr::Index("vector", CeilDiv(index.range().max + 1, lanes));
   const Expr lane = Expr::Index("lane", lanes);
   const Expr each = Substitution{{index, vector * lanes + lane}}(position);
@@ -46,6 +47,21 @@ Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int l
     most = std::max(most, strided);
   }
   return best;
+}
+
+bool FillVectors(absl::Span<const Expr> positions, Expr symbol, const Runs& runs, int lanes) {
+  if (symbol.is_constant()) return true;
+  Substitution in_runs{{symbol, runs.index()}};
+  return std::ranges::all_of(positions, [&](Expr position) {
+    return FillsVectors(in_runs(position), runs.within, lanes);
+  });
+}
+
+Expr RunLengthOrShorter(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes) {
+  const Expr length = RunLength(positions, symbol, extent, lanes);
+  if (FillVectors(positions, symbol, {extent, length}, lanes)) return length;
+  const Expr shorter = RunLength(positions, symbol, extent, /*lanes=*/1);
+  return FillVectors(positions, symbol, {extent, shorter}, lanes) ? shorter : length;
 }
 
 }  // namespace cinn_like::cpu

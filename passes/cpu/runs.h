@@ -20,6 +20,8 @@ struct Runs {
   Expr length;
   Expr which;
   Expr within;
+  // The runs form lines of this many in turn, as the pixels of an image with its channels last do.
+  Expr per_line = 1;
 };
 
 // Whether a position has a stride along `index`, or keeps each vector within one vector's length.
@@ -28,5 +30,9 @@ bool FillsVectors(Expr position, Expr index, int lanes);
 // The length of runs along which the most of these positions have a stride. It divides the extent,
 // and is the extent itself unless a shorter one helps and typically fills most of a vector.
 Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes);
+// The same, or where that leaves lanes to be gathered, a shorter length that does not.
+Expr RunLengthOrShorter(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes);
+// Whether all of them fill vectors, in runs of this length.
+bool FillVectors(absl::Span<const Expr> positions, Expr symbol, const Runs& runs, int lanes);
 
 }  // namespace cinn_like::cpu

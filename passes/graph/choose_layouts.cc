@@ -56,14 +56,25 @@ std::optional<Axes> TransposedOrder(NodeId id, const Rewriter& r) {
   if (!IsView(r[id]) || SlidesWindow(r[id])) return std::nullopt;
   const Strides strides = StridesOf(id, r);
   int last = -1;
+  bool is_strided = true;
   for (int axis = 0; axis < strides.type.rank(); ++axis) {
     if (strides.type.shape[axis] == 1) continue;
-    if (strides.steps[axis].value_or(0) == 0) return std::nullopt;
+    if (strides.steps[axis] == Expr(0)) return std::nullopt;
+    is_strided &= strides.steps[axis].has_value();
     last = axis;
   }
   Axes order = InOrder(strides.type.rank());
-  SortByStep(strides, order.begin(), order.end());
-  return last >= 0 && order.back() != last ? std::optional(order) : std::nullopt;
+  if (is_strided) {
+    SortByStep(strides, order.begin(), order.end());
+  } else {
+    // An image that was enlarged has a step only for its channels.
+    std::ranges::stable_partition(order, [&](int axis) {
+      return strides.steps[axis] != Expr(1) || strides.type.shape[axis] == 1;
+    });
+  }
+  return last >= 0 && order.back() != last && (is_strided || strides.steps[order.back()] == Expr(1))
+             ? std::optional(order)
+             : std::nullopt;
 }
 
 // The same node, computed with its operands' axes in `order`.
@@ -72,6 +83,11 @@ NodeId WithAxesIn(const Node& node, Axes order, Rewriter& r) {
   for (NodeId& operand : operands) operand = r.Transpose(operand, order);
   Op op = node.op;
   if (auto* concat = std::get_if<op::Concat>(&op)) concat->axis = PlaceOf(order, concat->axis);
+  if (auto* gather = std::get_if<op::Gather>(&op)) {
+    const int indexed = PlaceOf(order, gather->indexed());
+    gather->follows = InOrder(static_cast<int>(order.size()));
+    gather->follows[indexed] = op::Gather::kIndexed;
+  }
   if (auto* reduce = std::get_if<op::Reduce>(&op)) {
     const Axes reduced = reduce->axes;
     for (int& axis : reduce->axes) axis = PlaceOf(order, axis);
@@ -85,6 +101,17 @@ NodeId WithAxesIn(const Node& node, Axes order, Rewriter& r) {
       axis -= static_cast<int>(std::ranges::lower_bound(reduced, axis) - reduced.begin());
   }
   return r.Transpose(r.Add(std::move(op), std::move(operands)), Inverse(order));
+}
+
+// Whether it picks slices along one axis and leaves the others as they are, as Resize does.
+bool Resamples(const Graph& graph, const Node& node) {
+  const auto* gather = node.As<op::Gather>();
+  if (gather == nullptr || node.type.rank() != gather->follows.size() ||
+      !graph[node.operands[1]].Is<View>())
+    return false;
+  Axes same = InOrder(node.type.rank());
+  same[gather->indexed()] = op::Gather::kIndexed;
+  return gather->follows == same;
 }
 
 // `x` with zeros at the end of an axis, which is then `extent` long.
@@ -230,7 +257,9 @@ Graph SinkTransposes(const Graph& graph) {
   return ReplaceAndComposeViews(graph, [&](NodeId id, Rewriter& r) {
     const Node& node = graph[id];
     if (attending[id]) return kKeep;
-    if (!node.Is<op::Map>() && !node.Is<op::Concat>() && !node.Is<op::Reduce>()) return kKeep;
+    if (!node.Is<op::Map>() && !node.Is<op::Concat>() && !node.Is<op::Reduce>() &&
+        !Resamples(graph, node))
+      return kKeep;
     for (NodeId operand : node.operands) {
       if (!follows_dot[operand]) continue;
       if (const auto order = TransposedOrder(r.CopyOf(operand), r)) {

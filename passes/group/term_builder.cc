@@ -125,8 +125,19 @@ TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
     at[axis] = (along - start) % shape[axis];
     const TermId inside = Narrow(Narrow(guard, along - end), start - 1 - along);
     const TermId part = EmitMoved(node.operands[i], Flatten(at, shape), inside);
-    value =
-        value == kNoTerm ? part : Apply(ScalarOp::kSelect, node.type.dtype, {inside, part, value});
+    // A load gives zero wherever its guard keeps it out, and so has its padding already.
+    const auto pads = [&](TermId zero, TermId other) {
+      const Term& constant = group_.terms[zero];
+      const Term& load = group_.terms[other];
+      return constant.kind == Term::kConstant && constant.constant.bits() == 0 &&
+             (load.kind == Term::kLoad ||
+              (load.kind == Term::kConstant && load.constant.bits() == 0));
+    };
+    if (value == kNoTerm || pads(value, part)) {
+      value = part;
+    } else if (!pads(part, value)) {
+      value = Apply(ScalarOp::kSelect, node.type.dtype, {inside, part, value});
+    }
   }
   return value;
 }

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kLongestUnrolled = 9;
 constexpr int kWidestUnrolledSide = 13;
 
+constexpr int kLongestScalarRun = 3;
+
 // About what it costs, in scalar ops, to bring one lane's index or element into a vector.
 constexpr int kLaneCost = 6;
 // The points of a window that is unrolled whole share their indices, which can leave vectors twice
@@ -101,6 +103,8 @@ int SideOfWindow(const Group& group, Expr length) {
 // that does so spells out every index for each lane, so it takes seconds to compile.
 bool GathersItsWindows(const LaneGroup& lanes) {
   const Group& group = lanes.group();
+  if (lanes.RunsOf(1).count != 1 && lanes.RunsOf(1).length.range().max <= kLongestScalarRun)
+    return true;
   if (IsUnrolledWhole(group.length) && Typical(group.rows) > kRowsWorthALongCompile) return false;
   const Expr within = lanes.RunsOf(1).within;
   int by_lane = 0;

@@ -17,6 +17,8 @@ constexpr double kLaneAccess = 2;
 constexpr double kTranspose = 6;
 constexpr double kAcrossLanes = 30;
 constexpr double kStateInMemory = 2;
+// The share of a guard's cost that loops share, or that scalar instructions hide.
+constexpr double kSharedGuards = 0.85;
 // To scan the lanes of a vector, and to sort one key.
 constexpr double kScanOfLanes = 14;
 constexpr double kSortedKey = 40;
@@ -59,6 +61,16 @@ class Estimator {
     return TypicalCount(group_.rows) * TypicalCount(length) / run * in_run;
   }
 
+  // The terms that only say which part of a concat a point is in.
+  double Guards(Expr length) const {
+    const auto is_guard = [&](const Term& term) {
+      return term.length == length &&
+             (term.kind == Term::kNegative ||
+              (term.kind == Term::kMap && term.dtype == kBool && term.node == kNoNode));
+    };
+    return static_cast<double>(std::ranges::count_if(group_.terms, is_guard));
+  }
+
   int64_t StepOf(const Access& access) const {
     return std::abs(schedule_.lanes_across_rows ? access.row_step : access.inner_step);
   }
@@ -71,7 +83,7 @@ class Estimator {
     for (const Sweep& sweep : traits_.sweeps) {
       double each =
           schedule_.keeps_values ? sweep.cost + 2 * (group_.passes - 1) : sweep.recomputed_cost;
-      each += kStateInMemory * sweep.column_state;
+      each += kStateInMemory * sweep.column_state - kSharedGuards * Guards(sweep.length);
       if (schedule_.lanes_across_rows && schedule_.points_per_task > 0)
         each += kStateInMemory * traits_.row_state / schedule_.unroll + group_.passes;
       for (const Access& access : traits_.accesses) {

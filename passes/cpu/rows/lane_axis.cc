@@ -15,6 +15,10 @@ LaneAxis::LaneAxis(kir::Builder& builder, const Runs& runs, int64_t points, int 
       padded_(is_scalar() ? 1 : CeilDiv(runs.length, builder.lanes()) * builder.lanes()) {
   const int64_t typical = Typical(runs.length);
   const bool is_open = runs.count == 1 && !runs.length.is_constant();
+  if (runs.per_line != 1) {
+    lines_per_piece_ = std::max<int64_t>(points / typical / Typical(runs.per_line), 1);
+    return;
+  }
   if (typical <= points && !is_open) {
     runs_per_piece_ = std::min(points / typical, runs.count.range().max);
     runs_per_piece_ = std::max<int64_t>(runs_per_piece_, 1);
@@ -26,6 +30,8 @@ LaneAxis::LaneAxis(kir::Builder& builder, const Runs& runs, int64_t points, int 
 }
 
 Expr LaneAxis::pieces() const {
+  if (lines_per_piece_ > 0)
+    return CeilDiv(lines(), lines_per_piece_) * Min(runs_.length, 1) * Min(runs_.per_line, 1);
   if (stretch_ > 0) return runs_.count * stretches();
   return CeilDiv(runs_.count, runs_per_piece_) * Min(runs_.length, 1);
 }
@@ -50,6 +56,14 @@ void LaneAxis::Walk(Expr piece, const Carried& carried,
       walk_trips(run, 0, trips);
       WalkRest(run, carried, visit);
     };
+    if (lines_per_piece_ > 0) {
+      const Expr first = piece * lines_per_piece_;
+      return Repeat(b_, "line", first, Min(first + lines_per_piece_, lines()), carried,
+                    [&](Expr line) {
+                      Repeat(b_, "run", 0, runs_.per_line, carried,
+                             [&](Expr run) { walk_run(line * runs_.per_line + run); });
+                    });
+    }
     // Two runs are usually the halves of a concat, whose guards fold once the run is known.
     if (runs_.count == 2 && runs_per_piece_ == 2) {
       walk_run(0);

@@ -23,7 +23,7 @@ struct LanePlace {
   absl::InlinedVector<std::pair<Expr, Expr>, 2> symbols;
 };
 
-// An axis is cut into pieces, each of which is several whole runs or a stretch of one.
+// An axis is cut into pieces, each of which is several whole lines or runs, or a stretch of one.
 class LaneAxis {
  public:
   // A piece has about `points`, and a trip of the innermost loop `unroll` vectors.
@@ -62,6 +62,7 @@ class LaneAxis {
   void WalkRun(const LanePlace& start, const Carried& carried, Visit visit) const;
 
  private:
+  Expr lines() const { return runs_.count / runs_.per_line; }
   Expr stretches() const { return CeilDiv(runs_.length, stretch_); }
   Expr RunOf(Expr piece) const { return runs_.count == 1 ? 0 : piece / stretches(); }
   Expr StretchOf(Expr piece) const { return runs_.count == 1 ? piece : piece % stretches(); }
@@ -76,9 +77,10 @@ class LaneAxis {
   int unroll_;
   // The length of a run, rounded up to whole vectors.
   Expr padded_;
-  // One of these is 0.
+  // All but one of these are 0.
   int64_t stretch_ = 0;
   int64_t runs_per_piece_ = 0;
+  int64_t lines_per_piece_ = 0;
 };
 
 }  // namespace cinn_like::cpu

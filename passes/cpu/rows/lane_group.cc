@@ -13,6 +13,9 @@ using kir::Opcode;
 
 namespace {
 
+// Tasks take whole lines of runs, and so need enough of them.
+constexpr int64_t kFewestLines = 8;
+
 bool IsLongFunction(const Term& term) {
   return term.kind == Term::kMap && term.operands.size() == 1 &&
          Info(term.map.op).cost >= Info(ScalarOp::kExp).cost;
@@ -87,12 +90,17 @@ void LaneGroup::WriteInRuns(Expr symbol, Expr extent) {
   const bool has_segments = std::ranges::any_of(group_.stages, [&](const Stage& stage) {
     return stage.reduces_segments() && stage.length == extent;
   });
-  const Expr length =
-      has_segments ? group_.segment : RunLength(positions, symbol, extent, builder().lanes());
-  const Runs& runs = runs_.try_emplace(extent, extent, length).first->second;
+  const bool takes_whole_rows = schedule_.lanes_across_rows && schedule_.points_per_task == 0;
+  const Expr length = has_segments ? group_.segment
+                                   : (takes_whole_rows ? RunLengthOrShorter : RunLength)(
+                                         positions, symbol, extent, builder().lanes());
+  Runs& runs = runs_.try_emplace(extent, extent, length).first->second;
   if (places.empty()) return;
   Substitution in_runs{{symbol, runs.index()}};
-  for (Expr* place : places) *place = in_runs(*place);
+  for (size_t i = 0; i < places.size(); ++i) positions[i] = *places[i] = in_runs(*places[i]);
+  if (!takes_whole_rows) return;
+  const Expr line = RunLength(positions, runs.which, runs.count, /*lanes=*/1);
+  if (Typical(runs.count) >= kFewestLines * Typical(line)) runs.per_line = line;
 }
 
 const Runs& LaneGroup::RunsOf(Expr length) const {
@@ -210,7 +218,7 @@ void LaneGroup::PrefetchColumns(Expr length, const LanePlace& rows, const LanePl
   Substitution first_lane{{builder().lane(), 0}};
   for (const Term& term : group_.terms) {
     if (term.kind != Term::kLoad || term.length != length || !term.operands.empty() ||
-        !Varies(term))
+        !Varies(term) || !StrideAlong(term.position, Group::Inner(length)))
       continue;
     const int size = SizeOf(term.dtype);
     const int64_t apart = StepAlong(term.position, Group::Inner(length)) * size;
