@@ -41,7 +41,7 @@ Shape Matrices(Expr count, Expr rows, Expr columns) {
 // The products of windows with weights, or with the gradient of such a product.
 class WindowProducts {
  public:
-  WindowProducts(Windows windows, Expr outputs, int64_t groups, bool tf32, Layout layout)
+  WindowProducts(Windows windows, Expr outputs, int64_t groups, bool tf32, ImageLayout layout)
       : w_(std::move(windows)),
         outputs_(outputs),
         groups_(groups),
@@ -50,7 +50,7 @@ class WindowProducts {
         group_{groups, w_.channels.source, std::max<int64_t>(within_.extent.hint(), 1)},
         pixels_(Product(ExtentsOf({w_.counts}))),
         depth_(Product(ExtentsOf({{within_}, w_.taps}))),
-        is_last_(layout == Layout::kChannelsLast),
+        is_last_(layout == ImageLayout::kChannelsLast),
         tf32_(tf32 && w_.padded.dtype() == kF32) {}
 
   // `weights` are [sets, outputs, channels / groups, taps...], with a set for each way to shift the
@@ -223,7 +223,7 @@ Value Spread(Value x, int axis, int64_t gap) {
 class Phases {
  public:
   Phases(Value x, Value weights, std::optional<Value> bias, int64_t groups, bool tf32,
-         Layout layout)
+         ImageLayout layout)
       : x_(x),
         weights_(weights),
         bias_(bias),
@@ -272,7 +272,7 @@ class Phases {
   };
 
   bool ok() const { return x_.builder().status().ok(); }
-  bool is_last() const { return layout_ == Layout::kChannelsLast; }
+  bool is_last() const { return layout_ == ImageLayout::kChannelsLast; }
 
   // With all the phases of this axis and the later ones. Each spatial axis of the layout is two:
   // its steps and its phases.
@@ -383,14 +383,14 @@ class Phases {
   const int64_t groups_;
   const int64_t each_;
   const bool tf32_;
-  const Layout layout_;
+  const ImageLayout layout_;
   std::vector<PhasedAxis> axes_;
 };
 
 }  // namespace
 
 Value Convolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
-                  int64_t groups, bool tf32, Layout layout) {
+                  int64_t groups, bool tf32, ImageLayout layout) {
   if (!FitToWeights(x, weights, window, groups, /*transposed=*/false)) return x;
   Shape shape = weights.shape();
   if (!FitBias(bias, weights, shape[0])) return x;
@@ -402,7 +402,7 @@ Value Convolution(Value x, Value weights, std::optional<Value> bias, const Windo
 }
 
 Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
-                            int64_t groups, bool tf32, Layout layout) {
+                            int64_t groups, bool tf32, ImageLayout layout) {
   if (!FitToWeights(x, weights, window, groups, /*transposed=*/true) ||
       !FitBias(bias, weights, weights.shape()[1] * groups))
     return x;
@@ -410,7 +410,7 @@ Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, c
 }
 
 Value WeightsGradient(Value x, Value gradient, const Window& window, int64_t groups, bool tf32,
-                      Layout layout) {
+                      ImageLayout layout) {
   if (!CheckWindow(x, window)) return x;
   Builder& b = x.builder();
   const auto has_groups = [&](Value each) {

@@ -30,7 +30,7 @@ using Window = std::vector<WindowAxis>;
 
 // The order in which a convolution is computed. Tensor cores need the channels last, and the
 // transposes between two layers cancel. With them first, no tensor or weight changes its order.
-enum class Layout : bool { kChannelsLast, kChannelsFirst };
+enum class ImageLayout : bool { kChannelsLast, kChannelsFirst };
 
 // Whether `window` suits `x`. If not, x's builder has an error.
 bool CheckWindow(Value x, const Window& window);
@@ -38,16 +38,17 @@ bool CheckWindow(Value x, const Window& window);
 // `weights` are [outputs, channels / groups, window sizes...], and `bias` is [outputs]. With
 // `tf32`, float32 operands may be rounded as for op::Dot.
 Value Convolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
-                  int64_t groups = 1, bool tf32 = false, Layout layout = Layout::kChannelsLast);
+                  int64_t groups = 1, bool tf32 = false,
+                  ImageLayout layout = ImageLayout::kChannelsLast);
 // The gradient of a convolution with respect to its input, so `weights` are [channels,
 // outputs / groups, window sizes...] and padding is taken off the result. Negative padding extends
 // it.
 Value TransposedConvolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
                             int64_t groups = 1, bool tf32 = false,
-                            Layout layout = Layout::kChannelsLast);
+                            ImageLayout layout = ImageLayout::kChannelsLast);
 // The gradient of a convolution of `x` with respect to its weights, from that of its result.
 Value WeightsGradient(Value x, Value gradient, const Window& window, int64_t groups = 1,
-                      bool tf32 = false, Layout layout = Layout::kChannelsLast);
+                      bool tf32 = false, ImageLayout layout = ImageLayout::kChannelsLast);
 
 Value MaxPool(Value x, const Window& window);
 // The int64 row-major position among x's spatial axes of each window's first maximum.

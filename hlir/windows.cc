@@ -15,10 +15,10 @@ Expr CountWindows(Expr extent, const WindowAxis& axis) {
 
 }  // namespace
 
-Windows::Windows(Value x, const Window& window, Value fill, Layout layout)
-    : padded(layout == Layout::kChannelsLast ? ChannelsLast(x) : x), starts(x.rank()) {
+Windows::Windows(Value x, const Window& window, Value fill, ImageLayout layout)
+    : padded(layout == ImageLayout::kChannelsLast ? ChannelsLast(x) : x), starts(x.rank()) {
   const Shape shape = x.shape();
-  const bool is_last = layout == Layout::kChannelsLast;
+  const bool is_last = layout == ImageLayout::kChannelsLast;
   batch = {shape[0], 0, 1};
   channels = {shape[1], is_last ? x.rank() - 1 : 1, 1};
   for (int i = 0; i < window.size(); ++i) {

@@ -12,7 +12,8 @@ using ViewAxes = std::vector<op::View::Axis>;
 
 struct Windows {
   // `x` is [batch, channels, spatial...], and is padded in the order of `layout`.
-  Windows(Value x, const Window& window, Value fill, Layout layout = Layout::kChannelsLast);
+  Windows(Value x, const Window& window, Value fill,
+          ImageLayout layout = ImageLayout::kChannelsLast);
 
   // The view that has these axes, one list after another.
   Value Build(std::initializer_list<ViewAxes> lists) const;

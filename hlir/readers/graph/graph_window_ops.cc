@@ -27,8 +27,8 @@ Window WindowOf(const GraphCall& call, const std::vector<int64_t>& sizes) {
   return window;
 }
 
-Layout LayoutOf(const GraphCall& call) {
-  return call.node.channels_first() ? Layout::kChannelsFirst : Layout::kChannelsLast;
+ImageLayout LayoutOf(const GraphCall& call) {
+  return call.node.channels_first() ? ImageLayout::kChannelsFirst : ImageLayout::kChannelsLast;
 }
 
 template <auto kFunction>

@@ -210,7 +210,7 @@ Bounded Convolve(Sketch& s, Bounded x) {
   const int64_t channels = x.value.shape()[1].value();
   const int64_t count = s.Count(x.value.shape());
   const int64_t groups = s.OneIn(4) ? s.OneOf<int64_t>({channels, std::gcd(channels, 2)}) : 1;
-  const bool transposed = s.OneIn(6) && !s.open();
+  const bool transposed = s.OneIn(6);
   int64_t spread = 1;
   for (const WindowAxis& along : *window) spread *= transposed ? along.stride : 1;
   const int64_t most = std::min(kMostMultiplications / Area(*window), kMostElements * channels) /
@@ -232,8 +232,16 @@ Bounded Convolve(Sketch& s, Bounded x) {
   }
   std::optional<Value> bias;
   if (s.OneIn(2)) bias = s.Weights(x.dtype(), {outputs}).value;
+  const auto layout = s.OneIn(3) ? ImageLayout::kChannelsFirst : ImageLayout::kChannelsLast;
   const Value result = (transposed ? TransposedConvolution : Convolution)(
-      x.value, weights, bias, used, groups, /*tf32=*/false);
+      x.value, weights, bias, used, groups, /*tf32=*/false, layout);
+  if (!transposed && !s.open() && result.builder().status().ok() && s.OneIn(5)) {
+    const int64_t pixels = s.Count(result.shape()) / outputs;
+    x = ReadyToMultiply(x, pixels);
+    const Value gradient = s.Feed(x.dtype(), result.shape(), -kSmall, kSmall);
+    return Settle(WeightsGradient(x.value, gradient, used, groups, /*tf32=*/false, layout),
+                  x.bound * static_cast<double>(pixels * kSmall));
+  }
   return Settle(result, x.bound * static_cast<double>(terms * kSmall) + kSmall);
 }
 
