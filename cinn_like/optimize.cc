@@ -86,6 +86,7 @@ constexpr auto kPasses = std::to_array<Pass>({
      [](const Graph& graph, const Job& job) {
        return ArrangeWindows(graph, {job.backend.has_tensor_cores, job.backend.shortest_run});
      }},
+    {"ArrangeTaps", 0, Plain<ArrangeTaps>},
     {"LayOutWeights", kDots, ByNumerics<LayOutWeights>},
     {"MultiplyBytes", kDots | kBytes,
      [](const Graph& graph, const Job& job) {

@@ -20,6 +20,8 @@ using op::View;
 
 // [batch, a position, a place in the window, channels]
 constexpr int kLeastWindowRank = 4;
+// So many uses of each weight repay a copy of them all.
+constexpr int64_t kLeastTapUses = 16;
 
 int PlaceOf(const Axes& order, int axis) {
   return static_cast<int>(std::ranges::find(order, axis) - order.begin());
@@ -243,7 +245,52 @@ class WindowedDot {
   int first_summed_ = 0;
 };
 
+NodeId BeneathCasts(NodeId id, const Rewriter& r) {
+  while (r[id].Is(ScalarOp::kCast)) id = r[id].operands[0];
+  return id;
+}
+
+// `taps` as a view of a copy that has its axes in their order, if it repeats much and strides along
+// its last axis.
+NodeId WithAdjacentChannels(NodeId taps, Rewriter& r) {
+  if (r[taps].Is(ScalarOp::kCast))
+    return r.Add(r[taps].op, {WithAdjacentChannels(r[taps].operands[0], r)});
+  if (!r[taps].Is<View>()) return kKeep;
+  const std::optional<Expr> step = StridesOf(taps, r).steps.back();
+  if (!step || *step == 0 || *step == 1) return kKeep;
+  View compact = *r[taps].As<View>();
+  View repeated{.axes = compact.axes};
+  std::erase_if(compact.axes, [](const View::Axis& axis) { return axis.step == 0; });
+  for (View::Axis& axis : repeated.axes) {
+    if (axis.step == 0) continue;
+    axis = {axis.extent, static_cast<int>(repeated.starts.size()), 1};
+    repeated.starts.emplace_back(0);
+  }
+  const NodeId once = r.Add(compact, r[taps].operands);
+  if (once == kKeep ||
+      r[once].type.elements().hint() > r[taps].type.elements().hint() / kLeastTapUses)
+    return kKeep;
+  return r.Add(repeated, {IsWeight(once, r) ? Evaluated(once, r) : r.Map(ScalarOp::kCopy, {once})});
+}
+
 }  // namespace
+
+Graph ArrangeTaps(const Graph& graph) {
+  if (std::ranges::none_of(graph.nodes(), SlidesWindow)) return graph;
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+    if (!graph[id].Is(ScalarOp::kMul)) return kKeep;
+    std::vector<NodeId> factors = r.OperandsOf(graph[id]);
+    for (int i : {0, 1}) {
+      const NodeId windows = BeneathCasts(factors[i], r);
+      if (!SlidesWindow(r[windows])) continue;
+      const View& view = *r[windows].As<View>();
+      if (AxesFrom(view, view.axes.back().source) > 1) continue;
+      factors[1 - i] = WithAdjacentChannels(factors[1 - i], r);
+      return r.Add(graph[id].op, factors);
+    }
+    return kKeep;
+  });
+}
 
 Graph SinkTransposes(const Graph& graph) {
   std::vector<bool> follows_dot;

@@ -128,6 +128,10 @@ struct WindowReader {
 };
 Graph ArrangeWindows(const Graph& graph, WindowReader reader = {});
 
+// Where windows with their channels last are multiplied by taps, as in a depthwise convolution,
+// gives the taps their channels last too. Simplify must not follow.
+Graph ArrangeTaps(const Graph& graph);
+
 // Batch axes along which the right operand repeats become rows, so that tiles span them. It follows
 // Simplify, and leaves weights as plain matrices for the passes below.
 Graph FoldBatchesIntoRows(const Graph& graph);

@@ -89,8 +89,7 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
     // The start may be any int64, so it stays out of index arithmetic.
     if (iota->start != 0) return Apply(ScalarOp::kAdd, kI64, {Add(term), Position(iota->start)});
   } else if (node.Is<op::View>()) {
-    const NodeId operand = node.operands[0];
-    return EmitMoved(operand, PositionInOperand(node, graph[operand].type.shape, position), guard);
+    return MakeView(node, CoordinatesOf(position, node.type.shape), guard);
   } else if (node.Is<op::Reshape>()) {
     return Emit(node.operands[0], position, guard);
   } else if (node.Is<op::Concat>()) {
@@ -105,14 +104,30 @@ TermId TermBuilder::Make(NodeId id, Expr position, TermId guard) {
   return Add(std::move(term));
 }
 
+Expr TermBuilder::PositionOf(const Coordinates& at, const Shape& shape) {
+  const Expr position = Flatten(at, shape);
+  if (!Product(shape).is_constant()) flattened_.try_emplace({position, shape}, at);
+  return position;
+}
+
+Coordinates TermBuilder::CoordinatesOf(Expr position, const Shape& shape) const {
+  const auto found = flattened_.empty() ? flattened_.end() : flattened_.find({position, shape});
+  return found != flattened_.end() ? found->second : Unflatten(position, shape);
+}
+
+TermId TermBuilder::MakeView(const Node& view, const Coordinates& at, TermId guard) {
+  const NodeId operand = view.operands[0];
+  const Shape& shape = subgraph_.graph()[operand].type.shape;
+  const Shape index = OperandIndex(view, shape, at);
+  return EmitMoved(operand, PositionOf({index.begin(), index.end()}, shape), guard);
+}
+
 TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
   const int axis = node.As<op::Concat>()->axis;
-  Coordinates at = Unflatten(position, node.type.shape);
+  Coordinates at = CoordinatesOf(position, node.type.shape);
   if (const std::optional<Roll> roll = AsRoll(subgraph_.graph(), node)) {
-    const NodeId source = roll->whole.operands[0];
-    const Shape& shape = subgraph_.graph()[source].type.shape;
     at[axis] = (at[axis] + roll->by) % node.type.shape[axis];
-    return EmitMoved(source, Flatten(OperandIndex(roll->whole, shape, at), shape), guard);
+    return MakeView(roll->whole, at, guard);
   }
   const Expr along = at[axis];
   TermId value = kNoTerm;
@@ -124,7 +139,7 @@ TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
     // Wrapping keeps the position in range outside the part too, so that every proof stays sound.
     at[axis] = (along - start) % shape[axis];
     const TermId inside = Narrow(Narrow(guard, along - end), start - 1 - along);
-    const TermId part = EmitMoved(node.operands[i], Flatten(at, shape), inside);
+    const TermId part = EmitMoved(node.operands[i], PositionOf(at, shape), inside);
     // A load gives zero wherever its guard keeps it out, and so has its padding already.
     const auto pads = [&](TermId zero, TermId other) {
       const Term& constant = group_.terms[zero];
@@ -145,7 +160,7 @@ TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
 TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
   const Node& node = subgraph_.graph()[id];
   const Shape& data = subgraph_.graph()[node.operands[0]].type.shape;
-  const Coordinates at = Unflatten(position, node.type.shape);
+  const Coordinates at = CoordinatesOf(position, node.type.shape);
   const TermId index = Emit(node.operands[1], position, guard);
   Coordinates source;
   TermId found = guard;
@@ -164,7 +179,7 @@ TermId TermBuilder::MakeGather(NodeId id, Expr position, TermId guard) {
     source.push_back(group_.terms[Index(id, index, guard)].position);
   }
   const TermId check = indices_.back();
-  const TermId value = EmitMoved(node.operands[0], Flatten(source, data), found);
+  const TermId value = EmitMoved(node.operands[0], PositionOf(source, data), found);
   // The index is checked even if the value turns out not to depend on it.
   return Apply(ScalarOp::kCopy, node.type.dtype, {value, check});
 }

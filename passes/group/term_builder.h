@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "hlir/indexing.h"
 #include "passes/group/subgraph.h"
 
 namespace cinn_like {
@@ -36,6 +37,11 @@ class TermBuilder {
  private:
   bool CanBeCut() const;
   TermId Make(NodeId id, Expr position, TermId guard);
+  // Flatten and Unflatten. The algebra cannot always undo the first for open sizes, since only the
+  // graph knows that each coordinate is within its axis.
+  Expr PositionOf(const Coordinates& at, const Shape& shape);
+  Coordinates CoordinatesOf(Expr position, const Shape& shape) const;
+  TermId MakeView(const Node& view, const Coordinates& at, TermId guard);
   TermId MakeConcat(const Node& node, Expr position, TermId guard);
   TermId MakeGather(NodeId id, Expr position, TermId guard);
   TermId MakeResult(NodeId id, Expr position);
@@ -50,6 +56,7 @@ class TermBuilder {
   Expr length_ = 1;
   absl::flat_hash_map<std::tuple<NodeId, Expr, TermId>, TermId> made_;
   absl::flat_hash_map<NodeId, std::pair<int, Expr>> provided_;
+  absl::flat_hash_map<std::pair<Expr, Shape>, Coordinates> flattened_;
   std::vector<TermId> indices_;
   std::optional<Refusal> refusal_;
 };

@@ -483,7 +483,7 @@ def test_the_report_can_go_to_a_pipe(shell):
         ("compile unsized.pbtxt --dims=n=1..2:3", "typical size is outside"),
         ("compile unsized.pbtxt --dims=m=1..2", "gives 'm' a range.*are: n"),
         ("run unsized.pbtxt --dims=n=1..2", "a run needs sizes"),
-        ("run scale.pbtxt --precision=int8", "float16, bfloat16"),
+        ("run scale.pbtxt --precision=int3", "float16, bfloat16"),
         ("compile scale.pbtxt --target=sm_80,sm_80", "sm_80 is given twice"),
         ("compile scale.pbtxt --target=sm_80,sm_90 --report=r.json", "several targets"),
         ("run scale.pbtxt --target=sm_80,sm_90", "several targets"),

@@ -135,7 +135,7 @@ TEST_F(TensorFiles, BadSafetensorsHeadersAreExplained) {
   EXPECT_THAT(Safetensors("{\"x\":" + entry + ",\"y\":" + entry + "}", "ab"),
               FailsWith("overlaps"));
   EXPECT_THAT(Safetensors(R"({"x": 1})", ""), FailsWith("no 'dtype'"));
-  EXPECT_THAT(Safetensors(R"({"x": {"dtype": "F8_E4M3"}})", ""), FailsWith("not supported"));
+  EXPECT_THAT(Safetensors(R"({"x": {"dtype": "F8_E8M0"}})", ""), FailsWith("not supported"));
   EXPECT_THAT(Safetensors(R"({"x": {"dtype": "U8", "shape": ["1"]}})", ""), FailsWith("'shape'"));
   EXPECT_THAT(Safetensors("[[", ""), FailsWith("not a JSON object"));
   EXPECT_THAT(Safetensors(std::string(100'000, '['), ""), FailsWith("limit of 16 levels"));

@@ -49,10 +49,12 @@ Value MaskedAttention(OnnxCall& call, Value queries, Value keys, Value values, E
              BroadcastTo(Select(kept, ScalarLike(scores, 0), ScalarLike(scores, filter)), shape);
   }
   if (is_causal) {
-    // ONNX Runtime hides nothing from a lone query.
-    if (shape[2] == 1) past = shape[3];
     Builder& b = call.builder();
-    const Value seen = AtMost(b.Iota(shape[3]), Along(b.Iota(shape[2], past), 2, 4));
+    Value last = b.Iota(shape[2], past);
+    // ONNX Runtime hides nothing from the last query, however many keys there are.
+    if (past + shape[2] != shape[3] && shape[2] != 0)
+      last = Concat({Slice(last, 0, 0, shape[2] - 1), b.Iota(1, shape[3])}, 0);
+    const Value seen = AtMost(b.Iota(shape[3]), Along(last, 2, 4));
     scores = Select(BroadcastTo(seen, shape), scores,
                     ScalarLike(scores, std::numeric_limits<float>::lowest()));
   }

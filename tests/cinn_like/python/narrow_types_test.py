@@ -58,7 +58,9 @@ def test_products_of_bytes(place):
     a, b = torch.randint(-128, 128, (2, 48, 64), dtype=torch.int8, device=place.device)
     place.compile(lambda a, b: torch._int_mm(a, b.t())).check(a, b)
     x = place.randn(3, 64).round()
-    place.compile(torch._weight_int8pack_mm).check(x, b, place.randn(48))
+    # Eager scales each weight before it sums, so only such scales leave its result exact.
+    scales = (place.randn(48) * 8).round() / 8
+    place.compile(torch._weight_int8pack_mm).check(x, b, scales)
 
 
 @on("cpu", "sim")
