@@ -15,11 +15,11 @@ Runs::Runs(Expr extent, Expr length)
 bool FillsVectors(Expr position, Expr index, int lanes) {
   if (StrideAlong(position, index)) return true;
   if (lanes == 1) return false;
-  const Expr vector = Expr::Index("vector", CeilDiv(index.range().max + 1, lanes));
+  const Expr vector = Expr::Index("vector", CeilDiv(index.atom()->b, lanes));
   const Expr lane = Expr::Index("lane", lanes);
   const Expr each = Substitution{{index, vector * lanes + lane}}(position);
-  const Range offsets = (each - Substitution{{lane, 0}}(each)).range();
-  return offsets.min > -lanes && offsets.max < lanes;
+  const Expr offset = each - Substitution{{lane, 0}}(each);
+  return offset.valid() && offset.range().min > -lanes && offset.range().max < lanes;
 }
 
 Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes) {

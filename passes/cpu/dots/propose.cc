@@ -185,7 +185,7 @@ std::vector<int> WidthsInRuns(const OperandTraits& traits) {
 std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
   const DotShape& shape = traits.dots.shape;
   const int panel = traits.panel();
-  const bool streams_rows = traits.has_few_rows() && traits.run == 0 &&
+  const bool streams_rows = traits.has_few_rows() && traits.run == 0 && traits.column_run == 0 &&
                             Typical(shape.n) > kStreamedPanels * panel &&
                             std::ranges::any_of(traits.operands, [](const TileOperand& operand) {
                               return operand.fast == Axis::kN && !operand.is_in_panels;
