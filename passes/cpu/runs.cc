@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "passes/group/group.h"
+#include "passes/analysis/row_traits.h"
 
 namespace cinn_like::cpu {
 Runs::Runs(Expr extent, Expr length)
@@ -19,7 +19,11 @@ bool FillsVectors(Expr position, Expr index, int lanes) {
   const Expr lane = Expr::Index("lane", lanes);
   const Expr each = Substitution{{index, vector * lanes + lane}}(position);
   const Expr offset = each - Substitution{{lane, 0}}(each);
-  return offset.valid() && offset.range().min > -lanes && offset.range().max < lanes;
+  for (int i = 1; i < lanes; ++i) {
+    const Expr own = Substitution{{lane, i}}(offset);
+    if (!own.valid() || !own.is_constant() || std::abs(own.value()) >= lanes) return false;
+  }
+  return true;
 }
 
 Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes) {
@@ -36,32 +40,46 @@ Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int l
   std::ranges::sort(lengths, [](Expr a, Expr b) { return IsShorter(b, a); });
 
   Expr best = extent;
-  int64_t most = -1;
+  std::pair most(-1, -1);
   for (Expr length : lengths) {
     const Runs runs(extent, length);
     Substitution in_runs{{symbol, runs.index()}};
-    const int64_t strided = std::ranges::count_if(positions, [&](Expr position) {
-      return FillsVectors(in_runs(position), runs.within, lanes);
-    });
-    if (strided > most) best = length;
-    most = std::max(most, strided);
+    // Of several vectors, a run also saves each its divisions.
+    std::pair good(0, 0);
+    for (Expr position : positions) {
+      position = in_runs(position);
+      good.first += FillsVectors(position, runs.within, lanes) ? 1 : 0;
+      good.second +=
+          Typical(length) >= int64_t{2} * lanes && StrideAlong(position, runs.within) ? 1 : 0;
+    }
+    if (good > most) best = length;
+    most = std::max(most, good);
   }
   return best;
 }
 
-bool FillVectors(absl::Span<const Expr> positions, Expr symbol, const Runs& runs, int lanes) {
-  if (symbol.is_constant()) return true;
-  Substitution in_runs{{symbol, runs.index()}};
-  return std::ranges::all_of(positions, [&](Expr position) {
-    return FillsVectors(in_runs(position), runs.within, lanes);
-  });
-}
-
-Expr RunLengthOrShorter(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes) {
-  const Expr length = RunLength(positions, symbol, extent, lanes);
-  if (FillVectors(positions, symbol, {extent, length}, lanes)) return length;
-  const Expr shorter = RunLength(positions, symbol, extent, /*lanes=*/1);
-  return FillVectors(positions, symbol, {extent, shorter}, lanes) ? shorter : length;
+Runs RunsAlong(const Group& group, Expr symbol, Expr extent, int lanes) {
+  if (symbol.is_constant()) return {extent, extent};
+  std::vector<Expr> positions;
+  for (const Term& term : group.terms) {
+    if (term.position.DependsOn(symbol))
+      positions.push_back(term.kind == Term::kLoad ? Unwrapped(group, term) : term.position);
+  }
+  for (const Stage& stage : group.stages) {
+    if (stage.reduces_segments() && stage.length == extent) return {extent, group.segment};
+    if (stage.position.DependsOn(symbol)) positions.push_back(stage.position);
+  }
+  const auto fills_vectors = [&](const Runs& runs) {
+    Substitution in_runs{{symbol, runs.index()}};
+    return std::ranges::all_of(positions, [&](Expr position) {
+      return FillsVectors(in_runs(position), runs.within, lanes);
+    });
+  };
+  // Runs that leave most lanes idle are still better than gathering them.
+  const Runs runs(extent, RunLength(positions, symbol, extent, lanes));
+  const Runs shorter(extent, RunLength(positions, symbol, extent, /*lanes=*/1));
+  return shorter.length != runs.length && !fills_vectors(runs) && fills_vectors(shorter) ? shorter
+                                                                                         : runs;
 }
 
 }  // namespace cinn_like::cpu

@@ -7,6 +7,7 @@
 #include "absl/types/span.h"
 #include "hlir/expr.h"
 #include "hlir/indexing.h"
+#include "passes/group/group.h"
 
 namespace cinn_like::cpu {
 
@@ -24,15 +25,15 @@ struct Runs {
   Expr per_line = 1;
 };
 
-// Whether a position has a stride along `index`, or keeps each vector within one vector's length.
+// Whether a position has a stride along `index`, or gives the lanes of every vector the same small
+// offsets.
 bool FillsVectors(Expr position, Expr index, int lanes);
 
 // The length of runs along which the most of these positions have a stride. It divides the extent,
 // and is the extent itself unless a shorter one helps and typically fills most of a vector.
 Expr RunLength(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes);
-// The same, or where that leaves lanes to be gathered, a shorter length that does not.
-Expr RunLengthOrShorter(absl::Span<const Expr> positions, Expr symbol, Expr extent, int lanes);
-// Whether all of them fill vectors, in runs of this length.
-bool FillVectors(absl::Span<const Expr> positions, Expr symbol, const Runs& runs, int lanes);
+
+// The runs in which a group's lanes walk the axis of `symbol`. Its loads need not be unwrapped.
+Runs RunsAlong(const Group& group, Expr symbol, Expr extent, int lanes);
 
 }  // namespace cinn_like::cpu

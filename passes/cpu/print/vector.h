@@ -555,6 +555,8 @@ CINN_LIKE_INLINE R spaced_half(R r) {
 }
 template <class T>
 CINN_LIKE_INLINE Vector<T> load_strided(const T* p, i64 stride, Mask mask) {
+  if (__builtin_constant_p(stride) && stride == 0)
+    return mask_bits(mask) == 0 ? Vector<T>{} : select(mask, splat(*p), Vector<T>{});
   if constexpr (kHasMaskedAccess<T>) {
     if (__builtin_constant_p(stride) && stride == 2) {
       return {{every_other<0>(load(p, {{spaced_half<0>(mask.part[0])}}).part[0],

@@ -123,6 +123,17 @@ bool GathersItsWindows(const LaneGroup& lanes) {
   return by_lane > 1 && by_lane * kLaneCost > others;
 }
 
+// Whether a step along the window reads what the next run of a line does, as with channels last.
+bool WindowsOverlapAcrossRuns(const LaneGroup& lanes) {
+  const Runs& runs = lanes.RunsOf(1);
+  const Expr inner = Group::Inner(lanes.group().length);
+  return runs.per_line != 1 && std::ranges::any_of(lanes.group().terms, [&](const Term& term) {
+           if (term.kind != Term::kLoad || !lanes.Varies(term)) return false;
+           const int64_t step = StepAlong(term.position, runs.which);
+           return step != 0 && std::abs(step) == std::abs(StepAlong(term.position, inner));
+         });
+}
+
 // Unrolling gains most where it folds an index, as a window's side does.
 int UnrollOf(const LaneGroup& lanes, Expr length, bool in_scalars) {
   if (IsUnrolledWhole(length)) return static_cast<int>(Typical(length));
@@ -289,7 +300,11 @@ void LowerAcrossRows(const LaneGroup& group) {
   // The lanes of a ragged reduction must agree on its length.
   const bool in_scalars = first.is_ragged() ? group.Varies(group.group().terms[first.own_length])
                                             : GathersItsWindows(group);
-  const LaneAxis axis = in_scalars ? vectors.InScalars() : vectors;
+  const bool shares_loads = !is_unrolled && WindowsOverlapAcrossRuns(group);
+  const LaneAxis axis = in_scalars ? vectors.InScalars()
+                        : shares_loads
+                            ? vectors.Abreast(std::min(schedule.unroll, has_long_windows ? 4 : 2))
+                            : vectors;
   const RowResults none(group.group().stages.size());
   group.Parallel(axis.pieces(), [&](Expr piece) {
     axis.Walk(

@@ -1,6 +1,7 @@
 #include "passes/cpu/rows/cost.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "passes/cpu/runs.h"
@@ -17,6 +18,11 @@ constexpr double kLaneAccess = 2;
 constexpr double kTranspose = 6;
 constexpr double kAcrossLanes = 30;
 constexpr double kStateInMemory = 2;
+// For one whose line has left the first cache.
+constexpr double kMissedLine = 6;
+constexpr int64_t kFirstCacheBytes = int64_t{32} << 10;
+// For a lane to work out an index of its own.
+constexpr double kLaneIndex = 4;
 // The share of a guard's cost that loops share, or that scalar instructions hide.
 constexpr double kSharedGuards = 0.85;
 // To scan the lanes of a vector, and to sort one key.
@@ -43,22 +49,45 @@ class Estimator {
   }
 
  private:
-  // How many vectors cover all rows along an inner axis.
-  double Vectors(Expr length) const {
-    const bool across = schedule_.lanes_across_rows;
-    const Expr extent = across ? group_.rows : length;
-    std::vector<Expr> positions;
-    positions.reserve(traits_.accesses.size());
-    for (const Access& access : traits_.accesses) positions.push_back(access.position);
-    const double run =
-        TypicalCount(group_.segment > 1 && length == group_.length
-                         ? group_.segment
-                         : RunLength(positions, across ? group_.row() : Group::Inner(length),
-                                     extent, cpu_.lanes));
+  Expr LaneSymbol(Expr length) const {
+    return schedule_.lanes_across_rows ? group_.row() : Group::Inner(length);
+  }
+  Runs RunsOf(Expr length) const {
+    return RunsAlong(group_, LaneSymbol(length), schedule_.lanes_across_rows ? group_.rows : length,
+                     cpu_.lanes);
+  }
+  double VectorsIn(const Runs& runs) const {
+    const double run = TypicalCount(runs.length);
     // A masked vector costs about two.
-    const double in_run =
-        run == 1 ? 1 : std::ceil(run / cpu_.lanes) + (std::fmod(run, cpu_.lanes) > 0 ? 1 : 0);
-    return TypicalCount(group_.rows) * TypicalCount(length) / run * in_run;
+    return run == 1 ? 1 : std::ceil(run / cpu_.lanes) + (std::fmod(run, cpu_.lanes) > 0 ? 1 : 0);
+  }
+  // How many vectors cover all rows along an inner axis.
+  double Vectors(Expr length, const Runs& runs) const {
+    return TypicalCount(group_.rows) * TypicalCount(length) / TypicalCount(runs.length) *
+           VectorsIn(runs);
+  }
+  double Vectors(Expr length) const { return Vectors(length, RunsOf(length)); }
+
+  // For each vector: the indices that every lane works out for itself, and a share of those that
+  // each run along a row does. Across rows, the loop over a window shares them.
+  double Indexing(Expr length, const Runs& runs) const {
+    const Expr symbol = LaneSymbol(length);
+    if (traits_.digits.empty() || symbol.is_constant()) return 0;
+    Substitution in_runs{{symbol, runs.index()}};
+    double instructions = 0;
+    for (const Term& term : group_.terms) {
+      if (term.length != length || term.kind == Term::kIndex || !term.position.DependsOn(symbol))
+        continue;
+      const Expr position = term.kind == Term::kLoad ? Unwrapped(group_, term) : term.position;
+      if (!FillsVectors(in_runs(position), runs.within, cpu_.lanes))
+        instructions += kLaneIndex * cpu_.lanes * std::popcount(term.passes);
+    }
+    if (schedule_.lanes_across_rows && schedule_.points_per_task == 0) return instructions;
+    for (const IndexDigit& digit : traits_.digits) {
+      if (digit.length == length && length != 1)
+        instructions += digit.instructions / VectorsIn(runs);
+    }
+    return instructions;
   }
 
   // The terms that only say which part of a concat a point is in.
@@ -78,6 +107,24 @@ class Estimator {
     return schedule_.transposes && access.row_step == 1 && access.stores == 0;
   }
 
+  // Lanes that lie in different cache lines come back to each, which may be gone by then.
+  double LaneAccess(const Access& access) const {
+    int64_t lines = cpu_.lanes;
+    if (schedule_.points_per_task > 0) {
+      lines = schedule_.lanes_across_rows ? std::min(Typical(group_.rows), schedule_.rows_per_task)
+                                          : schedule_.points_per_task;
+    } else if (!schedule_.lanes_across_rows) {
+      lines = Typical(access.length);
+    }
+    const int64_t apart = StepOf(access) * access.element_bytes;
+    // Those whose addresses end alike share the few ways of a set.
+    const int64_t room =
+        kFirstCacheBytes / std::clamp<int64_t>(apart & -apart, kCacheLineBytes, 4096);
+    return apart >= kCacheLineBytes && lines > std::max<int64_t>(room, cpu_.lanes)
+               ? kMissedLine * (access.stores > 0 ? 2 : 1)
+               : kLaneAccess;
+  }
+
   double Instructions(double chunks) const {
     double instructions = 0;
     for (const Sweep& sweep : traits_.sweeps) {
@@ -89,9 +136,11 @@ class Estimator {
       for (const Access& access : traits_.accesses) {
         if (access.length != sweep.length || StepOf(access) <= 1) continue;
         each += (access.loads + access.stores) *
-                (IsTransposedInScratch(access) ? kTranspose : kLaneAccess * cpu_.lanes);
+                (IsTransposedInScratch(access) ? kTranspose : LaneAccess(access) * cpu_.lanes);
       }
-      if (sweep.terms > 0) instructions += each * Vectors(sweep.length);
+      if (sweep.terms == 0) continue;
+      const Runs runs = RunsOf(sweep.length);
+      instructions += (each + Indexing(sweep.length, runs)) * Vectors(sweep.length, runs);
     }
     if (schedule_.lanes_across_rows) return instructions;
     instructions += traits_.scans * kScanOfLanes * Vectors(group_.length);

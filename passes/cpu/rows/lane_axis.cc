@@ -59,10 +59,7 @@ void LaneAxis::Walk(Expr piece, const Carried& carried,
     if (lines_per_piece_ > 0) {
       const Expr first = piece * lines_per_piece_;
       return Repeat(b_, "line", first, Min(first + lines_per_piece_, lines()), carried,
-                    [&](Expr line) {
-                      Repeat(b_, "run", 0, runs_.per_line, carried,
-                             [&](Expr run) { walk_run(line * runs_.per_line + run); });
-                    });
+                    [&](Expr line) { WalkLine(line, carried, walk_run, visit); });
     }
     // Two runs are usually the halves of a concat, whose guards fold once the run is known.
     if (runs_.count == 2 && runs_per_piece_ == 2) {
@@ -79,6 +76,25 @@ void LaneAxis::Walk(Expr piece, const Carried& carried,
   if (runs_.length % trip == 0) return;
   b_.If(b_.Below(stretches() - 2, StretchOf(piece)), carried,
         [&] { WalkRest(RunOf(piece), carried, visit); });
+}
+
+void LaneAxis::WalkLine(Expr line, const Carried& carried, absl::FunctionRef<void(Expr)> walk_run,
+                        Visit visit) const {
+  const Expr first = line * runs_.per_line;
+  const Expr teams = abreast_ > 1 ? runs_.per_line / abreast_ : 0;
+  Repeat(b_, "runs", 0, teams, carried, [&](Expr team) {
+    // One masked vector serves all of a run that has a rest, which keeps the code short.
+    Repeat(b_, "vector", 0, padded_ / lanes_, carried, [&](Expr vector) {
+      std::vector<LanePlace> places;
+      for (int i = 0; i < abreast_; ++i) {
+        places.push_back(PlaceAt(first + team * abreast_ + i, vector * lanes_ + b_.lane(),
+                                 /*masked=*/padded_ != runs_.length));
+      }
+      visit(places);
+    });
+  });
+  Repeat(b_, "run", teams * abreast_, runs_.per_line, carried,
+         [&](Expr run) { walk_run(first + run); });
 }
 
 void LaneAxis::WalkRun(const LanePlace& start, const Carried& carried, Visit visit) const {

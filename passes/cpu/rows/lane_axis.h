@@ -41,6 +41,13 @@ class LaneAxis {
     scalars.lanes_ = 1;
     return scalars;
   }
+  // The same pieces, with a trip taking one vector from each of `count` neighbouring runs in a
+  // line. The windows of those pixels overlap, and so share their loads.
+  LaneAxis Abreast(int count) const {
+    LaneAxis abreast = Rolled();
+    abreast.abreast_ = count;
+    return abreast;
+  }
   // An axis of one point takes no vectors.
   bool is_scalar() const { return runs_.count == 1 && runs_.length == 1; }
   Expr pieces() const;
@@ -68,6 +75,8 @@ class LaneAxis {
   Expr StretchOf(Expr piece) const { return runs_.count == 1 ? piece : piece % stretches(); }
   LanePlace PlaceAt(Expr run, Expr within, bool masked) const;
   void VisitVectors(Expr run, Expr first, int64_t whole, bool and_masked, Visit visit) const;
+  void WalkLine(Expr line, const Carried& carried, absl::FunctionRef<void(Expr)> walk_run,
+                Visit visit) const;
   // Visits what the whole trips leave of a run.
   void WalkRest(Expr run, const Carried& carried, Visit visit) const;
 
@@ -75,6 +84,7 @@ class LaneAxis {
   Runs runs_;
   int lanes_;
   int unroll_;
+  int abreast_ = 1;
   // The length of a run, rounded up to whole vectors.
   Expr padded_;
   // All but one of these are 0.

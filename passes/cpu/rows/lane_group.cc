@@ -15,6 +15,7 @@ namespace {
 
 // Tasks take whole lines of runs, and so need enough of them.
 constexpr int64_t kFewestLines = 8;
+constexpr int64_t kShortestStreamedRun = 2048;
 
 bool IsLongFunction(const Term& term) {
   return term.kind == Term::kMap && term.operands.size() == 1 &&
@@ -84,17 +85,10 @@ void LaneGroup::WriteInRuns(Expr symbol, Expr extent) {
   for (Stage& stage : group_.stages) places.push_back(&stage.position);
   std::erase_if(places,
                 [&](Expr* place) { return symbol.is_constant() || !place->DependsOn(symbol); });
-  std::vector<Expr> positions;
-  positions.reserve(places.size());
-  for (const Expr* place : places) positions.push_back(*place);
-  const bool has_segments = std::ranges::any_of(group_.stages, [&](const Stage& stage) {
-    return stage.reduces_segments() && stage.length == extent;
-  });
+  std::vector<Expr> positions(places.size());
   const bool takes_whole_rows = schedule_.lanes_across_rows && schedule_.points_per_task == 0;
-  const Expr length = has_segments ? group_.segment
-                                   : (takes_whole_rows ? RunLengthOrShorter : RunLength)(
-                                         positions, symbol, extent, builder().lanes());
-  Runs& runs = runs_.try_emplace(extent, extent, length).first->second;
+  Runs& runs = runs_.try_emplace(extent, RunsAlong(original_, symbol, extent, builder().lanes()))
+                   .first->second;
   if (places.empty()) return;
   Substitution in_runs{{symbol, runs.index()}};
   for (size_t i = 0; i < places.size(); ++i) positions[i] = *places[i] = in_runs(*places[i]);
@@ -235,6 +229,9 @@ void LaneGroup::PrefetchColumns(Expr length, const LanePlace& rows, const LanePl
 std::vector<int> LaneGroup::StreamedBuffers() const {
   // Open sizes may turn out small, and a result that fits the cache should stay there.
   if (!group_.rows.is_constant() || !group_.length.is_constant()) return {};
+  // The masked store that ends a run is an ordinary one, and a line that gets both kinds is slow.
+  const Expr run = RunsOf(group_.length).length;
+  if (run % builder().lanes() != 0 && Typical(run) < kShortestStreamedRun) return {};
   std::vector<int> buffers(group_.passes, -1);
   for (const Stage& stage : group_.stages) {
     if (!schedule_.streams || !stage.stores_row() || stage.length != group_.length ||

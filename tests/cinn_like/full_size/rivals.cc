@@ -60,22 +60,25 @@ void AddNeighbours(const Group& group, const RowSchedule& from, const Gpu& targe
 
 }  // namespace
 
-std::vector<PlannedLaunch> ManyRivals(const PlannedLaunch& launch, const Gpu& target, size_t most) {
+std::vector<PlannedLaunch> RankedRivals(const PlannedLaunch& launch, size_t most) {
   std::vector<PlannedLaunch> rivals = {launch};
-  if (launch.size() > 1) {
-    // Parts that share a launch all move to their next schedule together.
-    for (size_t k = 1; k < most; ++k) {
-      PlannedLaunch rival = launch;
-      bool differs = false;
-      for (ScheduledGroup& part : rival) {
-        if (k >= part.schedules.size()) continue;
-        std::swap(part.schedules[0], part.schedules[k]);
-        differs = true;
-      }
-      if (differs) rivals.push_back(std::move(rival));
+  // Parts that share a launch all move to their next schedule together.
+  for (size_t k = 1; k < most; ++k) {
+    PlannedLaunch rival = launch;
+    bool differs = false;
+    for (ScheduledGroup& part : rival) {
+      if (k >= part.schedules.size()) continue;
+      std::swap(part.schedules[0], part.schedules[k]);
+      differs = true;
     }
-    return rivals;
+    if (differs) rivals.push_back(std::move(rival));
   }
+  return rivals;
+}
+
+std::vector<PlannedLaunch> ManyRivals(const PlannedLaunch& launch, const Gpu& target, size_t most) {
+  if (launch.size() > 1) return RankedRivals(launch, most);
+  std::vector<PlannedLaunch> rivals = {launch};
 
   const Group& group = launch[0].group;
   std::vector<RatedSchedule> ranked = launch[0].schedules;

@@ -1,4 +1,5 @@
-// Times many schedules for each launch of a model on a GPU, beside their estimates.
+// Times many schedules for each launch of a model, beside their estimates. That is on a GPU,
+// or with --device=cpu on one thread.
 //
 //     time_schedules LOCK_FILE MOST_SCHEDULES MODEL [--FLAG=VALUE...]
 //
@@ -20,6 +21,7 @@
 #include "cinn_like/compile_model.h"
 #include "cinn_like/generate/assemble.h"
 #include "cinn_like/options/flags.h"
+#include "runtime/cpu/cpu_driver.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/executor/executor.h"
 #include "runtime/jit/jit.h"
@@ -68,7 +70,7 @@ class Stopwatch {
         std::ranges::copy(copy.addresses(), addresses.begin());
         layout.Aim(addresses, {&batch.emplace_back(layout.launches[0]), 1});
       }
-    } while (driver_.measures_time() && batch.size() < kRunsPerSample);
+    } while (driver_.is_asynchronous() && driver_.measures_time() && batch.size() < kRunsPerSample);
     std::vector<double> samples(driver_.measures_time() ? kWarmUpSamples + kSamples : 1);
     for (double& sample : samples) {
       ASSIGN_OR_RETURN(sample, driver_.Time(batch));
@@ -85,7 +87,8 @@ class Stopwatch {
     int64_t bytes = 1;
     for (int number = 0; number < tensors; ++number) bytes += layout.buffer_bytes[number];
     const int64_t more = std::min(kL2Multiple * driver_.cache_bytes() / bytes, kMostCopies);
-    for (int64_t i = 0; i <= (driver_.measures_time() ? more : 0); ++i) {
+    for (int64_t i = 0; i <= (driver_.is_asynchronous() && driver_.measures_time() ? more : 0);
+         ++i) {
       DeviceBuffers& copy = copies_.emplace_back(&driver_, tensors);
       for (int number = 0; number < tensors; ++number)
         RETURN_IF_ERROR(copy.Reserve(number, "a copy", layout.buffer_bytes[number]));
@@ -162,6 +165,15 @@ absl::Status Run(const Race& race, const Graph& graph, const KernelSet& kernels,
   return absl::OkStatus();
 }
 
+// Without a card the simulator checks the results, and its times mean nothing. A card that is there
+// and fails to open must not be taken for that.
+absl::StatusOr<std::unique_ptr<Driver>> OpenTimedDriver(const Invocation& settings) {
+  if (settings.device == Device::kCpu) return OpenCpuDriver(/*threads=*/1);
+  absl::StatusOr<std::unique_ptr<GpuDriver>> card = OpenCudaDriver();
+  if (absl::IsUnavailable(card.status())) return std::make_unique<Simulator>(H100());
+  return card;
+}
+
 absl::Status Main(absl::Span<char* const> words) {
   size_t most = 0;
   if (words.size() < 3 || !absl::SimpleAtoi(words[1], &most))
@@ -171,11 +183,7 @@ absl::Status Main(absl::Span<char* const> words) {
   ASSIGN_OR_RETURN(NamedTensors inputs, ReadInputs(words[2], settings));
   ASSIGN_OR_RETURN(const Graph read, ReadGraphToCompile(words[2], settings, inputs));
   RETURN_IF_ERROR(RequireSizes(read));
-  // Without a card the simulator checks the results, and its times mean nothing. A card that is
-  // there and fails to open must not be taken for that.
-  absl::StatusOr<std::unique_ptr<GpuDriver>> card = OpenCudaDriver();
-  if (!absl::IsUnavailable(card.status())) RETURN_IF_ERROR(card.status());
-  std::unique_ptr<GpuDriver> driver = std::move(card).value_or(std::make_unique<Simulator>(H100()));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Driver> driver, OpenTimedDriver(settings));
   const CompileOptions options{.target = driver->target(), .cache_dir = DefaultCacheDir()};
   const Graph graph = Optimize(read, options.numerics);
   const auto backend =
@@ -187,7 +195,10 @@ absl::Status Main(absl::Span<char* const> words) {
   std::set<std::string> seen;
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     if (!seen.insert(kernels.Text(plan.launches[i])).second) continue;
-    Race& race = races.emplace_back(Race{i, ManyRivals(plan.launches[i], driver->card(), most)});
+    const auto* gpu = dynamic_cast<const GpuDriver*>(driver.get());
+    Race& race =
+        races.emplace_back(Race{i, gpu != nullptr ? ManyRivals(plan.launches[i], gpu->card(), most)
+                                                  : RankedRivals(plan.launches[i], most)});
     std::vector<const PlannedLaunch*> launches;
     launches.reserve(race.rivals.size());
     for (const PlannedLaunch& rival : race.rivals) launches.push_back(&rival);
