@@ -50,7 +50,8 @@ enum Trait : uint16_t {
   kPairs = 128,
   kStorageTypes = 256,
   kBytes = 512,
-  kTensorCores = 1024
+  kTensorCores = 1024,
+  kThreadTiles = 2048
 };
 
 struct Pass {
@@ -100,6 +101,10 @@ constexpr auto kPasses = std::to_array<Pass>({
      }},
     {"UnpackInRegisters", kDots | kBytes | kTensorCores, ByNumerics<UnpackInRegisters>},
     {"WidenFloat8", kRequired | kStorageTypes, Plain<WidenFloat8>},
+    {"UnrollWindows", kThreadTiles,
+     [](const Graph& graph, const Job& job) {
+       return UnrollWindows(graph, job.numerics() == Numerics::kDefault);
+     }},
     {"PickByReduction", kDots | kRelaxed, Plain<PickByReduction>},
     {"CombineStatistics", kRelaxed, CombineLongStatistics},
     {"FormFusedMultiplyAdds", kRelaxed | kFma, Plain<FormFusedMultiplyAdds>},
@@ -141,6 +146,7 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
          !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
          !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma) &&
          !lacks(kPairs, job.backend.packings[op::Dot::kPairs]) &&
+         !lacks(kThreadTiles, job.backend.unrolls_windows) &&
          !lacks(kCostlyLaunches, job.backend.packs);
 }
 

@@ -121,6 +121,10 @@ struct View {
     for (Expr extent : shape) view.axes.push_back({extent, static_cast<int>(view.axes.size()), 1});
     return view;
   }
+  // Whether another of its axes walks the same one of the operand, as a window and its taps do.
+  bool Slides(int axis) const {
+    return axes[axis].step != 0 && std::ranges::count(axes, axes[axis].source, &Axis::source) > 1;
+  }
   bool operator==(const View&) const = default;
 };
 

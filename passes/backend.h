@@ -30,6 +30,8 @@ struct Capabilities {
   int64_t longest_two_pass_moments = 0;
   // The fewest adjacent elements of a window that it reads well.
   int shortest_run = 0;
+  // Neighbouring windows share their loads only as maps, and not as a loop.
+  bool unrolls_windows = false;
   // If not 0, a dot's weights are stored in panels of this many columns.
   int weight_panel = 0;
   // Kernels read a program's constants where they lie, so those must be aligned.

@@ -49,13 +49,6 @@ int WidestVector(const RowTraits& traits, const Varies& varies, const Allows& al
   return 1;
 }
 
-double CostOf(const Term& term) {
-  if (term.kind == Term::kMap) return term.cost() * RegistersOf(term.dtype);
-  if (term.kind == Term::kResult) return term.position.is_constant() ? 0 : 4;
-  if (term.kind == Term::kConstant) return 0;
-  return term.kind == Term::kIndex ? 5 : 1;
-}
-
 // How far the position moves in a step, over many of them.
 double MeanStep(Expr position, Expr symbol) {
   if (!position.DependsOn(symbol)) return 0;
@@ -107,9 +100,11 @@ void AddAccesses(RowTraits& traits) {
     if (term.kind != Term::kLoad) continue;
     const size_t input = InputNumber(group, term.node);
     const double share = visits(term) / all_visits[input];
-    ++at(term.position, term.length, term.dtype,
-         share * static_cast<double>(group.inputs[input].bytes))
-          .loads;
+    Access& access =
+        at(group.slides_over == kNoNode ? term.position : Unwrapped(group, term), term.length,
+           term.dtype, share * static_cast<double>(group.inputs[input].bytes));
+    ++access.loads;
+    access.slides = term.node == group.slides_over;
   }
   for (const Stage& stage : group.stages) {
     if (!stage.stores_row()) continue;
@@ -130,7 +125,9 @@ void AddAccesses(RowTraits& traits) {
 
 void AddDigits(RowTraits& traits) {
   const Group& group = traits.group;
-  ForEachIndexAtom(group.Positions(), [&](const Atom* atom) {
+  const std::vector<Expr> positions =
+      group.slides_over == kNoNode ? group.Positions() : WithLoadsUnwrapped(group).Positions();
+  ForEachIndexAtom(positions, [&](const Atom* atom) {
     if (atom->kind != Atom::kDiv && atom->kind != Atom::kMod) return;
     const Expr digit = Expr::Of(atom);
     const auto along = std::ranges::find_if(group.stages, [&](const Stage& stage) {
@@ -296,6 +293,18 @@ int RowTraits::VectorAlongInner() const {
         return Typical(length) >= lanes &&
                FormsVector(access.position, Group::Inner(length), first, lanes);
       });
+}
+
+double CostOf(const Term& term) {
+  if (term.kind == Term::kMap) return term.cost() * RegistersOf(term.dtype);
+  if (term.kind == Term::kResult) return term.position.is_constant() ? 0 : 4;
+  if (term.kind == Term::kConstant) return 0;
+  return term.kind == Term::kIndex ? 5 : 1;
+}
+
+const Sharing& RowTraits::SharingAmong(int rows) const {
+  if (const auto found = sharing_.find(rows); found != sharing_.end()) return found->second;
+  return sharing_.try_emplace(rows, WithLoadsUnwrapped(group), rows).first->second;
 }
 
 int FoldCost(const Stage& stage) {

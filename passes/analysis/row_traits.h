@@ -4,8 +4,10 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <vector>
 
+#include "passes/analysis/sharing.h"
 #include "passes/group/group.h"
 
 namespace cinn_like {
@@ -30,6 +32,8 @@ struct Access {
   // Their share of the group's traffic.
   double bytes = 0;
   bool varies_by_row = false;
+  // It is a load of Group::slides_over.
+  bool slides = false;
   // How far the position moves with the first step along each axis.
   int64_t row_step = 0;
   int64_t inner_step = 0;
@@ -78,6 +82,9 @@ struct RowTraits {
   int VectorAlongRows() const;
   int VectorAlongInner() const;
 
+  // For a group that slides a window, and so many neighbouring rows in a thread.
+  const Sharing& SharingAmong(int rows) const;
+
   const Sweep& longest() const { return sweeps.front(); }
 
   const Group& group;
@@ -102,7 +109,13 @@ struct RowTraits {
   int segment_reductions = 0;
   // Likewise the scans.
   int scans = 0;
+
+ private:
+  mutable std::map<int, Sharing> sharing_;
 };
+
+// A term's instructions at one point.
+double CostOf(const Term& term);
 
 // The instructions that a stage takes for each point, beside its terms.
 int FoldCost(const Stage& stage);
@@ -131,5 +144,6 @@ std::vector<Operand> InputTraffic(const Group& group, Residence residence);
 // A concat wraps its coordinate, as x % extent, to keep it in range where the guard fails. Where it
 // holds, x itself will do, and saves a division for each access.
 Expr Unwrapped(const Group& group, const Term& load);
+Group WithLoadsUnwrapped(const Group& group);
 
 }  // namespace cinn_like

@@ -46,6 +46,7 @@ class CudaBackend final : public Backend {
                  .packings = PackingsOf(gpu),
                  .longest_two_pass_softmax = kLongestTwoPassRow,
                  .longest_two_pass_moments = kLongestTwoPassRow,
+                 .unrolls_windows = true,
                  .assumptions =
                      {.aligned = true, .bounded = true, .unstretched = true, .few_rows = true},
                  .weaker_assumptions = {{.bounded = true, .unstretched = true},

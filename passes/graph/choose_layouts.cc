@@ -33,15 +33,10 @@ Axes Inverse(const Axes& order) {
   return inverse;
 }
 
-int AxesFrom(const View& view, int source) {
-  return static_cast<int>(std::ranges::count(view.axes, source, &View::Axis::source));
-}
-
 bool SlidesWindow(const Node& node) {
   const auto* view = node.As<View>();
-  return view != nullptr && std::ranges::any_of(view->axes, [&](const View::Axis& axis) {
-           return axis.step != 0 && AxesFrom(*view, axis.source) > 1;
-         });
+  return view != nullptr &&
+         std::ranges::any_of(InOrder(view->axes.size()), [&](int i) { return view->Slides(i); });
 }
 
 // Sorts axes from the longest steps in memory to the shortest, after those of one element.
@@ -283,8 +278,7 @@ Graph ArrangeTaps(const Graph& graph) {
     for (int i : {0, 1}) {
       const NodeId windows = BeneathCasts(factors[i], r);
       if (!SlidesWindow(r[windows])) continue;
-      const View& view = *r[windows].As<View>();
-      if (AxesFrom(view, view.axes.back().source) > 1) continue;
+      if (r[windows].As<View>()->Slides(r[windows].type.rank() - 1)) continue;
       factors[1 - i] = WithAdjacentChannels(factors[1 - i], r);
       return r.Add(graph[id].op, factors);
     }

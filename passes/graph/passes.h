@@ -147,6 +147,12 @@ Graph SplitHalves(const Graph& graph);
 // Simplify must not follow, as it removes copies.
 Graph ShapeDots(const Graph& graph, bool has_tensor_cores);
 
+// Writes a reduction over small windows that overlap, such as a pool or a depthwise convolution, as
+// maps of its slices. It then fuses as any map does, and a thread that takes neighbouring results
+// loads each element once for all of them. If it `may_fuse`, products are summed as a dot's are, by
+// fused multiply-adds.
+Graph UnrollWindows(const Graph& graph, bool may_fuse);
+
 // Writes a short reduction of broadcast operands, such as the distances between two sets of points,
 // as maps of its slices. A reduction of the result can then take in all of it. If it
 // `may_fuse`, a sum of squares becomes fused multiply-adds.

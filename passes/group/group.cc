@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <tuple>
 
 #include "passes/group/subgraph.h"
@@ -11,6 +12,7 @@ namespace {
 
 // Below this, a transpose stays within a few sectors and needs no tiles.
 constexpr int64_t kLeastTileSide = 16;
+constexpr int64_t kWidestPixel = 8192;
 
 NodeId ChooseAnchor(const Subgraph& subgraph, const GroupRequest& request) {
   NodeId reduction = kNoNode;
@@ -56,6 +58,38 @@ Expr RowLengthForTranspose(const Subgraph& subgraph, const Group& group) {
   return 1;
 }
 
+NodeId InputUnderWindow(const Subgraph& subgraph, const Group& group) {
+  constexpr int kFewestTaps = 3;
+  if (group.inputs.empty() || group.terms.size() < size_t{2} * kFewestTaps) return kNoNode;
+  const NodeId input = std::ranges::max(group.inputs, {}, &Operand::bytes).node;
+  int taps = 0;
+  double visits = 0;
+  for (const Term& term : group.terms) {
+    if (term.kind != Term::kLoad || term.node != input || !term.varies_by_row()) continue;
+    if (!term.operands.empty()) return kNoNode;
+    ++taps;
+    visits += TypicalCount(group.rows) * TypicalCount(term.length);
+  }
+  const double uses = visits / TypicalCount(subgraph[input].elements);
+  // Any more, and each load is a broadcast.
+  return taps >= kFewestTaps && uses >= 2 && uses <= 2 * taps ? input : kNoNode;
+}
+
+// With its channels last, a window's loads lie whole pixels apart. Each pixel is then a row.
+Expr RowLengthForWindow(const Group& group) {
+  if (group.slides_over == kNoNode) return 1;
+  Substitution at_first{{group.row(), 0}};
+  std::optional<int64_t> origin;
+  int64_t length = group.rows.divisor();
+  for (const Term& term : group.terms) {
+    if (term.kind != Term::kLoad || term.node != group.slides_over) continue;
+    const int64_t position = at_first(term.position).hint();
+    length = std::gcd(length, position - origin.value_or(position));
+    origin = position;
+  }
+  return length >= kLeastTileSide && length <= kWidestPixel ? length : 1;
+}
+
 // `rows` means nothing to a dot, which has axes of its own.
 OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Group group,
                             Expr rows) {
@@ -67,6 +101,7 @@ OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Gro
   if (Disturbs(group, group))
     return Refusal{"state", "one kernel would read a tensor while it writes into it"};
   if (group.has_scores()) FoldBatchIntoRows(group);
+  if (!group.dot) group.slides_over = InputUnderWindow(subgraph, group);
   Pattern& pattern = group.pattern;
   const int64_t length = Typical(group.length);
   pattern.rows = Typical(group.rows);
@@ -178,7 +213,8 @@ OrRefusal<Group> MakeGroup(Subgraph& subgraph, const GroupRequest& request) {
   if (group == nullptr || group->pattern.kind != PatternKind::kInjective ||
       std::ranges::any_of(group->stages, &Stage::scatters))
     return made;
-  const Expr length = RowLengthForTranspose(subgraph, *group);
+  Expr length = RowLengthForTranspose(subgraph, *group);
+  if (length == 1) length = RowLengthForWindow(*group);
   if (length == 1) return made;
   OrRefusal<Group> tiled = WithStages(subgraph, request, outline, rows / length);
   return std::holds_alternative<Group>(tiled) ? tiled : made;

@@ -232,6 +232,9 @@ struct Group {
   int64_t segment = 1;
   int passes = 1;
   std::optional<DotShape> dot;
+  // The input over which its terms slide a window, so that neighbouring points load the same
+  // elements.
+  NodeId slides_over = kNoNode;
   // Whether any of its tensors has an open size.
   bool open = false;
   // It is right only at sizes for which none of these is negative.

@@ -24,6 +24,7 @@ TermId TermBuilder::Emit(NodeId node, Expr position, TermId guard) {
                                              " values per element")};
   }
   if (refusal_) return group_.terms.empty() ? Add({}) : 0;
+  if (!subgraph_[node].loaded && subgraph_.graph()[node].operands.empty()) guard = kNoTerm;
   const std::tuple key(node, position, guard);
   if (const auto found = made_.find(key); found != made_.end()) return found->second;
   const TermId term = Make(node, position, guard);
@@ -138,8 +139,11 @@ TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
     if (ProvablyLess(along, start) || ProvablyAtMost(end, along)) continue;
     // Wrapping keeps the position in range outside the part too, so that every proof stays sound.
     at[axis] = (along - start) % shape[axis];
-    const TermId inside = Narrow(Narrow(guard, along - end), start - 1 - along);
-    const TermId part = EmitMoved(node.operands[i], PositionOf(at, shape), inside);
+    const auto inside = [&] { return Narrow(Narrow(guard, along - end), start - 1 - along); };
+    const NodeId source = BeneathViews(subgraph_.graph(), node.operands[i]);
+    const bool is_fill = subgraph_.graph()[source].Is<op::Constant>() && !subgraph_[source].loaded;
+    const TermId part =
+        is_fill ? Emit(source, 0) : EmitMoved(node.operands[i], PositionOf(at, shape), inside());
     // A load gives zero wherever its guard keeps it out, and so has its padding already.
     const auto pads = [&](TermId zero, TermId other) {
       const Term& constant = group_.terms[zero];
@@ -151,7 +155,7 @@ TermId TermBuilder::MakeConcat(const Node& node, Expr position, TermId guard) {
     if (value == kNoTerm || pads(value, part)) {
       value = part;
     } else if (!pads(part, value)) {
-      value = Apply(ScalarOp::kSelect, node.type.dtype, {inside, part, value});
+      value = Apply(ScalarOp::kSelect, node.type.dtype, {inside(), part, value});
     }
   }
   return value;
@@ -210,8 +214,11 @@ TermId TermBuilder::MakeResult(NodeId id, Expr position) {
 
 TermId TermBuilder::Narrow(TermId guard, Expr below) {
   if (ProvablyLess(below, 0)) return guard;
-  const TermId holds = Add({.kind = Term::kNegative, .position = below});
-  return guard == kNoTerm ? holds : Apply(ScalarOp::kAnd, kBool, {guard, holds});
+  if (const auto found = guards_.find({guard, below}); found != guards_.end()) return found->second;
+  const TermId narrowed = guard == kNoTerm
+                              ? Add({.kind = Term::kNegative, .position = below})
+                              : Apply(ScalarOp::kAnd, kBool, {guard, Narrow(kNoTerm, below)});
+  return guards_[{guard, below}] = narrowed;
 }
 
 TermId TermBuilder::Add(Term term) {

@@ -57,6 +57,7 @@ class TermBuilder {
   absl::flat_hash_map<std::tuple<NodeId, Expr, TermId>, TermId> made_;
   absl::flat_hash_map<NodeId, std::pair<int, Expr>> provided_;
   absl::flat_hash_map<std::pair<Expr, Shape>, Coordinates> flattened_;
+  absl::flat_hash_map<std::pair<TermId, Expr>, TermId> guards_;
   std::vector<TermId> indices_;
   std::optional<Refusal> refusal_;
 };

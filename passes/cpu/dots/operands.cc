@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/analysis/row_traits.h"
 #include "passes/cpu/runs.h"
 
 namespace cinn_like::cpu {
@@ -141,14 +142,6 @@ int FindColumnRun(const OperandTraits& traits) {
       best = run;
   }
   return best;
-}
-
-Group WithLoadsUnwrapped(const Group& given) {
-  Group group = given;
-  for (Term& term : group.terms) {
-    if (term.kind == Term::kLoad) term.position = Unwrapped(given, term);
-  }
-  return group;
 }
 
 double CopyInstructions(const OperandTraits& traits, const TileOperand& operand) {

@@ -58,10 +58,7 @@ LaneGroup::LaneGroup(LoweringContext& context, const Group& group, const RowSche
       original_(group),
       schedule_(schedule),
       lane_axis_(schedule.lanes_across_rows ? Axis::kRow : Axis::kInner),
-      group_(group) {
-  for (Term& term : group_.terms) {
-    if (term.kind == Term::kLoad) term.position = Unwrapped(group, term);
-  }
+      group_(WithLoadsUnwrapped(group)) {
   if (schedule.lanes_across_rows) WriteInRuns(group.row(), group.rows);
   for (const Stage& stage : group.stages) {
     if (!schedule.lanes_across_rows) WriteInRuns(Group::Inner(stage.length), stage.length);

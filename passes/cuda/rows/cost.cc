@@ -60,10 +60,26 @@ struct Coverage {
   int64_t step_points;
 };
 
+// The instructions of a point that a neighbouring row of its thread has run already.
+double SlidingSaves(const RowTraits& traits, const Sweep& sweep, const RowSchedule& schedule) {
+  const std::vector<double>& shares = traits.SharingAmong(schedule.rows.vector).shares;
+  double saved = 0;
+  for (size_t id = 0; id < shares.size(); ++id) {
+    const Term& term = traits.group.terms[id];
+    if (term.length == sweep.length && (term.length != 1 || term.varies_by_row()))
+      saved += CostOf(term) * (1 - shares[id]);
+  }
+  return saved;
+}
+
 int64_t UnrolledTerms(const RowTraits& traits, const RowSchedule& schedule) {
   int64_t terms = 0;
-  for (const Sweep& sweep : traits.sweeps)
-    terms += sweep.terms * Coverage(sweep, schedule).unrolled_points();
+  for (const Sweep& sweep : traits.sweeps) {
+    const double saved =
+        traits.group.slides_over == kNoNode ? 0 : SlidingSaves(traits, sweep, schedule);
+    terms += std::max<int64_t>(sweep.terms - std::llround(saved), 0) *
+             Coverage(sweep, schedule).unrolled_points();
+  }
   return terms;
 }
 
@@ -111,7 +127,7 @@ bool IsTransposedInShared(const Access& access, const RowSchedule& schedule) {
 
 // One thread's loads or stores at a position, in each tile of rows.
 struct Requests {
-  Requests(const Access& access, const RowSchedule& schedule) {
+  Requests(const RowTraits& traits, const Access& access, const RowSchedule& schedule) {
     count = static_cast<double>(schedule.StepsFor(access.length) *
                                 (access.varies_by_row ? schedule.rows.unroll : 1) *
                                 (access.loads + access.stores));
@@ -122,6 +138,8 @@ struct Requests {
     };
     spread(schedule.rows.vector, access.row_step);
     spread(schedule.VectorFor(access.length), access.inner_step);
+    if (access.slides && std::abs(access.row_step) > 1)
+      count *= traits.SharingAmong(schedule.rows.vector).of_loads;
   }
 
   double count;
@@ -136,7 +154,7 @@ double L1BytesPerThreadAndTile(const RowTraits& traits, const RowSchedule& sched
   for (const Access& access : traits.accesses) {
     // The threads of a warp then share one element.
     if ((schedule.rows_fastest ? access.row_step : access.inner_step) == 0) continue;
-    const Requests requests(access, schedule);
+    const Requests requests(traits, access, schedule);
     const double used = IsTransposedInShared(access, schedule) ? 1 : Coalescing(access, schedule);
     bytes += requests.count * std::min(requests.bytes / used, kSectorBytes);
   }
@@ -236,8 +254,10 @@ double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& 
         schedule.residence == Residence::kRegisters ? sweep.cost : sweep.recomputed_cost;
     const double shared = sweep.shared_cost * (1 - 1.0 / schedule.rows_per_thread());
     const double repeated = sweep.segment_cost * (1 - 1 / static_cast<double>(of_a_segment));
-    count += (point - shared - repeated) * static_cast<double>(Coverage(sweep, schedule).points()) *
-             visited(sweep.length);
+    count +=
+        (point - (group.slides_over == kNoNode ? shared : SlidingSaves(traits, sweep, schedule)) -
+         repeated) *
+        static_cast<double>(Coverage(sweep, schedule).points()) * visited(sweep.length);
   }
   const auto points = static_cast<double>(Coverage(traits.longest(), schedule).points());
   const auto runs_of = [&](int count) {
@@ -264,7 +284,8 @@ double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& 
                          kPositionInstructions / (schedule.inner.unroll * schedule.inner.vector));
   }
   for (const Access& access : traits.accesses)
-    count += kRequestInstructions * Requests(access, schedule).count * visited(access.length);
+    count +=
+        kRequestInstructions * Requests(traits, access, schedule).count * visited(access.length);
   for (const IndexDigit& digit : traits.digits)
     count += digit.instructions * TimesComputed(digit, schedule);
   return count;
@@ -346,6 +367,9 @@ int EstimateRegisters(const RowTraits& traits, const RowSchedule& schedule) {
     if (traits.scans > 0) live = std::max(live, 2 * points);
   }
   if (traits.group.Has(Stage::kSort)) live += kMergeRegisters;
+  // The sums of its windows, and the elements and weights of a line of them.
+  if (traits.group.slides_over != kNoNode)
+    state += 3 * Coverage(traits.longest(), schedule).unrolled_points();
   return static_cast<int>(
       std::min<int64_t>(kAddressRegisters + std::max(live, in_flight) + state, 1 << 20));
 }

@@ -178,7 +178,7 @@ class GroupLowering {
     FindLoads();
     for (TermId load : loads_) lengths.insert(group_.terms[load].length);
     // What is the same along the row is computed before any loop over it.
-    for (size_t row = 0; row < rows_.size() && group_.length != 1; ++row) {
+    for (size_t row = 0; row < rows_.size() && group_.length != 1 && !Slides(); ++row) {
       Point start(context_, group_, rows_[row], {}, 1, &results_[row]);
       for (TermId id = 0; id < group_.terms.size(); ++id) {
         if (group_.terms[id].length == 1 && IsNeeded(group_.terms[id])) start.Value(id);
@@ -186,6 +186,13 @@ class GroupLowering {
     }
     for (Expr length : lengths) length != 1 && group_.is_ragged() ? SweepRagged() : Sweep(length);
     return accumulators;
+  }
+
+  // Each term is then computed at all of a thread's points before the next, so that a window's
+  // elements need their registers only briefly.
+  bool Slides() const {
+    return group_.slides_over != kNoNode && schedule_.residence == Residence::kRegisters &&
+           group_.segment == 1 && !scans_ && !schedule_.transposes_in_shared;
   }
 
   bool IsNeeded(const Term& term) const { return (term.passes >> pass_ & 1) != 0; }
@@ -357,6 +364,11 @@ class GroupLowering {
       } else if (!IsNeeded(term) || ahead++ < kMostLoadsAhead) {
         for (Point& point : points) point.Loaded(load);
       }
+    }
+    for (TermId id = 0; Slides() && id < group_.terms.size(); ++id) {
+      const Term& term = group_.terms[id];
+      if (term.length != batch.length || !IsNeeded(term) || term.ready != 0) continue;
+      for (Point& point : points) point.Value(id);
     }
     if (rows_ahead_ != 0) Prefetch(batch, rows_ahead_, 0);
     if (!carries_.empty() && schedule_.residence != Residence::kRegisters)
@@ -565,7 +577,9 @@ void ThreadLayout::Meet(kir::Builder& builder) const {
 
 void LowerRows(LoweringContext& context, const Group& group, const RowSchedule& schedule,
                Expr block) {
-  GroupLowering(context, group, schedule, block).Run();
+  GroupLowering(context, group.slides_over == kNoNode ? group : WithLoadsUnwrapped(group), schedule,
+                block)
+      .Run();
 }
 
 }  // namespace cinn_like::cuda

@@ -256,6 +256,27 @@ void AllPairs(Proposals& p) {
   }
 }
 
+// A thread takes a few channels of neighbouring pixels, whose windows share most of their elements.
+void SlidingWindows(Proposals& p) {
+  if (p.group.slides_over == kNoNode || p.group.length == 1 || p.group.folds_rows()) return;
+  for (int vector = std::min(p.InnerVector(), 4); vector >= std::min(p.InnerVector(), 2);
+       vector /= 2) {
+    if (p.group.length % vector != 0) continue;
+    for (int pixels : {8, 4, 2}) {
+      RowSchedule schedule{.rows = {.vector = pixels}, .inner = {.vector = vector}};
+      const int64_t vectors = schedule.MostStepsFor(p.group.length);
+      schedule.residence = Residence::kRegisters;
+      if (p.group.reduces()) {
+        schedule.inner.threads = PowerOfTwo(vectors, 1, p.packed ? kPackedThreads : 512);
+      } else {
+        schedule.inner.threads = PowerOfTwo(vectors & -vectors, 8, kWarp);
+        schedule.inner.blocks = DivideUp(vectors, schedule.inner.threads);
+      }
+      if (schedule.MostStepsFor(p.group.length) == 1) p.Offer(p.Complete(schedule, 128));
+    }
+  }
+}
+
 // Every row repeats some work, such as the norm of the vector that a matrix multiplies. A thread
 // does that once for several rows.
 void SharingWork(Proposals& p) {
@@ -402,9 +423,18 @@ void General(Proposals& p) {
   if (p.rated.empty()) p.Offer(p.Complete(schedule, kWarp));
 }
 
-constexpr std::array kHeuristics = {
-    Pointwise,    Transposing, AlongRows,     AlongColumns,          AllPairs, SharingWork,
-    LongSegments, LeastValues, ScansAndSorts, ColumnSumsInRegisters, General};
+constexpr std::array kHeuristics = {Pointwise,
+                                    Transposing,
+                                    AlongRows,
+                                    AlongColumns,
+                                    AllPairs,
+                                    SlidingWindows,
+                                    SharingWork,
+                                    LongSegments,
+                                    LeastValues,
+                                    ScansAndSorts,
+                                    ColumnSumsInRegisters,
+                                    General};
 
 }  // namespace
 
