@@ -43,6 +43,11 @@ Proposal PointwiseIntoReader(const Pair& pair) {
 Proposal PointwiseIntoContraction(const Pair& pair) {
   if (pair.first.is_weight && pair.backend.capabilities().weight_panel > 0)
     return Try(kInline, kRecompute);
+  if (pair.first.slides) {
+    return Refuse(
+        "the tiles of a matmul or convolution could not share a window's elements between "
+        "neighbours, and would load each many times");
+  }
   Proposal proposal = Try(kRecompute);
   proposal.waits = pair.first.follows_contraction;
   return proposal;

@@ -23,7 +23,12 @@ std::optional<bool> HasOverlappingWindows(const Graph& graph, NodeId id, const A
                                           int depth = 0) {
   const Node& node = graph[id];
   if (const auto* view = node.As<op::View>()) {
-    return std::ranges::all_of(axes, [&](int axis) { return view->Slides(axis); }) &&
+    // In an image of open size no neighbours are sure to lie in one line, and so none would share.
+    const auto slides = [&](int axis) {
+      return view->Slides(axis) &&
+             graph[node.operands[0]].type.shape[view->axes[axis].source].is_constant();
+    };
+    return std::ranges::all_of(axes, slides) &&
            node.type.elements().hint() / 2 >= graph[node.operands[0]].type.elements().hint();
   }
   if (!node.Is<op::Map>() || depth == kDeepestTerm) return std::nullopt;

@@ -104,6 +104,7 @@ OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Gro
   if (!group.dot) group.slides_over = InputUnderWindow(subgraph, group);
   Pattern& pattern = group.pattern;
   const int64_t length = Typical(group.length);
+  pattern.slides = group.slides_over != kNoNode;
   pattern.rows = Typical(group.rows);
   pattern.elements = std::min(pattern.rows, Range().max / length) * length;
   if (!group.reduces()) pattern.elements = Typical(subgraph[group.anchor].elements);

@@ -35,6 +35,8 @@ struct Pattern {
   int64_t columns = 1;
   // Whether it stores more bytes than it reads.
   bool widens = false;
+  // Each of its elements reads a window of an input.
+  bool slides = false;
   // Whether it reads what another group's dot stores.
   bool follows_contraction = false;
   // Whether the last bit of one of its dots or reductions can decide anything.

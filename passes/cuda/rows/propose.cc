@@ -263,6 +263,8 @@ void SlidingWindows(Proposals& p) {
        vector /= 2) {
     if (p.group.length % vector != 0) continue;
     for (int pixels : {8, 4, 2}) {
+      // They do not unless they are sure to lie in one line.
+      if (p.traits.SharingAmong(pixels).of_loads > 0.9) continue;
       RowSchedule schedule{.rows = {.vector = pixels}, .inner = {.vector = vector}};
       const int64_t vectors = schedule.MostStepsFor(p.group.length);
       schedule.residence = Residence::kRegisters;
