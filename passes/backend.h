@@ -75,7 +75,8 @@ class Backend {
   // Adjusts the schedules to what runs before and after them.
   virtual void FitToPlan(const Graph& /*graph*/, std::vector<PlannedLaunch>& /*launches*/) const {}
   // For sizes past 32-bit indices. Those are rare, so the smallest code that will do comes first.
-  virtual void FitToAnySize(std::vector<RatedSchedule>& /*schedules*/, bool /*library*/) const {}
+  virtual void FitToAnySize(const Group& /*group*/, std::vector<RatedSchedule>& /*schedules*/,
+                            bool /*library*/) const {}
   // Changes a schedule whose kernel has spilled, if there is a change that may help.
   virtual bool AvoidSpills(Schedule& /*schedule*/) const { return false; }
 

@@ -82,7 +82,8 @@ class CudaBackend final : public Backend {
     return ThreadsOf(a) == ThreadsOf(b) && work(a) == work(b);
   }
 
-  void FitToAnySize(std::vector<RatedSchedule>& schedules, bool library) const override {
+  void FitToAnySize(const Group& group, std::vector<RatedSchedule>& schedules,
+                    bool library) const override {
     std::ranges::stable_sort(schedules, {}, [](const RatedSchedule& rated) {
       const int registers = rated.estimate.registers;
       return Match(
@@ -95,6 +96,8 @@ class CudaBackend final : public Backend {
             return std::tuple(t.instruction == Tiling::kWarpgroup, registers, t.k);
           });
     });
+    if (const auto small = group.dot ? ShortestTiling(group, gpu_) : std::nullopt)
+      schedules.insert(schedules.begin(), *small);
     for (RatedSchedule& rated : schedules) {
       Match(
           rated.schedule,

@@ -119,7 +119,7 @@ std::optional<std::vector<PlannedLaunch>> StandInsFor(PlannedLaunch& launch,
 PlannedLaunch ForAnySize(PlannedLaunch unguarded, const Backend& backend) {
   const bool library = CallsLibrary(unguarded[0].schedule());
   PlannedLaunch parts = Under({}, unguarded, backend).value_or(unguarded);
-  for (ScheduledGroup& part : parts) backend.FitToAnySize(part.schedules, library);
+  for (ScheduledGroup& part : parts) backend.FitToAnySize(part.group, part.schedules, library);
   return Agreeing(parts, backend).value_or(std::move(unguarded));
 }
 

@@ -13,6 +13,7 @@ namespace {
 // An unrolled body stays below this, which bounds compile time.
 constexpr double kBodyInstructions = 192;
 constexpr int kMostUnroll = 4;
+constexpr size_t kMostUnrolledLoops = 8;
 // A sum across rows has a table for each task. Few tasks keep those small, and the bound on their
 // rows keeps the sums accurate.
 constexpr int64_t kCrossRowTasks = 32;
@@ -39,6 +40,8 @@ struct Problem {
   // A reduction gains most, since each trip waits for the state of the one before.
   int Unroll() const {
     const double copies = kBodyInstructions * group.passes / InstructionsPerVector(traits);
+    // So many loops, as for the parts of a concat, take long to compile as they are.
+    if (group.stages.size() > kMostUnrolledLoops && !group.reduces()) return 1;
     return static_cast<int>(
         std::bit_floor(std::clamp<unsigned>(static_cast<unsigned>(copies), 1, kMostUnroll)));
   }

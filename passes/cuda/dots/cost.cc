@@ -43,6 +43,7 @@ constexpr int kRegistersBesideTensorCopies = 232;
 constexpr int kRegistersBesideAddresses = 208;
 constexpr int kLeastWarpgroupCopyBytes = 8;
 constexpr double kSoftmaxInstructions = 7;
+constexpr int kMostSpelledProducts = 1024;
 constexpr double kMostUnrolledInstructions = 16384;
 
 class Model {
@@ -69,6 +70,10 @@ class Model {
     for (const DotOperand& operand : p_.operands)
       unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
     if (unrolled > kMostUnrolledInstructions) return false;
+    // Scalar code spells out the product of scores and values. Only an attention is worth so much.
+    if (t_.instruction == Tiling::kScalar && p_.is_chain() && !p_.softmax &&
+        t_.k * t_.n > kMostSpelledProducts)
+      return false;
     if (!warpgroups() || p_.is_chain()) {
       if (t_.consumers > 1 || t_.cluster > 1) return false;
     }

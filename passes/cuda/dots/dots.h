@@ -28,6 +28,9 @@ std::vector<RatedSchedule> RankTilings(const Group& group, const Gpu& target,
 // Likewise, but with every shape that fits, and no library call.
 std::vector<RatedSchedule> RateEveryTileShape(const Group& group, const Gpu& target);
 
+// A matmul's tiling whose code is short, if it can run the group.
+std::optional<RatedSchedule> ShortestTiling(const Group& group, const Gpu& target);
+
 // With its `blocks_per_sm`. Nothing if it cannot compute the group, or passes a limit of the
 // target.
 std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const Gpu& target);

@@ -172,6 +172,20 @@ std::vector<RatedSchedule> RateEveryTileShape(const Group& group, const Gpu& tar
   return BestOfEachShape(DotTraits(group), target);
 }
 
+std::optional<RatedSchedule> ShortestTiling(const Group& group, const Gpu& target) {
+  const DotTraits traits(group);
+  if (traits.is_chain()) return std::nullopt;
+  return Rate(
+      traits,
+      {.instruction = TensorOpFor(traits, target) != nullptr ? Tiling::kWarp : Tiling::kScalar,
+       .m = 64,
+       .n = 32,
+       .k = 64 / SizeOf(traits.dtype),
+       .warps_m = 4,
+       .warps_n = 2},
+      target);
+}
+
 std::vector<RatedSchedule> RankTilings(const Group& group, const Gpu& target,
                                        bool may_call_library) {
   const DotTraits traits(group);
