@@ -71,6 +71,15 @@ RESNET18_CONVOLUTIONS = [
         for level in range(3)
     ),
 ]
+# Each with a small size.
+OTHER_CONVOLUTIONS: dict[str, Dims] = {
+    **dict.fromkeys(("depthwise3x3", "depthwise7x7"), {"batch": 2, "side": 14}),
+    **dict.fromkeys(
+        ("conv_transpose4x4", "conv3x3_gradients"),
+        {"batch": 2, "side": 7, "channels": 24, "outputs": 16},
+    ),
+    "conv3x3x3": {"batch": 1, "side": 7, "outputs": 16},
+}
 
 # By an input's name without its number. Any other float is standard normal.
 MEAN_AND_DEVIATION = {

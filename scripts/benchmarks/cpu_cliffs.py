@@ -104,7 +104,9 @@ def main() -> int:
         return tables.exit_status([*failures, "nothing was timed"])
 
     print_worst("Furthest from the fastest:", sorted(launches, key=lambda x: -x.regret), args.top)
-    print_worst("Furthest from the estimate:", sorted(launches, key=lambda x: -x.surprise), args.top)
+    print_worst(
+        "Furthest from the estimate:", sorted(launches, key=lambda x: -x.surprise), args.top
+    )
     near = statistics.mean(launch.regret <= 1.25 for launch in launches)
     usual = statistics.median(launch.surprise for launch in launches)
     expected = statistics.mean(usual / 2 <= launch.surprise <= usual * 2 for launch in launches)

@@ -187,7 +187,13 @@ TEST(CpuConvolution, AWholeRowOfAWindowOfFewChannelsIsOneRun) {
   const WindowAxis axis{.size = 7, .stride = 2, .before = 3, .after = 3};
   b.Output("y", Convolution(b.Input("x", kF32, {2, 3, 30, 32}), Weights(b, kF32, {16, 3, 7, 7}),
                             std::nullopt, {axis, axis}));
-  const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
+  TestOptions options = CpuOptions(SmallIntegers(b));
+  EXPECT_THAT(Execute(b, options), MatchesReferenceExactly());
+  // Where the channels-last copy is stored.
+  options.planner = [](const Graph& graph, const Backend& backend, const Restraints& /*own*/) {
+    return PlanFusion(graph, backend, {.disabled = {"Recompute"}});
+  };
+  const Outcome outcome = Execute(b, options);
   ASSERT_THAT(outcome, MatchesReferenceExactly());
   EXPECT_EQ(ProfileOf(outcome).run, 21);
 }

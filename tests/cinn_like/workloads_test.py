@@ -67,9 +67,13 @@ def test_a_small_matmul_workload_runs_on_tensor_cores(cinn_like, name):
         assert int(counts["mma_instructions"]) + int(counts["wgmma_instructions"]) > 0
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/layers/conv*")))
+@pytest.mark.parametrize(
+    "name",
+    sorted({name for name, *_ in catalog.RESNET18_CONVOLUTIONS} | {*catalog.OTHER_CONVOLUTIONS}),
+)
 def test_a_convolution_matches_the_evaluator(cinn_like, kernel_device, name):
     dims = {"batch": 2, "side": 13, "channels": 3 if "7x7" in name else 24, "outputs": 40}
+    dims = catalog.OTHER_CONVOLUTIONS.get(name, dims)
     model, inputs = catalog.model_path(name), catalog.make_inputs(name, dims)
     outputs = cinn_like.run(model, inputs, catalog.dims_flag(dims), "--check", device=kernel_device)
     assert outputs["y"].any()

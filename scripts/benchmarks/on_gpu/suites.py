@@ -56,7 +56,10 @@ def convolution() -> list[Case]:
         small = {"batch": 1, "side": 7, "channels": min(channels, 16), "outputs": outputs // 8}
         return Case(f"{name} {side}x{side}x{channels}", name, dims, small, 0.8)
 
-    return [case(*layer) for layer in catalog.RESNET18_CONVOLUTIONS]
+    others = [
+        Case(name, name, {}, small, 0.8) for name, small in catalog.OTHER_CONVOLUTIONS.items()
+    ]
+    return [case(*layer) for layer in catalog.RESNET18_CONVOLUTIONS] + others
 
 
 def decode() -> list[Case]:

@@ -150,8 +150,21 @@ def swiglu_mlp(x: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor) -> Tenso
 
 def convolution(stride: int, x: Tensor, w: Tensor) -> Tensors:
     """Channels are last in memory, which is also what cuDNN is fastest with."""
-    y = F.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), None, stride, w.shape[1] // 2)
-    return (y.permute(0, 2, 3, 1),)
+    convolve, groups = F.conv2d if x.ndim == 4 else F.conv3d, x.shape[-1] // w.shape[-1]
+    y = convolve(x.movedim(-1, 1), w.movedim(-1, 1), None, stride, w.shape[1] // 2, 1, groups)
+    return (y.movedim(1, -1),)
+
+
+def transposed_convolution(x: Tensor, w: Tensor) -> Tensors:
+    return (F.conv_transpose2d(x.movedim(-1, 1), w.movedim(-1, 1), None, 2, 1).movedim(1, -1),)
+
+
+def convolution_gradients(x: Tensor, w: Tensor, g: Tensor) -> Tensors:
+    tensors, ones = (each.movedim(-1, 1) for each in (g, x, w)), [1, 1]
+    dx, dw, _ = torch.ops.aten.convolution_backward(
+        *tensors, None, ones, ones, ones, False, [0, 0], 1, [True, True, False]
+    )
+    return dx.movedim(1, -1), dw.movedim(1, -1)
 
 
 # With PyTorch's built-in ops, which have their own kernels and their own decompositions.
@@ -309,4 +322,10 @@ LIBRARY_CALLS: dict[str, dict[str, Spelling]] = {
         name: {"cuDNN": partial(convolution, int(name[-1]))}
         for name, *_ in catalog.RESNET18_CONVOLUTIONS
     },
+    **{
+        name: {"cuDNN": partial(convolution, 1)}
+        for name in ("depthwise3x3", "depthwise7x7", "conv3x3x3")
+    },
+    "conv_transpose4x4": {"cuDNN": transposed_convolution},
+    "conv3x3_gradients": {"cuDNN": convolution_gradients},
 }

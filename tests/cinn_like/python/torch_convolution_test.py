@@ -50,4 +50,6 @@ def test_an_infinity_reaches_only_its_own_outputs(place):
     x, weights = x.abs(), weights.abs()
     y = place.compile(lambda x, w: torch.conv_transpose2d(x, w, stride=2))(x, weights)
     assert y[0, :2].isinf().sum() == 2 * 9 and not y[0, :2].isnan().any()
-    assert y[0, 2, 0:12:2, 1:13:2].isinf().all() and y[0, 2, 1::2, ::2].isfinite().sum() == 6 * 7 - 2
+    assert (
+        y[0, 2, 0:12:2, 1:13:2].isinf().all() and y[0, 2, 1::2, ::2].isfinite().sum() == 6 * 7 - 2
+    )

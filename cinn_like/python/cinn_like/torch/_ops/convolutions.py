@@ -81,7 +81,9 @@ class _Convolution:
 
     def input_gradient(self, grad: Term, weights: Term, shape: Sizes) -> Term:
         """The last window may leave up to a stride's elements unread."""
-        steps = zip(shape[2:], self.kernel[2:], self.strides, self.pads, self.dilations, strict=True)
+        steps = zip(
+            shape[2:], self.kernel[2:], self.strides, self.pads, self.dilations, strict=True
+        )
         extra = [
             (n + 2 * pad - (size - 1) * dilation - 1) % stride if isinstance(n, int) else stride - 1
             for n, size, stride, pad, dilation in steps

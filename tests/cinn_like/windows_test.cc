@@ -1,0 +1,82 @@
+// Depthwise convolutions and pools, whose neighbouring windows share their loads.
+#include <tuple>
+
+#include "hlir/window_ops.h"
+#include "passes/cpu/runs.h"
+#include "tests/cinn_like/kernel_harness.h"
+#include "tests/cinn_like/schedule_records.h"
+
+namespace cinn_like {
+namespace {
+
+using ::testing::AllOf;
+
+Value PixelsInput(Builder& b, DType dtype, const Shape& shape) {
+  return Transpose(b.Input("x", dtype, shape), {0, 3, 1, 2});
+}
+
+Value ConvolvedDepthwise(Value x, int64_t size, int64_t stride = 1) {
+  const int64_t channels = x.shape()[1].value();
+  const Value weights =
+      x.builder().Constant(RandomIntegers(x.dtype(), {channels, 1, size, size}, -3, 3));
+  const WindowAxis axis{.size = size, .stride = stride, .before = size / 2, .after = size / 2};
+  return Transpose(Convolution(x, weights, std::nullopt, {axis, axis}, channels), {0, 2, 3, 1});
+}
+
+// The window's side, its stride, the image's width, and the channels.
+using DepthwiseWindows = ::testing::TestWithParam<std::tuple<int, int, int, int>>;
+
+TEST_P(DepthwiseWindows, SumExactlyInOneKernel) {
+  const auto [size, stride, width, channels] = GetParam();
+  const std::vector<int64_t> shape = {2, 17 * stride, width, channels};
+  Builder b;
+  b.Output("y",
+           ConvolvedDepthwise(PixelsInput(b, kF32, {shape.begin(), shape.end()}), size, stride));
+  EXPECT_THAT(Execute(b, {.inputs = {{"x", RandomIntegers(kF32, shape, -9, 9)}}}),
+              AllOf(MatchesReferenceExactly(), IsOneKernel()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Sizes, DepthwiseWindows,
+                         ::testing::Values(std::tuple(3, 1, 24, 48), std::tuple(5, 1, 27, 37),
+                                           std::tuple(3, 2, 56, 40), std::tuple(7, 1, 16, 64)));
+
+TEST(Windows, ANormOverTheChannelsJoinsThem) {
+  Builder b;
+  b.Output("y", LayerNorm(ConvolvedDepthwise(PixelsInput(b, kF16, {2, 16, 16, 64}), 5), {-1}, 1e-5,
+                          b.Input("scale", kF16, {64})));
+  EXPECT_THAT(Execute(b), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+TEST(Windows, APoolPadsWithTheLowestValue) {
+  Builder b;
+  const WindowAxis axis{.size = 3, .before = 1, .after = 1};
+  b.Output("y",
+           Transpose(MaxPool(PixelsInput(b, kF32, {2, 20, 28, 32}), {axis, axis}), {0, 2, 3, 1}));
+  EXPECT_THAT(Execute(b, {.inputs = {{"x", RandomIntegers(kF32, {2, 20, 28, 32}, -99, -1)}}}),
+              AllOf(MatchesReferenceExactly(), IsOneKernel()));
+}
+
+TEST(Windows, AThreadTakesNeighbouringPixels) {
+  Builder b;
+  b.Output("y", ConvolvedDepthwise(PixelsInput(b, kF16, {64, 56, 56, 96}), 5));
+  const Outcome outcome = CompileOnly(b, {.target = H100()});
+  ASSERT_EQ(outcome.plan.launches.size(), 1);
+  EXPECT_GE(RowsOf(outcome.plan.launches[0][0].schedule()).rows.vector, 4);
+}
+
+TEST(CpuWindows, AnImageOfAnySizeIsWalkedInRunsOfItsChannels) {
+  Builder b;
+  const auto open = [](const char* name) { return Expr::Symbol(name, {1, kMaxElements}); };
+  const WindowAxis axis{.size = 2, .after = 1};
+  b.Output("y",
+           Transpose(MaxPool(PixelsInput(b, kF32, {open("n"), open("height"), open("width"), 24}),
+                             {axis, axis}),
+                     {0, 2, 3, 1}));
+  OpenProgram program(b.Build().value(), {.target = HostCpu()});
+  const Group& group = program.compiled().plan.launches.back()[0].group;
+  EXPECT_EQ(cpu::RunsAlong(group, group.row(), group.rows, /*lanes=*/16).length, 24);
+  EXPECT_THAT(program.RunAt({{"n", 2}, {"height", 9}, {"width", 7}}), MatchesReferenceExactly());
+}
+
+}  // namespace
+}  // namespace cinn_like
