@@ -243,6 +243,9 @@ class Phases {
       if (!ok()) return x_;
       const Expr length =
           (x_.shape()[i + 2] - 1) * axis.stride + axis.span() - axis.before - axis.after;
+      if (ProvablyLess(length, 0) || (length == 0 && x_.shape()[i + 2] != 0))
+        return x_.builder().Fail(
+            BadInput("its pads leave nothing of axis ", i + 2, " of the result"));
       const Expr crop = axis.before % axis.stride;
       // The later half of the phases then starts one element further on, and nothing is left over.
       const bool is_halved = axis.size % axis.stride == 0 && crop * 2 == axis.stride;
@@ -427,6 +430,8 @@ Value WeightsGradient(Value x, Value gradient, const Window& window, int64_t gro
     if (ProvablyLess(shape[axis], gradient.shape()[axis]) ||
         ProvablyLess(gradient.shape()[axis], shape[axis]))
       b.Fail(BadInput("the gradient is ", gradient.type().ToString(), ", not ", ToString(shape)));
+    // With open sizes, a run checks that this view fits. The products need the converse.
+    Slice(b.Iota(shape[axis]), 0, 0, gradient.shape()[axis]);
   }
   if (!b.status().ok()) return x;
   return WindowProducts(windows, shape[1], groups, tf32, layout).WeightsGradient(gradient);

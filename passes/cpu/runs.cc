@@ -19,9 +19,11 @@ bool FillsVectors(Expr position, Expr index, int lanes) {
   const Expr lane = Expr::Index("lane", lanes);
   const Expr each = Substitution{{index, vector * lanes + lane}}(position);
   const Expr offset = each - Substitution{{lane, 0}}(each);
-  for (int i = 1; i < lanes; ++i) {
+  for (int64_t i = 1, last = 0; i < lanes; ++i) {
     const Expr own = Substitution{{lane, i}}(offset);
-    if (!own.valid() || !own.is_constant() || std::abs(own.value()) >= lanes) return false;
+    if (!own.valid() || !own.is_constant() || own.value() < last || own.value() >= lanes)
+      return false;
+    last = own.value();
   }
   return true;
 }

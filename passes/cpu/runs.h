@@ -25,8 +25,8 @@ struct Runs {
   Expr per_line = 1;
 };
 
-// Whether a position has a stride along `index`, or gives the lanes of every vector the same small
-// offsets.
+// Whether a position has a stride along `index`, or gives the lanes of every vector the same small,
+// ascending offsets, as SpreadLanes needs for a load of nearby elements.
 bool FillsVectors(Expr position, Expr index, int lanes);
 
 // The length of runs along which the most of these positions have a stride. It divides the extent,

@@ -106,12 +106,11 @@ TEST(CpuSchedule, AShortMiddleAxisIsALoopWithinEachVectorOfRows) {
   EXPECT_THAT(OnCpu(b), IsRightWith("rows, lanes across rows"));
 }
 
-TEST(CpuSchedule, TheWindowsOfASmallImageAreWalkedInScalars) {
+TEST(CpuSchedule, TheWindowsOfASmallImageAreNotGathered) {
   Builder b;
   const Value x = b.Input("x", kF16, {2, 2, 9, 7, 5});
   b.Output("y", MaxPoolPositions(x, Window(3, {.size = 3, .stride = 2})));
-  EXPECT_THAT(OnCpu(b), AllOf(MatchesReference(), HasOneLoopNest("across rows"),
-                              HasCode(Not(HasSubstr("Vector<")))));
+  EXPECT_THAT(OnCpu(b), AllOf(MatchesReference(), HasCode(Not(HasSubstr("gather(")))));
 }
 
 TEST(CpuSchedule, OneLongRowIsSplit) {

@@ -52,8 +52,8 @@ Value MaskedAttention(OnnxCall& call, Value queries, Value keys, Value values, E
     Builder& b = call.builder();
     Value last = b.Iota(shape[2], past);
     // ONNX Runtime hides nothing from the last query, however many keys there are.
-    if (past + shape[2] != shape[3] && shape[2] != 0)
-      last = Concat({Slice(last, 0, 0, shape[2] - 1), b.Iota(1, shape[3])}, 0);
+    if (past + shape[2] != shape[3])
+      last = Select(Less(last, b.Extent(past + shape[2] - 1)), last, b.Extent(shape[3]));
     const Value seen = AtMost(b.Iota(shape[3]), Along(last, 2, 4));
     scores = Select(BroadcastTo(seen, shape), scores,
                     ScalarLike(scores, std::numeric_limits<float>::lowest()));

@@ -17,6 +17,8 @@ Sizes = Sequence[Size]
 
 # A CPU's vectors take every element or every other one.
 _LONGEST_VECTOR_STRIDE = 2
+# With fewer pixels in a line, or channels in a group, they are mostly idle.
+_FEWEST_LANES = 8
 
 
 def per_axis(numbers: Sizes | int, rank: int) -> list[int]:
@@ -42,12 +44,13 @@ class _Convolution:
         kernel = [fixed(size, "the weights' shape") for size in weights.shape]
         strides, pads, dilations = (per_axis(numbers, len(kernel) - 2) for numbers in window)
         precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
-        is_fixed = all(isinstance(size, int) for size in image.shape[2:])
+        is_fixed = _has_fixed_sides(image)
+        is_narrow = is_fixed and kernel[1] == 1 and image.shape[-1] // strides[-1] < _FEWEST_LANES
         return _Convolution(
             *(kernel, strides, pads, dilations),
             groups=fixed(groups, "the number of groups"),
             tf32=image.is_cuda and precision == "tf32",
-            channels_first=image.is_cpu and is_fixed and not has_channels_last(image),
+            channels_first=image.is_cpu and is_fixed and not (is_narrow or has_channels_last(image)),
         )
 
     def for_images(self) -> _Convolution:
@@ -97,6 +100,10 @@ class _Convolution:
         return self._emit("conv_weights_gradient", x, grad, after=self.pads, **fields)
 
 
+def _has_fixed_sides(image: torch.Tensor) -> bool:
+    return all(isinstance(size, int) for size in image.shape[2:])
+
+
 def has_channels_last(image: torch.Tensor) -> bool:
     return isinstance(step := image.stride(1), int) and step == 1 and not same(image.shape[1], 1)
 
@@ -114,8 +121,6 @@ def convolution(
     extra: Sizes,
     groups: Size,
 ) -> Term:
-    if is_empty(x.shape):
-        raise Unsupported("a tensor is empty")
     conv = _Convolution.of(call.first, weights, strides, pads, dilations, groups=groups)
     operands = [weights, *([call.term(bias)] if bias else [])]
     if not transposed:
@@ -143,12 +148,10 @@ def convolution_backward(
     conv = _Convolution.of(image, weights, strides, pads, dilations, groups=groups)
     # Only patches that tile the image can be read in either order.
     has_patches = conv.strides == conv.kernel[2:] and not any(conv.pads)
-    if not (conv.channels_first or has_patches or has_channels_last(image)):
+    suits_layout = has_channels_last(image) or (image.is_cpu and _has_fixed_sides(image))
+    if not (suits_layout or has_patches):
         raise Unsupported("PyTorch is faster at this gradient, unless the channels are last")
-    if not (conv.channels_first or has_channels_last(image)):
-        weighing = replace(conv, channels_first=True)
-    else:
-        weighing = conv
+    weighing = conv if suits_layout else replace(conv, channels_first=True)
     results: list[Term | None] = [None, None, grad.sum([0, *range(2, x.rank)]) if mask[2] else None]
     if transposed:
         more = zip(per_axis(extra or [0], x.rank - 2), conv.strides, strict=True)

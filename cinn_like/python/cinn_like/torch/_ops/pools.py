@@ -118,6 +118,15 @@ def _pools(rank: int) -> None:
         pool, image = _Pool.of(rank, *window[:4]), x.shape[-rank:]
         if call.first.is_cpu:
             # A CPU gathers slowly, and adds in order quickly.
+            if x.rank == rank + 2 and has_channels_last(call.first):
+                batch, channels = x.shape[:2]
+                last = [0, *range(2, x.rank), 1]
+                at = window[5].permute(last) * channels + iota(call.context, channels)
+                each = (batch, elements(grad.shape[1:]))
+                zeros = grad.constant(0).broadcast([batch, elements(x.shape[1:])])
+                sums = Update(grad.permute(last).reshape(each), [0, at.reshape(each)], "sum")
+                pixels = sums.scattered(zeros).reshape([batch, *image, channels])
+                return pixels.permute([0, rank + 1, *range(1, rank + 1)])
             lines = (elements(x.shape[:-rank]), elements(grad.shape[-rank:]))
             zeros = grad.constant(0).broadcast([lines[0], elements(image)])
             places = [0, window[5].reshape(lines)]
