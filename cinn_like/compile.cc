@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "cinn_like/compile_flow.h"
 #include "cinn_like/generate/assemble.h"
 #include "cinn_like/generate/kernel_set.h"
 #include "cinn_like/generate/tune.h"
@@ -10,6 +11,7 @@
 #include "cinn_like/options/kept_tensors.h"
 #include "cinn_like/report/ir_dump.h"
 #include "cinn_like/report/plan_report.h"
+#include "hlir/structure.h"
 #include "runtime/program/program.h"
 
 namespace cinn_like {
@@ -33,7 +35,12 @@ std::vector<SizeLimit> WithIndexLimits(std::vector<SizeLimit> limits, const Grap
 }  // namespace
 
 absl::Status RequireSizes(const Graph& graph) {
+  const bool has_steps = graph.notes().structure != nullptr;
   for (const Node& node : graph.nodes()) {
+    // Its steps give the other sizes.
+    if (const auto* input = node.As<op::Parameter>();
+        has_steps && (input == nullptr || IsInnerName(input->name)))
+      continue;
     for (int axis = 0; axis < node.type.rank(); ++axis) {
       if (node.type.shape[axis].is_constant()) continue;
       return BadInput("'", node.name, "' is ", node.type.ToString(), ", and axis ", axis,
@@ -118,6 +125,7 @@ absl::StatusOr<Program> Generate(const Graph& optimized, Plan& plan, const Compi
 }
 
 absl::StatusOr<Program> Compile(const Graph& graph, const CompileOptions& options) {
+  if (graph.notes().structure != nullptr) return CompileFlow(graph, options);
   ASSIGN_OR_RETURN(PlannedGraph planned, OptimizeAndPlan(graph, options));
   ASSIGN_OR_RETURN(Program program,
                    Generate(planned.graph, planned.plan, options, SizeLimitsOf(graph)));

@@ -59,7 +59,8 @@ absl::StatusOr<Graph> ReadGraphToCompile(const std::string& model, const Setting
   ReadOptions options{.dims = settings.dims,
                       .inputs = &inputs,
                       .as_inputs = settings.as_inputs,
-                      .invents_inputs = settings.invents_inputs};
+                      .invents_inputs = settings.invents_inputs,
+                      .ops = settings.ops};
   for (const auto& [name, limits] : settings.open_dims) options.open.insert(name);
   ASSIGN_OR_RETURN(Graph graph,
                    bytes ? ReadModelBytes(model, *bytes, options) : ReadModel(model, options));

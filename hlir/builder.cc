@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "hlir/control_flow.h"
+
 namespace cinn_like {
 
 Type Value::type() const { return id_ < 0 ? Type{} : builder_->graph()[id_].type; }
@@ -51,7 +53,15 @@ Value Builder::Fail(absl::Status error) {
 absl::StatusOr<Graph> Builder::Build() const {
   RETURN_IF_ERROR(status_);
   RETURN_IF_ERROR(Verify(graph_));
-  return graph_;
+  Graph graph = graph_;
+  if (nesting_ != nullptr && !nesting_->blocks[0].steps.empty())
+    graph.SetNotes({.structure = std::make_shared<Block>(nesting_->blocks[0])});
+  return graph;
+}
+
+Nesting& Builder::nesting() {
+  if (nesting_ == nullptr) nesting_ = std::make_shared<Nesting>();
+  return *nesting_;
 }
 
 }  // namespace cinn_like

@@ -7,6 +7,7 @@
 // The first error sticks and later calls do nothing, so that only Build needs checking.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@
 namespace cinn_like {
 
 class Builder;
+struct Nesting;
 class SizeRequirements;
 
 // A node of a Builder that must outlive it. After an error it may stand for no node, and then
@@ -60,6 +62,13 @@ class Builder {
   Value Fail(absl::Status error);
   // The name that nodes get from now on.
   void SetName(std::string name) { name_ = std::move(name); }
+  const std::string& name() const { return name_; }
+  // One of the nodes so far.
+  Value ValueOf(NodeId id) { return {this, id}; }
+
+  // For control_flow.h.
+  Nesting& nesting();
+  void SetStatus(absl::Status status) { status_ = std::move(status); }
 
   const absl::Status& status() const { return status_; }
   // Null if it has none, and after an error, when shapes no longer mean anything.
@@ -74,6 +83,7 @@ class Builder {
   std::string name_;
   absl::Status status_;
   SizeRequirements* requirements_ = nullptr;
+  std::shared_ptr<Nesting> nesting_;
 };
 
 }  // namespace cinn_like

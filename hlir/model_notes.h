@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,7 +22,11 @@ struct DimensionCauses {
   std::string min, max, divisor;
 };
 
+struct Block;
+
 struct ModelNotes {
+  // Null unless it has branches, loops or the like. See structure.h.
+  std::shared_ptr<const Block> structure;
   // The graph computes the model only where all of these hold.
   std::vector<SizeCheck> checks;
   // By the dimension's name.

@@ -47,6 +47,13 @@ void SizeRequirements::Restart() {
   members_.clear();
 }
 
+std::vector<SizeRequirement> SizeRequirements::TakeFrom(size_t first) {
+  std::vector<SizeRequirement> taken(all_.begin() + static_cast<int64_t>(first), all_.end());
+  all_.resize(first);
+  for (const SizeRequirement& requirement : taken) slacks_.erase(requirement.slack);
+  return taken;
+}
+
 bool SizeRequirements::Record(Expr slack, std::optional<std::pair<Expr, Expr>> equal) {
   if (ProvablyAtMost(0, slack)) return true;
   if (!slack.valid() || ProvablyLess(slack, 0)) return false;

@@ -47,6 +47,12 @@ class SizeRequirements {
   // The extent that both broadcast to, which it requires of them.
   std::optional<Expr> Broadcast(Expr a, Expr b);
 
+  // Forgets those from this place in all() on, and returns them.
+  std::vector<SizeRequirement> TakeFrom(size_t first);
+  void Add(const SizeRequirement& requirement) {
+    if (slacks_.insert(requirement.slack).second) all_.push_back(requirement);
+  }
+
   // Each once, in the order in which they came.
   const std::vector<SizeRequirement>& all() const { return all_; }
   // How often a later node has shown which operand of a broadcast has the result's extent. If that

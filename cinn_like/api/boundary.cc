@@ -32,6 +32,8 @@ cinn_like_status CodeOf(absl::StatusCode code) {
       return CINN_LIKE_UNSUPPORTED;
     case absl::StatusCode::kResourceExhausted:
       return CINN_LIKE_OUT_OF_MEMORY;
+    case absl::StatusCode::kCancelled:
+      return CINN_LIKE_CANCELLED;
     default:
       return CINN_LIKE_FAILED;
   }

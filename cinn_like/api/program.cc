@@ -9,6 +9,7 @@
 #include "cinn_like/compile_model.h"
 #include "hlir/source_files.h"
 #include "runtime/program/program_file.h"
+#include "runtime/program/signature.h"
 #include "runtime/program/sizes.h"
 
 using cinn_like::Device;
@@ -71,6 +72,12 @@ const cinn_like_spec* SpecAt(const std::deque<cinn_like_program::Spec>& specs, i
   return index >= 0 && index < std::ssize(specs) ? &specs[index].exposed : nullptr;
 }
 
+bool HasOpenLoop(const cinn_like::proto::Flow::Block& block) {
+  return std::ranges::any_of(block.actions(), [](const cinn_like::proto::Flow::Action& action) {
+    return action.has_condition() || std::ranges::any_of(action.bodies(), HasOpenLoop);
+  });
+}
+
 const char* TextAt(const google::protobuf::RepeatedPtrField<std::string>& texts, int32_t index) {
   return index >= 0 && index < texts.size() ? texts[index].c_str() : nullptr;
 }
@@ -85,9 +92,13 @@ cinn_like_program::Spec::Spec(const cinn_like::proto::Program& code,
   }
   for (const std::string& axis : axes) axis_pointers.push_back(axis.c_str());
   const cinn_like::DType type = cinn_like::ParseDType(declared.dtype()).value_or(cinn_like::kF32);
-  exposed = {declared.name().c_str(), cinn_like::boundary::ToDLPack(type),
-             declared.shape_size(),   shape.data(),
-             axis_pointers.data(),    declared.in_place_of() - 1};
+  exposed = {declared.name().c_str(),
+             cinn_like::boundary::ToDLPack(type),
+             declared.shape_size(),
+             shape.data(),
+             axis_pointers.data(),
+             declared.in_place_of() - 1,
+             cinn_like::HasComputedShape(code, declared) ? 1 : 0};
 }
 
 cinn_like_program::cinn_like_program(std::vector<cinn_like::Program> compiled)
@@ -184,4 +195,8 @@ const char* cinn_like_default_input(const cinn_like_program* program, int32_t in
 
 const char* cinn_like_warning(const cinn_like_program* program, int32_t index) {
   return program != nullptr ? TextAt(program->programs.front().code.warnings(), index) : nullptr;
+}
+
+int32_t cinn_like_has_loops(const cinn_like_program* program) {
+  return program != nullptr && HasOpenLoop(program->programs.front().code.flow().root()) ? 1 : 0;
 }

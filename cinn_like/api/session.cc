@@ -9,12 +9,21 @@
 #include "cinn_like/api/program.h"
 #include "hlir/fork_gate.h"
 #include "runtime/cpu/cpu_driver.h"
-#include "runtime/executor/executor.h"
+#include "runtime/executor/runner.h"
 #include "runtime/program/program_check.h"
 #include "runtime/sim/simulator.h"
 
 namespace cinn_like {
 namespace {
+
+// On the host.
+cinn_like_tensor Described(const TensorView& view) {
+  return {.data = view.data,
+          .device = {CINN_LIKE_CPU, 0},
+          .ndim = static_cast<int32_t>(view.shape.size()),
+          .dtype = boundary::ToDLPack(view.dtype),
+          .shape = const_cast<int64_t*>(view.shape.data())};
+}
 
 class Session {
  public:
@@ -25,9 +34,9 @@ class Session {
     if (!settings.open_dims.empty()) return BadInput("--dims: a session takes sizes, not ranges");
     RETURN_IF_ERROR(OpenDriver(program, settings.threads));
     ASSIGN_OR_RETURN(const size_t chosen, ChooseProgram(program.programs, *driver_));
-    ASSIGN_OR_RETURN(executor_, Executor::Create(program.programs[chosen], driver_.get(),
-                                                 settings.dims, settings.reserved_sms));
-    if (settings.traps_on_fault && device_ == Device::kCuda) executor_->TrapOnFaults();
+    ASSIGN_OR_RETURN(runner_, Runner::Open(program.programs[chosen], driver_.get(), settings.dims,
+                                           settings.reserved_sms));
+    if (settings.traps_on_fault && device_ == Device::kCuda) runner_->TrapOnFaults();
     for (const auto& input : program.inputs) inputs_.names.emplace_back(input.exposed.name);
     for (const auto& output : program.outputs) outputs_.names.emplace_back(output.exposed.name);
     return absl::OkStatus();
@@ -38,7 +47,7 @@ class Session {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/false, inputs_));
     RETURN_IF_ERROR(outputs_.CheckCount(outputs, output_count));
-    ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs, executor_->OutputsFor(inputs_.views));
+    ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs, runner_->OutputsFor(inputs_.views));
     for (int i = 0; i < output_count; ++i) {
       const std::vector<int64_t>& shape = specs.at(i).shape;
       if (outputs[i].ndim != std::ssize(shape) || (outputs[i].shape == nullptr && !shape.empty())) {
@@ -54,7 +63,7 @@ class Session {
   absl::StatusOr<int64_t> WorkspaceBytes(const cinn_like_tensor* inputs, int input_count) {
     const std::lock_guard lock(mutex_);
     RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/false, inputs_));
-    return executor_->WorkspaceBytesFor(inputs_.views);
+    return runner_->WorkspaceBytesFor(inputs_.views);
   }
 
   absl::Status Run(const cinn_like_tensor* inputs, int input_count, const cinn_like_tensor* outputs,
@@ -63,17 +72,48 @@ class Session {
     RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/true, inputs_));
     RETURN_IF_ERROR(View(outputs, output_count, /*has_data=*/true, outputs_));
     if (workspace) workspace->on_host = device_ != Device::kCuda;
-    return executor_->RunOn(inputs_.views, outputs_.views, stream, workspace);
+    return runner_->RunOn(inputs_.views, outputs_.views, stream, workspace);
+  }
+
+  absl::Status RunAllocating(const cinn_like_tensor* inputs, int input_count,
+                             cinn_like_allocator allocate, void* user, void* stream) {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(View(inputs, input_count, /*has_data=*/true, inputs_));
+    const auto source = [&](int index, const TensorSpec& spec) -> absl::StatusOr<TensorView> {
+      const cinn_like_tensor wanted = Described({spec.dtype, spec.shape});
+      cinn_like_tensor given = wanted;
+      if (allocate(user, index, &given) != 0)
+        return absl::ResourceExhaustedError(absl::StrCat("output '", spec.name, "' got no memory"));
+      RETURN_IF_ERROR(Within(absl::StrCat("output '", spec.name, "'"), CheckDevice(given.device)));
+      given.shape = wanted.shape;
+      given.ndim = wanted.ndim;
+      return boundary::ViewOf(given);
+    };
+    return runner_->RunInto(inputs_.views, source, stream);
+  }
+
+  absl::Status Define(const std::string& name, cinn_like_function function, void* user) {
+    const std::lock_guard lock(mutex_);
+    return runner_->Define(name, [=](auto operands, auto results) {
+      std::vector<cinn_like_tensor> all;
+      for (const auto& views : {operands, results})
+        std::ranges::transform(views, std::back_inserter(all), Described);
+      const auto count = static_cast<int32_t>(operands.size());
+      const int32_t failure = function(user, all.data(), count, all.data() + count,
+                                       static_cast<int32_t>(results.size()));
+      return failure == 0 ? absl::OkStatus()
+                          : BadInput("the function '", name, "' has returned ", failure);
+    });
   }
 
   absl::Status Wait() {
     const std::lock_guard lock(mutex_);
-    return executor_->Wait();
+    return runner_->Wait();
   }
 
   absl::Status Poll() {
     const std::lock_guard lock(mutex_);
-    return executor_->Poll();
+    return runner_->Poll();
   }
 
  private:
@@ -140,7 +180,7 @@ class Session {
   Device device_ = Device::kAuto;
   int gpu_ = 0;
   std::unique_ptr<Driver> driver_;
-  std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Runner> runner_;
   Side inputs_ = {"input"};
   Side outputs_ = {"output"};
 };
@@ -187,6 +227,26 @@ cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tenso
   return Guard([&] {
     RETURN_IF_ERROR(Require("session", session));
     return session->Run(inputs, input_count, outputs, output_count, stream);
+  });
+}
+
+cinn_like_status cinn_like_run_allocating(cinn_like_session* session,
+                                          const cinn_like_tensor* inputs, int32_t input_count,
+                                          cinn_like_allocator allocate, void* user, void* stream) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", session));
+    RETURN_IF_ERROR(Require("allocate", reinterpret_cast<void*>(allocate)));
+    return session->RunAllocating(inputs, input_count, allocate, user, stream);
+  });
+}
+
+cinn_like_status cinn_like_define(cinn_like_session* session, const char* name,
+                                  cinn_like_function function, void* user) {
+  return Guard([&] {
+    RETURN_IF_ERROR(Require("session", session));
+    RETURN_IF_ERROR(Require("name", name));
+    RETURN_IF_ERROR(Require("function", reinterpret_cast<void*>(function)));
+    return session->Define(name, function, user);
   });
 }
 

@@ -21,8 +21,9 @@ absl::StatusOr<Comparison> CompareOutput(const CheckedRun& run, const Simulator*
   const Tensor& actual = run.outputs[index].tensor;
   const ProgressLine progress("Comparing with the reference");
   if (run.flags.sample_blocks == 0 || actual.size() == 0) return run.expected.Judge(index, actual);
-  ASSIGN_OR_RETURN(const std::vector<bool> bytes,
-                   simulator->DefinedBytes(run.executor.output_address(index), actual.byte_size()));
+  ASSIGN_OR_RETURN(
+      const std::vector<bool> bytes,
+      simulator->DefinedBytes(run.executor->output_address(index), actual.byte_size()));
   std::vector<bool> written(actual.size());
   for (int64_t i = 0; i < actual.size(); ++i) written[i] = bytes[i * SizeOf(actual.dtype())];
   const int64_t sampled = std::count(written.begin(), written.end(), true);
@@ -74,7 +75,8 @@ absl::Status Check(const CheckedRun& run, const Simulator* simulator, proto::Rep
   const auto has_nan = [](const NamedTensor& named) { return HasNan(named.tensor); };
   const bool made_nan =
       std::ranges::any_of(run.outputs, has_nan) && std::ranges::none_of(run.inputs, has_nan);
-  if (run.flags.sample_blocks > 0 || (matches && !made_nan)) return absl::OkStatus();
+  if (run.flags.sample_blocks > 0 || run.executor == nullptr || (matches && !made_nan))
+    return absl::OkStatus();
   // The verdict stands whatever happens to the search.
   if (const absl::Status traced = FindFault(run, !matches, report); !traced.ok())
     std::cerr << "cinn_like: tracing the cause: " << ShownMessage(traced.message()) << "\n";

@@ -22,7 +22,8 @@ struct CheckedRun {
   const NamedTensors& outputs;
   // Those of the model as it was given.
   ExpectedOutputs& expected;
-  Executor& executor;
+  // Null for a program that has a flow, whose faults are not traced.
+  Executor* executor;
   Driver& driver;
 };
 

@@ -24,6 +24,7 @@
 #include "hlir/readers/read_model.h"
 #include "hlir/reference/evaluate.h"
 #include "hlir/source_files.h"
+#include "hlir/structure.h"
 #include "passes/graph/passes.h"
 #include "runtime/executor/executor.h"
 #include "runtime/program/program.h"
@@ -48,7 +49,7 @@ auto Timed(double& microseconds, const Work& work) {
 
 std::vector<TensorSpec> SpecsOfInputs(const Graph& graph) {
   std::vector<TensorSpec> specs;
-  for (NodeId id : graph.inputs()) {
+  for (NodeId id : PublicInputs(graph)) {
     const Type& type = graph[id].type;
     specs.push_back({graph[id].As<op::Parameter>()->name, type.dtype, {}});
     for (Expr extent : type.shape) specs.back().shape.push_back(extent.value());
@@ -77,7 +78,7 @@ class Job {
     absl::Status verdict;
     if (flags_.check) {
       ASSIGN_OR_RETURN(ExpectedOutputs expected, Expect());
-      RETURN_IF_ERROR(Check({flags_, *graph_, inputs_, outputs_, expected, *executor_, *driver_},
+      RETURN_IF_ERROR(Check({flags_, *graph_, inputs_, outputs_, expected, executor(), *driver_},
                             simulator_, report_));
       if (unquantized_) RETURN_IF_ERROR(ShowQuantizationErrors(*unquantized_, inputs_, outputs_));
       verdict = Within(flags_.model, Verdict(report_));
@@ -91,6 +92,9 @@ class Job {
     return flags_.command == Command::kRun || flags_.command == Command::kBench;
   }
   const proto::Program& code() const { return programs_.front().code; }
+
+  // Null if the program has a flow.
+  Executor* executor() const { return dynamic_cast<Executor*>(runner_.get()); }
 
   absl::Status WriteFiles() const {
     const auto write = [](const std::string& path, const auto& contents) {
@@ -144,7 +148,7 @@ class Job {
     if (programs_.size() < flags_.targets.size() || (!flags_.dims.empty() && !takes_sizes) ||
         !flags_.open_dims.empty() || flags_.numerics != Numerics::kDefault || flags_.precision ||
         flags_.tf32 || !flags_.libraries || flags_.controls.ChangesThePlan() ||
-        !flags_.controls.dump_ir.empty() || !flags_.as_inputs.empty()) {
+        !flags_.controls.dump_ir.empty() || !flags_.as_inputs.empty() || !flags_.ops.empty()) {
       return BadInput(flags_.model, ": it is compiled already, for ",
                       absl::StrJoin(targets, " and "),
                       "; flags that steer the compiler, such as --dims, --precision and --keep, "
@@ -238,13 +242,15 @@ class Job {
       std::cout << *answer;
     }
     std::cout << OpenDimensions(code());
-    if (flags_.sample_blocks > 0 && flags_.check && code().steps_size() > 1) {
+    if (flags_.sample_blocks > 0 && flags_.check &&
+        (code().steps_size() > 1 || code().has_flow())) {
       return BadInput(
           "--check with --sample_blocks needs a program of one launch: a later one would read "
           "what was not computed");
     }
     ASSIGN_OR_RETURN(const Sizes sizes, graph_ ? TypicalSizes(code()) : GivenSizes());
     for (int i = 0; i < code().dimensions_size(); ++i) {
+      if (code().dimensions(i).computed()) continue;
       const std::string& name = code().dimensions(i).name();
       (*report_.mutable_dims())[name] = sizes_[name] = sizes.dimensions()[i].value_or(0);
     }
@@ -254,15 +260,16 @@ class Job {
     return absl::OkStatus();
   }
 
-  absl::Status CreateExecutor() {
-    ASSIGN_OR_RETURN(
-        executor_, Executor::Create(programs_.front(), driver_.get(), sizes_, flags_.reserved_sms));
+  absl::Status OpenRunner() {
+    ASSIGN_OR_RETURN(runner_,
+                     Runner::Open(programs_.front(), driver_.get(), sizes_, flags_.reserved_sms));
     return absl::OkStatus();
   }
 
   void ReportLaunches() {
-    const Layout& layout = executor_->layout();
-    if (simulator_ != nullptr) AddCounters(simulator_->all_counters(), layout, report_);
+    const Layout& layout = runner_->layout();
+    if (simulator_ != nullptr && !code().has_flow())
+      AddCounters(simulator_->all_counters(), layout, report_);
     for (size_t i = 0; i < layout.launches.size() && !report_.launches().empty(); ++i) {
       proto::LaunchReport& launch = *report_.mutable_launches(layout.origins[i].step);
       launch.set_ran_in_library(driver_->UsesLibrary(layout.launches[i]));
@@ -285,8 +292,8 @@ class Job {
     if (driver_ == nullptr) {
       ASSIGN_OR_RETURN(outputs_, EvaluateGraph());
     } else {
-      RETURN_IF_ERROR(CreateExecutor());
-      ASSIGN_OR_RETURN(outputs_, executor_->Run(inputs_));
+      RETURN_IF_ERROR(OpenRunner());
+      ASSIGN_OR_RETURN(outputs_, runner_->Run(inputs_));
       ReportLaunches();
     }
     std::cout << "\nRan on the " << report_.device() << ".\n";
@@ -300,11 +307,11 @@ class Job {
       RETURN_IF_ERROR(Timed(median, [&] { return EvaluateGraph(); }).status());
     } else {
       const TimingOptions once{.warm_up_samples = 0, .samples = 1, .rotate_buffers = false};
-      RETURN_IF_ERROR(CreateExecutor());
-      ASSIGN_OR_RETURN(median, executor_->MedianMicroseconds(
+      RETURN_IF_ERROR(OpenRunner());
+      ASSIGN_OR_RETURN(median, runner_->MedianMicroseconds(
                                    inputs_, simulator_ != nullptr ? once : TimingOptions()));
-      if (simulator_ == nullptr && driver_->is_asynchronous()) {
-        ASSIGN_OR_RETURN(const double host, executor_->MedianHostMicroseconds(inputs_));
+      if (simulator_ == nullptr && driver_->is_asynchronous() && executor() != nullptr) {
+        ASSIGN_OR_RETURN(const double host, executor()->MedianHostMicroseconds(inputs_));
         report_.set_host_us(host);
       }
       ReportLaunches();
@@ -313,11 +320,11 @@ class Job {
     if (driver_ != nullptr && simulator_ == nullptr) {
       const ProgressLine progress("Timing each launch");
       const auto is_typical = [&](const proto::Dimension& open) {
-        return sizes_.at(open.name()) == open.typical();
+        return !open.computed() && sizes_.at(open.name()) == open.typical();
       };
-      RETURN_IF_ERROR(TimeLaunches(executor_->layout(), *driver_, flags_.threads,
+      RETURN_IF_ERROR(TimeLaunches(runner_->layout(), *driver_, flags_.threads,
                                    std::ranges::all_of(code().dimensions(), is_typical), report_));
-      RETURN_IF_ERROR(RunMarked(executor_->layout(), *driver_, report_));
+      RETURN_IF_ERROR(RunMarked(runner_->layout(), *driver_, report_));
     }
     std::cout << Timing(report_, /*on_hardware=*/driver_ != nullptr && simulator_ == nullptr);
     return absl::OkStatus();
@@ -339,7 +346,7 @@ class Job {
   // Null for the reference evaluator.
   std::unique_ptr<Driver> driver_;
   WatchedSimulator* simulator_ = nullptr;
-  std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Runner> runner_;
 };
 
 }  // namespace

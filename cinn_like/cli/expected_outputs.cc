@@ -6,6 +6,7 @@
 
 #include "hlir/reference/evaluate.h"
 #include "hlir/reference/rounding.h"
+#include "hlir/structure.h"
 
 namespace cinn_like::cli {
 namespace {
@@ -77,7 +78,7 @@ void ExpectedOutputs::SampleRounding() {
         is_converted_ ? Evaluate(run_, inputs_, numerics_).value_or(NamedTensors()) : values_;
     const std::vector<bool> amounts = IntegerAmounts(run_);
     for (size_t i = 0; i < unperturbed.size(); ++i)
-      spreads_[i] = RoundingSpread(unperturbed[i].tensor, amounts[run_.outputs()[i].node]);
+      spreads_[i] = RoundingSpread(unperturbed[i].tensor, amounts[PublicOutputs(run_)[i].node]);
   }
   for (const bool mirrored : {false, true}) {
     const Perturbation perturbation{static_cast<uint64_t>(samples_), mirrored, is_converted_};

@@ -26,7 +26,8 @@ std::string Table(const proto::Report& report) {
   return absl::StrFormat(kRow, "", "kind", "traffic", "estimate", "nodes, and schedule") +
          FoldedRows(report, [&](int i) {
            const proto::LaunchReport& launch = report.launches(i);
-           return absl::StrFormat(kRow, StrCat(i + 1), Shown(launch.pattern_kind()),
+           return Place(report, i) +
+                  absl::StrFormat(kRow, StrCat(i + 1), Shown(launch.pattern_kind()),
                                   Bytes(launch.bytes_moved()), Duration(launch.estimated_us()),
                                   Ops(report, i, kExplainedOpsWidth)) +
                   absl::StrFormat(kRow, "", "", "", "", "  " + Shown(launch.schedule()));

@@ -81,7 +81,7 @@ class FaultSearch {
   }
 
   absl::Status Run(bool mismatch) {
-    const Layout& layout = run_.executor.layout();
+    const Layout& layout = run_.executor->layout();
     const bool seeks_nan = std::ranges::any_of(run_.outputs, HasNan, &NamedTensor::tensor);
     for (size_t i = 0; i < layout.launches.size() && (mismatch || !first_nan_); ++i) {
       ProgressLine progress(StrCat("Checking launch ", i + 1, " of ", layout.launches.size()));
@@ -183,7 +183,7 @@ class FaultSearch {
 
   // Once every launch has been run again, and found right.
   absl::Status LookBeyondTheKernels() {
-    ASSIGN_OR_RETURN(const NamedTensors again, run_.executor.DownloadOutputs());
+    ASSIGN_OR_RETURN(const NamedTensors again, run_.executor->DownloadOutputs());
     if (!std::ranges::equal(again, run_.outputs, {}, &NamedTensor::tensor, &NamedTensor::tensor)) {
       Conclude(
           "unsteady", -1,

@@ -140,7 +140,7 @@ absl::Status TimeLaunches(const Layout& layout, Driver& driver, int cpu_threads,
   if (report.launches().empty() || layout.launches.empty()) return absl::OkStatus();
 
   std::vector<double> times = {report.median_us()};
-  if (layout.launches.size() > 1) {
+  if (layout.launches.size() > 1 || !report.launches(layout.origins[0].step).within().empty()) {
     ASSIGN_OR_RETURN(times,
                      (driver.is_asynchronous() ? TimeEachAlone : TimeInPlace)(layout, driver));
   }

@@ -6,6 +6,7 @@
 #include "cinn_like/cli/present.h"
 #include "cinn_like/cli/repeats.h"
 #include "proto/program.pb.h"
+#include "runtime/program/program.h"
 
 namespace cinn_like::cli {
 namespace {
@@ -34,10 +35,14 @@ std::string Page(const std::string& model, const proto::Program& program,
                {"sources", Json::object()}};
   for (const auto& [first, length, count] : FindRepeats(report))
     data["repeats"].push_back({{"first", first}, {"length", length}, {"count", count}});
-  for (const proto::Step& step : program.steps()) {
-    const int kernel = step.variants(0).kernel();
-    data["kernels"].push_back(kernel);
-    data["sources"][std::to_string(kernel)] = OwnText(program.kernels(kernel).source());
+  int first = 0;
+  for (const proto::Program* code : CodeWithSteps(program)) {
+    for (const proto::Step& step : code->steps()) {
+      const int kernel = step.variants(0).kernel();
+      data["kernels"].push_back(first + kernel);
+      data["sources"][std::to_string(first + kernel)] = OwnText(code->kernels(kernel).source());
+    }
+    first += code->kernels_size();
   }
   // Without a "<", no name can end the element that holds the data.
   const std::string text = absl::StrReplaceAll(

@@ -41,6 +41,7 @@ std::string Summary(const proto::Report& report) {
   std::string text = Heading(report);
   for (int i = 0; i < std::min(report.launches_size(), kLaunchesInSummary); ++i) {
     const proto::LaunchReport& launch = report.launches(i);
+    text += Place(report, i);
     StrAppendFormat(&text, "%4d  %-12s%10s  %s\n", i + 1, Shown(launch.pattern_kind()),
                     Bytes(launch.bytes_moved()), Ops(report, i, kOpsWidth));
   }
@@ -53,8 +54,12 @@ std::string OpenDimensions(const proto::Program& program) {
   if (program.dimensions().empty()) return "";
   std::string text = "These figures are for the typical sizes of the open dimensions:\n";
   for (const proto::Dimension& dimension : program.dimensions()) {
-    StrAppend(&text, "  ", Shown(dimension.name()), " = ", dimension.typical(), ", from ",
-              dimension.min());
+    StrAppend(&text, "  ", Shown(dimension.name()), " = ", dimension.typical());
+    if (dimension.computed()) {
+      text += ", computed by each run\n";
+      continue;
+    }
+    StrAppend(&text, ", from ", dimension.min());
     if (dimension.max() < kMaxElements) StrAppend(&text, " to ", dimension.max());
     if (dimension.divisor() > 1) StrAppend(&text, " in multiples of ", dimension.divisor());
     text += "\n";
@@ -110,6 +115,8 @@ std::string ToJson(const proto::Report& report) {
 
 absl::Status DumpKernels(const proto::Program& program, const std::string& folder) {
   RETURN_IF_ERROR(MakeFolder(folder));
+  for (int i = 0; i < program.flow().parts_size(); ++i)
+    RETURN_IF_ERROR(DumpKernels(program.flow().parts(i).code(), absl::StrCat(folder, "/part_", i)));
   for (int i = 0; i < program.kernels_size(); ++i) {
     const proto::Kernel& kernel = program.kernels(i);
     // A name read from a .cinn file must not choose the path.

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "proto/report.pb.h"
 
 namespace cinn_like::cli {
@@ -18,7 +19,8 @@ constexpr int kLeastHidden = 3;
 std::vector<int> NumberAlike(const proto::Report& report) {
   std::vector<std::string> texts;
   for (const proto::LaunchReport& launch : report.launches())
-    texts.push_back(absl::StrCat(launch.name(), launch.schedule(), launch.bytes_moved()));
+    texts.push_back(absl::StrCat(launch.name(), launch.schedule(), launch.bytes_moved(),
+                                 absl::StrJoin(launch.within(), "")));
   for (const proto::GroupReport& group : report.groups()) {
     if (group.launch() < 0 || group.launch() >= texts.size()) continue;
     for (const proto::OpReport& op : group.ops()) {

@@ -21,7 +21,8 @@ std::string LaunchTimes(const proto::Report& report) {
   text += FoldedRows(report, [&](int i) {
     const proto::LaunchReport& launch = report.launches(i);
     const double share = launch.bandwidth_share();
-    return absl::StrFormat(kRow, absl::StrCat(i + 1), Shown(launch.pattern_kind()),
+    return Place(report, i) +
+           absl::StrFormat(kRow, absl::StrCat(i + 1), Shown(launch.pattern_kind()),
                            Duration(launch.measured_us()), Duration(launch.estimated_us()),
                            share > 0 ? absl::StrFormat("%.0f%%", 100 * share) : "",
                            Ops(report, i, kTimelineOpsWidth));

@@ -91,6 +91,14 @@ std::string Ops(const proto::Report& report, int launch, size_t width) {
   return text;
 }
 
+std::string Place(const proto::Report& report, int launch) {
+  const auto of = [&](int i) {
+    return i < 0 ? "" : absl::StrJoin(report.launches(i).within(), ", in ");
+  };
+  if (of(launch) == of(launch - 1)) return "";
+  return of(launch).empty() ? "  Then:\n" : absl::StrCat("  In ", Shown(of(launch)), ":\n");
+}
+
 std::string Heading(const proto::Report& report) {
   return absl::StrCat(Launches(report.launches_size()), " for ", Shown(report.target()), ":\n");
 }

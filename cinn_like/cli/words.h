@@ -27,6 +27,8 @@ std::string Duration(double microseconds);
 std::string Launches(int count);
 // A launch's nodes. If not all fit in about `width` columns, its groups' own names come first.
 std::string Ops(const proto::Report& report, int launch, size_t width);
+// A line that says which branches and loops a launch is in, if the one before it is in others.
+std::string Place(const proto::Report& report, int launch);
 std::string Heading(const proto::Report& report);
 
 int64_t TotalBytes(const proto::Report& report);

@@ -139,6 +139,10 @@ constexpr Flag kAllFlags[] = {
     {"as_inputs", "=NAME,...", kForCompiling, SetField<&Settings::as_inputs>,
      "ONNX inputs whose default values are not to be compiled in, so that each run gives them. "
      "Those in --inputs count too."},
+    {"ops", "=DOMAIN.NAME[=GRAPH],...", kForCompiling, CallMethod<&Settings::AddOps>,
+     "Define ONNX ops, each by a .pbtxt or .pb graph. One without a graph calls a function that "
+     "the "
+     "C API or Python gives the session."},
     {"target", "=ARCH", kForCompiling, CallMethod<&Settings::AddTargets>,
      "sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120; cpu for this processor, or a set such "
      "as cpu_avx2, cpu_avx512_vnni or cpu_neon. The default is the device's own when running on a "

@@ -8,6 +8,7 @@
 #include "hlir/model_notes.h"
 #include "hlir/readers/onnx/restrictions.h"
 #include "hlir/resize.h"
+#include "hlir/structure.h"
 
 namespace cinn_like {
 namespace {
@@ -95,6 +96,11 @@ absl::StatusOr<Graph> NarrowDimensions(const Graph& graph,
     check.slack = narrowed(check.slack);
     if (ProvablyLess(check.slack, 0))
       return BadInput("no size in the ranges of --dims fits node '", check.node, "'");
+  }
+  if (notes.structure != nullptr) {
+    Block structure = *notes.structure;
+    ForEachSize(structure, [&](Expr& size) { size = narrowed(size); });
+    notes.structure = std::make_shared<Block>(std::move(structure));
   }
   absl::StatusOr<Graph> result = WithSizes(graph, std::ref(narrowed));
   RETURN_IF_ERROR(Within("with the ranges of --dims", result.status()));

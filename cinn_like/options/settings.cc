@@ -75,4 +75,12 @@ absl::Status Settings::AddInPlace(absl::string_view text) {
   return absl::OkStatus();
 }
 
+absl::Status Settings::AddOps(absl::string_view text) {
+  for (absl::string_view item : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> op = absl::StrSplit(item, absl::MaxSplits('=', 1));
+    if (!ops.insert(op).second) return BadInput("--ops: '", op.first, "' is given twice");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace cinn_like

@@ -26,6 +26,7 @@ struct Settings {
   absl::Status AddDims(absl::string_view text);
   absl::Status AddTargets(absl::string_view text);
   absl::Status AddInPlace(absl::string_view text);
+  absl::Status AddOps(absl::string_view text);
 
   std::map<std::string, int64_t> dims;
   std::map<std::string, OpenDimension> open_dims;
@@ -47,6 +48,7 @@ struct Settings {
   // See ReadOptions.
   std::set<std::string> as_inputs;
   bool invents_inputs = false;
+  std::map<std::string, std::string> ops;
   // See CompileOptions.
   std::map<std::string, std::string> in_place;
   // See MakeRoomInCaches. 0 leaves the model as it is.

@@ -28,6 +28,9 @@ struct ReadOptions {
   // The caller will make up the inputs, so a dimension that meets another size in a broadcast takes
   // that size, and does not stay open for the sake of a size of 1.
   bool invents_inputs = false;
+  // ONNX ops that the user defines, by domain and name: each with the path of a graph of ours, or
+  // with none if it is a function that a session will be given.
+  std::map<std::string, std::string> ops;
 };
 
 // Chooses the format by the extension, in any case: .onnx, or our own graph as .pb or .pbtxt.

@@ -6,7 +6,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "hlir/bit_cast.h"
+#include "hlir/model_notes.h"
 #include "hlir/reference/primitives.h"
+#include "hlir/reference/steps.h"
 #include "hlir/sensitive_values.h"
 
 namespace cinn_like {
@@ -136,6 +138,11 @@ class Evaluation {
 
 absl::StatusOr<NamedTensors> Evaluate(const Graph& graph, const NamedTensors& inputs,
                                       Numerics numerics) {
+  if (graph.notes().structure != nullptr) {
+    return RunSteps(graph, inputs, [&](const Graph& part, const NamedTensors& given) {
+      return Evaluate(part, given, numerics);
+    });
+  }
   return reference::EvaluateThrough(
       graph, inputs, numerics,
       [](NodeId, const reference::Call& call, reference::RunCall run) { return run(call); });

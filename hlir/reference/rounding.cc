@@ -6,7 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "hlir/model_notes.h"
 #include "hlir/reference/primitives.h"
+#include "hlir/reference/steps.h"
 #include "hlir/sensitive_values.h"
 
 namespace cinn_like::reference {
@@ -239,6 +241,11 @@ namespace cinn_like {
 absl::StatusOr<NamedTensors> EvaluatePerturbed(const Graph& graph, const NamedTensors& inputs,
                                                Numerics numerics,
                                                const Perturbation& perturbation) {
+  if (graph.notes().structure != nullptr) {
+    return RunSteps(graph, inputs, [&](const Graph& part, const NamedTensors& given) {
+      return EvaluatePerturbed(part, given, numerics, perturbation);
+    });
+  }
   return reference::EvaluateThrough(graph, inputs, numerics,
                                     reference::Perturber(graph, numerics, perturbation));
 }

@@ -88,6 +88,9 @@ typedef struct cinn_like_spec {
   /* The index of the input whose very memory a run may give to this output, or -1. The flag
    * "--in_place=OUTPUT=INPUT,..." asks for that. A run that fails leaves that input as it was. */
   int32_t in_place_of;
+  /* Not 0 for an output whose shape depends on the inputs' elements. See cinn_like_run_allocating.
+   */
+  int32_t has_computed_shape;
 } cinn_like_spec;
 
 /* Compiles an .onnx, .pbtxt or .pb file. This needs no GPU, but NVRTC for a GPU's target and a C++
@@ -100,8 +103,9 @@ cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
  * format. An ONNX model in memory cannot have external data. */
 cinn_like_status cinn_like_compile_bytes(const char* name, const void* bytes, int64_t size,
                                          const char* const* flags, cinn_like_program** program);
-/* From now on, this thread's compilations stop with CINN_LIKE_CANCELLED soon after `*flag` is no
- * longer 0. Another thread or a signal handler may set it. Null ends that. */
+/* From now on, this thread's compilations, and the loops of its runs, stop with CINN_LIKE_CANCELLED
+ * soon after `*flag` is no longer 0. Another thread or a signal handler may set it. Null ends that.
+ */
 void cinn_like_set_cancel_flag(const volatile int32_t* flag);
 /* These read and write a .cinn file. */
 cinn_like_status cinn_like_load(const char* path, cinn_like_program** program);
@@ -153,6 +157,28 @@ cinn_like_status cinn_like_output_shapes(cinn_like_session* session, const cinn_
 cinn_like_status cinn_like_run(cinn_like_session* session, const cinn_like_tensor* inputs,
                                int32_t input_count, const cinn_like_tensor* outputs,
                                int32_t output_count, void* stream);
+
+/* Gets the output of that index with its dtype and its shape, which lasts only for the call. It
+ * sets `data`, and `device` unless that is the host, and returns 0 if it could. */
+typedef int32_t (*cinn_like_allocator)(void* user, int32_t index, cinn_like_tensor* output);
+/* cinn_like_run, but it asks for each output's memory once its shape is known. That serves any
+ * model, and is the way for one whose outputs have computed shapes. */
+cinn_like_status cinn_like_run_allocating(cinn_like_session* session,
+                                          const cinn_like_tensor* inputs, int32_t input_count,
+                                          cinn_like_allocator allocate, void* user, void* stream);
+
+/* Reads `inputs`, fills `outputs`, and returns 0 if it could. All are on the host, and last only
+ * for the call. It may not use the session. */
+typedef int32_t (*cinn_like_function)(void* user, const cinn_like_tensor* inputs,
+                                      int32_t input_count, const cinn_like_tensor* outputs,
+                                      int32_t output_count);
+/* Gives the model's `call` ops of that name their function. */
+cinn_like_status cinn_like_define(cinn_like_session* session, const char* name,
+                                  cinn_like_function function, void* user);
+
+/* Whether the model has a loop that ends by a condition, so that its runs are worth a cancel flag.
+ */
+int32_t cinn_like_has_loops(const cinn_like_program* program);
 
 /* The scratch memory that a run needs for inputs of these shapes. It may be 0. No data is touched.
  */

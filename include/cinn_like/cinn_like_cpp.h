@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -122,6 +123,33 @@ class Session {
            void* stream = nullptr) const {
     detail::Check(cinn_like_run(get(), inputs.data(), detail::Count(inputs), outputs.data(),
                                 detail::Count(outputs), stream));
+  }
+
+  // `allocate(index, output)` sets the `data` of each output, once its shape is known.
+  template <typename Allocate>
+  void RunAllocating(const std::vector<Tensor>& inputs, Allocate allocate,
+                     void* stream = nullptr) const {
+    struct State {
+      Allocate& allocate;
+      std::exception_ptr thrown;
+    } state{allocate, nullptr};
+    const cinn_like_allocator call = [](void* user, int32_t index, Tensor* output) -> int32_t {
+      auto& given = *static_cast<State*>(user);
+      try {
+        given.allocate(index, *output);
+      } catch (...) {
+        given.thrown = std::current_exception();
+      }
+      return given.thrown ? 1 : 0;
+    };
+    const cinn_like_status status =
+        cinn_like_run_allocating(get(), inputs.data(), detail::Count(inputs), call, &state, stream);
+    if (state.thrown) std::rethrow_exception(state.thrown);
+    detail::Check(status);
+  }
+
+  void Define(const std::string& name, cinn_like_function function, void* user = nullptr) const {
+    detail::Check(cinn_like_define(get(), name.c_str(), function, user));
   }
 
   int64_t WorkspaceBytes(const std::vector<Tensor>& inputs) const {

@@ -50,6 +50,7 @@ Executor::~Executor() {
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const Program& program, Driver* driver,
                                                            NamedSizes fixed, int reserved_sms) {
   RETURN_IF_ERROR(Within("invalid program", ValidateProgram(program)));
+  if (program.code.has_flow()) return BadInput("the program has branches, loops or computed sizes");
   RETURN_IF_ERROR(ChooseProgram({&program, 1}, *driver).status());
   ASSIGN_OR_RETURN(const Sizes sizes, TypicalSizes(program.code, fixed));
   const bool has_all_sizes = fixed.size() == program.code.dimensions_size();
@@ -112,7 +113,7 @@ absl::Status Executor::Resize(const Sizes& sizes) {
 
 absl::Status Executor::ResizeFor(absl::Span<const TensorView> inputs) {
   if (sizes_ && std::ranges::equal(inputs, layout_.inputs, HasShape)) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Sizes sizes, SizesFor(inputs));
+  ASSIGN_OR_RETURN(const Sizes sizes, SizesForViews(*code_, inputs, fixed_));
   return Resize(sizes);
 }
 
@@ -264,20 +265,9 @@ DeviceAddress Executor::output_address(int index) const {
   return buffers_.addresses()[numbers_.output(index)];
 }
 
-absl::StatusOr<Sizes> Executor::SizesFor(absl::Span<const TensorView> inputs) const {
-  if (inputs.size() != numbers_.inputs) {
-    return BadInput("the model has ", numbers_.inputs, " inputs, but ", inputs.size(),
-                    " are given");
-  }
-  std::vector<TensorSpec> given;
-  for (const TensorView& input : inputs)
-    given.push_back({"", input.dtype, {input.shape.begin(), input.shape.end()}});
-  return SizesForShapes(*code_, given, fixed_);
-}
-
 absl::StatusOr<std::vector<TensorSpec>> Executor::OutputsFor(
     absl::Span<const TensorView> inputs) const {
-  ASSIGN_OR_RETURN(const Sizes sizes, SizesFor(inputs));
+  ASSIGN_OR_RETURN(const Sizes sizes, SizesForViews(*code_, inputs, fixed_));
   return OutputSpecs(*code_, sizes);
 }
 

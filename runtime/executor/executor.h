@@ -13,6 +13,7 @@
 #include "runtime/driver.h"
 #include "runtime/executor/device_buffers.h"
 #include "runtime/executor/layout.h"
+#include "runtime/executor/runner.h"
 #include "runtime/program/signature.h"
 #include "runtime/tensors/tensor_spec.h"
 #include "runtime/tensors/tensor_view.h"
@@ -22,85 +23,53 @@ namespace cinn_like {
 namespace proto {
 class Program;
 }  // namespace proto
-struct Program;
 class SharedBytes;
 class WorkspaceBorrower;
 
-// Scratch memory of a caller's, with any alignment and any contents.
-struct Workspace {
-  void* data = nullptr;
-  int64_t bytes = 0;
-  bool on_host = false;
-};
-
-// For devices that measure time. On one that models it, a single run gives the answer.
-struct TimingOptions {
-  int warm_up_samples = 3;
-  int samples = 21;
-  // Successive runs use different copies of the buffers, so that none finds its data in a
-  // GPU's L2. A CPU always runs on the same buffers.
-  bool rotate_buffers = true;
-};
-
-// Owns the program's device memory, which a run allocates only if it needs more than any before it.
-// One thread uses an executor at a time. After an error the next run starts afresh.
-class Executor {
+// Runs a program that has no Flow. It owns the program's device memory, which a run allocates only
+// if it needs more than any before it.
+class Executor final : public Runner {
  public:
-  // Validates the program, loads its kernels and uploads its constants. Every run must have the
-  // sizes in `fixed`, which also serve for a dimension that no input's shape decides. `driver` must
-  // outlive the executor; `program` need not. Resident grids leave `reserved_sms` of a GPU's SMs to
-  // other work.
+  // See Runner::Open.
   static absl::StatusOr<std::unique_ptr<Executor>> Create(const Program& program, Driver* driver,
                                                           NamedSizes fixed = {},
                                                           int reserved_sms = 0);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
-  ~Executor();
+  ~Executor() override;
 
   // Replaces `fixed`. Until the next run, the other dimensions have their typical sizes.
   absl::Status FixDimensions(NamedSizes fixed);
 
-  // From now on, a kernel on a GPU traps once it has reported a fault, as a device-side assertion
-  // does. The next synchronisation then fails, whoever makes it, and so does all later use of CUDA.
-  void TrapOnFaults();
+  void TrapOnFaults() override;
 
   // These describe the last run. While a dimension has had no size, they are empty.
-  const Layout& layout() const { return layout_; }
+  const Layout& layout() const override { return layout_; }
   const std::vector<TensorSpec>& inputs() const { return layout_.inputs; }
   const std::vector<TensorSpec>& outputs() const { return layout_.outputs; }
 
   // Launch, then DownloadOutputs.
-  absl::StatusOr<NamedTensors> Run(const NamedTensors& inputs);
+  absl::StatusOr<NamedTensors> Run(const NamedTensors& inputs) override;
 
-  // Takes the dimensions' sizes from the inputs, checks those as MatchInputs does, uploads them,
-  // runs every launch and waits for the last. A fault that a kernel reports comes back as an error
-  // with the program's message for it.
+  // Uploads the inputs, runs every launch and waits for the last.
   absl::Status Launch(const NamedTensors& inputs);
   // The outputs of the last Launch, in the program's order.
   absl::StatusOr<NamedTensors> DownloadOutputs();
   // Where the last Launch left outputs()[index] on the device.
   DeviceAddress output_address(int index) const;
 
-  // The outputs that these inputs give. Their data is not looked at.
-  absl::StatusOr<std::vector<TensorSpec>> OutputsFor(absl::Span<const TensorView> inputs) const;
-  // Runs on the caller's tensors, which are in the program's order. If they are all on the device,
-  // this only queues the run on the caller's `stream`, and Wait reports its faults. Otherwise the
-  // run is complete when this returns. It allocates nothing, not even on the host, if the shapes
-  // are those of the run before. A CPU uses aligned tensors in place. `workspace` serves instead of
-  // the executor's own arena and the driver's memory for library calls, if the device can reach it.
+  absl::StatusOr<std::vector<TensorSpec>> OutputsFor(
+      absl::Span<const TensorView> inputs) const override;
+  // It allocates nothing, not even on the host, if the shapes are those of the run before. A CPU
+  // uses aligned tensors in place.
   absl::Status RunOn(absl::Span<const TensorView> inputs, absl::Span<const TensorView> outputs,
-                     void* stream, std::optional<Workspace> workspace = {});
-  // What RunOn needs of a workspace for these inputs. Their data is not looked at.
-  absl::StatusOr<int64_t> WorkspaceBytesFor(absl::Span<const TensorView> inputs);
-  // Waits for the queued runs, and reports one of the faults that they have had since the last
-  // call.
-  absl::Status Wait();
-  // The same for the faults that they have had so far, without waiting.
-  absl::Status Poll();
+                     void* stream, std::optional<Workspace> workspace = {}) override;
+  absl::StatusOr<int64_t> WorkspaceBytesFor(absl::Span<const TensorView> inputs) override;
+  absl::Status Wait() override;
+  absl::Status Poll() override;
 
-  // The median time of a steady-state run, without the copies to and from the host.
   absl::StatusOr<double> MedianMicroseconds(const NamedTensors& inputs,
-                                            const TimingOptions& options = {});
+                                            const TimingOptions& options = {}) override;
 
   // The median time for which starting a run keeps the calling thread, once it is replayed.
   absl::StatusOr<double> MedianHostMicroseconds(const NamedTensors& inputs,
@@ -110,7 +79,6 @@ class Executor {
   Executor(const Program& program, Driver* driver, NamedSizes fixed, int reserved_sms);
 
   absl::Status Load(const Program& program);
-  absl::StatusOr<Sizes> SizesFor(absl::Span<const TensorView> inputs) const;
   absl::Status Resize(const Sizes& sizes);
   absl::Status ResizeFor(absl::Span<const TensorView> inputs);
   // Aims the arena or the counters at the executor's own memory for them.

@@ -21,4 +21,21 @@ absl::Status PackForCpu(std::vector<SharedBytes>& constants) {
   return absl::OkStatus();
 }
 
+std::vector<Program> PartsOf(const Program& program) {
+  std::vector<Program> parts;
+  auto next = program.constants.begin();
+  for (const proto::Flow::Part& part : program.code.flow().parts()) {
+    parts.push_back({part.code(), {next, next + part.constants()}});
+    next += part.constants();
+  }
+  return parts;
+}
+
+std::vector<const proto::Program*> CodeWithSteps(const proto::Program& code) {
+  if (!code.has_flow()) return {&code};
+  std::vector<const proto::Program*> parts;
+  for (const proto::Flow::Part& part : code.flow().parts()) parts.push_back(&part.code());
+  return parts;
+}
+
 }  // namespace cinn_like

@@ -60,4 +60,9 @@ struct Program {
   }
 };
 
+// Those of its Flow, whose counts of constants add up.
+std::vector<Program> PartsOf(const Program& program);
+// The code that has its steps: those parts, or else itself.
+std::vector<const proto::Program*> CodeWithSteps(const proto::Program& code);
+
 }  // namespace cinn_like

@@ -38,7 +38,8 @@ absl::Status CheckEach(absl::string_view what, const Items& items, const Check& 
 class Validator {
  public:
   explicit Validator(const Program& program)
-      : code_(program.code),
+      : program_(program),
+        code_(program.code),
         constants_(static_cast<int>(program.constants.size())),
         written_(code_.outputs_size()) {}
 
@@ -60,11 +61,13 @@ class Validator {
       }
     }
     RETURN_IF_ERROR(CheckEach("step", code_.steps(), check));
-    if (code_.has_report() && code_.report().launches_size() != code_.steps_size()) {
+    int steps = 0;
+    for (const proto::Program* code : CodeWithSteps(code_)) steps += code->steps_size();
+    if (code_.has_report() && code_.report().launches_size() != steps) {
       return BadInput("the report has ", code_.report().launches_size(),
-                      " launches, but the program has ", code_.steps_size());
+                      " launches, but the program has ", steps);
     }
-    return CheckOutputsAreWritten();
+    return code_.has_flow() ? CheckFlow() : CheckOutputsAreWritten();
   }
 
  private:
@@ -197,6 +200,75 @@ class Validator {
     return CheckSizes({&call.m(), &call.n(), &call.k(), &call.batch()});
   }
 
+  absl::Status CheckFlow() const {
+    const proto::Flow& flow = code_.flow();
+    int64_t constants = 0;
+    for (const proto::Flow::Part& part : flow.parts()) {
+      RETURN_IF_ERROR(
+          CheckRange("a part's constants", part.constants(), 0, constants_ - constants));
+      constants += part.constants();
+      if (part.code().has_flow() || part.code().target() != code_.target())
+        return BadInput("a part has a flow or a target of its own");
+    }
+    RETURN_IF_ERROR(CheckEach("part", PartsOf(program_),
+                              [](const Program& part, int) { return ValidateProgram(part); }));
+    RETURN_IF_ERROR(CheckRange("the number of values", flow.values(), 0,
+                               static_cast<int64_t>(flow.root().ByteSizeLong())));
+    if (flow.root().results_size() != code_.outputs_size())
+      return BadInput("its flow does not give its outputs");
+    return CheckBlock(flow.root());
+  }
+
+  absl::Status CheckValues(const google::protobuf::RepeatedField<int32_t>& values) const {
+    for (int value : values)
+      RETURN_IF_ERROR(CheckRange("a value", value, 0, code_.flow().values() - 1));
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckBindings(
+      const google::protobuf::RepeatedPtrField<proto::Flow::Binding>& all) const {
+    for (const proto::Flow::Binding& binding : all) {
+      RETURN_IF_ERROR(CheckRange("a value", binding.value(), 0, code_.flow().values() - 1));
+      RETURN_IF_ERROR(
+          CheckRange("a dimension", binding.dimension(), 0, code_.dimensions_size() - 1));
+    }
+    return absl::OkStatus();
+  }
+
+  // Protobuf bounds the depth. What needs the tensors themselves is checked as they come.
+  absl::Status CheckBlock(const proto::Flow::Block& block) const {
+    RETURN_IF_ERROR(CheckValues(block.parameters()));
+    RETURN_IF_ERROR(CheckValues(block.results()));
+    RETURN_IF_ERROR(CheckBindings(block.bindings()));
+    return CheckEach("action", block.actions(), [this](const proto::Flow::Action& action, int) {
+      return CheckAction(action);
+    });
+  }
+
+  absl::Status CheckAction(const proto::Flow::Action& action) const {
+    using Action = proto::Flow::Action;
+    RETURN_IF_ERROR(CheckRange("the kind", action.kind(), 0, Action::Kind_MAX));
+    RETURN_IF_ERROR(CheckValues(action.operands()));
+    RETURN_IF_ERROR(CheckValues(action.results()));
+    RETURN_IF_ERROR(CheckBindings(action.bindings()));
+    RETURN_IF_ERROR(CheckSizes({&action.trips()}));
+    for (const proto::TensorSpec& type : action.types()) RETURN_IF_ERROR(CheckList(type.shape()));
+    for (const proto::SizeCheck& check : action.checks())
+      RETURN_IF_ERROR(CheckSizes({&check.slack()}));
+    for (const proto::Flow::Block& body : action.bodies()) RETURN_IF_ERROR(CheckBlock(body));
+    const int operands = action.operands_size(), results = action.results_size();
+    bool fits = true;
+    if (action.kind() == Action::READ_SIZES) fits = operands == 1;
+    if (action.kind() == Action::BRANCH) fits = operands == 1 && action.bodies_size() == 2;
+    if (action.kind() == Action::COMPUTE)
+      fits = action.part() >= 0 && action.part() < code_.flow().parts_size();
+    if (action.kind() == Action::LOOP) {
+      fits = operands > 0 && results >= operands && action.types_size() == results &&
+             action.bodies_size() == 1 && action.bodies(0).results_size() == results;
+    }
+    return fits ? absl::OkStatus() : BadInput("it does not have the form of its kind");
+  }
+
   absl::Status CheckOutputsAreWritten() const {
     const auto is_zero = [](const proto::Size& size) {
       return size.formula() == 0 && size.constant() == 0;
@@ -208,6 +280,7 @@ class Validator {
     return absl::OkStatus();
   }
 
+  const Program& program_;
   const proto::Program& code_;
   const int constants_;
   std::vector<bool> written_;
@@ -218,6 +291,8 @@ bool IsForCpu(const Program& program) { return absl::StartsWith(program.code.tar
 // Of a GPU's program. A later card of its generation may have less.
 int64_t MostSharedBytes(const proto::Program& code) {
   int64_t most = 0;
+  for (const proto::Flow::Part& part : code.flow().parts())
+    most = std::max(most, MostSharedBytes(part.code()));
   for (const proto::Step& step : code.steps()) {
     for (const proto::Launch& launch : step.variants())
       most = std::max(most, launch.shared_bytes().constant());

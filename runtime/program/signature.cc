@@ -83,7 +83,7 @@ class Solver {
       }
     }
     for (int i = 0; i < values_.size(); ++i) {
-      if (values_[i]) continue;
+      if (values_[i] || program_.dimensions(i).computed()) continue;
       return BadInput("the inputs' shapes do not decide the dimension '",
                       program_.dimensions(i).name(), "': give it a size by name");
     }
@@ -97,7 +97,10 @@ class Solver {
   };
 
   bool IsComplete() const {
-    return std::find(values_.begin(), values_.end(), std::nullopt) == values_.end();
+    for (int i = 0; i < values_.size(); ++i) {
+      if (!values_[i] && !program_.dimensions(i).computed()) return false;
+    }
+    return true;
   }
 
   // Undoes one operation at a time. A quotient is rounded, so that Finish finds the mismatch.
@@ -183,15 +186,6 @@ class Solver {
   std::vector<std::optional<Axis>> sources_;
 };
 
-absl::StatusOr<TensorSpec> SpecAt(const Sizes& sizes, const proto::TensorSpec& declared) {
-  TensorSpec spec = {declared.name(), ParseDType(declared.dtype()).value_or(kF32)};
-  for (const proto::Size& size : declared.shape()) {
-    ASSIGN_OR_RETURN(spec.shape.emplace_back(), sizes.Get("an extent", size, INT64_MIN, INT64_MAX));
-  }
-  RETURN_IF_ERROR(CountElements(spec.shape).status());
-  return spec;
-}
-
 absl::StatusOr<std::vector<TensorSpec>> SpecsAt(
     const Sizes& sizes, absl::string_view role,
     const google::protobuf::RepeatedPtrField<proto::TensorSpec>& declared) {
@@ -205,6 +199,22 @@ absl::StatusOr<std::vector<TensorSpec>> SpecsAt(
 }
 
 }  // namespace
+
+absl::StatusOr<TensorSpec> SpecAt(const Sizes& sizes, const proto::TensorSpec& declared) {
+  TensorSpec spec = {declared.name(), ParseDType(declared.dtype()).value_or(kF32)};
+  for (const proto::Size& size : declared.shape()) {
+    ASSIGN_OR_RETURN(spec.shape.emplace_back(), sizes.Get("an extent", size, INT64_MIN, INT64_MAX));
+  }
+  RETURN_IF_ERROR(CountElements(spec.shape).status());
+  return spec;
+}
+
+bool HasComputedShape(const proto::Program& program, const proto::TensorSpec& spec) {
+  return std::ranges::any_of(spec.shape(), [&](const proto::Size& extent) {
+    return std::ranges::any_of(DimensionsOf(program, extent),
+                               [&](int i) { return program.dimensions(i).computed(); });
+  });
+}
 
 absl::StatusOr<Sizes> TypicalSizes(const proto::Program& program, const NamedSizes& fixed) {
   Solver solver(program, {});

@@ -36,6 +36,9 @@ absl::StatusOr<Sizes> SizesForShapes(const proto::Program& program,
 absl::StatusOr<Sizes> SizesForInputs(const proto::Program& program, const NamedTensors& inputs,
                                      const NamedSizes& fixed = {});
 
+absl::StatusOr<TensorSpec> SpecAt(const Sizes& sizes, const proto::TensorSpec& declared);
+// Whether it depends on a dimension that only a run gives a size.
+bool HasComputedShape(const proto::Program& program, const proto::TensorSpec& spec);
 absl::StatusOr<std::vector<TensorSpec>> InputSpecs(const proto::Program& program,
                                                    const Sizes& sizes);
 absl::StatusOr<std::vector<TensorSpec>> OutputSpecs(const proto::Program& program,

@@ -123,6 +123,7 @@ function groupDetails(group) {
          group.twins !== undefined && stepper(group)),
     make("h2", {}, group.name),
     make("p.muted", {}, group.extent),
+    launch.within?.length > 0 && note(`It runs in ${launch.within.join(", in ")}.`),
     launch === faultyLaunch && make("p.alert", {}, report.fault.description),
     facts(["traffic", bytes(group.bytes_moved)], ["estimate", duration(group.schedules[0].estimated_us)],
           ["launch measured", isMeasured && duration(launch.measured_us)],

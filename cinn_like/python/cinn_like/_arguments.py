@@ -56,6 +56,10 @@ class Tensors:
     def packed(self) -> tuple[ctypes.Array[Tensor], int]:
         return (Tensor * len(self._tensors))(*self._tensors), len(self._tensors)
 
+    @property
+    def last(self) -> Tensor:
+        return self._tensors[-1]
+
     def add(self, tensor: Tensor, owner: object) -> None:
         self._tensors.append(tensor)
         self._owners.append(owner)

@@ -1,5 +1,5 @@
-"""Lets Ctrl-C stop a compilation. Python handles signals only on its main thread, and not while
-that is in a C function, so the work goes to another thread and the main one waits for it."""
+"""Lets Ctrl-C stop a compilation or a loop. Python handles signals only on its main thread, and not
+while that is in a C function, so the work goes to another thread and the main one waits for it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Cancellation:
 
 
 def interruptibly(function: Callable[..., _Result], *arguments: object) -> _Result:
-    """Calls a function that compiles. What a signal's handler raises meanwhile stops it."""
+    """Calls a function that compiles or loops. What a signal's handler raises meanwhile stops it."""
     if threading.current_thread() is not threading.main_thread():
         return function(*arguments)
     outcome: Future[_Result] = Future()
@@ -53,7 +53,7 @@ def interruptibly(function: Callable[..., _Result], *arguments: object) -> _Resu
             outcome.set_exception(error)
 
     # It is no daemon, so that the process does not take the library apart under it.
-    worker = threading.Thread(target=work, name="cinn_like compile")
+    worker = threading.Thread(target=work, name="cinn_like")
     try:
         with cancellation:
             try:

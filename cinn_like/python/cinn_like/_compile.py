@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +24,10 @@ class OnnxModel(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
+Function = Callable[..., Any]
+Definition = Function | Graph | str | os.PathLike[str]
+
+
 def compile(
     model: str | os.PathLike[str] | Graph | OnnxModel | bytes,
     /,
@@ -30,38 +36,58 @@ def compile(
     threads: int | None = None,
     reserved_sms: int | None = None,
     target: str | Sequence[str] | None = None,
+    ops: Mapping[str, Definition] | None = None,
     **options: Any,
 ) -> Model:
     """Compiles an .onnx, .pbtxt or .pb file, a Graph, or an ONNX model or its bytes.
 
     `device` is "auto", "cuda", "cuda:N", "cpu" or "sim". The code is for that device, unless
-    `target` names others. The other options are flags of `cinn_like compile`, such as
-    `dims={"batch": 8}` and `precision="float16"`.
+    `target` names others. `ops` defines ONNX ops by domain and name, each as a function of arrays
+    or as a graph, and gives a graph's calls their functions. The other options are flags of
+    `cinn_like compile`, such as `dims={"batch": 8}` and `precision="float16"`.
     """
     options["reserved_sms"] = reserved_sms
     flags = to_flags(options | ({"device": device} if target is None else {"target": target}))
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
-    if isinstance(model, str | os.PathLike):
-        program = interruptibly(Program.from_file, model, flags)
-    elif isinstance(model, Graph):
-        program = interruptibly(Program.from_graph, model, flags)
-    elif isinstance(model, bytes):
-        program = interruptibly(Program.from_bytes, "model.onnx", model, flags)
-    else:
-        kind = type(model).__name__
-        raise InvalidArgumentError(f"expected a path, a Graph or an ONNX model, not a {kind}")
+    with contextlib.ExitStack() as files:
+        if ops:
+            flags += to_flags({"ops": {name: _path_of(op, files) for name, op in ops.items()}})
+        program = _compile(model, flags)
     session = {"device": device, "threads": threads, "reserved_sms": reserved_sms}
     for warning in program.warnings:
         warnings.warn(warning, stacklevel=2)
     overrides = None
     if program.default_inputs and not isinstance(model, Graph):
-        options |= session | {"target": target}
+        options |= session | {"target": target, "ops": ops}
         overrides = Overrides(compile, model if isinstance(model, bytes) else Path(model), options)
-    compiled = Model(program, to_flags(session), overrides)
+    functions = {name: op for name, op in (ops or {}).items() if callable(op)}
+    compiled = Model(program, to_flags(session), overrides, functions)
     if target is None:
         compiled.wait()  # Opens the device, so that its failures come from here.
     return compiled
+
+
+def _compile(model: object, flags: Sequence[str]) -> Program:
+    if isinstance(model, str | os.PathLike):
+        return interruptibly(Program.from_file, model, flags)
+    if isinstance(model, Graph):
+        return interruptibly(Program.from_graph, model, flags)
+    if isinstance(model, bytes):
+        return interruptibly(Program.from_bytes, "model.onnx", model, flags)
+    kind = type(model).__name__
+    raise InvalidArgumentError(f"expected a path, a Graph or an ONNX model, not a {kind}")
+
+
+def _path_of(op: Definition, files: contextlib.ExitStack) -> str:
+    if callable(op):
+        return ""
+    if not isinstance(op, Graph):
+        return os.fspath(op)
+    file = files.enter_context(tempfile.NamedTemporaryFile(suffix=".pbtxt"))  # noqa: SIM115
+    file.write(op.text().encode())
+    file.flush()
+    return file.name
 
 
 def load(
@@ -72,10 +98,11 @@ def load(
     threads: int | None = None,
     reserved_sms: int | None = None,
     dims: Mapping[str, int] | None = None,
+    ops: Mapping[str, Function] | None = None,
 ) -> Model:
     """Loads a .cinn file. It holds machine code: load one only if you trust its author."""
     session = {"device": device, "threads": threads, "reserved_sms": reserved_sms, "dims": dims}
-    loaded = Model(Program.load(path), to_flags(session))
+    loaded = Model(Program.load(path), to_flags(session), functions=ops)
     loaded.wait()
     return loaded
 

@@ -11,20 +11,26 @@ from typing import Any
 import numpy as np
 
 from ._arguments import Given, Tensors, in_order, numpy_type
+from ._callbacks import as_function, checked_call, returning_status
+from ._cancel import interruptibly
 from ._cuda import Event
 from ._defaults import Overrides
 from ._dlpack import DEFAULT_STREAM, Array, describe
 from ._errors import InvalidArgumentError
-from ._native import Program, Session, Spec, Tensor, check, library
+from ._native import Allocator, Program, Session, Spec, Tensor, check, library
 
 
 class Model:
     """What `compile` and `load` return. Threads may share one; its runs take turns."""
 
     def __init__(
-        self, program: Program, session_flags: Sequence[str], overrides: Overrides | None = None
+        self,
+        program: Program,
+        session_flags: Sequence[str],
+        overrides: Overrides | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        self._overrides = overrides
+        self._overrides, self._functions = overrides, dict(functions or {})
         self._program, self._session_flags = program, session_flags
         self._input_names = [spec.name for spec in program.inputs]
         self._sessions: list[Session] = []
@@ -72,14 +78,16 @@ class Model:
         sources, targets = Tensors(queue), Tensors(queue)
         self._add_inputs(inputs, sources)
         packed = sources.packed()
-        if out is None:
-            shapes = zip(self.outputs, self._output_shapes(packed), strict=True)
-            results = [_allocate(spec, shape, sources, targets) for spec, shape in shapes]
-        else:
-            results = self._add_outputs(out, targets)
-
         check(library.cinn_like_poll(session.handle))
-        check(library.cinn_like_run(session.handle, *packed, *targets.packed(), queue))
+        if out is None and self._program.has_computed_shapes:
+            results = self._run_allocating(sources, targets, queue)
+        else:
+            if out is None:
+                shapes = zip(self.outputs, self._output_shapes(packed), strict=True)
+                results = [_allocate(spec, shape, sources, targets) for spec, shape in shapes]
+            else:
+                results = self._add_outputs(out, targets)
+            self._call(library.cinn_like_run, session.handle, *packed, *targets.packed(), queue)
         if stream is None and (sources.gpu is not None or targets.gpu is not None):
             session.wait()
         elif out is None and sources.gpu is not None:
@@ -100,7 +108,7 @@ class Model:
         arguments = (session.handle, *sources.packed(), *targets.packed(), DEFAULT_STREAM)
 
         def run() -> None:
-            check(library.cinn_like_run(*arguments))
+            self._call(library.cinn_like_run, *arguments)
             if sources.gpu is not None or targets.gpu is not None:
                 session.wait()
 
@@ -125,9 +133,30 @@ class Model:
     @property
     def _session(self) -> Session:
         if not self._sessions:
-            self._sessions.append(Session(self._program, self._session_flags))
+            session = Session(self._program, self._session_flags)
+            for name, function in self._functions.items():
+                session.define(name, as_function(name, function))
+            self._sessions.append(session)
             del self._sessions[1:]  # Of threads that race, the first wins.
         return self._sessions[0]
+
+    def _call(self, function: Callable[..., int], *arguments: object) -> None:
+        if self._program.has_loops:
+            interruptibly(checked_call, function, *arguments)
+        else:
+            checked_call(function, *arguments)
+
+    def _run_allocating(self, sources: Tensors, targets: Tensors, queue: int) -> list[Any]:
+        results: list[Any] = [None] * len(self.outputs)
+
+        def allocate(index: int, wanted: Any) -> None:
+            shape = tuple(wanted[0].shape[: wanted[0].ndim])
+            results[index] = _allocate(self.outputs[index], shape, sources, targets)
+            wanted[0] = targets.last
+
+        arguments = (*sources.packed(), Allocator(returning_status(allocate)), None, queue)
+        self._call(library.cinn_like_run_allocating, self._session.handle, *arguments)
+        return results
 
     def _add_inputs(self, inputs: Given, sources: Tensors) -> None:
         listed = in_order("input", self._input_names, inputs)

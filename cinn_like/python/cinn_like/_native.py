@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import weakref
@@ -69,7 +70,12 @@ class _Spec(ctypes.Structure):
         ("shape", POINTER(c_int64)),
         ("axes", POINTER(c_char_p)),
         ("in_place_of", c_int32),
+        ("has_computed_shape", c_int32),
     )
+
+
+Allocator = ctypes.CFUNCTYPE(c_int32, c_void_p, c_int32, POINTER(Tensor))
+Function = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Tensor), c_int32, POINTER(Tensor), c_int32)
 
 
 def _load() -> ctypes.CDLL:
@@ -95,6 +101,9 @@ def _load() -> ctypes.CDLL:
         ("session_free", None, [c_void_p]),
         ("output_shapes", c_int32, [c_void_p, *tensors, *tensors]),
         ("run", c_int32, [c_void_p, *tensors, *tensors, c_void_p]),
+        ("run_allocating", c_int32, [c_void_p, *tensors, Allocator, c_void_p, c_void_p]),
+        ("define", c_int32, [c_void_p, c_char_p, Function, c_void_p]),
+        ("has_loops", c_int32, [c_void_p]),
         ("workspace_bytes", c_int32, [c_void_p, *tensors, c_void_p]),
         (
             "run_with_workspace",
@@ -155,6 +164,8 @@ class Spec:
     shape: tuple[int | str, ...]
     # Of an output that may take the memory of an input, that one's index.
     in_place_of: int | None = None
+    # Of an output whose shape depends on the inputs' elements.
+    has_computed_shape: bool = False
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -170,6 +181,8 @@ class Program:
         self.outputs = self._specs("output")
         self.default_inputs = frozenset(self._texts("default_input"))
         self.warnings = self._texts("warning")
+        self.has_loops = bool(library.cinn_like_has_loops(handle))
+        self.has_computed_shapes = any(spec.has_computed_shape for spec in self.outputs)
 
     @staticmethod
     def from_file(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Program:
@@ -225,7 +238,8 @@ class Program:
             extents = zip(spec.shape[: spec.ndim], spec.axes[: spec.ndim], strict=True)
             shape = tuple(size if size >= 0 else _decoded(formula) for size, formula in extents)
             taken = spec.in_place_of if spec.in_place_of >= 0 else None
-            specs.append(Spec(_decoded(spec.name), DTYPE_NAMES[spec.code, spec.bits], shape, taken))
+            dtype, is_computed = DTYPE_NAMES[spec.code, spec.bits], bool(spec.has_computed_shape)
+            specs.append(Spec(_decoded(spec.name), dtype, shape, taken, is_computed))
         return tuple(specs)
 
     def _texts(self, kind: str) -> list[str]:
@@ -240,10 +254,17 @@ class Session:
 
     def __init__(self, program: Program, flags: Sequence[str] = ()) -> None:
         self.handle = c_void_p()
+        self._functions: list[object] = []
         created = ctypes.byref(self.handle)
         check(library.cinn_like_session_create(program.handle, _flags(flags), created))
         # At exit, another thread may still be running on it.
         weakref.finalize(self, library.cinn_like_session_free, self.handle).atexit = False
+
+    def define(self, name: str, function: object) -> None:
+        """Takes a Function. The model need not call it."""
+        self._functions.append(function)
+        with contextlib.suppress(NotFoundError):
+            check(library.cinn_like_define(self.handle, _encoded(name), function, None))
 
     def wait(self) -> None:
         check(library.cinn_like_wait(self.handle))

@@ -17,6 +17,10 @@ struct GraphCall {
   const proto::Graph::Node& node;
   const GraphScope& scope;
   Builder& builder;
+  // Builds one of the node's bodies from its inputs, and returns its outputs.
+  absl::FunctionRef<Values(int, const Values&)> body;
+  // Set by a node whose name is also that of a dimension from then on.
+  std::optional<Expr>& size;
 
   template <typename T>
   T Checked(const absl::StatusOr<T>& result) const {

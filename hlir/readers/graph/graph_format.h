@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <string>
 
+#include "hlir/control_flow.h"
 #include "hlir/graph.h"
 #include "hlir/readers/read_model.h"
 
@@ -18,7 +21,17 @@ enum class GraphEncoding : uint8_t { kText, kBinary };
 absl::StatusOr<Graph> ReadGraph(const std::string& contents, GraphEncoding encoding,
                                 const ReadOptions& options = {});
 
-// Returns contents that read back as a structurally equal graph. They spell out the primitives.
+// The same in two steps, for a graph that defines an op of another model.
+struct GraphFile;
+absl::StatusOr<std::shared_ptr<const GraphFile>> ParseGraphFile(const std::string& contents,
+                                                                GraphEncoding encoding);
+// Adds its nodes to `builder` and returns its outputs. Its inputs take the `operands` in order, and
+// then each the attribute of its name. Its dimensions take their sizes from those.
+Values ApplyGraph(const GraphFile& file, Builder& builder, const Values& operands,
+                  const std::map<std::string, Value>& attributes);
+
+// Returns contents that read back as a structurally equal graph. They spell out the primitives. The
+// graph has no steps.
 absl::StatusOr<std::string> WriteGraph(const Graph& graph, GraphEncoding encoding);
 
 }  // namespace cinn_like

@@ -13,6 +13,7 @@
 #include "hlir/ops.h"
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/graph/constant_syntax.h"
+#include "hlir/readers/graph/graph_step_ops.h"
 #include "hlir/readers/graph/graph_window_ops.h"
 #include "hlir/readers/suggestion.h"
 
@@ -384,6 +385,12 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"max_pool", 1, 1, "window", "strides dilations pads round_up", MakeMaxPool},
     {"average_pool", 1, 1, "window", "strides dilations pads round_up count_padding",
      MakeAveragePool},
+
+    {"if", 1, 1, "body", "results", MakeIf},
+    {"loop", 0, kAnyNumber, "body", "count has_condition results", MakeLoop},
+    {"size", 1, 1, "", "axis", MakeSize},
+    {"call", 0, kAnyNumber, "function types", "results", MakeCall},
+    {"draw", 0, 0, "", "", MakeDraw},
 });
 
 absl::StatusOr<GraphOp> FindOp(const std::string& name) {
@@ -440,10 +447,11 @@ absl::StatusOr<Value> GraphScope::Find(const std::string& name) const {
   return BadInput("no input or earlier node is named ", Quoted(name), Suggestion(name, names));
 }
 
-Value BuildGraphNode(const proto::Graph::Node& node, const GraphScope& scope, Builder& builder) {
-  const absl::StatusOr<GraphOp> op = FindOp(node.op());
-  const absl::Status usable = op.ok() ? CheckFields(node, *op) : op.status();
-  return usable.ok() ? op->build({node, scope, builder}) : builder.Fail(usable);
+Values BuildGraphNode(const GraphCall& call) {
+  const absl::StatusOr<GraphOp> op = FindOp(call.node.op());
+  const absl::Status usable = op.ok() ? CheckFields(call.node, *op) : op.status();
+  if (!usable.ok()) return {call.builder.Fail(usable)};
+  return std::visit([&](auto build) { return Values{build(call)}; }, op->build);
 }
 
 }  // namespace cinn_like

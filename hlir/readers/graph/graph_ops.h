@@ -3,9 +3,10 @@
 
 #include <array>
 #include <string>
+#include <variant>
 
 #include "absl/container/flat_hash_map.h"
-#include "hlir/builder.h"
+#include "hlir/control_flow.h"
 #include "hlir/readers/graph/extent_syntax.h"
 #include "proto/graph.pb.h"
 
@@ -24,7 +25,7 @@ struct GraphOp {
   // Names of fields, with spaces between them.
   absl::string_view required;
   absl::string_view optional;
-  Value (*build)(const GraphCall& call);
+  std::variant<Value (*)(const GraphCall&), Values (*)(const GraphCall&)> build;
 };
 
 absl::Span<const GraphOp> AllGraphOps();
@@ -39,6 +40,6 @@ struct GraphScope {
 };
 
 // A mistake becomes the builder's error.
-Value BuildGraphNode(const proto::Graph::Node& node, const GraphScope& scope, Builder& builder);
+Values BuildGraphNode(const GraphCall& call);
 
 }  // namespace cinn_like

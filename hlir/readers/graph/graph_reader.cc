@@ -1,6 +1,7 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -9,22 +10,21 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "hlir/fitting_ops.h"
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/graph/graph_format.h"
-#include "hlir/readers/graph/graph_ops.h"
+#include "hlir/readers/graph/graph_nodes.h"
 #include "hlir/readers/model_limits.h"
 #include "hlir/readers/onnx/model.h"
 
 namespace cinn_like {
-namespace {
 
-// Nodes named "fc1", "fc1#2" and "fc1#3" are the parts of one op of the user's.
-std::string WithoutPartNumber(const std::string& name) {
-  const size_t mark = name.find_last_not_of("0123456789");
-  const bool has_number =
-      mark != name.npos && mark > 0 && mark + 1 < name.size() && name[mark] == '#';
-  return has_number ? name.substr(0, mark) : name;
-}
+struct GraphFile {
+  proto::Graph graph;
+  SourceLines lines;
+};
+
+namespace {
 
 using google::protobuf::TextFormat;
 
@@ -71,7 +71,8 @@ absl::Status ParseText(absl::string_view contents, proto::Graph& file,
   TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(&lines);
-  parser.SetRecursionLimit(16);
+  // One level more than the builder takes, so that the message is its own.
+  parser.SetRecursionLimit(2 * kDeepestNesting + 4);
   if (parser.ParseFromString(text, &file)) return CheckVersion(file);
   // A field that we do not know may be one of a newer version.
   parser.AllowUnknownField(true);
@@ -106,44 +107,56 @@ absl::StatusOr<Dimension> ToDimension(const proto::Graph::Dim& dim) {
 
 class Reader {
  public:
-  Reader(const proto::Graph& file, const TextFormat::ParseInfoTree& lines)
-      : file_(file), lines_(lines) {}
+  Reader(const GraphFile& file, Builder& builder)
+      : file_(file.graph), lines_(file.lines), builder_(builder), nodes_(builder, builder.name()) {}
 
   absl::StatusOr<Graph> Read(const ReadOptions& options) {
-    RETURN_IF_ERROR(CheckDimensionCount(file_.dim_size()));
-    RETURN_IF_ERROR(CheckOpCount(int64_t{file_.input_size()} + file_.node_size()));
-    RETURN_IF_ERROR(ReadAll("dim", file_.dim(), &Reader::DeclareDimension));
-    RETURN_IF_ERROR(ReadAll("input", file_.input(), &Reader::DeclareInput));
+    RETURN_IF_ERROR(Declare());
     ASSIGN_OR_RETURN(Substitution sizes, BindDimensions(dimensions_, inputs_, options));
     for (const Dimension& dimension : dimensions_) {
       scope_.dimensions[dimension.symbol.atom()->name] = sizes(dimension.symbol);
     }
     RETURN_IF_ERROR(ReadAll("input", file_.input(), &Reader::AddInput));
-    RETURN_IF_ERROR(ReadAll("node", file_.node(), &Reader::AddNode));
-    RETURN_IF_ERROR(ReadAll("output", file_.output(), &Reader::AddOutput));
+    RETURN_IF_ERROR(AddNodes());
+    for (const auto& [name, value] : outputs_) builder_.Output(name, value);
     return builder_.Build();
   }
 
+  absl::StatusOr<Values> Apply(Values operands, std::map<std::string, Value> attributes) {
+    RETURN_IF_ERROR(Declare());
+    if (operands.size() > inputs_.size())
+      return BadInput("it has ", operands.size(), " inputs, but its graph has ", inputs_.size());
+    while (operands.size() < inputs_.size()) {
+      const std::string& name = inputs_[operands.size()].name;
+      const auto attribute = attributes.extract(name);
+      if (!attribute)
+        return BadInput("it has no input or attribute for its graph's input '", name, "'");
+      operands.push_back(attribute.mapped());
+    }
+    if (!attributes.empty())
+      return BadInput("its graph has no input for the attribute '", attributes.begin()->first, "'");
+    RETURN_IF_ERROR(BindTo(operands));
+    RETURN_IF_ERROR(AddNodes());
+    Values results;
+    for (const auto& [name, value] : outputs_) results.push_back(value);
+    return results;
+  }
+
  private:
-  // Calls `read` on each entry of the field `kind`, and says where a failure is.
   template <typename Entry>
   absl::Status ReadAll(const std::string& kind,
                        const google::protobuf::RepeatedPtrField<Entry>& entries,
                        absl::Status (Reader::*read)(const Entry&)) {
-    for (int i = 0; i < entries.size(); ++i) {
-      const std::string& name = entries[i].name();
-      const absl::Status status =
-          name.empty() ? BadInput("has no name") : (this->*read)(entries[i]);
-      if (status.ok()) continue;
-      const auto* field = proto::Graph::descriptor()->FindFieldByName(kind);
-      // Binary files have no lines, and a list of entries in brackets has one for all of them.
-      const bool located = lines_.GetLocation(field, entries.size() - 1).line >= 0;
-      const std::string line =
-          located ? absl::StrCat("line ", lines_.GetLocation(field, i).line + 1, ": ") : "";
-      const std::string label = name.empty() ? "" : absl::StrCat(" '", LabelFor(name), "'");
-      return Within(absl::StrCat(line, kind, label), status);
-    }
-    return absl::OkStatus();
+    return ReadEntries<proto::Graph>(
+        kind, entries, &lines_,
+        [&](const Entry& entry, const SourceLines*) { return (this->*read)(entry); });
+  }
+
+  absl::Status Declare() {
+    RETURN_IF_ERROR(CheckDimensionCount(file_.dim_size()));
+    RETURN_IF_ERROR(CheckOpCount(int64_t{file_.input_size()} + file_.node_size()));
+    RETURN_IF_ERROR(ReadAll("dim", file_.dim(), &Reader::DeclareDimension));
+    return ReadAll("input", file_.input(), &Reader::DeclareInput);
   }
 
   absl::Status DeclareDimension(const proto::Graph::Dim& dim) {
@@ -164,55 +177,82 @@ class Reader {
 
   absl::Status AddInput(const proto::Graph::Input& input) {
     ASSIGN_OR_RETURN(const Type type, ParseType(input.type(), scope_.dimensions));
-    return Define(input.name(), builder_.Input(input.name(), type.dtype, type.shape));
+    return nodes_.Define(input.name(), builder_.Input(input.name(), type.dtype, type.shape));
   }
 
-  absl::Status AddNode(const proto::Graph::Node& node) {
-    builder_.SetName(LabelFor(WithoutPartNumber(node.name())));
-    const Value value = BuildGraphNode(node, scope_, builder_);
-    RETURN_IF_ERROR(Define(node.name(), value));
-    RETURN_IF_ERROR(CheckOpCount(builder_.graph().size()));
-    return node.has_type() ? CheckClaim(node.type(), value) : absl::OkStatus();
+  // Each dimension takes the extent of the first axis that is declared as it alone.
+  absl::Status BindTo(const Values& operands) {
+    for (const auto& [symbol, default_size] : dimensions_) {
+      std::optional<Expr> size;
+      for (size_t i = 0; i < operands.size() && !size; ++i) {
+        const Shape& shape = inputs_[i].type.shape;
+        const auto axis = std::ranges::find(shape, symbol) - shape.begin();
+        if (axis < std::min<int64_t>(std::ssize(shape), operands[i].rank()))
+          size = operands[i].shape()[axis];
+      }
+      if (!size && !default_size)
+        return BadInput("no input gives its graph's dim '", symbol.ToString(), "' a size");
+      scope_.dimensions[symbol.atom()->name] = size ? *size : *default_size;
+    }
+    for (int i = 0; i < operands.size(); ++i) {
+      ASSIGN_OR_RETURN(const Type type, ParseType(file_.input(i).type(), scope_.dimensions));
+      const Value operand = Fitted(operands[i], type.shape);
+      if (operand.type() != type) {
+        return BadInput("its graph's input '", inputs_[i].name, "' is ", inputs_[i].type.ToString(),
+                        ", but is given ", operands[i].type().ToString());
+      }
+      RETURN_IF_ERROR(nodes_.Define(inputs_[i].name, operand));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddNodes() {
+    RETURN_IF_ERROR(ReadEntries<proto::Graph>("node", file_.node(), &lines_,
+                                              std::bind_front(&NodeReader::Add, &nodes_)));
+    return ReadAll("output", file_.output(), &Reader::AddOutput);
   }
 
   absl::Status AddOutput(const proto::Graph::Output& output) {
     RETURN_IF_ERROR(CheckPublicName(output.name()));
     ASSIGN_OR_RETURN(const Value value,
                      scope_.Find(output.has_from() ? output.from() : output.name()));
-    builder_.Output(output.name(), value);
-    return output.has_type() ? CheckClaim(output.type(), value) : absl::OkStatus();
-  }
-
-  absl::Status Define(const std::string& name, Value value) {
-    RETURN_IF_ERROR(builder_.status());
-    return scope_.values.emplace(name, value).second ? absl::OkStatus()
-                                                     : BadInput("is defined twice");
-  }
-
-  absl::Status CheckClaim(const std::string& claim, Value value) const {
-    ASSIGN_OR_RETURN(const Type type, ParseType(claim, scope_.dimensions));
-    if (type == value.type()) return absl::OkStatus();
-    return BadInput("is declared as ", type.ToString(), ", but is computed as ",
-                    value.type().ToString());
+    outputs_.emplace_back(output.name(), value);
+    return output.has_type() ? nodes_.CheckClaim(output.type(), value) : absl::OkStatus();
   }
 
   const proto::Graph& file_;
-  const TextFormat::ParseInfoTree& lines_;
+  const SourceLines& lines_;
+  Builder& builder_;
+  NodeReader nodes_;
+  GraphScope& scope_ = nodes_.scope();
   std::vector<Dimension> dimensions_;
   std::vector<op::Parameter> inputs_;
-  GraphScope scope_;
-  Builder builder_;
+  std::vector<std::pair<std::string, Value>> outputs_;
 };
 
 }  // namespace
 
+absl::StatusOr<std::shared_ptr<const GraphFile>> ParseGraphFile(const std::string& contents,
+                                                                GraphEncoding encoding) {
+  const auto file = std::make_shared<GraphFile>();
+  RETURN_IF_ERROR(encoding == GraphEncoding::kText ? ParseText(contents, file->graph, file->lines)
+                                                   : ParseBinary(contents, file->graph));
+  return file;
+}
+
 absl::StatusOr<Graph> ReadGraph(const std::string& contents, GraphEncoding encoding,
                                 const ReadOptions& options) {
-  proto::Graph file;
-  TextFormat::ParseInfoTree lines;
-  RETURN_IF_ERROR(encoding == GraphEncoding::kText ? ParseText(contents, file, lines)
-                                                   : ParseBinary(contents, file));
-  return Reader(file, lines).Read(options);
+  ASSIGN_OR_RETURN(const std::shared_ptr<const GraphFile> file, ParseGraphFile(contents, encoding));
+  Builder builder;
+  return Reader(*file, builder).Read(options);
+}
+
+Values ApplyGraph(const GraphFile& file, Builder& builder, const Values& operands,
+                  const std::map<std::string, Value>& attributes) {
+  if (!builder.status().ok()) return {};
+  const absl::StatusOr<Values> results = Reader(file, builder).Apply(operands, attributes);
+  builder.SetStatus(results.status());
+  return results.value_or(Values());
 }
 
 }  // namespace cinn_like

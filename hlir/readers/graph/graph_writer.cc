@@ -204,6 +204,8 @@ absl::Status CheckSize(size_t bytes) {
 
 absl::StatusOr<std::string> WriteGraph(const Graph& graph, GraphEncoding encoding) {
   RETURN_IF_ERROR(Verify(graph));
+  if (graph.notes().structure != nullptr)
+    return BadInput("a graph with branches or loops cannot be written back");
   proto::Graph file;
   file.set_version(kGraphFormatVersion);
   RETURN_IF_ERROR(WriteDimensions(graph, file));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "hlir/readers/onnx/ops.h"
 
 namespace cinn_like {
 
@@ -42,7 +43,12 @@ std::optional<Ints> OnnxCall::KnownInts(int index) {
   return ints;
 }
 
-std::optional<Shape> OnnxCall::KnownExtents(int index) {
+bool OnnxCall::IsKnown(int index) {
+  const Value x = Input(index);
+  return failed() || known_.Of(x.id()).ok() || known_.FollowsFromGivenInputs(x.id());
+}
+
+std::optional<Shape> OnnxCall::Extents(int index, Sign sign) {
   const std::optional<Value> input = OptionalInput(index);
   if (!input || failed()) return std::nullopt;
   if (input->rank() > 1 || input->dtype() == kBool) {
@@ -51,12 +57,14 @@ std::optional<Shape> OnnxCall::KnownExtents(int index) {
   }
   const absl::StatusOr<Shape> extents = known_.ExtentsOf(input->id());
   if (extents.ok()) return *extents;
+  if (!known_.Of(input->id()).ok() && !known_.FollowsFromGivenInputs(input->id()))
+    return context_.computed.Of(*input, sign);
   FailUnknown(index, extents.status());
   return std::nullopt;
 }
 
-Expr OnnxCall::KnownExtent(int index) {
-  const Shape extents = KnownExtents(index).value_or(Shape{});
+Expr OnnxCall::Extent(int index, Sign sign) {
+  const Shape extents = Extents(index, sign).value_or(Shape{});
   if (extents.size() == 1) return extents[0];
   Fail("input ", index, " is ", Input(index).type().ToString(), ", not one number");
   return 0;
@@ -64,7 +72,7 @@ Expr OnnxCall::KnownExtent(int index) {
 
 std::optional<Shape> OnnxCall::ExtentsInAttributeOrInput(absl::string_view name, int64_t moved_in,
                                                          int index) {
-  if (opset() >= moved_in) return KnownExtents(index);
+  if (opset() >= moved_in) return Extents(index);
   const std::optional<Ints> ints = AttributeOrInput(name, moved_in, index);
   return ints ? std::optional(Shape(ints->begin(), ints->end())) : std::nullopt;
 }
@@ -105,7 +113,25 @@ std::optional<DType> OnnxCall::ElementType(absl::string_view name) {
   return type.value_or(kF32);
 }
 
+const OnnxGraph& OnnxCall::Subgraph(absl::string_view name) {
+  static const OnnxGraph kNone;
+  const OnnxSubgraph graph =
+      Require(Attribute<OnnxSubgraph>(name), absl::StrCat("the attribute '", name, "'"));
+  return graph != nullptr ? *graph : kNone;
+}
+
+Value OnnxCall::Apply(absl::string_view type, const Values& inputs,
+                      OnnxAttributes attributes) const {
+  const OnnxNode node{.inputs = std::vector<std::string>(inputs.size()),
+                      .attributes = std::move(attributes),
+                      .opset = opset()};
+  OnnxCall call(node, {inputs.begin(), inputs.end()}, context_);
+  const Values results = FindOnnxOp(type)->build(call);
+  return failed() ? inputs[0] : results[0];
+}
+
 void OnnxCall::FailUnknown(int index, const absl::Status& cause) const {
+  context_.wanted_input = known_.InputBehind(Input(index).id());
   Fail("'", node_.inputs[index], "' must be known when the model is compiled, but ",
        cause.message());
 }

@@ -9,22 +9,23 @@
 #include <vector>
 
 #include "hlir/builder.h"
-#include "hlir/readers/onnx/known_values.h"
+#include "hlir/readers/onnx/context.h"
 #include "hlir/readers/onnx/model.h"
 
 namespace cinn_like {
 
 using Ints = std::vector<int64_t>;
-using Values = std::vector<Value>;
 
 // As with the Builder, a mistake is recorded and a harmless value returned, so that an op's
 // function reads straight through.
 class OnnxCall {
  public:
-  OnnxCall(const OnnxNode& node, std::vector<std::optional<Value>> inputs, Builder& builder,
-           KnownValues& known, const OnnxModel& model)
-      : node_(node), inputs_(std::move(inputs)), builder_(builder), known_(known), model_(model) {}
+  OnnxCall(const OnnxNode& node, std::vector<std::optional<Value>> inputs, OnnxContext& context)
+      : node_(node), inputs_(std::move(inputs)), context_(context) {}
 
+  const OnnxNode& node() const { return node_; }
+  OnnxContext& context() const { return context_; }
+  int input_count() const { return static_cast<int>(inputs_.size()); }
   int64_t opset() const { return node_.opset; }
   Builder& builder() const { return builder_; }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
@@ -49,10 +50,11 @@ class OnnxCall {
 
   // What the model declares for an axis of the node's input or output, if that is one of its own.
   std::optional<OnnxDeclaration::Extent> DeclaredInput(int index, int axis) const {
-    return Declared(model_.inputs, node_.inputs[index], axis);
+    return Declared(context_.model.inputs, node_.inputs[index], axis);
   }
   std::optional<OnnxDeclaration::Extent> DeclaredOutput(int index, int axis) const {
-    return HasOutput(index) ? Declared(model_.outputs, node_.outputs[index], axis) : std::nullopt;
+    return HasOutput(index) ? Declared(context_.model.outputs, node_.outputs[index], axis)
+                            : std::nullopt;
   }
 
   // The value of an input that decides a shape; nothing if it is left out or is not constant.
@@ -65,9 +67,12 @@ class OnnxCall {
   bool IsConstant(int index) const {
     return OptionalInput(index) && builder_.graph()[Input(index).id()].Is<op::Constant>();
   }
-  // The value of an input of whole numbers that decide a shape, and may depend on open dimensions.
-  std::optional<Shape> KnownExtents(int index);
-  Expr KnownExtent(int index);
+  // Whether KnownInput would give its value, if need be by making given inputs constants.
+  bool IsKnown(int index);
+  // The value of an input of whole numbers that decide a shape. They may depend on open dimensions,
+  // or on what a run computes. A run that computes one of the wrong sign fails.
+  std::optional<Shape> Extents(int index, Sign sign = Sign::kAny);
+  Expr Extent(int index, Sign sign = Sign::kAny);
   // A list that was the attribute `name` until opset `moved_in` made it input `index`.
   std::optional<Ints> AttributeOrInput(absl::string_view name, int64_t moved_in, int index);
   std::optional<Shape> ExtentsInAttributeOrInput(absl::string_view name, int64_t moved_in,
@@ -92,6 +97,11 @@ class OnnxCall {
   std::optional<DType> ElementType(absl::string_view name);
   // Accepts an attribute that makes no difference to us.
   void Ignore(absl::string_view name) { Find(name); }
+
+  // An attribute that holds a graph; an empty one after a failure.
+  const OnnxGraph& Subgraph(absl::string_view name);
+  // The first result of another of ONNX's ops.
+  Value Apply(absl::string_view type, const Values& inputs, OnnxAttributes attributes = {}) const;
 
   // What `value` holds; an error that names `what` if that is nothing.
   template <typename T>
@@ -121,9 +131,9 @@ class OnnxCall {
 
   const OnnxNode& node_;
   std::vector<std::optional<Value>> inputs_;
-  Builder& builder_;
-  KnownValues& known_;
-  const OnnxModel& model_;
+  OnnxContext& context_;
+  Builder& builder_ = context_.builder;
+  KnownValues& known_ = context_.known;
   std::set<absl::string_view> read_;
 };
 

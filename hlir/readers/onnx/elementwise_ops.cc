@@ -72,19 +72,6 @@ Values BuildBitShift(OnnxCall& call) {
   return {Map(left ? kShiftLeft : kShiftRight, call.Inputs())};
 }
 
-Values BuildDropout(OnnxCall& call) {
-  call.Ignore("ratio");
-  call.Ignore("seed");
-  const auto is_set = [&](int index, bool fallback) {
-    const std::optional<Tensor> known = call.KnownInput(index);
-    return known && known->size() > 0 ? known->Get(0).ToDouble() != 0 : fallback;
-  };
-  if (is_set(2, false) && is_set(1, true)) return call.Fail("training mode is not supported");
-  const Value x = call.Input(0);
-  const Value kept = call.builder().Constant(call.opset() < 10 ? x.dtype() : kBool, 1);
-  return {x, BroadcastTo(kept, x.shape())};
-}
-
 Values BuildIsInf(OnnxCall& call) {
   const Value x = call.Input(0);
   const bool negative = call.Flag("detect_negative", true);
@@ -140,7 +127,6 @@ constexpr auto kElementwiseOps = std::to_array<OnnxOp>({
     {"Cos", 1, Plain<kCos>},
     {"Cosh", 1, Plain<kCosh>},
     {"Div", 2, Plain<kDiv>},
-    {"Dropout", 3, BuildDropout},
     {"Equal", 2, Plain<kEqual>},
     {"Erf", 1, Plain<kErf>},
     {"Exp", 1, Plain<kExp>},
@@ -148,7 +134,7 @@ constexpr auto kElementwiseOps = std::to_array<OnnxOp>({
     {"Floor", 1, Plain<kFloor>},
     {"Greater", 2, Swapped<kLess>},
     {"GreaterOrEqual", 2, Swapped<kLessEqual>},
-    {"Identity", 1, BuildIdentity},
+    {"Identity", 1, BuildIdentity, /*takes_sequences=*/true},
     {"IsInf", 1, BuildIsInf},
     {"IsNaN", 1, Plain<kIsNan>},
     {"Less", 2, Plain<kLess>},

@@ -8,7 +8,7 @@
 namespace cinn_like {
 
 // The model's nodes, with each call replaced by the function's body. A node from a body is named
-// "call/node", and every node has its opset.
+// "call/node", every node has its opset, and sub-graphs are copies.
 absl::StatusOr<std::vector<OnnxNode>> InlineFunctions(const OnnxModel& model);
 
 }  // namespace cinn_like

@@ -1,9 +1,8 @@
 #include "hlir/readers/onnx/import.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
-#include <queue>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -13,6 +12,7 @@
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/model_limits.h"
 #include "hlir/readers/onnx/functions.h"
+#include "hlir/readers/onnx/node_order.h"
 #include "hlir/readers/onnx/ops.h"
 #include "hlir/readers/onnx/restrictions.h"
 #include "hlir/readers/onnx/translation.h"
@@ -20,12 +20,20 @@
 namespace cinn_like {
 namespace {
 
-absl::Status CheckSupport(const std::vector<OnnxNode>& nodes) {
-  constexpr size_t kMostNodesShown = 5;
-  std::map<std::string, std::vector<absl::string_view>> unsupported;
+using NodesByType = std::map<std::string, std::vector<absl::string_view>>;
+
+void FindUnsupported(const std::vector<OnnxNode>& nodes, const UserOps& given, NodesByType& found) {
   for (const OnnxNode& node : nodes) {
-    if (FindOnnxOp(node.type) == nullptr) unsupported[node.type].push_back(node.name);
+    if (FindOnnxOp(node.type) == nullptr && !given.contains(node.type))
+      found[node.type].push_back(node.name);
+    for (const OnnxGraph* inner : node.Subgraphs()) FindUnsupported(inner->nodes, given, found);
   }
+}
+
+absl::Status CheckSupport(const std::vector<OnnxNode>& nodes, const UserOps& given) {
+  constexpr size_t kMostNodesShown = 5;
+  NodesByType unsupported;
+  FindUnsupported(nodes, given, unsupported);
   std::string list;
   for (const auto& [type, names] : unsupported) {
     const auto shown = absl::MakeConstSpan(names).subspan(0, kMostNodesShown);
@@ -33,45 +41,14 @@ absl::Status CheckSupport(const std::vector<OnnxNode>& nodes) {
     const size_t more = names.size() - shown.size();
     if (more > 0) absl::StrAppend(&list, " and ", more, " more");
   }
-  if (!list.empty()) return BadInput("these ops are not supported:", list);
+  if (!list.empty()) {
+    return BadInput("these ops are not supported:", list,
+                    "\nYou can give each as a graph or as your own function, with --ops.");
+  }
   for (const OnnxNode& node : nodes) {
     if (node.opset < 1) return BadInput("the model names no opset; it may be cut short");
   }
   return absl::OkStatus();
-}
-
-// Each node after those that it reads, and otherwise in the order of the file.
-absl::StatusOr<std::vector<const OnnxNode*>> SortNodes(const std::vector<OnnxNode>& nodes) {
-  absl::flat_hash_map<absl::string_view, size_t> producers;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string& output : nodes[i].outputs) producers.emplace(output, i);
-  }
-  producers.erase("");
-  std::vector<std::vector<size_t>> readers(nodes.size());
-  std::vector<size_t> awaited(nodes.size());
-  std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string& input : nodes[i].inputs) {
-      const auto producer = producers.find(input);
-      if (producer == producers.end()) continue;
-      readers[producer->second].push_back(i);
-      ++awaited[i];
-    }
-    if (awaited[i] == 0) ready.push(i);
-  }
-  std::vector<const OnnxNode*> sorted;
-  while (!ready.empty()) {
-    const size_t next = ready.top();
-    ready.pop();
-    sorted.push_back(&nodes[next]);
-    for (size_t reader : readers[next]) {
-      if (--awaited[reader] == 0) ready.push(reader);
-    }
-  }
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    if (awaited[i] > 0) return BadInput(nodes[i].Place(), " depends on a cycle of nodes");
-  }
-  return sorted;
 }
 
 // A model may leave out even the rank of an input. The given tensor then supplies its shape.
@@ -168,7 +145,7 @@ absl::StatusOr<bool> FixInput(const std::string& name, const ReadOptions& option
 // declare.
 class Importer {
  public:
-  Importer(const OnnxModel& model, std::vector<const OnnxNode*> nodes, OnnxInputs inputs,
+  Importer(const OnnxModel& model, std::vector<OnnxNode> nodes, OnnxInputs inputs,
            const ReadOptions& options)
       : model_(model),
         nodes_(std::move(nodes)),
@@ -187,20 +164,28 @@ class Importer {
         if (!fixed) return attempt.graph.status();
       } else if (!RestrictInputs(requirements_.all(), options_.open, inputs_.parameters, notes_,
                                  effort_) &&
-                 requirements_.settled_count() == settled) {
+                 requirements_.settled_count() == settled && !GuessAgain(attempt)) {
         return attempt.graph.ok() ? Finish(attempt) : WithAdvice(attempt);
       }
     }
   }
 
  private:
+  // Takes the other branch at the last If before a failure that was decided by a guess.
+  bool GuessAgain(const OnnxTranslation& attempt) {
+    for (const OnnxNode* node : attempt.doubtful_guesses | std::views::reverse) {
+      if (inputs_.second_guesses.insert(node).second) return true;
+    }
+    return false;
+  }
+
   static absl::Status OutOfEffort(const OnnxTranslation& failed) {
     return BadInput(failed.graph.status().message(),
                     "; working out what the model needs of its inputs passed the limit of ",
                     kMostImportEffort, " ops, so give the dimensions sizes with --dims");
   }
 
-  OnnxTranslation Translate(absl::Span<const OnnxNode* const> nodes, const OnnxInputs& inputs) {
+  OnnxTranslation Translate(absl::Span<const OnnxNode> nodes, const OnnxInputs& inputs) {
     OnnxTranslation translation = TranslateOnnx(model_, nodes, inputs, requirements_);
     effort_ += translation.effort;
     return translation;
@@ -211,6 +196,7 @@ class Importer {
     if (options_.inputs != nullptr) std::erase_if(*options_.inputs, is_fixed);
     notes_.checks.assign(requirements_.all().begin(), requirements_.all().end());
     notes_.warnings = std::move(last.warnings);
+    notes_.structure = last.graph->notes().structure;
     for (const OnnxDeclaration& input : model_.inputs_with_defaults) {
       const auto& taken = inputs_.parameters;
       if (std::ranges::count(taken, input.name, &op::Parameter::name) == 0 &&
@@ -244,7 +230,7 @@ class Importer {
   }
 
   const OnnxModel& model_;
-  std::vector<const OnnxNode*> nodes_;
+  const std::vector<OnnxNode> nodes_;
   OnnxInputs inputs_;
   const ReadOptions& options_;
   SizeRequirements requirements_;
@@ -255,11 +241,16 @@ class Importer {
 }  // namespace
 
 absl::StatusOr<Graph> ImportOnnx(const OnnxModel& model, const ReadOptions& options) {
-  ASSIGN_OR_RETURN(const std::vector<OnnxNode> nodes, InlineFunctions(model));
-  RETURN_IF_ERROR(CheckSupport(nodes));
-  ASSIGN_OR_RETURN(std::vector<const OnnxNode*> sorted, SortNodes(nodes));
-  ASSIGN_OR_RETURN(std::vector<op::Parameter> inputs, BindInputs(model, options));
-  return Importer(model, std::move(sorted), {std::move(inputs)}, options).Import();
+  ASSIGN_OR_RETURN(std::vector<OnnxNode> nodes, InlineFunctions(model));
+  OnnxInputs inputs;
+  ASSIGN_OR_RETURN(inputs.user_ops, LoadUserOps(options.ops));
+  RETURN_IF_ERROR(CheckSupport(nodes, inputs.user_ops));
+  RETURN_IF_ERROR(SortNodes(nodes));
+  ASSIGN_OR_RETURN(inputs.parameters, BindInputs(model, options));
+  if (options.inputs != nullptr) {
+    for (const NamedTensor& input : *options.inputs) inputs.given.insert(input.name);
+  }
+  return Importer(model, std::move(nodes), std::move(inputs), options).Import();
 }
 
 }  // namespace cinn_like

@@ -78,7 +78,7 @@ Values BuildTensorScatter(OnnxCall& call) {
 Values BuildTopK(OnnxCall& call) {
   const Value x = call.Input(0);
   const Shape counts = call.opset() < 10 ? Shape{call.Require(call.Attribute<int64_t>("k"), "k")}
-                                         : call.Require(call.KnownExtents(1), "k");
+                                         : call.Require(call.Extents(1, Sign::kNotNegative), "k");
   const Order order = call.Flag("largest", true) ? Order::kDescending : Order::kAscending;
   call.Ignore("sorted");
   const std::optional<int> axis = NormalizeAxis(x, call.Int("axis", -1), x.rank());
@@ -91,7 +91,7 @@ Values BuildTopK(OnnxCall& call) {
 Values BuildOneHot(OnnxCall& call) {
   Builder& b = call.builder();
   Value indices = Cast(call.Input(0), kI64);
-  const Expr depth = call.KnownExtent(1);
+  const Expr depth = call.Extent(1, Sign::kNotNegative);
   const Value values = Fitted(call.Input(2), Shape{2});
   const int rank = indices.rank() + 1;
   const std::optional<int> axis = NormalizeAxis(indices, call.Int("axis", -1), rank);

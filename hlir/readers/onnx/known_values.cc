@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "hlir/reference/evaluate.h"
+#include "hlir/structure.h"
 
 namespace cinn_like {
 namespace {
@@ -69,6 +70,18 @@ std::optional<Numbers> ReduceNumbers(const Node& node, const Numbers& operand) {
   return total ? std::optional(Numbers{*total}) : std::nullopt;
 }
 
+absl::Status ExplainObstacle(const Node& obstacle) {
+  if (const auto* input = obstacle.As<op::Parameter>()) {
+    if (IsInnerName(input->name)) return BadInput("it depends on what '", obstacle.name, "' gives");
+    return BadInput("it depends on the model's input '", input->name,
+                    "'; give its value with --inputs");
+  }
+  for (Expr extent : obstacle.type.shape) {
+    if (!extent.is_constant()) return OpenDimension(extent);
+  }
+  return BadInput("it depends on ", obstacle.type.ToString(), ", which is too large to evaluate");
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> KnownValues::Of(NodeId id) {
@@ -93,37 +106,39 @@ bool KnownValues::IsShapeArithmetic(NodeId id) {
   return origin.symbolic && !origin.obstacle;
 }
 
+std::optional<std::string> KnownValues::InputBehind(NodeId id) {
+  const std::optional<NodeId> obstacle = OriginOf(id).obstacle;
+  const auto* input = obstacle ? graph_[*obstacle].As<op::Parameter>() : nullptr;
+  return input != nullptr && !IsInnerName(input->name) ? std::optional(input->name) : std::nullopt;
+}
+
+bool KnownValues::FollowsFromGivenInputs(NodeId id) {
+  return InputBehind(id) && !OriginOf(id).needs_a_run;
+}
+
 const KnownValues::Origin& KnownValues::OriginOf(NodeId id) {
   for (auto next = static_cast<NodeId>(origins_.size()); next <= id; ++next) {
     const Node& node = graph_[next];
     Origin origin{.symbolic = node.Is<op::Iota>() && !node.As<op::Iota>()->start.is_constant()};
     for (NodeId operand : node.operands) {
       origin.symbolic |= origins_[operand].symbolic;
+      origin.needs_a_run |= origins_[operand].needs_a_run;
       if (!origin.obstacle) origin.obstacle = origins_[operand].obstacle;
     }
     const int64_t most = origin.symbolic ? kMostSymbolicElements : kMostElements;
     const bool small = StaticShape(node.type.shape) && node.type.elements().value() <= most;
     if (!origin.obstacle && (node.Is<op::Parameter>() || !small)) origin.obstacle = next;
+    const auto* input = node.As<op::Parameter>();
+    origin.needs_a_run |=
+        !small || node.Is<op::Dot>() || (input != nullptr && !given_.contains(input->name));
     origins_.push_back(origin);
   }
   return origins_[id];
 }
 
-absl::Status KnownValues::Explain(const Node& obstacle) {
-  if (const auto* input = obstacle.As<op::Parameter>()) {
-    wanted_input_ = input->name;
-    return BadInput("it depends on the model's input '", input->name,
-                    "'; give its value with --inputs");
-  }
-  for (Expr extent : obstacle.type.shape) {
-    if (!extent.is_constant()) return OpenDimension(extent);
-  }
-  return BadInput("it depends on ", obstacle.type.ToString(), ", which is too large to evaluate");
-}
-
 absl::StatusOr<const KnownValues::Known*> KnownValues::Resolve(NodeId id) {
   if (const std::optional<NodeId> obstacle = OriginOf(id).obstacle) {
-    return Explain(graph_[*obstacle]);
+    return ExplainObstacle(graph_[*obstacle]);
   }
   std::vector<NodeId> pending = {id};
   while (!pending.empty()) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,9 @@ namespace cinn_like {
 
 class KnownValues {
  public:
-  // `graph` must outlive this, and may grow.
-  explicit KnownValues(const Graph& graph) : graph_(graph) {}
+  // `graph` may grow. `given` names the inputs whose values the user has given. Both outlive this.
+  KnownValues(const Graph& graph, const std::set<std::string>& given)
+      : graph_(graph), given_(given) {}
 
   // The value of a node that depends on constants alone. Each node is evaluated at most once.
   absl::StatusOr<Tensor> Of(NodeId id);
@@ -25,8 +27,10 @@ class KnownValues {
 
   // Whether the node is computed from open dimensions, and otherwise from constants. It is cheap.
   bool IsShapeArithmetic(NodeId id);
-  // An input whose elements the node depends on, and which kept Of or ExtentsOf from succeeding.
-  const std::optional<std::string>& wanted_input() const { return wanted_input_; }
+  // An input whose elements keep Of and ExtentsOf from succeeding.
+  std::optional<std::string> InputBehind(NodeId id);
+  // Whether there is one, and the node would be known if the given inputs were constants.
+  bool FollowsFromGivenInputs(NodeId id);
   // A measure of the work so far, in elements. Past a limit, no more is computed.
   int64_t steps() const { return steps_; }
 
@@ -36,6 +40,8 @@ class KnownValues {
     // An input, or a node whose size is open or too large.
     std::optional<NodeId> obstacle;
     bool symbolic = false;
+    // It takes more than given inputs and light arithmetic.
+    bool needs_a_run = false;
   };
   // Numbers stand in for the tensor only if one of them depends on a dimension.
   struct Known {
@@ -44,7 +50,6 @@ class KnownValues {
   };
 
   const Origin& OriginOf(NodeId id);
-  absl::Status Explain(const Node& obstacle);
   absl::StatusOr<const Known*> Resolve(NodeId id);
   // These need the values of the node's operands.
   absl::StatusOr<Known> Compute(const Node& node);
@@ -52,9 +57,9 @@ class KnownValues {
   std::optional<std::vector<SymbolicNumber>> NumbersOf(NodeId id) const;
 
   const Graph& graph_;
+  const std::set<std::string>& given_;
   std::vector<Origin> origins_;
   absl::flat_hash_map<NodeId, absl::StatusOr<Known>> values_;
-  std::optional<std::string> wanted_input_;
   int64_t steps_ = 0;
 };
 

@@ -95,6 +95,8 @@ absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto, ExternalData& extern
   return tensor;
 }
 
+absl::Status TakeGraph(onnx::GraphProto& proto, ExternalData& external, OnnxGraph& graph);
+
 OnnxAttribute ToAttribute(onnx::AttributeProto& proto, ExternalData& external) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
@@ -107,6 +109,13 @@ OnnxAttribute ToAttribute(onnx::AttributeProto& proto, ExternalData& external) {
       return std::vector<int64_t>(proto.ints().begin(), proto.ints().end());
     case onnx::AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
+    case onnx::AttributeProto::STRINGS:
+      return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+    case onnx::AttributeProto::GRAPH: {
+      const auto graph = std::make_shared<OnnxGraph>();
+      const absl::Status status = TakeGraph(*proto.mutable_g(), external, *graph);
+      return status.ok() ? OnnxAttribute(graph) : OnnxAttribute(status);
+    }
     case onnx::AttributeProto::TENSOR: {
       const absl::StatusOr<Tensor> tensor = TakeTensor(*proto.mutable_t(), external);
       return tensor.ok() ? OnnxAttribute(*tensor) : OnnxAttribute(tensor.status());
@@ -204,6 +213,25 @@ OnnxDeclaration ToDeclaration(const onnx::ValueInfoProto& proto) {
   return declaration;
 }
 
+absl::Status TakeGraph(onnx::GraphProto& proto, ExternalData& external, OnnxGraph& graph) {
+  RETURN_IF_ERROR(CheckOpCount(proto.node_size()));
+  for (onnx::TensorProto& initializer : *proto.mutable_initializer()) {
+    const std::string name = initializer.name();
+    if (!graph.initializers.emplace(name, TakeTensor(initializer, external)).second) {
+      return BadInput("two initializers are named '", name, "'");
+    }
+  }
+  for (const onnx::SparseTensorProto& sparse : proto.sparse_initializer()) {
+    graph.initializers.emplace(sparse.values().name(), BadInput("sparse data is not supported"));
+  }
+  for (const auto& input : proto.input()) {
+    if (!graph.initializers.contains(input.name())) graph.inputs.push_back(ToDeclaration(input));
+  }
+  for (const auto& output : proto.output()) graph.outputs.push_back(ToDeclaration(output));
+  for (onnx::NodeProto& node : *proto.mutable_node()) graph.nodes.push_back(ToNode(node, external));
+  return absl::OkStatus();
+}
+
 // Protobuf does not say which. The limit is its own.
 absl::Status Unreadable(absl::string_view what) {
   return BadInput("is not an ONNX ", what,
@@ -219,26 +247,14 @@ absl::Status ParseFile(const std::string& path, absl::string_view what,
 
 absl::StatusOr<OnnxModel> TakeModel(onnx::ModelProto& proto, const std::string& path) {
   if (!proto.has_graph()) return BadInput("is not an ONNX model: it has no graph");
-  onnx::GraphProto& graph = *proto.mutable_graph();
-  RETURN_IF_ERROR(CheckOpCount(graph.node_size()));
-
   ExternalData external(path);
-  OnnxModel model{.opset = StandardOpset(proto)};
-  for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
-    const std::string name = initializer.name();
-    if (!model.initializers.emplace(name, TakeTensor(initializer, external)).second) {
-      return BadInput("two initializers are named '", name, "'");
-    }
+  OnnxModel model;
+  model.opset = StandardOpset(proto);
+  RETURN_IF_ERROR(TakeGraph(*proto.mutable_graph(), external, model));
+  for (const onnx::ValueInfoProto& input : proto.graph().input()) {
+    if (model.initializers.contains(input.name()))
+      model.inputs_with_defaults.push_back(ToDeclaration(input));
   }
-  for (const onnx::SparseTensorProto& sparse : graph.sparse_initializer()) {
-    model.initializers.emplace(sparse.values().name(), BadInput("sparse data is not supported"));
-  }
-  for (const onnx::ValueInfoProto& input : graph.input()) {
-    const bool has_default = model.initializers.contains(input.name());
-    (has_default ? model.inputs_with_defaults : model.inputs).push_back(ToDeclaration(input));
-  }
-  for (const auto& output : graph.output()) model.outputs.push_back(ToDeclaration(output));
-  for (onnx::NodeProto& node : *graph.mutable_node()) model.nodes.push_back(ToNode(node, external));
   for (onnx::FunctionProto& function : *proto.mutable_functions()) {
     RETURN_IF_ERROR(AddFunction(function, external, model));
   }

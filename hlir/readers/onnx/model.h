@@ -1,9 +1,10 @@
-// An ONNX model as plain data. Only onnx_model.cc sees ONNX's Protobuf classes, which are slow to
+// An ONNX model as plain data. Only model.cc sees ONNX's Protobuf classes, which are slow to
 // compile.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -14,10 +15,14 @@
 
 namespace cinn_like {
 
+struct OnnxGraph;
+using OnnxSubgraph = std::shared_ptr<OnnxGraph>;
+
 // The status says why an attribute could not be read. It matters only if a supported op asks for
 // it.
-using OnnxAttribute = std::variant<absl::Status, int64_t, double, std::string, Tensor,
-                                   std::vector<int64_t>, std::vector<double>>;
+using OnnxAttribute =
+    std::variant<absl::Status, int64_t, double, std::string, Tensor, OnnxSubgraph,
+                 std::vector<int64_t>, std::vector<double>, std::vector<std::string>>;
 
 using OnnxAttributes = std::map<std::string, OnnxAttribute, std::less<>>;
 
@@ -35,6 +40,13 @@ struct OnnxNode {
   // In a function: attributes, each with the attribute of the call that gives its value.
   std::map<std::string, std::string> forwarded_attributes;
 
+  std::vector<OnnxGraph*> Subgraphs() const {
+    std::vector<OnnxGraph*> graphs;
+    for (const auto& [key, attribute] : attributes) {
+      if (const auto* graph = std::get_if<OnnxSubgraph>(&attribute)) graphs.push_back(graph->get());
+    }
+    return graphs;
+  }
   std::string Place() const { return absl::StrCat("node '", name, "' (", type, ")"); }
 };
 
@@ -57,14 +69,18 @@ struct OnnxDeclaration {
   std::optional<std::vector<Extent>> shape;
 };
 
-struct OnnxModel {
-  int64_t opset = 0;
-  // Without those that have an initializer, which is then their default value.
+// Its nodes may also read the values of the graphs around it.
+struct OnnxGraph {
   std::vector<OnnxDeclaration> inputs;
-  std::vector<OnnxDeclaration> inputs_with_defaults;
   std::vector<OnnxDeclaration> outputs;
   std::map<std::string, absl::StatusOr<Tensor>> initializers;
   std::vector<OnnxNode> nodes;
+};
+
+struct OnnxModel : OnnxGraph {
+  int64_t opset = 0;
+  // Those that have an initializer, which is then their default value. `inputs` lacks them.
+  std::vector<OnnxDeclaration> inputs_with_defaults;
   // By the type of the nodes that call them.
   std::map<std::string, OnnxFunction> functions;
 };

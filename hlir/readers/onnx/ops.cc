@@ -8,12 +8,31 @@ namespace cinn_like {
 absl::Span<const OnnxOp> AllOnnxOps() {
   static const std::vector<OnnxOp> kAll = [] {
     std::vector<OnnxOp> all;
-    for (absl::Span<const OnnxOp> family :
-         {OnnxActivationOps(), OnnxAttentionOps(), OnnxElementwiseOps(), OnnxIndexOps(),
-          OnnxLossOps(), OnnxNormOps(), OnnxProductOps(), OnnxQuantizeOps(), OnnxReductionOps(),
-          OnnxResizeOps(), OnnxRuntimeAttentionOps(), OnnxRuntimeFusedOps(),
-          OnnxRuntimeQuantizedOps(), OnnxShapeOps(), OnnxSliceOps(), OnnxSourceOps(),
-          OnnxWindowOps()}) {
+    for (absl::Span<const OnnxOp> family : {OnnxActivationOps(),
+                                            OnnxAttentionOps(),
+                                            OnnxControlOps(),
+                                            OnnxDetectionOps(),
+                                            OnnxElementwiseOps(),
+                                            OnnxIndexOps(),
+                                            OnnxLossOps(),
+                                            OnnxNormOps(),
+                                            OnnxProductOps(),
+                                            OnnxQuantizeOps(),
+                                            OnnxRandomOps(),
+                                            OnnxRecurrentOps(),
+                                            OnnxReductionOps(),
+                                            OnnxResizeOps(),
+                                            OnnxRuntimeAttentionOps(),
+                                            OnnxRuntimeFusedOps(),
+                                            OnnxRuntimeQuantizedOps(),
+                                            OnnxSamplingOps(),
+                                            OnnxSelectionOps(),
+                                            OnnxSequenceOps(),
+                                            OnnxShapeOps(),
+                                            OnnxSignalOps(),
+                                            OnnxSliceOps(),
+                                            OnnxSourceOps(),
+                                            OnnxWindowOps()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     std::ranges::sort(all, {}, &OnnxOp::type);
@@ -67,6 +86,50 @@ Value SwapLastAxes(Value x) {
   Ints axes = AxesFrom(x, 0);
   std::swap(axes[axes.size() - 2], axes.back());
   return Transpose(x, axes);
+}
+
+Value MoveAxis(Value x, int64_t from, int64_t to) {
+  const std::optional<int> source = NormalizeAxis(x, from, x.rank());
+  const std::optional<int> place = NormalizeAxis(x, to, x.rank());
+  if (!source || !place) return x;
+  Ints axes = FirstAxes(x.rank());
+  axes.erase(axes.begin() + *source);
+  axes.insert(axes.begin() + *place, *source);
+  return Transpose(x, axes);
+}
+
+Value Reversed(Value x, int axis) {
+  if (axis >= x.rank()) return x;
+  const Expr extent = x.shape()[axis];
+  return Slice(x, axis, Max(extent - 1, 0), extent, -1);
+}
+
+Value At(Value x, int64_t axis, Expr position) {
+  const std::optional<int> dropped = NormalizeAxis(x, axis, x.rank());
+  if (!dropped) return x;
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + *dropped);
+  return Reshape(Slice(x, axis, position, 1), shape);
+}
+
+bool HasRank(OnnxCall& call, Value x, int rank) {
+  if (x.rank() != rank) call.Fail(x.type().ToString(), " does not have ", rank, " axes");
+  return !call.failed();
+}
+
+Values Unravelled(Value positions, const Shape& extents) {
+  Values coordinates(extents.size(), positions);
+  for (size_t axis = extents.size(); axis-- > 1;) {
+    const Value extent = positions.builder().Extent(Max(extents[axis], 1));
+    coordinates[axis] = Map(ScalarOp::kRem, {coordinates[0], extent});
+    coordinates[0] = coordinates[0] / extent;
+  }
+  return coordinates;
+}
+
+Value Stacked(Values parts, int axis) {
+  for (Value& part : parts) part = Unsqueezed(part, axis);
+  return Concat(parts, axis);
 }
 
 Value ExtentList(Builder& builder, const Shape& extents) {

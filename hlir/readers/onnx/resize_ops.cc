@@ -52,7 +52,6 @@ struct ResizedAxis {
 constexpr int kMostTaps = 1024;
 
 Value RealExtent(Builder& b, Expr extent) { return Cast(b.Extent(extent), kF64); }
-Value Floor(Value x) { return Map(ScalarOp::kFloor, {x}); }
 Value Ceil(Value x) { return Map(ScalarOp::kCeil, {x}); }
 
 // Where on the operand's axis each result lies, in float64, with each step rounded to `precision`.
@@ -238,7 +237,7 @@ void ApplyScales(OnnxCall& call, int index, std::vector<ResizedAxis>& axes) {
 }
 
 void ApplySizes(OnnxCall& call, std::vector<ResizedAxis>& axes) {
-  const Shape sizes = call.Require(call.KnownExtents(3), "sizes");
+  const Shape sizes = call.Require(call.Extents(3, Sign::kNotNegative), "sizes");
   const int policy =
       call.Choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (!HasOneForEach(call, "sizes", sizes.size(), axes.size())) return;

@@ -110,6 +110,10 @@ class InputRestriction {
   }
 
   void Meet(const SizeRequirement& requirement) {
+    // What a run computes says nothing of the inputs.
+    for (const Atom* symbol : SymbolsOf(requirement.slack)) {
+      if (!ranks_.contains(symbol->name)) return;
+    }
     if (requirement.equal && Equate(Current(requirement.equal->first),
                                     Current(requirement.equal->second), requirement.node)) {
       return;

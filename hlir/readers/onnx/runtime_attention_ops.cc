@@ -183,7 +183,7 @@ Expr LengthOfPresent(OnnxCall& call, Expr tokens) {
   const std::optional<Value> past = call.OptionalInput(3);
   if (!past || past->rank() != 4) return tokens;
   const Expr room = past->shape()[2];
-  if (call.IsOpen(6) || call.IsConstant(6)) return Max(call.KnownExtent(6), room);
+  if (call.IsOpen(6) || call.IsConstant(6)) return Max(call.Extent(6), room);
   // The total is only known as the model runs, so its declarations decide, whatever sizes are
   // given.
   const auto present = call.DeclaredOutput(1, 2);

@@ -15,7 +15,7 @@ Values BuildConcat(OnnxCall& call) {
 
 Values BuildExpand(OnnxCall& call) {
   const Value x = call.Input(0);
-  const Shape sizes = call.Require(call.KnownExtents(1), "a shape");
+  const Shape sizes = call.Require(call.Extents(1, Sign::kNotNegative), "a shape");
   const absl::StatusOr<Shape> shape = BroadcastShapes(call.builder(), x.shape(), sizes);
   return shape.ok() ? Values{BroadcastTo(x, *shape)} : call.Fail(shape.status().message());
 }
@@ -29,11 +29,26 @@ Values BuildFlatten(OnnxCall& call) {
   return {Reshape(x, {Product(extents.first(axis)), Product(extents.subspan(axis))})};
 }
 
+// Where any of the sizes that a run computes may be a 0 or a -1, a kernel resolves those.
+Value ReshapeByAnySizes(OnnxCall& call, Value x, Value sizes, bool zero_copies) {
+  Builder& b = call.builder();
+  sizes = Converted(sizes, kI64);
+  Shape own = x.shape();
+  own.resize(std::min<int64_t>(sizes.type().elements().hint(), kMaxRank));
+  if (zero_copies) sizes = Select(Equal(sizes, b.Extent(0)), ExtentList(b, own), sizes);
+  const Value is_missing = Equal(sizes, b.Extent(-1));
+  const Value others = Reduce(Combiner::kProduct, Select(is_missing, b.Extent(1), sizes), {0});
+  const Value missing = b.Extent(x.type().elements()) / Max(others, b.Extent(1));
+  return Reshape(x, ReadSizes(Select(is_missing, missing, sizes), kAnyExtent, kTypicalExtent));
+}
+
 Values BuildReshape(OnnxCall& call) {
   const Value x = call.Input(0);
   const bool zero_copies = !call.Flag("allowzero", false);
+  if (!call.IsKnown(1) && call.context().computed.IsOpaque(call.Input(1)))
+    return {ReshapeByAnySizes(call, x, call.Input(1), zero_copies)};
   Shape shape;
-  for (Expr size : call.Require(call.KnownExtents(1), "a shape")) {
+  for (Expr size : call.Require(call.Extents(1), "a shape")) {
     const bool copied = size == 0 && zero_copies;
     if (copied && shape.size() >= x.rank()) {
       return call.Fail("a 0 copies axis ", shape.size(), ", which ", x.type().ToString(), " lacks");
@@ -64,7 +79,7 @@ Values BuildSqueeze(OnnxCall& call) {
 
 Values BuildTile(OnnxCall& call) {
   const Value x = call.Input(0);
-  const Shape repeats = call.Require(call.KnownExtents(1), "repeats");
+  const Shape repeats = call.Require(call.Extents(1, Sign::kNotNegative), "repeats");
   if (repeats.size() != x.rank()) {
     return call.Fail("has ", repeats.size(), " repeats for ", x.type().ToString());
   }

@@ -59,7 +59,7 @@ Values BuildPad(OnnxCall& call) {
 
 Values BuildCenterCropPad(OnnxCall& call) {
   Value x = call.Input(0);
-  const Shape sizes = call.Require(call.KnownExtents(1), "a shape");
+  const Shape sizes = call.Require(call.Extents(1), "a shape");
   const Ints axes = call.Attribute<Ints>("axes").value_or(FirstAxes(x.rank()));
   if (sizes.size() != axes.size()) {
     return call.Fail("has ", sizes.size(), " sizes for ", axes.size(), " axes");

@@ -26,7 +26,7 @@ Values BuildConstant(OnnxCall& call) {
 }
 
 Values BuildConstantOfShape(OnnxCall& call) {
-  const Shape shape = call.Require(call.KnownExtents(0), "a shape");
+  const Shape shape = call.Require(call.Extents(0, Sign::kNotNegative), "a shape");
   const Tensor value = call.Attribute<Tensor>("value").value_or(Tensor(kF32, {}));
   if (value.size() != 1) return call.Fail("its value is ", value.TypeString(), ", not one element");
   return {BroadcastTo(call.builder().Constant(value.Reshaped({})), shape)};
@@ -46,11 +46,11 @@ double CountSteps(Scalar start, Scalar limit, Scalar delta) {
   return static_cast<double>(count);
 }
 
-// For bounds that depend on open dimensions.
+// For whole numbers that depend on open dimensions, or on what a run computes.
 Values BuildOpenRange(OnnxCall& call) {
-  const Expr start = call.KnownExtent(0);
-  const Expr limit = call.KnownExtent(1);
-  const Expr delta = call.KnownExtent(2);
+  const Expr start = call.Extent(0);
+  const Expr limit = call.Extent(1);
+  const Expr delta = call.Extent(2);
   const bool down = ProvablyLess(delta, 0);
   if (delta == 0 || (!down && !ProvablyAtMost(0, delta))) {
     return call.Fail("its delta is ", delta.ToString());
@@ -62,10 +62,28 @@ Values BuildOpenRange(OnnxCall& call) {
   return {Cast(values, call.Input(0).dtype())};
 }
 
+// For any numbers at all. A kernel counts the steps.
+Values BuildComputedRange(OnnxCall& call) {
+  const auto number = [&](int index) { return Widened(Reshape(call.Input(index), {})); };
+  const Value start = number(0), limit = number(1), delta = number(2);
+  const Value distance = IsFloat(start.dtype()) ? Cast(limit, kF64) - Cast(start, kF64)
+                                                : Cast(Cast(limit, kI64) - Cast(start, kI64), kF64);
+  const Value steps = Map(ScalarOp::kCeil, {distance / Cast(delta, kF64)});
+  const Expr count = call.context().computed.Count(Cast(Relu(steps), kI64), AnyCount());
+  const Value values = Cast(call.builder().Iota(count), start.dtype()) * delta + start;
+  return {Converted(values, call.Input(0).dtype())};
+}
+
 Values BuildRange(OnnxCall& call) {
   call.Ignore("stash_type");  // 16-bit floats are always computed in float32.
-  if (call.IsOpen(0) || call.IsOpen(1) || call.IsOpen(2)) return BuildOpenRange(call);
   const DType dtype = call.Input(0).dtype();
+  if (!call.IsKnown(0) || !call.IsKnown(1) || !call.IsKnown(2)) {
+    const auto is_size = [&](int index) {
+      return call.failed() || call.context().known.ExtentsOf(call.Input(index).id()).ok();
+    };
+    const bool are_whole = IsInteger(dtype) || (is_size(0) && is_size(1));
+    return are_whole && is_size(2) ? BuildOpenRange(call) : BuildComputedRange(call);
+  }
   std::array<Scalar, 3> scalars;
   for (int i = 0; i < scalars.size(); ++i) {
     const Tensor tensor = call.Require(call.KnownInput(i), "a start, a limit and a delta");
@@ -116,7 +134,7 @@ Values BuildEyeLike(OnnxCall& call) {
 // Term k is a coefficient times the cosine of k turns over the window.
 Values CosineSum(OnnxCall& call, const std::vector<double>& coefficients) {
   Builder& b = call.builder();
-  const Expr size = call.KnownExtent(0);
+  const Expr size = call.Extent(0, Sign::kNotNegative);
   const Expr period = call.Flag("periodic", true) ? size : size - 1;
   const Value turns = Cast(b.Iota(size), kF64) / Cast(b.Extent(period), kF64);
   Value sum = ScalarLike(turns, coefficients[0]);

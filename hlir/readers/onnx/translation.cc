@@ -1,6 +1,7 @@
 #include "hlir/readers/onnx/translation.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -30,12 +31,32 @@ std::string DeclaredShapeText(const std::vector<OnnxDeclaration::Extent>& shape)
 
 class Translator {
  public:
-  Translator(const OnnxModel& model, SizeRequirements& requirements)
-      : model_(model), requirements_(requirements), builder_(&requirements) {}
+  Translator(const OnnxModel& model, const OnnxInputs& inputs, SizeRequirements& requirements)
+      : context_(model, inputs, requirements), requirements_(requirements), scopes_{{&model}} {
+    context_.build = std::bind_front(&Translator::BuildSubgraph, this);
+  }
 
-  // Notes in `progress` how far it comes.
-  absl::StatusOr<Graph> Translate(absl::Span<const OnnxNode* const> nodes, const OnnxInputs& inputs,
-                                  OnnxTranslation& progress) {
+  OnnxTranslation Translate(absl::Span<const OnnxNode> nodes) {
+    constexpr int64_t kStepsPerPrimitive = 64;
+    OnnxTranslation result;
+    result.graph = BuildModel(nodes, result.nodes_built);
+    result.effort = builder_.graph().size() + known_.steps() / kStepsPerPrimitive + context_.work;
+    result.wanted_input = context_.wanted_input;
+    result.doubtful_guesses = context_.guesses;
+    if (result.graph.ok()) result.doubtful_guesses.resize(context_.doubtful_guesses);
+    result.warnings = std::move(context_.warnings);
+    return result;
+  }
+
+ private:
+  // The values that a graph has defined so far.
+  struct Scope {
+    const OnnxGraph* graph;
+    absl::flat_hash_map<std::string, Value> values;
+  };
+
+  absl::StatusOr<Graph> BuildModel(absl::Span<const OnnxNode> nodes, size_t& nodes_built) {
+    const OnnxInputs& inputs = context_.inputs;
     for (const op::Parameter& input : inputs.parameters) {
       RETURN_IF_ERROR(Within(absl::StrCat("input '", input.name, "'"), AddInput(input)));
     }
@@ -43,28 +64,49 @@ class Translator {
       builder_.SetName(LabelFor(name));
       RETURN_IF_ERROR(Define(name, builder_.Constant(tensor)));
     }
-    for (const OnnxNode* node : nodes) {
-      if (const absl::Status added = AddNode(*node); !added.ok()) {
-        progress.wanted_input = known_.wanted_input();
-        return Within(node->Place(), added);
-      }
-      RETURN_IF_ERROR(CheckOpCount(builder_.graph().size()));
-      ++progress.nodes_built;
+    for (const OnnxNode& node : nodes) {
+      RETURN_IF_ERROR(Within(node.Place(), AddNode(node)));
+      ++nodes_built;
     }
-    for (const OnnxDeclaration& output : model_.outputs) {
+    for (const OnnxDeclaration& output : context_.model.outputs) {
       RETURN_IF_ERROR(CheckPublicName(output.name));
-      RETURN_IF_ERROR(
-          Within(absl::StrCat("output '", output.name, "'"), AddOutput(output, progress.warnings)));
+      RETURN_IF_ERROR(Within(absl::StrCat("output '", output.name, "'"), AddOutput(output)));
     }
     return builder_.Build();
   }
 
-  int64_t effort() const {
-    constexpr int64_t kStepsPerPrimitive = 64;
-    return builder_.graph().size() + known_.steps() / kStepsPerPrimitive;
+  Values BuildSubgraph(const OnnxGraph& graph, const Values& arguments) {
+    if (!builder_.status().ok()) return {};
+    const std::string name = builder_.name();
+    scopes_.push_back({&graph});
+    const absl::StatusOr<Values> results = AddSubgraph(graph, arguments);
+    scopes_.pop_back();
+    builder_.SetStatus(results.status());
+    SetName(name);
+    return results.value_or(Values());
   }
 
- private:
+  absl::StatusOr<Values> AddSubgraph(const OnnxGraph& graph, const Values& arguments) {
+    if (graph.inputs.size() != arguments.size())
+      return BadInput("its graph has ", graph.inputs.size(), " inputs, not ", arguments.size());
+    for (size_t i = 0; i < arguments.size(); ++i)
+      RETURN_IF_ERROR(Define(graph.inputs[i].name, arguments[i]));
+    for (const OnnxNode& node : graph.nodes) RETURN_IF_ERROR(Within(node.Place(), AddNode(node)));
+    Values results;
+    for (const OnnxDeclaration& output : graph.outputs) {
+      ASSIGN_OR_RETURN(const Value value, Find(output.name));
+      results.push_back(value);
+    }
+    context_.work += std::ssize(arguments) + std::ssize(results) + 1;
+    RETURN_IF_ERROR(CheckWork(context_));
+    return results;
+  }
+
+  void SetName(const std::string& name) {
+    builder_.SetName(name);
+    requirements_.SetNode(name);
+  }
+
   absl::Status AddInput(const op::Parameter& input) {
     const Value value = builder_.Input(input.name, input.type.dtype, input.type.shape);
     RETURN_IF_ERROR(builder_.status());
@@ -72,7 +114,8 @@ class Translator {
   }
 
   absl::Status AddNode(const OnnxNode& node) {
-    const OnnxOp& op = *FindOnnxOp(node.type);
+    const OnnxOp& op =
+        context_.inputs.user_ops.contains(node.type) ? kUserOp : *FindOnnxOp(node.type);
     if (node.outputs.empty()) return BadInput("has no outputs");
     if (node.inputs.size() > op.most_inputs) {
       return BadInput("has ", node.inputs.size(), " inputs, but takes at most ", op.most_inputs);
@@ -81,26 +124,29 @@ class Translator {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (node.inputs[i].empty()) continue;
       ASSIGN_OR_RETURN(inputs[i], Find(node.inputs[i]));
+      if (!op.takes_sequences && context_.SequenceOf(*inputs[i]) != nullptr)
+        return BadInput("'", node.inputs[i], "' is a sequence, not a tensor");
     }
-    builder_.SetName(LabelFor(node.name));
-    requirements_.SetNode(LabelFor(node.name));
-    OnnxCall call(node, std::move(inputs), builder_, known_, model_);
+    SetName(LabelFor(node.name));
+    OnnxCall call(node, std::move(inputs), context_);
     const Values results = op.build(call);
     call.RejectUnreadAttributes();
     RETURN_IF_ERROR(builder_.status());
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       if (i >= results.size()) return BadInput("has no output ", i, " for '", node.outputs[i], "'");
-      if (model_.initializers.contains(node.outputs[i]))
+      if (scopes_.back().graph->initializers.contains(node.outputs[i]))
         return BadInput("'", node.outputs[i], "' is defined twice");
       for (Expr extent : results[i].shape()) requirements_.RequireNonNegative(extent);
       RETURN_IF_ERROR(Define(node.outputs[i], Folded(results[i])));
     }
-    return absl::OkStatus();
+    ++context_.work;
+    return CheckWork(context_);
   }
 
-  absl::Status AddOutput(const OnnxDeclaration& output, std::vector<std::string>& warnings) {
+  absl::Status AddOutput(const OnnxDeclaration& output) {
     ASSIGN_OR_RETURN(const Value value, Find(output.name));
+    if (context_.SequenceOf(value) != nullptr) return BadInput("is a sequence, not a tensor");
     builder_.Output(output.name, value);
     const std::string computed = absl::StrCat(", but is computed as ", value.type().ToString());
     if (output.element_type != 0) {
@@ -109,8 +155,9 @@ class Translator {
     }
     // Tools that change a model's inputs or nodes often leave its outputs as they were.
     if (!HasDeclaredShape(output, value.shape())) {
-      warnings.push_back(absl::StrCat("output '", output.name, "' is declared with the shape ",
-                                      DeclaredShapeText(*output.shape), computed));
+      context_.warnings.push_back(absl::StrCat("output '", output.name,
+                                               "' is declared with the shape ",
+                                               DeclaredShapeText(*output.shape), computed));
     }
     return absl::OkStatus();
   }
@@ -134,38 +181,38 @@ class Translator {
   }
 
   absl::Status Define(const std::string& name, Value value) {
-    if (values_.emplace(name, value).second) return absl::OkStatus();
+    if (scopes_.back().values.emplace(name, value).second) return absl::OkStatus();
     return BadInput("'", name, "' is defined twice");
   }
 
   // An initializer becomes a node when it is first read.
   absl::StatusOr<Value> Find(const std::string& name) {
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    const auto initializer = model_.initializers.find(name);
-    if (initializer == model_.initializers.end()) return BadInput("nothing defines '", name, "'");
-    const absl::StatusOr<Tensor>& tensor = initializer->second;
-    RETURN_IF_ERROR(Within(absl::StrCat("initializer '", name, "'"), tensor.status()));
-    builder_.SetName(LabelFor(name));
-    return values_.emplace(name, builder_.Constant(*tensor)).first->second;
+    for (auto& [graph, values] : scopes_ | std::views::reverse) {
+      if (const auto found = values.find(name); found != values.end()) return found->second;
+      const auto initializer = graph->initializers.find(name);
+      if (initializer == graph->initializers.end()) continue;
+      const absl::StatusOr<Tensor>& tensor = initializer->second;
+      RETURN_IF_ERROR(Within(absl::StrCat("initializer '", name, "'"), tensor.status()));
+      builder_.SetName(LabelFor(name));
+      return values.emplace(name, builder_.Constant(*tensor)).first->second;
+    }
+    return BadInput("nothing defines '", name, "'");
   }
 
-  const OnnxModel& model_;
+  OnnxContext context_;
   SizeRequirements& requirements_;
-  Builder builder_;
-  KnownValues known_{builder_.graph()};
-  absl::flat_hash_map<std::string, Value> values_;
+  Builder& builder_ = context_.builder;
+  KnownValues& known_ = context_.known;
+  // The model's is the first.
+  std::vector<Scope> scopes_;
 };
 
 }  // namespace
 
-OnnxTranslation TranslateOnnx(const OnnxModel& model, absl::Span<const OnnxNode* const> nodes,
+OnnxTranslation TranslateOnnx(const OnnxModel& model, absl::Span<const OnnxNode> nodes,
                               const OnnxInputs& inputs, SizeRequirements& requirements) {
   requirements.Restart();
-  Translator translator(model, requirements);
-  OnnxTranslation result;
-  result.graph = translator.Translate(nodes, inputs, result);
-  result.effort = translator.effort() + static_cast<int64_t>(result.nodes_built);
-  return result;
+  return Translator(model, inputs, requirements).Translate(nodes);
 }
 
 }  // namespace cinn_like

@@ -165,8 +165,61 @@ Values BuildGlobalPool(OnnxCall& call) {
   return {x.rank() == 2 ? x : kReduce(x, AxesFrom(x, 2), kKeepDims)};
 }
 
+Values BuildMaxUnpool(OnnxCall& call) {
+  const Value x = call.Input(0);
+  const Window window =
+      GivenWindow(call, x, call.Require(call.Attribute<Ints>("kernel_shape"), "'kernel_shape'"));
+  if (call.failed()) return {};
+  Shape shape = x.shape();
+  for (size_t i = 0; i < window.size(); ++i) {
+    const WindowAxis& axis = window[i];
+    shape[i + 2] = (shape[i + 2] - 1) * axis.stride + axis.span() - axis.before - axis.after;
+  }
+  // The positions count within the given shape, as those that MaxPool gives for it do.
+  shape = call.Extents(2, Sign::kNotNegative).value_or(shape);
+  const Value positions = Unsqueezed(Fitted(call.Input(1), x.shape()), x.rank());
+  return {Reshape(ScatterNd(Zeros(call.builder(), {x.dtype(), {Product(shape)}}), positions, x),
+                  shape)};
+}
+
+// Adds each element of each window to its pixel.
+Values BuildCol2Im(OnnxCall& call) {
+  Builder& b = call.builder();
+  const Value x = call.Input(0);
+  const Shape image = call.Require(call.Extents(1, Sign::kNotNegative), "an image's shape");
+  const Ints sizes = call.Require(call.KnownInts(2), "a block's shape");
+  if (!HasRank(call, x, 3)) return {};
+  Shape shape = image;
+  shape.insert(shape.begin(), {x.shape()[0], 1});
+  const Window window = GivenWindow(call, Zeros(b, {x.dtype(), shape}), sizes);
+  if (call.failed()) return {};
+  const int axes = static_cast<int>(window.size());
+  Value pixel = b.Extent(0), is_inside = b.Constant(kBool, 1);
+  Expr taps = 1, windows = 1;
+  for (int i = 0; i < axes; ++i) {
+    const WindowAxis& axis = window[i];
+    const Expr count = (image[i] + axis.before + axis.after - axis.span()) / axis.stride + 1;
+    const Value place = Along(b.Iota(axis.size), i, 2 * axes) * b.Extent(axis.dilation) +
+                        Along(b.Iota(count), axes + i, 2 * axes) * b.Extent(axis.stride) -
+                        b.Extent(axis.before);
+    is_inside = Both(is_inside, Both(AtMost(b.Extent(0), place), Less(place, b.Extent(image[i]))));
+    pixel = pixel * b.Extent(image[i]) + place;
+    taps = taps * axis.size;
+    windows = windows * count;
+  }
+  shape[1] = x.shape()[1] / taps;
+  const Expr planes = shape[0] * shape[1], pixels = Product(image);
+  const Value blocks =
+      Reshape(Fitted(x, {shape[0], shape[1] * taps, windows}), {planes, taps * windows});
+  const Value rows = Reshape(Select(is_inside, pixel, b.Extent(pixels)), {taps * windows});
+  const Value sums = b.Add(op::Scatter{Combiner::kSum},
+                           {Zeros(b, {x.dtype(), {pixels, planes}}), rows, SwapLastAxes(blocks)});
+  return {Reshape(SwapLastAxes(sums), shape)};
+}
+
 constexpr auto kWindowOps = std::to_array<OnnxOp>({
     {"AveragePool", 1, BuildAveragePool},
+    {"Col2Im", 3, BuildCol2Im},
     {"Conv", 3, BuildConv},
     {"ConvTranspose", 3, BuildConvTranspose},
     {"GlobalAveragePool", 1, BuildGlobalPool<ReduceMean>},
@@ -174,6 +227,7 @@ constexpr auto kWindowOps = std::to_array<OnnxOp>({
     {"GlobalMaxPool", 1, BuildGlobalPool<ReduceMax>},
     {"LpPool", 1, BuildLpPool},
     {"MaxPool", 1, BuildMaxPool},
+    {"MaxUnpool", 3, BuildMaxUnpool},
 });
 
 }  // namespace

@@ -50,7 +50,9 @@ class _Convolution:
             *(kernel, strides, pads, dilations),
             groups=fixed(groups, "the number of groups"),
             tf32=image.is_cuda and precision == "tf32",
-            channels_first=image.is_cpu and is_fixed and not (is_narrow or has_channels_last(image)),
+            channels_first=image.is_cpu
+            and is_fixed
+            and not (is_narrow or has_channels_last(image)),
         )
 
     def for_images(self) -> _Convolution:
