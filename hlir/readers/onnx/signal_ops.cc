@@ -69,6 +69,13 @@ Values BuildDft(OnnxCall& call) {
   return {MoveAxis(FromRows(parts, x.type()), -2, *axis)};
 }
 
+// ONNX has no atan2, so exporters write a phase with atan(y / x) and a test of y > 0. Where y is
+// exactly 0, as at a real signal's first frequency, that gives -pi for pi, or NaN. So we move y up
+// by far less than its rounding error.
+Value AboveZero(Value imaginary, Value frames) {
+  return imaginary + ReduceMax(Abs(frames), {1}, kKeepDims) * 0x1p-60;
+}
+
 Values BuildStft(OnnxCall& call) {
   Builder& b = call.builder();
   // PyTorch leaves out the last axis of a real signal.
@@ -88,9 +95,9 @@ Values BuildStft(OnnxCall& call) {
                       Shape(3)};
   Value frames = Widened(b.Add(view, {signal}));
   if (window) frames = frames * Reshape(Converted(*window, frames.dtype()), {n, 1});
-  const Complex y =
-      FourierTransform(ToRows(call, frames), call.Flag("onesided", true) ? n / 2 + 1 : n);
-  return {FromRows({y.real, *y.imaginary}, {signal.dtype(), frames.shape()})};
+  const Complex rows = ToRows(call, frames);
+  const Complex y = FourierTransform(rows, call.Flag("onesided", true) ? n / 2 + 1 : n);
+  return {FromRows({y.real, AboveZero(*y.imaginary, rows.real)}, {signal.dtype(), frames.shape()})};
 }
 
 // A triangle for each band. Their corners are whole bins, evenly spaced on the mel scale.
