@@ -53,9 +53,10 @@ Value Builder::Fail(absl::Status error) {
 absl::StatusOr<Graph> Builder::Build() const {
   RETURN_IF_ERROR(status_);
   RETURN_IF_ERROR(Verify(graph_));
+  if (nesting_ == nullptr) return graph_;
+  if (nesting_->blocks[0].steps.empty()) return WithoutInnerValues(graph_);
   Graph graph = graph_;
-  if (nesting_ != nullptr && !nesting_->blocks[0].steps.empty())
-    graph.SetNotes({.structure = std::make_shared<Block>(nesting_->blocks[0])});
+  graph.SetNotes({.structure = std::make_shared<Block>(nesting_->blocks[0])});
   return graph;
 }
 

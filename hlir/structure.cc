@@ -235,6 +235,22 @@ std::vector<Output> PublicOutputs(const Graph& graph) {
   return outputs;
 }
 
+Graph WithoutInnerValues(const Graph& graph) {
+  Graph kept;
+  std::vector<std::optional<NodeId>> copies(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    bool is_inner = node.Is<op::Parameter>() && IsInnerName(node.As<op::Parameter>()->name);
+    for (NodeId& operand : node.operands) {
+      is_inner |= !copies[operand];
+      operand = copies[operand].value_or(0);
+    }
+    if (!is_inner) copies[id] = kept.Append(std::move(node));
+  }
+  for (const auto& [name, id] : PublicOutputs(graph)) kept.AddOutput(name, *copies[id]);
+  return kept;
+}
+
 Block SplitAtSteps(const Graph& graph) { return Splitter(graph).Split(); }
 
 absl::StatusOr<int64_t> ComputedSize(int64_t read, Range range) {

@@ -87,6 +87,9 @@ void ForEachSize(Block& block, absl::FunctionRef<void(Expr&)> visit);
 std::vector<NodeId> PublicInputs(const Graph& graph);
 std::vector<Output> PublicOutputs(const Graph& graph);
 
+// Drops what is left of steps that were taken back.
+Graph WithoutInnerValues(const Graph& graph);
+
 // The whole of a graph that has structure, as steps: its parameters and results are the model's.
 // Each node is computed as late as it can be, within the one branch that needs it if there is one,
 // but before a loop whose trips all give it the same value.

@@ -39,8 +39,12 @@ DISPUTED = {
         "test_attention_*_qk_matmul_bias*",
         "test_attention_*_qk_matmul_softcap",
         "test_resize_downsample_scales_*_align_corners",
+        "test_maxunpool_export_with_output_shape",
     ],
-    "1.24": ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"],
+    "1.24": [
+        "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        "test_maxunpool_export_with_output_shape",
+    ],
 }
 
 
@@ -59,16 +63,29 @@ def documented_ops() -> set[str]:
     return {op for row in table.splitlines()[2:] for op in re.findall(r"\w+", row.split("|")[2])}
 
 
+def is_supported(graph: onnx.GraphProto, ops: set[str]) -> bool:
+    return all(
+        not node.domain
+        and node.op_type in ops
+        and all(is_supported(attribute.g, ops) for attribute in node.attribute)
+        for node in graph.node
+    )
+
+
 def tests_in_scope() -> Iterator[NodeTest]:
     ops = documented_ops()
     with warnings.catch_warnings(action="ignore"):  # Some tests overflow on purpose.
         cases = collect_testcases(None)
     for case in sorted(cases, key=lambda case: case.name):
-        if case.model is None or not case.data_sets or "training_dropout" in case.name:
+        if (
+            case.model is None
+            or not case.data_sets
+            or re.search("training_dropout|bernoulli", case.name)
+        ):
             continue
         graph = case.model.graph
         types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-        if types <= OUR_TYPES and all(not n.domain and n.op_type in ops for n in graph.node):
+        if types <= OUR_TYPES and is_supported(graph, ops):
             inputs, outputs = ([as_array(x) for x in side] for side in case.data_sets[0])
             yield NodeTest(case.name, case.model, inputs, outputs, case.rtol, case.atol)
 

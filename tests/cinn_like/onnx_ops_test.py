@@ -13,6 +13,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx_models import assert_same, make_model
 from onnx_quantised_test import CASES as QUANTISED_CASES
+from onnx_structure_models import MODELS, RANDOM_OPS
 
 ROOT = Path(__file__).parents[2]
 RANDOM = np.random.default_rng(0)
@@ -286,10 +287,9 @@ def test_every_supported_op_is_tested() -> None:
         *BY_OPSET.values(),
         *itertools.chain(*BY_NUMPY.values()),
     ]
-    quantised = {model.graph.node[0].op_type for model, _ in QUANTISED_CASES.values()}
-    assert (
-        supported - quantised == set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join(texts))) - quantised
-    )
+    tested = {model.graph.node[0].op_type for model, _ in QUANTISED_CASES.values()}
+    tested |= set(re.findall(r"\b([A-Z]\w+)[<(]", " ".join([*texts, *MODELS.values(), RANDOM_OPS])))
+    assert supported <= tested
 
 
 @pytest.mark.parametrize("opset", BY_NUMPY)

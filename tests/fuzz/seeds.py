@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests/cinn_like"))
 import onnx_ops_test as ops  # noqa: E402
+import onnx_structure_models as structures  # noqa: E402
 
 HERE = Path(__file__).parent
 FIXTURES = ROOT / "tests/runtime/fixtures"
@@ -29,6 +30,7 @@ def files(folder: Path, pattern: str) -> list[bytes]:
 def graph() -> Iterator[bytes]:
     yield from files(ROOT / "examples", "**/*.pbtxt")
     yield from files(ROOT / "tests/hlir/readers/fixtures", "*")
+    yield from files(HERE / "seeds", "steps.pbtxt")
     # Each node of these alone with what it reads, since a mutation of a long graph seldom passes.
     for source in (ROOT / "tests/hlir/readers/fixtures/version_1.pbtxt", HERE / "seeds/open.pbtxt"):
         text = source.read_text()
@@ -77,6 +79,8 @@ def onnx_models() -> Iterator[bytes]:
     opsets |= dict.fromkeys(ops.split_calls(ops.SCANS_AND_SCATTERS + MORE_CALLS), 29)
     for call, opset in opsets.items():
         yield from (model.SerializeToString() for model in forms_of_call(call, opset))
+    for text in [*structures.MODELS.values(), structures.RANDOM_OPS % 1.0]:
+        yield structures.parse(text).SerializeToString()
     for text in files(HERE / "seeds", "*.onnxtxt"):
         yield onnx.parser.parse_model(text.decode()).SerializeToString()
 

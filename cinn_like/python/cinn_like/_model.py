@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ._arguments import Given, Tensors, in_order, numpy_type
+from ._array_call import ArrayCall, signature_of
 from ._callbacks import as_function, checked_call, returning_status
 from ._cancel import interruptibly
 from ._cuda import Event
@@ -34,6 +35,7 @@ class Model:
         self._program, self._session_flags = program, session_flags
         self._input_names = [spec.name for spec in program.inputs]
         self._sessions: list[Session] = []
+        self._last_call: ArrayCall | None = None
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
@@ -73,27 +75,17 @@ class Model:
                 )
             model = self._overrides.model_with(frozenset(names))
             return model.run(inputs, out=out, stream=stream)
-        session = self._session
-        queue = DEFAULT_STREAM if stream is None else operator.index(stream) or DEFAULT_STREAM
-        sources, targets = Tensors(queue), Tensors(queue)
-        self._add_inputs(inputs, sources)
-        packed = sources.packed()
-        check(library.cinn_like_poll(session.handle))
-        if out is None and self._program.has_computed_shapes:
-            results = self._run_allocating(sources, targets, queue)
-        else:
-            if out is None:
-                shapes = zip(self.outputs, self._output_shapes(packed), strict=True)
-                results = [_allocate(spec, shape, sources, targets) for spec, shape in shapes]
-            else:
-                results = self._add_outputs(out, targets)
-            self._call(library.cinn_like_run, session.handle, *packed, *targets.packed(), queue)
-        if stream is None and (sources.gpu is not None or targets.gpu is not None):
-            session.wait()
-        elif out is None and sources.gpu is not None:
-            written = Event(sources.gpu, queue)
-            for result in results:
-                result._written = written
+        inputs = in_order("input", self._input_names, inputs)
+        is_plain = out is None and stream is None and not self._program.has_computed_shapes
+        signature, last = signature_of(inputs) if is_plain else None, self._last_call
+        if last is not None and signature == last.inputs:
+            results, tensors = last.prepare(inputs)
+            check(library.cinn_like_poll(self._session.handle))
+            self._call(library.cinn_like_run, self._session.handle, *tensors, DEFAULT_STREAM)
+            return results
+        results = self._run_on_any_tensors(inputs, out, stream)
+        if signature is not None:
+            self._last_call = ArrayCall(signature, results)
         return results
 
     def bind(self, inputs: Given, out: Given) -> Callable[[], None]:
@@ -126,7 +118,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle opens a session of its own."""
-        return vars(self) | {"_sessions": []}
+        return vars(self) | {"_sessions": [], "_last_call": None}
 
     # A model may be compiled and saved for a device that this machine lacks. This takes no lock, as
     # functools.cached_property would, since the child of a fork could find that one held.
@@ -139,6 +131,32 @@ class Model:
             self._sessions.append(session)
             del self._sessions[1:]  # Of threads that race, the first wins.
         return self._sessions[0]
+
+    def _run_on_any_tensors(
+        self, inputs: Given, out: Given | None, stream: int | None
+    ) -> list[Any]:
+        session = self._session
+        queue = DEFAULT_STREAM if stream is None else operator.index(stream) or DEFAULT_STREAM
+        sources, targets = Tensors(queue), Tensors(queue)
+        self._add_inputs(inputs, sources)
+        packed = sources.packed()
+        check(library.cinn_like_poll(session.handle))
+        if out is None and self._program.has_computed_shapes:
+            results = self._run_allocating(sources, targets, queue)
+        else:
+            if out is None:
+                shapes = zip(self.outputs, self._output_shapes(packed), strict=True)
+                results = [_allocate(spec, shape, sources, targets) for spec, shape in shapes]
+            else:
+                results = self._add_outputs(out, targets)
+            self._call(library.cinn_like_run, session.handle, *packed, *targets.packed(), queue)
+        if stream is None and (sources.gpu is not None or targets.gpu is not None):
+            session.wait()
+        elif out is None and sources.gpu is not None:
+            written = Event(sources.gpu, queue)
+            for result in results:
+                result._written = written
+        return results
 
     def _call(self, function: Callable[..., int], *arguments: object) -> None:
         if self._program.has_loops:

@@ -5,8 +5,9 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
-#include "hlir/control_flow.h"
+#include "hlir/builder.h"
 #include "hlir/graph.h"
 #include "hlir/readers/read_model.h"
 
@@ -27,8 +28,9 @@ absl::StatusOr<std::shared_ptr<const GraphFile>> ParseGraphFile(const std::strin
                                                                 GraphEncoding encoding);
 // Adds its nodes to `builder` and returns its outputs. Its inputs take the `operands` in order, and
 // then each the attribute of its name. Its dimensions take their sizes from those.
-Values ApplyGraph(const GraphFile& file, Builder& builder, const Values& operands,
-                  const std::map<std::string, Value>& attributes);
+std::vector<Value> ApplyGraph(const GraphFile& file, Builder& builder,
+                              const std::vector<Value>& operands,
+                              const std::map<std::string, Value>& attributes);
 
 // Returns contents that read back as a structurally equal graph. They spell out the primitives. The
 // graph has no steps.

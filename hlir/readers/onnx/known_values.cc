@@ -117,6 +117,8 @@ bool KnownValues::FollowsFromGivenInputs(NodeId id) {
 }
 
 const KnownValues::Origin& KnownValues::OriginOf(NodeId id) {
+  static constexpr Origin kOfNoNode = {std::nullopt, false, true};
+  if (id < 0) return kOfNoNode;
   for (auto next = static_cast<NodeId>(origins_.size()); next <= id; ++next) {
     const Node& node = graph_[next];
     Origin origin{.symbolic = node.Is<op::Iota>() && !node.As<op::Iota>()->start.is_constant()};
@@ -137,6 +139,7 @@ const KnownValues::Origin& KnownValues::OriginOf(NodeId id) {
 }
 
 absl::StatusOr<const KnownValues::Known*> KnownValues::Resolve(NodeId id) {
+  if (id < 0) return BadInput("building it has failed");
   if (const std::optional<NodeId> obstacle = OriginOf(id).obstacle) {
     return ExplainObstacle(graph_[*obstacle]);
   }

@@ -79,7 +79,7 @@ Values BuildRange(OnnxCall& call) {
   const DType dtype = call.Input(0).dtype();
   if (!call.IsKnown(0) || !call.IsKnown(1) || !call.IsKnown(2)) {
     const auto is_size = [&](int index) {
-      return call.failed() || call.context().known.ExtentsOf(call.Input(index).id()).ok();
+      return call.context().known.ExtentsOf(call.Input(index).id()).ok();
     };
     const bool are_whole = IsInteger(dtype) || (is_size(0) && is_size(1));
     return are_whole && is_size(2) ? BuildOpenRange(call) : BuildComputedRange(call);

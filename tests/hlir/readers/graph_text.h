@@ -8,6 +8,7 @@
 
 #include "hlir/readers/graph/graph_format.h"
 #include "hlir/reference/evaluate.h"
+#include "hlir/structure.h"
 
 namespace cinn_like {
 
@@ -19,7 +20,7 @@ inline absl::StatusOr<Graph> FromText(const std::string& body, const ReadOptions
 // The type of the first output, or the error.
 inline std::string ResultOf(const absl::StatusOr<Graph>& graph) {
   if (!graph.ok()) return std::string(graph.status().message());
-  return (*graph)[graph->outputs()[0].node].type.ToString();
+  return (*graph)[PublicOutputs(*graph)[0].node].type.ToString();
 }
 
 // The elements of the first output.

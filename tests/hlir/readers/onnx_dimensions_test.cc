@@ -81,11 +81,11 @@ TEST(OnnxDimensions, TheIdiomsOfExportersLeavePlainExtents) {
   ExpectRightAtEverySize(scaled);
 }
 
-TEST(OnnxDimensions, OtherArithmeticAsksForSizes) {
+TEST(OnnxDimensions, OtherArithmeticIsLeftToTheRunOrAsksForSizes) {
   const OnnxModel model = WithExtent({CastOf("a", "n", kOnnxFloat), NodeOf("b", "Sqrt", {"a"}),
                                       CastOf("c", "b", 7), NodeOf("y", "ConstantOfShape", {"c"})});
   EXPECT_EQ(Import(model, {.dims = {{"batch", 9}}}), "float32[3]");
-  EXPECT_THAT(Import(model), HasSubstr("depends on batch, which has no size; give it with --dims"));
+  EXPECT_EQ(Import(model), "float32[y#1]");
   EXPECT_THAT(Import(WithExtent({NodeOf("y", "GatherND", {"table", "i"}), CastOf("i", "t", 7),
                                  NodeOf("t", "Transpose", {"x"})})),
               HasSubstr("do not fit float32[16, 6]; give the dimensions sizes with --dims"));

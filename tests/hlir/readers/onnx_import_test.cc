@@ -54,9 +54,7 @@ TEST(OnnxImport, UnnamedDimensionsAndRanksComeFromTheInputs) {
 TEST(OnnxImport, AnInputThatDecidesAShapeBecomesAConstant) {
   OnnxModel model = ModelOf({NodeOf("s", "Neg", {"n"}), NodeOf("y", "Reshape", {"x", "s"})});
   model.inputs.push_back({"n", /*element_type=*/7, {{int64_t{2}}}});
-  EXPECT_EQ(Import(model),
-            "node 'y' (Reshape): 's' must be known when the model is compiled, but it depends on "
-            "the model's input 'n'; give its value with --inputs");
+  EXPECT_EQ(Import(model), "float32[y#1, y#2]");
   NamedTensors inputs = {{"n", Tensor(kI32, {2})}};
   EXPECT_THAT(Import(model, {.inputs = &inputs}), HasSubstr("input 'n' is given as int32[2]"));
   inputs = {{"n", List({1, -2})}};
@@ -66,17 +64,24 @@ TEST(OnnxImport, AnInputThatDecidesAShapeBecomesAConstant) {
   EXPECT_TRUE(inputs.empty());
 }
 
-TEST(OnnxImport, AShapeMayNotComeFromAHugeTensor) {
-  EXPECT_THAT(Import(ModelOf({NodeOf("a", "Expand", {"n", "n"}), NodeOf("s", "ReduceSum", {"a"}),
-                              NodeOf("y", "Reshape", {"x", "s"})},
-                             {{"n", {int64_t{1} << 39}}})),
-              HasSubstr("too large to evaluate"));
+TEST(OnnxImport, AxesMustBeKnown) {
+  OnnxModel model = ModelOf({NodeOf("a", "Expand", {"n", "n"}), NodeOf("s", "ReduceSum", {"a"}),
+                             NodeOf("y", "Unsqueeze", {"x", "s"})},
+                            {{"n", {int64_t{1} << 39}}});
+  EXPECT_THAT(Import(model), HasSubstr("too large to evaluate"));
+  model.initializers.clear();
+  model.inputs.push_back({"n", /*element_type=*/7, {{int64_t{1}}}});
+  model.nodes[0] = NodeOf("a", "Neg", {"n"});
+  EXPECT_EQ(Import(model),
+            "node 'y' (Unsqueeze): 's' must be known when the model is compiled, but it depends on "
+            "the model's input 'n'; give its value with --inputs");
 }
 
 TEST(OnnxImport, OneMessageListsAllUnsupportedOps) {
-  EXPECT_EQ(Import(ModelOf({NodeOf("a", "Loop", {}), NodeOf("b", "com.example.Add", {}),
-                            NodeOf("y", "Loop", {})})),
-            "these ops are not supported:\n  Loop at 'a', 'y'\n  com.example.Add at 'b'");
+  EXPECT_EQ(Import(ModelOf({NodeOf("a", "Unknown", {}), NodeOf("b", "com.example.Add", {}),
+                            NodeOf("y", "Unknown", {})})),
+            "these ops are not supported:\n  Unknown at 'a', 'y'\n  com.example.Add at 'b'\n"
+            "You can give each as a graph or as your own function, with --ops.");
 }
 
 TEST(OnnxImport, AnOutputMustHaveItsDeclaredTypeButNotItsShape) {

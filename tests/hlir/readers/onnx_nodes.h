@@ -31,10 +31,10 @@ inline OnnxNode NodeOf(const std::string& output, const std::string& type,
 // From the input x, float32[batch, 6], to the output y.
 inline OnnxModel ModelOf(std::vector<OnnxNode> nodes,
                          const std::map<std::string, Ints>& lists = {}) {
-  OnnxModel model{.opset = 18,
-                  .inputs = {{"x", kOnnxFloat, {{"batch", int64_t{6}}}}},
-                  .outputs = {{"y"}},
-                  .nodes = std::move(nodes)};
+  OnnxModel model{{.inputs = {{"x", kOnnxFloat, {{"batch", int64_t{6}}}}},
+                   .outputs = {{"y"}},
+                   .nodes = std::move(nodes)},
+                  /*opset=*/18};
   for (const auto& [name, ints] : lists) model.initializers.emplace(name, List(ints));
   return model;
 }
