@@ -37,6 +37,7 @@ if(CCACHE)
 endif()
 
 include(GNUInstallDirs)
+include(cmake/runtime_library.cmake)
 include(cmake/unity_build.cmake)
 
 option(CINN_LIKE_TESTS "Build the tests" ON)
@@ -100,7 +101,9 @@ foreach(root IN LISTS roots)
   endforeach()
 endforeach()
 
-if(CINN_LIKE_SANITIZE)
+if(NOT CINN_LIKE_SANITIZE)
+  cinn_like_runtime_library()
+else()
   # With sanitizers, their -O3 would take far longer to compile.
   target_compile_options(hlir_reference PRIVATE -O1)
   target_compile_options(runtime_sim PRIVATE -O1)

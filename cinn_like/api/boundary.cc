@@ -9,6 +9,7 @@
 #include "hlir/cancellation.h"
 #include "hlir/fork_gate.h"
 #include "runtime/cuda/cuda_driver.h"
+#include "runtime/executor/launch_observer.h"
 
 namespace cinn_like::boundary {
 namespace {
@@ -139,3 +140,6 @@ absl::StatusOr<TensorView> ViewOf(const cinn_like_tensor& tensor) {
 const char* cinn_like_last_error() { return cinn_like::boundary::last_error; }
 void cinn_like_set_cancel_flag(const volatile int32_t* flag) { cinn_like::SetCancelFlag(flag); }
 const char* cinn_like_version() { return CINN_LIKE_VERSION; }
+void cinn_like_set_launch_observer(void (*observer)(int32_t)) {
+  cinn_like::launch_observer = observer;
+}

@@ -197,6 +197,12 @@ const char* cinn_like_warning(const cinn_like_program* program, int32_t index) {
   return program != nullptr ? TextAt(program->programs.front().code.warnings(), index) : nullptr;
 }
 
+const char* cinn_like_launch_node(const cinn_like_program* program, int32_t launch, int32_t index) {
+  if (program == nullptr) return nullptr;
+  const auto& launches = program->programs.front().code.report().launches();
+  return launch >= 0 && launch < launches.size() ? TextAt(launches[launch].ops(), index) : nullptr;
+}
+
 int32_t cinn_like_has_loops(const cinn_like_program* program) {
   return program != nullptr && HasOpenLoop(program->programs.front().code.flow().root()) ? 1 : 0;
 }

@@ -5,5 +5,8 @@ cmake_minimum_required(VERSION 3.16)
 project(cinn_like_example LANGUAGES C)
 
 find_package(cinn_like 0.1 REQUIRED)
-add_executable(run_softmax run_softmax.c)
-target_link_libraries(run_softmax PRIVATE cinn_like::cinn_like)
+foreach(name run_softmax run_model)
+  add_executable(${name} ${name}.c)
+  # cinn_like::cinn_like would also let it compile models.
+  target_link_libraries(${name} PRIVATE cinn_like::runtime)
+endforeach()

@@ -200,6 +200,22 @@ cinn_like_status cinn_like_wait(cinn_like_session* session);
 /* The same for the faults that they have met so far, without waiting. */
 cinn_like_status cinn_like_poll(cinn_like_session* session);
 
+/* For profilers. From now on, this thread's runs on the host call `observer` with the number of
+ * each launch before it starts, and with -1 after the last. Null ends that. In a model with
+ * branches or loops, each part counts from 0. */
+void cinn_like_set_launch_observer(void (*observer)(int32_t launch));
+/* The name of one of the model's nodes that a launch computes. Null if it has none of that index.
+ */
+const char* cinn_like_launch_node(const cinn_like_program* program, int32_t launch, int32_t index);
+
+/* Keeps a copy of the program until the process ends, for the custom calls of XLA whose one
+ * attribute is that name. `flags` are those of its sessions. The two handlers are XLA_FFI_Handlers.
+ */
+cinn_like_status cinn_like_xla_register(const char* name, const cinn_like_program* program,
+                                        const char* const* flags);
+void* cinn_like_xla_call_on_host(void* frame);
+void* cinn_like_xla_call_on_gpu(void* frame);
+
 #ifdef __cplusplus
 }
 #endif

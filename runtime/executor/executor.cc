@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/executor/launch_observer.h"
 #include "runtime/executor/workspace_borrower.h"
 #include "runtime/program/program.h"
 #include "runtime/program/program_check.h"
@@ -26,6 +27,16 @@ bool IsOnHost(const TensorView& view) { return view.on_host; }
 
 bool HasShape(const TensorView& view, const TensorSpec& spec) {
   return view.shape == absl::MakeConstSpan(spec.shape);
+}
+
+absl::Status LaunchObserved(const Layout& layout, Driver& driver) {
+  absl::Status status;
+  for (size_t i = 0; i < layout.launches.size() && status.ok(); ++i) {
+    launch_observer(layout.origins[i].step);
+    status = driver.Launch({&layout.launches[i], 1});
+  }
+  launch_observer(-1);
+  return status;
 }
 
 }  // namespace
@@ -367,7 +378,8 @@ absl::Status Executor::RunOn(absl::Span<const TensorView> inputs,
     RETURN_IF_ERROR(driver_->LaunchOn(stream, StaleCounters(), layout_.launches));
   } else {
     RETURN_IF_ERROR(driver_->Zero(StaleCounters()));
-    RETURN_IF_ERROR(driver_->Launch(layout_.launches));
+    RETURN_IF_ERROR(launch_observer != nullptr ? LaunchObserved(layout_, *driver_)
+                                               : driver_->Launch(layout_.launches));
   }
   // A kernel that reports a fault still runs to its end.
   counters_ready_ = leaves_counters_ready;

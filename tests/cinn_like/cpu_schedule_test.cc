@@ -97,7 +97,7 @@ TEST(CpuSchedule, ARotationReadsEachHalfInWholeVectors) {
   const Value x = b.Input("x", kF32, {33, 64});
   b.Output("y", x + Concat({-Slice(x, 1, 32, 32), Slice(x, 1, 0, 32)}, 1));
   EXPECT_THAT(OnCpu(b),
-              AllOf(IsRightWith("lanes across rows"), HasCode(Not(HasSubstr("lanes_below")))));
+              AllOf(IsRightWith("lanes along rows"), HasCode(Not(HasSubstr("lanes_below")))));
 }
 
 TEST(CpuSchedule, AShortMiddleAxisIsALoopWithinEachVectorOfRows) {

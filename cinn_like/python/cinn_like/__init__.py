@@ -15,6 +15,7 @@ from ._inspect import MismatchError, Report, bench, check, explain
 from ._model import Model
 from ._native import Spec
 from ._native import version as _version
+from ._paths import cmake_prefix_path, include_dir, runtime_library
 
 __version__ = _version()
 
@@ -34,7 +35,10 @@ __all__ = [
     "Value",
     "bench",
     "check",
+    "cmake_prefix_path",
     "compile",
     "explain",
+    "include_dir",
     "load",
+    "runtime_library",
 ]

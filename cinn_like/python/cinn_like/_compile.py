@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 from ._cancel import interruptibly
 from ._defaults import Overrides
@@ -16,6 +18,11 @@ from ._errors import InvalidArgumentError
 from ._graph import Graph
 from ._model import Model
 from ._native import Program
+
+if TYPE_CHECKING:
+    import torch
+
+    TorchModel = torch.nn.Module | torch.export.ExportedProgram
 
 
 class OnnxModel(Protocol):
@@ -29,9 +36,11 @@ Definition = Function | Graph | str | os.PathLike[str]
 
 
 def compile(
-    model: str | os.PathLike[str] | Graph | OnnxModel | bytes,
+    model: str | os.PathLike[str] | Graph | OnnxModel | bytes | TorchModel,
     /,
+    example_inputs: Any = None,
     *,
+    dynamic_shapes: Any = None,
     device: str = "auto",
     threads: int | None = None,
     reserved_sms: int | None = None,
@@ -39,7 +48,8 @@ def compile(
     ops: Mapping[str, Definition] | None = None,
     **options: Any,
 ) -> Model:
-    """Compiles an .onnx, .pbtxt or .pb file, a Graph, or an ONNX model or its bytes.
+    """Compiles an .onnx, .pbtxt or .pb file, a Graph, an ONNX model or its bytes, a `torch.export`
+    program, or a PyTorch module with `example_inputs` and any `dynamic_shapes` for `torch.export`.
 
     `device` is "auto", "cuda", "cuda:N", "cpu" or "sim". The code is for that device, unless
     `target` names others. `ops` defines ONNX ops by domain and name, each as a function of arrays
@@ -47,6 +57,13 @@ def compile(
     `cinn_like compile`, such as `dims={"batch": 8}` and `precision="float16"`.
     """
     options["reserved_sms"] = reserved_sms
+    if _is_of_pytorch(model):
+        from .torch._exported_model import compile_export
+
+        chosen = {"device": device, "threads": threads, "target": target, **options}
+        return compile_export(model, example_inputs, dynamic_shapes, partial(compile, **chosen))
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise InvalidArgumentError("only a PyTorch module takes example_inputs and dynamic_shapes")
     flags = to_flags(options | ({"device": device} if target is None else {"target": target}))
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
@@ -66,6 +83,11 @@ def compile(
     if target is None:
         compiled.wait()  # Opens the device, so that its failures come from here.
     return compiled
+
+
+def _is_of_pytorch(model: object) -> TypeGuard[TorchModel]:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
 
 
 def _compile(model: object, flags: Sequence[str]) -> Program:

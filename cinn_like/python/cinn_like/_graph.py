@@ -81,6 +81,10 @@ class Graph:
         self._dims.append(f"dim {{ name: {_quoted(name)}{fields} }}")
         return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"
 
+    def require(self, name: str, extent: Extent) -> None:
+        """Has a run refused at the sizes where the extent is negative."""
+        self._dims.append(f"require {{{_fields({'name': name, 'value': str(extent)})} }}")
+
     def input(self, name: str, dtype: str, shape: Sequence[Extent] = ()) -> Value:
         """Declares the next input. An extent is a size, or an expression such as "2*n + 1"."""
         if _NUMBER.fullmatch(name):

@@ -110,6 +110,9 @@ def _load() -> ctypes.CDLL:
             c_int32,
             [c_void_p, *tensors, *tensors, c_void_p, c_void_p, c_int64],
         ),
+        ("xla_register", c_int32, [c_char_p, c_void_p, c_void_p]),
+        ("set_launch_observer", None, [c_void_p]),
+        ("launch_node", c_char_p, [c_void_p, c_int32, c_int32]),
         ("wait", c_int32, [c_void_p]),
         ("poll", c_int32, [c_void_p]),
     ]:
@@ -225,6 +228,9 @@ class Program:
         check(library.cinn_like_save_bytes(self.handle, start, len(file), ctypes.byref(size)))
         return file
 
+    def register_with_xla(self, name: str, session_flags: Sequence[str]) -> None:
+        check(library.cinn_like_xla_register(_encoded(name), self.handle, _flags(session_flags)))
+
     def __reduce__(self) -> tuple[object, ...]:
         return Program.load_bytes, (self.save_bytes(),)
 
@@ -242,9 +248,13 @@ class Program:
             specs.append(Spec(_decoded(spec.name), dtype, shape, taken, is_computed))
         return tuple(specs)
 
-    def _texts(self, kind: str) -> list[str]:
+    def nodes_of_launch(self, launch: int) -> list[str]:
+        return self._texts("launch_node", launch)
+
+    def _texts(self, kind: str, *within: int) -> list[str]:
         texts: list[str] = []
-        while (found := getattr(library, f"cinn_like_{kind}")(self.handle, len(texts))) is not None:
+        text_at = getattr(library, f"cinn_like_{kind}")
+        while (found := text_at(self.handle, *within, len(texts))) is not None:
             texts.append(_decoded(found))
         return texts
 

@@ -16,6 +16,7 @@
 #include "hlir/readers/graph/graph_nodes.h"
 #include "hlir/readers/model_limits.h"
 #include "hlir/readers/onnx/model.h"
+#include "hlir/size_requirements.h"
 
 namespace cinn_like {
 
@@ -119,7 +120,9 @@ class Reader {
     RETURN_IF_ERROR(ReadAll("input", file_.input(), &Reader::AddInput));
     RETURN_IF_ERROR(AddNodes());
     for (const auto& [name, value] : outputs_) builder_.Output(name, value);
-    return builder_.Build();
+    ASSIGN_OR_RETURN(Graph graph, builder_.Build());
+    graph.SetNotes({.structure = graph.notes().structure, .checks = checks_});
+    return graph;
   }
 
   absl::StatusOr<Values> Apply(Values operands, std::map<std::string, Value> attributes) {
@@ -206,7 +209,16 @@ class Reader {
     return absl::OkStatus();
   }
 
+  absl::Status AddRequirement(const proto::Graph::Requirement& requirement) {
+    ASSIGN_OR_RETURN(const Expr slack, ParseExtent(requirement.value(), scope_.dimensions));
+    if (ProvablyLess(slack, 0)) return BadInput("does not hold at these sizes");
+    if (!ProvablyAtMost(0, slack)) checks_.push_back({LabelFor(requirement.name()), slack});
+    if (builder_.requirements() != nullptr) builder_.requirements()->RequireNonNegative(slack);
+    return absl::OkStatus();
+  }
+
   absl::Status AddNodes() {
+    RETURN_IF_ERROR(ReadAll("require", file_.require(), &Reader::AddRequirement));
     RETURN_IF_ERROR(ReadEntries<proto::Graph>("node", file_.node(), &lines_,
                                               std::bind_front(&NodeReader::Add, &nodes_)));
     return ReadAll("output", file_.output(), &Reader::AddOutput);
@@ -228,6 +240,7 @@ class Reader {
   std::vector<Dimension> dimensions_;
   std::vector<op::Parameter> inputs_;
   std::vector<std::pair<std::string, Value>> outputs_;
+  std::vector<SizeCheck> checks_;
 };
 
 }  // namespace

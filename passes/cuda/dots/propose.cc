@@ -182,7 +182,7 @@ std::optional<RatedSchedule> ShortestTiling(const Group& group, const Gpu& targe
        .n = 32,
        .k = 64 / SizeOf(traits.dtype),
        .warps_m = 4,
-       .warps_n = 2},
+       .warps_n = 1},
       target);
 }
 

@@ -42,13 +42,20 @@ TEST(Cost, WeightsThatShareAByteDoNotEachPayForABurst) {
 }
 
 TEST(Cost, AWindowPaysForEachLoadAndItsAddress) {
-  Builder b;
-  const Value x = Transpose(b.Input("x", kF16, {16, 62, 62, 128}), {0, 3, 1, 2});
-  const Value y = Convolution(x, b.Input("w", kF16, {128, 1, 7, 7}), std::nullopt,
-                              {{.size = 7}, {.size = 7}}, /*groups=*/128);
-  b.Output("y", Transpose(y, {0, 2, 3, 1}));
+  const auto microseconds = [](Expr side) {
+    Builder b;
+    const Value x = Transpose(b.Input("x", kF16, {16, side, side, 128}), {0, 3, 1, 2});
+    const Value y = Convolution(x, b.Input("w", kF16, {128, 1, 7, 7}), std::nullopt,
+                                {{.size = 7}, {.size = 7}}, /*groups=*/128);
+    b.Output("y", Transpose(y, {0, 2, 3, 1}));
+    return Microseconds(b);
+  };
+  constexpr double kProducts = 16.0 * 56 * 56 * 128 * 49;
   // Two loads, their conversions and a multiply-add, and a share of two addresses.
-  EXPECT_GT(Microseconds(b), MicrosecondsToIssue(6.0 * 16 * 56 * 56 * 128 * 49));
+  EXPECT_GT(microseconds(Expr::Symbol("side", {7, 512}, 1, 62)),
+            MicrosecondsToIssue(6 * kProducts));
+  // At a fixed size the window is unrolled, and a thread's pixels share most of their loads.
+  EXPECT_GT(microseconds(62), MicrosecondsToIssue(2 * kProducts));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch.autograd import forward_ad
 
+from .._errors import UnsupportedError
 from ._compile import compile_graph
 from ._cpu_attention import attention_kept_whole
 from ._decompositions import DECOMPOSITIONS
@@ -32,8 +33,13 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """For `torch.compile`, which passes on its `mode` and `options`. All modes compile alike."""
-    chosen = Options.parse(options or {})
+    """For `torch.compile`, which passes on its `mode` and `options`."""
+    if torch._functorch.config.bypass_autograd_cache_key:
+        raise UnsupportedError(
+            "aot_compile can store only Inductor's code. To compile ahead of time, give the module "
+            "or its torch.export program to cinn_like.compile, and save the result"
+        )
+    chosen = Options.parse(options or {}, mode or "default")
     has_modes = has_modes_on(example_inputs)
     bare: Callable[[list[Any]], Any] | None = None
     changed: set[int] = set()

@@ -16,12 +16,14 @@ from itertools import starmap
 import torch
 from torch import Tensor
 from torch._C._dynamo import guards
+from torch.autograd import profiler
 
 from .. import _native
 from .._errors import InvalidArgumentError
 from ._layouts import Layout, copied
 from ._ops import DTYPES
 from ._partition import Region
+from ._profile import Profile
 from ._sizes import evaluate
 from ._workspace import Borrowed, HostWorkspace
 
@@ -145,6 +147,7 @@ class Call:
         tensor_count = len(program.outputs) + len(region.lowering.inputs)
         self._addresses = slice(0, tensor_count * _TENSOR_WORDS, _TENSOR_WORDS)
         self._frames = _Frames()
+        self._profile = Profile(region, program)
         if region.device.type == "cuda":
             _gpu_sessions.append(session)
 
@@ -205,7 +208,7 @@ class Call:
             for output, taken in self.overwritten.items():
                 outputs.insert(output, inputs[taken])
         frame.words[self._addresses] = array("L", [*map(_address, (*outputs, *inputs))])
-        status: int = frame.run()
+        status: int = self._profile.run(frame.run) if profiler._is_profiler_enabled else frame.run()
         return status
 
     def _write_back(self, given: tuple[Tensor, ...], inputs: tuple[Tensor, ...]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +15,7 @@ from .._errors import Error, OutOfMemoryError, UnsupportedError
 from .._native import Program, Session
 from ._assemble import assemble
 from ._call import Call
+from ._complex import split_complex_numbers
 from ._controls import control_flags, raise_if_users_mistake, warn_of_unused
 from ._cuts import cuts_to_free_saved_tensors
 from ._divisors import check_divisors
@@ -26,13 +28,16 @@ from ._ops import DTYPES
 from ._options import Options
 from ._partition import Region, partition
 from ._report import CompiledRegion, Fallback, Report, forbid, publish
-from ._survey import Survey, survey
+from ._survey import Role, Survey, bytes_moved, survey
 from ._tied_embeddings import join_tied_gradients
 
 # Each compilation has a thread for every core, but a small region has few kernels to give them.
 _REGIONS_AT_ONCE = 4
 # Nobody waits for a region on a GPU. As in eager, a bad index there fails the next synchronisation.
 _ON_FAULT = "--on_fault=trap"
+# An op that falls back is costly if its tensors are this share of those of all the graph's ops.
+_COSTLY_SHARE = 0.1
+_FEWEST_COSTLY_BYTES = 1 << 20
 
 
 def compile_graph(module: fx.GraphModule, phase: str, options: Options) -> Callable[..., Any]:
@@ -56,6 +61,7 @@ def _compile(
     """What the compiler refuses goes to PyTorch, and the rest is split and compiled again."""
     start = time.perf_counter()
     pad_odd_classes(module.graph)
+    split_complex_numbers(module.graph)
     refused = expand_flex_attention(module)
     check_divisors(module.graph)
     may_cut = phase == "backward" and not is_body
@@ -79,10 +85,22 @@ def _compile(
 
 
 def _fallbacks(found: Survey, refused: dict[fx.Node, str]) -> list[Fallback]:
+    moved = {
+        n: bytes_moved(n) for n, f in found.findings.items() if f.role is Role.COMPUTED or f.reason
+    }
+    by_op: Counter[str] = Counter()
+    for node in (nodes := [node for node in moved if found.findings[node].reason]):
+        by_op[op_name(node)] += moved[node]
+    least = max(_COSTLY_SHARE * sum(moved.values()), _FEWEST_COSTLY_BYTES)
     return [
-        Fallback(op_name(node), describe(node), finding.reason, node in refused)
-        for node, finding in found.findings.items()
-        if finding.reason is not None
+        Fallback(
+            op_name(n),
+            describe(n),
+            found.findings[n].reason or "",
+            n in refused,
+            by_op[op_name(n)] >= least,
+        )
+        for n in nodes
     ]
 
 

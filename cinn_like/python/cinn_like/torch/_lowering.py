@@ -20,11 +20,13 @@ from ._ops.updates import Update
 from ._sizes import SCALARS, Shape, Source, Symbol, size_of, symbols_in, text_of
 
 # Odd, and with its bits well mixed, so that the seeds of one call's random ops are far apart.
-_SEED_STEP = 0x1E3779B97F4A7C15
+SEED_STEP = 0x1E3779B97F4A7C15
 
 
 class Lowering:
     """The context of the op table. A node that has not been added becomes an input when read."""
+
+    has_constant_weights = False
 
     def __init__(self, sources: Mapping[Symbol, Source]) -> None:
         self.graph = Graph()
@@ -50,7 +52,7 @@ class Lowering:
 
     def seed(self) -> Value:
         self._seeds += 1
-        step = self._seeds * _SEED_STEP % (1 << 63)
+        step = self._seeds * SEED_STEP % (1 << 63)
         return self.graph.op("xor", self._scalar_input(None, "seed", torch.int64), step)
 
     def scalar(self, value: torch.SymInt | torch.SymFloat | torch.SymBool) -> Value:

@@ -24,7 +24,7 @@ def op_name(node: fx.Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
 
-def _module_path(node: fx.Node) -> str:
+def module_path(node: fx.Node) -> str:
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     if not stack:
         return ""
@@ -41,5 +41,5 @@ def _source_line(node: fx.Node) -> str:
 
 def describe(node: fx.Node) -> str:
     """Such as "encoder.layer.0.output.dense: addmm (modeling_bert.py:351)"."""
-    path, line = _module_path(node), _source_line(node)
+    path, line = module_path(node), _source_line(node)
     return (f"{path}: " if path else "") + op_name(node) + (f" ({line})" if line else "")

@@ -25,8 +25,17 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "fusion": (bool,),
     "schedule": (dict,),
     "check": (bool,),
+    "tune": (bool,),
     "reserved_sms": (int, type(None)),
     "saved_logits_bytes": (int,),
+}
+# The options that each of PyTorch's modes stands for. A region on a GPU is always replayed as a CUDA
+# graph, which is what "reduce-overhead" asks for.
+_MODES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "reduce-overhead": {},
+    "max-autotune": {"tune": True},
+    "max-autotune-no-cudagraphs": {"tune": True},
 }
 _OLDEST_CAPABILITY = (8, 0)
 # NCCL's kernels hold an SM for each of their channels, and a grid that needs those SMs waits until
@@ -49,12 +58,16 @@ class Options:
     explain: str | os.PathLike[str] | None = None
     bench: str | os.PathLike[str] | None = None
     check: bool = False
+    tune: bool = False
     reserved_sms: int | None = None
     # Computing them again is a fourth matmul, which makes the head a third slower.
     saved_logits_bytes: int = 10**9
 
     @staticmethod
-    def parse(given: Mapping[str, Any]) -> Options:
+    def parse(given: Mapping[str, Any], mode: str = "default") -> Options:
+        if mode not in _MODES:
+            raise InvalidArgumentError(f"the mode is {mode!r}: choose one of {', '.join(_MODES)}")
+        given = _MODES[mode] | dict(given)
         names = [option.name for option in fields(Options)]
         for name, value in given.items():
             if name not in names:
@@ -81,6 +94,8 @@ class Options:
             flags.append(f"--cache_dir={os.fspath(self.cache_dir)}")
         if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
             flags.append("--tf32")
+        if self.tune:
+            flags.append("--tune")
         return flags
 
     def session_flags(self, device: torch.device) -> list[str]:

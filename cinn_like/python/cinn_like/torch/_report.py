@@ -19,6 +19,8 @@ _log = logging.getLogger("cinn_like.torch")
 _numbers = itertools.count()
 # Of every thread, since autograd compiles a backward graph on one of its own.
 _recordings: list[list[Report]] = []
+# The ops that the user has been told are costly.
+_warned: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Fallback:
     reason: str
     # The op table has it, but the compiler turned it down.
     is_refusal: bool
+    # Its tensors are a large share of the graph's.
+    is_costly: bool
 
     def __str__(self) -> str:
         return f"{self.node}: {self.reason}"
@@ -49,6 +53,10 @@ class Report:
     regions: list[CompiledRegion]
     fallbacks: list[Fallback]
     seconds: float
+
+    def __str__(self) -> str:
+        head = f"{self.phase}: {len(self.regions)} regions, {len(self.fallbacks)} fallbacks"
+        return "\n  ".join([head, *map(str, self.fallbacks)])
 
 
 @contextlib.contextmanager
@@ -93,7 +101,10 @@ def publish(report: Report, options: Options) -> None:
     _log.info("compiled the %s graph into %d regions in %.2f s", report.phase, regions, seconds)
     if report.fallbacks:
         _log.info("%s", _listed(report.phase, report.fallbacks))
-    if loud := [f for f in report.fallbacks if f.is_refusal or options.fallback == "warn"]:
+    costly = {f.op: f for f in report.fallbacks if f.is_costly and f.op not in _warned}
+    _warned.update(costly)
+    always = options.fallback == "warn"
+    if loud := [f for f in report.fallbacks if always or f.is_refusal or costly.get(f.op) is f]:
         warnings.warn(_listed(report.phase, loud), stacklevel=1)
     if options.dump_dir is not None:
         _dump(report, Path(options.dump_dir))

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from ._lowering import Lowering
 from ._op_kinds import is_view
 from ._ops import DTYPES, Unsupported, is_cheap
+from ._ops.sizes import typical
 from ._options import Options, check_device
 from ._sizes import SCALARS, Source, Symbol, find_sources, shape_of, size_of, symbols_in, text_of
 
@@ -98,6 +99,12 @@ def _tensors(node: fx.Node) -> list[torch.Tensor]:
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
+def bytes_moved(node: fx.Node) -> int:
+    """Of its operands and results, at the traced sizes."""
+    tensors = [tensor for each in (node, *node.all_input_nodes) for tensor in _tensors(each)]
+    return sum(typical(tensor.numel()) * tensor.element_size() for tensor in tensors)
+
+
 def _is_literal(node: fx.Node) -> bool:
     value = node.meta.get("val")
     is_scalar = isinstance(value, torch.Tensor) and value.ndim == 0 and value.dtype in DTYPES
@@ -133,11 +140,15 @@ def _unless_compiled(
         return Finding(Role.BARRIER, inputs)
     if target._schema.is_mutable:
         return Finding(Role.BARRIER, inputs, reason="it changes a tensor in place")
-    # Assertions and reads of a number leave nothing to compile. Scalars that a GPU's work keeps on
-    # the host are not worth a C++ compiler.
+    # Assertions, reads of a number and the parts of a complex tensor leave nothing to compile.
+    # Scalars that a GPU's work keeps on the host are not worth a C++ compiler.
     results = _tensors(node)
     operands = [tensor for source in inputs for tensor in _tensors(source)]
-    if not results or (has_gpu and all(map(_is_host_scalar, results + operands))):
+    if (
+        not results
+        or target is aten.view_as_real.default
+        or (has_gpu and all(map(_is_host_scalar, results + operands)))
+    ):
         return Finding(Role.PYTORCH, inputs)
     return None
 

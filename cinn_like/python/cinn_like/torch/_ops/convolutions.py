@@ -51,6 +51,7 @@ class _Convolution:
             groups=fixed(groups, "the number of groups"),
             tf32=image.is_cuda and precision == "tf32",
             channels_first=image.is_cpu
+            and not weights.context.has_constant_weights
             and is_fixed
             and not (is_narrow or has_channels_last(image)),
         )

@@ -44,6 +44,8 @@ class Context(Protocol):
     graph: Graph
     # Whether the node that is being lowered gives CPU tensors.
     is_on_cpu: bool
+    # Whether the weights are compiled in, so that laying them out costs a run nothing.
+    has_constant_weights: bool
     # What each node that is one scatter wrote into its first argument. None is nothing.
     updates: dict[fx.Node, Update | None]
 

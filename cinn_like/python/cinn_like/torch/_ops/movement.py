@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -116,22 +116,49 @@ def unfold(call: Call, x: Term, dim: int, size: Size, step: Size) -> Term:
     return x.view([*axes, (size, axis, 1)])
 
 
-@lowers("as_strided")
-def as_strided(call: Call, x: Term, sizes: Argument, strides: Sequence[Size], offset: Size) -> Term:
-    """Only within the memory of a dense tensor, which is then its elements in some order."""
+def _in_memory_order(
+    call: Call, x: Term, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
+) -> tuple[list[int], Callable[[Term], Term]]:
+    """The order of x's axes in memory, and what views a vector of its elements by these strides.
+    The view must lie within a dense tensor."""
     assert call.node is not None
-    own = call.node.all_input_nodes[0].meta["val"].stride()
+    source = call.node.all_input_nodes[0]
+    own = source.meta["val"].stride()
     order = sorted(range(x.rank), key=lambda axis: -typical(own[axis]))
-    x, steps = x.permute(order), [fixed(stride, "a stride") for stride in strides]
+    extents, steps = (
+        [x.shape[axis] for axis in order],
+        [fixed(stride, "a stride") for stride in strides],
+    )
     is_dense = all(
-        same(x.shape[i], 1) or known(own[axis] == elements(x.shape[i + 1 :]))
+        same(extents[i], 1) or known(own[axis] == elements(extents[i + 1 :]))
         for i, axis in enumerate(order)
     )
-    last = sum((size - 1) * step for size, step in zip(call.shape, steps, strict=True))
-    if offset is not None or not is_dense or not known(last < elements(x.shape)):
-        raise Unsupported("it may read memory that is not its tensor's")
-    axes = [(size, 0 if step else -1, step) for size, step in zip(call.shape, steps, strict=True)]
-    return x.reshape([elements(x.shape)]).view(axes)
+    # An offset counts from the storage's start, and no guard says where an input or its views lie.
+    is_new = source.op == "call_function" and not getattr(source.target, "is_view", True)
+    last = (offset or 0) + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
+    if (offset is not None and not is_new) or not is_dense or not known(last < elements(x.shape)):
+        raise Unsupported("it may reach memory that is not its tensor's")
+    axes = [(size, 0 if step else -1, step) for size, step in zip(shape, steps, strict=True)]
+    return order, lambda flat: flat.view(axes, [offset or 0])
+
+
+@lowers("as_strided")
+def as_strided(
+    call: Call, x: Term, sizes: Argument, strides: Sequence[Size], offset: Size | None
+) -> Term:
+    order, view = _in_memory_order(call, x, call.shape, strides, offset)
+    return view(x.permute(order).reshape([elements(x.shape)]))
+
+
+@lowers("as_strided_scatter", cheap=False)
+def as_strided_scatter(
+    call: Call, x: Term, part: Term, sizes: Argument, strides: Sequence[Size], offset: Size | None
+) -> Term:
+    order, view = _in_memory_order(call, x, part.shape, strides, offset)
+    x, total, count = x.permute(order), elements(x.shape), elements(part.shape)
+    places = view(iota(call.context, total)).reshape([count])
+    written = x.reshape([total, 1]).emit("scatter", places, call.term(part).reshape([count, 1]))
+    return written.reshape(x.shape).permute([order.index(axis) for axis in range(x.rank)])
 
 
 def _matrices_last(x: Term, first: int, second: int) -> list[int]:

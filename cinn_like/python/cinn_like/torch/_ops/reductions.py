@@ -106,6 +106,28 @@ def vector_norm(
     return abs(x).map("pow", order).sum(axes, keep).map("pow", 1 / order)
 
 
+@lowers("norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dtype norm.ScalarOpt_dim_dtype", cheap=False)
+def norm(call: Call, x: Term, order: Argument, dims: Dims = None, keep: bool = False) -> Term:
+    return vector_norm(call, x, 2 if order is None else order, dims, keep)
+
+
+@lowers("_weight_norm_interface", cheap=False)
+def weight_norm(call: Call, direction: Term, length: Term, dim: int) -> list[Term]:
+    v = direction.wide()
+    norms = (v * v).sum([a for a in range(v.rank) if a != v.axis(dim)], keep=True).map("sqrt")
+    return [v * (length.wide().reshape(norms.shape) / norms), norms.reshape(length.shape)]
+
+
+@lowers("_weight_norm_interface_backward", cheap=False)
+def weight_norm_backward(
+    call: Call, gradient: Term, direction: Term, length: Term, norms: Term, dim: int
+) -> list[Term]:
+    v, dw = direction.wide(), gradient.wide()
+    sums = (dw * v).sum([a for a in range(v.rank) if a != v.axis(dim)], keep=True)
+    g, norms = (x.to(v.dtype).reshape(sums.shape) for x in (length, norms))
+    return [g / norms * (dw - v * (sums / (norms * norms))), (sums / norms).reshape(length.shape)]
+
+
 @lowers("_cdist_forward", cheap=False)
 def distances(call: Call, a: Term, b: Term, order: Argument, mode: int | None) -> Term:
     differences = a.wide().unsqueeze(a.rank - 1) - b.wide().unsqueeze(b.rank - 2)
