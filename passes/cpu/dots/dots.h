@@ -1,4 +1,4 @@
-// Groups with dots. docs/cpu_matmul.md shows how the parts of a kernel fit together.
+// Groups with dots. docs/cpu.md shows how the parts of a kernel fit together.
 #pragma once
 
 #include "hlir/target.h"

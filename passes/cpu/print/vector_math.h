@@ -1,4 +1,4 @@
-// The inexact ops of hlir/scalar_op.cc for kernels on the CPU. docs/cpu_math.md gives their errors
+// The inexact ops of hlir/scalar_op.cc for kernels on the CPU. docs/cpu.md gives their errors
 // and says how the coefficients were fitted. This text is part of every kernel's source, like
 // vector.h.
 #ifndef CINN_LIKE_PASSES_CPU_PRINT_VECTOR_MATH_H_

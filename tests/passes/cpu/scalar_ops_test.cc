@@ -23,7 +23,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-// The bounds that docs/cpu_math.md states for float32. Other results are the reference's exactly.
+// The bounds that docs/cpu.md states for float32. Other results are the reference's exactly.
 const std::map<std::string, double> kUlps = {
     {"exp", 3},        {"expm1", 2},      {"log", 2},         {"log1p", 2},
     {"tanh", 3},       {"sigmoid", 4},    {"erf", 3},         {"rsqrt", 1.5},
@@ -314,7 +314,7 @@ TEST_P(CpuOps, EverySixteenBitFloatSurvivesATripThroughFloat32) {
 
 TEST_P(CpuOps, FunctionsKeepTheirStatedErrors) { Sweep(16411); }
 
-// The source of the figures in docs/cpu_math.md. It takes minutes.
+// Checks the same bounds on every 61st float32. It takes minutes.
 TEST_P(CpuOps, DISABLED_FunctionsKeepTheirStatedErrorsOnADenseSample) { Sweep(61); }
 
 // GELU multiplies 1 + erf or 1 + tanh by an x of any size, and softmax needs exp(0) to be 1.
