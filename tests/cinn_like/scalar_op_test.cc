@@ -257,7 +257,7 @@ double Ulps(Scalar actual, double exact) {
 
 class OnEverySixteenBitValue : public ::testing::TestWithParam<std::tuple<DType, Numerics>> {};
 
-// It prints each op that does not always give the nearest value, for docs/numerics.md.
+// It prints each op that does not always give the nearest value.
 TEST_P(OnEverySixteenBitValue, EachUnaryOpKeepsItsStatedError) {
   constexpr double kMostUlps = 0.51;
   const auto [type, numerics] = GetParam();
