@@ -36,7 +36,7 @@ NOT_RUN = {
     "it takes minutes, and a test runs a sample": [r"(\S*python )?scripts/(onnx_conf|opinfo)"],
     "it downloads packages or a model": [r"pip install|examples/(sentence_similarity|chat)"],
     "c_api_test.py does this with examples/c": [r"cmake --install|find_package\(cinn_like"],
-    "it is a fragment of our own source": [r"Values BuildPRelu|partials\[blockIdx|@lowers"],
+    "it is a fragment of our own source": [r"Values BuildPRelu|@lowers"],
 }
 # What a page's Python and C++ take for granted.
 PYTHON_CONTEXTS = {
@@ -57,11 +57,6 @@ CPP_CONTEXTS = {
         std::vector<Tensor> outputs;
         struct { void* Take(int64_t, void*); } pool;
         void Example() {""",
-    "simulator.md": """
-        #include "runtime/sim/simulator.h"
-        using namespace cinn_like;
-        const char* ptx;
-        absl::Status Example(DeviceAddress x, DeviceAddress y, int64_t rows, int64_t bytes) {""",
 }
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```|(?<=\n\n)((?:    [^\n]*\n)+)", re.MULTILINE | re.DOTALL)
