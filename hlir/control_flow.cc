@@ -200,7 +200,8 @@ Shape ReadSizes(Value sizes, Range range, int64_t hint) {
   Builder& b = sizes.builder();
   const Expr count = sizes.type().elements();
   if (!count.is_constant() || count.value() > int64_t{2} * kMaxRank || IsFloat(sizes.dtype()))
-    b.Fail(BadInput(sizes.type().ToString(), " is not a short list of integers"));
+    b.Fail(BadInput(sizes.type().ToString(), " is not a list of at most ", 2 * kMaxRank,
+                    " integers, which a run could read as sizes"));
   if (!b.status().ok()) return {};
   if (range.min == range.max) return Shape(count.value(), range.min);
   Step step{.kind = Step::kReadSizes, .operands = {Give(Reshape(Converted(sizes, kI64), {count}))}};

@@ -19,14 +19,40 @@ struct Stretch {
   int depth = 0;
   int index = 0;
   bool is_in_loop = false;
+  // The nodes from this one on were made within that loop, and it may make no trip.
+  NodeId first_conditional = 0;
   // What it must leave in memory, with the values' names.
   std::map<NodeId, std::string> stored;
 };
 
+// Whether a node of constants costs its reader nothing: it is folded, or is arithmetic on
+// positions.
+bool IsLight(const Graph& graph, const Node& node) {
+  constexpr int64_t kMostFoldedElements = 4096;
+  if (node.Is<op::Map>() || node.Is<op::Gather>() || node.Is<op::Concat>())
+    return StaticShape(node.type.shape) || !IsFloat(node.type.dtype);
+  return IsView(node) || std::ranges::all_of(node.operands, [&](NodeId x) {
+           return ProvablyAtMost(graph[x].type.elements(), kMostFoldedElements);
+         });
+}
+
+// By an index, or by open sizes that turn out not to fit.
+bool MayFail(const Graph& graph, const Node& node) {
+  const auto* gather = node.As<op::Gather>();
+  return (gather != nullptr && !gather->clamps) ||
+         (!node.Is<op::Parameter>() && !StaticShape(node.type.shape)) ||
+         std::ranges::any_of(node.operands,
+                             [&](NodeId x) { return !StaticShape(graph[x].type.shape); });
+}
+
 class Splitter {
  public:
   explicit Splitter(const Graph& graph)
-      : graph_(graph), homes_(graph.size()), depths_(graph.size()), is_free_(graph.size()) {
+      : graph_(graph),
+        homes_(graph.size()),
+        depths_(graph.size()),
+        is_free_(graph.size()),
+        last_risks_(graph.size(), -1) {
     for (NodeId id : graph.inputs()) parameters_[graph[id].As<op::Parameter>()->name] = id;
     for (const auto& [name, id] : graph.outputs()) outputs_[name] = id;
   }
@@ -69,11 +95,17 @@ class Splitter {
       Stretch* const before = Begin(block, next);
       Read(step.operands, before);
       for (Block& body : step.bodies)
-        Survey(body, {before, next.depth + 1, 0, step.kind == Step::kLoop});
+        Survey(body, {before, next.depth + 1, 0, step.kind == Step::kLoop, FirstConditional(step)});
       Define(step.results, step.bindings, next.depth);
       ++next.index;
     }
     Read(block.results, Begin(block, next));
+  }
+
+  NodeId FirstConditional(const Step& step) const {
+    const bool runs = !step.has_condition && step.trips && ProvablyLess(0, *step.trips);
+    return step.kind != Step::kLoop || runs ? graph_.size()
+                                            : parameters_.at(step.bodies[0].parameters[0]);
   }
 
   Stretch* Begin(const Block& block, const Stretch& stretch) {
@@ -101,9 +133,11 @@ class Splitter {
         for (const Atom* symbol : SymbolsOf(size))
           depths_[id] = std::max(depths_[id], symbol_depths_[symbol]);
       });
-      from_constants[id] = !node.Is<op::Parameter>();
+      from_constants[id] = !node.Is<op::Parameter>() && IsLight(graph_, node);
+      if (MayFail(graph_, node)) last_risks_[id] = id;
       for (NodeId x : node.operands) {
         depths_[id] = std::max(depths_[id], depths_[x]);
+        last_risks_[id] = std::max(last_risks_[id], last_risks_[x]);
         from_constants[id] = from_constants[id] && from_constants[x];
       }
       is_free_[id] = from_constants[id] || IsView(node);
@@ -114,7 +148,13 @@ class Splitter {
     for (NodeId id = graph_.size(); id-- > 0;) {
       Stretch*& home = homes_[id];
       if (home == nullptr) continue;
-      while (!is_free_[id] && home->is_in_loop && depths_[id] < home->depth) home = home->outer;
+      for (Stretch* within = home; !is_free_[id] && within != nullptr; within = within->outer) {
+        const NodeId first =
+            within->is_in_loop ? parameters_.at(blocks_.at(within)->parameters[0]) : 0;
+        const bool is_harmless =
+            within == home && within->is_in_loop && last_risks_[id] < within->first_conditional;
+        if (depths_[id] < within->depth && (id < first || is_harmless)) home = within->outer;
+      }
       for (NodeId x : graph_[id].operands) homes_[x] = Common(homes_[x], home);
     }
   }
@@ -207,6 +247,8 @@ class Splitter {
   std::vector<Stretch*> homes_;
   std::vector<int> depths_;
   std::vector<bool> is_free_;
+  // The last of the nodes that it is made from, itself included, that may fail a run.
+  std::vector<NodeId> last_risks_;
 };
 
 }  // namespace
@@ -252,14 +294,5 @@ Graph WithoutInnerValues(const Graph& graph) {
 }
 
 Block SplitAtSteps(const Graph& graph) { return Splitter(graph).Split(); }
-
-absl::StatusOr<int64_t> ComputedSize(int64_t read, Range range) {
-  constexpr int64_t kEndless = int64_t{1} << 62;
-  if (read >= kEndless && range.max == kMaxElements) return range.max;
-  if (read <= -kEndless && range.min == -kMaxElements) return range.min;
-  if (read >= range.min && read <= range.max) return read;
-  return BadInput("it computes the size ", read, ", which is not from ", range.min, " to ",
-                  range.max);
-}
 
 }  // namespace cinn_like

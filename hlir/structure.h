@@ -77,10 +77,6 @@ struct Step {
   std::vector<SizeCheck> checks;
 };
 
-// The size that a kReadSizes makes of an element. One beyond 2^62 either way counts as the end of
-// an unlimited range, as in "to the end" of a slice.
-absl::StatusOr<int64_t> ComputedSize(int64_t read, Range range);
-
 void ForEachSize(Block& block, absl::FunctionRef<void(Expr&)> visit);
 
 // The model's own inputs and outputs.
@@ -92,7 +88,8 @@ Graph WithoutInnerValues(const Graph& graph);
 
 // The whole of a graph that has structure, as steps: its parameters and results are the model's.
 // Each node is computed as late as it can be, within the one branch that needs it if there is one,
-// but before a loop whose trips all give it the same value.
+// but before a loop whose trips all give it the same value, unless it could fail a run without
+// trips.
 Block SplitAtSteps(const Graph& graph);
 
 }  // namespace cinn_like

@@ -75,4 +75,9 @@ struct NamedTensor {
 };
 using NamedTensors = std::vector<NamedTensor>;
 
+inline absl::Status CheckComputedSize(int64_t size, int64_t least, int64_t most) {
+  if (size >= least && size <= most) return absl::OkStatus();
+  return BadInput("it computes the size ", size, ", which is not from ", least, " to ", most);
+}
+
 }  // namespace cinn_like

@@ -9,7 +9,7 @@ BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config python3-venv ca-certificates
   libabsl-dev libgoogle-glog-dev libgflags-dev libprotobuf-dev protobuf-compiler
   libgtest-dev libgmock-dev libonnx-dev libzip-dev libxxhash-dev nlohmann-json3-dev
-  liblzma-dev python3-xstatic-dagre
+  python3-xstatic-dagre
 )
 
 fail() {

@@ -76,6 +76,12 @@ absl::Status Require(absl::string_view name, const void* pointer) {
   return pointer != nullptr ? absl::OkStatus() : BadInput("`", name, "` is null");
 }
 
+absl::StatusOr<absl::string_view> GivenBytes(const void* bytes, int64_t size) {
+  RETURN_IF_ERROR(Require("bytes", bytes));
+  if (size < 0) return BadInput("`size` is negative");
+  return absl::string_view(static_cast<const char*>(bytes), size);
+}
+
 absl::StatusOr<Invocation> ReadFlags(Command command, const char* const* flags) {
   std::vector<std::string> words;
   for (; flags != nullptr && *flags != nullptr; ++flags) words.emplace_back(*flags);

@@ -22,6 +22,8 @@ cinn_like_status Guard(absl::FunctionRef<absl::Status()> work) noexcept;
 // Fails, naming the parameter, if `pointer` is null.
 absl::Status Require(absl::string_view name, const void* pointer);
 
+absl::StatusOr<absl::string_view> GivenBytes(const void* bytes, int64_t size);
+
 // `flags` is null, or a list that ends with null.
 absl::StatusOr<Invocation> ReadFlags(Command command, const char* const* flags);
 

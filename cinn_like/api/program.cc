@@ -1,81 +1,39 @@
 #include "cinn_like/api/program.h"
 
 #include <algorithm>
-#include <memory>
-#include <optional>
 #include <utility>
 
 #include "cinn_like/api/boundary.h"
-#include "cinn_like/compile_model.h"
-#include "hlir/source_files.h"
 #include "runtime/program/program_file.h"
 #include "runtime/program/signature.h"
+#include "runtime/program/size_checks.h"
 #include "runtime/program/sizes.h"
 
-using cinn_like::Device;
+using cinn_like::boundary::GivenBytes;
 using cinn_like::boundary::Guard;
+using cinn_like::boundary::MakeProgram;
 using cinn_like::boundary::Require;
 
 namespace {
-
-// Sets the target to the device's. Returns the device if it is a GPU, for --tune to time on.
-absl::StatusOr<std::unique_ptr<cinn_like::Driver>> AimAt(cinn_like::Invocation& settings) {
-  if (!settings.targets.empty()) return cinn_like::BadInput("give --device or --target, not both");
-  if (settings.device == Device::kSimulator) return nullptr;
-  if (settings.device != Device::kCpu) {
-    absl::StatusOr<std::unique_ptr<cinn_like::Driver>> gpu =
-        cinn_like::boundary::OpenGpu(settings.gpu);
-    if (gpu.ok()) settings.targets = {(*gpu)->target()};
-    if (!cinn_like::boundary::FallsBackAfter(settings.device, gpu.status())) return gpu;
-  }
-  settings.targets = {cinn_like::HostCpu()};
-  return nullptr;
-}
-
-absl::StatusOr<std::vector<cinn_like::Program>> CompileModel(const std::string& path,
-                                                             std::optional<absl::string_view> bytes,
-                                                             const char* const* flags) {
-  ASSIGN_OR_RETURN(cinn_like::Invocation settings,
-                   cinn_like::boundary::ReadFlags(cinn_like::Command::kApiCompile, flags));
-  std::unique_ptr<cinn_like::Driver> gpu;
-  if (settings.opens_device) {
-    ASSIGN_OR_RETURN(gpu, AimAt(settings));
-  }
-  const cinn_like::SourceFiles sources;
-  ASSIGN_OR_RETURN(cinn_like::NamedTensors inputs, ReadInputs(path, settings));
-  ASSIGN_OR_RETURN(const cinn_like::Graph graph, ReadGraphToCompile(path, settings, inputs, bytes));
-  absl::StatusOr<std::vector<cinn_like::Program>> programs =
-      CompileForTargets(graph, settings, gpu.get());
-  RETURN_IF_ERROR(cinn_like::Within(path, programs.status()));
-  return programs;
-}
-
-template <typename Read>
-cinn_like_status MakeProgram(const char* path, cinn_like_program** program, const Read& read) {
-  return Guard([&]() -> absl::Status {
-    RETURN_IF_ERROR(Require("program", static_cast<void*>(program)));
-    *program = nullptr;
-    RETURN_IF_ERROR(Require("path", path));
-    ASSIGN_OR_RETURN(std::vector<cinn_like::Program> programs, read());
-    *program = new cinn_like_program(std::move(programs));
-    return absl::OkStatus();
-  });
-}
-
-absl::StatusOr<absl::string_view> GivenBytes(const void* bytes, int64_t size) {
-  RETURN_IF_ERROR(Require("bytes", bytes));
-  if (size < 0) return cinn_like::BadInput("`size` is negative");
-  return absl::string_view(static_cast<const char*>(bytes), size);
-}
 
 const cinn_like_spec* SpecAt(const std::deque<cinn_like_program::Spec>& specs, int32_t index) {
   return index >= 0 && index < std::ssize(specs) ? &specs[index].exposed : nullptr;
 }
 
-bool HasOpenLoop(const cinn_like::proto::Flow::Block& block) {
-  return std::ranges::any_of(block.actions(), [](const cinn_like::proto::Flow::Action& action) {
-    return action.has_condition() || std::ranges::any_of(action.bodies(), HasOpenLoop);
-  });
+// Whether the inputs' shapes say nothing of how long it may run.
+bool HasOpenLoop(const cinn_like::proto::Program& code,
+                 const cinn_like::proto::Flow::Block& block) {
+  constexpr int64_t kManyTrips = 1 << 16;
+  for (const cinn_like::proto::Flow::Action& action : block.actions()) {
+    if (action.has_condition() || action.trips().constant() > kManyTrips) return true;
+    for (int dimension : cinn_like::DimensionsOf(code, action.trips())) {
+      if (code.dimensions(dimension).computed()) return true;
+    }
+    for (const cinn_like::proto::Flow::Block& body : action.bodies()) {
+      if (HasOpenLoop(code, body)) return true;
+    }
+  }
+  return false;
 }
 
 const char* TextAt(const google::protobuf::RepeatedPtrField<std::string>& texts, int32_t index) {
@@ -117,16 +75,15 @@ cinn_like_program::cinn_like_program(std::vector<cinn_like::Program> compiled)
   }
 }
 
-cinn_like_status cinn_like_compile(const char* path, const char* const* flags,
-                                   cinn_like_program** program) {
-  return MakeProgram(path, program, [&] { return CompileModel(path, {}, flags); });
-}
-
-cinn_like_status cinn_like_compile_bytes(const char* name, const void* bytes, int64_t size,
-                                         const char* const* flags, cinn_like_program** program) {
-  return MakeProgram(name, program, [&]() -> absl::StatusOr<std::vector<cinn_like::Program>> {
-    ASSIGN_OR_RETURN(const absl::string_view model, GivenBytes(bytes, size));
-    return CompileModel(name, model, flags);
+cinn_like_status cinn_like::boundary::MakeProgram(const char* path, cinn_like_program** program,
+                                                  ProgramSource read) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require("program", static_cast<void*>(program)));
+    *program = nullptr;
+    RETURN_IF_ERROR(Require("path", path));
+    ASSIGN_OR_RETURN(std::vector<cinn_like::Program> programs, read());
+    *program = new cinn_like_program(std::move(programs));
+    return absl::OkStatus();
   });
 }
 
@@ -204,5 +161,7 @@ const char* cinn_like_launch_node(const cinn_like_program* program, int32_t laun
 }
 
 int32_t cinn_like_has_loops(const cinn_like_program* program) {
-  return program != nullptr && HasOpenLoop(program->programs.front().code.flow().root()) ? 1 : 0;
+  if (program == nullptr) return 0;
+  const cinn_like::proto::Program& code = program->programs.front().code;
+  return HasOpenLoop(code, code.flow().root()) ? 1 : 0;
 }

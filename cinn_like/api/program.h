@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "include/cinn_like/cinn_like.h"
 #include "runtime/program/program.h"
 
@@ -28,3 +29,11 @@ struct cinn_like_program {
   std::deque<Spec> inputs;
   std::deque<Spec> outputs;
 };
+
+namespace cinn_like::boundary {
+
+// Sets `*program` to what `read` gives, or to null. `path` only needs to be there.
+using ProgramSource = absl::FunctionRef<absl::StatusOr<std::vector<Program>>()>;
+cinn_like_status MakeProgram(const char* path, cinn_like_program** program, ProgramSource read);
+
+}  // namespace cinn_like::boundary

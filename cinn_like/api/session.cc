@@ -7,11 +7,11 @@
 
 #include "cinn_like/api/boundary.h"
 #include "cinn_like/api/program.h"
+#include "cinn_like/api/simulated_card.h"
 #include "hlir/fork_gate.h"
 #include "runtime/cpu/cpu_driver.h"
 #include "runtime/executor/runner.h"
 #include "runtime/program/program_check.h"
-#include "runtime/sim/simulator.h"
 
 namespace cinn_like {
 namespace {
@@ -133,7 +133,7 @@ class Session {
   absl::Status OpenDriver(const cinn_like_program& program, int threads) {
     const std::optional<Gpu> for_gpu = FirstGpuOf(program.programs);
     if (device_ == Device::kSimulator) {
-      driver_ = std::make_unique<Simulator>(for_gpu.value_or(H100()));
+      ASSIGN_OR_RETURN(driver_, OpenSimulatedCard(for_gpu.value_or(H100())));
       return absl::OkStatus();
     }
     if (device_ == Device::kCuda || (device_ == Device::kAuto && for_gpu)) {

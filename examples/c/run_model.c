@@ -3,8 +3,8 @@
  *     run_model model.cinn ids.bin:2x8 mask.bin:2x8 [then ids.bin:2x1 mask.bin:2x9]...
  *
  * Each word is an input's file and its shape. Inputs that are left out start as zeros. An output
- * that may take an input's memory does so, and that state lasts from one run to the next. Output I of
- * run R goes to output_R_I.bin.
+ * named "new X" is the input X of the next run, and takes its memory if it may. Output I of run R goes to
+ * output_R_I.bin.
  */
 #include <cinn_like/cinn_like.h>
 #include <stdio.h>
@@ -72,6 +72,17 @@ static void write_output(int run, int index, const cinn_like_tensor* tensor) {
           "cannot write an output");
 }
 
+/* Hands on the state that a run has not updated in place. */
+static void carry_over(const cinn_like_program* program, int index, const cinn_like_tensor* output,
+                       const cinn_like_tensor* inputs) {
+  const char* name = cinn_like_output(program, index)->name;
+  for (int i = 0; i < cinn_like_input_count(program); ++i) {
+    if (strncmp(name, "new ", 4) == 0 && strcmp(name + 4, cinn_like_input(program, i)->name) == 0 &&
+        output->data != inputs[i].data && bytes_of(output) == bytes_of(&inputs[i]))
+      memcpy(inputs[i].data, output->data, bytes_of(output));
+  }
+}
+
 int main(int argc, char** argv) {
   require(argc > 1, "usage: run_model FILE.cinn FILE:SHAPE... [then FILE:SHAPE...]...");
   cinn_like_program* program;
@@ -102,7 +113,10 @@ int main(int argc, char** argv) {
       }
     }
     check(cinn_like_run(session, inputs, input_count, outputs, output_count, NULL));
-    for (int i = 0; i < output_count; ++i) write_output(run, i, &outputs[i]);
+    for (int i = 0; i < output_count; ++i) {
+      write_output(run, i, &outputs[i]);
+      carry_over(program, i, &outputs[i], inputs);
+    }
   }
   cinn_like_session_free(session);
   cinn_like_program_free(program);

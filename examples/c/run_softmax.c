@@ -1,7 +1,7 @@
 /* Runs a compiled softmax.pbtxt on two rows in host memory.
  *
- *     cinn_like compile softmax.pbtxt --output=softmax.cinn
- *     run_softmax softmax.cinn [--device=cpu|sim]
+ *     cinn_like compile softmax.pbtxt --target=sm_90,cpu --output=softmax.cinn
+ *     run_softmax softmax.cinn [--device=cpu]
  */
 #include <cinn_like/cinn_like.h>
 #include <stdio.h>

@@ -65,7 +65,8 @@ class StepRunner {
       case Step::kReadSizes:
         for (const auto& [value, index, symbol] : step.bindings) {
           const int64_t read = operands[0].Get(index).ToInt();
-          ASSIGN_OR_RETURN(sizes_[symbol], ComputedSize(read, symbol.range()));
+          RETURN_IF_ERROR(CheckComputedSize(read, symbol.range().min, symbol.range().max));
+          sizes_[symbol] = read;
         }
         return Tensors();
       case Step::kBranch:

@@ -176,8 +176,8 @@ typedef int32_t (*cinn_like_function)(void* user, const cinn_like_tensor* inputs
 cinn_like_status cinn_like_define(cinn_like_session* session, const char* name,
                                   cinn_like_function function, void* user);
 
-/* Whether the model has a loop that ends by a condition, so that its runs are worth a cancel flag.
- */
+/* Whether the model has a loop whose length depends on its data, so that its runs are worth a
+ * cancel flag. */
 int32_t cinn_like_has_loops(const cinn_like_program* program);
 
 /* The scratch memory that a run needs for inputs of these shapes. It may be 0. No data is touched.

@@ -5,7 +5,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "hlir/cancellation.h"
-#include "hlir/structure.h"
 #include "runtime/program/program.h"
 #include "runtime/program/size_checks.h"
 
@@ -240,9 +239,9 @@ absl::Status FlowMachine::ReadSizes(const Action& action, const DeviceTensor& si
   for (const proto::Flow::Binding& binding : action.bindings()) {
     RETURN_IF_ERROR(CheckRange("a position", binding.index(), 0, read.size() - 1));
     const proto::Dimension& dimension = code_.dimensions(binding.dimension());
-    ASSIGN_OR_RETURN(
-        dimensions_[binding.dimension()],
-        ComputedSize(read.Get(binding.index()).ToInt(), {dimension.min(), dimension.max()}));
+    const int64_t size = read.Get(binding.index()).ToInt();
+    RETURN_IF_ERROR(CheckComputedSize(size, dimension.min(), dimension.max()));
+    dimensions_[binding.dimension()] = size;
   }
   return absl::OkStatus();
 }

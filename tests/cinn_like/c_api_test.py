@@ -266,9 +266,14 @@ def test_the_c_example_builds_against_an_installed_and_moved_package(cinn_like, 
     )
     output_of("cmake", "--build", source)
     compiled = folder / "softmax.cinn"
-    flags = ("--dims=rows=2", f"--output={compiled}", f"--cache_dir={cinn_like.cache}")
+    flags = (
+        "--dims=rows=2",
+        "--target=sm_90,cpu",
+        f"--output={compiled}",
+        f"--cache_dir={cinn_like.cache}",
+    )
     output_of(prefix / "bin/cinn_like", "compile", source / "softmax.pbtxt", *flags)
 
     monkeypatch.setenv("CINN_LIKE_NVRTC", os.devnull)
-    printed = output_of(source / "run_softmax", compiled, "--device=sim")
+    printed = output_of(source / "run_softmax", compiled, "--device=cpu")
     assert printed == "y = 0.2500 0.2500 0.2500 0.2500 0.0321 0.0871 0.2369 0.6439\n"

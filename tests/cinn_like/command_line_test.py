@@ -15,7 +15,7 @@ import pytest
 import safetensors.numpy
 
 ROOT = Path(__file__).parents[2]
-COMMON_FLAGS = """in_place capacity inputs weights as_inputs target device dims numerics
+COMMON_FLAGS = """in_place capacity inputs weights as_inputs ops target device dims numerics
     precision tf32 libraries tune
     reserved_sms cache_dir keep disable fusion schedule report html dot dump_dir dump_ir"""
 OWN_FLAGS = {

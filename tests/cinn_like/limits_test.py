@@ -170,14 +170,14 @@ ONNX_MODELS = {
     ),
     "large shape arithmetic": (
         lambda: as_shape([make_node("Expand", ["one", "n"], ["s"])], one=1, n=[2**20 + 1]),
-        "too large to evaluate",
+        "not a list of at most 64 integers",
     ),
     "long shape arithmetic": (long_shape_arithmetic, "limit of 2^25 steps"),
     "powers of a dimension": (
         lambda: as_shape(
             [make_node("Shape", ["x"], ["n"]), *chain("Mul", "n", 60, None)], shapes={"x": ["n"]}
         ),
-        "give it with --dims",
+        "give it one with --dims",
     ),
     "nested extents": (slices_of_slices, "limit of 4096 operations or of 64 levels"),
     "readings": (many_readings, "limit of 10000000 ops"),

@@ -229,7 +229,8 @@ def test_an_input_that_decides_a_shape_is_compiled_in(cinn_like, tmp_path: Path)
     assert_same(cinn_like.run(model, inputs)["y"], expected, "y")
 
     command = ("compile", cinn_like.save(model), "--target=sm_90", "--output=m.cinn")
-    assert "input 'shape'; give its value with --inputs" in cinn_like(*command).stderr
+    assert cinn_like(*command).returncode == 0
+    assert_same(cinn_like.run(tmp_path / "m.cinn", inputs, device="sim")["y"], expected, "y")
     np.savez(tmp_path / "shape.npz", shape=inputs["shape"])
     done = cinn_like(*command, "--inputs=shape.npz")
     assert done.returncode == 0, done.stderr

@@ -280,7 +280,7 @@ def test_a_sample_of_the_node_tests_of_onnx(cinn_like) -> None:
 
 def test_every_supported_op_is_tested() -> None:
     sources = "".join(path.read_text() for path in ROOT.glob("hlir/readers/onnx/*_ops.cc"))
-    supported = set(re.findall(r'^ +\{"([A-Z]\w+)", ', sources, re.MULTILINE))
+    supported = set(re.findall(r'^ +\{"([A-Z]\w+)", [\w:]+, [A-Z]', sources, re.MULTILINE))
     texts = [
         EVERY_OPSET,
         SCANS_AND_SCATTERS,

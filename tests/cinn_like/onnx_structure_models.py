@@ -59,6 +59,18 @@ BRANCHES_AND_LOOPS = {
                     scan_output_axes=[1], scan_output_directions=[1],
                     body = b (float[m] s, float[m] p, float[m] q) => (float[m] t, float[m] o) {
             r = Mul(p, q)  t = Add(s, r)  o = Sub(t, p) }>(start, x, v) }""",
+    "items appended by each of any number of trips": """(float[n, m] x) => (y, z, k) {
+        rows = SplitToSequence<keepdims=0>(x)  count = SequenceLength(rows)  p = Gather(x, zero)
+        start = SequenceConstruct(p)
+        all, y = Loop<body = b (int64 i, bool c, seq(float[?]) s, float[?] v) => (bool e, seq(float[?]) t, float[?] u) {
+            q = SequenceAt(rows, i)  u = Add(v, q)  t = SequenceInsert(s, u)  e = Identity(c)
+        }>(count, yes, start, p)
+        z = ConcatFromSequence<axis=0>(all)  k = SequenceLength(all) }""",
+    "a loop over items of different shapes": """(float[n, 2] x, float[m, 3] v) => (y) {
+        maps = SequenceConstruct(x, v, x)  count = SequenceLength(maps)
+        y = Loop<body = b (int64 i, bool c, float s) => (bool e, float t) {
+            q = SequenceAt(maps, i)  r = ReduceSum<keepdims=0>(q)  t = Add(s, r)  e = Identity(c)
+        }>(count, yes, nought) }""",
     "sequences": """(float[n, 5] x) => (y, z, k) {
         parts = SplitToSequence<axis=1>(x, two)  fewer = SequenceErase(parts, one)
         none = SequenceEmpty()
@@ -86,6 +98,12 @@ COMPUTED_SIZES = {
         c = ConstantOfShape(s)  d = Slice(v, k, many, second)
         r = Min(s, second)  q = Mod(r, three)  u = Mul(q, blocks)  t = Concat<axis=0>(u, rest)
         opaque = Max(t, rest)  e = Reshape(v, opaque) }""",
+    "values beyond any size": """(int64[n] x, float[n, 6] v) => (a, b, c) {
+        top = ReduceMax<keepdims=0>(x)  late = Sub(endless, five)  start = Add(late, top)
+        end = Add(start, two)  a = Range(start, end, one)
+        ends = Unsqueeze(start, first)  b = Slice(v, first, ends, first)
+        k = Unsqueeze(top, first)  missing = Min(k, rest)  s = Concat<axis=0>(missing, three)
+        c = Reshape(v, s) }""",
     "suppression": """(float[2, n, 4] boxes, float[2, 3, n] scores) => (a, b, c) {
         sizes = Abs(boxes)
         a = NonMaxSuppression(boxes, scores, many, overlap, least)

@@ -25,7 +25,9 @@ EXPORTED = {
         compile compile_bytes input input_count last_error load output output_count output_shapes
         poll program_free run run_with_workspace save session_create session_free version wait
         workspace_bytes""",
-    "CINN_LIKE_2": "default_input load_bytes save_bytes set_cancel_flag warning",
+    "CINN_LIKE_2": """default_input load_bytes save_bytes set_cancel_flag warning
+        define has_loops launch_node run_allocating set_launch_observer xla_call_on_gpu
+        xla_call_on_host xla_register""",
 }
 
 

@@ -71,8 +71,8 @@ Expr OnnxCall::Extent(int index, Sign sign) {
 }
 
 std::optional<Shape> OnnxCall::ExtentsInAttributeOrInput(absl::string_view name, int64_t moved_in,
-                                                         int index) {
-  if (opset() >= moved_in) return Extents(index);
+                                                         int index, Sign sign) {
+  if (opset() >= moved_in) return Extents(index, sign);
   const std::optional<Ints> ints = AttributeOrInput(name, moved_in, index);
   return ints ? std::optional(Shape(ints->begin(), ints->end())) : std::nullopt;
 }

@@ -70,13 +70,13 @@ class OnnxCall {
   // Whether KnownInput would give its value, if need be by making given inputs constants.
   bool IsKnown(int index);
   // The value of an input of whole numbers that decide a shape. They may depend on open dimensions,
-  // or on what a run computes. A run that computes one of the wrong sign fails.
+  // or on what a run computes.
   std::optional<Shape> Extents(int index, Sign sign = Sign::kAny);
   Expr Extent(int index, Sign sign = Sign::kAny);
   // A list that was the attribute `name` until opset `moved_in` made it input `index`.
   std::optional<Ints> AttributeOrInput(absl::string_view name, int64_t moved_in, int index);
   std::optional<Shape> ExtentsInAttributeOrInput(absl::string_view name, int64_t moved_in,
-                                                 int index);
+                                                 int index, Sign sign = Sign::kAny);
 
   // T is one of OnnxAttribute's types.
   template <typename T>

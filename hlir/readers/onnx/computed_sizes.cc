@@ -31,6 +31,11 @@ bool ComputedSizes::IsOpaque(Value list) {
   return !known_.ExtentsOf(list.id()).ok() && !CanFollow(list.id());
 }
 
+bool ComputedSizes::IsComputed(Expr size) const {
+  return std::ranges::any_of(builder_.nesting().symbols,
+                             [&](Expr x) { return !x.is_constant() && size.DependsOn(x); });
+}
+
 Expr ComputedSizes::Count(Value count, Expr most) {
   if (!builder_.status().ok()) return 0;
   if (const absl::StatusOr<Shape> known = known_.ExtentsOf(count.id()); known.ok())
@@ -46,19 +51,30 @@ bool ComputedSizes::CanFollow(NodeId id) {
   const auto is_short = [&](NodeId x) { return IsShortList(builder_.graph()[x].type); };
   if (!is_short(id) || !std::ranges::all_of(node.operands, is_short)) return false;
   if (node.Is<op::Gather>()) return known_.Of(node.operands[1]).ok();
-  // Narrower integers would wrap where sizes do not.
-  const bool is_exact = node.Is(kCast) || node.Is(kAdd) || node.Is(kSub) || node.Is(kMul);
-  return node.Is<op::Concat>() || node.Is<op::Reshape>() || node.Is<op::View>() ||
-         (is_exact && node.type.dtype == kI64);
+  if (node.Is<op::Concat>() || node.Is<op::Reshape>() || node.Is<op::View>()) return true;
+  // Narrower integers would wrap where sizes do not. Two values that are both new, such as two
+  // times of day, need not be within the limits on sizes.
+  const auto is_new = [&](NodeId x) {
+    return !known_.ExtentsOf(x).ok() && !Recall(x, /*saturates=*/false);
+  };
+  return (node.Is(kCast) || node.Is(kAdd) || node.Is(kSub) || node.Is(kMul)) &&
+         node.type.dtype == kI64 && std::ranges::count_if(node.operands, is_new) <= 1;
+}
+
+std::optional<Value> ComputedSizes::Recall(NodeId id, bool saturates) {
+  const auto found = stand_ins_.find({id, saturates});
+  if (found == stand_ins_.end()) return std::nullopt;
+  const std::vector<Expr>& symbols = builder_.nesting().symbols;
+  const auto& [value, count, last] = found->second;
+  const bool is_in_scope = count <= symbols.size() && (count == 0 || symbols[count - 1] == last);
+  return is_in_scope ? std::optional(value) : std::nullopt;
 }
 
 Value ComputedSizes::StandInFor(Value x, Sign sign, int depth) {
   if (!builder_.status().ok() || known_.ExtentsOf(x.id()).ok()) return x;
-  const std::vector<Expr>& symbols = builder_.nesting().symbols;
-  if (const auto found = stand_ins_.find(x.id()); found != stand_ins_.end()) {
-    const auto& [value, count, last] = found->second;
-    if (count <= symbols.size() && (count == 0 || symbols[count - 1] == last)) return value;
-  }
+  const bool saturates = sign == Sign::kSaturating;
+  if (const std::optional<Value> known = Recall(x.id(), /*saturates=*/false)) return *known;
+  if (const std::optional<Value> known = Recall(x.id(), saturates)) return *known;
   Value stand_in = x;
   if (depth < kLongestChain && CanFollow(x.id())) {
     const Node node = builder_.graph()[x.id()];
@@ -71,12 +87,17 @@ Value ComputedSizes::StandInFor(Value x, Sign sign, int depth) {
     stand_in = builder_.Add(node.op, operands);
   }
   if (builder_.status().ok() && !known_.ExtentsOf(stand_in.id()).ok()) {
-    const Range range = {sign == Sign::kAny ? -kMaxElements : 0, kMaxElements};
-    const Value list = ExtentList(builder_, ReadSizes(x, range, kTypicalExtent));
+    const Range range = {sign == Sign::kNotNegative ? 0 : -kMaxElements, kMaxElements};
+    const Value read = saturates ? Clamp(Converted(x, kI64), builder_.Extent(range.min),
+                                         builder_.Extent(range.max))
+                                 : x;
+    const Value list = ExtentList(builder_, ReadSizes(read, range, kTypicalExtent));
     stand_in = Converted(Reshape(list, x.shape()), x.dtype());
   }
+  const std::vector<Expr>& symbols = builder_.nesting().symbols;
   stand_ins_.insert_or_assign(
-      x.id(), StandIn{stand_in, symbols.size(), symbols.empty() ? 0 : symbols.back()});
+      std::pair(x.id(), saturates),
+      StandIn{stand_in, symbols.size(), symbols.empty() ? 0 : symbols.back()});
   return stand_in;
 }
 

@@ -8,7 +8,13 @@
 
 namespace cinn_like {
 
-enum class Sign : bool { kAny, kNotNegative };
+// What a computed size may be. A run that computes another fails.
+enum class Sign : uint8_t {
+  kAny,
+  kNotNegative,
+  // Also one past the limits, which acts as the limit does: a slice's end, or a count of trips.
+  kSaturating,
+};
 
 // For a count that has no bound of its own.
 Expr AnyCount();
@@ -22,6 +28,8 @@ class ComputedSizes {
   Shape Of(Value list, Sign sign);
   // Whether Of would read all of `list` as it is.
   bool IsOpaque(Value list);
+  // Whether only a run knows the size.
+  bool IsComputed(Expr size) const;
   // The value of an integer scalar that is at most `most`, and not negative.
   Expr Count(Value count, Expr most);
 
@@ -35,11 +43,13 @@ class ComputedSizes {
   };
 
   Value StandInFor(Value x, Sign sign, int depth);
+  std::optional<Value> Recall(NodeId id, bool saturates);
   bool CanFollow(NodeId id);
 
   Builder& builder_;
   KnownValues& known_;
-  absl::flat_hash_map<NodeId, StandIn> stand_ins_;
+  // By the node, and whether it saturates.
+  absl::flat_hash_map<std::pair<NodeId, bool>, StandIn> stand_ins_;
 };
 
 }  // namespace cinn_like

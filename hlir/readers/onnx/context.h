@@ -28,18 +28,26 @@ struct OnnxInputs {
   std::set<const OnnxNode*> second_guesses;
 };
 
+struct OnnxSequence {
+  // What comes before `items`, if their number is open: tensors of one shape along a first axis, or
+  // whatever a loop has appended in its earlier trips.
+  std::optional<Value> stack;
+  std::optional<int> carried;
+  Values items;
+};
+
 struct OnnxContext {
   OnnxContext(const OnnxModel& model, const OnnxInputs& inputs, SizeRequirements& requirements)
       : model(model), inputs(inputs), builder(&requirements) {}
 
-  // The tensors, if `x` stands for a sequence; else null.
-  const Values* SequenceOf(Value x) const {
+  // Null unless `x` stands for a sequence.
+  const OnnxSequence* SequenceOf(Value x) const {
     const auto found = sequences.find(x.id());
     return found != sequences.end() ? &found->second : nullptr;
   }
-  Value NewSequence(Values items) {
+  Value NewSequence(OnnxSequence sequence) {
     const Value handle = builder.Extent(0);
-    if (builder.status().ok()) sequences.emplace(handle.id(), std::move(items));
+    if (builder.status().ok()) sequences.emplace(handle.id(), std::move(sequence));
     return handle;
   }
 
@@ -52,7 +60,7 @@ struct OnnxContext {
   // none after a failure.
   std::function<Values(const OnnxGraph&, const Values&)> build;
   // A sequence passes between nodes as a Value that no op reads.
-  absl::flat_hash_map<NodeId, Values> sequences;
+  absl::flat_hash_map<NodeId, OnnxSequence> sequences;
 
   // An input whose value would help the node that has failed.
   std::optional<std::string> wanted_input;

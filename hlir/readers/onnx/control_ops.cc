@@ -1,6 +1,7 @@
 // ONNX ops that hold graphs: If, Loop and Scan.
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "hlir/control_flow.h"
 #include "hlir/index_ops.h"
@@ -71,9 +72,9 @@ Values BuildIf(OnnxCall& call) {
 class OnnxLoop {
  public:
   explicit OnnxLoop(OnnxCall& call) : call_(call), body_(call.Subgraph("body")) {
-    start_.carried = {call.OptionalInput(1).value_or(b_.Constant(kBool, 1))};
+    start_.carried = OnlyTensors(call, {call.OptionalInput(1).value_or(b_.Constant(kBool, 1))});
     for (int i = 2; i < call.input_count(); ++i) start_.carried.push_back(call.Input(i));
-    if (call.OptionalInput(0)) start_.trips = call.Extent(0);
+    if (call.OptionalInput(0)) start_.trips = call.Extent(0, Sign::kSaturating);
     // A loop that only its condition ends is often given the greatest int64.
     if (start_.trips && ProvablyLess(kMaxElements, *start_.trips)) start_.trips.reset();
     if (body_.outputs.size() < start_.carried.size())
@@ -83,7 +84,16 @@ class OnnxLoop {
 
   Values Build() {
     if (call_.failed()) return {};
-    if (HasSequence(call_, start_.carried)) return Unrolled();
+    if (!HasSequence(call_, start_.carried)) return OfTensors();
+    const Attempt attempt(b_);
+    const Values results = Unrolled();
+    if (!has_open_length_) return results;
+    attempt.Undo();
+    return Appending();
+  }
+
+ private:
+  Values OfTensors() {
     if (start_.trips && TruthOf(call_, start_.carried[0]) == 1) {
       const Attempt attempt(b_);
       const Values results = Counted();
@@ -96,19 +106,54 @@ class OnnxLoop {
     }));
   }
 
- private:
+  // Where each trip appends one item to each sequence, those items are stacked as any others are.
+  Values Appending() {
+    const Values given = std::exchange(start_.carried, {});
+    for (int i = 0; i < given.size(); ++i) {
+      const bool is_sequence = call_.context().SequenceOf(given[i]) != nullptr;
+      is_sequence ? appended_.push_back(i) : start_.carried.push_back(given[i]);
+    }
+    Values results = OfTensors();
+    if (call_.failed()) return {};
+    const Values stacks(results.end() - std::ssize(appended_), results.end());
+    results.erase(results.end() - std::ssize(stacks), results.end());
+    for (size_t i = 0; i < stacks.size(); ++i) {
+      const OnnxSequence before = *call_.context().SequenceOf(given[appended_[i]]);
+      const bool is_first = !before.stack && !before.carried && before.items.empty();
+      const Value stack = is_first ? stacks[i] : Concat({StackOf(call_, before), stacks[i]}, 0);
+      results.insert(results.begin() + std::max(appended_[i] - 1, 0),
+                     call_.context().NewSequence({.stack = stack}));
+    }
+    return results;
+  }
+
   static Values WithoutCondition(Values values) {
     if (!values.empty()) values.erase(values.begin());
     return values;
   }
 
+  // Takes and gives the values without the appended sequences, and then gives their new items.
   Values Trip(Value number, Values arguments) {
+    OnnxContext& context = call_.context();
+    for (int place : appended_)
+      arguments.insert(arguments.begin() + place, context.NewSequence({.carried = place}));
     arguments.insert(arguments.begin(), number);
     for (size_t i = 0; i < 2 && i < body_.inputs.size(); ++i) {
       const auto& declared = body_.inputs[i].shape;
       arguments[i] = Reshape(arguments[i], Shape(declared && declared->size() == 1 ? 1 : 0, 1));
     }
-    return call_.context().build(body_, arguments);
+    Values results = context.build(body_, arguments);
+    for (int i = 0; i < appended_.size() && !call_.failed(); ++i) {
+      const OnnxSequence* next = context.SequenceOf(results[appended_[i] - i]);
+      if (next == nullptr || next->carried != appended_[i] || next->items.size() != 1) {
+        return call_.Fail(
+            "unless each trip just appends one item to a sequence, the number of trips must be "
+            "known when the model is compiled; if a dimension decides that, give it with --dims");
+      }
+      results.erase(results.begin() + appended_[i] - i);
+      results.push_back(next->items[0]);
+    }
+    return results;
   }
 
   // Takes the condition to stay true, so that no trip waits for the device.
@@ -133,9 +178,8 @@ class OnnxLoop {
       const std::optional<Expr> truth = TruthOf(call_, carried[0]);
       if (truth == 0 || (start_.trips && ProvablyAtMost(*start_.trips, trip))) break;
       if (truth != 1 || (start_.trips && !start_.trips->is_constant())) {
-        return call_.Fail(
-            "it carries a sequence, so the number of its trips must be known when the "
-            "model is compiled; if a dimension decides that, give it with --dims");
+        has_open_length_ = true;
+        return {};
       }
       const Values results = Trip(b_.Extent(trip), carried);
       if (call_.failed()) return {};
@@ -154,7 +198,10 @@ class OnnxLoop {
   const OnnxGraph& body_;
   // The condition is carried first.
   LoopStart start_;
+  // The places among the carried values of the sequences that `start_` leaves out.
+  std::vector<int> appended_;
   bool may_end_early_ = false;
+  bool has_open_length_ = false;
 };
 
 Values BuildLoop(OnnxCall& call) { return OnnxLoop(call).Build(); }

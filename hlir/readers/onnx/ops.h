@@ -92,6 +92,8 @@ bool HasRank(OnnxCall& call, Value x, int rank);
 Value TruePositions(OnnxCall& call, Value mask);
 // Splits row-major positions within `extents` into their coordinates.
 Values Unravelled(Value positions, const Shape& extents);
+// All the items of a sequence along a first axis.
+Value StackOf(OnnxCall& call, const OnnxSequence& sequence);
 // Joins values of one shape along a new axis.
 Value Stacked(Values parts, int axis);
 // By the node's attributes, for ops whose inputs are not simply these.

@@ -1,17 +1,42 @@
-// ONNX ops on sequences of tensors. The length of each is known when the model is read, so nothing
-// is left of them in the graph.
+// ONNX ops on sequences of tensors. Each is a list while the model is read, or one tensor if its
+// length is open, so nothing is left of them in the graph.
+#include <algorithm>
 #include <array>
 
+#include "hlir/control_flow.h"
 #include "hlir/readers/onnx/ops.h"
 
 namespace cinn_like {
 namespace {
 
+OnnxSequence SequenceInput(OnnxCall& call, int index) {
+  const OnnxSequence* sequence = call.context().SequenceOf(call.Input(index));
+  if (sequence == nullptr) return {.items = call.Fail("input ", index, " is not a sequence")};
+  call.context().work += std::ssize(sequence->items) / 16;
+  return *sequence;
+}
+
+void FailForOpenLength(OnnxCall& call) {
+  call.Fail(
+      "it needs the length of its sequence, which is not known when the model is compiled; if a "
+      "dimension decides that, give it with --dims");
+}
+
 Values ItemsOf(OnnxCall& call, int index) {
-  const Values* items = call.context().SequenceOf(call.Input(index));
-  if (items == nullptr) return call.Fail("input ", index, " is not a sequence");
-  call.context().work += std::ssize(*items) / 16;
-  return *items;
+  const OnnxSequence sequence = SequenceInput(call, index);
+  if (sequence.stack || sequence.carried) FailForOpenLength(call);
+  return sequence.items;
+}
+
+// The item at a position from 0, among items of any extents.
+Value Chosen(absl::Span<const Value> items, Value position) {
+  if (items.size() == 1) return items[0];
+  const size_t half = items.size() / 2;
+  const Value middle = position.builder().Extent(static_cast<int64_t>(half));
+  const Values chosen = Branch(
+      Less(position, middle), [&] { return Values{Chosen(items.first(half), position)}; },
+      [&] { return Values{Chosen(items.subspan(half), position - middle)}; });
+  return chosen.empty() ? position : chosen[0];
 }
 
 Value ItemInput(OnnxCall& call, int index) {
@@ -35,27 +60,41 @@ Values BuildSequenceEmpty(OnnxCall& call) {
 }
 
 Values BuildSequenceConstruct(OnnxCall& call) {
-  return {call.context().NewSequence(call.Inputs())};
+  return {call.context().NewSequence({.items = call.Inputs()})};
 }
 
 Values BuildSequenceLength(OnnxCall& call) {
-  return {call.builder().Extent(std::ssize(ItemsOf(call, 0)))};
+  const OnnxSequence sequence = SequenceInput(call, 0);
+  if (sequence.carried) FailForOpenLength(call);
+  return {call.builder().Extent((sequence.stack ? sequence.stack->shape()[0] : 0) +
+                                std::ssize(sequence.items))};
 }
 
 Values BuildSequenceAt(OnnxCall& call) {
-  const Values items = ItemsOf(call, 0);
-  if (!call.IsKnown(1) && !items.empty())
-    return {Gather(Stacked(items, 0), Reshape(ItemInput(call, 1), {}), 0)};
+  const OnnxSequence sequence = SequenceInput(call, 0);
+  const Values& items = sequence.items;
+  if (sequence.stack || sequence.carried || (!call.IsKnown(1) && !items.empty())) {
+    const Value position = Reshape(ItemInput(call, 1), {});
+    if (sequence.stack || sequence.carried ||
+        std::ranges::all_of(items, [&](Value x) { return x.type() == items[0].type(); }))
+      return {Gather(StackOf(call, sequence), position, 0)};
+    return {Chosen(items, Gather(call.builder().Iota(std::ssize(items)), position, 0))};
+  }
   const int64_t place = PlaceIn(call, 1, std::ssize(items), std::ssize(items));
   return call.failed() ? Values() : Values{items[place]};
 }
 
 Values BuildSequenceInsert(OnnxCall& call) {
+  if (!call.OptionalInput(2)) {
+    OnnxSequence sequence = SequenceInput(call, 0);
+    sequence.items.push_back(ItemInput(call, 1));
+    return {call.context().NewSequence(sequence)};
+  }
   Values items = ItemsOf(call, 0);
   const int64_t place = PlaceIn(call, 2, std::ssize(items), std::ssize(items) + 1);
   if (call.failed()) return {};
   items.insert(items.begin() + place, ItemInput(call, 1));
-  return {call.context().NewSequence(items)};
+  return {call.context().NewSequence({.items = items})};
 }
 
 Values BuildSequenceErase(OnnxCall& call) {
@@ -63,27 +102,41 @@ Values BuildSequenceErase(OnnxCall& call) {
   const int64_t place = PlaceIn(call, 1, std::ssize(items), std::ssize(items));
   if (call.failed()) return {};
   items.erase(items.begin() + place);
-  return {call.context().NewSequence(items)};
+  return {call.context().NewSequence({.items = items})};
 }
 
 Values BuildConcatFromSequence(OnnxCall& call) {
-  const Values items = ItemsOf(call, 0);
+  const OnnxSequence sequence = SequenceInput(call, 0);
   const int64_t axis = call.Require(call.Attribute<int64_t>("axis"), "the attribute 'axis'");
-  if (items.empty()) return call.Fail("its sequence is empty");
-  if (!call.Flag("new_axis", false)) return {Concat(items, axis)};
-  return {Stacked(items, NormalizeAxis(items[0], axis, items[0].rank() + 1).value_or(0))};
+  const bool adds_axis = call.Flag("new_axis", false);
+  if (!adds_axis && !sequence.stack && !sequence.carried && !sequence.items.empty())
+    return {Concat(sequence.items, axis)};
+  const Value stack = StackOf(call, sequence);
+  const std::optional<int> place = NormalizeAxis(stack, axis, stack.rank() - (adds_axis ? 0 : 1));
+  const Value moved = MoveAxis(stack, 0, place.value_or(0));
+  if (adds_axis || call.failed()) return {moved};
+  Shape shape = moved.shape();
+  shape[*place + 1] = shape[*place] * shape[*place + 1];
+  shape.erase(shape.begin() + *place);
+  return {Reshape(moved, shape)};
 }
 
 Values BuildSplitToSequence(OnnxCall& call) {
   const Value x = call.Input(0);
   const std::optional<int> axis = NormalizeAxis(x, call.Int("axis", 0), x.rank());
   const bool keeps_axis = call.Flag("keepdims", true) || call.OptionalInput(1);
+  if (call.OptionalInput(1) && !StaticShape(call.Input(1).shape())) FailForOpenLength(call);
   Shape sizes = call.Extents(1, Sign::kNotNegative).value_or(Shape{1});
   if (call.failed()) return {};
   const Expr extent = x.shape()[*axis];
   if (!call.OptionalInput(1) || call.Input(1).rank() == 0) {
     const Expr size = sizes[0];
     const Expr count = CeilDiv(extent, size);
+    if (!count.is_constant() && size == 1) {
+      const Value stack = MoveAxis(x, *axis, 0);
+      return {
+          call.context().NewSequence({.stack = keeps_axis ? Unsqueezed(stack, *axis + 1) : stack})};
+    }
     if (!count.is_constant() || count.value() > kMaxOps) {
       return call.Fail("it would cut ", extent.ToString(), " into pieces of ", size.ToString(),
                        ", whose number must be known; give the dimensions sizes with --dims");
@@ -99,7 +152,7 @@ Values BuildSplitToSequence(OnnxCall& call) {
   }
   if (!RequireEqual(call.builder(), start, extent))
     return call.Fail("its sizes do not add up to ", extent.ToString());
-  return {call.context().NewSequence(items)};
+  return {call.context().NewSequence({.items = items})};
 }
 
 Values BuildSequenceMap(OnnxCall& call) {
@@ -109,17 +162,17 @@ Values BuildSequenceMap(OnnxCall& call) {
   std::vector<Values> mapped(body.outputs.size());
   for (size_t i = 0; i < length && !call.failed(); ++i) {
     Values arguments = call.Inputs();
-    for (Value& argument : arguments) {
-      const Values* items = context.SequenceOf(argument);
-      if (items == nullptr) continue;
-      if (items->size() != length) return call.Fail("its sequences differ in length");
-      argument = (*items)[i];
+    for (int j = 0; j < arguments.size(); ++j) {
+      if (context.SequenceOf(arguments[j]) == nullptr) continue;
+      const Values items = ItemsOf(call, j);
+      if (items.size() != length) return call.Fail("its sequences differ in length");
+      arguments[j] = items[i];
     }
     const Values results = context.build(body, arguments);
     for (size_t j = 0; j < results.size(); ++j) mapped[j].push_back(results[j]);
   }
   Values sequences;
-  for (const Values& items : mapped) sequences.push_back(context.NewSequence(items));
+  for (const Values& items : mapped) sequences.push_back(context.NewSequence({.items = items}));
   return sequences;
 }
 
@@ -137,6 +190,14 @@ constexpr auto kSequenceOps = std::to_array<OnnxOp>({
 });
 
 }  // namespace
+
+Value StackOf(OnnxCall& call, const OnnxSequence& sequence) {
+  if (sequence.carried) FailForOpenLength(call);
+  Values parts;
+  if (sequence.stack) parts.push_back(*sequence.stack);
+  for (Value item : sequence.items) parts.push_back(Unsqueezed(item, 0));
+  return parts.empty() ? call.Fail("its sequence is empty")[0] : Concat(parts, 0);
+}
 
 absl::Span<const OnnxOp> OnnxSequenceOps() { return kSequenceOps; }
 

@@ -4,6 +4,7 @@
 #include "hlir/ops.h"
 #include "hlir/readers/dimensions.h"
 #include "hlir/readers/onnx/ops.h"
+#include "hlir/size_requirements.h"
 
 namespace cinn_like {
 namespace {
@@ -55,6 +56,12 @@ Values BuildReshape(OnnxCall& call) {
     }
     shape.push_back(copied ? x.shape()[shape.size()] : size);
   }
+  // One computed size among positive ones follows from those, even if it turns out to be 0 or -1.
+  const auto is_unsure = [](Expr size) { return !ProvablyLess(0, size); };
+  if (const auto only = std::ranges::find_if(shape, is_unsure);
+      std::ranges::count_if(shape, is_unsure) == 1 && only->range().min < 0 &&
+      call.context().computed.IsComputed(*only))
+    *only = -1;
   const absl::StatusOr<Shape> inferred = InferMissingExtent(shape, x.type());
   return inferred.ok() ? Values{Reshape(x, *inferred)} : call.Fail(inferred.status().message());
 }
@@ -69,7 +76,11 @@ Values BuildSqueeze(OnnxCall& call) {
     if (named[axis] && !RequireEqual(call.builder(), extent, 1)) {
       return call.Fail("axis ", axis, " of ", x.type().ToString(), " is not of size 1");
     }
-    if (axes.empty() && !extent.is_constant() && !ProvablyLess(1, extent)) {
+    if (axes.empty() && call.context().computed.IsComputed(extent)) {
+      // A program has one rank for each value, so it is for the runs in which this axis stays.
+      if (!call.failed())
+        call.builder().requirements()->RequireNonNegative(Max(extent - 1, 1 - extent) - 1);
+    } else if (axes.empty() && !extent.is_constant() && !ProvablyLess(1, extent)) {
       return call.Fail("its rank depends on ", extent.ToString(), "; give its size with --dims");
     }
     if (axes.empty() ? extent != 1 : !named[axis]) shape.push_back(extent);

@@ -99,7 +99,8 @@ Value SliceClamped(Value x, int axis, Expr start, Expr end, int64_t step) {
 Values BuildSlice(OnnxCall& call) {
   Value x = call.Input(0);
   const Shape starts = call.Require(call.ExtentsInAttributeOrInput("starts", 10, 1), "starts");
-  const Shape ends = call.Require(call.ExtentsInAttributeOrInput("ends", 10, 2), "ends");
+  const Shape ends =
+      call.Require(call.ExtentsInAttributeOrInput("ends", 10, 2, Sign::kSaturating), "ends");
   const Ints axes = call.AttributeOrInput("axes", 10, 3).value_or(FirstAxes(starts.size()));
   const Ints steps = call.KnownInts(4).value_or(Ints(starts.size(), 1));
   if (ends.size() != starts.size() || axes.size() != starts.size() ||

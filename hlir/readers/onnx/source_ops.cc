@@ -81,7 +81,7 @@ Values BuildRange(OnnxCall& call) {
     const auto is_size = [&](int index) {
       return call.context().known.ExtentsOf(call.Input(index).id()).ok();
     };
-    const bool are_whole = IsInteger(dtype) || (is_size(0) && is_size(1));
+    const bool are_whole = is_size(0) && (is_size(1) || (IsInteger(dtype) && call.Extent(0) == 0));
     return are_whole && is_size(2) ? BuildOpenRange(call) : BuildComputedRange(call);
   }
   std::array<Scalar, 3> scalars;

@@ -169,6 +169,16 @@ def test_a_loop_that_never_ends_can_be_interrupted():
     assert model(np.ones(8, np.float32))[1].tolist() == [4, 2, 1]
 
 
+def test_so_can_a_loop_whose_count_is_an_input():
+    g = api.Graph()
+    count = g.input("count", "int64")
+    g.output("y", *g.loop(lambda i, x: [g.op("xor", x, i)], count, count=g.size(count)))
+    model = api.compile(g, device="cpu")
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        model(2**40)
+
+
 def test_a_call_gives_values_of_its_declared_types(kernel_device):
     g = api.Graph()
     x = g.input("x", "float32", [n := g.dim("n")])

@@ -84,9 +84,9 @@ def test_it_says_what_it_supports():
     assert onnx_backend.supports_device("CUDA") == torch.cuda.is_available()
     assert not onnx_backend.supports_device("TPU")
     assert onnx_backend.is_compatible(parsed(SCALED))
-    unknown = parsed("g (float[2] x) => (int64[1, n] y) { y = NonZero(x) }")
+    unknown = parsed("g (float[2] x) => (float y) { y = Det(x) }")
     assert not onnx_backend.is_compatible(unknown)
-    with pytest.raises(cinn_like.InvalidArgumentError, match="NonZero"):
+    with pytest.raises(cinn_like.InvalidArgumentError, match="Det"):
         onnx_backend.prepare(unknown)
 
 

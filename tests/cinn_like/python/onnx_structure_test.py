@@ -97,6 +97,36 @@ def test_a_recurrent_layer_projects_its_inputs_before_its_loop(cinn_like):
     assert within.split("Then:")[0].count("contraction") == 1
 
 
+def test_work_before_a_loop_stays_there(cinn_like):
+    model = parse("""(float[n, 64] x) => (y) {
+        d = Shape<end=1>(x)  rows = Slice(w_512x64, first, d)  keys = MatMul(rows, w_64x64)
+        y = Loop<body = b (int64 i, bool c, float[?, 64] v) => (bool e, float[?, 64] u) {
+            u = Mul(v, keys)  e = Identity(c) }>(five, yes, x) }""")
+    before, within = cinn_like("explain", cinn_like.save(model)).stdout.split("In each trip of")[:2]
+    assert ("contraction" in before, "contraction" in within) == (True, False)
+
+
+def test_a_loop_without_trips_runs_nothing_of_its_body(kernel_device):
+    model = parse("""(float[n, 2] x, float[2] start) => (y) {
+        d = Shape(x)  count = Gather(d, zero)
+        y = Loop<body = b (int64 i, bool c, float[2] v) => (bool e, float[2] u) {
+            p = Gather(x, zero)  u = Add(v, p)  e = Identity(c) }>(count, yes, start) }""")
+    compiled = api.compile(model, device=kernel_device)
+    assert [compiled(np.ones((n, 2), np.float32), [1, 2]).tolist() for n in (0, 3)] == [
+        [1, 2],
+        [4, 5],
+    ]
+
+
+def test_a_squeeze_keeps_an_axis_of_a_computed_size():
+    compiled = api.compile(
+        parse("(float[n] x) => (y) { p = NonZero(x)  y = Squeeze(p) }"), device="cpu"
+    )
+    assert [compiled(x).tolist() for x in ([1, 0, 2], [0])] == [[0, 2], []]
+    with pytest.raises(api.InvalidArgumentError, match="node 'y'"):
+        compiled([0, 1])
+
+
 SQUEEZE = """(float[n, m] x) => (y) {
     s = Shape<start=1>(x)  c = Equal(s, second)
     v = If<then_branch = a () => (p) { p = Squeeze(x, second) },

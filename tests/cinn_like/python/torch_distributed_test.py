@@ -122,3 +122,5 @@ if __name__ == "__main__":
     check_collectives(shared_cache)
     check_that_a_checkpoint_gathers_again(shared_cache)
     dist.destroy_process_group()
+    # A thread of gloo's that still wants the GIL would abort an ordinary exit.
+    os._exit(0)

@@ -127,8 +127,8 @@ def resnet18():
 def test_an_exported_model_gives_eagers_results_from_c(make, run_model, tmp_path):
     module, calls, shapes = make()
     model = cinn_like.compile(module.eval(), calls[0], dynamic_shapes=shapes, device="cpu")
-    assert all(spec.in_place_of is not None for spec in model.outputs[1:])
-    assert bool(model.state) == (make is llama)
+    caches = [spec.in_place_of is not None for spec in model.outputs if "cache" in spec.name]
+    assert caches == [True] * (4 if make is llama else 0)
     model.save(tmp_path / "model.cinn")
     words = []
     for run, inputs in enumerate(calls):
@@ -200,6 +200,12 @@ def test_branches_random_numbers_and_complex_weights():
         assert_close(y, module(x)[0])
         draws += drawn.flatten().tolist()
     assert len(set(draws)) == 24
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+def test_an_op_that_we_lack_is_decomposed():
+    module, x = nn.LSTM(3, 4), torch.randn(2, 5, 3)
+    assert_close(cinn_like.compile(module, x, device="cpu")(x), module(x))
 
 
 def test_all_that_we_lack_is_named_at_once():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -34,11 +35,19 @@ _CHANGES = (
 _MOST_OPS_SHOWN = 20
 
 
+def without_onednn() -> AbstractContextManager[None]:
+    """With it, PyTorch traces an LSTM's last states with one axis too many."""
+    return torch.backends.mkldnn.flags(
+        enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None
+    )  # type: ignore[no-any-return,no-untyped-call]
+
+
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """Nothing can fall back, so an op that we lack takes PyTorch's own decomposition."""
     table = torch.export.default_decompositions().materialize()
     lacking = {op: f for op, f in table.items() if str(op) not in LOWERINGS}
-    return program.run_decompositions(lacking | DECOMPOSITIONS)
+    with without_onednn():
+        return program.run_decompositions(lacking | DECOMPOSITIONS)
 
 
 class Export(Lowering):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from .._arguments import Tensors
 from .._dlpack import DEFAULT_STREAM
 from .._errors import InvalidArgumentError
 from .._model import Model
-from ._export import Export
+from ._export import Export, without_onednn
 
 
 def compile_export(
@@ -38,13 +40,17 @@ def compile_export(
             if isinstance(example_inputs, Tensor)
             else tuple(example_inputs)
         )
-        with torch.no_grad():
-            source = torch.export.export(
-                source,
-                args,
-                dict(example_inputs) if is_named else None,
-                dynamic_shapes=dynamic_shapes,
-            )
+        kwargs = dict(example_inputs) if is_named else None
+        trace = partial(torch.export.export, source, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with torch.no_grad(), without_onednn():
+            source = trace()
+            if _has_buffers_twice(source):
+                source = trace(strict=True)
+    elif _has_buffers_twice(source):
+        raise InvalidArgumentError(
+            "the program has a buffer as a constant too, so PyTorch cannot tell what it changes; "
+            "export it with strict=True"
+        )
     elif example_inputs is not None or dynamic_shapes is not None:
         raise InvalidArgumentError(
             "an exported program has its own example_inputs and dynamic_shapes"
@@ -53,8 +59,22 @@ def compile_export(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "weights.safetensors")
         save_file(_apart(export.weights), path)
-        model = compile(export.graph, weights=path, in_place=export.in_place)
+        model = compile(
+            export.graph, weights=path if export.weights else None, in_place=export.in_place
+        )
     return ExportedModel(model, export, source)
+
+
+def _has_buffers_twice(program: ExportedProgram) -> bool:
+    """Tracing that is not strict makes a constant of a buffer that it reaches through an object
+    other than a module, such as a cache of transformers'."""
+    tensors = program.state_dict | program.constants
+
+    def storages(kind: InputKind) -> set[int]:
+        specs = program.graph_signature.input_specs
+        return {tensors[s.target].untyped_storage().data_ptr() for s in specs if s.kind is kind}
+
+    return bool(storages(InputKind.BUFFER) & storages(InputKind.CONSTANT_TENSOR) - {0})
 
 
 def _apart(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -140,17 +140,21 @@ def _unless_compiled(
         return Finding(Role.BARRIER, inputs)
     if target._schema.is_mutable:
         return Finding(Role.BARRIER, inputs, reason="it changes a tensor in place")
-    # Assertions, reads of a number and the parts of a complex tensor leave nothing to compile.
+    # Assertions, reads of a number and views of a complex tensor leave nothing to compile.
     # Scalars that a GPU's work keeps on the host are not worth a C++ compiler.
     results = _tensors(node)
     operands = [tensor for source in inputs for tensor in _tensors(source)]
     if (
         not results
-        or target is aten.view_as_real.default
+        or _views_complex_numbers(node)
         or (has_gpu and all(map(_is_host_scalar, results + operands)))
     ):
         return Finding(Role.PYTORCH, inputs)
     return None
+
+
+def _views_complex_numbers(node: fx.Node) -> bool:
+    return is_view(node) and any(x.is_complex() for x in _tensors(node.all_input_nodes[0]))
 
 
 def _sources_of_size(node: fx.Node, found: Survey) -> list[fx.Node] | None:
