@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -35,19 +35,17 @@ _CHANGES = (
 _MOST_OPS_SHOWN = 20
 
 
-def without_onednn() -> AbstractContextManager[None]:
-    """With it, PyTorch traces an LSTM's last states with one axis too many."""
-    return torch.backends.mkldnn.flags(
-        enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None
-    )  # type: ignore[no-any-return,no-untyped-call]
+def _lstm(*args: Any) -> tuple[Tensor, ...]:
+    """PyTorch's decomposition gives the last states an axis more than the op does."""
+    y, *states = decomposition_table[aten.lstm.input](*args)
+    return y, *(state.flatten(0, -3) for state in states)
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """Nothing can fall back, so an op that we lack takes PyTorch's own decomposition."""
     table = torch.export.default_decompositions().materialize()
     lacking = {op: f for op, f in table.items() if str(op) not in LOWERINGS}
-    with without_onednn():
-        return program.run_decompositions(lacking | DECOMPOSITIONS)
+    return program.run_decompositions(lacking | DECOMPOSITIONS | {aten.lstm.input: _lstm})
 
 
 class Export(Lowering):

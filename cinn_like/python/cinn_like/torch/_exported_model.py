@@ -19,7 +19,7 @@ from .._arguments import Tensors
 from .._dlpack import DEFAULT_STREAM
 from .._errors import InvalidArgumentError
 from .._model import Model
-from ._export import Export, without_onednn
+from ._export import Export
 
 
 def compile_export(
@@ -42,7 +42,7 @@ def compile_export(
         )
         kwargs = dict(example_inputs) if is_named else None
         trace = partial(torch.export.export, source, args, kwargs, dynamic_shapes=dynamic_shapes)
-        with torch.no_grad(), without_onednn():
+        with torch.no_grad():
             source = trace()
             if _has_buffers_twice(source):
                 source = trace(strict=True)
