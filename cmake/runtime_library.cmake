@@ -6,7 +6,7 @@
 
 function(cinn_like_runtime_library)
   set(archives "")
-  foreach(name protobuf z glog gflags xxhash)
+  foreach(name protobuf z glog xxhash)
     find_library(CINN_LIKE_ARCHIVE_${name} lib${name}.a)
     if(NOT CINN_LIKE_ARCHIVE_${name})
       message(WARNING "There is no lib${name}.a, so the runtime library is not built")

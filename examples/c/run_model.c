@@ -56,6 +56,7 @@ static void read_input(char* word, cinn_like_tensor* tensor) {
     tensor->shape[axis] = strtol(next + 1, &next, 10);
     require(tensor->shape[axis] >= 0, "an extent is negative");
   }
+  require(*next == '\0', "a shape has too many axes");
   free(tensor->data);
   allocate(tensor);
   FILE* file = fopen(word, "rb");

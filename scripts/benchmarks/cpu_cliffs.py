@@ -111,9 +111,9 @@ def main() -> int:
     usual = statistics.median(launch.surprise for launch in launches)
     expected = statistics.mean(usual / 2 <= launch.surprise <= usual * 2 for launch in launches)
     print(
-        f"\nOf {len(launches)} launches, {near:.0%} are within 1.25 times the fastest, and the worst "
+        f"\nOf {len(launches)} launches, {near:.0%} are within 1.25 of the fastest, and the worst "
         f"takes {max(launch.regret for launch in launches):.2f} times as long. The median launch "
-        f"takes {usual:.2f} times its estimate, and {expected:.0%} are within twice that either way."
+        f"takes {usual:.2f} times its estimate, and {expected:.0%} are within a factor of 2."
     )
     return tables.exit_status(failures)
 

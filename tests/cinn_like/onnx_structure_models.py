@@ -62,7 +62,8 @@ BRANCHES_AND_LOOPS = {
     "items appended by each of any number of trips": """(float[n, m] x) => (y, z, k) {
         rows = SplitToSequence<keepdims=0>(x)  count = SequenceLength(rows)  p = Gather(x, zero)
         start = SequenceConstruct(p)
-        all, y = Loop<body = b (int64 i, bool c, seq(float[?]) s, float[?] v) => (bool e, seq(float[?]) t, float[?] u) {
+        all, y = Loop<body = b (int64 i, bool c, seq(float[?]) s, float[?] v)
+                               => (bool e, seq(float[?]) t, float[?] u) {
             q = SequenceAt(rows, i)  u = Add(v, q)  t = SequenceInsert(s, u)  e = Identity(c)
         }>(count, yes, start, p)
         z = ConcatFromSequence<axis=0>(all)  k = SequenceLength(all) }""",
@@ -156,8 +157,9 @@ def recurrent(op: str, gates: int, options: str, rest: str = "") -> str:
     outputs = "y, h, c" if op == "LSTM" else "y, h"
     weights = f"w_{ways}x{5 * gates}x3, w_{ways}x{5 * gates}x5, w_{ways}x{10 * gates}"
     return f"""(float[n, m, 3] x, int64[m] some, float[{ways}, m, 5] start) => ({outputs}) {{
-        d = Shape<end=1>(x)  most = Add(d, second)  long = Mod(some, most)  lengths = Cast<to=6>(long)
-        other = Neg(start)  {outputs} = {op}<hidden_size=5, {options}>(x, {weights}{rest}) }}"""
+        d = Shape<end=1>(x)  most = Add(d, second)  long = Mod(some, most)
+        lengths = Cast<to=6>(long)  other = Neg(start)
+        {outputs} = {op}<hidden_size=5, {options}>(x, {weights}{rest}) }}"""
 
 
 BOTH = 'direction="bidirectional"'

@@ -40,7 +40,7 @@ class Cancellation:
 
 
 def interruptibly(function: Callable[..., _Result], *arguments: object) -> _Result:
-    """Calls a function that compiles or loops. What a signal's handler raises meanwhile stops it."""
+    """Calls a function that compiles or loops. What a signal's handler raises stops it."""
     if threading.current_thread() is not threading.main_thread():
         return function(*arguments)
     outcome: Future[_Result] = Future()

@@ -60,24 +60,27 @@ def compile(
     if _is_of_pytorch(model):
         from .torch._exported_model import compile_export
 
-        chosen = {"device": device, "threads": threads, "target": target, **options}
+        chosen = {"device": device, "threads": threads, "target": target, "ops": ops, **options}
         return compile_export(model, example_inputs, dynamic_shapes, partial(compile, **chosen))
     if example_inputs is not None or dynamic_shapes is not None:
         raise InvalidArgumentError("only a PyTorch module takes example_inputs and dynamic_shapes")
     flags = to_flags(options | ({"device": device} if target is None else {"target": target}))
-    if hasattr(model, "SerializeToString"):
-        model = model.SerializeToString()
+    source: Any = model
+    if hasattr(source, "SerializeToString"):
+        source = source.SerializeToString()
     with contextlib.ExitStack() as files:
         if ops:
             flags += to_flags({"ops": {name: _path_of(op, files) for name, op in ops.items()}})
-        program = _compile(model, flags)
+        program = _compile(source, flags)
     session = {"device": device, "threads": threads, "reserved_sms": reserved_sms}
     for warning in program.warnings:
         warnings.warn(warning, stacklevel=2)
     overrides = None
-    if program.default_inputs and not isinstance(model, Graph):
+    if program.default_inputs and not isinstance(source, Graph):
         options |= session | {"target": target, "ops": ops}
-        overrides = Overrides(compile, model if isinstance(model, bytes) else Path(model), options)
+        overrides = Overrides(
+            compile, source if isinstance(source, bytes) else Path(source), options
+        )
     functions = {name: op for name, op in (ops or {}).items() if callable(op)}
     compiled = Model(program, to_flags(session), overrides, functions)
     if target is None:

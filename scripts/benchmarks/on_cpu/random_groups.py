@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from random import Random
+from typing import Any
 
 from harness import tree_package  # noqa: F401
 
@@ -83,7 +84,12 @@ def convolutions(g: Graph, random: Random) -> tuple[str, list[Value]]:
     size, stride, channels = random.choice((1, 3, 3, 5)), random.choice((1, 1, 2)), shape[1]
     groups = channels if random.random() < 0.6 or channels * size > 300 else 1
     outputs = channels if groups > 1 else random.choice(CHANNELS[:7])
-    fields = {"strides": stride, "pads": size // 2, "groups": groups, "channels_first": is_first}
+    fields: dict[str, Any] = {
+        "strides": stride,
+        "pads": size // 2,
+        "groups": groups,
+        "channels_first": is_first,
+    }
     op = random.choice(("conv", "conv", "conv_transpose", "conv_weights_gradient"))
     label = f"{op} {size} by {stride} of {shape} to {outputs} in {groups}, first {is_first}"
     if op == "conv_weights_gradient":

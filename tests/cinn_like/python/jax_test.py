@@ -81,25 +81,129 @@ def test_a_transformers_loss_and_gradients(device, order):
 X, Y, IMAGE = noise(4, 6), noise(4, 6), noise(2, 7, 6, 4)
 ODD = jnp.float32([-2.5, -0.5, -0.0, 0.5, 1.5, 2.5, 9, jnp.inf, -jnp.inf, jnp.nan])
 INTS, AT = jnp.int32([[7, -7, 0, 5], [2, 0, -3, 40]]), jnp.int32([[3, -1, 9], [0, -8, 3]])
-UNARY = "abs acos asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor log log1p logistic neg rsqrt sign sin sinh sqrt square tan tanh acosh is_finite"
+UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor
+    is_finite log log1p logistic neg rsqrt sign sin sinh sqrt square tan tanh"""
 FUNCTIONS = {
     "unary": (lambda x: [getattr(lax, name)(x) for name in UNARY.split()], jnp.append(X, ODD)),
-    "rounding": (lambda x: [lax.round(x), jnp.round(x), x.astype(jnp.int8), x.astype(bool), lax.stop_gradient(x), jnp.copy(x)], ODD),
-    "binary": (lambda x, y: [x / y, x % y, abs(x) ** y, x**-3, x**0, x**6, jnp.maximum(x, y), lax.clamp(-1.0, x, 0.5), jnp.minimum(x, y)], X, Y),
-    "integers": (lambda n: [lax.div(n[0], n[1]), lax.rem(n[0], n[1]), n[0] // n[1], n[0] << n[1], ~n & 5 | n ^ 3, n >= 0, n <= 2, n > 1,
-                            lax.select_n(n % 3, n, -n, n * n), lax.bitcast_convert_type(n, jnp.uint32), n @ n.T], INTS),
-    "reductions": (lambda x: [x.prod(0), x.min(1), x.argmax(0), x.argmin(), (x > 0).any(1), (x > 0).all(0), x.cumsum(1), x.cumprod(0),
-                              lax.cummax(x, 1, reverse=True), lax.cummin(x), x.var(), x[:0].sum(0)], X),
-    "movement": (lambda x: [x[::-1, 1::2], jnp.tile(x, (2, 3)), jnp.stack([x, -x], 1), *jnp.split(x, [1, 4], 1), *jnp.unstack(x),
-                            lax.pad(x, 2.0, [(1, -1, 2), (-8, 3, 0)]), lax.reshape(x, (3, 8), (1, 0)), jnp.roll(x, 2, 1), jnp.tril(x)], X),
-    "gathers": (lambda x, i: [x[i], x[:, i], x[i, i], x[1:3, i[0]], jnp.take(x, i, 1), x.at[i].get(mode="fill", fill_value=3),
-                              jnp.take_along_axis(x[:2], i, 1), lax.dynamic_slice(x, (i[0, 0], i[0, 1]), (2, 3)),
-                              jax.vmap(lambda r, k: lax.dynamic_slice(r, (k,), (2,)))(x[:3], i[0])], X, AT),
-    "scatters": (lambda x, i: [x.at[i].add(2.0), x.at[:, i[0]].mul(x[:, :3]), x.at[i, i].max(0.5), x.at[i[0]].min(x[:3], mode="clip"),
-                               x.at[i[1, :2]].set(7.0), jax.vmap(lambda r, k: r.at[k].add(1.0))(x[:2], i)], X, AT),
-    "16 bits": (lambda x, y: [jnp.dot(x, y.T, preferred_element_type=jnp.float32), x @ y.T, jax.nn.softmax(x) * 3], jnp.bfloat16(X), jnp.bfloat16(Y)),
-    "convolutions": (lambda x, w: [lax.conv_general_dilated(x, w, (2, 1), [(1, 0), (-1, 2)], None, (1, 2), ("NHWC", "HWIO", "NCHW"), 2)], IMAGE, noise(3, 2, 2, 6)),
-}  # fmt: skip
+    "rounding": (
+        lambda x: [
+            lax.round(x),
+            jnp.round(x),
+            x.astype(jnp.int8),
+            x.astype(bool),
+            lax.stop_gradient(x),
+            jnp.copy(x),
+        ],
+        ODD,
+    ),
+    "binary": (
+        lambda x, y: [
+            x / y,
+            x % y,
+            abs(x) ** y,
+            x**-3,
+            x**0,
+            x**6,
+            jnp.maximum(x, y),
+            lax.clamp(-1.0, x, 0.5),
+            jnp.minimum(x, y),
+        ],
+        X,
+        Y,
+    ),
+    "integers": (
+        lambda n: [
+            lax.div(n[0], n[1]),
+            lax.rem(n[0], n[1]),
+            n[0] // n[1],
+            n[0] << n[1],
+            ~n & 5 | n ^ 3,
+            n >= 0,
+            n <= 2,
+            n > 1,
+            lax.select_n(n % 3, n, -n, n * n),
+            lax.bitcast_convert_type(n, jnp.uint32),
+            n @ n.T,
+        ],
+        INTS,
+    ),
+    "reductions": (
+        lambda x: [
+            x.prod(0),
+            x.min(1),
+            x.argmax(0),
+            x.argmin(),
+            (x > 0).any(1),
+            (x > 0).all(0),
+            x.cumsum(1),
+            x.cumprod(0),
+            lax.cummax(x, 1, reverse=True),
+            lax.cummin(x),
+            x.var(),
+            x[:0].sum(0),
+        ],
+        X,
+    ),
+    "movement": (
+        lambda x: [
+            x[::-1, 1::2],
+            jnp.tile(x, (2, 3)),
+            jnp.stack([x, -x], 1),
+            *jnp.split(x, [1, 4], 1),
+            *jnp.unstack(x),
+            lax.pad(x, 2.0, [(1, -1, 2), (-8, 3, 0)]),
+            lax.reshape(x, (3, 8), (1, 0)),
+            jnp.roll(x, 2, 1),
+            jnp.tril(x),
+        ],
+        X,
+    ),
+    "gathers": (
+        lambda x, i: [
+            x[i],
+            x[:, i],
+            x[i, i],
+            x[1:3, i[0]],
+            jnp.take(x, i, 1),
+            x.at[i].get(mode="fill", fill_value=3),
+            jnp.take_along_axis(x[:2], i, 1),
+            lax.dynamic_slice(x, (i[0, 0], i[0, 1]), (2, 3)),
+            jax.vmap(lambda r, k: lax.dynamic_slice(r, (k,), (2,)))(x[:3], i[0]),
+        ],
+        X,
+        AT,
+    ),
+    "scatters": (
+        lambda x, i: [
+            x.at[i].add(2.0),
+            x.at[:, i[0]].mul(x[:, :3]),
+            x.at[i, i].max(0.5),
+            x.at[i[0]].min(x[:3], mode="clip"),
+            x.at[i[1, :2]].set(7.0),
+            jax.vmap(lambda r, k: r.at[k].add(1.0))(x[:2], i),
+        ],
+        X,
+        AT,
+    ),
+    "16 bits": (
+        lambda x, y: [
+            jnp.dot(x, y.T, preferred_element_type=jnp.float32),
+            x @ y.T,
+            jax.nn.softmax(x) * 3,
+        ],
+        jnp.bfloat16(X),
+        jnp.bfloat16(Y),
+    ),
+    "convolutions": (
+        lambda x, w: [
+            lax.conv_general_dilated(
+                x, w, (2, 1), [(1, 0), (-1, 2)], None, (1, 2), ("NHWC", "HWIO", "NCHW"), 2
+            )
+        ],
+        IMAGE,
+        noise(3, 2, 2, 6),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -177,6 +281,34 @@ def test_what_we_lack_stays_with_xla():
         whole(function)(*inputs)
 
 
+def test_bits_are_not_reduced_as_numbers():
+    def function(n):
+        return jnp.bitwise_or.reduce(n, axis=0), jnp.bitwise_and.reduce(n, axis=0)
+
+    assert_close(jit(function)(INTS), function(INTS))
+
+
+def test_the_first_argument_may_be_static():
+    assert_close(whole(lambda n, x: x[:n], static_argnums=0)(2, X), X[:2])
+
+
+def test_a_result_that_does_not_move_has_no_tangent():
+    def outer(wrap, x):
+        y, limit = wrap(lambda x, y: (x * x, y.sum()))(x, Y)
+        return y.sum() * lax.while_loop(lambda v: v < 9, lambda v: v + 4, limit)
+
+    assert_close(jax.grad(partial(outer, whole))(X), jax.grad(partial(outer, jax.jit))(X))
+
+
+def test_a_checkpoint_is_computed_again():
+    def loss(x):
+        return jax.checkpoint(lambda x: jnp.tanh(x @ x.T).sum())(x) ** 2
+
+    step = whole(jax.grad(loss))
+    assert_close(step(X), jax.grad(loss)(X))
+    assert step.lower(X).as_text().count("@cinn_like(") == 2
+
+
 def test_side_effects_happen():
     seen = []
     assert_close(jit(lambda x: jax.debug.callback(seen.append, x.sum()) or -x)(X), -X)
@@ -193,7 +325,8 @@ def test_a_bad_option_is_named():
 
 def test_our_declarations_match_jaxlibs_header(tmp_path):
     pairs = {
-        "Api": "Api create_error=XLA_FFI_Error_Create get_stream=XLA_FFI_Stream_Get get_device=XLA_FFI_DeviceOrdinal_Get",
+        "Api": "Api create_error=XLA_FFI_Error_Create get_stream=XLA_FFI_Stream_Get "
+        "get_device=XLA_FFI_DeviceOrdinal_Get",
         "CallFrame": "CallFrame api=api context=ctx operands=args results=rets attributes=attrs",
         "Buffer": "Buffer data=data rank=rank dims=dims",
         "Attributes": "Attrs count=size kinds=types values=attrs",
@@ -201,7 +334,7 @@ def test_our_declarations_match_jaxlibs_header(tmp_path):
         "ErrorRequest": "Error_Create_Args message=message code=errc",
         "Stream": "Stream_Get_Args context=ctx answer=stream",
         "Device": "DeviceOrdinal_Get_Args context=ctx answer=device_ordinal",
-    }  # fmt: skip
+    }
     source = """#include "cinn_like/api/xla_ffi.h"
         #include "xla/ffi/api/c_api.h"
         using namespace cinn_like::xla;

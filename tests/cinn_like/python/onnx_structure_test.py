@@ -64,7 +64,8 @@ def test_an_exported_phase_is_that_of_atan2():
 
 
 def test_a_batch_may_come_first():
-    text = "(float[n, m, 3] x) => (y, h) {{ y, h = GRU<hidden_size=5, layout={}>(x, w_1x15x3, w_1x15x5) }}"
+    text = """(float[n, m, 3] x) => (y, h) {{
+        y, h = GRU<hidden_size=5, layout={}>(x, w_1x15x3, w_1x15x5) }}"""
     x = inputs_for(parse(text.format(0)), 0, n=4, m=2)["x"]
     y, h = onnx_runtime(parse(text.format(0))).run(None, {"x": x})
     got = api.compile(parse(text.format(1)), device="cpu")(x.transpose(1, 0, 2))
@@ -160,7 +161,8 @@ def test_a_function_may_hold_a_branch_and_be_called_in_one():
         y = If<then_branch = a () => (p) { q = my.Pick<by=2.0>(x, c)  p = my.Pick<by=3.0>(q, c) },
                else_branch = b () => (p) { p = my.Pick<by=5.0>(x, c) }>(c) }
         <domain: "my", opset_import: ["" : 20]> Pick<by>(q, x) => (y) {
-            y = If<then_branch = a () => (p) { k = Constant<value_float: float = @by>()  p = Mul(q, k) },
+            y = If<then_branch = a () => (p) { k = Constant<value_float: float = @by>()
+                                               p = Mul(q, k) },
                    else_branch = b () => (p) { p = Neg(q) }>(x) }""")
     compiled = api.compile(model, device="cpu")
     assert [compiled([1], c).tolist() for c in (True, False)] == [[6], [-1]]

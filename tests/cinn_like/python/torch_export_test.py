@@ -1,4 +1,4 @@
-"""PyTorch modules compiled ahead of time, called from Python and from C with the runtime library."""
+"""PyTorch modules compiled ahead of time, called from Python and from C."""
 
 import os
 import pickle
@@ -206,6 +206,23 @@ def test_branches_random_numbers_and_complex_weights():
 def test_an_op_that_we_lack_is_decomposed():
     module, x = nn.LSTM(3, 4), torch.randn(2, 5, 3)
     assert_close(cinn_like.compile(module, x, device="cpu")(x), module(x))
+
+
+def test_inputs_stay_apart_and_numbers_stay_numbers():
+    def function(self, x, y):
+        self.x.add_(1)
+        return (x.add_(self.x) - 2 * y) / x.shape[0] ** 0.5, x.shape[0]
+
+    module, z, rows = Applied(function, x=torch.ones(1)), torch.ones(4), Dim("rows", min=2)
+    model = cinn_like.compile(module, (z, z), dynamic_shapes=[{0: rows}] * 2, device="cpu")
+    x, y = torch.randn(2, 9)
+    results = model(x.clone(), y)
+    assert_close(results, module(x, y))
+    assert type(results[1]) is int
+    with pytest.raises(cinn_like.InvalidArgumentError, match="changes 'x', which overlaps 'y'"):
+        model(x[1:], x[:-1])
+    with pytest.raises(cinn_like.InvalidArgumentError, match="rows"):
+        model(x[:1], y[:1])
 
 
 def test_all_that_we_lack_is_named_at_once():

@@ -114,3 +114,11 @@ def test_what_common_models_use_is_one_region_in_each_pass(place, name):
         ]
     assert_close(*results, rtol=1e-4, atol=1e-5)
     assert [(len(report.regions), report.fallbacks) for report in reports] == [(1, [])] * 2
+
+
+def test_an_offset_into_a_changed_input_counts_from_its_storage():
+    def function(x):
+        x[0] = 100
+        return x.as_strided((2,), (1,), 2) * 1
+
+    assert torch.compile(function, backend=backend)(torch.arange(10.0)[2:]).tolist() == [100, 3]

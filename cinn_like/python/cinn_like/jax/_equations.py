@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
@@ -54,6 +55,13 @@ class Function:
     equations: list[Equation]
     outputs: list[Variable]
 
+    def outputs_that_read_inputs(self) -> list[bool]:
+        reached = set(self.inputs)
+        for equation in self.equations:
+            if not reached.isdisjoint(equation.operands):
+                reached.update(equation.results)
+        return [v in reached and v.aval.dtype != jax.dtypes.float0 for v in self.outputs]
+
 
 def flatten(closed: ClosedJaxpr) -> Function:
     """Leaves out what the outputs do not need."""
@@ -82,7 +90,12 @@ def _inline(
 
     for source in jaxpr.eqns:
         if parameter := _CALLS.get(source.primitive.name):
-            results = _inline(source.params[parameter], read(source.invars), equations)
+            operands = read(source.invars)
+            if source.params.get("differentiated") and source.params.get("prevent_cse"):
+                # A checkpoint's work must not be merged with the forward pass that it repeats.
+                barrier = jax.make_jaxpr(jax.lax.optimization_barrier)([v.aval for v in operands])
+                operands = _inline(barrier, operands, equations)
+            results = _inline(source.params[parameter], operands, equations)
         else:
             results = [Variable(v.aval) for v in source.outvars]
             equations.append(Equation(source, read(source.invars), results))

@@ -1,4 +1,4 @@
-"""Lowers JAX's gathers and scatters. An index out of range is clamped or dropped, never an error."""
+"""Lowers JAX's gathers and scatters. An index out of range is clamped or dropped."""
 
 from __future__ import annotations
 

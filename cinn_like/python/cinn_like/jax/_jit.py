@@ -23,8 +23,8 @@ def jit(
     function: Callable[..., Any] | None = None,
     /,
     *,
-    static_argnums: int | Sequence[int] = (),
-    static_argnames: str | Sequence[str] = (),
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Sequence[str] | None = None,
     device: str = "auto",
     fallback: str = "allow",
     **flags: Any,
@@ -40,8 +40,8 @@ def jit(
         if not callable(function):
             raise InvalidArgumentError(f"expected a function, not a {type(function).__name__}")
         statics = {
-            "static_argnums": static_argnums or None,
-            "static_argnames": static_argnames or None,
+            "static_argnums": static_argnums,
+            "static_argnames": static_argnames,
         }
         traced = jax.jit(function, **statics)
 
@@ -92,8 +92,13 @@ def _jvp(
     moving = [x for x, is_free in zip(primals, moves, strict=True) if is_free]
     function = _of_some(jaxpr, primals, moves)
     results, linear = _through_us(lambda: jax.linearize(function, *moving), options)
-    changes = _through_us(lambda: linear(*(t for t in tangents if type(t) is not ad.Zero)), options)
-    return results, [ad.Zero(jax.typeof(t)) if t.dtype == jax.dtypes.float0 else t for t in changes]
+    given = [tangent for tangent in tangents if type(tangent) is not ad.Zero]
+    changes = _through_us(lambda: linear(*given), options)
+    # JAX cannot differentiate everything, so it must know the results that do not move.
+    varies = flatten(jax.make_jaxpr(linear)(*given)).outputs_that_read_inputs()
+    return results, [
+        t if moved else ad.Zero(jax.typeof(t)) for t, moved in zip(changes, varies, strict=True)
+    ]
 
 
 def _transpose(

@@ -12,8 +12,8 @@ import numpy as np
 from .._graph import Graph
 from ._tensor import Tensor, Unsupported, lowers, others, positions, type_name
 
-_SAME_NAMES = """abs acos acosh add and asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log1p
-    max min mul neg not or rsqrt sign sin sinh sqrt sub tan tanh xor""".split()
+_SAME_NAMES = """abs acos acosh add and asin asinh atan atanh ceil cos cosh erf exp expm1 floor log
+    log1p max min mul neg not or rsqrt sign sin sinh sqrt sub tan tanh xor""".split()
 _MAPS = {name: name for name in _SAME_NAMES} | {"add_any": "add", "logistic": "sigmoid"}
 _TESTS = {
     "eq": "equal",
@@ -23,14 +23,7 @@ _TESTS = {
     "gt": "greater",
     "ge": "greater_equal",
 }
-_REDUCTIONS = {
-    "sum": "sum",
-    "prod": "product",
-    "max": "max",
-    "min": "min",
-    "or": "max",
-    "and": "min",
-}
+_REDUCTIONS = {"sum": "sum", "prod": "product", "max": "max", "min": "min"}
 
 
 def _simple(names: str, function: Callable[..., Tensor]) -> None:
@@ -54,6 +47,12 @@ def _reduce(
     return x.op("reduce", result.shape, dtype=dtype, combiner=combiner, axes=sorted(axes))
 
 
+def _reduce_bools(combiner: str, graph: Graph, result: Any, x: Tensor, **given: Any) -> Tensor:
+    if x.dtype != bool:
+        raise Unsupported("it combines the bits of integers")
+    return _reduce(combiner, graph, result, x, **given)
+
+
 def _scan(
     combiner: str, graph: Graph, result: Any, x: Tensor, *, axis: int, reverse: bool
 ) -> Tensor:
@@ -68,8 +67,9 @@ for _name, _op in _TESTS.items():
     _simple(_name, functools.partial(_test, _op))
 for _name, _op in _REDUCTIONS.items():
     lowers(f"reduce_{_name}")(functools.partial(_reduce, _op))
-for _name in ("sum", "prod", "max", "min"):
-    lowers(f"cum{_name}")(functools.partial(_scan, _REDUCTIONS[_name]))
+    lowers(f"cum{_name}")(functools.partial(_scan, _op))
+lowers("reduce_or")(functools.partial(_reduce_bools, "max"))
+lowers("reduce_and")(functools.partial(_reduce_bools, "min"))
 for _name in ("argmax", "argmin"):
     lowers(_name)(functools.partial(_reduce, _name))
 
@@ -91,8 +91,8 @@ def _unless_by_zero(result: Tensor, divisor: Tensor, instead: Callable[[], Tenso
 
 @lowers("erfc")
 def erfc(graph: Graph, result: Any, x: Tensor) -> Tensor:
-    """JAX's exact GELU is written with it. 1 - erf would lose the tail, so this is a fit of Press et
-    al. (Numerical Recipes), whose relative error is below 1.2e-7."""
+    """JAX's exact GELU is written with it. 1 - erf would lose the tail, so this is a fit of Press
+    et al. (Numerical Recipes), whose relative error is below 1.2e-7."""
     if x.dtype == np.float64:
         raise Unsupported("we have it only to float32's precision")
     x = x.to(np.float32)

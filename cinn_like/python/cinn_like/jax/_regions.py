@@ -1,4 +1,4 @@
-"""Splits a function into regions that we compile and equations that stay with XLA, and calls them."""
+"""Splits a function into regions that we compile and equations that stay with XLA."""
 
 from __future__ import annotations
 
@@ -106,7 +106,13 @@ def run(
         return [values[v] if v.constant is None else v.constant for v in variables]
 
     reasons = {e: why for e in function.equations if (why := _why_not(e, platforms))}
-    options.report([f"{equation.name}: {why}" for equation, why in reasons.items()])
+    options.report(
+        [
+            f"{equation.name}: {why}"
+            for equation, why in reasons.items()
+            if equation.name != "optimization_barrier"
+        ]
+    )
     stages = _stages(function.equations, reasons)
     for number, equations in enumerate(stages):
         if number % 2 == 0:
@@ -186,7 +192,7 @@ def _call(
         program = interruptibly(Program.from_graph, region.graph, flags)
         program.register_with_xla(name, [] if platform == "cuda" else flags[:1])
         _registered.add(name)
-    shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in outputs]
+    shapes = [variable.aval.strip_weak_type() for variable in outputs]
     return jax.ffi.ffi_call(_TARGET, shapes)(*operands, program=name)
 
 

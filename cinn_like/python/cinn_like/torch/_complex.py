@@ -1,4 +1,4 @@
-"""Rewrites complex arithmetic that ends in `view_as_real`, as a rotary embedding does, as real ops."""
+"""Rewrites as real ops the complex products that end in `view_as_real`, as a rotary embedding's."""
 
 from __future__ import annotations
 

@@ -27,11 +27,8 @@ from ._sizes import SCALARS
 
 aten = torch.ops.aten
 
-_CHANGES = (
-    OutputKind.BUFFER_MUTATION,
-    OutputKind.PARAMETER_MUTATION,
-    OutputKind.USER_INPUT_MUTATION,
-)
+_OWN_CHANGES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+_CHANGES = (*_OWN_CHANGES, OutputKind.USER_INPUT_MUTATION)
 _MOST_OPS_SHOWN = 20
 
 
@@ -45,7 +42,16 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """Nothing can fall back, so an op that we lack takes PyTorch's own decomposition."""
     table = torch.export.default_decompositions().materialize()
     lacking = {op: f for op, f in table.items() if str(op) not in LOWERINGS}
-    return program.run_decompositions(lacking | DECOMPOSITIONS | {aten.lstm.input: _lstm})
+    try:
+        decomposed: ExportedProgram = program.run_decompositions(
+            lacking | DECOMPOSITIONS | {aten.lstm.input: _lstm}
+        )
+    except AssertionError as error:
+        raise UnsupportedError(
+            f"PyTorch cannot decompose the program: {error}. It fails so if changed buffers share "
+            "memory, and for a loaded program with a derived Dim, for which give the module itself"
+        ) from error
+    return decomposed
 
 
 class Export(Lowering):
@@ -64,6 +70,9 @@ class Export(Lowering):
         # Python value that was traced in a list of its own.
         self.arguments: list[str | list[Any]] = []
         self.returns: list[str | list[Any]] = []
+        self.returned_sizes: list[str] = []
+        # By the name that PyTorch has for a weight or a buffer, that of its input.
+        self._names: dict[str, str] = {}
         self._refusals: list[str] = []
 
         program = _decomposed(exported)
@@ -82,7 +91,9 @@ class Export(Lowering):
         return self.graph.op("mul", self.graph.op("add", self.graph.op("draw"), 1), SEED_STEP)
 
     def scalar(self, value: torch.SymInt | torch.SymFloat | torch.SymBool) -> Value:
-        raise Unsupported(f"the scalar {value} is not integer arithmetic on sizes")
+        if not isinstance(value, torch.SymFloat):
+            raise Unsupported("a number depends on the data, or is not arithmetic on sizes")
+        return self._dimensions.real(value.node.expr)
 
     def _add_inputs(self, program: ExportedProgram) -> None:
         signature, tensors = program.graph_signature, program.state_dict | program.constants
@@ -102,7 +113,7 @@ class Export(Lowering):
                 self.arguments.append(name if name in fakes else [node.meta.get("val")])
                 if name in fakes:
                     self._declare(node, name)
-            changed = {spec.target for spec in signature.output_specs if spec.kind in _CHANGES}
+            changed = {spec.target for spec in signature.output_specs if spec.kind in _OWN_CHANGES}
             shared: dict[Any, fx.Node] = {}
             for spec, node in pairs:
                 if spec.kind is InputKind.USER_INPUT or not (node.users or spec.target in changed):
@@ -141,6 +152,8 @@ class Export(Lowering):
                 other.replace_all_uses_with(node)
                 node.graph.erase_node(other)
             tensor = torch.view_as_real(tensor)
+        target, name = name, f"self.{name}" if name in self.arguments else name
+        self._names[target] = name
         self._declare(node, name)
         kept[name] = tensor.detach()
 
@@ -194,8 +207,9 @@ class Export(Lowering):
         return self.results[node]
 
     def _branch(self, module: fx.GraphModule, node: fx.Node) -> list[Operand]:
-        condition, when_true, when_false, operands = node.args
-        assert isinstance(condition, fx.Node) and isinstance(operands, Sequence)
+        arguments: Sequence[Any] = node.args
+        condition, when_true, when_false, operands = arguments
+        assert isinstance(condition, fx.Node)
         if not isinstance(condition.meta["val"], Tensor):
             raise Unsupported("its condition is not a tensor")
 
@@ -220,17 +234,17 @@ class Export(Lowering):
         nodes: Any = program.graph.output_node().args[0]
         pairs = list(zip(program.graph_signature.output_specs, nodes, strict=True))
         for spec, node in sorted(pairs, key=lambda pair: pair[0].kind in _CHANGES):
-            name = f"new {spec.target}" if spec.kind in _CHANGES else f"output_{len(self.returns)}"
+            name = f"output_{len(self.returns)}"
             if spec.kind in _CHANGES:
-                self.in_place[name] = str(spec.target)
+                is_argument = spec.kind is OutputKind.USER_INPUT_MUTATION
+                changed = str(spec.target) if is_argument else self._names[spec.target]
+                self.in_place[name := f"new {changed}"] = changed
             else:
                 self.returns.append(name if isinstance(node, fx.Node) else [node])
             if isinstance(node, fx.Node):
                 result = self._argument(node)
-                is_tensor = isinstance(result, Operand)
-                self.graph.output(
-                    name,
-                    result.value
-                    if is_tensor
-                    else self.graph.op("extent", value=self.extent(result)),
-                )
+                if isinstance(result, Operand):
+                    self.graph.output(name, result.value)
+                else:
+                    self.returned_sizes.append(name)
+                    self.graph.output(name, self.graph.op("extent", value=self.extent(result)))

@@ -10,11 +10,22 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from .._graph import Graph
+from .._graph import Graph, Value
 from ._ops import Unsupported
 from ._sizes import Symbol, size_of, text_of
 
 _LARGEST_DIM = 1 << 40
+# By the name of SymPy's class.
+_REAL_OPS = {
+    "Add": "add",
+    "Mul": "mul",
+    "FloatPow": "pow",
+    "Pow": "pow",
+    "FloatTrueDiv": "div",
+    "IntTrueDiv": "div",
+    "ToFloat": "copy",
+    "OpaqueUnaryFn_sqrt": "sqrt",
+}
 
 
 class Dimensions:
@@ -39,8 +50,8 @@ class Dimensions:
         bounds = bounds or self._facts.var_to_range[symbol]
         extent = self._graph.dim(
             name,
-            # Tracing takes every size to be 2 or more, and PyTorch runs the result at 1 too.
-            min=1 if bounds.lower == 2 else int(bounds.lower),
+            # Tracing takes an automatic size to be 2 or more, and PyTorch runs the result at 1 too.
+            min=1 if bounds.lower == 2 and name == fallback else int(bounds.lower),
             max=int(bounds.upper) if bounds.upper < _LARGEST_DIM else None,
             hint=int(self._facts.size_hint(symbol, allow_none=True) or 0) or None,
         )
@@ -53,6 +64,23 @@ class Dimensions:
         if not size.free_symbols <= self._names.keys():
             raise Unsupported("a size depends on the data")
         return text_of(size.xreplace(self._names))
+
+    def real(self, number: Any) -> Value:
+        """A formula of sizes that need not be whole, as a float64."""
+        if number.is_number:
+            return self._graph.op("constant", type="float64", value=float(number))
+        if number.is_integer:
+            return self._graph.op(
+                "cast", self._graph.op("extent", value=self.extent(number)), to="float64"
+            )
+        if (op := _REAL_OPS.get(type(number).__name__)) is None:
+            raise Unsupported(f"we cannot compute {number.xreplace(self._names)}")
+        first, *rest = map(self.real, number.args)
+        return (
+            functools.reduce(functools.partial(self._graph.op, op), rest, first)
+            if rest
+            else self._graph.op(op, first)
+        )
 
     def require_guards(self) -> None:
         """Tracing has assumed these, as by taking one side of an `if`."""

@@ -1,4 +1,4 @@
-"""Compiles a PyTorch module or a `torch.export` program ahead of time, and calls the result as it."""
+"""Compiles a PyTorch module or a `torch.export` program ahead of time, and calls the result."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def compile_export(
             if isinstance(example_inputs, Tensor)
             else tuple(example_inputs)
         )
-        kwargs = dict(example_inputs) if is_named else None
+        args, kwargs = _distinct((args, dict(example_inputs) if is_named else None))
         trace = partial(torch.export.export, source, args, kwargs, dynamic_shapes=dynamic_shapes)
         with torch.no_grad():
             source = trace()
@@ -63,6 +63,28 @@ def compile_export(
             export.graph, weights=path if export.weights else None, in_place=export.in_place
         )
     return ExportedModel(model, export, source)
+
+
+def _distinct(examples: Any) -> Any:
+    """Tracing would take a tensor that is given twice for one input."""
+    seen: set[int] = set()
+
+    def own(tensor: Tensor) -> Tensor:
+        is_new = (address := tensor.untyped_storage().data_ptr()) not in seen
+        seen.add(address)
+        return tensor if is_new else tensor.clone()
+
+    return pytree.tree_map_only(Tensor, own, examples)
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether the stretches of memory that they span do."""
+
+    def end(x: Tensor) -> int:
+        last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+        return x.data_ptr() + (last + 1) * x.element_size() * (x.numel() > 0)
+
+    return max(a.data_ptr(), b.data_ptr()) < min(end(a), end(b))
 
 
 def _has_buffers_twice(program: ExportedProgram) -> bool:
@@ -91,7 +113,7 @@ def _apart(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 class ExportedModel(Model):
     """A call takes and returns what the module does, and updates `state`, its changing buffers.
 
-    `run`, like the saved file, takes the flat `inputs` and gives the flat `outputs`, state included.
+    `run`, like the saved file, takes the flat `inputs` and gives the `outputs`, state included.
     """
 
     def __init__(self, model: Model, export: Export, program: ExportedProgram) -> None:
@@ -104,11 +126,19 @@ class ExportedModel(Model):
             export.returns,
             export.in_place,
         )
+        self._sizes = export.returned_sizes
         self._given, self._returned = program.call_spec.in_spec, program.call_spec.out_spec
-        self._parameters = program.module_call_graph[0].signature.forward_arg_names or []  # type: ignore[union-attr]
+        self._parameters = program.module_call_graph[0].signature.forward_arg_names or []
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = self._flattened(args, kwargs) | self.state
+        given = self._flattened(args, kwargs)
+        for changed in given.keys() & self._in_place.values():
+            for name, other in given.items():
+                if name != changed and _overlap(given[changed], other):
+                    raise InvalidArgumentError(
+                        f"the model changes {changed!r}, which overlaps {name!r}"
+                    )
+        given |= self.state
         inputs = {name: x.detach().contiguous() for name, x in given.items()}
         device = next((x.device for x in inputs.values()), torch.device("cpu"))
         stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
@@ -124,6 +154,7 @@ class ExportedModel(Model):
         for output, name in self._in_place.items():
             if outputs[output].data_ptr() != given[name].data_ptr():
                 given[name].detach().copy_(outputs[output])
+        outputs |= {name: outputs[name].item() for name in self._sizes}  # type: ignore[misc]
         results = [outputs[x] if isinstance(x, str) else x[0] for x in self._returns]
         return pytree.tree_unflatten(results, self._returned)
 

@@ -29,8 +29,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "reserved_sms": (int, type(None)),
     "saved_logits_bytes": (int,),
 }
-# The options that each of PyTorch's modes stands for. A region on a GPU is always replayed as a CUDA
-# graph, which is what "reduce-overhead" asks for.
+# The options that each of PyTorch's modes stands for. A region on a GPU is always replayed as a
+# CUDA graph, which is what "reduce-overhead" asks for.
 _MODES: dict[str, dict[str, Any]] = {
     "default": {},
     "reduce-overhead": {},

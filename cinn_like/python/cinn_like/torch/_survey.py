@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 
 from ._lowering import Lowering
-from ._op_kinds import is_view
+from ._op_kinds import is_read_at_an_offset, is_view, keeps_layout, starts_its_storage
 from ._ops import DTYPES, Unsupported, is_cheap
 from ._ops.sizes import typical
 from ._options import Options, check_device
@@ -190,6 +190,8 @@ def _compiled(node: fx.Node, found: Survey) -> Finding:
     if any(tensor.device != device for tensor in results + others):
         raise Unsupported("its tensors are on several devices")
     check_device(device)
+    if keeps_layout(node) and not starts_its_storage(node) and is_read_at_an_offset(node):
+        raise Unsupported("`as_strided` needs its result at the offset that its operand has")
 
     trial = Lowering(found.sources)
     trial.add(node)

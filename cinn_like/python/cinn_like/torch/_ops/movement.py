@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from .._op_kinds import starts_its_storage
 from .interface import Unsupported
 from .sizes import (
     Size,
@@ -133,10 +134,12 @@ def _in_memory_order(
         same(extents[i], 1) or known(own[axis] == elements(extents[i + 1 :]))
         for i, axis in enumerate(order)
     )
-    # An offset counts from the storage's start, and no guard says where an input or its views lie.
-    is_new = source.op == "call_function" and not getattr(source.target, "is_view", True)
     last = (offset or 0) + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
-    if (offset is not None and not is_new) or not is_dense or not known(last < elements(x.shape)):
+    if (
+        (offset is not None and not starts_its_storage(source))
+        or not is_dense
+        or not known(last < elements(x.shape))
+    ):
         raise Unsupported("it may reach memory that is not its tensor's")
     axes = [(size, 0 if step else -1, step) for size, step in zip(shape, steps, strict=True)]
     return order, lambda flat: flat.view(axes, [offset or 0])

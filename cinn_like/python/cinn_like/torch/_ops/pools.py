@@ -129,8 +129,8 @@ def _pools(rank: int) -> None:
                 return pixels.permute([0, rank + 1, *range(1, rank + 1)])
             lines = (elements(x.shape[:-rank]), elements(grad.shape[-rank:]))
             zeros = grad.constant(0).broadcast([lines[0], elements(image)])
-            places = [0, window[5].reshape(lines)]
-            return Update(grad.reshape(lines), places, "sum").scattered(zeros).reshape(x.shape)
+            sums = Update(grad.reshape(lines), [0, window[5].reshape(lines)], "sum")
+            return sums.scattered(zeros).reshape(x.shape)
         places = iota(call.context, elements(image)).reshape([n for s in image for n in (s, 1)])
         won = pool.covering(window[5], image, -1).equals(places)
         return pool.sum_candidates(won.where(pool.covering(grad, image, 0), 0))
