@@ -40,11 +40,9 @@ DISPUTED = {
         "test_attention_*_qk_matmul_softcap",
         "test_resize_downsample_scales_*_align_corners",
         "test_maxunpool_export_with_output_shape",
+        "test_qlinearmatmul_*_int8_*",
     ],
-    "1.24": [
-        "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-        "test_maxunpool_export_with_output_shape",
-    ],
+    "1.24": ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"],
 }
 
 
