@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,9 +44,12 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize()
     lacking = {op: f for op, f in table.items() if str(op) not in LOWERINGS}
     try:
-        decomposed: ExportedProgram = program.run_decompositions(
-            lacking | DECOMPOSITIONS | {aten.lstm.input: _lstm}
-        )
+        with warnings.catch_warnings():
+            # PyTorch warns of its own use of a deprecated class.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            decomposed: ExportedProgram = program.run_decompositions(
+                lacking | DECOMPOSITIONS | {aten.lstm.input: _lstm}
+            )
     except AssertionError as error:
         raise UnsupportedError(
             f"PyTorch cannot decompose the program: {error}. It fails so if changed buffers share "
