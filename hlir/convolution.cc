@@ -390,6 +390,40 @@ class Phases {
   std::vector<PhasedAxis> axes_;
 };
 
+// Whether x is a view whose first axis is the last in memory.
+bool HasBatchInnermost(Value x) {
+  const Graph& graph = x.builder().graph();
+  NodeId id = x.id();
+  int axis = 0;
+  for (; graph[id].Is<op::View>(); id = graph[id].operands[0]) {
+    const ViewAxis& walked = graph[id].As<op::View>()->axes[axis];
+    if (walked.step != 1) return false;
+    axis = walked.source;
+  }
+  return axis == graph[id].type.rank() - 1;
+}
+
+Value WithFirstAxesSwapped(Value x) { return MoveAxis(x, 0, 1); }
+
+// Frameworks without an op for the gradient of the weights write it as a convolution whose batch is
+// the channels, and whose weights are the result's gradient. This undoes that, so that the sum runs
+// over the pixels in the order in which they lie.
+std::optional<Value> AsWeightsGradient(Value x, Value weights, const Window& window,
+                                       const Windows& windows, bool tf32) {
+  const std::optional<std::vector<int64_t>> counts = StaticShape(ExtentsOf({windows.counts}));
+  if (!counts || !HasBatchInnermost(x) || !HasBatchInnermost(weights)) return std::nullopt;
+  Window forward;
+  for (const WindowAxis& axis : window) {
+    const int64_t taps = (*counts)[forward.size()];
+    const Expr after =
+        axis.span() + (taps - 1) * axis.stride - axis.before - x.shape()[2 + forward.size()];
+    if (taps < 1 || taps >= axis.size || !ProvablyAtMost(0, after)) return std::nullopt;
+    forward.push_back({taps, axis.dilation, axis.stride, axis.before, after});
+  }
+  return WithFirstAxesSwapped(
+      WeightsGradient(WithFirstAxesSwapped(x), WithFirstAxesSwapped(weights), forward, 1, tf32));
+}
+
 }  // namespace
 
 Value Convolution(Value x, Value weights, std::optional<Value> bias, const Window& window,
@@ -398,6 +432,10 @@ Value Convolution(Value x, Value weights, std::optional<Value> bias, const Windo
   Shape shape = weights.shape();
   if (!FitBias(bias, weights, shape[0])) return x;
   const Windows windows(x, window, ScalarLike(x, 0), layout);
+  if (groups == 1 && !bias && x.builder().status().ok()) {
+    if (const std::optional<Value> y = AsWeightsGradient(x, weights, window, windows, tf32))
+      return *y;
+  }
   shape.insert(shape.begin(), 1);
   weights = Reshape(weights, shape);
   if (!x.builder().status().ok()) return x;

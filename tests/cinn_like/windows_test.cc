@@ -1,6 +1,7 @@
 // Depthwise convolutions and pools, whose neighbouring windows share their loads.
 #include <tuple>
 
+#include "hlir/reference/evaluate.h"
 #include "hlir/window_ops.h"
 #include "passes/cpu/runs.h"
 #include "tests/cinn_like/kernel_harness.h"
@@ -45,6 +46,29 @@ TEST(Windows, ANormOverTheChannelsJoinsThem) {
   b.Output("y", LayerNorm(ConvolvedDepthwise(PixelsInput(b, kF16, {2, 16, 16, 64}), 5), {-1}, 1e-5,
                           b.Input("scale", kF16, {64})));
   EXPECT_THAT(Execute(b), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+TEST(Windows, AWeightsGradientThatIsWrittenAsAConvolutionIsOneKernel) {
+  for (const int64_t stride : {1, 2}) {
+    Builder b;
+    const int64_t side = 11 / stride + 1;
+    const auto by_channel = [&](const char* name, const Shape& shape) {
+      return Transpose(b.Input(name, kF32, shape), {3, 0, 1, 2});
+    };
+    const Value x = by_channel("x", {3, 12, 12, 16}), dy = by_channel("dy", {3, side, side, 8});
+    const WindowAxis axis{.size = side, .dilation = stride, .before = 1, .after = 2 - stride};
+    const Value dw = Convolution(x, dy, std::nullopt, {axis, axis});
+    b.Output("dw", Transpose(dw, {1, 2, 3, 0}));
+    EXPECT_THAT(Execute(b), AllOf(MatchesReference(), IsOneKernel()));
+    // A copy has no such layout, and so is convolved as it is written.
+    b.Output("plain", Convolution(Map(ScalarOp::kCopy, {x}), dy, std::nullopt, {axis, axis}));
+    b.Output("rewritten", dw);
+    const NamedTensors results =
+        Evaluate(b.Build().value(), {{"x", RandomIntegers(kF32, {3, 12, 12, 16}, -3, 3)},
+                                     {"dy", RandomIntegers(kF32, {3, side, side, 8}, -3, 3)}})
+            .value();
+    EXPECT_TRUE(results[1].tensor == results[2].tensor);
+  }
 }
 
 TEST(Windows, APoolPadsWithTheLowestValue) {

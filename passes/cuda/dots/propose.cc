@@ -120,7 +120,8 @@ class TilingSearch {
     for (int k : steps) {
       if (instruction == Tiling::kScalar && traits_.is_chain() && k > kMostScalarKeys) break;
       tiling.k = k;
-      for (tiling.splits = 1; tiling.splits == 1 || IsWorthSplitting(tiling); tiling.splits *= 2) {
+      for (int splits : SplitsToTry(tiling)) {
+        tiling.splits = splits;
         for (tiling.stages = 2; tiling.stages <= kMostStages; ++tiling.stages) {
           const std::optional<RatedSchedule> trial = Rate(traits_, tiling, target_);
           if (!trial) break;
@@ -130,6 +131,18 @@ class TilingSearch {
       }
     }
     if (best) rated.push_back(*best);
+  }
+
+  // The powers of two, and the most that still run in one wave.
+  std::vector<int> SplitsToTry(Tiling tiling) const {
+    std::vector<int> tried = {1};
+    for (tiling.splits = 2; IsWorthSplitting(tiling); tiling.splits *= 2)
+      tried.push_back(tiling.splits);
+    tiling.splits = static_cast<int>(target_.sm_count / Typical(tiling.Tiles(shape_)));
+    if (tiling.splits > 2 && !std::has_single_bit<unsigned>(tiling.splits) &&
+        IsWorthSplitting(tiling))
+      tried.push_back(tiling.splits);
+    return tried;
   }
 
   bool IsWorthSplitting(const Tiling& tiling) const {

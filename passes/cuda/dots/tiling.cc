@@ -37,7 +37,8 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
   const int64_t most_splits = edited.instruction == Tiling::kWarpgroup
                                   ? 1
                                   : std::min<int64_t>(32, traits.shape.k.hint() / edited.k / 2);
-  RETURN_IF_ERROR(PARAMETER(splits).PowerOfTwo(1, std::max<int64_t>(most_splits, proposed.splits)));
+  RETURN_IF_ERROR(
+      PARAMETER(splits).Multiple(1, 1, std::max<int64_t>(most_splits, proposed.splits)));
   return Rate(traits, edited, target);
 }
 
