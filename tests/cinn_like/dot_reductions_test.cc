@@ -83,7 +83,8 @@ TEST_P(EachReducingTiling, NormalizesRowsThatFitATile) {
 // clang-format off
 INSTANTIATE_TEST_SUITE_P(, EachReducingTiling, Values(
     kScalarTiles,
-    Tiling{Tiling::kWarp, 64, 64, 32, 2, 2, /*stages=*/2, /*splits=*/2}));
+    Tiling{Tiling::kWarp, 64, 64, 32, 2, 2, /*stages=*/2, /*splits=*/2},
+    Tiling{Tiling::kWarpgroup, 128, 64, 64, 8, 1, /*stages=*/2, /*splits=*/2}));
 // clang-format on
 
 TEST(DotReduction, RunsUnderEveryScheduleAndBesideAStore) {

@@ -217,7 +217,7 @@ TEST(Matmul, WidenedOperandsStillUseTensorCores) {
 }
 
 TEST(Matmul, ASplitSumIsTheSameOnEveryRunEvenIfABlockHasNoStep) {
-  for (Tiling tiling : {kScalarTiles, kWarpTiles}) {
+  for (Tiling tiling : {kScalarTiles, kWarpTiles, kWarpgroupTiles}) {
     const DType dtype = tiling.instruction == Tiling::kScalar ? kF32 : kF16;
     tiling.splits = 4;
     Builder b;

@@ -52,7 +52,7 @@ class Attention {
     for (int row = 0; row < sums_.own_rows(); ++row)
       state.insert(state.end(), {AcrossRow(kAdd, weights_[row]), most_[row]});
     epilogue.MergeSplits(
-        work_, state, [&](Values& total, const Values& part) { Merge(total, part); },
+        work_, place_, state, [&](Values& total, const Values& part) { Merge(total, part); },
         [&](const Values& total) {
           if (traits_.stores_statistics) StoreStatistics(total);
           epilogue.Store(work_, place_, sums_, Normalized(total));

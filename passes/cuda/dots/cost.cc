@@ -78,6 +78,8 @@ class Model {
       if (t_.consumers > 1 || t_.cluster > 1) return false;
     }
     if (!warpgroups()) return true;
+    if (t_.splits > 1 && (p_.is_chain() || t_.persistent_blocks > 0 || t_.cluster > 1))
+      return false;
     const auto is_strided = [](const DotOperand& operand) { return operand.strided.has_value(); };
     const auto is_copied = [&](const DotOperand& operand) {
       return operand.copied != kNoTerm && operand.lanes * size_ >= kLeastWarpgroupCopyBytes;
@@ -89,7 +91,7 @@ class Model {
     const bool has_form =
         op_->warpgroups == TensorOp::kAnyLayout ||
         (op_->warpgroups == TensorOp::kAlongK && std::ranges::all_of(p_.operands, runs_along_k));
-    return target_.has_warpgroup_mma() && has_form && t_.splits == 1 &&
+    return target_.has_warpgroup_mma() && has_form &&
            Registers() <= (std::ranges::all_of(p_.operands, is_strided)
                                ? kRegistersBesideTensorCopies
                                : kRegistersBesideAddresses) &&

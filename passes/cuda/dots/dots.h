@@ -37,7 +37,7 @@ std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const 
 
 // See Backend::CheckEdited.
 absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu& target,
-                                                   const Tiling& proposed, const Tiling& edited);
+                                                   const Tiling& proposed, Tiling edited);
 
 // `block` runs over the tiling's blocks.
 void LowerDots(LoweringContext& context, const Group& group, const Tiling& tiling, Expr block);

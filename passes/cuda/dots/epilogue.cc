@@ -45,7 +45,7 @@ Epilogue::Epilogue(const DotContext& context)
   }
 }
 
-void Epilogue::MergeSplits(const TileWork& work, State state,
+void Epilogue::MergeSplits(const TileWork& work, const WarpPlace& place, State state,
                            absl::FunctionRef<void(State&, const State&)> merge,
                            absl::FunctionRef<void(const State&)> finish) const {
   const Tiling& tiling = context_.tiling;
@@ -53,29 +53,33 @@ void Epilogue::MergeSplits(const TileWork& work, State state,
   const Expr tiles = tiling.Tiles(context_.traits.shape);
   const auto count = static_cast<int64_t>(state.size());
   const int64_t pieces = DivideUp(count, kPiece);
+  const bool by_warp = tiling.instruction == Tiling::kWarpgroup;
+  const int threads = tiling.warps() * Gpu::kWarpSize;
+  const Expr thread = by_warp ? place.warp * Gpu::kWarpSize + place.lane : b_.thread();
   const int partials = b_.Allocate(kir::Buffer::kWorkspace, context_.traits.sum_type(),
-                                   tiles * tiling.splits * pieces * tiling.threads() * kPiece);
+                                   tiles * tiling.splits * pieces * threads * kPiece);
   const auto at = [&](Expr split, int64_t i) {
-    return (((work.tile * tiling.splits + split) * pieces + i / kPiece) * tiling.threads() +
-            b_.thread()) *
+    return (((work.tile * tiling.splits + split) * pieces + i / kPiece) * threads + thread) *
                kPiece +
            i % kPiece;
   };
   for (int64_t i = 0; i < count; ++i) b_.Store(partials, at(work.split, i), state[i]);
-  b_.If(b_.Emit({.opcode = Opcode::kArriveLast,
-                 .index = work.tile + b_.AllocateCounters(tiles),
-                 .second = tiling.splits}),
-        [&] {
-          std::vector<Id*> carried;
-          for (int64_t i = 0; i < count; ++i)
-            carried.push_back(&(state[i] = b_.Load(partials, at(0, i))));
-          b_.For({"split", 1, tiling.splits}, carried, [&](Expr split) {
-            State part(count);
-            for (int64_t i = 0; i < count; ++i) part[i] = b_.Load(partials, at(split, i));
-            merge(state, part);
-          });
-          finish(state);
-        });
+  const int meetings = by_warp ? tiling.warps() : 1;
+  const Id is_last = b_.Emit({.opcode = by_warp ? Opcode::kWarpArriveLast : Opcode::kArriveLast,
+                              .index = work.tile * meetings + place.warp % meetings +
+                                       b_.AllocateCounters(tiles * meetings),
+                              .second = tiling.splits});
+  b_.If(is_last, [&] {
+    std::vector<Id*> carried;
+    for (int64_t i = 0; i < count; ++i)
+      carried.push_back(&(state[i] = b_.Load(partials, at(0, i))));
+    b_.For({"split", 1, tiling.splits}, carried, [&](Expr split) {
+      State part(count);
+      for (int64_t i = 0; i < count; ++i) part[i] = b_.Load(partials, at(split, i));
+      merge(state, part);
+    });
+    finish(state);
+  });
 }
 
 void Epilogue::Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,

@@ -77,7 +77,7 @@ void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogu
     for (size_t i = 0; i < total.size(); ++i)
       total[i] = context.builder.Apply(ScalarOp::kAdd, {total[i], part[i]});
   };
-  epilogue.MergeSplits(work, state, add, [&](const Epilogue::State& total) {
+  epilogue.MergeSplits(work, place, state, add, [&](const Epilogue::State& total) {
     if (!context.traits.needs_whole_rows) epilogue.Store(work, place, sums[0], total);
     if (!context.traits.reductions.empty())
       ReduceColumns(context, epilogue, work, place, sums[0], total);

@@ -189,7 +189,7 @@ class Specialized final : public Pipeline {
     turn_ = 0;
     const DotShape& shape = context_.traits.shape;
     const Expr tiles = tiling_.Tiles(shape);
-    if (BlocksOf(shape, tiling_, context_.lowering.sms) == tiles)
+    if (BlocksOf(shape, tiling_, context_.lowering.sms) == tiles * tiling_.splits)
       return body(Locate(context_, block));
     const Expr blocks = PersistentBlocks(shape, tiling_, context_.lowering.sms);
     if (context_.traits.key_bounds.empty()) {

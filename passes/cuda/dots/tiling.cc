@@ -21,7 +21,7 @@ std::string Tiling::ToString() const {
 }
 
 absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu& target,
-                                                   const Tiling& proposed, const Tiling& edited) {
+                                                   const Tiling& proposed, Tiling edited) {
   if (proposed.library) return BadInput("a call of cuBLASLt takes no other parameter");
   const DotTraits traits(group);
   const int line = 64 / SizeOf(traits.dtype);
@@ -34,11 +34,13 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
     RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(line, int64_t{8} * line));
   }
   RETURN_IF_ERROR(PARAMETER(stages).Multiple(1, 2, 6));
-  const int64_t most_splits = edited.instruction == Tiling::kWarpgroup
-                                  ? 1
-                                  : std::min<int64_t>(32, traits.shape.k.hint() / edited.k / 2);
+  const bool can_split = edited.instruction != Tiling::kWarpgroup ||
+                         (!traits.is_chain() && edited.consumers == 1 && edited.cluster == 1);
+  const int64_t most_splits =
+      can_split ? std::min<int64_t>(32, traits.shape.k.hint() / edited.k / 2) : 1;
   RETURN_IF_ERROR(
       PARAMETER(splits).Multiple(1, 1, std::max<int64_t>(most_splits, proposed.splits)));
+  if (edited.splits > 1) edited.persistent_blocks = 0;
   return Rate(traits, edited, target);
 }
 
