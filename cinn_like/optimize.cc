@@ -99,7 +99,7 @@ constexpr auto kPasses = std::to_array<Pass>({
      [](const Graph& graph, const Job& job) {
        return PackNibbles(graph, job.backend.weight_panel);
      }},
-    {"UnpackInRegisters", kDots | kBytes | kTensorCores, ByNumerics<UnpackInRegisters>},
+    {"ReadNibblesFromWords", kDots | kBytes | kTensorCores, Plain<ReadNibblesFromWords>},
     {"WidenFloat8", kRequired | kStorageTypes, Plain<WidenFloat8>},
     {"UnrollWindows", kThreadTiles,
      [](const Graph& graph, const Job& job) {

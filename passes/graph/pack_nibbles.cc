@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "hlir/expr_sizes.h"
-#include "hlir/sensitive_values.h"
 #include "passes/graph/epilogues.h"
 #include "passes/graph/find_attention.h"
 #include "passes/graph/passes.h"
@@ -108,21 +107,6 @@ NodeId InterleavedAsNibbles(const Node& concat, const std::vector<NodeId>& parts
   return kKeep;
 }
 
-// (q - zero) * scale as one multiply-add. The product of two 16-bit floats is exact in float32.
-NodeId AsMultiplyAdd(const Graph& graph, const Node& product, Rewriter& r) {
-  using enum ScalarOp;
-  const Node& difference = graph[product.operands[0]];
-  if (!IsNarrowFloat(product.type.dtype) || !difference.Is(kSub)) return kKeep;
-  const Node& steps = graph[difference.operands[0]];
-  if (!steps.Is(kCast) || !IsByte(graph[steps.operands[0]].type.dtype) ||
-      !UnpacksNibbles(graph, steps.operands[0]) || !graph[difference.operands[1]].Is<op::View>())
-    return kKeep;
-  const auto wide = [&](NodeId x) { return r.Cast(r.CopyOf(x), kF32); };
-  const NodeId scale = wide(product.operands[1]);
-  const NodeId offset = r.Map(kNeg, {r.Map(kMul, {wide(difference.operands[1]), scale})});
-  return r.Narrowed(r.Map(kFma, {wide(steps.operands[0]), scale, offset}), product.type.dtype);
-}
-
 }  // namespace
 
 bool UnpacksNibbles(const Graph& graph, NodeId id) {
@@ -134,16 +118,10 @@ bool UnpacksNibbles(const Graph& graph, NodeId id) {
   return false;
 }
 
-Graph UnpackInRegisters(const Graph& graph, Numerics numerics) {
-  const Graph unpacked = ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
+Graph ReadNibblesFromWords(const Graph& graph) {
+  return ReplaceNodes(graph, [&](NodeId id, Rewriter& r) {
     return graph[id].Is<op::Concat>() ? InterleavedAsNibbles(graph[id], r.OperandsOf(graph[id]), r)
                                       : kKeep;
-  });
-  const std::vector<bool> sensitive = SensitiveValues(unpacked);
-  return ReplaceNodes(unpacked, [&](NodeId id, Rewriter& r) {
-    const bool may_change = numerics == Numerics::kDefault && !sensitive[id];
-    return may_change && unpacked[id].Is(ScalarOp::kMul) ? AsMultiplyAdd(unpacked, unpacked[id], r)
-                                                         : kKeep;
   });
 }
 

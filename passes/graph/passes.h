@@ -199,9 +199,8 @@ Graph MultiplyPairs(const Graph& graph);
 // With a `panel`, so many columns lie side by side, and so do their scales.
 Graph PackNibbles(const Graph& graph, int panel);
 
-// For tensor cores. Reads the nibbles of inputs from words too, and makes one multiply-add of their
-// zero point and scale.
-Graph UnpackInRegisters(const Graph& graph, Numerics numerics);
+// For tensor cores. Reads the nibbles that a graph unpacks from an input's bytes from words too.
+Graph ReadNibblesFromWords(const Graph& graph);
 
 // For a CPU: stores each constant right operand as panels of this many columns, each of which is
 // then read from start to end. It comes after the other passes, which would not see through that.

@@ -26,11 +26,13 @@ struct BlocksOfWeights {
   Tensor scales;
 };
 
-// A block's greatest magnitude is its lowest step for 4 bits, which uses all sixteen.
-std::optional<BlocksOfWeights> InBlocks(const Tensor& weights, int bits) {
+// A block's greatest magnitude is its lowest step for 4 bits, which uses all sixteen. Its scale is
+// then as precise in the weights' own type.
+std::optional<BlocksOfWeights> InBlocks(const Tensor& weights, DType own, int bits) {
+  const DType scales = bits == 4 ? own : kF32;
   const int64_t n = weights.shape()[0];
   const int64_t count = weights.shape()[1] / kBlock;
-  BlocksOfWeights blocks{Tensor(kI8, {n, count, kBlock}), Tensor(kF32, {n, count, 1})};
+  BlocksOfWeights blocks{Tensor(kI8, {n, count, kBlock}), Tensor(scales, {n, count, 1})};
   const float lowest = bits == 4 ? -8 : -127;
   const float highest = bits == 4 ? 7 : 127;
   for (int64_t block = 0; block < n * count; ++block) {
@@ -38,8 +40,10 @@ std::optional<BlocksOfWeights> InBlocks(const Tensor& weights, int bits) {
     std::memcpy(x.data(), weights.data() + block * sizeof(x), sizeof(x));
     if (!std::ranges::all_of(x, [](float each) { return std::isfinite(each); }))
       return std::nullopt;
-    const float scale = std::ranges::max(x, {}, [](float each) { return std::abs(each); }) / lowest;
-    std::memcpy(blocks.scales.data() + block * sizeof(scale), &scale, sizeof(scale));
+    const float greatest = std::ranges::max(x, {}, [](float each) { return std::abs(each); });
+    const Scalar rounded = Scalar::FromDouble(scales, greatest / lowest);
+    blocks.scales.Set(block, rounded);
+    const auto scale = static_cast<float>(rounded.ToDouble());
     for (int64_t i = 0; i < kBlock && scale != 0; ++i)
       blocks.steps.data()[block * kBlock + i] =
           static_cast<char>(std::lrint(std::clamp(x[i] / scale, lowest, highest)));
@@ -72,7 +76,8 @@ Graph QuantizeWeights(const Graph& graph, int bits) {
         node.As<op::Dot>()->packing != op::Dot::kUnpacked || !constant[node.operands[1]])
       return kKeep;
     const std::optional<Tensor> columns = ColumnsOf(r.CopyOf(node.operands[1]), r);
-    if (auto blocks = columns ? InBlocks(*columns, bits) : std::nullopt)
+    if (auto blocks =
+            columns ? InBlocks(*columns, graph[node.operands[1]].type.dtype, bits) : std::nullopt)
       quantized.emplace(id, *std::move(blocks));
     return kKeep;
   });
@@ -84,7 +89,7 @@ Graph QuantizeWeights(const Graph& graph, int bits) {
     if (const auto found = quantized.find(id); found != quantized.end()) {
       const auto [dtype, shape] = x[1].type();
       const Value blocks =
-          Cast(b.Constant(found->second.steps), kF32) * b.Constant(found->second.scales);
+          Cast(b.Constant(found->second.steps), kF32) * Widened(b.Constant(found->second.scales));
       x[1] = BroadcastTo(
           Transpose(Converted(Reshape(blocks, {shape.back(), shape.end()[-2]}), dtype), {1, 0}),
           shape);

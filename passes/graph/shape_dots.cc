@@ -79,7 +79,7 @@ Graph ShapeDots(const Graph& graph, bool has_tensor_cores) {
   const std::vector<bool> attending = AttendingNodes(graph);
   const auto is_tiled = [&](NodeId id) {
     if (!graph[id].Is<op::Dot>() || attending[id]) return false;
-    // Instructions limit one row's product with 4-bit weights, and tensor cores save a third of
+    // Instructions limit one row's product with 4-bit weights, and tensor cores save most of
     // them.
     const NodeId right = graph[id].operands[1];
     return !ReusesNothing(graph, graph[id]) ||

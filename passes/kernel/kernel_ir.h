@@ -43,14 +43,20 @@ enum class Opcode : uint8_t {
   kShuffle,       // The operand of the lane whose number differs by xor `immediate`.
   kSwapHalves,  // From vectors a and b: both a's of a pair of lanes for the even one, both b's for
                 // the odd.
-  kFastExp2,    // 2 to the power of the operand, approximately, and 0 for a subnormal.
-  kUniform,     // The operand, which a warp's threads share, in a form that shows it.
-  kLoadMatrices,  // Four 8x8 matrices from the rows at a warp's addresses; `immediate` transposes.
-  kMma,           // a times half number `immediate` of b, plus c, as a warp's fragments.
-  kDescriptor,    // Of the matrix at an address, with the other operand's bits for its layout.
-  kShiftLanes,    // On a CPU: the lane that is `immediate` before, or else the second operand.
-  kSwapBlocks,    // One of the two vectors that a and b become when the lanes of a with bit
-                  // |`immediate`| set trade with those of b without it: a's if it is negative.
+  kBiasedNibbles,  // A pair of 16-bit floats with last bits worth 1, whose fractions are two
+                   // nibbles:
+                   // each given as a word and a place.
+  kFmaOfPairs,     // a * b + c on pairs of 16-bit floats.
+  kJoinPairs,      // The vector of four such pairs.
+  kZipPairs,       // Of two such vectors, the pairs in half number `immediate`, in turns.
+  kFastExp2,       // 2 to the power of the operand, approximately, and 0 for a subnormal.
+  kUniform,        // The operand, which a warp's threads share, in a form that shows it.
+  kLoadMatrices,   // Four 8x8 matrices from the rows at a warp's addresses; `immediate` transposes.
+  kMma,            // a times half number `immediate` of b, plus c, as a warp's fragments.
+  kDescriptor,     // Of the matrix at an address, with the other operand's bits for its layout.
+  kShiftLanes,     // On a CPU: the lane that is `immediate` before, or else the second operand.
+  kSwapBlocks,     // One of the two vectors that a and b become when the lanes of a with bit
+                   // |`immediate`| set trade with those of b without it: a's if it is negative.
 
   // Definitions of `symbol`.
   kThreadIndex,

@@ -83,9 +83,17 @@ TEST_P(EachReducingTiling, NormalizesRowsThatFitATile) {
 // clang-format off
 INSTANTIATE_TEST_SUITE_P(, EachReducingTiling, Values(
     kScalarTiles,
-    Tiling{Tiling::kWarp, 64, 64, 32, 2, 2, /*stages=*/2, /*splits=*/2},
-    Tiling{Tiling::kWarpgroup, 128, 64, 64, 8, 1, /*stages=*/2, /*splits=*/2}));
+    Tiling{Tiling::kWarp, 64, 64, 32, 2, 2, /*stages=*/2, /*splits=*/2}));
 // clang-format on
+
+TEST(DotReduction, FollowsASumThatWarpgroupsSplit) {
+  Builder b;
+  const Value product = MatMul(b.Input("x", kF16, {150, 264}), b.Input("w", kF16, {264, 72}));
+  b.Output("y", ReduceMax(product, {1}));
+  EXPECT_THAT(Execute(b, Tiled({Tiling::kWarpgroup, 128, 64, 64, 8, 1, /*stages=*/2, /*splits=*/2},
+                               SmallIntegers(b))),
+              AllOf(MatchesReferenceExactly(), ReducesInItsDots(1), IsOneKernel()));
+}
 
 TEST(DotReduction, RunsUnderEveryScheduleAndBesideAStore) {
   Builder b;

@@ -154,6 +154,43 @@ TEST(Quantised, NibblesOfAnInputAreUnpackedInTheProduct) {
   }
 }
 
+// The spellings of MatMulNBits, with and without zero points, and of DequantizeLinear.
+Value FourBitWeights(Builder& b, DType dtype, int spelling, int64_t n, int64_t k) {
+  const auto blocks = [&](DType type, int least, int most) {
+    return Cast(
+        Repeated(b.Constant(RandomIntegers(type, {n, k / 16}, least, most, spelling)), 1, 16),
+        kF32);
+  };
+  const bool is_signed = spelling == 0;
+  Value steps = Cast(b.Constant(is_signed ? RandomIntegers(kI4, {n, k}, -8, 7)
+                                          : RandomIntegers(kU4, {n, k}, 0, 15)),
+                     kF32);
+  if (!is_signed) steps = steps - (spelling == 1 ? ScalarLike(steps, 8) : blocks(kU8, 0, 15));
+  return Transpose(Cast(steps * blocks(dtype, -3, 3), dtype), {1, 0});
+}
+
+TEST(Quantised, FourBitWeightsAreDequantisedInPairsOnEitherWayToTheFragments) {
+  if (TestsTheCpu()) GTEST_SKIP() << "it is about tensor cores";
+  const std::array tilings = {Tiling{Tiling::kWarp, 16, 64, 128, 1, 2, /*stages=*/2, /*splits=*/2},
+                              Tiling{Tiling::kWarp, 32, 32, 64, 1, 2, /*stages=*/3},
+                              Tiling{Tiling::kWarp, 32, 32, 64, 2, 2}};
+  int turn = 0;
+  for (DType dtype : {kF16, kBF16}) {
+    for (int spelling = 0; spelling < 3; ++spelling) {
+      for (const Tiling& tiling : tilings) {
+        Builder b;
+        // Neither the columns nor the sum fill their last tile.
+        const Value x = b.Input("x", dtype, {std::array{1, 3, 21, 37}[turn++ % 4], 352});
+        b.Output("y", MatMul(x, FourBitWeights(b, dtype, spelling, 72, 352)));
+        const Outcome outcome = Execute(b, Tiled(tiling, SmallIntegers(b)));
+        EXPECT_THAT(outcome, AllOf(MatchesReferenceExactly(), HasNoBankConflicts())) << turn;
+        EXPECT_EQ(TilingOf(outcome.plan.launches[0][0].schedule()).unpacks, tiling.warps_m == 1)
+            << turn;
+      }
+    }
+  }
+}
+
 TEST(Quantised, ATargetNamesThePackingThatItLacks) {
   Builder b;
   const Value x = b.Input("x", kF32, {32, 32});

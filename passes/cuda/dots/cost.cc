@@ -3,6 +3,8 @@
 
 #include "passes/analysis/row_traits.h"
 #include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/nibble_pairs.h"
+#include "passes/cuda/dots/packed_weights.h"
 #include "passes/cuda/dots/tensor_ops.h"
 #include "passes/cuda/times.h"
 
@@ -34,6 +36,8 @@ constexpr double kIssueShare = 0.85;
 constexpr double kUnhiddenWeighing = 0.15;
 
 constexpr int kMostResidentBlocks = 4;
+// Of a row of a staged operand.
+constexpr int kLongestStepBytes = 512;
 constexpr int kTileAddressRegisters = 40;
 constexpr int kReductionRegisters = 16;
 // No reduction has a larger state.
@@ -63,12 +67,13 @@ class Model {
     if (t_.instruction != Tiling::kScalar && op_ == nullptr) return false;
     if (p_.is_chain() && t_.warps_n > 1) return false;
     if (p_.head_start && t_.splits > 1) return false;
+    if (t_.k * size_ > kLongestStepBytes && !t_.unpacks && !p_.is_chain()) return false;
     if (p_.needs_whole_rows ? !HoldsWholeRows() : t_.side_by_side) return false;
 
     double unrolled =
         (p_.epilogue_instructions * t_.n + p_.score_instructions * t_.k) * t_.m / threads_;
     for (const DotOperand& operand : p_.operands)
-      unrolled += operand.instructions * Elements(operand) * t_.stages / threads_;
+      unrolled += InstructionsFor(operand) * Elements(operand) * t_.stages / threads_;
     if (unrolled > kMostUnrolledInstructions) return false;
     // Scalar code spells out the product of scores and values. Only an attention is worth so much.
     if (t_.instruction == Tiling::kScalar && p_.is_chain() && !p_.softmax &&
@@ -119,7 +124,8 @@ class Model {
       const double accesses = std::ceil(Elements(operand) / operand.lanes / threads_);
       const double each =
           t_.Copies(operand) ? 1 : 0.5 + std::ceil(operand.loaded_bytes * operand.lanes / 4.0);
-      if (operand.is_streamed()) count += accesses * each;
+      // What has no stage waits here while the step before is multiplied.
+      if (operand.is_streamed()) count += accesses * each * (t_.Stages(operand) ? 1 : 2);
     }
     return static_cast<int>(count);
   }
@@ -129,11 +135,11 @@ class Model {
     int64_t bytes = 1024 + int64_t{t_.warps()} * t_.consumers * kStagedRows * kStagedColumns *
                                SizeOf(p_.sum_type());
     if (t_.warps_n > 1 || t_.side_by_side) bytes += int64_t{t_.warps_n} * t_.m * StateBytes();
-    for (const DotOperand& operand : p_.operands)
-      bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ *
-                            (operand.is_streamed() ? t_.stages : 1),
-                        1024) *
-               1024;
+    for (const DotOperand& operand : p_.operands) {
+      const int stages = operand.is_streamed() ? t_.stages : 1;
+      if (t_.Stages(operand))
+        bytes += DivideUp(static_cast<int64_t>(Elements(operand)) * size_ * stages, 1024) * 1024;
+    }
     return bytes;
   }
 
@@ -242,7 +248,16 @@ class Model {
   }
 
   double Elements(const DotOperand& operand) const {
-    return 1.0 * t_.ExtentOf(p_.shape, operand.kept) * t_.ExtentOf(p_.shape, operand.summed);
+    return 1.0 * t_.StagedExtentOf(p_.shape, operand.kept) * t_.ExtentOf(p_.shape, operand.summed);
+  }
+
+  // To bring one element into its tile.
+  double InstructionsFor(const DotOperand& operand) const {
+    const std::optional<NibblePairs> pairs = NibblePairs::Match(p_, operand, t_);
+    if (!pairs) return operand.instructions;
+    if (t_.Stages(operand)) return pairs->Instructions() + 1;
+    // Each warp moves the left fragments into place, a pair at a time.
+    return pairs->Instructions() + 0.25 + 0.5 * t_.m * t_.warps_n / t_.n;
   }
 
   // The rest are for one step of one block.
@@ -253,7 +268,7 @@ class Model {
     for (const DotOperand& operand : p_.operands) {
       // The rows of a tile that lie past the end are not read.
       const int64_t extent = Typical(p_.shape.ExtentOf(operand.kept));
-      const int side = std::max(t_.ExtentOf(p_.shape, operand.kept), 1);
+      const int side = std::max(t_.StagedExtentOf(p_.shape, operand.kept), 1);
       const double filled =
           static_cast<double>(extent) / static_cast<double>(DivideUp(extent, side) * side);
       const int sharers = operand.kept == Axis::kN ? t_.sharers() : 1;
@@ -266,9 +281,10 @@ class Model {
   // What passes through registers has only those to wait in.
   double StagesInUse() const {
     const auto waits = [&](const DotOperand& operand) {
-      return operand.is_streamed() && !t_.Copies(operand);
+      return operand.is_streamed() && t_.Stages(operand) && !t_.Copies(operand);
     };
-    return std::ranges::any_of(p_.operands, waits) ? 1.25 : t_.stages;
+    if (std::ranges::any_of(p_.operands, waits)) return 1.25;
+    return t_.unpacks ? 2 : t_.stages;
   }
 
   double MathTime() const {
@@ -284,7 +300,7 @@ class Model {
 
   double SharedTime() const {
     // A warpgroup reads the right operand once for every 64 rows.
-    const double readers = warpgroups() ? t_.m / 64.0 : t_.warps_m;
+    const double readers = warpgroups() ? t_.m / 64.0 : t_.unpacks ? 0 : t_.warps_m;
     const double left = p_.is_chain()
                             ? 1.0 * t_.m * depth_
                             : 1.0 * t_.m * t_.k * (warpgroups() ? columns_ / t_.n : t_.warps_n);
@@ -312,7 +328,7 @@ class Model {
     double count = p_.is_chain() ? WeighingInstructions() : 0;
     for (const DotOperand& operand : p_.operands) {
       if (operand.is_streamed() && !(warpgroups() && operand.strided))
-        count += operand.instructions * Elements(operand);
+        count += InstructionsFor(operand) * Elements(operand);
     }
     const double loads_for_each = 4.0 * t_.warps_m / t_.m + 2.0 * t_.warps_n / t_.n;
     if (t_.instruction == Tiling::kScalar)
@@ -349,6 +365,7 @@ int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Gpu& ta
 
 std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const Gpu& target) {
   tiling.async_copies = target.has_async_copies();
+  tiling.unpacks = UnpacksIntoFragments(traits, tiling);
   const Model model(traits, tiling, target);
   if (!model.Applies()) return std::nullopt;
   Estimate estimate{.registers = model.Registers(), .shared_bytes = model.SharedBytes()};

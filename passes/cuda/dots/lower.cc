@@ -1,5 +1,6 @@
 #include "passes/cuda/dots/chain.h"
 #include "passes/cuda/dots/dots.h"
+#include "passes/cuda/dots/packed_weights.h"
 
 namespace cinn_like::cuda {
 namespace {
@@ -65,6 +66,8 @@ void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogu
   if (context.traits.is_chain()) {
     StreamChain(context, pipeline, work, place, absl::MakeSpan(sums),
                 {.weigh = [&](const ScoreTile& scores) { return WeightsOf(context, scores); }});
+  } else if (context.tiling.unpacks) {
+    StreamPackedWeights(context, pipeline, work, place, sums);
   } else {
     StreamMatmuls(context, pipeline, work, place, sums);
   }

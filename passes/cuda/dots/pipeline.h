@@ -56,8 +56,10 @@ class Pipeline {
  protected:
   explicit Pipeline(const DotContext& context)
       : context_(context), b_(context.builder), tiling_(context.tiling) {
-    for (const DotOperand& operand : context.traits.operands)
-      tiles_.emplace_back(context, operand, operand.is_streamed() ? tiling_.stages : 1);
+    for (const DotOperand& operand : context.traits.operands) {
+      const int stages = operand.is_streamed() ? tiling_.stages : 1;
+      tiles_.emplace_back(context, operand, tiling_.Stages(operand) ? stages : 0);
+    }
   }
 
   // The step as an index that is known to be in range.

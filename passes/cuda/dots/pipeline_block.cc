@@ -54,7 +54,7 @@ class Together final : public Pipeline {
     const Corner corner = work.CornerAt(tiling_, InRange(work.first + trip));
     std::vector<std::vector<SharedTile::Passing>> passing(tiles_.size());
     for (size_t i = 0; i < tiles_.size(); ++i) {
-      if (tiles_[i].operand().is_streamed())
+      if (tiles_[i].operand().is_streamed() && tiling_.Stages(tiles_[i].operand()))
         passing[i] = tiles_[i].Start(corner, trip % tiling_.stages, loaders(), live);
     }
     b_.Do(Opcode::kCommitCopies);

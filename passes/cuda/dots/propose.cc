@@ -63,7 +63,7 @@ class TilingSearch {
     for (TileShape tile : kWarpShapes) {
       // A narrow tile needs long steps to have enough loads in flight.
       if (std::min(tile.m, tile.n) <= 32) {
-        Offer(plain(), tile, {k, 2 * k, 4 * k, 8 * k});
+        Offer(plain(), tile, {k, 2 * k, 4 * k, 8 * k, 16 * k});
       } else {
         Offer(plain(), tile, {k, 2 * k});
       }

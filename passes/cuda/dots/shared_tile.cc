@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "passes/cuda/dots/nibble_pairs.h"
+
 namespace cinn_like::cuda {
 namespace {
 
@@ -47,7 +49,7 @@ SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int
     : context_(&context),
       operand_(&operand),
       element_bytes_(SizeOf(context.traits.dtype)),
-      rows_(context.tiling.ExtentOf(context.traits.shape, operand.slow())),
+      rows_(context.tiling.StagedExtentOf(context.traits.shape, operand.slow())),
       columns_(context.tiling.ExtentOf(context.traits.shape, operand.fast)),
       panel_(std::gcd(columns_, kLineBytes / element_bytes_)),
       piece_(kVectorBytes / element_bytes_),
@@ -132,6 +134,22 @@ std::vector<SharedTile::Passing> SharedTile::Start(const Corner& corner, Expr st
 
 void SharedTile::Finish(std::vector<Passing> passing) const {
   kir::Builder& b = context_->builder;
+  if (const auto pairs = NibblePairs::Match(context_->traits, *operand_, context_->tiling)) {
+    for (size_t first = 0; first < passing.size(); first += NibblePairs::kLanes) {
+      std::vector<Point> points;
+      for (int i = 0; i < NibblePairs::kLanes; ++i)
+        points.push_back(std::move(passing[first + i].point));
+      const Id vector = pairs->Evaluate(b, absl::MakeSpan(points));
+      b.Emit({.opcode = Opcode::kStore,
+              .dtype = b.TypeOf(vector),
+              .lanes = NibblePairs::kLanes,
+              .operands = {vector},
+              .mask = passing[first].mask,
+              .buffer = buffer_,
+              .index = passing[first].index});
+    }
+    return;
+  }
   for (auto& [point, index, mask] : passing) {
     // Past the end of the other axis any value will do, since no result there is stored.
     const Id is_summed = point.On(operand_->summed).mask;

@@ -12,6 +12,7 @@ std::string Tiling::ToString() const {
   std::string text =
       absl::StrCat(library ? "cuBLASLt, else " : "", kNames[instruction], ", tiles ", m, " x ", n,
                    " x ", k, ", ", warps_m, " x ", warps_n, " warps, ", stages, " stages");
+  if (unpacks) absl::StrAppend(&text, ", unpacking into fragments");
   if (consumers > 1) absl::StrAppend(&text, ", ping-pong");
   if (cluster > 1)
     absl::StrAppend(&text, ", clusters of ", cluster, side_by_side ? " side by side" : "");
@@ -31,7 +32,7 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
   } else if (traits.is_chain()) {
     RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(16, edited.instruction == Tiling::kScalar ? 32 : 128));
   } else {
-    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(line, int64_t{8} * line));
+    RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(line, int64_t{edited.unpacks ? 16 : 8} * line));
   }
   RETURN_IF_ERROR(PARAMETER(stages).Multiple(1, 2, 6));
   const bool can_split = edited.instruction != Tiling::kWarpgroup ||

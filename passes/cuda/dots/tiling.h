@@ -1,6 +1,8 @@
 // The schedule of a group of dots: how its results and its sums are cut into tiles.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <string>
 
@@ -47,6 +49,10 @@ struct Tiling {
   // The target has `cp.async`.
   bool async_copies = true;
 
+  // The right operands are 4-bit weights that go straight to the fragments: see packed_weights.h.
+  bool unpacks = false;
+
+  bool Stages(const DotOperand& operand) const { return !unpacks || operand.kept != Axis::kN; }
   // Otherwise the operand passes through registers, which hold one step ahead.
   bool Copies(const DotOperand& operand) const { return async_copies && operand.copied != kNoTerm; }
   int warps() const { return warps_m * warps_n; }
@@ -63,6 +69,11 @@ struct Tiling {
   int ExtentOf(const DotShape& shape, Axis axis) const {
     if (axis == Axis::kDepth) return static_cast<int>(DivideUp(shape.depth.range().max, 16) * 16);
     return axis == Axis::kM ? m : axis == Axis::kN ? n : k;
+  }
+  // Of the tile in shared memory. Where it has fewer rows, they stand for the others too.
+  int StagedExtentOf(const DotShape& shape, Axis axis) const {
+    if (!unpacks || axis != Axis::kM) return ExtentOf(shape, axis);
+    return static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(shape.m.range().max, m)));
   }
 
   // Such as "wgmma, tiles 128 x 256 x 64, 8 x 1 warps, 4 stages, 132 persistent blocks".

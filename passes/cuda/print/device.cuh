@@ -231,6 +231,36 @@ DEVICE Vector<T, 1 + sizeof...(Rest)> pack(Lane first, Rest... rest) {
   return v;
 }
 
+template <class T>
+DEVICE Vector<T, 2> biased_nibbles(u32 a, i32 a_place, u32 b, i32 b_place) {
+  Vector<T, 2> v;
+  const u32 bytes = __byte_perm(a >> 4 * (a_place & 1), b >> 4 * (b_place & 1),
+                                0x400 + (a_place >> 1 & 3) + (b_place >> 1 & 3) * 0x100);
+  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;"
+      : "=r"(v.word[0])
+      : "r"(bytes), "n"(same<T, f16> ? 0x64006400 : 0x43004300));
+  return v;
+}
+
+template <class T>
+DEVICE Vector<T, 2> fma_of_pairs(Vector<T, 2> a, Vector<T, 2> b, Vector<T, 2> c) {
+  if constexpr (same<T, f16>)
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a.word[0]) : "r"(b.word[0]), "r"(c.word[0]));
+  else
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a.word[0]) : "r"(b.word[0]), "r"(c.word[0]));
+  return a;
+}
+
+template <class T>
+DEVICE Vector<T, 8> join_pairs(Vector<T, 2> a, Vector<T, 2> b, Vector<T, 2> c, Vector<T, 2> d) {
+  return {{a.word[0], b.word[0], c.word[0], d.word[0]}};
+}
+
+template <int kHalf, class T>
+DEVICE Vector<T, 8> zip_pairs(Vector<T, 8> a, Vector<T, 8> b) {
+  return {{a.word[2 * kHalf], b.word[2 * kHalf], a.word[2 * kHalf + 1], b.word[2 * kHalf + 1]}};
+}
+
 // Indices -----------------------------------------------------------------------------------------
 
 // Hides a digit's range from NVRTC. Version 13.0 turns sums of products of small digits into dp2a,

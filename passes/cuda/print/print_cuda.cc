@@ -102,6 +102,9 @@ class Printer final : SourcePrinter {
       case Opcode::kPack:
         return StrCat("pack<", TypeName(instruction.dtype), ">(", Values(instruction.operands),
                       ")");
+      case Opcode::kBiasedNibbles:
+        return StrCat("biased_nibbles<", TypeName(instruction.dtype), ">(",
+                      Values(instruction.operands), ")");
       case Opcode::kLoad: {
         const bool shared = kernel_.buffers[instruction.buffer].space == kir::Buffer::kShared;
         const std::string load = instruction.lanes == 1
@@ -126,9 +129,9 @@ class Printer final : SourcePrinter {
   std::string Call(const Instruction& instruction) const {
     const Opcode opcode = instruction.opcode;
     constexpr std::array kTemplates = {
-        Opcode::kLoadMatrices,    Opcode::kMma,          Opcode::kSetRegisters,
-        Opcode::kAsyncCopy,       Opcode::kAwaitCopies,  Opcode::kInitPhases,
-        Opcode::kArriveExpecting, Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
+        Opcode::kZipPairs,     Opcode::kLoadMatrices, Opcode::kMma,        Opcode::kSetRegisters,
+        Opcode::kAsyncCopy,    Opcode::kAwaitCopies,  Opcode::kInitPhases, Opcode::kArriveExpecting,
+        Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
     const bool is_template = std::ranges::find(kTemplates, opcode) != kTemplates.end();
     return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(",
                   Values(instruction.operands),
