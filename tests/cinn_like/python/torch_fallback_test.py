@@ -66,7 +66,7 @@ def test_views_and_masks_are_not_stored_between_regions():
         lambda x: torch.fft.rfft(x + 1).mul(2).abs() + 1,
         lambda x: x.to(torch.float8_e4m3fnuz).float() + 1,
         lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x + 1,)) + 1,
-        lambda x: (x + 1).as_strided((2, 2), (1, 3), 1) + 1,
+        lambda x: x.as_strided((2, 2), (1, 3), 1) + 1,
         lambda x: increment(y := x + 1) or y + 1,
     ],
     ids=["complex", "float8", "higher-order", "as_strided", "mutating"],

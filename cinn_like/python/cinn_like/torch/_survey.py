@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import has_hint
 from torch.utils._pytree import tree_leaves
 
 from ._lowering import Lowering
@@ -100,9 +101,9 @@ def _tensors(node: fx.Node) -> list[torch.Tensor]:
 
 
 def bytes_moved(node: fx.Node) -> int:
-    """Of its operands and results, at the traced sizes."""
+    """Of its operands and results, at the traced sizes. Those that the data decide are left out."""
     tensors = [tensor for each in (node, *node.all_input_nodes) for tensor in _tensors(each)]
-    return sum(typical(tensor.numel()) * tensor.element_size() for tensor in tensors)
+    return sum(typical(x.numel()) * x.element_size() for x in tensors if has_hint(x.numel()))
 
 
 def _is_literal(node: fx.Node) -> bool:
