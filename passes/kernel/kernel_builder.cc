@@ -166,6 +166,13 @@ Id Builder::Load(int buffer, Expr index, Id mask) {
   return from.is_read_only() ? Reuse(load) : Append(load);
 }
 
+Id Builder::LoadSettled(int buffer, Expr index) {
+  return Reuse({.opcode = Opcode::kLoad,
+                .dtype = kernel_.buffers[buffer].dtype,
+                .buffer = buffer,
+                .index = index});
+}
+
 void Builder::Store(int buffer, Expr index, Id value, Id mask) {
   if (IsNever(mask)) return;
   const DType dtype = kernel_.buffers[buffer].dtype;

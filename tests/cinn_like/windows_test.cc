@@ -16,12 +16,15 @@ Value PixelsInput(Builder& b, DType dtype, const Shape& shape) {
   return Transpose(b.Input("x", dtype, shape), {0, 3, 1, 2});
 }
 
-Value ConvolvedDepthwise(Value x, int64_t size, int64_t stride = 1) {
-  const int64_t channels = x.shape()[1].value();
-  const Value weights =
-      x.builder().Constant(RandomIntegers(x.dtype(), {channels, 1, size, size}, -3, 3));
+Value ConvolvedDepthwise(Value x, Value weights, int64_t stride) {
+  const int64_t channels = x.shape()[1].value(), size = weights.shape()[2].value();
   const WindowAxis axis{.size = size, .stride = stride, .before = size / 2, .after = size / 2};
   return Transpose(Convolution(x, weights, std::nullopt, {axis, axis}, channels), {0, 2, 3, 1});
+}
+
+Value ConvolvedDepthwise(Value x, int64_t size, int64_t stride = 1) {
+  const Tensor weights = RandomIntegers(x.dtype(), {x.shape()[1].value(), 1, size, size}, -3, 3);
+  return ConvolvedDepthwise(x, x.builder().Constant(weights), stride);
 }
 
 // The window's side, its stride, the image's width, and the channels.
@@ -37,9 +40,24 @@ TEST_P(DepthwiseWindows, SumExactlyInOneKernel) {
               AllOf(MatchesReferenceExactly(), IsOneKernel()));
 }
 
+TEST_P(DepthwiseWindows, SumExactlyWithWeightsThatAreInputs) {
+  const auto [size, stride, width, channels] = GetParam();
+  const std::vector<int64_t> shape = {2, 7 * stride, width, channels};
+  const std::vector<int64_t> taps = {channels, 1, size, size};
+  for (const DType dtype : {kF32, kF16}) {
+    Builder b;
+    b.Output("y", ConvolvedDepthwise(PixelsInput(b, dtype, {shape.begin(), shape.end()}),
+                                     b.Input("w", dtype, {taps.begin(), taps.end()}), stride));
+    EXPECT_THAT(Execute(b, {.inputs = {{"x", RandomIntegers(dtype, shape, -9, 9)},
+                                       {"w", RandomIntegers(dtype, taps, -3, 3)}}}),
+                MatchesReferenceExactly());
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Sizes, DepthwiseWindows,
                          ::testing::Values(std::tuple(3, 1, 24, 48), std::tuple(5, 1, 27, 37),
-                                           std::tuple(3, 2, 56, 40), std::tuple(7, 1, 16, 64)));
+                                           std::tuple(3, 2, 56, 40), std::tuple(7, 1, 16, 64),
+                                           std::tuple(5, 1, 14, 202)));
 
 TEST(Windows, ANormOverTheChannelsJoinsThem) {
   Builder b;
@@ -86,6 +104,17 @@ TEST(Windows, AThreadTakesNeighbouringPixels) {
   const Outcome outcome = CompileOnly(b, {.target = H100()});
   ASSERT_EQ(outcome.plan.launches.size(), 1);
   EXPECT_GE(RowsOf(outcome.plan.launches[0][0].schedule()).rows.vector, 4);
+}
+
+TEST(Windows, TapsThatAreInputsPassThroughSharedMemory) {
+  Builder b;
+  b.Output("y", ConvolvedDepthwise(PixelsInput(b, kF16, {16, 14, 14, 200}),
+                                   b.Input("w", kF16, {200, 1, 3, 3}), /*stride=*/1));
+  const Outcome outcome = Execute(b);
+  ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
+  const cuda::RowSchedule& schedule = RowsOf(outcome.plan.launches[0][0].schedule());
+  EXPECT_TRUE(schedule.stages_taps);
+  EXPECT_EQ(14 % schedule.rows.vector, 0);
 }
 
 TEST(CpuWindows, AnImageOfAnySizeIsWalkedInRunsOfItsChannels) {

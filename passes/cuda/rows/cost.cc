@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/cuda/rows/rows.h"
+#include "passes/cuda/rows/taps.h"
 #include "passes/cuda/times.h"
 
 namespace cinn_like::cuda {
@@ -60,14 +61,15 @@ struct Coverage {
   int64_t step_points;
 };
 
-// The instructions of a point that a neighbouring row of its thread has run already.
-double SlidingSaves(const RowTraits& traits, const Sweep& sweep, const RowSchedule& schedule) {
+// What a neighbouring row of its thread has computed already, of a point's terms.
+double SlidingSaves(const RowTraits& traits, const Sweep& sweep, const RowSchedule& schedule,
+                    absl::FunctionRef<double(const Term&)> weight) {
   const std::vector<double>& shares = traits.SharingAmong(schedule.rows.vector).shares;
   double saved = 0;
   for (size_t id = 0; id < shares.size(); ++id) {
     const Term& term = traits.group.terms[id];
     if (term.length == sweep.length && (term.length != 1 || term.varies_by_row()))
-      saved += CostOf(term) * (1 - shares[id]);
+      saved += weight(term) * (1 - shares[id]);
   }
   return saved;
 }
@@ -76,11 +78,25 @@ int64_t UnrolledTerms(const RowTraits& traits, const RowSchedule& schedule) {
   int64_t terms = 0;
   for (const Sweep& sweep : traits.sweeps) {
     const double saved =
-        traits.group.slides_over == kNoNode ? 0 : SlidingSaves(traits, sweep, schedule);
+        traits.group.slides_over == kNoNode
+            ? 0
+            : SlidingSaves(traits, sweep, schedule, [](const Term&) { return 1.0; });
     terms += std::max<int64_t>(sweep.terms - std::llround(saved), 0) *
              Coverage(sweep, schedule).unrolled_points();
   }
   return terms;
+}
+
+bool IsStagedTap(const Access& access, const RowSchedule& schedule) {
+  return schedule.stages_taps && !access.varies_by_row && access.inner_step > 1;
+}
+
+// In a block's shared memory.
+int64_t TapBytes(const Group& group, const RowSchedule& schedule) {
+  if (!schedule.stages_taps) return 0;
+  int64_t bytes = 0;
+  for (const Taps& taps : TapsOf(group)) bytes += taps.count * SizeOf(taps.dtype);
+  return bytes * schedule.inner.threads * schedule.inner.vector;
 }
 
 // The batches of loads that a thread waits for, one after another, in each tile of rows.
@@ -97,6 +113,7 @@ double BatchesPerTile(const RowTraits& traits, const RowSchedule& schedule) {
 
 // The share of each burst that a warp's request uses.
 double Coalescing(const Access& access, const RowSchedule& schedule) {
+  if (IsStagedTap(access, schedule)) return 1;
   // Short rows that lie end to end are read whole by one warp, in however many requests.
   const int64_t length = Typical(access.length);
   const bool dense = access.inner_step == 1 && access.row_step == length;
@@ -137,7 +154,9 @@ struct Requests {
       if (step != 0) (std::abs(step) == 1 ? bytes : count) *= lanes;
     };
     spread(schedule.rows.vector, access.row_step);
-    spread(schedule.VectorFor(access.length), access.inner_step);
+    // A channel's staged taps are adjacent too.
+    spread(schedule.VectorFor(access.length),
+           IsStagedTap(access, schedule) ? 1 : access.inner_step);
     if (access.slides && std::abs(access.row_step) > 1)
       count *= traits.SharingAmong(schedule.rows.vector).of_loads;
   }
@@ -255,7 +274,8 @@ double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& 
     const double shared = sweep.shared_cost * (1 - 1.0 / schedule.rows_per_thread());
     const double repeated = sweep.segment_cost * (1 - 1 / static_cast<double>(of_a_segment));
     count +=
-        (point - (group.slides_over == kNoNode ? shared : SlidingSaves(traits, sweep, schedule)) -
+        (point -
+         (group.slides_over == kNoNode ? shared : SlidingSaves(traits, sweep, schedule, CostOf)) -
          repeated) *
         static_cast<double>(Coverage(sweep, schedule).points()) * visited(sweep.length);
   }
@@ -286,6 +306,8 @@ double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& 
   for (const Access& access : traits.accesses)
     count +=
         kRequestInstructions * Requests(traits, access, schedule).count * visited(access.length);
+  count += 2 * kRequestInstructions * static_cast<double>(TapBytes(group, schedule)) /
+           kVectorBytes / schedule.threads();
   for (const IndexDigit& digit : traits.digits)
     count += digit.instructions * TimesComputed(digit, schedule);
   return count;
@@ -314,7 +336,7 @@ double StallPerTile(const RowTraits& traits, const RowSchedule& schedule) {
   }
   const int rereads =
       schedule.residence == Residence::kStreamed ? std::popcount(traits.longest().passes) - 1 : 0;
-  return kMemoryLatency + kCacheLatency * rereads + sorting +
+  return kMemoryLatency + kCacheLatency * (rereads + (schedule.stages_taps ? 1 : 0)) + sorting +
          ExchangeTime(traits, schedule) * (traits.reducing_passes + traits.scans);
 }
 
@@ -400,7 +422,7 @@ int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule
                              !traits.group.folds_rows()
                          ? 1
                          : 2;
-  return per_thread * schedule.threads() +
+  return per_thread * schedule.threads() + TapBytes(traits.group, schedule) +
          partials * (traits.row_state * 4 * rounds + traits.scans * 24);
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "passes/analysis/row_traits.h"
+#include "passes/cuda/rows/taps.h"
 #include "passes/kernel/loops.h"
 
 namespace cinn_like::cuda {
@@ -25,7 +26,8 @@ class GroupLowering {
         b_(context.builder),
         group_(group),
         schedule_(schedule),
-        layout_(b_, schedule, GridOf(group, schedule, context.sms), block) {}
+        layout_(b_, schedule, GridOf(group, schedule, context.sms), block),
+        taps_(context, group, schedule, layout_.inner_block) {}
 
   void Run() {
     for (int i = 0; i < group_.stages.size(); ++i) {
@@ -356,7 +358,7 @@ class GroupLowering {
     std::vector<TermId> transposed;
     for (TermId load : loads_) {
       const Term& term = group_.terms[load];
-      if (term.length != batch.length) continue;
+      if (term.length != batch.length || taps_.Has(term)) continue;
       if (schedule_.transposes_in_shared && IsTransposed(group_, term)) {
         transposed.push_back(load);
       } else if (batch.has_room && IsKeptInShared(group_, term)) {
@@ -368,6 +370,7 @@ class GroupLowering {
     for (TermId id = 0; Slides() && id < group_.terms.size(); ++id) {
       const Term& term = group_.terms[id];
       if (term.length != batch.length || !IsNeeded(term) || term.ready != 0) continue;
+      if (taps_.Has(term)) taps_.Load(id, points);
       for (Point& point : points) point.Value(id);
     }
     if (rows_ahead_ != 0) Prefetch(batch, rows_ahead_, 0);
@@ -525,6 +528,7 @@ class GroupLowering {
   const Group& group_;
   const RowSchedule& schedule_;
   const ThreadLayout layout_;
+  const StagedTaps taps_;
   const bool scans_ = group_.Has(Stage::kScan);
   std::vector<ColumnSums> sums_;
 

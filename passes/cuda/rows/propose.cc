@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "passes/cuda/rows/rows.h"
+#include "passes/cuda/rows/taps.h"
 
 namespace cinn_like::cuda {
 namespace {
@@ -262,12 +263,14 @@ void SlidingWindows(Proposals& p) {
   for (int vector = std::min(p.InnerVector(), 4); vector >= std::min(p.InnerVector(), 2);
        vector /= 2) {
     if (p.group.length % vector != 0) continue;
-    for (int pixels : {8, 4, 2}) {
+    // The lines of most networks' images are multiples of 8 or of 7.
+    for (int pixels : {14, 8, 7, 4, 2}) {
       // They do not unless they are sure to lie in one line.
-      if (p.traits.SharingAmong(pixels).of_loads > 0.9) continue;
+      if (p.group.rows % pixels != 0 || p.traits.SharingAmong(pixels).of_loads > 0.9) continue;
       RowSchedule schedule{.rows = {.vector = pixels}, .inner = {.vector = vector}};
       const int64_t vectors = schedule.MostStepsFor(p.group.length);
       schedule.residence = Residence::kRegisters;
+      schedule.stages_taps = !TapsOf(p.group).empty();
       if (p.group.reduces()) {
         schedule.inner.threads = PowerOfTwo(vectors, 1, p.packed ? kPackedThreads : 512);
       } else {

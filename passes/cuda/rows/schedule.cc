@@ -121,6 +121,7 @@ std::string RowSchedule::ToString() const {
   Describe("inner", inner, /*grows=*/false, clauses);
   if (rows_fastest && rows.threads > 1 && inner.threads > 1) clauses.emplace_back("rows fastest");
   if (transposes_in_shared) clauses.emplace_back("transposing in shared memory");
+  if (stages_taps) clauses.emplace_back("taps in shared memory");
   clauses.emplace_back(kResidences[static_cast<int>(residence)]);
   if (exchange != Exchange::kNone) clauses.emplace_back(kExchanges[static_cast<int>(exchange)]);
   if (blocks_per_sm > 0) clauses.push_back(absl::StrCat(blocks_per_sm, " resident per SM"));
@@ -133,6 +134,8 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
   if (proposed.transposes_in_shared)
     return BadInput("a transpose through shared memory has only its proposed sizes");
   RETURN_IF_ERROR(CheckSplits(group, proposed, edited));
+  edited.stages_taps &=
+      edited.residence == Residence::kRegisters && edited.MostStepsFor(group.length) == 1;
   const Expr tiles = CeilDiv(group.rows, edited.rows_per_block());
   if (group.folds_rows()) {
     edited.rows.blocks =

@@ -11,7 +11,8 @@
 namespace cinn_like::cuda {
 
 // From the outside in, an axis is factored into: a serial loop over whatever is left, `blocks`,
-// `unroll`, `threads` and `vector`. `threads` and `vector` are powers of two.
+// `unroll`, `threads` and `vector`. `threads` is a power of two, and so is `vector` unless its rows
+// are the pixels of a sliding window.
 struct AxisSplit {
   int64_t blocks = 1;
   int unroll = 1;
@@ -41,6 +42,8 @@ struct RowSchedule {
   // Loads that run across the rows do so, and are transposed in a padded square of shared memory.
   // The side of the square is both rows_per_block and inner.threads, and there are no vectors.
   bool transposes_in_shared = false;
+  // See taps.h.
+  bool stages_taps = false;
   // How many blocks the register allocator must leave room for on an SM; 0 leaves it free.
   int blocks_per_sm = 0;
 

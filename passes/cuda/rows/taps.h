@@ -1,0 +1,49 @@
+// The weights of a depthwise convolution, as they are usually stored: all the taps of one channel
+// together. Threads run along the channels, so each request for a tap would touch a line for every
+// thread. A block copies its channels' taps to shared memory instead, as they lie.
+#pragma once
+
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "passes/cuda/rows/rows.h"
+#include "passes/kernel/point.h"
+
+namespace cinn_like::cuda {
+
+struct Taps {
+  NodeId node;
+  DType dtype;
+  // For each channel.
+  int64_t count;
+};
+
+// The inputs of the group that lie so.
+std::vector<Taps> TapsOf(const Group& group);
+
+// For a schedule whose threads take one step along the channels.
+class StagedTaps {
+ public:
+  // Copies those of the block's channels.
+  StagedTaps(LoweringContext& context, const Group& group, const RowSchedule& schedule,
+             Expr inner_block);
+
+  bool Has(const Term& term) const {
+    return term.kind == Term::kLoad && copies_.contains(term.node);
+  }
+  // Gives the points that load.
+  void Load(TermId load, std::vector<Point>& points) const;
+
+ private:
+  struct Copy {
+    int buffer;
+    // The position in the input at which it starts.
+    Expr first;
+  };
+
+  kir::Builder& b_;
+  const Group& group_;
+  absl::flat_hash_map<NodeId, Copy> copies_;
+};
+
+}  // namespace cinn_like::cuda
