@@ -121,8 +121,8 @@ std::optional<TermId> Unwidened(const Group& group, TermId id) {
   const Term& term = group.terms[id];
   if (term.kind != Term::kMap || term.map.to != kF32) return std::nullopt;
   const Term& narrow = group.terms[term.operands[0]];
-  const bool is_rounded = narrow.kind == Term::kLoad || narrow.map.rounds();
-  return IsNarrowFloat(narrow.dtype) && is_rounded ? std::optional(term.operands[0]) : std::nullopt;
+  return IsNarrowFloat(narrow.dtype) && narrow.is_rounded() ? std::optional(term.operands[0])
+                                                            : std::nullopt;
 }
 
 // Products of 16-bit values are exact in float32, so tensor cores lose nothing by taking those.

@@ -27,7 +27,7 @@ struct BlocksOfWeights {
 };
 
 // A block's greatest magnitude is its lowest step for 4 bits, which uses all sixteen. Its scale is
-// then as precise in the weights' own type.
+// then an eighth of a weight, which their own type holds exactly unless it is subnormal.
 std::optional<BlocksOfWeights> InBlocks(const Tensor& weights, DType own, int bits) {
   const DType scales = bits == 4 ? own : kF32;
   const int64_t n = weights.shape()[0];

@@ -80,6 +80,8 @@ struct Term {
   };
 
   bool varies_by_row() const { return axes.Has(Axis::kRow); }
+  // Whether a 16-bit value is sure to have no more precision than its type.
+  bool is_rounded() const { return kind == kConstant || kind == kLoad || map.rounds(); }
   // The instructions of a map.
   int cost() const { return map.approximate ? Info(map.op).approximate_cost : Info(map.op).cost; }
 

@@ -44,8 +44,7 @@ enum class Opcode : uint8_t {
   kSwapHalves,  // From vectors a and b: both a's of a pair of lanes for the even one, both b's for
                 // the odd.
   kBiasedNibbles,  // A pair of 16-bit floats with last bits worth 1, whose fractions are two
-                   // nibbles:
-                   // each given as a word and a place.
+                   // nibbles, each given as a word and a place.
   kFmaOfPairs,     // a * b + c on pairs of 16-bit floats.
   kJoinPairs,      // The vector of four such pairs.
   kZipPairs,       // Of two such vectors, the pairs in half number `immediate`, in turns.

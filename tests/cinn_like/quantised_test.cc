@@ -191,6 +191,37 @@ TEST(Quantised, FourBitWeightsAreDequantisedInPairsOnEitherWayToTheFragments) {
   }
 }
 
+// Returns 4 rows times weights that `dequantise` makes of [64, 352] steps.
+Outcome WithFourBitWeights(absl::FunctionRef<Value(Value)> dequantise) {
+  Builder b;
+  const Value steps = Cast(b.Constant(RandomIntegers(kU4, {64, 352}, 0, 15)), kF16);
+  b.Output("y", MatMul(b.Input("x", kF16, {4, 352}), Transpose(dequantise(steps), {1, 0})));
+  return Execute(b, Tiled({Tiling::kWarp, 16, 64, 128, 1, 2}, SmallIntegers(b)));
+}
+
+TEST(Quantised, FourBitWeightsNeedNoScaleToBeUnpackedInPairs) {
+  if (TestsTheCpu()) GTEST_SKIP() << "it is about tensor cores";
+  const Outcome outcome = WithFourBitWeights([](Value steps) { return steps - 8; });
+  EXPECT_THAT(outcome, MatchesReferenceExactly());
+  EXPECT_TRUE(TilingOf(outcome.plan.launches[0][0].schedule()).unpacks);
+}
+
+TEST(Quantised, FourBitWeightsAreRoundedOnlyOnce) {
+  if (TestsTheCpu()) GTEST_SKIP() << "it is about tensor cores";
+  const auto blocks = [](Value steps, const char* name) {
+    return Repeated(steps.builder().Input(name, kF16, {64, 22}), 1, 16);
+  };
+  // In float16 this scale would keep one bit, and this difference would lose its fraction.
+  EXPECT_THAT(WithFourBitWeights([&](Value steps) {
+                return (steps - 8) * (blocks(steps, "a") * 0x1p-13 * 0x1.4p-12);
+              }),
+              MatchesReferenceExactly());
+  EXPECT_THAT(WithFourBitWeights([&](Value steps) {
+                return (steps - blocks(steps, "a") * 0x1.4p-9) * blocks(steps, "b");
+              }),
+              MatchesReferenceExactly());
+}
+
 TEST(Quantised, ATargetNamesThePackingThatItLacks) {
   Builder b;
   const Value x = b.Input("x", kF32, {32, 32});

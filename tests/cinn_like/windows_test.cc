@@ -107,6 +107,7 @@ TEST(Windows, AThreadTakesNeighbouringPixels) {
 }
 
 TEST(Windows, TapsThatAreInputsPassThroughSharedMemory) {
+  if (TestsTheCpu()) GTEST_SKIP() << "a CPU has none";
   Builder b;
   b.Output("y", ConvolvedDepthwise(PixelsInput(b, kF16, {16, 14, 14, 200}),
                                    b.Input("w", kF16, {200, 1, 3, 3}), /*stride=*/1));

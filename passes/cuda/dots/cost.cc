@@ -66,7 +66,7 @@ class Model {
   bool Applies() const {
     if (t_.instruction != Tiling::kScalar && op_ == nullptr) return false;
     if (p_.is_chain() && t_.warps_n > 1) return false;
-    if (p_.head_start && t_.splits > 1) return false;
+    if (t_.splits > 1 && (p_.head_start || !t_.CanSplit(p_))) return false;
     if (t_.k * size_ > kLongestStepBytes && !t_.unpacks && !p_.is_chain()) return false;
     if (p_.needs_whole_rows ? !HoldsWholeRows() : t_.side_by_side) return false;
 
@@ -83,8 +83,6 @@ class Model {
       if (t_.consumers > 1 || t_.cluster > 1) return false;
     }
     if (!warpgroups()) return true;
-    if (t_.splits > 1 && (p_.is_chain() || t_.persistent_blocks > 0 || t_.cluster > 1))
-      return false;
     const auto is_strided = [](const DotOperand& operand) { return operand.strided.has_value(); };
     const auto is_copied = [&](const DotOperand& operand) {
       return operand.copied != kNoTerm && operand.lanes * size_ >= kLeastWarpgroupCopyBytes;
@@ -365,6 +363,7 @@ int ResidentBlocks(const Tiling& tiling, const Estimate& estimate, const Gpu& ta
 
 std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const Gpu& target) {
   tiling.async_copies = target.has_async_copies();
+  if (tiling.splits > 1) tiling.persistent_blocks = 0;
   tiling.unpacks = UnpacksIntoFragments(traits, tiling);
   const Model model(traits, tiling, target);
   if (!model.Applies()) return std::nullopt;

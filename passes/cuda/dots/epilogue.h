@@ -15,7 +15,7 @@ class Epilogue {
 
   // `state` is a thread's partial results. In the last block of the tile to get here, `merge` folds
   // each block's into the first's, in order, and `finish` gets the total. The loading warps of
-  // `wgmma` never get here, so each computing warp meets its likes in the other blocks by itself.
+  // `wgmma` never get here, so each computing warp merges with the same warp of the other blocks.
   using State = std::vector<kir::Id>;
   void MergeSplits(const TileWork& work, const WarpPlace& place, State state,
                    absl::FunctionRef<void(State& total, const State& part)> merge,

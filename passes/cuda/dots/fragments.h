@@ -10,6 +10,9 @@
 
 namespace cinn_like::cuda {
 
+// The threads that hold a row of results, or a column of a right operand.
+inline constexpr int kQuad = 4;
+
 // Where a computing thread is in the block's tile.
 struct WarpPlace {
   // `warp` counts the computing warps of all consumers.

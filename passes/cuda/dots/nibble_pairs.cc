@@ -13,36 +13,42 @@ std::optional<NibblePairs> NibblePairs::Match(const DotTraits& traits, const Dot
       operand.lanes % kLanes != 0 || operand.fast != Axis::kK || operand.summed != Axis::kK ||
       !ProvablyDivisible(traits.shape.k, kLanes))
     return std::nullopt;
+  const NibblePairs blank(traits.group, traits.dtype);
+  TermId value = operand.value;
+  if (blank.Is(value, ScalarOp::kCast) && blank.term(blank.term(value).operands[0]).dtype == kF32)
+    value = blank.term(value).operands[0];
+  if (NibblePairs pairs = blank; pairs.MatchDifference(value)) return pairs;
   for (int side : {0, 1}) {
-    NibblePairs pairs(traits.group, traits.dtype);
-    const TermId value = operand.value;
-    const TermId product = pairs.Is(value, ScalarOp::kCast) ? pairs.term(value).operands[0] : value;
-    if (pairs.MatchProduct(product, side)) return pairs;
+    if (NibblePairs pairs = blank; pairs.MatchProduct(value, side)) return pairs;
   }
   return std::nullopt;
 }
 
-// In float32 a small whole number times a 16-bit scale is exact, so either way it is rounded once.
+// In float32 a product of 16-bit values is exact, so in either type it is rounded once.
 bool NibblePairs::MatchProduct(TermId product, int side) {
-  const DType computed = term(product).dtype;
-  if (!Is(product, ScalarOp::kMul) || (computed != dtype_ && computed != kF32)) return false;
+  if (!Is(product, ScalarOp::kMul)) return false;
   scale_ = term(product).operands[1 - side];
-  TermId steps = term(product).operands[side];
-  if (Is(steps, ScalarOp::kSub)) {
-    zero_ = term(steps).operands[1];
-    steps = term(steps).operands[0];
-    const double constant = term(zero_).constant.ToDouble();
-    if (term(zero_).kind == Term::kConstant && constant == std::floor(constant) &&
-        std::abs(constant) < 16) {
-      offset_ = constant;
-      zero_ = kNoTerm;
-    } else if (computed != dtype_ && !IsByte(zero_)) {
-      return false;
-    }
+  return IsExact(scale_) && MatchDifference(term(product).operands[side]);
+}
+
+// The difference is exact in 16 bits, or else the graph takes it in them. Then it may be rounded,
+// as it can neither overflow nor underflow.
+bool NibblePairs::MatchDifference(TermId id) {
+  if (term(id).dtype != dtype_ && term(id).dtype != kF32) return false;
+  if (!Is(id, ScalarOp::kSub)) return MatchSteps(id);
+  const TermId zero = term(id).operands[1];
+  const double constant = term(zero).constant.ToDouble();
+  if (term(zero).kind == Term::kConstant && constant == std::floor(constant) &&
+      std::abs(constant) < 16) {
+    offset_ = constant;
+  } else if (IsByte(zero) || (term(id).dtype == dtype_ && IsExact(zero))) {
+    zero_ = zero;
+  } else {
+    return false;
   }
   // Less a byte, signed steps may need the nine bits that bfloat16 lacks.
-  return IsExact(scale_) && MatchSteps(steps) &&
-         (computed == dtype_ || dtype_ == kF16 || zero_ == kNoTerm || offset_ == 0);
+  return MatchSteps(term(id).operands[0]) &&
+         (term(id).dtype == dtype_ || dtype_ == kF16 || zero_ == kNoTerm || offset_ == 0);
 }
 
 bool NibblePairs::MatchSteps(TermId id) {
@@ -59,10 +65,8 @@ bool NibblePairs::MatchSteps(TermId id) {
 }
 
 bool NibblePairs::IsExact(TermId id) const {
-  if (term(id).dtype == dtype_) return true;
-  if (!Is(id, ScalarOp::kCast)) return false;
-  const Term& narrow = term(term(id).operands[0]);
-  return narrow.dtype == dtype_ && narrow.kind == Term::kLoad;
+  if (term(id).dtype == kF32 && Is(id, ScalarOp::kCast)) id = term(id).operands[0];
+  return term(id).dtype == dtype_ && term(id).is_rounded();
 }
 
 bool NibblePairs::IsByte(TermId id) const {
@@ -76,7 +80,9 @@ bool NibblePairs::JoinsBias() const {
 }
 
 // For a pair: a permutation, a mask and the multiply-adds. Each word is shifted once.
-double NibblePairs::Instructions() const { return (JoinsBias() ? 4 : 5) / 2.0 + 1.0 / kLanes; }
+double NibblePairs::Instructions() const {
+  return ((JoinsBias() ? 3 : 4) + (scale_ == kNoTerm ? 0 : 1)) / 2.0 + 1.0 / kLanes;
+}
 
 Id NibblePairs::Evaluate(kir::Builder& b, absl::Span<Point> points) const {
   using enum ScalarOp;
@@ -94,7 +100,8 @@ Id NibblePairs::Evaluate(kir::Builder& b, absl::Span<Point> points) const {
   for (size_t i = 0; i < points.size(); i += 2) {
     const auto both = [&](TermId id, absl::FunctionRef<Id(Id)> then) {
       const auto at = [&](size_t lane) {
-        return then(b.Select(wanted, points[lane].Value(id), number(0)));
+        const Id value = id == kNoTerm ? number(1) : points[lane].Value(id);
+        return then(b.Select(wanted, value, number(0)));
       };
       return b.Pack(dtype_, {at(i), at(i + 1)});
     };
@@ -111,8 +118,9 @@ Id NibblePairs::Evaluate(kir::Builder& b, absl::Span<Point> points) const {
     if (zero_ != kNoTerm)
       add(both(zero_,
                [&](Id zero) { return b.Apply(kSub, {number(is_joined ? -bias : -0.0), zero}); }));
-    pairs.push_back(
-        emit(Opcode::kFmaOfPairs, 2, {pair, both(scale_, std::identity()), twice(-0.0)}));
+    if (scale_ != kNoTerm || wanted != kir::kNone)
+      pair = emit(Opcode::kFmaOfPairs, 2, {pair, both(scale_, std::identity()), twice(-0.0)});
+    pairs.push_back(pair);
   }
   return emit(Opcode::kJoinPairs, kLanes, pairs);
 }

@@ -31,6 +31,7 @@ class NibblePairs {
     return term(id).kind == Term::kMap && term(id).map.op == op;
   }
   bool MatchProduct(TermId product, int side);
+  bool MatchDifference(TermId id);
   bool MatchSteps(TermId id);
   bool IsExact(TermId id) const;
   bool IsByte(TermId id) const;
@@ -43,6 +44,7 @@ class NibblePairs {
   // A constant zero point, which is a whole number.
   double offset_ = 0;
   TermId zero_ = kNoTerm;
+  // None where the epilogue applies it.
   TermId scale_ = kNoTerm;
 };
 

@@ -17,8 +17,7 @@ using kir::Opcode;
 
 // Runs of this length fill a sector of weights, and meet no bank conflicts in the left tile.
 constexpr int kRun = 16;
-constexpr int kThreadsInColumn = 4;
-constexpr int kStretch = kRun * kThreadsInColumn;
+constexpr int kStretch = kRun * kQuad;
 // Of a thread's run, in one instruction.
 constexpr int kTaken = 4;
 constexpr int kColumns = 8;
@@ -63,13 +62,9 @@ class PackedWeights {
   // A load, and a weight by its column in the warp's first thread and its number in the thread.
   using Site = std::tuple<TermId, int, int>;
 
-  int OwnDepth() const { return context_.tiling.k / kThreadsInColumn; }
-  Expr InTile(int k) const {
-    return k / kRun * kStretch + place_.lane % kThreadsInColumn * kRun + k % kRun;
-  }
-  Expr ColumnOf(int column) const {
-    return work_.n + place_.column + column + place_.lane / kThreadsInColumn;
-  }
+  int OwnDepth() const { return context_.tiling.k / kQuad; }
+  Expr InTile(int k) const { return k / kRun * kStretch + place_.lane % kQuad * kRun + k % kRun; }
+  Expr ColumnOf(int column) const { return work_.n + place_.column + column + place_.lane / kQuad; }
   Point At(Expr step, int column, int k, Id live = kir::kNone) const {
     return context_.At(work_.batch, Axis::kN, ColumnOf(column), Axis::kK,
                        step * context_.tiling.k + InTile(k), live);
@@ -121,7 +116,7 @@ class PackedWeights {
   Id LeftFragment(StagedTile left, int slab, int k) {
     const int rows = context_.tiling.StagedExtentOf(context_.traits.shape, Axis::kM);
     const auto row = [&](int below) {
-      const Expr own = (place_.FirstRow(slab) + below + place_.lane / kThreadsInColumn) % rows;
+      const Expr own = (place_.FirstRow(slab) + below + place_.lane / kQuad) % rows;
       const auto [found, is_new] = left_rows_.try_emplace({left.tile, own});
       if (!is_new) return found->second;
       return found->second = b_.Emit({.opcode = Opcode::kLoad,

@@ -6,7 +6,7 @@
 
 namespace cinn_like::cuda {
 
-// Whether all the right operands take that way.
+// Whether all the right operands can go straight to the fragments.
 bool UnpacksIntoFragments(const DotTraits& traits, const Tiling& tiling);
 
 void StreamPackedWeights(const DotContext& context, Pipeline& pipeline, const TileWork& work,

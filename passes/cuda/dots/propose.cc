@@ -116,14 +116,13 @@ class TilingSearch {
     const bool persists =
         instruction == Tiling::kWarpgroup && !side_by_side &&
         (traits_.key_bounds.empty() || tiling.Tiles(shape_).hint() > 2 * target_.sm_count);
+    if (persists) tiling.persistent_blocks = target_.sm_count / cluster * cluster;
     std::optional<RatedSchedule> best;
     for (int k : steps) {
       if (instruction == Tiling::kScalar && traits_.is_chain() && k > kMostScalarKeys) break;
       tiling.k = k;
       for (int splits : SplitsToTry(tiling)) {
         tiling.splits = splits;
-        tiling.persistent_blocks =
-            persists && splits == 1 ? target_.sm_count / cluster * cluster : 0;
         for (tiling.stages = 2; tiling.stages <= kMostStages; ++tiling.stages) {
           const std::optional<RatedSchedule> trial = Rate(traits_, tiling, target_);
           if (!trial) break;

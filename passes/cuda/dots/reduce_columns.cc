@@ -11,8 +11,6 @@ namespace {
 using kir::Id;
 using kir::Opcode;
 
-// The threads that hold a row.
-constexpr int kQuad = 4;
 // The values of one slab that are folded together, which bounds the registers that they take.
 constexpr int kBatchValues = 32;
 

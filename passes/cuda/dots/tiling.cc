@@ -35,13 +35,10 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
     RETURN_IF_ERROR(PARAMETER(k).PowerOfTwo(line, int64_t{edited.unpacks ? 16 : 8} * line));
   }
   RETURN_IF_ERROR(PARAMETER(stages).Multiple(1, 2, 6));
-  const bool can_split = edited.instruction != Tiling::kWarpgroup ||
-                         (!traits.is_chain() && edited.consumers == 1 && edited.cluster == 1);
   const int64_t most_splits =
-      can_split ? std::min<int64_t>(32, traits.shape.k.hint() / edited.k / 2) : 1;
+      edited.CanSplit(traits) ? std::min<int64_t>(32, traits.shape.k.hint() / edited.k / 2) : 1;
   RETURN_IF_ERROR(
       PARAMETER(splits).Multiple(1, 1, std::max<int64_t>(most_splits, proposed.splits)));
-  if (edited.splits > 1) edited.persistent_blocks = 0;
   return Rate(traits, edited, target);
 }
 

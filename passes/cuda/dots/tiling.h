@@ -55,6 +55,9 @@ struct Tiling {
   bool Stages(const DotOperand& operand) const { return !unpacks || operand.kept != Axis::kN; }
   // Otherwise the operand passes through registers, which hold one step ahead.
   bool Copies(const DotOperand& operand) const { return async_copies && operand.copied != kNoTerm; }
+  bool CanSplit(const DotTraits& traits) const {
+    return instruction != kWarpgroup || (!traits.is_chain() && consumers == 1 && cluster == 1);
+  }
   int warps() const { return warps_m * warps_n; }
   // The blocks that have the same columns, and so share the right operands.
   int sharers() const { return side_by_side ? 1 : cluster; }

@@ -18,7 +18,7 @@ struct Taps {
   int64_t count;
 };
 
-// The inputs of the group that lie so.
+// The group's inputs that hold each channel's taps together.
 std::vector<Taps> TapsOf(const Group& group);
 
 // For a schedule whose threads take one step along the channels.
@@ -31,7 +31,7 @@ class StagedTaps {
   bool Has(const Term& term) const {
     return term.kind == Term::kLoad && copies_.contains(term.node);
   }
-  // Gives the points that load.
+  // Sets the value of `load` at each point, from shared memory.
   void Load(TermId load, std::vector<Point>& points) const;
 
  private:
