@@ -33,11 +33,10 @@ def starts_its_storage(node: fx.Node) -> bool:
 
 def is_read_at_an_offset(node: fx.Node) -> bool:
     """By `as_strided` or its scatter, which count from the storage's start."""
+    places: dict[object, int] = {aten.as_strided.default: 3, aten.as_strided_scatter.default: 4}
     for user in node.users:
         if user.args and user.args[0] is node and (is_view(user) or keeps_layout(user)):
-            place = {aten.as_strided.default: 3, aten.as_strided_scatter.default: 4}.get(
-                user.target
-            )
+            place = places.get(user.target)
             has_offset = place is not None and any(x is not None for x in user.args[place:])
             if has_offset or is_read_at_an_offset(user):
                 return True
