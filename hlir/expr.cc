@@ -298,8 +298,9 @@ bool ProvablyLess(Expr a, Expr b) {
   if (a.range().max < b.range().min) return true;
   if (a.is_constant() && b.is_constant()) return false;
   const Expr difference = a - b;
-  return difference.range().max < 0 || UpperBound(difference).range().max < 0 ||
-         IsProvablyNegativeSize(difference);
+  if (difference.range().max < 0) return true;
+  const Expr most = UpperBound(difference);
+  return most.range().max < 0 || IsProvablyNegativeSize(IsSize(difference) ? difference : most);
 }
 
 Substitution::Substitution(std::initializer_list<std::pair<Expr, Expr>> replacements) {

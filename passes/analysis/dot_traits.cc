@@ -206,7 +206,8 @@ void DescribeOperand(const DotTraits& traits, DotOperand& operand) {
   operand.lanes = LanesOfLoad(traits, *widest, operand.fast);
 
   std::vector<TermId> loads;
-  if (IsLoadsAmidZeros(group, operand.value, loads) && loads.size() == 1 &&
+  operand.only_moves = IsLoadsAmidZeros(group, operand.value, loads);
+  if (operand.only_moves && loads.size() == 1 &&
       operand.lanes * SizeOf(traits.dtype) >= kLeastCopyBytes) {
     operand.copied = loads[0];
     operand.source = Unwrapped(group, group.terms[loads[0]]);

@@ -79,6 +79,8 @@ struct DotOperand {
   Axis fast = Axis::kK;
   // Its loads are aligned vectors of this many elements.
   int lanes = 1;
+  // The value is loads and zeros, between which concats choose.
+  bool only_moves = false;
   // If the value is one load, or that amid zeros, and so needs no registers on its way.
   TermId copied = kNoTerm;
   // The position of that load, wherever its guard holds.

@@ -51,10 +51,12 @@ Expr Unwrapped(const Group& group, const Term& load) {
   // Apart, or a new addend could join digits with an atom that is still to be taken out.
   Expr position = load.position;
   Expr unwrapped = 0;
-  for (const auto& [coefficient, atom] : load.position.addends()) {
-    if (const std::optional<Expr> x = Dividend(atom, negatives)) {
-      position = position - coefficient * Expr::Of(atom);
-      unwrapped = unwrapped + coefficient * *x;
+  for (const Addend& addend : load.position.addends()) {
+    const auto [step, digit] = SplitScale(addend);
+    if (digit.atom() == nullptr) continue;
+    if (const std::optional<Expr> x = Dividend(digit.atom(), negatives)) {
+      position = position - step * digit;
+      unwrapped = unwrapped + step * *x;
     }
   }
   return position + unwrapped;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -75,10 +76,15 @@ Tensor Packed(const Matrices& from, int panel) {
 }
 
 // The same value as `id`, as a view of its panels.
-NodeId InPanels(NodeId id, int panel, Rewriter& r) {
+NodeId InPanels(NodeId id, int panel, bool has_many_rows, Rewriter& r) {
   const std::optional<Matrices> matrices = MatricesOf(id, r);
-  // Padding would more than double a narrow matrix, which is no slower to read as it is.
-  if (!matrices || 2 * matrices->extents.back() < panel || r[id].type.elements() == 0) return id;
+  if (!matrices || r[id].type.elements() == 0) return id;
+  // Padding would more than double a narrow matrix. Few rows read it as it is, but many would
+  // transpose it for each of their tiles.
+  if (const int64_t columns = matrices->extents.back(); 2 * columns < panel) {
+    if (!has_many_rows || matrices->steps.back() == 1 || columns == 1) return id;
+    panel = static_cast<int>(std::bit_ceil<uint64_t>(columns));
+  }
   const NodeId packed = r.Add(op::Constant{Packed(*matrices, panel)}, {});
   Shape padded = r[id].type.shape;
   padded.back() = CeilDiv(padded.back(), panel) * panel;
@@ -89,12 +95,12 @@ NodeId InPanels(NodeId id, int panel, Rewriter& r) {
 
 // A quantised weight is packed beneath the maps that widen it, if its columns are adjacent already.
 // Otherwise its scales would likely lie across the panels.
-NodeId WithPanels(NodeId id, int panel, Rewriter& r) {
-  if (MatricesOf(id, r)) return InPanels(id, panel, r);
+NodeId WithPanels(NodeId id, int panel, bool has_many_rows, Rewriter& r) {
+  if (MatricesOf(id, r)) return InPanels(id, panel, has_many_rows, r);
   return ChangedBeneathMaps(id, r, [&](NodeId part) {
     const std::optional<Matrices> matrices = MatricesOf(part, r);
     if (!matrices) return kKeep;
-    return matrices->steps.back() == 1 ? InPanels(part, panel, r) : part;
+    return matrices->steps.back() == 1 ? InPanels(part, panel, has_many_rows, r) : part;
   });
 }
 
@@ -108,7 +114,8 @@ Graph PackWeights(const Graph& graph, int panel) {
     const Node& node = graph[id];
     if (!node.Is<op::Dot>() || attending[id] || !constant[node.operands[1]]) return kKeep;
     const NodeId right = r.CopyOf(node.operands[1]);
-    if (!packed.contains(right)) packed[right] = WithPanels(right, panel, r);
+    const Expr rows = node.type.shape[node.type.rank() - 2];
+    if (!packed.contains(right)) packed[right] = WithPanels(right, panel, Typical(rows) > panel, r);
     return r.Add(node.op, {r.CopyOf(node.operands[0]), packed[right]});
   });
 }

@@ -35,7 +35,7 @@ enum class Opcode : uint8_t {
   kExpBelowZero,  // The exponential of a float32 that is not positive.
   kIndexValue,    // `index` as an int64.
   kNegative,      // Whether `index` is below zero.
-  kAddress,       // Of `buffer` at `index`.
+  kAddress,       // Of `buffer` at `index`. With `immediate` it is a number, which may be stored.
   kLane,          // Element `immediate` of a vector.
   kPack,          // A vector of the operands, which may be float32 for a 16-bit float type.
   kLoad,          // `lanes` elements of `buffer` from `index`; zeros where `mask` fails.
@@ -117,6 +117,7 @@ enum class Opcode : uint8_t {
 constexpr int kAdjacentTerms = 1;
 constexpr int kOfWords = 2;
 constexpr int kFetchesAhead = 4;
+constexpr int kIndirect = 8;
 // That of kMma and of kWarpgroupMma has the number of a row of kTensorOps, from this bit up.
 constexpr int kTensorOpShift = 3;
 

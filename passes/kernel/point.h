@@ -68,6 +68,7 @@ class Point {
   kir::Id Value(TermId id);
   // A load, as it is in memory, and whether it happens.
   kir::Id Loaded(TermId id);
+  Expr PositionOf(TermId id) { return Here(group_->terms[id].position); }
   kir::Id MaskOf(const Term& term);
   // These say what a term, or each field of a stage, gives here.
   void SetLoaded(TermId id, kir::Id value);

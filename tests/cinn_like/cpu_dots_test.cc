@@ -170,7 +170,7 @@ TEST(CpuMatmul, APrologueGathersRowsAndReportsABadIndex) {
               ::testing::HasSubstr("out of range"));
 }
 
-TEST(CpuConvolution, CopiesWindowsInRunsOfChannels) {
+TEST(CpuConvolution, ReadsWindowsWhereTheyLie) {
   Builder b;
   const Value x = Transpose(b.Input("x", kF32, {2, 9, 11, 20}), {0, 3, 1, 2});
   b.Output("y", Transpose(Convolution(x, Weights(b, kF32, {40, 20, 3, 3}), std::nullopt,
@@ -179,7 +179,68 @@ TEST(CpuConvolution, CopiesWindowsInRunsOfChannels) {
                           {0, 2, 3, 1}));
   const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
   ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel()));
-  EXPECT_EQ(ProfileOf(outcome).run, 20);
+  EXPECT_EQ(ProfileOf(outcome).operands[0].addressed_run, 20);
+}
+
+Value OpenImage(Builder& b, const char* name, int64_t channels, bool channels_last) {
+  const Expr n = OpenExtent("n"), height = Expr::Symbol("height", {3, 4096}, 1, 64),
+             width = Expr::Symbol("width", {3, 4096}, 1, 64);
+  if (!channels_last) return b.Input(name, kF32, {n, channels, height, width});
+  return Transpose(b.Input(name, kF32, {n, height, width, channels}), {0, 3, 1, 2});
+}
+
+// A tile of these holds many lines, or a part of one.
+void ExpectRightAtEveryImageSize(OpenProgram& program) {
+  for (auto [n, height, width] : {std::tuple(0, 5, 5), {3, 3, 3}, {2, 19, 37}, {1, 4, 501}})
+    EXPECT_THAT(program.RunAt({{"n", n}, {"height", height}, {"width", width}}), MatchesReference())
+        << width;
+}
+
+TEST(CpuConvolution, ReadsAConcatOfImagesOfAnySizeWhereTheyLie) {
+  Builder b;
+  const WindowAxis axis{.size = 3, .stride = 2, .before = 1, .after = 1};
+  const Value x = Concat({OpenImage(b, "x", 16, true), OpenImage(b, "skip", 8, true)}, 1);
+  b.Output("y",
+           Transpose(Convolution(x, Weights(b, kF32, {24, 24, 3, 3}), std::nullopt, {axis, axis}),
+                     {0, 2, 3, 1}));
+  OpenProgram program(b.Build().value(), CpuOptions());
+  ASSERT_THAT(program.compiled(), IsOneKernel());
+  EXPECT_EQ(ProfileOf(program.compiled()).operands[0].addressed_run, 8);
+  ExpectRightAtEveryImageSize(program);
+}
+
+TEST(CpuConvolution, CopiesAChannelsFirstImageAlongItsLines) {
+  Builder b;
+  const WindowAxis axis{.size = 3, .stride = 2, .before = 1, .after = 1};
+  b.Output("y", Convolution(OpenImage(b, "x", 3, false), Weights(b, kF32, {24, 3, 3, 3}),
+                            std::nullopt, {axis, axis}));
+  OpenProgram program(b.Build().value(), CpuOptions());
+  EXPECT_NE(ProfileOf(program.compiled()).operands[0].row_run, Expr(0));
+  ExpectRightAtEveryImageSize(program);
+}
+
+TEST(CpuConvolution, StoresThePhasesOfATransposedOneInRunsOfChannels) {
+  Builder b;
+  const WindowAxis axis{.size = 2, .stride = 2};
+  b.Output("y", Transpose(TransposedConvolution(OpenImage(b, "x", 20, true),
+                                                Weights(b, kF32, {20, 27, 2, 2}),
+                                                Weights(b, kF32, {27}), {axis, axis}),
+                          {0, 2, 3, 1}));
+  OpenProgram program(b.Build().value(), CpuOptions());
+  EXPECT_EQ(ProfileOf(program.compiled()).stored_column_run, Expr(27));
+  ExpectRightAtEveryImageSize(program);
+}
+
+TEST(CpuMatmul, ReadsUnevenlySpacedRowsWhereTheyLie) {
+  Builder b;
+  const WindowAxis axis{.size = 1, .stride = 2};
+  b.Output("y",
+           Transpose(Convolution(OpenImage(b, "x", 700, true), Weights(b, kF32, {40, 700, 1, 1}),
+                                 std::nullopt, {axis, axis}),
+                     {0, 2, 3, 1}));
+  OpenProgram program(b.Build().value(), CpuOptions());
+  EXPECT_EQ(ProfileOf(program.compiled()).operands[0].addressed_run, 0);
+  ExpectRightAtEveryImageSize(program);
 }
 
 TEST(CpuConvolution, AWholeRowOfAWindowOfFewChannelsIsOneRun) {
@@ -266,6 +327,16 @@ TEST(CpuAttention, TakesAnyChangeOfTheScoresAndAnyMask) {
   AttendOnCpu(Softmax(
       Select(b.Input("keep", kBool, {2, 1, 193}), capped, ScalarLike(capped, kMaskedScore)), -1));
   EXPECT_THAT(Execute(b, CpuOptions()), AllOf(MatchesReference(), IsOneKernel()));
+}
+
+TEST(CpuAttention, TransposesItsBiasAndItsMaskATileAtATime) {
+  Builder b;
+  const Value scores = CpuScores(b, kF32, 150, 193) + b.Input("bias", kF32, {150, 193});
+  AttendOnCpu(Softmax(
+      Select(b.Input("keep", kBool, {2, 150, 193}), scores, ScalarLike(scores, kMaskedScore)), -1));
+  const Outcome outcome = Execute(b, CpuOptions());
+  ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel()));
+  EXPECT_EQ(ProfileOf(outcome).score_inputs.size(), 2);
 }
 
 // The first 70 queries see no key, which is a whole tile of them and a part of the next.

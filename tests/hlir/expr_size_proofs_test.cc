@@ -55,5 +55,12 @@ TEST(SizeProofs, WhatIsProvedHoldsAtEverySize) {
   EXPECT_GT(beyond_ranges, 100);
 }
 
+TEST(SizeProofs, AWholeTeamLiesWithinItsLine) {
+  const Expr width = Expr::Symbol("width", {0, 1 << 20});
+  const Expr first = Expr::Index("team", width / 4) * 4;
+  EXPECT_TRUE(ProvablyLess(first + 3, width));
+  EXPECT_FALSE(ProvablyLess(first + 4, width));
+}
+
 }  // namespace
 }  // namespace cinn_like

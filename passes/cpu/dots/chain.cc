@@ -129,6 +129,8 @@ class Chain {
 
   void Step(const std::vector<OperandTile>& queries, const Stretch& keys, Expr step) {
     for (size_t i = 0; i < queries.size(); ++i) MultiplyScores(i, queries[i], keys);
+    for (const TileOperand& input : task_.traits.score_inputs)
+      inputs_.push_back(ReadTile(task_, input, rows_, keys));
     if (along_keys_) {
       task_.Repeat("line", rows_.count, [&](Expr row) { WeighAlongKeys(keys, row); });
     } else {
@@ -258,6 +260,12 @@ class Chain {
     Point point = task_.At(rows_, row, keys, key, mask);
     for (size_t i = 0; i < dots_.scores.size(); ++i)
       point.SetResult(dots_.scores[i].stage, {b_.Load(scores_[i], ScoreAt(key, row))});
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const int panel = task_.traits.panel();
+      const Expr at =
+          row / panel * inputs_[i].kept_step + key * inputs_[i].summed_step + row % panel;
+      point.SetLoaded(task_.traits.score_inputs[i].value, b_.Load(inputs_[i].buffer, at));
+    }
     // A comparison of indices is cheaper than the graph's own, which is of 64-bit values.
     Id seen = kir::kNone;
     for (const KeyBound& bound : dots_.key_bounds) {
@@ -339,6 +347,8 @@ class Chain {
   const int most_;
   const int total_;
   const int factor_;
+  // A step's tile of each of the traits' `score_inputs`.
+  std::vector<OperandTile> inputs_;
 };
 
 }  // namespace

@@ -14,6 +14,10 @@ struct Stretch {
   Expr count;
   // No count is greater.
   int64_t most;
+  // If not 0, the positions that will be needed step evenly within the axis's runs of this length.
+  Expr run = 0;
+
+  Stretch InRuns(Expr length) const { return {axis, first, count, most, length}; }
 };
 
 struct DotTask {
@@ -26,10 +30,14 @@ struct DotTask {
   void Repeat(absl::string_view name, Expr count, absl::FunctionRef<void(Expr)> body) const;
   // Gives `body` the offset of each vector's first lane, and the mask of its lanes below `count`.
   void ForVectors(Expr count, absl::FunctionRef<void(Expr, kir::Id)> body) const;
-  // The same along a stretch, at one place on another, with each vector's point. If the axis has
-  // runs, no vector crosses their ends, and up to `unroll` vectors make a trip.
-  void ForPoints(const Stretch& across, Expr line, const Stretch& along, int unroll,
-                 absl::FunctionRef<void(Expr, kir::Id, Point&)> body) const;
+  // The same along each line of a tile: `body` gets the line, the offset, the mask and the point.
+  // The vectors of a line come in order. None crosses the end of a run, in which up to `unroll`
+  // make a trip.
+  void ForPoints(const Stretch& across, const Stretch& along, int unroll,
+                 absl::FunctionRef<void(Expr, Expr, kir::Id, Point&)> body) const;
+  // Gives `body` the line, the offset and the point at which each run of `along` starts.
+  void ForRuns(const Stretch& across, const Stretch& along,
+               absl::FunctionRef<void(Expr, Expr, Point&)> body) const;
   // Of the type in which the dots sum.
   int Scratch(Expr elements) const;
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <vector>
 
 #include "passes/cpu/dots/dots.h"
@@ -17,7 +18,8 @@ class Matmul {
         traits_(traits),
         shape_(traits.dots.shape),
         tiling_(tiling),
-        pitch_(DivideUp(tiling.n, traits.lanes) * traits.lanes),
+        pitch_(DivideUp(std::min<int64_t>(tiling.n, shape_.n.range().max), traits.lanes) *
+               traits.lanes),
         down_(CeilDiv(shape_.m, tiling.m)),
         across_(CeilDiv(shape_.n, tiling.n)),
         // Even a sum of nothing takes a step, which gives its zeros.

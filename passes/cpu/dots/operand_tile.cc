@@ -20,13 +20,17 @@ int64_t PitchFor(int64_t elements) {
   return ((DivideUp(elements, kLineElements) + 1) | 1) * kLineElements;
 }
 
-// Evaluates an operand along its fast axis, at one place on its other, and gives each vector to
-// `put` with its offset, in order. One that ends a run or the line may have spare lanes.
-void ReadLine(const DotTask& task, const TileOperand& operand, const Stretch& across, Expr line,
-              const Stretch& along, absl::FunctionRef<void(Expr, Id)> put) {
+// Evaluates an operand along its fast axis, and gives each vector to `put` with its line and its
+// offset. One that ends a run or a line may have spare lanes, which the next one replaces.
+void ReadLines(const DotTask& task, const TileOperand& operand, const Stretch& across,
+               const Stretch& along, absl::FunctionRef<void(Expr, Expr, Id)> put) {
   task.ForPoints(
-      across, line, along, operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1,
-      [&](Expr first, Id /*mask*/, Point& point) { put(first, point.Value(operand.value)); });
+      across.InRuns(across.axis == Axis::kM ? operand.row_run : 0),
+      along.InRuns(along.axis == Axis::kM ? operand.row_run : task.traits.RunAlong(along.axis)),
+      operand.copy_instructions <= kCheapInstructions ? kMostUnrolled : 1,
+      [&](Expr line, Expr first, Id /*mask*/, Point& point) {
+        put(line, first, point.Value(operand.value));
+      });
 }
 
 // The multiplication takes any two steps on the left, so the copy runs the way that memory does.
@@ -37,12 +41,44 @@ OperandTile CopyLeft(const DotTask& task, const TileOperand& operand, const Stre
   const Stretch& along = transposed ? kept : summed;
   const int64_t pitch = PitchFor(along.most);
   const int copy = task.Scratch(across.most * pitch);
-  task.Repeat("line", across.count, [&](Expr line) {
-    ReadLine(task, operand, across, line, along, [&](Expr first, Id value) {
-      task.b.Store(copy, line * pitch + first + task.b.lane(), value);
-    });
+  ReadLines(task, operand, across, along, [&](Expr line, Expr first, Id value) {
+    task.b.Store(copy, line * pitch + first + task.b.lane(), value);
   });
   return {copy, 0, transposed ? 1 : pitch, transposed ? pitch : 1};
+}
+
+// Of the run that starts at the point, for a value that only moves.
+Id AddressOf(const DotTask& task, TermId id, Point& point, Id zeros) {
+  const Term& term = task.traits.group.terms[id];
+  if (term.kind == Term::kConstant) return zeros;
+  if (term.kind == Term::kLoad) {
+    const Id address =
+        task.b.AddressAsNumber(task.context.buffers.at(term.node), point.PositionOf(id));
+    return task.b.Select(point.MaskOf(term), address, zeros);
+  }
+  if (term.map.op == ScalarOp::kCopy) return AddressOf(task, term.operands[0], point, zeros);
+  const Id condition = point.Value(term.operands[0]);
+  const Id chosen = AddressOf(task, term.operands[1], point, zeros);
+  return task.b.Select(condition, chosen, AddressOf(task, term.operands[2], point, zeros));
+}
+
+OperandTile AddressRuns(const DotTask& task, const TileOperand& operand, const Stretch& kept,
+                        const Stretch& summed) {
+  kir::Builder& b = task.b;
+  const int run = operand.addressed_run.value();
+  const int64_t longest = run != 0 ? run : summed.most;
+  const int zeros = task.Scratch(PitchFor(longest));
+  task.Repeat("vector", DivideUp(longest, b.lanes()), [&](Expr vector) {
+    b.Store(zeros, vector * b.lanes() + b.lane(), b.Constant(task.traits.dots.sum_type(), 0));
+  });
+  const int64_t pitch = summed.most / longest;
+  const int table = b.Allocate(kir::Buffer::kScratch, kU64, kept.most * pitch);
+  task.ForRuns(kept.InRuns(operand.row_run), summed.InRuns(run),
+               [&](Expr line, Expr first, Point& point) {
+                 b.Store(table, line * pitch + first / longest,
+                         AddressOf(task, operand.value, point, b.AddressAsNumber(zeros, 0)));
+               });
+  return {table, 0, pitch, run != 0 ? run : summed.count, std::nullopt, /*is_indirect=*/true};
 }
 
 OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Stretch& kept,
@@ -61,10 +97,7 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
     b.Store(copy, column / panel * panel_step + term * panel + column % panel + b.lane(), value);
   };
   if (operand.fast == kept.axis) {
-    task.Repeat("line", summed.count, [&](Expr term) {
-      ReadLine(task, operand, summed, term, kept,
-               [&](Expr column, Id value) { put(term, column, value); });
-    });
+    ReadLines(task, operand, summed, kept, put);
     return {copy, 0, panel_step, panel};
   }
   // A few columns at a time wait in lines, and are then transposed in squares. What that brings
@@ -76,10 +109,9 @@ OperandTile CopyRight(const DotTask& task, const TileOperand& operand, const Str
     const Expr count = ProvablyDivisible(kept.count, lanes)
                            ? lanes
                            : b.Bind("count", Min(kept.count - column, lanes), lanes + 1);
-    task.Repeat("line", count, [&](Expr line) {
-      ReadLine(task, operand, kept, column + line, summed, [&](Expr first, Id value) {
-        b.Store(lines, line * pitch + first + b.lane(), value);
-      });
+    const Stretch few{kept.axis, kept.first + column, count, lanes};
+    ReadLines(task, operand, few, summed, [&](Expr line, Expr first, Id value) {
+      b.Store(lines, line * pitch + first + b.lane(), value);
     });
     task.Repeat("square", CeilDiv(summed.count, lanes), [&](Expr number) {
       std::vector<Id> square(lanes);
@@ -118,6 +150,7 @@ OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const St
 
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed) {
+  if (operand.addressed_run) return AddressRuns(task, operand, kept, summed);
   if (!operand.in_place)
     return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
   const auto& [id, kept_step, summed_step] = *operand.in_place;
@@ -142,7 +175,8 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
 void Multiply(const DotTask& task, const TileProduct& product) {
   kir::Builder& b = task.b;
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
-  const int flags = (left.summed_step == 1 ? kir::kAdjacentTerms : 0) |
+  const int flags = (left.summed_step == 1 || left.is_indirect ? kir::kAdjacentTerms : 0) |
+                    (left.is_indirect ? kir::kIndirect : 0) |
                     (right.next ? kir::kFetchesAhead : 0) |
                     (task.traits.dots.shape.packing != op::Dot::kUnpacked ? kir::kOfWords : 0);
   b.Do(kir::Opcode::kMultiplyTile,

@@ -15,9 +15,12 @@ struct OperandTile {
   Expr summed_step;
   // Where the panel lies that is likely to be read after the tile's last, if it is worth fetching.
   std::optional<Expr> next;
+  // It holds the addresses of runs of `summed_step` terms.
+  bool is_indirect = false;
 };
 
-// The operand where it lies, or else a copy in scratch, which is where its prologue runs.
+// The operand where it lies, the addresses of its runs, or else a copy in scratch, which is where
+// its prologue runs.
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed);
 

@@ -10,6 +10,7 @@ namespace cinn_like::cpu {
 namespace {
 
 constexpr int kShortestRun = 3;
+constexpr int kShortestAddressedRun = 8;
 constexpr int kLongestRun = 512;
 constexpr int kLongestColumnRun = 4096;
 // Rows of a right operand that lie this close share pages, and do not crowd a few sets of a cache.
@@ -23,8 +24,11 @@ constexpr double kEveryOther = 4;
 // For each of its lanes, if they lie apart.
 constexpr double kStrided = 2;
 constexpr double kGathered = 16;
-// To find a run.
+// To find a run, and to find it again in the next row of a run of rows.
 constexpr double kFindingRun = 16;
+constexpr double kFollowingRun = 4;
+// To store the address of a run, and later to start on it.
+constexpr double kAddressingRun = 4;
 
 // How far `position` moves with each step of `index`, if that is always the same.
 std::optional<Expr> EvenStep(Expr position, Expr index) {
@@ -33,7 +37,7 @@ std::optional<Expr> EvenStep(Expr position, Expr index) {
 }
 
 // The same within each stretch of `length` along an axis.
-std::optional<Expr> EvenStepWithin(const DotShape& shape, Expr position, Axis axis, int length) {
+std::optional<Expr> EvenStepWithin(const DotShape& shape, Expr position, Axis axis, Expr length) {
   const Expr stretch = Expr::Index("stretch", CeilDiv(shape.ExtentOf(axis), length));
   const Expr within = Expr::Index("within", length);
   return EvenStep(Substitution{{shape.IndexOf(axis), stretch * length + within}}(position), within);
@@ -81,6 +85,22 @@ std::vector<const Term*> PlacedTerms(const Group& group, TermId root) {
   return placed;
 }
 
+std::vector<Expr> PositionsBehind(const Group& group, TermId root) {
+  std::vector<Expr> positions;
+  for (const Term* term : PlacedTerms(group, root)) positions.push_back(term->position);
+  return positions;
+}
+
+std::vector<Expr> PositionsOfEpilogue(const Group& group) {
+  std::vector<Expr> positions;
+  for (const Stage& stage : group.stages) {
+    if (!stage.stores_row()) continue;
+    positions.push_back(stage.position);
+    for (const Term* term : PlacedTerms(group, stage.value)) positions.push_back(term->position);
+  }
+  return positions;
+}
+
 int FindRun(const OperandTraits& traits) {
   const DotShape& shape = traits.dots.shape;
   std::vector<Expr> uneven;
@@ -124,11 +144,8 @@ int FindColumnRun(const OperandTraits& traits) {
       if (operand.fast == Axis::kN) add(term->position, /*is_copied=*/true);
     }
   }
-  for (const Stage& stage : dots.group.stages) {
-    if (!stage.stores_row() || dots.store_axis != Axis::kN) continue;
-    add(stage.position, /*is_copied=*/false);
-    for (const Term* term : PlacedTerms(dots.group, stage.value))
-      add(term->position, /*is_copied=*/false);
+  for (Expr position : PositionsOfEpilogue(dots.group)) {
+    if (dots.store_axis == Axis::kN) add(position, /*is_copied=*/false);
   }
   // Of those that fit a tile well, the one that wastes the fewest lanes.
   int best = 0;
@@ -144,10 +161,59 @@ int FindColumnRun(const OperandTraits& traits) {
   return best;
 }
 
+std::optional<int> FindAddressedRun(const OperandTraits& traits, const TileOperand& operand) {
+  const DotTraits& dots = traits.dots;
+  if (!operand.only_moves || operand.kept != Axis::kM || operand.summed != Axis::kK ||
+      dots.is_chain() || traits.multiplies_lines ||
+      dots.group.terms[operand.value].dtype != dots.sum_type())
+    return std::nullopt;
+  const std::vector<const Term*> placed = PlacedTerms(dots.group, operand.value);
+  const auto lies_in_pieces = [&](Expr run) {
+    return std::ranges::all_of(placed, [&](const Term* term) {
+      if (term->kind == Term::kLoad)
+        return EvenStepWithin(dots.shape, term->position, Axis::kK, run) == Expr(1);
+      return term->kind == Term::kNegative &&
+             EvenStepWithin(dots.shape, term->position / run, Axis::kK, run) == Expr(0);
+    });
+  };
+  if (Typical(dots.shape.k) >= kShortestAddressedRun && lies_in_pieces(dots.shape.k)) return 0;
+  for (int run = traits.run; run >= kShortestAddressedRun; --run) {
+    if (traits.run % run == 0 && lies_in_pieces(run)) return run;
+  }
+  return std::nullopt;
+}
+
+// Where the tiles cannot be whole runs of columns, the epilogue may still walk in runs.
+Expr FindStoredColumnRun(const OperandTraits& traits, absl::Span<const Expr> positions) {
+  const DotShape& shape = traits.dots.shape;
+  if (traits.column_run != 0) return traits.column_run;
+  const auto fills_vectors = [&](Expr position) {
+    return FillsVectors(position, shape.n_index(), traits.lanes);
+  };
+  if (traits.dots.is_chain() || std::ranges::all_of(positions, fills_vectors)) return 0;
+  const Expr run = RunLength(positions, shape.n_index(), shape.n, traits.lanes);
+  return run != shape.n ? run : 0;
+}
+
+Expr FindRowRun(const OperandTraits& traits, absl::Span<const Expr> positions) {
+  const DotShape& shape = traits.dots.shape;
+  if (traits.dots.is_chain()) return 0;
+  const Expr run = RunLength(positions, shape.m_index(), shape.m, /*lanes=*/1);
+  return run != shape.m && Typical(run) >= kShortestRun ? run : 0;
+}
+
 double CopyInstructions(const OperandTraits& traits, const TileOperand& operand) {
   const Group& group = traits.dots.group;
-  const int run = traits.RunAlong(operand.fast);
-  double count = 2 + (run != 0 ? kFindingRun / std::ceil(1.0 * run / traits.lanes) : 0);
+  if (const std::optional<int> run = operand.addressed_run) {
+    return (kAddressingRun + (operand.row_run == 0 ? kFindingRun : kFollowingRun)) * traits.lanes /
+           (*run != 0 ? *run : std::min<double>(TypicalCount(traits.dots.shape.k), kLongestRun));
+  }
+  const bool along_rows = operand.fast == Axis::kM && operand.row_run != 0;
+  const Expr run = along_rows ? operand.row_run : traits.RunAlong(operand.fast);
+  const double vectors = std::ceil(TypicalCount(run) / traits.lanes);
+  double count = 2;
+  if (run != 0)
+    count += (along_rows || operand.row_run == 0 ? kFindingRun : kFollowingRun) / vectors;
   if (operand.is_right && operand.fast == operand.summed) count += kTransposing;
   const std::vector<bool> behind = TermsBehind(group, {operand.value});
   for (TermId id = 0; id <= operand.value; ++id) {
@@ -165,7 +231,29 @@ double CopyInstructions(const OperandTraits& traits, const TileOperand& operand)
       count += *step == 0 || *step == 1 ? 1 : *step == 2 ? kEveryOther : kStrided * traits.lanes;
     }
   }
-  return count;
+  // The tiling's cost does not count the vectors that end runs of rows.
+  return along_rows ? count * vectors * traits.lanes / TypicalCount(run) : count;
+}
+
+std::vector<TileOperand> ScoreInputs(const OperandTraits& traits) {
+  const DotTraits& dots = traits.dots;
+  std::vector<TileOperand> inputs;
+  for (TermId id = 0; dots.is_chain() && id < dots.group.terms.size(); ++id) {
+    const Term& term = dots.group.terms[id];
+    if (term.kind != Term::kLoad || !term.operands.empty() || term.guard != kNoTerm ||
+        (term.dtype != kBool && ComputeType(term.dtype) != dots.sum_type()))
+      continue;
+    const auto step = [&](Axis axis) {
+      return EvenStepWithin(dots.shape, term.position, axis, traits.lanes).value_or(-1);
+    };
+    if (step(Axis::kK) != 1 || step(Axis::kM) == 0 || step(Axis::kM) == 1) continue;
+    TileOperand& input = inputs.emplace_back();
+    input.value = id;
+    input.kept = Axis::kM;
+    input.is_right = true;
+    input.copy_instructions = CopyInstructions(traits, input);
+  }
+  return inputs;
 }
 
 bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, const EvenLoad& load) {
@@ -210,8 +298,16 @@ OperandTraits::OperandTraits(const Group& given, int lanes)
   }
   run = FindRun(*this);
   column_run = FindColumnRun(*this);
-  for (TileOperand& operand : operands)
+  const std::vector<Expr> stored = PositionsOfEpilogue(group);
+  stored_row_run = FindRowRun(*this, stored);
+  stored_column_run = FindStoredColumnRun(*this, stored);
+  for (TileOperand& operand : operands) {
+    if (!operand.in_place) operand.addressed_run = FindAddressedRun(*this, operand);
+    if (operand.kept == Axis::kM)
+      operand.row_run = FindRowRun(*this, PositionsBehind(group, operand.value));
     operand.copy_instructions = CopyInstructions(*this, operand);
+  }
+  if (!has_few_queries()) score_inputs = ScoreInputs(*this);
 }
 
 }  // namespace cinn_like::cpu

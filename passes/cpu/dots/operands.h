@@ -23,8 +23,15 @@ struct TileOperand : DotOperand {
   bool is_right = false;
   // If the multiplication reads it where it lies, rather than from a copy in scratch.
   std::optional<EvenLoad> in_place;
+  // If set, it is not copied either. Each run of this many terms lies in one piece or is all zeros,
+  // as a window's pixels are, and the multiplication is given the address of each. 0 stands for a
+  // whole row.
+  std::optional<int> addressed_run;
   // It is read from packed weights, of any type.
   bool is_in_panels = false;
+  // If not 0, the rows are made of runs this long, as an image is of lines, within which all its
+  // positions step evenly. A tile may start and end within one.
+  Expr row_run = 0;
   // To evaluate one vector of it into scratch.
   double copy_instructions = 0;
 };
@@ -57,11 +64,17 @@ struct OperandTraits {
   bool multiplies_lines = false;
   // In the order of `dots.operands`.
   std::vector<TileOperand> operands;
+  // A chain's biases and masks that lie along the keys, while its lanes run along the queries. Each
+  // tile of them is transposed as a right operand's is.
+  std::vector<TileOperand> score_inputs;
   // If not 0, k is made of runs this long, as a window is of its pixels' channels. Within one, all
   // positions step evenly. A tiling's `k` is whole runs.
   int run = 0;
   // The same for n, as an image is made of rows. A tiling's `n` is then whole runs, and not panels.
   int column_run = 0;
+  // As TileOperand::row_run, for the epilogue's rows and columns.
+  Expr stored_row_run = 0;
+  Expr stored_column_run = 0;
 };
 
 }  // namespace cinn_like::cpu

@@ -82,6 +82,8 @@ class TilingCost {
           (kMultiplyAdd * TypicalCount(shape_.depth) * std::max<double>(dots_.scores.size(), 1) +
            (dots_.softmax ? kWeighing : kBlockEnds) + dots_.score_instructions);
     }
+    for (const TileOperand& input : traits_.score_inputs)
+      work += m * (Vectors(k) * input.copy_instructions + std::ceil(k / tiling_.k) * kLineStart);
     for (const TileOperand& operand : traits_.operands) {
       const double kept =
           operand.kept == Axis::kK ? k : TypicalCount(shape_.ExtentOf(operand.kept));
@@ -97,7 +99,9 @@ class TilingCost {
       const double lines = along_kept ? summed : kept;
       const int run = traits_.RunAlong(operand.fast);
       const double vectors = run != 0 ? length / run * Vectors(run) : Vectors(length);
-      const double starts = operand.is_in_panels ? 0 : std::ceil(length / TileAlong(operand.fast));
+      const double starts = operand.is_in_panels || operand.addressed_run
+                                ? 0
+                                : std::ceil(length / TileAlong(operand.fast));
       work += reads * lines * (vectors * operand.copy_instructions + starts * kLineStart);
     }
     const double tasks = TypicalCount(shape_.batch) * down * across * tiling_.splits;

@@ -18,6 +18,8 @@ namespace tile {
 constexpr int kAdjacentTerms = 1;
 constexpr int kOfWords = 2;
 constexpr int kFetchesAhead = 4;
+// A row of the left operand is runs of `left_term` adjacent terms, and holds the address of each.
+constexpr int kIndirect = 8;
 
 constexpr int kPanelVectors = 4;
 constexpr int kPanel = kPanelVectors * kLanes;
@@ -72,17 +74,17 @@ CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum)
 
 // A block of results that stays in registers. One at the edge may have fewer rows, and fewer
 // columns in its last vector.
-template <int kRows, int kVectors, int kForm, bool kEdge, class T, class R>
-CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* right, T* to,
+template <int kRows, int kVectors, int kForm, bool kEdge, class L, class R, class T>
+CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* right, T* to,
                                       i64 rows = kRows, i64 columns = 0) {
   constexpr bool kAdjacent = (kForm & kAdjacentTerms) != 0;
+  constexpr bool kInRuns = (kForm & kIndirect) != 0;
   const i64 left_term = kAdjacent ? 1 : panel.left_term;
   const i64 right_term = panel.right_term;
   const Mask mask = lanes_below(columns - (kVectors - 1) * kLanes);
   const T* lines[kRows];
   Vector<T> sums[kRows][kVectors];
   CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
-    lines[r] = left + (kEdge ? minimum<i64>(r, rows - 1) : r) * panel.left_row;
     CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector<T>{};
   }
   const auto take = [&](i64 at, int more) CINN_LIKE_LAMBDA {
@@ -100,25 +102,36 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* righ
     right += right_term;
     asm("" : "+r"(right));
   };
-  i64 at = 0;
-  i64 remaining = panel.depth;
-  if constexpr (!kEdge && kRows > kMostRows / 2) {
-    const i64 fetch_step = panel.fetch_step;
-    const char* fetch = panel.fetch;
-    for (; remaining >= kUnroll; remaining -= kUnroll, fetch += fetch_step) {
-      __builtin_prefetch(fetch, 0, 2);
-      // Otherwise g++ gives each load an induction variable, and spills them.
-      asm("" : "+r"(at));
-      CINN_LIKE_UNROLLED for (int i = 0; i < kUnroll; ++i) {
-        take(at, kAdjacent ? i : 0);
-        if (!kAdjacent) at += left_term;
-      }
-      if (kAdjacent) at += kUnroll;
+  // As a lambda, this would leave the sums in memory.
+  const i64 run = kInRuns ? panel.left_term : panel.depth;
+  i64 rest = panel.depth;
+  do {
+    CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const L* const row = left + (kEdge ? minimum<i64>(r, rows - 1) : r) * panel.left_row;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      lines[r] = kInRuns ? reinterpret_cast<const T*>(u64(*row)) : reinterpret_cast<const T*>(row);
     }
-    panel.fetch = fetch;
-  }
+    i64 at = 0;
+    i64 remaining = run;
+    if constexpr (!kEdge && kRows > kMostRows / 2) {
+      const i64 fetch_step = panel.fetch_step;
+      const char* fetch = panel.fetch;
+      for (; remaining >= kUnroll; remaining -= kUnroll, fetch += fetch_step) {
+        __builtin_prefetch(fetch, 0, 2);
+        // Otherwise g++ gives each load an induction variable, and spills them.
+        asm("" : "+r"(at));
+        CINN_LIKE_UNROLLED for (int i = 0; i < kUnroll; ++i) {
+          take(at, kAdjacent ? i : 0);
+          if (!kAdjacent) at += left_term;
+        }
+        if (kAdjacent) at += kUnroll;
+      }
+      panel.fetch = fetch;
+    }
 #pragma GCC unroll 1
-  for (; remaining > 0; --remaining, at += left_term) take(at, 0);
+    for (; remaining > 0; --remaining, at += left_term) take(at, 0);
+    ++left;
+  } while (kInRuns && (rest -= run) > 0);
 
   const i64 pitch = panel.pitch;
   if (panel.adds) {
@@ -138,8 +151,8 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const T* left, const R* righ
 }
 
 // As many whole blocks as these rows have in the panel. Returns their columns.
-template <int kRows, int kForm, class T, class R>
-CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const R* right, T* to, i64 rows,
+template <int kRows, int kForm, class L, class R, class T>
+CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const L* left, const R* right, T* to, i64 rows,
                                    i64 columns) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_rows<kRows - 1, kForm>(panel, left, right, to, rows, columns);
@@ -153,8 +166,8 @@ CINN_LIKE_INLINE i64 multiply_rows(Panel& panel, const T* left, const R* right, 
 }
 
 // The widest block that has a part in each of its vectors. Returns its columns.
-template <int kVectors, int kForm, class T, class R>
-CINN_LIKE_INLINE i64 multiply_edge(Panel& panel, const T* left, const R* right, T* to, i64 rows,
+template <int kVectors, int kForm, class L, class R, class T>
+CINN_LIKE_INLINE i64 multiply_edge(Panel& panel, const L* left, const R* right, T* to, i64 rows,
                                    i64 columns) {
   if constexpr (kVectors > 1) {
     if (columns <= (kVectors - 1) * kLanes)
@@ -165,8 +178,8 @@ CINN_LIKE_INLINE i64 multiply_edge(Panel& panel, const T* left, const R* right, 
 }
 
 // The rows are shared out evenly, since a block of few cannot hide the latency of its sums.
-template <int kForm, class T, class R>
-__attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const T* left,
+template <int kForm, class L, class R, class T>
+__attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const L* left,
                                                                     const R* right, T* to, i64 rows,
                                                                     i64 columns) {
   const i64 blocks = quotient(rows + kMostRows - 1, kMostRows);
@@ -187,8 +200,8 @@ __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel
 // Multiplies [rows, depth] by [depth, columns] into `to`, whose rows have room for whole vectors.
 // It adds to what is there unless `step` is 0. The right operand may have 16 bits. It lies in
 // panels of adjacent columns, and `next` is the panel that is likely to follow the last.
-template <int kFlags, class T, class R>
-CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 left_row,
+template <int kFlags, class L, class R, class T>
+CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const L* left, i64 left_row,
                                     i64 left_term, const R* right, i64 right_panel, i64 right_term,
                                     const R* next, T* to, i64 pitch, i64 rows, i64 columns,
                                     i64 depth, i64 step) {
@@ -214,12 +227,12 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const T* left, i64 l
 // A panel's code would be three quarters of the time that a dot takes to compile, so kernels share
 // it: see CompileWithCxx. A source that is compiled alone makes its own.
 #ifdef CINN_LIKE_LINKAGE
-#define CINN_LIKE_COMMON_PANEL(form, T, R)                                                        \
+#define CINN_LIKE_COMMON_PANEL(form, L, R, T)                                                     \
   namespace cinn_like::simd::tile {                                                               \
-  CINN_LIKE_LINKAGE template void multiply_panel<form>(Panel&, const T*, const R*, T*, i64, i64); \
+  CINN_LIKE_LINKAGE template void multiply_panel<form>(Panel&, const L*, const R*, T*, i64, i64); \
   }
 #else
-#define CINN_LIKE_COMMON_PANEL(form, T, R)
+#define CINN_LIKE_COMMON_PANEL(form, L, R, T)
 #endif
 
 #endif  // CINN_LIKE_PASSES_CPU_PRINT_MULTIPLY_TILE_H_

@@ -32,12 +32,12 @@ class Printer final : SourcePrinter {
 
  private:
   void PrintMultiply(const Instruction& instruction) {
-    const kir::Buffer& left = kernel_.buffers[kernel_.instructions[instruction.operands[0]].buffer];
-    const kir::Buffer& right =
-        kernel_.buffers[kernel_.instructions[instruction.operands[3]].buffer];
+    const auto type_of = [&](int operand) {
+      return TypeName(kernel_.buffers[kernel_[instruction.operands[operand]].buffer].dtype);
+    };
     const int64_t form = instruction.immediate & ~kir::kFetchesAhead;
-    common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(", form, ", ", TypeName(left.dtype), ", ",
-                                TypeName(right.dtype), ")\n"));
+    common_parts_.insert(StrCat("CINN_LIKE_COMMON_PANEL(", form, ", ", type_of(0), ", ", type_of(3),
+                                ", ", type_of(7), ")\n"));
     Line("multiply_tile<", instruction.immediate, ">(host, ", Values(instruction.operands), ");");
   }
 

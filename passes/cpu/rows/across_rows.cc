@@ -13,7 +13,12 @@ namespace {
 constexpr int64_t kLongestUnrolled = 9;
 constexpr int kWidestUnrolledSide = 13;
 
+// With more vectors of channels, a long window and its weights would not stay in L1 between pixels.
+constexpr int kStrip = 2;
+
 constexpr int kLongestScalarRun = 3;
+// If its lanes would be loaded one at a time.
+constexpr int kLongestStridedScalarRun = 4;
 
 // About what it costs, in scalar ops, to bring one lane's index or element into a vector.
 constexpr int kLaneCost = 6;
@@ -103,10 +108,14 @@ int SideOfWindow(const Group& group, Expr length) {
 // that does so spells out every index for each lane, so it takes seconds to compile.
 bool GathersItsWindows(const LaneGroup& lanes) {
   const Group& group = lanes.group();
-  if (lanes.RunsOf(1).count != 1 && lanes.RunsOf(1).length.range().max <= kLongestScalarRun)
+  const Runs& runs = lanes.RunsOf(1);
+  const bool has_strides = std::ranges::any_of(group.terms, [&](const Term& term) {
+    return term.kind == Term::kLoad && std::abs(StepAlong(term.position, runs.within)) > 2;
+  });
+  if (runs.count != 1 &&
+      runs.length.range().max <= (has_strides ? kLongestStridedScalarRun : kLongestScalarRun))
     return true;
   if (IsUnrolledWhole(group.length) && Typical(group.rows) > kRowsWorthALongCompile) return false;
-  const Expr within = lanes.RunsOf(1).within;
   int by_lane = 0;
   int others = 0;
   for (const Term& term : group.terms) {
@@ -114,7 +123,7 @@ bool GathersItsWindows(const LaneGroup& lanes) {
     if (term.kind == Term::kMap) {
       others += Info(term.map.op).cost;
     } else if (term.kind == Term::kIndex ||
-               !FillsVectors(term.position, within, lanes.builder().lanes())) {
+               !FillsVectors(term.position, runs.within, lanes.builder().lanes())) {
       ++by_lane;
     } else {
       ++others;
@@ -301,10 +310,9 @@ void LowerAcrossRows(const LaneGroup& group) {
   const bool in_scalars = first.is_ragged() ? group.Varies(group.group().terms[first.own_length])
                                             : GathersItsWindows(group);
   const bool shares_loads = !is_unrolled && WindowsOverlapAcrossRuns(group);
-  const LaneAxis axis = in_scalars ? vectors.InScalars()
-                        : shares_loads
-                            ? vectors.Abreast(std::min(schedule.unroll, has_long_windows ? 4 : 2))
-                            : vectors;
+  const LaneAxis abreast = has_long_windows ? vectors.Abreast(std::min(schedule.unroll, 4), kStrip)
+                                            : vectors.Abreast(std::min(schedule.unroll, 2), 0);
+  const LaneAxis axis = in_scalars ? vectors.InScalars() : shares_loads ? abreast : vectors;
   const RowResults none(group.group().stages.size());
   group.Parallel(axis.pieces(), [&](Expr piece) {
     axis.Walk(

@@ -82,15 +82,20 @@ void LaneAxis::WalkLine(Expr line, const Carried& carried, absl::FunctionRef<voi
                         Visit visit) const {
   const Expr first = line * runs_.per_line;
   const Expr teams = abreast_ > 1 ? runs_.per_line / abreast_ : 0;
-  Repeat(b_, "runs", 0, teams, carried, [&](Expr team) {
-    // One masked vector serves all of a run that has a rest, which keeps the code short.
-    Repeat(b_, "vector", 0, padded_ / lanes_, carried, [&](Expr vector) {
-      std::vector<LanePlace> places;
-      for (int i = 0; i < abreast_; ++i) {
-        places.push_back(PlaceAt(first + team * abreast_ + i, vector * lanes_ + b_.lane(),
-                                 /*masked=*/padded_ != runs_.length));
-      }
-      visit(places);
+  // One masked vector serves all of a run that has a rest, which keeps the code short.
+  const Expr vectors = padded_ / lanes_;
+  const Expr strip = strip_ == 0 ? vectors : Expr(strip_);
+  Repeat(b_, "strip", 0, strip_ == 0 ? 1 : CeilDiv(vectors, strip), carried, [&](Expr number) {
+    Repeat(b_, "runs", 0, teams, carried, [&](Expr team) {
+      Repeat(b_, "vector", number * strip, Min(number * strip + strip, vectors), carried,
+             [&](Expr vector) {
+               std::vector<LanePlace> places;
+               for (int i = 0; i < abreast_; ++i) {
+                 places.push_back(PlaceAt(first + team * abreast_ + i, vector * lanes_ + b_.lane(),
+                                          /*masked=*/padded_ != runs_.length));
+               }
+               visit(places);
+             });
     });
   });
   Repeat(b_, "run", teams * abreast_, runs_.per_line, carried,

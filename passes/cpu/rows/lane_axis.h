@@ -42,10 +42,12 @@ class LaneAxis {
     return scalars;
   }
   // The same pieces, with a trip taking one vector from each of `count` neighbouring runs in a
-  // line. The windows of those pixels overlap, and so share their loads.
-  LaneAxis Abreast(int count) const {
+  // line. The windows of those pixels overlap, and so share their loads. Unless `strip` is 0, the
+  // line is walked once for each so many vectors of a run.
+  LaneAxis Abreast(int count, int strip) const {
     LaneAxis abreast = Rolled();
     abreast.abreast_ = count;
+    abreast.strip_ = strip;
     return abreast;
   }
   // An axis of one point takes no vectors.
@@ -85,6 +87,7 @@ class LaneAxis {
   int lanes_;
   int unroll_;
   int abreast_ = 1;
+  int strip_ = 0;
   // The length of a run, rounded up to whole vectors.
   Expr padded_;
   // All but one of these are 0.
