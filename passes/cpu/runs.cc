@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "passes/analysis/row_traits.h"
 
 namespace cinn_like::cpu {
-Runs::Runs(Expr extent, Expr length)
+Runs::Runs(Expr extent, Expr length, absl::string_view name)
     : count(length == extent ? 1 : extent / length),
       length(length),
-      which(Expr::Index("run", count)),
-      within(Expr::Index("within", length)) {}
+      which(Expr::Index(absl::StrCat(name, "run"), count)),
+      within(Expr::Index(absl::StrCat(name, "within"), length)) {}
 
 bool FillsVectors(Expr position, Expr index, int lanes) {
   if (StrideAlong(position, index)) return true;

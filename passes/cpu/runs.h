@@ -13,7 +13,8 @@ namespace cinn_like::cpu {
 
 // An axis as `count` runs of `length`, and the symbols for a run and a place within it.
 struct Runs {
-  Runs(Expr extent, Expr length);
+  // Two axes that are in runs at once need different names, since equal symbols are one.
+  Runs(Expr extent, Expr length, absl::string_view name = "");
 
   Expr index() const { return which * length + within; }
 

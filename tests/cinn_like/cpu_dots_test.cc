@@ -1,6 +1,7 @@
 // Dots on the CPU, which these tests run on whatever the device under test is.
 #include <cmath>
 #include <limits>
+#include <random>
 #include <tuple>
 
 #include "hlir/window_ops.h"
@@ -229,6 +230,31 @@ TEST(CpuConvolution, StoresThePhasesOfATransposedOneInRunsOfChannels) {
   OpenProgram program(b.Build().value(), CpuOptions());
   EXPECT_EQ(ProfileOf(program.compiled()).stored_column_run, Expr(27));
   ExpectRightAtEveryImageSize(program);
+}
+
+// The sizes come from a short list, so that a line is often as long as a run of channels.
+TEST(CpuConvolution, IsExactWhereItsSizesCoincide) {
+  std::mt19937 random(1);
+  const auto one_of = [&](std::initializer_list<int64_t> all) {
+    return all.begin()[random() % all.size()];
+  };
+  for (int turn = 0; turn < 16; ++turn) {
+    const int64_t side = one_of({9, 16}), inputs = one_of({9, 16}), outputs = one_of({9, 16});
+    const int64_t size = one_of({2, 3}), stride = one_of({1, 1, 2});
+    const WindowAxis axis{.size = size, .stride = stride, .before = size - 2, .after = 1};
+    Builder b;
+    Value x = Transpose(b.Input("x", kF32, {one_of({1, 2}), side, side, inputs}), {0, 3, 1, 2});
+    // A prologue makes it copy its windows.
+    if (turn % 4 == 1) x = -x;
+    const Value bias = Weights(b, kF32, {outputs});
+    const Value y =
+        turn % 4 == 2
+            ? TransposedConvolution(x, Weights(b, kF32, {inputs, outputs, size, size}), bias,
+                                    {axis, axis})
+            : Convolution(x, Weights(b, kF32, {outputs, inputs, size, size}), bias, {axis, axis});
+    b.Output("y", Transpose(y, {0, 2, 3, 1}));
+    EXPECT_THAT(Execute(b, CpuOptions(SmallIntegers(b))), MatchesReferenceExactly()) << turn;
+  }
 }
 
 TEST(CpuMatmul, ReadsUnevenlySpacedRowsWhereTheyLie) {

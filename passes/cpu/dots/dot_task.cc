@@ -59,8 +59,8 @@ struct Part {
 // One axis of a tile.
 class AxisInRuns {
  public:
-  AxisInRuns(const DotTask& task, const Stretch& stretch)
-      : task_(task), stretch_(stretch), runs_(extent(), is_cut() ? stretch.run : extent()) {}
+  AxisInRuns(const DotTask& task, const Stretch& stretch, absl::string_view name)
+      : task_(task), stretch_(stretch), runs_(extent(), is_cut() ? stretch.run : extent(), name) {}
 
   bool is_cut() const { return stretch_.run != 0; }
   // The tiling's steps and widths are made of such runs.
@@ -116,7 +116,7 @@ using PointInPart = absl::FunctionRef<Point(Expr, Id)>;
 // Gives `body` each part of each line, with the line.
 void ForPartsOfLines(const DotTask& task, const Stretch& across, const Stretch& along,
                      absl::FunctionRef<void(Expr, const Part&, PointInPart)> body) {
-  const AxisInRuns lines(task, across), parts(task, along);
+  const AxisInRuns lines(task, across, "across_"), parts(task, along, "along_");
   Group group = task.traits.group;
   lines.Rewrite(group);
   parts.Rewrite(group);
