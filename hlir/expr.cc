@@ -51,12 +51,6 @@ Expr AddUpperBound(Expr variable, Expr constant) {
   return bound;
 }
 
-Expr AddVariables(Expr a, Expr b) {
-  Addends addends(a.addends().begin(), a.addends().end());
-  addends.insert(addends.end(), b.addends().begin(), b.addends().end());
-  return RecombineDigits(ExprTable::MakeSum(std::move(addends), 0));
-}
-
 // d*(x/d) = x, where d divides x because of a symbol's divisor.
 Expr UndoExactDivisions(Expr sum) {
   for (const Addend& addend : sum.addends()) {
@@ -69,6 +63,12 @@ Expr UndoExactDivisions(Expr sum) {
     }
   }
   return sum;
+}
+
+Expr AddVariables(Expr a, Expr b) {
+  Addends addends(a.addends().begin(), a.addends().end());
+  addends.insert(addends.end(), b.addends().begin(), b.addends().end());
+  return UndoExactDivisions(RecombineDigits(ExprTable::MakeSum(std::move(addends), 0)));
 }
 
 size_t MostFactors(Expr sum) {

@@ -103,12 +103,8 @@ Id Builder::IndexValue(Expr index) {
   return Reuse({.opcode = Opcode::kIndexValue, .dtype = kI64, .index = index});
 }
 
-Id Builder::AddressAsNumber(int buffer, Expr index) {
-  return Reuse({.opcode = Opcode::kAddress,
-                .dtype = kU64,
-                .buffer = buffer,
-                .immediate = 1,
-                .index = index});
+Id Builder::AddressBits(int buffer, Expr index) {
+  return Reuse({.opcode = Opcode::kAddressBits, .dtype = kU64, .buffer = buffer, .index = index});
 }
 
 Id Builder::Address(int buffer, Expr index) {

@@ -39,7 +39,7 @@ class Builder {
   Id Convert(Id value, DType to);
   Id IndexValue(Expr index);
   Id Address(int buffer, Expr index);
-  Id AddressAsNumber(int buffer, Expr index);
+  Id AddressBits(int buffer, Expr index);
   // A scalar is a vector of one lane.
   Id Lane(Id vector, int lane);
   Id Pack(DType dtype, absl::Span<const Id> lanes);

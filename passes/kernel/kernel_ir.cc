@@ -54,8 +54,8 @@ void Print(const Kernel& kernel, const Block& block, const std::string& indent, 
 absl::string_view Name(Opcode opcode) {
   // clang-format off
   constexpr auto kNames = std::to_array<absl::string_view>({
-      "constant", "scalar", "exp_below_zero", "index_value", "negative", "address", "lane", "pack",
-      "load", "peer_load", "shuffle", "swap_halves", "biased_nibbles", "fma_of_pairs",
+      "constant", "scalar", "exp_below_zero", "index_value", "negative", "address", "address_bits",
+      "lane", "pack", "load", "peer_load", "shuffle", "swap_halves", "biased_nibbles", "fma_of_pairs",
       "join_pairs", "zip_pairs", "fast_exp2", "uniform", "load_matrices", "mma",
       "descriptor", "shift_lanes", "swap_blocks", "thread_index", "block_index", "bind", "store",
       "fault", "barrier", "cluster_arrive", "cluster_wait", "grid_barrier", "arrive_last",

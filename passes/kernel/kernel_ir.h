@@ -35,7 +35,8 @@ enum class Opcode : uint8_t {
   kExpBelowZero,  // The exponential of a float32 that is not positive.
   kIndexValue,    // `index` as an int64.
   kNegative,      // Whether `index` is below zero.
-  kAddress,       // Of `buffer` at `index`. With `immediate` it is a number, which may be stored.
+  kAddress,       // Of `buffer` at `index`.
+  kAddressBits,   // The same as a uint64, which may be stored.
   kLane,          // Element `immediate` of a vector.
   kPack,          // A vector of the operands, which may be float32 for a 16-bit float type.
   kLoad,          // `lanes` elements of `buffer` from `index`; zeros where `mask` fails.

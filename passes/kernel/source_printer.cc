@@ -124,10 +124,7 @@ void SourcePrinter::PrintBlock(const kir::Block& block) {
 std::string SourcePrinter::Expression(const Instruction& instruction) {
   const Expr index = instruction.index;
   if (instruction.opcode == Opcode::kIndexValue) return StrCat("i64(", Index(index), ")");
-  if (instruction.opcode == Opcode::kAddress) {
-    const std::string pointer = StrCat("&", Element(instruction));
-    return instruction.immediate != 0 ? StrCat("u64(", pointer, ")") : pointer;
-  }
+  if (instruction.opcode == Opcode::kAddress) return StrCat("&", Element(instruction));
   if (instruction.opcode == Opcode::kNegative)
     return StrCat(Index(index.variable_part()), " < ", -index.constant_part());
   return instruction.lanes == 1 ? Literal(instruction.constant) : ValueType(instruction) + "{}";

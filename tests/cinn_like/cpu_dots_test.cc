@@ -257,6 +257,26 @@ TEST(CpuConvolution, IsExactWhereItsSizesCoincide) {
   }
 }
 
+TEST(CpuMatmul, APartOfTheLeftOperandMayBeOneElementRepeated) {
+  Builder b;
+  const Value fill = BroadcastTo(b.Input("fill", kF32, {}), {40, 16});
+  b.Output("y",
+           MatMul(Concat({b.Input("x", kF32, {40, 16}), fill}, 1), Weights(b, kF32, {32, 48})));
+  EXPECT_THAT(Execute(b, CpuOptions(SmallIntegers(b))), MatchesReferenceExactly());
+}
+
+TEST(CpuMatmul, ASumOfRunsMayHaveNone) {
+  Builder b;
+  const Expr runs = OpenExtent("runs");
+  const Value x =
+      Reshape(Transpose(b.Input("x", kF32, {runs, 40, 16}), {1, 0, 2}), {40, runs * 16});
+  b.Output("y", MatMul(x, b.Input("w", kF32, {runs * 16, 32})));
+  OpenProgram program(b.Build().value(), CpuOptions());
+  EXPECT_EQ(ProfileOf(program.compiled()).operands[0].addressed_run, 16);
+  for (int64_t count : {0, 3, 0})
+    EXPECT_THAT(program.RunAt({{"runs", count}}), MatchesReference()) << count;
+}
+
 TEST(CpuMatmul, ReadsUnevenlySpacedRowsWhereTheyLie) {
   Builder b;
   const WindowAxis axis{.size = 1, .stride = 2};

@@ -55,11 +55,17 @@ TEST(SizeProofs, WhatIsProvedHoldsAtEverySize) {
   EXPECT_GT(beyond_ranges, 100);
 }
 
-TEST(SizeProofs, AWholeTeamLiesWithinItsLine) {
+TEST(SizeProofs, AWholeBlockLiesWithinItsLine) {
   const Expr width = Expr::Symbol("width", {0, 1 << 20});
-  const Expr first = Expr::Index("team", width / 4) * 4;
+  const Expr first = Expr::Index("block", width / 4) * 4;
   EXPECT_TRUE(ProvablyLess(first + 3, width));
   EXPECT_FALSE(ProvablyLess(first + 4, width));
+}
+
+TEST(SizeProofs, TheHalvesOfAnEvenSizeAddUpToIt) {
+  const Expr even = Expr::Symbol("even", {0, 1 << 20}, 2), any = Expr::Symbol("any", {0, 1 << 20});
+  EXPECT_EQ(even / 2 + even / 2, even);
+  EXPECT_NE(any / 2 + any / 2, any);
 }
 
 }  // namespace

@@ -129,6 +129,7 @@ class Chain {
 
   void Step(const std::vector<OperandTile>& queries, const Stretch& keys, Expr step) {
     for (size_t i = 0; i < queries.size(); ++i) MultiplyScores(i, queries[i], keys);
+    inputs_.clear();
     for (const TileOperand& input : task_.traits.score_inputs)
       inputs_.push_back(ReadTile(task_, input, rows_, keys));
     if (along_keys_) {

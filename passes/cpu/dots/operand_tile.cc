@@ -1,5 +1,7 @@
 #include "passes/cpu/dots/operand_tile.h"
 
+#include <glog/logging.h>
+
 #include <vector>
 
 #include "passes/cpu/lanes.h"
@@ -52,11 +54,11 @@ Id AddressOf(const DotTask& task, TermId id, Point& point, Id zeros) {
   const Term& term = task.traits.group.terms[id];
   if (term.kind == Term::kConstant) return zeros;
   if (term.kind == Term::kLoad) {
-    const Id address =
-        task.b.AddressAsNumber(task.context.buffers.at(term.node), point.PositionOf(id));
+    const Id address = task.b.AddressBits(task.context.buffers.at(term.node), point.PositionOf(id));
     return task.b.Select(point.MaskOf(term), address, zeros);
   }
   if (term.map.op == ScalarOp::kCopy) return AddressOf(task, term.operands[0], point, zeros);
+  CHECK(term.map.op == ScalarOp::kSelect);
   const Id condition = point.Value(term.operands[0]);
   const Id chosen = AddressOf(task, term.operands[1], point, zeros);
   return task.b.Select(condition, chosen, AddressOf(task, term.operands[2], point, zeros));
@@ -76,7 +78,7 @@ OperandTile AddressRuns(const DotTask& task, const TileOperand& operand, const S
   task.ForRuns(kept.InRuns(operand.row_run), summed.InRuns(run),
                [&](Expr line, Expr first, Point& point) {
                  b.Store(table, line * pitch + first / longest,
-                         AddressOf(task, operand.value, point, b.AddressAsNumber(zeros, 0)));
+                         AddressOf(task, operand.value, point, b.AddressBits(zeros, 0)));
                });
   return {table, 0, pitch, run != 0 ? run : summed.count, std::nullopt, /*is_indirect=*/true};
 }

@@ -167,6 +167,12 @@ std::optional<int> FindAddressedRun(const OperandTraits& traits, const TileOpera
       dots.is_chain() || traits.multiplies_lines ||
       dots.group.terms[operand.value].dtype != dots.sum_type())
     return std::nullopt;
+  // A load of one element, such as a pad's value, is no run.
+  const std::vector<bool> behind = TermsBehind(dots.group, {operand.value});
+  for (TermId id = 0; id <= operand.value; ++id) {
+    const Term& term = dots.group.terms[id];
+    if (behind[id] && term.kind == Term::kLoad && term.position.is_constant()) return std::nullopt;
+  }
   const std::vector<const Term*> placed = PlacedTerms(dots.group, operand.value);
   const auto lies_in_pieces = [&](Expr run) {
     return std::ranges::all_of(placed, [&](const Term* term) {

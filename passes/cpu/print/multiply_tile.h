@@ -102,10 +102,9 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
     right += right_term;
     asm("" : "+r"(right));
   };
-  // As a lambda, this would leave the sums in memory.
   const i64 run = kInRuns ? panel.left_term : panel.depth;
-  i64 rest = panel.depth;
-  do {
+  // If this loop's body were a lambda, g++ would keep the sums in memory.
+  for (i64 rest = panel.depth; rest > 0; rest -= run, ++left) {
     CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
       const L* const row = left + (kEdge ? minimum<i64>(r, rows - 1) : r) * panel.left_row;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -130,8 +129,7 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
     }
 #pragma GCC unroll 1
     for (; remaining > 0; --remaining, at += left_term) take(at, 0);
-    ++left;
-  } while (kInRuns && (rest -= run) > 0);
+  }
 
   const i64 pitch = panel.pitch;
   if (panel.adds) {

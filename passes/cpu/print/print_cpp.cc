@@ -80,6 +80,8 @@ class Printer final : SourcePrinter {
       case Opcode::kConstant:
       case Opcode::kAddress:
         return SourcePrinter::Expression(instruction);
+      case Opcode::kAddressBits:
+        return StrCat("u64(&", Element(instruction), ")");
       case Opcode::kScalar:
         return ScalarExpression(instruction);
       case Opcode::kIndexValue:

@@ -112,6 +112,8 @@ def backward(
     _require_aligned_mask(q, k, causal and form == "flash_attention")
     if not same(q.shape[3], v.shape[3]):
         raise Unsupported("its keys and values differ in width")
+    if log_sums.dtype != wide_type(q.dtype):
+        raise Unsupported("it is in float64, and PyTorch saves its rows' sums in float32")
     log_sums = log_sums.slice(2, 0, q.shape[2])
     settings = mask, None, 0.0, causal, scale
     return gradients(call, grad, y, log_sums, None, mask_needs_grad, q, k, v, *settings)
