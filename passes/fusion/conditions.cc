@@ -107,8 +107,13 @@ Proposal ContractionIntoContraction(const Pair& pair) {
 // An online softmax divides after the dot, and so rounds elsewhere than the graph does. Values
 // wider than a tile would have it computed several times.
 Proposal ReductionIntoContraction(const Pair& pair) {
-  if (pair.first.softmax_rows > 0 && pair.second.columns <= kWidestHead && ChainsDots(pair))
-    return Try(kInline, kShareRows);
+  if (pair.first.softmax_rows > 0 && pair.second.columns <= kWidestHead && ChainsDots(pair)) {
+    // Reading its scores from memory may cost such a kernel time, until their dot joins it too.
+    constexpr double kWorthOfTheFirstDot = 0.25;
+    Proposal proposal = Try(kInline, kShareRows);
+    if (pair.first.follows_contraction) proposal.may_lose = kWorthOfTheFirstDot;
+    return proposal;
+  }
   return Refuse(
       "many tiles of a matmul or convolution read each input value, and each would have to repeat "
       "the whole reduction that makes it");
@@ -241,7 +246,8 @@ Gain GainOfMerge(const Proposal& proposal, const MergeEffect& effect) {
   constexpr int64_t kLargeTensor = int64_t{256} << 20;
   constexpr double kWorthOfMemory = 0.05;
   const bool frees_memory = effect.dropped_bytes > std::max(effect.bytes, kLargeTensor);
-  const double saved = effect.apart * (frees_memory ? 1 + kWorthOfMemory : 1) - effect.merged;
+  const double saved =
+      effect.apart * (1 + proposal.may_lose + (frees_memory ? kWorthOfMemory : 0)) - effect.merged;
   // One after which the producer's result is no longer stored need not wait.
   if (!proposal.rivals_packing || !proposal.Has(kPack))
     return {saved, !proposal.waits || effect.dropped_bytes > 0};

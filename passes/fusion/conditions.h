@@ -33,6 +33,8 @@ struct Proposal {
   const char* condition = "";
   // The move waits for those that do not.
   bool waits = false;
+  // The share of their time that a merge may lose, as it leads to another.
+  double may_lose = 0;
   // Packing would save the launch as well.
   bool rivals_packing = false;
   // For kPack and kSequence: the most groups in one launch.
