@@ -124,7 +124,7 @@ int FindRun(const OperandTraits& traits) {
   return 0;
 }
 
-int FindColumnRun(const OperandTraits& traits) {
+int FindColumnRun(const OperandTraits& traits, absl::Span<const Expr> stored) {
   const DotTraits& dots = traits.dots;
   const DotShape& shape = dots.shape;
   if (dots.is_chain() || dots.head_start || !dots.reductions.empty() || traits.multiplies_lines)
@@ -144,8 +144,8 @@ int FindColumnRun(const OperandTraits& traits) {
       if (operand.fast == Axis::kN) add(term->position, /*is_copied=*/true);
     }
   }
-  for (Expr position : PositionsOfEpilogue(dots.group)) {
-    if (dots.store_axis == Axis::kN) add(position, /*is_copied=*/false);
+  if (dots.store_axis == Axis::kN) {
+    for (Expr position : stored) add(position, /*is_copied=*/false);
   }
   // Of those that fit a tile well, the one that wastes the fewest lanes.
   int best = 0;
@@ -167,20 +167,19 @@ std::optional<int> FindAddressedRun(const OperandTraits& traits, const TileOpera
       dots.is_chain() || traits.multiplies_lines ||
       dots.group.terms[operand.value].dtype != dots.sum_type())
     return std::nullopt;
-  // A load of one element, such as a pad's value, is no run.
   const std::vector<bool> behind = TermsBehind(dots.group, {operand.value});
-  for (TermId id = 0; id <= operand.value; ++id) {
-    const Term& term = dots.group.terms[id];
-    if (behind[id] && term.kind == Term::kLoad && term.position.is_constant()) return std::nullopt;
-  }
-  const std::vector<const Term*> placed = PlacedTerms(dots.group, operand.value);
+  const auto is_in_one_piece = [&](const Term& term, Expr run) {
+    if (term.kind == Term::kLoad)
+      return EvenStepWithin(dots.shape, term.position, Axis::kK, run) == Expr(1);
+    return term.position.is_constant() ||
+           (term.kind == Term::kNegative &&
+            EvenStepWithin(dots.shape, term.position / run, Axis::kK, run) == Expr(0));
+  };
   const auto lies_in_pieces = [&](Expr run) {
-    return std::ranges::all_of(placed, [&](const Term* term) {
-      if (term->kind == Term::kLoad)
-        return EvenStepWithin(dots.shape, term->position, Axis::kK, run) == Expr(1);
-      return term->kind == Term::kNegative &&
-             EvenStepWithin(dots.shape, term->position / run, Axis::kK, run) == Expr(0);
-    });
+    for (TermId id = 0; id <= operand.value; ++id) {
+      if (behind[id] && !is_in_one_piece(dots.group.terms[id], run)) return false;
+    }
+    return true;
   };
   if (Typical(dots.shape.k) >= kShortestAddressedRun && lies_in_pieces(dots.shape.k)) return 0;
   for (int run = traits.run; run >= kShortestAddressedRun; --run) {
@@ -303,8 +302,8 @@ OperandTraits::OperandTraits(const Group& given, int lanes)
         });
   }
   run = FindRun(*this);
-  column_run = FindColumnRun(*this);
   const std::vector<Expr> stored = PositionsOfEpilogue(group);
+  column_run = FindColumnRun(*this, stored);
   stored_row_run = FindRowRun(*this, stored);
   stored_column_run = FindStoredColumnRun(*this, stored);
   for (TileOperand& operand : operands) {
