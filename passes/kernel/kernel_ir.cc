@@ -62,7 +62,8 @@ absl::string_view Name(Opcode opcode) {
       "warp_arrive_last", "await_previous",
       "warp_barrier", "set_registers", "async_copy", "commit_copies", "await_copies", "tensor_copy",
       "init_phases", "publish_phases", "arrive", "arrive_expecting", "arrive_after_copies",
-      "await_phase", "proxy_fence", "pin", "begin_mmas", "warpgroup_mma", "commit_mmas",
+      "await_phase", "release_to_peer", "acquire_from_peers",
+      "proxy_fence", "pin", "begin_mmas", "warpgroup_mma", "commit_mmas",
       "await_mmas", "prefetch", "end_streams", "multiply_tile", "sort_keys", "for", "parallel",
       "carried", "if"});
   // clang-format on

@@ -91,6 +91,8 @@ enum class Opcode : uint8_t {
   kArriveExpecting,    // The phase then also waits for `immediate` bytes of tensor copies.
   kArriveAfterCopies,  // Once the thread's asynchronous copies so far are complete.
   kAwaitPhase,         // Waits for the end of the phase with the parity of the second operand.
+  kReleaseToPeer,      // kArrive and kAwaitPhase, where the data cross between the blocks of a
+  kAcquireFromPeers,   // cluster by ordinary stores and loads.
 
   // Asynchronous multiplication by a warpgroup.
   kProxyFence,    // Lets it read what ordinary copies have written.

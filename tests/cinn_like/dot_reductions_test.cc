@@ -178,6 +178,28 @@ TEST(DotReduction, AClusterHoldsWholeRows) {
   EXPECT_THAT(Execute(b, options), AllOf(MatchesReference(), IsOneKernel(), HasNoBankConflicts()));
 }
 
+// Clusters of 4 multicast their rows, and those of 3 cannot. Each takes up to five tiles in turn.
+TEST(DotReduction, PersistentClustersNormalizeTheirRowsInTurn) {
+  for (auto [cluster, consumers] : {std::pair(4, 1), {4, 2}, {3, 2}}) {
+    Builder b;
+    const int64_t width = 64 * cluster - 8;
+    const Value h = Logits(b, kF16, 1100, width) + b.Input("residual", kF16, {2, 1100, width});
+    b.Output("y", LayerNorm(h, {2}, 1e-5) * b.Input("gamma", kF16, {width}));
+    const Tiling tiling{.instruction = Tiling::kWarpgroup,
+                        .m = 128,
+                        .n = 64,
+                        .k = 64,
+                        .warps_m = 8 / consumers,
+                        .persistent_blocks = 4 * cluster,
+                        .consumers = consumers,
+                        .cluster = cluster,
+                        .side_by_side = true};
+    const Outcome outcome = Execute(b, Tiled(tiling, SmallIntegers(b)));
+    ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel(), HasNoBankConflicts()));
+    EXPECT_EQ(absl::StrContains(outcome.program->kernels(0).ptx(), "multicast"), cluster == 4);
+  }
+}
+
 // Its mean alone could run in the tiles, but the norm would then read the rows twice.
 TEST(DotReduction, ANormOfRowsTooLongToHoldKeepsItsOwnStatistics) {
   Builder b;

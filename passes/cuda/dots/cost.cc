@@ -22,8 +22,6 @@ constexpr double kChainRamp = 3.0;
 constexpr double kSplitExchange = 1.5;
 constexpr double kWarpgroupSetUp = 0.7;
 constexpr double kClusterSetUp = 0.5;
-// The blocks of a cluster run in one group of SMs, and some groups have no more than this.
-constexpr int kSmsInAGroup = 16;
 
 // From L2 to one SM.
 constexpr double kFeedBandwidth = kL1Bandwidth / 2;
@@ -100,7 +98,7 @@ class Model {
                                : kRegistersBesideAddresses) &&
            std::ranges::all_of(p_.operands, is_copied) &&
            (t_.consumers == 1 || t_.persistent_blocks > 0) &&
-           (t_.sharers() == 1 || PairsShareColumns());
+           (t_.cluster == 1 || t_.side_by_side || PairsShareColumns());
   }
 
   int Registers() const {
@@ -132,7 +130,8 @@ class Model {
     // Each tile may start at the next multiple of 1 KiB, and the barriers take less than another.
     int64_t bytes = 1024 + int64_t{t_.warps()} * t_.consumers * kStagedRows * kStagedColumns *
                                SizeOf(p_.sum_type());
-    if (t_.warps_n > 1 || t_.side_by_side) bytes += int64_t{t_.warps_n} * t_.m * StateBytes();
+    if (t_.warps_n > 1 || t_.side_by_side)
+      bytes += int64_t{t_.table_copies()} * t_.warps_n * t_.m * StateBytes();
     for (const DotOperand& operand : p_.operands) {
       const int stages = operand.is_streamed() ? t_.stages : 1;
       if (t_.Stages(operand))
@@ -146,10 +145,8 @@ class Model {
     const double items =
         static_cast<double>(std::max<int64_t>(t_.Tiles(p_.shape).hint(), 1)) * t_.splits;
     const double at_once = t_.persistent_blocks > 0 && !p_.key_bounds.empty() ? 2 : 1;
-    const int sms = t_.side_by_side && t_.cluster > 2
-                        ? target_.sm_count / kSmsInAGroup * (kSmsInAGroup / t_.cluster * t_.cluster)
-                        : target_.sm_count;
-    const double turns = std::ceil(items / at_once / std::max(sms, t_.cluster)) * at_once;
+    const int sms = SmsForClusters(target_, t_.cluster);
+    const double turns = std::ceil(items / at_once / sms) * at_once;
     const double together = std::min<double>(resident, turns);
     // A last turn that few SMs take leaves more of L2's bandwidth to each.
     const double feed =
@@ -171,11 +168,12 @@ class Model {
         (t_.side_by_side ? kClusterExchange * static_cast<double>(p_.ReductionsByPass().size())
                          : 0);
     // The loads of whole rows start only when the sums are done.
-    const double idle = (p_.needs_whole_rows ? kMemoryLatency / together : 0) +
-                        kMemoryLatency / (t_.persistent_blocks > 0 ? turns : together);
+    const double late_loads = p_.needs_whole_rows ? kMemoryLatency / together : 0;
+    const double idle = late_loads + kMemoryLatency / (t_.persistent_blocks > 0 ? turns : together);
     const double loop = steps * (step + (p_.is_chain() ? kSoftmaxLatency / together : 0));
     // One consumer's epilogue runs beside the other's loop, all but the last.
-    const double hidden = t_.consumers > 1 ? std::min(epilogue, (loop + epilogue) / 2) : 0;
+    const double tail = epilogue + late_loads;
+    const double hidden = t_.consumers > 1 ? std::min(tail, (loop + tail) / 2) : 0;
     const double ramp = OverlapsSteps(p_, t_) ? kChainRamp : 0;
     const double on_chip =
         turns * (loop + epilogue / std::sqrt(together) + idle) + (turns - 1) * (ramp - hidden);
@@ -219,7 +217,7 @@ class Model {
     if (!std::ranges::all_of(p_.group.stages, can_stage)) return false;
     if (!t_.side_by_side) return p_.shape.n.range().max <= t_.n;
     return CeilDiv(p_.shape.n, t_.n) == t_.cluster && t_.cluster <= target_.max_cluster &&
-           t_.band == 1 && t_.persistent_blocks == 0;
+           t_.band == 1 && t_.persistent_blocks % t_.cluster == 0;
   }
 
   // For each row.
@@ -269,9 +267,8 @@ class Model {
       const int side = std::max(t_.StagedExtentOf(p_.shape, operand.kept), 1);
       const double filled =
           static_cast<double>(extent) / static_cast<double>(DivideUp(extent, side) * side);
-      const int sharers = operand.kept == Axis::kN ? t_.sharers() : 1;
       if (operand.is_streamed())
-        bytes += Elements(operand) * filled * operand.loaded_bytes / sharers;
+        bytes += Elements(operand) * filled * operand.loaded_bytes / t_.Sharers(p_, operand);
     }
     return bytes;
   }

@@ -17,6 +17,14 @@ inline constexpr double kPeakShare = 0.86;
 // The share of the shorter of a matmul's memory and compute times that the longer fails to hide.
 inline constexpr double kUnhiddenInMatmul = 0.21;
 
+// The SMs that clusters of this many blocks can fill. A cluster runs in one group of SMs, which
+// come in pairs, and some groups have no more than 16.
+inline int SmsForClusters(const Gpu& target, int cluster) {
+  constexpr int kSmsInAGroup = 16;
+  const int group = cluster > 2 ? std::min(kSmsInAGroup, target.sm_count) : target.sm_count;
+  return target.sm_count / group * std::max(group / cluster, 1) * cluster;
+}
+
 // Whether a chain issues a step's scores beside the products of the step before.
 inline bool OverlapsSteps(const DotTraits& traits, const Tiling& tiling) {
   return tiling.instruction == Tiling::kWarpgroup && !traits.scores.empty();

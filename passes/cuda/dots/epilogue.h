@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "passes/cuda/dots/fragments.h"
-#include "passes/cuda/dots/tile_order.h"
+#include "passes/cuda/dots/pipeline.h"
 
 namespace cinn_like::cuda {
 
@@ -56,8 +56,8 @@ class Epilogue {
 
 // Runs the reductions of a tile's results, which are given as for Epilogue::Store, and the stores
 // that read those.
-void ReduceColumns(const DotContext& context, const Epilogue& epilogue, const TileWork& work,
-                   const WarpPlace& place, const Fragments& layout,
+void ReduceColumns(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
+                   const TileWork& work, const WarpPlace& place, const Fragments& layout,
                    absl::Span<const kir::Id> results);
 
 }  // namespace cinn_like::cuda

@@ -83,7 +83,7 @@ void ComputeMatmuls(const DotContext& context, Pipeline& pipeline, const Epilogu
   epilogue.MergeSplits(work, place, state, add, [&](const Epilogue::State& total) {
     if (!context.traits.needs_whole_rows) epilogue.Store(work, place, sums[0], total);
     if (!context.traits.reductions.empty())
-      ReduceColumns(context, epilogue, work, place, sums[0], total);
+      ReduceColumns(context, pipeline, epilogue, work, place, sums[0], total);
   });
 }
 

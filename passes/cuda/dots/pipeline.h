@@ -39,6 +39,11 @@ class Pipeline {
   virtual void ReleaseKeys() {}
   virtual void AwaitValues() {}
 
+  // The one of the tiling's `table_copies` that is this tile's.
+  virtual Expr TableCopy() const { return 0; }
+  // Waits until all the warps that have the tile's rows have written their states of this pass.
+  virtual void AwaitStates(int /*pass*/) { b_.Do(kir::Opcode::kBarrier); }
+
   // By the traits's number for the operand.
   StagedTile Tile(int operand, Expr stage) const {
     return {&tiles_[operand], tiles_[operand].operand().is_streamed() ? stage : 0};

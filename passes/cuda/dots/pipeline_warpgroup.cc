@@ -36,7 +36,8 @@ struct Queue {
 
 class Specialized final : public Pipeline {
  public:
-  explicit Specialized(const DotContext& context) : Pipeline(context), stages_(tiling_.stages) {
+  explicit Specialized(const DotContext& context)
+      : Pipeline(context), stages_(tiling_.stages), sharers_(tiling_.Sharers(context.traits)) {
     for (const SharedTile& tile : tiles_) {
       const DotOperand& operand = tile.operand();
       Queue& queue = operand.summed == Axis::kK ? last_ : operand.is_streamed() ? keys_ : resident_;
@@ -62,8 +63,8 @@ class Specialized final : public Pipeline {
         if (all_load) b_.Do(Opcode::kCommitCopies);
         if (all_load) b_.Do(Opcode::kAwaitCopies, {}, 0);
       });
-      // This keeps the block alive until its partner's computing warps have left.
-      if (tiling_.sharers() > 1) MeetPartner();
+      // This keeps the block alive until all the cluster's computing warps have left.
+      if (tiling_.cluster > 1) MeetCluster();
     };
     b_.If(b_.Below(warp, Tiling::kWarpgroupWarps), load, [&] {
       if (trades) b_.Do(Opcode::kSetRegisters, {}, kEvenShare + (kEvenShare - registers) / 2);
@@ -115,6 +116,17 @@ class Specialized final : public Pipeline {
   }
 
   void AwaitValues() override { AwaitFull(last_, Slot() % stages_, Slot() / stages_); }
+
+  Expr TableCopy() const override { return turn_ % tiling_.table_copies(); }
+
+  void AwaitStates(int pass) override {
+    const Id barrier = b_.Address(states_, pass * tiling_.table_copies() + TableCopy());
+    b_.Do(Opcode::kWarpBarrier);
+    b_.Do(Opcode::kReleaseToPeer, {barrier, b_.IndexValue(b_.thread() % tiling_.cluster)}, 0,
+          FirstLanes(tiling_.cluster));
+    b_.Do(Opcode::kAcquireFromPeers, {barrier, b_.IndexValue(turn_ / tiling_.table_copies() % 2)});
+    b_.Do(Opcode::kWarpBarrier);
+  }
 
  private:
   Id leader() const { return b_.Below(b_.thread(), 1); }
@@ -171,15 +183,19 @@ class Specialized final : public Pipeline {
       const int stages = queue == &resident_ ? 1 : stages_;
       queue->full = NewBarriers(
           stages, (queue->Has(true) ? 1 : 0) + (queue->Has(false) ? kLoadingThreads : 0));
-      queue->free = NewBarriers(stages, tiling_.warps() * tiling_.sharers());
+      queue->free = NewBarriers(stages, tiling_.warps() * sharers_);
     }
     if (Teams() > 1) turns_ = NewBarriers(Teams(), TeamWarps());
+    if (tiling_.side_by_side) {
+      const auto passes = static_cast<int>(context_.traits.ReductionsByPass().size());
+      states_ = NewBarriers(passes * tiling_.table_copies(), tiling_.warps() * tiling_.cluster);
+    }
     b_.Do(Opcode::kPublishPhases);
-    if (tiling_.sharers() > 1) return MeetPartner();
+    if (tiling_.cluster > 1) return MeetCluster();
     b_.Do(Opcode::kBarrier);
   }
 
-  void MeetPartner() {
+  void MeetCluster() {
     for (Opcode opcode : {Opcode::kWarpBarrier, Opcode::kClusterArrive, Opcode::kClusterWait})
       b_.Do(opcode);
   }
@@ -280,11 +296,12 @@ class Specialized final : public Pipeline {
   // Each block of a cluster fills a part of the others' stages, so all must hear of it.
   void Release(const Queue& queue, Expr stage, Id mask) {
     absl::InlinedVector<Id, 3> operands = {b_.Address(queue.free, stage)};
-    if (tiling_.sharers() > 1) operands.push_back(b_.IndexValue(b_.thread() % tiling_.sharers()));
-    b_.Do(Opcode::kArrive, operands, 0, b_.Both(mask, FirstLanes(tiling_.sharers())));
+    if (sharers_ > 1) operands.push_back(b_.IndexValue(b_.thread() % sharers_));
+    b_.Do(Opcode::kArrive, operands, 0, b_.Both(mask, FirstLanes(sharers_)));
   }
 
   const int stages_;
+  const int sharers_;
   // What is read once for a tile.
   Queue resident_;
   // Those of scores are free well before the step's end, which is when the last are.
@@ -293,7 +310,9 @@ class Specialized final : public Pipeline {
   // For each team, a barrier whose phase ends when the other has had its turn.
   int turns_ = -1;
   Expr team_;
-  // How many items the block has done, or a number of the same parity.
+  // For each pass and each copy of its tables, a barrier whose phase ends when all have written.
+  int states_ = -1;
+  // How many items the block has done. Under a mask, it is only a number of the same parity.
   Expr turn_;
   Id slot_ = kNone;
   Id is_last_step_ = kNone;

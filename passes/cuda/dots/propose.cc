@@ -29,7 +29,8 @@ constexpr auto kWarpgroupShapes = std::to_array<TileShape>({
     {128, 64, 8, 1},  {64, 128, 4, 1},  {64, 64, 4, 1},
     // For sizes at which those would leave a few tiles for a last turn.
     {128, 224, 8, 1}, {128, 160, 8, 1}, {128, 96, 8, 1},  {64, 256, 4, 1}, {64, 192, 4, 1},
-    {128, 192, 4, 1, 2}, {192, 128, 4, 1, 2}, {128, 128, 4, 1, 2}, {256, 64, 4, 1, 2}, {128, 64, 4, 1, 2}});
+    {128, 192, 4, 1, 2}, {192, 128, 4, 1, 2}, {128, 128, 4, 1, 2}, {256, 64, 4, 1, 2}, {128, 96, 4, 1, 2},
+    {128, 64, 4, 1, 2}});
 // A tile that holds a whole row leaves no parts of its reductions in memory.
 constexpr auto kWideShapes = std::to_array<TileShape>({{64, 256, 2, 4}, {32, 256, 1, 4}, {16, 256, 1, 4}});
 // The tiles of an attention are as wide as its values.
@@ -114,9 +115,9 @@ class TilingSearch {
                   1U, static_cast<unsigned>(std::sqrt(target_.sm_count * tile.n / tile.m)))));
     // Masked tiles differ in length. Blocks take those in pairs, if there are enough.
     const bool persists =
-        instruction == Tiling::kWarpgroup && !side_by_side &&
+        instruction == Tiling::kWarpgroup &&
         (traits_.key_bounds.empty() || tiling.Tiles(shape_).hint() > 2 * target_.sm_count);
-    if (persists) tiling.persistent_blocks = target_.sm_count / cluster * cluster;
+    if (persists) tiling.persistent_blocks = SmsForClusters(target_, cluster);
     std::optional<RatedSchedule> best;
     for (int k : steps) {
       if (instruction == Tiling::kScalar && traits_.is_chain() && k > kMostScalarKeys) break;

@@ -91,12 +91,13 @@ struct Meeting {
 
 class ColumnReduction {
  public:
-  ColumnReduction(const DotContext& context, const TileWork& work, const WarpPlace& place,
-                  const Fragments& layout)
+  ColumnReduction(const DotContext& context, Pipeline& pipeline, const TileWork& work,
+                  const WarpPlace& place, const Fragments& layout)
       : context_(context),
         b_(context.builder),
         traits_(context.traits),
         tiling_(context.tiling),
+        pipeline_(pipeline),
         work_(work),
         place_(place),
         layout_(layout),
@@ -111,13 +112,8 @@ class ColumnReduction {
                         {context_.Settled(results[dot * layout_.size() + i])});
     }
     for (const std::vector<int>& stages : traits_.ReductionsByPass()) Pass(stages);
-    // No block may leave while another still reads its shared memory.
-    if (tiling_.side_by_side) b_.Do(Opcode::kClusterArrive);
     if (traits_.needs_whole_rows) StoreResults(epilogue);
     FinishRows();
-    if (!tiling_.side_by_side) return;
-    b_.Do(Opcode::kWarpBarrier);
-    b_.Do(Opcode::kClusterWait);
   }
 
  private:
@@ -147,17 +143,15 @@ class ColumnReduction {
 
   void MergeWarps(RowStates& states) const {
     const std::vector<StateTable> tables = states.Tables(
-        kir::Buffer::kShared, [&](size_t /*stage*/) { return tiling_.warps_n * tiling_.m; });
-    const auto slot = [&](Expr part, int row) { return part * tiling_.m + layout_.RowOf(row); };
+        kir::Buffer::kShared,
+        [&](size_t /*stage*/) { return tiling_.table_copies() * tiling_.warps_n * tiling_.m; });
+    const auto slot = [&](Expr part, int row) {
+      return (pipeline_.TableCopy() * tiling_.warps_n + part) * tiling_.m + layout_.RowOf(row);
+    };
     states.ForEach([&](int row, size_t i, Accumulator& state) {
       tables[i].Put(slot(warp_ % tiling_.warps_n, row), state.state, IsFirstOf(kQuad));
     });
-    if (tiling_.side_by_side) {
-      for (Opcode opcode : {Opcode::kWarpBarrier, Opcode::kClusterArrive, Opcode::kClusterWait})
-        b_.Do(opcode);
-    } else {
-      b_.Do(Opcode::kBarrier);
-    }
+    pipeline_.AwaitStates(static_cast<int>(passes_.size()) - 1);
     const int blocks = tiling_.side_by_side ? tiling_.cluster : 1;
     states.ForEach([&](int row, size_t i, Accumulator& state) {
       std::vector<State> parts;
@@ -269,6 +263,7 @@ class ColumnReduction {
   kir::Builder& b_;
   const DotTraits& traits_;
   const Tiling& tiling_;
+  Pipeline& pipeline_;
   const TileWork& work_;
   const WarpPlace& place_;
   const Fragments& layout_;
@@ -281,9 +276,10 @@ class ColumnReduction {
 
 }  // namespace
 
-void ReduceColumns(const DotContext& context, const Epilogue& epilogue, const TileWork& work,
-                   const WarpPlace& place, const Fragments& layout, absl::Span<const Id> results) {
-  ColumnReduction(context, work, place, layout).Run(epilogue, results);
+void ReduceColumns(const DotContext& context, Pipeline& pipeline, const Epilogue& epilogue,
+                   const TileWork& work, const WarpPlace& place, const Fragments& layout,
+                   absl::Span<const Id> results) {
+  ColumnReduction(context, pipeline, work, place, layout).Run(epilogue, results);
 }
 
 }  // namespace cinn_like::cuda

@@ -13,9 +13,8 @@ using kir::Id;
 using kir::kNone;
 using kir::Opcode;
 
-// All the banks, and the rows after which the widest swizzle repeats.
+// All the banks.
 constexpr int kLineBytes = 128;
-constexpr int kSwizzleRows = 8;
 
 }  // namespace
 
@@ -54,7 +53,8 @@ SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int
       panel_(std::gcd(columns_, kLineBytes / element_bytes_)),
       piece_(kVectorBytes / element_bytes_),
       buffer_(context.builder.Allocate(kir::Buffer::kShared, context.traits.dtype,
-                                       stages * rows_ * columns_, kLineBytes * kSwizzleRows)) {
+                                       stages * rows_ * columns_,
+                                       kLineBytes * Tiling::kSwizzleRows)) {
   // A TF32 fragment takes 32 bytes from each of four neighbouring rows of such a tile.
   const bool tf32 = context.tiling.instruction == Tiling::kWarp && element_bytes_ == 4;
   if (tf32 && !sums_along_memory() && !context.traits.is_chain()) piece_ *= 2;
@@ -79,7 +79,7 @@ Id SharedTile::Descriptor(Expr stage, Expr kept, Expr summed) const {
   // that the parts of one tile share the rest.
   const uint64_t width = panel_ * element_bytes_;
   const uint64_t between_panels = sums_along_memory() ? 1 : rows_ * width / kVectorBytes;
-  const uint64_t between_eight_rows = kSwizzleRows * width / kVectorBytes;
+  const uint64_t between_eight_rows = Tiling::kSwizzleRows * width / kVectorBytes;
   const uint64_t swizzle = 1 + std::countr_zero(kLineBytes / width);
   const uint64_t bits = swizzle << 62 | between_eight_rows << 32 | between_panels << 16 |
                         index.constant_part() * element_bytes_ / kVectorBytes;

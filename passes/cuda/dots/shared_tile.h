@@ -84,7 +84,7 @@ class SharedTile {
   Expr Index(Expr stage, Expr row, Expr column) const;
   void AddTensorMap();
   // The blocks that need the same tile, of which each copies some rows for all.
-  int Sharers() const { return operand_->kept == Axis::kN ? context_->tiling.sharers() : 1; }
+  int Sharers() const { return context_->tiling.Sharers(context_->traits, *operand_); }
 
   const DotContext* context_;
   const DotOperand* operand_;

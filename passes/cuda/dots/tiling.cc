@@ -7,6 +7,15 @@
 
 namespace cinn_like::cuda {
 
+int Tiling::Sharers(const DotTraits& traits) const {
+  const auto is_shareable = [](const DotOperand& operand) {
+    return operand.kept != Axis::kM || operand.strided;
+  };
+  const bool multicasts = !side_by_side || (m % (cluster * kSwizzleRows) == 0 &&
+                                            std::ranges::all_of(traits.operands, is_shareable));
+  return multicasts ? cluster : 1;
+}
+
 std::string Tiling::ToString() const {
   constexpr std::array kNames = {"scalar", "mma.sync", "wgmma"};
   std::string text =

@@ -19,6 +19,8 @@ struct Tiling {
     kWarpgroup,  // `wgmma`, fed by a warpgroup that only loads.
   };
   static constexpr int kWarpgroupWarps = 4;
+  // The widest swizzle of a tile in shared memory repeats after so many rows.
+  static constexpr int kSwizzleRows = 8;
 
   Instruction instruction = kScalar;
   // A block takes m by n results, and k of each sum in one step.
@@ -42,6 +44,7 @@ struct Tiling {
   // right operands for both.
   int cluster = 1;
   // Or else the cluster's tiles lie side by side and hold whole rows, which they reduce together.
+  // They then multicast the left operands, if those can be cut into equal parts.
   bool side_by_side = false;
 
   // How many blocks the register allocator must leave room for on an SM.
@@ -59,8 +62,14 @@ struct Tiling {
     return instruction != kWarpgroup || (!traits.is_chain() && consumers == 1 && cluster == 1);
   }
   int warps() const { return warps_m * warps_n; }
-  // The blocks that have the same columns, and so share the right operands.
-  int sharers() const { return side_by_side ? 1 : cluster; }
+  // The blocks that multicast to each other, and those of them that need the same tile.
+  int Sharers(const DotTraits& traits) const;
+  int Sharers(const DotTraits& traits, const DotOperand& operand) const {
+    return operand.kept == (side_by_side ? Axis::kM : Axis::kN) ? Sharers(traits) : 1;
+  }
+  // Warps that have parts of the same rows exchange their states through tables in shared memory.
+  // One block may be a tile ahead of another, so each consumer writes two copies in turn.
+  int table_copies() const { return side_by_side ? 2 * consumers : 1; }
   int threads() const {
     return 32 * (warps() * consumers + (instruction == kWarpgroup ? kWarpgroupWarps : 0));
   }

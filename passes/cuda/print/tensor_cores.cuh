@@ -85,10 +85,19 @@ DEVICE void publish_phases() {
 DEVICE void arrive(u64* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(in_shared(barrier)) : "memory");
 }
-DEVICE void arrive(u64* own, u32 block) {
+DEVICE u32 in_peer(u64* own, u32 block) {
   u32 barrier;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(barrier) : "r"(in_shared(own)), "r"(block));
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+  return barrier;
+}
+DEVICE void arrive(u64* own, u32 block) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_peer(own, block))
+               : "memory");
+}
+DEVICE void release_to_peer(u64* own, u32 block) {
+  asm volatile(
+      "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];" ::"r"(in_peer(own, block))
+      : "memory");
 }
 template <int kBytes>
 DEVICE void arrive_expecting(u64* barrier) {
@@ -100,14 +109,17 @@ DEVICE void arrive_after_copies(u64* barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(in_shared(barrier))
                : "memory");
 }
-DEVICE void await_phase(u64* barrier, u32 parity) {
-  asm volatile(
-      "{\n.reg .pred over;\n"
-      "waiting: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
-      "@!over bra waiting;\n}" ::"r"(in_shared(barrier)),
-      "r"(parity)
-      : "memory");
-}
+#define AWAIT_PHASE(scope)                                \
+  asm volatile(                                           \
+      "{\n.reg .pred over;\n"                             \
+      "waiting: mbarrier.try_wait.parity" scope           \
+      ".shared::cta.b64 over, [%0], %1;\n"                \
+      "@!over bra waiting;\n}" ::"r"(in_shared(barrier)), \
+      "r"(parity)                                         \
+      : "memory")
+DEVICE void await_phase(u64* barrier, u32 parity) { AWAIT_PHASE(""); }
+DEVICE void acquire_from_peers(u64* barrier, u32 parity) { AWAIT_PHASE(".acquire.cluster"); }
+#undef AWAIT_PHASE
 
 struct alignas(64) TensorMap {
   u64 opaque[16];

@@ -55,7 +55,7 @@ void RunArrive(const Op& op, Warp& warp, LaneMask lanes) {
           bytes += expected[lane];
         }
         if (op.access.release)
-          warp.block().ordering().Publish(*barrier.channel, warp.index(), group, Reach::kBlock);
+          warp.block().ordering().Publish(*barrier.channel, warp.index(), group, op.access.reach);
         Mbarriers::Count(op, warp, FirstLane(group), barrier, arrivals, -bytes);
       },
       /*in_any_block=*/true);
@@ -87,8 +87,9 @@ void DecodeMbarrier(Instruction& in) {
   enum Kind : uint8_t { kArrive, kExpect, kInit, kInvalidate, kTryWait, kTestWait };
   const int kind = in.Require({"arrive", "expect_tx", "init", "inval", "try_wait", "test_wait"});
   in.Require({"b64"});
-  in.TakeOneOf({"cta", "cluster"});
-  const Access access{.space = TakeSpace(in), .bytes = kMbarrierBytes, .release = kind == kArrive};
+  const Reach reach = in.TakeOneOf({"cta", "cluster"}) == 1 ? Reach::kCluster : Reach::kBlock;
+  const Access access{
+      .space = TakeSpace(in), .bytes = kMbarrierBytes, .reach = reach, .release = kind == kArrive};
   const auto emit = [&](Handler handler, int address, std::initializer_list<Value> operands,
                         std::vector<Slot> outputs = {}) {
     std::vector<Slot> inputs = AddressWords(in, address);

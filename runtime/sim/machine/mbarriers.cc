@@ -56,7 +56,9 @@ bool Mbarriers::Test(const Op& op, Warp& warp, LaneMask lanes, Mbarrier& barrier
   }
   failed_tests_.erase(warp.index());
   if (barrier.copy_phase < barrier.phase) barrier.unawaited_copy = nullptr;
-  warp.block().ordering().Acquire(barrier.released, warp.index(), lanes, lanes == warp.live());
+  Knowledge acquired;
+  acquired.Join(barrier.released, op.access.reach);
+  warp.block().ordering().Acquire(acquired, warp.index(), lanes, lanes == warp.live());
   return true;
 }
 

@@ -20,10 +20,10 @@ class Synchronization : public testing::Test, protected Rig {
     return Rig::Run(Fixture("synchronization_sm90"), name, launch);
   }
 
-  absl::Status ClusterSum(int cluster, int flaw) {
+  absl::Status InClusters(const std::string& name, int cluster, int flaw) {
     x_ = RandomValues<int32_t>(16 * 64, -1000, 1000);
     out_ = Output<int32_t>(x_.size());
-    return Launch("cluster_sum",
+    return Launch(name,
                   {.grid = {16}, .block = {64}, .cluster = cluster, .arguments = {Input(x_), out_}},
                   flaw);
   }
@@ -64,7 +64,7 @@ class Synchronization : public testing::Test, protected Rig {
 
 TEST_F(Synchronization, BlocksOfAClusterReadEachOthersSharedMemory) {
   for (const int cluster : {1, 2, 8}) {
-    ASSERT_THAT(ClusterSum(cluster, 0), Succeeds());
+    ASSERT_THAT(InClusters("cluster_sum", cluster, 0), Succeeds());
     const auto sums = Read<int32_t>(out_);
     for (int i = 0; i < sums.size(); ++i) {
       const int rank = i / 64 % cluster;
@@ -76,9 +76,17 @@ TEST_F(Synchronization, BlocksOfAClusterReadEachOthersSharedMemory) {
 }
 
 TEST_F(Synchronization, AClusterNeedsItsBarrierBeforeAndAfterRemoteAccesses) {
-  EXPECT_THAT(ClusterSum(4, 1), FailsWith("(race|undefined).*shared memory"));
-  EXPECT_THAT(ClusterSum(4, 2), FailsWith("may not have started"));
-  EXPECT_THAT(ClusterSum(4, 3), FailsWith("has exited"));
+  EXPECT_THAT(InClusters("cluster_sum", 4, 1), FailsWith("(race|undefined).*shared memory"));
+  EXPECT_THAT(InClusters("cluster_sum", 4, 2), FailsWith("may not have started"));
+  EXPECT_THAT(InClusters("cluster_sum", 4, 3), FailsWith("has exited"));
+}
+
+TEST_F(Synchronization, AnMbarrierOrdersAnotherBlocksStoresOnlyAtTheClustersScope) {
+  ASSERT_THAT(InClusters("hand_over", 2, 0), Succeeds());
+  const auto values = Read<int32_t>(out_);
+  for (int i = 0; i < values.size(); ++i) ASSERT_EQ(values[i], x_[i ^ 64]) << i;
+  for (const int flaw : {1, 2})
+    EXPECT_THAT(InClusters("hand_over", 2, flaw), FailsWith("race: load.*shared memory")) << flaw;
 }
 
 TEST_F(Synchronization, AGridBarrierOrdersAWorkspaceThatIsUsedAgain) {
