@@ -152,19 +152,26 @@ int LanesOfLoad(const DotTraits& traits, const Term& load, Axis axis) {
   return lanes;
 }
 
-std::optional<StridedMatrix> ForTensorCopies(const DotTraits& traits, const DotOperand& operand) {
-  const Term& load = traits.group.terms[operand.copied];
-  const auto strided = AsStrided(traits.shape, load.position, operand.slow(), operand.fast);
-  const int unit = kVectorBytes / SizeOf(load.dtype);
-  if (load.guard != kNoTerm || !strided || strided->stride.range().min < 0 || strided->stride == 0)
-    return std::nullopt;
-  // Queries and keys are copied whatever their depth, and an empty operand has no map.
-  if (operand.summed == Axis::kDepth && traits.shape.depth.range().min < 1) return std::nullopt;
-  const Expr first = Substitution{{traits.shape.batch_index(), 0}}(strided->offset);
+// A strided matrix whose rows all start at multiples of 16 bytes, as a tensor map needs.
+std::optional<StridedMatrix> AsMapped(const DotShape& shape, Expr position, DType dtype, Axis slow,
+                                      Axis fast) {
+  const auto strided = AsStrided(shape, position, slow, fast);
+  const int unit = kVectorBytes / SizeOf(dtype);
+  if (!strided || strided->stride.range().min < 0 || strided->stride == 0) return std::nullopt;
+  const Expr first = Substitution{{shape.batch_index(), 0}}(strided->offset);
   const bool fits = ProvablyDivisible(strided->stride, unit) && ProvablyDivisible(first, unit) &&
                     (strided->offset - first).divisor() % unit == 0 &&
                     (strided->offset - first).range().min >= 0;
   return fits ? strided : std::nullopt;
+}
+
+std::optional<StridedMatrix> ForTensorCopies(const DotTraits& traits, const DotOperand& operand) {
+  const Term& load = traits.group.terms[operand.copied];
+  // Queries and keys are copied whatever their depth, and an empty operand has no map.
+  if (load.guard != kNoTerm ||
+      (operand.summed == Axis::kDepth && traits.shape.depth.range().min < 1))
+    return std::nullopt;
+  return AsMapped(traits.shape, load.position, load.dtype, operand.slow(), operand.fast);
 }
 
 void DescribeOperand(const DotTraits& traits, DotOperand& operand) {
@@ -241,6 +248,7 @@ void AddWeights(DotTraits& traits) {
 void AddStores(DotTraits& traits) {
   const Group& group = traits.group;
   std::vector<TermId> stored;
+  bool all_are_matrices = ProvablyDivisible(traits.shape.n, kMostStoreLanes);
   for (size_t i = group.stages.size(); i-- > 0 && group.stages[i].stores_row();) {
     const Stage& stage = group.stages[i];
     if (!stage.keeps.Has(Axis::kN)) {
@@ -250,11 +258,15 @@ void AddStores(DotTraits& traits) {
     stored.push_back(stage.value);
     traits.stores_results = true;
     traits.store_axis = FasterAxis(traits.shape, stage.position, Axis::kN, Axis::kM);
-    const int most =
-        std::min(kMostStoreLanes, kVectorBytes / SizeOf(group.terms[stage.value].dtype));
+    const DType dtype = group.terms[stage.value].dtype;
+    const int most = std::min(kMostStoreLanes, kVectorBytes / SizeOf(dtype));
     traits.store_lanes = VectorLanes(traits.shape, stage.position, traits.store_axis, most);
-    traits.epilogue_instructions += 1 + 3.0 / traits.store_lanes;
+    traits.store_instructions += 1 + 3.0 / traits.store_lanes;
+    traits.stored_bytes += SizeOf(dtype);
+    all_are_matrices &= IsNarrowFloat(dtype) && !stage.scatters() &&
+                        AsMapped(traits.shape, stage.position, dtype, Axis::kM, Axis::kN);
   }
+  traits.stores_matrices = traits.stores_results && all_are_matrices;
   for (int number : traits.reductions) {
     const Stage& stage = group.stages[number];
     stored.push_back(stage.value);
@@ -267,9 +279,11 @@ void AddStores(DotTraits& traits) {
   for (TermId id = 0; id < counted.size(); ++id) {
     const Term& term = group.terms[id];
     const bool is_free = term.kind == Term::kMap && term.map.to && !term.map.rounds();
+    traits.loads_for_each_result |= counted[id] && term.kind == Term::kLoad &&
+                                    term.axes.Has(Axis::kM) && term.axes.Has(Axis::kN);
     if (is_free || (!term.axes.Has(Axis::kN) && traits.shape.n != 1)) counted[id] = false;
   }
-  traits.epilogue_instructions += Instructions(group, counted);
+  traits.epilogue_instructions += traits.store_instructions + Instructions(group, counted);
 }
 
 }  // namespace

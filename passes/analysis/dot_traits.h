@@ -142,6 +142,13 @@ struct DotTraits {
   // The first store is of aligned vectors of this many results, along this axis.
   Axis store_axis = Axis::kN;
   int store_lanes = 1;
+  // Every store of results is a strided matrix of 16-bit floats, which tensor copies can write.
+  bool stores_matrices = false;
+  // The stores read a tensor that has an element for each result, such as a residual.
+  bool loads_for_each_result = false;
+  // For each result. The stores' instructions are a part of the epilogue's.
+  double stored_bytes = 0;
+  double store_instructions = 0;
   // For each result, and each score.
   double epilogue_instructions = 0;
   double score_instructions = 0;

@@ -97,20 +97,9 @@ class BlockVectorizer {
     Instruction pack{.opcode = Opcode::kPack, .dtype = vector.dtype, .lanes = vector.lanes};
     for (size_t place : places)
       pack.operands.push_back(kernel_[std::exchange(block_[place], kNone)].operands[0]);
-    FoldRounding(pack);
     vector.operands = {kernel_.Add(std::move(pack))};
     before_[*latest] = vector.operands[0];
     block_[*latest] = kernel_.Add(std::move(vector));
-  }
-
-  // Packing can round float32 lanes itself, two with each instruction.
-  void FoldRounding(Instruction& pack) const {
-    const auto rounds = [&](Id id) {
-      return kernel_[id].opcode == Opcode::kScalar &&
-             kernel_[kernel_[id].operands[0]].dtype == kF32;
-    };
-    if (!IsNarrowFloat(pack.dtype) || !std::ranges::all_of(pack.operands, rounds)) return;
-    for (Id& lane : pack.operands) lane = kernel_[lane].operands[0];
   }
 
   Kernel& kernel_;
@@ -118,6 +107,16 @@ class BlockVectorizer {
   // What to insert before each place.
   std::vector<std::optional<Id>> before_;
 };
+
+// Packing can round float32 lanes itself, two with each instruction.
+void FoldRounding(const Kernel& kernel, Instruction& pack) {
+  const auto rounds = [&](Id id) {
+    return kernel[id].opcode == Opcode::kScalar && kernel[id].dtype == pack.dtype &&
+           kernel[kernel[id].operands[0]].dtype == kF32;
+  };
+  if (!IsNarrowFloat(pack.dtype) || !std::ranges::all_of(pack.operands, rounds)) return;
+  for (Id& lane : pack.operands) lane = kernel[lane].operands[0];
+}
 
 // Whether each even thread's vector starts a 16-byte unit that the next thread's completes.
 bool AdjoinsNeighbour(const Kernel& kernel, const Instruction& store) {
@@ -134,6 +133,9 @@ void Vectorize(Kernel& kernel) {
   kernel.body = RewriteBlocks(kernel, kernel.body, [&](Block block) {
     return BlockVectorizer(kernel, std::move(block)).Run();
   });
+  for (Instruction& instruction : kernel.instructions) {
+    if (instruction.opcode == Opcode::kPack) FoldRounding(kernel, instruction);
+  }
 }
 
 void WidenNarrowStores(Kernel& kernel) {

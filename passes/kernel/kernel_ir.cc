@@ -61,6 +61,7 @@ absl::string_view Name(Opcode opcode) {
       "fault", "barrier", "cluster_arrive", "cluster_wait", "grid_barrier", "arrive_last",
       "warp_arrive_last", "await_previous",
       "warp_barrier", "set_registers", "async_copy", "commit_copies", "await_copies", "tensor_copy",
+      "store_matrices", "tensor_store", "await_stores",
       "init_phases", "publish_phases", "arrive", "arrive_expecting", "arrive_after_copies",
       "await_phase", "release_to_peer", "acquire_from_peers",
       "proxy_fence", "pin", "begin_mmas", "warpgroup_mma", "commit_mmas",

@@ -78,11 +78,14 @@ enum class Opcode : uint8_t {
   kSetRegisters,  // Gives up or claims registers, so that the warpgroup has |`immediate`| each.
 
   // Asynchronous copies. Their first operands are the addresses to write and to read.
-  kAsyncCopy,     // `immediate` bytes, or zeros if a third operand fails.
-  kCommitCopies,  // Closes a batch of those.
-  kAwaitCopies,   // Waits for all but the last `immediate` batches.
-  kTensorCopy,    // A box of the tensor map `immediate`, for a phase barrier and at 3 coordinates.
-                  // A further operand has a bit for each block of the cluster that gets it.
+  kAsyncCopy,      // `immediate` bytes, or zeros if a third operand fails.
+  kCommitCopies,   // Closes a batch of those.
+  kAwaitCopies,    // Waits for all but the last `immediate` batches.
+  kTensorCopy,     // A box of the tensor map `immediate`, for a phase barrier and at 3 coordinates.
+                   // A further operand has a bit for each block of the cluster that gets it.
+  kStoreMatrices,  // A warp's fragment of 16 x 16 elements, to the rows at its addresses.
+  kTensorStore,    // From an address to a box of the tensor map `immediate`, at 3 coordinates.
+  kAwaitStores,    // Waits until all but the thread's last `immediate` have read their boxes.
 
   // Phase barriers, by their address.
   kInitPhases,         // A phase takes `immediate` arrivals.
@@ -181,7 +184,7 @@ struct Buffer {
   bool is_read_only() const { return space <= kProduced; }
 };
 
-// A strided array within a parameter, of which kTensorCopy reads boxes. Axes run from the one that
+// A strided array within a parameter, of which tensor copies move boxes. Axes run from the one that
 // is contiguous, and all figures are in elements.
 struct TensorMap {
   int buffer;

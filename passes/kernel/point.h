@@ -66,6 +66,8 @@ class Point {
 
   // In the term's compute type. Where the point does not exist, this is some harmless value.
   kir::Id Value(TermId id);
+  // Rounded to the term's type. What comes from a load or a bit-cast has all its bits.
+  kir::Id InOwnType(TermId id);
   // A load, as it is in memory, and whether it happens.
   kir::Id Loaded(TermId id);
   Expr PositionOf(TermId id) { return Here(group_->terms[id].position); }
@@ -97,8 +99,6 @@ class Point {
   kir::Id Result(const Term& term) const;
   kir::Id SortedKey(const Term& term);
   void Scatter(const Stage& stage);
-  // Rounded to the term's type. What comes from a load or a bit-cast has all its bits.
-  kir::Id InOwnType(TermId id);
   kir::Id Compute(TermId id);
   kir::Id CheckIndex(const Term& term);
   kir::Id Round(const Term& term, kir::Id value) const;

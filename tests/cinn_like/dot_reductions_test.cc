@@ -196,6 +196,7 @@ TEST(DotReduction, PersistentClustersNormalizeTheirRowsInTurn) {
                         .side_by_side = true};
     const Outcome outcome = Execute(b, Tiled(tiling, SmallIntegers(b)));
     ASSERT_THAT(outcome, AllOf(MatchesReference(), IsOneKernel(), HasNoBankConflicts()));
+    if (TestsTheCpu()) continue;
     EXPECT_EQ(absl::StrContains(outcome.program->kernels(0).ptx(), "multicast"), cluster == 4);
   }
 }

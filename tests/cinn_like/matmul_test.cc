@@ -174,6 +174,30 @@ TEST(Matmul, AClusterSharesTheWeightsOfAConvolutionThatCopiesEightBytesAtATime) 
                   /*persistent_blocks=*/2, /*library=*/false, /*teams=*/2, /*cluster=*/2});
 }
 
+// Tiles of 96 columns have an odd number of patches for each store, and all pass an edge.
+TEST(Matmul, TensorStoresTakeBiasedResultsInAnyOrderOfHeadsButNoResidual) {
+  const Tiling tiling{.instruction = Tiling::kWarpgroup,
+                      .m = 128,
+                      .n = 96,
+                      .k = 64,
+                      .warps_m = 4,
+                      .persistent_blocks = 3,
+                      .consumers = 2};
+  for (const bool has_residual : {false, true}) {
+    Builder b;
+    const Shape added = has_residual ? Shape{2, 3, 150, 104} : Shape{104};
+    const Value h =
+        MatMul(b.Input("a", kF16, {2, 3, 150, 24}), b.Input("b", kF16, {2, 3, 24, 104})) +
+        b.Input("added", kF16, added);
+    b.Output("h", h);
+    b.Output("y", Transpose(Cast(h * 2, kBF16), {0, 2, 1, 3}));
+    const Outcome outcome = Execute(b, Tiled(tiling, SmallIntegers(b)));
+    ASSERT_THAT(outcome, AllOf(MatchesReferenceExactly(), IsOneKernel(), HasNoBankConflicts()));
+    if (TestsTheCpu()) continue;
+    EXPECT_EQ(absl::StrContains(outcome.program->kernels(0).ptx(), "stmatrix"), !has_residual);
+  }
+}
+
 TEST(Matmul, OddSizesPassThroughRegistersOrNarrowCopies) {
   for (auto [m, n, k] : {std::array{37, 51, 67}, {38, 50, 66}, {2, 3, 2}}) {
     Builder b;

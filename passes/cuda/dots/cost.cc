@@ -45,6 +45,10 @@ constexpr int kRegistersBesideTensorCopies = 232;
 constexpr int kRegistersBesideAddresses = 208;
 constexpr int kLeastWarpgroupCopyBytes = 8;
 constexpr double kSoftmaxInstructions = 7;
+// For each result: to change hands in shared memory, or else to be rounded in a pair, with its
+// share of a `stmatrix` and of the ten instructions around a tensor store.
+constexpr double kStagingInstructions = 2;
+constexpr double kTensorStoreInstructions = 0.5 + 1.0 / 8 + 10.0 / 16;
 constexpr int kMostSpelledProducts = 1024;
 constexpr double kMostUnrolledInstructions = 16384;
 
@@ -161,12 +165,7 @@ class Model {
     const double pipelined = (kLatencyUnderLoad / together + busy) / StagesInUse();
     const double step = std::pow(std::pow(busy, 4) + std::pow(pipelined, 4), 0.25) +
                         (warpgroups() ? 0 : kStepBarrier / together / together);
-    // An epilogue's points are independent, so 8 warps are enough to keep an SM busy with it.
-    const double epilogue =
-        (p_.epilogue_instructions + 2) * t_.m * t_.n /
-            (target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8)) +
-        (t_.side_by_side ? kClusterExchange * static_cast<double>(p_.ReductionsByPass().size())
-                         : 0);
+    const double epilogue = EpilogueTime(together);
     // The loads of whole rows start only when the sums are done.
     const double late_loads = p_.needs_whole_rows ? kMemoryLatency / together : 0;
     const double idle = late_loads + kMemoryLatency / (t_.persistent_blocks > 0 ? turns : together);
@@ -204,6 +203,22 @@ class Model {
   bool warpgroups() const { return t_.instruction == Tiling::kWarpgroup; }
 
   bool is_promoted() const { return op_ != nullptr && op_->is_promoted; }
+
+  double EpilogueTime(double together) const {
+    double instructions = p_.epilogue_instructions + kStagingInstructions;
+    double draining = 0;
+    if (t_.stores_by_tensor) {
+      instructions = p_.epilogue_instructions - p_.store_instructions +
+                     p_.stored_bytes / 2 * kTensorStoreInstructions;
+      // It ends when only its last patches are still on their way to L2.
+      const double staged = t_.warps() * kStagedRows * kStagedColumns * SizeOf(p_.sum_type());
+      draining = (p_.stored_bytes * t_.m * t_.n - staged) / kFeedBandwidth;
+    }
+    // Its points are independent, so 8 warps are enough to keep an SM busy with it.
+    const double rate = target_.sm_instruction_rate * std::min(1.0, t_.warps() * together / 8);
+    const double passes = t_.side_by_side ? static_cast<double>(p_.ReductionsByPass().size()) : 0;
+    return std::max(instructions * t_.m * t_.n / rate, draining) + passes * kClusterExchange;
+  }
 
   // The results are staged when they are finished, and so in the type of the sums.
   bool HoldsWholeRows() const {
@@ -362,6 +377,10 @@ std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const 
   tiling.async_copies = target.has_async_copies();
   if (tiling.splits > 1) tiling.persistent_blocks = 0;
   tiling.unpacks = UnpacksIntoFragments(traits, tiling);
+  // A residual is better read in whole vectors, after the results have changed hands.
+  tiling.stores_by_tensor = tiling.instruction == Tiling::kWarpgroup && traits.stores_matrices &&
+                            tiling.n % kStagedColumns == 0 &&
+                            (traits.needs_whole_rows || !traits.loads_for_each_result);
   const Model model(traits, tiling, target);
   if (!model.Applies()) return std::nullopt;
   Estimate estimate{.registers = model.Registers(), .shared_bytes = model.SharedBytes()};

@@ -16,6 +16,8 @@ constexpr int kPiece = 4;
 constexpr int kBytesAheadForEachPoint = 12;
 constexpr int kMostPatchesAhead = 3;
 constexpr size_t kMostEarlyLoads = 4;
+// Of each thread.
+constexpr int kPatchValues = kStagedRows * kStagedColumns / Gpu::kWarpSize;
 
 // The swizzle keeps neighbouring rows in different banks, both while pairs are written and while
 // vectors of 4 or 8 are read.
@@ -26,12 +28,7 @@ Expr StagedAt(Expr warp, Expr row, Expr column) {
 
 }  // namespace
 
-Epilogue::Epilogue(const DotContext& context)
-    : context_(context),
-      b_(context.builder),
-      staging_(b_.Allocate(
-          kir::Buffer::kShared, context.traits.sum_type(),
-          context.tiling.warps() * context.tiling.consumers * kStagedRows * kStagedColumns)) {
+Epilogue::Epilogue(const DotContext& context) : context_(context), b_(context.builder) {
   const Group& group = context.traits.group;
   for (const Stage& stage : group.stages) {
     if (!stage.stores_row() || !stage.keeps.Has(Axis::kN)) continue;
@@ -43,6 +40,13 @@ Epilogue::Epilogue(const DotContext& context)
         loads_.push_back(id);
     }
   }
+  if (context.tiling.stores_by_tensor) {
+    tensor_stores_.emplace(context, stores_);
+    return;
+  }
+  staging_ =
+      b_.Allocate(kir::Buffer::kShared, context.traits.sum_type(),
+                  context.tiling.warps() * context.tiling.consumers * kStagedRows * kStagedColumns);
 }
 
 void Epilogue::MergeSplits(const TileWork& work, const WarpPlace& place, State state,
@@ -85,8 +89,8 @@ void Epilogue::MergeSplits(const TileWork& work, const WarpPlace& place, State s
 void Epilogue::Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
                      absl::Span<const Id> results) const {
   if (stores_.empty()) return;
+  if (tensor_stores_) return StoreByTensor(work, place, layout, results);
   int bytes = 1;
-
   for (TermId load : loads_) bytes += SizeOf(context_.traits.group.terms[load].dtype);
   const size_t ahead = std::min(kMostPatchesAhead, kBytesAheadForEachPoint / bytes);
   std::deque<Patch> waiting;
@@ -99,6 +103,28 @@ void Epilogue::Store(const TileWork& work, const WarpPlace& place, const Fragmen
     }
   }
   for (Patch& patch : waiting) Finish(patch, place, layout, results);
+}
+
+void Epilogue::StoreByTensor(const TileWork& work, const WarpPlace& place, const Fragments& layout,
+                             absl::Span<const Id> results) const {
+  const DotTraits& traits = context_.traits;
+  const auto point_at = [&](int i) {
+    return context_.AtResult(work.batch, work.m + layout.Row(i), work.n + layout.Column(i));
+  };
+  int loaded = 0;
+  tensor_stores_->Store(work, place, layout, [&](size_t store, int i) {
+    const TermId value = stores_[store]->value;
+    if (traits.needs_whole_rows)
+      return b_.Convert(results[store * layout.size() + i], traits.group.terms[value].dtype);
+    for (; loaded < std::min((i / kPatchValues + kMostPatchesAhead) * kPatchValues, layout.size());
+         ++loaded) {
+      for (TermId load : loads_) point_at(loaded).Loaded(load);
+    }
+    Point point = point_at(i);
+    for (size_t dot = 0; dot < traits.products.size(); ++dot)
+      point.SetResult(traits.products[dot].stage, {results[dot * layout.size() + i]});
+    return point.InOwnType(value);
+  });
 }
 
 Epilogue::Patch Epilogue::Prepare(const TileWork& work, const WarpPlace& place,

@@ -2,10 +2,12 @@
 // through the group's maps, and are stored.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "passes/cuda/dots/fragments.h"
 #include "passes/cuda/dots/pipeline.h"
+#include "passes/cuda/dots/tensor_stores.h"
 
 namespace cinn_like::cuda {
 
@@ -21,9 +23,10 @@ class Epilogue {
                    absl::FunctionRef<void(State& total, const State& part)> merge,
                    absl::FunctionRef<void(const State&)> finish) const;
 
-  // `results` has the values of `layout` for each of the traits's products in turn. They change
-  // hands in shared memory, so that each thread gets whole vectors to compute and store. Where the
-  // traits need whole rows, they are the finished values of each of the `stores` instead.
+  // `results` has the values of `layout` for each of the traits's products in turn. Where the
+  // traits need whole rows, they are the finished values of each of the `stores` instead. Without
+  // tensor stores, they change hands in shared memory, so that each thread gets whole vectors to
+  // compute and store.
   void Store(const TileWork& work, const WarpPlace& place, const Fragments& layout,
              absl::Span<const kir::Id> results) const;
 
@@ -40,6 +43,8 @@ class Epilogue {
     std::vector<Expr> staged;
   };
 
+  void StoreByTensor(const TileWork& work, const WarpPlace& place, const Fragments& layout,
+                     absl::Span<const kir::Id> results) const;
   // Also starts the loads that the patch needs.
   Patch Prepare(const TileWork& work, const WarpPlace& place, const Fragments& layout, int slab,
                 int first_column) const;
@@ -48,7 +53,9 @@ class Epilogue {
 
   const DotContext& context_;
   kir::Builder& b_;
-  int staging_;
+  // One of these two is used.
+  int staging_ = -1;
+  std::optional<TensorStores> tensor_stores_;
   // Those that keep the columns, and their loads that no result decides.
   std::vector<const Stage*> stores_;
   std::vector<TermId> loads_;

@@ -74,8 +74,9 @@ class Specialized final : public Pipeline {
           b_.thread() % Gpu::kWarpSize);
       const auto each = [&](const TileWork& work) { compute(work, place); };
       team_ = place.warp / TeamWarps();
-      if (tiling_.consumers == 1) return ForEachItem(block, each);
-      ForEachItemOfConsumer(block, each);
+      tiling_.consumers == 1 ? ForEachItem(block, each) : ForEachItemOfConsumer(block, each);
+      // The block's shared memory must outlast them.
+      if (tiling_.stores_by_tensor) b_.Do(Opcode::kAwaitStores, {}, 0);
     });
   }
 

@@ -44,6 +44,28 @@ Point DotContext::AtResult(Expr batch, Expr row, Expr column) const {
   return point;
 }
 
+MappedMatrix DotContext::Map(NodeId node, const StridedMatrix& matrix, Axis slow, Axis fast,
+                             std::array<int, 2> box) const {
+  const DotShape& shape = traits.shape;
+  const Type& type = lowering.graph[node].type;
+  const auto [offset, stride] = matrix;
+  // The third axis steps by what all the batch's offsets are multiples of, so it reaches each of
+  // them however they are arranged.
+  const Expr first = Substitution{{shape.batch_index(), 0}}(offset);
+  const int64_t step =
+      offset == first ? kVectorBytes / SizeOf(type.dtype) : (offset - first).divisor();
+  const Expr columns = shape.ExtentOf(fast);
+  const Expr rows = shape.ExtentOf(slow);
+  const Expr room = type.elements() - first - (rows - 1) * stride - columns;
+  std::vector<kir::TensorMap>& maps = builder.kernel().tensor_maps;
+  maps.push_back({.buffer = lowering.buffers.at(node),
+                  .offset = first,
+                  .extents = {columns, rows, offset == first ? 1 : room / step + 1},
+                  .strides = {stride, step},
+                  .box = box});
+  return {static_cast<int>(maps.size()) - 1, (offset - first) / step};
+}
+
 SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int stages)
     : context_(&context),
       operand_(&operand),
@@ -58,7 +80,9 @@ SharedTile::SharedTile(const DotContext& context, const DotOperand& operand, int
   // A TF32 fragment takes 32 bytes from each of four neighbouring rows of such a tile.
   const bool tf32 = context.tiling.instruction == Tiling::kWarp && element_bytes_ == 4;
   if (tf32 && !sums_along_memory() && !context.traits.is_chain()) piece_ *= 2;
-  if (context.tiling.instruction == Tiling::kWarpgroup && operand.strided) AddTensorMap();
+  if (context.tiling.instruction == Tiling::kWarpgroup && operand.strided)
+    mapped_ = context.Map(context.traits.group.terms[operand.copied].node, *operand.strided,
+                          operand.slow(), operand.fast, {panel_, rows_ / Sharers()});
 }
 
 Expr SharedTile::Index(Expr stage, Expr row, Expr column) const {
@@ -158,31 +182,9 @@ void SharedTile::Finish(std::vector<Passing> passing) const {
   }
 }
 
-void SharedTile::AddTensorMap() {
-  const DotShape& shape = context_->traits.shape;
-  const NodeId node = context_->traits.group.terms[operand_->copied].node;
-  const auto [offset, stride] = *operand_->strided;
-  // The third axis steps by what all the batch's offsets are multiples of, so it reaches each of
-  // them however they are arranged.
-  const Expr first = Substitution{{shape.batch_index(), 0}}(offset);
-  const int64_t step = offset == first ? piece_ : (offset - first).divisor();
-  slab_ = (offset - first) / step;
-  const Expr columns = shape.ExtentOf(operand_->fast);
-  const Expr rows = shape.ExtentOf(operand_->slow());
-  const Expr room =
-      context_->lowering.graph[node].type.elements() - first - (rows - 1) * stride - columns;
-  std::vector<kir::TensorMap>& maps = context_->builder.kernel().tensor_maps;
-  map_ = static_cast<int>(maps.size());
-  maps.push_back({.buffer = context_->lowering.buffers.at(node),
-                  .offset = first,
-                  .extents = {columns, rows, offset == first ? 1 : room / step + 1},
-                  .strides = {stride, step},
-                  .box = {panel_, rows_ / Sharers()}});
-}
-
 void SharedTile::CopyByTensor(const Corner& corner, Expr stage, Id barrier, Id live) const {
   kir::Builder& b = context_->builder;
-  const Expr slab = Substitution{{context_->traits.shape.batch_index(), corner.batch}}(slab_);
+  const Expr slab = mapped_.SlabOf(context_->traits.shape, corner.batch);
   const Expr row = b.block() % Sharers() * (rows_ / Sharers());
   for (int column = 0; column < columns_; column += panel_) {
     absl::InlinedVector<Id, 3> operands = {b.Address(buffer_, Index(stage, row, column)), barrier,
@@ -190,7 +192,7 @@ void SharedTile::CopyByTensor(const Corner& corner, Expr stage, Id barrier, Id l
                                            b.IndexValue(corner[operand_->slow()] + row),
                                            b.IndexValue(slab)};
     if (Sharers() > 1) operands.push_back(b.Constant(kU16, (1 << Sharers()) - 1));
-    b.Do(Opcode::kTensorCopy, operands, map_, live);
+    b.Do(Opcode::kTensorCopy, operands, mapped_.map, live);
   }
 }
 

@@ -14,6 +14,17 @@
 
 namespace cinn_like::cuda {
 
+// A batch of strided matrices, as a tensor map.
+struct MappedMatrix {
+  // Where one of them is on the map's third axis.
+  Expr SlabOf(const DotShape& shape, Expr batch) const {
+    return Substitution{{shape.batch_index(), batch}}(slab);
+  }
+
+  int map = -1;
+  Expr slab;
+};
+
 // What all the parts of one group's lowering share.
 struct DotContext {
   LoweringContext& lowering;
@@ -34,6 +45,9 @@ struct DotContext {
   kir::Id Settled(kir::Id sum) const;
   // A point of the epilogue, where the sums already have the head start in them.
   Point AtResult(Expr batch, Expr row, Expr column) const;
+  // Gives the kernel a tensor map of the node, with a box of so many columns and rows.
+  MappedMatrix Map(NodeId node, const StridedMatrix& matrix, Axis slow, Axis fast,
+                   std::array<int, 2> box) const;
 };
 
 // Where the tiles of one step start: in the batch, and on m, n, k and the depth.
@@ -82,7 +96,6 @@ class SharedTile {
 
  private:
   Expr Index(Expr stage, Expr row, Expr column) const;
-  void AddTensorMap();
   // The blocks that need the same tile, of which each copies some rows for all.
   int Sharers() const { return context_->tiling.Sharers(context_->traits, *operand_); }
 
@@ -95,9 +108,7 @@ class SharedTile {
   int panel_;
   int piece_;
   int buffer_;
-  // The tensor map, and a batch's coordinate on its third axis.
-  int map_ = -1;
-  Expr slab_;
+  MappedMatrix mapped_;
 };
 
 }  // namespace cinn_like::cuda

@@ -22,6 +22,7 @@ std::string Tiling::ToString() const {
       absl::StrCat(library ? "cuBLASLt, else " : "", kNames[instruction], ", tiles ", m, " x ", n,
                    " x ", k, ", ", warps_m, " x ", warps_n, " warps, ", stages, " stages");
   if (unpacks) absl::StrAppend(&text, ", unpacking into fragments");
+  if (stores_by_tensor) absl::StrAppend(&text, ", tensor stores");
   if (consumers > 1) absl::StrAppend(&text, ", ping-pong");
   if (cluster > 1)
     absl::StrAppend(&text, ", clusters of ", cluster, side_by_side ? " side by side" : "");

@@ -54,6 +54,8 @@ struct Tiling {
 
   // The right operands are 4-bit weights that go straight to the fragments: see packed_weights.h.
   bool unpacks = false;
+  // The results leave by `stmatrix` and tensor stores: see tensor_stores.h.
+  bool stores_by_tensor = false;
 
   bool Stages(const DotOperand& operand) const { return !unpacks || operand.kept != Axis::kN; }
   // Otherwise the operand passes through registers, which hold one step ahead.

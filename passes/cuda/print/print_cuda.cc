@@ -131,11 +131,12 @@ class Printer final : SourcePrinter {
     constexpr std::array kTemplates = {
         Opcode::kZipPairs,     Opcode::kLoadMatrices, Opcode::kMma,        Opcode::kSetRegisters,
         Opcode::kAsyncCopy,    Opcode::kAwaitCopies,  Opcode::kInitPhases, Opcode::kArriveExpecting,
-        Opcode::kWarpgroupMma, Opcode::kAwaitMmas};
+        Opcode::kWarpgroupMma, Opcode::kAwaitMmas,    Opcode::kAwaitStores};
+    const bool has_map = opcode == Opcode::kTensorCopy || opcode == Opcode::kTensorStore;
     const bool is_template = std::ranges::find(kTemplates, opcode) != kTemplates.end();
     return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(",
                   Values(instruction.operands),
-                  opcode == Opcode::kTensorCopy ? StrCat(", map", instruction.immediate) : "", ")");
+                  has_map ? StrCat(", map", instruction.immediate) : "", ")");
   }
 
   // For the conversion to float32 of a nibble, or of that less 8 as a signed byte.

@@ -142,6 +142,25 @@ DEVICE void tensor_copy(void* to, u64* barrier, i32 x, i32 y, i32 z, u16 blocks,
       : "memory");
 }
 
+template <class T>
+DEVICE void store_matrices(void* row, Vector<T, 8> v) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(in_shared(row)),
+      "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+      : "memory");
+}
+DEVICE void tensor_store(const void* from, i32 x, i32 y, i32 z, const TensorMap& map) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(x), "r"(y), "r"(z), "r"(in_shared(from))
+      : "memory");
+}
+template <int kPending>
+DEVICE void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
 // Multiplication by a warpgroup ------------------------------------------------------------------
 
 template <int kCount>

@@ -1,4 +1,4 @@
-// cp.async and its bulk tensor form: copies from global to shared memory that end later.
+// cp.async and its bulk tensor form: copies between global and shared memory that end later.
 #include <array>
 #include <bit>
 #include <cstring>
@@ -120,33 +120,55 @@ void CopyAsync(Instruction& in) {
                                                    .bytes = static_cast<uint8_t>(bytes)};
 }
 
+// Its inputs are those of runtime/sim/instructions/tensor_copy.h.
 void CopyTensor(Instruction& in) {
-  in.Require({"tensor"});
   const int rank = 1 + in.Require({"1d", "2d", "3d", "4d", "5d"});
+  const bool stores = in.Take("bulk_group");
   const bool in_cluster = in.Require({"shared::cta", "shared::cluster"}) == 1;
   in.Require({"global"});
-  in.Require({"mbarrier::complete_tx::bytes"});
+  if (!stores) in.Require({"mbarrier::complete_tx::bytes"});
   in.Take("tile");
   const bool multicast = in_cluster && in.Take("multicast::cluster");
-  SkipCacheHint(in, multicast ? 4 : 3);
-  const std::vector<Operand>& source = in.operand(1).elements;
-  if (source.size() != rank + 1) {
+  SkipCacheHint(in, stores ? 2 : multicast ? 4 : 3);
+  const std::vector<Operand>& box = in.operand(stores ? 0 : 1).elements;
+  if (box.size() != rank + 1) {
     in.Fail("expected a tensor map and a coordinate for each axis");
     return;
   }
-  std::vector<Slot> inputs = AddressWords(in, 0);
-  for (const Slot word : AddressWords(in, 2)) inputs.push_back(word);
-  const Value map = in.Read(source[0], kB64);
+  std::vector<Slot> inputs = AddressWords(in, stores ? 1 : 0);
+  const Value map = in.Read(box[0], kB64);
   inputs.insert(inputs.end(), {map.low, map.high});
-  inputs.push_back((multicast ? in.Read(3, kB16) : in.Constant(0)).low);
-  for (int axis = 0; axis < rank; ++axis) inputs.push_back(in.Read(source[axis + 1], kB32).low);
-  in.assembler().Effect(RunTensorCopy, inputs).access = {
+  if (!stores) {
+    for (const Slot word : AddressWords(in, 2)) inputs.push_back(word);
+    inputs.push_back((multicast ? in.Read(3, kB16) : in.Constant(0)).low);
+  }
+  for (int axis = 0; axis < rank; ++axis) inputs.push_back(in.Read(box[axis + 1], kB32).low);
+  in.assembler().Effect(stores ? RunTensorStore : RunTensorCopy, inputs).access = {
       .space = in_cluster ? Space::kSharedCluster : Space::kShared, .bytes = kChunkBytes};
+}
+
+void RunCommitStores(const Op& /*op*/, Warp& warp, LaneMask lanes) {
+  warp.block().copies(warp).CommitStores(lanes);
+}
+
+void RunWaitForStores(const Op& op, Warp& warp, LaneMask lanes) {
+  warp.block().copies(warp).AwaitStores(warp, lanes, op.immediate);
+}
+
+void CopyBulk(Instruction& in) {
+  const int kind = in.Require({"tensor", "commit_group", "wait_group"});
+  if (kind == 0) return CopyTensor(in);
+  if (kind == 1) {
+    in.assembler().Effect(RunCommitStores);
+    return;
+  }
+  in.Require({"read"});
+  in.assembler().Effect(RunWaitForStores).immediate = in.Literal(0);
 }
 
 void Copy(Instruction& in) {
   in.Require({"async"});
-  if (in.Take("bulk")) return CopyTensor(in);
+  if (in.Take("bulk")) return CopyBulk(in);
   if (in.Take("commit_group")) {
     in.assembler().Effect(RunCommit);
   } else if (in.Take("wait_group")) {

@@ -1,4 +1,6 @@
-// ldmatrix and mma.sync, which a whole warp executes together.
+// ldmatrix, stmatrix and mma.sync, which a whole warp executes together.
+#include <cstring>
+
 #include "runtime/sim/instructions/fragments.h"
 #include "runtime/sim/instructions/instruction_set.h"
 #include "runtime/sim/races/accessor.h"
@@ -32,6 +34,37 @@ void LoadMatrix(Instruction& in) {
   const Handler handler = in.Take("trans") ? RunLoadMatrix<true> : RunLoadMatrix<false>;
   in.assembler().Effect(handler, AddressWords(in, 1), in.WrittenWords(0, count)).access = {
       .space = TakeSpace(in), .bytes = kChunkBytes};
+}
+
+// Four matrices follow the address. Each lane gives the address of one row, which four lanes hold,
+// and the write counts as its own.
+void RunStoreMatrix(const Op& op, Warp& warp, LaneMask lanes) {
+  constexpr int kFirstMatrixInput = 2;
+  constexpr int kHolders = kLanes / kFragmentRows;
+  if (!warp.ConvergeWhole(op, lanes)) return;
+  RegionSplitter splitter(op, warp, lanes, "store");
+  if (!splitter.NextInOwnBlock()) return;
+  Memory& memory = *splitter.region().memory;
+  Accessor accessor(warp, splitter);
+  for (const int lane : LanesOf(lanes)) {
+    const Word& matrix = warp.Read(op.inputs[kFirstMatrixInput + lane / kFragmentRows]);
+    const int first = lane % kFragmentRows * kHolders;
+    const uint64_t offset = splitter.request().offsets[lane];
+    if (!accessor.CheckWrite(lane, offset, &matrix.lanes[first])) return;
+    uint32_t undefined = 0;
+    for (int byte = 0; byte < kChunkBytes; ++byte)
+      undefined |= (matrix.undefined[byte % 4] >> (first + byte / 4) & 1) << byte;
+    std::memcpy(memory.data() + offset, &matrix.lanes[first], kChunkBytes);
+    memory.SetUndefinedMask<kChunkBytes>(offset, undefined);
+  }
+}
+
+void StoreMatrix(Instruction& in) {
+  for (const char* modifier : {"sync", "aligned", "m8n8", "x4", "b16"}) in.Require({modifier});
+  std::vector<Slot> inputs = AddressWords(in, 0);
+  for (const Slot word : in.ReadWords(1, 4)) inputs.push_back(word);
+  in.assembler().Effect(RunStoreMatrix, inputs).access = {.space = TakeSpace(in),
+                                                          .bytes = kChunkBytes};
 }
 
 // The inputs are kLeft words of A, then B and C, and `immediate` has a byte for `.satfinite` and
@@ -95,7 +128,7 @@ std::array<Element, 2> TakeProductTypes(Instruction& in) {
 }
 
 std::vector<Opcode> MatrixOpcodes() {
-  return {{"ldmatrix", LoadMatrix}, {"mma", MultiplyMatrices}};
+  return {{"ldmatrix", LoadMatrix}, {"stmatrix", StoreMatrix}, {"mma", MultiplyMatrices}};
 }
 
 }  // namespace cinn_like::sim

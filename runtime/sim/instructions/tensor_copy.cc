@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <optional>
 
 #include "runtime/sim/instructions/mbarrier_operand.h"
@@ -13,104 +15,212 @@ namespace {
 
 constexpr int kMaxRank = 5;
 constexpr int kMaxBoxSide = 256;
-constexpr int kDestinationAlignment = 128;
+constexpr int kSharedAlignment = 128;
 
-constexpr int kMbarrierInput = 2;
-constexpr int kMapInput = 4;
+constexpr int kMapInput = 2;
+// Those of a copy to shared memory. A store has its coordinates in their place.
+constexpr int kMbarrierInput = 4;
 // The blocks of a multicast as bits, or else 0.
 constexpr int kReceiversInput = 6;
-constexpr int kFirstCoordinateInput = 7;
 
 // Such a map may be passed, but the CUDA back end leaves its bytes zero.
 bool IsEmpty(const TensorMap& map) { return std::ranges::count(map.extents, 0) > 0; }
 
-// One lane's copy to one block.
-class BoxCopy {
- public:
-  BoxCopy(const Op& op, Warp& warp, int lane, size_t argument, Block& receiver)
+// One lane's box: where it lies in the array, and in shared memory.
+class Box {
+ protected:
+  // `first_coordinate` is the number of that input.
+  Box(const Op& op, Warp& warp, int lane, size_t argument, int first_coordinate)
       : op_(op),
         warp_(warp),
         block_(warp.block()),
-        receiver_(receiver),
         lane_(lane),
         map_(*block_.grid().launch.arguments[argument].tensor_map),
         buffer_(block_.grid().buffers[argument]),
         traffic_(block_.cluster().counters().buffers[argument]),
         now_(block_.ordering().Now(warp.index(), {}).InLane(lane)),
-        row_bytes_(int64_t{map_.box[0]} * map_.element_bytes) {}
+        row_bytes_(int64_t{map_.box[0]} * map_.element_bytes),
+        bytes_(std::reduce(map_.box.begin(), map_.box.end(), int64_t{map_.element_bytes},
+                           std::multiplies<int64_t>())),
+        first_coordinate_(first_coordinate) {}
 
-  void Run(uint64_t destination, Mbarrier& barrier) {
-    int64_t bytes = map_.element_bytes;
-    for (const int side : map_.box) bytes *= side;
-    if (IsEmpty(map_)) return Fail("a tensor copy uses a map with an extent of 0");
-    if (!ReadCoordinates()) return;
-    if (destination % kDestinationAlignment != 0)
-      return Fail("misaligned tensor copy to offset ", destination, " of shared memory");
-    if (destination + bytes > block_.shared_memory().size()) {
-      return Fail("out-of-bounds tensor copy of ", bytes, " bytes to offset ", destination,
-                  " of shared memory, which has ", block_.shared_memory().size(), " bytes");
-    }
-    id_ = receiver_.async_shadow().Add(
-        {AsyncAccess::kTensorCopy, op_.line, barrier.channel->Complete()});
-    for (int64_t row = 0; row * row_bytes_ < bytes && !block_.cluster().failed(); ++row)
-      CopyRow(row, destination + row * row_bytes_);
-    barrier.unawaited_copy = &op_;
-    barrier.copy_phase = barrier.phase;
-    Mbarriers::Count(op_, warp_, lane_, barrier, 0, bytes);
-  }
-
- private:
   template <typename... Parts>
-  void Fail(const Parts&... parts) {
+  bool Fail(const Parts&... parts) {
     warp_.Fail(op_, lane_, absl::StrCat(parts...));
+    return false;
   }
 
-  bool ReadCoordinates() {
-    const size_t rank = op_.inputs.size() - kFirstCoordinateInput;
-    if (rank != map_.box.size()) {
-      Fail("a copy of ", rank, " axes uses a tensor map of ", map_.box.size());
-      return false;
-    }
+  // Reads the coordinates, for a box at this offset of shared memory. False after a fault.
+  bool Locate(uint64_t shared) {
+    if (IsEmpty(map_)) return Fail("a tensor copy uses a map with an extent of 0");
+    const size_t rank = op_.inputs.size() - first_coordinate_;
+    if (rank != map_.box.size())
+      return Fail("a copy of ", rank, " axes uses a tensor map of ", map_.box.size());
     for (size_t axis = 0; axis < rank; ++axis) {
-      const Word& word = warp_.ReadDefined(op_, op_.inputs[kFirstCoordinateInput + axis],
+      const Word& word = warp_.ReadDefined(op_, op_.inputs[first_coordinate_ + axis],
                                            kLaneBit[lane_], "used as a coordinate");
       corner_[axis] = static_cast<int32_t>(word.lanes[lane_]);
     }
     if (corner_[0] * map_.element_bytes % kChunkBytes != 0)
-      Fail("misaligned tensor copy: its rows start at element ", corner_[0]);
+      return Fail("misaligned tensor copy: its rows start at element ", corner_[0]);
+    if (shared % kSharedAlignment != 0)
+      return Fail("misaligned tensor copy at offset ", shared, " of shared memory");
+    if (shared + bytes_ > block_.shared_memory().size()) {
+      return Fail("out-of-bounds tensor copy of ", bytes_, " bytes at offset ", shared,
+                  " of shared memory, which has ", block_.shared_memory().size(), " bytes");
+    }
     return !block_.cluster().failed();
   }
 
-  // The offset in the buffer of the array's row that the box's row lies in, if there is one.
-  std::optional<int64_t> RowOffset(int64_t row) const {
-    int64_t offset = map_.offset_bytes;
+  uint32_t InShared(uint64_t unswizzled) const {
+    return Swizzled(unswizzled, std::max(map_.swizzle_bytes, kChunkBytes));
+  }
+
+  // A row of the box would start at `start` in the buffer. Its bytes from `first` to below `end`
+  // lie within the array.
+  struct Row {
+    int64_t start = 0, first = 0, end = 0;
+  };
+  Row RowInArray(int64_t row) const {
+    const int64_t left = corner_[0] * map_.element_bytes;
+    int64_t start = map_.offset_bytes + left;
     for (size_t axis = 1; axis < map_.box.size(); ++axis) {
       const int64_t at = corner_[axis] + row % map_.box[axis];
       row /= map_.box[axis];
-      if (at < 0 || at >= map_.extents[axis]) return std::nullopt;
-      offset += at * map_.stride_bytes[axis - 1];
+      if (at < 0 || at >= map_.extents[axis]) return {};
+      start += at * map_.stride_bytes[axis - 1];
     }
-    return offset;
+    return {start, std::max<int64_t>(-left, 0),
+            std::min(row_bytes_, map_.extents[0] * map_.element_bytes - left)};
   }
 
+  // Checks and counts an access to the buffer.
+  bool Touch(int64_t offset, int64_t bytes, bool writes) {
+    const auto place = [&] {
+      return absl::StrCat("tensor copy of ", bytes, " bytes at offset ", offset, " of buffer '",
+                          buffer_.name, "'");
+    };
+    if (offset < 0 || offset > buffer_.extent - bytes)
+      return Fail("out-of-bounds ", place(), ", which has ", buffer_.extent, " bytes");
+    if (writes && !buffer_.written)
+      return Fail("forbidden ", place(), ", which is not marked as written");
+    CountRun(buffer_.offset + offset, bytes, buffer_.offset / 64 * 64, buffer_.touched.get(),
+             traffic_);
+    if (buffer_.shadow == nullptr) return true;
+    const int step = bytes % kChunkBytes == 0 ? kChunkBytes : map_.element_bytes;
+    RaceShadow::Cursor cursor(buffer_.shadow, block_.ordering(), step);
+    for (int64_t at = buffer_.offset + offset; at < buffer_.offset + offset + bytes; at += step) {
+      const Conflict conflict = writes ? cursor.Write(at, now_) : cursor.Read(at, now_);
+      if (!conflict.stamp.empty())
+        return Fail("race: ", place(), " is not ordered after a ",
+                    Describe(block_.grid(), conflict));
+    }
+    return true;
+  }
+
+  const Op& op_;
+  Warp& warp_;
+  Block& block_;
+  int lane_;
+  const TensorMap& map_;
+  Buffer& buffer_;
+  BufferTraffic& traffic_;
+  Stamp now_;
+  int64_t row_bytes_;
+  int64_t bytes_;
+  int first_coordinate_;
+  std::array<int64_t, kMaxRank> corner_{};
+};
+
+// From shared memory to the array, of which it writes no byte outside the extents.
+class BoxStore : Box {
+ public:
+  BoxStore(const Op& op, Warp& warp, int lane, size_t argument)
+      : Box(op, warp, lane, argument, kMbarrierInput),
+        id_(block_.async_shadow().Add(
+            {AsyncAccess::kTensorCopy, op.line, block_.copies(warp).AddStore(warp, lane)})) {}
+
+  void Run(uint64_t source) {
+    if (!Locate(source)) return;
+    if (std::ranges::min(corner_) < 0 || map_.extents[0] * map_.element_bytes % kChunkBytes != 0) {
+      Fail("a tensor store needs coordinates that are not negative, and rows of whole 16 bytes");
+      return;
+    }
+    block_.cluster().NoteProgress();
+    for (int64_t row = 0; row * row_bytes_ < bytes_; ++row) {
+      const auto [start, first, end] = RowInArray(row);
+      if (first < end && !Touch(start, end, /*writes=*/true)) return;
+      for (int64_t at = 0; at < end; at += kChunkBytes) {
+        if (!CopyChunk(InShared(source + row * row_bytes_ + at), buffer_.offset + start + at))
+          return;
+      }
+    }
+  }
+
+ private:
+  bool CopyChunk(uint32_t from, int64_t to) {
+    const Ordering& ordering = block_.ordering();
+    AsyncShadow& shadow = block_.async_shadow();
+    const auto race = [&](const auto&... complaint) {
+      return Fail("race: tensor copy from offset ", from, " of shared memory", complaint...);
+    };
+    if (const AsyncAccess* copy =
+            shadow.UnfinishedWrite(from, kChunkBytes, {ordering, now_.thread()}))
+      return race(copy->Complaint());
+    for (const Stamp write : block_.shared_shadow().Writes(from, kChunkBytes)) {
+      const bool races = ordering.Races(write, now_);
+      if (write.empty() || (!races && ordering.ProxyFenced(write, now_))) continue;
+      return race(races ? " is not ordered after a " : " has no fence.proxy.async after a ",
+                  Describe(block_.grid(), {write, true}));
+    }
+    shadow.MarkChunkRead(from, WarpgroupOf(warp_), id_);
+
+    const Memory& shared = block_.shared_memory();
+    const uint32_t undefined = shared.UndefinedMask<kChunkBytes>(from);
+    if (undefined != 0 && !block_.cluster().excuses_undefined()) {
+      warp_.UseUndefined(op_, lane_,
+                         absl::StrCat("stored at ", Region{.buffer = &buffer_}.Place(to)));
+      return false;
+    }
+    std::memcpy(buffer_.memory->data() + to, shared.data() + from, kChunkBytes);
+    buffer_.memory->SetUndefinedMask<kChunkBytes>(to, block_.cluster().tainted() ? ~0U : undefined);
+    return true;
+  }
+
+  AsyncShadow::Id id_;
+};
+
+// From the array to the shared memory of one block, with zeros for what lies outside the extents.
+class BoxCopy : Box {
+ public:
+  BoxCopy(const Op& op, Warp& warp, int lane, size_t argument, Block& receiver)
+      : Box(op, warp, lane, argument, kReceiversInput + 1), receiver_(receiver) {}
+
+  void Run(uint64_t destination, Mbarrier& barrier) {
+    if (!Locate(destination)) return;
+    id_ = receiver_.async_shadow().Add(
+        {AsyncAccess::kTensorCopy, op_.line, barrier.channel->Complete()});
+    for (int64_t row = 0; row * row_bytes_ < bytes_ && !block_.cluster().failed(); ++row)
+      CopyRow(row, destination + row * row_bytes_);
+    barrier.unawaited_copy = &op_;
+    barrier.copy_phase = barrier.phase;
+    Mbarriers::Count(op_, warp_, lane_, barrier, 0, bytes_);
+  }
+
+ private:
   void CopyRow(int64_t row, uint64_t destination) {
-    const std::optional<int64_t> offset = RowOffset(row);
-    const int64_t start = corner_[0] * map_.element_bytes;
-    // The bytes of the box's row that lie within the array.
-    const int64_t first = std::max<int64_t>(-start, 0);
-    const int64_t end =
-        offset ? std::min(row_bytes_, map_.extents[0] * map_.element_bytes - start) : 0;
-    if (first < end && !CheckRead(*offset + start + first, end - first)) return;
+    const auto [start, first, end] = RowInArray(row);
+    if (first < end && !Touch(start + first, end - first, /*writes=*/false)) return;
 
     RaceShadow::Cursor cursor(&receiver_.shared_shadow(), block_.ordering(), kChunkBytes);
     Memory& shared = receiver_.shared_memory();
     for (int64_t at = 0; at < row_bytes_; at += kChunkBytes) {
-      const uint32_t to = Swizzled(destination + at, std::max(map_.swizzle_bytes, kChunkBytes));
+      const uint32_t to = InShared(destination + at);
       if (!CheckWrite(cursor, to)) return;
       std::memset(shared.data() + to, 0, kChunkBytes);
       uint32_t undefined = 0;
       if (at >= first && at < end) {
-        const int64_t from = buffer_.offset + *offset + start + at;
+        const int64_t from = buffer_.offset + start + at;
         if (end - at >= kChunkBytes) {
           std::memcpy(shared.data() + to, buffer_.memory->data() + from, kChunkBytes);
           undefined = buffer_.memory->UndefinedMask<kChunkBytes>(from);
@@ -126,33 +236,9 @@ class BoxCopy {
     }
   }
 
-  bool CheckRead(int64_t offset, int64_t bytes) {
-    const auto place = [&] {
-      return absl::StrCat("tensor copy of ", bytes, " bytes at offset ", offset, " of buffer '",
-                          buffer_.name, "'");
-    };
-    if (offset < 0 || offset > buffer_.extent - bytes) {
-      Fail("out-of-bounds ", place(), ", which has ", buffer_.extent, " bytes");
-      return false;
-    }
-    CountRun(buffer_.offset + offset, bytes, buffer_.offset / 64 * 64, buffer_.touched.get(),
-             traffic_);
-    if (buffer_.shadow == nullptr) return true;
-    const int step = bytes % kChunkBytes == 0 ? kChunkBytes : map_.element_bytes;
-    RaceShadow::Cursor cursor(buffer_.shadow, block_.ordering(), step);
-    for (int64_t at = 0; at < bytes; at += step) {
-      const Conflict conflict = cursor.Read(buffer_.offset + offset + at, now_);
-      if (conflict.stamp.empty()) continue;
-      Fail("race: ", place(), " is not ordered after a ", Describe(block_.grid(), conflict));
-      return false;
-    }
-    return true;
-  }
-
   bool CheckWrite(RaceShadow::Cursor& cursor, uint32_t offset) {
     const auto race = [&](const auto&... complaint) {
-      Fail("race: tensor copy to offset ", offset, " of shared memory", complaint...);
-      return false;
+      return Fail("race: tensor copy to offset ", offset, " of shared memory", complaint...);
     };
     AsyncShadow& shadow = receiver_.async_shadow();
     const Ordering& ordering = block_.ordering();
@@ -172,17 +258,7 @@ class BoxCopy {
     return true;
   }
 
-  const Op& op_;
-  Warp& warp_;
-  Block& block_;
   Block& receiver_;
-  int lane_;
-  const TensorMap& map_;
-  Buffer& buffer_;
-  BufferTraffic& traffic_;
-  Stamp now_;
-  int64_t row_bytes_;
-  std::array<int64_t, kMaxRank> corner_{};
   AsyncShadow::Id id_ = AsyncShadow::kNone;
 };
 
@@ -250,6 +326,15 @@ absl::Status CheckTensorMap(const KernelArgument& argument) {
     return absl::UnimplementedError(
         "a box's row that is narrower than its swizzle is not simulated");
   return absl::OkStatus();
+}
+
+void RunTensorStore(const Op& op, Warp& warp, LaneMask lanes) {
+  for (const int lane : LanesOf(lanes)) {
+    RegionSplitter source(op, warp, kLaneBit[lane], "tensor copy");
+    const std::optional<size_t> argument = FindMap(op, warp, lane);
+    if (!argument || !source.NextInOwnBlock()) return;
+    BoxStore(op, warp, lane, *argument).Run(source.request().offsets[lane]);
+  }
 }
 
 void RunTensorCopy(const Op& op, Warp& warp, LaneMask lanes) {

@@ -105,6 +105,9 @@ void Block::SynchronizeLanes(Warp& warp, LaneMask lanes) {
 }
 
 void Block::Exit(const Op& op, Warp& warp, LaneMask lanes) {
+  if (const LaneMask storing = lanes & copies(warp).Storing(); storing != 0)
+    return warp.Fail(op, FirstLane(storing),
+                     "the thread exits without a wait for its tensor store");
   live_threads_ -= std::popcount(lanes);
   for (Barrier& barrier : barriers_) {
     if (barrier.op != nullptr) OpenIfComplete(barrier);

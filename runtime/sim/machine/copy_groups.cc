@@ -1,12 +1,14 @@
 #include "runtime/sim/machine/copy_groups.h"
 
 #include "runtime/sim/machine/block.h"
+#include "runtime/sim/machine/cluster.h"
 
 namespace cinn_like::sim {
 
 void CopyGroups::Reset() {
   committed_ = {};
   copies_.clear();
+  stores_ = {};
 }
 
 void CopyGroups::Add(const Op& op, const Request& destinations) {
@@ -46,6 +48,32 @@ void CopyGroups::EndAt(Warp& warp, LaneMask lanes, Completion completion) {
     to.lanes &= ~lanes;
   }
   DropFinished();
+}
+
+Completion CopyGroups::AddStore(Warp& warp, int lane) {
+  return EndOfStores(warp, lane, stores_.last_used[lane] = stores_.committed[lane] + 1);
+}
+
+void CopyGroups::CommitStores(LaneMask lanes) {
+  for (const int lane : LanesOf(lanes)) ++stores_.committed[lane];
+}
+
+void CopyGroups::AwaitStores(Warp& warp, LaneMask lanes, uint32_t newest) {
+  for (const int lane : LanesOf(lanes & Storing())) {
+    if (stores_.committed[lane] - stores_.awaited[lane] <= newest) continue;
+    stores_.awaited[lane] = stores_.committed[lane] - newest;
+    warp.block().ordering().Acquire(
+        Knowledge::Through(EndOfStores(warp, lane, stores_.awaited[lane])), warp.index(),
+        kLaneBit[lane], /*whole_warp=*/false);
+  }
+}
+
+LaneMask CopyGroups::Storing() const {
+  return LanesWhere([&](int lane) { return stores_.awaited[lane] < stores_.last_used[lane]; });
+}
+
+Completion CopyGroups::EndOfStores(Warp& warp, int lane, uint32_t group) const {
+  return {&warp.block().cluster().channels().Get(this, lane), group};
 }
 
 void CopyGroups::DropFinished() {

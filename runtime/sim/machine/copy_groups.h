@@ -1,4 +1,5 @@
-// The cp.async copies of one warp that nothing has waited for yet. Each lane has its own groups.
+// The cp.async copies and the tensor stores of one warp that nothing has waited for yet. Each lane
+// has its own groups of either.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +21,13 @@ class CopyGroups {
   // Leaves all the lanes' copies to whoever acquires `completion`.
   void EndAt(Warp& warp, LaneMask lanes, Completion completion);
 
+  // A tensor store reads shared memory until the completion that this returns.
+  Completion AddStore(Warp& warp, int lane);
+  void CommitStores(LaneMask lanes);
+  void AwaitStores(Warp& warp, LaneMask lanes, uint32_t newest);
+  // The lanes that have a store which they have not waited for.
+  LaneMask Storing() const;
+
  private:
   struct Copy {
     int line;
@@ -28,9 +36,16 @@ class CopyGroups {
   };
 
   void DropFinished();
+  Completion EndOfStores(Warp& warp, int lane, uint32_t group) const;
 
   Lanes committed_{};
   std::vector<Copy> copies_;
+  // Groups of stores are numbered from 1.
+  struct StoreGroups {
+    Lanes committed{};
+    Lanes awaited{};
+    Lanes last_used{};
+  } stores_;
 };
 
 }  // namespace cinn_like::sim

@@ -1,5 +1,5 @@
-// Remembers the asynchronous accesses to a block's shared memory: copies into it, and wgmma's
-// reads.
+// Remembers the asynchronous accesses to a block's shared memory: copies into it, and the reads of
+// wgmma and of tensor stores.
 //
 // Their bytes move at once, but each access lasts until its Completion. Another access that
 // conflicts with it is a race unless its thread has acquired that, whatever the schedule was.

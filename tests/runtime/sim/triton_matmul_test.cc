@@ -64,6 +64,19 @@ class TritonMatmul : public testing::Test, protected Rig {
     return absl::OkStatus();
   }
 
+  // The last of three tiles is cut off by the map's extent.
+  absl::Status MultiplyAndStore() {
+    const Matrix a = Matrix::Random(150, 32, 1, 2);
+    const Matrix b = Matrix::Random(32, 32, 2, 2);
+    const KernelArgument left = Mapped(*this, a, 64, 32);
+    KernelArgument c = Output<uint16_t>(a.values.size());
+    c.tensor_map = left.tensor_map;
+    RETURN_IF_ERROR(
+        Launch("tma_stores", "tma_stores", {left, Mapped(*this, b, 32, 32), c, Number(3)}));
+    EXPECT_EQ(Read<uint16_t>(c), (a * b).Bits());
+    return absl::OkStatus();
+  }
+
   // Later launches have that text of the fixture replaced.
   void Plant(absl::string_view correct, absl::string_view faulty) { planted_ = {correct, faulty}; }
 
@@ -176,6 +189,22 @@ TEST_F(TritonMatmul, ABoxOfThreeAxesReadsZerosOutsideTheExtents) {
     }
     EXPECT_EQ(Read<uint16_t>(y), expected) << plane << " " << row << " " << column;
   }
+}
+
+TEST_F(TritonMatmul, StmatrixAndTensorStores) {
+  ASSERT_THAT(MultiplyAndStore(), Succeeds());
+  EXPECT_EQ(counters().buffers[2].accessed_bytes, 150 * 32 * 2);
+}
+
+TEST_F(TritonMatmul, ATensorStoreNeedsItsFenceItsBarrierAndItsWaits) {
+  Plant("fence.proxy.async.shared::cta;", "");
+  EXPECT_THAT(MultiplyAndStore(), FailsWith("race: tensor copy from.*no fence.proxy.async"));
+  Plant("fence.proxy.async.shared::cta;\nbar.sync 0;", "fence.proxy.async.shared::cta;");
+  EXPECT_THAT(MultiplyAndStore(), FailsWith("race: tensor copy from|undefined"));
+  Plant("wait_group.read 0;\nbar.sync 0;\nstmatrix", "wait_group.read 1;\nbar.sync 0;\nstmatrix");
+  EXPECT_THAT(MultiplyAndStore(), FailsWith("race: store.*a wait for the tensor copy"));
+  Plant(":\ncp.async.bulk.wait_group.read 0;", ":");
+  EXPECT_THAT(MultiplyAndStore(), FailsWith("without a wait for its tensor store"));
 }
 
 TEST_F(TritonMatmul, AMissingOrShortWaitForCpAsyncIsARace) {
