@@ -1,6 +1,7 @@
 // Dots on the CPU, which these tests run on whatever the device under test is.
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <tuple>
 
@@ -255,6 +256,65 @@ TEST(CpuConvolution, IsExactWhereItsSizesCoincide) {
     b.Output("y", Transpose(y, {0, 2, 3, 1}));
     EXPECT_THAT(Execute(b, CpuOptions(SmallIntegers(b))), MatchesReferenceExactly()) << turn;
   }
+}
+
+// Each tile has this many lines and two channels, so that tiles cross from one image to the next.
+TestOptions InPatches(int lines, int& patches, NamedTensors inputs = {}) {
+  const auto edit = [lines, &patches](const Group& group, cpu::Tiling& own) {
+    const cpu::OperandTraits traits(group, HostCpu().lanes);
+    const cpu::Patch* patch = traits.patch();
+    if (patch == nullptr) return;
+    ++patches;
+    const int taps = 2 * static_cast<int>(patch->taps.size());
+    const int pixels = lines * patch->width;
+    own = patch->pixel_axis == Axis::kN
+              ? cpu::Tiling{7, pixels, std::lcm(taps, std::max(traits.run, 1)), 1, true}
+              : cpu::Tiling{taps, Panel(), pixels, 2, true};
+  };
+  return WithCpuTiling(edit, std::move(inputs));
+}
+
+TEST(CpuConvolution, ReadsPatchesOfChannelsFirstImagesInAllThreeDirections) {
+  constexpr ImageLayout kFirst = ImageLayout::kChannelsFirst;
+  const WindowAxis same{.size = 3, .before = 1, .after = 1};
+  const std::vector<std::pair<Shape, Window>> cases = {
+      {{2, 3, 5, 19}, {same, same}},
+      {{2, 5, 27, 32}, {{.size = 2}, {.size = 4, .dilation = 2, .before = 5}}},
+      {{3, 3, 17, 37},
+       {{.size = 5, .stride = 2, .before = 2, .after = 2}, {.size = 3, .stride = 2}}},
+      {{1, 3, 4, 6, 18}, {{.size = 2}, same, {.size = 3}}},
+      {{2, 5, 40}, {{.size = 7, .after = 3}}}};
+  for (const auto& [image, window] : cases) {
+    Builder b;
+    Shape kernel = {20, image[1]};
+    for (const WindowAxis& axis : window) kernel.push_back(axis.size);
+    const Value x = b.Input("x", kF32, image), w = b.Input("w", kF32, kernel);
+    const Value y = Convolution(-x, w, std::nullopt, window, 1, false, kFirst);
+    const Value gradient = b.Input("gradient", kF32, y.shape());
+    b.Output("y", y);
+    b.Output("dx", TransposedConvolution(gradient, w, std::nullopt, window, 1, false, kFirst));
+    b.Output("dw", WeightsGradient(x, gradient, window, 1, false, kFirst));
+    int patches = 0;
+    EXPECT_THAT(Execute(b, InPatches(4, patches, SmallIntegers(b))), MatchesReferenceExactly())
+        << x.type().ToString();
+    EXPECT_GE(patches, 2) << x.type().ToString();
+  }
+}
+
+TEST(CpuConvolution, ReadsPatchesOfAConcatOfAnyNumberOfImages) {
+  Builder b;
+  const Expr n = OpenExtent("n");
+  const WindowAxis same{.size = 3, .before = 1, .after = 1};
+  const Value x =
+      Concat({b.Input("x", kF32, {n, 2, 7, 20}), b.Input("skip", kF32, {n, 3, 7, 20})}, 1);
+  b.Output("y", Convolution(x, b.Input("w", kF32, {20, 5, 3, 3}), std::nullopt, {same, same}, 1,
+                            false, ImageLayout::kChannelsFirst));
+  b.Output("dw", WeightsGradient(x, b.Input("gradient", kF32, {n, 20, 7, 20}), {same, same}, 1,
+                                 false, ImageLayout::kChannelsFirst));
+  int patches = 0;
+  OpenProgram program(b.Build().value(), InPatches(3, patches));
+  EXPECT_GE(patches, 2);
+  for (int64_t images : {0, 1, 4}) EXPECT_THAT(program.RunAt({{"n", images}}), MatchesReference());
 }
 
 TEST(CpuMatmul, APartOfTheLeftOperandMayBeOneElementRepeated) {

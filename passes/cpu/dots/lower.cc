@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "passes/cpu/dots/dots.h"
-#include "passes/cpu/dots/operand_tile.h"
+#include "passes/cpu/dots/patch_tile.h"
 #include "passes/cpu/dots/reduce_columns.h"
 
 namespace cinn_like::cpu {
@@ -91,7 +91,11 @@ class Matmul {
   std::vector<int> Sum(const Tile& tile, Expr first_step, Expr steps) const {
     const DotTask& task = tile.task;
     std::vector<int> sums(traits_.dots.products.size());
-    for (int& buffer : sums) buffer = task.Scratch(tiling_.m * pitch_);
+    std::optional<PatchColumns> wider;
+    if (tiling_.patches && traits_.patch()->pixel_axis == Axis::kN)
+      wider.emplace(task, *traits_.patch(), tile.columns);
+    const int64_t pitch = wider ? wider->pitch() : pitch_;
+    for (int& buffer : sums) buffer = task.Scratch(tiling_.m * pitch);
     if (traits_.dots.head_start) TakeHeadStart(tile, sums[0]);
     task.Repeat("step", steps, [&](Expr step) {
       const Stretch terms = task.Cut(Axis::kK, first_step + step, tiling_.k);
@@ -112,9 +116,9 @@ class Matmul {
         const TileProduct both{tiles[product.left],
                                tiles[product.right],
                                sums[i],
-                               pitch_,
+                               pitch,
                                tile.rows.count,
-                               tile.columns.count,
+                               wider ? wider->count() : tile.columns.count,
                                terms.count,
                                traits_.dots.head_start ? 1 : step};
         if (!traits_.multiplies_lines) {
@@ -126,6 +130,8 @@ class Matmul {
         }
       }
     });
+    for (int& buffer : sums)
+      buffer = wider ? wider->WithoutHalo(buffer, tile.rows.count, pitch_) : buffer;
     return sums;
   }
 

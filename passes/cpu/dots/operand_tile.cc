@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "passes/cpu/dots/patch_tile.h"
 #include "passes/cpu/lanes.h"
 
 namespace cinn_like::cpu {
@@ -15,12 +16,6 @@ using kir::Id;
 constexpr int kMostUnrolled = 8;
 constexpr double kCheapInstructions = 16;
 constexpr int kLineElements = 16;
-
-// Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
-// into different sets.
-int64_t PitchFor(int64_t elements) {
-  return ((DivideUp(elements, kLineElements) + 1) | 1) * kLineElements;
-}
 
 // Evaluates an operand along its fast axis, and gives each vector to `put` with its line and its
 // offset. One that ends a run or a line may have spare lanes, which the next one replaces.
@@ -141,6 +136,10 @@ void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element
 
 }  // namespace
 
+int64_t PitchFor(int64_t elements) {
+  return ((DivideUp(elements, kLineElements) + 1) | 1) * kLineElements;
+}
+
 OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const Stretch& lines,
                        Expr ahead, const Stretch& along) {
   const auto& [id, kept_step, summed_step] = operand.in_place.value();
@@ -152,6 +151,7 @@ OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const St
 
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed) {
+  if (operand.patch && task.tiling.patches) return ReadPatch(task, operand, kept, summed);
   if (operand.addressed_run) return AddressRuns(task, operand, kept, summed);
   if (!operand.in_place)
     return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
@@ -180,11 +180,13 @@ void Multiply(const DotTask& task, const TileProduct& product) {
   const int flags = (left.summed_step == 1 || left.is_indirect ? kir::kAdjacentTerms : 0) |
                     (left.is_indirect ? kir::kIndirect : 0) |
                     (right.next ? kir::kFetchesAhead : 0) |
+                    (right.offsets ? kir::kTermsAtOffsets : 0) |
                     (task.traits.dots.shape.packing != op::Dot::kUnpacked ? kir::kOfWords : 0);
   b.Do(kir::Opcode::kMultiplyTile,
        {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
         b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),
-        b.IndexValue(right.kept_step), b.IndexValue(right.summed_step),
+        b.IndexValue(right.kept_step),
+        right.offsets ? b.Address(*right.offsets, 0) : b.IndexValue(right.summed_step),
         b.Address(right.buffer, right.next.value_or(right.start)), b.Address(sums, 0),
         b.IndexValue(pitch), b.IndexValue(rows), b.IndexValue(columns), b.IndexValue(depth),
         b.IndexValue(step)},

@@ -17,10 +17,16 @@ struct OperandTile {
   std::optional<Expr> next;
   // It holds the addresses of runs of `summed_step` terms.
   bool is_indirect = false;
+  // For a right operand: scratch with the offset of each term's row, which replaces `summed_step`.
+  std::optional<int> offsets;
 };
 
-// The operand where it lies, the addresses of its runs, or else a copy in scratch, which is where
-// its prologue runs.
+// Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
+// into different sets.
+int64_t PitchFor(int64_t elements);
+
+// The operand where it lies, the addresses of its runs, or else a patch or a copy in scratch, which
+// is where its prologue runs.
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed);
 

@@ -276,6 +276,17 @@ bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, cons
   return traits.has_few_rows() || load.summed_step.range().max <= kNearbyRows;
 }
 
+// The pixels of a convolution are its columns, and those of its weights' gradient are its terms.
+// All products must have the columns of a patch.
+bool MayBePatch(const OperandTraits& traits, const TileOperand& operand) {
+  if (operand.in_place || operand.addressed_run || !operand.is_streamed() ||
+      traits.RunAlong(operand.fast) == 0 || traits.multiplies_lines)
+    return false;
+  if (!operand.is_right) return operand.fast == Axis::kK;
+  return operand.fast == Axis::kN &&
+         std::ranges::count(traits.operands, true, &TileOperand::is_right) == 1;
+}
+
 }  // namespace
 
 OperandTraits::OperandTraits(const Group& given, int lanes)
@@ -313,6 +324,17 @@ OperandTraits::OperandTraits(const Group& given, int lanes)
     operand.copy_instructions = CopyInstructions(*this, operand);
   }
   if (!has_few_queries()) score_inputs = ScoreInputs(*this);
+  for (TileOperand& operand : operands) {
+    if (patch() == nullptr && MayBePatch(*this, operand))
+      operand.patch = FindPatch(dots, operand, RunAlong(operand.fast));
+  }
+}
+
+const Patch* OperandTraits::patch() const {
+  for (const TileOperand& operand : operands) {
+    if (operand.patch) return &*operand.patch;
+  }
+  return nullptr;
 }
 
 }  // namespace cinn_like::cpu

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "passes/analysis/dot_traits.h"
+#include "passes/cpu/dots/patch.h"
 #include "passes/cpu/dots/tiling.h"
 
 namespace cinn_like::cpu {
@@ -27,6 +28,8 @@ struct TileOperand : DotOperand {
   // as a window's pixels are, and the multiplication is given the address of each. 0 stands for a
   // whole row.
   std::optional<int> addressed_run;
+  // If set, it is overlapping windows. A tiling with `patches` reads it as one.
+  std::optional<Patch> patch;
   // It is read from packed weights, of any type.
   bool is_in_panels = false;
   // If not 0, the rows are made of runs this long, as an image is of lines, within which all its
@@ -50,6 +53,9 @@ struct OperandTraits {
     return dots.softmax && dots.softmax->undropped == kNoTerm &&
            dots.shape.m.range().max <= lanes / 2;
   }
+
+  // At most one operand has a patch.
+  const Patch* patch() const;
 
   int RunAlong(Axis axis) const {
     return axis == Axis::kK ? run : axis == Axis::kN ? column_run : 0;

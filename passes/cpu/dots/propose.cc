@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 #include "passes/analysis/guards.h"
@@ -14,6 +15,7 @@ constexpr int kMostRows = 216;
 constexpr int kMostColumns = 4096;
 constexpr int kMostRowsOverRuns = 512;
 constexpr int kMostColumnsInRuns = 640;
+constexpr int kMostColumnsInPatches = 2048;
 constexpr int kShortestStep = 144;
 // Few rows wait for memory, which is fastest when only a few long rows of it are read together.
 constexpr int kStreamingStep = 16;
@@ -36,6 +38,9 @@ constexpr double kSummingLanes = 3;
 constexpr double kAcrossLanesOfARow = 60;
 // The wait for the start of each line that is copied, which nothing has fetched ahead.
 constexpr double kLineStart = 30;
+// To move a vector of sums out of a patch's columns, and to write and read where a tap lies.
+constexpr double kDroppingHalo = 3;
+constexpr double kTableEntry = 4;
 // A core fetches this many bytes from the shared cache in that time, beside its other work.
 constexpr double kBytesPerInstruction = 32;
 
@@ -63,9 +68,12 @@ class TilingCost {
     const auto products = static_cast<double>(dots_.products.size());
     const double results =
         m * (traits_.column_run != 0 ? n / tiling_.n * Vectors(tiling_.n) : Vectors(n));
+    const double sums =
+        has_halo_columns() ? m * n / tiling_.n * Vectors(ColumnsWithHalo()) : results;
 
-    double work = products * results * (kMultiplyAdd * k + kBlockEnds * std::ceil(k / tiling_.k)) +
+    double work = products * sums * (kMultiplyAdd * k + kBlockEnds * std::ceil(k / tiling_.k)) +
                   results * (dots_.epilogue_instructions + 2 * products * (tiling_.splits - 1));
+    if (has_halo_columns()) work += products * results * kDroppingHalo;
     work += m * across * kAcrossLanesOfARow * static_cast<double>(dots_.reductions.size());
     if (traits_.multiplies_lines)
       work += products * m * n * kSummingLanes * std::ceil(k / tiling_.k);
@@ -89,6 +97,10 @@ class TilingCost {
           operand.kept == Axis::kK ? k : TypicalCount(shape_.ExtentOf(operand.kept));
       const double summed = operand.summed == Axis::kK ? k : TypicalCount(shape_.depth);
       const double reads = operand.kept == Axis::kM ? across : down;
+      if (operand.patch && tiling_.patches) {
+        work += reads * kept * summed * PatchWork(operand);
+        continue;
+      }
       work += reads * kept * summed * operand.loaded_bytes / kBytesPerInstruction;
       if (operand.in_place) continue;
       // With few rows nothing hides the wait for what is transposed.
@@ -118,12 +130,42 @@ class TilingCost {
     int64_t elements = static_cast<int64_t>(dots_.products.size()) * tiling_.m * tiling_.n;
     for (const TileOperand& operand : traits_.operands) {
       const int in_use = operand.in_place ? traits_.panel() : tiling_.n;
-      elements += int64_t{tiling_.k} * (operand.kept == Axis::kN ? in_use : tiling_.m);
+      const int64_t tile = int64_t{tiling_.k} * (operand.kept == Axis::kN ? in_use : tiling_.m);
+      elements += operand.patch && tiling_.patches ? std::lround(tile * PatchShare()) : tile;
     }
     return elements * SizeOf(dots_.sum_type()) <= kCoreCacheBytes * 3 / 4;
   }
 
  private:
+  bool has_halo_columns() const {
+    return tiling_.patches && traits_.patch()->pixel_axis == Axis::kN;
+  }
+  // These two are for the average tile.
+  double PatchLines() const {
+    const Patch& patch = *traits_.patch();
+    const double own = TileAlong(patch.pixel_axis) / patch.width;
+    const bool may_cross = patch.MostLines(std::lround(own)) > own + patch.halo_y;
+    return own +
+           patch.halo_y * (1 + (may_cross ? (own - 1) / static_cast<double>(patch.height) : 0));
+  }
+  double ColumnsWithHalo() const {
+    const Patch& patch = *traits_.patch();
+    return (PatchLines() - patch.halo_y) * patch.pitch() - patch.halo_x;
+  }
+  // These two are for each element of the windows that the patch stands for.
+  double PatchShare() const {
+    const Patch& patch = *traits_.patch();
+    return static_cast<double>(patch.planes.size()) / static_cast<double>(patch.taps.size()) *
+           PatchLines() * patch.pitch() / TileAlong(patch.pixel_axis);
+  }
+  double PatchWork(const TileOperand& operand) const {
+    const Patch& patch = *operand.patch;
+    const double line = Vectors(patch.pitch()) * operand.copy_instructions + kLineStart;
+    const double table = operand.is_right ? 1 / TileAlong(Axis::kN) : 1.0 / patch.width;
+    return PatchShare() * (line / patch.pitch() + operand.loaded_bytes / kBytesPerInstruction) +
+           table * kTableEntry;
+  }
+
   double TileAlong(Axis axis) const {
     if (axis == Axis::kDepth) return TypicalCount(shape_.depth);
     return axis == Axis::kM ? tiling_.m : axis == Axis::kN ? tiling_.n : tiling_.k;
@@ -186,7 +228,14 @@ std::vector<int> WidthsInRuns(const OperandTraits& traits) {
   return widths;
 }
 
-std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
+// What a tile's extent on an axis must be a multiple of, beyond `unit`.
+int UnitWithTaps(const OperandTraits& traits, bool patches, Axis axis, int unit) {
+  if (!patches || traits.patch()->tap_axis != axis) return unit;
+  const auto taps = static_cast<int>(traits.patch()->taps.size());
+  return axis == Axis::kK && traits.run != 0 ? std::lcm(taps, traits.run) : taps;
+}
+
+std::vector<Tiling> MatmulTilings(const OperandTraits& traits, bool patches) {
   const DotShape& shape = traits.dots.shape;
   const int panel = traits.panel();
   const bool streams_rows = traits.has_few_rows() && traits.run == 0 && traits.column_run == 0 &&
@@ -202,9 +251,11 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
   // Each tile of rows copies the runs again.
   const std::vector<int> heights =
       Pieces(shape.m, traits.column_run != 0 ? kMostRowsOverRuns : kMostRows, 16,
-             along_m ? traits.lanes : 1);
+             UnitWithTaps(traits, patches, Axis::kM, along_m ? traits.lanes : 1));
   std::vector<int> widths =
-      traits.column_run != 0
+      patches && traits.patch()->pixel_axis == Axis::kN
+          ? Pieces(shape.n, kMostColumnsInPatches, panel, traits.column_run)
+      : traits.column_run != 0
           ? WidthsInRuns(traits)
           : Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
   if (traits.dots.needs_whole_rows) {
@@ -222,22 +273,24 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
   const int longest = traits.multiplies_lines && Typical(shape.m) <= 2
                           ? kMostTermsInOneSum * traits.lanes / 2
                           : kMostTermsInOneSum;
+  const int step_unit = UnitWithTaps(traits, patches, Axis::kK, traits.run != 0 ? traits.run : 16);
+  if (step_unit > longest) return {};
   const std::vector<int> steps =
       Pieces(shape.k, streams_rows ? kStreamingStep : longest,
-             traits.multiplies_lines ? longest : kShortestStep, traits.run != 0 ? traits.run : 16);
+             traits.multiplies_lines ? longest : kShortestStep, step_unit);
   std::vector<Tiling> tilings;
   for (int m : heights) {
     for (int n : widths) {
       const double tiles = TypicalCount(shape.batch) * TypicalCount(CeilDiv(shape.m, m)) *
                            TypicalCount(CeilDiv(shape.n, n));
       for (int k : steps) {
-        tilings.push_back({m, n, k});
+        tilings.push_back({m, n, k, 1, patches});
         const auto splits =
             static_cast<int>(std::min(kMostSplits / tiles, TypicalCount(CeilDiv(shape.k, k))));
         // Only with known sizes are the tiles sure to stay few, and the workspace small.
         const bool is_known = (shape.batch * shape.m * shape.n).is_constant();
         if (is_known && !traits.dots.head_start && tiles < kCores && splits > 1)
-          tilings.push_back({m, n, k, splits});
+          tilings.push_back({m, n, k, splits, patches});
       }
     }
   }
@@ -249,7 +302,9 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits) {
 std::vector<RatedSchedule> RankTilings(const Group& group, const Cpu& cpu) {
   const OperandTraits traits(group, cpu.lanes);
   const bool is_chain = traits.dots.is_chain();
-  std::vector<Tiling> tilings = is_chain ? ChainTilings(traits) : MatmulTilings(traits);
+  std::vector<Tiling> tilings = is_chain ? ChainTilings(traits) : MatmulTilings(traits, false);
+  if (traits.patch() != nullptr)
+    std::ranges::copy(MatmulTilings(traits, /*patches=*/true), std::back_inserter(tilings));
   const auto fits = [&](const Tiling& tiling) { return TilingCost(traits, tiling).FitsCache(); };
   if (!is_chain && std::ranges::any_of(tilings, fits)) std::erase_if(tilings, std::not_fn(fits));
   std::vector<RatedSchedule> ranked;
@@ -257,8 +312,16 @@ std::vector<RatedSchedule> RankTilings(const Group& group, const Cpu& cpu) {
   for (const Tiling& tiling : tilings) ranked.push_back({tiling, TilingCost(traits, tiling).Run()});
   SortByTime(ranked);
   ranked.erase(std::ranges::unique(ranked, {}, &RatedSchedule::schedule).begin(), ranked.end());
-  ranked.resize(std::min(ranked.size(), kMostRivals));
-  return ranked;
+  // Past the best few, only the best of the other way to read windows is worth timing.
+  const auto patches = [](const RatedSchedule& rated) {
+    return std::get<Tiling>(rated.schedule).patches;
+  };
+  std::vector<RatedSchedule> kept;
+  for (const RatedSchedule& rated : ranked) {
+    if (kept.size() < kMostRivals || std::ranges::count(kept, patches(rated), patches) == 0)
+      kept.push_back(rated);
+  }
+  return kept;
 }
 
 absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Tiling& proposed,
@@ -266,8 +329,13 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
   const OperandTraits traits(group, cpu.lanes);
   const DotShape& shape = traits.dots.shape;
   const bool is_chain = traits.dots.is_chain();
-  const int m_unit = is_chain && !traits.has_few_queries() ? traits.panel() : cpu.lanes;
-  const int k_unit = is_chain ? cpu.lanes : traits.run != 0 ? traits.run : 16;
+  const int m_unit =
+      UnitWithTaps(traits, edited.patches, Axis::kM,
+                   is_chain && !traits.has_few_queries() ? traits.panel() : cpu.lanes);
+  const int k_unit = UnitWithTaps(traits, edited.patches, Axis::kK,
+                                  is_chain          ? cpu.lanes
+                                  : traits.run != 0 ? traits.run
+                                                    : 16);
   const bool may_split =
       is_chain ? traits.has_few_queries()
                : !traits.dots.head_start && (shape.batch * shape.m * shape.n).is_constant();

@@ -19,14 +19,17 @@ struct Tiling {
   int m = 1, n = 1, k = 1;
   // This many tasks share each sum, and a second loop adds up their parts.
   int splits = 1;
+  // Windows are read as a patch, of which a tile has whole channels: see patch.h.
+  bool patches = false;
 
   std::string ToString() const {
-    return absl::StrCat("tiles ", m, " x ", n, " x ", k,
+    return absl::StrCat("tiles ", m, " x ", n, " x ", k, patches ? ", in patches" : "",
                         splits > 1 ? absl::StrCat(", k split ", splits, " ways") : "");
   }
   void ForEachParameter(auto visit) {
     for (auto [name, field] : {std::pair("m", &m), {"n", &n}, {"k", &k}, {"splits", &splits}})
       visit(name, *field, Freedom::kFree);
+    visit("patches", patches, Freedom::kChosen);
   }
   bool operator==(const Tiling&) const = default;
 };

@@ -20,6 +20,8 @@ constexpr int kOfWords = 2;
 constexpr int kFetchesAhead = 4;
 // A row of the left operand is runs of `left_term` adjacent terms, and holds the address of each.
 constexpr int kIndirect = 8;
+// The right operand's terms do not step evenly, and a table has the offset of each.
+constexpr int kTermsAtOffsets = 16;
 
 constexpr int kPanelVectors = 4;
 constexpr int kPanel = kPanelVectors * kLanes;
@@ -46,7 +48,11 @@ struct Panel {
   // The blocks fetch the next panel between them, this many bytes in each trip of their loops.
   i64 fetch_step;
   const char* fetch;
+  const i64* right_offsets;
 };
+
+CINN_LIKE_INLINE void set_terms(Panel& panel, i64 step) { panel.right_term = step; }
+CINN_LIKE_INLINE void set_terms(Panel& panel, const i64* offsets) { panel.right_offsets = offsets; }
 
 template <int kForm, class T>
 CINN_LIKE_INLINE Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum) {
@@ -80,7 +86,9 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
   constexpr bool kAdjacent = (kForm & kAdjacentTerms) != 0;
   constexpr bool kInRuns = (kForm & kIndirect) != 0;
   const i64 left_term = kAdjacent ? 1 : panel.left_term;
+  constexpr bool kAtOffsets = (kForm & kTermsAtOffsets) != 0;
   const i64 right_term = panel.right_term;
+  const i64* offsets = panel.right_offsets;
   const Mask mask = lanes_below(columns - (kVectors - 1) * kLanes);
   const T* lines[kRows];
   Vector<T> sums[kRows][kVectors];
@@ -88,10 +96,15 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
     CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector<T>{};
   }
   const auto take = [&](i64 at, int more) CINN_LIKE_LAMBDA {
+    const R* term = right;
+    if constexpr (kAtOffsets) {
+      term += *offsets++;
+      asm("" : "+r"(term), "+r"(offsets));
+    }
     Vector<T> factors[kVectors];
     CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      factors[v] = cast<T>(kEdge && v == kVectors - 1 ? load(right + v * kLanes, mask)
-                                                      : load(right + v * kLanes));
+      factors[v] = cast<T>(kEdge && v == kVectors - 1 ? load(term + v * kLanes, mask)
+                                                      : load(term + v * kLanes));
     }
     CINN_LIKE_UNROLLED for (int r = 0; r < kRows; ++r) {
       const Vector<T> factor = splat((lines[r] + more)[at]);
@@ -99,8 +112,10 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
         sums[r][v] = multiply_add<kForm>(factor, factors[v], sums[r][v]);
       }
     }
-    right += right_term;
-    asm("" : "+r"(right));
+    if constexpr (!kAtOffsets) {
+      right += right_term;
+      asm("" : "+r"(right));
+    }
   };
   const i64 run = kInRuns ? panel.left_term : panel.depth;
   // If this loop's body were a lambda, g++ would keep the sums in memory.
@@ -198,14 +213,15 @@ __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel
 // Multiplies [rows, depth] by [depth, columns] into `to`, whose rows have room for whole vectors.
 // It adds to what is there unless `step` is 0. The right operand may have 16 bits. It lies in
 // panels of adjacent columns, and `next` is the panel that is likely to follow the last.
-template <int kFlags, class L, class R, class T>
+template <int kFlags, class L, class R, class Terms, class T>
 CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const L* left, i64 left_row,
-                                    i64 left_term, const R* right, i64 right_panel, i64 right_term,
-                                    const R* next, T* to, i64 pitch, i64 rows, i64 columns,
-                                    i64 depth, i64 step) {
+                                    i64 left_term, const R* right, i64 right_panel,
+                                    Terms right_terms, const R* next, T* to, i64 pitch, i64 rows,
+                                    i64 columns, i64 depth, i64 step) {
   using namespace tile;
   if (rows <= 0) return;
-  Panel panel{left_row, left_term, right_term, pitch, depth, step != 0, 0, nullptr};
+  Panel panel{left_row, left_term, 0, pitch, depth, step != 0, 0, nullptr, nullptr};
+  set_terms(panel, right_terms);
   if constexpr ((kFlags & kFetchesAhead) != 0) {
     const i64 blocks =
         quotient(rows + kMostRows - 1, kMostRows) * kPanelVectors / vectors_for<T>(kMostRows);

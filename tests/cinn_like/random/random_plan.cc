@@ -81,10 +81,11 @@ RatedSchedule Edited(const Group& group, const Backend& backend, RatedSchedule r
   return rated;
 }
 
-// These synchronise the most, and small tensors seldom get them unasked.
+// These synchronise or index the most, and small tensors seldom get them unasked.
 bool IsIntricate(const RatedSchedule& rated) {
   if (const auto* tiling = std::get_if<Tiling>(&rated.schedule))
     return tiling->instruction == Tiling::kWarpgroup;
+  if (const auto* tiling = std::get_if<cpu::Tiling>(&rated.schedule)) return tiling->patches;
   const auto* rows = std::get_if<RowSchedule>(&rated.schedule);
   return rows != nullptr && (rows->exchange != Exchange::kNone || rows->transposes_in_shared);
 }

@@ -251,7 +251,7 @@ std::string SortOf(const Group& group, const Schedule& schedule) {
             return absl::StrCat("gpu ", rows(own.transposes_in_shared),
                                 kExchanges[static_cast<int>(own.exchange)]);
           },
-          [&](const cpu::Tiling&) { return absl::StrCat("cpu ", product); },
+          [&](const cpu::Tiling& own) { return absl::StrCat("cpu ", product, own.patches ? " in patches" : ""); },
           [&](const cpu::RowSchedule& own) { return absl::StrCat("cpu ", rows(own.transposes)); }},
       schedule);
 }
