@@ -1,5 +1,7 @@
 #include "passes/cpu/dots/patch_tile.h"
 
+#include "hlir/indexing.h"
+
 namespace cinn_like::cpu {
 namespace {
 
@@ -30,6 +32,18 @@ struct Lines {
   Expr used;
 };
 
+// A channel's lines are too short a stream for the processor's own prefetcher.
+void FetchNextChannel(const DotTask& task, const Group& group, const Patch& patch, Point& point) {
+  for (TermId id : patch.placed) {
+    const Term& term = group.terms[id];
+    const std::optional<Expr> step = StrideAlong(term.position, patch.channel);
+    if (term.kind != Term::kLoad || !step || !term.position.DependsOn(patch.x)) continue;
+    task.b.Emit({.opcode = kir::Opcode::kPrefetch,
+                 .buffer = task.context.buffers.at(term.node),
+                 .index = Substitution{{task.b.lane(), 0}}(point.PositionOf(id)) + *step});
+  }
+}
+
 // Evaluates one plane of one channel into scratch from `start` on, with zeros beyond its own halo.
 void CopyPlane(const DotTask& task, const TileOperand& operand, const Lines& lines,
                const Patch::Plane& plane, Expr channel, int copy, Expr start) {
@@ -53,6 +67,7 @@ void CopyPlane(const DotTask& task, const TileOperand& operand, const Lines& lin
                    {patch.pixel_axis, patch.y, {y}},
                    {patch.pixel_axis, patch.x, {x}}},
                   nullptr, exists);
+      FetchNextChannel(task, group, patch, point);
       b.Store(copy, start + line * patch.pitch() + x, point.Value(operand.value));
     });
   });
