@@ -298,7 +298,7 @@ int RowTraits::VectorAlongInner() const {
 double CostOf(const Term& term) {
   if (term.kind == Term::kMap) return term.cost() * RegistersOf(term.dtype);
   if (term.kind == Term::kResult) return term.position.is_constant() ? 0 : 4;
-  if (term.kind == Term::kConstant) return 0;
+  if (term.kind == Term::kConstant || term.kind == Term::kStaged) return 0;
   return term.kind == Term::kIndex ? 5 : 1;
 }
 

@@ -14,7 +14,7 @@ Expr UsableSms(const Gpu& target) {
 }
 
 Grid GridOf(const Group& group, const RowSchedule& schedule, Expr sms) {
-  const Expr tiles = CeilDiv(group.rows, schedule.rows_per_block());
+  const Expr tiles = schedule.TilesFor(group.rows);
   if (!IsCooperative(group, schedule))
     return {schedule.grows_with_rows ? tiles : schedule.rows.blocks, schedule.inner.blocks};
   const Expr room = sms * std::max(schedule.blocks_per_sm, 1);

@@ -39,6 +39,7 @@ OrRefusal<ScheduledGroup> Scheduled(Subgraph& subgraph, const GroupRequest& requ
 
 void Renumber(Group& group, absl::FunctionRef<NodeId(NodeId)> number) {
   group.anchor = number(group.anchor);
+  if (group.slides_over != kNoNode) group.slides_over = number(group.slides_over);
   for (NodeId& member : group.members) member = number(member);
   for (Term& term : group.terms) term.node = term.node == kNoNode ? kNoNode : number(term.node);
   for (Stage& stage : group.stages) {

@@ -75,6 +75,18 @@ NodeId InputUnderWindow(const Subgraph& subgraph, const Group& group) {
   return taps >= kFewestTaps && uses >= 2 && uses <= 2 * taps ? input : kNoNode;
 }
 
+// A sequence of tokens becomes an image through a reshape.
+Shape ShapeUnderWindow(const Subgraph& subgraph, NodeId input) {
+  Shape shape = subgraph.graph()[input].type.shape;
+  for (const Subgraph::Entry& entry : subgraph.entries()) {
+    const Node& node = subgraph.graph()[entry.id];
+    if (node.Is<op::Reshape>() && entry.elements == subgraph[input].elements &&
+        node.type.shape.size() > shape.size())
+      shape = node.type.shape;
+  }
+  return shape;
+}
+
 // With its channels last, a window's loads lie whole pixels apart. Each pixel is then a row.
 Expr RowLengthForWindow(const Group& group) {
   if (group.slides_over == kNoNode) return 1;
@@ -102,6 +114,7 @@ OrRefusal<Group> WithStages(Subgraph& subgraph, const GroupRequest& request, Gro
     return Refusal{"state", "one kernel would read a tensor while it writes into it"};
   if (group.has_scores()) FoldBatchIntoRows(group);
   if (!group.dot) group.slides_over = InputUnderWindow(subgraph, group);
+  if (group.slides_over != kNoNode) group.image = ShapeUnderWindow(subgraph, group.slides_over);
   Pattern& pattern = group.pattern;
   const int64_t length = Typical(group.length);
   pattern.slides = group.slides_over != kNoNode;

@@ -77,6 +77,7 @@ struct Term {
     kLoad,      // The element of `node` at `position`. The operands define the symbols in that.
     kIndex,     // Checks or clamps the operand as an index for `node`, and defines `position`.
     kResult,    // `node`, which is result `field` of `stage`. Of a sort, the one at `position`.
+    kStaged,    // What a back end has computed beforehand, and gives to each point. See halo.h.
   };
 
   bool varies_by_row() const { return axes.Has(Axis::kRow); }
@@ -237,6 +238,8 @@ struct Group {
   // The input over which its terms slide a window, so that neighbouring points load the same
   // elements.
   NodeId slides_over = kNoNode;
+  // That input's shape, as the window sees it.
+  Shape image;
   // Whether any of its tensors has an open size.
   bool open = false;
   // It is right only at sizes for which none of these is negative.

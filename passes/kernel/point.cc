@@ -1,5 +1,7 @@
 #include "passes/kernel/point.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -162,9 +164,11 @@ Id Point::Compute(TermId id) {
       return CheckIndex(term);
     case Term::kResult:
       return group_->stages[term.stage].least != 0 ? SortedKey(term) : Round(term, Result(term));
+    case Term::kStaged:
     case Term::kMap:
       break;
   }
+  CHECK(term.kind == Term::kMap) << "a staged term has not been given its value";
   if (term.map.op == ScalarOp::kBitCast)
     return b.Convert(b.Apply(term.map, {InOwnType(term.operands[0])}), ComputeType(term.dtype));
   if (term.map.to && !term.map.rounds()) return Round(term, operands[0]);

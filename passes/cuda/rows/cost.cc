@@ -22,7 +22,6 @@ constexpr double kSharedLatency = 0.02;
 constexpr double kMostBytesInFlightPerSm = 32 * 1024;
 // DRAM is read 64 bytes at a time.
 constexpr double kBurstBytes = 64;
-constexpr double kSectorBytes = 32;
 // The share of the shorter of memory and compute time that the longer fails to hide.
 constexpr double kUnhidden = 0.05;
 // And more for a block that has an SM to itself, since it loads in one pass and computes in the
@@ -427,10 +426,11 @@ int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule
 }
 
 std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule& schedule,
-                                     const Gpu& target) {
+                                     const Gpu& target, const StagingCost& staging) {
   const Group& group = traits.group;
-  Estimate estimate{.registers = EstimateRegisters(traits, schedule),
-                    .shared_bytes = EstimateSharedBytes(traits, schedule)};
+  Estimate estimate{.registers = std::max(EstimateRegisters(traits, schedule),
+                                          kAddressRegisters + staging.registers),
+                    .shared_bytes = EstimateSharedBytes(traits, schedule) + staging.shared_bytes};
   const int resident =
       target.ResidentBlocks(schedule.threads(), estimate.registers, estimate.shared_bytes);
   const auto runs = [&](const Stage& stage) { return CanRun(group, stage, schedule); };
@@ -443,8 +443,8 @@ std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule&
     return std::nullopt;
   }
 
-  const auto tiles = static_cast<double>(DivideUp(Typical(group.rows), schedule.rows_per_block()) *
-                                         schedule.inner.blocks);
+  const auto tiles =
+      static_cast<double>(schedule.TilesFor(Typical(group.rows)).value() * schedule.inner.blocks);
   const auto concurrent = static_cast<double>(std::min(schedule.blocks(), room));
   const double busy_sms = std::min<double>(concurrent, target.sm_count);
   const double threads_per_sm = concurrent / busy_sms * schedule.threads();
@@ -452,8 +452,11 @@ std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule&
 
   const Sweep& longest = traits.longest();
   const auto in_flight = static_cast<double>(std::max(longest.loaded_bytes, 2) *
-                                             Coverage(longest, schedule).unrolled_points());
-  const double bytes = EffectiveBytes(traits, schedule, target, 1 / waves);
+                                                 Coverage(longest, schedule).unrolled_points() +
+                                             staging.bytes_in_flight);
+  const double bytes =
+      std::max(EffectiveBytes(traits, schedule, target, 1 / waves) + staging.dram_bytes,
+               tiles * staging.l2_bytes / kCacheSpeedup);
   const double trips =
       bytes / (busy_sms * std::min(kMostBytesInFlightPerSm, threads_per_sm * in_flight));
   // The first trip to memory is among the stalls.
@@ -468,21 +471,23 @@ std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule&
   // As the time of one SM, for all the threads.
   const double work =
       tiles * schedule.threads() *
-      std::max(InstructionsPerThreadAndTile(traits, schedule) / target.sm_instruction_rate,
-               L1BytesPerThreadAndTile(traits, schedule) / kL1Bandwidth);
+      std::max((InstructionsPerThreadAndTile(traits, schedule) + staging.instructions) /
+                   target.sm_instruction_rate,
+               (L1BytesPerThreadAndTile(traits, schedule) + staging.l1_bytes) / kL1Bandwidth);
   const double compute =
       std::max(work / (busy_sms * std::min(1.0, threads_per_sm / kThreadsToFillSm)),
                kBlockStart * static_cast<double>(schedule.blocks()));
   // The blocks of an SM stall at different times, unless a grid barrier lines them up.
   const double overlap =
       schedule.exchange == Exchange::kGrid ? 1 : std::ceil(concurrent / busy_sms);
-  const double stalls = StallPerTile(traits, schedule) * std::max(1.0, waves / overlap / overlap);
+  const double stalls =
+      (StallPerTile(traits, schedule) + staging.stall) * std::max(1.0, waves / overlap / overlap);
 
   const double unhidden =
       kUnhidden + (std::popcount(longest.passes) > 1 ? kUnhiddenAlone / overlap / overlap : 0);
 
   estimate.throughput_microseconds =
-      std::max(traits.bytes / target.dram_bandwidth, work / target.sm_count);
+      std::max((traits.bytes + staging.dram_bytes) / target.dram_bandwidth, work / target.sm_count);
   estimate.microseconds = kLaunchMicroseconds + kCacheLatency + std::max(memory, compute) +
                           unhidden * std::min(memory, compute) + stalls +
                           (group.folds_rows() ? kGridExchange : 0);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "passes/analysis/row_traits.h"
+#include "passes/cuda/rows/patch.h"
 #include "passes/cuda/rows/taps.h"
 #include "passes/kernel/loops.h"
 
@@ -21,12 +22,13 @@ constexpr int kMostLoadsAhead = 8;
 class GroupLowering {
  public:
   GroupLowering(LoweringContext& context, const Group& group, const RowSchedule& schedule,
-                Expr block)
+                Grid grid, Expr block, StagedPatch* patch)
       : context_(context),
         b_(context.builder),
         group_(group),
         schedule_(schedule),
-        layout_(b_, schedule, GridOf(group, schedule, context.sms), block),
+        layout_(b_, schedule, grid, block),
+        patch_(patch),
         taps_(context, group, schedule, layout_.inner_block) {}
 
   void Run() {
@@ -96,6 +98,10 @@ class GroupLowering {
           ((tile * split.unroll + copy) * split.threads + layout_.row_thread) * split.vector;
       for (int lane = 0; lane < split.vector; ++lane)
         rows_.push_back({first + lane, is_whole ? kNone : b_.Below(first + lane, group_.rows)});
+    }
+    if (patch_ != nullptr) {
+      patch_->Stage(tile, layout_);
+      for (Place& row : rows_) row.mask = patch_->Exists(row.index);
     }
     shared_.emplace(context_, group_, schedule_, layout_, tile, rows_);
     results_.assign(rows_.size(), RowResults(group_.stages.size()));
@@ -193,6 +199,7 @@ class GroupLowering {
   // Each term is then computed at all of a thread's points before the next, so that a window's
   // elements need their registers only briefly.
   bool Slides() const {
+    if (patch_ != nullptr) return true;
     return group_.slides_over != kNoNode && schedule_.residence == Residence::kRegisters &&
            group_.segment == 1 && !scans_ && !schedule_.transposes_in_shared;
   }
@@ -209,8 +216,8 @@ class GroupLowering {
     loads_.clear();
     for (TermId id = 0; id < group_.terms.size(); ++id) {
       const Term& term = group_.terms[id];
-      // A gather's index may come from a segment or a scan, which run once these are loaded.
-      if ((group_.segment > 1 || scans_) && !term.operands.empty()) continue;
+      // A gather's index may come from a segment, a scan or a patch, which all come later.
+      if ((group_.segment > 1 || scans_ || patch_ != nullptr) && !term.operands.empty()) continue;
       const bool early = schedule_.residence == Residence::kRegisters && term.ready == pass_ &&
                          IsStreamed(group_, term) && read.contains(term.node);
       if (term.kind == Term::kLoad && (IsNeeded(term) || early)) loads_.push_back(id);
@@ -367,12 +374,7 @@ class GroupLowering {
         for (Point& point : points) point.Loaded(load);
       }
     }
-    for (TermId id = 0; Slides() && id < group_.terms.size(); ++id) {
-      const Term& term = group_.terms[id];
-      if (term.length != batch.length || !IsNeeded(term) || term.ready != 0) continue;
-      if (taps_.Has(term)) taps_.Load(id, points);
-      for (Point& point : points) point.Value(id);
-    }
+    if (Slides()) SumWindows(batch, points);
     if (rows_ahead_ != 0) Prefetch(batch, rows_ahead_, 0);
     if (!carries_.empty() && schedule_.residence != Residence::kRegisters)
       Prefetch(batch, 0, inner_blocks_ * schedule_.inner.threads * std::ssize(batch.places));
@@ -395,6 +397,23 @@ class GroupLowering {
       } else {
         Accumulate(static_cast<int>(i), points);
       }
+    }
+  }
+
+  void SumWindows(const Batch& batch, std::vector<Point>& points) {
+    const auto compute = [&](TermId id, size_t row) {
+      const Term& term = group_.terms[id];
+      if (term.length != batch.length || !IsNeeded(term)) return;
+      for (size_t place = 0; place < batch.places.size(); ++place) {
+        Point& point = points[row * batch.places.size() + place];
+        if (term.kind == Term::kStaged) patch_->Load(id, row, point);
+        if (taps_.Has(term)) taps_.Load(id, point);
+        if (term.ready == 0) point.Value(id);
+      }
+    };
+    if (patch_ != nullptr) return patch_->InOrderOfCells(compute);
+    for (TermId id = 0; id < group_.terms.size(); ++id) {
+      for (size_t row = 0; row < rows_.size(); ++row) compute(id, row);
     }
   }
 
@@ -528,6 +547,7 @@ class GroupLowering {
   const Group& group_;
   const RowSchedule& schedule_;
   const ThreadLayout layout_;
+  StagedPatch* const patch_;
   const StagedTaps taps_;
   const bool scans_ = group_.Has(Stage::kScan);
   std::vector<ColumnSums> sums_;
@@ -581,8 +601,13 @@ void ThreadLayout::Meet(kir::Builder& builder) const {
 
 void LowerRows(LoweringContext& context, const Group& group, const RowSchedule& schedule,
                Expr block) {
+  const Grid grid = GridOf(group, schedule, context.sms);
+  if (schedule.has_patch()) {
+    StagedPatch patch(context, group, schedule);
+    return GroupLowering(context, patch.group(), schedule, grid, block, &patch).Run();
+  }
   GroupLowering(context, group.slides_over == kNoNode ? group : WithLoadsUnwrapped(group), schedule,
-                block)
+                grid, block, /*patch=*/nullptr)
       .Run();
 }
 

@@ -282,6 +282,11 @@ void SlidingWindows(Proposals& p) {
   }
 }
 
+// A block takes a rectangle of pixels, and loads what their windows read only once.
+void Patches(Proposals& p) {
+  if (!p.packed) std::ranges::copy(RatePatches(p.group, p.target), std::back_inserter(p.rated));
+}
+
 // Every row repeats some work, such as the norm of the vector that a matrix multiplies. A thread
 // does that once for several rows.
 void SharingWork(Proposals& p) {
@@ -439,7 +444,8 @@ constexpr std::array kHeuristics = {Pointwise,
                                     LeastValues,
                                     ScansAndSorts,
                                     ColumnSumsInRegisters,
-                                    General};
+                                    General,
+                                    Patches};
 
 }  // namespace
 

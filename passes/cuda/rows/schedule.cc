@@ -65,6 +65,13 @@ absl::Status CheckSplits(const Group& group, const RowSchedule& proposed,
 
 }  // namespace
 
+Expr RowSchedule::TilesFor(Expr all_rows) const {
+  if (!has_patch()) return CeilDiv(all_rows, rows_per_block());
+  return all_rows / (patch.image_lines * patch.image_columns) *
+         DivideUp(patch.image_lines, patch_lines()) *
+         DivideUp(patch.image_columns, patch_columns());
+}
+
 int RowSchedule::VectorFor(Expr length) const {
   if (inner.vector == 1) return 1;
   const bool fits_head = rows_per_thread() == 1 && Typical(length) >= int64_t{4} * inner.vector;
@@ -121,6 +128,10 @@ std::string RowSchedule::ToString() const {
   Describe("inner", inner, /*grows=*/false, clauses);
   if (rows_fastest && rows.threads > 1 && inner.threads > 1) clauses.emplace_back("rows fastest");
   if (transposes_in_shared) clauses.emplace_back("transposing in shared memory");
+  if (has_patch()) {
+    clauses.push_back(
+        absl::StrCat("a patch of ", patch_lines(), " x ", patch_columns(), " with its halo"));
+  }
   if (stages_taps) clauses.emplace_back("taps in shared memory");
   clauses.emplace_back(kResidences[static_cast<int>(residence)]);
   if (exchange != Exchange::kNone) clauses.emplace_back(kExchanges[static_cast<int>(exchange)]);
@@ -133,6 +144,7 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
                                                    RowSchedule edited) {
   if (proposed.transposes_in_shared)
     return BadInput("a transpose through shared memory has only its proposed sizes");
+  if (proposed.has_patch()) return BadInput("a patch has only its proposed sizes");
   RETURN_IF_ERROR(CheckSplits(group, proposed, edited));
   edited.stages_taps &=
       edited.residence == Residence::kRegisters && edited.MostStepsFor(group.length) == 1;

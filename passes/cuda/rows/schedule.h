@@ -11,8 +11,8 @@
 namespace cinn_like::cuda {
 
 // From the outside in, an axis is factored into: a serial loop over whatever is left, `blocks`,
-// `unroll`, `threads` and `vector`. `threads` is a power of two, and so is `vector` unless its rows
-// are the pixels of a sliding window.
+// `unroll`, `threads` and `vector`. The last two are powers of two, unless the rows are the
+// pixels of a sliding window.
 struct AxisSplit {
   int64_t blocks = 1;
   int unroll = 1;
@@ -30,6 +30,18 @@ enum class Exchange : uint8_t {
   kLastBlock,  // Through workspace; the last block to arrive finishes the row alone.
 };
 
+// A block's rows as a rectangle of an image's pixels, whose windows it reads from shared memory.
+// Each thread has `rows.unroll` lines of `rows.vector` pixels. See patch.h.
+struct Patch {
+  // How many of `rows.threads` lie side by side along a line. 0 means that there is no patch.
+  int across = 0;
+  // Of an image of results.
+  int64_t image_lines = 0;
+  int64_t image_columns = 0;
+
+  bool operator==(const Patch&) const = default;
+};
+
 struct RowSchedule {
   AxisSplit rows;
   AxisSplit inner;
@@ -44,6 +56,7 @@ struct RowSchedule {
   bool transposes_in_shared = false;
   // See taps.h.
   bool stages_taps = false;
+  Patch patch;
   // How many blocks the register allocator must leave room for on an SM; 0 leaves it free.
   int blocks_per_sm = 0;
 
@@ -52,6 +65,12 @@ struct RowSchedule {
   int64_t blocks() const { return rows.blocks * inner.blocks; }
   int rows_per_thread() const { return rows.unroll * rows.vector; }
   int64_t rows_per_block() const { return int64_t{rows_per_thread()} * rows.threads; }
+  // How many tiles of that many rows cover these. A patch may hang over the edges of its image.
+  Expr TilesFor(Expr all_rows) const;
+
+  bool has_patch() const { return patch.across > 0; }
+  int64_t patch_lines() const { return int64_t{rows.threads} / patch.across * rows.unroll; }
+  int64_t patch_columns() const { return int64_t{patch.across} * rows.vector; }
 
   // The vector width along an inner axis of this length. A length that the width does not divide
   // gets a scalar head and tail in each row, unless it is too short to be worth them.
@@ -75,6 +94,7 @@ struct RowSchedule {
     visit("exchange", exchange, kChosen, Words({"none", "cluster", "grid", "last_block"}));
     visit("rows_fastest", rows_fastest, kChosen);
     visit("transposes", transposes_in_shared, kChosen);
+    visit("patch", patch.across, kChosen);
   }
   // Lets the parameters that a user has not given follow those that they have.
   void FollowEdits(const RowSchedule& before, absl::FunctionRef<bool(const char*)> is_given);

@@ -53,11 +53,10 @@ StagedTaps::StagedTaps(LoweringContext& context, const Group& group, const RowSc
   b_.Do(kir::Opcode::kBarrier);
 }
 
-void StagedTaps::Load(TermId load, std::vector<Point>& points) const {
+void StagedTaps::Load(TermId load, Point& point) const {
   const Term& term = group_.terms[load];
   const Copy& copy = copies_.at(term.node);
-  for (Point& point : points)
-    point.SetLoaded(load, b_.LoadSettled(copy.buffer, point.Here(term.position) - copy.first));
+  point.SetLoaded(load, b_.LoadSettled(copy.buffer, point.Here(term.position) - copy.first));
 }
 
 }  // namespace cinn_like::cuda

@@ -31,8 +31,8 @@ class StagedTaps {
   bool Has(const Term& term) const {
     return term.kind == Term::kLoad && copies_.contains(term.node);
   }
-  // Sets the value of `load` at each point, from shared memory.
-  void Load(TermId load, std::vector<Point>& points) const;
+  // Sets the value of `load` at the point, from shared memory.
+  void Load(TermId load, Point& point) const;
 
  private:
   struct Copy {
