@@ -97,9 +97,22 @@ class BlockVectorizer {
     Instruction pack{.opcode = Opcode::kPack, .dtype = vector.dtype, .lanes = vector.lanes};
     for (size_t place : places)
       pack.operands.push_back(kernel_[std::exchange(block_[place], kNone)].operands[0]);
-    vector.operands = {kernel_.Add(std::move(pack))};
-    before_[*latest] = vector.operands[0];
+    vector.operands = {WholeVector(pack)};
+    if (vector.operands[0] == kNone)
+      before_[*latest] = vector.operands[0] = kernel_.Add(std::move(pack));
     block_[*latest] = kernel_.Add(std::move(vector));
+  }
+
+  // The vector whose lanes these are, in order, or kNone. A copy then takes nothing apart.
+  Id WholeVector(const Instruction& pack) const {
+    const Instruction& first = kernel_[pack.operands[0]];
+    for (int lane = 0; lane < pack.lanes; ++lane) {
+      const Instruction& own = kernel_[pack.operands[lane]];
+      if (own.opcode != Opcode::kLane || own.immediate != lane || own.operands != first.operands)
+        return kNone;
+    }
+    const Instruction& whole = kernel_[first.operands[0]];
+    return whole.lanes == pack.lanes && whole.dtype == pack.dtype ? first.operands[0] : kNone;
   }
 
   Kernel& kernel_;

@@ -75,6 +75,12 @@ double SlidingSaves(const RowTraits& traits, const Sweep& sweep, const RowSchedu
 
 int64_t UnrolledTerms(const RowTraits& traits, const RowSchedule& schedule) {
   int64_t terms = 0;
+  if (schedule.has_patch()) {
+    // Taps and weights are read once for all of a thread's pixels.
+    for (const Term& term : traits.group.terms)
+      terms += term.kind == Term::kMap && term.varies_by_row() ? schedule.rows_per_thread() : 1;
+    return terms * schedule.inner.vector;
+  }
   for (const Sweep& sweep : traits.sweeps) {
     const double saved =
         traits.group.slides_over == kNoNode
@@ -94,8 +100,16 @@ bool IsStagedTap(const Access& access, const RowSchedule& schedule) {
 int64_t TapBytes(const Group& group, const RowSchedule& schedule) {
   if (!schedule.stages_taps) return 0;
   int64_t bytes = 0;
-  for (const Taps& taps : TapsOf(group)) bytes += taps.count * SizeOf(taps.dtype);
+  for (const Taps& taps : TapsOf(group)) bytes += taps.count * SizeOf(taps.StagedType(schedule));
   return bytes * schedule.inner.threads * schedule.inner.vector;
+}
+
+// The conversions that a thread saves if its block widens the taps once for all of its rows.
+double ConversionsSaved(const Group& group, const RowSchedule& schedule) {
+  if (!schedule.widens_taps) return 0;
+  int64_t count = 0;
+  for (const Taps& taps : TapsOf(group)) count += IsNarrowFloat(taps.dtype) ? taps.count : 0;
+  return static_cast<double>(count * schedule.inner.vector) * (1 - 1.0 / schedule.rows.threads);
 }
 
 // The batches of loads that a thread waits for, one after another, in each tile of rows.
@@ -147,7 +161,9 @@ struct Requests {
     count = static_cast<double>(schedule.StepsFor(access.length) *
                                 (access.varies_by_row ? schedule.rows.unroll : 1) *
                                 (access.loads + access.stores));
-    bytes = access.element_bytes;
+    bytes = IsStagedTap(access, schedule) && schedule.widens_taps
+                ? std::max(access.element_bytes, 4)
+                : access.element_bytes;
     // A vector's lanes are adjacent, or all the same element, or else each a request.
     const auto spread = [&](int lanes, int64_t step) {
       if (step != 0) (std::abs(step) == 1 ? bytes : count) *= lanes;
@@ -307,6 +323,7 @@ double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& 
         kRequestInstructions * Requests(traits, access, schedule).count * visited(access.length);
   count += 2 * kRequestInstructions * static_cast<double>(TapBytes(group, schedule)) /
            kVectorBytes / schedule.threads();
+  count -= ConversionsSaved(group, schedule);
   for (const IndexDigit& digit : traits.digits)
     count += digit.instructions * TimesComputed(digit, schedule);
   return count;
@@ -474,8 +491,11 @@ std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule&
       std::max((InstructionsPerThreadAndTile(traits, schedule) + staging.instructions) /
                    target.sm_instruction_rate,
                (L1BytesPerThreadAndTile(traits, schedule) + staging.l1_bytes) / kL1Bandwidth);
+  // Blocks of windows are few and long, so it shows if some SMs get one more than the others.
+  const bool has_windows = group.slides_over != kNoNode || schedule.has_patch();
+  const double sharing_sms = has_windows ? tiles / std::ceil(tiles / busy_sms) : busy_sms;
   const double compute =
-      std::max(work / (busy_sms * std::min(1.0, threads_per_sm / kThreadsToFillSm)),
+      std::max(work / (sharing_sms * std::min(1.0, threads_per_sm / kThreadsToFillSm)),
                kBlockStart * static_cast<double>(schedule.blocks()));
   // The blocks of an SM stall at different times, unless a grid barrier lines them up.
   const double overlap =
@@ -483,8 +503,11 @@ std::optional<Estimate> EstimateCost(const RowTraits& traits, const RowSchedule&
   const double stalls =
       (StallPerTile(traits, schedule) + staging.stall) * std::max(1.0, waves / overlap / overlap);
 
-  const double unhidden =
-      kUnhidden + (std::popcount(longest.passes) > 1 ? kUnhiddenAlone / overlap / overlap : 0);
+  // A patch is loaded whole before it is used, and the blocks of one wave all load at the same
+  // time.
+  const double turns = schedule.has_patch() ? std::min(overlap, waves) : overlap;
+  const bool has_phases = std::popcount(longest.passes) > 1 || schedule.has_patch();
+  const double unhidden = kUnhidden + (has_phases ? kUnhiddenAlone / turns / turns : 0);
 
   estimate.throughput_microseconds =
       std::max((traits.bytes + staging.dram_bytes) / target.dram_bandwidth, work / target.sm_count);

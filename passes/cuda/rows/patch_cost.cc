@@ -30,7 +30,7 @@ class PatchRater {
         target_(target),
         traits_(halo.after),
         last_cells_(LastCells(halo)),
-        stages_taps_(!TapsOf(halo.after).empty()) {
+        taps_(TapsOf(halo.after)) {
     for (const Halo::Source& source : halo.sources) AddSource(source);
     for (const Operand& input : group.inputs) {
       const auto loads = [&](const Term& term) {
@@ -42,7 +42,7 @@ class PatchRater {
   }
 
   // Offers blocks of several heights, whose threads each take `lines` of `pixels`.
-  void Offer(AxisSplit inner, int lines, int pixels, int across) {
+  void Offer(AxisSplit inner, int lines, int pixels, int across, bool widens) {
     const int64_t height = halo_.lines.results;
     const int64_t width = halo_.columns.results;
     if (lines > height || (across > 1 && int64_t{across} * pixels >= 2 * width) || pixels > width)
@@ -54,21 +54,30 @@ class PatchRater {
                            .grows_with_rows = !group_.rows.is_constant(),
                            .rows_fastest = group_.length == 1,
                            .residence = Residence::kRegisters,
-                           .stages_taps = stages_taps_,
-                           .patch = {across, height, width}};
+                           .stages_taps = !taps_.empty(),
+                           .patch = {across, height, width, widens}};
       if (schedule.threads() % Gpu::kWarpSize != 0 || schedule.threads() > 512 ||
           (schedule.threads() > Gpu::kWarpSize && schedule.patch_lines() >= 2 * height))
         continue;
       schedule.rows.blocks = schedule.TilesFor(Typical(group_.rows)).value();
-      const std::optional<Estimate> estimate =
-          EstimateCost(traits_, schedule, target_, CostOfStaging(schedule, tile));
-      if (!estimate || schedule.blocks() > kMostBlocks) continue;
-      rated_.push_back({schedule, *estimate});
+      if (schedule.blocks() > kMostBlocks) continue;
+      const StagingCost staging = CostOfStaging(schedule, tile);
+      for (const bool widens_taps : {false, true}) {
+        if (widens_taps && std::ranges::none_of(taps_, IsNarrowFloat, &Taps::dtype)) break;
+        schedule.widens_taps = widens_taps;
+        if (const auto estimate = EstimateCost(traits_, schedule, target_, staging))
+          rated_.push_back({schedule, *estimate});
+      }
     }
   }
 
   std::vector<RatedSchedule> Best() && {
     SortByTime(rated_);
+    if (getenv("DBG"))
+      for (auto& r : rated_)
+        fprintf(stderr, "DBG %zu %d %.1f %.1f r%d s%ld %s\n", group_.terms.size(),
+                int(taps_.size()), r.estimate.microseconds, r.estimate.throughput_microseconds,
+                r.estimate.registers, r.estimate.shared_bytes, ToString(r.schedule).c_str());
     rated_.resize(std::min(rated_.size(), kMostOffered));
     return std::move(rated_);
   }
@@ -140,12 +149,13 @@ class PatchRater {
       const Halo::Source& source = halo_.sources[i];
       const SourceWork& work = work_[i];
       const PatchLayout layout(halo_, source, schedule);
-      const auto size = static_cast<double>(SizeOf(source.dtype));
+      const auto size = static_cast<double>(SizeOf(layout.dtype));
       const auto lanes = static_cast<double>(layout.lanes);
       const auto copies = static_cast<double>(layout.copies());
       const double requests = work.loads * (layout.transposes ? lanes : 1);
       cost.instructions += copies * (kMaskInstructions + kCopyInstructions * (requests + 1) +
                                      work.instructions * lanes);
+      if (layout.dtype != source.dtype) cost.instructions += copies * lanes;
       cost.l1_bytes += copies * lanes * (work.loaded_bytes + size);
       // The first batch waits for DRAM, as any thread's loads do.
       cost.stall +=
@@ -153,7 +163,7 @@ class PatchRater {
       cost.bytes_in_flight = static_cast<int>(std::min(layout.copies(), kPatchLoadsAhead) *
                                               layout.lanes * work.loaded_bytes);
       cost.registers = std::max(cost.registers, cost.bytes_in_flight / 4);
-      cost.shared_bytes += layout.elements() * SizeOf(source.dtype);
+      cost.shared_bytes += layout.elements() * SizeOf(layout.dtype);
 
       // The elements that lie together in memory come in whole sectors.
       const bool along_lines = layout.transposes || group_.length == 1;
@@ -169,7 +179,7 @@ class PatchRater {
         vectors.insert({cell.lines, (cell.columns - layout.first_column) / together});
       const auto reads = static_cast<double>(vectors.size());
       cost.instructions += reads;
-      if (IsNarrowFloat(source.dtype))
+      if (IsNarrowFloat(layout.dtype))
         cost.instructions += static_cast<double>(tile.cells[i].size()) * schedule.inner.vector;
       cost.l1_bytes += reads * std::max(static_cast<double>(layout.read_lanes) * size, 4.0);
     }
@@ -181,7 +191,7 @@ class PatchRater {
   const Gpu& target_;
   const RowTraits traits_;
   const std::vector<Shift> last_cells_;
-  const bool stages_taps_;
+  const std::vector<Taps> taps_;
   std::vector<SourceWork> work_;
   // Of the inputs that only the sources read.
   double staged_bytes_ = 0;
@@ -189,7 +199,7 @@ class PatchRater {
 };
 
 // A pixel is one element. The threads of a line read adjacent vectors, which no bank holds two of.
-void OfferWithoutChannels(const Halo& halo, int widest, PatchRater& rater) {
+void OfferWithoutChannels(const Halo& halo, int widest, bool widens, PatchRater& rater) {
   if (halo.columns.step != 1) return;
   for (int pixels : {8, 4, 2, 1}) {
     const auto apart = static_cast<uint64_t>(pixels * halo.columns.stride);
@@ -197,14 +207,14 @@ void OfferWithoutChannels(const Halo& halo, int widest, PatchRater& rater) {
       continue;
     for (int across : {4, 8, 16, 32, 64}) {
       for (int lines : {1, 2, 4, 7, 8}) {
-        if (across * apart >= widest) rater.Offer({}, lines, pixels, across);
+        if (across * apart >= widest) rater.Offer({}, lines, pixels, across, widens);
       }
     }
   }
 }
 
 // A reduction needs all the channels in one block. Else a block takes as few as fill its requests.
-void OfferWithChannels(const Group& group, int widest, PatchRater& rater) {
+void OfferWithChannels(const Group& group, int widest, bool widens, PatchRater& rater) {
   const int64_t length = group.length.value();
   for (int lanes : {4, 2, 1}) {
     if (lanes > widest || length % lanes != 0 || (lanes == 1 && length % 2 == 0)) continue;
@@ -217,10 +227,10 @@ void OfferWithChannels(const Group& group, int widest, PatchRater& rater) {
       if (threads * lanes < widest || (group.reduces() && inner.blocks > 1)) continue;
       // The sides of most networks' images are multiples of 8 or of 7.
       for (const auto& [lines, pixels] :
-           {std::pair(1, 14), {2, 7}, {2, 8}, {1, 8}, {1, 7}, {2, 4}, {1, 4}}) {
-        rater.Offer(inner, lines, pixels, /*across=*/1);
+           {std::pair(1, 14), {2, 7}, {2, 8}, {4, 4}, {1, 8}, {1, 7}, {2, 4}, {1, 4}}) {
+        rater.Offer(inner, lines, pixels, /*across=*/1, widens);
         // Only then are the threads that read at once all in one cell.
-        if (threads * lanes >= 8 * widest) rater.Offer(inner, lines, pixels, /*across=*/2);
+        if (threads * lanes >= 8 * widest) rater.Offer(inner, lines, pixels, /*across=*/2, widens);
       }
     }
   }
@@ -231,13 +241,20 @@ void OfferWithChannels(const Group& group, int widest, PatchRater& rater) {
 std::vector<RatedSchedule> RatePatches(const Group& group, const Gpu& target) {
   const std::optional<Halo> halo = FindHalo(group);
   if (!halo) return {};
-  int size = 1;
-  for (const Halo::Source& source : halo->sources) size = std::max(size, SizeOf(source.dtype));
   PatchRater rater(group, *halo, target);
-  if (group.length == 1) {
-    OfferWithoutChannels(*halo, kVectorBytes / size, rater);
-  } else {
-    OfferWithChannels(group, kVectorBytes / size, rater);
+  for (const bool widens : {false, true}) {
+    int size = 1;
+    bool has_narrow = false;
+    for (const Halo::Source& source : halo->sources) {
+      has_narrow |= IsNarrowFloat(source.dtype);
+      size = std::max(size, SizeOf(widens && IsNarrowFloat(source.dtype) ? kF32 : source.dtype));
+    }
+    if (widens && !has_narrow) break;
+    if (group.length == 1) {
+      OfferWithoutChannels(*halo, kVectorBytes / size, widens, rater);
+    } else {
+      OfferWithChannels(group, kVectorBytes / size, widens, rater);
+    }
   }
   return std::move(rater).Best();
 }

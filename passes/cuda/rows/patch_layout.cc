@@ -17,14 +17,15 @@ int64_t RoundedUp(int64_t count, int64_t unit) { return DivideUp(count, unit) * 
 }  // namespace
 
 PatchLayout::PatchLayout(const Halo& halo, const Halo::Source& source, const RowSchedule& schedule)
-    : lines(halo.lines.Span(schedule.patch_lines())),
+    : dtype(schedule.patch.widens && IsNarrowFloat(source.dtype) ? kF32 : source.dtype),
+      lines(halo.lines.Span(schedule.patch_lines())),
       columns(halo.columns.Span(schedule.patch_columns())),
       first_column(halo.columns.least),
       lines_per_thread(halo.lines.stride * schedule.rows.unroll) {
   const int64_t length = halo.after.length.value();
   const int64_t width = int64_t{schedule.inner.threads} * schedule.inner.vector;
-  const int64_t widest = kVectorBytes / SizeOf(source.dtype);
-  const int64_t bank_row = kBankRowBytes / SizeOf(source.dtype);
+  const int64_t widest = kVectorBytes / SizeOf(dtype);
+  const int64_t bank_row = kBankRowBytes / SizeOf(dtype);
   cell_pitch = channels = std::min(width, length);
   slack = width - channels;
   // What the threads of one line read in one request.

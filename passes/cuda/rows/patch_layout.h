@@ -23,6 +23,7 @@ struct PatchLayout {
     return DivideUp(lines, copying_lines) * DivideUp(vectors_per_line, copying_across);
   }
 
+  DType dtype;
   int64_t lines;
   int64_t columns;
   int64_t channels;

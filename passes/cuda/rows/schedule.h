@@ -38,6 +38,8 @@ struct Patch {
   // Of an image of results.
   int64_t image_lines = 0;
   int64_t image_columns = 0;
+  // 16-bit floats are kept as float32. That takes twice the room, but converts each only once.
+  bool widens = false;
 
   bool operator==(const Patch&) const = default;
 };
@@ -54,8 +56,9 @@ struct RowSchedule {
   // Loads that run across the rows do so, and are transposed in a padded square of shared memory.
   // The side of the square is both rows_per_block and inner.threads, and there are no vectors.
   bool transposes_in_shared = false;
-  // See taps.h.
+  // See taps.h. With `widens_taps`, 16-bit floats are converted as they are staged.
   bool stages_taps = false;
+  bool widens_taps = false;
   Patch patch;
   // How many blocks the register allocator must leave room for on an SM; 0 leaves it free.
   int blocks_per_sm = 0;

@@ -32,10 +32,9 @@ StagedTaps::StagedTaps(LoweringContext& context, const Group& group, const RowSc
   const int64_t channels = int64_t{schedule.inner.threads} * schedule.inner.vector;
   for (const Taps& taps : TapsOf(group)) {
     const int64_t elements = channels * taps.count;
-    const Copy copy{b_.Allocate(kir::Buffer::kShared, taps.dtype, elements),
-                    inner_block * elements};
-    const int lanes =
-        static_cast<int>(std::min<int64_t>(kVectorBytes / SizeOf(taps.dtype), channels));
+    const DType dtype = taps.StagedType(schedule);
+    const Copy copy{b_.Allocate(kir::Buffer::kShared, dtype, elements), inner_block * elements};
+    const int lanes = static_cast<int>(std::min<int64_t>(kVectorBytes / SizeOf(dtype), channels));
     std::vector<std::pair<Expr, kir::Id>> passing;
     for (int64_t start = 0; start < elements; start += int64_t{schedule.threads()} * lanes) {
       for (int lane = 0; lane < lanes; ++lane) {

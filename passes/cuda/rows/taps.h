@@ -12,6 +12,10 @@
 namespace cinn_like::cuda {
 
 struct Taps {
+  DType StagedType(const RowSchedule& schedule) const {
+    return schedule.widens_taps && IsNarrowFloat(dtype) ? kF32 : dtype;
+  }
+
   NodeId node;
   DType dtype;
   // For each channel.
