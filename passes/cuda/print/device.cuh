@@ -164,21 +164,21 @@ DEVICE u32 in_shared(const void* pointer) { return (u32)__cvta_generic_to_shared
 
 // NVRTC takes a vector's load apart and does not always join it again, and in shared memory the
 // parts would meet in one bank.
-template <int kLanes, class T>
+template <int kLanes, int kOffset = 0, class T>
 DEVICE Vector<T, kLanes> load_shared(const T* from) {
   Vector<T, kLanes> v;
   if constexpr (sizeof v == 16) {
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
                  : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
-                 : "r"(in_shared(from))
+                 : "r"(in_shared(from)), "n"(kOffset * (int)sizeof(T))
                  : "memory");
   } else if constexpr (sizeof v == 8) {
-    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2+%3];"
                  : "=r"(v.word[0]), "=r"(v.word[1])
-                 : "r"(in_shared(from))
+                 : "r"(in_shared(from)), "n"(kOffset * (int)sizeof(T))
                  : "memory");
   } else {
-    v = load<kLanes>(from);
+    v = load<kLanes>(from + kOffset);
   }
   return v;
 }

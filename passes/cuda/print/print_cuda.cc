@@ -106,11 +106,8 @@ class Printer final : SourcePrinter {
         return StrCat("biased_nibbles<", TypeName(instruction.dtype), ">(",
                       Values(instruction.operands), ")");
       case Opcode::kLoad: {
-        const bool shared = kernel_.buffers[instruction.buffer].space == kir::Buffer::kShared;
-        const std::string load = instruction.lanes == 1
-                                     ? Element(instruction)
-                                     : StrCat(shared ? "load_shared<" : "load<", instruction.lanes,
-                                              ">(&", Element(instruction), ")");
+        const std::string load =
+            instruction.lanes == 1 ? Element(instruction) : VectorLoad(instruction);
         if (instruction.mask == kir::kNone) return load;
         return StrCat(Operand(texts_[instruction.mask]), " ? ", load, " : ", ValueType(instruction),
                       "{}");
@@ -123,6 +120,18 @@ class Printer final : SourcePrinter {
       default:
         return Call(instruction);
     }
+  }
+
+  // In shared memory, loads that differ by constants share the register with their address.
+  std::string VectorLoad(Instruction load) {
+    if (kernel_.buffers[load.buffer].space != kir::Buffer::kShared)
+      return StrCat("load<", load.lanes, ">(&", Element(load), ")");
+    const int64_t offset = load.index.variable_part().range().min >= 0
+                               ? std::max<int64_t>(load.index.constant_part(), 0)
+                               : 0;
+    load.index = load.index - offset;
+    return StrCat("load_shared<", load.lanes, offset > 0 ? StrCat(", ", offset) : "", ">(&",
+                  Element(load), ")");
   }
 
   // The rest are functions of the device headers, which have the opcodes' names.
