@@ -6,6 +6,7 @@
 
 #include "hlir/target.h"
 #include "passes/analysis/guards.h"
+#include "passes/kernel/kernel_pattern.h"
 #include "passes/kernel/point.h"
 #include "passes/lower.h"
 
@@ -94,6 +95,12 @@ class Backend {
   // The kernel's own text, which needs the prelude before it and nothing else.
   virtual std::string Print(const kir::Kernel& kernel) const = 0;
   virtual std::string Prelude() const = 0;
+  // That text without its sizes, if a kernel may as well be given those when it runs; and the lines
+  // with which it then reads them from its first arguments.
+  virtual std::optional<KernelPattern> PrintPattern(const kir::Kernel& /*kernel*/) const {
+    return std::nullopt;
+  }
+  virtual std::string ReadConstants(absl::Span<const std::string> /*names*/) const { return ""; }
   // Once its registers are known: whether it can run, and the share of threads that it then keeps
   // busy.
   virtual bool Fits(const kir::Kernel& /*kernel*/, int /*registers*/) const { return true; }

@@ -71,6 +71,7 @@ class Assembler {
       RewriteHostSizes(lowered, resolve_);
       if (&variant == &variants.back()) lowered.kernel.conditions.clear();
       const bool is_typical = &variant == variants.data();
+      for (int64_t constant : variant.constants) PassValue(constant, launch);
       WriteLaunch(lowered, is_typical ? variant.lowered.kernel.workspace_bytes.hint() : 0, launch);
     }
   }

@@ -1,9 +1,11 @@
 #include "cinn_like/generate/kernel_set.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "cinn_like/generate/fitting.h"
+#include "cinn_like/generate/shared_kernels.h"
 #include "passes/fusion/plan.h"
 #include "passes/group/prepare.h"
 #include "proto/program.pb.h"
@@ -59,31 +61,50 @@ std::string KernelSet::Text(const PlannedLaunch& launch) const {
 absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
     const std::vector<const PlannedLaunch*>& launches, bool may_guard) {
   std::vector<BuiltLaunch> built;
-  proto::Program batch;
-  batch.set_target(options_.target.name());
   std::vector<proto::Kernel*> waiting;
+  std::vector<std::optional<KernelPattern>> patterns;
   for (const PlannedLaunch* launch : launches) {
     const LowerOptions options = OptionsFor(*launch, may_guard);
     built.push_back(repeated_.FindOrBuild(*launch, options, [&]() -> BuiltLaunch {
       LoweredLaunch lowered = backend_.Lower(graph_, *launch, options);
       const std::string text = backend_.Print(lowered.kernel);
-      lowered.kernel.instructions = std::vector<kir::Instruction>();
-      lowered.kernel.body.clear();
       std::shared_ptr<proto::Kernel>& code = by_text_[text];
       if (code == nullptr) {
-        code = std::make_shared<proto::Kernel>();
+        code = NewKernel(lowered.kernel.name, text);
         waiting.push_back(code.get());
-        proto::Kernel& kernel = *batch.add_kernels();
-        kernel.set_name(lowered.kernel.name);
-        kernel.set_source(absl::StrCat(backend_.Prelude(), "\n", text));
+        patterns.push_back(backend_.PrintPattern(lowered.kernel));
       }
+      lowered.kernel.instructions = std::vector<kir::Instruction>();
+      lowered.kernel.body.clear();
       return {std::move(lowered), code};
     }));
   }
+  for (const auto& [text, users] : ShareKernels(patterns, backend_)) {
+    const auto code = NewKernel(waiting[users[0].number]->name(), text);
+    for (const auto& [number, constants] : users)
+      stand_ins_[std::exchange(waiting[number], nullptr)] = {code, constants};
+    waiting[users[0].number] = code.get();
+  }
+  for (BuiltLaunch& launch : built) {
+    if (const auto found = stand_ins_.find(launch.code.get()); found != stand_ins_.end())
+      std::tie(launch.code, launch.constants) = found->second;
+  }
+  std::erase(waiting, nullptr);
+  proto::Program batch;
+  batch.set_target(options_.target.name());
+  for (proto::Kernel* kernel : waiting) kernel->Swap(batch.add_kernels());
   RETURN_IF_ERROR(
       CompileKernels({.cache_dir = options_.cache_dir, .progress = options_.progress}, &batch));
   for (int i = 0; i < batch.kernels_size(); ++i) waiting[i]->Swap(batch.mutable_kernels(i));
   return built;
+}
+
+std::shared_ptr<proto::Kernel> KernelSet::NewKernel(const std::string& name,
+                                                    const std::string& text) const {
+  auto kernel = std::make_shared<proto::Kernel>();
+  kernel->set_name(name);
+  kernel->set_source(absl::StrCat(backend_.Prelude(), "\n", text));
+  return kernel;
 }
 
 absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::BuildFitting(

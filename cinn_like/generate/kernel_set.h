@@ -43,6 +43,7 @@ class KernelSet {
 
  private:
   LowerOptions OptionsFor(const PlannedLaunch& launch, bool may_guard) const;
+  std::shared_ptr<proto::Kernel> NewKernel(const std::string& name, const std::string& text) const;
   // Builds the launches, moving each on to other schedules where the compiled kernel disappoints.
   absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(const std::vector<PlannedLaunch*>& launches,
                                                         bool may_guard);
@@ -57,6 +58,11 @@ class KernelSet {
   bool overlapping_launches_;
   RepeatedLaunches repeated_{graph_};
   absl::flat_hash_map<std::string, std::shared_ptr<proto::Kernel>> by_text_;
+  // For those of them that are never compiled: the shared kernel that runs instead, and its
+  // constants.
+  absl::flat_hash_map<const proto::Kernel*,
+                      std::pair<std::shared_ptr<proto::Kernel>, std::vector<int64_t>>>
+      stand_ins_;
 };
 
 }  // namespace cinn_like

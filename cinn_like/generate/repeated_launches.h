@@ -20,6 +20,8 @@ struct BuiltLaunch {
   LoweredLaunch lowered;
   // Launches with equal source share one.
   std::shared_ptr<proto::Kernel> code;
+  // The first arguments, if launches of other sizes share it too. See shared_kernels.h.
+  std::vector<int64_t> constants;
 };
 
 class RepeatedLaunches {

@@ -6,6 +6,7 @@
 #include "passes/cpu/ordered/ordered.h"
 #include "passes/cpu/print/print_cpp.h"
 #include "passes/cpu/rows/rows.h"
+#include "passes/cpu/rows/series.h"
 
 namespace cinn_like {
 namespace cpu {
@@ -76,6 +77,12 @@ class CpuBackend final : public Backend {
 
   std::string Print(const kir::Kernel& kernel) const override { return PrintCpp(kernel); }
   std::string Prelude() const override { return CpuPrelude(cpu_.lanes); }
+  std::optional<KernelPattern> PrintPattern(const kir::Kernel& kernel) const override {
+    return PrintCppPattern(kernel);
+  }
+  std::string ReadConstants(absl::Span<const std::string> names) const override {
+    return ReadCppConstants(names);
+  }
 
  private:
   kir::Builder StartKernel(const PlannedLaunch& /*launch*/) const override {
@@ -92,6 +99,8 @@ class CpuBackend final : public Backend {
                                                            std::get<Tiling>(schedule));
     } else if (const auto& rows = std::get<RowSchedule>(schedule); group.stores_in_order()) {
       LowerOrdered(context, group, rows);
+    } else if (const std::vector<Series> all = FindSeries(context, group, rows); !all.empty()) {
+      LowerSeries(context, all, rows);
     } else if (const LaneGroup lanes(context, group, rows); rows.lanes_across_rows) {
       (rows.points_per_task > 0 ? LowerAcrossSplitRows : LowerAcrossRows)(lanes);
     } else {

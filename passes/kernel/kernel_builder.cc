@@ -45,6 +45,13 @@ int Builder::AddParameter(Buffer::Space space, DType dtype) {
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
 
+int Builder::ChooseParameter(int first, Expr distance) {
+  const int buffer = AddParameter(Buffer::kInput, kernel_.buffers[first].dtype);
+  kernel_.buffers[buffer].is_chosen = true;
+  Append({.opcode = Opcode::kChooseBuffer, .buffer = buffer, .index = first + distance});
+  return buffer;
+}
+
 int Builder::Allocate(Buffer::Space space, DType dtype, Expr elements, int alignment) {
   const Expr bytes = elements * SizeOf(dtype);
   if (space == Buffer::kShared) {

@@ -26,6 +26,8 @@ class Builder {
   Kernel Finish() &&;
 
   int AddParameter(Buffer::Space space, DType dtype);
+  // On a CPU: the input that is `distance` parameters after `first`, and has its type.
+  int ChooseParameter(int first, Expr distance);
   // In shared memory, scratch or the workspace.
   int Allocate(Buffer::Space space, DType dtype, Expr elements, int alignment = 16);
   // Returns the number of the first.

@@ -65,8 +65,8 @@ absl::string_view Name(Opcode opcode) {
       "init_phases", "publish_phases", "arrive", "arrive_expecting", "arrive_after_copies",
       "await_phase", "release_to_peer", "acquire_from_peers",
       "proxy_fence", "pin", "begin_mmas", "warpgroup_mma", "commit_mmas",
-      "await_mmas", "prefetch", "end_streams", "multiply_tile", "sort_keys", "for", "parallel",
-      "carried", "if"});
+      "await_mmas", "choose_buffer", "prefetch", "end_streams", "multiply_tile", "sort_keys", "for",
+      "parallel", "carried", "if"});
   // clang-format on
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kIf) + 1);
   return kNames[static_cast<int>(opcode)];

@@ -107,6 +107,7 @@ enum class Opcode : uint8_t {
   kAwaitMmas,  // Waits for all but the last `immediate` batches.
 
   // For a CPU.
+  kChooseBuffer,  // `buffer` is parameter number `index`, to the end of the block.
   kPrefetch,      // Of `buffer` at `index`, which may be out of range.
   kEndStreams,    // Completes the thread's non-temporal stores.
   kMultiplyTile,  // A call of passes/cpu/print/multiply_tile.h.
@@ -180,8 +181,10 @@ struct Buffer {
   Expr offset;
   // An output and an input share their memory, and each element is read before it is written.
   bool in_place = false;
+  // It stands for one of several inputs. See kChooseBuffer.
+  bool is_chosen = false;
 
-  bool is_parameter() const { return space <= kOutput; }
+  bool is_parameter() const { return space <= kOutput && !is_chosen; }
   bool is_read_only() const { return space <= kProduced; }
 };
 

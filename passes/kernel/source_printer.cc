@@ -125,8 +125,10 @@ std::string SourcePrinter::Expression(const Instruction& instruction) {
   const Expr index = instruction.index;
   if (instruction.opcode == Opcode::kIndexValue) return StrCat("i64(", Index(index), ")");
   if (instruction.opcode == Opcode::kAddress) return StrCat("&", Element(instruction));
-  if (instruction.opcode == Opcode::kNegative)
-    return StrCat(Index(index.variable_part()), " < ", -index.constant_part());
+  if (instruction.opcode == Opcode::kNegative) {
+    const std::string left = Index(index.variable_part());
+    return StrCat(left, " < ", Number(-index.constant_part()));
+  }
   return instruction.lanes == 1 ? Literal(instruction.constant) : ValueType(instruction) + "{}";
 }
 
@@ -212,14 +214,13 @@ std::string SourcePrinter::Index(Expr expr) {
   if (!expr.valid() || !kernel_.indices_fit)
     Line("#error An index is too large or too intricate to compute");
   std::vector<Addend> addends(expr.addends().begin(), expr.addends().end());
-  std::ranges::stable_sort(addends,
-                           [](Addend a, Addend b) { return a.coefficient > b.coefficient; });
+  std::ranges::stable_sort(addends, [&](Addend a, Addend b) { return Precedes(a, b); });
   std::string text;
   const auto append = [&](int64_t number, const std::string& factor) {
     absl::StrAppend(&text, text.empty() ? (number < 0 ? "-" : "") : (number < 0 ? " - " : " + "),
                     factor);
     if (factor.empty() || std::abs(number) != 1)
-      absl::StrAppend(&text, factor.empty() ? "" : " * ", std::abs(number));
+      absl::StrAppend(&text, factor.empty() ? "" : " * ", Number(std::abs(number)));
   };
   for (const auto& [coefficient, atom] : addends) append(coefficient, AtomName(atom));
   if (text.empty() || expr.constant_part() != 0) append(expr.constant_part(), "");
@@ -239,7 +240,9 @@ std::string SourcePrinter::AtomName(const Atom* atom) {
 
 std::string SourcePrinter::AtomExpression(const Atom& atom) {
   const std::string a = Index(atom.a);
-  const std::string b = Index(atom.b);
+  const bool by_constant =
+      (atom.kind == Atom::kDiv || atom.kind == Atom::kMod) && atom.b.is_constant();
+  const std::string b = by_constant ? StrCat(atom.b.value()) : Index(atom.b);
   if (atom.kind == Atom::kProduct) return StrCat(a, " * ", b);
   if (atom.kind == Atom::kXor) return StrCat(Operand(a), " ^ ", Operand(b));
   if (atom.kind == Atom::kMin || atom.kind == Atom::kMax) {

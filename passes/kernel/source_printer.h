@@ -27,6 +27,12 @@ class SourcePrinter {
   // A value where one of this many lanes is needed.
   virtual std::string TextFor(kir::Id id, int /*lanes*/) const { return texts_[id]; }
 
+  // A coefficient or a constant of an index. Divisors come to AtomExpression instead.
+  virtual std::string Number(int64_t value) { return absl::StrCat(value); }
+  // The order of an index's addends, and the text of one of its parts.
+  virtual bool Precedes(Addend a, Addend b) const { return a.coefficient > b.coefficient; }
+  virtual std::string AtomExpression(const Atom& atom);
+
   static std::string Literal(Scalar value);
   static bool IsCall(absl::string_view text);
   static std::string Operand(const std::string& text);
@@ -81,7 +87,6 @@ class SourcePrinter {
   void DeclareCarried(const kir::Instruction& owner);
   void PrintYields(const kir::Instruction& loop);
   std::string AtomName(const Atom* atom);
-  std::string AtomExpression(const Atom& atom);
 
   std::vector<int> uses_;
   std::vector<const Atom*> atom_order_;
