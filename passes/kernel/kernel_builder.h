@@ -56,7 +56,7 @@ class Builder {
 
   Id Load(int buffer, Expr index, Id mask = kNone);
   // From a buffer that the kernel has written for the last time, so that equal loads are one.
-  Id LoadSettled(int buffer, Expr index);
+  Id LoadSettled(int buffer, Expr index, int lanes = 1);
   void Store(int buffer, Expr index, Id value, Id mask = kNone);
   // For the opcodes that need no folding.
   Id Emit(Instruction instruction);

@@ -145,9 +145,9 @@ void StagedPatch::Load(TermId id, size_t row, Point& point) const {
       cell.columns + tap.shift.columns - layout.first_column;
   const Expr slot = layout.Slot(line, column, point.On(Axis::kInner).index - first_channel_);
   // Only whole vectors are free of bank conflicts, even if some of their lanes are not needed.
-  for (int64_t lane = 0; group_.length == 1 && lane < layout.read_lanes; ++lane)
-    b_.LoadSettled(buffer, slot - column % layout.read_lanes + lane);
-  point.SetLoaded(id, b_.LoadSettled(buffer, slot));
+  const auto lanes = static_cast<int>(layout.read_lanes);
+  const auto lane = static_cast<int>((slot % lanes).value());
+  point.SetLoaded(id, b_.Lane(b_.LoadSettled(buffer, slot - lane, lanes), lane));
 }
 
 void StagedPatch::InOrderOfCells(absl::FunctionRef<void(TermId, size_t row)> visit) const {

@@ -122,6 +122,40 @@ void Decode(Sketch& s, DType type) {
   Chain(s, s.Between(0, 1), WriteToCache);
 }
 
+// Ops before and after a window, in either layout, and at times a reduction of each pixel.
+void SlideWindows(Sketch& s, DType type) {
+  // A convolution's windows are unrolled only if they are many.
+  const bool convolves = s.OneIn(4);
+  const bool channels_last = convolves || s.OneIn(2);
+  Shape shape = s.ShapeUpTo({s.Between(1, 3)});
+  for (int i = 0; i < 2; ++i)
+    shape.emplace_back(convolves ? s.Between(28, 31) : s.OneOf<int64_t>({4, 7, 8, 16, 16, 19, 32}));
+  const auto channels = s.OneOf<int64_t>({40, 48, 64, convolves ? 41 : 16});
+  shape.insert(channels_last ? shape.end() : shape.begin() + 1, channels);
+  s.pool.push_back(s.Input(type, shape));
+  Chain(s, s.Between(0, 2), Pointwise);
+  const Bounded x = s.pool.back();
+  s.pool.push_back(convolves ? ConvolveDepthwise(s, x) : Stencil(s, x, channels_last ? 1 : 2));
+  Chain(s, s.Between(0, 2), Pointwise);
+  if (s.OneIn(2)) return;
+  const Bounded y = s.pool.back();
+  const Bounded folded = FoldAxes(s, y, {channels_last ? 3 : 1}, kKeepDims);
+  s.pool.push_back(Combine(s, y, Convert(folded, y.dtype())));
+}
+
+// Layers that each read all the tensors so far, and so differ only in their sizes.
+void DenseBlock(Sketch& s, DType type) {
+  const Shape shape =
+      s.ShapeUpTo({s.Between(1, 3), s.Between(1, 9), s.OneOf<int64_t>({1, 7, 49, 400})});
+  std::vector<Value> parts;
+  for (int64_t count = s.Between(6, 12); count > 0; --count) {
+    parts.push_back(s.Input(type, shape).value);
+    if (count > 3) continue;
+    const Value all = Concat(parts, 1);
+    s.pool.push_back({Max(all, s.Input(type, {all.shape()[1], 1}).value)});
+  }
+}
+
 // Chance alone would seldom give long rows, tensor cores, convolutions or attention sizes that they
 // like, so some graphs start out for them.
 // Returns an output that rounds, if there is one.
@@ -150,6 +184,8 @@ std::optional<Value> Grow(Sketch& s) {
     Branch(s, s.Between(0, 2));
   } else if (theme < 3) {
     Decode(s, s.OneOf<DType>({kF16, kBF16, kF32}));
+  } else if (theme < 4) {
+    s.OneIn(3) ? DenseBlock(s, type) : SlideWindows(s, type);
   } else if (theme < 13) {
     s.pool.push_back(s.Input(type, s.ShapeUpTo(AnyExtents(s))));
     Branch(s, s.Between(2, 10));

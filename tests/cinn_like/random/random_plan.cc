@@ -87,7 +87,8 @@ bool IsIntricate(const RatedSchedule& rated) {
     return tiling->instruction == Tiling::kWarpgroup;
   if (const auto* tiling = std::get_if<cpu::Tiling>(&rated.schedule)) return tiling->patches;
   const auto* rows = std::get_if<RowSchedule>(&rated.schedule);
-  return rows != nullptr && (rows->exchange != Exchange::kNone || rows->transposes_in_shared);
+  return rows != nullptr &&
+         (rows->exchange != Exchange::kNone || rows->transposes_in_shared || rows->has_patch());
 }
 
 void ScheduleRandomly(const Backend& backend, PlannedLaunch& launch, Draws& draws) {

@@ -49,6 +49,13 @@ Bounded ByPosition(Sketch& s, Bounded x);
 Bounded ThroughStorage(Sketch& s, Bounded x);
 Bounded MultiplyQuantised(Sketch& s, Bounded x);
 
+// window_steps.cc
+
+// Combines shifted copies of `x`, padded, along this axis and the next.
+Bounded Stencil(Sketch& s, Bounded x, int first_axis);
+// For images with their channels last, whose number is fixed.
+Bounded ConvolveDepthwise(Sketch& s, Bounded x);
+
 // product_steps.cc
 
 // About the sides of tiles, and no more than `most`.

@@ -249,9 +249,12 @@ std::string SortOf(const Group& group, const Schedule& schedule) {
           },
           [&](const RowSchedule& own) {
             return absl::StrCat("gpu ", rows(own.transposes_in_shared),
+                                own.has_patch() ? " from a patch" : "",
                                 kExchanges[static_cast<int>(own.exchange)]);
           },
-          [&](const cpu::Tiling& own) { return absl::StrCat("cpu ", product, own.patches ? " in patches" : ""); },
+          [&](const cpu::Tiling& own) {
+            return absl::StrCat("cpu ", product, own.patches ? " in patches" : "");
+          },
           [&](const cpu::RowSchedule& own) { return absl::StrCat("cpu ", rows(own.transposes)); }},
       schedule);
 }
