@@ -16,7 +16,7 @@ constexpr int64_t kLongestUnrolled = 8;
 constexpr int64_t kLeastReuse = 16;
 
 // A longer window would not fit in a group, with its guards and its weights.
-constexpr int64_t kMostTaps = 49;
+constexpr int64_t kMostTaps = 121;
 // A smaller result takes the time of a launch either way, and its loop compiles sooner.
 constexpr int64_t kFewestWindows = 1 << 15;
 // Of the maps between a window and its reduction.

@@ -79,7 +79,7 @@ int64_t UnrolledTerms(const RowTraits& traits, const RowSchedule& schedule) {
     // Taps and weights are read once for all of a thread's pixels.
     for (const Term& term : traits.group.terms)
       terms += term.kind == Term::kMap && term.varies_by_row() ? schedule.rows_per_thread() : 1;
-    return terms * schedule.inner.vector;
+    return terms * schedule.StepsFor(traits.group.length) * schedule.inner.vector;
   }
   for (const Sweep& sweep : traits.sweeps) {
     const double saved =
@@ -101,7 +101,7 @@ int64_t TapBytes(const Group& group, const RowSchedule& schedule) {
   if (!schedule.stages_taps) return 0;
   int64_t bytes = 0;
   for (const Taps& taps : TapsOf(group)) bytes += taps.count * SizeOf(taps.StagedType(schedule));
-  return bytes * schedule.inner.threads * schedule.inner.vector;
+  return bytes * schedule.WidthFor(group.length);
 }
 
 // The conversions that a thread saves if its block widens the taps once for all of its rows.
@@ -109,7 +109,8 @@ double ConversionsSaved(const Group& group, const RowSchedule& schedule) {
   if (!schedule.widens_taps) return 0;
   int64_t count = 0;
   for (const Taps& taps : TapsOf(group)) count += IsNarrowFloat(taps.dtype) ? taps.count : 0;
-  return static_cast<double>(count * schedule.inner.vector) * (1 - 1.0 / schedule.rows.threads);
+  return static_cast<double>(count * schedule.StepsFor(group.length) * schedule.inner.vector) *
+         (1 - 1.0 / schedule.rows.threads);
 }
 
 // The batches of loads that a thread waits for, one after another, in each tile of rows.

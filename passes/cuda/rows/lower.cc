@@ -400,20 +400,26 @@ class GroupLowering {
     }
   }
 
+  // One vector of channels at a time.
   void SumWindows(const Batch& batch, std::vector<Point>& points) {
-    const auto compute = [&](TermId id, size_t row) {
-      const Term& term = group_.terms[id];
-      if (term.length != batch.length || !IsNeeded(term)) return;
-      for (size_t place = 0; place < batch.places.size(); ++place) {
-        Point& point = points[row * batch.places.size() + place];
-        if (term.kind == Term::kStaged) patch_->Load(id, row, point);
-        if (taps_.Has(term)) taps_.Load(id, point);
-        if (term.ready == 0) point.Value(id);
+    for (size_t first = 0; first < batch.places.size(); first += batch.vector) {
+      const auto compute = [&](TermId id, size_t row) {
+        const Term& term = group_.terms[id];
+        if (term.length != batch.length || !IsNeeded(term)) return;
+        for (int lane = 0; lane < batch.vector; ++lane) {
+          Point& point = points[row * batch.places.size() + first + lane];
+          if (term.kind == Term::kStaged) patch_->Load(id, row, point);
+          if (taps_.Has(term)) taps_.Load(id, point);
+          if (term.ready == 0) point.Value(id);
+        }
+      };
+      if (patch_ != nullptr) {
+        patch_->InOrderOfCells(compute);
+        continue;
       }
-    };
-    if (patch_ != nullptr) return patch_->InOrderOfCells(compute);
-    for (TermId id = 0; id < group_.terms.size(); ++id) {
-      for (size_t row = 0; row < rows_.size(); ++row) compute(id, row);
+      for (TermId id = 0; id < group_.terms.size(); ++id) {
+        for (size_t row = 0; row < rows_.size(); ++row) compute(id, row);
+      }
     }
   }
 

@@ -17,7 +17,7 @@ StagedPatch::StagedPatch(LoweringContext& context, const Group& group, const Row
   for (const Halo::Tap& tap : halo_.taps) taps_[tap.term] = tap;
   for (const Halo::Source& source : halo_.sources) {
     const PatchLayout layout(halo_, source, schedule);
-    copies_.push_back({layout, b_.Allocate(kir::Buffer::kShared, layout.dtype, layout.elements())});
+    copies_.push_back({layout, b_.Allocate(kir::Buffer::kShared, source.dtype, layout.elements())});
   }
   // In two steps, so that positions are simplified for the pixels that exist.
   group_.rows = schedule.TilesFor(group.rows) * schedule.rows_per_block();

@@ -42,12 +42,12 @@ class PatchRater {
   }
 
   // Offers blocks of several heights, whose threads each take `lines` of `pixels`.
-  void Offer(AxisSplit inner, int lines, int pixels, int across, bool widens) {
+  void Offer(AxisSplit inner, int lines, int pixels, int across) {
     const int64_t height = halo_.lines.results;
     const int64_t width = halo_.columns.results;
     if (lines > height || (across > 1 && int64_t{across} * pixels >= 2 * width) || pixels > width)
       return;
-    const ThreadTile tile = TileOf(lines, pixels, inner.vector);
+    const ThreadTile tile = TileOf({.rows = {.unroll = lines, .vector = pixels}, .inner = inner});
     for (int down : {1, 2, 4, 7, 8, 14, 16, 32}) {
       RowSchedule schedule{.rows = {.unroll = lines, .threads = down * across, .vector = pixels},
                            .inner = inner,
@@ -55,7 +55,7 @@ class PatchRater {
                            .rows_fastest = group_.length == 1,
                            .residence = Residence::kRegisters,
                            .stages_taps = !taps_.empty(),
-                           .patch = {across, height, width, widens}};
+                           .patch = {across, height, width}};
       if (schedule.threads() % Gpu::kWarpSize != 0 || schedule.threads() > 512 ||
           (schedule.threads() > Gpu::kWarpSize && schedule.patch_lines() >= 2 * height))
         continue;
@@ -73,11 +73,6 @@ class PatchRater {
 
   std::vector<RatedSchedule> Best() && {
     SortByTime(rated_);
-    if (getenv("DBG"))
-      for (auto& r : rated_)
-        fprintf(stderr, "DBG %zu %d %.1f %.1f r%d s%ld %s\n", group_.terms.size(),
-                int(taps_.size()), r.estimate.microseconds, r.estimate.throughput_microseconds,
-                r.estimate.registers, r.estimate.shared_bytes, ToString(r.schedule).c_str());
     rated_.resize(std::min(rated_.size(), kMostOffered));
     return std::move(rated_);
   }
@@ -113,10 +108,10 @@ class PatchRater {
     }
   }
 
-  ThreadTile TileOf(int lines, int pixels, int lanes) const {
-    const RowSchedule shape{.rows = {.unroll = lines, .vector = pixels}};
+  ThreadTile TileOf(const RowSchedule& shape) const {
+    const int pixels = shape.rows_per_thread();
     ThreadTile tile{.cells = std::vector<std::set<Shift>>(work_.size())};
-    for (int row = 0; row < lines * pixels; ++row) {
+    for (int row = 0; row < pixels; ++row) {
       const Shift own = CellOfRow(halo_, shape, row);
       for (const Halo::Tap& tap : halo_.taps)
         tile.cells[tap.source].insert(
@@ -129,14 +124,16 @@ class PatchRater {
       if (term.kind == Term::kLoad && !term.varies_by_row()) weights.push_back(last_cells_[id]);
     }
     std::ranges::sort(weights);
-    const Shift reach = CellOfRow(halo_, shape, lines * pixels - 1);
+    const Shift reach = CellOfRow(halo_, shape, pixels - 1);
     int64_t live = 0;
     for (auto first = weights.begin(); first != weights.end(); ++first) {
       const Shift end{first->lines + reach.lines, first->columns + reach.columns};
       live = std::max(live, std::upper_bound(first, weights.end(), end) - first);
     }
     const int words = SizeOf(halo_.sources[0].dtype) > 4 ? 2 : 1;
-    tile.registers = static_cast<int>(lines * pixels + live + kCellsInFlight) * lanes * words;
+    tile.registers =
+        static_cast<int>(pixels * shape.StepsFor(group_.length) + live + kCellsInFlight) *
+        shape.inner.vector * words;
     return tile;
   }
 
@@ -149,13 +146,12 @@ class PatchRater {
       const Halo::Source& source = halo_.sources[i];
       const SourceWork& work = work_[i];
       const PatchLayout layout(halo_, source, schedule);
-      const auto size = static_cast<double>(SizeOf(layout.dtype));
+      const auto size = static_cast<double>(SizeOf(source.dtype));
       const auto lanes = static_cast<double>(layout.lanes);
       const auto copies = static_cast<double>(layout.copies());
       const double requests = work.loads * (layout.transposes ? lanes : 1);
       cost.instructions += copies * (kMaskInstructions + kCopyInstructions * (requests + 1) +
                                      work.instructions * lanes);
-      if (layout.dtype != source.dtype) cost.instructions += copies * lanes;
       cost.l1_bytes += copies * lanes * (work.loaded_bytes + size);
       // The first batch waits for DRAM, as any thread's loads do.
       cost.stall +=
@@ -163,7 +159,7 @@ class PatchRater {
       cost.bytes_in_flight = static_cast<int>(std::min(layout.copies(), kPatchLoadsAhead) *
                                               layout.lanes * work.loaded_bytes);
       cost.registers = std::max(cost.registers, cost.bytes_in_flight / 4);
-      cost.shared_bytes += layout.elements() * SizeOf(layout.dtype);
+      cost.shared_bytes += layout.elements() * SizeOf(source.dtype);
 
       // The elements that lie together in memory come in whole sectors.
       const bool along_lines = layout.transposes || group_.length == 1;
@@ -177,10 +173,12 @@ class PatchRater {
       const int64_t together = group_.length == 1 ? layout.read_lanes : 1;
       for (Shift cell : tile.cells[i])
         vectors.insert({cell.lines, (cell.columns - layout.first_column) / together});
-      const auto reads = static_cast<double>(vectors.size());
+      const auto steps = static_cast<double>(schedule.StepsFor(group_.length));
+      const double reads = static_cast<double>(vectors.size()) * steps;
       cost.instructions += reads;
-      if (IsNarrowFloat(layout.dtype))
-        cost.instructions += static_cast<double>(tile.cells[i].size()) * schedule.inner.vector;
+      if (IsNarrowFloat(source.dtype))
+        cost.instructions +=
+            static_cast<double>(tile.cells[i].size()) * steps * schedule.inner.vector;
       cost.l1_bytes += reads * std::max(static_cast<double>(layout.read_lanes) * size, 4.0);
     }
     return cost;
@@ -199,7 +197,7 @@ class PatchRater {
 };
 
 // A pixel is one element. The threads of a line read adjacent vectors, which no bank holds two of.
-void OfferWithoutChannels(const Halo& halo, int widest, bool widens, PatchRater& rater) {
+void OfferWithoutChannels(const Halo& halo, int widest, PatchRater& rater) {
   if (halo.columns.step != 1) return;
   for (int pixels : {8, 4, 2, 1}) {
     const auto apart = static_cast<uint64_t>(pixels * halo.columns.stride);
@@ -207,30 +205,47 @@ void OfferWithoutChannels(const Halo& halo, int widest, bool widens, PatchRater&
       continue;
     for (int across : {4, 8, 16, 32, 64}) {
       for (int lines : {1, 2, 4, 7, 8}) {
-        if (across * apart >= widest) rater.Offer({}, lines, pixels, across, widens);
+        if (across * apart >= widest) rater.Offer({}, lines, pixels, across);
       }
     }
   }
 }
 
-// A reduction needs all the channels in one block. Else a block takes as few as fill its requests.
-void OfferWithChannels(const Group& group, int widest, bool widens, PatchRater& rater) {
+// A reduction needs all the channels in one block, whose threads may take them in three or five
+// steps rather than stay idle. Otherwise a block takes as few as fill its requests.
+std::vector<AxisSplit> SplitsOfChannels(const Group& group, int lanes) {
+  const int64_t vectors = group.length.value() / lanes;
+  const auto threads_for = [&](int steps) {
+    return static_cast<int>(std::bit_ceil<uint64_t>(
+        std::min<int64_t>(DivideUp(vectors, steps), Gpu::kMaxThreadsPerBlock)));
+  };
+  std::vector<AxisSplit> splits;
+  if (group.reduces()) {
+    for (int steps : {1, 3, 5}) {
+      if (steps == 1 || threads_for(steps) * steps < threads_for(1))
+        splits.push_back({.threads = threads_for(steps), .vector = lanes});
+    }
+    return splits;
+  }
+  for (int threads = std::min(threads_for(1), 8);
+       threads <= std::min(threads_for(1), Gpu::kWarpSize); threads *= 2)
+    splits.push_back({.blocks = DivideUp(vectors, threads), .threads = threads, .vector = lanes});
+  return splits;
+}
+
+void OfferWithChannels(const Group& group, int widest, PatchRater& rater) {
   const int64_t length = group.length.value();
   for (int lanes : {4, 2, 1}) {
     if (lanes > widest || length % lanes != 0 || (lanes == 1 && length % 2 == 0)) continue;
-    const auto all =
-        static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(length / lanes, 1024)));
-    for (int threads = group.reduces() ? all : std::min(all, 8);
-         threads <= (group.reduces() ? all : std::min(all, Gpu::kWarpSize)); threads *= 2) {
-      const AxisSplit inner{
-          .blocks = DivideUp(length / lanes, threads), .threads = threads, .vector = lanes};
-      if (threads * lanes < widest || (group.reduces() && inner.blocks > 1)) continue;
+    for (const AxisSplit& inner : SplitsOfChannels(group, lanes)) {
+      if (inner.threads * lanes < widest) continue;
       // The sides of most networks' images are multiples of 8 or of 7.
       for (const auto& [lines, pixels] :
            {std::pair(1, 14), {2, 7}, {2, 8}, {4, 4}, {1, 8}, {1, 7}, {2, 4}, {1, 4}}) {
-        rater.Offer(inner, lines, pixels, /*across=*/1, widens);
+        rater.Offer(inner, lines, pixels, /*across=*/1);
         // Only then are the threads that read at once all in one cell.
-        if (threads * lanes >= 8 * widest) rater.Offer(inner, lines, pixels, /*across=*/2, widens);
+        if (int64_t{inner.threads} * lanes * kVectorBytes >= widest * kBankRowBytes)
+          rater.Offer(inner, lines, pixels, /*across=*/2);
       }
     }
   }
@@ -241,20 +256,13 @@ void OfferWithChannels(const Group& group, int widest, bool widens, PatchRater& 
 std::vector<RatedSchedule> RatePatches(const Group& group, const Gpu& target) {
   const std::optional<Halo> halo = FindHalo(group);
   if (!halo) return {};
+  int size = 1;
+  for (const Halo::Source& source : halo->sources) size = std::max(size, SizeOf(source.dtype));
   PatchRater rater(group, *halo, target);
-  for (const bool widens : {false, true}) {
-    int size = 1;
-    bool has_narrow = false;
-    for (const Halo::Source& source : halo->sources) {
-      has_narrow |= IsNarrowFloat(source.dtype);
-      size = std::max(size, SizeOf(widens && IsNarrowFloat(source.dtype) ? kF32 : source.dtype));
-    }
-    if (widens && !has_narrow) break;
-    if (group.length == 1) {
-      OfferWithoutChannels(*halo, kVectorBytes / size, widens, rater);
-    } else {
-      OfferWithChannels(group, kVectorBytes / size, widens, rater);
-    }
+  if (group.length == 1) {
+    OfferWithoutChannels(*halo, kVectorBytes / size, rater);
+  } else {
+    OfferWithChannels(group, kVectorBytes / size, rater);
   }
   return std::move(rater).Best();
 }

@@ -9,27 +9,23 @@
 namespace cinn_like::cuda {
 namespace {
 
-// What shared memory serves at once, from different banks.
-constexpr int64_t kBankRowBytes = 128;
-
 int64_t RoundedUp(int64_t count, int64_t unit) { return DivideUp(count, unit) * unit; }
 
 }  // namespace
 
 PatchLayout::PatchLayout(const Halo& halo, const Halo::Source& source, const RowSchedule& schedule)
-    : dtype(schedule.patch.widens && IsNarrowFloat(source.dtype) ? kF32 : source.dtype),
-      lines(halo.lines.Span(schedule.patch_lines())),
+    : lines(halo.lines.Span(schedule.patch_lines())),
       columns(halo.columns.Span(schedule.patch_columns())),
       first_column(halo.columns.least),
       lines_per_thread(halo.lines.stride * schedule.rows.unroll) {
   const int64_t length = halo.after.length.value();
-  const int64_t width = int64_t{schedule.inner.threads} * schedule.inner.vector;
-  const int64_t widest = kVectorBytes / SizeOf(dtype);
-  const int64_t bank_row = kBankRowBytes / SizeOf(dtype);
+  const int64_t width = schedule.WidthFor(length);
+  const int64_t widest = kVectorBytes / SizeOf(source.dtype);
+  const int64_t bank_row = kBankRowBytes / SizeOf(source.dtype);
   cell_pitch = channels = std::min(width, length);
   slack = width - channels;
   // What the threads of one line read in one request.
-  int64_t request = width;
+  int64_t request = int64_t{schedule.inner.threads} * schedule.inner.vector;
   if (length == 1) {
     const int64_t apart = halo.columns.stride * schedule.rows.vector;
     request = apart * schedule.patch.across;

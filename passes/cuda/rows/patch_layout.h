@@ -9,6 +9,9 @@
 
 namespace cinn_like::cuda {
 
+// What shared memory serves at once, from different banks.
+inline constexpr int64_t kBankRowBytes = 128;
+
 // For one source. All figures are in its elements.
 struct PatchLayout {
   PatchLayout(const Halo& halo, const Halo::Source& source, const RowSchedule& schedule);
@@ -23,7 +26,6 @@ struct PatchLayout {
     return DivideUp(lines, copying_lines) * DivideUp(vectors_per_line, copying_across);
   }
 
-  DType dtype;
   int64_t lines;
   int64_t columns;
   int64_t channels;

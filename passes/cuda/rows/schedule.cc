@@ -129,8 +129,8 @@ std::string RowSchedule::ToString() const {
   if (rows_fastest && rows.threads > 1 && inner.threads > 1) clauses.emplace_back("rows fastest");
   if (transposes_in_shared) clauses.emplace_back("transposing in shared memory");
   if (has_patch()) {
-    clauses.push_back(absl::StrCat("a patch of ", patch_lines(), " x ", patch_columns(),
-                                   patch.widens ? " in float32" : "", " with its halo"));
+    clauses.push_back(
+        absl::StrCat("a patch of ", patch_lines(), " x ", patch_columns(), " with its halo"));
   }
   if (stages_taps)
     clauses.emplace_back(widens_taps ? "taps in shared memory as float32"

@@ -38,8 +38,6 @@ struct Patch {
   // Of an image of results.
   int64_t image_lines = 0;
   int64_t image_columns = 0;
-  // 16-bit floats are kept as float32. That takes twice the room, but converts each only once.
-  bool widens = false;
 
   bool operator==(const Patch&) const = default;
 };
@@ -81,6 +79,8 @@ struct RowSchedule {
   // How many vectors each thread typically takes along it, and how many it needs room for.
   int64_t StepsFor(Expr length) const;
   int64_t MostStepsFor(Expr length) const;
+  // The points of a fixed length that each block has room for.
+  int64_t WidthFor(Expr length) const { return StepsFor(length) * inner.threads * inner.vector; }
 
   // Such as "rows 2048 blocks x 4 threads, inner 32 threads x 8 lanes, in registers".
   std::string ToString() const;

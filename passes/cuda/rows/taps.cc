@@ -1,6 +1,7 @@
 #include "passes/cuda/rows/taps.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace cinn_like::cuda {
 
@@ -29,12 +30,12 @@ StagedTaps::StagedTaps(LoweringContext& context, const Group& group, const RowSc
                        Expr inner_block)
     : b_(context.builder), group_(group) {
   if (!schedule.stages_taps) return;
-  const int64_t channels = int64_t{schedule.inner.threads} * schedule.inner.vector;
+  const int64_t channels = schedule.WidthFor(group.length);
   for (const Taps& taps : TapsOf(group)) {
     const int64_t elements = channels * taps.count;
     const DType dtype = taps.StagedType(schedule);
     const Copy copy{b_.Allocate(kir::Buffer::kShared, dtype, elements), inner_block * elements};
-    const int lanes = static_cast<int>(std::min<int64_t>(kVectorBytes / SizeOf(dtype), channels));
+    const int lanes = static_cast<int>(std::gcd<int64_t>(kVectorBytes / SizeOf(dtype), channels));
     std::vector<std::pair<Expr, kir::Id>> passing;
     for (int64_t start = 0; start < elements; start += int64_t{schedule.threads()} * lanes) {
       for (int lane = 0; lane < lanes; ++lane) {

@@ -25,7 +25,7 @@ struct Taps {
 // The group's inputs that hold each channel's taps together.
 std::vector<Taps> TapsOf(const Group& group);
 
-// For a schedule whose threads take one step along the channels.
+// For a schedule whose blocks each have one stretch of the channels.
 class StagedTaps {
  public:
   // Copies those of the block's channels.
