@@ -96,6 +96,9 @@ INSTANTIATE_TEST_SUITE_P(
         DepthwiseCase{kF32, {7, 7, 7, 96}, {.size = 7, .before = 3, .after = 3}},
         DepthwiseCase{kBF16, {2, 19, 23, 40}, {.size = 3, .dilation = 2, .before = 2, .after = 2}},
         DepthwiseCase{kF32, {2, 45, 41, 37}, {.size = 3, .stride = 2, .before = 0, .after = 2}},
+        // Every tap is an even number of pixels away, so a row has two.
+        DepthwiseCase{kF32, {2, 28, 30, 32}, {.size = 3, .dilation = 2, .before = 2, .after = 2}},
+        DepthwiseCase{kF32, {1, 33, 31, 32}, {.size = 9, .before = 4, .after = 4}},
         DepthwiseCase{kF16, {1, 27, 25, 72}, {.size = 5}}));
 
 TEST(Patch, HoldsAllTheChannelsForANorm) {
@@ -167,6 +170,18 @@ TEST(Patch, LeavesPaddingThatDiffersByEdgeToTheTaps) {
   const Value x = b.Input("x", kF32, {2, 12, 15, 32});
   b.Output("y", Laplacian(Pad(Pad(x, 1, 2, 2, ScalarLike(x, 7)), 2, 2, 2, ScalarLike(x, -3)), 1,
                           std::nullopt));
+  ExpectPatches(MatchesReference(), b);
+}
+
+TEST(Patch, ReadsImagesOfTwoHeights) {
+  Builder b;
+  const Value tall = b.Input("tall", kF32, {2, 14, 12, 32}),
+              low = b.Input("low", kF32, {2, 10, 12, 32});
+  const auto at = [](Value x, int line, int column) {
+    return Slice(Slice(x, 1, line, 10), 2, column, 10);
+  };
+  b.Output("y", at(tall, 0, 0) + at(tall, 2, 2) + at(tall, 4, 1) + at(tall, 4, 2) + at(low, 0, 0) +
+                    at(low, 0, 2));
   ExpectPatches(MatchesReference(), b);
 }
 

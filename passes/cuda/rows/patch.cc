@@ -18,6 +18,14 @@ StagedPatch::StagedPatch(LoweringContext& context, const Group& group, const Row
   for (const Halo::Source& source : halo_.sources) {
     const PatchLayout layout(halo_, source, schedule);
     copies_.push_back({layout, b_.Allocate(kir::Buffer::kShared, source.dtype, layout.elements())});
+    const std::vector<bool> needed = TermsBehind(halo_.before, {source.value});
+    for (TermId id = 0; id <= source.value; ++id) {
+      const Term& term = halo_.before.terms[id];
+      if (!needed[id] || term.kind != Term::kLoad || !term.varies_by_row()) continue;
+      const Expr elements = context.graph[term.node].type.elements();
+      if (!ProvablyAtMost(0, term.position) || !ProvablyLess(term.position, elements))
+        copies_.back().unproved.emplace_back(term.position, elements);
+    }
   }
   // In two steps, so that positions are simplified for the pixels that exist.
   group_.rows = schedule.TilesFor(group.rows) * schedule.rows_per_block();
@@ -46,6 +54,10 @@ StagedPatch::Pixel StagedPatch::PixelOf(Expr row) const {
               row / (int64_t{split.vector} * split.threads) % split.unroll,
           tile % across * schedule_.patch_columns() +
               thread % schedule_.patch.across * split.vector + row % split.vector};
+}
+
+Id StagedPatch::Within(Expr index, Expr extent) const {
+  return b_.Both(b_.Below(-index - 1, 0), b_.Below(index, extent));
 }
 
 Id StagedPatch::Exists(Expr row) const {
@@ -87,25 +99,25 @@ StagedPatch::Passing StagedPatch::PassingAt(const Copy& copy, const Pixel& corne
     column = layout.transposes ? vector % cells : vector / per_cell;
     channel = (layout.transposes ? vector / cells : vector % per_cell) * layout.lanes + lane;
   }
-  const auto within = [&](Expr index, Expr extent) {
-    return b_.Both(b_.Below(-index - 1, 0), b_.Below(index, extent));
-  };
   const Id is_in_patch =
       b_.Both(b_.Below(line, layout.lines),
               b_.Both(b_.Below(column, layout.columns), b_.Below(channel, layout.channels)));
   const Expr y = corner.line * halo_.lines.stride + halo_.lines.least + line;
   const Expr x = corner.column * halo_.columns.stride + layout.first_column + column;
   const Id is_in_image =
-      b_.Both(within(y, halo_.lines.elements), within(x, halo_.columns.elements));
+      b_.Both(Within(y, halo_.lines.elements), Within(x, halo_.columns.elements));
   const Expr inner = first_channel_ + channel;
   const Id has_channel = group_.length == 1 ? kNone
                                             : b_.Both(b_.Below(channel, layout.channels),
                                                       b_.Below(inner, group_.length));
-  const std::vector<OnAxis> axes = {
+  std::vector<OnAxis> axes = {
       {Axis::kRow, halo_.image, {corner.image}},
       {Axis::kRow, halo_.lines.element, {y}},
       {Axis::kRow, halo_.columns.element, {x, b_.Both(is_in_patch, is_in_image)}},
       {Axis::kInner, Group::Inner(group_.length), {inner, has_channel}}};
+  for (const auto& [position, elements] : copy.unproved)
+    axes.push_back(
+        {Axis::kRow, 0, {0, Within(Point(context_, halo_.before, axes).Here(position), elements)}});
   return {Point(context_, halo_.before, axes), layout.Slot(line, column, channel), is_in_patch,
           is_in_image};
 }
@@ -136,14 +148,20 @@ void StagedPatch::Flush(const Halo::Source& source, int buffer, std::vector<Pass
 
 void StagedPatch::Load(TermId id, size_t row, Point& point) const {
   const Halo::Tap& tap = taps_.at(id);
-  const auto& [layout, buffer] = copies_[tap.source];
+  const PatchLayout& layout = copies_[tap.source].layout;
+  const int buffer = copies_[tap.source].buffer;
   const Shift cell = CellOfRow(halo_, schedule_, static_cast<int64_t>(row));
   const Expr line = row_thread_ / schedule_.patch.across * layout.lines_per_thread + cell.lines +
                     tap.shift.lines - halo_.lines.least;
   const Expr column =
       row_thread_ % schedule_.patch.across * (schedule_.rows.vector * halo_.columns.stride) +
       cell.columns + tap.shift.columns - layout.first_column;
-  const Expr slot = layout.Slot(line, column, point.On(Axis::kInner).index - first_channel_);
+  // A thread that has no channels reads the last ones.
+  const Expr channel = point.On(Axis::kInner).index - first_channel_;
+  const int vector = schedule_.inner.vector;
+  const Expr slot =
+      layout.Slot(line, column,
+                  Min(channel / vector, layout.channels / vector - 1) * vector + channel % vector);
   // Only whole vectors are free of bank conflicts, even if some of their lanes are not needed.
   const auto lanes = static_cast<int>(layout.read_lanes);
   const auto lane = static_cast<int>((slot % lanes).value());

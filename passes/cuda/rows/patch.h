@@ -38,6 +38,9 @@ class StagedPatch {
   struct Copy {
     PatchLayout layout;
     int buffer;
+    // The positions that may lie outside their tensors, in cells that no tap of this source reads,
+    // and the sizes of those tensors.
+    std::vector<std::pair<Expr, Expr>> unproved;
   };
   // One lane of a vector on its way to shared memory.
   struct Passing {
@@ -48,6 +51,7 @@ class StagedPatch {
   };
 
   Pixel PixelOf(Expr row) const;
+  kir::Id Within(Expr index, Expr extent) const;
   void StageSource(const Halo::Source& source, const Copy& copy, const Pixel& corner);
   Passing PassingAt(const Copy& copy, const Pixel& corner, Expr line, Expr vector, int64_t lane);
   void Flush(const Halo::Source& source, int buffer, std::vector<Passing>& batch);

@@ -23,7 +23,6 @@ PatchLayout::PatchLayout(const Halo& halo, const Halo::Source& source, const Row
   const int64_t widest = kVectorBytes / SizeOf(source.dtype);
   const int64_t bank_row = kBankRowBytes / SizeOf(source.dtype);
   cell_pitch = channels = std::min(width, length);
-  slack = width - channels;
   // What the threads of one line read in one request.
   int64_t request = int64_t{schedule.inner.threads} * schedule.inner.vector;
   if (length == 1) {
@@ -61,7 +60,7 @@ PatchLayout::PatchLayout(const Halo& halo, const Halo::Source& source, const Row
   copying_lines = threads / copying_across;
 }
 
-int64_t PatchLayout::elements() const { return Slot(lines - 1, 0, 0).value() + line_pitch + slack; }
+int64_t PatchLayout::elements() const { return Slot(lines - 1, 0, 0).value() + line_pitch; }
 
 Shift CellOfRow(const Halo& halo, const RowSchedule& schedule, int64_t row) {
   return {row / schedule.rows.vector * halo.lines.stride,

@@ -37,8 +37,6 @@ struct PatchLayout {
   int64_t gap = 0;
   // What a thread reads at a time: its channels, or if there are none, some neighbouring columns.
   int64_t read_lanes;
-  // Past the last cell, for the threads that have no channels.
-  int64_t slack;
 
   // A thread stores vectors of so many channels, or if there are none, of columns.
   int64_t lanes;
