@@ -43,8 +43,8 @@ std::vector<Family> FindFamilies(const Kernel& kernel, const Block& block) {
 
 class BlockVectorizer {
  public:
-  BlockVectorizer(Kernel& kernel, Block block)
-      : kernel_(kernel), block_(std::move(block)), before_(block_.size()) {}
+  BlockVectorizer(Kernel& kernel, const std::vector<int>& uses, Block block)
+      : kernel_(kernel), uses_(uses), block_(std::move(block)), before_(block_.size()) {}
 
   Block Run() && {
     for (const Family& family : FindFamilies(kernel_, block_)) {
@@ -103,12 +103,14 @@ class BlockVectorizer {
     block_[*latest] = kernel_.Add(std::move(vector));
   }
 
-  // The vector whose lanes these are, in order, or kNone. A copy then takes nothing apart.
+  // The vector whose lanes these are, in order, or kNone. A mere copy then takes nothing apart. If
+  // the lanes have other uses, keeping the vector too would take more registers.
   Id WholeVector(const Instruction& pack) const {
     const Instruction& first = kernel_[pack.operands[0]];
     for (int lane = 0; lane < pack.lanes; ++lane) {
       const Instruction& own = kernel_[pack.operands[lane]];
-      if (own.opcode != Opcode::kLane || own.immediate != lane || own.operands != first.operands)
+      if (own.opcode != Opcode::kLane || own.immediate != lane || own.operands != first.operands ||
+          uses_[pack.operands[lane]] > 1)
         return kNone;
     }
     const Instruction& whole = kernel_[first.operands[0]];
@@ -116,6 +118,8 @@ class BlockVectorizer {
   }
 
   Kernel& kernel_;
+  // Of each value, before any were joined.
+  const std::vector<int>& uses_;
   Block block_;
   // What to insert before each place.
   std::vector<std::optional<Id>> before_;
@@ -143,8 +147,11 @@ bool AdjoinsNeighbour(const Kernel& kernel, const Instruction& store) {
 }  // namespace
 
 void Vectorize(Kernel& kernel) {
+  std::vector<int> uses(kernel.instructions.size());
+  ForEachInstruction(kernel, kernel.body,
+                     [&](Id id) { ForEachUse(kernel[id], [&](Id used) { ++uses[used]; }); });
   kernel.body = RewriteBlocks(kernel, kernel.body, [&](Block block) {
-    return BlockVectorizer(kernel, std::move(block)).Run();
+    return BlockVectorizer(kernel, uses, std::move(block)).Run();
   });
   for (Instruction& instruction : kernel.instructions) {
     if (instruction.opcode == Opcode::kPack) FoldRounding(kernel, instruction);

@@ -98,7 +98,7 @@ INSTANTIATE_TEST_SUITE_P(
         DepthwiseCase{kF32, {2, 45, 41, 37}, {.size = 3, .stride = 2, .before = 0, .after = 2}},
         // Every tap is an even number of pixels away, so a row has two.
         DepthwiseCase{kF32, {2, 28, 30, 32}, {.size = 3, .dilation = 2, .before = 2, .after = 2}},
-        DepthwiseCase{kF32, {1, 33, 31, 32}, {.size = 9, .before = 4, .after = 4}},
+        DepthwiseCase{kF32, {1, 33, 33, 32}, {.size = 9, .before = 4, .after = 4}},
         DepthwiseCase{kF16, {1, 27, 25, 72}, {.size = 5}}));
 
 TEST(Patch, HoldsAllTheChannelsForANorm) {
