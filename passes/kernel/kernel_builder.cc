@@ -177,7 +177,10 @@ Id Builder::Load(int buffer, Expr index, Id mask) {
   return from.is_read_only() ? Reuse(load) : Append(load);
 }
 
-Id Builder::LoadSettled(int buffer, Expr index, int lanes) { return Reuse({.opcode = Opcode::kLoad, .dtype = kernel_.buffers[buffer].dtype, .lanes = lanes,
+Id Builder::LoadSettled(int buffer, Expr index, int lanes) {
+  return Reuse({.opcode = Opcode::kLoad,
+                .dtype = kernel_.buffers[buffer].dtype,
+                .lanes = lanes,
                 .buffer = buffer,
                 .index = index});
 }
