@@ -183,6 +183,28 @@ TEST(WarpIntrinsics, VoteReduceAndShuffleWithinSegments) {
   }
 }
 
+TEST(WarpIntrinsics, TallyDigitsInSharedMemory) {
+  Rig rig;
+  const auto x = RandomValues<uint32_t>(32, 0, 4'000'000'000);
+  const KernelArgument out = rig.Output<uint32_t>(size_t{7} * 32);
+  ASSERT_THAT(rig.Run(Fixture("collectives_sm90"), "tally_digits",
+                      {.block = {32}, .arguments = {rig.Input(x), out}}),
+              Succeeds());
+  const auto y = rig.Read<uint32_t>(out);
+  for (size_t lane = 0; lane < 32; ++lane) {
+    uint32_t bits = 0, least = ~0U, greatest = 0;
+    for (uint32_t other : x) {
+      if (other % 4 != x[lane] % 4) continue;
+      bits += std::popcount(other);
+      least = std::min(least, other);
+      greatest = std::max(greatest, other);
+    }
+    EXPECT_THAT(absl::MakeConstSpan(y).subspan(7 * lane, 7),
+                ElementsAre(bits, least, greatest, std::countl_zero(x[lane] >> lane),
+                            2 * std::popcount(x[lane]), std::ranges::min(x), 1));
+  }
+}
+
 TEST(WarpIntrinsics, LanesReconvergeAfterALoop) {
   Rig rig;
   const auto x = RandomValues<uint32_t>(32, 1, 1000);
