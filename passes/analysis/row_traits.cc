@@ -110,9 +110,11 @@ void AddAccesses(RowTraits& traits) {
     if (!stage.stores_row()) continue;
     const DType type = group.terms[stage.value].dtype;
     const int64_t step = stage.visits_segments() ? group.segment : 1;
-    ++at(stage.position, stage.length, type,
-         static_cast<double>(Typical(group.rows * stage.length / step) * SizeOf(type)))
-          .stores;
+    int64_t stored = Typical(group.rows * stage.length / step);
+    // Distinct updates write each element of their table at most once, and the rest are dropped.
+    if (stage.scatters() && !stage.in_order)
+      stored = std::min(stored - 1, stage.position.range().max) + 1;
+    ++at(stage.position, stage.length, type, static_cast<double>(stored * SizeOf(type))).stores;
   }
   for (const Access& access : traits.accesses) {
     traits.bytes += access.bytes;
