@@ -51,7 +51,9 @@ enum Trait : uint16_t {
   kStorageTypes = 256,
   kBytes = 512,
   kTensorCores = 1024,
-  kThreadTiles = 2048
+  kThreadTiles = 2048,
+  kSorts = 4096,
+  kSelections = 8192
 };
 
 struct Pass {
@@ -64,6 +66,14 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"ExpandStorageTypes", kRequired | kStorageTypes, Plain<ExpandStorageTypes>},
     {"RoundSensitiveValues", kRequired | kRelaxed, Plain<RoundSensitiveValues>},
     {"Simplify", kRequired, ByNumerics<Simplify>},
+    {"SelectBySorting", kRequired | kSelections,
+     [](const Graph& graph, const Job& job) {
+       return SelectBySorting(graph, job.numerics(), job.backend.longest_selection);
+     }},
+    {"SelectWithoutSorting", kSorts,
+     [](const Graph& graph, const Job& job) {
+       return SelectWithoutSorting(graph, job.numerics(), job.backend.longest_selection);
+     }},
     {"LowerScatters", kRequired,
      [](const Graph& graph, const Job& job) {
        return LowerScatters(graph, job.numerics(), job.backend.scatters_in_order);
@@ -142,6 +152,8 @@ bool Applies(const Pass& pass, const Graph& graph, const Job& job) {
          !lacks_node(kStorageTypes,
                      [](const Node& node) { return IsStorageType(node.type.dtype); }) &&
          !lacks_node(kBytes, [](const Node& node) { return IsByte(node.type.dtype); }) &&
+         !lacks_node(kSorts, [](const Node& node) { return node.Is<op::Sort>(); }) &&
+         !lacks_node(kSelections, [](const Node& node) { return node.Is<op::WeightedSelect>(); }) &&
          !lacks(kTensorCores, job.backend.has_tensor_cores) &&
          !lacks(kRelaxed, job.numerics() == Numerics::kDefault) &&
          !lacks(kPanels, job.backend.weight_panel > 0) && !lacks(kFma, job.backend.has_fma) &&

@@ -56,6 +56,9 @@ std::string Attributes(const Op& op) {
             return absl::StrCat(Name(scan.combiner), ", axis=", scan.axis);
           },
           [](const op::Sort& sort) { return absl::StrCat("axis=", sort.axis); },
+          [](const op::WeightedSelect& select) {
+            return std::string(select.exceeds ? "exceeds" : "");
+          },
           [](const op::RaggedReduce& reduce) { return std::string(Name(reduce.combiner)); },
           [](const op::Scatter& scatter) {
             std::vector<absl::string_view> words;

@@ -94,7 +94,11 @@ Value Ranks(Value x) {
   return Select(Map(kIsNan, {x}), Bits(ranks, ~uint64_t{0}), ranks);
 }
 
-// The inverse, for uint32 ranks. `signs` has the top bit of each negative zero.
+Value Oriented(Value ranks, Order order) {
+  return order == Order::kAscending ? ranks : Map(ScalarOp::kNot, {ranks});
+}
+
+// The inverse of Ranks, for uint32 ranks. `signs` has the top bit of each negative zero.
 Value FromRanks(Value ranks, Value signs, DType type) {
   using enum ScalarOp;
   const Value bits = Cast(Map(kXor, {ranks, TopBit(ranks)}), kI32);
@@ -110,7 +114,7 @@ Value SortedKeys(Value ranks, Value last_bits, int axis, Expr count) {
   if (!ranks.builder().status().ok()) return ranks;
   const Value positions = Cast(Coordinate(ranks.builder(), ranks.shape(), axis), kU32);
   const Value low = Cast(Map(ScalarOp::kOr, {Shifted(positions, 1), last_bits}), kU64);
-  return ranks.builder().Add(op::Sort{axis, count},
+  return ranks.builder().Add(op::Sort{axis, count, kRankPlace, int64_t{~uint32_t{0}}},
                              {Map(ScalarOp::kOr, {Shifted(Cast(ranks, kU64), kRankPlace), low})});
 }
 
@@ -159,6 +163,8 @@ Value GatherClamped(Value data, Value indices, int axis) {
   return data.builder().Add(std::move(gather), {data, indices});
 }
 
+Value RanksInOrder(Value x, Order order) { return Oriented(Ranks(x), order); }
+
 Sorted Sort(Value x, int64_t axis, Expr count, Order order) {
   const std::optional<int> sorted = NormalizeAxis(x, axis, x.rank());
   if (!sorted) return {x, x};
@@ -166,21 +172,19 @@ Sorted Sort(Value x, int64_t axis, Expr count, Order order) {
     const auto [values, positions] = Sort(Cast(x, kF32), axis, count, order);
     return {Cast(values, x.dtype()), positions};
   }
-  const auto oriented = [&](Value ranks) {
-    return order == Order::kAscending ? ranks : Map(ScalarOp::kNot, {ranks});
-  };
   if (SizeOf(x.dtype()) == 8) {
     const bool are_few = ProvablyLess(0, count) && count.is_constant() &&
                          count.value() <= x.shape()[*sorted].range().max / 4;
     const Value positions =
-        (are_few ? PositionsOfFew : PositionsByHalves)(oriented(Ranks(x)), *sorted, count);
+        (are_few ? PositionsOfFew : PositionsByHalves)(RanksInOrder(x, order), *sorted, count);
     return {GatherClamped(x, positions, *sorted), positions};
   }
   const Value is_negative_zero = IsFloat(x.dtype())
                                      ? Map(ScalarOp::kEqual, {BitsOf(x), TopBit(BitsOf(x))})
                                      : x.builder().Constant(kBool, 0);
-  const Value keys = SortedKeys(oriented(Ranks(x)), Cast(is_negative_zero, kU32), *sorted, count);
-  const Value ranks = oriented(Cast(Shifted(keys, -kRankPlace), kU32));
+  const Value keys =
+      SortedKeys(RanksInOrder(x, order), Cast(is_negative_zero, kU32), *sorted, count);
+  const Value ranks = Oriented(Cast(Shifted(keys, -kRankPlace), kU32), order);
   return {FromRanks(ranks, Shifted(Cast(keys, kU32), 31), x.dtype()), PositionsIn(keys)};
 }
 

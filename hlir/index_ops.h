@@ -20,6 +20,8 @@ struct Sorted {
   Value positions;
 };
 Sorted Sort(Value x, int64_t axis, Expr count, Order order);
+// Unsigned integers of 32 bits, or of 64 for such an `x`, whose ascending order is that of Sort.
+Value RanksInOrder(Value x, Order order);
 
 // GatherElements for indices that need no check. One out of range reads the last element.
 Value GatherClamped(Value data, Value indices, int axis);

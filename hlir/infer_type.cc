@@ -224,6 +224,21 @@ Inferred Infer(const op::Sort& sort, Operands operands) {
   return type;
 }
 
+Inferred Infer(const op::WeightedSelect& /*select*/, Operands operands) {
+  RETURN_IF_ERROR(ExpectOperands(operands, 3));
+  const Type& ranks = *operands[0];
+  Shape one = ranks.shape;
+  if (!one.empty()) one.back() = 1;
+  if (ranks.dtype != kU32 || one.empty() || *operands[1] != Type{kF32, ranks.shape} ||
+      *operands[2] != Type{kF32, one}) {
+    return BadInput("cannot select from ranks ", ranks.ToString(), " by weights ",
+                    operands[1]->ToString(), " and limits ", operands[2]->ToString());
+  }
+  if (ProvablyLess(op::Sort::kLongest, ranks.shape.back()))
+    return BadInput("cannot select from more than ", op::Sort::kLongest, " elements on one axis");
+  return Type{kU64, one};
+}
+
 // Of the rows that these int64 indices pick from a table [batch..., rows, width], if they fit it.
 std::optional<Shape> ShapeOfRows(const Type& table, const Type& indices) {
   if (table.rank() < 2 || indices.rank() != table.rank() - 1 || indices.dtype != kI64 ||

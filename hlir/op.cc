@@ -48,8 +48,9 @@ ScalarOp StepOf(Combiner combiner) {
 
 std::string OpName(const Op& op) {
   constexpr std::array<absl::string_view, std::variant_size_v<Op>> kNames = {
-      "parameter", "constant", "iota", "map",       "reshape",       "view",    "concat", "gather",
-      "reduce",    "dot",      "scan", "sort_keys", "ragged_reduce", "scatter", "words"};
+      "parameter", "constant",       "iota", "map",  "reshape",   "view",          "concat",
+      "gather",    "reduce",         "dot",  "scan", "sort_keys", "ragged_reduce", "scatter",
+      "words",     "weighted_select"};
   if (const auto* map = std::get_if<op::Map>(&op)) return std::string(Info(map->op).name);
   if (const auto* reduce = std::get_if<op::Reduce>(&op)) {
     return absl::StrCat("reduce_", Name(reduce->combiner));

@@ -179,9 +179,27 @@ struct Sort {
   // No axis is longer than 2 to this power, so that a key has room for a position.
   static constexpr int kPositionBits = 30;
   static constexpr int64_t kLongest = int64_t{1} << kPositionBits;
+  // A sort with up to so many results is a reduction, which keeps them in registers.
+  static constexpr int kMostInRegisters = 8;
   int axis = 0;
   Expr count;
+  // If not 0, its maker has proved that a key's bits from this one up are at most `most_rank`, and
+  // that keys which agree in those come in order already. No file can say so.
+  int rank_place = 0;
+  Expr most_rank;
   bool operator==(const Sort&) const = default;
+};
+
+// Operands: uint32 ranks and float32 weights [batch..., count], and float32 limits [batch..., 1].
+// A row's elements are taken in the order of their keys, which have the rank above the position, in
+// 32 bits each. The result is the uint64 key of the first element at which the running sum of the
+// weights is not below the limit, or else kNoKey. No weight may be negative.
+struct WeightedSelect {
+  static constexpr int kRankPlace = 32;
+  static constexpr uint64_t kNoKey = ~uint64_t{0};
+  // A sum that equals the limit counts as below it.
+  bool exceeds = false;
+  bool operator==(const WeightedSelect&) const = default;
 };
 
 // Operands: values [batch..., count, width], and int64 firsts and lengths [batch..., rows]. Each of
@@ -248,7 +266,7 @@ struct Dot {
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Map, op::Reshape, op::View,
                         op::Concat, op::Gather, op::Reduce, op::Dot, op::Scan, op::Sort,
-                        op::RaggedReduce, op::Scatter, op::Words>;
+                        op::RaggedReduce, op::Scatter, op::Words, op::WeightedSelect>;
 
 // Such as "add", "view" or "reduce_sum".
 std::string OpName(const Op& op);

@@ -15,7 +15,10 @@ void ForEachSize(Op& op, absl::FunctionRef<void(Expr&)> visit) {
                    visit(iota.extent);
                    visit(iota.start);
                  },
-                 [&](op::Sort& sort) { visit(sort.count); },
+                 [&](op::Sort& sort) {
+                   visit(sort.count);
+                   visit(sort.most_rank);
+                 },
                  [&](op::View& view) {
                    for (op::View::Axis& axis : view.axes) visit(axis.extent);
                    std::ranges::for_each(view.starts, visit);

@@ -58,7 +58,7 @@ class Discontinuities {
     const Node& node = graph_[id];
     if (const auto* reduce = node.As<op::Reduce>())
       return reduce->combiner == Combiner::kArgMax || reduce->combiner == Combiner::kArgMin;
-    if (!node.Is<op::Map>()) return false;
+    if (!node.Is<op::Map>()) return node.Is<op::WeightedSelect>();
     const Bounds first = bounds_[node.operands[0]];
     const Bounds last = bounds_[node.operands.back()];
     switch (node.As<op::Map>()->op) {

@@ -18,7 +18,7 @@ OrRefusal<ScheduledGroup> Backend::ScheduleAlone(const Graph& graph, Group group
   // Any sizes suit a plain product or plain rows, but these stages must fit a tile.
   const bool is_demanding = alone.group.dot
                                 ? alone.group.Has(Stage::kReduce) || alone.group.has_scores()
-                                : alone.group.segment > 1;
+                                : alone.group.segment > 1 || alone.group.Has(Stage::kSelect);
   if (!alone.schedules.empty() &&
       !(alone.unguarded && is_demanding && Rank(*alone.unguarded, kWithoutLibrary).empty()))
     return alone;

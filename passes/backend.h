@@ -40,6 +40,8 @@ struct Capabilities {
   // One thread can write a scatter's updates in turn, which for few or short ones beats sorting
   // them.
   bool scatters_in_order = false;
+  // The longest row for which it has an op::WeightedSelect.
+  int64_t longest_selection = 0;
 
   // For open sizes: what a kernel assumes of the typical ones, and less for its stand-ins.
   Assumptions assumptions;

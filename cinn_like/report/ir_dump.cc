@@ -40,7 +40,7 @@ std::string AxesText(AxisSet axes) {
 }
 
 std::string GroupText(const Group& group) {
-  constexpr std::array kStages = {"reduce", "dot", "scan", "sort", "store"};
+  constexpr std::array kStages = {"reduce", "dot", "scan", "sort", "select", "store"};
   static_assert(kStages.size() == Stage::kStore + 1);
   std::string text =
       absl::StrCat("group %", group.anchor, ": ", Name(group.pattern.kind), ", ",

@@ -120,4 +120,28 @@ absl::StatusOr<Strided> Run(const op::Sort& sort, const Call& call) {
   return result;
 }
 
+absl::StatusOr<Strided> Run(const op::WeightedSelect& select, const Call& call) {
+  ASSIGN_OR_RETURN(Tensor found, Allocate(kU64, call.shape));
+  Cursor ranks(call.operands[0], 0), weights(call.operands[1], 0), limits(call.operands[2], 0);
+  std::vector<std::pair<uint64_t, double>> elements(call.operands[0].axes.back().extent);
+  for (int64_t row = 0; row < found.size(); ++row) {
+    for (size_t i = 0; i < elements.size(); ++i) {
+      elements[i] = {ranks.Next<Scalar>().bits() << op::WeightedSelect::kRankPlace | i,
+                     weights.Next<double>()};
+    }
+    std::ranges::sort(elements, {}, &std::pair<uint64_t, double>::first);
+    const auto limit = limits.Next<double>();
+    double sum = 0;
+    uint64_t chosen = op::WeightedSelect::kNoKey;
+    for (const auto& [key, weight] : elements) {
+      const auto rounded = static_cast<float>(sum += weight);
+      if (select.exceeds ? rounded <= limit : rounded < limit) continue;
+      chosen = key;
+      break;
+    }
+    found.Set(row, Scalar::FromBits(kU64, chosen));
+  }
+  return Strided::RowMajor(std::move(found));
+}
+
 }  // namespace cinn_like::reference

@@ -46,5 +46,6 @@ absl::StatusOr<Strided> Run(const op::View& view, const Call& call);
 absl::StatusOr<Strided> Run(const op::Concat& concat, const Call& call);
 absl::StatusOr<Strided> Run(const op::Gather& gather, const Call& call);
 absl::StatusOr<Strided> Run(const op::Sort& sort, const Call& call);
+absl::StatusOr<Strided> Run(const op::WeightedSelect& select, const Call& call);
 
 }  // namespace cinn_like::reference

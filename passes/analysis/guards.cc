@@ -32,7 +32,8 @@ std::vector<Expr*> SizesOf(Group& group) {
   if (auto& dot = group.dot) each(dot->batch, dot->m, dot->n, dot->k, dot->depth);
   for (Term& term : group.terms) each(term.position, term.length);
   for (Stage& stage : group.stages)
-    each(stage.position, stage.length, stage.least, stage.most_length, stage.ragged_width);
+    each(stage.position, stage.length, stage.least, stage.most_rank, stage.most_length,
+         stage.ragged_width);
   return all;
 }
 

@@ -237,8 +237,14 @@ void AddLiveValues(RowTraits& traits) {
     for (TermId operand : term.operands)
       last_use[operand] = std::max(last_use[operand], FirstPass(term));
   }
-  for (const Stage& stage : group.stages)
-    last_use[stage.value] = std::max(last_use[stage.value], stage.pass);
+  for (const Stage& stage : group.stages) {
+    for (TermId root : stage.Roots()) last_use[root] = std::max(last_use[root], stage.pass);
+  }
+  // A selection keeps its ranks in memory.
+  for (const Stage& stage : group.stages) {
+    if (stage.kind == Stage::kSelect)
+      last_use[stage.value] = std::min(last_use[stage.value], stage.pass);
+  }
   absl::flat_hash_map<std::pair<Expr, int>, int> live;
   for (size_t id = 0; id < group.terms.size(); ++id) {
     const Term& term = group.terms[id];

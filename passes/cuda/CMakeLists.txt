@@ -1,4 +1,4 @@
-foreach(header device tensor_cores)
+foreach(header device ordering tensor_cores)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS print/${header}.cuh)
   file(READ print/${header}.cuh text)
   file(CONFIGURE OUTPUT print/${header}.inc CONTENT [[R"cuda(@text@)cuda"]] @ONLY)

@@ -9,6 +9,7 @@
 #include "passes/cuda/prefetch.h"
 #include "passes/cuda/print/print_cuda.h"
 #include "passes/cuda/rows/rows.h"
+#include "passes/cuda/rows/selection.h"
 #include "passes/cuda/rows/sequence.h"
 #include "passes/cuda/times.h"
 #include "passes/cuda/vectorize.h"
@@ -47,6 +48,7 @@ class CudaBackend final : public Backend {
                  .longest_two_pass_softmax = kLongestTwoPassRow,
                  .longest_two_pass_moments = kLongestTwoPassRow,
                  .unrolls_windows = true,
+                 .longest_selection = LongestSelection(gpu),
                  .assumptions =
                      {.aligned = true, .bounded = true, .unstretched = true, .few_rows = true},
                  .weaker_assumptions = {{.bounded = true, .unstretched = true},

@@ -14,6 +14,9 @@ inline constexpr double kCacheLatency = 0.2;
 // A kernel that loads one value and stores it.
 inline constexpr double kLeastKernelMicroseconds =
     kLaunchMicroseconds + kMemoryLatency + kCacheLatency;
+// For the threads of a warp to combine their results, and those of a block. These two are guesses.
+inline constexpr double kWarpReduce = 0.05;
+inline constexpr double kBlockReduce = 0.15;
 // For the blocks of a cluster to meet, and read each other's shared memory.
 inline constexpr double kClusterExchange = 0.4;
 inline constexpr double kGridBarrier = 1.2;

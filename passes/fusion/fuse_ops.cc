@@ -156,6 +156,10 @@ class OpFusion {
     }
     // A scatter is a store into what is already in memory.
     if (node.Is<op::Scatter>()) uses_[node.operands[0]].path = Use::kSeveral;
+    // A selection's row must fit on chip, so only a back end can say what else it has room for.
+    if (node.Is<op::WeightedSelect>()) {
+      for (NodeId operand : node.operands) uses_[operand].path = Use::kSeveral;
+    }
   }
 
   Use StartGroup(NodeId root) {

@@ -42,7 +42,7 @@ class SortedUpdates {
       : b_(indices.builder()),
         axis_(indices.rank() - 1),
         place_(BroadcastTo(b_.Iota(indices.shape().back()), indices.shape())),
-        keys_(b_.Add(op::Sort{axis_, indices.shape().back()},
+        keys_(b_.Add(op::Sort{axis_, indices.shape().back(), op::Sort::kPositionBits, rows},
                      {Min(Cast(indices, kU64), Cast(b_.Extent(rows), kU64)) * op::Sort::kLongest +
                       Cast(place_, kU64)})) {}
 

@@ -23,6 +23,14 @@ Graph Simplify(const Graph& graph, Numerics numerics);
 // short updates stay as they are. It takes a simplified graph, and gives one.
 Graph LowerScatters(const Graph& graph, Numerics numerics, bool can_write_in_order);
 
+// Replaces a sort by weighted selections, where all that is read of it are a few of its elements
+// and values that do not depend on their order, as in a sampler or a median. Its rows must be no
+// longer than `longest`. It takes a simplified graph, and gives one.
+Graph SelectWithoutSorting(const Graph& graph, Numerics numerics, int64_t longest);
+
+// The opposite, for each op::WeightedSelect whose rows may be longer than that.
+Graph SelectBySorting(const Graph& graph, Numerics numerics, int64_t longest);
+
 // A run that fails must leave the inputs as they were, though all its launches take place. So this
 // tests every index that the graph checks before anything is written in place, and the outputs in
 // `in_place` then keep their inputs' values unless all pass. If an index depends on an update of

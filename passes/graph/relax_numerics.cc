@@ -26,7 +26,7 @@ bool GainsPrecision(const Node& node) {
     return !node.IsRoundingCast() &&
            !IsOneOf(node, {kCopy, kSelect, kNeg, kAbs, kSign, kFloor, kCeil, kRound, kMax, kMin});
   return (node.Is<op::Dot>() && !node.IsUnroundedSum()) || node.Is<op::Scan>() ||
-         node.Is<op::RaggedReduce>() || node.Is<op::Scatter>();
+         node.Is<op::RaggedReduce>() || node.Is<op::WeightedSelect>() || node.Is<op::Scatter>();
 }
 
 // The 16-bit float of which every element is a value, if any. Those have at most 11 significant

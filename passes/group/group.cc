@@ -244,6 +244,7 @@ bool IsShorter(Expr a, Expr b) {
 
 int OrderedAxis(const Node& node) {
   if (const auto* scan = node.As<op::Scan>()) return scan->axis;
+  if (node.Is<op::WeightedSelect>()) return node.type.rank() - 1;
   return node.Is<op::Sort>() ? node.As<op::Sort>()->axis : -1;
 }
 

@@ -115,9 +115,11 @@ struct Stage {
     kDot,     // Sums `value` times `right`.
     kScan,    // Folds it likewise, and keeps the axis too: each point has the fold up to itself.
     kSort,    // Orders the row's values. A kReduce does so if it keeps only a few `least` ones.
+    kSelect,  // Finds the key at which the sum of the weights `right` reaches `limit`. `value`
+              // ranks them.
     kStore,   // Writes `value` to `node` at `position`.
   };
-  static constexpr int kMostInRegisters = 8;
+  static constexpr int kMostInRegisters = op::Sort::kMostInRegisters;
 
   // Without dots, a reduction leaves a result for each row, or one for each segment of each row, or
   // folds the rows into one result or one for each inner point.
@@ -140,6 +142,12 @@ struct Stage {
   bool runs_on_demand() const { return kind == kScan || reduces_segments(); }
   // Whether it is one of the stages that a pass is there for.
   bool RunsIn(int number) const { return pass == number && !finishes() && !runs_on_demand(); }
+  // The terms that it takes from each point.
+  absl::InlinedVector<TermId, 3> Roots() const {
+    absl::InlinedVector<TermId, 3> roots = {value};
+    if (kind == kSelect) roots.insert(roots.end(), {right, limit});
+    return roots;
+  }
   bool is_ragged() const { return own_length != kNoTerm; }
   bool scatters() const { return row_index != kNoTerm; }
 
@@ -149,6 +157,7 @@ struct Stage {
   AxisSet folds;
   TermId value = kNoTerm;
   TermId right = kNoTerm;
+  TermId limit = kNoTerm;
   // Of its inner axis.
   Expr length = 1;
   Expr position;
@@ -157,6 +166,9 @@ struct Stage {
   int64_t columns = 1;
   // If not 0, its results are so many of the row's least values.
   Expr least;
+  // As op::Sort has them.
+  int rank_place = 0;
+  Expr most_rank;
   // A ragged reduction has as many points as this term says, up to `most_length`, and its `length`
   // is only typical. So many neighbouring rows have the same term, whose mean is about that.
   TermId own_length = kNoTerm;
@@ -301,9 +313,9 @@ bool IsComputed(const Node& node);
 // Whether it has a stage of its own, which folds an axis.
 inline bool IsReduction(const Node& node) {
   return node.Is<op::Reduce>() || node.Is<op::Dot>() || node.Is<op::Scan>() ||
-         node.Is<op::Sort>() || node.Is<op::RaggedReduce>();
+         node.Is<op::Sort>() || node.Is<op::WeightedSelect>() || node.Is<op::RaggedReduce>();
 }
-// The axis of a scan or a sort, or else -1.
+// The axis of a scan, a sort or a selection, or else -1.
 int OrderedAxis(const Node& node);
 // Whether a kernel stores the node's last operand to make it, so that it can be read only from
 // memory.

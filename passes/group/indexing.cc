@@ -61,7 +61,7 @@ absl::InlinedVector<int, 6> SharedAxes(const Graph& graph, NodeId id, int operan
       for (int& axis : axes) axis += axis >= reduced ? 1 : 0;
     }
   } else if (OrderedAxis(node) >= 0) {
-    if (node.Is<op::Sort>()) axes[OrderedAxis(node)] = -1;
+    if (!node.Is<op::Scan>()) axes[OrderedAxis(node)] = -1;
   } else if (const auto* gather = node.As<op::Gather>(); gather != nullptr && operand == 0) {
     std::fill(axes.begin(), axes.end(), -1);
     for (size_t axis = 0; axis < from.size(); ++axis) {

@@ -40,6 +40,7 @@ PatternKind KindOf(const Graph& graph, NodeId id) {
           [](const op::Dot&) { return PatternKind::kContraction; },
           [](const op::Scan&) { return PatternKind::kReduction; },
           [](const op::Sort&) { return PatternKind::kReduction; },
+          [](const op::WeightedSelect&) { return PatternKind::kReduction; },
           [](const op::RaggedReduce&) { return PatternKind::kReduction; },
           [](const op::Scatter&) { return PatternKind::kInjective; },
           [](const auto& /*in_order*/) { return PatternKind::kElementwise; },

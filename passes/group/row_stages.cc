@@ -91,7 +91,7 @@ std::optional<Refusal> StageBuilder::AddAcrossRows(NodeId id) {
   return EndReduction(stage, column, position);
 }
 
-// A scan or a sort, whose axis must be the inner one.
+// A scan, a sort or a selection, whose axis must be the inner one.
 std::optional<Refusal> StageBuilder::AddOrdered(NodeId id) {
   const Node& node = graph_[id];
   const int axis = OrderedAxis(node);
@@ -120,7 +120,17 @@ std::optional<Refusal> StageBuilder::AddOrdered(NodeId id) {
     stage.combiner = scan->combiner;
     return EndReduction(stage, Flatten(at, shape), Flatten(at, shape));
   }
+  if (node.Is<op::WeightedSelect>()) {
+    stage.kind = Stage::kSelect;
+    terms_.BeginStage(stage);
+    stage.value = terms_.Emit(node.operands[0], Flatten(at, shape));
+    stage.right = terms_.Emit(node.operands[1], Flatten(at, shape));
+    stage.limit = terms_.Emit(node.operands[2], first);
+    return End(stage, first);
+  }
   stage.least = node.type.shape[axis];
+  stage.rank_place = node.As<op::Sort>()->rank_place;
+  stage.most_rank = node.As<op::Sort>()->most_rank;
   stage.combiner = Combiner::kMin;
   const bool is_short = stage.least.is_constant() && stage.least.value() <= Stage::kMostInRegisters;
   stage.kind = is_short ? Stage::kReduce : Stage::kSort;

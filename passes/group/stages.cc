@@ -8,7 +8,7 @@ namespace {
 void MarkPasses(Group& group) {
   for (const Stage& stage : group.stages) {
     if (!stage.RunsIn(stage.pass)) continue;
-    group.terms[stage.value].passes |= 1U << stage.pass;
+    for (TermId root : stage.Roots()) group.terms[root].passes |= 1U << stage.pass;
     group.passes = std::max(group.passes, stage.pass + 1);
     group.length = Longer(group.length, stage.length);
   }
@@ -68,8 +68,10 @@ std::optional<Refusal> StageBuilder::EndReduction(Stage stage, Expr position, Ex
 std::optional<Refusal> StageBuilder::End(Stage stage, Expr result) {
   if (terms_.refusal()) return terms_.refusal();
   // A tile has one pass over k, and its results may then be visited several times.
-  if (group_.dot ? stage.reduces_columns() : !stage.finishes())
-    stage.pass = group_.terms[stage.value].ready;
+  if (group_.dot ? stage.reduces_columns() : !stage.finishes()) {
+    stage.pass = 0;
+    for (TermId root : stage.Roots()) stage.pass = std::max(stage.pass, group_.terms[root].ready);
+  }
   if (stage.pass >= kMaxPasses) {
     return Refusal{"limit", absl::StrCat("one kernel would pass over each row more than ",
                                          kMaxPasses, " times")};

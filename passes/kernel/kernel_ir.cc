@@ -59,7 +59,7 @@ absl::string_view Name(Opcode opcode) {
       "join_pairs", "zip_pairs", "fast_exp2", "uniform", "load_matrices", "mma",
       "descriptor", "shift_lanes", "swap_blocks", "thread_index", "block_index", "bind", "store",
       "fault", "barrier", "cluster_arrive", "cluster_wait", "grid_barrier", "arrive_last",
-      "warp_arrive_last", "await_previous",
+      "warp_arrive_last", "await_previous", "count_digits", "place_keys", "weighted_select",
       "warp_barrier", "set_registers", "async_copy", "commit_copies", "await_copies", "tensor_copy",
       "store_matrices", "tensor_store", "await_stores",
       "init_phases", "publish_phases", "arrive", "arrive_expecting", "arrive_after_copies",

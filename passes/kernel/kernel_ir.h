@@ -74,6 +74,11 @@ enum class Opcode : uint8_t {
   kWarpArriveLast,  // The same for a warp, among `second` warps.
   kAwaitPrevious,   // Waits for the launch before this one, and lets the next one start.
 
+  // Calls of passes/cuda/print/ordering.cuh, which a whole block makes.
+  kCountDigits,
+  kPlaceKeys,
+  kWeightedSelect,
+
   kWarpBarrier,
   kSetRegisters,  // Gives up or claims registers, so that the warpgroup has |`immediate`| each.
 
@@ -135,7 +140,8 @@ inline bool HasEffect(Opcode opcode) { return opcode >= Opcode::kThreadIndex; }
 
 inline bool HasValue(Opcode opcode) {
   return !HasEffect(opcode) || opcode == Opcode::kArriveLast || opcode == Opcode::kWarpArriveLast ||
-         opcode == Opcode::kPin || opcode == Opcode::kWarpgroupMma;
+         opcode == Opcode::kWeightedSelect || opcode == Opcode::kPin ||
+         opcode == Opcode::kWarpgroupMma;
 }
 
 struct Instruction {

@@ -1,10 +1,14 @@
 // Scans, sorts and scatters.
 #include <cmath>
 
+#include "absl/strings/match.h"
 #include "cinn_like/compile.h"
 #include "hlir/index_ops.h"
 #include "runtime/executor/executor.h"
+#include "runtime/jit/jit.h"
+#include "runtime/program/program.h"
 #include "tests/cinn_like/dot_harness.h"
+#include "tests/runtime/status_matchers.h"
 
 namespace cinn_like {
 namespace {
@@ -58,6 +62,56 @@ TEST(Sort, IsStableInRegistersInSharedMemoryAndInTheWorkspace) {
     b.Output("positions", positions);
     EXPECT_THAT(Execute(b, {.inputs = SmallIntegers(b)}), MatchesReferenceExactly())
         << count << " of " << length;
+  }
+}
+
+MATCHER(SortsByDigits, "has a radix sort") {
+  return TestsTheCpu() || std::ranges::any_of(arg.program->kernels(), [](const auto& kernel) {
+           return absl::StrContains(kernel.source(), "place_keys<");
+         });
+}
+
+// With ties, NaN, and a length that leaves the last warps empty.
+TEST(Sort, ByDigitsIsStable) {
+  constexpr int64_t kLength = 131'101;
+  Builder b;
+  b.Output("y", Sort(b.Input("x", kF32, {kLength}), 0, kLength, Order::kAscending).positions);
+  Tensor x = RandomIntegers(kF32, {kLength}, -9'000'000, 9'000'000);
+  for (int i = 0; i < kLength; i += 2)
+    x.Set(i, Scalar::FromDouble(kF32, i % 6 == 0 ? NAN : (i % 5 - 2) * 0.0));
+  EXPECT_THAT(Execute(b, {.inputs = {{"x", x}}}),
+              AllOf(MatchesReferenceExactly(), SortsByDigits()));
+}
+
+// In one block and across the grid.
+TEST(Scatter, SortsEachTablesIndicesByDigitsUnderEverySchedule) {
+  Builder b;
+  b.Output("y", b.Add(op::Scatter{},
+                      {b.Input("data", kF32, {2, 40, 1}), b.Input("indices", kI64, {2, 9001}),
+                       b.Input("updates", kF32, {2, 9001, 1})}));
+  const TestOptions options{.inputs = {{"indices", RandomIntegers(kI64, {2, 9001}, -2, 41)}}};
+  EXPECT_THAT(CompileOnly(b, options), SortsByDigits());
+  ExpectUnderEverySchedule(MatchesReferenceExactly(), b, options);
+}
+
+// The last update of each row wins only if the sort is stable. An open table's passes are counted
+// as the program runs.
+TEST(Scatter, SortsByAsManyDigitsAsItsTableHas) {
+  const auto scatter = [](Expr rows, Expr count) {
+    Builder b;
+    b.Output("y", b.Add(op::Scatter{},
+                        {b.Input("data", kF32, {rows, 1}), b.Input("indices", kI64, {count}),
+                         b.Input("updates", kF32, {count, 1})}));
+    return *b.Build();
+  };
+  OpenProgram open(scatter(Expr::Symbol("rows", {0, int64_t{1} << 33}, 1, 300),
+                           Expr::Symbol("count", {0, 1 << 30}, 1, 40'000)));
+  EXPECT_THAT(open.compiled(), SortsByDigits());
+  for (const auto& [rows, count] : {std::pair(3, 12'001), {256, 77}, {70'000, 33'001}}) {
+    const NamedTensors inputs = {{"indices", RandomIntegers(kI64, {count}, -2, rows + 1)}};
+    EXPECT_THAT(OpenProgram(scatter(rows, count)).RunAt({}, inputs), MatchesReferenceExactly());
+    EXPECT_THAT(open.RunAt({{"rows", rows}, {"count", count}}, inputs), MatchesReferenceExactly())
+        << rows;
   }
 }
 

@@ -226,9 +226,15 @@ Value MakeSortKeys(const Call& call) {
 template <Value Sorted::* kPart>
 Value MakeSort(const Call& call) {
   const Value x = call.Arg(0);
-  const auto [axis, count] = SortOf(call, x);
-  return Sort(x, axis, count, call.node.descending() ? Order::kDescending : Order::kAscending).*
+  const op::Sort sort = SortOf(call, x);
+  return Sort(x, sort.axis, sort.count,
+              call.node.descending() ? Order::kDescending : Order::kAscending).*
          kPart;
+}
+
+Value MakeWeightedSelect(const Call& call) {
+  return call.builder.Add(op::WeightedSelect{call.node.exceeds()},
+                          {call.Arg(0), call.Arg(1), call.Arg(2)});
 }
 
 Value MakeRaggedReduce(const Call& call) {
@@ -373,6 +379,7 @@ constexpr auto kOps = std::to_array<GraphOp>({
     {"sort", 1, 1, "", "axis count descending", MakeSort<&Sorted::values>},
     {"argsort", 1, 1, "", "axis count descending", MakeSort<&Sorted::positions>},
     {"sort_keys", 1, 1, "", "axis count", MakeSortKeys},
+    {"weighted_select", 3, 3, "", "exceeds", MakeWeightedSelect},
     {"ragged_reduce", 3, 3, "combiner", "", MakeRaggedReduce},
     {"scatter", 3, 3, "", "combiner", MakeScatter},
     {"update_cache", 3, 3, "", "axis", MakeUpdateCache},

@@ -150,6 +150,11 @@ struct OpWriter {
     node.set_count(FormatExtent(sort.count));
   }
 
+  void operator()(const op::WeightedSelect& select) const {
+    node.set_op("weighted_select");
+    if (select.exceeds) node.set_exceeds(true);
+  }
+
   void operator()(const op::RaggedReduce& reduce) const {
     node.set_op("ragged_reduce");
     node.set_combiner(std::string(Name(reduce.combiner)));

@@ -16,12 +16,24 @@ using kir::Id;
 using kir::Instruction;
 using kir::Opcode;
 
+absl::string_view OrderingPrimitives(const kir::Kernel& kernel) {
+  bool needed = false;
+  kir::ForEachInstruction(kernel, kernel.body, [&](Id id) {
+    needed |=
+        kernel[id].opcode == Opcode::kPlaceKeys || kernel[id].opcode == Opcode::kWeightedSelect;
+  });
+  if (!needed) return "";
+  return
+#include "passes/cuda/print/ordering.inc"
+      ;
+}
+
 class Printer final : SourcePrinter {
  public:
   explicit Printer(const kir::Kernel& kernel) : SourcePrinter(kernel) {}
 
   std::string Print() && {
-    out_ = TensorCorePrimitives(kernel_);
+    out_ = StrCat(TensorCorePrimitives(kernel_), OrderingPrimitives(kernel_));
     PrintHead();
     PrintBlock(kernel_.body);
     return std::move(out_) + "}\n";
@@ -138,9 +150,11 @@ class Printer final : SourcePrinter {
   std::string Call(const Instruction& instruction) const {
     const Opcode opcode = instruction.opcode;
     constexpr std::array kTemplates = {
-        Opcode::kZipPairs,     Opcode::kLoadMatrices, Opcode::kMma,        Opcode::kSetRegisters,
-        Opcode::kAsyncCopy,    Opcode::kAwaitCopies,  Opcode::kInitPhases, Opcode::kArriveExpecting,
-        Opcode::kWarpgroupMma, Opcode::kAwaitMmas,    Opcode::kAwaitStores};
+        Opcode::kZipPairs,     Opcode::kLoadMatrices,    Opcode::kMma,
+        Opcode::kSetRegisters, Opcode::kAsyncCopy,       Opcode::kAwaitCopies,
+        Opcode::kInitPhases,   Opcode::kArriveExpecting, Opcode::kWarpgroupMma,
+        Opcode::kAwaitMmas,    Opcode::kAwaitStores,     Opcode::kCountDigits,
+        Opcode::kPlaceKeys,    Opcode::kWeightedSelect};
     const bool has_map = opcode == Opcode::kTensorCopy || opcode == Opcode::kTensorStore;
     const bool is_template = std::ranges::find(kTemplates, opcode) != kTemplates.end();
     return StrCat(Name(opcode), is_template ? StrCat("<", instruction.immediate, ">(") : "(",
@@ -217,6 +231,7 @@ class Printer final : SourcePrinter {
       case Opcode::kArriveLast:
       case Opcode::kWarpArriveLast:
         return Define(id, on_counter());
+      case Opcode::kWeightedSelect:
       case Opcode::kPin:
       case Opcode::kWarpgroupMma:
         return Define(id, Call(instruction));

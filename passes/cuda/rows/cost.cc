@@ -3,18 +3,16 @@
 #include <bit>
 #include <cmath>
 
+#include "passes/cuda/rows/radix_sort.h"
 #include "passes/cuda/rows/rows.h"
+#include "passes/cuda/rows/selection.h"
 #include "passes/cuda/rows/taps.h"
 #include "passes/cuda/times.h"
 
 namespace cinn_like::cuda {
 namespace {
 
-// In microseconds.
-constexpr double kWarpReduce = 0.05;
-constexpr double kBlockReduce = 0.15;
-
-// The barrier, and a trip through L2 for the partial results each way.
+// In microseconds. The barrier, and a trip through L2 for the partial results each way.
 constexpr double kGridExchange = kGridBarrier + 2 * kCacheLatency;
 constexpr double kLastBlockExchange = 1.0;
 constexpr double kSharedLatency = 0.02;
@@ -185,7 +183,7 @@ struct Requests {
 // What one thread moves through L1 in each tile of rows. A window's or a broadcast's elements count
 // each time that they are read, and a request takes whole sectors.
 double L1BytesPerThreadAndTile(const RowTraits& traits, const RowSchedule& schedule) {
-  double bytes = 0;
+  double bytes = SelectionCost(traits.group, schedule).shared_traffic;
   for (const Access& access : traits.accesses) {
     // The threads of a warp then share one element.
     if ((schedule.rows_fastest ? access.row_step : access.inner_step) == 0) continue;
@@ -214,6 +212,14 @@ double EffectiveBytes(const RowTraits& traits, const RowSchedule& schedule, cons
                          access.bytes;
     const double found = std::min(static_cast<double>(target.l2_bytes) / 2 / access.bytes, 1.0);
     bytes += std::max(again, 0.0) * (1 - found + found / kCacheSpeedup);
+  }
+  for (const Stage& stage : traits.group.stages) {
+    if (!SortsByDigits(stage, schedule)) continue;
+    const RadixSortCost sort(stage, schedule);
+    const double rows = TypicalCount(traits.group.rows);
+    const bool fits =
+        sort.workspace_bytes * rows * concurrent_share * 2 < static_cast<double>(target.l2_bytes);
+    bytes += rows * std::max(sort.cache_bytes / kCacheSpeedup, fits ? 0 : sort.memory_bytes);
   }
   // Partial sums across rows are written and read back.
   for (const Sweep& sweep : traits.sweeps) {
@@ -254,6 +260,7 @@ double Merges(const Stage& stage, int64_t from, int64_t to) {
 
 // Each merge waits for the loads of a binary search, and then at a barrier.
 double SortStall(const Stage& stage, const RowSchedule& schedule) {
+  if (SortsByDigits(stage, schedule)) return RadixSortCost(stage, schedule).stall;
   const int64_t length = Typical(stage.length);
   const int64_t tile = int64_t{kKeysPerThread} * schedule.inner.threads;
   const auto turns = static_cast<double>(DivideUp(length, tile * schedule.inner.blocks));
@@ -307,8 +314,11 @@ double InstructionsPerThreadAndTile(const RowTraits& traits, const RowSchedule& 
            std::countr_zero<uint64_t>(group.segment / of_a_segment);
   count += kScanStepInstructions * runs_of(traits.scans) * points / schedule.inner.vector *
            std::countr_zero<unsigned>(std::min(schedule.inner.threads, Gpu::kWarpSize));
+  count += SelectionCost(group, schedule).instructions;
   for (const Stage& stage : group.stages) {
-    if (stage.kind == Stage::kSort) {
+    if (SortsByDigits(stage, schedule)) {
+      count += RadixSortCost(stage, schedule).instructions;
+    } else if (stage.kind == Stage::kSort) {
       const double keys =
           std::max(TypicalCount(stage.length) /
                        static_cast<double>(schedule.inner.threads * schedule.inner.blocks),
@@ -347,7 +357,7 @@ double ExchangeTime(const RowTraits& traits, const RowSchedule& schedule) {
 
 // The time for which a block waits, in each tile of rows, with no loads in flight.
 double StallPerTile(const RowTraits& traits, const RowSchedule& schedule) {
-  double sorting = 0;
+  double sorting = SelectionCost(traits.group, schedule).stall;
   for (const Stage& stage : traits.group.stages) {
     if (stage.kind == Stage::kSort) sorting += SortStall(stage, schedule);
   }
@@ -375,6 +385,7 @@ bool HoldsSegments(const Group& group, const Stage& stage, const RowSchedule& sc
 // What lowering relies on for each kind of stage.
 bool CanRun(const Group& group, const Stage& stage, const RowSchedule& schedule) {
   if (stage.reduces_segments()) return HoldsSegments(group, stage, schedule);
+  if (stage.kind == Stage::kSelect) return HoldsSelection(group, stage, schedule);
   if (stage.is_ragged()) {
     return schedule.residence == Residence::kStreamed &&
            schedule.rows.unroll * schedule.inner.vector == 1 &&
@@ -405,6 +416,7 @@ int EstimateRegisters(const RowTraits& traits, const RowSchedule& schedule) {
     state += sweep.column_state * points;
     if (traits.scans > 0) live = std::max(live, 2 * points);
   }
+  live = std::max<int64_t>(live, SelectionCost(traits.group, schedule).registers);
   if (traits.group.Has(Stage::kSort)) live += kMergeRegisters;
   // The sums of its windows, and the elements and weights of a line of them.
   if (traits.group.slides_over != kNoNode)
@@ -426,9 +438,13 @@ int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule
     if (schedule.transposes_in_shared)
       per_thread += sweep.transposed_bytes * (2 * coverage.unrolled_points() + 1);
   }
+  int64_t ordering = SelectionCost(traits.group, schedule).shared_bytes;
   for (const Stage& stage : traits.group.stages) {
-    if (stage.kind == Stage::kSort)
+    if (SortsByDigits(stage, schedule)) {
+      ordering += RadixSortCost(stage, schedule).shared_bytes;
+    } else if (stage.kind == Stage::kSort) {
       per_thread += 2 * (kKeysPerThread + 1) * int64_t{sizeof(uint64_t)};
+    }
   }
   // Each warp leaves a partial result for each row that it holds.
   const int rows_per_warp =
@@ -439,7 +455,7 @@ int64_t EstimateSharedBytes(const RowTraits& traits, const RowSchedule& schedule
                              !traits.group.folds_rows()
                          ? 1
                          : 2;
-  return per_thread * schedule.threads() + TapBytes(traits.group, schedule) +
+  return per_thread * schedule.threads() + ordering + TapBytes(traits.group, schedule) +
          partials * (traits.row_state * 4 * rounds + traits.scans * 24);
 }
 

@@ -7,6 +7,7 @@
 
 #include "passes/analysis/row_traits.h"
 #include "passes/cuda/rows/patch.h"
+#include "passes/cuda/rows/selection.h"
 #include "passes/cuda/rows/taps.h"
 #include "passes/kernel/loops.h"
 
@@ -104,6 +105,7 @@ class GroupLowering {
       for (Place& row : rows_) row.mask = patch_->Exists(row.index);
     }
     shared_.emplace(context_, group_, schedule_, layout_, tile, rows_);
+    selections_.emplace(context_, group_, schedule_, layout_);
     results_.assign(rows_.size(), RowResults(group_.stages.size()));
     inner_blocks_ = layout_.grid.inner;
     inner_block_ = layout_.inner_block;
@@ -117,7 +119,11 @@ class GroupLowering {
       std::vector<Accumulators> filled = Pass();
       for (const auto& [node, sort] : sorts_) context_.sorted[node] = sort.Run();
       sorts_.clear();
-      if (filled[0].empty()) continue;
+      const bool has_selected = selections_->Run(results_[0]);
+      if (filled[0].empty()) {
+        if (has_selected && schedule_.exchange == Exchange::kCluster) ArriveIfLast();
+        continue;
+      }
       const SharedRows shared(b_, layout_.inner_axis, std::move(filled));
       AllReduceInBlock(b_, shared.axis(), shared.accumulators(), bank_);
       if (schedule_.exchange == Exchange::kCluster) {
@@ -131,10 +137,14 @@ class GroupLowering {
 
   void ExchangeInCluster(const SharedRows& shared) {
     AllReduceInCluster(b_, shared.axis(), schedule_.inner.blocks, shared.accumulators());
-    // A block leaves only once its peers have read it. Arriving before the stores keeps the barrier
-    // from waiting for them.
+    ArriveIfLast();
+  }
+
+  // A block leaves only once its peers have read it. Arriving before the stores keeps the barrier
+  // from waiting for them.
+  void ArriveIfLast() {
     const auto later = [&](const Stage& stage) {
-      return stage.reduces_row() && stage.pass > pass_;
+      return (stage.reduces_row() || stage.kind == Stage::kSelect) && stage.pass > pass_;
     };
     if (std::ranges::none_of(group_.stages, later)) b_.Do(Opcode::kClusterArrive);
   }
@@ -360,6 +370,7 @@ class GroupLowering {
       for (const Place& place : batch.places)
         points.emplace_back(context_, group_, rows_[row], place, batch.length, &results_[row]);
     }
+    selections_->LoadRanks(pass_, batch, points);
     // Loads come first, to be in flight together. Past a few, they would only take registers.
     int ahead = 0;
     std::vector<TermId> transposed;
@@ -388,6 +399,8 @@ class GroupLowering {
       if (!stage.RunsIn(pass_)) continue;
       if (stage.stores_row()) {
         for (Point& point : points) point.Store(stage);
+      } else if (stage.kind == Stage::kSelect) {
+        selections_->Take(static_cast<int>(i), points);
       } else if (stage.kind == Stage::kSort) {
         const KeyRow& keys = sorts_.at(stage.node).unsorted();
         for (Point& point : points) {
@@ -398,6 +411,7 @@ class GroupLowering {
         Accumulate(static_cast<int>(i), points);
       }
     }
+    selections_->KeepValues(pass_, batch, points);
   }
 
   // One vector of channels at a time.
@@ -570,6 +584,7 @@ class GroupLowering {
   Expr inner_blocks_ = 1;
   Expr inner_block_;
   std::optional<SharedLoads> shared_;
+  std::optional<Selections> selections_;
   // By stage: what one that runs on demand has given to each point.
   absl::flat_hash_map<int, std::vector<State>> made_;
 

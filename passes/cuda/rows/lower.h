@@ -93,8 +93,16 @@ struct ScanTrip {
 void ScanPoints(kir::Builder& builder, const Group& group, int stage, const ThreadLayout& layout,
                 const ScanTrip& trip, absl::Span<kir::Id> carries);
 
-// A merge sort of one row's keys: first in registers, then in shared memory, and if the row is
-// longer than that, in the workspace.
+// Two rows, which take turns as the source and the result of a step of a sort.
+struct KeyBanks {
+  KeyRow Bank(Expr number) const { return {row.buffer, row.first + number * apart, row.padded}; }
+
+  KeyRow row;
+  Expr apart;
+};
+
+// Sorts one row's keys, by digits if radix_sort.h says so. Otherwise it merges them: first in
+// registers, then in shared memory, and if the row is longer than that, in the workspace.
 class RowSort {
  public:
   // `row` is below `rows`.
@@ -107,16 +115,8 @@ class RowSort {
   KeyRow Run() const;
 
  private:
-  // Two rows, which take turns as a merge's source and its result.
-  struct Banks {
-    KeyRow Bank(Expr number) const { return {row.buffer, row.first + number * apart, row.padded}; }
-
-    KeyRow row;
-    Expr apart;
-  };
-
   KeyRow SortTile(Expr first) const;
-  KeyRow MergeRuns(const Banks& banks, Expr length, int64_t run, bool in_block) const;
+  KeyRow MergeRuns(const KeyBanks& banks, Expr length, int64_t run, bool in_block) const;
   void MergeOnce(const KeyRow& from, const KeyRow& to, Expr length, kir::Id log_run,
                  bool in_block) const;
 
@@ -127,8 +127,10 @@ class RowSort {
   // Of the power of two that holds the results. No run need be longer.
   const int log_wanted_;
   const int chunks_;
-  Banks tile_;
-  std::optional<Banks> spilled_;
+  const bool by_digits_;
+  const Expr row_, rows_;
+  KeyBanks tile_;
+  std::optional<KeyBanks> spilled_;
 };
 
 }  // namespace cinn_like::cuda

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "passes/cuda/rows/rows.h"
+#include "passes/cuda/rows/selection.h"
 #include "passes/cuda/rows/taps.h"
 
 namespace cinn_like::cuda {
@@ -51,11 +52,12 @@ class Proposals {
     if (schedule.residence == Residence::kRegisters) schedule.inner.unroll = 1;
     return schedule;
   }
-  // A scan's rows have no heads or tails.
+  // The rows of a scan or a selection have no heads or tails.
   int InnerVector() const {
     int vector = traits.VectorAlongInner();
     for (const Stage& stage : group.stages) {
-      while (stage.kind == Stage::kScan && !ProvablyDivisible(stage.length, vector)) vector /= 2;
+      const bool is_ordered = stage.kind == Stage::kScan || stage.kind == Stage::kSelect;
+      while (is_ordered && !ProvablyDivisible(stage.length, vector)) vector /= 2;
     }
     return vector;
   }
@@ -349,6 +351,12 @@ void ScansAndSorts(Proposals& p) {
   }
 }
 
+// A block or a cluster holds each row that it selects from. No other heuristic suits such a group.
+void SelectingRows(Proposals& p) {
+  for (const RowSchedule& schedule : SelectionSchedules(p.group, p.target, p.InnerVector()))
+    p.Offer(p.Complete(schedule, 0));
+}
+
 // Some tensors run along the rows and others across them.
 void Transposing(Proposals& p) {
   const double lesser = std::min(p.traits.bytes_along_rows, p.traits.bytes_along_inner);
@@ -451,7 +459,11 @@ constexpr std::array kHeuristics = {Pointwise,
 
 std::vector<RatedSchedule> RankRowSchedules(const Group& group, const Gpu& target, bool packed) {
   Proposals proposals(group, target, packed);
-  for (const auto& heuristic : kHeuristics) heuristic(proposals);
+  if (group.Has(Stage::kSelect)) {
+    SelectingRows(proposals);
+  } else {
+    for (const auto& heuristic : kHeuristics) heuristic(proposals);
+  }
 
   std::vector<std::pair<double, size_t>> order;
   order.reserve(proposals.rated.size());

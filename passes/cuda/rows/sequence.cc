@@ -18,7 +18,8 @@ constexpr int64_t kMostSequencedBytes = int64_t{1} << 20;
 }  // namespace
 
 std::vector<RatedSchedule> RankInSequence(const Group& group, const Gpu& target, bool follows) {
-  if (group.dot || group.Has(Stage::kSort) || TotalBytes(group.inputs) > kMostSequencedBytes)
+  if (group.dot || group.Has(Stage::kSort) || group.Has(Stage::kSelect) ||
+      TotalBytes(group.inputs) > kMostSequencedBytes)
     return {};
   std::vector<RatedSchedule> ranked = RankInOneCluster(group, target);
   // A meeting takes the place of the launch, and the first loads come from L2.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "passes/cuda/rows/lower.h"
+#include "passes/cuda/rows/radix_sort.h"
 
 namespace cinn_like::cuda {
 namespace {
@@ -40,11 +41,16 @@ RowSort::RowSort(kir::Builder& builder, const Stage& stage, const RowSchedule& s
       layout_(layout),
       tile_length_(int64_t{kKeysPerThread} * schedule.inner.threads),
       log_wanted_(std::max(MostBits(stage.least), kLogKeysPerThread)),
-      chunks_(ChunksInAMerge(stage, schedule)) {
+      chunks_(ChunksInAMerge(stage, schedule)),
+      by_digits_(SortsByDigits(stage, schedule)),
+      row_(row),
+      rows_(rows) {
   const int64_t bank = tile_length_ + schedule.inner.threads;
-  tile_ = {{b_.Allocate(kir::Buffer::kShared, kU64, 2 * bank * schedule.rows.threads),
-            layout.row_thread * bank, /*padded=*/true},
-           bank * schedule.rows.threads};
+  if (!by_digits_) {
+    tile_ = {{b_.Allocate(kir::Buffer::kShared, kU64, 2 * bank * schedule.rows.threads),
+              layout.row_thread * bank, /*padded=*/true},
+             bank * schedule.rows.threads};
+  }
   if (SortsInShared(stage, schedule)) return;
   spilled_ = {
       {b_.Allocate(kir::Buffer::kWorkspace, kU64, 2 * rows * stage.length), row * stage.length},
@@ -54,6 +60,7 @@ RowSort::RowSort(kir::Builder& builder, const Stage& stage, const RowSchedule& s
 KeyRow RowSort::Run() const {
   layout_.Meet(b_);
   if (!spilled_) return SortTile(0);
+  if (by_digits_) return SortByDigits(b_, stage_, layout_, *spilled_, row_, rows_);
   const int64_t kept = std::min(tile_length_, int64_t{1} << log_wanted_);
   b_.For({"tile", layout_.inner_block, CeilDiv(stage_.length, tile_length_), layout_.grid.inner},
          {}, [&](Expr tile) {
@@ -87,7 +94,7 @@ KeyRow RowSort::SortTile(Expr first) const {
 }
 
 // The first bank has sorted runs of this length.
-KeyRow RowSort::MergeRuns(const Banks& banks, Expr length, int64_t run, bool in_block) const {
+KeyRow RowSort::MergeRuns(const KeyBanks& banks, Expr length, int64_t run, bool in_block) const {
   const int first = std::countr_zero<uint64_t>(run);
   if (MostBits(length) <= first) return banks.row;
   Id bank = b_.Constant(kI32, 0);

@@ -165,6 +165,15 @@ std::optional<Value> Grow(Sketch& s) {
                          ? s.AnyType()
                          : s.OneOf<DType>({kF16, kF16, kF16, kBF16, kF32, kF32});
   s.aligned = theme >= 13 && IsNarrowFloat(type) && !s.OneIn(3);
+  if (theme < 1 && s.OneIn(2)) {
+    // Rows that a warp, a block and a cluster select from.
+    Shape shape = s.ShapeUpTo({s.Between(1, 3), s.Between(1, 2)});
+    shape.emplace_back(s.OneOf<int64_t>({512, 1003, 2050, 4096, 9000, 20001}));
+    s.pool.push_back(s.Input(type, shape));
+    Chain(s, s.Between(0, 2), Pointwise);
+    Chain(s, 1, Sample);
+    return std::nullopt;
+  }
   if (theme < 1) {
     // Rows around 16,384, where one pass starts to take two statistics.
     const int64_t length = s.OneOf<int64_t>({16384, 16385, 16392, 20001, 32768, 50000});

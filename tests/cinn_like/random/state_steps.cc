@@ -15,6 +15,60 @@ Bounded Rank(Sketch& s, Bounded x) {
   return s.OneIn(4) ? Bounded{positions} : Bounded{values, x.bound};
 }
 
+Bounded Sample(Sketch& s, Bounded x) {
+  using enum ScalarOp;
+  if (x.value.rank() == 0 || !ProvablyLess(9, x.value.shape().back())) return x;
+  Shape each = x.value.shape();
+  const Expr length = std::exchange(each.back(), 1);
+  if (s.OneIn(5)) {
+    const Value ranks =
+        s.Feed(kU32, x.value.shape(), 0, s.OneOf<int64_t>({0, 3, 1000, 0xffffffff}));
+    const Value given = Abs(AtMost(kSmall, Convert(x, kF32)).value);
+    return {s.builder.Add(op::WeightedSelect{s.OneIn(2)},
+                          {ranks, given, s.Feed(kF32, each, -1, length * kSmall)})};
+  }
+  const Expr count = s.OneOf<Expr>({length, length, length, Max(length / 3, 9), 9});
+  const auto [values, positions] = Sort(x.value, -1, count, static_cast<Order>(s.OneIn(2)));
+  Value weights = Abs(AtMost(kSmall, Convert({values, x.bound}, kF32)).value);
+  const auto delayed = [&](Value row) {
+    return s.OneIn(4) ? Pad(row, -1, 1, -1, ScalarLike(row, 0)) : row;
+  };
+  const auto cut = [&] {
+    const Value sums = delayed(Scan(Combiner::kSum, delayed(weights), -1));
+    const Value limit = s.Feed(kF32, each, -1, count * s.Between(1, kSmall));
+    const ScalarOp compare = s.OneIn(2) ? kLess : kLessEqual;
+    return delayed(s.OneIn(3) ? Map(compare, {limit, sums}) : Map(compare, {sums, limit}));
+  };
+  if (s.OneIn(2)) weights = Select(cut(), weights, ScalarLike(weights, 0));
+  if (s.OneIn(4)) {
+    const Value place = s.builder.Iota(count);
+    const Value other = s.OneIn(2) ? s.Feed(kI64, each, -1, count + 1)
+                                   : s.builder.Extent(s.OneOf<Expr>({0, 5, count - 1}));
+    const auto compare = s.OneOf<ScalarOp>({kLess, kLessEqual, kEqual});
+    weights = Select(s.OneIn(2) ? Map(compare, {place, other}) : Map(compare, {other, place}),
+                     weights, ScalarLike(weights, 1));
+  }
+  const Bounded picked = s.OneIn(2) ? Bounded{values, x.bound} : Bounded{positions};
+  const auto at = [&](Value places) {
+    return Bounded{GatherElements(picked.value, places, -1), picked.bound};
+  };
+  switch (s.Between(0, 5)) {
+    case 0:
+      return {Slice(picked.value, -1, s.OneOf<Expr>({0, count / 2, count - 2}), s.Between(1, 2)),
+              picked.bound};
+    case 1:
+      return at(s.Feed(kI64, each, -count, count - 1));
+    case 2:
+      return at(Reduce(Combiner::kArgMax, Cast(cut(), kI32), {-1}, kKeepDims));
+    case 3:
+      return Settle(ScatterElements(Cast(x.value, kBool), positions, cut(), -1), 1);
+    case 4:
+      return Settle(ReduceSum(weights, {-1}), static_cast<double>(s.Most(count) * kSmall));
+    default:
+      return at(Min(ReduceSum(Cast(cut(), kI64), {-1}, kKeepDims), s.builder.Extent(count - 1)));
+  }
+}
+
 Bounded Rotate(Sketch& s, Bounded x) {
   Shape shape = x.value.shape();
   if (shape.empty() || !ProvablyDivisible(shape.back(), 2) || x.dtype() == kBool) return x;

@@ -31,6 +31,8 @@ Bounded Put(Sketch& s, Bounded x);
 
 // The values or the positions of a sort, or of its start.
 Bounded Rank(Sketch& s, Bounded x);
+// Reads a sort of the last axis only as a sampler or a quantile does, or selects by weight.
+Bounded Sample(Sketch& s, Bounded x);
 // Each half of the last axis meets the other, as in a rotary embedding.
 Bounded Rotate(Sketch& s, Bounded x);
 // Writes `x` into a cache that is an input, at positions that are at times out of range.

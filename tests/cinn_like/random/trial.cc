@@ -232,6 +232,7 @@ std::string SortOf(const Group& group, const Schedule& schedule) {
   const auto rows = [&](bool transposes) {
     return group.stores_in_order()          ? "scatter in order"
            : group.Has(Stage::kSort)        ? "sort"
+           : group.Has(Stage::kSelect)      ? "selection"
            : group.Has(Stage::kScan)        ? "scan"
            : group.is_ragged()              ? "ragged reduction"
            : group.stages[0].least != 0     ? "least values"
