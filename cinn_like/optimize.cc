@@ -74,6 +74,7 @@ constexpr auto kPasses = std::to_array<Pass>({
      [](const Graph& graph, const Job& job) {
        return SelectWithoutSorting(graph, job.numerics(), job.backend.longest_selection);
      }},
+    {"NarrowSorts", kSorts, ByNumerics<NarrowSorts>},
     {"LowerScatters", kRequired,
      [](const Graph& graph, const Job& job) {
        return LowerScatters(graph, job.numerics(), job.backend.scatters_in_order);

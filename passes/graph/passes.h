@@ -31,6 +31,12 @@ Graph SelectWithoutSorting(const Graph& graph, Numerics numerics, int64_t longes
 // The opposite, for each op::WeightedSelect whose rows may be longer than that.
 Graph SelectBySorting(const Graph& graph, Numerics numerics, int64_t longest);
 
+// A top-k of a long row cuts it into pieces, and sorts only the k pieces whose best keys are the
+// best: no other piece can hold a result. It takes a simplified graph, and gives one.
+Graph NarrowSorts(const Graph& graph, Numerics numerics);
+// Whether it does so for a sort of these sizes.
+bool TakesFewOfMany(Expr count, Expr length);
+
 // A run that fails must leave the inputs as they were, though all its launches take place. So this
 // tests every index that the graph checks before anything is written in place, and the outputs in
 // `in_place` then keep their inputs' values unless all pass. If an index depends on an update of

@@ -97,7 +97,10 @@ std::optional<Graph> WithoutSort(const Graph& graph, size_t outputs, Order order
     has_changed |= value.has_value();
   }
   CHECK(rebuild.builder().status().ok()) << rebuild.builder().status();
-  if (!has_changed || sorted->selections() > SortedValues::kMostSelections)
+  // NarrowSorts finds a few results in about the time of one selection.
+  const bool are_few =
+      TakesFewOfMany(graph[keys].type.shape.back(), graph[sort.x].type.shape.back());
+  if (!has_changed || sorted->selections() > (are_few ? 1 : SortedValues::kMostSelections))
     return std::nullopt;
   Graph rebuilt = rebuild.builder().graph();
   for (const auto& [name, id] : absl::MakeConstSpan(graph.outputs()).first(outputs)) {

@@ -115,6 +115,29 @@ TEST(Scatter, SortsByAsManyDigitsAsItsTableHas) {
   }
 }
 
+// The best lie together in the last piece, which is not whole, or are tied over many pieces.
+TEST(Sort, OfAFewLooksOnlyAtTheBestPiecesOfALongRow) {
+  Builder b;
+  const Value x = Cast(b.Input("x", kF16, {3, 9001}), kF32) * b.Input("scale", kF32, {3, 1});
+  const auto [values, positions] = Sort(x, -1, 20, Order::kDescending);
+  b.Output("values", values);
+  b.Output("positions", positions);
+  Tensor given = RandomIntegers(kF16, {3, 9001}, -50, 50);
+  for (int i = 8990; i < 9001; ++i) given.Set(i, Scalar::FromDouble(kF16, i % 2 == 0 ? NAN : 99));
+  for (int i = 9001; i < 2 * 9001; ++i) given.Set(i, Scalar::FromDouble(kF16, -INFINITY));
+  for (const Target& target : {TestGpu(), Target(HostCpu())}) {
+    const Outcome outcome =
+        Execute(b, {.target = target,
+                    .inputs = {{"x", given}, {"scale", RandomIntegers(kF32, {3, 1}, 1, 3)}}});
+    EXPECT_THAT(outcome, MatchesReferenceExactly());
+    for (const Node& node : outcome.optimized.nodes()) {
+      const Expr length =
+          node.Is<op::Sort>() ? outcome.optimized[node.operands[0]].type.shape.back() : 0;
+      EXPECT_LT(length.value(), 1000);
+    }
+  }
+}
+
 TEST(Sort, FindsAFewWideValuesAmongTiesOfTheirHighHalves) {
   for (int64_t spread : {int64_t{3}, int64_t{3} << 32}) {
     Builder b;
