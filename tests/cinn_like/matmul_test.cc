@@ -198,6 +198,15 @@ TEST(Matmul, TensorStoresTakeBiasedResultsInAnyOrderOfHeadsButNoResidual) {
   }
 }
 
+TEST(Matmul, RoundingForATensorStoreDoesNotSerialiseWgmma) {
+  Builder b;
+  const Value product = MatMul(b.Input("a", kF16, {4, 8, 128}), b.Input("b", kF16, {4, 128, 200}));
+  b.Output("y", Cast(product, kF16) - b.Input("bias", kF16, {200}));
+  const Outcome outcome = Execute(b, Tiled({Tiling::kWarpgroup, 128, 224, 64, 8, 1, 2}, SmallIntegers(b)));
+  ASSERT_THAT(outcome, MatchesReferenceExactly());
+  EXPECT_FALSE(absl::StrContains(outcome.program->kernels(0).ptx(), "serialised"));
+}
+
 TEST(Matmul, OddSizesPassThroughRegistersOrNarrowCopies) {
   for (auto [m, n, k] : {std::array{37, 51, 67}, {38, 50, 66}, {2, 3, 2}}) {
     Builder b;

@@ -209,6 +209,7 @@ class Model {
     double draining = 0;
     if (t_.stores_by_tensor) {
       instructions = p_.epilogue_instructions - p_.store_instructions +
+                     (p_.softmax ? 0 : static_cast<double>(p_.products.size())) +
                      p_.stored_bytes / 2 * kTensorStoreInstructions;
       // It ends when only its last patches are still on their way to L2.
       const double staged = t_.warps() * kStagedRows * kStagedColumns * SizeOf(p_.sum_type());

@@ -121,8 +121,11 @@ void Epilogue::StoreByTensor(const TileWork& work, const WarpPlace& place, const
       for (TermId load : loads_) point_at(loaded).Loaded(load);
     }
     Point point = point_at(i);
-    for (size_t dot = 0; dot < traits.products.size(); ++dot)
-      point.SetResult(traits.products[dot].stage, {results[dot * layout.size() + i]});
+    for (size_t dot = 0; dot < traits.products.size(); ++dot) {
+      // An attention's results are quotients, and no accumulators.
+      const Id sum = results[dot * layout.size() + i];
+      point.SetResult(traits.products[dot].stage, {traits.softmax ? sum : context_.Settled(sum)});
+    }
     return point.InOwnType(value);
   });
 }
