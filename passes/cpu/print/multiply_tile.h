@@ -26,6 +26,8 @@ constexpr int kTermsAtOffsets = 16;
 constexpr int kPanelVectors = 4;
 constexpr int kPanel = kPanelVectors * kLanes;
 constexpr int kMostRows = 6;
+// A block that is one vector wide needs so many sums to hide their latency.
+constexpr int kNarrowRows = 8;
 constexpr int kUnroll = 4;
 #if defined(CINN_LIKE_AVX512) || defined(CINN_LIKE_NEON)
 constexpr int kSumRegisters = 24;
@@ -195,6 +197,14 @@ template <int kForm, class L, class R, class T>
 __attribute__((noinline, visibility("hidden"))) void multiply_panel(Panel& panel, const L* left,
                                                                     const R* right, T* to, i64 rows,
                                                                     i64 columns) {
+  if constexpr (kNarrowRows * sizeof(Lane<T>) / 4 <= kSumRegisters) {
+    for (; columns == kLanes && rows >= kNarrowRows; rows -= kNarrowRows) {
+      multiply_block<kNarrowRows, 1, kForm, false>(panel, left, right, to);
+      left += kNarrowRows * panel.left_row;
+      to += kNarrowRows * panel.pitch;
+    }
+    if (rows == 0) return;
+  }
   const i64 blocks = quotient(rows + kMostRows - 1, kMostRows);
   const i64 fewest = quotient(rows, blocks);
   for (i64 block = 0; block < blocks; ++block) {

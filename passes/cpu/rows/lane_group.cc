@@ -186,7 +186,8 @@ void LaneGroup::Interleave(int pass, Expr length, absl::Span<const TermId> given
   }
 }
 
-void LaneGroup::Prefetch(Expr length, const LanePlace& row, const LanePlace& inner) const {
+void LaneGroup::Prefetch(Expr length, const LanePlace& row, const LanePlace& inner,
+                         int64_t bytes_ahead) const {
   Substitution here = SymbolsAt(row, inner);
   Substitution first_lane{{builder().lane(), 0}};
   const Expr slot = first_lane((schedule_.lanes_across_rows ? row : inner).slot);
@@ -198,7 +199,7 @@ void LaneGroup::Prefetch(Expr length, const LanePlace& row, const LanePlace& inn
       continue;
     builder().Emit({.opcode = Opcode::kPrefetch,
                     .buffer = context_.buffers.at(term.node),
-                    .index = first_lane(here(term.position))});
+                    .index = first_lane(here(term.position)) + bytes_ahead / SizeOf(term.dtype)});
   }
 }
 

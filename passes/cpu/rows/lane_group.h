@@ -49,8 +49,10 @@ class LaneGroup {
   // looks too short a way ahead to overlap whole points. The terms that are `given` have been set.
   void Interleave(int pass, Expr length, absl::Span<const TermId> given,
                   std::vector<Point>& points) const;
-  // Asks for the loads of the first pass along an inner axis, wherever a place starts a cache line.
-  void Prefetch(Expr length, const LanePlace& row, const LanePlace& inner) const;
+  // Asks for the loads of the first pass along an inner axis, wherever a place starts a cache line,
+  // or for what lies so many bytes after those.
+  void Prefetch(Expr length, const LanePlace& row, const LanePlace& inner,
+                int64_t bytes_ahead = 0) const;
   // For lanes across rows: asks for what later steps will load of tensors that are narrow, as
   // packed weights are. A core's own prefetcher falls behind where each line takes many
   // instructions.

@@ -63,6 +63,9 @@ Proposal AlongRows(const Problem& problem) {
   const bool sums_rows = group.folds_rows();
   if ((group.length == 1 && !sums_rows) || ScansOneByOne(group)) return std::nullopt;
   int64_t rows = problem.TaskRows();
+  // Equal tasks, as many for each core, leave none of those waiting at the end.
+  if (group.rows.is_constant() && group.rows.value() > rows)
+    rows = DivideUp(group.rows.value(), DivideUp(group.rows.value(), rows * kCores) * kCores);
   if (sums_rows)
     rows =
         std::min(std::max(rows, DivideUp(Typical(group.rows), kCrossRowTasks)), kMostRowsInOneSum);

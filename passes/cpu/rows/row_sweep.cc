@@ -7,6 +7,10 @@ namespace {
 
 // Prefetches run at least this far ahead, and at least a row.
 constexpr int64_t kPointsAhead = 512;
+// A sum that reads a large tensor once, as a token's products do their weights, waits for memory.
+// The processor's own prefetcher falls behind it at each row's end.
+constexpr int64_t kBytesAheadOfASum = 8192;
+constexpr int64_t kFewestPrefetchedBytes = int64_t{256} << 10;
 
 }  // namespace
 
@@ -121,6 +125,9 @@ void RowSweep::Visit(int pass, Expr length, const LanePlace& row,
     if (value.store == nullptr) return Place{value.offset + places[i].slot};
     return Place{points[i].Here(value.store->position), points[i].Mask()};
   };
+  const bool is_read_once = pass == 0 && length != 1 && group.reduces() &&
+                            std::ranges::count(group_.LengthsIn(1), length) == 0 &&
+                            TotalBytes(group.inputs) > kFewestPrefetchedBytes;
   for (const LanePlace& place : places) {
     points.push_back(group_.At(row, place, results));
     // Memory would be idle while the later passes work from the cache.
@@ -128,6 +135,7 @@ void RowSweep::Visit(int pass, Expr length, const LanePlace& row,
       group_.Prefetch(
           length, LanePlace::At(group.row(), row.index + DivideUp(kPointsAhead, Typical(length))),
           place);
+    if (is_read_once) group_.Prefetch(length, row, place, kBytesAheadOfASum);
   }
   std::vector<TermId> given;
   for (const KeptTerm& value : kept) {
