@@ -9,7 +9,8 @@
 namespace cinn_like {
 
 // Every element but a NaN lies in [low, high]. Rounding cannot carry a value past 0, 1 or -1, so
-// those bounds hold exactly, and others to within a rounding.
+// those bounds hold exactly, and others to within a rounding. A -0 counts as 0, so the -inf of a
+// division by it may lie outside them too.
 struct Bounds {
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();

@@ -77,10 +77,25 @@ absl::StatusOr<Tensor> MapEveryElement(ScalarOp op, const std::vector<Strided>& 
   return result;
 }
 
+// Neumaier's compensated sum. In a plain one, the errors of many equal terms all point one way, and
+// a float64 result would be less accurate than the kernels that it checks.
+double SumOf(int64_t length, auto next) {
+  double total = -0.0, lost = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    const double term = next(), sum = total + term;
+    lost += std::abs(total) >= std::abs(term) ? (total - sum) + term : (term - sum) + total;
+    total = sum;
+  }
+  return std::isfinite(total) && lost != 0 ? total + lost : total;
+}
+
 // Folds the next `length` elements with a scalar op. The first of them starts the fold, so that a
 // sum of negative zeros is one too.
 template <typename T>
 T Fold(ScalarOp op, DType type, Cursor& row, int64_t length) {
+  if constexpr (std::is_same_v<T, double>) {
+    if (op == ScalarOp::kAdd && type == kF64) return SumOf(length, [&] { return row.Next<T>(); });
+  }
   const ScalarOpInfo& info = Info(op);
   T total = row.Next<T>();
   for (int64_t i = 1; i < length; ++i) total = Apply(info, type, total, row.Next<T>());
@@ -109,12 +124,10 @@ double Statistic(const op::Reduce& reduce, Cursor& row, Cursor& again, int64_t l
   const double centre = moments ? Fold<double>(ScalarOp::kAdd, kF64, row, length) / length
                                 : Fold<double>(ScalarOp::kMax, kF64, row, length);
   if (reduce.field == 0) return centre;
-  double sum = 0;
-  for (int64_t i = 0; i < length; ++i) {
+  return SumOf(length, [&] {
     const double deviation = again.Next<double>() - centre;
-    sum += moments ? deviation * deviation : std::exp(deviation);
-  }
-  return sum;
+    return moments ? deviation * deviation : std::exp(deviation);
+  });
 }
 
 // `rows` has its reduced axes last, and they hold `length` elements.

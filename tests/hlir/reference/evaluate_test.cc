@@ -88,6 +88,11 @@ TEST_F(EvaluateTest, Reduces) {
   EXPECT_THAT(Values(ReduceMax(Vector(kF32, {1, NAN, 2}), {0})), ElementsAre(IsNan()));
 }
 
+TEST_F(EvaluateTest, ALongFloat64SumRoundsOnce) {
+  EXPECT_THAT(Values(ReduceSum(BroadcastTo(Vector(kF64, {0.1}), {100000}), {0})), ElementsAre(1e4));
+  EXPECT_THAT(Values(ReduceSum(Vector(kF64, {1, INFINITY, 1}), {0})), ElementsAre(INFINITY));
+}
+
 TEST_F(EvaluateTest, ArgMaxTakesTheFirstOfEqualsOrTheFirstNan) {
   const Value ties = Transpose(Reshape(Vector(kF32, {0, 9, 0, 9, 0, 0}), {2, 3}), {1, 0});
   EXPECT_THAT(Values(Reduce(Combiner::kArgMax, ties, {0, 1})), ElementsAre(1));
