@@ -2,6 +2,7 @@
 #include "hlir/ops.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rebuild.h"
+#include "passes/graph/unsorted_rows.h"
 
 namespace cinn_like {
 namespace {
@@ -9,18 +10,13 @@ namespace {
 // The result's place in the sorted row is the number of running sums that are below the limit.
 Value BySorting(const op::WeightedSelect& select, Value ranks, Value weights, Value limit) {
   using enum ScalarOp;
-  Builder& b = ranks.builder();
   const int axis = ranks.rank() - 1;
   const auto [sorted, positions] = Sort(ranks, axis, ranks.shape().back(), Order::kAscending);
   const Value sums = Scan(Combiner::kSum, GatherClamped(weights, positions, axis), axis);
   const Value is_below = Map(select.exceeds ? kLessEqual : kLess, {sums, limit});
   const Value place = ReduceSum(Cast(is_below, kI64), {axis}, kKeepDims);
-  const Value keys = Map(
-      kOr, {Map(kShiftLeft, {Cast(sorted, kU64), b.Constant(kU64, op::WeightedSelect::kRankPlace)}),
-            Cast(positions, kU64)});
-  const Value none =
-      b.Constant(Tensor::FromScalar(Scalar::FromBits(kU64, op::WeightedSelect::kNoKey)));
-  return GatherClamped(Pad(keys, axis, 0, 1, none), place, axis);
+  return GatherClamped(Pad(KeysOf(sorted, positions), axis, 0, 1, NoKey(ranks.builder())), place,
+                       axis);
 }
 
 }  // namespace

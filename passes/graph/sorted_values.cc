@@ -266,8 +266,7 @@ std::optional<Value> SortedValues::Compared(NodeId id, bool delayed) {
   // The last sum was taken in another order. The two must agree on whether the limit is reached.
   if (const auto total = totals_.find(sum->scan); total != totals_.end()) {
     const Value last = rows_.GreatestKey(Map(kNotEqual, {sum->weights, zero}));
-    key = Select(Map(kAnd, {is_below(zero), Map(kNot, {is_below(total->second)})}), Min(key, last),
-                 key);
+    key = Select(is_below(total->second), NoKey(b_), Select(is_below(zero), Min(key, last), key));
   }
   const Value below =
       sum->is_exclusive ? Map(kAnd, {rows_.IsUpTo(key), is_below(zero)}) : rows_.IsBefore(key);
@@ -323,8 +322,7 @@ std::optional<Value> SortedValues::PlaceOfFirstTrue(NodeId id) {
   if (!value) return std::nullopt;
   const Value found = rows_.LeastKey(
       rows_.WithinFirst(ExtentOf(operand), Cast(*value, kBool), b_.Constant(kBool, 0)));
-  const Value key =
-      Select(Map(kEqual, {Map(kNot, {found}), ScalarLike(found, 0)}), rows_.KeyAt(0), found);
+  const Value key = Select(Map(kEqual, {found, NoKey(b_)}), rows_.KeyAt(0), found);
   places_.emplace(id, Place{key, ExtentOf(operand)});
   return Reshape(ReduceSum(Cast(rows_.IsBefore(key), kI64), {-1}), node.type.shape);
 }

@@ -25,6 +25,15 @@ Value RanksOf(Value x, Order order) {
 
 }  // namespace
 
+Value KeysOf(Value ranks, Value positions) {
+  return Map(kOr, {Map(kShiftLeft, {Cast(ranks, kU64), ranks.builder().Constant(kU64, kRankPlace)}),
+                   Cast(positions, kU64)});
+}
+
+Value NoKey(Builder& b) {
+  return b.Constant(Tensor::FromScalar(Scalar::FromBits(kU64, op::WeightedSelect::kNoKey)));
+}
+
 bool IsNeverNegative(Value x) {
   return x.builder().status().ok() && ValueBounds(x.builder().graph())[x.id()].low >= 0;
 }
@@ -65,9 +74,7 @@ Value UnsortedRows::KeyReaching(Value weights, Value limit, bool exceeds) {
 }
 
 Value UnsortedRows::LeastKey(Value chosen) const {
-  const Value none =
-      b_.Constant(Tensor::FromScalar(Scalar::FromBits(kU64, op::WeightedSelect::kNoKey)));
-  return Reduce(Combiner::kMin, Select(chosen, Keys(), none), {-1}, kKeepDims);
+  return Reduce(Combiner::kMin, Select(chosen, Keys(), NoKey(b_)), {-1}, kKeepDims);
 }
 
 Value UnsortedRows::GreatestKey(Value chosen) const {
@@ -82,11 +89,6 @@ Value UnsortedRows::WithinFirst(Expr count, Value value, Value otherwise) {
 
 Value UnsortedRows::At(Value data, Value key) const {
   return GatherElements(data, Cast(Cast(key, kU32), kI64), -1);
-}
-
-Value UnsortedRows::Keys() const {
-  return Map(kOr, {Map(kShiftLeft, {Cast(ranks_, kU64), b_.Constant(kU64, kRankPlace)}),
-                   Cast(positions(), kU64)});
 }
 
 // In halves, which a GPU's registers hold.

@@ -9,6 +9,10 @@
 
 namespace cinn_like {
 
+// As op::WeightedSelect has them.
+Value KeysOf(Value ranks, Value positions);
+Value NoKey(Builder& b);
+
 // A value for each element has the rows' shape. One for each row, such as a key, has a last axis
 // of 1.
 class UnsortedRows {
@@ -43,7 +47,7 @@ class UnsortedRows {
   Value At(Value data, Value key) const;
 
  private:
-  Value Keys() const;
+  Value Keys() const { return KeysOf(ranks_, positions()); }
   Value Compare(ScalarOp of_positions, Value key) const;
 
   Builder& b_;

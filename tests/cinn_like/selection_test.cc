@@ -176,6 +176,16 @@ TEST(RunningSumOfASort, DrawsByItsLastSumAClampedCountOrTheFirstThatIsAbove) {
               AllOf(MatchesReferenceExactly(), Selects()));
 }
 
+// As in a top-p of 1. These sums are not exact, but none exceeds the last.
+TEST(RunningSumOfASort, NeverExceedsItsLastSum) {
+  if (TestsTheCpu()) GTEST_SKIP() << "a scan in vectors may round an earlier sum past the last";
+  Builder b;
+  const Value sums = RunningSum(Descending(Exp(b.Input("x", kF32, {16, 600}) * 4)).values);
+  b.Output("above", Count(Less(Slice(sums, -1, 599, 1) * b.Input("share", kF32, {16, 1}), sums)));
+  EXPECT_THAT(Execute(b, {.inputs = {{"share", Floats(std::vector(16, 1.0))}}}),
+              AllOf(MatchesReferenceExactly(), Selects()));
+}
+
 TEST(RunningSumOfASort, GivesAMaskThatIsShiftedAndScatteredBack) {
   Builder b;
   const Value x = b.Input("x", kF32, {3, 600});
