@@ -83,8 +83,9 @@ Value UnsortedRows::GreatestKey(Value chosen) const {
 
 Value UnsortedRows::WithinFirst(Expr count, Value value, Value otherwise) {
   if (ProvablyAtMost(length(), count)) return ForEachElement(value);
-  return Select(count == length() - 1 ? IsBefore(KeyAt(count)) : IsUpTo(KeyAt(count - 1)), value,
-                otherwise);
+  // The first key and the last need no selection, and an empty part has no last element.
+  const bool by_last = count != length() - 1 && ProvablyLess(0, count);
+  return Select(by_last ? IsUpTo(KeyAt(count - 1)) : IsBefore(KeyAt(count)), value, otherwise);
 }
 
 Value UnsortedRows::At(Value data, Value key) const {

@@ -214,6 +214,21 @@ TEST(RunningSumOfASort, TakesATopKThatDiffersByRow) {
               AllOf(MatchesReferenceExactly(), Selects()));
 }
 
+TEST(SumOfASort, TakesNothingOfAnOpenPartThatIsEmpty) {
+  Builder b;
+  const Expr length = Expr::Symbol("length", {1, 900});
+  const Value ranked = Descending(b.Input("x", kF32, {2, length})).values;
+  b.Output("y", ReduceSum(Slice(ranked, -1, 0, length / 2), {-1}));
+  OpenProgram program(*b.Build());
+  EXPECT_THAT(program.compiled(), Selects());
+  for (int count : {1, 2, 3, 900}) {
+    EXPECT_THAT(
+        program.RunAt({{"length", count}}, {{"x", RandomIntegers(kF32, {2, count}, 1, 20)}}),
+        MatchesReferenceExactly())
+        << count;
+  }
+}
+
 TEST(Quantile, IsSelectedAtFixedAndComputedPlacesOfAnyType) {
   for (DType dtype : {kF16, kF32, kI32, kU8}) {
     Builder b;
