@@ -225,6 +225,8 @@ std::optional<Value> SortedValues::OfConcat(NodeId id) {
     const Expr start = end - ExtentOf(part);
     const auto [whole, first] = is_sorted_[part] ? StretchOf(part) : Stretch{part, start};
     if (!ProvablyLess(start, end) || (start != first && start != first + 1)) return std::nullopt;
+    // Such a part's own places are not those of the row.
+    if (!is_sorted_[part] && start != 0 && !OfRow(part)) return std::nullopt;
     const std::optional<Value> value = Unsorted(whole, /*delayed=*/start != first);
     if (!value || (joined && !ProvablyAtMost(end, rows_.length()))) return std::nullopt;
     joined = joined ? rows_.WithinFirst(end, *value, *joined) : *value;

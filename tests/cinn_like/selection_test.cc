@@ -229,6 +229,17 @@ TEST(SumOfASort, TakesNothingOfAnOpenPartThatIsEmpty) {
   }
 }
 
+TEST(SumOfASort, CountsAnAppendedPartsPlacesFromItsOwnStart) {
+  Builder b;
+  const Value ranked = Descending(b.Input("x", kF32, {2, 600})).values;
+  const Value mask = Concat({Less(ScalarLike(ranked, 0), Slice(ranked, -1, 0, 100)),
+                             Less(b.Iota(500), b.Input("k", kI64, {2, 1}))},
+                            -1);
+  b.Output("y", Count(mask));
+  EXPECT_THAT(Execute(b, {.inputs = {{"k", RandomIntegers(kI64, {2, 1}, 20, 300)}}}),
+              MatchesReferenceExactly());
+}
+
 TEST(Quantile, IsSelectedAtFixedAndComputedPlacesOfAnyType) {
   for (DType dtype : {kF16, kF32, kI32, kU8}) {
     Builder b;
