@@ -1,5 +1,8 @@
 #include "passes/graph/unsorted_rows.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "hlir/bit_cast.h"
 #include "hlir/ops.h"
 #include "hlir/value_bounds.h"
@@ -34,8 +37,30 @@ Value NoKey(Builder& b) {
   return b.Constant(Tensor::FromScalar(Scalar::FromBits(kU64, op::WeightedSelect::kNoKey)));
 }
 
+// ValueBounds takes -0 for 0, so it misses the -inf that is its reciprocal.
 bool IsNeverNegative(Value x) {
-  return x.builder().status().ok() && ValueBounds(x.builder().graph())[x.id()].low >= 0;
+  if (!x.builder().status().ok()) return false;
+  const Graph& graph = x.builder().graph();
+  const std::vector<Bounds> bounds = ValueBounds(graph);
+  // Whether an element may have its sign bit set, and whether one may lie outside its bounds.
+  std::vector<bool> has_sign(graph.size()), escapes(graph.size());
+  for (NodeId id = 0; id <= x.id(); ++id) {
+    const Node& node = graph[id];
+    if (node.Is(kAbs) || node.Is(kExp) || node.Is(kSigmoid) || node.type.dtype == kBool) continue;
+    const std::vector<NodeId>& from = node.operands;
+    const auto is_signed = [&](NodeId operand) -> bool { return has_sign[operand]; };
+    const bool inverts = node.Is(kRsqrt) || (node.Is(kPow) && bounds[from[1]].low < 0);
+    const bool inverts_sign = node.Is(kDiv) ? has_sign[from[1]] : inverts && has_sign[from[0]];
+    const double low = bounds[id].low;
+    const bool inherits_sign =
+        node.Is(kMax) ? std::ranges::all_of(from, is_signed) : std::ranges::any_of(from, is_signed);
+    has_sign[id] = std::signbit(low) || (low == 0 && inherits_sign);
+    const bool inherits_escape =
+        std::ranges::any_of(from, [&](NodeId operand) -> bool { return escapes[operand]; });
+    const bool is_bounded = std::isfinite(low) || std::isfinite(bounds[id].high);
+    escapes[id] = is_bounded && (inverts_sign || inherits_escape);
+  }
+  return bounds[x.id()].low >= 0 && !escapes[x.id()];
 }
 
 UnsortedRows::UnsortedRows(Value x, Order order)

@@ -240,6 +240,27 @@ TEST(SumOfASort, CountsAnAppendedPartsPlacesFromItsOwnStart) {
               MatchesReferenceExactly());
 }
 
+TEST(Quantile, PutsTheReciprocalOfANegativeZeroFirst) {
+  Tensor x = RandomIntegers(kF32, {2, 600}, 1, 900);
+  for (int i = 0; i < x.size(); i += 7) x.Set(i, Scalar::FromDouble(kF32, -0.0));
+  for (bool divides : {false, true}) {
+    Builder b;
+    const Value given = b.Input("x", kF32, {2, 600});
+    const Value y = divides ? ScalarLike(given, 1) / Sqrt(given) : Map(kRsqrt, {given});
+    b.Output("y", Slice(Descending(y).positions, -1, 300, 1));
+    EXPECT_THAT(Execute(b, {.inputs = {{"x", x}}}), AllOf(MatchesReferenceExactly(), Selects()));
+  }
+}
+
+TEST(Sampler, TakesWeightsThatAreClampedAndNormalised) {
+  Builder b;
+  const Value x = b.Input("x", kF32, {2, 600});
+  const Value clamped = Max(x, ScalarLike(x, 0));
+  b.Output("token", Sample(clamped / ReduceSum(clamped, {-1}, kKeepDims), 600,
+                           b.Constant(kF32, 0.9), b.Constant(kF32, 0.4)));
+  EXPECT_THAT(Execute(b), AllOf(MatchesReferenceExactly(), Selects()));
+}
+
 TEST(Quantile, IsSelectedAtFixedAndComputedPlacesOfAnyType) {
   for (DType dtype : {kF16, kF32, kI32, kU8}) {
     Builder b;
