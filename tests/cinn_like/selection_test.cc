@@ -69,6 +69,16 @@ TEST(WeightedSelect, FindsWhereTheSumReachesTheLimitHoweverTheRanksLie) {
   }
 }
 
+TEST(WeightedSelect, FindsNothingInAnOpenRowThatIsEmpty) {
+  Builder b;
+  const Expr length = Expr::Symbol("length", {0, 900});
+  b.Output("y", b.Add(op::WeightedSelect{}, {b.Input("ranks", kU32, {3, length}),
+                                             Abs(b.Input("weights", kF32, {3, length})),
+                                             b.Input("limit", kF32, {3, 1})}));
+  EXPECT_THAT(OpenProgram(*b.Build()).RunAt({{"length", 0}}, {{"limit", Floats({0, 1, NAN})}}),
+              MatchesReferenceExactly());
+}
+
 TEST(WeightedSelect, IsASortWhereNoChipHoldsTheRow) {
   for (const auto& [target, length] : {std::pair<Target, int>(HostCpu(), 300),
                                        {TestGpu(), 1},

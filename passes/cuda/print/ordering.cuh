@@ -353,7 +353,7 @@ struct Selection {
 
   MEMBER u64 run() {
     // If a sum of nothing reaches the limit, the result is the first element, whatever its weight.
-    const bool at_once = reaches(0);
+    const bool at_once = reaches(0) && length != 0;
     // Without this, ptxas would keep the ranks in the registers from which they were stored.
     __syncwarp();
     drain<false>();
