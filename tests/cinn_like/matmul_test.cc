@@ -202,9 +202,18 @@ TEST(Matmul, RoundingForATensorStoreDoesNotSerialiseWgmma) {
   Builder b;
   const Value product = MatMul(b.Input("a", kF16, {4, 8, 128}), b.Input("b", kF16, {4, 128, 200}));
   b.Output("y", Cast(product, kF16) - b.Input("bias", kF16, {200}));
-  const Outcome outcome = Execute(b, Tiled({Tiling::kWarpgroup, 128, 224, 64, 8, 1, 2}, SmallIntegers(b)));
+  const Outcome outcome =
+      Execute(b, Tiled({Tiling::kWarpgroup, 128, 224, 64, 8, 1, 2}, SmallIntegers(b)));
   ASSERT_THAT(outcome, MatchesReferenceExactly());
   EXPECT_FALSE(absl::StrContains(outcome.program->kernels(0).ptx(), "serialised"));
+}
+
+TEST(Matmul, TensorStoresReachEveryMatrixOfAResultThatIsReadAsWords) {
+  Builder b;
+  const Value product = MatMul(b.Input("a", kBF16, {4, 64, 24}), b.Input("b", kBF16, {4, 24, 64}));
+  b.Output("y", b.Add(op::Words{}, {product}));
+  EXPECT_THAT(Execute(b, Tiled({Tiling::kWarpgroup, 64, 64, 64, 4, 1, 2}, SmallIntegers(b))),
+              MatchesReferenceExactly());
 }
 
 TEST(Matmul, OddSizesPassThroughRegistersOrNarrowCopies) {

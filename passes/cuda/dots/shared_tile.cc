@@ -47,18 +47,20 @@ Point DotContext::AtResult(Expr batch, Expr row, Expr column) const {
 MappedMatrix DotContext::Map(NodeId node, const StridedMatrix& matrix, Axis slow, Axis fast,
                              std::array<int, 2> box) const {
   const DotShape& shape = traits.shape;
-  const Type& type = lowering.graph[node].type;
+  const int buffer = lowering.buffers.at(node);
+  // Words are stored in the type of their parts.
+  const int size = SizeOf(builder.kernel().buffers[buffer].dtype);
+  const Expr elements = lowering.graph[node].type.bytes() / size;
   const auto [offset, stride] = matrix;
   // The third axis steps by what all the batch's offsets are multiples of, so it reaches each of
   // them however they are arranged.
   const Expr first = Substitution{{shape.batch_index(), 0}}(offset);
-  const int64_t step =
-      offset == first ? kVectorBytes / SizeOf(type.dtype) : (offset - first).divisor();
+  const int64_t step = offset == first ? kVectorBytes / size : (offset - first).divisor();
   const Expr columns = shape.ExtentOf(fast);
   const Expr rows = shape.ExtentOf(slow);
-  const Expr room = type.elements() - first - (rows - 1) * stride - columns;
+  const Expr room = elements - first - (rows - 1) * stride - columns;
   std::vector<kir::TensorMap>& maps = builder.kernel().tensor_maps;
-  maps.push_back({.buffer = lowering.buffers.at(node),
+  maps.push_back({.buffer = buffer,
                   .offset = first,
                   .extents = {columns, rows, offset == first ? 1 : room / step + 1},
                   .strides = {stride, step},
