@@ -201,6 +201,24 @@ TEST(DotReduction, PersistentClustersNormalizeTheirRowsInTurn) {
   }
 }
 
+// The transposed tile has 16 rows, which four blocks cannot share out.
+TEST(DotReduction, AClusterNormalizesALowRankUpdateWithATransposedLeftOperand) {
+  Builder b;
+  const Value update =
+      MatMul(Transpose(b.Input("t", kF16, {16, 136}), {1, 0}), b.Input("up", kF16, {16, 256}));
+  const Value h = MatMul(b.Input("x", kF16, {136, 64}), b.Input("w", kF16, {64, 256})) + update;
+  b.Output("y", LayerNorm(h, {1}, 1e-5));
+  const Tiling tiling{.instruction = Tiling::kWarpgroup,
+                      .m = 64,
+                      .n = 64,
+                      .k = 64,
+                      .warps_m = 4,
+                      .persistent_blocks = 8,
+                      .cluster = 4,
+                      .side_by_side = true};
+  EXPECT_THAT(Execute(b, Tiled(tiling, SmallIntegers(b))), MatchesReference());
+}
+
 // Its mean alone could run in the tiles, but the norm would then read the rows twice.
 TEST(DotReduction, ANormOfRowsTooLongToHoldKeepsItsOwnStatistics) {
   Builder b;

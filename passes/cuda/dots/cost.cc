@@ -250,13 +250,10 @@ class Model {
   // Whether each even item and the next are tiles one above the other, which tensor copies can
   // fill.
   bool PairsShareColumns() const {
-    const auto is_shareable = [](const DotOperand& operand) {
-      return operand.kept != Axis::kN || operand.strided;
-    };
     const Expr m = p_.shape.m;
     return t_.cluster <= target_.max_cluster && m.is_constant() &&
            DivideUp(m.value(), t_.m) % t_.cluster == 0 && t_.band % t_.cluster == 0 &&
-           t_.persistent_blocks % t_.cluster == 0 && std::ranges::all_of(p_.operands, is_shareable);
+           t_.persistent_blocks % t_.cluster == 0 && t_.CanMulticast(p_);
   }
 
   double Elements(const DotOperand& operand) const {

@@ -7,13 +7,12 @@
 
 namespace cinn_like::cuda {
 
-int Tiling::Sharers(const DotTraits& traits) const {
-  const auto is_shareable = [](const DotOperand& operand) {
-    return operand.kept != Axis::kM || operand.strided;
-  };
-  const bool multicasts = !side_by_side || (m % (cluster * kSwizzleRows) == 0 &&
-                                            std::ranges::all_of(traits.operands, is_shareable));
-  return multicasts ? cluster : 1;
+bool Tiling::CanMulticast(const DotTraits& traits) const {
+  return std::ranges::all_of(traits.operands, [&](const DotOperand& operand) {
+    return operand.kept != shared_axis() ||
+           (operand.strided &&
+            ExtentOf(traits.shape, operand.slow()) % (cluster * kSwizzleRows) == 0);
+  });
 }
 
 std::string Tiling::ToString() const {

@@ -64,10 +64,14 @@ struct Tiling {
     return instruction != kWarpgroup || (!traits.is_chain() && consumers == 1 && cluster == 1);
   }
   int warps() const { return warps_m * warps_n; }
+  // The blocks of a cluster need the same tiles of the operands that keep this axis.
+  Axis shared_axis() const { return side_by_side ? Axis::kM : Axis::kN; }
+  // Whether tensor copies can fill those, with whole periods of the swizzle from each block.
+  bool CanMulticast(const DotTraits& traits) const;
   // The blocks that multicast to each other, and those of them that need the same tile.
-  int Sharers(const DotTraits& traits) const;
+  int Sharers(const DotTraits& traits) const { return CanMulticast(traits) ? cluster : 1; }
   int Sharers(const DotTraits& traits, const DotOperand& operand) const {
-    return operand.kept == (side_by_side ? Axis::kM : Axis::kN) ? Sharers(traits) : 1;
+    return operand.kept == shared_axis() ? Sharers(traits) : 1;
   }
   // Warps that have parts of the same rows exchange their states through tables in shared memory.
   // One block may be a tile ahead of another, so each consumer writes two copies in turn.
