@@ -216,6 +216,14 @@ TEST(Matmul, TensorStoresReachEveryMatrixOfAResultThatIsReadAsWords) {
               MatchesReferenceExactly());
 }
 
+TEST(Matmul, ManyOutputsStayWithinAKernelsParameters) {
+  Builder b;
+  const Value product = MatMul(b.Input("a", kF16, {64, 24}), b.Input("b", kF16, {24, 64}));
+  for (int i = 0; i < 32; ++i) b.Output(absl::StrCat("y", i), product + (i + 1));
+  EXPECT_THAT(Execute(b, Tiled({Tiling::kWarpgroup, 64, 64, 64, 4, 1, 2}, SmallIntegers(b))),
+              MatchesReferenceExactly());
+}
+
 TEST(Matmul, OddSizesPassThroughRegistersOrNarrowCopies) {
   for (auto [m, n, k] : {std::array{37, 51, 67}, {38, 50, 66}, {2, 3, 2}}) {
     Builder b;

@@ -49,6 +49,8 @@ constexpr double kSoftmaxInstructions = 7;
 // share of a `stmatrix` and of the ten instructions around a tensor store.
 constexpr double kStagingInstructions = 2;
 constexpr double kTensorStoreInstructions = 0.5 + 1.0 / 8 + 10.0 / 16;
+// Each has a tensor map, which takes 128 of the 4,096 bytes of a launch's parameters.
+constexpr int kMostTensorStores = 3;
 constexpr int kMostSpelledProducts = 1024;
 constexpr double kMostUnrolledInstructions = 16384;
 
@@ -377,6 +379,7 @@ std::optional<RatedSchedule> Rate(const DotTraits& traits, Tiling tiling, const 
   tiling.unpacks = UnpacksIntoFragments(traits, tiling);
   // A residual is better read in whole vectors, after the results have changed hands.
   tiling.stores_by_tensor = tiling.instruction == Tiling::kWarpgroup && traits.stores_matrices &&
+                            traits.stored_bytes / 2 <= kMostTensorStores &&
                             tiling.n % kStagedColumns == 0 &&
                             (traits.needs_whole_rows || !traits.loads_for_each_result);
   const Model model(traits, tiling, target);
