@@ -219,6 +219,20 @@ TEST(DotReduction, AClusterNormalizesALowRankUpdateWithATransposedLeftOperand) {
   EXPECT_THAT(Execute(b, Tiled(tiling, SmallIntegers(b))), MatchesReference());
 }
 
+TEST(DotReduction, AHiddenEpilogueTakesNothingOffTheTimeOfTheTensorCores) {
+  constexpr int64_t kRows = 16384, kWidth = 1024;
+  Builder b;
+  const Value h = MatMul(b.Input("x", kF16, {kRows, kWidth}), b.Input("w", kF16, {kWidth, kWidth}));
+  b.Output("y", LayerNorm(h, {1}, 1e-5));
+  const Gpu target = H100();
+  const Plan plan = CompileOnly(b, {.target = target}).plan;
+  ASSERT_EQ(plan.launches.size(), 1);
+  const double least =
+      kRows * kWidth * kWidth / (target.sm_count * target.sm_tensor_rate * cuda::kPeakShare);
+  for (const RatedSchedule& rated : cuda::RateEveryTileShape(plan.launches[0][0].group, target))
+    EXPECT_GE(rated.estimate.throughput_microseconds, least * 0.999) << ToString(rated.schedule);
+}
+
 // Its mean alone could run in the tiles, but the norm would then read the rows twice.
 TEST(DotReduction, ANormOfRowsTooLongToHoldKeepsItsOwnStatistics) {
   Builder b;

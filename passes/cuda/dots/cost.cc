@@ -187,8 +187,9 @@ class Model {
     const double states = parts > 1 ? 1.0 * t_.m * StateBytes() : 0;
     const double memory =
         (p_.bytes + 2 * items * (partials + states) / kCacheSpeedup) / target_.dram_bandwidth;
+    const double exposed = std::max(epilogue - hidden, 0.0);
     estimate.throughput_microseconds =
-        std::max(memory, items * (steps * busy + epilogue + ramp - hidden) / target_.sm_count);
+        std::max(memory, items * (steps * busy + exposed + ramp) / target_.sm_count);
     estimate.microseconds =
         kLaunchMicroseconds + kCacheLatency + std::max(on_chip, WithRamp(memory) + kMemoryLatency) +
         kUnhiddenInMatmul * std::min(memory, items * steps * MathTime() / target_.sm_count);
