@@ -185,6 +185,14 @@ TEST(Patch, ReadsImagesOfTwoHeights) {
   ExpectPatches(MatchesReference(), b);
 }
 
+TEST(Patch, GivesTheIndicesOfATableWithAPartOfOneElement) {
+  Builder b;
+  const Value sums = Laplacian(b.Input("x", kI32, {34, 66}), 0, std::nullopt);
+  const Value table = Concat({b.Input("first", kF32, {1}), b.Input("others", kF32, {4})}, 0);
+  b.Output("y", Gather(table, sums, 0));
+  ExpectPatches(MatchesReferenceExactly(), b, {{"x", RandomIntegers(kI32, {34, 66}, 0, 1)}});
+}
+
 TEST(Patch, IsNotFoundInAnImageThatWrapsAround) {
   Builder b;
   const Value x = b.Input("x", kF32, {16, 64});

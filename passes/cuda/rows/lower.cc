@@ -216,6 +216,17 @@ class GroupLowering {
 
   bool IsNeeded(const Term& term) const { return (term.passes >> pass_ & 1) != 0; }
 
+  // Whether it is a load that needs an index. In a table that is a concat, the index may appear
+  // only in the guard of a part of one element.
+  bool IsGathered(TermId load) const {
+    if (group_.terms[load].kind != Term::kLoad) return false;
+    const std::vector<bool> behind = TermsBehind(group_, {load});
+    for (TermId id = 0; id < load; ++id) {
+      if (behind[id] && group_.terms[id].kind == Term::kIndex) return true;
+    }
+    return false;
+  }
+
   // A row in registers reads each input in one pass, even those parts that a later pass needs at
   // other positions.
   void FindLoads() {
@@ -227,7 +238,7 @@ class GroupLowering {
     for (TermId id = 0; id < group_.terms.size(); ++id) {
       const Term& term = group_.terms[id];
       // A gather's index may come from a segment, a scan or a patch, which all come later.
-      if ((group_.segment > 1 || scans_ || patch_ != nullptr) && !term.operands.empty()) continue;
+      if ((group_.segment > 1 || scans_ || patch_ != nullptr) && IsGathered(id)) continue;
       const bool early = schedule_.residence == Residence::kRegisters && term.ready == pass_ &&
                          IsStreamed(group_, term) && read.contains(term.node);
       if (term.kind == Term::kLoad && (IsNeeded(term) || early)) loads_.push_back(id);
