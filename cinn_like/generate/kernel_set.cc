@@ -1,7 +1,6 @@
 #include "cinn_like/generate/kernel_set.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "cinn_like/generate/fitting.h"
@@ -61,49 +60,64 @@ std::string KernelSet::Text(const PlannedLaunch& launch) const {
 absl::StatusOr<std::vector<BuiltLaunch>> KernelSet::Build(
     const std::vector<const PlannedLaunch*>& launches, bool may_guard) {
   std::vector<BuiltLaunch> built;
-  std::vector<proto::Kernel*> waiting;
-  std::vector<std::optional<KernelPattern>> patterns;
   for (const PlannedLaunch* launch : launches) {
     const LowerOptions options = OptionsFor(*launch, may_guard);
     built.push_back(repeated_.FindOrBuild(*launch, options, [&]() -> BuiltLaunch {
       LoweredLaunch lowered = backend_.Lower(graph_, *launch, options);
-      const std::string text = backend_.Print(lowered.kernel);
-      std::shared_ptr<proto::Kernel>& code = by_text_[text];
-      if (code == nullptr) {
-        code = NewKernel(lowered.kernel.name, text);
-        waiting.push_back(code.get());
-        patterns.push_back(backend_.PrintPattern(lowered.kernel));
-      }
+      const auto code = KernelWith(lowered.kernel.name, backend_.Print(lowered.kernel));
+      if (!patterns_.contains(code.get()))
+        patterns_[code.get()] = backend_.PrintPattern(lowered.kernel);
       lowered.kernel.instructions = std::vector<kir::Instruction>();
       lowered.kernel.body.clear();
       return {std::move(lowered), code};
     }));
   }
-  for (const auto& [text, users] : ShareKernels(patterns, backend_)) {
-    const auto code = NewKernel(waiting[users[0].number]->name(), text);
-    for (const auto& [number, constants] : users)
-      stand_ins_[std::exchange(waiting[number], nullptr)] = {code, constants};
-    waiting[users[0].number] = code.get();
-  }
-  for (BuiltLaunch& launch : built) {
-    if (const auto found = stand_ins_.find(launch.code.get()); found != stand_ins_.end())
-      std::tie(launch.code, launch.constants) = found->second;
-  }
-  std::erase(waiting, nullptr);
+  Share(built);
   proto::Program batch;
   batch.set_target(options_.target.name());
-  for (proto::Kernel* kernel : waiting) kernel->Swap(batch.add_kernels());
+  std::vector<proto::Kernel*> waiting;
+  for (const BuiltLaunch& launch : built) {
+    if (compiled_.insert(launch.code.get()).second)
+      waiting.emplace_back(launch.code.get())->Swap(batch.add_kernels());
+  }
   RETURN_IF_ERROR(
       CompileKernels({.cache_dir = options_.cache_dir, .progress = options_.progress}, &batch));
   for (int i = 0; i < batch.kernels_size(); ++i) waiting[i]->Swap(batch.mutable_kernels(i));
   return built;
 }
 
-std::shared_ptr<proto::Kernel> KernelSet::NewKernel(const std::string& name,
-                                                    const std::string& text) const {
-  auto kernel = std::make_shared<proto::Kernel>();
-  kernel->set_name(name);
-  kernel->set_source(absl::StrCat(backend_.Prelude(), "\n", text));
+void KernelSet::Share(std::vector<BuiltLaunch>& built) {
+  // For each distinct kernel.
+  std::vector<std::optional<KernelPattern>> patterns;
+  std::vector<std::vector<BuiltLaunch*>> launches;
+  absl::flat_hash_map<const proto::Kernel*, size_t> numbers;
+  for (BuiltLaunch& launch : built) {
+    const auto [number, is_new] = numbers.try_emplace(launch.code.get(), launches.size());
+    if (is_new) {
+      patterns.push_back(patterns_.at(launch.code.get()));
+      launches.emplace_back();
+    }
+    launches[number->second].push_back(&launch);
+  }
+  for (const auto& [text, users] : ShareKernels(patterns, backend_)) {
+    const auto code = KernelWith(launches[users[0].number][0]->code->name(), text);
+    for (const auto& [number, constants] : users) {
+      for (BuiltLaunch* launch : launches[number]) {
+        launch->code = code;
+        launch->constants = constants;
+      }
+    }
+  }
+}
+
+std::shared_ptr<proto::Kernel> KernelSet::KernelWith(const std::string& name,
+                                                     const std::string& text) {
+  std::shared_ptr<proto::Kernel>& kernel = by_text_[text];
+  if (kernel == nullptr) {
+    kernel = std::make_shared<proto::Kernel>();
+    kernel->set_name(name);
+    kernel->set_source(absl::StrCat(backend_.Prelude(), "\n", text));
+  }
   return kernel;
 }
 

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "cinn_like/compile.h"
 #include "cinn_like/generate/repeated_launches.h"
+#include "passes/kernel/kernel_pattern.h"
 #include "passes/lower.h"
 #include "passes/memory/in_place.h"
 
@@ -43,7 +46,10 @@ class KernelSet {
 
  private:
   LowerOptions OptionsFor(const PlannedLaunch& launch, bool may_guard) const;
-  std::shared_ptr<proto::Kernel> NewKernel(const std::string& name, const std::string& text) const;
+  std::shared_ptr<proto::Kernel> KernelWith(const std::string& name, const std::string& text);
+  // Gives one kernel to those that differ only in their sizes. Earlier batches have no say, so a
+  // program is the same whether or not tuning has just compiled some of its launches.
+  void Share(std::vector<BuiltLaunch>& built);
   // Builds the launches, moving each on to other schedules where the compiled kernel disappoints.
   absl::StatusOr<std::vector<BuiltLaunch>> BuildFitting(const std::vector<PlannedLaunch*>& launches,
                                                         bool may_guard);
@@ -58,11 +64,9 @@ class KernelSet {
   bool overlapping_launches_;
   RepeatedLaunches repeated_{graph_};
   absl::flat_hash_map<std::string, std::shared_ptr<proto::Kernel>> by_text_;
-  // For those of them that are never compiled: the shared kernel that runs instead, and its
-  // constants.
-  absl::flat_hash_map<const proto::Kernel*,
-                      std::pair<std::shared_ptr<proto::Kernel>, std::vector<int64_t>>>
-      stand_ins_;
+  absl::flat_hash_map<const proto::Kernel*, std::optional<KernelPattern>> patterns_;
+  // A kernel is not compiled while a shared one runs in its place.
+  absl::flat_hash_set<const proto::Kernel*> compiled_;
 };
 
 }  // namespace cinn_like

@@ -1,7 +1,11 @@
 // A CPU's code stays small however many parts a concat has, or layers a model.
+#include <unistd.h>
+
+#include <filesystem>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/cpu/cpu_driver.h"
 #include "runtime/program/program.h"
 #include "tests/cinn_like/kernel_harness.h"
 
@@ -90,6 +94,26 @@ TEST(CpuSharing, MatmulsOfSeveralDepthsShareAKernel) {
   ASSERT_THAT(outcome, MatchesReference());
   EXPECT_EQ(outcome.plan.launches.size(), 4);
   EXPECT_EQ(outcome.program->kernels_size(), 1);
+}
+
+TEST(CpuSharing, TuningLeavesTheProgramThatItsWinnersGiveLater) {
+  Builder b;
+  for (const int64_t rows : {256, 384, 640})
+    b.Output(absl::StrCat("y", rows),
+             Softmax(b.Input(absl::StrCat("x", rows), kF32, {rows, 512}), 1));
+  const Graph graph = b.Build().value();
+  const std::string cache = absl::StrCat(::testing::TempDir(), "cinn_like_sharing_", getpid());
+  const auto tuned_on = [&](Driver* device) {
+    return Compile(graph,
+                   {.target = HostCpu(), .cache_dir = cache, .tune = true, .tuning_device = device})
+        .value()
+        .code;
+  };
+  const proto::Program timed = tuned_on(OpenCpuDriver().value().get());
+  const proto::Program remembered = tuned_on(nullptr);
+  std::filesystem::remove_all(cache);
+  EXPECT_EQ(timed.kernels_size(), remembered.kernels_size());
+  EXPECT_TRUE(timed.SerializeAsString() == remembered.SerializeAsString());
 }
 
 TEST(CpuSharing, AStrideThatSelectsTheLoadsStaysKnown) {
