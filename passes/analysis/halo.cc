@@ -33,11 +33,6 @@ std::array<Interval, 3> Regions(const ImageAxis& axis, int64_t shift) {
   return {{{0, begin - 1}, {begin, end - 1}, {end, axis.results - 1}}};
 }
 
-bool VariesByPixel(const Halo& halo, Expr position) {
-  const auto has = [&](Expr symbol) { return !symbol.is_constant() && position.DependsOn(symbol); };
-  return has(halo.lines.result) || has(halo.columns.result);
-}
-
 // Taps differ in their guards and selects, since each tests only the edges that it can meet. Within
 // one region of the results those tests are all constant. So this folds a term once for the region
 // that is inside the image and once for each that is outside, and numbers equal results equally.
@@ -47,7 +42,7 @@ class TapFinder {
     Substitution in_pixels{{group.row(), halo_.row()}};
     for (const Term& term : group.terms) {
       Facts own{.position = in_pixels(term.position)};
-      own.varies = VariesByPixel(halo_, own.position) || term.kind == Term::kResult;
+      own.varies = halo_.VariesByPixel(own.position) || term.kind == Term::kResult;
       if (term.kind == Term::kLoad && own.varies) {
         own.load = AsShifted(group, term, halo_, in_pixels);
         if (own.load) own.shift = own.load->shift;
@@ -135,7 +130,7 @@ class TapFinder {
     term.axes.Set(Axis::kRow, false);
     if (term.kind == Term::kLoad) return FoldLoad(std::move(term), facts_[id], region);
     if (term.kind == Term::kIndex || term.kind == Term::kResult) return kNoTerm;
-    if (VariesByPixel(halo_, term.position))
+    if (halo_.VariesByPixel(term.position))
       return term.kind == Term::kNegative ? FoldTest(term.position, region) : kNoTerm;
     // Those of concats, which round nothing.
     const bool selects = term.node == kNoNode && term.map.op == ScalarOp::kSelect;
@@ -160,7 +155,7 @@ class TapFinder {
     if (guard == Truth(false)) return Constant(Scalar::FromInt(load.dtype, 0));
     if (guard == kNoTerm || !load.operands.empty()) return kNoTerm;
     load.guard = guard == Truth(true) ? kNoTerm : guard;
-    if (VariesByPixel(halo_, load.position)) {
+    if (halo_.VariesByPixel(load.position)) {
       if (!facts.load || !region.is_inside) return kNoTerm;
       load.position = facts.load->position;
       load.axes.Set(Axis::kRow, true);

@@ -58,6 +58,9 @@ struct Halo {
   Expr row() const {
     return (image * lines.results + lines.result) * columns.results + columns.result;
   }
+  bool VariesByPixel(Expr position) const {
+    return position.DependsOn(lines.result) || position.DependsOn(columns.result);
+  }
 
   // The symbol that counts the images.
   Expr image;

@@ -132,8 +132,7 @@ std::optional<ShiftedLoad> AsShifted(const Group& group, const Term& load, const
     rest = rest - (axis.stride * axis.result + by) % axis.elements * axis.step;
     in_image = in_image + axis.element * axis.step;
   }
-  const auto varies = [&](Expr symbol) { return !symbol.is_constant() && rest.DependsOn(symbol); };
-  if (varies(halo.lines.result) || varies(halo.columns.result)) return std::nullopt;
+  if (halo.VariesByPixel(rest)) return std::nullopt;
   return ShiftedLoad{shift, rest + in_image};
 }
 

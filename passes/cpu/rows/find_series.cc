@@ -41,10 +41,7 @@ class StoreMatcher {
 
  private:
   bool IsFixed(Expr distance) const {
-    const auto has = [&](Expr symbol) {
-      return !symbol.is_constant() && distance.DependsOn(symbol);
-    };
-    return !has(inner_) && !has(group_.row());
+    return !distance.DependsOn(inner_) && !distance.DependsOn(group_.row());
   }
 
   bool IsRounded(const Term& term) const {

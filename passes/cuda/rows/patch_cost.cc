@@ -78,8 +78,6 @@ class PatchRater {
   }
 
  private:
-  static constexpr int64_t kMostBlocks = int64_t{1} << 30;
-
   // For each element of a source.
   struct SourceWork {
     int loads = 0;

@@ -11,7 +11,6 @@ namespace cinn_like::cuda {
 namespace {
 
 constexpr int kWarp = Gpu::kWarpSize;
-constexpr int64_t kMostBlocks = int64_t{1} << 30;
 // Another proposal must look this many times faster than the first. The estimate is too coarse to
 // overrule the heuristics for less.
 constexpr double kMargin = 1.03;

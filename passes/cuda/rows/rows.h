@@ -9,6 +9,8 @@ namespace cinn_like::cuda {
 
 // The block size of every such group that shares a launch with others.
 inline constexpr int kPackedThreads = 256;
+// In the grid of one group.
+inline constexpr int64_t kMostBlocks = int64_t{1} << 30;
 // What a request moves, at the least.
 inline constexpr double kSectorBytes = 32;
 

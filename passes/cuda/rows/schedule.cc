@@ -28,8 +28,6 @@ void Describe(absl::string_view name, const AxisSplit& split, bool grows,
 
 // What lowering relies on. The heuristics keep to it by construction.
 
-constexpr int64_t kMostEditedBlocks = int64_t{1} << 30;
-
 absl::Status CheckSplits(const Group& group, const RowSchedule& proposed,
                          const RowSchedule& edited) {
   const bool across_rows = group.folds_rows();
@@ -156,7 +154,7 @@ absl::StatusOr<std::optional<RatedSchedule>> Check(const Group& group, const Gpu
         std::min(tiles.range().max, int64_t{edited.blocks_per_sm} * target.sm_count);
   } else if (edited.exchange != Exchange::kGrid) {
     edited.rows.blocks = std::min(DivideUp(Typical(group.rows), edited.rows_per_block()),
-                                  kMostEditedBlocks / edited.inner.blocks);
+                                  kMostBlocks / edited.inner.blocks);
   }
   const std::optional<Estimate> estimate = EstimateCost(RowTraits(group), edited, target);
   if (!estimate) return std::nullopt;
