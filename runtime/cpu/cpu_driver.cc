@@ -41,12 +41,13 @@ struct Host : KernelHost {
   static void ParallelFor(const KernelHost* base, long long count, KernelTask task,
                           const void* closure) {
     const auto& host = *static_cast<const Host*>(base);
-    host.lease.Run({count, task, closure, host.scratch, host.scratch_stride});
+    host.lease.Run({count, task, closure, host.scratch, host.scratch_stride, host.next});
   }
 
   mutable PoolLease lease;
   char* scratch = nullptr;
   int64_t scratch_stride = 0;
+  Weights next{};
 };
 
 class CpuDriver final : public Driver {
@@ -98,10 +99,15 @@ class CpuDriver final : public Driver {
     Host host(threading_);
     host.scratch = scratch_.get();
     host.scratch_stride = scratch_stride_;
+    // The kernels will push the launches out of the caches, so all arguments are gathered first.
+    arguments_.clear();
     for (const KernelLaunch& launch : launches) {
-      arguments_.clear();
       for (const KernelArgument& argument : launch.arguments) arguments_.push_back(argument.bits);
-      kernels_[launch.kernel].entry(&host, arguments_.data());
+    }
+    FindNextWeights(launches, next_weights_);
+    for (size_t i = 0, first = 0; i < launches.size(); first += launches[i++].arguments.size()) {
+      host.next = next_weights_[i];
+      kernels_[launches[i].kernel].entry(&host, arguments_.data() + first);
     }
     return absl::OkStatus();
   }
@@ -139,8 +145,9 @@ class CpuDriver final : public Driver {
   std::vector<LoadedKernel> kernels_;
   HostMemory scratch_;
   int64_t scratch_stride_ = 0;
-  // Kept so that a launch does not allocate it.
+  // Kept so that a run does not allocate them.
   std::vector<unsigned long long> arguments_;
+  std::vector<Weights> next_weights_;
 };
 
 }  // namespace

@@ -51,10 +51,12 @@ void Pause() {
 
 // Returns once `ready`. Whoever makes it so then clears `asleep`, and wakes its futex.
 template <typename Ready>
-void Await(std::atomic<uint32_t>& asleep, const std::atomic<bool>& in_run, const Ready& ready) {
+void Await(std::atomic<uint32_t>& asleep, ReadAhead& ahead, const std::atomic<bool>& in_run,
+           const Ready& ready) {
   const auto spin = [&] {
     for (int i = 0; i < 32; ++i, Pause()) {
       if (ready()) return true;
+      ahead.Step();
     }
     return false;
   };
@@ -91,7 +93,7 @@ void Team::Lead(const ParallelLoop& loop, int threads) {
   call_.store(call);
   Work(0, call);
   const auto done = [&] { return units_left_.load() == 0; };
-  while (!done()) Await(members_[0].asleep, in_run_, done);
+  while (!done()) Await(members_[0].asleep, members_[0].ahead, in_run_, done);
 }
 
 void Team::Dismiss(int threads) {
@@ -109,7 +111,8 @@ void Team::Serve(int member) {
       served = call;
       Work(member, call);
     } else {
-      Await(members_[member].asleep, in_run_, [&] { return called() || dismissed_.load(); });
+      Await(members_[member].asleep, members_[member].ahead, in_run_,
+            [&] { return called() || dismissed_.load(); });
     }
   }
 }
@@ -136,6 +139,7 @@ uint32_t Team::Drain(int member, int owner, uint64_t call) {
     const int64_t first = member == owner ? (rest.begin += units) - units : rest.end -= units;
     if (!shared.compare_exchange_weak(word, rest.word(), std::memory_order_acquire)) continue;
     const ParallelLoop loop = loop_;
+    members_[member].ahead = ReadAhead(loop.next, member, ThreadsOf(call));
     char* const scratch = loop.scratch + member * loop.scratch_stride;
     const int64_t end = std::min((first + units) * indices_per_unit_, loop.count);
     for (int64_t i = first * indices_per_unit_; i < end; ++i) loop.task(loop.closure, i, scratch);

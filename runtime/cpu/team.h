@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "runtime/cpu/kernel_abi.h"
+#include "runtime/cpu/read_ahead.h"
 
 namespace cinn_like {
 
@@ -19,6 +20,8 @@ struct ParallelLoop {
   // Member m passes scratch + m * scratch_stride.
   char* scratch = nullptr;
   int64_t scratch_stride = 0;
+  // What members read ahead once the loop has no more work for them.
+  Weights next{};
 };
 
 // Each member has a contiguous share of a loop, which it takes from the front. Then it steals from
@@ -48,6 +51,8 @@ class Team {
     // A Share.
     alignas(kApart) std::atomic<uint64_t> share = 0;
     alignas(kApart) std::atomic<uint32_t> asleep = 0;
+    // Only the member itself uses this.
+    alignas(kApart) ReadAhead ahead;
   };
 
   void Work(int member, uint64_t call);
