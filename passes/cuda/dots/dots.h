@@ -17,12 +17,15 @@ inline constexpr double kPeakShare = 0.86;
 // The share of the shorter of a matmul's memory and compute times that the longer fails to hide.
 inline constexpr double kUnhiddenInMatmul = 0.21;
 
-// The SMs that clusters of this many blocks can fill. A cluster runs in one group of SMs, which
-// come in pairs, and some groups have no more than 16.
+// The SMs that clusters of this many blocks are sure to fill. A cluster runs in one group of SMs,
+// which come in pairs. Some groups have no more than 16, and one may have only half as many: on
+// some H100s, clusters of 8 reach 120 SMs. A persistent cluster more would run after all the
+// others.
 inline int SmsForClusters(const Gpu& target, int cluster) {
   constexpr int kSmsInAGroup = 16;
-  const int group = cluster > 2 ? std::min(kSmsInAGroup, target.sm_count) : target.sm_count;
-  return target.sm_count / group * std::max(group / cluster, 1) * cluster;
+  const int groups = target.sm_count / kSmsInAGroup;
+  if (cluster <= 2 || groups < 2) return std::max(target.sm_count / cluster, 1) * cluster;
+  return ((groups - 1) * (kSmsInAGroup / cluster) + kSmsInAGroup / 2 / cluster) * cluster;
 }
 
 // Whether a chain issues a step's scores beside the products of the step before.
