@@ -8,6 +8,7 @@ namespace {
 
 // The parameters that an open part takes for its blocks, its tiles and the ends of its axes.
 constexpr size_t kSizesOfAPart = 4;
+constexpr size_t kWordsInATensorMap = 16;
 constexpr size_t kMostTerms = size_t{2} * kMaxTerms;
 
 // A group's level is the length of the longest path to it, so those of one level are independent.
@@ -25,10 +26,13 @@ std::vector<std::vector<ScheduledGroup>> ByLevel(std::vector<ScheduledGroup> gro
   return levels;
 }
 
-// A kernel takes a pointer for each tensor, and for a dot perhaps a tensor map. It also takes each
-// open size in the positions, and perhaps that size's reciprocal.
+// In words of 8 bytes. A kernel takes a pointer for each tensor, and perhaps a tensor map for each
+// operand and result of a dot. It also takes each open size in the positions, and perhaps that
+// size's reciprocal.
 size_t ParametersOf(const Group& group) {
-  const size_t tensors = (group.inputs.size() + group.outputs.size()) * (group.dot ? 2 : 1);
+  const size_t dots = std::ranges::count(group.stages, Stage::kDot, &Stage::kind);
+  const size_t maps = dots == 0 ? 0 : 2 * dots + group.outputs.size();
+  const size_t tensors = group.inputs.size() + group.outputs.size() + maps * kWordsInATensorMap;
   if (!group.open) return tensors;
   std::vector<Expr> positions = group.Positions();
   for (const Stage& stage : group.stages) positions.push_back(stage.length);

@@ -24,7 +24,8 @@ constexpr int64_t kMostKnownTrips = 4;
 // While a pattern is printed, each hole is followed by its number, in so many digits. The layout of
 // the text then depends on no size.
 constexpr int kHoleDigits = 4;
-constexpr size_t kMostHoles = 10000;
+// Each may become an argument, and a launch has at most 4,095 of those.
+constexpr size_t kMostHoles = 3000;
 
 class Printer final : SourcePrinter {
  public:
