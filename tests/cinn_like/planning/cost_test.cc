@@ -54,8 +54,9 @@ TEST(Cost, AWindowPaysForEachLoadAndItsAddress) {
   // Two loads, their conversions and a multiply-add, and a share of two addresses.
   EXPECT_GT(microseconds(Expr::Symbol("side", {7, 512}, 1, 62)),
             MicrosecondsToIssue(6 * kProducts));
-  // At a fixed size the window is unrolled, and a thread's pixels share most of their loads.
-  EXPECT_GT(microseconds(62), MicrosecondsToIssue(2 * kProducts));
+  // At a fixed size a block stages a patch. The multiply-adds remain, and a share of each cell's
+  // copy, load and conversion.
+  EXPECT_GT(microseconds(62), MicrosecondsToIssue(1.5 * kProducts));
 }
 
 }  // namespace
