@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "passes/cuda/rows/rows.h"
 #include "passes/cuda/times.h"
 
 namespace cinn_like::cuda {
@@ -71,7 +72,7 @@ RadixSortCost::RadixSortCost(const Stage& stage, const RowSchedule& schedule) {
                            kScanInstructions * digits.values() / Gpu::kWarpSize);
   // The keys are written before the first pass, and read after the last. A pass reads each twice,
   // and its store takes a sector to itself, which L2 fills. Each block reads the whole table.
-  constexpr double kKeyBytes = sizeof(uint64_t), kSectorBytes = 32;
+  constexpr double kKeyBytes = sizeof(uint64_t);
   const double length = TypicalCount(stage.length);
   const auto table = static_cast<double>(blocks * digits.values() * int64_t{sizeof(uint32_t)});
   workspace_bytes = 2 * kKeyBytes * length;
