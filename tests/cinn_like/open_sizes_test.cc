@@ -239,8 +239,13 @@ TEST(OpenSizes, DotsKeepNarrowIndicesAsLongAsTheyCanAndThenTakeSmallTiles) {
   for (auto [batch, variant] : {std::pair(15000, 0), {17000, 1}}) {
     const Sizes sizes(runnable.code, {batch, 1000});
     const Layout layout = LayOut(runnable.code, runnable.ConstantBytes(), sizes).value();
-    for (const Layout::Origin& origin : layout.origins)
-      EXPECT_EQ(origin.variant, variant) << origin.step;
+    for (const Layout::Origin& origin : layout.origins) {
+      // With a map for each of its three operands and its result, an attention indexes no element.
+      const auto& arguments = runnable.code.steps(origin.step).variants(0).arguments();
+      const bool is_mapped =
+          std::ranges::count_if(arguments, &proto::Argument::has_tensor_map) == 4;
+      EXPECT_EQ(origin.variant, is_mapped ? 0 : variant) << origin.step;
+    }
   }
   do {
     for (int length : {0, 1, 131}) ExpectRightAt(program, {{{"batch", 2}, {"length", length}}});

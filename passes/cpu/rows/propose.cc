@@ -64,7 +64,7 @@ Proposal AlongRows(const Problem& problem) {
   if ((group.length == 1 && !sums_rows) || ScansOneByOne(group)) return std::nullopt;
   int64_t rows = problem.TaskRows();
   // Equal tasks, as many for each core, leave none of those waiting at the end.
-  if (group.rows.is_constant() && group.rows.value() > rows)
+  if (group.rows.is_constant() && group.rows.value() > rows * (kCores - 1))
     rows = DivideUp(group.rows.value(), DivideUp(group.rows.value(), rows * kCores) * kCores);
   if (sums_rows)
     rows =

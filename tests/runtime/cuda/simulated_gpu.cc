@@ -132,7 +132,6 @@ class SimulatedGpu : public MockDevice {
                                                      {CU_TENSOR_MAP_SWIZZLE_64B, 64},
                                                      {CU_TENSOR_MAP_SWIZZLE_128B, 128}};
     KernelArgument argument = ArgumentOf(map.address);
-    argument.written = false;
     argument.tensor_map = {.element_bytes = bytes.at(map.type),
                            .extents = {map.extents.begin(), map.extents.end()},
                            .stride_bytes = {map.strides.begin(), map.strides.end()},
