@@ -42,11 +42,11 @@ std::pair<Id, Id> ScanAcrossLanes(kir::Builder& builder, Combiner combiner, Id v
           builder.Emit({.opcode = Opcode::kUniform, .dtype = dtype, .operands = {reversed}})};
 }
 
-Id SumEachVector(kir::Builder& builder, absl::Span<Id> vectors) {
-  for (int distance = builder.lanes() / 2; distance > 0; distance /= 2) {
-    for (int i = 0; i < distance; ++i) {
-      SwapBlocks(builder, distance, vectors[i], vectors[i + distance]);
-      vectors[i] = builder.Apply(ScalarOp::kAdd, {vectors[i], vectors[i + distance]});
+Id SumEachVector(kir::Builder& builder, absl::Span<Id> vectors, int apart) {
+  for (int half = static_cast<int>(vectors.size()) / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) {
+      SwapBlocks(builder, half * apart, vectors[i], vectors[i + half]);
+      vectors[i] = builder.Apply(ScalarOp::kAdd, {vectors[i], vectors[i + half]});
     }
   }
   return vectors[0];

@@ -14,8 +14,10 @@ void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator);
 std::pair<kir::Id, kir::Id> ScanAcrossLanes(kir::Builder& builder, Combiner combiner,
                                             kir::Id value);
 
-// Lane i of the result is the sum of the lanes of vector i. There are as many vectors as lanes.
-kir::Id SumEachVector(kir::Builder& builder, absl::Span<kir::Id> vectors);
+// With as many vectors as lanes, lane i of the result is the sum of the lanes of vector i. That can
+// also be done in two steps: first for each set of vectors whose numbers are `apart`, and then for
+// those results, whose first numbers are `apart` in turn. All counts are powers of two.
+kir::Id SumEachVector(kir::Builder& builder, absl::Span<kir::Id> vectors, int apart);
 
 // Turns a square of as many vectors as there are lanes.
 void TransposeSquare(kir::Builder& builder, absl::Span<kir::Id> vectors);

@@ -131,6 +131,7 @@ constexpr int kOfWords = 2;
 constexpr int kFetchesAhead = 4;
 constexpr int kIndirect = 8;
 constexpr int kTermsAtOffsets = 16;
+constexpr int kFetchesEachTerm = 32;
 // That of kMma and of kWarpgroupMma has the number of a row of kTensorOps, from this bit up.
 constexpr int kTensorOpShift = 3;
 

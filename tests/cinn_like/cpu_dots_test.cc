@@ -5,6 +5,7 @@
 #include <random>
 #include <tuple>
 
+#include "absl/strings/str_cat.h"
 #include "hlir/window_ops.h"
 #include "passes/cpu/dots/operands.h"
 #include "tests/cinn_like/dot_harness.h"
@@ -138,6 +139,38 @@ TEST(CpuMatmul, FewRowsStreamTheRightOperandWhereItLies) {
   const Outcome outcome = Execute(b, CpuOptions(SmallIntegers(b)));
   ASSERT_THAT(outcome, MatchesReferenceExactly());
   EXPECT_TRUE(ProfileOf(outcome).operands[1].in_place.has_value());
+}
+
+// A Linear layer's weights. The longer lines are read in interleaved streams, and in several steps.
+TEST(CpuMatmul, FewRowsMultiplyLinesInBlocks) {
+  const std::vector<std::tuple<DType, int64_t, int64_t>> cases = {
+      {kF32, 2, 32},   {kBF16, 3, 81},  {kF32, 5, 1111},
+      {kF16, 7, 2100}, {kF64, 16, 307}, {kBF16, 13, 9300}};
+  for (const Cpu& target : {HostCpu(), CpuTarget(HostHas(Cpu::kSse2) ? Cpu::kSse2 : Cpu::kNeon)}) {
+    Builder b;
+    for (const auto& [dtype, rows, depth] : cases) {
+      b.Output(absl::StrCat("y", rows),
+               MatMul(OpenMatrix(b, absl::StrCat("x", rows), dtype, rows, depth),
+                      OpenMatrix(b, absl::StrCat("w", rows), dtype, depth, 50 + rows, true)));
+    }
+    const Outcome outcome = Execute(b, {.target = target, .inputs = SmallIntegers(b)});
+    ASSERT_THAT(outcome, MatchesReferenceExactly());
+    EXPECT_TRUE(ProfileOf(outcome).multiplies_lines);
+  }
+}
+
+TEST(CpuMatmul, OneKernelMultipliesTheLinesOfAnyFewRows) {
+  Builder b;
+  const Expr k = Expr::Symbol("k", {0, 8192}, 1, 1024);
+  b.Output("y", MatMul(OpenMatrix(b, "x", kBF16, Expr::Symbol("m", {0, 16}, 1, 1), k),
+                       OpenMatrix(b, "w", kBF16, k, OpenExtent("n"), true)));
+  OpenProgram program(b.Build().value(), CpuOptions());
+  ASSERT_TRUE(ProfileOf(program.compiled()).multiplies_lines);
+  for (int64_t m = 0; m <= 16; ++m) {
+    EXPECT_THAT(program.RunAt({{"m", m}, {"n", 70 - 4 * m}, {"k", (16 - m) * (16 - m) * 19}}),
+                MatchesReference())
+        << m;
+  }
 }
 
 TEST(CpuMatmul, APrologueDequantisesWeightsInGroups) {
@@ -425,6 +458,18 @@ TEST(CpuAttention, OneKernelServesABandAtEverySize) {
   for (auto [queries, keys] : {std::pair(1, 1), {1, 300}, {333, 301}, {260, 20}, {0, 5}})
     EXPECT_THAT(program.RunAt({{"queries", queries}, {"keys", keys}}), MatchesReference())
         << queries << " by " << keys;
+}
+
+TEST(CpuAttention, FewQueriesMultiplyTheLinesOfAnyNumberOfKeys) {
+  for (const int queries : {1, HostCpu().lanes / 2 - 1}) {
+    Builder b;
+    const Expr keys = Expr::Symbol("keys", {1, 4096}, 1, 64);
+    AttendOnCpu(Softmax(CpuScores(b, kBF16, queries, keys, /*depth=*/80), -1), /*width=*/80);
+    OpenProgram program(b.Build().value(), CpuOptions());
+    ASSERT_TRUE(ProfileOf(program.compiled()).has_few_queries());
+    for (const int length : {1, 17, 64, 1300})
+      EXPECT_THAT(program.RunAt({{"keys", length}}), MatchesReference()) << length;
+  }
 }
 
 TEST(CpuAttention, TakesAnyChangeOfTheScoresAndAnyMask) {

@@ -2,7 +2,7 @@
 #include <optional>
 
 #include "passes/cpu/dots/dots.h"
-#include "passes/cpu/dots/operand_tile.h"
+#include "passes/cpu/dots/lines.h"
 #include "passes/cpu/lanes.h"
 #include "passes/kernel/online_softmax.h"
 
@@ -11,8 +11,6 @@ namespace {
 
 using enum ScalarOp;
 using kir::Id;
-
-constexpr int kKeysAhead = 32;
 
 class Chain {
  public:
@@ -164,11 +162,7 @@ class Chain {
     const TileProduct product{queries,     tile,       scores,       tiling_.k,
                               rows_.count, keys.count, depth_.count, 0};
     if (operand.is_right) return Multiply(task_, product);
-    std::vector<OperandTile> fetched;
-    if (operand.in_place) fetched.push_back(LinesAhead(task_, operand, keys, kKeysAhead, depth_));
-    if (const TileOperand& values = Operand(dots_.products[0].right); values.in_place)
-      fetched.push_back(LinesAhead(task_, values, keys, 0, columns_));
-    MultiplyLines(task_, product, fetched);
+    MultiplyLines(task_, product, /*fetches=*/operand.in_place.has_value());
   }
 
   void ShrinkSums() const {

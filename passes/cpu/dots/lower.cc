@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "passes/cpu/dots/dots.h"
+#include "passes/cpu/dots/lines.h"
 #include "passes/cpu/dots/patch_tile.h"
 #include "passes/cpu/dots/reduce_columns.h"
 
@@ -92,7 +93,7 @@ class Matmul {
     const DotTask& task = tile.task;
     std::vector<int> sums(traits_.dots.products.size());
     std::optional<PatchColumns> wider;
-    if (tiling_.patches && traits_.patch()->pixel_axis == Axis::kN)
+    if (traits_.HasHaloColumns(tiling_.patches))
       wider.emplace(task, *traits_.patch(), tile.columns);
     const int64_t pitch = wider ? wider->pitch() : pitch_;
     for (int& buffer : sums) buffer = task.Scratch(tiling_.m * pitch);
@@ -121,12 +122,11 @@ class Matmul {
                                wider ? wider->count() : tile.columns.count,
                                terms.count,
                                traits_.dots.head_start ? 1 : step};
-        if (!traits_.multiplies_lines) {
-          Multiply(task, both);
-        } else if (const TileOperand& right = traits_.operands[product.right]; right.in_place) {
-          MultiplyLines(task, both, {LinesAhead(task, right, tile.columns, b_.lanes(), terms)});
+        if (traits_.multiplies_lines) {
+          MultiplyLines(task, both,
+                        /*fetches=*/traits_.operands[product.right].in_place.has_value());
         } else {
-          MultiplyLines(task, both, {});
+          Multiply(task, both);
         }
       }
     });

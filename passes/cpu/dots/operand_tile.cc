@@ -128,16 +128,16 @@ Expr StartOf(const DotTask& task, const Term& load, const Stretch& one, const St
   return point.Here(load.position);
 }
 
-void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element) {
-  task.b.Emit({.opcode = kir::Opcode::kPrefetch,
-               .buffer = tile.buffer,
-               .index = tile.start + line * tile.kept_step + element});
-}
-
 }  // namespace
 
 int64_t PitchFor(int64_t elements) {
   return ((DivideUp(elements, kLineElements) + 1) | 1) * kLineElements;
+}
+
+void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element) {
+  task.b.Emit({.opcode = kir::Opcode::kPrefetch,
+               .buffer = tile.buffer,
+               .index = tile.start + line * tile.kept_step + element});
 }
 
 OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const Stretch& lines,
@@ -157,8 +157,12 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
     return (operand.is_right ? CopyRight : CopyLeft)(task, operand, kept, summed);
   const auto& [id, kept_step, summed_step] = *operand.in_place;
   const Term& load = task.traits.dots.group.terms[id];
-  const OperandTile tile{task.context.buffers.at(load.node), StartOf(task, load, kept, summed),
-                         kept_step, summed_step};
+  OperandTile tile{task.context.buffers.at(load.node), StartOf(task, load, kept, summed), kept_step,
+                   summed_step};
+  if (task.traits.has_few_queries() && operand.is_right && summed.axis == Axis::kK) {
+    tile.next = tile.start + summed.most * summed_step;
+    tile.fetches_each_term = true;
+  }
   // Keys and values that few rows use come from memory, and are multiplied in an order that the
   // processor's own prefetcher does not follow.
   if (task.traits.dots.is_chain() && task.traits.has_few_rows() && !task.traits.has_few_queries() &&
@@ -179,7 +183,9 @@ void Multiply(const DotTask& task, const TileProduct& product) {
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
   const int flags = (left.summed_step == 1 || left.is_indirect ? kir::kAdjacentTerms : 0) |
                     (left.is_indirect ? kir::kIndirect : 0) |
-                    (right.next ? kir::kFetchesAhead : 0) |
+                    (!right.next               ? 0
+                     : right.fetches_each_term ? kir::kFetchesEachTerm
+                                               : kir::kFetchesAhead) |
                     (right.offsets ? kir::kTermsAtOffsets : 0) |
                     (task.traits.dots.shape.packing != op::Dot::kUnpacked ? kir::kOfWords : 0);
   b.Do(kir::Opcode::kMultiplyTile,
@@ -191,54 +197,6 @@ void Multiply(const DotTask& task, const TileProduct& product) {
         b.IndexValue(pitch), b.IndexValue(rows), b.IndexValue(columns), b.IndexValue(depth),
         b.IndexValue(step)},
        flags);
-}
-
-void MultiplyLines(const DotTask& task, const TileProduct& product,
-                   absl::Span<const OperandTile> fetched) {
-  kir::Builder& b = task.b;
-  const int lanes = b.lanes();
-  const DType type = task.traits.dots.sum_type();
-  // The rows share the fetching, so that memory is busy throughout.
-  const int64_t each = DivideUp(lanes, std::max<int64_t>(Typical(product.rows), 1));
-  const auto vector = [&](Expr first, bool is_whole, Expr row) {
-    std::vector<Id> sums(lanes, b.Constant(type, 0));
-    const auto add_terms = [&](Expr term, Id mask) {
-      const auto load = [&](const OperandTile& tile, Expr line) {
-        const Expr at = tile.start + line * tile.kept_step + (term + b.lane()) * tile.summed_step;
-        return b.Select(mask, b.Convert(b.Load(tile.buffer, at, mask), type), b.Constant(type, 0));
-      };
-      for (const OperandTile& tile : fetched) {
-        // Memory is twice as fast in its own order.
-        const bool is_dense = tile.kept_step == product.depth;
-        const Expr line = first + row * each % lanes;
-        for (int64_t i = 0; is_whole && i < each; ++i) {
-          is_dense ? Fetch(task, tile, line, term * each + i * lanes)
-                   : Fetch(task, tile, line + i, term);
-        }
-      }
-      const Id left = load(product.left, row);
-      for (int i = 0; i < lanes; ++i) {
-        const Id right =
-            load(product.right, is_whole ? first + i : Min(first + i, product.columns - 1));
-        sums[i] = MultiplyAdd(b, task.traits.dots.shape, left, right, sums[i]);
-      }
-    };
-    Carried carried;
-    for (Id& sum : sums) carried.push_back(&sum);
-    b.For({"terms", 0, product.depth / lanes}, carried,
-          [&](Expr trip) { add_terms(trip * lanes, kir::kNone); });
-    b.If(b.Below(0, product.depth % lanes), carried, [&] {
-      add_terms(product.depth / lanes * lanes, b.Below(b.lane(), product.depth % lanes));
-    });
-    const Expr at = row * product.pitch + first + b.lane();
-    Id sum = SumEachVector(b, absl::MakeSpan(sums));
-    b.If(b.Below(0, product.step), {&sum},
-         [&] { sum = b.Apply(ScalarOp::kAdd, {b.Load(product.sums, at), sum}); });
-    b.Store(product.sums, at, sum);
-  };
-  task.ForVectors(product.columns, [&](Expr first, Id mask) {
-    task.Repeat("line", product.rows, [&](Expr row) { vector(first, mask == kir::kNone, row); });
-  });
 }
 
 }  // namespace cinn_like::cpu

@@ -19,6 +19,8 @@ struct OperandTile {
   bool is_indirect = false;
   // For a right operand: scratch with the offset of each term's row, which replaces `summed_step`.
   std::optional<int> offsets;
+  // `next` is a whole tile like this one, and is fetched as fast as this one is read.
+  bool fetches_each_term = false;
 };
 
 // Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
@@ -42,15 +44,11 @@ struct TileProduct {
 };
 void Multiply(const DotTask& task, const TileProduct& product);
 
-// The same for few rows and a `right` that was read as a left operand is, so that each result is
-// the product of two lines. Meanwhile it asks the cache for as many lines of each tile in
-// `fetched`.
-void MultiplyLines(const DotTask& task, const TileProduct& product,
-                   absl::Span<const OperandTile> fetched);
-
 // The lines of an operand that is read in place, from that many after the first of `lines`. They
 // need not exist.
 OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const Stretch& lines,
                        Expr ahead, const Stretch& along);
+// Asks the cache for an element of such lines.
+void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element);
 
 }  // namespace cinn_like::cpu

@@ -15,8 +15,6 @@ constexpr int kLongestRun = 512;
 constexpr int kLongestColumnRun = 4096;
 // Rows of a right operand that lie this close share pages, and do not crowd a few sets of a cache.
 constexpr int kNearbyRows = 64;
-// Each row of a product of lines converts a 16-bit operand for itself.
-constexpr int kMostConvertingRows = 4;
 
 // In instructions, for one vector.
 constexpr double kTransposing = 6;
@@ -269,8 +267,7 @@ bool IsFastInPlace(const OperandTraits& traits, const TileOperand& operand, cons
   if (IsNarrowFloat(traits.dots.group.terms[load.load].dtype)) {
     if (operand.is_right) return traits.has_few_rows();
     return operand.kept != Axis::kM && load.summed_step == 1 &&
-           (traits.has_few_queries() ||
-            (traits.multiplies_lines && Typical(traits.dots.shape.m) <= kMostConvertingRows));
+           (traits.has_few_queries() || traits.multiplies_lines);
   }
   if (!operand.is_right) return load.summed_step == 1 || load.summed_step == 0;
   return traits.has_few_rows() || load.summed_step.range().max <= kNearbyRows;

@@ -45,6 +45,10 @@ struct OperandTraits {
   OperandTraits& operator=(const OperandTraits&) = delete;
 
   int panel() const { return PanelColumns(lanes); }
+  // A tiling's `n` is a multiple of this.
+  int column_unit() const {
+    return column_run != 0 ? column_run : multiplies_lines ? lanes : panel();
+  }
   // They use a right operand so briefly that its way from memory is what takes the time.
   bool has_few_rows() const { return dots.shape.m.range().max <= 16; }
 
@@ -56,6 +60,8 @@ struct OperandTraits {
 
   // At most one operand has a patch.
   const Patch* patch() const;
+  // Whether a tiling with or without `patches` multiplies the columns of a halo too.
+  bool HasHaloColumns(bool patches) const { return patches && patch()->pixel_axis == Axis::kN; }
 
   int RunAlong(Axis axis) const {
     return axis == Axis::kK ? run : axis == Axis::kN ? column_run : 0;

@@ -26,13 +26,11 @@ using TapPositions = std::vector<Affine>;
 
 std::optional<TapPositions> AsAffine(absl::Span<const Expr> positions, Substitution at_tap, Expr y,
                                      Expr x) {
-  const auto step = [](Expr position, Expr symbol) {
-    return symbol.is_constant() ? Expr(0) : StrideAlong(position, symbol);
-  };
   TapPositions all;
   for (Expr position : positions) {
     position = at_tap(position);
-    const std::optional<Expr> per_line = step(position, y), per_pixel = step(position, x);
+    const std::optional<Expr> per_line = StrideAlong(position, y);
+    const std::optional<Expr> per_pixel = StrideAlong(position, x);
     if (!per_line || !per_pixel || !per_line->is_constant() || !per_pixel->is_constant())
       return std::nullopt;
     all.push_back(

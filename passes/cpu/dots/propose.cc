@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <numeric>
@@ -43,17 +44,6 @@ constexpr double kDroppingHalo = 3;
 constexpr double kTableEntry = 4;
 // A core fetches this many bytes from the shared cache in that time, beside its other work.
 constexpr double kBytesPerInstruction = 32;
-
-double RoundedUp(double count, double unit) { return std::ceil(count / unit) * unit; }
-
-// The length, in whole units, of the fewest equal pieces that are no longer than about `most`.
-int EvenPiece(Expr extent, int64_t most, int unit) {
-  most = std::max<int64_t>(most / unit, 1) * unit;
-  const int64_t length = extent.is_constant() ? Typical(extent) : extent.range().max;
-  if (!extent.is_constant() && length > most) return static_cast<int>(most);
-  const int64_t piece = DivideUp(length, std::max<int64_t>(DivideUp(length, most), 1));
-  return static_cast<int>(std::max<int64_t>(DivideUp(piece, unit), 1) * unit);
-}
 
 class TilingCost {
  public:
@@ -137,9 +127,7 @@ class TilingCost {
   }
 
  private:
-  bool has_halo_columns() const {
-    return tiling_.patches && traits_.patch()->pixel_axis == Axis::kN;
-  }
+  bool has_halo_columns() const { return traits_.HasHaloColumns(tiling_.patches); }
   // These two are for the average tile.
   double PatchLines() const {
     const Patch& patch = *traits_.patch();
@@ -172,8 +160,7 @@ class TilingCost {
   }
   // In registers.
   double Vectors(double elements) const {
-    return RoundedUp(elements, traits_.lanes) / traits_.lanes *
-           (SizeOf(dots_.sum_type()) == 8 ? 2 : 1);
+    return std::ceil(elements / traits_.lanes) * (SizeOf(dots_.sum_type()) == 8 ? 2 : 1);
   }
 
   const OperandTraits& traits_;
@@ -190,7 +177,9 @@ std::vector<Tiling> ChainTilings(const OperandTraits& traits) {
     // An open number of keys may be far more than is typical.
     const int64_t most = shape.k.range().max / kFewestKeysInASplit;
     const int64_t splits =
-        std::min(DivideUp(kMostSplits / 2, std::max<int64_t>(Typical(shape.batch), 1)), most);
+        std::min<int64_t>(std::bit_ceil<uint64_t>(DivideUp(
+                              kMostSplits / 2, std::max<int64_t>(Typical(shape.batch), 1))),
+                          most);
     return {{traits.lanes, columns, EvenPiece(shape.k, kKeysInShortStep, traits.lanes),
              static_cast<int>(std::max<int64_t>(splits, 1))}};
   }
@@ -253,11 +242,12 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits, bool patches) {
       Pieces(shape.m, traits.column_run != 0 ? kMostRowsOverRuns : kMostRows, 16,
              UnitWithTaps(traits, patches, Axis::kM, along_m ? traits.lanes : 1));
   std::vector<int> widths =
-      patches && traits.patch()->pixel_axis == Axis::kN
-          ? Pieces(shape.n, kMostColumnsInPatches, panel, traits.column_run)
+      traits.HasHaloColumns(patches)
+          ? Pieces(shape.n, kMostColumnsInPatches, panel, traits.column_unit())
       : traits.column_run != 0
           ? WidthsInRuns(traits)
-          : Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : panel, panel);
+          : Pieces(shape.n, widest, streams_rows ? kStreamedPanels * panel : traits.column_unit(),
+                   traits.column_unit());
   if (traits.dots.needs_whole_rows) {
     // Every task then reads all the weights, which costs more than it saves unless they stay in
     // cache.
@@ -269,10 +259,9 @@ std::vector<Tiling> MatmulTilings(const OperandTraits& traits, bool patches) {
     widths = {EvenPiece(shape.n, shape.n.range().max + panel - 1, panel)};
   }
 
-  // Each lane of a product of lines has a sum of its own. More rows read each step again from L1.
-  const int longest = traits.multiplies_lines && Typical(shape.m) <= 2
-                          ? kMostTermsInOneSum * traits.lanes / 2
-                          : kMostTermsInOneSum;
+  // Each lane of a product of lines has a sum of its own.
+  const int longest =
+      traits.multiplies_lines ? kMostTermsInOneSum * traits.lanes / 2 : kMostTermsInOneSum;
   const int step_unit = UnitWithTaps(traits, patches, Axis::kK, traits.run != 0 ? traits.run : 16);
   if (step_unit > longest) return {};
   const std::vector<int> steps =
@@ -340,7 +329,7 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ti
       is_chain ? traits.has_few_queries()
                : !traits.dots.head_start && (shape.batch * shape.m * shape.n).is_constant();
   RETURN_IF_ERROR(PARAMETER(m).Multiple(m_unit, m_unit, 1024));
-  const int n_unit = traits.column_run != 0 ? traits.column_run : traits.panel();
+  const int n_unit = traits.column_unit();
   RETURN_IF_ERROR(
       PARAMETER(n).Multiple(n_unit, n_unit, is_chain || traits.dots.needs_whole_rows ? 0 : 4096));
   RETURN_IF_ERROR(PARAMETER(k).Multiple(

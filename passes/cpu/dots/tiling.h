@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "hlir/expr.h"
 #include "passes/parameter.h"
 
 namespace cinn_like::cpu {
@@ -13,9 +14,12 @@ namespace cinn_like::cpu {
 // agrees, and stored programs hold their weights so.
 constexpr int PanelColumns(int lanes) { return 4 * lanes; }
 
+// The length, in whole units, of the fewest equal pieces that are no longer than about `most`.
+int EvenPiece(Expr extent, int64_t most, int unit);
+
 struct Tiling {
-  // A task takes m by n results, and k of each sum in one step. `n` is whole panels, and so is the
-  // `m` of an attention, unless it has few queries.
+  // A task takes m by n results, and k of each sum in one step. `n` is mostly whole panels, and so
+  // is the `m` of an attention, unless it has few queries.
   int m = 1, n = 1, k = 1;
   // This many tasks share each sum, and a second loop adds up their parts.
   int splits = 1;

@@ -22,6 +22,8 @@ constexpr int kFetchesAhead = 4;
 constexpr int kIndirect = 8;
 // The right operand's terms do not step evenly, and a table has the offset of each.
 constexpr int kTermsAtOffsets = 16;
+// With each term it fetches that of a tile at `next`, which keeps memory busy beside few rows.
+constexpr int kFetchesEachTerm = 32;
 
 constexpr int kPanelVectors = 4;
 constexpr int kPanel = kPanelVectors * kLanes;
@@ -51,6 +53,8 @@ struct Panel {
   i64 fetch_step;
   const char* fetch;
   const i64* right_offsets;
+  // From the right operand to the next tile.
+  i64 next_tile;
 };
 
 CINN_LIKE_INLINE void set_terms(Panel& panel, i64 step) { panel.right_term = step; }
@@ -91,6 +95,7 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
   constexpr bool kAtOffsets = (kForm & kTermsAtOffsets) != 0;
   const i64 right_term = panel.right_term;
   const i64* offsets = panel.right_offsets;
+  const i64 next_tile = panel.next_tile;
   const Mask mask = lanes_below(columns - (kVectors - 1) * kLanes);
   const T* lines[kRows];
   Vector<T> sums[kRows][kVectors];
@@ -102,6 +107,11 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
     if constexpr (kAtOffsets) {
       term += *offsets++;
       asm("" : "+r"(term), "+r"(offsets));
+    }
+    if constexpr ((kForm & kFetchesEachTerm) != 0) {
+      CINN_LIKE_UNROLLED for (int i = 0; i < kVectors * kLanes; i += 64 / int{sizeof(R)}) {
+        prefetch(term + next_tile + i);
+      }
     }
     Vector<T> factors[kVectors];
     CINN_LIKE_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -230,7 +240,7 @@ CINN_LIKE_INLINE void multiply_tile(const KernelHost* host, const L* left, i64 l
                                     i64 columns, i64 depth, i64 step) {
   using namespace tile;
   if (rows <= 0) return;
-  Panel panel{left_row, left_term, 0, pitch, depth, step != 0, 0, nullptr, nullptr};
+  Panel panel{left_row, left_term, 0, pitch, depth, step != 0, 0, nullptr, nullptr, next - right};
   set_terms(panel, right_terms);
   if constexpr ((kFlags & kFetchesAhead) != 0) {
     const i64 blocks =

@@ -641,7 +641,7 @@ CINN_LIKE_INLINE void end_streams() {
   __builtin_ia32_sfence();
 #endif
 }
-CINN_LIKE_INLINE void prefetch(const void* p) { __builtin_prefetch(p); }
+CINN_LIKE_INLINE void prefetch(const void* p) { __builtin_prefetch(p, 0, 2); }
 
 // Indices -----------------------------------------------------------------------------------------
 
