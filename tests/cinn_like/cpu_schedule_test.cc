@@ -71,6 +71,18 @@ TEST(CpuSchedule, SoftmaxKeepsItsExponentials) {
   EXPECT_THAT(OnCpu(b), AllOf(IsRightWith("keeping values"), HasCode(HasSubstr("load(&out0["))));
 }
 
+TEST(CpuSchedule, TheRowsOfAMatrixVectorProductShareItsPrologue) {
+  Builder b;
+  const Expr length = OpenSize("length", 500);
+  const Value x = Tanh(b.Input("x", kBF16, {length}) * Exp(b.Input("scale", kBF16, {})));
+  b.Output("y", ReduceSum(b.Input("w", kBF16, {OpenSize("rows", 300), length}) * x, {1}));
+  OpenProgram program(b.Build().value(), {.target = HostCpu()});
+  ASSERT_THAT(program.compiled(), HasOneLoopNest("sharing values"));
+  for (const auto& [rows, points] : {std::pair(301, 499), {1, 5}, {3, 20011}, {0, 9}, {9, 0}})
+    EXPECT_THAT(program.RunAt({{"rows", rows}, {"length", points}}), MatchesReference())
+        << rows << " x " << points;
+}
+
 TEST(CpuSchedule, AnExponentialBelowItsMaximumHasTheBitsOfAnyOther) {
   constexpr int64_t kCount = 100003;
   Tensor x(kF32, {kCount});

@@ -11,8 +11,11 @@ namespace {
 std::vector<cpu::RowSchedule> TinySchedules(const Group& group, int lanes) {
   if (group.dot) return {};
   if (group.stores_in_order()) return {{.rows_per_task = 3}};
-  const cpu::RowSchedule along{
-      .rows_per_task = 3, .unroll = 2, .keeps_values = true, .streams = true};
+  const cpu::RowSchedule along{.rows_per_task = 3,
+                               .unroll = 2,
+                               .keeps_values = true,
+                               .shares_values = true,
+                               .streams = true};
   if (group.segment > 1) {
     // A task takes whole segments, and keeps no values.
     std::vector<cpu::RowSchedule> whole = {{.rows_per_task = 3, .unroll = 2, .streams = true}};

@@ -49,6 +49,9 @@ class RowTasks {
   }
 
   void Task(Expr task) {
+    if (lanes_.schedule().shares_values) {
+      for (TermId id : SharedByRows(group_)) Share(id);
+    }
     if (lanes_.schedule().keeps_values) {
       for (TermId id : KeptBetweenPasses(group_)) Keep(id);
     }
@@ -92,7 +95,31 @@ class RowTasks {
                                    b_.IndexValue(stage.length), b_.IndexValue(stage.least)});
   }
 
+  void Share(TermId id) {
+    const Term& term = group_.terms[id];
+    // Such a term is computed once for each run as it is.
+    if (!lanes_.Varies(term)) return;
+    const LaneAxis axis = sweep_.AxisOf(term.length).Rolled();
+    const int buffer = b_.Allocate(kir::Buffer::kScratch, ComputeType(term.dtype), axis.slots());
+    const RowResults none;
+    const LanePlace any_row = LanePlace::At(group_.row(), 0);
+    // The loop then finds its scalars done.
+    const std::vector<bool> behind = TermsBehind(group_, {id});
+    Point start = lanes_.At(any_row, {}, none);
+    for (TermId scalar = 0; scalar < id; ++scalar) {
+      if (behind[scalar] && group_.terms[scalar].length == 1) start.Value(scalar);
+    }
+    Repeat(b_, "piece", 0, axis.pieces(), {}, [&](Expr piece) {
+      axis.Walk(piece, {}, [&](absl::Span<const LanePlace> places) {
+        for (const LanePlace& place : places)
+          b_.Store(buffer, place.slot, lanes_.At(any_row, place, none).Value(id));
+      });
+    });
+    sweep_.kept.push_back({id, buffer, 0});
+  }
+
   void Keep(TermId id) {
+    if (std::ranges::count(sweep_.kept, id, &KeptTerm::term) > 0) return;
     const Term& term = group_.terms[id];
     const int first_pass = std::countr_zero(term.passes);
     const DType type = ComputeType(term.dtype);

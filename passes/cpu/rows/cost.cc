@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "passes/cpu/rows/kept_terms.h"
 #include "passes/cpu/runs.h"
 
 namespace cinn_like::cpu {
@@ -125,11 +126,32 @@ class Estimator {
                : kLaneAccess;
   }
 
+  // For each vector. A load takes the place of each shared value, and one row of a task pays for
+  // it.
+  double SavedBySharing(Expr length) const {
+    const std::vector<TermId> shared = SharedByRows(group_);
+    const auto is_shared = [&](TermId id) { return std::ranges::count(shared, id) > 0; };
+    std::vector<TermId> roots;
+    for (const Stage& stage : group_.stages)
+      std::ranges::copy(stage.Roots(), std::back_inserter(roots));
+    const std::vector<bool> needed = TermsBehind(group_, roots, is_shared);
+    const auto rows = static_cast<double>(
+        std::min(schedule_.rows_per_task, std::max<int64_t>(Typical(group_.rows), 1)));
+    double saved = 0;
+    for (TermId id = 0; id < group_.terms.size(); ++id) {
+      const Term& term = group_.terms[id];
+      if (term.length != length || term.varies_by_row() || (needed[id] && !is_shared(id))) continue;
+      saved += CostOf(term) * (1 - 1 / rows) - (is_shared(id) ? 1 + 1 / rows : 0);
+    }
+    return saved;
+  }
+
   double Instructions(double chunks) const {
     double instructions = 0;
     for (const Sweep& sweep : traits_.sweeps) {
       double each =
           schedule_.keeps_values ? sweep.cost + 2 * (group_.passes - 1) : sweep.recomputed_cost;
+      if (schedule_.shares_values) each -= SavedBySharing(sweep.length);
       each += kStateInMemory * sweep.column_state - kSharedGuards * Guards(sweep.length);
       if (schedule_.lanes_across_rows && schedule_.points_per_task > 0)
         each += kStateInMemory * traits_.row_state / schedule_.unroll + group_.passes;

@@ -23,6 +23,20 @@ void AddFrontier(const Group& group, int pass, absl::FunctionRef<bool(TermId)> s
   }
 }
 
+// For each term, the instructions that it and those behind it take at each point of an inner axis,
+// up to kLeastKeptCost.
+std::vector<int> CostsAlongRows(const Group& group) {
+  std::vector<int> costs(group.terms.size());
+  for (size_t id = 0; id < costs.size(); ++id) {
+    const Term& term = group.terms[id];
+    if (term.length == 1) continue;
+    costs[id] = term.kind == Term::kMap ? Info(term.map.op).cost : 1;
+    for (TermId operand : term.operands) costs[id] += costs[operand];
+    costs[id] = std::min(costs[id], kLeastKeptCost);
+  }
+  return costs;
+}
+
 }  // namespace
 
 std::vector<bool> NeededAlong(const Group& group, int pass, Expr length,
@@ -37,14 +51,7 @@ std::vector<bool> NeededAlong(const Group& group, int pass, Expr length,
 std::vector<TermId> KeptBetweenPasses(const Group& group) {
   std::vector<TermId> kept;
   if (group.passes == 1) return kept;
-  std::vector<int> costs(group.terms.size());
-  for (size_t id = 0; id < costs.size(); ++id) {
-    const Term& term = group.terms[id];
-    if (term.length == 1) continue;
-    costs[id] = term.kind == Term::kMap ? Info(term.map.op).cost : 1;
-    for (TermId operand : term.operands) costs[id] += costs[operand];
-    costs[id] = std::min(costs[id], kLeastKeptCost);
-  }
+  const std::vector<int> costs = CostsAlongRows(group);
   for (int pass = 1; pass < group.passes; ++pass) {
     const auto is_worth_keeping = [&](TermId id) {
       const Term& term = group.terms[id];
@@ -54,6 +61,28 @@ std::vector<TermId> KeptBetweenPasses(const Group& group) {
     AddFrontier(group, pass, is_worth_keeping, kept);
   }
   return kept;
+}
+
+std::vector<TermId> SharedByRows(const Group& group) {
+  const std::vector<int> costs = CostsAlongRows(group);
+  // What is known before any row's first pass.
+  std::vector<bool> is_known(group.terms.size());
+  for (size_t id = 0; id < is_known.size(); ++id) {
+    const Term& term = group.terms[id];
+    is_known[id] =
+        !term.varies_by_row() && term.kind != Term::kResult &&
+        (term.guard == kNoTerm || is_known[term.guard]) &&
+        std::ranges::all_of(term.operands, [&](TermId x) -> bool { return is_known[x]; });
+  }
+  const auto is_worth_sharing = [&](TermId id) {
+    const Term& term = group.terms[id];
+    return is_known[id] && term.kind == Term::kMap && IsFloat(term.dtype) &&
+           costs[id] == kLeastKeptCost;
+  };
+  std::vector<TermId> shared;
+  for (int pass = 0; pass < group.passes; ++pass)
+    AddFrontier(group, pass, is_worth_sharing, shared);
+  return shared;
 }
 
 std::vector<TermId> KeptForRows(const Group& group, int pass) {

@@ -22,6 +22,7 @@ constexpr int64_t kMostRowsInOneSum = 512;
 constexpr int64_t kRowsInTables = 1024;
 constexpr int kStepsForEachState = 8;
 constexpr int64_t kLeastSplitLength = 32;
+constexpr int64_t kFewestSharingRows = 4;
 constexpr int64_t kTileSide = 128;
 // The squares that transpose a kernel's loads are unrolled. Nine of 16 vectors took g++ 20 s.
 constexpr int kMostTransposedVectors = 64;
@@ -36,7 +37,15 @@ struct Problem {
     const double vectors = kTaskInstructions / InstructionsPerVector(traits);
     return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(vectors) + 1)) * cpu.lanes;
   }
-  int64_t TaskRows() const { return DivideUp(TaskPoints(), Typical(group.length)); }
+  // The shorter axes count too, as the many parts of a concat must.
+  int64_t TaskRows() const {
+    double points = TypicalCount(group.length);
+    for (const Sweep& sweep : traits.sweeps) {
+      if (sweep.length != group.length && sweep.length != 1)
+        points += TypicalCount(sweep.length) * sweep.cost / InstructionsPerVector(traits);
+    }
+    return static_cast<int64_t>(std::ceil(static_cast<double>(TaskPoints()) / points));
+  }
   // A reduction gains most, since each trip waits for the state of the one before.
   int Unroll() const {
     const double copies = kBodyInstructions * group.passes / InstructionsPerVector(traits);
@@ -70,10 +79,16 @@ Proposal AlongRows(const Problem& problem) {
     rows =
         std::min(std::max(rows, DivideUp(Typical(group.rows), kCrossRowTasks)), kMostRowsInOneSum);
   const bool row_fits = Typical(group.length) * 4 * kCores <= kSharedCacheBytes / 4;
+  const auto shared_values_fit = [&] {
+    const int64_t bytes = std::ssize(SharedByRows(group)) * Typical(group.length) * 4;
+    return bytes > 0 && bytes <= kCoreCacheBytes / 4;
+  };
   return RowSchedule{
       .rows_per_task = rows,
       .unroll = problem.Unroll(),
-      .keeps_values = row_fits && group.segment == 1 && !KeptBetweenPasses(group).empty()};
+      .keeps_values = row_fits && group.segment == 1 && !KeptBetweenPasses(group).empty(),
+      .shares_values = std::min(rows, Typical(group.rows)) >= kFewestSharingRows &&
+                       group.segment == 1 && shared_values_fit()};
 }
 
 // A vector of whole rows at a time: for pointwise groups, and for short rows.

@@ -11,6 +11,7 @@ std::string RowSchedule::ToString() const {
   absl::StrAppend(&text, lanes_across_rows ? ", lanes across rows" : ", lanes along rows");
   if (unroll > 1) absl::StrAppend(&text, ", ", unroll, " unrolled");
   if (keeps_values) absl::StrAppend(&text, ", keeping values");
+  if (shares_values) absl::StrAppend(&text, ", sharing values");
   if (transposes) absl::StrAppend(&text, ", transposing");
   if (streams) absl::StrAppend(&text, ", streaming");
   return text;
@@ -38,6 +39,8 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ro
   }
   if (edited.keeps_values && !proposed.keeps_values)
     return BadInput("this schedule has no values to keep");
+  if (edited.shares_values && !proposed.shares_values)
+    return BadInput("this schedule has no values to share");
   if (edited.streams && !CanStream(group, edited))
     return BadInput("this schedule does not store in order, so it cannot stream");
   if (const auto rated = Rate(RowTraits(group), edited, cpu)) return *rated;

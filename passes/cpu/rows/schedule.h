@@ -27,6 +27,8 @@ struct RowSchedule {
   int unroll = 1;
   // Costly values wait in scratch for later passes.
   bool keeps_values = false;
+  // A task first computes the costly values that are the same in all its rows, into scratch.
+  bool shares_values = false;
   // A task first transposes the loads that run across its rows into a tile of scratch.
   bool transposes = false;
   // The tensors outgrow the caches, so loads are prefetched and stores are non-temporal.
@@ -47,6 +49,7 @@ struct RowSchedule {
     visit("points_per_task", points_per_task, kFree);
     visit("unroll", unroll, kFree);
     visit("keeps_values", keeps_values, kFree);
+    visit("shares_values", shares_values, kFree);
     visit("transposes", transposes, kChosen);
     visit("streams", streams, kFree);
   }
