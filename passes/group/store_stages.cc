@@ -126,7 +126,7 @@ std::optional<Refusal> StageBuilder::AddParts(NodeId id, const Node& concat) {
     return Product(absl::MakeConstSpan(type.shape).subspan(concat.As<op::Concat>()->axis));
   };
   Expr start = group_.row() * row_length(concat.type);
-  for (NodeId part : concat.operands) {
+  for (NodeId part : subgraph_.PartsOf(concat)) {
     const Expr length = row_length(graph_[part].type);
     if (auto refusal = AddStore({.node = id,
                                  .keeps = {kRow, kInner},

@@ -38,12 +38,27 @@ Subgraph::Subgraph(const Graph& graph, const GroupRequest& request) : graph_(gra
     place_[entry.id] = static_cast<int>(&entry - entries_.data());
     const Node& node = graph[entry.id];
     if (entry.loaded) continue;
-    if (node.Is<op::Concat>() && node.operands.size() > kMostTestedParts)
+    if (node.Is<op::Concat>() && PartsOf(node).size() > kMostTestedParts)
       entry.wide_concat = entry.id;
     if (!node.Is<op::Map>() && !node.Is<op::Reshape>()) continue;
     for (NodeId operand : node.operands)
       entry.wide_concat = std::max(entry.wide_concat, At(operand).wide_concat);
   }
+}
+
+std::vector<NodeId> Subgraph::PartsOf(const Node& concat) const {
+  std::vector<NodeId> parts;
+  for (NodeId id : concat.operands) {
+    const Node& inner = graph_[id];
+    if ((*this)[id].wide_concat == id &&
+        inner.As<op::Concat>()->axis == concat.As<op::Concat>()->axis) {
+      parts.insert(parts.end(), inner.operands.begin(), inner.operands.end());
+    } else {
+      parts.push_back(id);
+    }
+  }
+  // Each part is a stage to compile, even if it repeats a tensor.
+  return parts.size() <= kMaxOperands ? parts : concat.operands;
 }
 
 std::vector<int> Subgraph::Structure(const GroupRequest& request, NodeClasses& classes,

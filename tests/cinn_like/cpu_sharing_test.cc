@@ -52,6 +52,19 @@ TEST(CpuSharing, AConcatsCodeDoesNotGrowWithItsParts) {
   }
 }
 
+// Simplify makes a concat of concats of so many.
+TEST(CpuSharing, HundredsOfPartsAreStillOneLoop) {
+  for (const int count : {70, 200}) {
+    Builder b;
+    b.Output("y", Joined(b, {50, 0}, Widths(16, count, 16)));
+    const Outcome outcome = Execute(b, {.target = HostCpu()});
+    ASSERT_THAT(outcome, MatchesReference());
+    ASSERT_EQ(outcome.plan.launches.size(), 1);
+    EXPECT_EQ(outcome.plan.launches[0][0].group.stages.size(), count);
+    EXPECT_LT(CodeSize(outcome), 2000);
+  }
+}
+
 TEST(CpuSharing, PartsMayComeInAnyOrderAndTwice) {
   Builder b;
   std::vector<Value> x;
@@ -94,6 +107,24 @@ TEST(CpuSharing, MatmulsOfSeveralDepthsShareAKernel) {
   ASSERT_THAT(outcome, MatchesReference());
   EXPECT_EQ(outcome.plan.launches.size(), 4);
   EXPECT_EQ(outcome.program->kernels_size(), 1);
+}
+
+TEST(CpuSharing, GathersShareAKernelAndStillNameTheirOwnFault) {
+  Builder b;
+  NamedTensors inputs;
+  for (const int width : {2560, 3072, 5120}) {
+    const std::string name = absl::StrCat("i", width);
+    const Value table = b.Input(absl::StrCat("x", width), kF32, {5, width});
+    b.Output(absl::StrCat("y", width), Gather(table, b.Input(name, kI64, {60}), 0));
+    inputs.push_back({name, RandomIntegers(kI64, {60}, 0, 4)});
+  }
+  const Outcome outcome = Execute(b, {.target = HostCpu(), .inputs = inputs});
+  ASSERT_THAT(outcome, MatchesReference());
+  EXPECT_EQ(outcome.plan.launches.size(), 3);
+  EXPECT_EQ(outcome.program->kernels_size(), 1);
+  inputs[1].tensor = RandomIntegers(kI64, {60}, 6, 6);
+  EXPECT_THAT(Execute(b, {.target = HostCpu(), .inputs = inputs}).status.message(),
+              ::testing::HasSubstr("3072"));
 }
 
 TEST(CpuSharing, TuningLeavesTheProgramThatItsWinnersGiveLater) {

@@ -320,7 +320,7 @@ class Printer final : SourcePrinter {
         return PrintStore(instruction);
       case Opcode::kFault:
         return Line("if (any(", texts_[instruction.mask], ")) report_fault(status, ",
-                    instruction.immediate, ");");
+                    Number(instruction.immediate), ");");
       case Opcode::kPin:
         return Define(id, StrCat("pin(", Operands(instruction), ")"));
       case Opcode::kChooseBuffer: {
