@@ -127,18 +127,17 @@ class Decoder:
     ) -> None:
         llama = LlamaGraph(config, weights, capacity)
         in_place = {f"new.{name}": name for name in llama.caches}
-        with tempfile.TemporaryDirectory() as folder:
-            if "precision" in options:
-                # Only constants can be quantised.
-                options["weights"] = Path(folder) / "weights.safetensors"
-                save_file(dict(weights), options["weights"])
-                weights = {}
-            self.model = cinn_like.compile(llama.graph, in_place=in_place, **options)
+        # As constants, the weights are laid out for the kernels, and can be quantised.
+        with tempfile.NamedTemporaryFile(suffix=".safetensors") as file:
+            save_file(dict(weights), file.name)
+            self.model = cinn_like.compile(
+                llama.graph, weights=file.name, in_place=in_place, **options
+            )
         shape = (llama.groups, 1, capacity, llama.depth)
         caches = {name: np.zeros(shape, llama.dtype) for name in llama.caches}
         self.position = np.zeros(1, np.int64)
         self.logits = np.empty((1, config["vocab_size"]), llama.dtype)
-        self.inputs = {**weights, **caches, "position": self.position}
+        self.inputs = caches | {"position": self.position}
         self.outputs = {"logits": self.logits} | {new: caches[old] for new, old in in_place.items()}
         self.token = np.zeros(1, np.int64)
         self.step: Callable[[], None] = self.model.bind(

@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import Any
 
 import catalog
-import cinn_like.torch
 import harness.tree_package  # noqa: F401
 import numpy as np
 import onnxruntime
 import torch
 import transformers
+from cinn_like.torch import backend as our_backend
 from harness import mkl, tables, timing
 
 sys.path.append(str(catalog.ROOT / "examples"))
@@ -34,6 +34,7 @@ Step = Callable[[], object]
 LENGTHS = (32, 2048)
 CAPACITY = 4096
 READ = "read"
+OURS = ("own program", "torch.compile")
 
 
 def pretrained(precision: str) -> Any:
@@ -48,7 +49,7 @@ def generates_eagers_tokens() -> bool:
     )
     settings = {"max_new_tokens": 32, "do_sample": False, "cache_implementation": "static"}
     expected = network.generate(**prompt, **settings)
-    network.forward = torch.compile(network.forward, backend=cinn_like.torch.backend)
+    network.forward = torch.compile(network.forward, backend=our_backend)
     return bool(torch.equal(network.generate(**prompt, **settings), expected))
 
 
@@ -70,7 +71,7 @@ def in_pytorch(precision: str, backend: Any) -> Callable[[int], Step]:
     token = torch.ones(1, 1, dtype=torch.int64)
     caches = {}
     for length in LENGTHS:
-        room = CAPACITY if backend is cinn_like.torch.backend else length + 1
+        room = CAPACITY if backend is our_backend else length + 1
         caches[length] = transformers.StaticCache(network.config, max_cache_len=room)
         network(token.repeat(1, length), past_key_values=caches[length], logits_to_keep=1)
 
@@ -153,15 +154,14 @@ def main() -> int:
             ).returncode
     torch.set_grad_enabled(False)
     same = generates_eagers_tokens()
-    names = ("own program", "torch.compile", "ONNX Runtime", "eager", "Inductor")
-    tables.print_heading(
-        ("type", "tokens before", "read GB/s", "own program's share of it", *names)
-    )
+    names = (*OURS, "ONNX Runtime", "eager", "Inductor")
+    shares_of = (f"{name}'s share of it" for name in OURS)
+    tables.print_heading(("type", "tokens before", "read GB/s", *shares_of, *names))
     for precision in ("float32", "bfloat16"):
         torch.compiler.reset()
         contenders = {"own program": own_program(precision)}
         for name, backend in {
-            "torch.compile": cinn_like.torch.backend,
+            "torch.compile": our_backend,
             "eager": None,
             "Inductor": "inductor",
         }.items():
@@ -178,17 +178,10 @@ def main() -> int:
                 for name, step in steps.items():
                     samples[name].append(timing.host_median_us(step, 0.25))
             times = {name: statistics.median(found) for name, found in samples.items()}
-            share = statistics.median(np.divide(samples[READ], samples["own program"]))
+            bandwidth = f"{memory.nbytes / times[READ] / 1000:.0f}"
+            shares = [f"{np.median(np.divide(samples[READ], samples[name])):.0%}" for name in OURS]
             cells = [tables.cell(times.get(name), 1, 1000) for name in names]
-            tables.print_row(
-                (
-                    precision,
-                    length,
-                    f"{memory.nbytes / times[READ] / 1000:.0f}",
-                    f"{share:.0%}",
-                    *cells,
-                )
-            )
+            tables.print_row((precision, length, bandwidth, *shares, *cells))
     return tables.exit_status([] if same else ["generate gave other tokens than eager"])
 
 
