@@ -119,7 +119,6 @@ struct Stage {
               // ranks them.
     kStore,   // Writes `value` to `node` at `position`.
   };
-  static constexpr int kMostInRegisters = op::Sort::kMostInRegisters;
 
   // Without dots, a reduction leaves a result for each row, or one for each segment of each row, or
   // folds the rows into one result or one for each inner point.

@@ -132,7 +132,8 @@ std::optional<Refusal> StageBuilder::AddOrdered(NodeId id) {
   stage.rank_place = node.As<op::Sort>()->rank_place;
   stage.most_rank = node.As<op::Sort>()->most_rank;
   stage.combiner = Combiner::kMin;
-  const bool is_short = stage.least.is_constant() && stage.least.value() <= Stage::kMostInRegisters;
+  const bool is_short =
+      stage.least.is_constant() && stage.least.value() <= op::Sort::kMostInRegisters;
   stage.kind = is_short ? Stage::kReduce : Stage::kSort;
   return EndReduction(stage, first, Flatten(at, shape));
 }

@@ -139,7 +139,7 @@ uint32_t Team::Drain(int member, int owner, uint64_t call) {
     const int64_t first = member == owner ? (rest.begin += units) - units : rest.end -= units;
     if (!shared.compare_exchange_weak(word, rest.word(), std::memory_order_acquire)) continue;
     const ParallelLoop loop = loop_;
-    members_[member].ahead = ReadAhead(loop.next, member, ThreadsOf(call));
+    if (done == 0) members_[member].ahead = ReadAhead(loop.next, member, ThreadsOf(call));
     char* const scratch = loop.scratch + member * loop.scratch_stride;
     const int64_t end = std::min((first + units) * indices_per_unit_, loop.count);
     for (int64_t i = first * indices_per_unit_; i < end; ++i) loop.task(loop.closure, i, scratch);

@@ -114,7 +114,7 @@ inline bool IsCooperative(const Group& group, const RowSchedule& schedule) {
 bool SeeksPositions(const Group& group, const RowSchedule& schedule);
 
 // The keys that each thread of a sort merges at a time.
-inline constexpr int kKeysPerThread = Stage::kMostInRegisters;
+inline constexpr int kKeysPerThread = op::Sort::kMostInRegisters;
 // How many times that many a thread takes in a row when it merges in the workspace, where the
 // search for their start is slow.
 int ChunksInAMerge(const Stage& stage, const RowSchedule& schedule);
