@@ -56,7 +56,7 @@ TEST(CpuSharing, AConcatsCodeDoesNotGrowWithItsParts) {
 TEST(CpuSharing, HundredsOfPartsAreStillOneLoop) {
   for (const int count : {70, 200}) {
     Builder b;
-    b.Output("y", Joined(b, {50, 0}, Widths(16, count, 16)));
+    b.Output("y", Joined(b, {500, 0}, Widths(16, count, 16)));
     const Outcome outcome = Execute(b, {.target = HostCpu()});
     ASSERT_THAT(outcome, MatchesReference());
     ASSERT_EQ(outcome.plan.launches.size(), 1);
