@@ -14,9 +14,11 @@ void ReduceAcrossLanes(kir::Builder& builder, Accumulator& accumulator);
 std::pair<kir::Id, kir::Id> ScanAcrossLanes(kir::Builder& builder, Combiner combiner,
                                             kir::Id value);
 
-// With as many vectors as lanes, lane i of the result is the sum of the lanes of vector i. That can
-// also be done in two steps: first for each set of vectors whose numbers are `apart`, and then for
-// those results, whose first numbers are `apart` in turn. All counts are powers of two.
+// With as many vectors as lanes and an `apart` of 1, lane i of the result is the sum of the
+// lanes of vector i. With fewer vectors it does part of that, and a second call the rest. For 16
+// lanes, one may take vectors 0 to 3, 4 to 7 and so on with an `apart` of 1, and then those four
+// results with 4. Or one takes vectors 0, 4, 8 and 12 and so on with 4, and then the results
+// with 1.
 kir::Id SumEachVector(kir::Builder& builder, absl::Span<kir::Id> vectors, int apart);
 
 // Turns a square of as many vectors as there are lanes.

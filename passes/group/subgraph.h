@@ -40,7 +40,8 @@ class Subgraph {
   std::vector<int> Structure(const GroupRequest& request, NodeClasses& classes,
                              bool constants) const;
   int PlaceOf(NodeId id) const { return place_.at(id); }
-  // A concat's operands, with those of each wide concat on the same axis in its place.
+  // A concat's operands, with those of each wide concat on the same axis in its place. Simplify
+  // nests one level so, and no group has room for the parts of a second.
   std::vector<NodeId> PartsOf(const Node& concat) const;
 
   const Graph& graph() const { return graph_; }

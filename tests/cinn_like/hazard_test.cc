@@ -13,6 +13,16 @@ TEST(Hazard, AConcatOfHundredsOfTensorsIsSplit) {
   EXPECT_THAT(Execute(b), MatchesReferenceExactly());
 }
 
+TEST(Hazard, AStackOfManyVectorsIsStoredPartByPartUnderEverySchedule) {
+  for (const int64_t length : {512, 531}) {
+    Builder b;
+    std::vector<Value> parts;
+    for (int i = 0; i < 70; ++i) parts.push_back(b.Input(absl::StrCat("x", i), kF32, {1, length}));
+    b.Output("y", Concat(parts, 0));
+    ExpectUnderEverySchedule(MatchesReferenceExactly(), b);
+  }
+}
+
 TEST(Hazard, AGatherInAConcatChecksOnlyItsOwnIndices) {
   Builder b;
   // Outside its part the index loads as zero, and zero less one hundred is out of range.

@@ -56,8 +56,8 @@ class LineProduct {
     bool is_whole;
   };
 
-  // Line `i` of the block that comes so many later. Interleaved blocks each go on with the line
-  // after every one of the block before, so memory is read in a few long streams.
+  // Line `i` of the block that comes so many later. Adjacent blocks have lines 0 to 3, then 4 to 7.
+  // Interleaved ones have 0, 4, 8 and 12, then 1, 5, 9 and 13, and so read four long streams.
   Expr LineOf(const Block& block, Expr i, int64_t later = 0) const {
     const Expr across = block.across + later;
     const Expr line = is_interleaved_

@@ -140,15 +140,6 @@ void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element
                .index = tile.start + line * tile.kept_step + element});
 }
 
-OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const Stretch& lines,
-                       Expr ahead, const Stretch& along) {
-  const auto& [id, kept_step, summed_step] = operand.in_place.value();
-  const Term& load = task.traits.dots.group.terms[id];
-  const Expr step = lines.axis == operand.kept ? kept_step : summed_step;
-  return {task.context.buffers.at(load.node), StartOf(task, load, lines, along) + ahead * step,
-          step, 1};
-}
-
 OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stretch& kept,
                      const Stretch& summed) {
   if (operand.patch && task.tiling.patches) return ReadPatch(task, operand, kept, summed);
@@ -159,17 +150,17 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
   const Term& load = task.traits.dots.group.terms[id];
   OperandTile tile{task.context.buffers.at(load.node), StartOf(task, load, kept, summed), kept_step,
                    summed_step};
-  if (task.traits.has_few_queries() && operand.is_right && summed.axis == Axis::kK) {
-    tile.next = tile.start + summed.most * summed_step;
-    tile.fetches_each_term = true;
-  }
+  // The values of an attention with few queries.
+  if (task.traits.has_few_queries() && operand.is_right && summed.axis == Axis::kK)
+    tile.next_tile = tile.start + summed.most * summed_step;
   // Keys and values that few rows use come from memory, and are multiplied in an order that the
   // processor's own prefetcher does not follow.
   if (task.traits.dots.is_chain() && task.traits.has_few_rows() && !task.traits.has_few_queries() &&
       operand.is_streamed()) {
     const Stretch& keys = kept.axis == Axis::kK ? kept : summed;
     const Stretch& along = kept.axis == Axis::kK ? summed : kept;
-    const OperandTile lines = LinesAhead(task, operand, keys, 0, along);
+    const OperandTile lines{tile.buffer, tile.start,
+                            kept.axis == Axis::kK ? kept_step : summed_step, 1};
     task.Repeat("key", keys.count, [&](Expr key) {
       task.Repeat("line", CeilDiv(along.count, kLineElements),
                   [&](Expr line) { Fetch(task, lines, key, line * kLineElements); });
@@ -181,21 +172,19 @@ OperandTile ReadTile(const DotTask& task, const TileOperand& operand, const Stre
 void Multiply(const DotTask& task, const TileProduct& product) {
   kir::Builder& b = task.b;
   const auto& [left, right, sums, pitch, rows, columns, depth, step] = product;
-  const int flags = (left.summed_step == 1 || left.is_indirect ? kir::kAdjacentTerms : 0) |
-                    (left.is_indirect ? kir::kIndirect : 0) |
-                    (!right.next               ? 0
-                     : right.fetches_each_term ? kir::kFetchesEachTerm
-                                               : kir::kFetchesAhead) |
-                    (right.offsets ? kir::kTermsAtOffsets : 0) |
-                    (task.traits.dots.shape.packing != op::Dot::kUnpacked ? kir::kOfWords : 0);
+  const int flags =
+      (left.summed_step == 1 || left.is_indirect ? kir::kAdjacentTerms : 0) |
+      (left.is_indirect ? kir::kIndirect : 0) | (right.next ? kir::kFetchesAhead : 0) |
+      (right.next_tile ? kir::kFetchesEachTerm : 0) | (right.offsets ? kir::kTermsAtOffsets : 0) |
+      (task.traits.dots.shape.packing != op::Dot::kUnpacked ? kir::kOfWords : 0);
   b.Do(kir::Opcode::kMultiplyTile,
        {b.Address(left.buffer, left.start), b.IndexValue(left.kept_step),
         b.IndexValue(left.summed_step), b.Address(right.buffer, right.start),
         b.IndexValue(right.kept_step),
         right.offsets ? b.Address(*right.offsets, 0) : b.IndexValue(right.summed_step),
-        b.Address(right.buffer, right.next.value_or(right.start)), b.Address(sums, 0),
-        b.IndexValue(pitch), b.IndexValue(rows), b.IndexValue(columns), b.IndexValue(depth),
-        b.IndexValue(step)},
+        b.Address(right.buffer, right.next.value_or(right.next_tile.value_or(right.start))),
+        b.Address(sums, 0), b.IndexValue(pitch), b.IndexValue(rows), b.IndexValue(columns),
+        b.IndexValue(depth), b.IndexValue(step)},
        flags);
 }
 

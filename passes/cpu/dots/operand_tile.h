@@ -19,8 +19,8 @@ struct OperandTile {
   bool is_indirect = false;
   // For a right operand: scratch with the offset of each term's row, which replaces `summed_step`.
   std::optional<int> offsets;
-  // `next` is a whole tile like this one, and is fetched as fast as this one is read.
-  bool fetches_each_term = false;
+  // Instead of `next`: where a whole tile like this one lies, to be fetched as this one is read.
+  std::optional<Expr> next_tile;
 };
 
 // Leaves room for spare lanes. It is an odd number of cache lines, so that rows this far apart fall
@@ -44,11 +44,7 @@ struct TileProduct {
 };
 void Multiply(const DotTask& task, const TileProduct& product);
 
-// The lines of an operand that is read in place, from that many after the first of `lines`. They
-// need not exist.
-OperandTile LinesAhead(const DotTask& task, const TileOperand& operand, const Stretch& lines,
-                       Expr ahead, const Stretch& along);
-// Asks the cache for an element of such lines.
+// Asks the cache for an element of a tile whose lines are `kept_step` apart. It need not exist.
 void Fetch(const DotTask& task, const OperandTile& tile, Expr line, Expr element);
 
 }  // namespace cinn_like::cpu

@@ -18,8 +18,8 @@ constexpr int PanelColumns(int lanes) { return 4 * lanes; }
 int EvenPiece(Expr extent, int64_t most, int unit);
 
 struct Tiling {
-  // A task takes m by n results, and k of each sum in one step. `n` is mostly whole panels, and so
-  // is the `m` of an attention, unless it has few queries.
+  // A task takes m by n results, and k of each sum in one step. `n` is a multiple of
+  // OperandTraits::column_unit. The `m` of an attention is whole panels, unless it has few queries.
   int m = 1, n = 1, k = 1;
   // This many tasks share each sum, and a second loop adds up their parts.
   int splits = 1;

@@ -97,13 +97,13 @@ class RowTasks {
 
   void Share(TermId id) {
     const Term& term = group_.terms[id];
-    // Such a term is computed once for each run as it is.
+    // A term that is the same in all lanes is already computed outside the innermost loop.
     if (!lanes_.Varies(term)) return;
     const LaneAxis axis = sweep_.AxisOf(term.length).Rolled();
     const int buffer = b_.Allocate(kir::Buffer::kScratch, ComputeType(term.dtype), axis.slots());
     const RowResults none;
     const LanePlace any_row = LanePlace::At(group_.row(), 0);
-    // The loop then finds its scalars done.
+    // Its scalars are computed before the loop. Hoist would compute each row's own too.
     const std::vector<bool> behind = TermsBehind(group_, {id});
     Point start = lanes_.At(any_row, {}, none);
     for (TermId scalar = 0; scalar < id; ++scalar) {

@@ -109,13 +109,16 @@ Series AsSeries(const Group& group, const Stretch& stretch) {
 
 }  // namespace
 
+bool MayBeSeries(const Group& group) {
+  const auto is_plain = [](const Stage& stage) { return stage.stores_row() && !stage.scatters(); };
+  return group.stages.size() > kMostTestedParts && group.outputs.size() == 1 &&
+         std::ranges::all_of(group.stages, is_plain);
+}
+
 std::vector<Series> FindSeries(const LoweringContext& context, const Group& group,
                                const RowSchedule& schedule) {
   const std::vector<Stage>& stages = group.stages;
-  const auto is_plain = [](const Stage& stage) { return stage.stores_row() && !stage.scatters(); };
-  if (stages.size() <= kMostTestedParts || group.outputs.size() > 1 || schedule.lanes_across_rows ||
-      schedule.transposes || !std::ranges::all_of(stages, is_plain))
-    return {};
+  if (!MayBeSeries(group) || schedule.lanes_across_rows || schedule.transposes) return {};
   StoreMatcher matcher(context, group);
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < stages.size(); ++i) {

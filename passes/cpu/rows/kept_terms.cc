@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "passes/cpu/rows/series.h"
+
 namespace cinn_like::cpu {
 namespace {
 
@@ -64,6 +66,7 @@ std::vector<TermId> KeptBetweenPasses(const Group& group) {
 }
 
 std::vector<TermId> SharedByRows(const Group& group) {
+  if (group.segment > 1 || MayBeSeries(group)) return {};
   const std::vector<int> costs = CostsAlongRows(group);
   // What is known before any row's first pass.
   std::vector<bool> is_known(group.terms.size());

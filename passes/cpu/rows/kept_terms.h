@@ -16,8 +16,8 @@ std::vector<bool> NeededAlong(const Group& group, int pass, Expr length,
 // The terms along an inner axis that a later pass reads back, rather than computing them again.
 std::vector<TermId> KeptBetweenPasses(const Group& group);
 
-// The terms along an inner axis that are the same in all rows, and that those read back rather than
-// computing them again, as a matrix-vector product does its normed vector.
+// The costly terms along an inner axis that are the same in all rows, as the normed vector of a
+// matrix-vector product is. A task can compute them once, into scratch.
 std::vector<TermId> SharedByRows(const Group& group);
 
 // The terms that are computed once for a row, and that this pass reads along its inner axes.

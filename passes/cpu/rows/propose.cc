@@ -66,6 +66,14 @@ bool ScansOneByOne(const Group& group) {
   });
 }
 
+bool SharesValues(const Group& group, int64_t rows_per_task) {
+  if (std::min(rows_per_task, Typical(group.rows)) < kFewestSharingRows) return false;
+  int64_t bytes = 0;
+  for (TermId id : SharedByRows(group))
+    bytes += Typical(group.terms[id].length) * SizeOf(ComputeType(group.terms[id].dtype));
+  return bytes > 0 && bytes <= kCoreCacheBytes / 4;
+}
+
 // Each task takes whole rows, one at a time.
 Proposal AlongRows(const Problem& problem) {
   const Group& group = problem.group;
@@ -79,16 +87,11 @@ Proposal AlongRows(const Problem& problem) {
     rows =
         std::min(std::max(rows, DivideUp(Typical(group.rows), kCrossRowTasks)), kMostRowsInOneSum);
   const bool row_fits = Typical(group.length) * 4 * kCores <= kSharedCacheBytes / 4;
-  const auto shared_values_fit = [&] {
-    const int64_t bytes = std::ssize(SharedByRows(group)) * Typical(group.length) * 4;
-    return bytes > 0 && bytes <= kCoreCacheBytes / 4;
-  };
   return RowSchedule{
       .rows_per_task = rows,
       .unroll = problem.Unroll(),
       .keeps_values = row_fits && group.segment == 1 && !KeptBetweenPasses(group).empty(),
-      .shares_values = std::min(rows, Typical(group.rows)) >= kFewestSharingRows &&
-                       group.segment == 1 && shared_values_fit()};
+      .shares_values = SharesValues(group, rows)};
 }
 
 // A vector of whole rows at a time: for pointwise groups, and for short rows.

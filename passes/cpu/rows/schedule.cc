@@ -40,7 +40,7 @@ absl::StatusOr<RatedSchedule> Check(const Group& group, const Cpu& cpu, const Ro
   if (edited.keeps_values && !proposed.keeps_values)
     return BadInput("this schedule has no values to keep");
   if (edited.shares_values && !proposed.shares_values)
-    return BadInput("this schedule has no values to share");
+    return BadInput("this schedule has no values that are worth sharing between its rows");
   if (edited.streams && !CanStream(group, edited))
     return BadInput("this schedule does not store in order, so it cannot stream");
   if (const auto rated = Rate(RowTraits(group), edited, cpu)) return *rated;

@@ -20,6 +20,9 @@ struct Series {
   std::vector<std::pair<NodeId, int>> tensors;
 };
 
+// Whether it has many stores, all of one result.
+bool MayBeSeries(const Group& group);
+
 // All the group's stores, or nothing unless that saves most of their code.
 std::vector<Series> FindSeries(const LoweringContext& context, const Group& group,
                                const RowSchedule& schedule);

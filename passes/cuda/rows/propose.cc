@@ -304,6 +304,20 @@ void SharingWork(Proposals& p) {
   }
 }
 
+// The parts of a wide concat, in too few rows to fill the GPU. A thread takes one vector of each
+// part, and small blocks spread a row over the SMs.
+void ManyParts(Proposals& p) {
+  if (p.group.stages.size() <= kMostTestedParts || p.group.length == 1 ||
+      p.rows >= p.target.sm_count || !std::ranges::all_of(p.group.stages, &Stage::stores_row))
+    return;
+  for (int threads : {kWarp, kPackedThreads}) {
+    RowSchedule schedule{.inner = {.threads = threads, .vector = p.InnerVector()}};
+    schedule.inner.vector = schedule.VectorFor(p.group.length);
+    schedule.inner.blocks = schedule.StepsFor(p.group.length);
+    if (schedule.inner.blocks > 1) p.Offer(p.Complete(schedule, threads));
+  }
+}
+
 // A segment of any length is some whole steps of a warp, and each trip takes one.
 void LongSegments(Proposals& p) {
   if (p.group.segment == 1 || p.group.folds_rows()) return;
@@ -440,19 +454,10 @@ void General(Proposals& p) {
   if (p.rated.empty()) p.Offer(p.Complete(schedule, kWarp));
 }
 
-constexpr std::array kHeuristics = {Pointwise,
-                                    Transposing,
-                                    AlongRows,
-                                    AlongColumns,
-                                    AllPairs,
-                                    SlidingWindows,
-                                    SharingWork,
-                                    LongSegments,
-                                    LeastValues,
-                                    ScansAndSorts,
-                                    ColumnSumsInRegisters,
-                                    General,
-                                    Patches};
+constexpr std::array kHeuristics = {
+    Pointwise,      Transposing,           AlongRows, AlongColumns, AllPairs,
+    SlidingWindows, SharingWork,           ManyParts, LongSegments, LeastValues,
+    ScansAndSorts,  ColumnSumsInRegisters, General,   Patches};
 
 }  // namespace
 
