@@ -171,7 +171,8 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder:
                 contenders["ONNX Runtime"] = in_onnx_runtime(Path(folder))
         for length in LENGTHS:
-            memory = torch.ones(bytes_moved(precision, length) // 4)
+            # NumPy asks for huge pages, as a program does for its constants.
+            memory = torch.from_numpy(np.ones(bytes_moved(precision, length) // 4, np.float32))
             steps = {READ: memory.sum} | {name: at(length) for name, at in contenders.items()}
             samples: dict[str, list[float]] = {name: [] for name in steps}
             for _ in range(rounds):
