@@ -16,7 +16,6 @@ constexpr int kMostRowsInBlock = 4;
 constexpr int kVectorsInTrip = 2;
 // A processor's own prefetcher follows a few streams, once each runs on for a page.
 constexpr int64_t kShortestStreamBytes = 4096;
-constexpr int64_t kFetchedBytesAhead = 8192;
 
 // A *block* is a few rows by a few lines, whose sums are in registers together. Each line is so
 // read once for all of those rows, and from start to end. The blocks of a vector of columns leave
@@ -107,7 +106,7 @@ class LineProduct {
   }
 
   void FetchAhead(const Block& block, Expr trip) const {
-    const int64_t later = DivideUp(kFetchedBytesAhead, LineBytes() * block_lines_);
+    const int64_t later = DivideUp(kBytesAheadOfASum, LineBytes() * block_lines_);
     const auto fetch = [&](Expr i, int64_t terms) {
       for (int64_t term = 0; term < terms; term += kCacheLineBytes / ElementBytes())
         Fetch(task_, product_.right, LineOf(block, i, later), trip * terms + term);

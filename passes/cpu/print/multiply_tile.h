@@ -143,7 +143,7 @@ CINN_LIKE_OUTLINE void multiply_block(Panel& panel, const L* left, const R* righ
       const i64 fetch_step = panel.fetch_step;
       const char* fetch = panel.fetch;
       for (; remaining >= kUnroll; remaining -= kUnroll, fetch += fetch_step) {
-        __builtin_prefetch(fetch, 0, 2);
+        prefetch(fetch);
         // Otherwise g++ gives each load an induction variable, and spills them.
         asm("" : "+r"(at));
         CINN_LIKE_UNROLLED for (int i = 0; i < kUnroll; ++i) {

@@ -21,6 +21,9 @@ inline constexpr double kBandwidth = 60e3;
 inline constexpr int64_t kCoreCacheBytes = int64_t{512} << 10;
 inline constexpr int64_t kSharedCacheBytes = int64_t{24} << 20;
 inline constexpr int kCacheLineBytes = 64;
+// A sum that reads a large tensor once, as a token's products do their weights, waits for memory.
+// The processor's own prefetcher falls behind it at each row's end.
+inline constexpr int64_t kBytesAheadOfASum = 8192;
 // To start a parallel loop and wait for it.
 inline constexpr double kLoopMicroseconds = 1;
 

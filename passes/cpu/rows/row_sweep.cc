@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
+#include "passes/cpu/rows/cost.h"
+
 namespace cinn_like::cpu {
 namespace {
 
 // Prefetches run at least this far ahead, and at least a row.
 constexpr int64_t kPointsAhead = 512;
-// A sum that reads a large tensor once, as a token's products do their weights, waits for memory.
-// The processor's own prefetcher falls behind it at each row's end.
-constexpr int64_t kBytesAheadOfASum = 8192;
+// A sum prefetches only if its inputs are larger.
 constexpr int64_t kFewestPrefetchedBytes = int64_t{256} << 10;
 
 }  // namespace
