@@ -384,6 +384,10 @@ bool HoldsSegments(const Group& group, const Stage& stage, const RowSchedule& sc
 
 // What lowering relies on for each kind of stage.
 bool CanRun(const Group& group, const Stage& stage, const RowSchedule& schedule) {
+  // A column stays with its thread only if one trip takes the whole row.
+  if (stage.folds_rows() && schedule.residence == Residence::kShared &&
+      schedule.inner.unroll < schedule.StepsFor(group.length))
+    return false;
   if (stage.reduces_segments()) return HoldsSegments(group, stage, schedule);
   if (stage.kind == Stage::kSelect) return HoldsSelection(group, stage, schedule);
   if (stage.is_ragged()) {

@@ -434,7 +434,7 @@ void ColumnSumsInRegisters(Proposals& p) {
         continue;
       resident.residence = Residence::kShared;
       resident.inner.unroll = PowerOfTwo(resident.StepsFor(p.group.length), 1, 8);
-      if (resident.inner.unroll >= resident.StepsFor(p.group.length)) p.Offer(resident);
+      p.Offer(resident);
     }
   }
 }
